@@ -1,0 +1,227 @@
+"""Runs a function op by op on NumPy values, at any stage from blocks to vectors."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from xdsl.dialects import arith
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from xtir.dialects import buffers, dtypes, scalar, stir, tirx
+from xtir.dialects.errors import BoundsError, ExecutionError
+from xtir.dialects.executor import batches
+from xtir.dialects.executor.operations import compute
+from xtir.dialects.index import LANE, Atom, Expr, Var
+from xtir.dialects.names import name_of
+from xtir.dialects.signature import Signature
+
+_BATCH_SIZES = range(8, (1 << 22) + 1)
+_UNDEFINED_BYTE = 0xFB
+"""Fills a new buffer, so that a result that depends on an unwritten element stands out."""
+
+
+@dataclass
+class _Window:
+    """A buffer: an array, or a view's origin in the array that it is part of."""
+
+    array: np.ndarray[Any, Any]
+    name: str
+    origin: Sequence[Any]
+
+    def locate(self, indices: Sequence[Any]) -> list[Any]:
+        dropped = len(self.origin) - len(indices)
+        return [*self.origin[:dropped], *(start + index for start, index in zip(self.origin[dropped:], indices))]
+
+
+def execute(function: Any, *arguments: Any) -> None:
+    """Run a `PrimFunc` or a `func.func` in place on NumPy arrays and Python scalars."""
+    op: FuncOp = function if isinstance(function, FuncOp) else function.op
+    signature = Signature(op)
+    values, sizes = signature.check(arguments)
+    interpreter = _Interpreter()
+    with np.errstate(all="ignore"):
+        for parameter, value in zip(signature.parameters, values):
+            if parameter.shape is not None:
+                value = _Window(value, parameter.name, [0] * value.ndim)
+            else:
+                value = np.array(value).astype(dtypes.of(parameter.dtype.value).numpy)[()]
+            interpreter.values[parameter.value] = value
+        interpreter.values.update({size.value: value for size, value in sizes.items()})
+        interpreter.run(op.body.block, None)
+
+
+class _Interpreter:
+    """A `mask` says which iterations of a batch are active; None means all."""
+
+    def __init__(self) -> None:
+        self.values: dict[SSAValue, Any] = {}
+        self._plans: dict[Operation, batches.Batch | None] = {}
+
+    def index(self, expr: Expr, lanes: int = 0) -> Any:
+        total: Any = expr.offset
+        for monomial, coefficient in expr.terms.items():
+            total = total + math.prod((self._atom(atom, lanes) for atom in monomial), start=coefficient)
+        return total
+
+    def _atom(self, atom: Atom, lanes: int) -> Any:
+        if isinstance(atom, Var):
+            return np.arange(lanes) if atom is LANE else self.values[atom.value]
+        operation = {"floordiv": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum}[atom.kind]
+        return operation(self.index(atom.lhs, lanes), self.index(atom.rhs, lanes))
+
+    def holds(self, conditions: Sequence[Expr], lanes: int = 0) -> Any:
+        return reduce(np.logical_and, [self.index(condition, lanes) >= 0 for condition in conditions], np.True_)
+
+    def run(self, block: Block, mask: Any) -> Any:
+        """Run the ops of `block`, and return what it yields."""
+        for op in block.ops:
+            if isinstance(op, tirx.YieldOp):
+                return self.values[op.operands[0]]
+            result = self._value(op, mask) if op.results else self._statement(op, mask)
+            if op.results:
+                lanes = dtypes.lanes(op.results[0].type)
+                self.values[op.results[0]] = np.broadcast_to(result, lanes) if lanes else result
+        return None
+
+    def _run_where(self, block: Block, condition: Any, mask: Any) -> Any:
+        if not np.ndim(condition):
+            return self.run(block, mask) if condition else None
+        active = condition if mask is None else condition & mask
+        return self.run(block, active) if active.any() else None
+
+    def _branch(self, op: tirx.IfOp, mask: Any) -> Any:
+        condition = self.values[op.condition]
+        first = self._run_where(op.then_body, condition, mask)
+        second = self._run_where(op.else_body, np.logical_not(condition), mask)
+        return second if first is None else first if second is None else np.where(condition, first, second)
+
+    def _value(self, op: Operation, mask: Any) -> Any:
+        operands = [self.values[operand] for operand in op.operands]
+        match op:
+            case tirx.LoadOp():
+                array, indices, active = self._place(op, mask)
+                type = dtypes.of(op.value.type).numpy
+                loaded = array[tuple(indices)].astype(type, copy=False) if array.size else type.type(0)
+                loaded = loaded if indices else loaded.copy()
+                return loaded if op.mask is None else np.where(active, loaded, type.type(0))
+            case arith.ConstantOp():
+                return np.array(scalar.constant_value(op.result)).astype(dtypes.of(op.result.type).numpy)[()]
+            case tirx.IndexOp():
+                return np.asarray(self.index(op.exprs[0], op.lanes), np.int64)[()]
+            case tirx.TestOp():
+                return self.holds(op.exprs, op.lanes)
+            case tirx.IfOp():
+                return self._branch(op, mask)
+            case buffers.ShapeOp():
+                return self._buffer(op)
+            case tirx.ShuffleOp():
+                return np.concatenate(operands)[op.picks]
+            case tirx.ReduceOp():
+                combiner, type = op.combiner.data, dtypes.of(op.result.type)
+                return reduce(lambda a, b: compute(combiner, None, [a, b], type), operands[0])
+        if scalar.opcode(op) not in scalar.OPS:  # a broadcast, or the cast of an unsigned parameter
+            return operands[0]
+        operands = [np.int64(operand) if isinstance(operand, int) else operand for operand in operands]
+        return compute(scalar.opcode(op), scalar.predicate_of(op), operands, dtypes.of(op.results[0].type))
+
+    def _buffer(self, op: buffers.ShapeOp) -> _Window:
+        if isinstance(op, tirx.ViewOp):
+            source: _Window = self.values[op.source]
+            return _Window(source.array, source.name, source.locate([self.index(e) for e in op.origin]))
+        shape, name = [max(int(self.index(extent)), 0) for extent in op.shape], name_of(op.buffer)
+        if isinstance(op, tirx.ReshapeOp):
+            return _Window(self.values[op.source].array.reshape(shape), name, [0] * len(shape))
+        dtype = buffers.dtype_of(op.buffer)
+        try:
+            memory = np.full(math.prod(shape) * dtype.bytes, 1 if dtype.bits == 1 else _UNDEFINED_BYTE, np.uint8)
+        except (MemoryError, ValueError):
+            raise ExecutionError(f"out of memory for {name}", op) from None
+        return _Window(memory.view(dtype.numpy).reshape(shape), name, [0] * len(shape))
+
+    def _check(self, index: Any, extent: Any, subject: str, mask: Any, op: Operation) -> None:
+        outside = (index < 0) | (index >= extent)
+        if np.any(outside := outside if mask is None else outside & mask):
+            first = np.broadcast_to(index, np.shape(outside))[outside].flat[0]
+            raise BoundsError(f"index {first} is out of bounds for {subject}", op)
+
+    def _place(self, op: tirx.AccessOp, mask: Any) -> tuple[np.ndarray[Any, Any], list[Any], Any]:
+        window: _Window = self.values[op.buffer]
+        mask = mask if op.mask is None else self.values[op.mask]
+        indices = window.locate([self.index(e, op.lanes) for e in op.exprs])
+        for axis, extent in enumerate(window.array.shape):
+            if isinstance(indices[axis], int) and 0 <= indices[axis] < extent:
+                continue
+            self._check(indices[axis], extent, f"axis {axis} of {window.name}, of size {extent}", mask, op)
+            if mask is not None:
+                indices[axis] = np.clip(indices[axis], 0, extent - 1)
+        return window.array, indices, mask
+
+    def _store(self, op: tirx.StoreOp, mask: Any) -> None:
+        array, indices, active = self._place(op, mask)
+        value = self.values[op.value].astype(array.dtype, copy=False)
+        if active is None and not op.lanes:
+            array[tuple(indices)] = value
+            return
+        active, value, *indices = np.broadcast_arrays(True if active is None else active, value, *indices)
+        if op.lanes:  # in lane order, since lanes may hit one element
+            for lane in np.flatnonzero(active):
+                array[tuple(index[lane] for index in indices)] = value[lane]
+        else:
+            array[tuple(index[active] for index in indices)] = value[active]
+
+    def _statement(self, op: Operation, mask: Any) -> None:
+        match op:
+            case tirx.StoreOp():
+                self._store(op, mask)
+            case tirx.ForOp():
+                if not self._run_batch(op):
+                    for self.values[op.value] in self._range(op):
+                        self.run(op.body, None)
+            case stir.BlockOp():
+                self.values.update({axis.var.value: self.index(axis.binding) for axis in op.axes})
+                self._run_where(op.body, self.holds(op.predicate), mask)
+            case stir.InitOp():
+                self._run_where(op.body, self.holds(op.conditions), mask)
+            case tirx.IfOp():
+                self._branch(op, mask)
+            case tirx.WhileOp():
+                while self.run(op.header, None):
+                    self.run(op.body, None)
+            case tirx.AssertOp():
+                if np.any(np.logical_not(self.values[op.condition]) & (True if mask is None else mask)):
+                    raise ExecutionError(op.message.data, op)
+            case tirx.CheckIndexOp():
+                self._check(self.index(op.exprs[0]), self.index(op.exprs[1]), op.subject.data, mask, op)
+
+    def _range(self, loop: tirx.ForOp) -> range:
+        return range(*(int(self.index(e)) for e in loop.exprs))
+
+    def _run_batch(self, loop: tirx.ForOp) -> bool:
+        if loop not in self._plans:
+            self._plans[loop] = batches.plan(loop)
+        if (plan := self._plans[loop]) is None:
+            return False
+        ranges = [self._range(inner) for inner in plan.together]
+        count = math.prod(map(len, ranges))
+        if count not in _BATCH_SIZES:
+            return False
+        axes = np.meshgrid(*(np.arange(r.start, r.stop, r.step) for r in ranges), indexing="ij", sparse=True)
+        self.values.update(zip((inner.value for inner in plan.together), axes))
+        for place in plan.places:
+            flat: Any = 0
+            for index in map(self.index, place):
+                flat = flat * (np.ptp(index) + 1) + index
+            ordered = np.sort(np.ravel(flat), kind="stable")
+            if len(ordered) != count or np.any(ordered[1:] == ordered[:-1]):
+                return False
+        for point in itertools.product(*map(self._range, plan.in_order)):
+            self.values.update(zip((inner.value for inner in plan.in_order), point))
+            self.run(plan.innermost.body, None)
+        return True

@@ -1,0 +1,144 @@
+"""What makes a `func.func` a primitive function: its signature, attributes and verification."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.dialects import arith, func
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, IntegerAttr, UnrealizedConversionCastOp
+from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from xtir.dialects import buffers, dtypes, scalar, stir, tirx
+from xtir.dialects.dominance import first_undominated
+from xtir.dialects.dtypes import DType
+from xtir.dialects.errors import XtirError
+from xtir.dialects.index import Expr, Facts, Var
+from xtir.dialects.indexed import var
+from xtir.dialects.ir import from_attribute
+from xtir.dialects.names import name_of
+from xtir.dialects.tirx.memory import root_buffer
+
+SCALAR = "tirx.scalar"
+"""On an index argument: the caller passes it, as an integer of this type."""
+INDEX_TYPE = "tirx.index_type"
+"""On a function: `i64` if its TVMScript spells extents as `T.int64`."""
+ROOT_ANNOTATIONS = "stir.root_annotations"
+"""On a function: the annotations of TVM's root block, which is the function itself here."""
+
+DEEPEST_NESTING = 100
+_ALLOWED = {
+    *scalar.OPS.values(), *tirx.TIRX.operations, *stir.STIR.operations,
+    arith.ConstantOp, func.ReturnOp, UnrealizedConversionCastOp,
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """An argument that the caller passes: a buffer if it has a shape, else a scalar."""
+
+    value: BlockArgument
+    name: str
+    dtype: DType
+    shape: tuple[Expr, ...] | None
+    written: bool
+
+
+def sizes(function: func.FuncOp) -> list[Var]:
+    """The index arguments that the caller does not pass, because they follow from buffer shapes."""
+    used = {v for op in function.body.ops if isinstance(op, tirx.AssumeShapeOp) for v in op.operands[1:]}
+    return [var(a) for a in function.args if a in used and _scalar_type(function, a) is None]
+
+
+def _scalar_type(function: func.FuncOp, argument: BlockArgument) -> Any:
+    attributes = function.arg_attrs
+    return None if attributes is None else attributes.data[argument.index].data.get(SCALAR)
+
+
+def parameters(function: func.FuncOp) -> list[Parameter]:
+    implied = {v.value for v in sizes(function)}
+    written = {root_buffer(op.buffer) for op in function.walk() if isinstance(op, tirx.StoreOp)}
+    found: list[Parameter] = []
+    for argument in (a for a in function.args if a not in implied):
+        name = name_of(argument, f"arg{len(found)}")
+        if buffers.is_buffer(argument):
+            dtype, shape = buffers.dtype_of(argument), buffers.shape_of(argument)
+        else:
+            dtype, shape = dtypes.of(_scalar_type(function, argument) or argument.type), None
+        found.append(Parameter(argument, name, dtype, shape, argument in written))
+    return found
+
+
+def entry_facts(function: func.FuncOp) -> Facts:
+    """What holds on entry: no extent of a parameter is negative."""
+    shapes = [e for op in function.body.ops if isinstance(op, tirx.AssumeShapeOp) for e in op.shape]
+    return Facts().assume([*(size.expr for size in sizes(function)), *shapes])
+
+
+def attributes_of(function: func.FuncOp) -> dict[str, Any]:
+    """The attributes that the user sees, as Python values."""
+    hidden = (INDEX_TYPE, ROOT_ANNOTATIONS)
+    return {key: from_attribute(value) for key, value in function.attributes.items() if key not in hidden}
+
+
+def update_signature(function: func.FuncOp, scalars: dict[SSAValue, DType] | None = None) -> None:
+    """Make the function's type follow its arguments; `scalars` are the index ones that callers pass."""
+    function.function_type = FunctionType.from_lists(function.body.block.arg_types, [])
+    if scalars:
+        marks = [{SCALAR: scalars[a].storage} if a in scalars else {} for a in function.args]
+        function.arg_attrs = ArrayAttr([DictionaryAttr(mark) for mark in marks])
+
+
+def verify_op(op: Operation) -> None:
+    """Verify `op` and everything in it, with errors that point at the source."""
+    for inner in op.walk():
+        try:
+            inner.verify(verify_nested_ops=False)
+        except (VerifyException, ValueError) as error:
+            raise XtirError(f"{inner.name}: {error}", inner) from None
+        if isinstance(inner, func.FuncOp) and (found := first_undominated(inner)):
+            raise XtirError(f"%{found[1].name_hint or '?'} does not dominate its use in {found[0].name}", found[0])
+
+
+def check_supported(function: func.FuncOp) -> None:
+    """Check that a function that verifies is one that xtir can schedule, run and compile."""
+    name = function.sym_name.data
+    if len(function.body.blocks) != 1 or function.function_type.outputs:
+        raise XtirError(f"function {name} must have a body of one block and return nothing", function)
+    if function.arg_attrs is not None and len(function.arg_attrs) != len(function.args):
+        raise XtirError(f"function {name} must have one entry of arg_attrs per argument", function)
+    for argument in function.args:
+        try:
+            if buffers.is_buffer(argument):
+                buffers.checked_type(argument)
+                buffers.shape_of(argument)
+            elif not dtypes.supported(argument.type) or dtypes.lanes(argument.type):
+                raise VerifyException(f"the type {argument.type} is not supported")
+        except VerifyException as error:
+            raise XtirError(f"parameter {name_of(argument)} of {name}: {error}", function) from None
+    pending = [(op, 1) for op in function.body.ops]
+    while pending:
+        op, depth = pending.pop()
+        _check_op(op, depth)
+        pending += [(inner, depth + 1) for region in op.regions for inner in region.ops]
+
+
+def _check_op(op: Operation, depth: int) -> None:
+    if depth > DEEPEST_NESTING:
+        raise XtirError(f"statements are nested more than {DEEPEST_NESTING} deep", op)
+    if type(op) not in _ALLOWED:
+        raise XtirError(f"{op.name} is not supported in a primitive function", op)
+    if isinstance(op, buffers.ShapeOp):
+        return
+    if not all(map(dtypes.supported, op.result_types)):
+        raise XtirError(f"the type {op.results[0].type} is not supported", op)
+    if isinstance(op, arith.ConstantOp) and scalar.constant_value(op.result) is None:
+        raise XtirError("a constant must be a scalar; use tirx.broadcast for a vector", op)
+    predicate = op.properties.get("predicate")
+    if isinstance(predicate, IntegerAttr) and not 0 <= predicate.value.data < len(scalar.PREDICATES[scalar.opcode(op)]):
+        raise XtirError(f"{predicate.value.data} is not a predicate of {scalar.opcode(op)}", op)
+    if isinstance(op, UnrealizedConversionCastOp):
+        types = [*op.operand_types, *op.result_types]
+        if len(types) != 2 or not all(map(dtypes.supported, types)) or dtypes.of(types[0]).value != types[1]:
+            raise XtirError("this cast may only take the sign off an unsigned parameter", op)

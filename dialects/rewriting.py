@@ -1,0 +1,187 @@
+"""Small edits that the builder, the passes and the schedule primitives share."""
+
+from __future__ import annotations
+
+import gc
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TypeVar
+
+from xdsl.dialects import arith
+from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.rewriter import Rewriter
+
+from xtir.dialects import dtypes, scalar, stir, tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.index import Expr, Var
+from xtir.dialects.indexed import IndexedOp, var
+
+OpT = TypeVar("OpT", bound=Operation)
+
+_REMOVABLE = {
+    *scalar.OPS.values(), arith.ConstantOp, tirx.LoadOp, tirx.IndexOp, tirx.TestOp, tirx.BroadcastOp,
+    tirx.LanewiseOp, tirx.ShuffleOp, tirx.ReduceOp, tirx.AllocOp, tirx.ViewOp, tirx.ReshapeOp,
+}  # fmt: skip
+
+
+@contextmanager
+def paused_gc() -> Iterator[None]:
+    """Building IR makes many small objects, and scanning them would double the time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def walk(root: Operation | Block) -> list[Operation]:
+    """`root` and the ops in it, in program order. A list, so the IR may be edited meanwhile."""
+    found: list[Operation] = []
+
+    def visit(op: Operation | None) -> None:
+        while op is not None:
+            found.append(op)
+            for region in op.regions:
+                for block in region.blocks:
+                    visit(block.first_op)
+            op = op.next_op
+
+    if isinstance(root, Operation):
+        found.append(root)
+    for block in [root] if isinstance(root, Block) else [b for r in root.regions for b in r.blocks]:
+        visit(block.first_op)
+    return found
+
+
+def find(root: Operation | Block, kind: type[OpT]) -> list[OpT]:
+    return [op for op in walk(root) if isinstance(op, kind)]
+
+
+def ancestors(op: Operation) -> Iterator[Operation]:
+    """The ops around `op`, innermost first."""
+    while (parent := op.parent_op()) is not None:
+        yield (op := parent)
+
+
+def enclosing(op: Operation, kind: type[OpT]) -> OpT | None:
+    return next((parent for parent in ancestors(op) if isinstance(parent, kind)), None)
+
+
+def clone(
+    op: OpT, values: dict[SSAValue, SSAValue] | None = None, ops: dict[Operation, Operation] | None = None
+) -> OpT:
+    """A copy of `op`, whose regions have one block each. `values` and `ops` receive the correspondence.
+
+    Several times faster than `Operation.clone`, as it relies on definitions coming before their uses.
+    """
+    values = {} if values is None else values
+    regions: list[Region] = []
+    for region in op.regions:
+        old = region.block
+        block = Block(arg_types=old.arg_types)
+        for before, after in zip(old.args, block.args):
+            after._name, values[before] = before._name, after
+        for inner in old.ops:
+            block.add_op(clone(inner, values, ops))
+        regions.append(Region(block))
+    copy = op.create(
+        operands=[values.get(operand, operand) for operand in op._operands],
+        result_types=[result.type for result in op.results],
+        properties=op.properties,
+        attributes=op.attributes,
+        location=op.location,
+        regions=regions,
+    )
+    for before, after in zip(op.results, copy.results):
+        after._name, values[before] = before._name, after
+    if ops is not None:
+        ops[op] = copy
+    return copy
+
+
+def instantiate(
+    ops: Iterable[Operation], indices: Mapping[Var, Expr], to: Emitter, values: dict[SSAValue, SSAValue] | None = None
+) -> dict[SSAValue, SSAValue]:
+    """Emit copies of `ops` with index variables replaced by expressions. Returns the copies of values."""
+    values, indices = {} if values is None else values, dict(indices)
+    replaced = {variable.value: expr for variable, expr in indices.items()}
+    for op in list(ops):
+        operands = tuple(op._operands)[: op.fixed] if isinstance(op, IndexedOp) else op._operands
+        operands = [to.index(replaced[o]) if o in replaced else values.get(o, o) for o in operands]
+        regions = [Region(Block(arg_types=region.block.arg_types)) for region in op.regions]
+        if isinstance(op, IndexedOp):
+            renamed = {var(o): var(values[o]).expr for o in tuple(op._operands)[op.fixed :] if o in values}
+            exprs = [e.substitute(renamed | indices) for e in op.exprs]
+            properties = {key: value for key, value in op.properties.items() if key != "exprs"}
+            copy = op.make(exprs, operands, op.result_types, properties, regions)
+        else:
+            copy = op.create(operands=operands, result_types=op.result_types, properties=op.properties, regions=regions)
+        copy.attributes, copy.location = dict(op.attributes), op.location
+        to.add(copy)
+        for before, after in zip(op.results, copy.results):
+            after._name, values[before] = before._name, after
+        for old, new in zip(op.regions, regions):
+            for before, after in zip(old.block.args, new.block.args):
+                after._name, values[before] = before._name, after
+            instantiate(old.block.ops, indices, to.into(new.block), values)
+    return values
+
+
+def erase(op: Operation) -> None:
+    Rewriter.erase_op(op)
+
+
+def move(ops: Iterable[Operation], to: Emitter) -> None:
+    for op in list(ops):
+        op.detach()
+        to.add(op)
+
+
+def replace_value(old: SSAValue, new: SSAValue) -> None:
+    """Redirect the uses of `old`, without passing its name on."""
+    for use in tuple(old.uses):
+        use.operation.operands[use.index] = new
+
+
+def substitute(mapping: Mapping[Var, Expr]) -> None:
+    """Replace index variables by expressions wherever they are used."""
+    users = {use.operation: None for variable in mapping for use in variable.value.uses}
+    for op in users:
+        if isinstance(op, IndexedOp):
+            op.set_exprs([e.substitute(mapping) for e in op.exprs])
+        else:
+            replacements = {v.value: expr for v, expr in mapping.items()}
+            for number, operand in enumerate(op.operands):
+                if operand in replacements:
+                    lanes = dtypes.lanes(operand.type)
+                    op.operands[number] = Emitter.before(op).index(replacements[operand], lanes)
+
+
+def is_statement(op: Operation) -> bool:
+    """Whether `op` is there for its effect, and not to define a value or a buffer."""
+    return not op.results and not isinstance(op, tirx.YieldOp | tirx.AssumeShapeOp | stir.OrderOp)
+
+
+def is_dead(op: Operation) -> bool:
+    """Whether `op` has no effect and nothing uses it."""
+    if any(result.first_use is not None for result in op.results):
+        return False
+    if isinstance(op, tirx.IfOp | tirx.ForOp):
+        inside = [inner for region in op.regions for inner in walk(region.block)]
+        return all(type(inner) in _REMOVABLE or isinstance(inner, tirx.YieldOp | tirx.IfOp) for inner in inside)
+    return type(op) in _REMOVABLE
+
+
+def remove_dead_code(root: Operation) -> None:
+    for op in reversed(walk(root)[1:]):
+        if is_dead(op):
+            erase(op)
+
+
+def free_values(root: Operation) -> list[SSAValue]:
+    """The values that `root` or the ops in it use but do not define."""
+    inside = walk(root)
+    defined = {v for op in inside for v in (*op.results, *(a for r in op.regions for a in r.block.args))}
+    return list({operand: None for op in inside for operand in op._operands if operand not in defined})

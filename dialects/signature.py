@@ -1,0 +1,111 @@
+"""Checks the arguments of a call against a function's parameters, and solves for its symbolic sizes."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+
+from xtir.dialects import function
+from xtir.dialects.dtypes import INDEX
+from xtir.dialects.errors import ArgumentError, XtirError
+from xtir.dialects.function import Parameter
+from xtir.dialects.index import Expr, Var, const
+from xtir.dialects.indexed import show, var
+
+
+class Signature:
+    def __init__(self, op: FuncOp) -> None:
+        self.name = op.sym_name.data
+        self.parameters = function.parameters(op)
+        self.sizes = function.sizes(op)
+        self._solutions = self._plan(op)
+        self._shape_variables = {v for p in self.parameters for extent in p.shape or () for v in extent.vars}
+
+    def shapes_use(self, scalar: Parameter) -> bool:
+        return var(scalar.value) in self._shape_variables
+
+    def _plan(self, op: FuncOp) -> list[tuple[Var, int, int]]:
+        """For each size in turn, the parameter and the axis whose extent gives its value."""
+        unknown, solutions = set(self.sizes), []
+        extents = [(n, a, e) for n, p in enumerate(self.parameters) for a, e in enumerate(p.shape or ())]
+        extents.sort(key=lambda entry: entry[2].atom is None)
+        while unknown:
+            for number, axis, extent in extents:
+                if len(missing := extent.vars & unknown) == 1 and extent.stride(size := next(iter(missing))):
+                    solutions.append((size, number, axis))
+                    unknown.remove(size)
+                    break
+            else:
+                names = show(*(size.expr for size in self.sizes if size in unknown))
+                raise XtirError(f"{names} cannot be found from the shapes of the arguments; pass it as a scalar", op)
+        return solutions
+
+    def _refuse(self, parameter: Parameter, problem: str) -> ArgumentError:
+        return ArgumentError(f"argument {parameter.name} of {self.name} {problem}")
+
+    def check(self, arguments: Sequence[Any]) -> tuple[list[Any], dict[Var, int]]:
+        """The arguments as arrays and numbers, and the values of all index parameters."""
+        if len(arguments) != len(self.parameters):
+            names = ", ".join(p.name for p in self.parameters)
+            raise ArgumentError(f"{self.name} takes {len(self.parameters)} arguments ({names}), not {len(arguments)}")
+        pairs = [(p, self.scalar(p, a) if p.shape is None else self._array(p, a)) for p, a in zip(self.parameters, arguments)]
+        values = [value for _, value in pairs]
+        sizes = self.solve(values)
+        arrays = [(p, value) for p, value in pairs if p.shape is not None]
+        for written, array in arrays:
+            for other, candidate in arrays if written.written else ():
+                if other is not written and np.may_share_memory(array, candidate):
+                    raise self._refuse(written, f"is written, and overlaps argument {other.name}; pass a copy")
+        return values, sizes
+
+    def solve(self, values: Sequence[Any]) -> dict[Var, int]:
+        """The index parameters that give the arrays their shapes."""
+        known = {var(p.value): const(v) for p, v in zip(self.parameters, values) if p.value.type == INDEX}
+        sources: dict[Var, str] = {}
+        for size, number, axis in self._solutions:
+            parameter = self.parameters[number]
+            assert parameter.shape is not None
+            extent = parameter.shape[axis].substitute(known)
+            known[size] = const(max((values[number].shape[axis] - extent.offset) // (extent.stride(size) or 1), 0))
+            sources[size] = f", from axis {axis} of {parameter.name}"
+        for parameter, value in zip(self.parameters, values):
+            shape: tuple[Expr, ...] = parameter.shape or ()
+            if shape and tuple(extent.substitute(known) for extent in shape) != value.shape:
+                used = [size for size in known if any(size in extent.vars for extent in shape)]
+                notes = "".join(f"; {show(size.expr)} is {known[size]}{sources.get(size, '')}" for size in used)
+                raise self._refuse(parameter, f"must have shape ({show(*shape)}), but has shape {value.shape}{notes}")
+        return {size: value.offset for size, value in known.items()}
+
+    def scalar(self, parameter: Parameter, value: Any) -> Any:
+        dtype = parameter.dtype
+        if isinstance(value, np.generic) or (isinstance(value, np.ndarray) and not value.shape):
+            value = value.item()
+        if not isinstance(value, numbers.Real if dtype.is_float else numbers.Integral):
+            raise self._refuse(parameter, f"must be a scalar of type {dtype}, not {type(value).__name__}")
+        low, high = (-(2**1023), 2**1023) if dtype.is_float else dtype.limits
+        if isinstance(value, numbers.Integral) and not low <= int(value) <= high:
+            raise self._refuse(parameter, f"does not fit in {dtype}")
+        return float(value) if dtype.is_float else int(value)  # pyright: ignore[reportArgumentType]
+
+    def _array(self, parameter: Parameter, value: Any) -> np.ndarray[Any, Any]:
+        assert parameter.shape is not None
+        if not isinstance(value, np.ndarray):
+            if not hasattr(value, "__dlpack__"):
+                raise self._refuse(parameter, f"must be a NumPy array or a DLPack tensor, not {type(value).__name__}")
+            try:
+                value = np.from_dlpack(value)
+            except (BufferError, RuntimeError, TypeError, ValueError) as error:
+                raise self._refuse(parameter, f"cannot be used in place on the CPU: {error}") from None
+        if value.dtype != parameter.dtype.numpy:
+            raise self._refuse(parameter, f"must have dtype {parameter.dtype}, but has dtype {value.dtype}")
+        if value.ndim != len(parameter.shape):
+            raise self._refuse(parameter, f"must have shape ({show(*parameter.shape)}), but has shape {value.shape}")
+        if not value.flags.c_contiguous:
+            raise self._refuse(parameter, "must be contiguous in row-major order; use numpy.ascontiguousarray")
+        if parameter.written and not value.flags.writeable:
+            raise self._refuse(parameter, "is written, but the array is read-only")
+        return np.asarray(value)

@@ -1,0 +1,254 @@
+"""The `stir` dialect: blocks, the unit that schedules move, cache and inline."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Self
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.ir import Block, Dialect, Region, SSAValue
+from xdsl.irdl import IRDLOperation, irdl_op_definition, lazy_traits_def, prop_def, region_def, traits_def, var_operand_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import HasParent, NoTerminator, RecursiveMemoryEffect
+from xdsl.utils.exceptions import VerifyException
+
+from xtir.dialects.buffers import checked_type
+from xtir.dialects.dominance import verify_outermost
+from xtir.dialects.dtypes import INDEX
+from xtir.dialects.index import ZERO, Expr, Var
+from xtir.dialects.indexed import IndexedOp, Syntax, parse_annotations, parse_body, parse_value, reader, var
+from xtir.dialects.names import name_of, set_name
+from xtir.dialects.tirx import AccessOp, AllocOp, ReshapeOp, StoreOp, ViewOp
+from xtir.dialects.tirx.control import string
+
+AXIS_KINDS = {"S": "spatial", "R": "reduce", "C": "scan", "O": "opaque"}
+
+
+class Axis(NamedTuple):
+    """An iteration variable of a block: its declared range, and its value in terms of the loops outside."""
+
+    kind: str
+    var: Var
+    start: Expr
+    stop: Expr
+    binding: Expr
+
+    @property
+    def extent(self) -> Expr:
+        return self.stop - self.start
+
+    @property
+    def name(self) -> str:
+        return name_of(self.var.value)
+
+
+@irdl_op_definition
+class BlockOp(IndexedOp):
+    """A named computation over axes that are bound to expressions of the enclosing loops.
+
+        stir.block "C" (S %vi < %n = %i0 * 32 + %i1, R %vk from 1 < 64 = %k) where %i0 * 32 + %i1 < %n { ... }
+
+    The body runs when the `where` condition holds. An axis is spatial (S), reduce (R), scan (C) or opaque
+    (O). The only meaning that execution gives to a kind or a range is when `stir.init` runs; schedules
+    prove what they need from the accesses. What a block reads and writes is derived from its body.
+    """
+
+    name = "stir.block"
+    block_name = prop_def(StringAttr, prop_name="name")
+    axis_kinds = prop_def(StringAttr, prop_name="kinds")
+    region = region_def("single_block")
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+
+    @classmethod
+    def get(cls, name: str) -> Self:
+        """A block with no axes and an empty body."""
+        return cls.make([], properties={"name": StringAttr(name), "kinds": string("")}, regions=[Region(Block())])
+
+    @property
+    def label(self) -> str:
+        return self.block_name.data
+
+    def rename(self, name: str) -> None:
+        self.properties["name"] = StringAttr(name)
+
+    @property
+    def body(self) -> Block:
+        return self.regions[0].block
+
+    @property
+    def kinds(self) -> str:
+        return self.axis_kinds.data
+
+    @property
+    def axes(self) -> list[Axis]:
+        exprs = self.exprs
+        return [Axis(k, var(a), *exprs[3 * n : 3 * n + 3]) for n, (k, a) in enumerate(zip(self.kinds, self.body.args))]
+
+    @property
+    def predicate(self) -> tuple[Expr, ...]:
+        return self.exprs[3 * len(self.kinds) :]
+
+    @property
+    def init(self) -> InitOp | None:
+        return next((op for op in self.body.ops if isinstance(op, InitOp)), None)
+
+    def add_axis(self, name: str, kind: str, start: Expr, stop: Expr, binding: Expr) -> Var:
+        axes, predicate = self.axes, self.predicate
+        argument = self.body.insert_arg(INDEX, len(axes))
+        set_name(argument, name)
+        self.set_axes([*axes, Axis(kind, var(argument), start, stop, binding)], predicate)
+        return var(argument)
+
+    def set_axes(self, axes: Sequence[Axis], predicate: Sequence[Expr]) -> None:
+        """Set the kinds, ranges and bindings of the body's arguments, in their order."""
+        self.properties["kinds"] = string("".join(axis.kind for axis in axes))
+        self.set_exprs([*(e for axis in axes for e in axis[2:]), *predicate])
+
+    def verify_op(self) -> None:
+        if not set(self.kinds) <= set(AXIS_KINDS):
+            raise VerifyException(f"the kind of an axis is one of {', '.join(AXIS_KINDS)}")
+        if self.body.arg_types != (INDEX,) * len(self.kinds) or len(self.index_exprs.data) < 3 * len(self.kinds):
+            raise VerifyException("each axis needs an argument of type index, a start, a stop and a binding")
+        verify_outermost(self)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        name, read = parser.parse_str_literal("block name"), reader(parser)
+        exprs: list[Expr] = []
+
+        def axis() -> tuple[str, Parser.Argument]:
+            kind = parser.parse_optional_identifier()
+            if kind not in AXIS_KINDS:
+                parser.raise_error(f"expected the kind of an axis: {', '.join(AXIS_KINDS)}")
+            argument = parser.parse_argument(expect_type=False).resolve(INDEX)
+            exprs.append(read.expr() if parser.parse_optional_keyword("from") else ZERO)
+            for symbol in "<=":
+                parser.parse_characters(symbol)
+                exprs.append(read.expr())
+            return kind, argument
+
+        axes = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, axis) or []
+        if parser.parse_optional_keyword("where"):
+            exprs += read.conditions()
+        annotations = parse_annotations(parser)
+        properties = {"name": StringAttr(name), "kinds": string("".join(kind for kind, _ in axes))}
+        op = cls.make(exprs, properties=properties, regions=[parse_body(parser, [a for _, a in axes])])
+        op.attributes = annotations
+        return op
+
+    def print(self, printer: Printer) -> None:
+        out = Syntax(printer)
+        out.write(" ", self.block_name)
+        for number, axis in enumerate(self.axes):
+            out.write(", " if number else " (", f"{axis.kind} ", axis.var.value)
+            out.write(*([" from ", axis.start] if axis.start != 0 else []), " < ", axis.stop, " = ", axis.binding)
+        out.write(")" if self.kinds else "")
+        if self.predicate:
+            out.write(" where ")
+            out.conditions(self.predicate)
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+        out.write(self.region)
+
+
+@irdl_op_definition
+class InitOp(IRDLOperation):
+    """Runs before the rest of its block whenever every reduce axis is at the start of its range.
+
+        stir.init { ... }
+    """
+
+    name = "stir.init"
+    region = region_def("single_block")
+    traits = lazy_traits_def(lambda: (NoTerminator(), RecursiveMemoryEffect(), HasParent(BlockOp)))
+
+    @classmethod
+    def get(cls) -> Self:
+        return cls.create(regions=[Region(Block())])
+
+    @property
+    def body(self) -> Block:
+        return self.regions[0].block
+
+    @property
+    def conditions(self) -> list[Expr]:
+        """When the init runs, in terms of the axes of its block."""
+        block = self.parent_op()
+        assert isinstance(block, BlockOp)
+        offsets = [axis.var.expr - axis.start for axis in block.axes if axis.kind == "R"]
+        return [condition for offset in offsets for condition in (offset, -offset)]
+
+    def verify_(self) -> None:
+        if self.body.args:
+            raise VerifyException("the region takes no arguments")
+        before = self.prev_op
+        while before is not None:
+            if not isinstance(before, AllocOp | ViewOp | OrderOp):
+                raise VerifyException("a block has one init, after its buffers and before everything else")
+            before = before.prev_op
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.create(regions=[parse_body(parser)])
+
+    def print(self, printer: Printer) -> None:
+        Syntax(printer).write(self.region)
+
+
+@irdl_op_definition
+class OrderOp(IRDLOperation):
+    """Numbers the buffers that a block reads or writes, where that is not the order of their first accesses.
+
+        stir.order "reads" (%B, %A)
+
+    It comes from `T.reads` or `T.writes`, and decides which buffer `cache_read(block, 0)` means.
+    """
+
+    name = "stir.order"
+    buffers = var_operand_def()
+    access = prop_def(StringAttr)
+    traits = traits_def(HasParent(BlockOp))
+    ACCESSES: ClassVar[tuple[str, str]] = ("reads", "writes")
+
+    @classmethod
+    def get(cls, access: str, buffers: Sequence[SSAValue]) -> Self:
+        return cls.create(operands=buffers, properties={"access": string(access)})
+
+    def verify_(self) -> None:
+        if self.access.data not in self.ACCESSES:
+            raise VerifyException('expected "reads" or "writes"')
+        for buffer in self.buffers:
+            checked_type(buffer)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        access = parser.parse_str_literal()
+        return cls.get(access, parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_value(parser)))
+
+    def print(self, printer: Printer) -> None:
+        Syntax(printer).write(" ", self.access, " ")
+        printer.print_operands(self.buffers)
+
+
+def block_buffers(block: BlockOp, access: str) -> list[SSAValue]:
+    """The outside buffers that `block` "reads" or "writes", in the order that schedules number them.
+
+    As in TVM, a block with an init does not count as reading what it writes.
+    """
+    found: dict[str, dict[SSAValue, None]] = {"reads": {}, "writes": {}}
+    init = block.init
+    for top in [*(op for op in block.body.ops if op is not init), *([init] if init else [])]:
+        for op in top.walk():
+            if isinstance(op, AccessOp):
+                buffer = op.buffer
+                while isinstance(buffer.owner, ViewOp | ReshapeOp) and block.is_ancestor(buffer.owner):
+                    buffer = buffer.owner.source
+                if not block.is_ancestor(buffer.owner):
+                    found["writes" if isinstance(op, StoreOp) else "reads"][buffer] = None
+    orders = [op for op in block.body.ops if isinstance(op, OrderOp) and op.access.data == access]
+    declared = [buffer for order in orders for buffer in order.buffers if buffer in found[access]]
+    derived = [b for b in found[access] if access == "writes" or init is None or b not in found["writes"]]
+    return list(dict.fromkeys(declared + derived))
+
+
+STIR = Dialect("stir", [BlockOp, InitOp, OrderOp])

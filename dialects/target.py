@@ -1,0 +1,217 @@
+"""Target descriptions: which machine to compile for, and the facts that schedules are derived from."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import platform
+import shlex
+import threading
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from xtir.dialects.errors import XtirError, did_you_mean
+
+MOST_THREADS = 256
+
+
+class VectorUnit(NamedTuple):
+    architecture: str
+    bytes: int
+    registers: int
+    feature: str
+
+
+_AVX512 = VectorUnit("x86_64", 64, 32, "avx512f")
+_AVX2 = VectorUnit("x86_64", 32, 16, "avx2")
+_SSE = VectorUnit("x86_64", 16, 16, "sse2")
+_NEON = VectorUnit("aarch64", 16, 32, "neon")
+_CPUS = {
+    name: unit
+    for unit, names in {
+        _AVX512: "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake "
+        "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
+        _AVX2: "x86-64-v3 core-avx2 haswell broadwell skylake alderlake raptorlake meteorlake znver1 znver2 "
+        "znver3",
+        _SSE: "x86-64 x86-64-v2 core2 nehalem westmere sandybridge ivybridge",
+        _NEON: "cortex-a53 cortex-a55 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 "
+        "neoverse-v2 apple-m1 apple-m2 apple-m3 apple-m4",
+    }.items()
+    for name in names.split()
+}
+_OPTIONS = {"kind": str, "mcpu": str, "mtriple": str, "mattr": list, "num-cores": int, "keys": list, "tag": str}
+
+
+def _read(path: str | Path) -> str:
+    try:
+        return Path(path).read_text()
+    except OSError:
+        return ""
+
+
+def _architecture(name: str) -> str:
+    return {"arm64": "aarch64", "amd64": "x86_64"}.get(name.lower(), name.lower())
+
+
+@cache
+def host_unit() -> VectorUnit:
+    if _architecture(platform.machine()) == "aarch64":
+        return _NEON
+    flags = set(_read("/proc/cpuinfo").split())
+    return next((unit for unit in (_AVX512, _AVX2) if unit.feature in flags), _SSE)
+
+
+@cache
+def _host_caches() -> dict[int, int]:
+    sizes: dict[int, int] = {}
+    for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        if _read(index / "type").strip() != "Instruction":
+            with suppress(ValueError):
+                sizes[int(_read(index / "level"))] = int(_read(index / "size").strip().removesuffix("K")) << 10
+    return sizes
+
+
+def thread_count() -> int:
+    """`XTIR_NUM_THREADS`, or else the CPUs that this process may use."""
+    if text := os.environ.get("XTIR_NUM_THREADS", "").strip():
+        if not text.isdecimal() or not 1 <= int(text) <= MOST_THREADS:
+            raise XtirError(f"XTIR_NUM_THREADS must be a number from 1 to {MOST_THREADS}, not {text!r}")
+        return int(text)
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with suppress(ValueError, ZeroDivisionError):  # a container's CPU quota
+        quota, period = map(int, _read("/sys/fs/cgroup/cpu.max").split())
+        count = min(count, math.ceil(quota / period))
+    return min(count, MOST_THREADS)
+
+
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.stack: list[Target] = []
+
+
+_entered = _Entered()
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        if text.lstrip().startswith("{"):
+            return json.loads(text)
+        kind, *words = shlex.split(text)
+    except ValueError as error:
+        raise XtirError(f"cannot read the target {text!r}: {error}") from None
+    options: dict[str, Any] = {"kind": kind}
+    while words:
+        key, _, value = words.pop(0).lstrip("-").partition("=")
+        value = value or (words.pop(0) if words else "")
+        number = _OPTIONS.get(key) is int and value.isdecimal()
+        options[key] = value.split(",") if _OPTIONS.get(key) is list else int(value) if number else value
+    return options
+
+
+class Target:
+    """A machine to compile for: `"llvm"` (this host), `"llvm -mcpu=haswell"` or a dict of the same options.
+
+    As a context manager it becomes `Target.current()`.
+    """
+
+    def __init__(self, target: str | Mapping[str, Any] | Target) -> None:
+        if isinstance(target, Target):
+            target = target.attrs
+        if not isinstance(target, str | Mapping):
+            raise XtirError(f"a target is a string or a dict, not {type(target).__name__}")
+        self.attrs: dict[str, Any] = _parse(target) if isinstance(target, str) else dict(target)
+        self.kind: str = self.attrs.get("kind", "")
+        if self.kind != "llvm":
+            raise XtirError(f"unknown target kind {self.kind!r}; the supported kind is 'llvm'")
+        for key, value in self.attrs.items():
+            if key not in _OPTIONS:
+                raise XtirError(f"unknown target option {key!r}{did_you_mean(key, _OPTIONS)}")
+            if not isinstance(value, _OPTIONS[key]) or (key == "num-cores" and value < 1):
+                raise XtirError(f"{value!r} is not a valid value for the target option {key!r}")
+        self._unit = self._vector_unit()
+
+    def _vector_unit(self) -> VectorUnit:
+        architecture = _architecture(self.mtriple.split("-")[0])
+        if architecture not in ("", "x86_64", "aarch64"):
+            raise XtirError(f"unsupported triple {self.mtriple!r}; xtir compiles for x86_64 and aarch64")
+        if self.mcpu in ("", "native", "generic"):
+            architecture = architecture or host_unit().architecture
+            unit = host_unit() if self.is_host else _NEON if architecture == "aarch64" else _SSE
+        elif self.mcpu not in _CPUS:
+            hint = did_you_mean(self.mcpu, _CPUS) or f"; the CPUs are {', '.join(_CPUS)}"
+            raise XtirError(f"unknown mcpu {self.mcpu!r}{hint}")
+        else:
+            unit = _CPUS[self.mcpu]
+            if architecture not in ("", unit.architecture):
+                raise XtirError(f"mcpu {self.mcpu!r} does not belong to the triple {self.mtriple!r}")
+        for wider, narrower in ((_AVX512, _AVX2), (_AVX2, _SSE)):
+            if unit == wider and f"-{wider.feature}" in self.mattr:
+                unit = narrower
+        wanted = [u for u in (_AVX512, _AVX2) if f"+{u.feature}" in self.mattr and u.bytes > unit.bytes]
+        return wanted[0] if wanted and unit.architecture == "x86_64" else unit
+
+    @property
+    def mcpu(self) -> str:
+        return self.attrs.get("mcpu", "")
+
+    @property
+    def mtriple(self) -> str:
+        return self.attrs.get("mtriple", "")
+
+    @property
+    def mattr(self) -> list[str]:
+        return [str(feature) for feature in self.attrs.get("mattr", [])]
+
+    @property
+    def is_host(self) -> bool:
+        """Whether the target leaves the CPU to be detected."""
+        architecture = _architecture(self.mtriple.split("-")[0])
+        return self.mcpu in ("", "native") and architecture in ("", host_unit().architecture)
+
+    @property
+    def architecture(self) -> str:
+        return self._unit.architecture
+
+    @property
+    def vector_bytes(self) -> int:
+        return self._unit.bytes
+
+    @property
+    def vector_registers(self) -> int:
+        return self._unit.registers
+
+    @property
+    def num_cores(self) -> int:
+        return self.attrs.get("num-cores") or thread_count()
+
+    def cache_bytes(self, level: int) -> int:
+        """The size of one core's level 1 or level 2 data cache."""
+        usual = 32 << 10 if level == 1 else 1 << 20 if self._unit == _AVX512 else 512 << 10
+        return (_host_caches().get(level) or usual) if self.is_host else usual
+
+    @staticmethod
+    def current(allow_none: bool = True) -> Target | None:
+        """The target of the innermost `with` statement of this thread."""
+        if not _entered.stack and not allow_none:
+            raise XtirError('no target is set; run this under `with xtir.target.Target("llvm"):`')
+        return _entered.stack[-1] if _entered.stack else None
+
+    def __enter__(self) -> Target:
+        _entered.stack.append(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _entered.stack.pop()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Target) and self.attrs == other.attrs
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    def __repr__(self) -> str:
+        return json.dumps(dict(sorted(self.attrs.items())))

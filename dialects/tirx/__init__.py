@@ -1,0 +1,33 @@
+"""The `tirx` dialect: loops, branches, buffers and their accesses, over index expressions."""
+
+from xdsl.ir import Dialect
+
+from xtir.dialects.indexed import ExprsAttr
+from xtir.dialects.tirx.control import AssertOp, CheckIndexOp, ForOp, IfOp, WhileOp, YieldOp
+from xtir.dialects.tirx.memory import (
+    AccessOp,
+    AllocOp,
+    AssumeShapeOp,
+    LoadOp,
+    PrefetchOp,
+    ReshapeOp,
+    StoreOp,
+    ViewOp,
+)
+from xtir.dialects.tirx.values import BroadcastOp, FloorModOp, IndexOp, LanewiseOp, ReduceOp, ShuffleOp, SigmoidOp, TestOp
+
+__all__ = [
+    "TIRX", "AccessOp", "AllocOp", "AssertOp", "AssumeShapeOp", "BroadcastOp", "CheckIndexOp", "FloorModOp",
+    "ForOp", "IfOp", "IndexOp", "LanewiseOp", "LoadOp", "PrefetchOp", "ReduceOp", "ReshapeOp", "ShuffleOp", "SigmoidOp",
+    "StoreOp", "TestOp", "ViewOp", "WhileOp", "YieldOp",
+]  # fmt: skip
+
+TIRX = Dialect(
+    "tirx",
+    [
+        *(ForOp, IfOp, WhileOp, YieldOp, AssertOp, CheckIndexOp),
+        *(AllocOp, AssumeShapeOp, ViewOp, ReshapeOp, LoadOp, StoreOp, PrefetchOp),
+        *(IndexOp, TestOp, SigmoidOp, FloorModOp, BroadcastOp, LanewiseOp, ShuffleOp, ReduceOp),
+    ],
+    [ExprsAttr],
+)

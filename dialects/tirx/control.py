@@ -1,0 +1,318 @@
+"""The control flow of `tirx`: loops, branches and run-time checks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Self
+
+from xdsl.dialects.builtin import StringAttr, i1
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    lazy_traits_def,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import HasParent, IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
+from xdsl.utils.exceptions import VerifyException
+
+from xtir.dialects.dominance import verify_outermost
+from xtir.dialects.dtypes import INDEX
+from xtir.dialects.index import ONE, ZERO, Expr, Var
+from xtir.dialects.indexed import IndexedOp, Syntax, parse_annotations, parse_body, parse_value, reader, var
+from xtir.dialects.names import name_of, set_name
+
+LOOP_KINDS = ("serial", "parallel", "vectorized", "unrolled", "thread_binding")
+string = cache(StringAttr)
+
+
+@irdl_op_definition
+class ForOp(IndexedOp):
+    """A counted loop. Its kind says how to run it; the results are always those of running it in order.
+
+        tirx.for %i < %n { ... }
+        tirx.for parallel %i from 2 < 16 step 3 attributes {key = 1} { ... }
+        tirx.for thread_binding "threadIdx.x" %i < 32 { ... }
+
+    The other kinds are `vectorized` and `unrolled`. The step is a positive constant.
+    """
+
+    name = "tirx.for"
+    loop_kind = prop_def(StringAttr, prop_name="kind")
+    thread = opt_prop_def(StringAttr)
+    region = region_def("single_block")
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+
+    @classmethod
+    def get(cls, name: str, stop: Expr, kind: str = "serial", start: Expr = ZERO, step: Expr = ONE) -> Self:
+        """A loop with an empty body."""
+        region = Region(Block(arg_types=[INDEX]))
+        op = cls.make([start, stop, step], properties={"kind": string(kind)}, regions=[region])
+        set_name(op.value, name)
+        var(op.value)
+        return op
+
+    @property
+    def body(self) -> Block:
+        return self.regions[0].block
+
+    @property
+    def value(self) -> BlockArgument:
+        return self.body.args[0]
+
+    @property
+    def var(self) -> Var:
+        return var(self.value)
+
+    @property
+    def label(self) -> str:
+        return name_of(self.value, "i")
+
+    @property
+    def kind(self) -> str:
+        return self.loop_kind.data
+
+    def set_kind(self, kind: str, thread: str | None = None) -> None:
+        self.properties["kind"] = string(kind)
+        self.properties.pop("thread", None)
+        if thread is not None:
+            self.properties["thread"] = string(thread)
+
+    @property
+    def start(self) -> Expr:
+        return self.exprs[0]
+
+    @property
+    def stop(self) -> Expr:
+        return self.exprs[1]
+
+    @property
+    def step(self) -> int:
+        return self.exprs[2].offset
+
+    @property
+    def extent(self) -> Expr:
+        """The number of iterations; zero or less if there are none."""
+        start, stop, step = self.exprs
+        return stop if self.is_canonical else (stop - start).ceildiv(step)
+
+    @property
+    def is_canonical(self) -> bool:
+        """Whether the loop counts from zero in steps of one."""
+        return self.start == 0 and self.step == 1
+
+    def verify_op(self) -> None:
+        self.expect_exprs(3)
+        if self.kind not in LOOP_KINDS:
+            raise VerifyException(f"the kind of a loop is one of {', '.join(LOOP_KINDS)}")
+        if (self.kind == "thread_binding") != (self.thread is not None):
+            raise VerifyException("a thread_binding loop, and no other, names a thread axis")
+        if self.exprs[2].terms or self.step < 1:
+            raise VerifyException("the step of a loop must be a positive constant")
+        if self.body.arg_types != (INDEX,):
+            raise VerifyException("the body of a loop takes one argument of type index")
+        verify_outermost(self)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        kind = next((kind for kind in LOOP_KINDS if parser.parse_optional_keyword(kind)), "serial")
+        thread = parser.parse_str_literal() if kind == "thread_binding" else None
+        argument, read = parser.parse_argument(expect_type=False).resolve(INDEX), reader(parser)
+        start = read.expr() if parser.parse_optional_keyword("from") else ZERO
+        parser.parse_punctuation("<")
+        stop = read.expr()
+        step = read.expr() if parser.parse_optional_keyword("step") else ONE
+        annotations = parse_annotations(parser)
+        op = cls.make([start, stop, step], regions=[parse_body(parser, [argument])])
+        op.set_kind(kind, thread)
+        op.attributes = annotations
+        return op
+
+    def print(self, printer: Printer) -> None:
+        out = Syntax(printer)
+        out.write(" " if self.kind == "serial" else f" {self.kind} ")
+        if self.thread is not None:
+            out.write(self.thread, " ")
+        out.write(self.value, *([" from ", self.start] if self.start != 0 else []), " < ", self.stop)
+        if self.exprs[2] != 1:
+            out.write(" step ", self.exprs[2])
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+        out.write(self.region)
+
+
+@irdl_op_definition
+class YieldOp(IRDLOperation):
+    """Ends a branch of a `tirx.if` that has a result, or the condition of a `tirx.while`.
+
+        tirx.yield %x
+    """
+
+    name = "tirx.yield"
+    value = operand_def()
+    traits = lazy_traits_def(lambda: (IsTerminator(), Pure(), HasParent(IfOp, WhileOp)))
+
+    @classmethod
+    def get(cls, value: SSAValue) -> Self:
+        return cls.create(operands=[value])
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.get(parse_value(parser))
+
+    def print(self, printer: Printer) -> None:
+        Syntax(printer).write(" ", self.value)
+
+
+def _yielded_types(block: Block) -> Sequence[Attribute]:
+    if block.args:
+        raise VerifyException("the region takes no arguments")
+    return block.last_op.operand_types if isinstance(block.last_op, YieldOp) else ()
+
+
+@irdl_op_definition
+class IfOp(IRDLOperation):
+    """Runs one of two branches, and only that one. With a result it is TVM's `if_then_else`.
+
+        tirx.if %c { ... } else { ... }
+        %x = tirx.if %c -> f32 { ... tirx.yield %a } else { ... tirx.yield %b }
+    """
+
+    name = "tirx.if"
+    condition = operand_def(i1)
+    outputs = var_result_def()
+    then_region = region_def("single_block")
+    else_region = region_def("single_block")
+    traits = traits_def(NoTerminator(), RecursiveMemoryEffect())
+
+    @classmethod
+    def get(cls, condition: SSAValue, results: Sequence[Attribute] = ()) -> Self:
+        """A branch with two empty bodies."""
+        return cls.create(operands=[condition], result_types=results, regions=[Region(Block()), Region(Block())])
+
+    @property
+    def then_body(self) -> Block:
+        return self.regions[0].block
+
+    @property
+    def else_body(self) -> Block:
+        return self.regions[1].block
+
+    def verify_(self) -> None:
+        for block in (self.then_body, self.else_body):
+            if tuple(_yielded_types(block)) != tuple(self.result_types):
+                raise VerifyException("each branch must yield what the op returns")
+        verify_outermost(self)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        condition = parse_value(parser)
+        results = [parser.parse_type()] if parser.parse_optional_punctuation("->") else []
+        regions = [parse_body(parser)]
+        regions.append(parse_body(parser) if parser.parse_optional_keyword("else") else Region(Block()))
+        return cls.create(operands=[condition], result_types=results, regions=regions)
+
+    def print(self, printer: Printer) -> None:
+        out = Syntax(printer)
+        out.write(" ", self.condition, *([" -> ", self.results[0].type] if self.results else []))
+        out.write(self.then_region, *([" else", self.else_region] if self.else_body.first_op else []))
+
+
+@irdl_op_definition
+class WhileOp(IRDLOperation):
+    """Runs its body for as long as the first region yields true.
+
+        tirx.while { ... tirx.yield %c } do { ... }
+    """
+
+    name = "tirx.while"
+    condition_region = region_def("single_block")
+    body_region = region_def("single_block")
+    traits = traits_def(NoTerminator())
+
+    @classmethod
+    def get(cls) -> Self:
+        return cls.create(regions=[Region(Block()), Region(Block())])
+
+    @property
+    def header(self) -> Block:
+        return self.regions[0].block
+
+    @property
+    def body(self) -> Block:
+        return self.regions[1].block
+
+    def verify_(self) -> None:
+        if tuple(_yielded_types(self.header)) != (i1,) or _yielded_types(self.body):
+            raise VerifyException("the condition must yield an i1, and the body nothing")
+        verify_outermost(self)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        header = parse_body(parser)
+        parser.parse_keyword("do")
+        return cls.create(regions=[header, parse_body(parser)])
+
+    def print(self, printer: Printer) -> None:
+        Syntax(printer).write(self.condition_region, " do", self.body_region)
+
+
+@irdl_op_definition
+class AssertOp(IRDLOperation):
+    """Ends the call with an error unless the condition holds.
+
+        tirx.assert %c, "n must be even"
+    """
+
+    name = "tirx.assert"
+    condition = operand_def(i1)
+    message = prop_def(StringAttr)
+    assembly_format = "$condition `,` $message attr-dict"
+
+    @classmethod
+    def get(cls, condition: SSAValue, message: str) -> Self:
+        return cls.create(operands=[condition], properties={"message": StringAttr(message)})
+
+
+@irdl_op_definition
+class CheckIndexOp(IndexedOp):
+    """Ends the call with an error that shows the index, unless it is at least zero and below the extent.
+
+        tirx.check_index %row < 100, "axis 0 of A"
+    """
+
+    name = "tirx.check_index"
+    subject = prop_def(StringAttr)
+
+    @classmethod
+    def get(cls, index: Expr, extent: Expr, subject: str) -> Self:
+        return cls.make([index, extent], properties={"subject": StringAttr(subject)})
+
+    def verify_op(self) -> None:
+        self.expect_exprs(2)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        index = reader(parser).expr()
+        parser.parse_punctuation("<")
+        extent = reader(parser).expr()
+        parser.parse_punctuation(",")
+        return cls.get(index, extent, parser.parse_str_literal())
+
+    def print(self, printer: Printer) -> None:
+        Syntax(printer).write(" ", self.exprs[0], " < ", self.exprs[1], ", ", self.subject)
+
+
+def yielded(block: Block) -> SSAValue:
+    """The value that `block` ends by yielding."""
+    last: Operation | None = block.last_op
+    assert isinstance(last, YieldOp)
+    return last.operands[0]

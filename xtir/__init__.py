@@ -1,0 +1,33 @@
+"""xtir: a schedulable tensor compiler on xDSL, with the API of Apache TVM's S-TIR.
+
+Names load on first use, so that importing a dialect does not import the compiler.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from xtir import ir, runtime, s_tir, script, target, tirx, transform
+    from xtir.compiler import compile
+    from xtir.dialects.errors import ArgumentError, BoundsError, ExecutionError, ScriptError, XtirError, XtirWarning
+    from xtir.dialects.executor import execute
+    from xtir.runtime import cpu
+    from xtir.script.module import IRModule
+
+__version__ = "0.1.0"
+__all__ = [
+    "ArgumentError", "BoundsError", "ExecutionError", "IRModule", "ScriptError", "XtirError", "XtirWarning",
+    "compile", "cpu", "execute", "ir", "runtime", "s_tir", "script", "target", "tirx", "transform",
+]  # fmt: skip
+
+_HOMES = {"compile": "compiler", "execute": "dialects.executor", "cpu": "runtime", "IRModule": "script.module"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'xtir' has no attribute {name!r}")
+    if name in _HOMES or name[0].isupper():
+        return getattr(import_module(f"xtir.{_HOMES.get(name, 'dialects.errors')}"), name)
+    return import_module(f"xtir.{name}")
