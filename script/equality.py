@@ -1,0 +1,39 @@
+"""Compares programs up to the names of their variables, buffers and lone functions."""
+
+from __future__ import annotations
+
+import difflib
+
+from xdsl.dialects.builtin import StringAttr
+
+from xtir.dialects import stir
+from xtir.dialects.rewriting import clone, walk
+from xtir.script.module import IRModule, PrimFunc
+from xtir.script.printer import print_function
+
+
+def _canonical(program: PrimFunc | IRModule) -> str:
+    if isinstance(program, IRModule):
+        texts = [f"{name}:\n{_canonical(program[name])}" for name in sorted(program)]
+        return "\n".join([repr(sorted(program.attrs.items())), *texts])
+    function = clone(program.op)
+    function.sym_name = StringAttr("main")
+    for op in walk(function):
+        op.attributes = dict(sorted(op.attributes.items()))
+        for value in (*op.results, *(argument for region in op.regions for argument in region.block.args)):
+            value.name_hint = None
+        if isinstance(op, stir.BlockOp):
+            op.rename("")
+    return print_function(function)
+
+
+def structural_equal(lhs: PrimFunc | IRModule, rhs: PrimFunc | IRModule) -> bool:
+    """Whether the two are the same program. Names of variables, buffers and blocks do not count."""
+    return _canonical(lhs) == _canonical(rhs)
+
+
+def assert_structural_equal(lhs: PrimFunc | IRModule, rhs: PrimFunc | IRModule) -> None:
+    """Raise a ValueError that shows the difference, unless the two are the same program."""
+    left, right = _canonical(lhs).splitlines(), _canonical(rhs).splitlines()
+    if left != right:
+        raise ValueError("\n".join(["the programs differ:", *difflib.unified_diff(left, right, lineterm="")]))

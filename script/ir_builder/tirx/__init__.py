@@ -1,0 +1,37 @@
+"""Builds primitive functions: `from xtir.script.ir_builder import tirx as T`."""
+
+from typing import Any
+
+from xtir.dialects.errors import did_you_mean
+from xtir.script.ir_builder.ir import meta_var
+from xtir.script.ir_builder.tirx import buffers as _buffers
+from xtir.script.ir_builder.tirx import operators as _operators
+from xtir.script.ir_builder.tirx import statements as _statements
+
+_BUFFERS = "Buffer handle arg match_buffer decl_buffer alloc_local alloc_shared buffer_store bind masked_load masked_store prefetch"
+_STATEMENTS = (
+    "prim_func func_name func_attr serial parallel vectorized unroll thread_binding grid sblock axis where "
+    "reads writes sblock_attr init If Then Else While Assert check_index evaluate"
+)
+_NAMES: dict[str, Any] = {
+    **_operators.NAMES,
+    **{name: getattr(_buffers, name) for name in _BUFFERS.split()},
+    **{name: getattr(_statements, name) for name in _STATEMENTS.split()},
+    "meta_var": meta_var,
+    "sblock_alloc_buffer": _buffers.decl_buffer,
+    "alloc_buffer": _buffers.decl_buffer,
+    "local_scalar": _buffers.LocalScalar,
+    "Ramp": _buffers.make_ramp,
+    "ramp": _buffers.make_ramp,
+    "Bind": _buffers.bind,
+    # The spellings of earlier TVM releases.
+    "buffer": _buffers.Buffer,
+    "block": _statements.sblock,
+    "block_attr": _statements.sblock_attr,
+}
+globals().update(_NAMES)
+__all__ = sorted(_NAMES)  # pyright: ignore[reportUnsupportedDunderAll]
+
+
+def __getattr__(name: str) -> Any:
+    raise AttributeError(f"T.{name} does not exist{did_you_mean(name, _NAMES)}")

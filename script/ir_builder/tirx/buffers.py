@@ -1,0 +1,298 @@
+"""Declares parameters, buffers and views, and reads and writes them."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.dialects.builtin import UnrealizedConversionCastOp, i64
+from xdsl.ir import SSAValue
+from xdsl.rewriter import Rewriter
+
+from xtir.dialects import buffers, dtypes, tirx
+from xtir.dialects.dtypes import INDEX, INT32, INT64
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import ScriptError
+from xtir.dialects.index import Expr
+from xtir.dialects.index.expr import product
+from xtir.dialects.names import name_of, set_name
+from xtir.script.ir_builder.base import IRBuilder
+from xtir.script.ir_builder.tirx.expr import PrimExpr, Value, Var, cast, convert, truth
+from xtir.script.ir_builder.tirx.frames import PrimFuncFrame, function_frame, innermost, lowering
+
+
+def _extents(shape: Any) -> list[Any]:
+    return list(shape) if isinstance(shape, list | tuple) else [shape]
+
+
+class Buffer:
+    """The type of a buffer parameter: `T.Buffer((128, n), "float32")`. Alignment hints are ignored."""
+
+    def __init__(
+        self, shape: Any, dtype: Any = "float32", data: Any = None, strides: Sequence[Any] | None = None,
+        elem_offset: Any = None, byte_offset: Any = None, scope: str = "global", align: int = 0,
+        offset_factor: int = 0, layout: Any = None,
+    ) -> None:  # fmt: skip
+        self.shape = _extents(shape)
+        self.dtype = dtypes.named(dtype)
+        self.data, self.strides, self.scope = data, strides, scope or "global"
+        if not isinstance(self.scope, str):
+            raise ScriptError('a scope is a string, such as "local"')
+        for offset in (elem_offset, byte_offset):
+            if offset is not None and not isinstance(offset, Var) and convert(offset).args != (0,):
+                raise ScriptError("a buffer cannot have an offset; use T.match_buffer on a region")
+
+    def __class_getitem__(cls, key: Any) -> Buffer:
+        typed = isinstance(key, tuple) and len(key) == 2 and isinstance(key[1], str)
+        return cls(*key) if typed else cls(key)
+
+    def resolve(self) -> tuple[list[Any], list[Expr]]:
+        """The extents as expressions, and as index expressions. A string names a symbolic size."""
+        frame = function_frame()
+        if any(isinstance(e, str) and not e.isidentifier() for e in self.shape):
+            raise ScriptError("a string in a shape must be the name of a size")
+        extents = [frame.sizes_by_name.setdefault(e, Var(e)) if isinstance(e, str) else e for e in self.shape]
+        frame.index_type(*extents)
+        shape = [lowering().index(extent) for extent in extents]
+        if any(not extent.terms and extent.offset < 0 for extent in shape):
+            raise ScriptError("an extent of a buffer cannot be negative")
+        return extents, shape
+
+    def check_contiguous(self, shape: Sequence[Expr]) -> None:
+        for axis, stride in enumerate(self.strides or ()):
+            expected = product(shape[axis + 1 :])
+            if isinstance(stride, str) or (isinstance(stride, Var) and stride not in function_frame().bound):
+                continue  # whatever the caller's array has, and that is contiguous
+            if lowering().index(stride) != expected:
+                raise ScriptError("buffers are contiguous and row-major; give the padding an extent instead")
+
+
+class handle:
+    """The type of a parameter that `T.match_buffer` turns into a buffer."""
+
+    def __init__(self, dtype: Any = None, storage_scope: str = "global") -> None:
+        self.value: SSAValue | None = None
+
+
+@dataclass
+class BufferData:
+    buffer: BufferValue
+
+
+class BufferValue:
+    """A buffer of the function being built. Subscripts give loads, and slices give regions."""
+
+    def __init__(self, value: SSAValue, shape: Sequence[Any]) -> None:
+        self.value = value
+        self.shape = tuple(shape)
+
+    @property
+    def dtype(self) -> str:
+        return buffers.dtype_of(self.value).name
+
+    @property
+    def data(self) -> BufferData:
+        return BufferData(self)
+
+    def rename(self, name: str) -> None:
+        set_name(self.value, name)
+
+    def view(self, *shape: Any) -> BufferValue:
+        """The same elements under another shape."""
+        return decl_buffer(shape, self.dtype, data=self.data)
+
+    def __getitem__(self, key: Any) -> PrimExpr | BufferRegion:
+        indices = _extents(key)
+        if len(indices) != len(self.shape):
+            raise ScriptError(f"{name_of(self.value)} has {len(self.shape)} axes, but {len(indices)} indices are given")
+        if any(isinstance(index, slice) for index in indices):
+            return BufferRegion(self, indices)
+        places = [convert(index) for index in indices]
+        lanes = PrimExpr("indices", places, INT64).lanes
+        return PrimExpr("load", [self.value, places, None], buffers.dtype_of(self.value), lanes)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        masked_store(self[key], value, None)
+
+    def __iter__(self) -> Any:
+        raise ScriptError("a buffer cannot be iterated over; loop over its indices")
+
+
+class BufferRegion:
+    """Slices of a buffer. As a value, a region with one slice of constant length is a vector."""
+
+    def __init__(self, buffer: BufferValue, indices: Sequence[Any]) -> None:
+        self.buffer = buffer
+        self.indices = [
+            slice(0 if i.start is None else i.start, n if i.stop is None else i.stop, i.step) if isinstance(i, slice) else i
+            for i, n in zip(indices, buffer.shape)
+        ]
+
+    def as_expr(self) -> PrimExpr:
+        def ramp(index: slice) -> PrimExpr:
+            lower, step = lowering(), 1 if index.step is None else index.step
+            lanes = (lower.index(index.stop) - lower.index(index.start)).ceildiv(lower.index(step)).constant
+            return make_ramp(index.start, step, lanes)
+
+        return convert(self.buffer[[ramp(i) if isinstance(i, slice) else i for i in self.indices]])
+
+
+def checked_lanes(lanes: Any) -> int:
+    if not isinstance(lanes, numbers.Integral) or not 1 <= int(lanes) <= 1024:
+        raise ScriptError("a vector needs a constant number of lanes from 1 to 1024")
+    return int(lanes)
+
+
+def make_ramp(base: Any, stride: Any, lanes: Any) -> PrimExpr:
+    """The vector `base, base + stride, ...`."""
+    start = convert(base)
+    return PrimExpr("ramp", [start, convert(stride)], start.type, checked_lanes(lanes))
+
+
+def _load_of(place: Any) -> PrimExpr:
+    load = convert(place)
+    if load.op != "load":
+        raise ScriptError("expected an element of a buffer, such as A[i]")
+    return load
+
+
+def masked_load(place: Any, mask: Any) -> PrimExpr:
+    """The lanes of `place` that `mask` turns on, and zero in the others."""
+    load = _load_of(place)
+    return PrimExpr("load", [*load.args[:2], truth(mask)], load.type, load.lanes)
+
+
+def masked_store(place: Any, value: Any, mask: Any) -> None:
+    """Write the lanes of `place` that `mask` turns on."""
+    load, lower = _load_of(place), lowering()
+    expr = cast(value, load.type)
+    if expr.lanes not in (0, load.lanes):
+        raise ScriptError(f"{expr.lanes} lanes cannot be stored in {load.lanes or 1}")
+    stored = lower.emitter.broadcast(lower.value(expr), load.lanes)
+    enabled = None if mask is None else lower.value(truth(mask))
+    lower.emitter.add(tirx.StoreOp.get(stored, load.args[0], [lower.index(i) for i in load.args[1]], enabled))
+
+
+def buffer_store(buffer: BufferValue, value: Any, indices: Any) -> None:
+    buffer[indices] = value
+
+
+def prefetch(place: Any) -> None:
+    """Ask the CPU to bring an element into its cache."""
+    load, lower = _load_of(place), lowering()
+    lower.emitter.add(tirx.PrefetchOp.make([lower.index(i) for i in load.args[1]], [load.args[0]]))
+
+
+def arg(name: str, spec: Any) -> Any:
+    """Add a parameter: a `T.Buffer`, a `T.handle()` or a scalar such as `T.int32()`."""
+    frame = innermost(PrimFuncFrame, "parameters are declared at the top of a prim_func")
+    if isinstance(spec, Buffer):
+        return _bind_parameter(arg(name, handle()), spec)
+    if not isinstance(spec, handle | Var):
+        raise ScriptError(f"the parameter {name} needs a type: T.Buffer(...), T.handle, or a scalar such as T.int32")
+    if isinstance(spec, Var) and spec in frame.bound:
+        raise ScriptError(f"the scalar parameter {name} must come before the buffers whose shapes use it")
+    integer = isinstance(spec, Var) and spec.type in (INT32, INT64)
+    type = i64 if isinstance(spec, handle) else INDEX if integer else spec.type.storage
+    value: SSAValue = frame.body.insert_arg(type, len(frame.body.args))
+    set_name(value, name)
+    if isinstance(spec, handle):
+        parameter = handle()
+        parameter.value, frame.unmatched[value] = value, None
+        return parameter
+    if integer:
+        frame.scalars[value] = spec.type
+    elif spec.type.kind == "uint":
+        value = lowering().emitter.value(UnrealizedConversionCastOp.get([value], [spec.type.value]))
+    frame.bound[spec] = value
+    frame.sizes_by_name[name] = spec
+    return spec
+
+
+def _bind_parameter(parameter: handle, spec: Buffer) -> BufferValue:
+    frame = innermost(PrimFuncFrame, "a handle is matched at the top of its prim_func")
+    if parameter.value not in frame.unmatched:
+        raise ScriptError("this handle is not a parameter, or already has a buffer")
+    assert parameter.value is not None
+    del frame.unmatched[parameter.value]
+    extents, shape = spec.resolve()
+    spec.check_contiguous(shape)
+    value = Rewriter.replace_value_with_new_type(parameter.value, buffers.buffer_type(spec.dtype, shape, spec.scope))
+    if any(extent.terms for extent in shape):
+        later = next((op for op in frame.body.ops if not isinstance(op, tirx.AssumeShapeOp)), None)
+        emitter = lowering().emitter if later is None else Emitter.before(later)
+        emitter.location = IRBuilder.current().location
+        emitter.add(tirx.AssumeShapeOp.make(shape, [value]))
+    return BufferValue(value, extents)
+
+
+def match_buffer(param: Any, shape: Any = None, dtype: Any = None, *args: Any, **options: Any) -> BufferValue:
+    """Give a `T.handle` parameter its shape and type, or make a view of a region such as `A[i, 0:16]`."""
+    if isinstance(param, handle):
+        if shape is None:
+            raise ScriptError("T.match_buffer on a handle needs a shape")
+        return _bind_parameter(param, Buffer(shape, dtype or "float32", *args, **options))
+    if isinstance(param, BufferValue):
+        param = param[[slice(None)] * len(param.shape)]
+    source, indices = (param.buffer.value, param.indices) if isinstance(param, BufferRegion) else _load_of(param).args[:2]
+    lower, source_type = lowering(), buffers.dtype_of(source)
+    if any(isinstance(index, slice) and index.step is not None for index in indices):
+        raise ScriptError("the region of a view cannot have a step")
+    starts = [index.start if isinstance(index, slice) else index for index in indices]
+    lengths = [index.stop - index.start if isinstance(index, slice) else 1 for index in indices]
+    spec = Buffer(lengths if shape is None else shape, dtype or source_type, *args, **options)
+    dropped = len(lengths) - len(spec.shape)
+    if spec.dtype is not source_type or dropped < 0:
+        raise ScriptError(f"a view of {name_of(source)} has dtype {source_type} and at most {len(lengths)} axes")
+    extents = [1] * dropped + spec.shape
+    for axis, (extent, length) in enumerate(zip(extents, lengths)):
+        if isinstance(extent, Var) and extent not in function_frame().bound:
+            function_frame().bound[extent] = lower.emitter.value(tirx.IndexOp.get(lower.index(length)))
+        elif lower.index(extent) != lower.index(length):
+            raise ScriptError(f"the shape of the view differs from its region on axis {axis} of {name_of(source)}")
+    origin, sizes = [lower.index(s) for s in starts], [lower.index(n) for n in lengths[dropped:]]
+    return BufferValue(lower.emitter.value(tirx.ViewOp.get(source, origin, sizes)), spec.shape)
+
+
+def decl_buffer(shape: Any, dtype: Any = "float32", *args: Any, **options: Any) -> BufferValue:
+    """A new buffer; with `data=A.data`, the elements of `A` under another shape."""
+    spec = Buffer(shape, dtype, *args, **options)
+    extents, sizes = spec.resolve()
+    emitter = lowering().emitter
+    if spec.data is None:  # strides of a temporary only pad it, which no program can observe
+        return BufferValue(emitter.value(tirx.AllocOp.get("buffer", spec.dtype, sizes, spec.scope)), extents)
+    if not isinstance(spec.data, BufferData) or spec.data.buffer.dtype != spec.dtype.name:
+        raise ScriptError(f"data must be A.data for a buffer A of dtype {spec.dtype}")
+    spec.check_contiguous(sizes)
+    return BufferValue(emitter.value(tirx.ReshapeOp.get(spec.data.buffer.value, sizes)), extents)
+
+
+def alloc_local(shape: Any, dtype: Any = "float32", **options: Any) -> BufferValue:
+    return decl_buffer(shape, dtype, scope="local", **options)
+
+
+def alloc_shared(shape: Any, dtype: Any = "float32", **options: Any) -> BufferValue:
+    return decl_buffer(shape, dtype, scope="shared", **options)
+
+
+class LocalScalar:
+    """A variable that can be assigned to: a buffer of one element."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.buffer = alloc_local((1,), dtype)
+        self.rename = self.buffer.rename
+
+    def as_expr(self) -> PrimExpr:
+        return convert(self.buffer[0])
+
+
+def bind(value: Any, type_annotation: Any = None) -> PrimExpr:
+    """A let binding: the value as it is now, whatever is stored afterwards."""
+    expr = convert(value) if type_annotation is None else cast(value, type_annotation)
+    lower = lowering()
+    pure = lower.conditions(expr) if expr.type.kind == "bool" else lower.as_index(expr, "subscript")
+    if pure is not None or expr.op in ("const", "value", "size"):
+        return PrimExpr(expr.op, expr.args, expr.type, expr.lanes) if expr.op == "value" else expr
+    return Value(lower.value(expr), expr.type)

@@ -1,0 +1,287 @@
+"""The frames of a primitive function: the function itself, loops, blocks and branches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from xdsl.dialects.builtin import DictionaryAttr, StringAttr, i64
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, SSAValue
+
+from xtir.dialects import function, stir, tirx
+from xtir.dialects.dtypes import INDEX, INT32, INT64, DType
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import ScriptError
+from xtir.dialects.index import ZERO, Expr, Facts, const
+from xtir.dialects.index import Var as IndexVar
+from xtir.dialects.indexed import var
+from xtir.dialects.ir import to_attribute
+from xtir.dialects.names import name_of, set_name
+from xtir.dialects.rewriting import erase, is_statement, move
+from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
+from xtir.script.ir_builder.ir import IRModuleFrame
+from xtir.script.ir_builder.tirx.expr import PrimExpr, Value, Var, convert, truth
+from xtir.script.ir_builder.tirx.lowering import Lowering
+from xtir.script.module import PrimFunc
+
+FrameT = TypeVar("FrameT", bound=IRBuilderFrame)
+
+
+class BodyFrame(IRBuilderFrame):
+    """A frame that statements are appended to."""
+
+    body: Block
+
+
+def innermost(kind: type[FrameT], misuse: str) -> FrameT:
+    """The top frame, which must be of `kind`."""
+    frames = IRBuilder.current().frames
+    if not frames or not isinstance(frames[-1], kind):
+        raise ScriptError(misuse)
+    return frames[-1]
+
+
+def function_frame() -> PrimFuncFrame:
+    if (frame := IRBuilder.current().find(PrimFuncFrame)) is None:
+        raise ScriptError("this can only be used in a prim_func")
+    return frame
+
+
+def lowering(emitter: Emitter | None = None) -> Lowering:
+    """Emits expressions at the end of the innermost frame, or through `emitter`."""
+    frame = function_frame()
+    if emitter is None:
+        body = innermost(BodyFrame, "a statement cannot stand here").body
+        emitter = Emitter(body.add_op, IRBuilder.current().location)
+    return Lowering(emitter, Facts(frame.limits), frame.size)
+
+
+def annotations_of(values: Mapping[str, Any] | None) -> dict[str, Attribute]:
+    if not isinstance(values, Mapping | None):
+        raise ScriptError("annotations are given as a dict")
+    return {str(key): to_attribute(plain(value)) for key, value in (values or {}).items()}
+
+
+def plain(value: Any) -> Any:
+    """`value` with constant expressions, such as `T.bool(True)`, turned into Python numbers."""
+    if isinstance(value, PrimExpr):
+        if value.op != "const":
+            raise ScriptError("an attribute must be a constant")
+        return bool(value.args[0]) if value.type.kind == "bool" else value.args[0]
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+class PrimFuncFrame(BodyFrame):
+    def __init__(self, private: bool) -> None:
+        super().__init__()
+        self.op = FuncOp("main", ([], []), visibility="private" if private else None)
+        self.body = self.op.body.block
+        self.limits: dict[Any, tuple[float, float]] = {}
+        self.bound: dict[Var, SSAValue] = {}
+        self.sizes_by_name: dict[str, Var] = {}
+        self.scalars: dict[SSAValue, DType] = {}
+        self.unmatched: dict[SSAValue, None] = {}
+        """The `T.handle` parameters that have no `T.match_buffer` yet."""
+        self._sizes: dict[SSAValue, Any] = {}
+        self.statements = 0
+
+    def open(self, builder: IRBuilder) -> Any:
+        if builder.find(PrimFuncFrame):
+            raise ScriptError("a prim_func cannot be defined inside another")
+        self.op.location = builder.location
+        return self
+
+    def size(self, variable: Var) -> SSAValue:
+        """The argument for a symbolic size, which is added on its first use."""
+        if variable not in self.bound:
+            if variable.type not in (INT32, INT64):
+                raise ScriptError(f"the variable {variable.name} has no value")
+            argument = self.bound[variable] = self.body.insert_arg(INDEX, len(self._sizes))
+            set_name(argument, variable.name or "n")
+            self._sizes[argument] = IRBuilder.current().location
+            self.limits[var(argument)] = (0, float("inf"))
+        return self.bound[variable]
+
+    def index_type(self, *extents: Any) -> DType:
+        """The type of a variable that ranges over `extents`; a 64-bit one is remembered for printing."""
+        if any(convert(extent).type.bits == 64 for extent in extents):
+            self.op.attributes[function.INDEX_TYPE] = i64
+            return INT64
+        return INT32
+
+    def set_range(self, variable: IndexVar, lowest: Expr, highest: Expr) -> None:
+        facts = Facts(self.limits)
+        self.limits[variable] = facts.bounds(lowest)[0], facts.bounds(highest)[1]
+
+    def close(self, builder: IRBuilder) -> None:
+        for handle in self.unmatched:
+            raise ScriptError(f"the handle {name_of(handle)} needs a T.match_buffer", self.op)
+        self._unwrap_root_block()
+        Emitter(self.body.add_op, self.op.location).add(ReturnOp())
+        function.update_signature(self.op, self.scalars)
+        implied = {size.value for size in function.sizes(self.op)}
+        for size, where in self._sizes.items():
+            if size not in implied:
+                raise ScriptError(f"{name_of(size)} has no value: no parameter has it in its shape", where)
+        function.check_supported(self.op)
+        function.verify_op(self.op)
+        if (parent := builder.find(IRModuleFrame)) is None:
+            builder.result = PrimFunc(self.op)
+        elif (name := self.op.sym_name.data) in parent.module:
+            raise ScriptError(f"the module already has a function {name}", self.op)
+        else:
+            parent.module[name] = PrimFunc(self.op)
+
+    def _unwrap_root_block(self) -> None:
+        """The function is its own root block."""
+        statements = [op for op in self.body.ops if is_statement(op)]
+        root = statements[0] if len(statements) == 1 else None
+        if isinstance(root, stir.BlockOp) and root.label == "root" and not root.exprs and root.init is None:
+            move([op for op in root.body.ops if not isinstance(op, stir.OrderOp)], Emitter.before(root))
+            if root.attributes:
+                self.op.attributes[function.ROOT_ANNOTATIONS] = DictionaryAttr(root.attributes)
+            erase(root)
+
+    def rename(self, name: str) -> None:
+        self.op.sym_name = StringAttr(name)
+
+
+@dataclass
+class LoopSpec:
+    start: Any
+    stop: Any
+    step: Any = 1
+    kind: str = "serial"
+    thread: str | None = None
+    annotations: Mapping[str, Any] | None = None
+
+
+class LoopVariable(PrimExpr):
+    """The value of a loop that counts down or by a symbolic step, in terms of a forward counter."""
+
+    def __init__(self, value: PrimExpr, counter: Value) -> None:
+        super().__init__(value.op, value.args, value.type)
+        self.rename = counter.rename
+
+
+class ForFrame(BodyFrame):
+    """One loop, or a nest of them."""
+
+    def __init__(self, specs: Sequence[LoopSpec]) -> None:
+        super().__init__()
+        self.specs = specs
+        self.loops: dict[SSAValue, tirx.ForOp] = {}
+
+    def open(self, builder: IRBuilder) -> Any:
+        lower = lowering()
+        variables: list[PrimExpr] = []
+        for spec in self.specs:
+            loop, variable = self._loop(spec, lower)
+            variables.append(variable)
+            self.loops[loop.value], self.body = loop, loop.body
+            lower = lowering(lower.emitter.into(loop.body))
+        return variables[0] if len(variables) == 1 else variables
+
+    def _loop(self, spec: LoopSpec, lower: Lowering) -> tuple[tirx.ForOp, PrimExpr]:
+        start, stop, step = map(lower.index, (spec.start, spec.stop, spec.step))
+        if step == 0:
+            raise ScriptError("the step of a loop cannot be zero")
+        forward = not step.terms and step.offset > 0
+        if not forward:
+            start, stop, step = ZERO, -((start - stop) // step), const(1)
+        loop = lower.emitter.add(tirx.ForOp.get("i", stop, start=start, step=step))
+        loop.set_kind(spec.kind, spec.thread)
+        loop.attributes = annotations_of(spec.annotations)
+        frame = function_frame()
+        frame.set_range(loop.var, start, stop - 1)
+        counter = Value(loop.value, frame.index_type(spec.start, spec.stop))
+        return loop, counter if forward else LoopVariable(counter * spec.step + spec.start, counter)
+
+
+class SBlockFrame(BodyFrame):
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.op = stir.BlockOp.get(name)
+        self.body = self.op.body
+        self.declared: dict[str, list[SSAValue]] = {}
+
+    def open(self, builder: IRBuilder) -> Any:
+        lowering().emitter.add(self.op)
+        return self
+
+    def outside(self) -> Lowering:
+        """Emits in front of the block, where its bindings and predicate are evaluated."""
+        return lowering(Emitter.before(self.op))
+
+    def in_loop_terms(self, expr: Expr) -> Expr:
+        return expr.substitute({axis.var: axis.binding for axis in self.op.axes})
+
+    def close(self, builder: IRBuilder) -> None:
+        for access, declared in self.declared.items():
+            derived = stir.block_buffers(self.op, access)
+            if [b for b in declared if b in derived] == derived[: len(set(declared) & set(derived))] and (
+                access == "writes" or self.op.init is None or set(declared) <= set(derived)
+            ):
+                continue
+            order = stir.OrderOp.get(access, [b for b in declared if not self.op.is_ancestor(b.owner)])
+            (Emitter.before(self.body.first_op) if self.body.first_op else Emitter(self.body.add_op)).add(order)
+
+
+class InitFrame(BodyFrame):
+    def open(self, builder: IRBuilder) -> Any:
+        block = innermost(SBlockFrame, "T.init must stand directly in a block").op
+        if block.init is not None:
+            raise ScriptError("a block has one T.init")
+        init = lowering().emitter.add(stir.InitOp.get())
+        self.body = init.body
+        # The init runs first wherever it is written, as in TVM.
+        first = next(op for op in block.body.ops if not isinstance(op, tirx.AllocOp | tirx.ViewOp))
+        if first is not init:
+            move([init], Emitter.before(first))
+        return self
+
+
+class IfFrame(IRBuilderFrame):
+    def __init__(self, condition: Any) -> None:
+        super().__init__()
+        self.condition = _scalar_condition(condition)
+
+    def open(self, builder: IRBuilder) -> Any:
+        lower = lowering()
+        self.op = lower.emitter.add(tirx.IfOp.get(lower.value(self.condition)))
+        return self
+
+
+class BranchFrame(BodyFrame):
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.number = number
+
+    def open(self, builder: IRBuilder) -> Any:
+        self.body = innermost(IfFrame, "T.Then and T.Else must stand directly in a T.If").op.regions[self.number].block
+        return self
+
+
+class WhileFrame(BodyFrame):
+    def __init__(self, condition: Any) -> None:
+        super().__init__()
+        self.condition = _scalar_condition(condition)
+
+    def open(self, builder: IRBuilder) -> Any:
+        emitter = lowering().emitter
+        loop = emitter.add(tirx.WhileOp.get())
+        header = lowering(emitter.into(loop.header))
+        header.emitter.add(tirx.YieldOp.get(header.value(self.condition)))
+        self.body = loop.body
+        return self
+
+
+def _scalar_condition(value: Any) -> PrimExpr:
+    condition = truth(value)
+    if condition.lanes:
+        raise ScriptError("a branch cannot depend on a vector; use T.Select")
+    return condition

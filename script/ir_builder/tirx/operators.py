@@ -1,0 +1,191 @@
+"""The types and functions of TVMScript's expressions."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+from xtir.dialects import dtypes, scalar
+from xtir.dialects.dtypes import DType
+from xtir.dialects.errors import ScriptError
+from xtir.dialects.target import Target
+from xtir.dialects.tirx.values import COMBINERS
+from xtir.script.ir_builder.tirx import expr
+from xtir.script.ir_builder.tirx.buffers import checked_lanes
+from xtir.script.ir_builder.tirx.expr import PrimExpr, Var, binary, choice, constant, convert, split_dtype
+from xtir.script.ir_builder.tirx.lowering import OPCODES, opcode_for
+
+
+class TypeName:
+    """`T.float32`: an annotation; called on a value, a constant or a cast; called on nothing, a variable."""
+
+    def __init__(self, type: DType) -> None:
+        self.type = type
+
+    def __call__(self, value: Any = None, *, is_size_var: builtins.bool = False) -> PrimExpr:
+        if value is None:
+            return Var("", self.type)
+        if isinstance(value, str) and self.type.is_float:
+            return constant(float(value), self.type)
+        if isinstance(value, int | float):
+            low, high = self.type.limits
+            if not self.type.is_float and not low <= value <= high:
+                raise ScriptError(f"{value} does not fit in {self.type}")
+            return constant(value, self.type)
+        return expr.cast(value, self.type)
+
+    def __str__(self) -> str:
+        return self.type.name
+
+
+class Let:
+    """`x: T.let = value` and `x: T.let[T.int32] = value` make let bindings."""
+
+    def __init__(self, type: Any = None) -> None:
+        self.type = type
+
+    def __getitem__(self, type: Any) -> Let:
+        return Let(type)
+
+
+def _unified(values: Sequence[Any]) -> list[PrimExpr]:
+    common = reduce(lambda a, b: expr.unify(a, b)[0], values)
+    return [expr.cast(value, convert(common).type) for value in values]
+
+
+def _function(name: str) -> Callable[..., PrimExpr]:
+    arity = {"pow": 2, "atan2": 2, "copysign": 2, "fma": 3}.get(name, 1)
+
+    def call(*values: Any, dtype: Any = None) -> PrimExpr:
+        if len(values) != arity:
+            raise ScriptError(f"T.{name} takes {arity} argument{'s' * (arity > 1)}")
+        operands = _unified(values)
+        if not operands[0].type.is_float:
+            if name in ("floor", "ceil", "round", "trunc"):
+                return operands[0]
+            operands = [expr.cast(operand, "float32") for operand in operands]
+        return PrimExpr(scalar.FUNCTIONS[name], operands, operands[0].type)
+
+    call.__name__ = name
+    return call
+
+
+def _bit_count(opcode: str, value: Any) -> PrimExpr:
+    operand = convert(value)
+    if operand.type.is_float:
+        raise ScriptError(f"expected an integer, found a {operand.type}")
+    return PrimExpr(opcode, [operand], operand.type)
+
+
+def abs(value: Any) -> PrimExpr:
+    operand = convert(value)
+    if operand.type.is_float:
+        return PrimExpr("math.absf", [operand], operand.type)
+    return binary("max", operand, -operand) if operand.type.kind == "int" else operand
+
+
+def div(lhs: Any, rhs: Any) -> PrimExpr:
+    """Division that truncates on integers."""
+    a, b = expr.unify(lhs, rhs)
+    return binary("div" if a.type.is_float else "truncdiv", a, b)
+
+
+def reinterpret(dtype: Any, value: Any) -> PrimExpr:
+    """The same bits as another type."""
+    operand, type = convert(value), split_dtype(dtype)[0]
+    if operand.type.bits != type.bits:
+        raise ScriptError(f"{operand.type} and {type} differ in size, so one cannot be reinterpreted as the other")
+    return PrimExpr("reinterpret", [operand], type)
+
+
+def if_then_else(condition: Any, if_true: Any, if_false: Any, dtype: Any = None) -> PrimExpr:
+    """Evaluates only the chosen operand; `T.Select` evaluates both."""
+    return choice("if_then_else", condition, if_true, if_false)
+
+
+def Broadcast(value: Any, lanes: Any) -> PrimExpr:
+    operand = convert(value)
+    return PrimExpr("broadcast", [operand], operand.type, checked_lanes(lanes))
+
+
+def Shuffle(vectors: Sequence[Any], indices: Sequence[int]) -> PrimExpr:
+    """Lanes picked from one or two vectors of the same type."""
+    if not 1 <= len(vectors) <= 2:
+        raise ScriptError("T.Shuffle takes one or two vectors")
+    a, b = expr.unify(vectors[0], vectors[-1])
+    return PrimExpr("shuffle", [a, b, [int(i) for i in indices]], a.type, checked_lanes(len(indices)))
+
+
+def vector_reduce(combiner: str, vector: Any) -> PrimExpr:
+    """The lanes combined by "add", "mul", "min", "max", "and", "or" or "xor", in any grouping."""
+    operand = convert(vector)
+    opcode = opcode_for(combiner, operand.type) if combiner in OPCODES else None
+    if opcode not in COMBINERS:
+        raise ScriptError(f"{combiner!r} cannot combine lanes of {operand.type}")
+    return PrimExpr("reduce", [operand, opcode], operand.type, 0)
+
+
+def _limit(which: int, dtype: Any) -> PrimExpr:
+    type = dtypes.named(dtype)
+    return constant(type.limits[which], type)
+
+
+def _fold(op: str, first: Any, second: Any, *rest: Any) -> PrimExpr:
+    return reduce(partial(binary, op), rest, binary(op, first, second))
+
+
+_BINARY = {
+    "Add": "add", "Sub": "sub", "Mul": "mul", "FloorDiv": "floordiv", "FloorMod": "floormod", "Mod": "truncmod",
+    "floordiv": "floordiv", "floormod": "floormod", "indexdiv": "floordiv", "indexmod": "floormod",
+    "truncdiv": "truncdiv", "truncmod": "truncmod", "Min": "min", "Max": "max",
+    "LT": "lt", "LE": "le", "GT": "gt", "GE": "ge", "EQ": "eq", "NE": "ne",
+    "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "shift_left": "shl", "shift_right": "shr",
+}  # fmt: skip
+_TYPES = {name: TypeName(type) for name, type in dtypes.DTYPES.items()}
+_SHORT_TYPES = {
+    name.replace("bfloat", "bf").replace("float", "f").replace("uint", "u").replace("int", "i"): value
+    for name, value in _TYPES.items()
+}
+
+NAMES: dict[str, Any] = {
+    **_TYPES,
+    **_SHORT_TYPES,
+    **{name: _function(name) for name in scalar.FUNCTIONS},
+    **{name: partial(binary, op) for name, op in _BINARY.items()},
+    **{f.__name__: f for f in (abs, div, reinterpret, if_then_else, Broadcast, Shuffle, vector_reduce)},
+    "boolean": _TYPES["bool"],
+    "Div": div,
+    "broadcast": Broadcast,
+    "nearbyint": _function("round"),
+    "min": partial(_fold, "min"),
+    "max": partial(_fold, "max"),
+    "min_value": partial(_limit, 0),
+    "max_value": partial(_limit, 1),
+    "infinity": lambda dtype: constant(math.inf, dtypes.named(dtype)),
+    "ceildiv": lambda a, b: (convert(a) + b - 1) // b,
+    "exp10": lambda x: _function("pow")(10.0, x),
+    "hypot": lambda x, y: _function("sqrt")(x * x + y * y),
+    "isnan": lambda x: convert(x) != x,
+    "isinf": lambda x: abs(x) == math.inf,
+    "isfinite": lambda x: abs(x) < math.inf,
+    "popcount": partial(_bit_count, "math.ctpop"),
+    "clz": partial(_bit_count, "math.ctlz"),
+    "bitwise_not": lambda x: ~convert(x),
+    "Cast": lambda dtype, value: expr.cast(value, dtype),
+    "cast": expr.cast,
+    "IntImm": lambda dtype, value: TypeName(dtypes.named(dtype))(value),
+    "FloatImm": lambda dtype, value: TypeName(dtypes.named(dtype))(value),
+    "Select": partial(choice, "select"),
+    "And": partial(expr.logical, "and"),
+    "Or": partial(expr.logical, "or"),
+    "Not": expr.logical_not,
+    "likely": convert,
+    "let": Let(),
+    "var": lambda dtype, name="": Var(name, dtype),
+    "Var": Var,
+    "target": Target,
+}
+"""The expression names of the `T` namespace."""

@@ -1,0 +1,206 @@
+"""The statements of TVMScript that are not about buffers: functions, loops, blocks and checks."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from xdsl.dialects.builtin import DictionaryAttr
+
+from xtir.dialects import function, tirx
+from xtir.dialects.dtypes import INT64
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import ScriptError
+from xtir.dialects.index import Expr
+from xtir.script.ir_builder.base import IRBuilder
+from xtir.script.ir_builder.tirx import frames
+from xtir.script.ir_builder.tirx.buffers import BufferRegion, BufferValue, LocalScalar
+from xtir.script.ir_builder.tirx.expr import PrimExpr, Value, convert, truth
+from xtir.script.ir_builder.tirx.frames import ForFrame, LoopSpec, SBlockFrame, function_frame, innermost, lowering
+from xtir.script.module import set_function_attribute
+
+
+def prim_func(is_private: bool = False, s_tir: bool = True) -> frames.PrimFuncFrame:
+    """A frame that builds one function."""
+    return frames.PrimFuncFrame(is_private)
+
+
+def func_name(name: str) -> None:
+    function_frame().rename(name)
+
+
+def func_attr(attrs: Mapping[str, Any]) -> None:
+    """Add attributes to the function."""
+    for key, value in frames.annotations_of(attrs).items():
+        set_function_attribute(function_frame().op, key, value)
+
+
+def _loop(kind: str) -> Any:
+    def loop(start: Any, stop: Any = None, *, annotations: Any = None, step: Any = None) -> ForFrame:
+        start, stop = (0, start) if stop is None else (start, stop)
+        return ForFrame([LoopSpec(start, stop, 1 if step is None else step, kind, None, annotations)])
+
+    loop.__doc__ = f"A {kind} loop over `range(start)` or `range(start, stop, step)`."
+    return loop
+
+
+serial, parallel, vectorized, unroll = map(_loop, ("serial", "parallel", "vectorized", "unrolled"))
+
+
+def thread_binding(start: Any, stop: Any = None, thread: str | None = None, *, annotations: Any = None) -> ForFrame:
+    """A loop over a GPU thread axis. On the CPU it runs in order."""
+    if thread is None and isinstance(stop, str):
+        stop, thread = None, stop
+    if not isinstance(thread, str):
+        raise ScriptError('T.thread_binding needs a thread, such as thread="threadIdx.x"')
+    start, stop = (0, start) if stop is None else (start, stop)
+    return ForFrame([LoopSpec(start, stop, 1, "thread_binding", thread, annotations)])
+
+
+def grid(*extents: Any) -> ForFrame:
+    """A nest of serial loops; an extent may be a pair `(start, length)`."""
+    if not extents:
+        raise ScriptError("T.grid needs at least one extent")
+    return ForFrame([LoopSpec(e[0], e[0] + e[1]) if isinstance(e, tuple | list) else LoopSpec(0, e) for e in extents])
+
+
+def sblock(name: str = "", no_realize: bool = False) -> SBlockFrame:
+    """A block."""
+    if not isinstance(name, str):
+        raise ScriptError("the name of a block is a string")
+    return SBlockFrame(name)
+
+
+def _block(what: str) -> SBlockFrame:
+    return innermost(SBlockFrame, f"{what} must stand directly in a T.sblock")
+
+
+def _add_axis(kind: str, start: Expr, stop: Expr, binding: PrimExpr, wide: bool) -> Value:
+    block = _block("an axis")
+    bound = block.in_loop_terms(block.outside().index(binding))
+    variable = block.op.add_axis("v", kind, block.in_loop_terms(start), block.in_loop_terms(stop), bound)
+    function_frame().set_range(variable, bound, bound)
+    return Value(variable.value, INT64 if wide else function_frame().index_type(binding))
+
+
+def _axis(kind: str) -> Any:
+    def declare(dom: Any, binding: Any, dtype: str = "int32") -> Value:
+        start, stop = dom if isinstance(dom, tuple | list) else (0, dom)
+        lower = _block("an axis").outside()
+        wide = function_frame().index_type(start, stop) is INT64 or dtype == "int64"
+        return _add_axis(kind, lower.index(start), lower.index(stop), convert(binding), wide)
+
+    return staticmethod(declare)
+
+
+class axis:
+    """Declares the axes of a block: `T.axis.spatial(extent, binding)`, or `(start, stop)` for the extent."""
+
+    spatial = S = _axis("S")
+    reduce = R = _axis("R")
+    scan = _axis("C")
+    opaque = _axis("O")
+
+    @staticmethod
+    def remap(kinds: str, bindings: Sequence[Any], dtype: str = "int32") -> Value | list[Value]:
+        """One axis for each loop variable, with the range of its loop."""
+        if len(kinds) != len(bindings) or not set(kinds) <= set("SR"):
+            raise ScriptError(f"T.axis.remap needs one letter, S or R, for each of its {len(bindings)} loop variables")
+        loops = {v: op for f in IRBuilder.current().frames if isinstance(f, ForFrame) for v, op in f.loops.items()}
+        axes: list[Value] = []
+        for kind, binding in zip(kinds, map(convert, bindings)):
+            if binding.op != "value" or binding.args[0] not in loops:
+                raise ScriptError("T.axis.remap takes loop variables; use T.axis.spatial for an expression")
+            loop = loops[binding.args[0]]
+            axes.append(_add_axis(kind, loop.start, loop.stop, binding, dtype == "int64"))
+        return axes[0] if len(axes) == 1 else axes
+
+
+def where(predicate: Any) -> None:
+    """Run the block only where `predicate` holds."""
+    block, condition = _block("T.where"), truth(predicate)
+    lower = block.outside()
+    conditions = lower.conditions(condition)
+    if conditions is None:
+        conditions = [lower.index(condition) - 1]
+        for axis in block.op.axes:  # the ops just emitted stand outside the block
+            for use in tuple(axis.var.value.uses):
+                if not block.op.is_ancestor(use.operation):
+                    use.operation.operands[use.index] = Emitter.before(use.operation).index(axis.binding)
+    block.op.set_axes(block.op.axes, [*block.op.predicate, *map(block.in_loop_terms, conditions)])
+
+
+def _declare(access: str, regions: Sequence[Any]) -> None:
+    declared = _block(f"T.{access}").declared.setdefault(access, [])
+    for region in regions:
+        if isinstance(region, list | tuple):
+            _declare(access, region)
+            continue
+        region = region.buffer if isinstance(region, BufferRegion | LocalScalar) else region
+        if not isinstance(region, BufferValue) and getattr(region, "op", None) != "load":
+            raise ScriptError(f"T.{access} takes elements or slices of buffers")
+        buffer = region.value if isinstance(region, BufferValue) else region.args[0]
+        if buffer not in declared:
+            declared.append(buffer)
+
+
+def reads(*regions: Any) -> None:
+    """Number the buffers that the block reads. The regions themselves are derived from the body."""
+    _declare("reads", regions)
+
+
+def writes(*regions: Any) -> None:
+    """Number the buffers that the block writes. The regions themselves are derived from the body."""
+    _declare("writes", regions)
+
+
+def sblock_attr(attrs: Mapping[str, Any]) -> None:
+    """Annotate the enclosing block."""
+    annotations = frames.annotations_of(attrs)
+    if (block := IRBuilder.current().find(SBlockFrame)) is not None:
+        block.op.attributes |= annotations
+        return
+    attributes = function_frame().op.attributes
+    earlier = attributes.get(function.ROOT_ANNOTATIONS)
+    kept = earlier.data if isinstance(earlier, DictionaryAttr) else {}
+    attributes[function.ROOT_ANNOTATIONS] = DictionaryAttr({**kept, **annotations})
+
+
+def init() -> frames.InitFrame:
+    """The statements that start a reduction."""
+    return frames.InitFrame()
+
+
+def If(condition: Any) -> frames.IfFrame:
+    return frames.IfFrame(condition)
+
+
+def Then() -> frames.BranchFrame:
+    return frames.BranchFrame(0)
+
+
+def Else() -> frames.BranchFrame:
+    return frames.BranchFrame(1)
+
+
+def While(condition: Any) -> frames.WhileFrame:
+    return frames.WhileFrame(condition)
+
+
+def Assert(condition: Any, message: Any = "assertion failed") -> None:
+    """End the call with an error unless `condition` holds."""
+    if isinstance(message, tuple | list) and len(message) == 2:  # TVM prints (error class, [parts])
+        message = "".join(map(str, message[1]))
+    lower = lowering()
+    lower.emitter.add(tirx.AssertOp.get(lower.value(truth(condition)), str(message)))
+
+
+def check_index(index: Any, extent: Any, subject: str) -> None:
+    """End the call with an error unless `0 <= index < extent`."""
+    lower = lowering()
+    lower.emitter.add(tirx.CheckIndexOp.get(lower.index(index), lower.index(extent), str(subject)))
+
+
+def evaluate(value: Any) -> None:
+    """A statement that does nothing: expressions have no effects."""
+    convert(value)

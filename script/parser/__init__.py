@@ -1,0 +1,1 @@
+"""Parses TVMScript by walking Python's syntax tree and calling the IR builder."""

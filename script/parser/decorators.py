@@ -1,0 +1,78 @@
+"""`@T.prim_func`, `@T.macro` and `@I.ir_module` on live Python objects."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+import sys
+from collections import ChainMap
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from xtir.dialects.errors import ScriptError
+from xtir.script.module import IRModule
+from xtir.script.parser.expressions import Evaluator, Origin
+from xtir.script.parser.statements import Macro, parse_function, parse_module
+
+
+def _syntax(definition: Any) -> tuple[Any, Origin]:
+    try:
+        lines, first = inspect.getsourcelines(definition)
+        filename = inspect.getsourcefile(definition) or "<unknown>"
+    except (OSError, TypeError):
+        name = getattr(definition, "__name__", definition)
+        raise ScriptError(f"the source of {name} is not available; put it in a file, or use from_source") from None
+    text = "".join(lines)
+    if text[0].isspace():  # an indented definition parses as the body of a statement, with its columns kept
+        statement: Any = ast.parse(f"if 1:\n{text}").body[0]
+        return statement.body[0], Origin(filename, True, first - 2)
+    return ast.parse(text).body[0], Origin(filename, True, first - 1)
+
+
+def _visible_names(definition: Any) -> Mapping[str, Any]:
+    """The names around a definition. Annotations may use locals that its closure lacks."""
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals is globals():
+        frame = frame.f_back
+    scopes = [dict(frame.f_locals)]
+    if not frame.f_code.co_flags & inspect.CO_NEWLOCALS and frame.f_locals is not frame.f_globals and frame.f_back:
+        scopes.append(dict(frame.f_back.f_locals))  # the scope around a class's body
+    closure: dict[str, Any] = {}
+    if inspect.isfunction(definition):
+        for name, cell in zip(definition.__code__.co_freevars, definition.__closure__ or ()):
+            with suppress(ValueError):
+                closure[name] = cell.cell_contents
+    return ChainMap(closure, *scopes, getattr(definition, "__globals__", frame.f_globals))
+
+
+def prim_func(func: Any = None, private: bool = False, check_well_formed: bool = True, s_tir: bool = False) -> Any:
+    """Parse the decorated function as a `PrimFunc`. Every function is verified and can be scheduled."""
+    if func is None:
+        return lambda func: prim_func(func, private)
+    if not inspect.isfunction(func):
+        raise ScriptError("@T.prim_func decorates a function")
+    return parse_function(*_syntax(func), _visible_names(func), private)
+
+
+def macro(func: Any = None, hygienic: bool = True) -> Any:
+    """Make the decorated function's statements part of each `PrimFunc` that calls it."""
+    return macro if func is None else Macro(*_syntax(func), _visible_names(func))
+
+
+inline = macro
+
+
+def ir_module(mod: Any = None, check_well_formed: bool = True, s_tir: bool = False) -> Any:
+    """Collect the `@T.prim_func` members of the decorated class in an `IRModule`."""
+    if mod is None:
+        return ir_module
+    if not inspect.isclass(mod):
+        raise ScriptError("@I.ir_module decorates a class")
+    try:
+        node, origin = _syntax(mod)
+    except ScriptError:  # a notebook keeps the source of functions only
+        node, origin = ast.parse("class Module: pass").body[0], Origin("<unknown>", True)
+    assert isinstance(node, ast.ClassDef)
+    module: IRModule = parse_module(node, Evaluator(origin, _visible_names(mod)), vars(mod))
+    return module

@@ -1,0 +1,296 @@
+"""Evaluates the expressions of a script.
+
+Text from a file is *untrusted*: it reaches only the names of the `T` and `I` namespaces, a few pure
+built-ins and the attributes listed here, so it cannot run arbitrary Python. A decorated function is
+trusted, as Python is running its module anyway.
+"""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import math
+import operator
+from collections import ChainMap
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from xdsl.dialects.builtin import FileLineColLoc
+
+from xtir.dialects.errors import ScriptError, XtirError, did_you_mean, location
+from xtir.script.ir_builder.tirx import buffers, expr, operators, statements
+from xtir.script.ir_builder.tirx.expr import PrimExpr
+
+_LARGEST_CONSTANT = 1 << 16
+"""The most bits in an integer, or items in a sequence, that a script may compute."""
+
+_OPERATORS: dict[type, Any] = {
+    ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
+    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow, ast.LShift: operator.lshift,
+    ast.RShift: operator.rshift, ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
+    ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert,
+    ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
+    ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Is: operator.is_, ast.IsNot: operator.is_not,
+    ast.In: lambda a, b: a in b, ast.NotIn: lambda a, b: a not in b,
+}  # fmt: skip
+_ATTRIBUTES: dict[Any, tuple[str, ...]] = {
+    PrimExpr: ("dtype", "astype"),
+    buffers.BufferValue: ("shape", "dtype", "data", "view"),
+}
+_AXIS_ATTRIBUTES = ("spatial", "reduce", "scan", "opaque", "remap", "S", "R")
+
+
+@dataclass(frozen=True)
+class Namespace:
+    """What an import gives untrusted text: a fixed set of names."""
+
+    label: str
+    names: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """A name whose definition the parser skipped. Using it is an error."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Range:
+    """`range(...)`, whose bounds may be expressions."""
+
+    start: Any
+    stop: Any
+    step: Any
+
+    def __iter__(self) -> Iterator[int]:
+        values = range(self.start, self.stop, self.step)
+        _check_size(len(values))
+        return iter(values)
+
+
+def _range(*bounds: Any) -> Range:
+    if not 1 <= len(bounds) <= 3:
+        raise ScriptError("range takes one to three arguments")
+    return Range(0, bounds[0], 1) if len(bounds) == 1 else Range(*(*bounds, 1)[:3])
+
+
+def _numeric(python: Any, name: str) -> Any:
+    def call(*values: Any) -> Any:
+        return (operators.NAMES[name] if any(isinstance(v, PrimExpr) for v in values) else python)(*values)
+
+    return call
+
+
+BUILTINS: dict[str, Any] = {
+    "range": _range,
+    **{f.__name__: f for f in (len, tuple, list)},
+    **{f.__name__: _numeric(f, f.__name__) for f in (min, max, abs)},
+    **{f.__name__: _numeric(f, name) for f, name in ((int, "int32"), (float, "float32"), (bool, "bool"))},
+}
+MATH = Namespace(
+    "math",
+    {name: getattr(math, name) for name in "pi e tau inf nan sqrt exp log log2 log10 floor ceil gcd".split()},
+)
+
+
+def _check_size(size: int) -> None:
+    if size > _LARGEST_CONSTANT:
+        raise ScriptError("this constant is too large")
+
+
+def _apply(op: ast.AST, lhs: Any, rhs: Any) -> Any:
+    lhs, rhs = (v.as_expr() if isinstance(v, buffers.BufferRegion) else v for v in (lhs, rhs))
+    if isinstance(op, ast.Pow) and (isinstance(lhs, PrimExpr) or isinstance(rhs, PrimExpr)):
+        return operators.NAMES["pow"](lhs, rhs)
+    if type(op) not in _OPERATORS or (isinstance(op, ast.Mod) and isinstance(lhs, str)):
+        raise ScriptError("this operator is not supported")
+    if isinstance(op, ast.Pow | ast.LShift) and isinstance(lhs, int) and isinstance(rhs, int):
+        _check_size(rhs * lhs.bit_length() if isinstance(op, ast.Pow) else rhs)
+    if isinstance(op, ast.Mult):
+        for sequence, count in ((lhs, rhs), (rhs, lhs)):
+            if isinstance(sequence, str | tuple | list) and isinstance(count, int):
+                _check_size(len(sequence) * count)
+    result = _OPERATORS[type(op)](lhs, rhs)
+    _check_size(result.bit_length() if isinstance(result, int) else len(result) if isinstance(result, str | tuple | list) else 0)
+    return result
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a syntax tree came from; the offset undoes cutting it out of its file."""
+
+    filename: str
+    trusted: bool
+    line_offset: int = 0
+
+    def locate(self, node: Any) -> FileLineColLoc:
+        return location(self.filename, node.lineno + self.line_offset, node.col_offset + 1)
+
+    @contextmanager
+    def blame(self, node: ast.AST) -> Iterator[None]:
+        """Report whatever goes wrong inside as an error at `node`."""
+        try:
+            yield
+        except Exception as error:
+            raise self.error(error, node) from None
+
+    def error(self, error: Exception, node: ast.AST) -> ScriptError:
+        if isinstance(error, XtirError):
+            return ScriptError(error.message, error.location or self.locate(node))
+        message = "this is nested too deeply" if isinstance(error, RecursionError) else str(error)
+        return ScriptError(message or type(error).__name__, self.locate(node))
+
+
+class Evaluator:
+    def __init__(self, origin: Origin, outer: Mapping[str, Any]) -> None:
+        self.origin = origin
+        self.outer = outer
+        self.scope: ChainMap[str, Any] = ChainMap()
+
+    def __call__(self, node: ast.expr) -> Any:
+        try:
+            return self._evaluate(node)
+        except Exception as error:
+            raise self.origin.error(error, node) from None
+
+    def lookup(self, name: str) -> Any:
+        for names in (self.scope, self.outer, BUILTINS):
+            if name in names:
+                value = names[name]
+                if isinstance(value, Unavailable):
+                    raise ScriptError(f"{name} cannot be used: {value.reason}")
+                return value.as_expr() if isinstance(value, buffers.LocalScalar) else value
+        if self.origin.trusted and hasattr(builtins, name):
+            return getattr(builtins, name)
+        raise ScriptError(f"the name {name} is not defined{did_you_mean(name, self.scope)}")
+
+    def _attribute(self, value: Any, name: str) -> Any:
+        if isinstance(value, Namespace):
+            if name not in value.names:
+                raise ScriptError(f"{value.label}.{name} does not exist{did_you_mean(name, value.names)}")
+            return value.names[name]
+        if self.origin.trusted:
+            return getattr(value, name)
+        allowed = _AXIS_ATTRIBUTES if value is statements.axis else ()
+        allowed += sum((names for kind, names in _ATTRIBUTES.items() if isinstance(value, kind)), ())
+        if name not in allowed:
+            raise ScriptError(f"the attribute {name} is not available in a script{did_you_mean(name, allowed)}")
+        return getattr(value, name)
+
+    def _items(self, nodes: list[ast.expr]) -> list[Any]:
+        items = [i for n in nodes for i in (self(n.value) if isinstance(n, ast.Starred) else [self(n)])]
+        _check_size(len(items))
+        return items
+
+    def _evaluate(self, node: ast.expr) -> Any:
+        match node:
+            case ast.Constant():
+                return node.value
+            case ast.Name():
+                return self.lookup(node.id)
+            case ast.Attribute():
+                return self._attribute(self(node.value), node.attr)
+            case ast.Call():
+                callee, keywords = self(node.func), {}
+                for keyword in node.keywords:
+                    keywords |= self(keyword.value) if keyword.arg is None else {keyword.arg: self(keyword.value)}
+                return callee(*self._items(node.args), **keywords)
+            case ast.Subscript():
+                return self(node.value)[self(node.slice)]
+            case ast.Slice():
+                return slice(*(None if part is None else self(part) for part in (node.lower, node.upper, node.step)))
+            case ast.Tuple():
+                return tuple(self._items(node.elts))
+            case ast.List():
+                return self._items(node.elts)
+            case ast.Dict():
+                pairs = [self(v) if k is None else {self(k): self(v)} for k, v in zip(node.keys, node.values)]
+                return reduce(operator.or_, pairs, {})
+            case ast.BinOp():
+                return self._chain(node)
+            case ast.UnaryOp(op=ast.Not()):
+                value = self(node.operand)
+                return expr.logical_not(value) if isinstance(value, PrimExpr) else not value
+            case ast.UnaryOp():
+                return _OPERATORS[type(node.op)](self(node.operand))
+            case ast.Compare():
+                values = [self(operand) for operand in (node.left, *node.comparators)]
+                return reduce(_and, map(_apply, node.ops, values, values[1:]))
+            case ast.BoolOp():
+                return self._logical(node)
+            case ast.IfExp():
+                if isinstance(condition := self(node.test), PrimExpr):
+                    return operators.if_then_else(condition, self(node.body), self(node.orelse))
+                return self(node.body if condition else node.orelse)
+            case ast.JoinedStr():
+                return "".join(str(self(part)) for part in node.values)
+            case ast.FormattedValue(format_spec=None):
+                return self(node.value)
+            case ast.ListComp(generators=[loop]) | ast.GeneratorExp(generators=[loop]) if self.origin.trusted:
+                return self._comprehension(node.elt, loop)
+        raise ScriptError("this kind of expression is not supported in a script")
+
+    def _chain(self, node: ast.BinOp) -> Any:
+        """A long `a + b + c + ...` leans left, and is walked without recursion."""
+        spine = [node]
+        while isinstance(left := spine[-1].left, ast.BinOp):
+            spine.append(left)
+        value = self(left)
+        for link in reversed(spine):
+            with self.origin.blame(link):
+                value = _apply(link.op, value, self(link.right))
+        return value
+
+    def _logical(self, node: ast.BoolOp) -> Any:
+        conjunction, value = isinstance(node.op, ast.And), self(node.values[0])
+        for operand in node.values[1:]:
+            if isinstance(value, PrimExpr):
+                value = expr.logical("and" if conjunction else "or", value, self(operand))
+            elif bool(value) == conjunction:
+                value = self(operand)
+        return value
+
+    def _comprehension(self, element: ast.expr, loop: ast.comprehension) -> list[Any]:
+        results: list[Any] = []
+        for item in self(loop.iter):
+            with self.nested():
+                self.scope.update(unpack(loop.target, item))
+                if all(self(condition) for condition in loop.ifs):
+                    results.append(self(element))
+        return results
+
+    def augmented(self, node: ast.AugAssign) -> Any:
+        return _apply(node.op, self(node.target), self(node.value))
+
+    @contextmanager
+    def nested(self) -> Iterator[None]:
+        self.scope = self.scope.new_child()
+        try:
+            yield
+        finally:
+            self.scope = self.scope.parents
+
+
+def _and(lhs: Any, rhs: Any) -> Any:
+    return expr.logical("and", lhs, rhs) if isinstance(lhs, PrimExpr) or isinstance(rhs, PrimExpr) else lhs and rhs
+
+
+def spread(target: ast.expr, value: Any) -> list[tuple[ast.expr, Any]]:
+    """Pair the parts of a target such as `i, j` with the parts of a value."""
+    if not isinstance(target, ast.Tuple | ast.List):
+        return [(target, value)]
+    values = list(value) if isinstance(value, list | tuple) else [value]
+    if len(values) != len(target.elts):
+        raise ScriptError(f"{len(target.elts)} names are given for {len(values)} values")
+    return [pair for part, item in zip(target.elts, values) for pair in spread(part, item)]
+
+
+def unpack(target: ast.expr, value: Any) -> list[tuple[str, Any]]:
+    pairs = spread(target, value)
+    if not all(isinstance(part, ast.Name) for part, _ in pairs):
+        raise ScriptError("expected names here")
+    return [(part.id, item) for part, item in pairs if isinstance(part, ast.Name)]

@@ -1,0 +1,141 @@
+"""Parses TVMScript text without running it."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Mapping, Sequence
+from types import ModuleType
+from typing import Any
+
+from xtir.dialects.errors import ScriptError, location, remember_source
+from xtir.script import ir, tirx
+from xtir.script.module import IRModule, PrimFunc
+from xtir.script.parser import decorators
+from xtir.script.parser.expressions import MATH, Evaluator, Namespace, Origin, Unavailable, unpack
+from xtir.script.parser.statements import Macro, parse_function, parse_module
+
+
+def _namespace(label: str, module: ModuleType) -> Namespace:
+    return Namespace(label, {name: getattr(module, name) for name in module.__all__})
+
+
+_T, _I = _namespace("T", tirx), _namespace("I", ir)
+_SCRIPT = Namespace("script", {"tirx": _T, "tir": _T, "ir": _I, "ir_module": decorators.ir_module})
+_PACKAGE = Namespace("xtir", {"script": _SCRIPT})
+_IMPORTS = {"tvm": _PACKAGE, "xtir": _PACKAGE, "math": MATH}
+
+
+def _imported(path: str) -> Any:
+    value: Any = Namespace("", _IMPORTS)
+    for part in path.split("."):
+        if not isinstance(value, Namespace) or part not in value.names:
+            return Unavailable(f"a script is read without running it, so {path} is not imported")
+        value = value.names[part]
+    return value
+
+
+class _Reader:
+    """Reads the definitions and constants of a file or of a module's class, and skips the rest."""
+
+    def __init__(self, origin: Origin, names: Mapping[str, Any]) -> None:
+        self.origin = origin
+        self.names = dict(names)
+        self.evaluate = Evaluator(origin, self.names)
+        self.found: dict[str, PrimFunc | IRModule] = {}
+
+    def read(self, nodes: Sequence[ast.stmt]) -> dict[str, PrimFunc | IRModule]:
+        for node in nodes:
+            with self.origin.blame(node):
+                self._statement(node)
+        return self.found
+
+    def _statement(self, node: ast.stmt) -> None:
+        match node:
+            case ast.Import():
+                for alias in node.names:
+                    path = alias.name if alias.asname else alias.name.partition(".")[0]
+                    self.names[alias.asname or path] = _imported(path)
+            case ast.ImportFrom():
+                for alias in node.names:
+                    self.names[alias.asname or alias.name] = _imported(f"{node.module}.{alias.name}")
+            case ast.Assign(targets=[target], value=value) | ast.AnnAssign(target=target, value=ast.expr() as value):
+                try:
+                    self.names.update(unpack(target, self.evaluate(value)))
+                except ScriptError as error:
+                    reason = Unavailable(f"its definition on line {node.lineno} is not a constant ({error.message})")
+                    self.names.update({n.id: reason for n in ast.walk(target) if isinstance(n, ast.Name)})
+            case ast.FunctionDef() | ast.ClassDef():
+                self._definition(node)
+
+    def _definition(self, node: ast.FunctionDef | ast.ClassDef) -> None:
+        self.names[node.name] = Unavailable("a script is read without running it; make it a @T.macro")
+        for decorator in node.decorator_list:
+            call = decorator if isinstance(decorator, ast.Call) else None
+            head = root = call.func if call else decorator
+            while isinstance(root, ast.Attribute):
+                root = root.value
+            if not isinstance(root, ast.Name) or isinstance(self.names.get(root.id), Unavailable | None):
+                continue
+            kind = self.evaluate(head)
+            options = {keyword.arg: self.evaluate(keyword.value) for keyword in (call.keywords if call else [])}
+            if kind is decorators.macro and isinstance(node, ast.FunctionDef):
+                self.names[node.name] = Macro(node, self.origin, self.names)
+            elif kind is decorators.prim_func and isinstance(node, ast.FunctionDef):
+                self._add(node.name, parse_function(node, self.origin, self.names, bool(options.get("private"))))
+            elif kind is decorators.ir_module and isinstance(node, ast.ClassDef):
+                members = _Reader(self.origin, self.names)
+                self._add(node.name, parse_module(node, members.evaluate, members.read(node.body)))
+            else:
+                raise ScriptError("expected @T.prim_func or @T.macro on a function, or @I.ir_module on a class")
+
+    def _add(self, name: str, definition: PrimFunc | IRModule) -> None:
+        if name in self.found:
+            raise ScriptError(f"{name} is defined twice")
+        self.found[name] = definition
+
+
+def _syntax(text: str, filename: str) -> list[ast.stmt]:
+    indented = next((line[0].isspace() for line in text.split("\n") if line.strip() and line.strip()[0] != "#"), False)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(f"if 1:\n{text}" if indented else text)
+    except SyntaxError as error:
+        raise ScriptError(error.msg, location(filename, (error.lineno or 1) - indented, error.offset or 1)) from None
+    except (RecursionError, MemoryError, ValueError) as error:
+        message = str(error) if isinstance(error, ValueError) else "the text is nested too deeply"
+        raise ScriptError(message, location(filename, 1, 1)) from None
+    if indented and isinstance(wrapper := ast.increment_lineno(tree, -1).body[0], ast.If):
+        return wrapper.body + tree.body[1:]
+    return tree.body
+
+
+def from_source(
+    program: str, extra_vars: Mapping[str, Any] | None = None, check_well_formed: bool = True,
+    s_tir: bool = False, *, filename: str = "<string>",
+) -> PrimFunc | IRModule:  # fmt: skip
+    """Parse text that defines a function or a module. Several definitions are collected in one module.
+
+    The text is never executed. It may import from `tvm` or `xtir`, or use `T` and `I` without imports,
+    define constants and macros, and use the values in `extra_vars`. Other statements are skipped.
+    """
+    if not isinstance(program, str):
+        raise ScriptError(f"from_source takes text, not {type(program).__name__}")
+    text = program.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    remember_source(filename, text)
+    modules: dict[Any, Namespace] = {id(tirx): _T, id(ir): _I}
+    given = {name: modules.get(id(value), value) for name, value in (extra_vars or {}).items()}
+    names = {"T": _T, "I": _I, "tvm": _PACKAGE, "xtir": _PACKAGE, **given}
+    found = _Reader(Origin(filename, trusted=False), names).read(_syntax(text, filename))
+    if not found:
+        raise ScriptError("there is no @T.prim_func or @I.ir_module at the top level", location(filename, 1, 1))
+    if len(found) == 1:
+        return next(iter(found.values()))
+    merged = IRModule()
+    for name, definition in found.items():
+        module = IRModule({name: definition}) if isinstance(definition, PrimFunc) else definition
+        for key, function in module.functions_items():
+            merged[f"{name}_{key}" if key in merged else key] = function
+        merged.attrs |= module.attrs
+    return merged

@@ -1,0 +1,248 @@
+"""Prints SSA values as TVMScript expressions, recovering the signs that `arith` does not keep."""
+
+from __future__ import annotations
+
+import json
+import keyword
+import math
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from xdsl.dialects import arith
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from xtir.dialects import buffers, dtypes, scalar, tirx
+from xtir.dialects.dtypes import BOOL, INT32, INT64, DType
+from xtir.dialects.index import LANE, Expr, Var, text
+from xtir.dialects.index.text import AND, COMPARE, OR, PRIMARY, PRODUCT, SUM, wrap
+from xtir.dialects.indexed import definition_order
+from xtir.dialects.names import name_of
+from xtir.dialects.target import Target
+from xtir.dialects.tirx.control import yielded
+
+_INFIX = {
+    "add": ("+", SUM), "sub": ("-", SUM), "mul": ("*", PRODUCT), "divf": ("/", PRODUCT),
+    "floordivsi": ("//", PRODUCT), "divui": ("//", PRODUCT), "floormod": ("%", PRODUCT), "remui": ("%", PRODUCT),
+    "or": ("|", 5), "xor": ("^", 6), "and": ("&", 7), "shl": ("<<", 8), "shrsi": (">>", 8), "shrui": (">>", 8),
+}  # fmt: skip
+_CALLS = {opcode: name for name, opcode in scalar.FUNCTIONS.items()} | {
+    **{f"arith.{name}{suffix}": name for name in ("min", "max") for suffix in ("imumf", "si", "ui")},
+    **{"arith.divsi": "truncdiv", "arith.remsi": "truncmod", "math.ctpop": "popcount", "math.ctlz": "clz"},
+}
+_SIGNED = ("floordivsi", "floormod", "divsi", "remsi", "shrsi", "minsi", "maxsi", "extsi", "sitofp", "index_cast")
+_UNSIGNED = ("divui", "remui", "shrui", "minui", "maxui", "extui", "uitofp")
+_RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+_OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
+_INDEX_WORDS = text.PYTHON | {"min": "T.min", "max": "T.max", "true": "T.bool(True)", "false": "T.bool(False)"}
+
+
+def literal(value: Any) -> str:
+    """A Python value of an attribute as source text."""
+    match value:
+        case str():
+            return json.dumps(value, ensure_ascii=not value.isprintable())
+        case float() if not math.isfinite(value):
+            return f'T.float64("{value}")'
+        case list() | tuple():
+            return f"[{', '.join(map(literal, value))}]"
+        case Mapping():
+            return "{" + ", ".join(f"{literal(key)}: {literal(item)}" for key, item in value.items()) + "}"
+        case Target():
+            return f"T.target({literal(value.attrs)})"
+        case Attribute():
+            return literal(str(value))
+    return repr(value)
+
+
+class Names:
+    """Hands out Python identifiers that are unique among those in scope."""
+
+    def __init__(self) -> None:
+        self.taken: list[str] = ["T", "I", "range"]
+
+    def fresh(self, hint: str) -> str:
+        base = "".join(c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", hint))
+        base = base if base.isidentifier() and not keyword.iskeyword(base) else f"_{base}"
+        name, number = base, 0
+        while name in self.taken:
+            name = f"{base}_{(number := number + 1)}"
+        self.taken.append(name)
+        return name
+
+
+class Printed(NamedTuple):
+    text: str
+    precedence: int
+    type: DType
+
+    def at(self, least: int) -> str:
+        return wrap((self.text, self.precedence), least)
+
+
+def _call(name: str, type: DType, *arguments: str) -> Printed:
+    return Printed(f"T.{name}({', '.join(arguments)})", PRIMARY, type)
+
+
+def _unsigned(type: DType) -> DType:
+    return dtypes.DTYPES[f"uint{type.bits}"] if type.kind == "int" else type
+
+
+def type_name(type: DType, lanes: int) -> str:
+    return f'"{type}x{lanes}"' if lanes else f'"{type}"'
+
+
+class ValuePrinter:
+    def __init__(self, index_type: DType) -> None:
+        self.index_type = index_type
+        self.names = Names()
+        self.bound: dict[SSAValue, Printed] = {}
+
+    def bind(self, value: SSAValue, type: DType, default: str = "v") -> str:
+        name = self.names.fresh(name_of(value, default))
+        self.bound[value] = Printed(name, PRIMARY, type)
+        return name
+
+    def name(self, value: SSAValue) -> str:
+        return self.bound[value].text
+
+    def _writer(self, lanes: int, type: DType | None) -> text.Writer:
+        def name(variable: Var) -> str:
+            if variable is LANE:
+                return f"T.Ramp({self.extent(Expr({}, 0))}, {self.extent(Expr({}, 1))}, {lanes})"
+            value = variable.value
+            return (self.value(value) if type is None else self.typed(value, type)).at(PRIMARY)
+
+        return text.Writer(name, definition_order, _INDEX_WORDS, lambda n: f"T.int64({n})" if abs(n) >> 31 else str(n))
+
+    def index(self, expr: Expr, lanes: int = 0, type: DType | None = None) -> text.Text:
+        """An index expression; with `type`, its variables are cast to that."""
+        parts = expr.linear_in(LANE) if LANE in expr.vars else None
+        if parts is None or type is not None or any(dtypes.lanes(v.value.type) for v in expr.vars - {LANE}):
+            return self._writer(lanes, type).expr(expr)
+        return f"T.Ramp({self.extent(parts[1])}, {self.extent(parts[0])}, {lanes})", PRIMARY
+
+    def extent(self, expr: Expr) -> str:
+        """An expression that decides the type of a variable, so that a constant shows its width."""
+        return f"T.int64({expr.offset})" if not expr.terms and self.index_type is INT64 else self.index(expr)[0]
+
+    def conditions(self, conditions: Sequence[Expr], lanes: int = 0) -> text.Text:
+        return self._writer(lanes, None).conditions(conditions)
+
+    def place(self, buffer: SSAValue, indices: Sequence[Expr], lanes: int = 0) -> str:
+        parts = [self.index(index, lanes)[0] for index in indices]
+        if lanes and parts and not any(v is LANE or dtypes.lanes(v.value.type) for i in indices for v in i.vars):
+            parts[-1] = f"T.Broadcast({parts[-1]}, {lanes})"
+        return f"{self.name(buffer)}[{', '.join(parts) or '()'}]"
+
+    def typed(self, value: SSAValue, type: DType) -> Printed:
+        """`value` as an expression of `type`."""
+        if value not in self.bound and isinstance(value.owner, arith.ConstantOp):
+            return self._constant(scalar.constant_value(value), type)
+        found = self.value(value)
+        return found if found.type is type else _call("Cast", type, type_name(type, dtypes.lanes(value.type)), found.text)
+
+    def _constant(self, number: float, type: DType) -> Printed:
+        if type.is_float:
+            return _call(type.name, type, repr(number) if math.isfinite(number) else f'"{number}"')
+        shown = str(bool(number)) if type is BOOL else str(type.wrap(int(number)))
+        return Printed(shown, PRIMARY - (number < 0), type) if type is INT32 else _call(type.name, type, shown)
+
+    def value(self, value: SSAValue) -> Printed:
+        if value in self.bound:
+            return self.bound[value]
+        op, type, lanes = value.owner, dtypes.of(value.type), dtypes.lanes(value.type)
+        assert isinstance(op, Operation)
+        match op:
+            case arith.ConstantOp():
+                return self.typed(value, type)
+            case tirx.LoadOp():
+                loaded = Printed(self.place(op.buffer, op.exprs, lanes), PRIMARY, buffers.dtype_of(op.buffer))
+                return loaded if op.mask is None else _call("masked_load", loaded.type, loaded.text, self.value(op.mask).text)
+            case tirx.IndexOp():
+                return self._index_value(op.exprs[0], lanes, INT64)
+            case tirx.TestOp():
+                return self._splat(Printed(*self.conditions(op.exprs, lanes), BOOL), op.exprs, lanes)
+            case tirx.IfOp():
+                arms = self._operands([yielded(op.then_body), yielded(op.else_body)])
+                return _call("if_then_else", arms[0].type, self.value(op.condition).text, arms[0].text, arms[1].text)
+            case tirx.BroadcastOp():
+                inner = self.value(op.scalar)
+                return _call("Broadcast", inner.type, inner.text, str(lanes))
+            case tirx.ShuffleOp():
+                a, b = self._operands(op.operands)
+                return _call("Shuffle", a.type, f"[{a.text}, {b.text}]", str(op.picks))
+            case tirx.ReduceOp():
+                short = op.combiner.data.removeprefix("arith.")
+                (vector,) = self._operands(op.operands, short)
+                return _call("vector_reduce", vector.type, f'"{short[:2] if short == "ori" else short[:3]}"', vector.text)
+        if op.name == "builtin.unrealized_conversion_cast":
+            return self.value(op.operands[0])
+        return self._lanewise(op, scalar.opcode(op), type, lanes)
+
+    def _splat(self, printed: Printed, exprs: Sequence[Expr], lanes: int) -> Printed:
+        varies = any(v is LANE or dtypes.lanes(v.value.type) for e in exprs for v in e.vars)
+        return _call("Broadcast", printed.type, printed.text, str(lanes)) if lanes and not varies else printed
+
+    def _index_value(self, expr: Expr, lanes: int, type: DType) -> Printed:
+        if not expr.terms:
+            return self._splat(self._constant(expr.offset, type), [expr], lanes)
+        narrow = type.bits <= 32 and self.index_type is INT32
+        narrow = narrow and all(v is LANE or self.value(v.value).type is INT32 for v in expr.vars)
+        printed = Printed(*self.index(expr, lanes, INT32 if narrow else INT64), INT32 if narrow else INT64)
+        if printed.type is not type or (LANE in expr.vars and printed.type is not self.index_type):
+            printed = _call("Cast", type, type_name(type, lanes), printed.text)
+        return self._splat(printed, [expr], lanes)
+
+    def _operands(self, values: Sequence[SSAValue], short: str = "") -> list[Printed]:
+        """The operands in one type: the sign that the op implies, or else the sign they already have."""
+        type = dtypes.of(values[0].type)
+        printed = {v: self.value(v) for v in values if not isinstance(v.owner, arith.ConstantOp) or v in self.bound}
+        if short in _UNSIGNED or (short not in _SIGNED and any(p.type.kind == "uint" for p in printed.values())):
+            type = _unsigned(type)
+        return [printed[v] if v in printed and printed[v].type is type else self.typed(v, type) for v in values]
+
+    def _lanewise(self, op: Operation, opcode: str, type: DType, lanes: int) -> Printed:
+        short, source = opcode.partition(".")[2], op.operands[0]
+        if (predicate := scalar.predicate_of(op)) is not None:
+            return self._comparison(op, predicate)
+        if short == "select":
+            a, b = self._operands(op.operands[1:])
+            return _call("Select", a.type, self.value(source).text, a.text, b.text)
+        if short == "index_cast" and isinstance(source.owner, tirx.IndexOp) and source not in self.bound:
+            return self._index_value(source.owner.exprs[0], lanes, type)
+        if short == "index_cast" and dtypes.element(source.type) == dtypes.INDEX:
+            return self.typed(source, type)
+        operands = self._operands(op.operands, short)
+        first = operands[0]
+        if short == "index_cast":
+            return first
+        if opcode in tirx.values.LANEWISE:
+            type = _unsigned(type) if short == "fptoui" else type
+            if type is BOOL and short == "trunci":
+                return Printed(f"{first.at(7)} & 1 != 0", COMPARE, BOOL)
+            return _call("reinterpret" if short == "bitcast" else "Cast", type, type_name(type, lanes), first.text)
+        if opcode in _CALLS:
+            return _call(_CALLS[opcode], first.type, *(operand.text for operand in operands))
+        if short == "negf":
+            return Printed(f"-{first.at(PRIMARY)}", PRIMARY - 1, type)
+        if type is BOOL and short == "xori" and scalar.constant_value(op.operands[1]) == 1:
+            return Printed(f"not {first.at(COMPARE)}", AND + 1, BOOL)
+        symbol, precedence = _INFIX.get(short) or _INFIX[short[:-1]]
+        if type is BOOL and short in ("andi", "ori"):
+            symbol, precedence = ("and", AND) if short == "andi" else ("or", OR)
+        if type is INT32 and all(isinstance(v.owner, arith.ConstantOp) for v in op.operands):
+            first = _call("int32", type, first.text)  # Python would compute it without wrapping
+        return Printed(f"{first.at(precedence)} {symbol} {operands[1].at(precedence + 1)}", precedence, first.type)
+
+    def _comparison(self, op: Operation, predicate: str) -> Printed:
+        integers = scalar.opcode(op) == "arith.cmpi"
+        a, b = self._operands(op.operands, {"s": "minsi", "u": "minui"}.get(predicate[0], "") if integers else "")
+        x, y, relation = a.at(COMPARE + 1), b.at(COMPARE + 1), predicate[-2:]
+        if integers or predicate == "une" or (predicate[0] == "o" and relation in _RELATIONS and relation != "ne"):
+            return Printed(f"{x} {_RELATIONS[relation]} {y}", COMPARE, BOOL)
+        if relation in _OPPOSITES:
+            return Printed(f"not {x} {_RELATIONS[_OPPOSITES[relation]]} {y}", AND + 1, BOOL)
+        differ, ordered = f"{x} < {y} or {x} > {y}", f"{x} == {x} and {y} == {y}"
+        rare = {"one": differ, "ueq": f"not ({differ})", "ord": ordered, "uno": f"not ({ordered})"}
+        return Printed(rare.get(predicate, f"T.bool({predicate == 'true'})"), OR, BOOL)
