@@ -1,0 +1,1 @@
+"""Analyses, and the passes that lower blocks and loops to vector code."""

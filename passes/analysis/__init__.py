@@ -1,0 +1,1 @@
+"""What can be proved about a function's accesses. Every answer errs on the side that keeps results."""

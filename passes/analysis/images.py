@@ -1,0 +1,250 @@
+"""The exact set of values that index expressions take over a nest of loops, where that set is a box.
+
+The nest is rewritten by steps that keep the set: a condition on one variable narrows its range; two
+variables that occur only as `c * x + y` become one; a variable that is divided becomes its quotient and
+remainder. This undoes any chain of splits and fusions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from xtir.dialects.index import ZERO, Call, Expr, Facts, Var, maximum, minimum, simplify
+from xtir.dialects.index.expr import atom_key, operands_of
+from xtir.passes.analysis.accesses import Loop
+
+_MOST_STEPS = 200
+
+
+@dataclass(frozen=True)
+class Span:
+    """The integers that are at least all of `lows` and at most all of `highs`."""
+
+    lows: tuple[Expr, ...]
+    highs: tuple[Expr, ...]
+
+    @staticmethod
+    def of(low: Expr, high: Expr) -> Span:
+        return Span(tuple(operands_of("max", low)), tuple(operands_of("min", high)))
+
+    def __and__(self, other: Span) -> Span:
+        return Span(self.lows + other.lows, self.highs + other.highs)
+
+    def conditions(self, value: Expr) -> list[Expr]:
+        """That `value` lies in the span."""
+        return [value - low for low in self.lows] + [high - value for high in self.highs]
+
+    def nonempty(self) -> list[Expr]:
+        return [high - low for low in self.lows for high in self.highs]
+
+    def scaled(self, factor: Expr, low: Expr, high: Expr) -> Span:
+        """The hull of `factor * x + y` for x in the span and y from `low` to `high`."""
+        lows, highs = (self.highs, self.lows) if not factor.terms and factor.offset < 0 else (self.lows, self.highs)
+        return Span(tuple(e * factor + low for e in lows), tuple(e * factor + high for e in highs))
+
+    def pruned(self, facts: Facts) -> Span:
+        """Without the bounds that others imply."""
+
+        def strongest(bounds: Sequence[Expr], sign: int) -> tuple[Expr, ...]:
+            kept: list[Expr] = []
+            for bound in bounds:
+                if not any(facts.proves((other - bound) * sign) for other in kept):
+                    kept = [other for other in kept if not facts.proves((bound - other) * sign)] + [bound]
+            return tuple(kept)
+
+        return Span(strongest(self.lows, 1), strongest(self.highs, -1))
+
+
+@dataclass
+class Image:
+    """A box, which is reached where `conditions` hold; `once` says that no point of it is reached twice."""
+
+    spans: list[Span]
+    conditions: list[Expr]
+    once: bool
+
+    def contains(self, point: Sequence[Expr]) -> list[Expr]:
+        return [c for span, value in zip(self.spans, point) for c in span.conditions(value)] + self.conditions
+
+
+def exact_image(exprs: Sequence[Expr], loops: Sequence[Loop], conditions: Iterable[Expr], facts: Facts) -> Image | None:
+    """The values of `exprs` over the iterations of `loops` that meet `conditions`. `facts` hold outside."""
+    variables = {loop.var for loop in loops}
+    if any(not variables.isdisjoint(e.vars) for loop in loops for e in (loop.start, loop.stop)):
+        return None
+    nest = _Nest(list(exprs), [part for c in conditions for part in operands_of("min", c)], facts)
+    for loop in loops:
+        nest.require([loop.stop - loop.start - 1])
+        if loop.step == 1:
+            nest.spans[loop.var] = Span.of(loop.start, loop.stop - 1)
+        else:
+            counter = nest.fresh(Span.of(ZERO, loop.extent - 1))
+            nest.rewrite({loop.var: loop.start + counter * loop.step})
+    nest.rewrite({})
+    for _ in range(_MOST_STEPS):
+        if not (nest.fix_point() or nest.absorb() or nest.merge() or nest.divide()):
+            return nest.result()
+    return None
+
+
+class _Nest:
+    def __init__(self, exprs: list[Expr], conditions: list[Expr], facts: Facts) -> None:
+        self.exprs, self.conditions, self.outer = exprs, conditions, facts
+        self.spans: dict[Var, Span] = {}
+        self.required: list[Expr] = []
+        self.once = True
+
+    def require(self, conditions: Iterable[Expr]) -> None:
+        """The image is empty unless `conditions` hold, so they may be assumed from here on."""
+        doubtful = [condition for condition in conditions if not self.outer.evident(condition)]
+        self.required += doubtful
+        self.outer = self.outer.assume(doubtful)
+
+    def fresh(self, span: Span) -> Expr:
+        variable = Var("z")
+        self.spans[variable] = span
+        return variable.expr
+
+    def free(self, expr: Expr) -> list[Var]:
+        return sorted(self.spans.keys() & expr.vars, key=atom_key)
+
+    def _rewritten(self, mapping: Mapping[Var, Expr]) -> list[Expr]:
+        exprs = [e.substitute(mapping) for e in (*self.exprs, *self.conditions)]
+        if not any(any(e.calls()) for e in exprs):
+            return exprs
+        facts = self.outer
+        for variable, span in self.spans.items():
+            facts = facts.with_range(variable, maximum(*span.lows), minimum(*[high + 1 for high in span.highs]))
+        return [simplify(e, facts) for e in exprs]
+
+    def _commit(self, exprs: list[Expr], removed: Iterable[Var]) -> None:
+        self.exprs, self.conditions = exprs[: len(self.exprs)], exprs[len(self.exprs) :]
+        for variable in removed:
+            self.spans.pop(variable, None)
+
+    def rewrite(self, mapping: Mapping[Var, Expr]) -> None:
+        self._commit(self._rewritten(mapping), mapping)
+
+    def fix_point(self) -> bool:
+        points = {v: s.lows[0] for v, s in self.spans.items() if len(s.lows) == 1 and s.lows == s.highs}
+        if points:
+            self.rewrite(points)
+        return bool(points)
+
+    def absorb(self) -> bool:
+        for condition in self.conditions:
+            free = self.free(condition)
+            linear = _undivided(condition, free)
+            parts = linear.linear_in(free[0]) if len(free) == 1 else None
+            if not free:
+                self.require([condition])
+            elif parts is not None and (slope := parts[0].constant):
+                bound = simplify(parts[1] // abs(slope), self.outer)
+                narrowed = Span((-bound,), ()) if slope > 0 else Span((), (bound,))
+                self.spans[free[0]] = (self.spans[free[0]] & narrowed).pruned(self.outer)
+            else:
+                continue
+            self.conditions.remove(condition)
+            return True
+        return False
+
+    def _sums(self) -> Iterator[Expr]:
+        for expr in (*self.conditions, *self.exprs):
+            yield from (call.lhs for call in expr.calls())
+            yield expr
+
+    def _neighbours(self) -> Iterator[tuple[Var, Var, Expr]]:
+        """Each `(x, y, c)` such that a multiple of `c * x + y` is part of some sum, and y leaves no gaps."""
+        for total in self._sums():
+            free = self.free(total)
+            if len(free) < 2:
+                continue
+            plain = Expr({m: c for m, c in total.terms.items() if not any(isinstance(a, Call) and self.free(a.expr) for a in m)}, 0)
+            slopes = {v: parts[0] for v in free if (parts := plain.linear_in(v)) and parts[0] != 0 and not self.free(parts[0])}
+            for y, small in slopes.items():
+                span = self.spans[y]
+                for x, large in slopes.items() if len(span.lows) == len(span.highs) == 1 else ():
+                    ratio, rest = large.divide(small)
+                    size = -ratio if not ratio.terms and ratio.offset < 0 else ratio
+                    if x is not y and rest == 0 and self.outer.evident(size - 1):
+                        if self.outer.evident(span.highs[0] - span.lows[0] + 1 - size):
+                            yield x, y, ratio
+
+    def merge(self) -> bool:
+        for x, y, ratio in list(self._neighbours()):
+            (low,), (high,) = self.spans[y].lows, self.spans[y].highs
+            z = self.fresh(self.spans[x].scaled(ratio, low, high))
+            exact = high - low + 1 in (ratio, -ratio)
+            exprs = [e.substitute({y: z - ratio * x.expr}) for e in (*self.exprs, *self.conditions)]
+            merged = not any(x in e.vars for e in exprs)
+            if not merged and high - low + 1 == ratio:  # x may have been simplified out of its sum
+                exprs = self._rewritten({x: (z - low) // ratio, y: (z - low) % ratio + low})
+                merged = _calls(exprs) <= _calls([*self.exprs, *self.conditions])
+            if merged:
+                if not exact:
+                    self.require(self.spans[x].nonempty())
+                self.once &= exact
+                self._commit(exprs, (x, y))
+                self.rewrite({})
+                return True
+            del self.spans[z.atom]  # pyright: ignore[reportArgumentType]
+        return False
+
+    def divide(self) -> bool:
+        for call in [call for e in (*self.exprs, *self.conditions) for call in e.calls()]:
+            free = self.free(call.lhs)
+            if not call.divides or len(free) != 1 or self.free(call.rhs) or not self.outer.evident(call.rhs - 1):
+                continue
+            (z,), divisor = free, call.rhs
+            if (sign := call.lhs.stride(z)) not in (1, -1):
+                continue
+            offset = call.lhs - z.expr * sign
+            span = self.spans[z].scaled(ZERO + sign, offset, offset)
+            ends = [(e + n).divide(divisor) for n, bounds in enumerate((span.lows, span.highs)) for e in bounds]
+            whole = all(simplify(rest % divisor, self.outer) == 0 for _, rest in ends)
+            lows, highs = (tuple(simplify(e // divisor, self.outer) for e in b) for b in (span.lows, span.highs))
+            if whole and divisor.terms and all(rest == 0 for _, rest in ends):
+                lows, highs = tuple(q for q, _ in ends[: len(lows)]), tuple(q - 1 for q, _ in ends[len(lows) :])
+            quotient, remainder = self.fresh(Span(lows, highs)), self.fresh(Span.of(ZERO, divisor - 1))
+            exprs = self._rewritten({z: (quotient * divisor + remainder - offset) * sign})
+            if whole or not any(remainder.vars & e.vars for e in exprs):
+                if not whole:
+                    self.require(span.nonempty())
+                self._commit(exprs, [z])
+                return True
+            self._commit([*self.exprs, *self.conditions], quotient.vars | remainder.vars)
+        return False
+
+    def result(self) -> Image | None:
+        if self.conditions:
+            return None
+        spans: list[Span] = []
+        unused = dict(self.spans)
+        for expr in self.exprs:
+            free = self.free(expr)
+            if not free:
+                spans.append(Span((expr,), (expr,)))
+                continue
+            sign = expr.stride(free[0])
+            if len(free) > 1 or free[0] not in unused or sign not in (1, -1):
+                return None
+            offset = expr - free[0].expr * sign
+            spans.append(unused.pop(free[0]).scaled(ZERO + sign, offset, offset))
+        for span in unused.values():
+            self.require(span.nonempty())
+        return Image(spans, self.required, self.once and not unused)
+
+
+def _calls(exprs: Sequence[Expr]) -> int:
+    return sum(1 for e in exprs for _ in e.calls())
+
+
+def _undivided(condition: Expr, free: Sequence[Var]) -> Expr:
+    """`a // d + k >= 0` as `a + k * d >= 0`, and `k - a // d >= 0` as `k * d + d - 1 - a >= 0`."""
+    moving, rest = condition.partition(free)
+    for sign in (1, -1):
+        call = (moving * sign).atom
+        if isinstance(call, Call) and call.kind == "floordiv" and not call.rhs.terms:
+            return call.lhs + rest * call.rhs if sign > 0 else (rest + 1) * call.rhs - 1 - call.lhs
+    return condition

@@ -1,0 +1,33 @@
+"""Whether the iterations of a loop are independent, and which temporaries are private to them."""
+
+from __future__ import annotations
+
+from xdsl.ir import SSAValue
+
+from xtir.dialects import tirx
+from xtir.passes.analysis.accesses import Analysis, is_temporary
+from xtir.passes.analysis.dependence import Dependence, carried
+from xtir.passes.analysis.regions import is_covered
+
+CONCURRENT_KINDS = ("parallel", "vectorized")
+ASSUME_INDEPENDENT = "assume_independent"
+"""A loop annotation: take the user's word that the iterations may run in any order."""
+
+
+def is_private(analysis: Analysis, buffer: SSAValue, loop: tirx.ForOp) -> bool:
+    """Whether `buffer` is a temporary that only `loop` uses, each iteration writing what it reads."""
+    if not is_temporary(buffer) or not all(loop.is_ancestor(use.operation) for use in buffer.uses):
+        return False
+    depth = analysis.depth(loop) + 1
+    return all(access.writes or is_covered(access, depth) for access in analysis.accesses_to(buffer))
+
+
+def obstacle(analysis: Analysis, loop: tirx.ForOp, *, privatize: bool) -> Dependence | None:
+    """A dependence between iterations. With `privatize`, private temporaries do not count."""
+    accesses, depth = analysis.accesses(loop), analysis.depth(loop)
+    for buffer in {access.buffer: None for access in accesses if access.writes}:
+        if not loop.is_ancestor(buffer.owner):
+            found = carried([access for access in accesses if access.buffer is buffer], depth)
+            if found is not None and not (privatize and is_private(analysis, buffer, loop)):
+                return found
+    return None

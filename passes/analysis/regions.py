@@ -1,0 +1,125 @@
+"""The regions that accesses touch: boxes around what may be touched, and proofs of what must be written."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from xtir.dialects.index import Expr, Facts, Var, const, maximum, minimum, simplify
+from xtir.dialects.index.ranges import interval
+from xtir.passes.analysis.accesses import Access, Context, is_temporary
+from xtir.passes.analysis.images import Image, Span, exact_image
+
+
+def facts_outside(access: Access, depth: int) -> Facts:
+    """The facts just outside the loop at `depth` around `access`."""
+    op = access.loops[depth].op if depth < len(access.loops) else None
+    return access.facts if op is None else access.analysis.at(op).facts
+
+
+def written_image(write: Access, depth: int, facts: Facts) -> Image | None:
+    """Exactly what `write` touches in one iteration of `depth` loops, where `facts` hold."""
+    return _image(write, depth, write.context, facts, {})
+
+
+def _image(write: Access, depth: int, reached: Context | None, facts: Facts, fixed: Mapping[Var, Expr]) -> Image | None:
+    """`reached` is a context whose guards are known to pass; `fixed` gives values to outer loops."""
+    passed = () if reached is None else [g for g in reached.guards if g.depth <= depth and reached is not write.context]
+    guards = [guard for guard in write.context.guards if guard not in passed]
+    if not all(guard.exact for guard in guards):
+        return None
+    conditions = [c for guard in guards for c in guard.conditions]
+    bounds = [e for loop in write.loops[depth:] for e in (loop.start, loop.stop)]
+    if write.varying([*write.indices, *conditions, *bounds], depth) - {loop.var for loop in write.loops}:
+        return None  # it depends on values that it loads on the way
+    loops = [replace(p, start=p.start.substitute(fixed), stop=p.stop.substitute(fixed)) for p in write.loops[depth:]]
+    return exact_image(write.indices, loops, [c.substitute(fixed) for c in conditions], facts)
+
+
+def covers(write: Access, read: Access, depth: int) -> bool:
+    """Whether `write` has set the element before `read` gets there, in the same iteration of `depth` loops."""
+    shared = write.shared_depth(read)
+    if shared < depth or not write.before(read):
+        return False
+    if _reaches(_image(write, shared, read.context, read.facts, {}), read):
+        return True
+    # A shared loop that does not move the write has made it in its first iteration, as an init does.
+    used = frozenset().union(*[index.vars for index in write.indices])
+    still = [(n, loop) for n, loop in enumerate(write.loops[:shared]) if n >= depth and loop.var not in used]
+    first = {loop.var: loop.start for _, loop in still}
+    if not still or any(not first.keys().isdisjoint(e.vars) for p in write.loops[:shared] for e in (p.start, p.stop)):
+        return False
+    mentioned = [*write.indices, *(c for guard in write.context.guards for c in guard.conditions)]
+    mentioned += [e for loop in write.loops[still[0][0] :] for e in (loop.start, loop.stop)]
+    if write.varying(mentioned, still[0][0]) - {loop.var for loop in write.loops}:
+        return False
+    outside = replace(read.context, guards=tuple(g for g in read.context.guards if g.depth <= still[0][0]))
+    return _reaches(_image(write, shared, outside, read.facts, first), read)
+
+
+def _reaches(image: Image | None, read: Access) -> bool:
+    if image is None:
+        return False
+    facts = read.facts
+    for condition in image.contains(read.indices):
+        if not facts.proves(condition) and not _needed_for_any_write(condition, read):
+            return False
+    return True
+
+
+def _needed_for_any_write(condition: Expr, read: Access) -> bool:
+    """Where a condition on sizes fails and a temporary is never written, any value may be read from it."""
+    if not is_temporary(read.buffer) or read.varying([condition], 0):
+        return False
+    return all(a.facts.proves(condition) for a in read.analysis.accesses_to(read.buffer) if a.writes)
+
+
+def is_covered(read: Access, depth: int, writes: Sequence[Access] | None = None) -> bool:
+    """Whether one of `writes` (by default, any write) covers `read`."""
+    if read.facts.impossible:
+        return True
+    candidates = read.analysis.accesses_to(read.buffer) if writes is None else writes
+    return any(a.writes and a.buffer is read.buffer and covers(a, read, depth) for a in candidates)
+
+
+def hull(index: Expr, access: Access, depth: int) -> Span | None:
+    """A span that holds `index` throughout one iteration of the `depth` loops around `access`."""
+    loops = [loop for loop in access.loops[depth:] if loop.var in index.vars]
+    inner = {loop.var for loop in access.loops[depth:]}
+    if access.varying([index], depth) - inner:
+        return None
+    facts, used = facts_outside(access, depth), {loop.var for loop in loops}
+    conditions = [c for guard in access.context.guards for c in guard.conditions]
+    conditions = [c for c in conditions if used & c.vars and access.varying([c], depth) <= used]
+    bounds = interval(index, {loop.var: (loop.start, loop.stop) for loop in access.loops[depth:]}, access.facts)
+    span = Span((), ()) if bounds is None else Span.of(*(simplify(e, facts) for e in bounds))
+    if (conditions or any(index.calls())) and (image := exact_image([index], loops, conditions, facts)):
+        span &= image.spans[0]
+    span = Span(*(tuple(dict.fromkeys(e for e in side if not access.varying([e], depth))) for side in (span.lows, span.highs)))
+    return span if span.lows and span.highs else None
+
+
+def union(spans: Sequence[Span | None], facts: Facts) -> Span | None:
+    """A span that holds all of `spans`; None stands for one without bounds."""
+    known = [span for span in spans if span is not None]
+    if len(known) < len(spans) or not known:
+        return None
+
+    def weakest(sides: list[tuple[Expr, ...]], sign: int) -> tuple[Expr, ...]:
+        candidates = dict.fromkeys(bound for side in sides for bound in side)
+        common = [c for c in candidates if all(any(facts.evident((b - c) * sign) for b in side) for side in sides)]
+        return tuple(common) or ((minimum if sign > 0 else maximum)(*(side[0] for side in sides)),)
+
+    return Span(weakest([span.lows for span in known], 1), weakest([span.highs for span in known], -1))
+
+
+def tile(span: Span, context: Context) -> tuple[Expr, Expr]:
+    """The start and the extent of a window that holds `span`: the smallest of those with a steady extent."""
+    facts, moving = context.facts, {loop.var for loop in context.loops}
+    windows = [(low, simplify(high - low + 1, facts)) for low in span.lows for high in span.highs]
+    steady = [window for window in windows if moving.isdisjoint(window[1].vars)]
+    for low, extent in windows:
+        if (any(extent.calls()) or not steady) and not moving.isdisjoint(extent.vars):
+            if (bound := facts.upper_bound(extent)) is not None:
+                steady.append((low, const(bound)))
+    return min(steady or windows, key=lambda window: (bool(window[1].terms), window[1].offset * (not window[1].terms)))

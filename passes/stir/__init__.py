@@ -1,0 +1,1 @@
+"""The passes that remove blocks, under the names of TVM's `s_tir.transform`."""

@@ -1,0 +1,37 @@
+"""Makes every loop count from zero in steps of one."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.dialects import tirx
+from xtir.dialects.index import ONE, ZERO
+from xtir.dialects.rewriting import substitute
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+
+
+def canonicalize(loop: tirx.ForOp) -> None:
+    if not loop.is_canonical:
+        start, step, extent = loop.start, loop.step, loop.extent
+        loop.set_exprs([ZERO, extent, ONE])
+        substitute({loop.var: start + loop.var.expr * step})
+
+
+class _Canonicalize(OpPattern[tirx.ForOp]):
+    root = tirx.ForOp
+
+    def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
+        canonicalize(op)
+
+
+@dataclass(frozen=True)
+class CanonicalizeLoop(FunctionPass):
+    """Makes every loop count from zero in steps of one."""
+
+    name = "canonicalize-loop"
+
+    def run(self, function: FuncOp) -> None:
+        apply_patterns(function, _Canonicalize())

@@ -1,0 +1,68 @@
+"""Shrinks each temporary to the window that is accessed while it lives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.dialects import buffers, tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.index import ZERO, Expr, simplify
+from xtir.dialects.names import name_of
+from xtir.dialects.dominance import dominates
+from xtir.dialects.rewriting import replace_value
+from xtir.passes.analysis.accesses import Access, Analysis
+from xtir.passes.analysis.regions import hull, tile, union
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+
+
+@dataclass
+class _Compact(OpPattern[tirx.AllocOp]):
+    root = tirx.AllocOp
+    analysis: Analysis
+    is_strict: bool
+
+    def rewrite(self, op: tirx.AllocOp, rewriter: PatternRewriter) -> None:
+        accesses = self.analysis.accesses_to(op.buffer)
+        if not accesses or any(isinstance(use.operation, tirx.ReshapeOp) for use in op.buffer.uses):
+            return
+        windows = [self._window(op, accesses, axis) for axis in range(len(op.shape))]
+        if [extent for _, extent in windows] == list(op.shape):
+            return
+        origin, shape = zip(*windows)
+        dtype, scope = buffers.dtype_of(op.buffer), buffers.scope_of(op.buffer)
+        compact = Emitter.before(op).add(tirx.AllocOp.get(name_of(op.buffer), dtype, shape, scope))
+        for user in {use.operation: None for use in op.buffer.uses}:
+            if isinstance(user, tirx.AccessOp | tirx.PrefetchOp | tirx.ViewOp):
+                context, facts = self.analysis.at(user), self.analysis.facts_for(user)
+                places = [simplify(context.resolve(e), facts, fold_variables=True) for e in user.exprs]
+                user.set_exprs([place - start for place, start in zip(places, origin)] + places[len(origin) :])
+        replace_value(op.buffer, compact.buffer)
+        rewriter.erase(op)
+
+    def _window(self, op: tirx.AllocOp, accesses: list[Access], axis: int) -> tuple[Expr, Expr]:
+        context, whole = self.analysis.at(op), op.shape[axis]
+        span = union([hull(a.indices[axis], a, len(context.loops)) for a in accesses], context.facts)
+        if span is None:
+            return ZERO, whole
+        start, extent = tile(span, context)
+        if not all(dominates(v.value, op) for v in start.vars | extent.vars):
+            return ZERO, whole
+        smaller = context.facts.proves(whole - extent - 1) or (bool(whole.terms) and not extent.terms)
+        return (start, extent) if smaller or (not self.is_strict and extent != whole) else (ZERO, whole)
+
+
+@dataclass(frozen=True)
+class CompactBufferAllocation(FunctionPass):
+    """Shrinks each temporary to the window that is accessed while it lives.
+
+    With `is_strict`, an axis of constant size never grows. Without, it takes the size of its window.
+    """
+
+    name = "compact-buffer-allocation"
+    is_strict: bool = True
+
+    def run(self, function: FuncOp) -> None:
+        apply_patterns(function, _Compact(Analysis(function), self.is_strict))

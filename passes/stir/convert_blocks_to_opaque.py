@@ -1,0 +1,37 @@
+"""Removes the axes of blocks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.dialects import stir
+from xtir.dialects.rewriting import substitute
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
+
+
+def remove_axes(block: stir.BlockOp) -> None:
+    substitute({axis.var: axis.binding for axis in block.axes})
+    block.set_axes([], block.predicate)
+    for argument in reversed(block.body.args):
+        block.body.erase_arg(argument)
+
+
+class _RemoveAxes(OpPattern[stir.BlockOp]):
+    root = stir.BlockOp
+
+    def rewrite(self, op: stir.BlockOp, rewriter: PatternRewriter) -> None:
+        remove_axes(op)
+
+
+@dataclass(frozen=True)
+class ConvertBlocksToOpaque(FunctionPass):
+    """Replaces the axes of every block by their bindings. Runs after `lower-init-block`."""
+
+    name = "convert-blocks-to-opaque"
+
+    def run(self, function: FuncOp) -> None:
+        require_lowered(function, self.name, {stir.InitOp: "lower-init-block"})
+        apply_patterns(function, _RemoveAxes())

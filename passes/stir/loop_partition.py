@@ -1,0 +1,128 @@
+"""Separates the iterations in which a guard always passes from those at the edges."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+
+from xdsl.dialects.func import FuncOp
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xdsl.ir import Operation
+
+from xtir.dialects import stir, tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.index import ONE, Expr, maximum, minimum, simplify, simplify_conditions
+from xtir.dialects.index.ranges import interval
+from xtir.dialects.rewriting import ancestors, clone, find, is_statement, move, walk
+from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
+
+_MOST_COPIED_OPS = 600
+
+
+@dataclass
+class _Edge:
+    """A condition of `test` that holds for every lane and unrolled copy when `interior` does."""
+
+    test: tirx.TestOp
+    condition: Expr
+    interior: Expr
+    spread: tirx.ForOp | None
+    """The outermost vectorized or unrolled loop that the condition depends on."""
+
+
+def _nest_around(op: Operation, loop: tirx.ForOp) -> Operation:
+    """The largest statement in `loop` that does nothing but repeat `op`."""
+    while isinstance(parent := op.parent_op(), tirx.ForOp) and parent is not loop and parent.kind != "parallel":
+        if parent.body.first_op is not parent.body.last_op:
+            break
+        op = parent
+    return op
+
+
+def _drop(edges: list[_Edge]) -> None:
+    for edge in edges:
+        edge.test.set_exprs([condition for condition in edge.test.exprs if condition != edge.condition])
+
+
+class _Partition(OpPattern[tirx.ForOp]):
+    root = tirx.ForOp
+
+    def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
+        if op.kind in ("vectorized", "unrolled") or not (edges := list(self._edges(op))):
+            return
+        groups: dict[Operation, list[_Edge]] = {}
+        for edge in edges:
+            user = next(iter(edge.test.result.uses)).operation
+            groups.setdefault(user if edge.spread is None else _nest_around(edge.spread, op), []).append(edge)
+        statements = [inner for inner in op.body.ops if is_statement(inner)]
+        everywhere = all(statement in groups for statement in statements) or len(statements) == 1 and not find(op.body, tirx.ForOp)
+        linear = all(edge.interior.stride(op.var) for edge in edges)
+        if everywhere and linear and op.kind == "serial" and op.step == 1 and len(walk(op)) <= _MOST_COPIED_OPS:
+            self._split(op, edges)
+        else:
+            self._version({nest: found for nest, found in groups.items() if found[0].spread is not None})
+
+    def _edges(self, loop: tirx.ForOp) -> Iterator[_Edge]:
+        analysis = None
+        for test in find(loop, tirx.TestOp):
+            if test.lanes or test.result.first_use is None or all(loop.var not in e.vars for e in test.exprs):
+                continue
+            between = [op for op in takewhile(lambda op: op is not loop, ancestors(test)) if isinstance(op, tirx.ForOp)]
+            spread = [op for op in between if op.kind in ("vectorized", "unrolled")]
+            analysis = analysis or Analysis(loop)
+            facts = analysis.inside(loop.body).facts
+            for condition in (c for c in test.exprs if loop.var in c.vars):
+                bounds = interval(condition, {op.var: (op.start, op.stop) for op in spread}, facts)
+                if bounds is None or any(v is not loop.var and loop.is_ancestor(v.value.owner) for v in bounds[0].vars):
+                    continue
+                if not facts.proves(-bounds[0] - 1):
+                    used = [op for op in spread if op.var in condition.vars]
+                    yield _Edge(test, condition, bounds[0], used[-1] if used else None)
+
+    def _split(self, loop: tirx.ForOp, edges: list[_Edge]) -> None:
+        facts, start, stop = Analysis(loop).at(loop).facts, loop.start, loop.stop
+        first, last = start, stop
+        for interior in dict.fromkeys(edge.interior for edge in edges):
+            stride = interior.stride(loop.var) or 1
+            bound = (interior - loop.var.expr * stride) // abs(stride)
+            first, last = (maximum(first, -bound), last) if stride > 0 else (first, minimum(last, bound + 1))
+        first = first if first == start else simplify(minimum(first, stop), facts)
+        last = last if last == stop else simplify(maximum(last, first), facts)
+        for place, bounds in ((Emitter.before, (start, first)), (Emitter.after, (last, stop))):
+            if bounds[0] != bounds[1]:
+                place(loop).add(clone(loop)).set_exprs([*bounds, ONE])
+        loop.set_exprs([first, last, ONE])
+        _drop(edges)
+
+    def _version(self, groups: dict[Operation, list[_Edge]]) -> None:
+        """Put each nest under a branch on its interior; neighbours with the same interior share one."""
+        previous: tuple[tirx.IfOp, list[Expr]] | None = None
+        for nest, edges in groups.items():
+            if len(walk(nest)) > _MOST_COPIED_OPS or any(other is not nest and other.is_ancestor(nest) for other in groups):
+                continue
+            interior = simplify_conditions([edge.interior for edge in edges], Analysis(nest).at(nest).facts)
+            emitter = Emitter.before(nest)
+            if previous is None or previous[0] is not nest.prev_op or set(previous[1]) != set(interior):
+                previous = emitter.add(tirx.IfOp.get(emitter.test(interior))), interior
+            emitter.into(previous[0].else_body).add(clone(nest))
+            move([nest], emitter.into(previous[0].then_body))
+            _drop(edges)
+
+
+@dataclass(frozen=True)
+class LoopPartition(FunctionPass):
+    """Gives the iterations in which a guard always passes their own copy of the code, without the guard.
+
+    A serial loop is cut into a head, an interior and a tail. In a parallel loop, or where the guard
+    covers a part of the body only, that part gets two versions under a branch. Guards that vary across a
+    vectorized or unrolled loop must pass for all of it. Runs after `lower-opaque-block`.
+    """
+
+    name = "loop-partition"
+
+    def run(self, function: FuncOp) -> None:
+        require_lowered(function, self.name, {stir.BlockOp: "lower-opaque-block"})
+        apply_patterns(function, _Partition())

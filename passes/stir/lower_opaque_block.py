@@ -1,0 +1,39 @@
+"""Dissolves blocks that have no axes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.dialects import stir
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import XtirError
+from xtir.dialects.rewriting import move
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+
+
+class _Dissolve(OpPattern[stir.BlockOp]):
+    root = stir.BlockOp
+
+    def rewrite(self, op: stir.BlockOp, rewriter: PatternRewriter) -> None:
+        if op.kinds or op.init is not None:
+            first = "convert-blocks-to-opaque" if op.init is None else "lower-init-block"
+            raise XtirError(f'block "{op.label}" is not opaque; run {first} first', op)
+        body = [inner for inner in op.body.ops if not isinstance(inner, stir.OrderOp)]
+        move(body, Emitter.before(op).guard(op.predicate))
+        rewriter.erase(op)
+
+
+@dataclass(frozen=True)
+class LowerOpaqueBlock(FunctionPass):
+    """Replaces each block by its body, under a branch if it has a predicate.
+
+    Runs after `convert-blocks-to-opaque`.
+    """
+
+    name = "lower-opaque-block"
+
+    def run(self, function: FuncOp) -> None:
+        apply_patterns(function, _Dissolve())

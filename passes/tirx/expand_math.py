@@ -1,0 +1,219 @@
+"""Expands elementary functions into polynomials, which vectorize where calls to libm would not.
+
+Scalars get the same expansion as vectors, so vectorizing a loop does not change its accuracy. The
+coefficients are minimax fits of the relative error on the intervals named beside them, highest first.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.dialects import dtypes, scalar
+from xtir.dialects.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.rewriting import replace_value
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+
+# (exp(r) - 1 - r) / r^2, |r| <= ln(2) / 2
+_EXP = (0.00138145203, 0.00836875947, 0.0416683921, 0.166665203, 0.499999934)
+# (2^r - 1) / r, |r| <= 1/2
+_EXP2 = (0.00132647234, 0.00967151833, 0.055507338, 0.24022242, 0.693146978)
+# (log(1 + f) - f + f^2 / 2) / f^3, sqrt(1/2) <= 1 + f <= sqrt(2)
+_LOG = (-0.0763236033, 0.127610032, -0.13160673, 0.142018663, -0.166233219, 0.200012212, -0.250008218, 0.333333318)
+# (tanh(x) - x) / x^3 in x^2, |x| <= 0.625
+_TANH = (-0.00570491085, 0.0206390223, -0.0537396962, 0.13331442, -0.333332819)
+# erf(x) / x - 1 in x^2, |x| <= 0.875
+_ERF = (-0.000620318368, 0.00503216855, -0.026791455, 0.112824551, -0.376125504, 0.128379157)
+# log2(erfc(x)), 0.875 <= x <= 4, weighted by erfc(x)
+_ERFC = (0.000239622427, -0.00400668553, 0.0306831973, -0.147356973, -0.921901524, -1.62548959, -0.00058475029)
+
+_LN2_HIGH = 0.693359375
+"""ln(2) to 9 bits, so that its product with an exponent is exact."""
+_LN2_LOW = math.log(2) - _LN2_HIGH
+
+
+def _method(floats: str, integers: str = "", reflected: bool = False, predicate: str | None = None) -> Any:
+    def method(self: _Value, other: _Value | float) -> _Value:
+        operands = (self.like(other), self) if reflected else (self, self.like(other))
+        return operands[0].apply(f"arith.{floats if self.type.is_float else integers}", operands[1], predicate=predicate)
+
+    return method
+
+
+@dataclass(eq=False)
+class _Value:
+    """An SSA value whose Python operators emit ops."""
+
+    value: SSAValue
+    emitter: Emitter
+
+    @property
+    def type(self) -> dtypes.DType:
+        return dtypes.of(self.value.type)
+
+    def like(self, number: _Value | float) -> _Value:
+        if isinstance(number, _Value):
+            return number
+        return _Value(self.emitter.constant(number, self.type, dtypes.lanes(self.value.type)), self.emitter)
+
+    def apply(self, name: str, *others: _Value | float, **options: Any) -> _Value:
+        return _Value(self.emitter.op(name, self.value, *(self.like(o).value for o in others), **options), self.emitter)
+
+    __add__, __sub__, __mul__ = _method("addf", "addi"), _method("subf", "subi"), _method("mulf", "muli")
+    __rsub__, __truediv__, __rtruediv__ = _method("subf", "subi", True), _method("divf"), _method("divf", "", True)
+    __and__, __or__, __lshift__, __rshift__ = (_method("", name) for name in ("andi", "ori", "shli", "shrsi"))
+    __lt__, __gt__, equals = (_method("cmpf", predicate=p) for p in ("olt", "ogt", "oeq"))
+
+    def __abs__(self) -> _Value:
+        return self.apply("math.absf")
+
+    def __neg__(self) -> _Value:
+        return self.apply("arith.negf")
+
+    def to(self, type: dtypes.DType) -> _Value:
+        return _Value(self.emitter.cast(self.value, self.type, type), self.emitter)
+
+    def bits(self, type: dtypes.DType) -> _Value:
+        return self.apply("arith.bitcast", to=type.value)
+
+    def unless(self, condition: _Value, other: _Value | float) -> _Value:
+        """`other` where the condition holds, and this value elsewhere."""
+        return condition.apply("arith.select", self.like(other), self)
+
+    def clamp(self, low: float, high: float) -> _Value:
+        return self.apply("arith.maximumf", low).apply("arith.minimumf", high)
+
+
+def _polynomial(x: _Value, coefficients: Sequence[float]) -> _Value:
+    total = x * coefficients[0] + coefficients[1]
+    for coefficient in coefficients[2:]:
+        total = total * x + coefficient
+    return total
+
+
+def _round(x: _Value) -> tuple[_Value, _Value]:
+    """The nearest integer as a float, and a word whose low bits are that integer."""
+    shifter, word = (1.5 * 2**23, INT32) if x.type is FLOAT32 else (1.5 * 2**52, INT64)
+    shifted = x + shifter
+    return shifted - shifter, shifted.bits(word)
+
+
+def _exp(x: _Value) -> _Value:
+    x = x.clamp(-104.0, 89.0)
+    n, word = _round(x * math.log2(math.e))
+    r = x - n * _LN2_HIGH - n * _LN2_LOW
+    mantissa = _polynomial(r, _EXP) * (r * r) + r + 1.0
+    # 2^n is applied in two halves, so that overflow and gradual underflow come out right.
+    whole = word << 23
+    half = (word >> 1) << 23
+    return mantissa * (half + (127 << 23)).bits(FLOAT32) * (whole - half + (127 << 23)).bits(FLOAT32)
+
+
+def _split_exponent(x: _Value) -> tuple[_Value, _Value]:
+    """`(m, e)` with `x = m * 2^e` and m between sqrt(1/2) and sqrt(2), for a normal positive x."""
+    single = x.type is FLOAT32
+    shift, root_half = (23, 0x3F3504F3) if single else (52, 0x3FE6A09E667F3BCD)
+    word = x.bits(INT32 if single else INT64)
+    exponent = (word - root_half) >> shift
+    return (word - (exponent << shift)).bits(x.type), exponent.to(INT32).to(x.type)
+
+
+def _log(x: _Value) -> _Value:
+    tiny = x < 2.0**-126
+    mantissa, exponent = _split_exponent(x.unless(tiny, x * 2.0**23))
+    exponent, f = exponent.unless(tiny, exponent - 23.0), mantissa - 1.0
+    square = f * f
+    result = _polynomial(f, _LOG) * f * square + exponent * _LN2_LOW - square * 0.5 + f + exponent * _LN2_HIGH
+    result = x.unless(x < math.inf, result)
+    return result.unless(x < 0.0, math.nan).unless(x.equals(0.0), -math.inf)
+
+
+def _tanh(x: _Value) -> _Value:
+    size, square = abs(x), x * x
+    small = _polynomial(square, _TANH) * square * size + size
+    large = 1.0 - 2.0 / (_exp(size + size) + 1.0)
+    return large.unless(size < 0.625, small).apply("math.copysign", x)
+
+
+def _erf(x: _Value) -> _Value:
+    size = abs(x).apply("arith.minimumf", 4.0)
+    small = _polynomial(size * size, _ERF) * size + size
+    power = _polynomial(size, _ERFC)
+    n, word = _round(power)
+    r = power - n
+    large = 1.0 - ((_polynomial(r, _EXP2) * r + 1.0).bits(INT32) + (word << 23)).bits(FLOAT32)
+    return small.unless(size > 0.875, large).apply("math.copysign", x)
+
+
+def _sigmoid(x: _Value) -> _Value:
+    decay = _exp(-abs(x)) if x.type is FLOAT32 else (-abs(x)).apply("math.exp")
+    return decay.unless(x > 0.0, 1.0) / (decay + 1.0)
+
+
+def _pow(x: _Value, y: _Value) -> _Value:
+    """2^(y * log2|x|) in double precision, where the series converge with bits to spare."""
+    size = abs(x)
+    mantissa, exponent = _split_exponent(size.to(FLOAT64))
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    logarithm = _polynomial(s * s, [2 / math.log(2) / n for n in range(13, 0, -2)]) * s + exponent
+    logarithm = size.to(FLOAT64).unless(size < math.inf, logarithm).unless(size.equals(0.0), -math.inf)
+    power = (logarithm * y.to(FLOAT64)).clamp(-200.0, 200.0)
+    n, word = _round(power)
+    series = _polynomial(power - n, [math.log(2) ** k / math.factorial(k) for k in range(8, -1, -1)])
+    result = (series * ((word + 1023) << 52).bits(FLOAT64)).to(FLOAT32).unless(size.equals(1.0) & y.equals(y), 1.0)
+    fraction, half = abs(y - y.apply("math.trunc")) > 0.0, y * 0.5
+    odd = abs(half - half.apply("math.trunc")).equals(0.5)
+    result = result.unless(odd, result.apply("math.copysign", x))
+    result = result.unless(fraction & (x < 0.0) & (x > -math.inf), math.nan)
+    return result.unless(y.equals(0.0) | x.equals(1.0), 1.0)
+
+
+_SMALL_POWERS: dict[float, Callable[[_Value], _Value]] = {
+    1.0: lambda x: x,
+    2.0: lambda x: x * x,
+    3.0: lambda x: x * x * x,
+    -1.0: lambda x: 1.0 / x,
+}
+_SINGLE_PRECISION: dict[str, Callable[..., _Value]] = {
+    "math.exp": _exp, "math.log": _log, "math.tanh": _tanh, "math.erf": _erf, "math.powf": _pow,
+}  # fmt: skip
+_ANY_PRECISION: dict[str, Callable[..., _Value]] = {
+    "tirx.sigmoid": _sigmoid,
+    "math.rsqrt": lambda x: 1.0 / x.apply("math.sqrt"),
+}
+
+
+class _Expand(OpPattern[Operation]):
+    root = tuple(scalar.OPS[name] for name in (*_SINGLE_PRECISION, *_ANY_PRECISION))
+
+    def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        type, operands = dtypes.of(op.results[0].type), list(op.operands)
+        expansion = _ANY_PRECISION.get(op.name) or (None if type is FLOAT64 else _SINGLE_PRECISION[op.name])
+        if op.name == "math.powf" and (exponent := scalar.constant_value(operands[1])) in _SMALL_POWERS:
+            expansion, operands = _SMALL_POWERS[exponent], operands[:1]
+        if expansion is not None:
+            emitter = Emitter.before(op)
+            values = [_Value(operand, emitter).to(FLOAT64 if type is FLOAT64 else FLOAT32) for operand in operands]
+            replace_value(op.results[0], expansion(*values).to(type).value)
+            rewriter.erase(op)
+
+
+@dataclass(frozen=True)
+class ExpandMath(FunctionPass):
+    """Expands exp, log, tanh, erf, pow, sigmoid and rsqrt into arithmetic.
+
+    16-bit floats are computed in float32. For float64, sigmoid, rsqrt and small constant powers are
+    expanded, and the rest is left to the C library.
+    """
+
+    name = "expand-math"
+
+    def run(self, function: FuncOp) -> None:
+        apply_patterns(function, _Expand())

@@ -1,0 +1,64 @@
+"""Guards the accesses that are not proved to be in bounds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.dialects import buffers, tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import XtirError
+from xtir.dialects.index import LANE, ZERO, const, simplify
+from xtir.dialects.names import name_of
+from xtir.passes.analysis.accesses import Analysis, conditions_of, is_vector
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
+
+
+@dataclass
+class _Check(OpPattern[tirx.AccessOp]):
+    root = tirx.AccessOp
+    analysis: Analysis
+
+    def rewrite(self, op: tirx.AccessOp, rewriter: PatternRewriter) -> None:
+        context, facts = self.analysis.at(op), self.analysis.facts_for(op)
+        enabled, exact = ([], True) if op.mask is None else conditions_of(op.mask, True)
+        facts = facts.assume(map(context.resolve, enabled))
+        for axis, (index, extent) in enumerate(zip(op.exprs, buffers.shape_of(op.buffer))):
+            value = simplify(context.resolve(index), facts)
+            if facts.proves_all([value, context.resolve(extent) - 1 - value]):
+                continue
+            size = "" if extent.terms else f", of size {extent.offset}"
+            subject = f"axis {axis} of {name_of(op.buffer)}{size}"
+            if _is_checked(op, index, extent):
+                continue
+            emitter = Emitter.before(op)
+            if op.lanes:
+                if not exact or any(is_vector(v) for e in (index, *enabled) for v in e.vars - {LANE}):
+                    raise XtirError("this vector access cannot be checked; write it as a T.vectorized loop", op)
+                loop = emitter.add(tirx.ForOp.get("lane", const(op.lanes), start=ZERO))
+                index, *conditions = (e.substitute({LANE: loop.var.expr}) for e in (index, *enabled))
+                emitter = emitter.into(loop.body).guard(conditions)
+            emitter.add(tirx.CheckIndexOp.get(index, extent, subject))
+
+
+def _is_checked(op: tirx.AccessOp, *exprs: object) -> bool:
+    earlier = op.prev_op
+    while earlier is not None and not (isinstance(earlier, tirx.CheckIndexOp) and earlier.exprs == exprs):
+        earlier = earlier.prev_op
+    return earlier is not None
+
+
+@dataclass(frozen=True)
+class InsertBoundsChecks(FunctionPass):
+    """Puts a `tirx.check_index` before each index that is not proved to be inside its buffer.
+
+    Runs after `lower-match-buffer`.
+    """
+
+    name = "insert-bounds-checks"
+
+    def run(self, function: FuncOp) -> None:
+        require_lowered(function, self.name, {tirx.ViewOp: "lower-match-buffer"})
+        apply_patterns(function, _Check(Analysis(function)))

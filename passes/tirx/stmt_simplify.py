@@ -1,0 +1,121 @@
+"""Simplifies index expressions, and removes the loops, branches and masks that they decide."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xdsl.ir import Operation, SSAValue
+
+from xtir.dialects import buffers, dtypes, scalar, stir, tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.index import Expr, simplify, simplify_conditions
+from xtir.dialects.indexed import IndexedOp
+from xtir.dialects.rewriting import move, remove_dead_code, replace_value, substitute
+from xtir.dialects.tirx.control import yielded
+from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+
+
+def _replace(op: Operation, value: SSAValue, rewriter: PatternRewriter) -> None:
+    replace_value(op.results[0], value)
+    rewriter.erase(op)
+
+
+@dataclass
+class _SimplifyIndices(OpPattern[IndexedOp]):
+    root = IndexedOp
+    analysis: Analysis
+
+    def rewrite(self, op: IndexedOp, rewriter: PatternRewriter) -> None:
+        if isinstance(op, buffers.ShapeOp):
+            return
+        facts = self.analysis.facts_for(op)
+        first_condition = 0 if isinstance(op, tirx.TestOp) else 3 * len(op.kinds) if isinstance(op, stir.BlockOp) else None
+        exprs = [simplify(e, facts, fold_variables=True) for e in op.exprs[:first_condition]]
+        if first_condition is not None:
+            exprs += simplify_conditions(op.exprs[first_condition:], facts, fold_variables=True)
+        if exprs != list(op.exprs):
+            op.set_exprs(exprs)
+        if isinstance(op, tirx.TestOp) and not any(e.terms for e in exprs):
+            _replace(op, Emitter.before(op).constant(not exprs, dtypes.BOOL, op.lanes), rewriter)
+        elif isinstance(op, tirx.CheckIndexOp) and facts.proves_all([exprs[0], exprs[1] - 1 - exprs[0]]):
+            rewriter.erase(op)
+        elif isinstance(op, stir.BlockOp) and op.predicate == (Expr({}, -1),):
+            rewriter.erase(op)
+
+
+@dataclass
+class _RemoveShortLoop(OpPattern[tirx.ForOp]):
+    root = tirx.ForOp
+    analysis: Analysis
+
+    def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
+        if self.analysis.at(op).facts.proves(op.start - op.stop):
+            rewriter.erase(op)
+        elif op.extent == 1 and op.thread is None:
+            substitute({op.var: op.start})
+            move(op.body.ops, Emitter.before(op))
+            rewriter.erase(op)
+
+
+class _FoldBranch(OpPattern[tirx.IfOp]):
+    root = tirx.IfOp
+
+    def rewrite(self, op: tirx.IfOp, rewriter: PatternRewriter) -> None:
+        if (condition := scalar.constant_value(op.condition)) is not None:
+            taken = op.then_body if condition else op.else_body
+            move([inner for inner in taken.ops if not isinstance(inner, tirx.YieldOp)], Emitter.before(op))
+            if op.results:
+                replace_value(op.results[0], yielded(taken))
+            rewriter.erase(op)
+
+
+class _FoldMask(OpPattern[tirx.AccessOp]):
+    root = tirx.AccessOp
+
+    def rewrite(self, op: tirx.AccessOp, rewriter: PatternRewriter) -> None:
+        if op.mask is None or (enabled := scalar.constant_value(op.mask)) is None:
+            return
+        if enabled:
+            operands = list(op.operands)
+            del operands[op.FIXED], op.properties["masked"]
+            op.operands = operands
+        elif isinstance(op, tirx.LoadOp):
+            _replace(op, Emitter.before(op).constant(0, buffers.dtype_of(op.buffer), op.lanes), rewriter)
+        else:
+            rewriter.erase(op)
+
+
+class _FoldLogic(OpPattern[Operation]):
+    root = (tirx.LanewiseOp, *(scalar.OPS[f"arith.{name}"] for name in ("select", "andi", "ori")))
+
+    def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        opcode, operands = scalar.opcode(op), op.operands
+        if opcode == "arith.select":
+            if (condition := scalar.constant_value(operands[0])) is not None:
+                _replace(op, operands[1 if condition else 2], rewriter)
+        elif not isinstance(op, tirx.LanewiseOp) and dtypes.of(op.results[0].type) is dtypes.BOOL:
+            for known, other in (operands[:], operands[::-1]):
+                if (value := scalar.constant_value(known)) is not None:
+                    _replace(op, other if bool(value) == (opcode == "arith.andi") else known, rewriter)
+                    return
+
+
+@dataclass(frozen=True)
+class StmtSimplify(FunctionPass):
+    """Simplifies index expressions under the ranges and conditions around them.
+
+    It removes decided branches, masks and checks, loops of no or one iteration, and unused values.
+    It never rewrites arithmetic on values, which may wrap or round.
+    """
+
+    name = "stmt-simplify"
+
+    def run(self, function: FuncOp) -> None:
+        analysis = Analysis(function)
+        patterns = _SimplifyIndices(analysis), _RemoveShortLoop(analysis), _FoldBranch(), _FoldMask(), _FoldLogic()
+        apply_patterns(function, *patterns)
+        remove_dead_code(function)

@@ -1,0 +1,234 @@
+"""Turns vectorized loops into ops on vectors, with masks for the lanes that a branch turns off."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xdsl.dialects import arith
+from xdsl.ir import Block, Operation, SSAValue
+
+from xtir.dialects import buffers, dtypes, scalar, stir, tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.index import LANE, ONE, ZERO, Expr, const
+from xtir.dialects.index.expr import negate
+from xtir.dialects.indexed import IndexedOp, var
+from xtir.dialects.names import name_of
+from xtir.dialects.rewriting import find, instantiate, move, walk
+from xtir.dialects.tirx.control import yielded
+from xtir.dialects.tirx.memory import root_buffer
+from xtir.passes.analysis.accesses import is_vector
+from xtir.passes.analysis.reductions import Update, update_of
+from xtir.passes.infrastructure import FunctionPass, OpPattern, PassContext, apply_patterns, require_lowered
+from xtir.passes.stir.canonicalize_loop import canonicalize
+
+VECTOR_REDUCE = "vector_reduce"
+"""A loop annotation: the loop accumulates into one element, and its terms may be regrouped across lanes."""
+_MOST_LANES = 256
+_STRIP_LANES = 16
+
+
+class _Scalar(Exception):
+    """The loop has something that has no vector form."""
+
+
+@dataclass
+class _Mask:
+    """The lanes that are on: those that meet `conditions` and have `value` set."""
+
+    conditions: tuple[Expr, ...] = ()
+    value: SSAValue | None = None
+    first_lane_on: bool = True
+    """Then whatever is the same in every lane can be done once, as a scalar."""
+
+
+def _varies(*exprs: Expr) -> bool:
+    return any(is_vector(variable) for expr in exprs for variable in expr.vars)
+
+
+class _Vectorizer:
+    def __init__(self, loop: tirx.ForOp, lanes: int, update: Update | None) -> None:
+        self.loop, self.lanes, self.update = loop, lanes, update
+        self.values: dict[SSAValue, SSAValue] = {}
+        self.per_lane: set[SSAValue] = set()
+
+    def get(self, value: SSAValue, emitter: Emitter) -> SSAValue:
+        return emitter.index(LANE.expr, self.lanes) if value is self.loop.value else self.values.get(value, value)
+
+    def exprs(self, op: IndexedOp) -> list[Expr]:
+        renamed = {var(o): var(self.values[o]).expr for o in op.operands[op.fixed :] if o in self.values}
+        return [e.substitute({**renamed, self.loop.var: LANE.expr}) for e in op.exprs]
+
+    def mask(self, mask: _Mask, emitter: Emitter) -> SSAValue | None:
+        parts = [emitter.test(mask.conditions, self.lanes)] if mask.conditions else []
+        parts += [] if mask.value is None else [mask.value]
+        return emitter.op("arith.andi", *parts) if len(parts) > 1 else parts[0] if parts else None
+
+    def body(self, block: Block, emitter: Emitter, mask: _Mask) -> SSAValue | None:
+        """Emit the ops of `block`, and return what it yields."""
+        for op in block.ops:
+            emitter.location = op.location
+            if isinstance(op, tirx.YieldOp):
+                return self.get(yielded(block), emitter)
+            if (result := self.op(op, emitter, mask)) is not None:
+                self.values[op.results[0]] = result
+        return None
+
+    def op(self, op: Operation, emitter: Emitter, mask: _Mask) -> SSAValue | None:
+        if self.update is not None and op in (self.update.load, self.update.store):
+            return self.accumulate(self.update, op, emitter, mask)
+        match op:
+            case tirx.AccessOp():
+                return self.access(op, emitter, mask)
+            case tirx.IfOp():
+                return self.branch(op, emitter, mask)
+            case tirx.TestOp() | tirx.IndexOp():
+                exprs = self.exprs(op)
+                lanes = self.lanes * _varies(*exprs)
+                return emitter.test(exprs, lanes) if isinstance(op, tirx.TestOp) else emitter.index(exprs[0], lanes)
+            case tirx.ForOp() if not _varies(*(bounds := self.exprs(op))):
+                kind = "unrolled" if op.kind == "unrolled" else "serial"
+                loop = emitter.add(tirx.ForOp.get(op.label, bounds[1], kind, bounds[0], bounds[2]))
+                self.values[op.value] = loop.value
+                return self.body(op.body, emitter.into(loop.body), mask)
+            case tirx.AllocOp() if op.shape and not _varies(*(shape := self.exprs(op))):
+                self.per_lane.add(op.buffer)
+                shape[-1] *= self.lanes
+                return emitter.value(tirx.AllocOp.get(name_of(op.buffer), buffers.dtype_of(op.buffer), shape, "local"))
+            case arith.ConstantOp() | tirx.PrefetchOp():
+                copies = instantiate([op], {self.loop.var: ZERO}, emitter, dict(self.values))
+                return copies[op.results[0]] if op.results else None
+            case tirx.CheckIndexOp() if mask.first_lane_on and not _varies(*(exprs := self.exprs(op))):
+                emitter.add(tirx.CheckIndexOp.get(*exprs, op.subject.data))  # pyright: ignore[reportCallIssue]
+                return None
+        if op.name not in scalar.OPS:
+            raise _Scalar
+        operands = [self.get(operand, emitter) for operand in op.operands]
+        return emitter.op(op.name, *operands, to=op.results[0].type, predicate=scalar.predicate_of(op))
+
+    def access(self, op: tirx.AccessOp, emitter: Emitter, mask: _Mask) -> SSAValue | None:
+        buffer, indices = self.get(op.buffer, emitter), self.exprs(op)
+        if op.buffer in self.per_lane:
+            indices[-1] = indices[-1] * self.lanes + LANE.expr
+        stored = self.get(op.value, emitter) if isinstance(op, tirx.StoreOp) else None
+        uniform = mask.first_lane_on and not _varies(*indices) and (stored is None or not dtypes.lanes(stored.type))
+        lanes, enabled = (0, None) if uniform else (self.lanes, self.mask(mask, emitter))
+        if stored is None:
+            return emitter.value(tirx.LoadOp.get(buffer, indices, lanes, enabled))
+        emitter.add(tirx.StoreOp.get(emitter.broadcast(stored, lanes), buffer, indices, enabled))
+        return None
+
+    def accumulate(self, update: Update, op: Operation, emitter: Emitter, mask: _Mask) -> SSAValue | None:
+        """Each lane starts from the identity; the store combines the lanes, and then the old value."""
+        dtype, indices = buffers.dtype_of(update.store.buffer), self.exprs(update.store)
+        if _varies(*indices) or not mask.first_lane_on:
+            raise _Scalar
+        identity = emitter.constant(scalar.identity(update.combiner, dtype), dtype, self.lanes)
+        if op is update.load:
+            return identity
+        terms = self.get(update.store.value, emitter)
+        if (enabled := self.mask(mask, emitter)) is not None:
+            terms = emitter.op("arith.select", enabled, terms, identity)
+        total = emitter.value(tirx.ReduceOp.get(update.combiner, terms))
+        old = emitter.value(tirx.LoadOp.get(update.store.buffer, indices))
+        emitter.add(tirx.StoreOp.get(emitter.op(update.combiner, old, total), update.store.buffer, indices))
+        return None
+
+    def branch(self, op: tirx.IfOp, emitter: Emitter, mask: _Mask) -> SSAValue | None:
+        condition = self.get(op.condition, emitter)
+        if not dtypes.lanes(condition.type):
+            types = [dtypes.vector(type, self.lanes) for type in op.result_types]
+            branch = emitter.add(tirx.IfOp.get(condition, types))
+            for old, new in zip(op.regions, branch.regions):
+                inner = emitter.into(new.block)
+                if (result := self.body(old.block, inner, mask)) is not None:
+                    inner.add(tirx.YieldOp.get(inner.broadcast(result, self.lanes)))
+            return branch.results[0] if types else None
+        if isinstance(test := condition.owner, tirx.TestOp):
+            if op.else_body.first_op is None:
+                return self.guarded(op.then_body, test.exprs, emitter, mask)
+            arms = [_Mask((*mask.conditions, *conditions), mask.value, False) for conditions in (test.exprs, negate(test.exprs))]
+        else:
+            values = condition, emitter.op("arith.xori", condition, emitter.constant(1, dtypes.BOOL))
+            values = values if mask.value is None else [emitter.op("arith.andi", mask.value, v) for v in values]
+            arms = [_Mask(mask.conditions, value, False) for value in values]
+        first, second = (self.body(region.block, emitter, arm) for region, arm in zip(op.regions, arms))
+        return None if first is None or second is None else emitter.op("arith.select", condition, first, second)
+
+    def guarded(self, block: Block, conditions: Sequence[Expr], emitter: Emitter, mask: _Mask) -> None:
+        """A guard that fails from some lane on is a scalar branch on lane 0, and a mask inside it."""
+        varying = [c for c in conditions if _varies(c)]
+        first_lane = [c.substitute({LANE: ZERO}) for c in conditions if not _varies(c) or (c.stride(LANE) or 0) < 0]
+        first_lane = [c for c in first_lane if not _varies(c)]
+        on = mask.first_lane_on and len(first_lane) == len(conditions)
+        self.body(block, emitter.guard(first_lane), _Mask((*mask.conditions, *varying), mask.value, on))
+
+
+def _sole_update(loop: tirx.ForOp) -> Update | None:
+    stores = find(loop, tirx.StoreOp)
+    update = update_of(stores[0]) if len(stores) == 1 else None
+    if update is None:
+        return None
+    readers = [load for load in find(loop, tirx.LoadOp) if root_buffer(load.buffer) is root_buffer(stores[0].buffer)]
+    return update if readers == [update.load] else None
+
+
+def _strip_mine(loop: tirx.ForOp) -> None:
+    """Make `loop` the inner loop, of a constant length, of a new serial one."""
+    emitter = Emitter.before(loop)
+    outer = emitter.add(tirx.ForOp.get(f"{loop.label}_outer", loop.stop.ceildiv(_STRIP_LANES)))
+    body, position = list(loop.body.ops), outer.var.expr * _STRIP_LANES + loop.var.expr
+    instantiate(body, {loop.var: position}, emitter.into(loop.body).guard([loop.stop - 1 - position]))
+    for op in reversed(body):
+        loop.body.erase_op(op)
+    loop.set_exprs([ZERO, const(_STRIP_LANES), ONE])
+    move([loop], emitter.into(outer.body))
+
+
+class _Vectorize(OpPattern[tirx.ForOp]):
+    root = tirx.ForOp
+
+    def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
+        update = _sole_update(op) if VECTOR_REDUCE in op.attributes and op.kind == "serial" else None
+        if op.kind != "vectorized" and update is None:
+            return
+        op.set_kind("serial")
+        has_vectors = any(dtypes.lanes(v.type) for inner in walk(op) for v in (*inner.operands, *inner.results))
+        if has_vectors or PassContext.current().option("tirx.disable_vectorize"):
+            return
+        canonicalize(op)
+        if op.stop.terms or op.stop.offset > _MOST_LANES:
+            _strip_mine(op)
+            update = update and _sole_update(op)
+        if (count := op.stop.offset) < 2:
+            return
+        lanes = 1 << (count - 1).bit_length()
+        scratch = Block()
+        try:
+            mask = _Mask((count - 1 - LANE.expr,) if count < lanes else ())
+            _Vectorizer(op, lanes, update).body(op.body, Emitter(scratch.add_op), mask)
+        except _Scalar:
+            scratch.drop_all_references()
+            return
+        move(scratch.ops, Emitter.before(op))
+        rewriter.erase(op)
+
+
+@dataclass(frozen=True)
+class VectorizeLoop(FunctionPass):
+    """Replaces each vectorized loop by ops on vectors, one lane an iteration.
+
+    Branches that differ between lanes become masks. A loop of unknown length or of more than 256
+    iterations is first cut into strips of 16. A loop becomes serial if it holds a `while`, an assertion,
+    or an inner bound or a bounds check that differs between lanes. A serial loop with the annotation
+    `vector_reduce` that accumulates into one element is vectorized too. Runs after `lower-opaque-block`.
+    """
+
+    name = "vectorize-loop"
+
+    def run(self, function: FuncOp) -> None:
+        require_lowered(function, self.name, {stir.BlockOp: "lower-opaque-block"})
+        apply_patterns(function, _Vectorize(), inner_first=True)
