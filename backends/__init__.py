@@ -1,0 +1,1 @@
+"""Lowers flat `tirx` to machine code, and runs it."""

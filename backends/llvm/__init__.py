@@ -1,0 +1,1 @@
+"""The CPU back end: `tirx` to the `llvm` dialect, and that to LLVM text and machine code."""

@@ -1,0 +1,190 @@
+"""Appends ops of the `llvm` dialect to a function under construction."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from xdsl.dialects import arith, llvm
+from xdsl.dialects.builtin import UNKNOWN_LOC, DenseArrayBase, FloatAttr, IntegerAttr, bf16, i1, i16, i32, i64
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.irdl import IRDLOperation
+
+from xtir.dialects import dtypes, llvmx, scalar
+from xtir.dialects.tirx.control import string
+
+POINTER = llvm.LLVMPointerType()
+_BINARY = {op.name.removeprefix("llvm."): op for op in llvm.LLVM.operations}
+_CONTRACT = llvm.FastMathAttr([llvm.FastMathFlag.ALLOW_CONTRACT])
+_NO_SIGNED_WRAP = IntegerAttr(1, i32)
+
+
+@cache
+def llvm_type(type: Attribute) -> Attribute:
+    """The type that holds a value. A bfloat16 is held as its bits, since few CPUs compute with it."""
+    element = dtypes.element(type)
+    element = i16 if element == bf16 else dtypes.of(element).value
+    return dtypes.vector(element, dtypes.lanes(type))
+
+
+def mangled(type: Attribute) -> str:
+    """A type as it appears in the name of an intrinsic."""
+    if isinstance(type, llvmx.PointersType):
+        return f"v{type.data}p0"
+    lanes = dtypes.lanes(type)
+    return "p0" if type == POINTER else f"v{lanes}" * bool(lanes) + _name(dtypes.element(type))
+
+
+_name = cache(str)
+
+
+@cache
+def _defaults(kind: type[IRDLOperation]) -> dict[str, Attribute]:
+    definitions = kind.get_irdl_definition().properties.items()
+    return {key: p.default_value for key, p in definitions if p.default_value is not None}
+
+
+@cache
+def integer(value: int, type: Any = i64) -> Attribute:
+    return IntegerAttr(value, type, truncate_bits=True)
+
+
+@cache
+def _words(values: tuple[int, ...]) -> Attribute:
+    return DenseArrayBase.from_list(i32, values)
+
+
+class Code:
+    """`prologue` dominates everything, and holds the constants and the stack allocations."""
+
+    def __init__(self, argument_types: Sequence[Attribute]) -> None:
+        self.prologue = Block(arg_types=argument_types)
+        self.region = Region(self.prologue)
+        self.first = self.block = self.new_block()
+        self.location: Any = UNKNOWN_LOC
+        self._constants: dict[Any, SSAValue] = {}
+
+    def finish(self) -> Region:
+        self.prologue.add_op(llvm.BrOp(self.first))
+        return self.region
+
+    def new_block(self, *argument_types: Attribute) -> Block:
+        block = Block(arg_types=argument_types)
+        self.region.add_block(block)
+        return block
+
+    def add(self, op: Operation) -> Any:
+        op.location = self.location
+        self.block.add_op(op)
+        return op.results[0] if op.results else None
+
+    def op(self, kind: Any, operands: Sequence[SSAValue], result: Attribute | None, **properties: Attribute) -> Any:
+        results = () if result is None else (result,)
+        return self.add(kind.create(operands=operands, result_types=results, properties=_defaults(kind) | properties))
+
+    def _hoisted(self, key: Any, build: Any) -> SSAValue:
+        if key not in self._constants:
+            block, self.block = self.block, self.prologue
+            self._constants[key] = build()
+            self.block = block
+        return self._constants[key]
+
+    def constant(self, value: float, type: Attribute = i64) -> SSAValue:
+        def build() -> SSAValue:
+            if lanes := dtypes.lanes(type):
+                return self.splat(self.constant(value, dtypes.element(type)), lanes)
+            number: Any = type
+            attribute = FloatAttr(value, number) if dtypes.of(type).is_float else integer(int(value), type)
+            return self.op(llvm.ConstantOp, (), type, value=attribute)
+
+        return self._hoisted((repr(value), type), build)
+
+    def lane_numbers(self, type: Attribute) -> SSAValue:
+        return self._hoisted(("lanes", type), lambda: self.intrinsic(f"stepvector.{mangled(type)}", (), type))
+
+    def undefined(self, type: Attribute) -> SSAValue:
+        return self._hoisted(("undefined", type), lambda: self.op(llvm.UndefOp, (), type))
+
+    def stack(self, size: int) -> SSAValue:
+        return self._hoisted(object(), lambda: self.add(llvm.AllocaOp(self.constant(size), dtypes.DTYPES["int8"].value, 64)))
+
+    def binary(self, name: str, lhs: SSAValue, rhs: SSAValue | float, *, exact: bool = False) -> SSAValue:
+        """An instruction such as "add". `exact` promises that an integer result does not wrap."""
+        rhs = rhs if isinstance(rhs, SSAValue) else self.constant(rhs, lhs.type)
+        if name in ("fadd", "fsub", "fmul") and dtypes.of(lhs.type).bits > 16:
+            return self.op(_BINARY[name], (lhs, rhs), lhs.type, fastmathFlags=_CONTRACT)
+        return self.op(_BINARY[name], (lhs, rhs), lhs.type, **({"overflowFlags": _NO_SIGNED_WRAP} if exact else {}))
+
+    def compare(self, predicate: str, lhs: SSAValue, rhs: SSAValue | float) -> SSAValue:
+        rhs = rhs if isinstance(rhs, SSAValue) else self.constant(rhs, lhs.type)
+        floats = dtypes.of(lhs.type).is_float
+        number = integer(scalar.PREDICATES[arith.CmpfOp.name if floats else arith.CmpiOp.name].index(predicate))
+        result = dtypes.vector(i1, dtypes.lanes(lhs.type))
+        return self.op(llvmx.FCmpOp if floats else llvm.ICmpOp, (lhs, rhs), result, predicate=number)
+
+    def select(self, condition: SSAValue, if_true: SSAValue, if_false: SSAValue) -> SSAValue:
+        return self.op(llvmx.SelectOp, (condition, if_true, if_false), if_true.type)
+
+    def convert(self, instruction: str, value: SSAValue, element: Attribute) -> SSAValue:
+        type = dtypes.vector(element, dtypes.lanes(value.type))
+        if type == value.type:
+            return value
+        if instruction == "bitcast":
+            return self.op(llvm.BitcastOp, (value,), type)
+        return self.op(llvmx.ConvertOp, (value,), type, instruction=string(instruction))
+
+    def resize(self, value: SSAValue, element: Attribute) -> SSAValue:
+        """Sign-extend or truncate an integer."""
+        return self.convert("sext" if dtypes.of(element).bits > dtypes.of(value.type).bits else "trunc", value, element)
+
+    def insert(self, vector: SSAValue, value: SSAValue, lane: int) -> SSAValue:
+        return self.op(llvm.InsertElementOp, (vector, value, self.constant(lane, i32)), vector.type)
+
+    def extract(self, vector: SSAValue, lane: int) -> SSAValue:
+        return self.op(llvmx.ExtractElementOp, (vector, self.constant(lane, i32)), dtypes.element(vector.type))
+
+    def shuffle(self, lhs: SSAValue, rhs: SSAValue, picks: Sequence[int]) -> SSAValue:
+        return self.op(llvm.ShuffleVectorOp, (lhs, rhs), dtypes.vector(lhs.type, len(picks)), mask=_words(tuple(picks)))
+
+    def splat(self, value: SSAValue, lanes: int) -> SSAValue:
+        if dtypes.lanes(value.type) == lanes:
+            return value
+
+        def build() -> SSAValue:
+            undefined = self.undefined(dtypes.vector(value.type, lanes))
+            return self.shuffle(self.insert(undefined, value, 0), undefined, [0] * lanes)
+
+        return self._hoisted((value, lanes), build) if isinstance(value.owner, llvm.ConstantOp) else build()
+
+    def offset(self, pointer: SSAValue, element: Attribute, count: SSAValue | int) -> SSAValue:
+        if isinstance(count, int) and abs(count) >> 30:
+            count = self.constant(count)
+        if isinstance(count, int) and not count:
+            return pointer
+        operands, raw = ((pointer,), count) if isinstance(count, int) else ((pointer, count), llvm.GEP_USE_SSA_VAL)
+        flags = integer(0, i32)
+        return self.op(llvm.GEPOp, operands, POINTER, elem_type=element, noWrapFlags=flags, rawConstantIndices=_words((raw,)))
+
+    # Arrays may start at any address, and LLVM finds the alignment of our own allocations by itself.
+    def load(self, pointer: SSAValue, type: Attribute) -> SSAValue:
+        return self.op(llvm.LoadOp, (pointer,), type, alignment=integer(1), ordering=integer(0))
+
+    def store(self, value: SSAValue, pointer: SSAValue) -> None:
+        self.op(llvm.StoreOp, (value, pointer), None, alignment=integer(1))
+
+    def intrinsic(self, name: str, operands: Sequence[SSAValue], result: Attribute | None) -> Any:
+        sizes = {"op_bundle_sizes": _words(()), "operandSegmentSizes": _words((len(operands), 0))}
+        return self.op(llvm.CallIntrinsicOp, operands, result, intrin=string(f"llvm.{name}"), **sizes)
+
+    def call(self, name: str, operands: Sequence[SSAValue], result: Attribute | None) -> Any:
+        return self.add(llvm.CallOp(name, *operands, return_type=result))
+
+    def jump(self, target: Block, *arguments: SSAValue) -> None:
+        self.add(llvm.BrOp(target, *arguments))
+
+    def branch(self, condition: SSAValue, if_true: Block, if_false: Block) -> None:
+        self.add(llvm.CondBrOp(condition, if_true, [], if_false, []))
+
+    def leave(self, status: SSAValue) -> None:
+        self.add(llvm.ReturnOp(status))

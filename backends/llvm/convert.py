@@ -1,0 +1,300 @@
+"""Converts lowered functions to the `llvm` dialect.
+
+A function `f` becomes `i64 @xtir.kernel.f(ptr arguments)`. Each argument, symbolic sizes included, has a
+slot of 8 bytes in the order of the function's block arguments. The result is 0, or else a failure: its
+number from 1 in the low 16 bits, and the offending index above them. The function's `xtir.failures`
+attribute describes each failure.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr, UnitAttr, i8, i64
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.backends.llvm import arithmetic
+from xtir.backends.llvm.code import POINTER, Code, integer, llvm_type
+from xtir.backends.llvm.indices import Indices
+from xtir.backends.llvm.memory import Memory
+from xtir.dialects import buffers, dtypes, function, scalar, stir, tirx
+from xtir.dialects.errors import XtirError, location_of
+from xtir.dialects.index import Facts
+from xtir.dialects.index.expr import product
+from xtir.dialects.indexed import IndexedOp
+from xtir.dialects.names import name_of
+from xtir.dialects.rewriting import free_values
+from xtir.dialects.tirx.memory import root_buffer
+from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.infrastructure import OpPattern, require_lowered
+
+KERNEL_PREFIX = "xtir.kernel."
+FAILURES = "xtir.failures"
+FAILURE_BITS = 16
+_LARGEST_STACK_BUFFER = 16 << 10
+_STACK_BUDGET = 128 << 10
+
+
+class _Kernel:
+    """What the functions that come from one kernel share."""
+
+    def __init__(self, source: FuncOp) -> None:
+        self.name = KERNEL_PREFIX + source.sym_name.data
+        self.analysis = Analysis(source)
+        self.functions: list[llvm.FuncOp] = []
+        self.failures: dict[Attribute, int] = {}
+
+    def failure(self, kind: str, message: str, op: Operation) -> int:
+        entry = ArrayAttr([StringAttr(kind), StringAttr(message), location_of(op) or op.location])
+        if len(self.failures) + 1 >> FAILURE_BITS:
+            raise XtirError("the function has too many run-time checks", op)
+        return self.failures.setdefault(entry, len(self.failures) + 1)
+
+    def define(self, name: str, body: _Body, extra: int, linkage: str) -> llvm.FuncOp:
+        """Define `body`, and a function `name` that unpacks all but `extra` of its arguments from slots."""
+        types = body.code.prologue.arg_types
+        distinct = ArrayAttr([DictionaryAttr({"llvm.noalias": UnitAttr()} if t == POINTER else {}) for t in types])
+        inner = llvm.FuncOp(f"xtir.body.{name}", llvm.LLVMFunctionType(types, i64), body=body.code.finish(), other_props={"arg_attrs": distinct})
+        code = Code([POINTER, *[i64] * extra])
+        slots, *passed = code.prologue.args
+        packed = types[: len(types) - extra]
+        loaded = [code.load(code.offset(slots, i8, offset), type) for type, offset in zip(packed, _slots(packed))]
+        code.leave(code.call(inner.sym_name.data, [*loaded, *passed], i64))
+        outer = llvm.FuncOp(name, llvm.LLVMFunctionType(code.prologue.arg_types, i64), llvm.LinkageAttr(linkage), body=code.finish())
+        self.functions += [inner, outer]
+        return outer
+
+
+def _slots(types: Sequence[Attribute]) -> list[int]:
+    """The byte offset of each value, and then the total size."""
+    offsets = [0]
+    for type in types:
+        offsets.append(offsets[-1] + 8 * max(dtypes.lanes(type), 1))
+    return offsets
+
+
+def _passed_type(value: SSAValue) -> Attribute:
+    return POINTER if buffers.is_buffer(value) else llvm_type(value.type)
+
+
+class _Body:
+    """Lowers the ops of a kernel, or of one parallel loop, into one function."""
+
+    def __init__(self, kernel: _Kernel, inputs: Sequence[SSAValue], extra: int, in_task: bool) -> None:
+        self.kernel, self.in_task = kernel, in_task
+        self.code = Code([*map(_passed_type, inputs), *[i64] * extra])
+        self.values: dict[SSAValue, SSAValue] = dict(zip(inputs, self.code.prologue.args))
+        self.indices = Indices(self.code, self.get, self._facts)
+        self.memory = Memory(self.indices)
+        self._current: Any = None
+        self._stack_bytes = 0
+        self._workspaces = 0
+
+    def _facts(self) -> Facts:
+        return self.kernel.analysis.facts_for(self._current)
+
+    def get(self, value: SSAValue) -> SSAValue:
+        if (found := self.values.get(value)) is not None:
+            return found
+        if (number := scalar.constant_value(value)) is not None:
+            return arithmetic.constant(self.code, number, value.type)
+        return self.values[root_buffer(value)]
+
+    def region(self, block: Block) -> list[SSAValue]:
+        """Lower the ops of `block`, and return what it yields."""
+        held, yielded = self._workspaces, []
+        with self.indices.scope():
+            for op in block.ops:
+                self.code.location = op.location
+                if isinstance(op, IndexedOp):
+                    self._current = op
+                if isinstance(op, tirx.YieldOp):
+                    yielded = [self.get(op.operands[0])]
+                elif not op.results:
+                    self._statement(op)
+                elif scalar.constant_value(op.results[0]) is None and not isinstance(op, tirx.ReshapeOp):
+                    self.values[op.results[0]] = self._value(op)
+        self._release(self._workspaces - held)
+        self._workspaces = held
+        return yielded
+
+    def _release(self, count: int) -> None:
+        for _ in range(count):
+            self.code.call("xtir_release", [], None)
+
+    def _value(self, op: Operation) -> SSAValue:
+        code = self.code
+        match op:
+            case tirx.LoadOp():
+                return self.memory.load(op, None if op.mask is None else self.get(op.mask))
+            case tirx.IndexOp():
+                return self.indices.value(op.exprs[0], llvm_type(op.result.type))
+            case tirx.TestOp():
+                return self.indices.test(op.exprs, op.lanes)
+            case tirx.AllocOp():
+                return self._allocate(op)
+            case tirx.IfOp():
+                return self._branch(op)[0]
+        operands = [self.get(operand) for operand in op.operands]
+        match op:
+            case tirx.BroadcastOp():
+                return code.splat(operands[0], dtypes.lanes(op.result.type))
+            case tirx.ShuffleOp():
+                return code.shuffle(operands[0], operands[1], op.picks)
+            case tirx.ReduceOp():
+                return arithmetic.reduce(code, op, op.combiner.data, operands[0])
+        if (opcode := scalar.opcode(op)) not in scalar.OPS:  # the cast of an unsigned parameter
+            return operands[0]
+        return arithmetic.lanewise(code, op, opcode, operands, dtypes.of(op.results[0].type))
+
+    def _statement(self, op: Operation) -> None:
+        code = self.code
+        match op:
+            case tirx.StoreOp():
+                self.memory.store(op, self.get(op.value), None if op.mask is None else self.get(op.mask))
+            case tirx.ForOp() if op.kind == "parallel" and not self.in_task:
+                self._parallel(op)
+            case tirx.ForOp():
+                self.loop(op, self.indices.value(op.start), self.indices.value(op.stop))
+            case tirx.IfOp():
+                self._branch(op)
+            case tirx.WhileOp():
+                header, body, done = code.new_block(), code.new_block(), code.new_block()
+                code.jump(header)
+                code.block = header
+                code.branch(self.region(op.header)[0], body, done)
+                code.block = body
+                self.region(op.body)
+                code.jump(header)
+                code.block = done
+            case tirx.AssertOp():
+                self._require(self.get(op.condition), code.constant(self.kernel.failure("error", op.message.data, op)))
+            case tirx.CheckIndexOp():
+                self._check_index(op)
+            case tirx.PrefetchOp():
+                self.memory.prefetch(op)
+            case _:
+                assert isinstance(op, ReturnOp | tirx.AssumeShapeOp)
+
+    def _require(self, condition: SSAValue, status: SSAValue) -> None:
+        code = self.code
+        failed, passed = code.new_block(), code.new_block()
+        code.branch(condition, passed, failed)
+        code.block = failed
+        self._release(self._workspaces)
+        code.leave(status)
+        code.block = passed
+
+    def _check_index(self, op: tirx.CheckIndexOp) -> None:
+        code, limit = self.code, (1 << 63 - FAILURE_BITS) - 1
+        index = shown = self.indices.value(op.exprs[0])
+        for intrinsic, bound in (("smin.i64", limit), ("smax.i64", -limit)):
+            shown = code.intrinsic(intrinsic, [shown, code.constant(bound)], i64)
+        status = code.binary("or", code.binary("shl", shown, FAILURE_BITS), self.kernel.failure("bounds", op.subject.data, op))
+        inside = code.compare("sge", index, 0), code.compare("slt", index, self.indices.value(op.exprs[1]))
+        self._require(code.binary("and", *inside), status)
+
+    def _allocate(self, op: tirx.AllocOp) -> SSAValue:
+        code, size = self.code, product(op.shape) * buffers.dtype_of(op.buffer).bytes
+        if not size.terms and size.offset <= min(_LARGEST_STACK_BUFFER, _STACK_BUDGET - self._stack_bytes):
+            self._stack_bytes += max(size.offset, 1)
+            return code.stack(max(size.offset, 1))
+        pointer = code.call("xtir_acquire", [self.indices.value(size)], POINTER)
+        failure = self.kernel.failure("error", f"out of memory for {name_of(op.buffer)}", op)
+        self._require(code.compare("ne", code.op(llvm.PtrToIntOp, [pointer], i64), 0), code.constant(failure))
+        self._workspaces += 1
+        return pointer
+
+    def _branch(self, op: tirx.IfOp) -> Sequence[SSAValue]:
+        code = self.code
+        arms, done = (code.new_block(), code.new_block()), code.new_block(*map(llvm_type, op.result_types))
+        code.branch(self.get(op.condition), *arms)
+        for code.block, region in zip(arms, op.regions):
+            code.jump(done, *self.region(region.block))
+        code.block = done
+        return done.args
+
+    def loop(self, op: tirx.ForOp, start: SSAValue, stop: SSAValue) -> None:
+        code = self.code
+        header, body, done = code.new_block(i64), code.new_block(), code.new_block()
+        code.jump(header, start)
+        code.block = header
+        counter = self.values[op.value] = header.args[0]
+        code.branch(code.compare("slt", counter, stop), body, done)
+        code.block = body
+        self.region(op.body)
+        code.jump(header, code.binary("add", counter, op.step, exact=True))
+        code.block = done
+
+    def _parallel(self, op: tirx.ForOp) -> None:
+        if not op.is_canonical:
+            raise XtirError("a parallel loop must count from zero by one; run canonicalize-loop first", op)
+        code = self.code
+        captured = list({root_buffer(value): None for value in free_values(op) if scalar.constant_value(value) is None})
+        task = _Body(self.kernel, captured, extra=2, in_task=True)
+        task.loop(op, *task.code.prologue.args[-2:])
+        task.code.leave(task.code.constant(0))
+        name = f"xtir.task{len(self.kernel.functions) // 2}.{self.kernel.name}"
+        self.kernel.define(name, task, extra=2, linkage="internal")
+        offsets = _slots([_passed_type(value) for value in captured])
+        closure = code.stack(max(offsets[-1], 1))
+        for value, offset in zip(captured, offsets):
+            code.store(self.get(value), code.offset(closure, i8, offset))
+        status = code.call("xtir_parallel", [code.add(llvm.AddressOfOp(name, POINTER)), closure, self.indices.value(op.stop)], i64)
+        self._require(code.compare("eq", status, 0), status)
+
+
+def convert_function(source: FuncOp) -> list[llvm.FuncOp]:
+    """The functions that implement `source`; the last is its entry point."""
+    require_lowered(source, ConvertTirxToLLVM.name, {stir.BlockOp: "lower-s-tir", tirx.ViewOp: "lower-match-buffer"})
+    kernel = _Kernel(source)
+    body = _Body(kernel, source.args, extra=0, in_task=False)
+    body.region(source.body.block)
+    body.code.leave(body.code.constant(0))
+    entry = kernel.define(kernel.name, body, extra=0, linkage="external")
+    entry.attributes[FAILURES] = ArrayAttr(kernel.failures)
+    return kernel.functions
+
+
+def declarations(functions: Sequence[llvm.FuncOp]) -> list[llvm.FuncOp]:
+    """Declarations of the run-time and C library functions that `functions` call."""
+    known = {op.sym_name.data for op in functions}
+    found: list[llvm.FuncOp] = []
+    for op in (op for f in functions for block in f.body.blocks for op in block.ops):
+        if isinstance(op, llvm.CallOp) and op.callee is not None and (name := op.callee.string_value()) not in known:
+            known.add(name)
+            type = llvm.LLVMFunctionType(op.operand_types, *op.result_types)
+            fresh = ArrayAttr([DictionaryAttr({"llvm.noalias": UnitAttr(), "llvm.align": integer(64)})])
+            properties: dict[str, Attribute | None] = {"res_attrs": fresh} if name == "xtir_acquire" else {}
+            found.append(llvm.FuncOp(name, type, llvm.LinkageAttr("external"), other_props=properties))
+    return found
+
+
+class _ConvertFunction(OpPattern[FuncOp]):
+    root = FuncOp
+
+    def rewrite(self, op: FuncOp, rewriter: PatternRewriter) -> None:
+        function.check_supported(op)
+        rewriter.replace(op, convert_function(op), [])
+
+
+@dataclass(frozen=True)
+class ConvertTirxToLLVM(ModulePass):
+    """Converts each function to the `llvm` dialect, with parallel loops as tasks of the thread pool.
+
+    Runs after `lower-s-tir`.
+    """
+
+    name = "convert-tirx-to-llvm"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for inner in list(op.ops):
+            _ConvertFunction().match_and_rewrite(inner, PatternRewriter(inner))
+        op.body.block.add_ops(declarations([inner for inner in op.ops if isinstance(inner, llvm.FuncOp)]))

@@ -1,0 +1,95 @@
+"""Optimizes LLVM text and generates machine code for a target."""
+
+from __future__ import annotations
+
+import threading
+from functools import cache
+
+import llvmlite.binding as binding
+
+from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.target import Target, host_unit
+
+LOCK = threading.RLock()
+"""Held while LLVM is in use, since target machines are shared."""
+
+
+@cache
+def _initialize() -> None:
+    binding.initialize_all_targets()
+    binding.initialize_all_asmprinters()
+
+
+@cache
+def machine_for(target: Target) -> binding.TargetMachine:
+    _initialize()
+    native = target.architecture == host_unit().architecture
+    triple = target.mtriple or (binding.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu")
+    features = binding.get_host_cpu_features()
+    for feature in target.mattr:
+        if feature[:1] not in ("+", "-") or feature == "-64bit" or (native and feature[1:] not in {*features, "neon"}):
+            hint = did_you_mean(feature, (f"+{name}" for name in features)) or "; write it as +name or -name"
+            raise XtirError(f"unknown CPU feature {feature!r}{hint}")
+    cpu = binding.get_host_cpu_name() if target.is_host else "" if target.mcpu == "native" else target.mcpu
+    enabled = ",".join([features.flatten()] * target.is_host + target.mattr)
+    return binding.Target.from_triple(triple).create_target_machine(cpu=cpu, features=enabled, opt=2, reloc="pic", codemodel="small")
+
+
+def parsed(text: str, target: Target) -> binding.ModuleRef:
+    with LOCK:
+        machine = machine_for(target)
+        module = binding.parse_assembly(text)
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.verify()
+        return module
+
+
+def optimized(text: str, target: Target, *, automatic: bool) -> binding.ModuleRef:
+    """`automatic` lets LLVM unroll and vectorize loops, which would only undo a schedule's own choices."""
+    with LOCK:
+        machine, module = machine_for(target), parsed(text, target)
+        options = binding.create_pipeline_tuning_options(speed_level=2)
+        options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = automatic
+        options.slp_vectorization = False
+        builder = binding.create_pass_builder(machine, options)
+        builder.getModulePassManager().run(module, builder)
+        return module
+
+
+def object_code(module: binding.ModuleRef, target: Target) -> bytes:
+    with LOCK:
+        return machine_for(target).emit_object(module)
+
+
+def assembly(module: binding.ModuleRef, target: Target) -> str:
+    with LOCK:
+        return machine_for(target).emit_assembly(module)
+
+
+def missing_feature(target: Target) -> str | None:
+    """What this host lacks for running the target's code, if anything."""
+    host = host_unit()
+    if target.architecture != host.architecture:
+        return target.architecture
+    if target.vector_bytes > host.bytes:
+        return f"{target.vector_bytes * 8}-bit vectors"
+    features = binding.get_host_cpu_features()
+    wanted = [f[1:] for f in target.mattr if f[0] == "+"] + _NEWER_FEATURES.get(target.mcpu, "").split()
+    return next((name for name in wanted if not features.get(name, name == "neon")), None)
+
+
+_NEWER_FEATURES = {
+    cpu: features
+    for features, cpus in {
+        "avx": "sandybridge ivybridge",
+        "avx512vnni": "cascadelake",
+        "avx512bf16": "cooperlake znver4 znver5",
+        "avx512vbmi2 gfni": "icelake-client icelake-server tigerlake rocketlake",
+        "avx512fp16": "sapphirerapids emeraldrapids graniterapids",
+        "avxvnni gfni": "alderlake raptorlake meteorlake",
+        "sve": "neoverse-v1",
+        "sve2": "neoverse-n2 neoverse-v2",
+    }.items()
+    for cpu in cpus.split()
+}
+"""What LLVM may use on a CPU beyond its vector width."""

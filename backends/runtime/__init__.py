@@ -1,0 +1,1 @@
+"""Loads compiled code into the process, and calls it."""
