@@ -37,7 +37,9 @@ class ShapeOp(IndexedOp):
 
 @cache
 def _memref(dtype: DType, sizes: tuple[int, ...], scope: str) -> MemRefType:
-    return MemRefType(dtype.storage, sizes, memory_space=NoneAttr() if scope == "global" else StringAttr(scope))
+    return MemRefType(
+        dtype.storage, sizes, memory_space=NoneAttr() if scope == "global" else StringAttr(scope)
+    )
 
 
 def buffer_type(dtype: DType, shape: Sequence[Expr], scope: str = "global") -> MemRefType:

@@ -48,7 +48,9 @@ class Emitter:
     def value(self, op: Operation) -> SSAValue:
         return self.add(op).results[0]
 
-    def op(self, name: str, *operands: SSAValue, to: Attribute | None = None, predicate: str | None = None) -> SSAValue:
+    def op(
+        self, name: str, *operands: SSAValue, to: Attribute | None = None, predicate: str | None = None
+    ) -> SSAValue:
         """The lanewise op `name`; scalar operands are broadcast if any operand is a vector."""
         lanes = max(dtypes.lanes(operand.type) for operand in operands)
         return self.value(scalar.create(name, [self.broadcast(o, lanes) for o in operands], to, predicate))

@@ -6,7 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from xdsl.dialects import arith, func
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FunctionType, IntegerAttr, UnrealizedConversionCastOp
+from xdsl.dialects.builtin import (
+    ArrayAttr,
+    DictionaryAttr,
+    FunctionType,
+    IntegerAttr,
+    UnrealizedConversionCastOp,
+)
 from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
@@ -98,7 +104,9 @@ def verify_op(op: Operation) -> None:
         except (VerifyException, ValueError) as error:
             raise XtirError(f"{inner.name}: {error}", inner) from None
         if isinstance(inner, func.FuncOp) and (found := first_undominated(inner)):
-            raise XtirError(f"%{found[1].name_hint or '?'} does not dominate its use in {found[0].name}", found[0])
+            raise XtirError(
+                f"%{found[1].name_hint or '?'} does not dominate its use in {found[0].name}", found[0]
+            )
 
 
 def check_supported(function: func.FuncOp) -> None:
@@ -136,7 +144,9 @@ def _check_op(op: Operation, depth: int) -> None:
     if isinstance(op, arith.ConstantOp) and scalar.constant_value(op.result) is None:
         raise XtirError("a constant must be a scalar; use tirx.broadcast for a vector", op)
     predicate = op.properties.get("predicate")
-    if isinstance(predicate, IntegerAttr) and not 0 <= predicate.value.data < len(scalar.PREDICATES[scalar.opcode(op)]):
+    if isinstance(predicate, IntegerAttr) and not 0 <= predicate.value.data < len(
+        scalar.PREDICATES[scalar.opcode(op)]
+    ):
         raise XtirError(f"{predicate.value.data} is not a predicate of {scalar.opcode(op)}", op)
     if isinstance(op, UnrealizedConversionCastOp):
         types = [*op.operand_types, *op.result_types]

@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import (
     DictionaryAttr,
     FloatAttr,
     IntegerAttr,
+    ModuleOp,
     NoneAttr,
     StringAttr,
     UnitAttr,
@@ -23,7 +24,6 @@ from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, p
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import HasParent
-from xdsl.dialects.builtin import ModuleOp
 from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects.errors import XtirError
@@ -57,7 +57,7 @@ class TargetAttr(Data[Target]):
 class InfoOp(IRDLOperation):
     """The format version of a module's text, and the module's attributes.
 
-        ir.info version 1 {producer = "me"}
+    ir.info version 1 {producer = "me"}
     """
 
     name = "ir.info"

@@ -96,7 +96,9 @@ class SelectOp(_Instruction):
     condition = operand_def()
     if_true = operand_def()
     if_false = operand_def()
-    PROBLEM: ClassVar[str] = "the choices must have the type of the result, and the condition an i1 for each lane"
+    PROBLEM: ClassVar[str] = (
+        "the choices must have the type of the result, and the condition an i1 for each lane"
+    )
 
     def is_well_typed(self, result: Attribute, *operands: Attribute) -> bool:
         return operands == (dtypes.vector(i1, dtypes.lanes(result)), result, result)
@@ -123,10 +125,20 @@ class ConvertOp(_Instruction):
     operand = operand_def()
     instruction = prop_def(StringAttr)
     PROBLEM: ClassVar[str] = "the instruction must be a conversion between types of one length"
-    INSTRUCTIONS: ClassVar[tuple[str, ...]] = ("trunc", "zext", "sext", "fptrunc", "fpext", "sitofp", "uitofp")
+    INSTRUCTIONS: ClassVar[tuple[str, ...]] = (
+        "trunc",
+        "zext",
+        "sext",
+        "fptrunc",
+        "fpext",
+        "sitofp",
+        "uitofp",
+    )
 
     def is_well_typed(self, result: Attribute, *operands: Attribute) -> bool:
-        return self.instruction.data in self.INSTRUCTIONS and dtypes.lanes(result) == dtypes.lanes(operands[0])
+        return self.instruction.data in self.INSTRUCTIONS and dtypes.lanes(result) == dtypes.lanes(
+            operands[0]
+        )
 
 
 @irdl_op_definition

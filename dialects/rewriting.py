@@ -102,7 +102,10 @@ def clone(
 
 
 def instantiate(
-    ops: Iterable[Operation], indices: Mapping[Var, Expr], to: Emitter, values: dict[SSAValue, SSAValue] | None = None
+    ops: Iterable[Operation],
+    indices: Mapping[Var, Expr],
+    to: Emitter,
+    values: dict[SSAValue, SSAValue] | None = None,
 ) -> dict[SSAValue, SSAValue]:
     """Emit copies of `ops` with index variables replaced by expressions. Returns the copies of values."""
     values, indices = {} if values is None else values, dict(indices)
@@ -117,7 +120,9 @@ def instantiate(
             properties = {key: value for key, value in op.properties.items() if key != "exprs"}
             copy = op.make(exprs, operands, op.result_types, properties, regions)
         else:
-            copy = op.create(operands=operands, result_types=op.result_types, properties=op.properties, regions=regions)
+            copy = op.create(
+                operands=operands, result_types=op.result_types, properties=op.properties, regions=regions
+            )
         copy.attributes, copy.location = dict(op.attributes), op.location
         to.add(copy)
         for before, after in zip(op.results, copy.results):
@@ -170,7 +175,9 @@ def is_dead(op: Operation) -> bool:
         return False
     if isinstance(op, tirx.IfOp | tirx.ForOp):
         inside = [inner for region in op.regions for inner in walk(region.block)]
-        return all(type(inner) in _REMOVABLE or isinstance(inner, tirx.YieldOp | tirx.IfOp) for inner in inside)
+        return all(
+            type(inner) in _REMOVABLE or isinstance(inner, tirx.YieldOp | tirx.IfOp) for inner in inside
+        )
     return type(op) in _REMOVABLE
 
 

@@ -33,14 +33,19 @@ _ARITHMETIC = (
     *("maxsi", "minsi", "maxui", "minui", "andi", "ori", "xori", "shli", "shrsi", "shrui"),
 )
 _INTEGER = ("math.ctpop", "math.ctlz", "tirx.floormod")
-_KNOWN = {op.name: op for op in (*arith.Arith.operations, *math.Math.operations, tirx.SigmoidOp, tirx.FloorModOp)}
+_KNOWN = {
+    op.name: op for op in (*arith.Arith.operations, *math.Math.operations, tirx.SigmoidOp, tirx.FloorModOp)
+}
 OPS = {
     name: _KNOWN[name]
     for name in (*(f"arith.{n}" for n in _ARITHMETIC), *LANEWISE, *FUNCTIONS.values(), *_INTEGER)
 }
 """Every op that is applied lane by lane."""
 
-PREDICATES = {"arith.cmpi": list(arith.CMPI_COMPARISON_OPERATIONS), "arith.cmpf": list(arith.CMPF_COMPARISON_OPERATIONS)}
+PREDICATES = {
+    "arith.cmpi": list(arith.CMPI_COMPARISON_OPERATIONS),
+    "arith.cmpf": list(arith.CMPF_COMPARISON_OPERATIONS),
+}
 
 
 def opcode(op: Operation) -> str:

@@ -41,7 +41,9 @@ class Signature:
                     break
             else:
                 names = show(*(size.expr for size in self.sizes if size in unknown))
-                raise XtirError(f"{names} cannot be found from the shapes of the arguments; pass it as a scalar", op)
+                raise XtirError(
+                    f"{names} cannot be found from the shapes of the arguments; pass it as a scalar", op
+                )
         return solutions
 
     def _refuse(self, parameter: Parameter, problem: str) -> ArgumentError:
@@ -51,15 +53,22 @@ class Signature:
         """The arguments as arrays and numbers, and the values of all index parameters."""
         if len(arguments) != len(self.parameters):
             names = ", ".join(p.name for p in self.parameters)
-            raise ArgumentError(f"{self.name} takes {len(self.parameters)} arguments ({names}), not {len(arguments)}")
-        pairs = [(p, self.scalar(p, a) if p.shape is None else self._array(p, a)) for p, a in zip(self.parameters, arguments)]
+            raise ArgumentError(
+                f"{self.name} takes {len(self.parameters)} arguments ({names}), not {len(arguments)}"
+            )
+        pairs = [
+            (p, self.scalar(p, a) if p.shape is None else self._array(p, a))
+            for p, a in zip(self.parameters, arguments)
+        ]
         values = [value for _, value in pairs]
         sizes = self.solve(values)
         arrays = [(p, value) for p, value in pairs if p.shape is not None]
         for written, array in arrays:
             for other, candidate in arrays if written.written else ():
                 if other is not written and np.may_share_memory(array, candidate):
-                    raise self._refuse(written, f"is written, and overlaps argument {other.name}; pass a copy")
+                    raise self._refuse(
+                        written, f"is written, and overlaps argument {other.name}; pass a copy"
+                    )
         return values, sizes
 
     def solve(self, values: Sequence[Any]) -> dict[Var, int]:
@@ -70,14 +79,20 @@ class Signature:
             parameter = self.parameters[number]
             assert parameter.shape is not None
             extent = parameter.shape[axis].substitute(known)
-            known[size] = const(max((values[number].shape[axis] - extent.offset) // (extent.stride(size) or 1), 0))
+            known[size] = const(
+                max((values[number].shape[axis] - extent.offset) // (extent.stride(size) or 1), 0)
+            )
             sources[size] = f", from axis {axis} of {parameter.name}"
         for parameter, value in zip(self.parameters, values):
             shape: tuple[Expr, ...] = parameter.shape or ()
             if shape and tuple(extent.substitute(known) for extent in shape) != value.shape:
                 used = [size for size in known if any(size in extent.vars for extent in shape)]
-                notes = "".join(f"; {show(size.expr)} is {known[size]}{sources.get(size, '')}" for size in used)
-                raise self._refuse(parameter, f"must have shape ({show(*shape)}), but has shape {value.shape}{notes}")
+                notes = "".join(
+                    f"; {show(size.expr)} is {known[size]}{sources.get(size, '')}" for size in used
+                )
+                raise self._refuse(
+                    parameter, f"must have shape ({show(*shape)}), but has shape {value.shape}{notes}"
+                )
         return {size: value.offset for size, value in known.items()}
 
     def scalar(self, parameter: Parameter, value: Any) -> Any:
@@ -95,7 +110,9 @@ class Signature:
         assert parameter.shape is not None
         if not isinstance(value, np.ndarray):
             if not hasattr(value, "__dlpack__"):
-                raise self._refuse(parameter, f"must be a NumPy array or a DLPack tensor, not {type(value).__name__}")
+                raise self._refuse(
+                    parameter, f"must be a NumPy array or a DLPack tensor, not {type(value).__name__}"
+                )
             try:
                 value = np.from_dlpack(value)
             except (BufferError, RuntimeError, TypeError, ValueError) as error:
@@ -103,9 +120,13 @@ class Signature:
         if value.dtype != parameter.dtype.numpy:
             raise self._refuse(parameter, f"must have dtype {parameter.dtype}, but has dtype {value.dtype}")
         if value.ndim != len(parameter.shape):
-            raise self._refuse(parameter, f"must have shape ({show(*parameter.shape)}), but has shape {value.shape}")
+            raise self._refuse(
+                parameter, f"must have shape ({show(*parameter.shape)}), but has shape {value.shape}"
+            )
         if not value.flags.c_contiguous:
-            raise self._refuse(parameter, "must be contiguous in row-major order; use numpy.ascontiguousarray")
+            raise self._refuse(
+                parameter, "must be contiguous in row-major order; use numpy.ascontiguousarray"
+            )
         if parameter.written and not value.flags.writeable:
             raise self._refuse(parameter, "is written, but the array is read-only")
         return np.asarray(value)

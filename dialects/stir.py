@@ -7,7 +7,15 @@ from typing import ClassVar, NamedTuple, Self
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, Dialect, Region, SSAValue
-from xdsl.irdl import IRDLOperation, irdl_op_definition, lazy_traits_def, prop_def, region_def, traits_def, var_operand_def
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    lazy_traits_def,
+    prop_def,
+    region_def,
+    traits_def,
+    var_operand_def,
+)
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import HasParent, NoTerminator, RecursiveMemoryEffect
@@ -63,7 +71,9 @@ class BlockOp(IndexedOp):
     @classmethod
     def get(cls, name: str) -> Self:
         """A block with no axes and an empty body."""
-        return cls.make([], properties={"name": StringAttr(name), "kinds": string("")}, regions=[Region(Block())])
+        return cls.make(
+            [], properties={"name": StringAttr(name), "kinds": string("")}, regions=[Region(Block())]
+        )
 
     @property
     def label(self) -> str:
@@ -83,7 +93,10 @@ class BlockOp(IndexedOp):
     @property
     def axes(self) -> list[Axis]:
         exprs = self.exprs
-        return [Axis(k, var(a), *exprs[3 * n : 3 * n + 3]) for n, (k, a) in enumerate(zip(self.kinds, self.body.args))]
+        return [
+            Axis(k, var(a), *exprs[3 * n : 3 * n + 3])
+            for n, (k, a) in enumerate(zip(self.kinds, self.body.args))
+        ]
 
     @property
     def predicate(self) -> tuple[Expr, ...]:
@@ -108,7 +121,9 @@ class BlockOp(IndexedOp):
     def verify_op(self) -> None:
         if not set(self.kinds) <= set(AXIS_KINDS):
             raise VerifyException(f"the kind of an axis is one of {', '.join(AXIS_KINDS)}")
-        if self.body.arg_types != (INDEX,) * len(self.kinds) or len(self.index_exprs.data) < 3 * len(self.kinds):
+        if self.body.arg_types != (INDEX,) * len(self.kinds) or len(self.index_exprs.data) < 3 * len(
+            self.kinds
+        ):
             raise VerifyException("each axis needs an argument of type index, a start, a stop and a binding")
         verify_outermost(self)
 
@@ -142,7 +157,9 @@ class BlockOp(IndexedOp):
         out.write(" ", self.block_name)
         for number, axis in enumerate(self.axes):
             out.write(", " if number else " (", f"{axis.kind} ", axis.var.value)
-            out.write(*([" from ", axis.start] if axis.start != 0 else []), " < ", axis.stop, " = ", axis.binding)
+            out.write(
+                *([" from ", axis.start] if axis.start != 0 else []), " < ", axis.stop, " = ", axis.binding
+            )
         out.write(")" if self.kinds else "")
         if self.predicate:
             out.write(" where ")
@@ -155,7 +172,7 @@ class BlockOp(IndexedOp):
 class InitOp(IRDLOperation):
     """Runs before the rest of its block whenever every reduce axis is at the start of its range.
 
-        stir.init { ... }
+    stir.init { ... }
     """
 
     name = "stir.init"
@@ -223,7 +240,9 @@ class OrderOp(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         access = parser.parse_str_literal()
-        return cls.get(access, parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_value(parser)))
+        return cls.get(
+            access, parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_value(parser))
+        )
 
     def print(self, printer: Printer) -> None:
         Syntax(printer).write(" ", self.access, " ")

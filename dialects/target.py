@@ -43,7 +43,15 @@ _CPUS = {
     }.items()
     for name in names.split()
 }
-_OPTIONS = {"kind": str, "mcpu": str, "mtriple": str, "mattr": list, "num-cores": int, "keys": list, "tag": str}
+_OPTIONS = {
+    "kind": str,
+    "mcpu": str,
+    "mtriple": str,
+    "mattr": list,
+    "num-cores": int,
+    "keys": list,
+    "tag": str,
+}
 
 
 def _read(path: str | Path) -> str:
@@ -71,7 +79,9 @@ def _host_caches() -> dict[int, int]:
     for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         if _read(index / "type").strip() != "Instruction":
             with suppress(ValueError):
-                sizes[int(_read(index / "level"))] = int(_read(index / "size").strip().removesuffix("K")) << 10
+                sizes[int(_read(index / "level"))] = (
+                    int(_read(index / "size").strip().removesuffix("K")) << 10
+                )
     return sizes
 
 

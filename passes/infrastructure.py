@@ -114,7 +114,12 @@ class FunctionPass(ModulePass):
 class Sequential:
     """Passes, or any functions from module to module, run one after another."""
 
-    def __init__(self, passes: Iterable[Callable[[IRModule], IRModule]] = (), opt_level: int = 0, name: str = "sequential") -> None:
+    def __init__(
+        self,
+        passes: Iterable[Callable[[IRModule], IRModule]] = (),
+        opt_level: int = 0,
+        name: str = "sequential",
+    ) -> None:
         self.passes: Sequence[Callable[[IRModule], IRModule]] = list(passes)
         self.name = name
 

@@ -67,7 +67,9 @@ class PrimFunc:
 
 def _named(func: PrimFunc, name: str) -> PrimFunc:
     if not isinstance(func, PrimFunc) or not isinstance(name, str):
-        raise XtirError(f"a module maps names to PrimFuncs, not {type(name).__name__} to {type(func).__name__}")
+        raise XtirError(
+            f"a module maps names to PrimFuncs, not {type(name).__name__} to {type(func).__name__}"
+        )
     if func.name == name:
         return func
     op = clone(func.op)
@@ -78,7 +80,9 @@ def _named(func: PrimFunc, name: str) -> PrimFunc:
 class IRModule:
     """Functions by name, and attributes."""
 
-    def __init__(self, functions: Mapping[str, PrimFunc] | None = None, attrs: Mapping[str, Any] | None = None) -> None:
+    def __init__(
+        self, functions: Mapping[str, PrimFunc] | None = None, attrs: Mapping[str, Any] | None = None
+    ) -> None:
         self.functions = {name: _named(func, name) for name, func in (functions or {}).items()}
         self.attrs = dict(attrs or {})
 

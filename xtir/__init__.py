@@ -11,7 +11,14 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from xtir import ir, runtime, s_tir, script, target, tirx, transform
     from xtir.compiler import compile
-    from xtir.dialects.errors import ArgumentError, BoundsError, ExecutionError, ScriptError, XtirError, XtirWarning
+    from xtir.dialects.errors import (
+        ArgumentError,
+        BoundsError,
+        ExecutionError,
+        ScriptError,
+        XtirError,
+        XtirWarning,
+    )
     from xtir.dialects.executor import execute
     from xtir.runtime import cpu
     from xtir.script.module import IRModule
@@ -22,7 +29,12 @@ __all__ = [
     "compile", "cpu", "execute", "ir", "runtime", "s_tir", "script", "target", "tirx", "transform",
 ]  # fmt: skip
 
-_HOMES = {"compile": "compiler", "execute": "dialects.executor", "cpu": "runtime", "IRModule": "script.module"}
+_HOMES = {
+    "compile": "compiler",
+    "execute": "dialects.executor",
+    "cpu": "runtime",
+    "IRModule": "script.module",
+}
 
 
 def __getattr__(name: str) -> Any:

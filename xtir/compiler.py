@@ -13,7 +13,10 @@ from xtir.passes.pipeline import LowerSTir
 from xtir.script.module import IRModule, PrimFunc
 
 
-def _target_of(mod: IRModule) -> Target:
+def target_for(mod: IRModule, given: str | Mapping[str, Any] | Target | None = None) -> Target:
+    """The given target, or else the functions' own, or else the current one, or else this host."""
+    if given is not None:
+        return Target(given)
     own = {Target(func.attrs["target"]) for func in mod.functions.values() if "target" in func.attrs}
     if len(own) > 1:
         raise XtirError("the functions name different targets; pass the one to compile for as `target`")
@@ -21,7 +24,10 @@ def _target_of(mod: IRModule) -> Target:
 
 
 def compile(
-    mod: IRModule | PrimFunc, target: str | Mapping[str, Any] | Target | None = None, *, schedule: str | None = None
+    mod: IRModule | PrimFunc,
+    target: str | Mapping[str, Any] | Target | None = None,
+    *,
+    schedule: str | None = None,
 ) -> Executable:
     """Compile a module, or one function under the name `main`.
 
@@ -31,7 +37,7 @@ def compile(
     if schedule not in (None, "none", "default"):
         raise XtirError(f'schedule must be "default" or "none", not {schedule!r}')
     mod = IRModule.from_expr(mod)
-    target = _target_of(mod) if target is None else Target(target)
+    target = target_for(mod, target)
     with target, paused_gc():
         if schedule == "default":
             from xtir.schedule.dlight.apply import ApplyDefaultSchedule

@@ -57,7 +57,11 @@ def lanewise(code: Code, op: Operation, opcode: str, operands: Sequence[SSAValue
         return code.select(*operands)
     if name in ("bitcast", "index_cast"):
         element = llvm_type(type.value)
-        return code.convert(name, operands[0], element) if name == "bitcast" else code.resize(operands[0], element)
+        return (
+            code.convert(name, operands[0], element)
+            if name == "bitcast"
+            else code.resize(operands[0], element)
+        )
     source = dtypes.of(op.operands[0].type)
     native = opcode.startswith("arith.") and not name.startswith("fpto")
     operands = [_widen(code, operand, source, not native) for operand in operands]
@@ -71,7 +75,12 @@ def lanewise(code: Code, op: Operation, opcode: str, operands: Sequence[SSAValue
 
 
 def _compute(
-    code: Code, op: Operation, name: str, operands: Sequence[SSAValue], constants: Sequence[float | None], element: Attribute
+    code: Code,
+    op: Operation,
+    name: str,
+    operands: Sequence[SSAValue],
+    constants: Sequence[float | None],
+    element: Attribute,
 ) -> SSAValue:
     a, b = operands[0], operands[-1]
     if name in _INSTRUCTIONS:
@@ -117,10 +126,14 @@ def divide(code: Code, name: str, a: SSAValue, b: SSAValue, safe: bool) -> SSAVa
     if not name.startswith("floor"):
         return code.binary("su"[unsigned] + name[:3], a, b)
     remainder = code.binary("srem", a, b)
-    differs = code.binary("and", code.compare("ne", remainder, 0), code.compare("slt", code.binary("xor", remainder, b), 0))
+    differs = code.binary(
+        "and", code.compare("ne", remainder, 0), code.compare("slt", code.binary("xor", remainder, b), 0)
+    )
     if name == "floormod":
         return code.binary("add", remainder, code.select(differs, b, zero))
-    return code.binary("add", code.binary("sdiv", a, b), code.convert("sext", differs, dtypes.element(a.type)))
+    return code.binary(
+        "add", code.binary("sdiv", a, b), code.convert("sext", differs, dtypes.element(a.type))
+    )
 
 
 def _call_libm(code: Code, name: str, operands: Sequence[SSAValue]) -> SSAValue:
@@ -131,7 +144,9 @@ def _call_libm(code: Code, name: str, operands: Sequence[SSAValue]) -> SSAValue:
         return code.call(name, operands, type)
     result = code.undefined(type)
     for lane in range(lanes):
-        result = code.insert(result, code.call(name, [code.extract(o, lane) for o in operands], element), lane)
+        result = code.insert(
+            result, code.call(name, [code.extract(o, lane) for o in operands], element), lane
+        )
     return result
 
 

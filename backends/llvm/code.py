@@ -79,9 +79,13 @@ class Code:
         self.block.add_op(op)
         return op.results[0] if op.results else None
 
-    def op(self, kind: Any, operands: Sequence[SSAValue], result: Attribute | None, **properties: Attribute) -> Any:
+    def op(
+        self, kind: Any, operands: Sequence[SSAValue], result: Attribute | None, **properties: Attribute
+    ) -> Any:
         results = () if result is None else (result,)
-        return self.add(kind.create(operands=operands, result_types=results, properties=_defaults(kind) | properties))
+        return self.add(
+            kind.create(operands=operands, result_types=results, properties=_defaults(kind) | properties)
+        )
 
     def _hoisted(self, key: Any, build: Any) -> SSAValue:
         if key not in self._constants:
@@ -107,19 +111,25 @@ class Code:
         return self._hoisted(("undefined", type), lambda: self.op(llvm.UndefOp, (), type))
 
     def stack(self, size: int) -> SSAValue:
-        return self._hoisted(object(), lambda: self.add(llvm.AllocaOp(self.constant(size), dtypes.DTYPES["int8"].value, 64)))
+        return self._hoisted(
+            object(), lambda: self.add(llvm.AllocaOp(self.constant(size), dtypes.DTYPES["int8"].value, 64))
+        )
 
     def binary(self, name: str, lhs: SSAValue, rhs: SSAValue | float, *, exact: bool = False) -> SSAValue:
         """An instruction such as "add". `exact` promises that an integer result does not wrap."""
         rhs = rhs if isinstance(rhs, SSAValue) else self.constant(rhs, lhs.type)
         if name in ("fadd", "fsub", "fmul") and dtypes.of(lhs.type).bits > 16:
             return self.op(_BINARY[name], (lhs, rhs), lhs.type, fastmathFlags=_CONTRACT)
-        return self.op(_BINARY[name], (lhs, rhs), lhs.type, **({"overflowFlags": _NO_SIGNED_WRAP} if exact else {}))
+        return self.op(
+            _BINARY[name], (lhs, rhs), lhs.type, **({"overflowFlags": _NO_SIGNED_WRAP} if exact else {})
+        )
 
     def compare(self, predicate: str, lhs: SSAValue, rhs: SSAValue | float) -> SSAValue:
         rhs = rhs if isinstance(rhs, SSAValue) else self.constant(rhs, lhs.type)
         floats = dtypes.of(lhs.type).is_float
-        number = integer(scalar.PREDICATES[arith.CmpfOp.name if floats else arith.CmpiOp.name].index(predicate))
+        number = integer(
+            scalar.PREDICATES[arith.CmpfOp.name if floats else arith.CmpiOp.name].index(predicate)
+        )
         result = dtypes.vector(i1, dtypes.lanes(lhs.type))
         return self.op(llvmx.FCmpOp if floats else llvm.ICmpOp, (lhs, rhs), result, predicate=number)
 
@@ -136,16 +146,22 @@ class Code:
 
     def resize(self, value: SSAValue, element: Attribute) -> SSAValue:
         """Sign-extend or truncate an integer."""
-        return self.convert("sext" if dtypes.of(element).bits > dtypes.of(value.type).bits else "trunc", value, element)
+        return self.convert(
+            "sext" if dtypes.of(element).bits > dtypes.of(value.type).bits else "trunc", value, element
+        )
 
     def insert(self, vector: SSAValue, value: SSAValue, lane: int) -> SSAValue:
         return self.op(llvm.InsertElementOp, (vector, value, self.constant(lane, i32)), vector.type)
 
     def extract(self, vector: SSAValue, lane: int) -> SSAValue:
-        return self.op(llvmx.ExtractElementOp, (vector, self.constant(lane, i32)), dtypes.element(vector.type))
+        return self.op(
+            llvmx.ExtractElementOp, (vector, self.constant(lane, i32)), dtypes.element(vector.type)
+        )
 
     def shuffle(self, lhs: SSAValue, rhs: SSAValue, picks: Sequence[int]) -> SSAValue:
-        return self.op(llvm.ShuffleVectorOp, (lhs, rhs), dtypes.vector(lhs.type, len(picks)), mask=_words(tuple(picks)))
+        return self.op(
+            llvm.ShuffleVectorOp, (lhs, rhs), dtypes.vector(lhs.type, len(picks)), mask=_words(tuple(picks))
+        )
 
     def splat(self, value: SSAValue, lanes: int) -> SSAValue:
         if dtypes.lanes(value.type) == lanes:
@@ -162,9 +178,18 @@ class Code:
             count = self.constant(count)
         if isinstance(count, int) and not count:
             return pointer
-        operands, raw = ((pointer,), count) if isinstance(count, int) else ((pointer, count), llvm.GEP_USE_SSA_VAL)
+        operands, raw = (
+            ((pointer,), count) if isinstance(count, int) else ((pointer, count), llvm.GEP_USE_SSA_VAL)
+        )
         flags = integer(0, i32)
-        return self.op(llvm.GEPOp, operands, POINTER, elem_type=element, noWrapFlags=flags, rawConstantIndices=_words((raw,)))
+        return self.op(
+            llvm.GEPOp,
+            operands,
+            POINTER,
+            elem_type=element,
+            noWrapFlags=flags,
+            rawConstantIndices=_words((raw,)),
+        )
 
     # Arrays may start at any address, and LLVM finds the alignment of our own allocations by itself.
     def load(self, pointer: SSAValue, type: Attribute) -> SSAValue:

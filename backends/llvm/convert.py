@@ -60,14 +60,28 @@ class _Kernel:
     def define(self, name: str, body: _Body, extra: int, linkage: str) -> llvm.FuncOp:
         """Define `body`, and a function `name` that unpacks all but `extra` of its arguments from slots."""
         types = body.code.prologue.arg_types
-        distinct = ArrayAttr([DictionaryAttr({"llvm.noalias": UnitAttr()} if t == POINTER else {}) for t in types])
-        inner = llvm.FuncOp(f"xtir.body.{name}", llvm.LLVMFunctionType(types, i64), body=body.code.finish(), other_props={"arg_attrs": distinct})
+        distinct = ArrayAttr(
+            [DictionaryAttr({"llvm.noalias": UnitAttr()} if t == POINTER else {}) for t in types]
+        )
+        inner = llvm.FuncOp(
+            f"xtir.body.{name}",
+            llvm.LLVMFunctionType(types, i64),
+            body=body.code.finish(),
+            other_props={"arg_attrs": distinct},
+        )
         code = Code([POINTER, *[i64] * extra])
         slots, *passed = code.prologue.args
         packed = types[: len(types) - extra]
-        loaded = [code.load(code.offset(slots, i8, offset), type) for type, offset in zip(packed, _slots(packed))]
+        loaded = [
+            code.load(code.offset(slots, i8, offset), type) for type, offset in zip(packed, _slots(packed))
+        ]
         code.leave(code.call(inner.sym_name.data, [*loaded, *passed], i64))
-        outer = llvm.FuncOp(name, llvm.LLVMFunctionType(code.prologue.arg_types, i64), llvm.LinkageAttr(linkage), body=code.finish())
+        outer = llvm.FuncOp(
+            name,
+            llvm.LLVMFunctionType(code.prologue.arg_types, i64),
+            llvm.LinkageAttr(linkage),
+            body=code.finish(),
+        )
         self.functions += [inner, outer]
         return outer
 
@@ -175,7 +189,9 @@ class _Body:
                 code.jump(header)
                 code.block = done
             case tirx.AssertOp():
-                self._require(self.get(op.condition), code.constant(self.kernel.failure("error", op.message.data, op)))
+                self._require(
+                    self.get(op.condition), code.constant(self.kernel.failure("error", op.message.data, op))
+                )
             case tirx.CheckIndexOp():
                 self._check_index(op)
             case tirx.PrefetchOp():
@@ -197,7 +213,9 @@ class _Body:
         index = shown = self.indices.value(op.exprs[0])
         for intrinsic, bound in (("smin.i64", limit), ("smax.i64", -limit)):
             shown = code.intrinsic(intrinsic, [shown, code.constant(bound)], i64)
-        status = code.binary("or", code.binary("shl", shown, FAILURE_BITS), self.kernel.failure("bounds", op.subject.data, op))
+        status = code.binary(
+            "or", code.binary("shl", shown, FAILURE_BITS), self.kernel.failure("bounds", op.subject.data, op)
+        )
         inside = code.compare("sge", index, 0), code.compare("slt", index, self.indices.value(op.exprs[1]))
         self._require(code.binary("and", *inside), status)
 
@@ -237,7 +255,9 @@ class _Body:
         if not op.is_canonical:
             raise XtirError("a parallel loop must count from zero by one; run canonicalize-loop first", op)
         code = self.code
-        captured = list({root_buffer(value): None for value in free_values(op) if scalar.constant_value(value) is None})
+        captured = list(
+            {root_buffer(value): None for value in free_values(op) if scalar.constant_value(value) is None}
+        )
         task = _Body(self.kernel, captured, extra=2, in_task=True)
         task.loop(op, *task.code.prologue.args[-2:])
         task.code.leave(task.code.constant(0))
@@ -247,13 +267,19 @@ class _Body:
         closure = code.stack(max(offsets[-1], 1))
         for value, offset in zip(captured, offsets):
             code.store(self.get(value), code.offset(closure, i8, offset))
-        status = code.call("xtir_parallel", [code.add(llvm.AddressOfOp(name, POINTER)), closure, self.indices.value(op.stop)], i64)
+        status = code.call(
+            "xtir_parallel",
+            [code.add(llvm.AddressOfOp(name, POINTER)), closure, self.indices.value(op.stop)],
+            i64,
+        )
         self._require(code.compare("eq", status, 0), status)
 
 
 def convert_function(source: FuncOp) -> list[llvm.FuncOp]:
     """The functions that implement `source`; the last is its entry point."""
-    require_lowered(source, ConvertTirxToLLVM.name, {stir.BlockOp: "lower-s-tir", tirx.ViewOp: "lower-match-buffer"})
+    require_lowered(
+        source, ConvertTirxToLLVM.name, {stir.BlockOp: "lower-s-tir", tirx.ViewOp: "lower-match-buffer"}
+    )
     kernel = _Kernel(source)
     body = _Body(kernel, source.args, extra=0, in_task=False)
     body.region(source.body.block)
@@ -268,7 +294,11 @@ def declarations(functions: Sequence[llvm.FuncOp]) -> list[llvm.FuncOp]:
     known = {op.sym_name.data for op in functions}
     found: list[llvm.FuncOp] = []
     for op in (op for f in functions for block in f.body.blocks for op in block.ops):
-        if isinstance(op, llvm.CallOp) and op.callee is not None and (name := op.callee.string_value()) not in known:
+        if (
+            isinstance(op, llvm.CallOp)
+            and op.callee is not None
+            and (name := op.callee.string_value()) not in known
+        ):
             known.add(name)
             type = llvm.LLVMFunctionType(op.operand_types, *op.result_types)
             fresh = ArrayAttr([DictionaryAttr({"llvm.noalias": UnitAttr(), "llvm.align": integer(64)})])

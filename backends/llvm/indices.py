@@ -28,7 +28,9 @@ def split_lanes(expr: Expr) -> tuple[Expr, Expr]:
 class Indices:
     """`facts` gives what is known at the op being lowered; `lookup`, the lowered form of an SSA value."""
 
-    def __init__(self, code: Code, lookup: Callable[[SSAValue], SSAValue], facts: Callable[[], Facts]) -> None:
+    def __init__(
+        self, code: Code, lookup: Callable[[SSAValue], SSAValue], facts: Callable[[], Facts]
+    ) -> None:
         self.code = code
         self.lookup = lookup
         self.facts = facts
@@ -64,8 +66,12 @@ class Indices:
         code, exact = self.code, not dtypes.lanes(type)
         terms: list[SSAValue] = []
         # Older variables belong to outer loops, so that the partial sums can be hoisted.
-        for monomial, coefficient in sorted(expr.terms.items(), key=lambda t: max(v.key for a in t[0] for v in a.vars)):
-            factors = [self.remembered((atom, type), lambda atom=atom: self._atom(atom, type)) for atom in monomial]
+        for monomial, coefficient in sorted(
+            expr.terms.items(), key=lambda t: max(v.key for a in t[0] for v in a.vars)
+        ):
+            factors = [
+                self.remembered((atom, type), lambda atom=atom: self._atom(atom, type)) for atom in monomial
+            ]
             factors += [code.constant(coefficient, type)] if coefficient != 1 else []
             terms.append(reduce(lambda a, b: code.binary("mul", a, b, exact=exact), factors))
         return reduce(lambda a, b: code.binary("add", a, b, exact=exact), terms)
@@ -78,7 +84,11 @@ class Indices:
             return code.splat(code.resize(self.lookup(atom.value), dtypes.element(type)), dtypes.lanes(type))
         lhs, divisor = self.value(atom.lhs, type), atom.rhs.constant
         if atom.divides and divisor is not None and divisor & (divisor - 1) == 0:
-            return code.binary("and", lhs, divisor - 1) if atom.kind == "mod" else code.binary("ashr", lhs, divisor.bit_length() - 1)
+            return (
+                code.binary("and", lhs, divisor - 1)
+                if atom.kind == "mod"
+                else code.binary("ashr", lhs, divisor.bit_length() - 1)
+            )
         rhs = self.value(atom.rhs, type)
         if not atom.divides:
             return code.intrinsic(f"s{atom.kind}.{mangled(type)}", [lhs, rhs], type)
@@ -97,15 +107,21 @@ class Indices:
     def test(self, conditions: Sequence[Expr], lanes: int) -> SSAValue:
         code = self.code
         parts = [self.remembered((c, lanes, "test"), lambda c=c: self._holds(c, lanes)) for c in conditions]
-        return reduce(lambda a, b: code.binary("and", a, b), parts or [code.constant(1, dtypes.vector(i1, lanes))])
+        return reduce(
+            lambda a, b: code.binary("and", a, b), parts or [code.constant(1, dtypes.vector(i1, lanes))]
+        )
 
     def _holds(self, condition: Expr, lanes: int) -> SSAValue:
         code = self.code
         varying, uniform = split_lanes(condition)
         if not varying.terms:
-            return code.splat(code.compare("sge", self.value(uniform - uniform.offset), -uniform.offset), lanes)
+            return code.splat(
+                code.compare("sge", self.value(uniform - uniform.offset), -uniform.offset), lanes
+            )
         type, bound = self.lane_type(varying, lanes), self.value(uniform)
         if dtypes.element(type) == i32:
             for intrinsic, limit in (("smin.i64", _NARROW), ("smax.i64", -_NARROW)):
                 bound = code.intrinsic(intrinsic, [bound, code.constant(limit)], i64)
-        return code.compare("sle", self.value(-varying, type), code.splat(code.resize(bound, dtypes.element(type)), lanes))
+        return code.compare(
+            "sle", self.value(-varying, type), code.splat(code.resize(bound, dtypes.element(type)), lanes)
+        )

@@ -24,15 +24,23 @@ def _initialize() -> None:
 def machine_for(target: Target) -> binding.TargetMachine:
     _initialize()
     native = target.architecture == host_unit().architecture
-    triple = target.mtriple or (binding.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu")
+    triple = target.mtriple or (
+        binding.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
+    )
     features = binding.get_host_cpu_features()
     for feature in target.mattr:
-        if feature[:1] not in ("+", "-") or feature == "-64bit" or (native and feature[1:] not in {*features, "neon"}):
+        if (
+            feature[:1] not in ("+", "-")
+            or feature == "-64bit"
+            or (native and feature[1:] not in {*features, "neon"})
+        ):
             hint = did_you_mean(feature, (f"+{name}" for name in features)) or "; write it as +name or -name"
             raise XtirError(f"unknown CPU feature {feature!r}{hint}")
     cpu = binding.get_host_cpu_name() if target.is_host else "" if target.mcpu == "native" else target.mcpu
     enabled = ",".join([features.flatten()] * target.is_host + target.mattr)
-    return binding.Target.from_triple(triple).create_target_machine(cpu=cpu, features=enabled, opt=2, reloc="pic", codemodel="small")
+    return binding.Target.from_triple(triple).create_target_machine(
+        cpu=cpu, features=enabled, opt=2, reloc="pic", codemodel="small"
+    )
 
 
 def parsed(text: str, target: Target) -> binding.ModuleRef:

@@ -28,7 +28,9 @@ class Memory:
     def _address(self, buffer: SSAValue, index: Expr) -> SSAValue:
         base, element, moving = self.indices.lookup(buffer), self._element(buffer), index - index.offset
         if moving.terms:
-            base = self.indices.remembered((base, moving), lambda: self.code.offset(base, element, self.indices.value(moving)))
+            base = self.indices.remembered(
+                (base, moving), lambda: self.code.offset(base, element, self.indices.value(moving))
+            )
         return self.code.offset(base, element, index.offset)
 
     @staticmethod
@@ -41,7 +43,9 @@ class Memory:
         varying, uniform = self._index(op)
         offsets = self.indices.value(varying, self.indices.lane_type(varying, op.lanes))
         operands = self._address(op.buffer, uniform), offsets
-        pointers = self.code.op(llvmx.GetElementPtrOp, operands, llvmx.PointersType(op.lanes), elem_type=self._element(op.buffer))
+        pointers = self.code.op(
+            llvmx.GetElementPtrOp, operands, llvmx.PointersType(op.lanes), elem_type=self._element(op.buffer)
+        )
         return pointers, self.code.constant(1, dtypes.vector(i1, op.lanes)) if mask is None else mask
 
     def _masked_load(self, kind: str, address: SSAValue, mask: SSAValue, element: Attribute) -> SSAValue:
@@ -55,13 +59,19 @@ class Memory:
         stride = varying.stride(LANE) if varying.vars == {LANE} else None
         if not lanes or stride == 1:
             address = self._address(op.buffer, uniform)
-            value = code.load(address, dtypes.vector(element, lanes)) if mask is None else self._masked_load("load", address, mask, element)
+            value = (
+                code.load(address, dtypes.vector(element, lanes))
+                if mask is None
+                else self._masked_load("load", address, mask, element)
+            )
         elif stride in _SHUFFLED_STRIDES:
             first = min(0, stride * (lanes - 1))
             picks = [lane * stride - first for lane in range(lanes)]
             off = code.constant(0, dtypes.vector(i1, lanes))
             on = code.constant(1, off.type) if mask is None else mask
-            spread = code.shuffle(on, off, [picks.index(n) if n in picks else lanes for n in range(lanes * abs(stride))])
+            spread = code.shuffle(
+                on, off, [picks.index(n) if n in picks else lanes for n in range(lanes * abs(stride))]
+            )
             stretch = self._masked_load("load", self._address(op.buffer, uniform + first), spread, element)
             value = code.shuffle(stretch, stretch, picks)
         else:
@@ -78,7 +88,9 @@ class Memory:
         if mask is None:
             self.code.store(value, address)
         else:
-            self.code.intrinsic(f"masked.{kind}.{mangled(value.type)}.{mangled(address.type)}", [value, address, mask], None)
+            self.code.intrinsic(
+                f"masked.{kind}.{mangled(value.type)}.{mangled(address.type)}", [value, address, mask], None
+            )
 
     def prefetch(self, op: tirx.PrefetchOp) -> None:
         for_reading, into_level_two, data = (self.code.constant(flag, i32) for flag in (0, 2, 1))

@@ -32,7 +32,11 @@ class Program:
         return str(machine.optimized(self.text, self.target, automatic=self._automatic))
 
     def assembly(self) -> str:
-        return machine.assembly(machine.optimized(self.text, self.target, automatic=self._automatic), self.target)
+        return machine.assembly(
+            machine.optimized(self.text, self.target, automatic=self._automatic), self.target
+        )
 
     def object_code(self) -> bytes:
-        return machine.object_code(machine.optimized(self.text, self.target, automatic=self._automatic), self.target)
+        return machine.object_code(
+            machine.optimized(self.text, self.target, automatic=self._automatic), self.target
+        )

@@ -52,7 +52,10 @@ def _literal(op: llvm.ConstantOp) -> str:
 
 def _marks(attributes: Any, number: int) -> str:
     entries = {} if attributes is None else attributes.data[number].data
-    return "".join(f" {key.removeprefix('llvm.')}" + (f" {v.value.data}" if isinstance(v, IntegerAttr) else "") for key, v in entries.items())
+    return "".join(
+        f" {key.removeprefix('llvm.')}" + (f" {v.value.data}" if isinstance(v, IntegerAttr) else "")
+        for key, v in entries.items()
+    )
 
 
 class _Function:
@@ -84,7 +87,10 @@ class _Function:
         for block in op.body.blocks:
             lines.append(f"{self.name(block)[1:]}:")
             for argument in () if block is entry else block.args:
-                sources = (f"[{self.name(values[argument.index])}, {self.name(b)}]" for b, values in self.incoming[block])
+                sources = (
+                    f"[{self.name(values[argument.index])}, {self.name(b)}]"
+                    for b, values in self.incoming[block]
+                )
                 lines.append(f"  {self.name(argument)} = phi {_type(argument.type)} {', '.join(sources)}")
             lines += [self.instruction(inner) for inner in block.ops if type(inner) not in _INLINE]
         return "\n".join([*lines, "}"])
@@ -96,7 +102,11 @@ class _Function:
 
     def binary(self, op: Operation) -> str:
         fast, wrap = op.properties.get("fastmathFlags"), op.properties.get("overflowFlags")
-        flags = "".join(f" {flag.value}" for flag in sorted(fast.data)) if isinstance(fast, llvm.FastMathAttr) else ""
+        flags = (
+            "".join(f" {flag.value}" for flag in sorted(fast.data))
+            if isinstance(fast, llvm.FastMathAttr)
+            else ""
+        )
         flags += " nsw" if isinstance(wrap, IntegerAttr) and wrap.value.data & 1 else ""
         return f"{op.name[5:]}{flags} {self.typed(op.operands[0])}, {self.name(op.operands[1])}"
 
@@ -130,7 +140,9 @@ class _Function:
     def conditional_branch(self, op: llvm.CondBrOp) -> str:
         if len(op.operands) > 1:
             raise XtirError("a conditional branch with arguments has no LLVM text", op)
-        return f"br {self.typed(op.operands[0])}, " + ", ".join(f"label {self.name(block)}" for block in op.successors)
+        return f"br {self.typed(op.operands[0])}, " + ", ".join(
+            f"label {self.name(block)}" for block in op.successors
+        )
 
 
 @cache
@@ -151,10 +163,17 @@ _INLINE: dict[Any, Callable[[Any], str]] = {
     llvm.AddressOfOp: lambda op: symbol(op.global_name.string_value()),
 }
 _INSTRUCTIONS: dict[Any, Callable[[_Function, Any], str]] = {
-    **dict.fromkeys((llvm.AddOp, llvm.SubOp, llvm.MulOp, llvm.SDivOp, llvm.UDivOp, llvm.SRemOp, llvm.URemOp), _Function.binary),
-    **dict.fromkeys((llvm.AndOp, llvm.OrOp, llvm.XOrOp, llvm.ShlOp, llvm.LShrOp, llvm.AShrOp), _Function.binary),
+    **dict.fromkeys(
+        (llvm.AddOp, llvm.SubOp, llvm.MulOp, llvm.SDivOp, llvm.UDivOp, llvm.SRemOp, llvm.URemOp),
+        _Function.binary,
+    ),
+    **dict.fromkeys(
+        (llvm.AndOp, llvm.OrOp, llvm.XOrOp, llvm.ShlOp, llvm.LShrOp, llvm.AShrOp), _Function.binary
+    ),
     **dict.fromkeys((llvm.FAddOp, llvm.FSubOp, llvm.FMulOp, llvm.FDivOp), _Function.binary),
-    **dict.fromkeys((llvm.FNegOp, llvmx.SelectOp, llvm.InsertElementOp, llvmx.ExtractElementOp), _Function.plain),
+    **dict.fromkeys(
+        (llvm.FNegOp, llvmx.SelectOp, llvm.InsertElementOp, llvmx.ExtractElementOp), _Function.plain
+    ),
     **dict.fromkeys((llvmx.ConvertOp, llvm.BitcastOp, llvm.PtrToIntOp), _Function.convert),
     **dict.fromkeys((llvm.ICmpOp, llvmx.FCmpOp), _Function.compare),
     **dict.fromkeys((llvm.CallOp, llvm.CallIntrinsicOp), _Function.call),

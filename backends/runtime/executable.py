@@ -53,7 +53,9 @@ class Executable:
         if name not in self._kernels:
             raise KeyError(f"there is no function {name!r}{did_you_mean(str(name), self._kernels)}")
         if (kernel := self._kernels[name]) is None:
-            raise XtirError(f"code for the target {self.target} cannot run here: this CPU lacks {self._missing}")
+            raise XtirError(
+                f"code for the target {self.target} cannot run here: this CPU lacks {self._missing}"
+            )
         return kernel
 
     def __call__(self, *arguments: Any) -> None:

@@ -39,12 +39,20 @@ def _link(engine: Any, code: bytes, imports: dict[str, int], exports: Sequence[s
 @cache
 def _support() -> tuple[Any, dict[str, int]]:
     threads, host = thread_count(), Target("llvm")
-    sources = [resources.files(__package__).joinpath(f"{name}.ll").read_text() for name in ("threads", "workspace", "half")]
-    sources.append(f"define internal void @pause_spinning() {{\n  call void {_PAUSE[host.architecture]}\n  ret void\n}}")
+    sources = [
+        resources.files(__package__).joinpath(f"{name}.ll").read_text()
+        for name in ("threads", "workspace", "half")
+    ]
+    sources.append(
+        f"define internal void @pause_spinning() {{\n  call void {_PAUSE[host.architecture]}\n  ret void\n}}"
+    )
     code = machine.object_code(machine.parsed("\n".join(sources), host), host)
     engine = binding.create_lljit_compiler(suppress_errors=True)
     library = _link(engine, code, {}, _SUPPORT)
-    for kept in (engine, library):  # the workers run this code until the process ends, so it is never unloaded
+    for kept in (
+        engine,
+        library,
+    ):  # the workers run this code until the process ends, so it is never unloaded
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
     ctypes.CFUNCTYPE(None)(library["xtir_start_workspace"])()
     reset = ctypes.CFUNCTYPE(None, ctypes.c_int64)(library["xtir_reset_threads"])

@@ -30,10 +30,15 @@ class Kernel:
         self._failures, self._library = failures.data, library
         self._entry = _ENTRY(library[symbol])
         parameters = self.signature.parameters
-        self._arrays = [(n, p.dtype.numpy, p.written) for n, p in enumerate(parameters) if p.shape is not None]
+        self._arrays = [
+            (n, p.dtype.numpy, p.written) for n, p in enumerate(parameters) if p.shape is not None
+        ]
         self._scalars = [n for n, p in enumerate(parameters) if p.shape is None]
         self._disjoint = [
-            (a, b) for a, (_, _, first) in enumerate(self._arrays) for b, (_, _, second) in enumerate(self._arrays[:a]) if first or second
+            (a, b)
+            for a, (_, _, first) in enumerate(self._arrays)
+            for b, (_, _, second) in enumerate(self._arrays[:a])
+            if first or second
         ]
         # A call collects the addresses, then the scalars, then the sizes.
         collected = [parameters[n].value for n in (*(n for n, _, _ in self._arrays), *self._scalars)]

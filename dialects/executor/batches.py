@@ -35,7 +35,9 @@ def plan(outermost: tirx.ForOp) -> Batch | None:
     if any(not variables.isdisjoint(e.vars) for loop in nest for e in loop.exprs):
         return None
     for op in ops:
-        if isinstance(op, tirx.ForOp | tirx.WhileOp | buffers.ShapeOp) or any(map(dtypes.lanes, op.result_types)):
+        if isinstance(op, tirx.ForOp | tirx.WhileOp | buffers.ShapeOp) or any(
+            map(dtypes.lanes, op.result_types)
+        ):
             return None
     bindings = {axis.var: axis.binding for op in ops if isinstance(op, stir.BlockOp) for axis in op.axes}
     written = {root_buffer(op.buffer) for op in ops if isinstance(op, tirx.StoreOp)}
@@ -50,4 +52,6 @@ def plan(outermost: tirx.ForOp) -> Batch | None:
         return None
     together = [loop for loop in nest if loop.var in next(iter(used))]
     in_order = [loop for loop in nest if loop not in together]
-    return Batch(together, in_order, nest[-1], [indices for _, indices in places.values()]) if together else None
+    return (
+        Batch(together, in_order, nest[-1], [indices for _, indices in places.values()]) if together else None
+    )

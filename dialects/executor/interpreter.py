@@ -37,7 +37,10 @@ class _Window:
 
     def locate(self, indices: Sequence[Any]) -> list[Any]:
         dropped = len(self.origin) - len(indices)
-        return [*self.origin[:dropped], *(start + index for start, index in zip(self.origin[dropped:], indices))]
+        return [
+            *self.origin[:dropped],
+            *(start + index for start, index in zip(self.origin[dropped:], indices)),
+        ]
 
 
 def execute(function: Any, *arguments: Any) -> None:
@@ -73,11 +76,15 @@ class _Interpreter:
     def _atom(self, atom: Atom, lanes: int) -> Any:
         if isinstance(atom, Var):
             return np.arange(lanes) if atom is LANE else self.values[atom.value]
-        operation = {"floordiv": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum}[atom.kind]
+        operation = {"floordiv": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum}[
+            atom.kind
+        ]
         return operation(self.index(atom.lhs, lanes), self.index(atom.rhs, lanes))
 
     def holds(self, conditions: Sequence[Expr], lanes: int = 0) -> Any:
-        return reduce(np.logical_and, [self.index(condition, lanes) >= 0 for condition in conditions], np.True_)
+        return reduce(
+            np.logical_and, [self.index(condition, lanes) >= 0 for condition in conditions], np.True_
+        )
 
     def run(self, block: Block, mask: Any) -> Any:
         """Run the ops of `block`, and return what it yields."""
@@ -140,7 +147,9 @@ class _Interpreter:
             return _Window(self.values[op.source].array.reshape(shape), name, [0] * len(shape))
         dtype = buffers.dtype_of(op.buffer)
         try:
-            memory = np.full(math.prod(shape) * dtype.bytes, 1 if dtype.bits == 1 else _UNDEFINED_BYTE, np.uint8)
+            memory = np.full(
+                math.prod(shape) * dtype.bytes, 1 if dtype.bits == 1 else _UNDEFINED_BYTE, np.uint8
+            )
         except (MemoryError, ValueError):
             raise ExecutionError(f"out of memory for {name}", op) from None
         return _Window(memory.view(dtype.numpy).reshape(shape), name, [0] * len(shape))

@@ -13,7 +13,10 @@ from xtir.dialects.dtypes import DType
 
 _ERF = np.vectorize(math.erf, otypes=[np.float64])
 _REAL: dict[str, Callable[..., Any]] = {
-    **{n: getattr(np, n) for n in "exp exp2 expm1 log log2 log10 log1p sqrt cbrt tanh sin cos tan sinh cosh".split()},
+    **{
+        n: getattr(np, n)
+        for n in "exp exp2 expm1 log log2 log10 log1p sqrt cbrt tanh sin cos tan sinh cosh".split()
+    },
     **{n: getattr(np, n) for n in "asin acos atan asinh acosh atanh atan2 floor ceil trunc copysign".split()},
     "erf": _ERF,
     "powf": np.power,

@@ -36,7 +36,10 @@ class Facts:
     __slots__ = ("_cache", "impossible", "known", "limits")
 
     def __init__(
-        self, limits: dict[Atom, Interval] | None = None, known: tuple[Expr, ...] = (), impossible: bool = False
+        self,
+        limits: dict[Atom, Interval] | None = None,
+        known: tuple[Expr, ...] = (),
+        impossible: bool = False,
     ) -> None:
         self.limits = limits or {}
         self.known = known

@@ -51,7 +51,8 @@ class Writer:
 
     def expr(self, expr: Expr) -> Text:
         terms = sorted(
-            expr.terms.items(), key=lambda t: (t[1] < 0, -len(t[0]), -abs(t[1]), sorted(map(self._order, t[0])))
+            expr.terms.items(),
+            key=lambda t: (t[1] < 0, -len(t[0]), -abs(t[1]), sorted(map(self._order, t[0]))),
         )
         parts = [(c < 0, self._term(m, abs(c))) for m, c in terms]
         if not parts or parts[0][0]:

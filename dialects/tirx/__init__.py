@@ -14,7 +14,16 @@ from xtir.dialects.tirx.memory import (
     StoreOp,
     ViewOp,
 )
-from xtir.dialects.tirx.values import BroadcastOp, FloorModOp, IndexOp, LanewiseOp, ReduceOp, ShuffleOp, SigmoidOp, TestOp
+from xtir.dialects.tirx.values import (
+    BroadcastOp,
+    FloorModOp,
+    IndexOp,
+    LanewiseOp,
+    ReduceOp,
+    ShuffleOp,
+    SigmoidOp,
+    TestOp,
+)
 
 __all__ = [
     "TIRX", "AccessOp", "AllocOp", "AssertOp", "AssumeShapeOp", "BroadcastOp", "CheckIndexOp", "FloorModOp",

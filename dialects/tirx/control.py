@@ -153,7 +153,7 @@ class ForOp(IndexedOp):
 class YieldOp(IRDLOperation):
     """Ends a branch of a `tirx.if` that has a result, or the condition of a `tirx.while`.
 
-        tirx.yield %x
+    tirx.yield %x
     """
 
     name = "tirx.yield"
@@ -182,8 +182,8 @@ def _yielded_types(block: Block) -> Sequence[Attribute]:
 class IfOp(IRDLOperation):
     """Runs one of two branches, and only that one. With a result it is TVM's `if_then_else`.
 
-        tirx.if %c { ... } else { ... }
-        %x = tirx.if %c -> f32 { ... tirx.yield %a } else { ... tirx.yield %b }
+    tirx.if %c { ... } else { ... }
+    %x = tirx.if %c -> f32 { ... tirx.yield %a } else { ... tirx.yield %b }
     """
 
     name = "tirx.if"
@@ -196,7 +196,9 @@ class IfOp(IRDLOperation):
     @classmethod
     def get(cls, condition: SSAValue, results: Sequence[Attribute] = ()) -> Self:
         """A branch with two empty bodies."""
-        return cls.create(operands=[condition], result_types=results, regions=[Region(Block()), Region(Block())])
+        return cls.create(
+            operands=[condition], result_types=results, regions=[Region(Block()), Region(Block())]
+        )
 
     @property
     def then_body(self) -> Block:
@@ -230,7 +232,7 @@ class IfOp(IRDLOperation):
 class WhileOp(IRDLOperation):
     """Runs its body for as long as the first region yields true.
 
-        tirx.while { ... tirx.yield %c } do { ... }
+    tirx.while { ... tirx.yield %c } do { ... }
     """
 
     name = "tirx.while"
@@ -269,7 +271,7 @@ class WhileOp(IRDLOperation):
 class AssertOp(IRDLOperation):
     """Ends the call with an error unless the condition holds.
 
-        tirx.assert %c, "n must be even"
+    tirx.assert %c, "n must be even"
     """
 
     name = "tirx.assert"
@@ -286,7 +288,7 @@ class AssertOp(IRDLOperation):
 class CheckIndexOp(IndexedOp):
     """Ends the call with an error that shows the index, unless it is at least zero and below the extent.
 
-        tirx.check_index %row < 100, "axis 0 of A"
+    tirx.check_index %row < 100, "axis 0 of A"
     """
 
     name = "tirx.check_index"

@@ -99,7 +99,7 @@ class AllocOp(ShapeOp):
 class AssumeShapeOp(ShapeOp):
     """States the extents of a parameter in terms of the function's index arguments. Calls check them.
 
-        tirx.assume_shape %A[%n, 64]
+    tirx.assume_shape %A[%n, 64]
     """
 
     name = "tirx.assume_shape"
@@ -141,7 +141,7 @@ class _AliasOp(ShapeOp):
 class ViewOp(_AliasOp):
     """A window on a buffer: TVM's `match_buffer` of a region. Its extents span the source's last axes.
 
-        %row = tirx.view %A[%i, 8] sizes [4] : memref<4xf32>
+    %row = tirx.view %A[%i, 8] sizes [4] : memref<4xf32>
     """
 
     name = "tirx.view"
@@ -187,7 +187,7 @@ class ViewOp(_AliasOp):
 class ReshapeOp(_AliasOp):
     """The elements of a whole buffer, in row-major order, under another shape of the same size.
 
-        %flat = tirx.reshape %A[%n * 64] : memref<?xf32>
+    %flat = tirx.reshape %A[%n * 64] : memref<?xf32>
     """
 
     name = "tirx.reshape"
@@ -274,8 +274,8 @@ def _parse_place(parser: Parser) -> tuple[SSAValue, list[Expr], SSAValue | None]
 class LoadOp(AccessOp):
     """Reads an element, or one per lane. Lanes that the mask turns off read nothing and give zero.
 
-        %x = tirx.load %A[%i, %k + 1]
-        %v = tirx.load %A[%i, %k * 16 + lane] mask %m : vector<16xf32>
+    %x = tirx.load %A[%i, %k + 1]
+    %v = tirx.load %A[%i, %k * 16 + lane] mask %m : vector<16xf32>
     """
 
     name = "tirx.load"
@@ -284,11 +284,15 @@ class LoadOp(AccessOp):
     FIXED: ClassVar[int] = 1
 
     @classmethod
-    def get(cls, buffer: SSAValue, indices: Sequence[Expr], lanes: int = 0, mask: SSAValue | None = None) -> Self:
+    def get(
+        cls, buffer: SSAValue, indices: Sequence[Expr], lanes: int = 0, mask: SSAValue | None = None
+    ) -> Self:
         return cls._of_type(buffer, indices, dtypes.vector(dtype_of(buffer).value, lanes), mask)
 
     @classmethod
-    def _of_type(cls, buffer: SSAValue, indices: Sequence[Expr], type: Attribute, mask: SSAValue | None) -> Self:
+    def _of_type(
+        cls, buffer: SSAValue, indices: Sequence[Expr], type: Attribute, mask: SSAValue | None
+    ) -> Self:
         if mask is None:
             return cls.make(indices, [buffer], [type])
         return cls.make(indices, [buffer, mask], [type], {"masked": UnitAttr()})
@@ -315,8 +319,8 @@ class LoadOp(AccessOp):
 class StoreOp(AccessOp):
     """Writes an element, or one per lane that the mask leaves on, in lane order.
 
-        tirx.store %x, %C[%i, %j]
-        tirx.store %v, %C[%i, %j * 16 + lane] mask %m
+    tirx.store %x, %C[%i, %j]
+    tirx.store %v, %C[%i, %j * 16 + lane] mask %m
     """
 
     name = "tirx.store"
@@ -324,7 +328,9 @@ class StoreOp(AccessOp):
     FIXED: ClassVar[int] = 2
 
     @classmethod
-    def get(cls, value: SSAValue, buffer: SSAValue, indices: Sequence[Expr], mask: SSAValue | None = None) -> Self:
+    def get(
+        cls, value: SSAValue, buffer: SSAValue, indices: Sequence[Expr], mask: SSAValue | None = None
+    ) -> Self:
         if mask is None:
             return cls.make(indices, [buffer, value])
         return cls.make(indices, [buffer, value, mask], properties={"masked": UnitAttr()})
@@ -349,7 +355,7 @@ class StoreOp(AccessOp):
 class PrefetchOp(IndexedOp):
     """Asks the CPU to bring an element into its cache. It changes no result, and any index is allowed.
 
-        tirx.prefetch %A[%i + 1024]
+    tirx.prefetch %A[%i + 1024]
     """
 
     name = "tirx.prefetch"

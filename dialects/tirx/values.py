@@ -9,7 +9,17 @@ from typing import ClassVar, Self
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, i1, i64
 from xdsl.ir import Attribute, Block, SSAValue
-from xdsl.irdl import IRDLOperation, VarConstraint, irdl_op_definition, operand_def, opt_prop_def, prop_def, result_def, traits_def, var_operand_def
+from xdsl.irdl import (
+    IRDLOperation,
+    VarConstraint,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
@@ -61,8 +71,8 @@ def _optional_type(parser: Parser, default: Attribute) -> Attribute:
 class IndexOp(_ValueOp):
     """The value of an index expression.
 
-        %x = tirx.index %i * 32 + %j floordiv %n
-        %v = tirx.index %i + lane : vector<8xindex>
+    %x = tirx.index %i * 32 + %j floordiv %n
+    %v = tirx.index %i + lane : vector<8xindex>
     """
 
     name = "tirx.index"
@@ -89,8 +99,8 @@ class IndexOp(_ValueOp):
 class TestOp(_ValueOp):
     """Whether a condition on indices holds. Unlike `arith.cmpi`, it is visible to the prover.
 
-        %c = tirx.test 1 <= %i and (%j < 4 or %j == %n)
-        %m = tirx.test %i * 16 + lane < 100 : vector<16xi1>
+    %c = tirx.test 1 <= %i and (%j < 4 or %j == %n)
+    %m = tirx.test %i * 16 + lane < 100 : vector<16xi1>
     """
 
     name = "tirx.test"
@@ -117,7 +127,7 @@ class TestOp(_ValueOp):
 class SigmoidOp(IRDLOperation):
     """The logistic function, `1 / (1 + exp(-x))`.
 
-        %y = tirx.sigmoid %x : f32
+    %y = tirx.sigmoid %x : f32
     """
 
     name = "tirx.sigmoid"
@@ -143,7 +153,7 @@ class SigmoidOp(IRDLOperation):
 class FloorModOp(IRDLOperation):
     """The remainder of `arith.floordivsi`: it has the sign of the divisor, and is zero if that is zero.
 
-        %r = tirx.floormod %a, %b : i32
+    %r = tirx.floormod %a, %b : i32
     """
 
     name = "tirx.floormod"
@@ -165,7 +175,7 @@ def _expect_vectors(*values: SSAValue) -> None:
 class BroadcastOp(IRDLOperation):
     """A vector with a scalar in every lane.
 
-        %v = tirx.broadcast %x : f32 to vector<16xf32>
+    %v = tirx.broadcast %x : f32 to vector<16xf32>
     """
 
     name = "tirx.broadcast"
@@ -188,7 +198,7 @@ class BroadcastOp(IRDLOperation):
 class LanewiseOp(IRDLOperation):
     """A comparison, selection or cast of `arith`, applied to each lane.
 
-        %m = tirx.lanewise "arith.cmpf"(%a, %b) predicate 4 : vector<8xi1>
+    %m = tirx.lanewise "arith.cmpf"(%a, %b) predicate 4 : vector<8xi1>
     """
 
     name = "tirx.lanewise"
@@ -231,7 +241,7 @@ class LanewiseOp(IRDLOperation):
 class ShuffleOp(IRDLOperation):
     """Picks lanes from two vectors laid end to end.
 
-        %v = tirx.shuffle %a, %b [0, 4, 1, 5]
+    %v = tirx.shuffle %a, %b [0, 4, 1, 5]
     """
 
     name = "tirx.shuffle"
@@ -255,7 +265,9 @@ class ShuffleOp(IRDLOperation):
 
     def verify_(self) -> None:
         _expect_vectors(self.lhs, self.result)
-        if self.lhs.type != self.rhs.type or self.result.type != dtypes.vector(self.lhs.type, len(self.picks)):
+        if self.lhs.type != self.rhs.type or self.result.type != dtypes.vector(
+            self.lhs.type, len(self.picks)
+        ):
             raise VerifyException("the operands must have one type, and the result one lane per pick")
         if not all(0 <= pick < 2 * dtypes.lanes(self.lhs.type) for pick in self.picks):
             raise VerifyException("a pick is outside the two operands")
@@ -265,7 +277,9 @@ class ShuffleOp(IRDLOperation):
         lhs = parse_value(parser)
         parser.parse_punctuation(",")
         rhs = parse_value(parser)
-        return cls.get(lhs, rhs, parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer))
+        return cls.get(
+            lhs, rhs, parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
+        )
 
     def print(self, printer: Printer) -> None:
         Syntax(printer).write(" ", self.lhs, ", ", self.rhs, f" {self.picks}")
@@ -280,7 +294,7 @@ def _picks(picks: tuple[int, ...]) -> ArrayAttr[IntegerAttr]:
 class ReduceOp(IRDLOperation):
     """Combines the lanes of a vector, in any grouping.
 
-        %sum = tirx.reduce "arith.addf", %v : vector<16xf32> to f32
+    %sum = tirx.reduce "arith.addf", %v : vector<16xf32> to f32
     """
 
     name = "tirx.reduce"
@@ -293,7 +307,9 @@ class ReduceOp(IRDLOperation):
     @classmethod
     def get(cls, combiner: str, vector: SSAValue) -> Self:
         result = dtypes.element(vector.type)
-        return cls.create(operands=[vector], result_types=[result], properties={"combiner": StringAttr(combiner)})
+        return cls.create(
+            operands=[vector], result_types=[result], properties={"combiner": StringAttr(combiner)}
+        )
 
     def verify_(self) -> None:
         _expect_vectors(self.vector)

@@ -55,12 +55,25 @@ class Context:
         """`expr` with block axes and scalar `tirx.index` results replaced by what they stand for."""
         expr = expr.substitute(self.bindings)
         owners = {v: getattr(v.value, "owner", None) for v in expr.vars}
-        values = {v: self.resolve(op.exprs[0]) for v, op in owners.items() if isinstance(op, tirx.IndexOp) and not op.lanes}
-        values |= {v: const(scalar.constant_value(v.value)) for v, op in owners.items() if isinstance(op, arith.ConstantOp)}
+        values = {
+            v: self.resolve(op.exprs[0])
+            for v, op in owners.items()
+            if isinstance(op, tirx.IndexOp) and not op.lanes
+        }
+        values |= {
+            v: const(scalar.constant_value(v.value))
+            for v, op in owners.items()
+            if isinstance(op, arith.ConstantOp)
+        }
         return expr.substitute(values)
 
     def entering(self, loop: Loop) -> Context:
-        return Context(self.facts.with_range(loop.var, loop.start, loop.stop), (*self.loops, loop), self.guards, self.bindings)
+        return Context(
+            self.facts.with_range(loop.var, loop.start, loop.stop),
+            (*self.loops, loop),
+            self.guards,
+            self.bindings,
+        )
 
     def guarded(self, conditions: Iterable[Expr], exact: bool = True) -> Context:
         resolved = [self.resolve(condition) for condition in conditions]
@@ -179,7 +192,11 @@ class Analysis:
         assert isinstance(op, tirx.WhileOp)
         if block is op.header:
             return outer.entering(Loop(op, Var("iteration"), ZERO, Var("iterations").expr)).guarded([], False)
-        return self.inside(op.header).guarded(*conditions_of(tirx.control.yielded(op.header), True)).guarded([], False)
+        return (
+            self.inside(op.header)
+            .guarded(*conditions_of(tirx.control.yielded(op.header), True))
+            .guarded([], False)
+        )
 
     def depth(self, op: Operation) -> int:
         """How many loops are around `op`."""
@@ -240,4 +257,6 @@ def is_temporary(buffer: SSAValue) -> bool:
 
 def is_vector(variable: Var) -> bool:
     """Whether an index variable differs from lane to lane."""
-    return variable is LANE or (isinstance(variable.value, SSAValue) and bool(dtypes.lanes(variable.value.type)))
+    return variable is LANE or (
+        isinstance(variable.value, SSAValue) and bool(dtypes.lanes(variable.value.type))
+    )

@@ -44,12 +44,17 @@ class Meeting:
         self.free = [loop for loop in self.shared if loop.var not in self._equal and loop.extent != 1]
         """The shared loops whose iterations may differ between the two."""
 
-    def possible(self, same: Collection[Loop], earlier: Loop | None = None, later: Loop | None = None) -> bool:
+    def possible(
+        self, same: Collection[Loop], earlier: Loop | None = None, later: Loop | None = None
+    ) -> bool:
         """Whether they can meet with `same` loops equal, and the first earlier or later in two others."""
         first, second = self.first, self.second
         tied = {loop.var for loop in self.shared if loop not in self.free or loop in same}
         mentioned = [*second.indices, *second.facts.known, *(atom.expr for atom in second.facts.limits)]
-        primed = {v: Var("other").expr for v in sorted(second.varying(mentioned, self.depth) - tied, key=lambda v: v.key)}
+        primed = {
+            v: Var("other").expr
+            for v in sorted(second.varying(mentioned, self.depth) - tied, key=lambda v: v.key)
+        }
         limits = dict(first.facts.limits)
         conditions = [condition.substitute(primed) for condition in second.facts.known]
         for atom, (low, high) in second.facts.limits.items():
@@ -68,7 +73,9 @@ class Meeting:
             if loop.step > 1 and loop.var in primed:
                 offset = loop.var.expr - loop.start
                 zeros += [offset % loop.step, offset.substitute(primed) % loop.step]
-        impossible = first.facts.impossible or second.facts.impossible or any(a > b for a, b in limits.values())
+        impossible = (
+            first.facts.impossible or second.facts.impossible or any(a > b for a, b in limits.values())
+        )
         return not Facts(limits, first.facts.known, impossible).assume(conditions).refutes(order, zeros)
 
 

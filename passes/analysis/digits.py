@@ -17,7 +17,13 @@ def _digits(expr: Expr, unknown: Callable[[Atom], bool]) -> Iterator[tuple[Atom,
         if not any(m.count(atom) > 1 for m in expr.terms) and not any(unknown(a) for m in weight for a in m):
             slope = Expr({m: c for m, c in weight.items() if m}, weight.get((), 0))
             found.append((atom, slope, expr - slope * atom.expr))
-    found.sort(key=lambda d: (max(map(len, d[1].terms), default=0), sum(map(abs, d[1].terms.values())), abs(d[1].offset)))
+    found.sort(
+        key=lambda d: (
+            max(map(len, d[1].terms), default=0),
+            sum(map(abs, d[1].terms.values())),
+            abs(d[1].offset),
+        )
+    )
     return reversed(found)
 
 
@@ -86,7 +92,9 @@ def is_injective(exprs: Sequence[Expr], variables: Collection[Var], facts: Facts
     return moving <= determined(exprs, facts, exprs, facts, moving, moving)
 
 
-def invert(exprs: Sequence[Expr], targets: Sequence[Var], variables: Collection[Var], facts: Facts) -> dict[Var, Expr]:
+def invert(
+    exprs: Sequence[Expr], targets: Sequence[Var], variables: Collection[Var], facts: Facts
+) -> dict[Var, Expr]:
     """Those of `variables` that can be recovered from `targets`, the values of `exprs`."""
     points = {v: facts.bounds(v.expr) for v in variables}
     solved: dict[Atom, Expr] = {v: const(int(low)) for v, (low, high) in points.items() if low == high}
@@ -97,7 +105,9 @@ def invert(exprs: Sequence[Expr], targets: Sequence[Var], variables: Collection[
 
     def value(expr: Expr) -> Expr:
         variables = {atom: e for atom, e in solved.items() if isinstance(atom, Var)}
-        return expr.map_atoms(lambda atom: solved[atom] if atom in solved else atom.expr.substitute(variables))
+        return expr.map_atoms(
+            lambda atom: solved[atom] if atom in solved else atom.expr.substitute(variables)
+        )
 
     pending, joined = [(e, target.expr) for e, target in zip(exprs, targets)], set()
     while pending:

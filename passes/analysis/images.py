@@ -40,7 +40,9 @@ class Span:
 
     def scaled(self, factor: Expr, low: Expr, high: Expr) -> Span:
         """The hull of `factor * x + y` for x in the span and y from `low` to `high`."""
-        lows, highs = (self.highs, self.lows) if not factor.terms and factor.offset < 0 else (self.lows, self.highs)
+        lows, highs = (
+            (self.highs, self.lows) if not factor.terms and factor.offset < 0 else (self.lows, self.highs)
+        )
         return Span(tuple(e * factor + low for e in lows), tuple(e * factor + high for e in highs))
 
     def pruned(self, facts: Facts) -> Span:
@@ -68,7 +70,9 @@ class Image:
         return [c for span, value in zip(self.spans, point) for c in span.conditions(value)] + self.conditions
 
 
-def exact_image(exprs: Sequence[Expr], loops: Sequence[Loop], conditions: Iterable[Expr], facts: Facts) -> Image | None:
+def exact_image(
+    exprs: Sequence[Expr], loops: Sequence[Loop], conditions: Iterable[Expr], facts: Facts
+) -> Image | None:
     """The values of `exprs` over the iterations of `loops` that meet `conditions`. `facts` hold outside."""
     variables = {loop.var for loop in loops}
     if any(not variables.isdisjoint(e.vars) for loop in loops for e in (loop.start, loop.stop)):
@@ -115,7 +119,9 @@ class _Nest:
             return exprs
         facts = self.outer
         for variable, span in self.spans.items():
-            facts = facts.with_range(variable, maximum(*span.lows), minimum(*[high + 1 for high in span.highs]))
+            facts = facts.with_range(
+                variable, maximum(*span.lows), minimum(*[high + 1 for high in span.highs])
+            )
         return [simplify(e, facts) for e in exprs]
 
     def _commit(self, exprs: list[Expr], removed: Iterable[Var]) -> None:
@@ -160,8 +166,19 @@ class _Nest:
             free = self.free(total)
             if len(free) < 2:
                 continue
-            plain = Expr({m: c for m, c in total.terms.items() if not any(isinstance(a, Call) and self.free(a.expr) for a in m)}, 0)
-            slopes = {v: parts[0] for v in free if (parts := plain.linear_in(v)) and parts[0] != 0 and not self.free(parts[0])}
+            plain = Expr(
+                {
+                    m: c
+                    for m, c in total.terms.items()
+                    if not any(isinstance(a, Call) and self.free(a.expr) for a in m)
+                },
+                0,
+            )
+            slopes = {
+                v: parts[0]
+                for v in free
+                if (parts := plain.linear_in(v)) and parts[0] != 0 and not self.free(parts[0])
+            }
             for y, small in slopes.items():
                 span = self.spans[y]
                 for x, large in slopes.items() if len(span.lows) == len(span.highs) == 1 else ():
@@ -194,18 +211,30 @@ class _Nest:
     def divide(self) -> bool:
         for call in [call for e in (*self.exprs, *self.conditions) for call in e.calls()]:
             free = self.free(call.lhs)
-            if not call.divides or len(free) != 1 or self.free(call.rhs) or not self.outer.evident(call.rhs - 1):
+            if (
+                not call.divides
+                or len(free) != 1
+                or self.free(call.rhs)
+                or not self.outer.evident(call.rhs - 1)
+            ):
                 continue
             (z,), divisor = free, call.rhs
             if (sign := call.lhs.stride(z)) not in (1, -1):
                 continue
             offset = call.lhs - z.expr * sign
             span = self.spans[z].scaled(ZERO + sign, offset, offset)
-            ends = [(e + n).divide(divisor) for n, bounds in enumerate((span.lows, span.highs)) for e in bounds]
+            ends = [
+                (e + n).divide(divisor) for n, bounds in enumerate((span.lows, span.highs)) for e in bounds
+            ]
             whole = all(simplify(rest % divisor, self.outer) == 0 for _, rest in ends)
-            lows, highs = (tuple(simplify(e // divisor, self.outer) for e in b) for b in (span.lows, span.highs))
+            lows, highs = (
+                tuple(simplify(e // divisor, self.outer) for e in b) for b in (span.lows, span.highs)
+            )
             if whole and divisor.terms and all(rest == 0 for _, rest in ends):
-                lows, highs = tuple(q for q, _ in ends[: len(lows)]), tuple(q - 1 for q, _ in ends[len(lows) :])
+                lows, highs = (
+                    tuple(q for q, _ in ends[: len(lows)]),
+                    tuple(q - 1 for q, _ in ends[len(lows) :]),
+                )
             quotient, remainder = self.fresh(Span(lows, highs)), self.fresh(Span.of(ZERO, divisor - 1))
             exprs = self._rewritten({z: (quotient * divisor + remainder - offset) * sign})
             if whole or not any(remainder.vars & e.vars for e in exprs):

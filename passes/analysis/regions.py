@@ -22,9 +22,15 @@ def written_image(write: Access, depth: int, facts: Facts) -> Image | None:
     return _image(write, depth, write.context, facts, {})
 
 
-def _image(write: Access, depth: int, reached: Context | None, facts: Facts, fixed: Mapping[Var, Expr]) -> Image | None:
+def _image(
+    write: Access, depth: int, reached: Context | None, facts: Facts, fixed: Mapping[Var, Expr]
+) -> Image | None:
     """`reached` is a context whose guards are known to pass; `fixed` gives values to outer loops."""
-    passed = () if reached is None else [g for g in reached.guards if g.depth <= depth and reached is not write.context]
+    passed = (
+        ()
+        if reached is None
+        else [g for g in reached.guards if g.depth <= depth and reached is not write.context]
+    )
     guards = [guard for guard in write.context.guards if guard not in passed]
     if not all(guard.exact for guard in guards):
         return None
@@ -32,7 +38,10 @@ def _image(write: Access, depth: int, reached: Context | None, facts: Facts, fix
     bounds = [e for loop in write.loops[depth:] for e in (loop.start, loop.stop)]
     if write.varying([*write.indices, *conditions, *bounds], depth) - {loop.var for loop in write.loops}:
         return None  # it depends on values that it loads on the way
-    loops = [replace(p, start=p.start.substitute(fixed), stop=p.stop.substitute(fixed)) for p in write.loops[depth:]]
+    loops = [
+        replace(p, start=p.start.substitute(fixed), stop=p.stop.substitute(fixed))
+        for p in write.loops[depth:]
+    ]
     return exact_image(write.indices, loops, [c.substitute(fixed) for c in conditions], facts)
 
 
@@ -47,7 +56,9 @@ def covers(write: Access, read: Access, depth: int) -> bool:
     used = frozenset().union(*[index.vars for index in write.indices])
     still = [(n, loop) for n, loop in enumerate(write.loops[:shared]) if n >= depth and loop.var not in used]
     first = {loop.var: loop.start for _, loop in still}
-    if not still or any(not first.keys().isdisjoint(e.vars) for p in write.loops[:shared] for e in (p.start, p.stop)):
+    if not still or any(
+        not first.keys().isdisjoint(e.vars) for p in write.loops[:shared] for e in (p.start, p.stop)
+    ):
         return False
     mentioned = [*write.indices, *(c for guard in write.context.guards for c in guard.conditions)]
     mentioned += [e for loop in write.loops[still[0][0] :] for e in (loop.start, loop.stop)]
@@ -91,11 +102,18 @@ def hull(index: Expr, access: Access, depth: int) -> Span | None:
     facts, used = facts_outside(access, depth), {loop.var for loop in loops}
     conditions = [c for guard in access.context.guards for c in guard.conditions]
     conditions = [c for c in conditions if used & c.vars and access.varying([c], depth) <= used]
-    bounds = interval(index, {loop.var: (loop.start, loop.stop) for loop in access.loops[depth:]}, access.facts)
+    bounds = interval(
+        index, {loop.var: (loop.start, loop.stop) for loop in access.loops[depth:]}, access.facts
+    )
     span = Span((), ()) if bounds is None else Span.of(*(simplify(e, facts) for e in bounds))
     if (conditions or any(index.calls())) and (image := exact_image([index], loops, conditions, facts)):
         span &= image.spans[0]
-    span = Span(*(tuple(dict.fromkeys(e for e in side if not access.varying([e], depth))) for side in (span.lows, span.highs)))
+    span = Span(
+        *(
+            tuple(dict.fromkeys(e for e in side if not access.varying([e], depth)))
+            for side in (span.lows, span.highs)
+        )
+    )
     return span if span.lows and span.highs else None
 
 
@@ -107,7 +125,9 @@ def union(spans: Sequence[Span | None], facts: Facts) -> Span | None:
 
     def weakest(sides: list[tuple[Expr, ...]], sign: int) -> tuple[Expr, ...]:
         candidates = dict.fromkeys(bound for side in sides for bound in side)
-        common = [c for c in candidates if all(any(facts.evident((b - c) * sign) for b in side) for side in sides)]
+        common = [
+            c for c in candidates if all(any(facts.evident((b - c) * sign) for b in side) for side in sides)
+        ]
         return tuple(common) or ((minimum if sign > 0 else maximum)(*(side[0] for side in sides)),)
 
     return Span(weakest([span.lows for span in known], 1), weakest([span.highs for span in known], -1))
@@ -122,4 +142,7 @@ def tile(span: Span, context: Context) -> tuple[Expr, Expr]:
         if (any(extent.calls()) or not steady) and not moving.isdisjoint(extent.vars):
             if (bound := facts.upper_bound(extent)) is not None:
                 steady.append((low, const(bound)))
-    return min(steady or windows, key=lambda window: (bool(window[1].terms), window[1].offset * (not window[1].terms)))
+    return min(
+        steady or windows,
+        key=lambda window: (bool(window[1].terms), window[1].offset * (not window[1].terms)),
+    )

@@ -8,10 +8,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, tirx
+from xtir.dialects.dominance import dominates
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, simplify
 from xtir.dialects.names import name_of
-from xtir.dialects.dominance import dominates
 from xtir.dialects.rewriting import replace_value
 from xtir.passes.analysis.accesses import Access, Analysis
 from xtir.passes.analysis.regions import hull, tile, union
@@ -38,7 +38,9 @@ class _Compact(OpPattern[tirx.AllocOp]):
             if isinstance(user, tirx.AccessOp | tirx.PrefetchOp | tirx.ViewOp):
                 context, facts = self.analysis.at(user), self.analysis.facts_for(user)
                 places = [simplify(context.resolve(e), facts, fold_variables=True) for e in user.exprs]
-                user.set_exprs([place - start for place, start in zip(places, origin)] + places[len(origin) :])
+                user.set_exprs(
+                    [place - start for place, start in zip(places, origin)] + places[len(origin) :]
+                )
         replace_value(op.buffer, compact.buffer)
         rewriter.erase(op)
 

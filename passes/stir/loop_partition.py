@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 
 from xdsl.dialects.func import FuncOp
-from xdsl.pattern_rewriter import PatternRewriter
-
 from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.emitter import Emitter
@@ -35,7 +34,9 @@ class _Edge:
 
 def _nest_around(op: Operation, loop: tirx.ForOp) -> Operation:
     """The largest statement in `loop` that does nothing but repeat `op`."""
-    while isinstance(parent := op.parent_op(), tirx.ForOp) and parent is not loop and parent.kind != "parallel":
+    while (
+        isinstance(parent := op.parent_op(), tirx.ForOp) and parent is not loop and parent.kind != "parallel"
+    ):
         if parent.body.first_op is not parent.body.last_op:
             break
         op = parent
@@ -58,9 +59,19 @@ class _Partition(OpPattern[tirx.ForOp]):
             user = next(iter(edge.test.result.uses)).operation
             groups.setdefault(user if edge.spread is None else _nest_around(edge.spread, op), []).append(edge)
         statements = [inner for inner in op.body.ops if is_statement(inner)]
-        everywhere = all(statement in groups for statement in statements) or len(statements) == 1 and not find(op.body, tirx.ForOp)
+        everywhere = (
+            all(statement in groups for statement in statements)
+            or len(statements) == 1
+            and not find(op.body, tirx.ForOp)
+        )
         linear = all(edge.interior.stride(op.var) for edge in edges)
-        if everywhere and linear and op.kind == "serial" and op.step == 1 and len(walk(op)) <= _MOST_COPIED_OPS:
+        if (
+            everywhere
+            and linear
+            and op.kind == "serial"
+            and op.step == 1
+            and len(walk(op)) <= _MOST_COPIED_OPS
+        ):
             self._split(op, edges)
         else:
             self._version({nest: found for nest, found in groups.items() if found[0].spread is not None})
@@ -70,13 +81,19 @@ class _Partition(OpPattern[tirx.ForOp]):
         for test in find(loop, tirx.TestOp):
             if test.lanes or test.result.first_use is None or all(loop.var not in e.vars for e in test.exprs):
                 continue
-            between = [op for op in takewhile(lambda op: op is not loop, ancestors(test)) if isinstance(op, tirx.ForOp)]
+            between = [
+                op
+                for op in takewhile(lambda op: op is not loop, ancestors(test))
+                if isinstance(op, tirx.ForOp)
+            ]
             spread = [op for op in between if op.kind in ("vectorized", "unrolled")]
             analysis = analysis or Analysis(loop)
             facts = analysis.inside(loop.body).facts
             for condition in (c for c in test.exprs if loop.var in c.vars):
                 bounds = interval(condition, {op.var: (op.start, op.stop) for op in spread}, facts)
-                if bounds is None or any(v is not loop.var and loop.is_ancestor(v.value.owner) for v in bounds[0].vars):
+                if bounds is None or any(
+                    v is not loop.var and loop.is_ancestor(v.value.owner) for v in bounds[0].vars
+                ):
                     continue
                 if not facts.proves(-bounds[0] - 1):
                     used = [op for op in spread if op.var in condition.vars]
@@ -101,7 +118,9 @@ class _Partition(OpPattern[tirx.ForOp]):
         """Put each nest under a branch on its interior; neighbours with the same interior share one."""
         previous: tuple[tirx.IfOp, list[Expr]] | None = None
         for nest, edges in groups.items():
-            if len(walk(nest)) > _MOST_COPIED_OPS or any(other is not nest and other.is_ancestor(nest) for other in groups):
+            if len(walk(nest)) > _MOST_COPIED_OPS or any(
+                other is not nest and other.is_ancestor(nest) for other in groups
+            ):
                 continue
             interior = simplify_conditions([edge.interior for edge in edges], Analysis(nest).at(nest).facts)
             emitter = Emitter.before(nest)

@@ -26,7 +26,9 @@ class _Sink(OpPattern[tirx.AllocOp]):
         if not users:
             rewriter.erase(op)
             return
-        around = [loop for loop in ancestors(users[0]) if isinstance(loop, tirx.ForOp) and not loop.is_ancestor(op)]
+        around = [
+            loop for loop in ancestors(users[0]) if isinstance(loop, tirx.ForOp) and not loop.is_ancestor(op)
+        ]
         around = [loop for loop in around if all(map(loop.is_ancestor, users))]
         home = next((loop for loop in around if self._is_home(op, loop)), None)
         if home is not None:

@@ -26,13 +26,30 @@ _EXP = (0.00138145203, 0.00836875947, 0.0416683921, 0.166665203, 0.499999934)
 # (2^r - 1) / r, |r| <= 1/2
 _EXP2 = (0.00132647234, 0.00967151833, 0.055507338, 0.24022242, 0.693146978)
 # (log(1 + f) - f + f^2 / 2) / f^3, sqrt(1/2) <= 1 + f <= sqrt(2)
-_LOG = (-0.0763236033, 0.127610032, -0.13160673, 0.142018663, -0.166233219, 0.200012212, -0.250008218, 0.333333318)
+_LOG = (
+    -0.0763236033,
+    0.127610032,
+    -0.13160673,
+    0.142018663,
+    -0.166233219,
+    0.200012212,
+    -0.250008218,
+    0.333333318,
+)
 # (tanh(x) - x) / x^3 in x^2, |x| <= 0.625
 _TANH = (-0.00570491085, 0.0206390223, -0.0537396962, 0.13331442, -0.333332819)
 # erf(x) / x - 1 in x^2, |x| <= 0.875
 _ERF = (-0.000620318368, 0.00503216855, -0.026791455, 0.112824551, -0.376125504, 0.128379157)
 # log2(erfc(x)), 0.875 <= x <= 4, weighted by erfc(x)
-_ERFC = (0.000239622427, -0.00400668553, 0.0306831973, -0.147356973, -0.921901524, -1.62548959, -0.00058475029)
+_ERFC = (
+    0.000239622427,
+    -0.00400668553,
+    0.0306831973,
+    -0.147356973,
+    -0.921901524,
+    -1.62548959,
+    -0.00058475029,
+)
 
 _LN2_HIGH = 0.693359375
 """ln(2) to 9 bits, so that its product with an exponent is exact."""
@@ -42,7 +59,9 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 def _method(floats: str, integers: str = "", reflected: bool = False, predicate: str | None = None) -> Any:
     def method(self: _Value, other: _Value | float) -> _Value:
         operands = (self.like(other), self) if reflected else (self, self.like(other))
-        return operands[0].apply(f"arith.{floats if self.type.is_float else integers}", operands[1], predicate=predicate)
+        return operands[0].apply(
+            f"arith.{floats if self.type.is_float else integers}", operands[1], predicate=predicate
+        )
 
     return method
 
@@ -64,10 +83,16 @@ class _Value:
         return _Value(self.emitter.constant(number, self.type, dtypes.lanes(self.value.type)), self.emitter)
 
     def apply(self, name: str, *others: _Value | float, **options: Any) -> _Value:
-        return _Value(self.emitter.op(name, self.value, *(self.like(o).value for o in others), **options), self.emitter)
+        return _Value(
+            self.emitter.op(name, self.value, *(self.like(o).value for o in others), **options), self.emitter
+        )
 
     __add__, __sub__, __mul__ = _method("addf", "addi"), _method("subf", "subi"), _method("mulf", "muli")
-    __rsub__, __truediv__, __rtruediv__ = _method("subf", "subi", True), _method("divf"), _method("divf", "", True)
+    __rsub__, __truediv__, __rtruediv__ = (
+        _method("subf", "subi", True),
+        _method("divf"),
+        _method("divf", "", True),
+    )
     __and__, __or__, __lshift__, __rshift__ = (_method("", name) for name in ("andi", "ori", "shli", "shrsi"))
     __lt__, __gt__, equals = (_method("cmpf", predicate=p) for p in ("olt", "ogt", "oeq"))
 
@@ -167,7 +192,9 @@ def _pow(x: _Value, y: _Value) -> _Value:
     power = (logarithm * y.to(FLOAT64)).clamp(-200.0, 200.0)
     n, word = _round(power)
     series = _polynomial(power - n, [math.log(2) ** k / math.factorial(k) for k in range(8, -1, -1)])
-    result = (series * ((word + 1023) << 52).bits(FLOAT64)).to(FLOAT32).unless(size.equals(1.0) & y.equals(y), 1.0)
+    result = (
+        (series * ((word + 1023) << 52).bits(FLOAT64)).to(FLOAT32).unless(size.equals(1.0) & y.equals(y), 1.0)
+    )
     fraction, half = abs(y - y.apply("math.trunc")) > 0.0, y * 0.5
     odd = abs(half - half.apply("math.trunc")).equals(0.5)
     result = result.unless(odd, result.apply("math.copysign", x))
@@ -200,7 +227,9 @@ class _Expand(OpPattern[Operation]):
             expansion, operands = _SMALL_POWERS[exponent], operands[:1]
         if expansion is not None:
             emitter = Emitter.before(op)
-            values = [_Value(operand, emitter).to(FLOAT64 if type is FLOAT64 else FLOAT32) for operand in operands]
+            values = [
+                _Value(operand, emitter).to(FLOAT64 if type is FLOAT64 else FLOAT32) for operand in operands
+            ]
             replace_value(op.results[0], expansion(*values).to(type).value)
             rewriter.erase(op)
 

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
-from xdsl.pattern_rewriter import PatternRewriter
-
 from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.emitter import Emitter
@@ -41,7 +40,9 @@ class _Flatten(OpPattern[tirx.AccessOp | tirx.PrefetchOp]):
         if isinstance(old := buffer.owner, tirx.AllocOp):
             facts = self.analysis.at(old).facts
             size = product(e if facts.evident(e) else maximum(e, ZERO) for e in shape)
-            return Emitter.before(old).value(tirx.AllocOp.get(name, buffers.dtype_of(buffer), [size], buffers.scope_of(buffer)))
+            return Emitter.before(old).value(
+                tirx.AllocOp.get(name, buffers.dtype_of(buffer), [size], buffers.scope_of(buffer))
+            )
         first = next(op for op in self.function.body.ops if not isinstance(op, tirx.AssumeShapeOp))
         flat = Emitter.before(first).value(tirx.ReshapeOp.get(buffer, [product(shape)]))
         set_name(flat, f"{name}_flat")
@@ -58,6 +59,8 @@ class FlattenBuffer(FunctionPass):
     name = "flatten-buffer"
 
     def run(self, function: FuncOp) -> None:
-        require_lowered(function, self.name, {tirx.ViewOp: "lower-match-buffer", stir.BlockOp: "lower-opaque-block"})
+        require_lowered(
+            function, self.name, {tirx.ViewOp: "lower-match-buffer", stir.BlockOp: "lower-opaque-block"}
+        )
         apply_patterns(function, _Flatten(function))
         remove_dead_code(function)

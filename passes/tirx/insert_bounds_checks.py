@@ -36,7 +36,9 @@ class _Check(OpPattern[tirx.AccessOp]):
             emitter = Emitter.before(op)
             if op.lanes:
                 if not exact or any(is_vector(v) for e in (index, *enabled) for v in e.vars - {LANE}):
-                    raise XtirError("this vector access cannot be checked; write it as a T.vectorized loop", op)
+                    raise XtirError(
+                        "this vector access cannot be checked; write it as a T.vectorized loop", op
+                    )
                 loop = emitter.add(tirx.ForOp.get("lane", const(op.lanes), start=ZERO))
                 index, *conditions = (e.substitute({LANE: loop.var.expr}) for e in (index, *enabled))
                 emitter = emitter.into(loop.body).guard(conditions)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
-from xdsl.pattern_rewriter import PatternRewriter
-
 from xdsl.ir import SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.emitter import Emitter
@@ -40,13 +39,28 @@ class _Stage(OpPattern[tirx.LoadOp]):
     def rewrite(self, op: tirx.LoadOp, rewriter: PatternRewriter) -> None:
         inner = enclosing(op, tirx.ForOp)
         outer = None if inner is None else enclosing(inner, tirx.ForOp)
-        if inner is None or outer is None or inner.kind != "vectorized" or outer.kind == "parallel" or op.lanes:
+        if (
+            inner is None
+            or outer is None
+            or inner.kind != "vectorized"
+            or outer.kind == "parallel"
+            or op.lanes
+        ):
             return
         size = inner.stop.constant
-        if size not in TILE_SIZES or not inner.is_canonical or outer.exprs != inner.exprs or len(op.exprs) != 1:
+        if (
+            size not in TILE_SIZES
+            or not inner.is_canonical
+            or outer.exprs != inner.exprs
+            or len(op.exprs) != 1
+        ):
             return
         (index,) = op.exprs
-        if index.stride(outer.var) != 1 or index.stride(inner.var) in (0, 1) or index.linear_in(inner.var) is None:
+        if (
+            index.stride(outer.var) != 1
+            or index.stride(inner.var) in (0, 1)
+            or index.linear_in(inner.var) is None
+        ):
             return
         if any(root_buffer(store.buffer) is root_buffer(op.buffer) for store in find(outer, tirx.StoreOp)):
             return
@@ -54,13 +68,17 @@ class _Stage(OpPattern[tirx.LoadOp]):
         guards = analysis.at(op).guards[len(analysis.at(outer).guards) :]
         conditions = [condition for guard in guards for condition in guard.conditions]
         used = [v.value for e in (index, *conditions) for v in e.vars - {inner.var, outer.var}]
-        if not all(guard.exact for guard in guards) or any(outer.is_ancestor(v.owner) for v in (op.buffer, *used)):
+        if not all(guard.exact for guard in guards) or any(
+            outer.is_ancestor(v.owner) for v in (op.buffer, *used)
+        ):
             return
         if find(outer, tirx.CheckIndexOp):  # the early loads would come before their checks
             return
         emitter, rows = Emitter.before(outer), []
         for row in range(size):
-            place, *enabled = (e.substitute({inner.var: const(row), outer.var: LANE.expr}) for e in (index, *conditions))
+            place, *enabled = (
+                e.substitute({inner.var: const(row), outer.var: LANE.expr}) for e in (index, *conditions)
+            )
             mask = emitter.test(enabled, size) if enabled else None
             rows.append(emitter.value(tirx.LoadOp.get(op.buffer, [place], size, mask)))
         name, dtype = f"{name_of(op.buffer)}_tile", buffers.dtype_of(op.buffer)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
-from xdsl.pattern_rewriter import PatternRewriter
-
 from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, dtypes, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
@@ -33,7 +32,9 @@ class _SimplifyIndices(OpPattern[IndexedOp]):
         if isinstance(op, buffers.ShapeOp):
             return
         facts = self.analysis.facts_for(op)
-        first_condition = 0 if isinstance(op, tirx.TestOp) else 3 * len(op.kinds) if isinstance(op, stir.BlockOp) else None
+        first_condition = (
+            0 if isinstance(op, tirx.TestOp) else 3 * len(op.kinds) if isinstance(op, stir.BlockOp) else None
+        )
         exprs = [simplify(e, facts, fold_variables=True) for e in op.exprs[:first_condition]]
         if first_condition is not None:
             exprs += simplify_conditions(op.exprs[first_condition:], facts, fold_variables=True)
@@ -116,6 +117,12 @@ class StmtSimplify(FunctionPass):
 
     def run(self, function: FuncOp) -> None:
         analysis = Analysis(function)
-        patterns = _SimplifyIndices(analysis), _RemoveShortLoop(analysis), _FoldBranch(), _FoldMask(), _FoldLogic()
+        patterns = (
+            _SimplifyIndices(analysis),
+            _RemoveShortLoop(analysis),
+            _FoldBranch(),
+            _FoldMask(),
+            _FoldLogic(),
+        )
         apply_patterns(function, *patterns)
         remove_dead_code(function)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xdsl.dialects.func import FuncOp
-from xdsl.pattern_rewriter import PatternRewriter
-
 from xdsl.dialects import arith
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, dtypes, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
@@ -56,7 +55,11 @@ class _Vectorizer:
         self.per_lane: set[SSAValue] = set()
 
     def get(self, value: SSAValue, emitter: Emitter) -> SSAValue:
-        return emitter.index(LANE.expr, self.lanes) if value is self.loop.value else self.values.get(value, value)
+        return (
+            emitter.index(LANE.expr, self.lanes)
+            if value is self.loop.value
+            else self.values.get(value, value)
+        )
 
     def exprs(self, op: IndexedOp) -> list[Expr]:
         renamed = {var(o): var(self.values[o]).expr for o in op.operands[op.fixed :] if o in self.values}
@@ -88,7 +91,11 @@ class _Vectorizer:
             case tirx.TestOp() | tirx.IndexOp():
                 exprs = self.exprs(op)
                 lanes = self.lanes * _varies(*exprs)
-                return emitter.test(exprs, lanes) if isinstance(op, tirx.TestOp) else emitter.index(exprs[0], lanes)
+                return (
+                    emitter.test(exprs, lanes)
+                    if isinstance(op, tirx.TestOp)
+                    else emitter.index(exprs[0], lanes)
+                )
             case tirx.ForOp() if not _varies(*(bounds := self.exprs(op))):
                 kind = "unrolled" if op.kind == "unrolled" else "serial"
                 loop = emitter.add(tirx.ForOp.get(op.label, bounds[1], kind, bounds[0], bounds[2]))
@@ -97,7 +104,9 @@ class _Vectorizer:
             case tirx.AllocOp() if op.shape and not _varies(*(shape := self.exprs(op))):
                 self.per_lane.add(op.buffer)
                 shape[-1] *= self.lanes
-                return emitter.value(tirx.AllocOp.get(name_of(op.buffer), buffers.dtype_of(op.buffer), shape, "local"))
+                return emitter.value(
+                    tirx.AllocOp.get(name_of(op.buffer), buffers.dtype_of(op.buffer), shape, "local")
+                )
             case arith.ConstantOp() | tirx.PrefetchOp():
                 copies = instantiate([op], {self.loop.var: ZERO}, emitter, dict(self.values))
                 return copies[op.results[0]] if op.results else None
@@ -114,7 +123,9 @@ class _Vectorizer:
         if op.buffer in self.per_lane:
             indices[-1] = indices[-1] * self.lanes + LANE.expr
         stored = self.get(op.value, emitter) if isinstance(op, tirx.StoreOp) else None
-        uniform = mask.first_lane_on and not _varies(*indices) and (stored is None or not dtypes.lanes(stored.type))
+        uniform = (
+            mask.first_lane_on and not _varies(*indices) and (stored is None or not dtypes.lanes(stored.type))
+        )
         lanes, enabled = (0, None) if uniform else (self.lanes, self.mask(mask, emitter))
         if stored is None:
             return emitter.value(tirx.LoadOp.get(buffer, indices, lanes, enabled))
@@ -150,18 +161,27 @@ class _Vectorizer:
         if isinstance(test := condition.owner, tirx.TestOp):
             if op.else_body.first_op is None:
                 return self.guarded(op.then_body, test.exprs, emitter, mask)
-            arms = [_Mask((*mask.conditions, *conditions), mask.value, False) for conditions in (test.exprs, negate(test.exprs))]
+            arms = [
+                _Mask((*mask.conditions, *conditions), mask.value, False)
+                for conditions in (test.exprs, negate(test.exprs))
+            ]
         else:
             values = condition, emitter.op("arith.xori", condition, emitter.constant(1, dtypes.BOOL))
-            values = values if mask.value is None else [emitter.op("arith.andi", mask.value, v) for v in values]
+            values = (
+                values if mask.value is None else [emitter.op("arith.andi", mask.value, v) for v in values]
+            )
             arms = [_Mask(mask.conditions, value, False) for value in values]
         first, second = (self.body(region.block, emitter, arm) for region, arm in zip(op.regions, arms))
-        return None if first is None or second is None else emitter.op("arith.select", condition, first, second)
+        return (
+            None if first is None or second is None else emitter.op("arith.select", condition, first, second)
+        )
 
     def guarded(self, block: Block, conditions: Sequence[Expr], emitter: Emitter, mask: _Mask) -> None:
         """A guard that fails from some lane on is a scalar branch on lane 0, and a mask inside it."""
         varying = [c for c in conditions if _varies(c)]
-        first_lane = [c.substitute({LANE: ZERO}) for c in conditions if not _varies(c) or (c.stride(LANE) or 0) < 0]
+        first_lane = [
+            c.substitute({LANE: ZERO}) for c in conditions if not _varies(c) or (c.stride(LANE) or 0) < 0
+        ]
         first_lane = [c for c in first_lane if not _varies(c)]
         on = mask.first_lane_on and len(first_lane) == len(conditions)
         self.body(block, emitter.guard(first_lane), _Mask((*mask.conditions, *varying), mask.value, on))
@@ -172,7 +192,9 @@ def _sole_update(loop: tirx.ForOp) -> Update | None:
     update = update_of(stores[0]) if len(stores) == 1 else None
     if update is None:
         return None
-    readers = [load for load in find(loop, tirx.LoadOp) if root_buffer(load.buffer) is root_buffer(stores[0].buffer)]
+    readers = [
+        load for load in find(loop, tirx.LoadOp) if root_buffer(load.buffer) is root_buffer(stores[0].buffer)
+    ]
     return update if readers == [update.load] else None
 
 
@@ -196,7 +218,9 @@ class _Vectorize(OpPattern[tirx.ForOp]):
         if op.kind != "vectorized" and update is None:
             return
         op.set_kind("serial")
-        has_vectors = any(dtypes.lanes(v.type) for inner in walk(op) for v in (*inner.operands, *inner.results))
+        has_vectors = any(
+            dtypes.lanes(v.type) for inner in walk(op) for v in (*inner.operands, *inner.results)
+        )
         if has_vectors or PassContext.current().option("tirx.disable_vectorize"):
             return
         canonicalize(op)

@@ -22,7 +22,9 @@ def _syntax(definition: Any) -> tuple[Any, Origin]:
         filename = inspect.getsourcefile(definition) or "<unknown>"
     except (OSError, TypeError):
         name = getattr(definition, "__name__", definition)
-        raise ScriptError(f"the source of {name} is not available; put it in a file, or use from_source") from None
+        raise ScriptError(
+            f"the source of {name} is not available; put it in a file, or use from_source"
+        ) from None
     text = "".join(lines)
     if text[0].isspace():  # an indented definition parses as the body of a statement, with its columns kept
         statement: Any = ast.parse(f"if 1:\n{text}").body[0]
@@ -36,7 +38,11 @@ def _visible_names(definition: Any) -> Mapping[str, Any]:
     while frame.f_back is not None and frame.f_globals is globals():
         frame = frame.f_back
     scopes = [dict(frame.f_locals)]
-    if not frame.f_code.co_flags & inspect.CO_NEWLOCALS and frame.f_locals is not frame.f_globals and frame.f_back:
+    if (
+        not frame.f_code.co_flags & inspect.CO_NEWLOCALS
+        and frame.f_locals is not frame.f_globals
+        and frame.f_back
+    ):
         scopes.append(dict(frame.f_back.f_locals))  # the scope around a class's body
     closure: dict[str, Any] = {}
     if inspect.isfunction(definition):
@@ -46,7 +52,9 @@ def _visible_names(definition: Any) -> Mapping[str, Any]:
     return ChainMap(closure, *scopes, getattr(definition, "__globals__", frame.f_globals))
 
 
-def prim_func(func: Any = None, private: bool = False, check_well_formed: bool = True, s_tir: bool = False) -> Any:
+def prim_func(
+    func: Any = None, private: bool = False, check_well_formed: bool = True, s_tir: bool = False
+) -> Any:
     """Parse the decorated function as a `PrimFunc`. Every function is verified and can be scheduled."""
     if func is None:
         return lambda func: prim_func(func, private)

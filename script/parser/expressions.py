@@ -115,7 +115,13 @@ def _apply(op: ast.AST, lhs: Any, rhs: Any) -> Any:
             if isinstance(sequence, str | tuple | list) and isinstance(count, int):
                 _check_size(len(sequence) * count)
     result = _OPERATORS[type(op)](lhs, rhs)
-    _check_size(result.bit_length() if isinstance(result, int) else len(result) if isinstance(result, str | tuple | list) else 0)
+    _check_size(
+        result.bit_length()
+        if isinstance(result, int)
+        else len(result)
+        if isinstance(result, str | tuple | list)
+        else 0
+    )
     return result
 
 
@@ -178,7 +184,9 @@ class Evaluator:
         allowed = _AXIS_ATTRIBUTES if value is statements.axis else ()
         allowed += sum((names for kind, names in _ATTRIBUTES.items() if isinstance(value, kind)), ())
         if name not in allowed:
-            raise ScriptError(f"the attribute {name} is not available in a script{did_you_mean(name, allowed)}")
+            raise ScriptError(
+                f"the attribute {name} is not available in a script{did_you_mean(name, allowed)}"
+            )
         return getattr(value, name)
 
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
@@ -197,12 +205,16 @@ class Evaluator:
             case ast.Call():
                 callee, keywords = self(node.func), {}
                 for keyword in node.keywords:
-                    keywords |= self(keyword.value) if keyword.arg is None else {keyword.arg: self(keyword.value)}
+                    keywords |= (
+                        self(keyword.value) if keyword.arg is None else {keyword.arg: self(keyword.value)}
+                    )
                 return callee(*self._items(node.args), **keywords)
             case ast.Subscript():
                 return self(node.value)[self(node.slice)]
             case ast.Slice():
-                return slice(*(None if part is None else self(part) for part in (node.lower, node.upper, node.step)))
+                return slice(
+                    *(None if part is None else self(part) for part in (node.lower, node.upper, node.step))
+                )
             case ast.Tuple():
                 return tuple(self._items(node.elts))
             case ast.List():
@@ -276,7 +288,11 @@ class Evaluator:
 
 
 def _and(lhs: Any, rhs: Any) -> Any:
-    return expr.logical("and", lhs, rhs) if isinstance(lhs, PrimExpr) or isinstance(rhs, PrimExpr) else lhs and rhs
+    return (
+        expr.logical("and", lhs, rhs)
+        if isinstance(lhs, PrimExpr) or isinstance(rhs, PrimExpr)
+        else lhs and rhs
+    )
 
 
 def spread(target: ast.expr, value: Any) -> list[tuple[ast.expr, Any]]:

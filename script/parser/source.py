@@ -59,11 +59,16 @@ class _Reader:
             case ast.ImportFrom():
                 for alias in node.names:
                     self.names[alias.asname or alias.name] = _imported(f"{node.module}.{alias.name}")
-            case ast.Assign(targets=[target], value=value) | ast.AnnAssign(target=target, value=ast.expr() as value):
+            case (
+                ast.Assign(targets=[target], value=value)
+                | ast.AnnAssign(target=target, value=ast.expr() as value)
+            ):
                 try:
                     self.names.update(unpack(target, self.evaluate(value)))
                 except ScriptError as error:
-                    reason = Unavailable(f"its definition on line {node.lineno} is not a constant ({error.message})")
+                    reason = Unavailable(
+                        f"its definition on line {node.lineno} is not a constant ({error.message})"
+                    )
                     self.names.update({n.id: reason for n in ast.walk(target) if isinstance(n, ast.Name)})
             case ast.FunctionDef() | ast.ClassDef():
                 self._definition(node)
@@ -78,16 +83,22 @@ class _Reader:
             if not isinstance(root, ast.Name) or isinstance(self.names.get(root.id), Unavailable | None):
                 continue
             kind = self.evaluate(head)
-            options = {keyword.arg: self.evaluate(keyword.value) for keyword in (call.keywords if call else [])}
+            options = {
+                keyword.arg: self.evaluate(keyword.value) for keyword in (call.keywords if call else [])
+            }
             if kind is decorators.macro and isinstance(node, ast.FunctionDef):
                 self.names[node.name] = Macro(node, self.origin, self.names)
             elif kind is decorators.prim_func and isinstance(node, ast.FunctionDef):
-                self._add(node.name, parse_function(node, self.origin, self.names, bool(options.get("private"))))
+                self._add(
+                    node.name, parse_function(node, self.origin, self.names, bool(options.get("private")))
+                )
             elif kind is decorators.ir_module and isinstance(node, ast.ClassDef):
                 members = _Reader(self.origin, self.names)
                 self._add(node.name, parse_module(node, members.evaluate, members.read(node.body)))
             else:
-                raise ScriptError("expected @T.prim_func or @T.macro on a function, or @I.ir_module on a class")
+                raise ScriptError(
+                    "expected @T.prim_func or @T.macro on a function, or @I.ir_module on a class"
+                )
 
     def _add(self, name: str, definition: PrimFunc | IRModule) -> None:
         if name in self.found:
@@ -96,13 +107,17 @@ class _Reader:
 
 
 def _syntax(text: str, filename: str) -> list[ast.stmt]:
-    indented = next((line[0].isspace() for line in text.split("\n") if line.strip() and line.strip()[0] != "#"), False)
+    indented = next(
+        (line[0].isspace() for line in text.split("\n") if line.strip() and line.strip()[0] != "#"), False
+    )
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             tree = ast.parse(f"if 1:\n{text}" if indented else text)
     except SyntaxError as error:
-        raise ScriptError(error.msg, location(filename, (error.lineno or 1) - indented, error.offset or 1)) from None
+        raise ScriptError(
+            error.msg, location(filename, (error.lineno or 1) - indented, error.offset or 1)
+        ) from None
     except (RecursionError, MemoryError, ValueError) as error:
         message = str(error) if isinstance(error, ValueError) else "the text is nested too deeply"
         raise ScriptError(message, location(filename, 1, 1)) from None
@@ -129,7 +144,9 @@ def from_source(
     names = {"T": _T, "I": _I, "tvm": _PACKAGE, "xtir": _PACKAGE, **given}
     found = _Reader(Origin(filename, trusted=False), names).read(_syntax(text, filename))
     if not found:
-        raise ScriptError("there is no @T.prim_func or @I.ir_module at the top level", location(filename, 1, 1))
+        raise ScriptError(
+            "there is no @T.prim_func or @I.ir_module at the top level", location(filename, 1, 1)
+        )
     if len(found) == 1:
         return next(iter(found.values()))
     merged = IRModule()

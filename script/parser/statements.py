@@ -32,9 +32,13 @@ class Macro:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         parser = FunctionParser(self.origin, self.outer)
         spec = self.node.args
-        defaults = [inspect.Parameter.empty] * (len(spec.args) - len(spec.defaults)) + [*map(parser.evaluate, spec.defaults)]
+        defaults = [inspect.Parameter.empty] * (len(spec.args) - len(spec.defaults)) + [
+            *map(parser.evaluate, spec.defaults)
+        ]
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        signature = inspect.Signature([inspect.Parameter(a.arg, kind, default=d) for a, d in zip(spec.args, defaults)])
+        signature = inspect.Signature(
+            [inspect.Parameter(a.arg, kind, default=d) for a, d in zip(spec.args, defaults)]
+        )
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         parser.evaluate.scope.update(bound.arguments)
@@ -79,17 +83,26 @@ class FunctionParser:
             for parameter in (*spec.posonlyargs, *spec.args):
                 with self.origin.blame(parameter):
                     builder.location = self.origin.locate(parameter)
-                    self.evaluate.scope[parameter.arg] = buffers.arg(parameter.arg, self._parameter_type(parameter))
+                    self.evaluate.scope[parameter.arg] = buffers.arg(
+                        parameter.arg, self._parameter_type(parameter)
+                    )
             last = node.body[-1]
-            self.statements(node.body[:-1] if isinstance(last, ast.Return) and last.value is None else node.body)
+            self.statements(
+                node.body[:-1] if isinstance(last, ast.Return) and last.value is None else node.body
+            )
 
     def _declare_sizes(self, node: ast.FunctionDef) -> None:
         """`n = T.int64()` in the body also defines the `n` and the `"n"` of the signature."""
         for statement in node.body:
             match statement:
-                case ast.Assign(targets=[ast.Name(id=name)], value=ast.Call(func=ast.Attribute(attr="int32" | "int64"), args=[])):
+                case ast.Assign(
+                    targets=[ast.Name(id=name)],
+                    value=ast.Call(func=ast.Attribute(attr="int32" | "int64"), args=[]),
+                ):
                     if isinstance(size := self.evaluate(statement.value), Var):
-                        self.evaluate.scope[name] = function_frame().sizes_by_name[name] = IRBuilder.name(name, size)
+                        self.evaluate.scope[name] = function_frame().sizes_by_name[name] = IRBuilder.name(
+                            name, size
+                        )
 
     def _parameter_type(self, parameter: ast.arg) -> Any:
         spec = None if parameter.annotation is None else self.evaluate(parameter.annotation)
@@ -148,9 +161,15 @@ class FunctionParser:
                 self._declare(name, self.evaluate(node.annotation), node.value and self.evaluate(node.value))
             case ast.For(orelse=[]):
                 loop = self.evaluate(node.iter)
-                loop = statements.serial(loop.start, loop.stop, step=loop.step) if isinstance(loop, Range) else loop
+                loop = (
+                    statements.serial(loop.start, loop.stop, step=loop.step)
+                    if isinstance(loop, Range)
+                    else loop
+                )
                 if not isinstance(loop, ForFrame):
-                    raise ScriptError("a loop runs over range, T.grid, T.serial, T.parallel, T.vectorized or T.unroll")
+                    raise ScriptError(
+                        "a loop runs over range, T.grid, T.serial, T.parallel, T.vectorized or T.unroll"
+                    )
                 self._body(loop, node.target, node.body)
             case ast.While(orelse=[]):
                 self._body(statements.While(self.evaluate(node.test)), None, node.body)
@@ -163,13 +182,19 @@ class FunctionParser:
                 inner = [ast.copy_location(ast.With(others, node.body), node)] if others else node.body
                 self._body(frame, item.optional_vars, inner)
             case ast.Assert():
-                statements.Assert(self.evaluate(node.test), self.evaluate(node.msg) if node.msg else ast.unparse(node.test))
+                statements.Assert(
+                    self.evaluate(node.test), self.evaluate(node.msg) if node.msg else ast.unparse(node.test)
+                )
             case ast.FunctionDef(decorator_list=[_]):
-                self.evaluate.scope[node.name] = Macro(node, self.origin, {**self.evaluate.outer, **self.evaluate.scope})
+                self.evaluate.scope[node.name] = Macro(
+                    node, self.origin, {**self.evaluate.outer, **self.evaluate.scope}
+                )
             case ast.Pass():
                 pass
             case _:
-                raise ScriptError(f"this `{ast.unparse(node).split()[0]}` statement is not supported in a prim_func")
+                raise ScriptError(
+                    f"this `{ast.unparse(node).split()[0]}` statement is not supported in a prim_func"
+                )
 
     def _branch(self, node: ast.If) -> None:
         condition = self.evaluate(node.test)
@@ -191,7 +216,9 @@ class FunctionParser:
             raise ScriptError("only a name or an element of a buffer can be assigned to")
         name, scope = target.id, self.evaluate.scope
         earlier = scope.get(name)
-        is_number = type(value) in (PrimExpr, int, float, bool) or (isinstance(value, Value) and self._is_named(value))
+        is_number = type(value) in (PrimExpr, int, float, bool) or (
+            isinstance(value, Value) and self._is_named(value)
+        )
         if isinstance(earlier, buffers.LocalScalar) and (is_number or isinstance(value, Var)):
             earlier.buffer[0] = value
         elif isinstance(value, module_builder.meta_var):
@@ -199,7 +226,12 @@ class FunctionParser:
         elif isinstance(value, Var) and not value.name and isinstance(earlier, Var):
             pass  # declared with the signature
         elif is_number or (isinstance(value, Var) and value.name):
-            self._define(name, cast(value, earlier.type) if id(earlier) in self._variables and earlier is not None else value)
+            self._define(
+                name,
+                cast(value, earlier.type)
+                if id(earlier) in self._variables and earlier is not None
+                else value,
+            )
         else:
             named = isinstance(value, buffers.BufferValue) and self._is_named(value)
             scope[name] = value if named else IRBuilder.name(name, value)
@@ -214,7 +246,9 @@ class FunctionParser:
             scope[name] = variable = IRBuilder.name(name, buffers.LocalScalar(convert(value).type))
             variable.buffer[0] = value
         elif isinstance(value, PrimExpr):
-            scope[name] = bound = IRBuilder.name(name, buffers.bind(value)) if type(value) is PrimExpr else buffers.bind(value)
+            scope[name] = bound = (
+                IRBuilder.name(name, buffers.bind(value)) if type(value) is PrimExpr else buffers.bind(value)
+            )
             self._variables[id(bound)] = bound
         else:
             scope[name] = value
@@ -230,7 +264,9 @@ class FunctionParser:
             self._define(name, cast(value, annotation))
 
 
-def parse_function(node: ast.FunctionDef, origin: Origin, outer: Mapping[str, Any], private: bool) -> PrimFunc:
+def parse_function(
+    node: ast.FunctionDef, origin: Origin, outer: Mapping[str, Any], private: bool
+) -> PrimFunc:
     with IRBuilder() as builder:
         FunctionParser(origin, outer).function(node, private)
     return builder.get()

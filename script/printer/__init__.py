@@ -19,7 +19,11 @@ def print_function(function: FuncOp) -> str:
 def print_module(functions: Sequence[FuncOp], attrs: Mapping[str, Any]) -> str:
     names = Names()
     members = [[f"I.module_attrs({literal(attrs)})"]] if attrs else []
-    members += [FunctionPrinter(function).lines(names.fresh(function.sym_name.data)) for function in functions]
+    members += [
+        FunctionPrinter(function).lines(names.fresh(function.sym_name.data)) for function in functions
+    ]
     body = "\n\n".join("\n".join(f"    {line}" for line in member) for member in members or [["pass"]])
-    header = "# from tvm.script import ir as I\n# from tvm.script import tirx as T\n\n@I.ir_module\nclass Module:"
+    header = (
+        "# from tvm.script import ir as I\n# from tvm.script import tirx as T\n\n@I.ir_module\nclass Module:"
+    )
     return f"{header}\n{body}"

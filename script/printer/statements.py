@@ -20,7 +20,12 @@ from xtir.dialects.rewriting import ancestors, find, is_statement, walk
 from xtir.dialects.tirx.control import yielded
 from xtir.script.printer.values import ValuePrinter, literal
 
-_LOOPS = {"serial": "T.serial", "parallel": "T.parallel", "vectorized": "T.vectorized", "unrolled": "T.unroll"}
+_LOOPS = {
+    "serial": "T.serial",
+    "parallel": "T.parallel",
+    "vectorized": "T.vectorized",
+    "unrolled": "T.unroll",
+}
 _DEEPEST_EXPRESSION = 40
 
 
@@ -73,7 +78,9 @@ class FunctionPrinter(ValuePrinter):
         op, parameters = self.function, function.parameters(self.function)
         prologue = [f"T.func_attr({literal(attrs)})"] if (attrs := function.attributes_of(op)) else []
         names = [self.bind(p.value, p.dtype, p.name) for p in parameters]
-        prologue += [f"{self.bind(s.value, self.index_type, 'n')} = T.{self.index_type}()" for s in function.sizes(op)]
+        prologue += [
+            f"{self.bind(s.value, self.index_type, 'n')} = T.{self.index_type}()" for s in function.sizes(op)
+        ]
         signature: list[str] = []
         for parameter, shown in zip(parameters, names):
             if parameter.shape is None:
@@ -90,7 +97,11 @@ class FunctionPrinter(ValuePrinter):
                 self.line(text)
             if isinstance(annotations := op.attributes.get(function.ROOT_ANNOTATIONS), DictionaryAttr):
                 with self.suite('with T.sblock("root")'):
-                    for text in ("T.reads()", "T.writes()", f"T.sblock_attr({_attributes(annotations.data)})"):
+                    for text in (
+                        "T.reads()",
+                        "T.writes()",
+                        f"T.sblock_attr({_attributes(annotations.data)})",
+                    ):
                         self.line(text)
                     self.body(op.body.block)
             else:
@@ -149,7 +160,9 @@ class FunctionPrinter(ValuePrinter):
             text = f"T.decl_buffer({self.buffer_type(op.buffer)}, data={self.name(op.source)}.data)"
         else:
             in_block = self.has_blocks and isinstance(op.parent_op(), FuncOp | stir.BlockOp)
-            text = f"T.{'sblock_' * in_block}alloc_buffer({self.buffer_type(op.buffer)})".replace('), "float32"', ")", 1)
+            text = f"T.{'sblock_' * in_block}alloc_buffer({self.buffer_type(op.buffer)})".replace(
+                '), "float32"', ")", 1
+            )
         self.line(f"{self.bind(op.buffer, INT64, 'buffer')} = {text}")
 
     def span(self, start: Expr, stop: Expr) -> str:
@@ -158,8 +171,14 @@ class FunctionPrinter(ValuePrinter):
     def statement(self, op: Operation) -> None:
         match op:
             case tirx.StoreOp():
-                place, value = self.place(op.buffer, op.exprs, op.lanes), self.typed(op.value, buffers.dtype_of(op.buffer))
-                masked = op.mask is not None and f"T.masked_store({place}, {value.text}, {self.value(op.mask).text})"
+                place, value = (
+                    self.place(op.buffer, op.exprs, op.lanes),
+                    self.typed(op.value, buffers.dtype_of(op.buffer)),
+                )
+                masked = (
+                    op.mask is not None
+                    and f"T.masked_store({place}, {value.text}, {self.value(op.mask).text})"
+                )
                 self.line(masked or f"{place} = {value.text}")
             case tirx.ForOp():
                 self.loop(op)
@@ -189,7 +208,9 @@ class FunctionPrinter(ValuePrinter):
                 with self.suite(header):
                     self.body(block)
                     if result is not None:
-                        self.line(f"{result} = {self.typed(yielded(block), dtypes.of(op.results[0].type)).text}")
+                        self.line(
+                            f"{result} = {self.typed(yielded(block), dtypes.of(op.results[0].type)).text}"
+                        )
 
     def branch_with_result(self, op: tirx.IfOp) -> None:
         """A branch that has statements hands its result over in a buffer."""
@@ -216,7 +237,9 @@ class FunctionPrinter(ValuePrinter):
             head, bounds = "range", bounds + [self.extent(op.exprs[2])] * (op.step != 1)
         else:
             head = _LOOPS.get(op.kind, "T.thread_binding")
-            bounds += [f"step={op.step}"] * (op.step != 1) + [f"annotations={_attributes(op.attributes)}"] * bool(op.attributes)
+            bounds += [f"step={op.step}"] * (op.step != 1) + [
+                f"annotations={_attributes(op.attributes)}"
+            ] * bool(op.attributes)
             bounds += [] if op.thread is None else [f"thread={literal(op.thread.data)}"]
         variables = ", ".join(self.bind(loop.value, self.index_type, "i") for loop in nest)
         with self.suite(f"for {variables} in {head}({', '.join(bounds)})", scope):
@@ -237,7 +260,9 @@ class FunctionPrinter(ValuePrinter):
     def axes(self, op: stir.BlockOp) -> None:
         def is_remapped(axis: stir.Axis) -> bool:
             loop = loops.get(axis.binding)
-            return axis.kind in "SR" and loop is not None and (loop.start, loop.stop) == (axis.start, axis.stop)
+            return (
+                axis.kind in "SR" and loop is not None and (loop.start, loop.stop) == (axis.start, axis.stop)
+            )
 
         loops = {loop.var.expr: loop for loop in ancestors(op) if isinstance(loop, tirx.ForOp)}
         pending = op.axes
@@ -251,7 +276,9 @@ class FunctionPrinter(ValuePrinter):
                 (axis,) = run
                 domain = self.extent(axis.stop) if axis.start == 0 else self.shape([axis.start, axis.stop])
                 text = f"{stir.AXIS_KINDS[axis.kind]}({domain}, {self.extent(axis.binding)})"
-            self.line(f"{', '.join(self.bind(axis.var.value, self.index_type) for axis in run)} = T.axis.{text}")
+            self.line(
+                f"{', '.join(self.bind(axis.var.value, self.index_type) for axis in run)} = T.axis.{text}"
+            )
 
     def region(self, block: stir.BlockOp, buffer: SSAValue, access: str) -> str:
         """A box around what the block reads or writes of `buffer`, in terms of the block's axes."""
@@ -259,7 +286,11 @@ class FunctionPrinter(ValuePrinter):
         inner = [op for op in walk(block)[1:] if isinstance(op, tirx.ForOp | stir.BlockOp)]
         bindings = {a.var: a.binding for op in inner if isinstance(op, stir.BlockOp) for a in op.axes}
         ranges = {op.var: (op.start, op.stop) for op in inner if isinstance(op, tirx.ForOp)}
-        accesses = [op for op in find(block, kind) if tirx.memory.root_buffer(op.buffer) is tirx.memory.root_buffer(buffer)]
+        accesses = [
+            op
+            for op in find(block, kind)
+            if tirx.memory.root_buffer(op.buffer) is tirx.memory.root_buffer(buffer)
+        ]
         parts: list[str] = []
         for axis, extent in enumerate(buffers.shape_of(buffer)):
             spans = []
@@ -268,10 +299,19 @@ class FunctionPrinter(ValuePrinter):
                 while index is not None and not index.vars.isdisjoint(bindings):
                     index = index.substitute(bindings)
                 spans.append(None if index is None else interval(index, ranges, Facts()))
-            known = [s for s in spans if s is not None and all(v.value in self.bound for v in s[0].vars | s[1].vars)]
-            if len(known) < len(spans) or any((a - known[0][0]).terms or (b - known[0][1]).terms for a, b in known):
+            known = [
+                s
+                for s in spans
+                if s is not None and all(v.value in self.bound for v in s[0].vars | s[1].vars)
+            ]
+            if len(known) < len(spans) or any(
+                (a - known[0][0]).terms or (b - known[0][1]).terms for a, b in known
+            ):
                 parts.append(self.span(Expr({}, 0), extent))
                 continue
-            low, high = min((a for a, _ in known), key=lambda e: e.offset), max((b for _, b in known), key=lambda e: e.offset)
+            low, high = (
+                min((a for a, _ in known), key=lambda e: e.offset),
+                max((b for _, b in known), key=lambda e: e.offset),
+            )
             parts.append(self.index(low)[0] if low == high else self.span(low, high + 1))
         return f"{self.name(buffer)}[{', '.join(parts) or '()'}]"

@@ -30,11 +30,27 @@ _CALLS = {opcode: name for name, opcode in scalar.FUNCTIONS.items()} | {
     **{f"arith.{name}{suffix}": name for name in ("min", "max") for suffix in ("imumf", "si", "ui")},
     **{"arith.divsi": "truncdiv", "arith.remsi": "truncmod", "math.ctpop": "popcount", "math.ctlz": "clz"},
 }
-_SIGNED = ("floordivsi", "floormod", "divsi", "remsi", "shrsi", "minsi", "maxsi", "extsi", "sitofp", "index_cast")
+_SIGNED = (
+    "floordivsi",
+    "floormod",
+    "divsi",
+    "remsi",
+    "shrsi",
+    "minsi",
+    "maxsi",
+    "extsi",
+    "sitofp",
+    "index_cast",
+)
 _UNSIGNED = ("divui", "remui", "shrui", "minui", "maxui", "extui", "uitofp")
 _RELATIONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _OPPOSITES = {"lt": "ge", "le": "gt", "gt": "le", "ge": "lt"}
-_INDEX_WORDS = text.PYTHON | {"min": "T.min", "max": "T.max", "true": "T.bool(True)", "false": "T.bool(False)"}
+_INDEX_WORDS = text.PYTHON | {
+    "min": "T.min",
+    "max": "T.max",
+    "true": "T.bool(True)",
+    "false": "T.bool(False)",
+}
 
 
 def literal(value: Any) -> str:
@@ -113,7 +129,9 @@ class ValuePrinter:
             value = variable.value
             return (self.value(value) if type is None else self.typed(value, type)).at(PRIMARY)
 
-        return text.Writer(name, definition_order, _INDEX_WORDS, lambda n: f"T.int64({n})" if abs(n) >> 31 else str(n))
+        return text.Writer(
+            name, definition_order, _INDEX_WORDS, lambda n: f"T.int64({n})" if abs(n) >> 31 else str(n)
+        )
 
     def index(self, expr: Expr, lanes: int = 0, type: DType | None = None) -> text.Text:
         """An index expression; with `type`, its variables are cast to that."""
@@ -124,14 +142,20 @@ class ValuePrinter:
 
     def extent(self, expr: Expr) -> str:
         """An expression that decides the type of a variable, so that a constant shows its width."""
-        return f"T.int64({expr.offset})" if not expr.terms and self.index_type is INT64 else self.index(expr)[0]
+        return (
+            f"T.int64({expr.offset})" if not expr.terms and self.index_type is INT64 else self.index(expr)[0]
+        )
 
     def conditions(self, conditions: Sequence[Expr], lanes: int = 0) -> text.Text:
         return self._writer(lanes, None).conditions(conditions)
 
     def place(self, buffer: SSAValue, indices: Sequence[Expr], lanes: int = 0) -> str:
         parts = [self.index(index, lanes)[0] for index in indices]
-        if lanes and parts and not any(v is LANE or dtypes.lanes(v.value.type) for i in indices for v in i.vars):
+        if (
+            lanes
+            and parts
+            and not any(v is LANE or dtypes.lanes(v.value.type) for i in indices for v in i.vars)
+        ):
             parts[-1] = f"T.Broadcast({parts[-1]}, {lanes})"
         return f"{self.name(buffer)}[{', '.join(parts) or '()'}]"
 
@@ -140,13 +164,19 @@ class ValuePrinter:
         if value not in self.bound and isinstance(value.owner, arith.ConstantOp):
             return self._constant(scalar.constant_value(value), type)
         found = self.value(value)
-        return found if found.type is type else _call("Cast", type, type_name(type, dtypes.lanes(value.type)), found.text)
+        return (
+            found
+            if found.type is type
+            else _call("Cast", type, type_name(type, dtypes.lanes(value.type)), found.text)
+        )
 
     def _constant(self, number: float, type: DType) -> Printed:
         if type.is_float:
             return _call(type.name, type, repr(number) if math.isfinite(number) else f'"{number}"')
         shown = str(bool(number)) if type is BOOL else str(type.wrap(int(number)))
-        return Printed(shown, PRIMARY - (number < 0), type) if type is INT32 else _call(type.name, type, shown)
+        return (
+            Printed(shown, PRIMARY - (number < 0), type) if type is INT32 else _call(type.name, type, shown)
+        )
 
     def value(self, value: SSAValue) -> Printed:
         if value in self.bound:
@@ -158,14 +188,20 @@ class ValuePrinter:
                 return self.typed(value, type)
             case tirx.LoadOp():
                 loaded = Printed(self.place(op.buffer, op.exprs, lanes), PRIMARY, buffers.dtype_of(op.buffer))
-                return loaded if op.mask is None else _call("masked_load", loaded.type, loaded.text, self.value(op.mask).text)
+                return (
+                    loaded
+                    if op.mask is None
+                    else _call("masked_load", loaded.type, loaded.text, self.value(op.mask).text)
+                )
             case tirx.IndexOp():
                 return self._index_value(op.exprs[0], lanes, INT64)
             case tirx.TestOp():
                 return self._splat(Printed(*self.conditions(op.exprs, lanes), BOOL), op.exprs, lanes)
             case tirx.IfOp():
                 arms = self._operands([yielded(op.then_body), yielded(op.else_body)])
-                return _call("if_then_else", arms[0].type, self.value(op.condition).text, arms[0].text, arms[1].text)
+                return _call(
+                    "if_then_else", arms[0].type, self.value(op.condition).text, arms[0].text, arms[1].text
+                )
             case tirx.BroadcastOp():
                 inner = self.value(op.scalar)
                 return _call("Broadcast", inner.type, inner.text, str(lanes))
@@ -175,7 +211,12 @@ class ValuePrinter:
             case tirx.ReduceOp():
                 short = op.combiner.data.removeprefix("arith.")
                 (vector,) = self._operands(op.operands, short)
-                return _call("vector_reduce", vector.type, f'"{short[:2] if short == "ori" else short[:3]}"', vector.text)
+                return _call(
+                    "vector_reduce",
+                    vector.type,
+                    f'"{short[:2] if short == "ori" else short[:3]}"',
+                    vector.text,
+                )
         if op.name == "builtin.unrealized_conversion_cast":
             return self.value(op.operands[0])
         return self._lanewise(op, scalar.opcode(op), type, lanes)
@@ -197,10 +238,16 @@ class ValuePrinter:
     def _operands(self, values: Sequence[SSAValue], short: str = "") -> list[Printed]:
         """The operands in one type: the sign that the op implies, or else the sign they already have."""
         type = dtypes.of(values[0].type)
-        printed = {v: self.value(v) for v in values if not isinstance(v.owner, arith.ConstantOp) or v in self.bound}
-        if short in _UNSIGNED or (short not in _SIGNED and any(p.type.kind == "uint" for p in printed.values())):
+        printed = {
+            v: self.value(v) for v in values if not isinstance(v.owner, arith.ConstantOp) or v in self.bound
+        }
+        if short in _UNSIGNED or (
+            short not in _SIGNED and any(p.type.kind == "uint" for p in printed.values())
+        ):
             type = _unsigned(type)
-        return [printed[v] if v in printed and printed[v].type is type else self.typed(v, type) for v in values]
+        return [
+            printed[v] if v in printed and printed[v].type is type else self.typed(v, type) for v in values
+        ]
 
     def _lanewise(self, op: Operation, opcode: str, type: DType, lanes: int) -> Printed:
         short, source = opcode.partition(".")[2], op.operands[0]
@@ -221,7 +268,9 @@ class ValuePrinter:
             type = _unsigned(type) if short == "fptoui" else type
             if type is BOOL and short == "trunci":
                 return Printed(f"{first.at(7)} & 1 != 0", COMPARE, BOOL)
-            return _call("reinterpret" if short == "bitcast" else "Cast", type, type_name(type, lanes), first.text)
+            return _call(
+                "reinterpret" if short == "bitcast" else "Cast", type, type_name(type, lanes), first.text
+            )
         if opcode in _CALLS:
             return _call(_CALLS[opcode], first.type, *(operand.text for operand in operands))
         if short == "negf":
@@ -233,13 +282,21 @@ class ValuePrinter:
             symbol, precedence = ("and", AND) if short == "andi" else ("or", OR)
         if type is INT32 and all(isinstance(v.owner, arith.ConstantOp) for v in op.operands):
             first = _call("int32", type, first.text)  # Python would compute it without wrapping
-        return Printed(f"{first.at(precedence)} {symbol} {operands[1].at(precedence + 1)}", precedence, first.type)
+        return Printed(
+            f"{first.at(precedence)} {symbol} {operands[1].at(precedence + 1)}", precedence, first.type
+        )
 
     def _comparison(self, op: Operation, predicate: str) -> Printed:
         integers = scalar.opcode(op) == "arith.cmpi"
-        a, b = self._operands(op.operands, {"s": "minsi", "u": "minui"}.get(predicate[0], "") if integers else "")
+        a, b = self._operands(
+            op.operands, {"s": "minsi", "u": "minui"}.get(predicate[0], "") if integers else ""
+        )
         x, y, relation = a.at(COMPARE + 1), b.at(COMPARE + 1), predicate[-2:]
-        if integers or predicate == "une" or (predicate[0] == "o" and relation in _RELATIONS and relation != "ne"):
+        if (
+            integers
+            or predicate == "une"
+            or (predicate[0] == "o" and relation in _RELATIONS and relation != "ne")
+        ):
             return Printed(f"{x} {_RELATIONS[relation]} {y}", COMPARE, BOOL)
         if relation in _OPPOSITES:
             return Printed(f"not {x} {_RELATIONS[_OPPOSITES[relation]]} {y}", AND + 1, BOOL)

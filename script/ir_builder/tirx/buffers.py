@@ -106,7 +106,9 @@ class BufferValue:
     def __getitem__(self, key: Any) -> PrimExpr | BufferRegion:
         indices = _extents(key)
         if len(indices) != len(self.shape):
-            raise ScriptError(f"{name_of(self.value)} has {len(self.shape)} axes, but {len(indices)} indices are given")
+            raise ScriptError(
+                f"{name_of(self.value)} has {len(self.shape)} axes, but {len(indices)} indices are given"
+            )
         if any(isinstance(index, slice) for index in indices):
             return BufferRegion(self, indices)
         places = [convert(index) for index in indices]
@@ -126,7 +128,9 @@ class BufferRegion:
     def __init__(self, buffer: BufferValue, indices: Sequence[Any]) -> None:
         self.buffer = buffer
         self.indices = [
-            slice(0 if i.start is None else i.start, n if i.stop is None else i.stop, i.step) if isinstance(i, slice) else i
+            slice(0 if i.start is None else i.start, n if i.stop is None else i.stop, i.step)
+            if isinstance(i, slice)
+            else i
             for i, n in zip(indices, buffer.shape)
         ]
 
@@ -191,7 +195,9 @@ def arg(name: str, spec: Any) -> Any:
     if isinstance(spec, Buffer):
         return _bind_parameter(arg(name, handle()), spec)
     if not isinstance(spec, handle | Var):
-        raise ScriptError(f"the parameter {name} needs a type: T.Buffer(...), T.handle, or a scalar such as T.int32")
+        raise ScriptError(
+            f"the parameter {name} needs a type: T.Buffer(...), T.handle, or a scalar such as T.int32"
+        )
     if isinstance(spec, Var) and spec in frame.bound:
         raise ScriptError(f"the scalar parameter {name} must come before the buffers whose shapes use it")
     integer = isinstance(spec, Var) and spec.type in (INT32, INT64)
@@ -219,7 +225,9 @@ def _bind_parameter(parameter: handle, spec: Buffer) -> BufferValue:
     del frame.unmatched[parameter.value]
     extents, shape = spec.resolve()
     spec.check_contiguous(shape)
-    value = Rewriter.replace_value_with_new_type(parameter.value, buffers.buffer_type(spec.dtype, shape, spec.scope))
+    value = Rewriter.replace_value_with_new_type(
+        parameter.value, buffers.buffer_type(spec.dtype, shape, spec.scope)
+    )
     if any(extent.terms for extent in shape):
         later = next((op for op in frame.body.ops if not isinstance(op, tirx.AssumeShapeOp)), None)
         emitter = lowering().emitter if later is None else Emitter.before(later)
@@ -236,7 +244,9 @@ def match_buffer(param: Any, shape: Any = None, dtype: Any = None, *args: Any, *
         return _bind_parameter(param, Buffer(shape, dtype or "float32", *args, **options))
     if isinstance(param, BufferValue):
         param = param[[slice(None)] * len(param.shape)]
-    source, indices = (param.buffer.value, param.indices) if isinstance(param, BufferRegion) else _load_of(param).args[:2]
+    source, indices = (
+        (param.buffer.value, param.indices) if isinstance(param, BufferRegion) else _load_of(param).args[:2]
+    )
     lower, source_type = lowering(), buffers.dtype_of(source)
     if any(isinstance(index, slice) and index.step is not None for index in indices):
         raise ScriptError("the region of a view cannot have a step")
@@ -245,13 +255,17 @@ def match_buffer(param: Any, shape: Any = None, dtype: Any = None, *args: Any, *
     spec = Buffer(lengths if shape is None else shape, dtype or source_type, *args, **options)
     dropped = len(lengths) - len(spec.shape)
     if spec.dtype is not source_type or dropped < 0:
-        raise ScriptError(f"a view of {name_of(source)} has dtype {source_type} and at most {len(lengths)} axes")
+        raise ScriptError(
+            f"a view of {name_of(source)} has dtype {source_type} and at most {len(lengths)} axes"
+        )
     extents = [1] * dropped + spec.shape
     for axis, (extent, length) in enumerate(zip(extents, lengths)):
         if isinstance(extent, Var) and extent not in function_frame().bound:
             function_frame().bound[extent] = lower.emitter.value(tirx.IndexOp.get(lower.index(length)))
         elif lower.index(extent) != lower.index(length):
-            raise ScriptError(f"the shape of the view differs from its region on axis {axis} of {name_of(source)}")
+            raise ScriptError(
+                f"the shape of the view differs from its region on axis {axis} of {name_of(source)}"
+            )
     origin, sizes = [lower.index(s) for s in starts], [lower.index(n) for n in lengths[dropped:]]
     return BufferValue(lower.emitter.value(tirx.ViewOp.get(source, origin, sizes)), spec.shape)
 

@@ -69,7 +69,9 @@ class PrimExpr:
         return logical_not(self) if self.type is BOOL else binary("xor", self, constant(-1, self.type))
 
     def __bool__(self) -> bool:
-        raise ScriptError("this value is known only at run time; use T.And, T.Or, T.Not or T.if_then_else on it")
+        raise ScriptError(
+            "this value is known only at run time; use T.And, T.Or, T.Not or T.if_then_else on it"
+        )
 
 
 class Value(PrimExpr):

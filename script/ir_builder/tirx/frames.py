@@ -228,7 +228,9 @@ class SBlockFrame(BodyFrame):
             ):
                 continue
             order = stir.OrderOp.get(access, [b for b in declared if not self.op.is_ancestor(b.owner)])
-            (Emitter.before(self.body.first_op) if self.body.first_op else Emitter(self.body.add_op)).add(order)
+            (Emitter.before(self.body.first_op) if self.body.first_op else Emitter(self.body.add_op)).add(
+                order
+            )
 
 
 class InitFrame(BodyFrame):
@@ -262,7 +264,11 @@ class BranchFrame(BodyFrame):
         self.number = number
 
     def open(self, builder: IRBuilder) -> Any:
-        self.body = innermost(IfFrame, "T.Then and T.Else must stand directly in a T.If").op.regions[self.number].block
+        self.body = (
+            innermost(IfFrame, "T.Then and T.Else must stand directly in a T.If")
+            .op.regions[self.number]
+            .block
+        )
         return self
 
 

@@ -141,7 +141,11 @@ class Lowering:
             return None
         if op == "not":
             return negate(first)
-        return first + last if op.endswith("and") else [maximum(minimum(*first or [ZERO]), minimum(*last or [ZERO]))]
+        return (
+            first + last
+            if op.endswith("and")
+            else [maximum(minimum(*first or [ZERO]), minimum(*last or [ZERO]))]
+        )
 
     def value(self, expr: PrimExpr) -> SSAValue:
         if id(expr) not in self._values:
@@ -165,7 +169,9 @@ class Lowering:
         if op == "load":
             buffer, indices, mask = expr.args
             places = [self.index(index) for index in indices]
-            return emit.value(tirx.LoadOp.get(buffer, places, expr.lanes, None if mask is None else self.value(mask)))
+            return emit.value(
+                tirx.LoadOp.get(buffer, places, expr.lanes, None if mask is None else self.value(mask))
+            )
         if op == "if_then_else" and not expr.args[0].lanes:
             return self._branch(expr, *expr.args)
         if op.startswith("logical_") and not expr.lanes and _reads_memory(expr.args[1]):

@@ -97,7 +97,9 @@ def reinterpret(dtype: Any, value: Any) -> PrimExpr:
     """The same bits as another type."""
     operand, type = convert(value), split_dtype(dtype)[0]
     if operand.type.bits != type.bits:
-        raise ScriptError(f"{operand.type} and {type} differ in size, so one cannot be reinterpreted as the other")
+        raise ScriptError(
+            f"{operand.type} and {type} differ in size, so one cannot be reinterpreted as the other"
+        )
     return PrimExpr("reinterpret", [operand], type)
 
 

@@ -16,7 +16,14 @@ from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.ir_builder.tirx import frames
 from xtir.script.ir_builder.tirx.buffers import BufferRegion, BufferValue, LocalScalar
 from xtir.script.ir_builder.tirx.expr import PrimExpr, Value, convert, truth
-from xtir.script.ir_builder.tirx.frames import ForFrame, LoopSpec, SBlockFrame, function_frame, innermost, lowering
+from xtir.script.ir_builder.tirx.frames import (
+    ForFrame,
+    LoopSpec,
+    SBlockFrame,
+    function_frame,
+    innermost,
+    lowering,
+)
 from xtir.script.module import set_function_attribute
 
 
@@ -47,7 +54,9 @@ def _loop(kind: str) -> Any:
 serial, parallel, vectorized, unroll = map(_loop, ("serial", "parallel", "vectorized", "unrolled"))
 
 
-def thread_binding(start: Any, stop: Any = None, thread: str | None = None, *, annotations: Any = None) -> ForFrame:
+def thread_binding(
+    start: Any, stop: Any = None, thread: str | None = None, *, annotations: Any = None
+) -> ForFrame:
     """A loop over a GPU thread axis. On the CPU it runs in order."""
     if thread is None and isinstance(stop, str):
         stop, thread = None, stop
@@ -61,7 +70,9 @@ def grid(*extents: Any) -> ForFrame:
     """A nest of serial loops; an extent may be a pair `(start, length)`."""
     if not extents:
         raise ScriptError("T.grid needs at least one extent")
-    return ForFrame([LoopSpec(e[0], e[0] + e[1]) if isinstance(e, tuple | list) else LoopSpec(0, e) for e in extents])
+    return ForFrame(
+        [LoopSpec(e[0], e[0] + e[1]) if isinstance(e, tuple | list) else LoopSpec(0, e) for e in extents]
+    )
 
 
 def sblock(name: str = "", no_realize: bool = False) -> SBlockFrame:
@@ -105,8 +116,12 @@ class axis:
     def remap(kinds: str, bindings: Sequence[Any], dtype: str = "int32") -> Value | list[Value]:
         """One axis for each loop variable, with the range of its loop."""
         if len(kinds) != len(bindings) or not set(kinds) <= set("SR"):
-            raise ScriptError(f"T.axis.remap needs one letter, S or R, for each of its {len(bindings)} loop variables")
-        loops = {v: op for f in IRBuilder.current().frames if isinstance(f, ForFrame) for v, op in f.loops.items()}
+            raise ScriptError(
+                f"T.axis.remap needs one letter, S or R, for each of its {len(bindings)} loop variables"
+            )
+        loops = {
+            v: op for f in IRBuilder.current().frames if isinstance(f, ForFrame) for v, op in f.loops.items()
+        }
         axes: list[Value] = []
         for kind, binding in zip(kinds, map(convert, bindings)):
             if binding.op != "value" or binding.args[0] not in loops:

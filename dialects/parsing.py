@@ -1,0 +1,59 @@
+"""Parses MLIR text into ops that know their place in the source."""
+
+from __future__ import annotations
+
+import bisect
+import re
+
+from xdsl.context import Context
+from xdsl.dialects import get_all_dialects as xdsl_dialects
+from xdsl.dialects.builtin import UNKNOWN_LOC, FileLineColLoc, ModuleOp
+from xdsl.ir import Operation
+from xdsl.parser import Parser
+from xdsl.utils.exceptions import DiagnosticException, ParseError
+
+from xtir.dialects import get_all_dialects
+from xtir.dialects.errors import XtirError, location, remember_source
+
+
+class _LocatingParser(Parser):
+    def __init__(self, context: Context, text: str, filename: str) -> None:
+        self.filename = filename
+        self.line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
+        super().__init__(context, text, filename)
+
+    def parse_operation(self) -> Operation:
+        start = self.pos
+        op = super().parse_operation()
+        if op.location == UNKNOWN_LOC:
+            op.location = _place(self.filename, self.line_starts, start)
+        return op
+
+
+def _place(filename: str, line_starts: list[int], offset: int) -> FileLineColLoc:
+    line = bisect.bisect_right(line_starts, offset)
+    return location(filename, line, offset - line_starts[line - 1] + 1)
+
+
+def default_context() -> Context:
+    """A context that loads xDSL's and xtir's dialects on demand."""
+    context = Context()
+    for name, factory in (xdsl_dialects() | get_all_dialects()).items():
+        context.register_dialect(name, factory)
+    return context
+
+
+def parse_mlir(text: str, filename: str = "<string>", context: Context | None = None) -> ModuleOp:
+    """The module in `text`, not yet verified. Any fault is an `XtirError` with its position."""
+    remember_source(filename, text)
+    parser = _LocatingParser.__new__(_LocatingParser)
+    try:
+        parser.__init__(context or default_context(), text, filename)
+        return parser.parse_module()
+    except ParseError as error:
+        message, offset = error.msg, error.span.start
+    except RecursionError:
+        message, offset = "the text is nested too deeply", parser.pos
+    except (DiagnosticException, ValueError, OverflowError) as error:  # from an attribute's own checks
+        message, offset = str(error), parser.pos
+    raise XtirError(message, _place(filename, parser.line_starts, offset))

@@ -1,0 +1,19 @@
+"""What the Python tests share."""
+
+import xtir
+from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
+from xtir.script import from_source
+
+
+def parse(text):
+    """The function `main` of some TVMScript, which may be indented."""
+    return xtir.IRModule.from_expr(from_source(text))["main"]
+
+
+def assert_compiles_right(original, scheduled=None, *, sizes=None, whole=True, **options):
+    """Compile `scheduled`, or else `original`, and compare it with the reference executor on `original`."""
+    arguments = sample_arguments(original.op, sizes=sizes, whole=whole)
+    expected, found = copies(arguments), copies(arguments)
+    xtir.execute(original, *expected)
+    xtir.compile(scheduled or original, **options)["main"](*found)
+    assert mismatch(original.op, expected, found) is None

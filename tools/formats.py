@@ -1,0 +1,64 @@
+"""The output formats of `xtir-opt -t`."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.utils.target import Target as Format
+
+from xtir.script.module import IRModule
+
+if TYPE_CHECKING:
+    from xtir.backends.llvm.program import Program
+
+
+@dataclass(frozen=True)
+class TVMScriptFormat(Format):
+    """The functions as TVMScript."""
+
+    name = "tvmscript"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        print(IRModule.from_op(module).script(), file=output)
+
+
+def _program(module: ModuleOp, target: str | None) -> Program:
+    """Functions of the `llvm` dialect are taken as they are; others are lowered first."""
+    from xdsl.dialects import llvm
+
+    from xtir.backends.llvm.program import Program
+    from xtir.compiler import target_for
+    from xtir.passes.pipeline import LowerSTir
+
+    mod = IRModule.from_op(module)
+    with target_for(mod, target) as machine:
+        if converted := [op for op in module.ops if isinstance(op, llvm.FuncOp)]:
+            return Program(converted, machine)
+        return Program.from_lowered([func.op for func in LowerSTir()(mod).functions.values()], machine)
+
+
+@dataclass(frozen=True)
+class LLVMFormat(Format):
+    """LLVM IR; with `optimize`, after LLVM's passes for `target`."""
+
+    name = "xtir-llvm"
+    target: str | None = None
+    optimize: bool = False
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        program = _program(module, self.target)
+        print(program.optimized_text() if self.optimize else program.text, file=output)
+
+
+@dataclass(frozen=True)
+class AssemblyFormat(Format):
+    """Assembly for `target`, by default this host."""
+
+    name = "xtir-asm"
+    target: str | None = None
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        output.write(_program(module, self.target).assembly())

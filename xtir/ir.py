@@ -1,0 +1,8 @@
+"""Modules, their comparison, and their MLIR text."""
+
+from xtir import transform
+from xtir.dialects.parsing import parse_mlir
+from xtir.script.equality import assert_structural_equal, structural_equal
+from xtir.script.module import IRModule
+
+__all__ = ["IRModule", "assert_structural_equal", "parse_mlir", "structural_equal", "transform"]

@@ -1,0 +1,5 @@
+"""Schedules, their default rules, and the passes on blocks."""
+
+from xtir.s_tir import transform
+
+__all__ = ["transform"]
