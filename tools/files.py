@@ -23,7 +23,7 @@ def read_text(path: str) -> str:
 
 
 def write_whole(path: str, data: bytes) -> None:
-    """Replace a file in one step, so that a failure leaves no half of it. A device or a pipe is written to."""
+    """Replace a file in one step, so that a failure leaves no half of it. Devices are written to."""
     target = Path(os.path.realpath(path))
     scratch = target.with_name(f".{target.name}.{os.getpid()}")
     try:

@@ -1,0 +1,163 @@
+"""Times xtir beside NumPy, ONNX Runtime and unscheduled TVM, and checks every result.
+
+The engines take turns over several rounds. A figure is the median call of an engine's best round.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import re
+import statistics
+import sys
+from dataclasses import dataclass, field
+from importlib.metadata import version
+from pathlib import Path
+
+import engines
+import numpy as np
+from engines import ENGINES, Worker
+from workloads import SUITES, Workload
+
+from xtir.dialects.target import thread_count
+
+_TOLERANCE = 1e-5
+"""The relative error allowed, in the 2-norm of the output."""
+_ROUND_SECONDS = 0.1
+_SLOW_CALL_SECONDS = 0.25
+"""An engine that takes this long a call is timed in the first round alone."""
+
+
+@dataclass
+class Result:
+    seconds: dict[str, float] = field(default_factory=dict)
+    compile_seconds: dict[str, float] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def ratio(self) -> float | None:
+        """The best peer's time over xtir's."""
+        peers = [seconds for engine, seconds in self.seconds.items() if engine != "xtir"]
+        return min(peers) / self.seconds["xtir"] if peers and "xtir" in self.seconds else None
+
+
+def measure(workload: Workload, workers: dict[str, Worker], rounds: int) -> Result:
+    result, expected = Result(), workload.reference()
+    engines.settle()
+    for name, worker in workers.items():
+        try:
+            result.compile_seconds[name] = worker.ask(engines.load, name, workload)
+            result.seconds[name] = worker.ask(engines.measure, _ROUND_SECONDS)
+        except Exception as error:  # one engine's failure must not cost the other figures
+            result.failures[name] = f"{type(error).__name__}: {error}"
+    for _ in range(rounds - 1):
+        for name, best in result.seconds.items():
+            if best < _SLOW_CALL_SECONDS:
+                result.seconds[name] = min(best, workers[name].ask(engines.measure, _ROUND_SECONDS))
+    for name in list(result.seconds):
+        difference = workers[name].ask(engines.output) - expected
+        if not (error := np.sqrt((difference**2).sum() / (expected**2).sum())) <= _TOLERANCE:
+            result.failures[name] = f"wrong result, with a relative error of {error:.2g}"
+            del result.seconds[name]
+    return result
+
+
+def _gigaflops(workload: Workload, seconds: float) -> str:
+    from xtir.tools.flops import count_flops
+
+    flops = count_flops(engines.function_of(workload).op, {})
+    return f"{flops / seconds / 1e9:.1f}" if flops else "-"
+
+
+def _milliseconds(seconds: float) -> str:
+    return np.format_float_positional(seconds * 1e3, 3, unique=False, fractional=False, trim="k").rstrip(".")
+
+
+def _print_row(name: str, *cells: str) -> None:
+    print(f"{name:<34}" + "".join(f"{cell:>12}" for cell in cells), flush=True)
+
+
+def compare(workloads: list[Workload], names: list[str], workers: dict[str, Worker], rounds: int) -> bool:
+    """Print the table, and return whether every engine was right on every workload."""
+    _print_row("float32, ms per call", *names, "peer/xtir", "GFLOP/s", "compile s")
+    ratios, failures = {}, []
+    for workload in workloads:
+        result = measure(workload, workers, rounds)
+        absent = {name: "FAILED" if name in workers else "missing" for name in names}
+        cells = [_milliseconds(result.seconds[n]) if n in result.seconds else absent[n] for n in names]
+        cells.append("-" if result.ratio is None else f"{result.ratio:.2f}")
+        if "xtir" in result.seconds:
+            cells += [_gigaflops(workload, result.seconds["xtir"]), f"{result.compile_seconds['xtir']:.2f}"]
+        _print_row(workload.name, *cells)
+        if result.ratio is not None:
+            ratios[workload.name] = result.ratio
+        failures += [f"{name} on {workload.name}: {why}" for name, why in result.failures.items()]
+    if ratios:
+        mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+        print(f"\nbest peer / xtir over {len(ratios)} workloads: geometric mean {mean:.2f}, ", end="")
+        print(f"minimum {ratios[worst]:.2f} ({worst})")
+    for failure in failures:
+        print(f"FAILED: {failure}", file=sys.stderr)
+    return not failures
+
+
+def describe_machine(names: list[str], threads: int) -> None:
+    info = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    print(f"{model[1] if model else platform.processor() or platform.machine()}, {threads} threads")
+    packages = [ENGINES[name].distribution for name in names if ENGINES[name].installed]
+    blas = np.show_config("dicts")["Build Dependencies"]["blas"]
+    versions = [f"{package} {version(package)}" for package in (*packages, "xdsl", "llvmlite")]
+    print(", ".join([*versions, f"{blas['name']} {blas['version']}", f"Python {platform.python_version()}"]))
+    print()
+
+
+def _arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suite", choices=[*SUITES, "overhead"], default="main")
+    parser.add_argument("--only", metavar="REGEX", default="", help="the workloads whose names match")
+    parser.add_argument("--engines", default=",".join(ENGINES), help="default: %(default)s")
+    parser.add_argument("--threads", type=int, default=thread_count(), help="default: the CPUs available")
+    parser.add_argument("--rounds", type=int, help="default: 12 for the whole main suite, else 4")
+    parser.add_argument("--schedule", choices=["default", "none"], default="default")
+    args = parser.parse_args()
+    args.engines = list(dict.fromkeys(args.engines.split(",")))
+    if unknown := set(args.engines) - set(ENGINES):
+        parser.error(f"unknown engine {min(unknown)!r}; the engines are {', '.join(ENGINES)}")
+    if args.rounds is None:
+        args.rounds = 12 if args.suite == "main" and not args.only else 4
+    if min(args.threads, args.rounds) < 1:
+        parser.error("--threads and --rounds must be at least 1")
+    suite = SUITES.get(args.suite, SUITES["main"])
+    try:
+        args.workloads = [workload for workload in suite if re.search(args.only, workload.name)]
+    except re.error as error:
+        parser.error(f"--only: {error}")
+    if not args.workloads:
+        parser.error(f"--only matches none of: {', '.join(workload.name for workload in suite)}")
+    return args
+
+
+def main() -> int:
+    args = _arguments()
+    if args.suite == "overhead":
+        import overhead
+
+        os.environ["XTIR_NUM_THREADS"] = str(args.threads)
+        describe_machine(["xtir"], args.threads)
+        overhead.report(args.workloads, args.schedule)
+        return 0
+    describe_machine(args.engines, args.threads)
+    workers = {n: Worker(n, args.threads, args.schedule) for n in args.engines if ENGINES[n].installed}
+    try:
+        for worker in workers.values():
+            worker.ready.exception()  # a failure shows again, and is reported, on each workload
+        return 0 if compare(args.workloads, args.engines, workers, args.rounds) else 1
+    finally:
+        for worker in workers.values():
+            worker.close()
+
+
+if __name__ == "__main__":
+    sys.exit(main())

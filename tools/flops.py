@@ -1,0 +1,81 @@
+"""Counts the floating-point operations of a function from its loops."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from xtir.dialects import dtypes, scalar, stir, tirx
+from xtir.dialects.index import Expr, Var, const
+from xtir.passes.analysis.accesses import Analysis, Loop
+
+_BINARY = ("addf", "subf", "mulf", "divf", "maximumf", "minimumf")
+_COSTS = {
+    **dict.fromkeys((f"arith.{name}" for name in _BINARY), 1),
+    **dict.fromkeys(scalar.FUNCTIONS.values(), 1),
+    "math.fma": 2,
+}
+_MOST_STEPS = 200_000
+"""How many iterations of loops with dependent bounds are enumerated before the count is given up."""
+
+
+class _Unknown(Exception):
+    """The count depends on the data, or is too long to work out."""
+
+
+class _Counter:
+    def __init__(self) -> None:
+        self.steps = 0
+
+    def iterations(self, loops: Sequence[Loop], known: Mapping[Var, Expr]) -> int:
+        if not loops:
+            return 1
+        loop, inner = loops[0], loops[1:]
+        start, stop = loop.start.substitute(known), loop.stop.substitute(known)
+        if not any(loop.var in other.extent.vars for other in inner):
+            extent = loop.extent.substitute(known)
+            if extent.vars:
+                raise _Unknown
+            return max(extent.offset, 0) * self.iterations(inner, known)
+        self.steps += max(stop.offset - start.offset, 0) // loop.step
+        if start.vars or stop.vars or self.steps > _MOST_STEPS:
+            raise _Unknown
+        values = range(start.offset, stop.offset, loop.step)
+        return sum(self.iterations(inner, {**known, loop.var: const(value)}) for value in values)
+
+
+def _cost(op: Operation) -> int:
+    if isinstance(op, tirx.ReduceOp) and dtypes.of(op.results[0].type).is_float:
+        return dtypes.lanes(op.operands[0].type) - 1
+    cost = _COSTS.get(scalar.opcode(op), 0)
+    return cost and cost * max(dtypes.lanes(op.results[0].type), 1)
+
+
+def count_flops(function: FuncOp, sizes: Mapping[Var, int]) -> int | None:
+    """Arithmetic and elementary functions count one each; None if a loop's length depends on the data.
+
+    Conditions are taken to hold, and an init counts once for each element that it starts.
+    """
+    analysis, known = Analysis(function), {size: const(value) for size, value in sizes.items()}
+    costs: dict[tuple[Loop, ...], int] = {}
+    for op in function.walk():
+        if cost := _cost(op):
+            loops = _repeating(analysis, op)
+            costs[loops] = costs.get(loops, 0) + cost
+    try:
+        return sum(cost * _Counter().iterations(loops, known) for loops, cost in costs.items())
+    except _Unknown:
+        return None
+
+
+def _repeating(analysis: Analysis, op: Operation) -> tuple[Loop, ...]:
+    """The loops around `op`, less those of the reductions whose init it is in."""
+    context, reduced = analysis.at(op), set[Var]()
+    parent = op.parent_op()
+    while parent is not None:
+        if isinstance(parent, stir.InitOp):
+            reduced.update(v for condition in parent.conditions for v in context.resolve(condition).vars)
+        parent = parent.parent_op()
+    return tuple(loop for loop in context.loops if loop.var not in reduced)
