@@ -224,7 +224,7 @@ class _Body:
         if not size.terms and size.offset <= min(_LARGEST_STACK_BUFFER, _STACK_BUDGET - self._stack_bytes):
             self._stack_bytes += max(size.offset, 1)
             return code.stack(max(size.offset, 1))
-        pointer = code.call("xtir_acquire", [self.indices.value(size)], POINTER)
+        pointer = code.call("xtir_acquire", [self.indices.byte_count(size)], POINTER)
         failure = self.kernel.failure("error", f"out of memory for {name_of(op.buffer)}", op)
         self._require(code.compare("ne", code.op(llvm.PtrToIntOp, [pointer], i64), 0), code.constant(failure))
         self._workspaces += 1

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
-from xdsl.dialects.builtin import i1, i32, i64
+from xdsl.dialects.builtin import f64, i1, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
 from xtir.backends.llvm.arithmetic import divide
@@ -18,6 +18,7 @@ from xtir.dialects.index import LANE, Atom, Expr, Facts, Var
 from xtir.passes.analysis.accesses import is_vector
 
 _NARROW = 1 << 30
+_TOO_MANY_BYTES = 1 << 62
 
 
 def split_lanes(expr: Expr) -> tuple[Expr, Expr]:
@@ -96,6 +97,21 @@ class Indices:
         if positive and self.facts().evident(atom.lhs):
             return code.binary("urem" if atom.kind == "mod" else "udiv", lhs, rhs)
         return divide(code, "floormod" if atom.kind == "mod" else "floordivsi", lhs, rhs, positive)
+
+    def byte_count(self, size: Expr) -> SSAValue:
+        """`size`, but zero if it is negative, and more than any memory holds if it would overflow."""
+        code = self.code
+        if not size.terms:
+            return code.constant(min(max(size.offset, 0), _TOO_MANY_BYTES))
+        estimate = code.constant(float(size.offset), f64)
+        for monomial, coefficient in size.terms.items():
+            term = code.constant(float(coefficient), f64)
+            for atom in monomial:
+                term = code.binary("fmul", term, code.convert("sitofp", self.value(atom.expr), f64))
+            estimate = code.binary("fadd", estimate, term)
+        count = code.select(code.compare("ogt", estimate, 0.0), self.value(size), code.constant(0))
+        fits = code.compare("olt", estimate, float(_TOO_MANY_BYTES))
+        return code.select(fits, count, code.constant(_TOO_MANY_BYTES))
 
     def lane_type(self, expr: Expr, lanes: int) -> Attribute:
         """32-bit lanes where bounds show that they are enough for `expr` and all its parts."""

@@ -71,7 +71,7 @@ class Kernel:
         slots, ends, key = [], [], []
         for number, dtype, written in self._arrays:
             array = arguments[number]
-            if type(array) is not _ndarray or (array.dtype is not dtype and array.dtype != dtype):
+            if not isinstance(array, _ndarray) or (array.dtype is not dtype and array.dtype != dtype):
                 return None
             flags = array.flags
             if not flags.c_contiguous or (written and not flags.writeable):

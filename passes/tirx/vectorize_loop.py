@@ -16,10 +16,10 @@ from xtir.dialects.index import LANE, ONE, ZERO, Expr, const
 from xtir.dialects.index.expr import negate
 from xtir.dialects.indexed import IndexedOp, var
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import find, instantiate, move, walk
+from xtir.dialects.rewriting import enclosing, find, instantiate, move, walk
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.memory import root_buffer
-from xtir.passes.analysis.accesses import is_vector
+from xtir.passes.analysis.accesses import Analysis, is_vector
 from xtir.passes.analysis.reductions import Update, update_of
 from xtir.passes.infrastructure import FunctionPass, OpPattern, PassContext, apply_patterns, require_lowered
 from xtir.passes.stir.canonicalize_loop import canonicalize
@@ -107,6 +107,8 @@ class _Vectorizer:
                 return emitter.value(
                     tirx.AllocOp.get(name_of(op.buffer), buffers.dtype_of(op.buffer), shape, "local")
                 )
+            case tirx.PrefetchOp() if any(_varies(e.substitute({LANE: ZERO})) for e in self.exprs(op)):
+                return None  # a hint for each lane would cost more than it saves
             case arith.ConstantOp() | tirx.PrefetchOp():
                 copies = instantiate([op], {self.loop.var: ZERO}, emitter, dict(self.values))
                 return copies[op.results[0]] if op.results else None
@@ -137,7 +139,9 @@ class _Vectorizer:
         dtype, indices = buffers.dtype_of(update.store.buffer), self.exprs(update.store)
         if _varies(*indices) or not mask.first_lane_on:
             raise _Scalar
-        identity = emitter.constant(scalar.identity(update.combiner, dtype), dtype, self.lanes)
+        # Adding +0.0 would turn a sum of negative zeros positive.
+        neutral = -0.0 if update.combiner == "arith.addf" else scalar.identity(update.combiner, dtype)
+        identity = emitter.constant(neutral, dtype, self.lanes)
         if op is update.load:
             return identity
         terms = self.get(update.store.value, emitter)
@@ -188,14 +192,19 @@ class _Vectorizer:
 
 
 def _sole_update(loop: tirx.ForOp) -> Update | None:
+    """The loop's last store, if it accumulates, and any others are an init in the first iteration."""
     stores = find(loop, tirx.StoreOp)
-    update = update_of(stores[0]) if len(stores) == 1 else None
-    if update is None:
+    if not stores or (update := update_of(stores[-1])) is None:
         return None
-    readers = [
-        load for load in find(loop, tirx.LoadOp) if root_buffer(load.buffer) is root_buffer(stores[0].buffer)
-    ]
-    return update if readers == [update.load] else None
+    buffer, analysis = root_buffer(update.store.buffer), Analysis(loop)
+    readers = [load for load in find(loop, tirx.LoadOp) if root_buffer(load.buffer) is buffer]
+    is_init = (
+        root_buffer(store.buffer) is buffer and analysis.at(store).facts.proves(loop.start - loop.var.expr)
+        for store in stores[:-1]
+    )
+    # Inside an inner loop, an init would come between two updates of the first iteration.
+    nested = len(stores) > 1 and enclosing(update.store, tirx.ForOp) is not loop
+    return update if readers == [update.load] and not nested and all(is_init) else None
 
 
 def _strip_mine(loop: tirx.ForOp) -> None:
