@@ -24,7 +24,10 @@ FUNCTIONS = {
         *("sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
         *("floor", "ceil", "trunc", "atan2", "copysign", "fma"),
     )
-} | {"pow": "math.powf", "fabs": "math.absf", "round": "math.roundeven", "sigmoid": "tirx.sigmoid"}
+} | {
+    **{"pow": "math.powf", "fabs": "math.absf", "round": "math.roundeven"},
+    **{"sigmoid": "tirx.sigmoid", "fmod": "tirx.fmod"},
+}
 """The floating-point functions, by their TVMScript names."""
 
 _ARITHMETIC = (
@@ -33,9 +36,7 @@ _ARITHMETIC = (
     *("maxsi", "minsi", "maxui", "minui", "andi", "ori", "xori", "shli", "shrsi", "shrui"),
 )
 _INTEGER = ("math.ctpop", "math.ctlz", "tirx.floormod")
-_KNOWN = {
-    op.name: op for op in (*arith.Arith.operations, *math.Math.operations, tirx.SigmoidOp, tirx.FloorModOp)
-}
+_KNOWN = {op.name: op for dialect in (arith.Arith, math.Math, tirx.TIRX) for op in dialect.operations}
 OPS = {
     name: _KNOWN[name]
     for name in (*(f"arith.{n}" for n in _ARITHMETIC), *LANEWISE, *FUNCTIONS.values(), *_INTEGER)

@@ -51,6 +51,7 @@ _OPTIONS = {
     "num-cores": int,
     "keys": list,
     "tag": str,
+    "host": object,  # TVM prints one; the host of a CPU target is the target itself
 }
 
 

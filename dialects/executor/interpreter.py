@@ -15,7 +15,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import buffers, dtypes, scalar, stir, tirx
-from xtir.dialects.errors import BoundsError, ExecutionError
+from xtir.dialects.errors import BoundsError, ExecutionError, XtirError
 from xtir.dialects.executor import batches
 from xtir.dialects.executor.operations import compute
 from xtir.dialects.index import LANE, Atom, Expr, Var
@@ -45,7 +45,9 @@ class _Window:
 
 def execute(function: Any, *arguments: Any) -> None:
     """Run a `PrimFunc` or a `func.func` in place on NumPy arrays and Python scalars."""
-    op: FuncOp = function if isinstance(function, FuncOp) else function.op
+    op = getattr(function, "op", function)
+    if not isinstance(op, FuncOp):
+        raise XtirError(f'execute takes one function, such as mod["main"], not {type(function).__name__}')
     signature = Signature(op)
     values, sizes = signature.check(arguments)
     interpreter = _Interpreter()

@@ -21,6 +21,7 @@ _REAL: dict[str, Callable[..., Any]] = {
     "erf": _ERF,
     "powf": np.power,
     "absf": np.abs,
+    "fmod": np.fmod,
     "roundeven": np.rint,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),

@@ -7,7 +7,7 @@ means "not proved".
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from xtir.dialects.index import linear
 from xtir.dialects.index.expr import Atom, Call, Expr, Monomial, Var, operands_of
@@ -67,11 +67,6 @@ class Facts:
         for condition in conditions:
             facts._learn(condition)
         return facts
-
-    def renamed(self, mapping: Mapping[Var, Expr]) -> list[Expr]:
-        """All the facts as conditions, with `mapping` substituted."""
-        bounded = [c for atom, limits in self.limits.items() for c in _limit_conditions(atom.expr, limits)]
-        return [c.substitute(mapping) for c in (*bounded, *self.known)]
 
     def _learn(self, condition: Expr) -> None:
         low, high = self.bounds(condition)

@@ -47,15 +47,16 @@ def _atom_interval(atom: Atom, ranges: Ranges, facts: Facts) -> tuple[Expr, Expr
         if lhs is None or rhs is None:
             return None
         return apply(atom.kind, lhs[0], rhs[0]), apply(atom.kind, lhs[1], rhs[1])
-    if rhs is None or rhs[0] != rhs[1] or not facts.evident(atom.rhs - 1):
+    if rhs is None or rhs[0] != rhs[1] or not facts.evident(rhs[0] - 1):
         return None
-    whole_period = (ZERO, atom.rhs - 1) if atom.kind == "mod" else None
+    divisor = rhs[0]
+    whole_period = (ZERO, divisor - 1) if atom.kind == "mod" else None
     if lhs is None:
         return whole_period
-    first, last = simplify(lhs[0] // atom.rhs, facts), simplify(lhs[1] // atom.rhs, facts)
+    first, last = simplify(lhs[0] // divisor, facts), simplify(lhs[1] // divisor, facts)
     if atom.kind == "floordiv":
         return first, last
     if first != last:
         return whole_period
-    low = simplify(lhs[0] % atom.rhs, facts)
+    low = simplify(lhs[0] % divisor, facts)
     return low, low + lhs[1] - lhs[0]

@@ -17,6 +17,7 @@ from xtir.dialects.tirx.memory import (
 from xtir.dialects.tirx.values import (
     BroadcastOp,
     FloorModOp,
+    FModOp,
     IndexOp,
     LanewiseOp,
     ReduceOp,
@@ -26,9 +27,9 @@ from xtir.dialects.tirx.values import (
 )
 
 __all__ = [
-    "TIRX", "AccessOp", "AllocOp", "AssertOp", "AssumeShapeOp", "BroadcastOp", "CheckIndexOp", "FloorModOp",
-    "ForOp", "IfOp", "IndexOp", "LanewiseOp", "LoadOp", "PrefetchOp", "ReduceOp", "ReshapeOp", "ShuffleOp", "SigmoidOp",
-    "StoreOp", "TestOp", "ViewOp", "WhileOp", "YieldOp",
+    "TIRX", "AccessOp", "AllocOp", "AssertOp", "AssumeShapeOp", "BroadcastOp", "CheckIndexOp", "FModOp",
+    "FloorModOp", "ForOp", "IfOp", "IndexOp", "LanewiseOp", "LoadOp", "PrefetchOp", "ReduceOp", "ReshapeOp",
+    "ShuffleOp", "SigmoidOp", "StoreOp", "TestOp", "ViewOp", "WhileOp", "YieldOp",
 ]  # fmt: skip
 
 TIRX = Dialect(
@@ -36,7 +37,7 @@ TIRX = Dialect(
     [
         *(ForOp, IfOp, WhileOp, YieldOp, AssertOp, CheckIndexOp),
         *(AllocOp, AssumeShapeOp, ViewOp, ReshapeOp, LoadOp, StoreOp, PrefetchOp),
-        *(IndexOp, TestOp, SigmoidOp, FloorModOp, BroadcastOp, LanewiseOp, ShuffleOp, ReduceOp),
+        *(IndexOp, TestOp, SigmoidOp, FloorModOp, FModOp, BroadcastOp, LanewiseOp, ShuffleOp, ReduceOp),
     ],
     [ExprsAttr],
 )

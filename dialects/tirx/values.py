@@ -165,6 +165,22 @@ class FloorModOp(IRDLOperation):
     assembly_format = "$lhs `,` $rhs attr-dict `:` type($result)"
 
 
+@irdl_op_definition
+class FModOp(IRDLOperation):
+    """C's `fmod`: the exact remainder of floats, with the sign of the dividend.
+
+    %r = tirx.fmod %a, %b : f32
+    """
+
+    name = "tirx.fmod"
+    T: ClassVar = VarConstraint("T", arith.floatingPointLike)
+    lhs = operand_def(T)
+    rhs = operand_def(T)
+    result = result_def(T)
+    traits = traits_def(Pure())
+    assembly_format = "$lhs `,` $rhs attr-dict `:` type($result)"
+
+
 def _expect_vectors(*values: SSAValue) -> None:
     for value in values:
         if not dtypes.supported(value.type) or not dtypes.lanes(value.type):

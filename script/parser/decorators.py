@@ -13,7 +13,7 @@ from typing import Any
 from xtir.dialects.errors import ScriptError
 from xtir.script.module import IRModule
 from xtir.script.parser.expressions import Evaluator, Origin
-from xtir.script.parser.statements import Macro, parse_function, parse_module
+from xtir.script.parser.statements import Macro, check_macro_options, parse_function, parse_module
 
 
 def _syntax(definition: Any) -> tuple[Any, Origin]:
@@ -65,6 +65,7 @@ def prim_func(
 
 def macro(func: Any = None, hygienic: bool = True) -> Any:
     """Make the decorated function's statements part of each `PrimFunc` that calls it."""
+    check_macro_options({"hygienic": hygienic})
     return macro if func is None else Macro(*_syntax(func), _visible_names(func))
 
 

@@ -16,13 +16,15 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import FileLineColLoc
 
 from xtir.dialects.errors import ScriptError, XtirError, did_you_mean, location
+from xtir.script.ir_builder import tirx
 from xtir.script.ir_builder.tirx import buffers, expr, operators, statements
-from xtir.script.ir_builder.tirx.expr import PrimExpr
+from xtir.script.ir_builder.tirx.expr import PrimExpr, Var
+from xtir.script.ir_builder.tirx.frames import function_frame
 
 _LARGEST_CONSTANT = 1 << 16
 """The most bits in an integer, or items in a sequence, that a script may compute."""
@@ -38,7 +40,7 @@ _OPERATORS: dict[type, Any] = {
 }  # fmt: skip
 _ATTRIBUTES: dict[Any, tuple[str, ...]] = {
     PrimExpr: ("dtype", "astype"),
-    buffers.BufferValue: ("shape", "dtype", "data", "view"),
+    buffers.BufferValue: ("shape", "dtype", "data", "view", "vload", "vstore"),
 }
 _AXIS_ATTRIBUTES = ("spatial", "reduce", "scan", "opaque", "remap", "S", "R")
 
@@ -102,8 +104,27 @@ def _check_size(size: int) -> None:
         raise ScriptError("this constant is too large")
 
 
+def _as_value(value: Any) -> Any:
+    return value.as_expr() if isinstance(value, buffers.BufferRegion) else value
+
+
+def _checked(value: Any) -> Any:
+    """`value`, unless it is too large. Shared parts count each time, as whatever reads it visits them."""
+    if not isinstance(value, int | str | tuple | list | dict):
+        return value
+    size, pending = 0, [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str | tuple | list | dict):
+            _check_size(size := size + len(item))
+            pending += () if isinstance(item, str) else item.items() if isinstance(item, dict) else item
+        elif isinstance(item, int) and (bits := item.bit_length()) > 64:
+            _check_size(size := size + bits)
+    return value
+
+
 def _apply(op: ast.AST, lhs: Any, rhs: Any) -> Any:
-    lhs, rhs = (v.as_expr() if isinstance(v, buffers.BufferRegion) else v for v in (lhs, rhs))
+    lhs, rhs = _as_value(lhs), _as_value(rhs)
     if isinstance(op, ast.Pow) and (isinstance(lhs, PrimExpr) or isinstance(rhs, PrimExpr)):
         return operators.NAMES["pow"](lhs, rhs)
     if type(op) not in _OPERATORS or (isinstance(op, ast.Mod) and isinstance(lhs, str)):
@@ -114,15 +135,7 @@ def _apply(op: ast.AST, lhs: Any, rhs: Any) -> Any:
         for sequence, count in ((lhs, rhs), (rhs, lhs)):
             if isinstance(sequence, str | tuple | list) and isinstance(count, int):
                 _check_size(len(sequence) * count)
-    result = _OPERATORS[type(op)](lhs, rhs)
-    _check_size(
-        result.bit_length()
-        if isinstance(result, int)
-        else len(result)
-        if isinstance(result, str | tuple | list)
-        else 0
-    )
-    return result
+    return _checked(_OPERATORS[type(op)](lhs, rhs))
 
 
 @dataclass(frozen=True)
@@ -148,6 +161,8 @@ class Origin:
         if isinstance(error, XtirError):
             return ScriptError(error.message, error.location or self.locate(node))
         message = "this is nested too deeply" if isinstance(error, RecursionError) else str(error)
+        if isinstance(error, KeyError):
+            message = f"there is no key {error}"
         return ScriptError(message or type(error).__name__, self.locate(node))
 
 
@@ -169,6 +184,8 @@ class Evaluator:
                 value = names[name]
                 if isinstance(value, Unavailable):
                     raise ScriptError(f"{name} cannot be used: {value.reason}")
+                if isinstance(value, TypeVar):  # how TVM prints a 64-bit symbolic size
+                    return function_frame().sizes_by_name.setdefault(name, Var(name, "int64"))
                 return value.as_expr() if isinstance(value, buffers.LocalScalar) else value
         if self.origin.trusted and hasattr(builtins, name):
             return getattr(builtins, name)
@@ -177,6 +194,8 @@ class Evaluator:
     def _attribute(self, value: Any, name: str) -> Any:
         if isinstance(value, Namespace):
             if name not in value.names:
+                if value.label == "T":
+                    tirx.__getattr__(name)  # says why
                 raise ScriptError(f"{value.label}.{name} does not exist{did_you_mean(name, value.names)}")
             return value.names[name]
         if self.origin.trusted:
@@ -191,8 +210,7 @@ class Evaluator:
 
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
         items = [i for n in nodes for i in (self(n.value) if isinstance(n, ast.Starred) else [self(n)])]
-        _check_size(len(items))
-        return items
+        return _checked(items)
 
     def _evaluate(self, node: ast.expr) -> Any:
         match node:
@@ -221,14 +239,14 @@ class Evaluator:
                 return self._items(node.elts)
             case ast.Dict():
                 pairs = [self(v) if k is None else {self(k): self(v)} for k, v in zip(node.keys, node.values)]
-                return reduce(operator.or_, pairs, {})
+                return _checked(reduce(operator.or_, pairs, {}))
             case ast.BinOp():
                 return self._chain(node)
             case ast.UnaryOp(op=ast.Not()):
                 value = self(node.operand)
                 return expr.logical_not(value) if isinstance(value, PrimExpr) else not value
             case ast.UnaryOp():
-                return _OPERATORS[type(node.op)](self(node.operand))
+                return _OPERATORS[type(node.op)](_as_value(self(node.operand)))
             case ast.Compare():
                 values = [self(operand) for operand in (node.left, *node.comparators)]
                 return reduce(_and, map(_apply, node.ops, values, values[1:]))
@@ -239,9 +257,9 @@ class Evaluator:
                     return operators.if_then_else(condition, self(node.body), self(node.orelse))
                 return self(node.body if condition else node.orelse)
             case ast.JoinedStr():
-                return "".join(str(self(part)) for part in node.values)
+                return _checked("".join(self._items(node.values)))
             case ast.FormattedValue(format_spec=None):
-                return self(node.value)
+                return str(self(node.value))
             case ast.ListComp(generators=[loop]) | ast.GeneratorExp(generators=[loop]) if self.origin.trusted:
                 return self._comprehension(node.elt, loop)
         raise ScriptError("this kind of expression is not supported in a script")

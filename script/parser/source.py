@@ -5,25 +5,39 @@ from __future__ import annotations
 import ast
 import warnings
 from collections.abc import Mapping, Sequence
+from enum import Enum
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeVar
 
 from xtir.dialects.errors import ScriptError, location, remember_source
 from xtir.script import ir, tirx
 from xtir.script.module import IRModule, PrimFunc
-from xtir.script.parser import decorators
 from xtir.script.parser.expressions import MATH, Evaluator, Namespace, Origin, Unavailable, unpack
-from xtir.script.parser.statements import Macro, parse_function, parse_module
+from xtir.script.parser.statements import Macro, check_macro_options, parse_function, parse_module
+
+
+class _Decorator(Enum):
+    """Stands for a decorator. The real ones read Python source and trust it, so text must not call them."""
+
+    prim_func = "prim_func"
+    macro = inline = "macro"
+    ir_module = "ir_module"
 
 
 def _namespace(label: str, module: ModuleType) -> Namespace:
-    return Namespace(label, {name: getattr(module, name) for name in module.__all__})
+    decorators = _Decorator.__members__
+    return Namespace(label, {name: decorators.get(name) or getattr(module, name) for name in module.__all__})
+
+
+def _type_variable(name: str) -> Any:
+    return TypeVar("size")  # pyright: ignore[reportGeneralTypeIssues]
 
 
 _T, _I = _namespace("T", tirx), _namespace("I", ir)
-_SCRIPT = Namespace("script", {"tirx": _T, "tir": _T, "ir": _I, "ir_module": decorators.ir_module})
+_SCRIPT = Namespace("script", {"tirx": _T, "tir": _T, "ir": _I, "ir_module": _Decorator.ir_module})
 _PACKAGE = Namespace("xtir", {"script": _SCRIPT})
-_IMPORTS = {"tvm": _PACKAGE, "xtir": _PACKAGE, "math": MATH}
+_TYPING = Namespace("typing", {"TypeVar": _type_variable})
+_IMPORTS = {"tvm": _PACKAGE, "xtir": _PACKAGE, "math": MATH, "typing": _TYPING}
 
 
 def _imported(path: str) -> Any:
@@ -59,19 +73,28 @@ class _Reader:
             case ast.ImportFrom():
                 for alias in node.names:
                     self.names[alias.asname or alias.name] = _imported(f"{node.module}.{alias.name}")
-            case (
-                ast.Assign(targets=[target], value=value)
-                | ast.AnnAssign(target=target, value=ast.expr() as value)
-            ):
+            case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
                 try:
-                    self.names.update(unpack(target, self.evaluate(value)))
+                    constant = self.evaluate(value)
+                    for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
+                        self.names.update(unpack(target, constant))
                 except ScriptError as error:
-                    reason = Unavailable(
-                        f"its definition on line {node.lineno} is not a constant ({error.message})"
+                    self._forget(
+                        node, f"its definition on line {node.lineno} is not a constant ({error.message})"
                     )
-                    self.names.update({n.id: reason for n in ast.walk(target) if isinstance(n, ast.Name)})
             case ast.FunctionDef() | ast.ClassDef():
                 self._definition(node)
+            case _:
+                self._forget(node, f"the statement on line {node.lineno} changes it, and is not run")
+
+    def _forget(self, node: ast.stmt, reason: str) -> None:
+        """A skipped statement would have changed the names that it assigns to, so their values are unknown."""
+        for inner in ast.walk(node):
+            if isinstance(getattr(inner, "ctx", None), ast.Store | ast.Del):
+                while isinstance(inner, ast.Subscript):
+                    inner = inner.value
+                if isinstance(inner, ast.Name):
+                    self.names[inner.id] = Unavailable(reason)
 
     def _definition(self, node: ast.FunctionDef | ast.ClassDef) -> None:
         self.names[node.name] = Unavailable("a script is read without running it; make it a @T.macro")
@@ -86,13 +109,14 @@ class _Reader:
             options = {
                 keyword.arg: self.evaluate(keyword.value) for keyword in (call.keywords if call else [])
             }
-            if kind is decorators.macro and isinstance(node, ast.FunctionDef):
+            if kind is _Decorator.macro and isinstance(node, ast.FunctionDef):
+                check_macro_options(options)
                 self.names[node.name] = Macro(node, self.origin, self.names)
-            elif kind is decorators.prim_func and isinstance(node, ast.FunctionDef):
+            elif kind is _Decorator.prim_func and isinstance(node, ast.FunctionDef):
                 self._add(
                     node.name, parse_function(node, self.origin, self.names, bool(options.get("private")))
                 )
-            elif kind is decorators.ir_module and isinstance(node, ast.ClassDef):
+            elif kind is _Decorator.ir_module and isinstance(node, ast.ClassDef):
                 members = _Reader(self.origin, self.names)
                 self._add(node.name, parse_module(node, members.evaluate, members.read(node.body)))
             else:
@@ -141,7 +165,7 @@ def from_source(
     remember_source(filename, text)
     modules: dict[Any, Namespace] = {id(tirx): _T, id(ir): _I}
     given = {name: modules.get(id(value), value) for name, value in (extra_vars or {}).items()}
-    names = {"T": _T, "I": _I, "tvm": _PACKAGE, "xtir": _PACKAGE, **given}
+    names = {"T": _T, "I": _I, "tvm": _PACKAGE, "xtir": _PACKAGE, **_TYPING.names, **given}
     found = _Reader(Origin(filename, trusted=False), names).read(_syntax(text, filename))
     if not found:
         raise ScriptError(

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import ast
+import copy
 import inspect
+import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from xtir.dialects.errors import ScriptError
 from xtir.script.ir_builder import ir as module_builder
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.tirx import buffers, operators, statements
-from xtir.script.ir_builder.tirx.expr import PrimExpr, Value, Var, cast, convert
-from xtir.script.ir_builder.tirx.frames import ForFrame, function_frame
+from xtir.script.ir_builder.tirx.expr import AxisValue, PrimExpr, Var, cast, convert
+from xtir.script.ir_builder.tirx.frames import ForFrame, HintFrame, function_frame
 from xtir.script.module import IRModule, PrimFunc
 from xtir.script.parser.expressions import Evaluator, Origin, Range, spread, unpack
 
-_MOST_STATEMENTS = 200_000
+_MOST_STATEMENTS = 50_000
 """A bound on a function after its macros are expanded."""
 
 
@@ -29,24 +31,47 @@ class Macro:
     origin: Origin
     outer: Mapping[str, Any]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        parser = FunctionParser(self.origin, self.outer)
-        spec = self.node.args
-        defaults = [inspect.Parameter.empty] * (len(spec.args) - len(spec.defaults)) + [
-            *map(parser.evaluate, spec.defaults)
+    def _signature(self, evaluate: Evaluator) -> inspect.Signature:
+        spec, kinds = self.node.args, inspect.Parameter
+        positional = [*spec.posonlyargs, *spec.args]
+        defaults = [None] * (len(positional) - len(spec.defaults)) + spec.defaults
+        parameters = [
+            *((a, kinds.POSITIONAL_OR_KEYWORD, default) for a, default in zip(positional, defaults)),
+            (spec.vararg, kinds.VAR_POSITIONAL, None),
+            *((a, kinds.KEYWORD_ONLY, default) for a, default in zip(spec.kwonlyargs, spec.kw_defaults)),
+            (spec.kwarg, kinds.VAR_KEYWORD, None),
         ]
-        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        signature = inspect.Signature(
-            [inspect.Parameter(a.arg, kind, default=d) for a, d in zip(spec.args, defaults)]
+        return inspect.Signature(
+            [kinds(a.arg, k, default=evaluate(d) if d else kinds.empty) for a, k, d in parameters if a]
         )
-        bound = signature.bind(*args, **kwargs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        parser, builder = FunctionParser(self.origin, self.outer), IRBuilder.current()
+        _count_statement()
+        bound = self._signature(parser.evaluate).bind(*args, **kwargs)
         bound.apply_defaults()
         parser.evaluate.scope.update(bound.arguments)
-        *body, last = self.node.body
-        if isinstance(last, ast.Return) and last.value is not None:
-            parser.statements(body)
-            return parser.evaluate(last.value)
-        return parser.statements(self.node.body)
+        caller, last = builder.location, self.node.body[-1]
+        returns = isinstance(last, ast.Return)
+        parser.statements(self.node.body[:-1] if returns else self.node.body)
+        builder.location = caller
+        return parser.evaluate(last.value) if isinstance(last, ast.Return) and last.value else None
+
+
+def check_macro_options(options: Mapping[Any, Any]) -> None:
+    if not options.get("hygienic", True):
+        raise ScriptError("hygienic=False is not supported; pass the caller's names as arguments")
+
+
+def _count_statement() -> None:
+    frame = function_frame()
+    frame.statements += 1
+    if frame.statements > _MOST_STATEMENTS:
+        raise ScriptError(f"the function has more than {_MOST_STATEMENTS} statements")
+
+
+def _is_size_type(node: ast.expr | None) -> bool:
+    return isinstance(node, ast.Attribute) and node.attr in ("int32", "int64")
 
 
 def _assigned(nodes: Sequence[ast.stmt]) -> set[str]:
@@ -92,46 +117,62 @@ class FunctionParser:
             )
 
     def _declare_sizes(self, node: ast.FunctionDef) -> None:
-        """`n = T.int64()` in the body also defines the `n` and the `"n"` of the signature."""
+        """Shapes may use a size that a later parameter declares, or that `n = T.int64()` in the body does."""
+        types = {parameter.arg: parameter.annotation for parameter in node.args.args}
         for statement in node.body:
             match statement:
-                case ast.Assign(
-                    targets=[ast.Name(id=name)],
-                    value=ast.Call(func=ast.Attribute(attr="int32" | "int64"), args=[]),
-                ):
-                    if isinstance(size := self.evaluate(statement.value), Var):
-                        self.evaluate.scope[name] = function_frame().sizes_by_name[name] = IRBuilder.name(
-                            name, size
-                        )
+                case ast.Assign(targets=[ast.Tuple(elts=names)], value=ast.Tuple(elts=values)):
+                    pairs = zip(names, values)
+                case ast.Assign(targets=[name], value=value):
+                    pairs = [(name, value)]
+                case _:
+                    continue
+            for name, value in pairs:
+                if isinstance(name, ast.Name) and isinstance(value, ast.Call) and not value.args:
+                    types.setdefault(name.id, value.func)
+        sizes = {
+            name: Var(name, self.evaluate(t).type) for name, t in types.items() if t and _is_size_type(t)
+        }
+        sizes |= {p.name: Var(p.name, "int64") for p in getattr(node, "type_params", ())}  # def f[n](...)
+        function_frame().sizes_by_name.update(sizes)
+        self.evaluate.scope.update(sizes)
 
     def _parameter_type(self, parameter: ast.arg) -> Any:
+        if _is_size_type(parameter.annotation) and parameter.arg in self.evaluate.scope:
+            return self.evaluate.scope[parameter.arg]
         spec = None if parameter.annotation is None else self.evaluate(parameter.annotation)
         if spec is buffers.handle or isinstance(spec, operators.TypeName):
             return spec()
         if isinstance(spec, buffers.Buffer):
-            spec.shape = [self._size(e) if isinstance(e, str) else e for e in spec.shape]
+            spec = copy.copy(spec)  # other functions may share it
+            extents = [e.__name__ if isinstance(e, TypeVar) else e for e in spec.shape]
+            spec.shape = [self._size(e) if isinstance(e, str) else e for e in extents]
         return spec
 
     def _size(self, text: str) -> Any:
         """An extent written as a string, such as "n" or "n * 2"."""
-        tree, sizes = ast.parse(text.strip(), mode="eval").body, function_frame().sizes_by_name
-        for name in ast.walk(tree):
-            if isinstance(name, ast.Name) and name.id != "T":
-                self.evaluate.scope[name.id] = sizes.setdefault(name.id, Var(name.id))
         try:
+            tree, sizes = ast.parse(text.strip(), mode="eval").body, function_frame().sizes_by_name
+            called = {n.func for n in ast.walk(tree) if isinstance(n, ast.Call)}
+            called |= {n.value for n in ast.walk(tree) if isinstance(n, ast.Attribute)}
+            for name in (n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in called):
+                type = "int64" if isinstance(self.evaluate.outer.get(name), TypeVar) else "int32"
+                self.evaluate.scope[name] = sizes.setdefault(name, Var(name, type))
             return self.evaluate(tree)
+        except SyntaxError:
+            raise ScriptError(f"the extent {text!r} is not an expression") from None
         except ScriptError as error:
             raise ScriptError(error.message) from None
 
-    def statements(self, nodes: Sequence[ast.stmt]) -> None:
-        builder, frame = IRBuilder.current(), function_frame()
+    def statements(self, nodes: Sequence[ast.stmt], after: Sequence[ast.stmt] = ()) -> None:
+        """Parse `nodes`. `after` are the statements that follow them in the same scope."""
+        builder = IRBuilder.current()
         for number, node in enumerate(nodes):
             with self.origin.blame(node):
-                frame.statements += 1
-                if frame.statements > _MOST_STATEMENTS:
-                    raise ScriptError(f"the function has more than {_MOST_STATEMENTS} statements")
+                _count_statement()
                 builder.location = self.origin.locate(node)
-                self._following = nodes[number + 1 :] if isinstance(node, ast.Assign | ast.AnnAssign) else ()
+                defines = isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.If)
+                self._following = [*nodes[number + 1 :], *after] if defines else ()
                 self._statement(node)
 
     def _body(self, frame: IRBuilderFrame, target: ast.expr | None, nodes: Sequence[ast.stmt]) -> None:
@@ -145,14 +186,16 @@ class FunctionParser:
     def _statement(self, node: ast.stmt) -> None:
         match node:
             case ast.Expr():
-                if isinstance(self.evaluate(node.value), IRBuilderFrame):
+                value = self.evaluate(node.value)
+                if isinstance(value, IRBuilderFrame) and not isinstance(value, HintFrame):
                     raise ScriptError("this must be used in a `with` or a `for` statement")
             case ast.Assign():
                 value = self.evaluate(node.value)
                 for target in node.targets:
                     pairs = spread(target, value)
-                    if len(pairs) > 1:  # every value is read before any is stored
+                    if len(pairs) > 1 or len(node.targets) > 1:  # every value is read before any is stored
                         pairs = [(t, buffers.bind(v) if type(v) is PrimExpr else v) for t, v in pairs]
+                        value = pairs[0][1] if len(pairs) == 1 else [v for _, v in pairs]
                     for part, item in pairs:
                         self._assign(part, item)
             case ast.AugAssign():
@@ -191,15 +234,19 @@ class FunctionParser:
                 )
             case ast.Pass():
                 pass
+            case ast.For() | ast.While():
+                raise ScriptError("an `else` on a loop is not supported")
+            case ast.Break() | ast.Continue() | ast.Return():
+                word = type(node).__name__.lower()
+                raise ScriptError(f"`{word}` is not supported in a prim_func; use `if` or `while` instead")
             case _:
-                raise ScriptError(
-                    f"this `{ast.unparse(node).split()[0]}` statement is not supported in a prim_func"
-                )
+                word = ast.unparse(node).split()[0].rstrip(":")
+                raise ScriptError(f"this `{word}` statement is not supported in a prim_func")
 
     def _branch(self, node: ast.If) -> None:
         condition = self.evaluate(node.test)
         if not isinstance(condition, PrimExpr):
-            self.statements(node.body if condition else node.orelse)
+            self.statements(node.body if condition else node.orelse, self._following)
             return
         with statements.If(condition):
             self._body(statements.Then(), None, node.body)
@@ -216,39 +263,38 @@ class FunctionParser:
             raise ScriptError("only a name or an element of a buffer can be assigned to")
         name, scope = target.id, self.evaluate.scope
         earlier = scope.get(name)
-        is_number = type(value) in (PrimExpr, int, float, bool) or (
-            isinstance(value, Value) and self._is_named(value)
-        )
-        if isinstance(earlier, buffers.LocalScalar) and (is_number or isinstance(value, Var)):
-            earlier.buffer[0] = value
-        elif isinstance(value, module_builder.meta_var):
+        if isinstance(value, buffers.BufferRegion) and sum(isinstance(i, slice) for i in value.indices) == 1:
+            value = value.as_expr()
+        if isinstance(value, module_builder.meta_var):
             scope[name] = value.value
-        elif isinstance(value, Var) and not value.name and isinstance(earlier, Var):
-            pass  # declared with the signature
-        elif is_number or (isinstance(value, Var) and value.name):
-            self._define(
-                name,
-                cast(value, earlier.type)
-                if id(earlier) in self._variables and earlier is not None
-                else value,
+        elif isinstance(value, Var) and not value.name:
+            if not isinstance(earlier, Var):  # else it was declared with the signature
+                scope[name] = IRBuilder.name(name, value)
+        elif isinstance(value, AxisValue) and not value.named:
+            scope[name] = IRBuilder.name(name, value)
+        elif not isinstance(value, PrimExpr | numbers.Real):
+            named = isinstance(value, buffers.BufferValue) and any(value is v for v in scope.values())
+            scope[name] = value if named else IRBuilder.name(name, value)
+        elif isinstance(earlier, buffers.LocalScalar):
+            earlier.assign(value)
+        elif isinstance(earlier, PrimExpr | numbers.Real) and name not in scope.maps[0]:
+            raise ScriptError(
+                f"{name} is a parameter, an index or a let binding of an outer scope, and cannot be "
+                "assigned to; copy it to a new name first"
             )
         else:
-            named = isinstance(value, buffers.BufferValue) and self._is_named(value)
-            scope[name] = value if named else IRBuilder.name(name, value)
-
-    def _is_named(self, value: Any) -> bool:
-        return any(value is other for other in self.evaluate.scope.values())
+            typed = isinstance(earlier, PrimExpr) and id(earlier) in self._variables
+            self._define(name, cast(value, earlier.dtype) if typed and earlier is not None else value)
 
     def _define(self, name: str, value: Any) -> None:
         """A name that nested statements assign to becomes a variable; any other, a let binding."""
         scope = self.evaluate.scope
         if name in _assigned(self._following):
-            scope[name] = variable = IRBuilder.name(name, buffers.LocalScalar(convert(value).type))
-            variable.buffer[0] = value
+            scope[name] = variable = IRBuilder.name(name, buffers.LocalScalar(convert(value).dtype))
+            variable.assign(value)
         elif isinstance(value, PrimExpr):
-            scope[name] = bound = (
-                IRBuilder.name(name, buffers.bind(value)) if type(value) is PrimExpr else buffers.bind(value)
-            )
+            bound = buffers.bind(value)
+            scope[name] = bound if bound is value or value.op == "value" else IRBuilder.name(name, bound)
             self._variables[id(bound)] = bound
         else:
             scope[name] = value
@@ -261,7 +307,7 @@ class FunctionParser:
         elif value is None:
             self.evaluate.scope[name] = IRBuilder.name(name, buffers.LocalScalar(annotation))
         else:
-            self._define(name, cast(value, annotation))
+            self._define(name, annotation(value) if annotation.lanes else cast(value, annotation))
 
 
 def parse_function(

@@ -13,8 +13,9 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xtir.dialects import buffers, dtypes, function, stir, tirx
 from xtir.dialects.dtypes import INT32, INT64
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import Expr, Facts
+from xtir.dialects.index import Expr, Facts, Var
 from xtir.dialects.index.ranges import interval
+from xtir.dialects.index.text import AND, wrap
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.rewriting import ancestors, find, is_statement, walk
 from xtir.dialects.tirx.control import yielded
@@ -40,6 +41,15 @@ def _is_plain(op: Operation | None) -> bool:
 def _is_expression(op: Operation) -> bool:
     """Whether an op with a result can be written as one expression."""
     return not any(is_statement(inner) or isinstance(inner, buffers.ShapeOp) for inner in walk(op)[1:])
+
+
+def _flag(condition: Expr) -> SSAValue | None:
+    atom = (condition + 1).atom
+    cast = atom.value.owner if isinstance(atom, Var) else None
+    widening = cast.input.owner if isinstance(cast, arith.IndexCastOp) else None
+    if isinstance(widening, arith.ExtUIOp) and widening.input.type == dtypes.BOOL.value:
+        return widening.input
+    return None
 
 
 class FunctionPrinter(ValuePrinter):
@@ -131,11 +141,14 @@ class FunctionPrinter(ValuePrinter):
         inlined = [o.owner for inner in walk(op) for o in inner.operands if o not in self.bound]
         height = 1 + max((self._heights.get(o, 0) for o in inlined if isinstance(o, Operation)), default=0)
         self._heights[op] = height
-        if not any(isinstance(o, tirx.LoadOp) for o in walk(op)) and height <= 2 and result.name_hint is None:
-            if not any(isinstance(o, tirx.LoadOp | tirx.IfOp) for o in inlined):
-                return False
+        reads = any(isinstance(o, tirx.LoadOp) for o in walk(op))
+        reads = reads or any(isinstance(o, tirx.LoadOp | tirx.IfOp) for o in inlined)
+        if not reads and height <= 2 and result.name_hint is None:
+            return False
         user = result.get_user_of_unique_use()
         if user is None or result.name_hint is not None or height > _DEEPEST_EXPRESSION:
+            return True
+        if isinstance(user, tirx.AllocOp | tirx.ReshapeOp):  # later statements print its shape again
             return True
         while user.parent is not op.parent:
             user = user.parent_op()
@@ -143,7 +156,7 @@ class FunctionPrinter(ValuePrinter):
                 return True
         between = op.next_op
         while between is not None and between is not user:
-            if is_statement(between):
+            if is_statement(between) or not _is_expression(between):
                 return True
             between = between.next_op
         return False
@@ -155,7 +168,8 @@ class FunctionPrinter(ValuePrinter):
             dropped = len(op.origin) - len(op.shape)
             parts = [self.index(start)[0] for start in op.origin[:dropped]]
             parts += [self.span(start, start + n) for start, n in zip(op.origin[dropped:], op.shape)]
-            text = f"T.match_buffer({self.name(op.source)}[{', '.join(parts) or '()'}], {self.buffer_type(op.buffer)})"
+            region = f"{self.name(op.source)}[{', '.join(parts) or '()'}]"
+            text = f"T.match_buffer({region}, {self.buffer_type(op.buffer)}, offset_factor=1)"
         elif isinstance(op, tirx.ReshapeOp):
             text = f"T.decl_buffer({self.buffer_type(op.buffer)}, data={self.name(op.source)}.data)"
         else:
@@ -249,13 +263,20 @@ class FunctionPrinter(ValuePrinter):
         with self.suite(f"with T.sblock({literal(op.label)})"):
             self.axes(op)
             if op.predicate:
-                self.line(f"T.where({self.conditions(op.predicate)[0]})")
+                self.line(f"T.where({self.predicate(op.predicate)})")
             for access in stir.OrderOp.ACCESSES:
                 regions = (self.region(op, buffer, access) for buffer in stir.block_buffers(op, access))
                 self.line(f"T.{access}({', '.join(regions)})")
             if op.attributes:
                 self.line(f"T.sblock_attr({_attributes(op.attributes)})")
             self.body(op.body)
+
+    def predicate(self, conditions: Sequence[Expr]) -> str:
+        """A computed condition stands among the others as `1 <= flag`, and is printed as it was written."""
+        flags = {condition: flag for condition in conditions if (flag := _flag(condition)) is not None}
+        plain = [condition for condition in conditions if condition not in flags]
+        parts = [self.conditions(plain)] * bool(plain) + [self.value(flag)[:2] for flag in flags.values()]
+        return parts[0][0] if len(parts) == 1 else " and ".join(wrap(part, AND) for part in parts)
 
     def axes(self, op: stir.BlockOp) -> None:
         def is_remapped(axis: stir.Axis) -> bool:

@@ -173,6 +173,8 @@ class ValuePrinter:
     def _constant(self, number: float, type: DType) -> Printed:
         if type.is_float:
             return _call(type.name, type, repr(number) if math.isfinite(number) else f'"{number}"')
+        if type.wrap(int(number)) >> 63 > 0:  # TVM reads no literal this large
+            return _call("reinterpret", type, f'"{type}"', f"T.int64({INT64.wrap(int(number))})")
         shown = str(bool(number)) if type is BOOL else str(type.wrap(int(number)))
         return (
             Printed(shown, PRIMARY - (number < 0), type) if type is INT32 else _call(type.name, type, shown)
@@ -291,6 +293,8 @@ class ValuePrinter:
         a, b = self._operands(
             op.operands, {"s": "minsi", "u": "minui"}.get(predicate[0], "") if integers else ""
         )
+        if predicate == "une" and op.operands[0] is op.operands[1]:  # TVM's `!=` is false for a NaN
+            return _call("isnan", BOOL, a.text)
         x, y, relation = a.at(COMPARE + 1), b.at(COMPARE + 1), predicate[-2:]
         if (
             integers

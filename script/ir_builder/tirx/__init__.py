@@ -1,5 +1,6 @@
 """Builds primitive functions: `from xtir.script.ir_builder import tirx as T`."""
 
+import re
 from typing import Any
 
 from xtir.dialects.errors import did_you_mean
@@ -11,7 +12,7 @@ from xtir.script.ir_builder.tirx import statements as _statements
 _BUFFERS = "Buffer handle arg match_buffer decl_buffer alloc_local alloc_shared buffer_store bind masked_load masked_store prefetch"
 _STATEMENTS = (
     "prim_func func_name func_attr serial parallel vectorized unroll thread_binding grid sblock axis where "
-    "reads writes sblock_attr init If Then Else While Assert check_index evaluate"
+    "reads writes sblock_attr init If Then Else While Assert check_index evaluate assume static_assert attr Range"
 )
 _NAMES: dict[str, Any] = {
     **_operators.NAMES,
@@ -21,6 +22,7 @@ _NAMES: dict[str, Any] = {
     "sblock_alloc_buffer": _buffers.decl_buffer,
     "alloc_buffer": _buffers.decl_buffer,
     "local_scalar": _buffers.LocalScalar,
+    "alloc_scalar": _buffers.LocalScalar,
     "Ramp": _buffers.make_ramp,
     "ramp": _buffers.make_ramp,
     "Bind": _buffers.bind,
@@ -33,5 +35,19 @@ globals().update(_NAMES)
 __all__ = sorted(_NAMES)  # pyright: ignore[reportUnsupportedDunderAll]
 
 
+_NOT_SUPPORTED = {
+    "calls of other code are": r"(tvm_)?call_.*|Call|llvm_.*|address_of|tvm_access_ptr|tvm_stack_.*",
+    "early exits are": r"(break|continue)_loop|Break|Continue|Return|ret|thread_return",
+    "GPU intrinsics are": r"(tvm|ptx|cuda|metal|simdgroup|mma|cooperative_tensor)(_.*)?|launch_thread|env_thread"
+    r"|device_entry|(cta|warp|warpgroup|thread|lane|cluster)(_id.*)?|dp4a",
+    "it is": r"comm_reducer|Let|LetStmt|undef|allocate(_const)?|realize|vscale|get_active_lane_mask"
+    r"|q_multiply_shift.*|index_map|iter_var|func_ret|Ptr|ptr|vector(low|high|combine)",
+}
+"""Names that TVM has, by what they are for."""
+
+
 def __getattr__(name: str) -> Any:
+    for subject, pattern in _NOT_SUPPORTED.items():
+        if re.fullmatch(pattern, name):
+            raise AttributeError(f"T.{name} cannot be used: {subject} not supported")
     raise AttributeError(f"T.{name} does not exist{did_you_mean(name, _NAMES)}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import UnrealizedConversionCastOp, i64
 from xdsl.ir import SSAValue
@@ -19,7 +19,7 @@ from xtir.dialects.index import Expr
 from xtir.dialects.index.expr import product
 from xtir.dialects.names import name_of, set_name
 from xtir.script.ir_builder.base import IRBuilder
-from xtir.script.ir_builder.tirx.expr import PrimExpr, Value, Var, cast, convert, truth
+from xtir.script.ir_builder.tirx.expr import PrimExpr, Value, Var, cast, convert, split_dtype, truth
 from xtir.script.ir_builder.tirx.frames import PrimFuncFrame, function_frame, innermost, lowering
 
 
@@ -33,15 +33,17 @@ class Buffer:
     def __init__(
         self, shape: Any, dtype: Any = "float32", data: Any = None, strides: Sequence[Any] | None = None,
         elem_offset: Any = None, byte_offset: Any = None, scope: str = "global", align: int = 0,
-        offset_factor: int = 0, layout: Any = None,
+        offset_factor: int = 0, layout: Any = None, annotations: Any = None,
     ) -> None:  # fmt: skip
         self.shape = _extents(shape)
         self.dtype = dtypes.named(dtype)
         self.data, self.strides, self.scope = data, strides, scope or "global"
+        if layout not in (None, "default"):
+            raise ScriptError("buffer layouts are not supported")
         if not isinstance(self.scope, str):
             raise ScriptError('a scope is a string, such as "local"')
         for offset in (elem_offset, byte_offset):
-            if offset is not None and not isinstance(offset, Var) and convert(offset).args != (0,):
+            if not isinstance(offset, Var | TypeVar | str | None) and convert(offset).args != (0,):
                 raise ScriptError("a buffer cannot have an offset; use T.match_buffer on a region")
 
     def __class_getitem__(cls, key: Any) -> Buffer:
@@ -61,6 +63,8 @@ class Buffer:
         return extents, shape
 
     def check_contiguous(self, shape: Sequence[Expr]) -> None:
+        if self.strides and len(self.strides) != len(shape):
+            raise ScriptError(f"{len(self.strides)} strides are given for {len(shape)} axes")
         for axis, stride in enumerate(self.strides or ()):
             expected = product(shape[axis + 1 :])
             if isinstance(stride, str) or (isinstance(stride, Var) and stride not in function_frame().bound):
@@ -102,6 +106,19 @@ class BufferValue:
     def view(self, *shape: Any) -> BufferValue:
         """The same elements under another shape."""
         return decl_buffer(shape, self.dtype, data=self.data)
+
+    def vload(self, begin: Any, dtype: Any = None) -> PrimExpr:
+        """The element at `begin`; with a `dtype` such as "float32x4", it and the following ones."""
+        type, lanes = split_dtype(dtype or self.dtype)
+        if type.name != self.dtype:
+            raise ScriptError(f"{name_of(self.value)} holds {self.dtype}, not {type}")
+        indices = _extents(begin)
+        return convert(self[[*indices[:-1], make_ramp(indices[-1], 1, lanes)] if lanes else indices])
+
+    def vstore(self, begin: Any, value: Any) -> None:
+        """Write a scalar, or the lanes of a vector, from `begin` on."""
+        lanes = convert(value).lanes
+        masked_store(self.vload(begin, f"{self.dtype}x{lanes}" if lanes else None), value, None)
 
     def __getitem__(self, key: Any) -> PrimExpr | BufferRegion:
         indices = _extents(key)
@@ -198,8 +215,6 @@ def arg(name: str, spec: Any) -> Any:
         raise ScriptError(
             f"the parameter {name} needs a type: T.Buffer(...), T.handle, or a scalar such as T.int32"
         )
-    if isinstance(spec, Var) and spec in frame.bound:
-        raise ScriptError(f"the scalar parameter {name} must come before the buffers whose shapes use it")
     integer = isinstance(spec, Var) and spec.type in (INT32, INT64)
     type = i64 if isinstance(spec, handle) else INDEX if integer else spec.type.storage
     value: SSAValue = frame.body.insert_arg(type, len(frame.body.args))
@@ -208,10 +223,13 @@ def arg(name: str, spec: Any) -> Any:
         parameter = handle()
         parameter.value, frame.unmatched[value] = value, None
         return parameter
+    if spec in frame.bound:
+        frame.pass_size(spec, value)
     if integer:
         frame.scalars[value] = spec.type
     elif spec.type.kind == "uint":
         value = lowering().emitter.value(UnrealizedConversionCastOp.get([value], [spec.type.value]))
+    spec.rename(name)
     frame.bound[spec] = value
     frame.sizes_by_name[name] = spec
     return spec
@@ -292,14 +310,19 @@ def alloc_shared(shape: Any, dtype: Any = "float32", **options: Any) -> BufferVa
 
 
 class LocalScalar:
-    """A variable that can be assigned to: a buffer of one element."""
+    """A variable that can be assigned to: a buffer of one element, or of one per lane."""
 
-    def __init__(self, dtype: Any) -> None:
-        self.buffer = alloc_local((1,), dtype)
+    def __init__(self, dtype: Any = "float32", scope: str = "local") -> None:
+        self.type = str(dtype)
+        type, lanes = split_dtype(dtype)
+        self.buffer = alloc_local((lanes or 1,), type)
         self.rename = self.buffer.rename
 
     def as_expr(self) -> PrimExpr:
-        return convert(self.buffer[0])
+        return self.buffer.vload([0], self.type)
+
+    def assign(self, value: Any) -> None:
+        masked_store(self.as_expr(), value, None)
 
 
 def bind(value: Any, type_annotation: Any = None) -> PrimExpr:

@@ -14,7 +14,11 @@ from xtir.dialects.errors import ScriptError
 from xtir.dialects.names import set_name
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
-_INTEGER_ONLY = ("floordiv", "floormod", "truncdiv", "truncmod", "and", "or", "xor", "shl", "shr")
+_BITWISE = ("and", "or", "xor", "shl", "shr")
+_INTEGER_ONLY = ("floordiv", "floormod", "truncdiv", *_BITWISE)
+_SYMBOLS = {
+    "floordiv": "`//`", "floormod": "`%`", "and": "`&`", "or": "`|`", "xor": "`^`", "shl": "`<<`", "shr": "`>>`",
+}  # fmt: skip
 
 
 def _operator(op: str, reflected: bool = False) -> Any:
@@ -60,7 +64,7 @@ class PrimExpr:
     def __neg__(self) -> PrimExpr:
         if self.op == "const":
             return constant(-self.args[0], self.type)
-        return PrimExpr("neg", [self], self.type) if self.type.is_float else binary("sub", 0, self)
+        return PrimExpr("neg", [self], self.type) if self.type.is_float else binary("sub", zero(self), self)
 
     def __pos__(self) -> PrimExpr:
         return self
@@ -84,6 +88,16 @@ class Value(PrimExpr):
         set_name(self.args[0], name)
 
 
+class AxisValue(Value):
+    """A block axis. Its first assignment names it; later ones copy its value."""
+
+    named = False
+
+    def rename(self, name: str) -> None:
+        super().rename(name)
+        self.named = True
+
+
 class Var(PrimExpr):
     """A variable that has no value yet: a scalar parameter, or a size that buffer shapes will bind."""
 
@@ -103,8 +117,12 @@ def constant(value: Any, type: DType) -> PrimExpr:
     return PrimExpr("const", [int(bool(value)) if type is BOOL else type.wrap(int(value))], type)
 
 
+def zero(like: PrimExpr) -> PrimExpr:
+    return constant(0, like.type)
+
+
 def convert(value: Any, like: DType | None = None) -> PrimExpr:
-    """`value` as an expression. A Python number takes the type `like` where that loses nothing."""
+    """`value` as an expression. As in TVM, a Python number has 32 bits unless `like` needs more."""
     if isinstance(value, PrimExpr):
         return value
     if (as_expr := getattr(value, "as_expr", None)) is not None:
@@ -112,8 +130,9 @@ def convert(value: Any, like: DType | None = None) -> PrimExpr:
     if isinstance(value, bool):
         return constant(value, BOOL)
     if isinstance(value, numbers.Integral):
-        for type in (like if like is not BOOL else None, INT32, INT64, dtypes.DTYPES["uint64"]):
-            if type is not None and (type.is_float or type.limits[0] <= value <= type.limits[1]):
+        preferred = like if like is not None and (like.is_float or like.bits >= 32) else INT32
+        for type in (preferred, INT32, INT64, dtypes.DTYPES["uint64"]):
+            if type.is_float or type.limits[0] <= int(value) <= type.limits[1]:
                 return constant(value, type)
         raise ScriptError("this integer does not fit in 64 bits")
     if isinstance(value, numbers.Real):
@@ -154,12 +173,25 @@ def unify(lhs: Any, rhs: Any) -> tuple[PrimExpr, PrimExpr]:
     return cast(a, type), cast(b, type)
 
 
+def _literal_like(value: Any, other: Any) -> Any:
+    """As in TVM, a Python integer takes the type of the other operand of a bitwise operator."""
+    if isinstance(value, numbers.Integral) and not isinstance(other, numbers.Number):
+        type = convert(other).type
+        if not type.is_float and type.limits[0] <= int(value) <= type.limits[1]:
+            return constant(value, type)
+    return value
+
+
 def binary(op: str, lhs: Any, rhs: Any) -> PrimExpr:
+    if op in _BITWISE:
+        lhs, rhs = _literal_like(lhs, rhs), _literal_like(rhs, lhs)
     a, b = unify(lhs, rhs)
+    if op == "truncmod" and a.type.is_float:
+        return PrimExpr("tirx.fmod", [a, b], a.type)
     if op == "div" and not a.type.is_float:
         raise ScriptError("`/` is ambiguous on integers; use `//` or T.truncdiv, or cast to a float first")
     if op in _INTEGER_ONLY and a.type.is_float:
-        raise ScriptError(f"{op} needs integers, but the operands are {a.type}")
+        raise ScriptError(f"{_SYMBOLS.get(op, op)} needs integers, but the operands are {a.type}")
     return PrimExpr(op, [a, b], BOOL if op in COMPARISONS else a.type)
 
 
@@ -167,7 +199,7 @@ def truth(value: Any) -> PrimExpr:
     expr = convert(value)
     if expr.type.is_float:
         raise ScriptError(f"a condition cannot be a {expr.type}; compare it with something")
-    return expr if expr.type is BOOL else binary("ne", expr, 0)
+    return expr if expr.type is BOOL else binary("ne", expr, zero(expr))
 
 
 def logical_not(value: Any) -> PrimExpr:

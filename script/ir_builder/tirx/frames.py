@@ -19,7 +19,7 @@ from xtir.dialects.index import Var as IndexVar
 from xtir.dialects.indexed import var
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.names import name_of, set_name
-from xtir.dialects.rewriting import erase, is_statement, move
+from xtir.dialects.rewriting import erase, is_statement, move, replace_value
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.ir import IRModuleFrame
 from xtir.script.ir_builder.tirx.expr import PrimExpr, Value, Var, convert, truth
@@ -70,6 +70,8 @@ def plain(value: Any) -> Any:
         if value.op != "const":
             raise ScriptError("an attribute must be a constant")
         return bool(value.args[0]) if value.type.kind == "bool" else value.args[0]
+    if isinstance(buffer := getattr(value, "value", None), SSAValue):
+        return name_of(buffer)  # TVM's operators list buffers in "layout_free_placeholders"
     if isinstance(value, Mapping):
         return {key: plain(item) for key, item in value.items()}
     return [plain(item) for item in value] if isinstance(value, list | tuple) else value
@@ -105,6 +107,14 @@ class PrimFuncFrame(BodyFrame):
             self._sizes[argument] = IRBuilder.current().location
             self.limits[var(argument)] = (0, float("inf"))
         return self.bound[variable]
+
+    def pass_size(self, variable: Var, argument: SSAValue) -> None:
+        """Shapes have used `variable` as a size, and it turns out to be the scalar parameter `argument`."""
+        if (size := self.bound[variable]) not in self._sizes:
+            raise ScriptError(f"{name_of(size)} is a parameter already")
+        del self._sizes[size]
+        replace_value(size, argument)
+        self.body.erase_arg(self.body.args[self.body.args.index(size)])
 
     def index_type(self, *extents: Any) -> DType:
         """The type of a variable that ranges over `extents`; a 64-bit one is remembered for printing."""
@@ -247,6 +257,14 @@ class InitFrame(BodyFrame):
         return self
 
 
+class HintFrame(BodyFrame):
+    """Groups statements under a hint that xtir has no use for."""
+
+    def open(self, builder: IRBuilder) -> Any:
+        self.body = innermost(BodyFrame, "a statement cannot stand here").body
+        return self
+
+
 class IfFrame(IRBuilderFrame):
     def __init__(self, condition: Any) -> None:
         super().__init__()
@@ -264,11 +282,8 @@ class BranchFrame(BodyFrame):
         self.number = number
 
     def open(self, builder: IRBuilder) -> Any:
-        self.body = (
-            innermost(IfFrame, "T.Then and T.Else must stand directly in a T.If")
-            .op.regions[self.number]
-            .block
-        )
+        branch = innermost(IfFrame, "T.Then and T.Else must stand directly in a T.If").op
+        self.body = branch.regions[self.number].block
         return self
 
 

@@ -44,6 +44,8 @@ _RING = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _ORDERED = {"floordiv": operator.floordiv, "floormod": operator.mod, "min": minimum, "max": maximum}
 _ORDERED |= {"truncdiv": operator.floordiv, "truncmod": operator.mod}
 
+_MOST_CONDITIONS = 64
+
 Mode = Literal["value", "comparison", "subscript"]
 
 
@@ -60,6 +62,22 @@ class Lowering:
         self.size = size
         self._values: dict[int, tuple[PrimExpr, SSAValue]] = {}
         self._indices: dict[tuple[int, Mode], tuple[PrimExpr, Expr | None]] = {}
+        self._conditions: dict[int, tuple[PrimExpr, list[Expr] | None]] = {}
+        self._numbers: dict[int, tuple[PrimExpr, int]] = {}
+        self._forms: dict[Any, int] = {}
+        self._subscripts: dict[int, Expr] = {}
+
+    def _number(self, item: Any) -> Any:
+        """A key that two expressions share if they are written alike."""
+        if isinstance(item, list | tuple):
+            return tuple(map(self._number, item))
+        if not isinstance(item, PrimExpr):
+            return repr(item) if isinstance(item, float) else item
+        if id(item) not in self._numbers:
+            parts = id(item) if isinstance(item, Var) else self._number(item.args)
+            form = item.op, item.type, item.lanes, parts
+            self._numbers[id(item)] = item, self._forms.setdefault(form, len(self._forms))
+        return self._numbers[id(item)][1]
 
     def index(self, value: Any) -> Expr:
         """A subscript or an extent. What is not index arithmetic is computed, and becomes a variable."""
@@ -68,6 +86,12 @@ class Lowering:
             raise ScriptError(f"an index must be an integer, but this is a {expr.type}")
         if (found := self.as_index(expr, "subscript")) is not None:
             return found
+        # One statement stores nothing before its end, so `A[p[0] : p[0] + 4]` has one `p[0]`, and length 4.
+        if (number := self._number(expr)) not in self._subscripts:
+            self._subscripts[number] = self._computed_index(expr)
+        return self._subscripts[number]
+
+    def _computed_index(self, expr: PrimExpr) -> Expr:
         if expr.op in _RING and expr.type in (INT32, INT64):
             a, b = map(self.index, expr.args)
             if not _is_too_large(expr.op, a, b):
@@ -99,7 +123,7 @@ class Lowering:
     def _as_index(self, expr: PrimExpr, mode: Mode) -> Expr | None:
         op = expr.op
         if op == "const":
-            return const(expr.args[0]) if expr.args[0] < 1 << 63 else None
+            return const(expr.args[0]) if abs(expr.args[0]) < 1 << 63 else None
         if op in ("value", "size"):
             value = self.size(expr) if isinstance(expr, Var) else expr.args[0]
             return var(value).expr if value.type == INDEX else None
@@ -123,6 +147,16 @@ class Lowering:
 
     def conditions(self, expr: PrimExpr) -> list[Expr] | None:
         """A boolean expression as index conditions, if it compares index expressions only."""
+        if id(expr) not in self._conditions:
+            found = self._as_conditions(expr)
+            if found is not None:
+                found = list(dict.fromkeys(c for c in found if c.terms or c.offset < 0))
+                size = len(found) + sum(1 for c in found for _ in c.calls())
+                found = found if size <= _MOST_CONDITIONS else None
+            self._conditions[id(expr)] = expr, found
+        return self._conditions[id(expr)][1]
+
+    def _as_conditions(self, expr: PrimExpr) -> list[Expr] | None:
         op = expr.op
         if op == "const":
             return [] if expr.args[0] else [const(-1)]
@@ -215,8 +249,14 @@ class Lowering:
         return branch.results[0]
 
 
+def _largest(expr: Expr) -> int:
+    return max(2, abs(expr.offset), *map(abs, expr.terms.values()))
+
+
 def _is_too_large(op: str, a: Expr, b: Expr) -> bool:
     """Multiplying sums out, or nesting divisions of shared operands, can grow without bound."""
+    if op in _RING and _largest(a) * _largest(b) >> 62 and _largest(_RING[op](a, b)) >> 63:
+        return True
     if op == "mul":
         degree = sum(max(map(len, e.terms), default=0) for e in (a, b))
         return len(a.terms) * len(b.terms) > 16 or degree > 16
@@ -224,4 +264,11 @@ def _is_too_large(op: str, a: Expr, b: Expr) -> bool:
 
 
 def _reads_memory(expr: PrimExpr) -> bool:
-    return expr.op == "load" or any(_reads_memory(a) for a in expr.args if isinstance(a, PrimExpr))
+    pending, seen = [expr], set[int]()
+    while pending:
+        if (inner := pending.pop()).op == "load":
+            return True
+        if id(inner) not in seen:
+            seen.add(id(inner))
+            pending += [a for a in inner.args if isinstance(a, PrimExpr)]
+    return False

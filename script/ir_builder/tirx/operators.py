@@ -22,10 +22,14 @@ from xtir.script.ir_builder.tirx.lowering import OPCODES, opcode_for
 class TypeName:
     """`T.float32`: an annotation; called on a value, a constant or a cast; called on nothing, a variable."""
 
-    def __init__(self, type: DType) -> None:
+    def __init__(self, type: DType, lanes: int = 0) -> None:
         self.type = type
+        self.lanes = lanes
 
     def __call__(self, value: Any = None, *, is_size_var: builtins.bool = False) -> PrimExpr:
+        if self.lanes:
+            converted = TypeName(self.type)(convert(value) if value is None else value)
+            return converted if converted.lanes == self.lanes else Broadcast(converted, self.lanes)
         if value is None:
             return Var("", self.type)
         if isinstance(value, str) and self.type.is_float:
@@ -38,7 +42,7 @@ class TypeName:
         return expr.cast(value, self.type)
 
     def __str__(self) -> str:
-        return self.type.name
+        return f"{self.type}x{self.lanes}" if self.lanes else self.type.name
 
 
 class Let:
@@ -50,6 +54,9 @@ class Let:
     def __getitem__(self, type: Any) -> Let:
         return Let(type)
 
+    def __iter__(self) -> Any:
+        raise ScriptError("T.let is an annotation")  # Python would call __getitem__ for ever
+
 
 def _unified(values: Sequence[Any]) -> list[PrimExpr]:
     common = reduce(lambda a, b: expr.unify(a, b)[0], values)
@@ -57,13 +64,15 @@ def _unified(values: Sequence[Any]) -> list[PrimExpr]:
 
 
 def _function(name: str) -> Callable[..., PrimExpr]:
-    arity = {"pow": 2, "atan2": 2, "copysign": 2, "fma": 3}.get(name, 1)
+    arity = {"pow": 2, "atan2": 2, "copysign": 2, "fmod": 2, "fma": 3}.get(name, 1)
 
     def call(*values: Any, dtype: Any = None) -> PrimExpr:
         if len(values) != arity:
             raise ScriptError(f"T.{name} takes {arity} argument{'s' * (arity > 1)}")
         operands = _unified(values)
         if not operands[0].type.is_float:
+            if name == "fmod":
+                return binary("truncmod", *operands)
             if name in ("floor", "ceil", "round", "trunc"):
                 return operands[0]
             operands = [expr.cast(operand, "float32") for operand in operands]
@@ -87,6 +96,50 @@ def abs(value: Any) -> PrimExpr:
     return binary("max", operand, -operand) if operand.type.kind == "int" else operand
 
 
+def _floats(*values: Any) -> list[PrimExpr]:
+    operands = _unified(values)
+    return operands if operands[0].type.is_float else [expr.cast(v, "float32") for v in operands]
+
+
+def hypot(x: Any, y: Any) -> PrimExpr:
+    """`sqrt(x * x + y * y)`, scaled so that the squares neither overflow nor vanish."""
+    a, b = map(abs, _floats(x, y))
+    zero, one, infinity = (constant(number, a.type) for number in (0, 1, math.inf))
+    large = binary("max", a, b)
+    ratio = choice("select", large == zero, zero, binary("min", a, b) / large)
+    length = large * _function("sqrt")(one + ratio * ratio)
+    return choice("select", (a == infinity) | (b == infinity), infinity, length)
+
+
+def ldexp(x: Any, exponent: Any) -> PrimExpr:
+    """`x * 2 ** exponent`. The power is applied in two halves, as it may be out of range by itself."""
+    (value,) = _floats(x)
+    power = expr.cast(exponent, dtypes.FLOAT64)
+    half, exp2 = _function("floor")(power * 0.5), _function("exp2")
+    return expr.cast(expr.cast(value, dtypes.FLOAT64) * exp2(half) * exp2(power - half), value.type)
+
+
+def nextafter(x: Any, toward: Any) -> PrimExpr:
+    """The neighbour of `x` in the direction of `toward`."""
+    a, b = _floats(x, toward)
+    integer = dtypes.named(f"int{a.type.bits}")
+    one, zero = constant(1, integer), expr.zero(a)
+    step = choice("select", (a < b) ^ (a > zero), -one, one)
+    least = _function("copysign")(reinterpret(a.type, one), b)
+    moved = choice("select", a == zero, least, reinterpret(a.type, reinterpret(integer, a) + step))
+    return choice("select", (a != a) | (b != b), a + b, choice("select", a == b, b, moved))
+
+
+def exp10(x: Any) -> PrimExpr:
+    (exponent,) = _floats(x)
+    return _function("pow")(constant(10, exponent.type), exponent)
+
+
+def ceildiv(lhs: Any, rhs: Any) -> PrimExpr:
+    a, b = expr.unify(lhs, rhs)
+    return (a + b - constant(1, a.type)) // b
+
+
 def div(lhs: Any, rhs: Any) -> PrimExpr:
     """Division that truncates on integers."""
     a, b = expr.unify(lhs, rhs)
@@ -100,6 +153,8 @@ def reinterpret(dtype: Any, value: Any) -> PrimExpr:
         raise ScriptError(
             f"{operand.type} and {type} differ in size, so one cannot be reinterpreted as the other"
         )
+    if operand.op == "const" and not operand.type.is_float and not type.is_float:
+        return constant(operand.args[0], type)
     return PrimExpr("reinterpret", [operand], type)
 
 
@@ -110,6 +165,8 @@ def if_then_else(condition: Any, if_true: Any, if_false: Any, dtype: Any = None)
 
 def Broadcast(value: Any, lanes: Any) -> PrimExpr:
     operand = convert(value)
+    if operand.lanes:
+        raise ScriptError(f"only a scalar can be broadcast, but this is a {operand.dtype}")
     return PrimExpr("broadcast", [operand], operand.type, checked_lanes(lanes))
 
 
@@ -118,6 +175,8 @@ def Shuffle(vectors: Sequence[Any], indices: Sequence[int]) -> PrimExpr:
     if not 1 <= len(vectors) <= 2:
         raise ScriptError("T.Shuffle takes one or two vectors")
     a, b = expr.unify(vectors[0], vectors[-1])
+    if not a.lanes or a.lanes != b.lanes:
+        raise ScriptError("T.Shuffle takes vectors of one length")
     return PrimExpr("shuffle", [a, b, [int(i) for i in indices]], a.type, checked_lanes(len(indices)))
 
 
@@ -145,6 +204,7 @@ _BINARY = {
     "truncdiv": "truncdiv", "truncmod": "truncmod", "Min": "min", "Max": "max",
     "LT": "lt", "LE": "le", "GT": "gt", "GE": "ge", "EQ": "eq", "NE": "ne",
     "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "shift_left": "shl", "shift_right": "shr",
+    "BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor", "LShift": "shl", "RShift": "shr",
 }  # fmt: skip
 _TYPES = {name: TypeName(type) for name, type in dtypes.DTYPES.items()}
 _SHORT_TYPES = {
@@ -155,6 +215,7 @@ _SHORT_TYPES = {
 NAMES: dict[str, Any] = {
     **_TYPES,
     **_SHORT_TYPES,
+    **{f"{n}x{lanes}": TypeName(t.type, lanes) for n, t in _TYPES.items() for lanes in (2, 4, 8, 16, 32, 64)},
     **{name: _function(name) for name in scalar.FUNCTIONS},
     **{name: partial(binary, op) for name, op in _BINARY.items()},
     **{f.__name__: f for f in (abs, div, reinterpret, if_then_else, Broadcast, Shuffle, vector_reduce)},
@@ -167,15 +228,13 @@ NAMES: dict[str, Any] = {
     "min_value": partial(_limit, 0),
     "max_value": partial(_limit, 1),
     "infinity": lambda dtype: constant(math.inf, dtypes.named(dtype)),
-    "ceildiv": lambda a, b: (convert(a) + b - 1) // b,
-    "exp10": lambda x: _function("pow")(10.0, x),
-    "hypot": lambda x, y: _function("sqrt")(x * x + y * y),
-    "isnan": lambda x: convert(x) != x,
+    **{f.__name__: f for f in (ceildiv, exp10, hypot, ldexp, nextafter)},
+    "isnan": lambda x: (operand := convert(x)) != operand,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
     "popcount": partial(_bit_count, "math.ctpop"),
     "clz": partial(_bit_count, "math.ctlz"),
-    "bitwise_not": lambda x: ~convert(x),
+    **dict.fromkeys(("bitwise_not", "BitwiseNot"), lambda x: ~convert(x)),
     "Cast": lambda dtype, value: expr.cast(value, dtype),
     "cast": expr.cast,
     "IntImm": lambda dtype, value: TypeName(dtypes.named(dtype))(value),

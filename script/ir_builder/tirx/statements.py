@@ -15,7 +15,7 @@ from xtir.dialects.index import Expr
 from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.ir_builder.tirx import frames
 from xtir.script.ir_builder.tirx.buffers import BufferRegion, BufferValue, LocalScalar
-from xtir.script.ir_builder.tirx.expr import PrimExpr, Value, convert, truth
+from xtir.script.ir_builder.tirx.expr import AxisValue, PrimExpr, Value, cast, convert, truth
 from xtir.script.ir_builder.tirx.frames import (
     ForFrame,
     LoopSpec,
@@ -42,10 +42,17 @@ def func_attr(attrs: Mapping[str, Any]) -> None:
         set_function_attribute(function_frame().op, key, value)
 
 
+def _bounds(start: Any, stop: Any, dtype: Any) -> tuple[Any, Any]:
+    start, stop = (0, start) if stop is None else (start, stop)
+    return (start, stop) if dtype is None else (cast(start, dtype), cast(stop, dtype))
+
+
 def _loop(kind: str) -> Any:
-    def loop(start: Any, stop: Any = None, *, annotations: Any = None, step: Any = None) -> ForFrame:
-        start, stop = (0, start) if stop is None else (start, stop)
-        return ForFrame([LoopSpec(start, stop, 1 if step is None else step, kind, None, annotations)])
+    def loop(
+        start: Any, stop: Any = None, *, annotations: Any = None, step: Any = None, dtype: Any = None
+    ) -> ForFrame:
+        step = 1 if step is None else step
+        return ForFrame([LoopSpec(*_bounds(start, stop, dtype), step, kind, None, annotations)])
 
     loop.__doc__ = f"A {kind} loop over `range(start)` or `range(start, stop, step)`."
     return loop
@@ -55,24 +62,27 @@ serial, parallel, vectorized, unroll = map(_loop, ("serial", "parallel", "vector
 
 
 def thread_binding(
-    start: Any, stop: Any = None, thread: str | None = None, *, annotations: Any = None
+    start: Any, stop: Any = None, thread: str | None = None, *, annotations: Any = None, step: Any = 1
 ) -> ForFrame:
     """A loop over a GPU thread axis. On the CPU it runs in order."""
     if thread is None and isinstance(stop, str):
         stop, thread = None, stop
     if not isinstance(thread, str):
         raise ScriptError('T.thread_binding needs a thread, such as thread="threadIdx.x"')
-    start, stop = (0, start) if stop is None else (start, stop)
-    return ForFrame([LoopSpec(start, stop, 1, "thread_binding", thread, annotations)])
+    return ForFrame([LoopSpec(*_bounds(start, stop, None), step, "thread_binding", thread, annotations)])
 
 
-def grid(*extents: Any) -> ForFrame:
+def grid(*extents: Any, dtype: Any = None) -> ForFrame:
     """A nest of serial loops; an extent may be a pair `(start, length)`."""
     if not extents:
         raise ScriptError("T.grid needs at least one extent")
-    return ForFrame(
-        [LoopSpec(e[0], e[0] + e[1]) if isinstance(e, tuple | list) else LoopSpec(0, e) for e in extents]
-    )
+    ranges = [(e[0], e[0] + e[1]) if isinstance(e, tuple | list) else (0, e) for e in extents]
+    return ForFrame([LoopSpec(*_bounds(start, stop, dtype)) for start, stop in ranges])
+
+
+def Range(begin: Any, end: Any) -> tuple[Any, Any]:
+    """The domain of an axis."""
+    return begin, end
 
 
 def sblock(name: str = "", no_realize: bool = False) -> SBlockFrame:
@@ -91,7 +101,7 @@ def _add_axis(kind: str, start: Expr, stop: Expr, binding: PrimExpr, wide: bool)
     bound = block.in_loop_terms(block.outside().index(binding))
     variable = block.op.add_axis("v", kind, block.in_loop_terms(start), block.in_loop_terms(stop), bound)
     function_frame().set_range(variable, bound, bound)
-    return Value(variable.value, INT64 if wide else function_frame().index_type(binding))
+    return AxisValue(variable.value, INT64 if wide else function_frame().index_type(binding))
 
 
 def _axis(kind: str) -> Any:
@@ -218,4 +228,24 @@ def check_index(index: Any, extent: Any, subject: str) -> None:
 
 def evaluate(value: Any) -> None:
     """A statement that does nothing: expressions have no effects."""
-    convert(value)
+    if value is not None:
+        convert(value)
+
+
+def assume(condition: Any) -> None:
+    """A promise to the optimizer. xtir relies only on what it proves, so this emits nothing."""
+    truth(condition)
+
+
+def static_assert(condition: Any, message: str = "") -> None:
+    """Refuse the program unless a Python value is true."""
+    if not condition:
+        raise ScriptError(f"static assertion failed{': ' * bool(message)}{message}")
+
+
+def attr(node_or_dict: Any, attr_key: str | None = None, value: Any = None) -> frames.HintFrame:
+    """TVM's attribute statement. A pragma is accepted and dropped."""
+    for key in node_or_dict if attr_key is None else [attr_key]:
+        if not str(key).startswith("pragma_"):
+            raise ScriptError(f"T.attr is not supported with the key {key!r}, only with a pragma")
+    return frames.HintFrame()
