@@ -1,4 +1,4 @@
-"""Lowers the lanewise ops. Where LLVM leaves a case undefined, the reference executor's answer is built in."""
+"""Lowers the lanewise ops. Where LLVM leaves a case undefined, the executor's answer is built in."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import XtirError
 
 _INSTRUCTIONS = {
-    "addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv", "addi": "add", "subi": "sub", "muli": "mul",
-    "andi": "and", "ori": "or", "xori": "xor",
+    "addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv", "addi": "add", "subi": "sub",
+    "muli": "mul", "andi": "and", "ori": "or", "xori": "xor",
 }  # fmt: skip
 _INTRINSICS = {
     "maxsi": "smax", "minsi": "smin", "maxui": "umax", "minui": "umin", "absf": "fabs", "fma": "fmuladd",

@@ -8,6 +8,7 @@ from typing import Any
 
 from xdsl.dialects import arith, llvm
 from xdsl.dialects.builtin import UNKNOWN_LOC, DenseArrayBase, FloatAttr, IntegerAttr, bf16, i1, i16, i32, i64
+from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
 
@@ -16,7 +17,7 @@ from xtir.dialects.tirx.control import string
 
 POINTER = llvm.LLVMPointerType()
 _BINARY = {op.name.removeprefix("llvm."): op for op in llvm.LLVM.operations}
-_CONTRACT = llvm.FastMathAttr([llvm.FastMathFlag.ALLOW_CONTRACT])
+_CONTRACT = llvm.FastMathAttr([FastMathFlag.ALLOW_CONTRACT])
 _NO_SIGNED_WRAP = IntegerAttr(1, i32)
 
 

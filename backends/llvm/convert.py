@@ -11,6 +11,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
 from xdsl.context import Context
 from xdsl.dialects import llvm
@@ -35,18 +36,22 @@ from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.infrastructure import OpPattern, require_lowered
 
-KERNEL_PREFIX = "xtir.kernel."
 FAILURES = "xtir.failures"
 FAILURE_BITS = 16
 _LARGEST_STACK_BUFFER = 16 << 10
 _STACK_BUDGET = 128 << 10
 
 
+def kernel_symbol(source: FuncOp) -> str:
+    """The name of the entry point. It is percent-encoded, as a symbol cannot hold every character."""
+    return "xtir.kernel." + quote(source.sym_name.data, safe="", errors="surrogatepass")
+
+
 class _Kernel:
     """What the functions that come from one kernel share."""
 
     def __init__(self, source: FuncOp) -> None:
-        self.name = KERNEL_PREFIX + source.sym_name.data
+        self.name = kernel_symbol(source)
         self.analysis = Analysis(source)
         self.functions: list[llvm.FuncOp] = []
         self.failures: dict[Attribute, int] = {}
@@ -300,7 +305,7 @@ def declarations(functions: Sequence[llvm.FuncOp]) -> list[llvm.FuncOp]:
             and (name := op.callee.string_value()) not in known
         ):
             known.add(name)
-            type = llvm.LLVMFunctionType(op.operand_types, *op.result_types)
+            type = llvm.LLVMFunctionType(op.operand_types, next(iter(op.result_types), None))
             fresh = ArrayAttr([DictionaryAttr({"llvm.noalias": UnitAttr(), "llvm.align": integer(64)})])
             properties: dict[str, Attribute | None] = {"res_attrs": fresh} if name == "xtir_acquire" else {}
             found.append(llvm.FuncOp(name, type, llvm.LinkageAttr("external"), other_props=properties))

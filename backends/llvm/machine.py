@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import threading
+import os
 from functools import cache
 
 import llvmlite.binding as binding
@@ -10,8 +10,16 @@ import llvmlite.binding as binding
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.target import Target, host_unit
 
-LOCK = threading.RLock()
-"""Held while LLVM is in use, since target machines are shared."""
+LOCK = binding.ffi.lib._lock
+"""Held while LLVM is in use, since target machines are shared. llvmlite holds it for each of its calls."""
+
+
+def _unlock() -> None:
+    LOCK.__exit__(None, None, None)
+
+
+# A child that was forked while another thread compiled would wait for that thread for ever.
+os.register_at_fork(before=LOCK.__enter__, after_in_parent=_unlock, after_in_child=_unlock)
 
 
 @cache

@@ -44,7 +44,7 @@ def symbol(name: str) -> str:
 def _literal(op: llvm.ConstantOp) -> str:
     value = op.value
     if isinstance(value, IntegerAttr):
-        return str(value.value.data)
+        return str(int(value.value.data))  # the parser gives a bool for `true`
     if not isinstance(value, FloatAttr):
         raise XtirError(f"the constant {value} has no LLVM text", op)
     return "0x" + struct.pack(">d", value.value.data).hex()
@@ -119,7 +119,8 @@ class _Function:
 
     def compare(self, op: Any) -> str:
         name, predicates = ("fcmp", "arith.cmpf") if isinstance(op, llvmx.FCmpOp) else ("icmp", "arith.cmpi")
-        return f"{name} {scalar.PREDICATES[predicates][op.predicate.value.data]} {self.typed(op.lhs)}, {self.name(op.rhs)}"
+        predicate = scalar.PREDICATES[predicates][op.predicate.value.data]
+        return f"{name} {predicate} {self.typed(op.lhs)}, {self.name(op.rhs)}"
 
     def call(self, op: Any) -> str:
         result = _type(op.results[0].type) if op.results else "void"

@@ -11,7 +11,7 @@ from typing import Any
 from xdsl.dialects.builtin import ArrayAttr
 from xdsl.dialects.func import FuncOp
 
-from xtir.backends.llvm.convert import FAILURES, KERNEL_PREFIX
+from xtir.backends.llvm.convert import FAILURES, kernel_symbol
 from xtir.backends.llvm.machine import missing_feature
 from xtir.backends.llvm.program import Program
 from xtir.backends.runtime import jit
@@ -43,11 +43,11 @@ class Executable:
         self._missing = missing_feature(target)
         if self._missing is None and lowered:
             entries = {op.sym_name.data: op for op in self._program.functions}
-            library = jit.load(self._program.object_code(), [KERNEL_PREFIX + name for name in lowered])
+            library = jit.load(self._program.object_code(), list(map(kernel_symbol, lowered.values())))
             for name, source in lowered.items():
-                failures = entries[KERNEL_PREFIX + name].attributes[FAILURES]
+                failures = entries[kernel_symbol(source)].attributes[FAILURES]
                 assert isinstance(failures, ArrayAttr)
-                self._kernels[name] = Kernel(source, failures, library, KERNEL_PREFIX + name)
+                self._kernels[name] = Kernel(source, failures, library, kernel_symbol(source))
 
     def __getitem__(self, name: str) -> Kernel:
         if name not in self._kernels:
@@ -71,7 +71,7 @@ class Executable:
     def time_evaluator(
         self, func_name: str, dev: object = None, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0
     ) -> Callable[..., Timing]:
-        """A function that warms up, then times `repeat` runs of `number` calls and `min_repeat_ms` at least."""
+        """A function that warms up and times `repeat` runs of at least `number` calls and `min_repeat_ms`."""
         kernel = self[func_name]
 
         def run(arguments: tuple[Any, ...]) -> float:

@@ -40,7 +40,7 @@ def _link(engine: Any, code: bytes, imports: dict[str, int], exports: Sequence[s
 def _support() -> tuple[Any, dict[str, int]]:
     threads, host = thread_count(), Target("llvm")
     sources = [
-        resources.files(__package__).joinpath(f"{name}.ll").read_text()
+        resources.files("xtir.backends.runtime").joinpath(f"{name}.ll").read_text()
         for name in ("threads", "workspace", "half")
     ]
     sources.append(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
@@ -17,6 +18,8 @@ from xtir.passes.analysis.accesses import Access, Analysis
 from xtir.passes.analysis.regions import hull, tile, union
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
+_MOST_GUESSED_ELEMENTS = 1 << 22
+
 
 @dataclass
 class _Compact(OpPattern[tirx.AllocOp]):
@@ -29,6 +32,10 @@ class _Compact(OpPattern[tirx.AllocOp]):
         if not accesses or any(isinstance(use.operation, tirx.ReshapeOp) for use in op.buffer.uses):
             return
         windows = [self._window(op, accesses, axis) for axis in range(len(op.shape))]
+        # A constant in place of a symbolic size may be far more than the call needs.
+        guessed = {axis for axis, (_, e) in enumerate(windows) if op.shape[axis].terms and not e.terms}
+        if math.prod(windows[axis][1].offset for axis in guessed) > _MOST_GUESSED_ELEMENTS:
+            windows = [(ZERO, op.shape[axis]) if axis in guessed else w for axis, w in enumerate(windows)]
         if [extent for _, extent in windows] == list(op.shape):
             return
         origin, shape = zip(*windows)

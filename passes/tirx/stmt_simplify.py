@@ -42,8 +42,9 @@ class _SimplifyIndices(OpPattern[IndexedOp]):
             op.set_exprs(exprs)
         if isinstance(op, tirx.TestOp) and not any(e.terms for e in exprs):
             _replace(op, Emitter.before(op).constant(not exprs, dtypes.BOOL, op.lanes), rewriter)
-        elif isinstance(op, tirx.CheckIndexOp) and facts.proves_all([exprs[0], exprs[1] - 1 - exprs[0]]):
-            rewriter.erase(op)
+        elif isinstance(op, tirx.CheckIndexOp):
+            if facts.proves_all([exprs[0], exprs[1] - 1 - exprs[0]]):
+                rewriter.erase(op)
         elif isinstance(op, stir.BlockOp) and op.predicate == (Expr({}, -1),):
             rewriter.erase(op)
 

@@ -38,8 +38,12 @@ class Program:
             if self.chance(0.5):
                 self.emit(1, f"for z in range({SIZE}):")
                 self.emit(2, f"{name}[z] = A[z]")
+        # Without a bound on n, most accesses need a check, and a check keeps a loop scalar.
+        if bounded := self.chance(0.8):
+            self.emit(1, "if 0 <= n and n <= 12:")
+        self.own_element = self.pick(0.4, 0.9, 1)
         for _ in range(self.pick(1, 1, 2)):
-            self.loop(1, [])
+            self.loop(1 + bounded, [])
 
     def pick(self, *options):
         return self.random.choice(options)
@@ -61,6 +65,7 @@ class Program:
             *simple, *simple, f"{i} * {self.pick(2, 3, 4)}", f"{SIZE - 1} - {i}", f"{i} + {j}", "3", f"{i} + n",
             f"({i} * 7 + {j}) % {self.pick(5, 16, SIZE)}", f"({i} + {j}) // {self.pick(2, 3)}", f"G[{i}]",
             f"T.min({i} + 1, 9)", f"T.max({i} - 2, 0)", f"{i} % (n + 1)", f"({i} - 5) // 2 + 3", f"{i} // n",
+            f"T.int64(G[{i}]) % {SIZE}",
         )  # fmt: skip
 
     def place(self, loops, written):
@@ -97,6 +102,9 @@ class Program:
         outer = self.pick(*loops, "n")
         stop = self.pick(0, 1, 2, 3, 4, 4, 4, 5, 8, 8, *[13, 16] * (len(loops) < 2), "n", "n - 3", outer)
         start, step = self.pick(0, 0, 0, 0, 1, 2, outer), self.pick(1, 1, 1, 1, 2, 3)
+        if loops and self.chance(0.15):
+            self.tiles(depth, loops[0])
+            return
         if self.chance(0.1):
             self.emit(depth, f'for {name} in T.serial({start}, {stop}, annotations={{"vector_reduce": 1}}):')
             inner, place = [*loops, name], f"B[{self.pick(*loops, 5)}]"
@@ -111,12 +119,22 @@ class Program:
         self.emit(depth, f"for {name} in T.{kind}({start}, {stop}, step={step}):")
         self.body(depth + 1, [*loops, name])
 
+    def tiles(self, depth, outer):
+        """A square tile with ragged edges, which reads across rows."""
+        i, j, size = self.fresh("i"), self.fresh("i"), self.pick(4, 4, 8)
+        self.emit(depth, f"for {i} in T.{self.pick('serial', 'unroll')}({size}):")
+        self.emit(depth + 1, f"for {j} in T.vectorized({size}):")
+        self.emit(depth + 2, "with T.sblock():")
+        self.emit(depth + 3, f"T.where({self.condition([outer, i, j])})")
+        value = self.combine(f"N[{j}, {outer} * 4 + {i}]", self.value([outer, i, j], 1))
+        self.emit(depth + 3, f"O[{outer}, {i}, {j}] = {value}")
+
     def body(self, depth, loops):
         for _ in range(self.pick(1, 1, 1, 2, 2, 3) if len(self.lines) < 12 else 1):
             self.statement(depth, loops)
 
     def statement(self, depth, loops):
-        draw = self.random.random() if depth < 6 else 1
+        draw = self.random.random() if depth < 7 else 1
         if draw < 0.4 and len(loops) < 3:
             self.loop(depth, loops)
         elif 0.4 <= draw < 0.55:
@@ -129,7 +147,7 @@ class Program:
             self.window(depth, loops)
         else:
             place = self.place(loops, True)
-            if self.chance(0.5):  # an element of its own, so that the loops keep their kinds
+            if self.chance(self.own_element):  # an element of its own, so that the loops keep their kinds
                 place = f"O[{', '.join([*loops, '0', '0'][:3])}]"
             value = self.value(loops)
             self.emit(depth, f"{place} = {self.combine(place, value) if self.chance(0.3) else value}")
@@ -205,8 +223,8 @@ def check(seed):
 
 if __name__ == "__main__":
     for seed in range(int(sys.argv[1]), int(sys.argv[2])):
+        print(f"seed {seed}", end="\r", file=sys.stderr)  # in case the process dies
         try:
             check(seed)
         except Exception:
             print(f"seed {seed}\n{Program(seed).text()}\n{traceback.format_exc(-2)[-900:]}", flush=True)
-    print("checked seeds up to", sys.argv[2])
