@@ -40,6 +40,7 @@ def _onnx_node(workload: Workload) -> tuple[str, dict[str, Any]]:
         return "Conv", {"pads": [window // 2] * 4, "strides": [stride] * 2}
     return {
         "matmul_transposed": ("Gemm", {"transB": 1}),
+        "gemv": ("Gemm", {"transB": 1}),
         "softmax": ("Softmax", {}),
         "rms_norm": ("RMSNormalization", {"epsilon": EPSILON}),
         "gelu": ("Gelu", {}),
@@ -51,6 +52,8 @@ def _onnxruntime(workload: Workload, arrays: list[Array]) -> Call:
     import onnxruntime
     from onnx import TensorProto, helper
 
+    if workload.operator == "gemv":  # a row times the transposed matrix is several times faster than MatMul
+        arrays = [arrays[1][None], arrays[0], arrays[2][None]]
     names = [f"v{n}" for n in range(len(arrays))]
     values = [helper.make_tensor_value_info(n, TensorProto.FLOAT, a.shape) for n, a in zip(names, arrays)]
     kind, attributes = _onnx_node(workload)

@@ -7,12 +7,24 @@ from typing import IO, TYPE_CHECKING
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
 from xdsl.utils.target import Target as Format
 
+from xtir.dialects import ir
+from xtir.dialects.errors import XtirError
 from xtir.script.module import IRModule
 
 if TYPE_CHECKING:
     from xtir.backends.llvm.program import Program
+
+
+def _require_only(module: ModuleOp, kind: type[Operation], how: str) -> None:
+    """Refuse to leave out anything but the module's information and its transform script."""
+    for op in module.ops:
+        is_script = op.name == "transform.named_sequence" or "transform.with_named_sequence" in op.attributes
+        if not (isinstance(op, kind | ir.InfoOp) or is_script):
+            raise XtirError(f"{op.name} cannot be printed {how}; only {kind.name} can, or use -t mlir", op)
 
 
 @dataclass(frozen=True)
@@ -22,6 +34,7 @@ class TVMScriptFormat(Format):
     name = "tvmscript"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        _require_only(module, FuncOp, "as TVMScript")
         print(IRModule.from_op(module).script(), file=output)
 
 
@@ -36,7 +49,9 @@ def _program(module: ModuleOp, target: str | None) -> Program:
     mod = IRModule.from_op(module)
     with target_for(mod, target) as machine:
         if converted := [op for op in module.ops if isinstance(op, llvm.FuncOp)]:
+            _require_only(module, llvm.FuncOp, "beside functions of the llvm dialect")
             return Program(converted, machine)
+        _require_only(module, FuncOp, "as LLVM IR or assembly")
         return Program.from_lowered([func.op for func in LowerSTir()(mod).functions.values()], machine)
 
 

@@ -8,18 +8,25 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import IO
 
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException
+from xdsl.printer import Printer
+from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from xtir import __version__
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.parsing import parse_mlir
-from xtir.tools.files import read_text, run_command, write_whole
+from xtir.tools.command import run_command
+from xtir.tools.files import read_text, write_whole
+from xtir.tools.universe import UNIVERSE
 
 _SEPARATORS = {"mlir": "// -----", "py": "# -----"}
+_SHORT_FORMATS = re.compile(r"^(?=(llvm|asm)(\{|$))")
+"""xDSL has its own `llvm` format, so ours are registered as `xtir-llvm` and `xtir-asm`."""
 
 
 class XtirOptMain(xDSLOptMain):
@@ -30,17 +37,25 @@ class XtirOptMain(xDSLOptMain):
     def __init__(self, args: Sequence[str] | None = None) -> None:
         try:
             super().__init__("Runs passes on MLIR (.mlir) or TVMScript (.py) text.", args)
-        except (ArgSpecParseError, ValueError) as error:
+        except (ArgSpecParseError, ParseError, ValueError) as error:
             raise XtirError(str(error).strip()) from None
+        if self.args.frontend not in (None, *_SEPARATORS):
+            raise XtirError(f"-f takes mlir or py, not {self.args.frontend!r}")
+        for option in ("shrink", "no_implicit_module"):
+            if getattr(self.args, option):
+                raise XtirError(f"xtir-opt does not support xdsl-opt's --{option.replace('_', '-')}")
+        self.args.target = _SHORT_FORMATS.sub("xtir-", self.args.target.strip())
 
     def register_all_frontends(self) -> None:
         """`parse` reads both languages, so only their names are needed here."""
         self.available_frontends = dict.fromkeys(_SEPARATORS, lambda _: ModuleOp([]))
 
     def register_all_targets(self) -> None:
+        """xDSL's other formats know none of our ops, and some would print nothing without a word."""
         super().register_all_targets()
-        targets = self.available_targets
-        targets["llvm"], targets["asm"] = targets["xtir-llvm"], targets["xtir-asm"]
+        formats = self.available_targets
+        self.available_targets = {"mlir": formats["mlir"], **UNIVERSE.all_targets}
+        self.available_targets |= {"llvm": formats["xtir-llvm"], "asm": formats["xtir-asm"]}
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
@@ -54,9 +69,13 @@ class XtirOptMain(xDSLOptMain):
         )
 
     def setup_pipeline(self) -> None:
-        for name in re.sub(r"\{.*?\}", "", self.args.passes).replace(",", " ").split():
-            if name not in self.available_passes:
+        for spec in parse_pipeline(self.args.passes):
+            if (name := spec.name) not in self.available_passes:
                 raise XtirError(f"unknown pass {name!r}{did_you_mean(name, self.available_passes)}")
+            try:
+                self.available_passes[name]().from_spec(spec)
+            except ValueError as error:
+                raise XtirError(f"bad options for the pass {name}: {error}") from None
         super().setup_pipeline()
 
     def run(self) -> None:
@@ -76,6 +95,8 @@ class XtirOptMain(xDSLOptMain):
                 outputs.append(f"error: {error}\n")
         text = f"{_SEPARATORS[language]}\n".join(outputs)
         if self.args.output_file in (None, "-"):
+            if sys.stdout is None:
+                raise XtirError("cannot write the output: the standard output is closed")
             sys.stdout.write(text)
         else:
             write_whole(self.args.output_file, text.encode())
@@ -83,7 +104,8 @@ class XtirOptMain(xDSLOptMain):
     def _chunks(self, text: str, separator: str) -> Iterator[str]:
         """Each part starts with blank lines, so that its line numbers are those of the file."""
         skipped = 0
-        for chunk in text.split(separator) if self.args.split_input_file else [text]:
+        line = re.compile(rf"^[ \t]*{separator}[ \t\r]*$", re.MULTILINE)
+        for chunk in line.split(text) if self.args.split_input_file else [text]:
             yield "\n" * skipped + chunk
             skipped += chunk.count("\n")
 
@@ -99,16 +121,25 @@ class XtirOptMain(xDSLOptMain):
         self._verify(prog)
         for step in self.pipeline.passes:
             before, start = prog.clone() if self.args.check_results else None, time.perf_counter()
-            step.apply(self.ctx, prog)
+            self._apply(step, prog)
             if self.args.time_passes:
                 print(f"{step.name} took {time.perf_counter() - start:.4f} s", file=sys.stderr)
             self._verify(prog)
             if before is not None:
                 _compare(before, prog, step)
             if self.args.print_between_passes and step is not self.pipeline.passes[-1]:
-                print(f"// IR after {step.name}:\n{prog}")
+                _show(prog, step, sys.stdout)
             if self.args.print_ir_after_all:
-                print(f"// IR after {step.name}:\n{prog}", file=sys.stderr)
+                _show(prog, step, sys.stderr)
+
+    def _apply(self, step: ModulePass, module: ModuleOp) -> None:
+        try:
+            step.apply(self.ctx, module)
+        except Exception as error:
+            if step.name in UNIVERSE.all_passes or isinstance(error, DiagnosticException):
+                raise
+            # xDSL's own passes refuse their input with exceptions of any class.
+            raise XtirError(f"the pass {step.name} failed: {str(error) or type(error).__name__}") from None
 
     def _verify(self, module: ModuleOp) -> None:
         if not self.args.disable_verify and module.body.block.first_op is not None:
@@ -119,8 +150,14 @@ class XtirOptMain(xDSLOptMain):
     def _output(self, module: ModuleOp) -> str:
         try:
             return self.output_resulting_program(module)
-        except ValueError as error:  # an option that the format does not have
-            raise XtirError(str(error)) from None
+        except (ValueError, NotImplementedError) as error:  # an option or an op that the format does not have
+            raise XtirError(f"cannot print as {self.args.target}: {error}") from None
+
+
+def _show(module: ModuleOp, step: ModulePass, stream: IO[str]) -> None:
+    print(f"// IR after {step.name}:", file=stream)
+    Printer(stream).print_op(module)
+    print(file=stream)
 
 
 def _compare(before: ModuleOp, after: ModuleOp, step: ModulePass) -> None:

@@ -1,0 +1,56 @@
+# Each target sets up what it needs in .venv. `make test VENV=path` uses an existing environment as it is.
+PYTHON ?= python3
+OWN_VENV := .venv
+VENV ?= $(OWN_VENV)
+BIN := $(abspath $(VENV))/bin
+SOURCES := dialects script passes schedule backends tools
+
+ifeq ($(VENV),$(OWN_VENV))
+needs = $(addprefix $(OWN_VENV)/.has-,base $(1))
+endif
+
+# pip compiles nothing of an editable install, and Python may be told to cache nothing itself.
+bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
+
+.PHONY: demo test lint bench docs clean
+.NOTPARALLEL:
+
+demo: $(call needs)
+	$(bytecode)
+	"$(BIN)/python" examples/demo.py
+
+test: $(call needs,test)
+	$(bytecode)
+	"$(BIN)/lit" -sv --no-progress-bar test
+	"$(BIN)/pytest" -q -rs -n auto
+
+lint: $(call needs,lint)
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	PYRIGHT_PYTHON_IGNORE_WARNINGS=1 "$(BIN)/pyright" --pythonpath "$(BIN)/python"
+
+# For example: make bench ARGS="--suite shapes --only matmul"
+bench: $(call needs,bench)
+	$(bytecode)
+	"$(BIN)/python" benchmarks/run.py $(ARGS)
+
+docs: $(call needs)
+	$(bytecode)
+	"$(BIN)/python" docs/generate.py
+
+clean:
+	rm -rf $(OWN_VENV) build dist *.egg-info .pytest_cache .ruff_cache
+
+$(OWN_VENV)/.has-base: pyproject.toml
+	$(PYTHON) -m venv $(OWN_VENV)
+	"$(BIN)/python" -m pip install -q --disable-pip-version-check -e .
+	@touch $@
+
+# TVM and ONNX Runtime have no wheels for some machines; the benchmarks then report them as missing.
+$(OWN_VENV)/.has-bench: $(OWN_VENV)/.has-base
+	"$(BIN)/python" -m pip install -q --disable-pip-version-check -e ".[bench]" && touch $@ \
+	  || "$(BIN)/python" -m pip install -q --disable-pip-version-check onnx onnxruntime || true
+
+$(OWN_VENV)/.has-%: $(OWN_VENV)/.has-base
+	"$(BIN)/python" -m pip install -q --disable-pip-version-check -e ".[$*]"
+	@touch $@

@@ -1,0 +1,58 @@
+"""The command line of `xtir`. The compiler loads only once the arguments are good."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+
+from xtir import __version__
+
+_LARGEST_NUMBER = 2**63 - 1
+
+
+def _natural(text: str) -> int:
+    if not (text.isascii() and text.isdecimal() and len(text) < 20 and int(text) <= _LARGEST_NUMBER):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 2**63 - 1")
+    return int(text)
+
+
+def _size(text: str) -> tuple[str, int]:
+    name, _, value = text.rpartition("=")
+    if not name:
+        raise argparse.ArgumentTypeError(f"{text!r} is not of the form NAME=VALUE, such as n=128")
+    return name, _natural(value)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("xtir", description="A schedulable tensor compiler.")
+    parser.add_argument("--version", action="version", version=f"xtir {__version__}")
+    summary = "Compile a function, run it on given or seeded data, and print its speed."
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    add = commands.add_parser("run", help=summary, description=summary).add_argument
+    add("file", metavar="FILE", help="TVMScript (.py), which is never executed, or MLIR (.mlir)")
+    add("--target", metavar="T", help="such as 'llvm -mcpu=haswell'; default: the function's, or this host")
+    add(
+        "--schedule",
+        metavar="default|none|SCRIPT",
+        default="default",
+        help="the target's rules (the default), none, or a transform script (.mlir)",
+    )
+    add("--check", action="store_true", help="compare with the reference executor, and fail if they differ")
+    add("--inputs", metavar="X.npz", help="the arguments, by parameter name or as arr_0, arr_1, ...")
+    add("--output", metavar="Y.npz", help="where to save the buffers that one call writes")
+    add("--function", metavar="NAME", help="the function to run; default: the only one, or main")
+    add("--size", metavar="NAME=VALUE", type=_size, action="append", default=[], help="set a symbolic size")
+    add("--seed", metavar="N", type=_natural, default=0, help="of the data used without --inputs; default: 0")
+    return parser
+
+
+def main(args: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(args)
+    from xtir.tools.command import run_command
+
+    def command() -> None:
+        from xtir.tools.run import run
+
+        run(options)
+
+    return run_command(command)
