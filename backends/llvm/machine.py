@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+import sys
 from functools import cache
 
 import llvmlite.binding as binding
@@ -22,6 +24,26 @@ def _unlock() -> None:
 os.register_at_fork(before=LOCK.__enter__, after_in_parent=_unlock, after_in_child=_unlock)
 
 
+# LLVM ends the process on some triples, and without some features, so these are checked first.
+_SYSTEMS = {
+    "linux": r"(-\w+)?-linux(-gnu|-musl|-android\d*)?",
+    "darwin": r"-apple-(darwin|macosx?|ios)[\d.]*",
+    "win32": r"-(pc|w64|unknown)-windows-(msvc|gnu)",
+}
+_BASELINE = ("64bit", "sse", "sse2", "neon", "fp-armv8")
+
+
+def _system(target: Target) -> str:
+    """The target's operating system, as `sys.platform` names it."""
+    architecture = target.mtriple.partition("-")[0]
+    if not (rest := target.mtriple.removeprefix(architecture)):
+        return sys.platform
+    for system, pattern in _SYSTEMS.items():
+        if re.fullmatch(pattern, rest):
+            return system
+    raise XtirError(f"unsupported triple {target.mtriple!r}; write one such as {architecture}-linux-gnu")
+
+
 @cache
 def _initialize() -> None:
     binding.initialize_all_targets()
@@ -31,17 +53,16 @@ def _initialize() -> None:
 @cache
 def machine_for(target: Target) -> binding.TargetMachine:
     _initialize()
+    _system(target)
     native = target.architecture == host_unit().architecture
     triple = target.mtriple or (
         binding.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
     )
     features = binding.get_host_cpu_features()
     for feature in target.mattr:
-        if (
-            feature[:1] not in ("+", "-")
-            or feature == "-64bit"
-            or (native and feature[1:] not in {*features, "neon"})
-        ):
+        if feature[:1] == "-" and feature[1:] in _BASELINE:
+            raise XtirError(f"the CPU feature {feature[1:]} cannot be turned off, as all code needs it")
+        if feature[:1] not in ("+", "-") or (native and feature[1:] not in {*features, "neon"}):
             hint = did_you_mean(feature, (f"+{name}" for name in features)) or "; write it as +name or -name"
             raise XtirError(f"unknown CPU feature {feature!r}{hint}")
     cpu = binding.get_host_cpu_name() if target.is_host else "" if target.mcpu == "native" else target.mcpu
@@ -87,6 +108,8 @@ def missing_feature(target: Target) -> str | None:
     host = host_unit()
     if target.architecture != host.architecture:
         return target.architecture
+    if _system(target) != sys.platform:
+        return f"the system of {target.mtriple}"
     if target.vector_bytes > host.bytes:
         return f"{target.vector_bytes * 8}-bit vectors"
     features = binding.get_host_cpu_features()

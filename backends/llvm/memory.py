@@ -13,6 +13,8 @@ from xtir.dialects.index import LANE, Expr
 
 _SHUFFLED_STRIDES = (-1, 2, 3, 4)
 """For these, loading the whole stretch and picking lanes is cheaper than a gather."""
+_LONGEST_NARROW_STRETCH = 128
+"""Most CPUs have no masked load of 8- or 16-bit lanes, and LLVM takes seconds to emulate a longer one."""
 
 
 class Memory:
@@ -64,7 +66,9 @@ class Memory:
                 if mask is None
                 else self._masked_load("load", address, mask, element)
             )
-        elif stride in _SHUFFLED_STRIDES:
+        elif stride in _SHUFFLED_STRIDES and (
+            buffers.dtype_of(op.buffer).bytes >= 4 or lanes * abs(stride) <= _LONGEST_NARROW_STRETCH
+        ):
             first = min(0, stride * (lanes - 1))
             picks = [lane * stride - first for lane in range(lanes)]
             off = code.constant(0, dtypes.vector(i1, lanes))

@@ -54,7 +54,7 @@ class Executable:
             raise KeyError(f"there is no function {name!r}{did_you_mean(str(name), self._kernels)}")
         if (kernel := self._kernels[name]) is None:
             raise XtirError(
-                f"code for the target {self.target} cannot run here: this CPU lacks {self._missing}"
+                f"code for the target {self.target} cannot run here: this machine lacks {self._missing}"
             )
         return kernel
 

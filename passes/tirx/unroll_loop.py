@@ -11,6 +11,7 @@ from xtir.dialects import tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import instantiate, walk
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.tirx.expand_math import expanded_size
 
 MOST_UNROLLED_OPS = 4096
 
@@ -22,7 +23,7 @@ class _Unroll(OpPattern[tirx.ForOp]):
         if op.kind != "unrolled":
             return
         count = op.extent.constant
-        if count is None or count * len(walk(op)) > MOST_UNROLLED_OPS:
+        if count is None or count * sum(map(expanded_size, walk(op))) > MOST_UNROLLED_OPS:
             op.set_kind("serial")
             return
         emitter = Emitter.before(op)
@@ -35,7 +36,7 @@ class _Unroll(OpPattern[tirx.ForOp]):
 class UnrollLoop(FunctionPass):
     """Replaces each unrolled loop by copies of its body.
 
-    A loop of unknown length, or one that would take more than 4096 ops, becomes serial instead.
+    A loop of unknown length, or one that would take more than 4096 ops after `expand-math`, becomes serial.
     """
 
     name = "unroll-loop"

@@ -27,6 +27,8 @@ from xtir.passes.stir.canonicalize_loop import canonicalize
 VECTOR_REDUCE = "vector_reduce"
 """A loop annotation: the loop accumulates into one element, and its terms may be regrouped across lanes."""
 _MOST_LANES = 256
+_MOST_IRREGULAR_LANES = 64
+"""LLVM takes many seconds over longer vectors with masks or gathers, if the CPU has none for their type."""
 _STRIP_LANES = 16
 
 
@@ -207,15 +209,30 @@ def _sole_update(loop: tirx.ForOp) -> Update | None:
     return update if readers == [update.load] and not nested and all(is_init) else None
 
 
-def _strip_mine(loop: tirx.ForOp) -> None:
-    """Make `loop` the inner loop, of a constant length, of a new serial one."""
+def _is_regular(loop: tirx.ForOp) -> bool:
+    """Whether the vector form needs no masks, gathers or scatters."""
+    indices = [e for access in find(loop, tirx.AccessOp) for e in access.exprs]
+    return (
+        loop.stop.offset.bit_count() == 1
+        and not find(loop, tirx.IfOp)
+        and all(index.stride(loop.var) in (0, 1) for index in indices)
+        and not any(
+            isinstance(v.value.owner, Operation) and loop.is_ancestor(v.value.owner)
+            for e in indices
+            for v in e.vars - {LANE}
+        )
+    )
+
+
+def _strip_mine(loop: tirx.ForOp, lanes: int, kind: str) -> None:
+    """Make `loop` the inner loop, of a constant length, of a new one."""
     emitter = Emitter.before(loop)
-    outer = emitter.add(tirx.ForOp.get(f"{loop.label}_outer", loop.stop.ceildiv(_STRIP_LANES)))
-    body, position = list(loop.body.ops), outer.var.expr * _STRIP_LANES + loop.var.expr
+    outer = emitter.add(tirx.ForOp.get(f"{loop.label}_outer", loop.stop.ceildiv(lanes), kind))
+    body, position = list(loop.body.ops), outer.var.expr * lanes + loop.var.expr
     instantiate(body, {loop.var: position}, emitter.into(loop.body).guard([loop.stop - 1 - position]))
     for op in reversed(body):
         loop.body.erase_op(op)
-    loop.set_exprs([ZERO, const(_STRIP_LANES), ONE])
+    loop.set_exprs([ZERO, const(lanes), ONE])
     move([loop], emitter.into(outer.body))
 
 
@@ -234,8 +251,11 @@ class _Vectorize(OpPattern[tirx.ForOp]):
             return
         canonicalize(op)
         if op.stop.terms or op.stop.offset > _MOST_LANES:
-            _strip_mine(op)
-            update = update and _sole_update(op)
+            _strip_mine(op, _STRIP_LANES, "serial")
+        elif op.stop.offset > _MOST_IRREGULAR_LANES and not _is_regular(op):
+            _strip_mine(op, _STRIP_LANES, "unrolled")
+        if update is not None and (update := _sole_update(op)) is None:
+            return
         if (count := op.stop.offset) < 2:
             return
         lanes = 1 << (count - 1).bit_length()
@@ -255,9 +275,10 @@ class VectorizeLoop(FunctionPass):
     """Replaces each vectorized loop by ops on vectors, one lane an iteration.
 
     Branches that differ between lanes become masks. A loop of unknown length or of more than 256
-    iterations is first cut into strips of 16. A loop becomes serial if it holds a `while`, an assertion,
-    or an inner bound or a bounds check that differs between lanes. A serial loop with the annotation
-    `vector_reduce` that accumulates into one element is vectorized too. Runs after `lower-opaque-block`.
+    iterations (64, if it needs masks or gathers) is first cut into strips of 16. A loop becomes serial if
+    it holds a `while`, an assertion, or an inner bound or a bounds check that differs between lanes.
+    A serial loop with the annotation `vector_reduce` that accumulates into one element is vectorized too.
+    Runs after `lower-opaque-block`.
     """
 
     name = "vectorize-loop"

@@ -1,6 +1,6 @@
 """Seeded random loop nests in TVMScript, and their comparison with the reference executor.
 
-`python random_programs.py FIRST LAST` runs a range of seeds, and prints the programs that fail.
+`python random_programs.py FIRST LAST [TARGET]` runs a range of seeds, and prints the programs that fail.
 """
 
 import random
@@ -105,6 +105,10 @@ class Program:
         if loops and self.chance(0.15):
             self.tiles(depth, loops[0])
             return
+        if not loops and self.chance(0.05):
+            self.emit(depth, f"for {name} in T.vectorized({self.pick(33, 70, SIZE)}):")
+            self.emit(depth + 1, f"B[{name}] = {self.combine(f'A[{SIZE - 1} - {name}]', f'A[{name} // 2]')}")
+            return
         if self.chance(0.1):
             self.emit(depth, f'for {name} in T.serial({start}, {stop}, annotations={{"vector_reduce": 1}}):')
             inner, place = [*loops, name], f"B[{self.pick(*loops, 5)}]"
@@ -206,7 +210,7 @@ def reads_unwritten(program, arguments):
     return not all(same(*pair) for pair in pairwise(outcomes))
 
 
-def check(seed):
+def check(seed, target="llvm"):
     """Compare one program at three sizes."""
     program = Program(seed)
     with warnings.catch_warnings(), paused_gc():
@@ -214,7 +218,7 @@ def check(seed):
         func = parse(program.text())
         lowered = LowerSTir()(func)["main"].op
         verify_op(lowered)
-        kernel = Executable({"main": lowered}, Target("llvm"))["main"]
+        kernel = Executable({"main": lowered}, Target(target))["main"]
     for n in (0, 5, 11):
         arguments = program.arguments(n)
         expected, found = outcome(partial(xtir.execute, func), arguments), outcome(kernel, arguments)
@@ -225,6 +229,6 @@ if __name__ == "__main__":
     for seed in range(int(sys.argv[1]), int(sys.argv[2])):
         print(f"seed {seed}", end="\r", file=sys.stderr)  # in case the process dies
         try:
-            check(seed)
+            check(seed, *sys.argv[3:])
         except Exception:
             print(f"seed {seed}\n{Program(seed).text()}\n{traceback.format_exc(-2)[-900:]}", flush=True)

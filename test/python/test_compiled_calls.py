@@ -274,7 +274,7 @@ def test_code_for_another_cpu_is_shown_but_not_run():
     func = parse("@T.prim_func\ndef main(A: T.Buffer((1,))):\n    A[0] = 1.0")
     executable = xtir.compile(func, f"llvm -mtriple={other}-linux-gnu")
     assert "ret" in executable.inspect_source("asm")
-    with pytest.raises(xtir.XtirError, match=f"this CPU lacks {other}"):
+    with pytest.raises(xtir.XtirError, match=f"this machine lacks {other}"):
         executable(ones(1))
     with pytest.raises(KeyError, match="did you mean main"):
         executable["mian"]
@@ -291,3 +291,18 @@ def test_time_evaluator_calls_the_kernel():
 def test_empty_is_aligned(shape):
     array = xtir.runtime.empty(shape, "bfloat16")
     assert array.shape == np.empty(shape).shape and (not array.size or array.ctypes.data % 64 == 0)
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("-mattr=-sse", "sse cannot be turned off"),
+        ("-mtriple=x86_64-a-b-c-d-xcoff", "unsupported triple"),
+        ("-mtriple=x86_64-linux-gnux32", "unsupported triple"),
+        ("-mtriple=x86_64-pc-windows-msvc", "cannot run here"),
+    ],
+)
+def test_targets_that_would_end_the_process(option, message):
+    func = parse("@T.prim_func\ndef main(A: T.Buffer((1,))):\n    A[0] = T.sin(A[0])")
+    with pytest.raises(xtir.XtirError, match=message):
+        xtir.compile(func, f"llvm {option}")(ones(1))

@@ -26,3 +26,17 @@ func.func @unknown_or_too_long(%n: index, %A: memref<5000xf32>) {
   tirx.for unrolled %j < 5000 { tirx.store %one, %A[%j] }
   return
 }
+
+// -----
+
+// Each exp will become a polynomial.
+// CHECK-LABEL: @too_long_once_expanded
+// CHECK:       tirx.for %i < 200 {
+func.func @too_long_once_expanded(%A: memref<200xf32>) {
+  tirx.for unrolled %i < 200 {
+    %x = tirx.load %A[%i]
+    %y = math.exp %x : f32
+    tirx.store %y, %A[%i]
+  }
+  return
+}

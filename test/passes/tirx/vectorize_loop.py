@@ -119,3 +119,18 @@ def gather_with_prefetch(A: T.Buffer((8,)), I: T.Buffer((4,), "int64"), B: T.Buf
     for i in T.vectorized(4):
         T.prefetch(A[I[i] + 64])
         B[i] = A[I[i]]
+
+
+# -----
+
+
+# CHECK-LABEL: @main
+# CHECK:       tirx.load %A[lane] : vector<128xi8>
+# CHECK:       tirx.for unrolled %i_outer < 8 {
+# CHECK:         tirx.load %A[%i_outer * 48 + lane * 3] mask %{{.*}} : vector<16xi8>
+@T.prim_func
+def long_vectors(A: T.Buffer((384,), "int8"), B: T.Buffer((128,), "int8")):
+    for i in T.vectorized(128):
+        B[i] = A[i]
+    for i in T.vectorized(128):
+        B[i] = B[i] + A[i * 3]
