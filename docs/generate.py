@@ -1,0 +1,109 @@
+"""Writes the op, pass and primitive references in docs/reference/ from the docstrings."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+import re
+import sys
+import textwrap
+from collections.abc import Iterable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from xtir.dialects import get_all_dialects, sched
+from xtir.dialects.sched.arguments import REQUIRED
+from xtir.passes.pipeline import LOWERING
+from xtir.schedule.primitives import PRIMITIVES
+from xtir.tools.universe import get_all_passes
+
+_NOTE = "<!-- Written by `make docs` from the docstrings. Edit those, not this file. -->"
+
+
+@cache
+def _docstrings(module: str) -> dict[str, str]:
+    """They are read from the source, since `inspect.getdoc` takes the indent off a closing example."""
+    tree = ast.parse(Path(str(sys.modules[module].__file__)).read_text())
+    definitions = [node for node in tree.body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
+    return {node.name: ast.get_docstring(node, clean=False) or "" for node in definitions}
+
+
+def _is_example(paragraph: str) -> bool:
+    """Whether it is code with no indent, as the formatter leaves an example that follows the summary."""
+    is_prose = re.search(r"(?<!\.\.)[.:][)`\"]?$", paragraph) and not paragraph.startswith("%")
+    return not (is_prose or paragraph.startswith((" ", "- ", "1. ")))
+
+
+def _text(documented: Any) -> str:
+    if not (text := _docstrings(documented.__module__).get(documented.__name__)):
+        raise ValueError(f"{documented.__module__}.{documented.__name__} has no docstring")
+    summary, *paragraphs = re.sub(r"(?m)^ {4}", "", text).strip().split("\n\n")
+    return "\n\n".join([summary, *(textwrap.indent(p, "    ") if _is_example(p) else p for p in paragraphs)])
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
+    body = [[cell.replace("|", r"\|") for cell in row] for row in rows]
+    lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body)]
+    return ["\n".join(lines)] if body else []
+
+
+def _purpose(dialect: str) -> str:
+    text = str(sys.modules[f"xtir.dialects.{dialect}"].__doc__).removeprefix(f"The `{dialect}` dialect: ")
+    return text[0].upper() + text[1:].rstrip()
+
+
+def _ops() -> list[str]:
+    parts = ["The ops of xtir's dialects. Those of `sched` are the [schedule primitives](primitives.md)."]
+    for name, load in get_all_dialects().items():
+        if name != "sched":
+            parts += [
+                f"## The `{name}` dialect",
+                _purpose(load().name),
+            ]
+            for op in sorted(load().operations, key=lambda op: op.name):
+                parts += [f"### `{op.name}`", _text(op)]
+    return parts
+
+
+def _option(field: dataclasses.Field[Any]) -> list[str]:
+    value = field.default
+    shown = f"`{str(value).lower() if isinstance(value, bool) else value}`"
+    default = "required" if value is dataclasses.MISSING else "unset" if value is None else shown
+    return [f"`{field.name.replace('_', '-')}`", f"`{str(field.type).removesuffix(' | None')}`", default]
+
+
+def _passes() -> list[str]:
+    parts = ["Run them with `xtir-opt -p 'first,second{option=value}'`."]
+    for name, load in sorted(get_all_passes().items()):
+        parts += [f"## `{name}`", _text(load())]
+        parts += _table(["Option", "Type", "Default"], map(_option, dataclasses.fields(load())))
+        if name == "lower-s-tir":
+            parts.append("\n".join(f"{n}. [`{p.name}`](#{p.name})" for n, p in enumerate(LOWERING, 1)))
+    return parts
+
+
+def _primitives() -> list[str]:
+    parts = ["Each primitive is a method of `s_tir.Schedule`, and an op of the `sched` dialect."]
+    for name, op in sched.OPS.items():
+        parts += [f"## `{name}`", _text(PRIMITIVES[op].rewrite), f"In a transform script: {_text(op)}"]
+        rows = [
+            [f"`{key}`", kind.description, "required" if kind.default is REQUIRED else f"`{kind.default!r}`"]
+            for key, kind in op.PARAMETERS.items()
+        ]
+        parts += _table(["Parameter", "Takes", "Default"], rows)
+    return parts
+
+
+def pages() -> dict[str, str]:
+    """The text of each page, by its file name."""
+    contents = {"Ops": _ops(), "Passes": _passes(), "Primitives": _primitives()}
+    return {f"{t.lower()}.md": "\n\n".join([_NOTE, f"# {t}", *parts]) + "\n" for t, parts in contents.items()}
+
+
+if __name__ == "__main__":
+    folder = Path(__file__).parent / "reference"
+    folder.mkdir(exist_ok=True)
+    for file, text in pages().items():
+        (folder / file).write_text(text)
+        print(f"wrote docs/reference/{file}")
