@@ -6,6 +6,7 @@ import argparse
 from collections.abc import Sequence
 
 from xtir import __version__
+from xtir.tools.process import collect_rarely
 
 _LARGEST_NUMBER = 2**63 - 1
 
@@ -48,6 +49,8 @@ def _parser() -> argparse.ArgumentParser:
 
 def main(args: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(args)
+    if args is None:
+        collect_rarely()
     from xtir.tools.command import run_command
 
     def command() -> None:

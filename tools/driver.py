@@ -1,0 +1,179 @@
+"""The driver of `xtir-opt`: reads MLIR or TVMScript, runs passes, and prints the result."""
+
+from __future__ import annotations
+
+import argparse
+import re
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.passes import ModulePass
+from xdsl.printer import Printer
+from xdsl.universe import XDSL_UNIVERSE, Universe
+from xdsl.utils.arg_spec import parse_pipeline
+from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseError
+from xdsl.xdsl_opt_main import xDSLOptMain
+
+from xtir import __version__
+from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.parsing import parse_mlir
+from xtir.tools.files import read_text, write_whole
+from xtir.tools.universe import UNIVERSE
+
+_SEPARATORS = {"mlir": "// -----", "py": "# -----"}
+_SHORT_FORMATS = re.compile(r"^(?=(llvm|asm)(\{|$))")
+"""xDSL has its own `llvm` format, so ours are registered as `xtir-llvm` and `xtir-asm`."""
+
+
+class XtirOptMain(xDSLOptMain):
+    """xDSL's driver, with errors that point at the source and output that is written whole or not at all."""
+
+    version_format = f"xtir-opt {__version__}, on xdsl {{xdsl_version}}"
+
+    def __init__(self, args: Sequence[str] | None = None) -> None:
+        try:
+            super().__init__("Runs passes on MLIR (.mlir) or TVMScript (.py) text.", args)
+        except (ArgSpecParseError, ParseError, ValueError) as error:
+            raise XtirError(str(error).strip()) from None
+        if self.args.frontend not in (None, *_SEPARATORS):
+            raise XtirError(f"-f takes mlir or py, not {self.args.frontend!r}")
+        for option in ("shrink", "no_implicit_module"):
+            if getattr(self.args, option):
+                raise XtirError(f"xtir-opt does not support xdsl-opt's --{option.replace('_', '-')}")
+        self.args.target = _SHORT_FORMATS.sub("xtir-", self.args.target.strip())
+
+    def register_all_dialects(self) -> None:
+        """Passes are registered here too, as each search for plugins takes 10 ms."""
+        plugins = Universe.get_multiverse()
+        for name, factory in (plugins.all_dialects | UNIVERSE.all_dialects).items():
+            self.ctx.register_dialect(name, factory)
+        self.available_passes = plugins.all_passes | UNIVERSE.all_passes
+
+    def register_all_passes(self) -> None:
+        """See `register_all_dialects`."""
+
+    def register_all_frontends(self) -> None:
+        """`parse` reads both languages, so only their names are needed here."""
+        self.available_frontends = dict.fromkeys(_SEPARATORS, lambda _: ModuleOp([]))
+
+    def register_all_targets(self) -> None:
+        """xDSL's other formats know none of our ops, and some would print nothing without a word."""
+        formats = UNIVERSE.all_targets
+        self.available_targets = {"mlir": XDSL_UNIVERSE.all_targets["mlir"], **formats}
+        self.available_targets |= {"llvm": formats["xtir-llvm"], "asm": formats["xtir-asm"]}
+
+    def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
+        super().register_all_arguments(arg_parser)
+        arg_parser.add_argument(
+            "--print-ir-after-all", action="store_true", help="Print the IR after each pass, to stderr"
+        )
+        arg_parser.add_argument(
+            "--check-results",
+            action="store_true",
+            help="Run each function on seeded data before and after each pass, and fail if a result changes",
+        )
+
+    def setup_pipeline(self) -> None:
+        for spec in parse_pipeline(self.args.passes):
+            if (name := spec.name) not in self.available_passes:
+                raise XtirError(f"unknown pass {name!r}{did_you_mean(name, self.available_passes)}")
+            try:
+                self.available_passes[name]().from_spec(spec)
+            except ValueError as error:
+                raise XtirError(f"bad options for the pass {name}: {error}") from None
+        super().setup_pipeline()
+
+    def run(self) -> None:
+        path = self.args.input_file or "-"
+        language = self.args.frontend or ("py" if Path(path).suffix == ".py" else "mlir")
+        outputs: list[str] = []
+        for chunk in self._chunks(read_text(path), _SEPARATORS[language]):
+            tolerated = self.args.parsing_diagnostics or self.args.verify_diagnostics
+            try:
+                module = self.parse(chunk, "<stdin>" if path == "-" else path, language)
+                tolerated = self.args.verify_diagnostics
+                self.apply_passes(module)
+                outputs.append(self._output(module))
+            except DiagnosticException as error:
+                if not tolerated:
+                    raise error if isinstance(error, XtirError) else XtirError(str(error)) from None
+                outputs.append(f"error: {error}\n")
+        text = f"{_SEPARATORS[language]}\n".join(outputs)
+        if self.args.output_file in (None, "-"):
+            if sys.stdout is None:
+                raise XtirError("cannot write the output: the standard output is closed")
+            sys.stdout.write(text)
+        else:
+            write_whole(self.args.output_file, text.encode())
+
+    def _chunks(self, text: str, separator: str) -> Iterator[str]:
+        """Each part starts with blank lines, so that its line numbers are those of the file."""
+        skipped = 0
+        line = re.compile(rf"^[ \t]*{separator}[ \t\r]*$", re.MULTILINE)
+        for chunk in line.split(text) if self.args.split_input_file else [text]:
+            yield "\n" * skipped + chunk
+            skipped += chunk.count("\n")
+
+    def parse(self, text: str, filename: str, language: str) -> ModuleOp:
+        if language == "mlir":
+            return parse_mlir(text, filename, self.ctx)
+        from xtir.script import from_source
+        from xtir.script.module import IRModule
+
+        return IRModule.from_expr(from_source(text, filename=filename)).op
+
+    def apply_passes(self, prog: ModuleOp) -> None:
+        self._verify(prog)
+        for step in self.pipeline.passes:
+            before, start = prog.clone() if self.args.check_results else None, time.perf_counter()
+            self._apply(step, prog)
+            if self.args.time_passes:
+                print(f"{step.name} took {time.perf_counter() - start:.4f} s", file=sys.stderr)
+            self._verify(prog)
+            if before is not None:
+                _compare(before, prog, step)
+            if self.args.print_between_passes and step is not self.pipeline.passes[-1]:
+                _show(prog, step, sys.stdout)
+            if self.args.print_ir_after_all:
+                _show(prog, step, sys.stderr)
+
+    def _apply(self, step: ModulePass, module: ModuleOp) -> None:
+        try:
+            step.apply(self.ctx, module)
+        except Exception as error:
+            if step.name in UNIVERSE.all_passes or isinstance(error, DiagnosticException):
+                raise
+            # xDSL's own passes refuse their input with exceptions of any class.
+            raise XtirError(f"the pass {step.name} failed: {str(error) or type(error).__name__}") from None
+
+    def _verify(self, module: ModuleOp) -> None:
+        if not self.args.disable_verify and module.body.block.first_op is not None:
+            from xtir.dialects.function import verify_op
+
+            verify_op(module)
+
+    def _output(self, module: ModuleOp) -> str:
+        try:
+            return self.output_resulting_program(module)
+        except (ValueError, NotImplementedError) as error:  # an option or an op that the format does not have
+            raise XtirError(f"cannot print as {self.args.target}: {error}") from None
+
+
+def _show(module: ModuleOp, step: ModulePass, stream: IO[str]) -> None:
+    print(f"// IR after {step.name}:", file=stream)
+    Printer(stream).print_op(module)
+    print(file=stream)
+
+
+def _compare(before: ModuleOp, after: ModuleOp, step: ModulePass) -> None:
+    from xtir.dialects.executor.samples import changed_result
+    from xtir.script.module import IRModule
+
+    old, new = IRModule.from_op(before), IRModule.from_op(after)
+    for name in (name for name in old if name in new):
+        if (change := changed_result(old[name].op, new[name].op)) is not None:
+            raise XtirError(f"{step.name} changed the result of {name}: {change}", old[name].op)
