@@ -16,7 +16,7 @@ def dominates(value: SSAValue, op: Operation) -> bool:
 
 
 def first_undominated(root: Operation) -> tuple[Operation, SSAValue] | None:
-    """The first use in `root` of a value that is not in scope there. Only single-block regions are checked."""
+    """The first use in `root` of a value that is out of scope. Only single-block regions are checked."""
     visible: set[SSAValue] = set()
 
     def visit(op: Operation) -> tuple[Operation, SSAValue] | None:

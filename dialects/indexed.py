@@ -22,9 +22,9 @@ from xtir.dialects.names import name_of
 
 def var(value: SSAValue) -> Var:
     """The index variable that stands for `value`."""
-    found = value.__dict__.get("_index_variable")
+    found = vars(value).get("_index_variable")
     if found is None:
-        found = value.__dict__["_index_variable"] = Var(value)
+        found = vars(value)["_index_variable"] = Var(value)
     return found
 
 
@@ -117,26 +117,26 @@ class IndexedOp(IRDLOperation):
             properties={"exprs": attribute, **(properties or {})},
             regions=regions,
         )
-        op.__dict__["_unpacked"] = (op._operands, attribute, tuple(exprs))
+        vars(op)["_unpacked"] = (op._operands, attribute, tuple(exprs))
         return op
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
         """The expressions, over the variables of the operands."""
         attribute, operands = self.properties["exprs"], self._operands
-        cached = self.__dict__.get("_unpacked")
+        cached = vars(self).get("_unpacked")
         if cached is None or cached[0] is not operands or cached[1] is not attribute:
             assert isinstance(attribute, ExprsAttr)
             mapping = {position(n): var(v).expr for n, v in enumerate(tuple(operands)[self.fixed :])}
             exprs = tuple([e.substitute(mapping) for e in attribute.data])
-            cached = self.__dict__["_unpacked"] = (operands, attribute, exprs)
+            cached = vars(self)["_unpacked"] = (operands, attribute, exprs)
         return cached[2]
 
     def set_exprs(self, exprs: Sequence[Expr]) -> None:
         attribute, used = _pack(exprs)
         self.operands = [*tuple(self._operands)[: self.fixed], *used]
         self.properties["exprs"] = attribute
-        self.__dict__["_unpacked"] = (self._operands, attribute, tuple(exprs))
+        vars(self)["_unpacked"] = (self._operands, attribute, tuple(exprs))
 
     @property
     def lanes(self) -> int:

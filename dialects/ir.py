@@ -70,7 +70,8 @@ class InfoOp(IRDLOperation):
     def verify_(self) -> None:
         if not 1 <= (version := self.version.value.data) <= FORMAT_VERSION:
             raise VerifyException(
-                f"this text has format version {version}, and this xtir reads up to {FORMAT_VERSION}; upgrade xtir"
+                f"this text has format version {version}, and this xtir reads up to {FORMAT_VERSION}; "
+                "upgrade xtir"
             )
 
     @classmethod

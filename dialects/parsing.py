@@ -10,7 +10,7 @@ from xdsl.dialects import get_all_dialects as xdsl_dialects
 from xdsl.dialects.builtin import UNKNOWN_LOC, FileLineColLoc, ModuleOp
 from xdsl.ir import Operation
 from xdsl.parser import Parser
-from xdsl.utils.exceptions import DiagnosticException, ParseError
+from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
 
 from xtir.dialects import get_all_dialects
 from xtir.dialects.errors import XtirError, location, remember_source
@@ -24,7 +24,10 @@ class _LocatingParser(Parser):
 
     def parse_operation(self) -> Operation:
         start = self.pos
-        op = super().parse_operation()
+        try:
+            op = super().parse_operation()
+        except VerifyException as error:  # the parser has read on to the next op by now
+            self.raise_error(str(error), start)
         if op.location == UNKNOWN_LOC:
             op.location = _place(self.filename, self.line_starts, start)
         return op

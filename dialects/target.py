@@ -140,7 +140,7 @@ class Target:
             raise XtirError(f"unknown target kind {self.kind!r}; the supported kind is 'llvm'")
         for key, value in self.attrs.items():
             if key not in _OPTIONS:
-                raise XtirError(f"unknown target option {key!r}{did_you_mean(key, _OPTIONS)}")
+                raise XtirError(f"unknown target option {key!r}{did_you_mean(str(key), _OPTIONS)}")
             if not isinstance(value, _OPTIONS[key]) or (key == "num-cores" and value < 1):
                 raise XtirError(f"{value!r} is not a valid value for the target option {key!r}")
         self._unit = self._vector_unit()
@@ -160,7 +160,7 @@ class Target:
             if architecture not in ("", unit.architecture):
                 raise XtirError(f"mcpu {self.mcpu!r} does not belong to the triple {self.mtriple!r}")
         for wider, narrower in ((_AVX512, _AVX2), (_AVX2, _SSE)):
-            if unit == wider and f"-{wider.feature}" in self.mattr:
+            if unit.bytes >= wider.bytes and f"-{wider.feature}" in self.mattr:
                 unit = narrower
         wanted = [u for u in (_AVX512, _AVX2) if f"+{u.feature}" in self.mattr and u.bytes > unit.bytes]
         return wanted[0] if wanted and unit.architecture == "x86_64" else unit

@@ -93,10 +93,11 @@ class _Interpreter:
         for op in block.ops:
             if isinstance(op, tirx.YieldOp):
                 return self.values[op.operands[0]]
-            result = self._value(op, mask) if op.results else self._statement(op, mask)
             if op.results:
-                lanes = dtypes.lanes(op.results[0].type)
+                result, lanes = self._value(op, mask), dtypes.lanes(op.results[0].type)
                 self.values[op.results[0]] = np.broadcast_to(result, lanes) if lanes else result
+            else:
+                self._statement(op, mask)
         return None
 
     def _run_where(self, block: Block, condition: Any, mask: Any) -> Any:
@@ -193,7 +194,8 @@ class _Interpreter:
                 self._store(op, mask)
             case tirx.ForOp():
                 if not self._run_batch(op):
-                    for self.values[op.value] in self._range(op):
+                    for counter in self._range(op):
+                        self.values[op.value] = counter
                         self.run(op.body, None)
             case stir.BlockOp():
                 self.values.update({axis.var.value: self.index(axis.binding) for axis in op.axes})

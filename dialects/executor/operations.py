@@ -12,12 +12,12 @@ import numpy as np
 from xtir.dialects.dtypes import DType
 
 _ERF = np.vectorize(math.erf, otypes=[np.float64])
+_IN_NUMPY = (
+    "exp exp2 expm1 log log2 log10 log1p sqrt cbrt tanh sin cos tan sinh cosh "
+    "asin acos atan asinh acosh atanh atan2 floor ceil trunc copysign"
+)
 _REAL: dict[str, Callable[..., Any]] = {
-    **{
-        n: getattr(np, n)
-        for n in "exp exp2 expm1 log log2 log10 log1p sqrt cbrt tanh sin cos tan sinh cosh".split()
-    },
-    **{n: getattr(np, n) for n in "asin acos atan asinh acosh atanh atan2 floor ceil trunc copysign".split()},
+    **{name: getattr(np, name) for name in _IN_NUMPY.split()},
     "erf": _ERF,
     "powf": np.power,
     "absf": np.abs,
@@ -32,7 +32,8 @@ _REAL: dict[str, Callable[..., Any]] = {
 _DIRECT: dict[str, Callable[..., Any]] = {
     "addf": np.add, "subf": np.subtract, "mulf": np.multiply, "divf": np.divide, "negf": np.negative,
     "maximumf": np.maximum, "minimumf": np.minimum, "addi": np.add, "subi": np.subtract, "muli": np.multiply,
-    "floordivsi": np.floor_divide, "floormod": np.mod, "remsi": np.fmod, "maxsi": np.maximum, "minsi": np.minimum,
+    "floordivsi": np.floor_divide, "floormod": np.mod, "remsi": np.fmod,
+    "maxsi": np.maximum, "minsi": np.minimum,
     "divsi": lambda a, b: np.floor_divide(a - np.fmod(a, b), b), "andi": np.bitwise_and, "ori": np.bitwise_or,
     "xori": np.bitwise_xor, "shli": np.left_shift, "shrsi": np.right_shift, "select": np.where,
 }  # fmt: skip

@@ -44,7 +44,7 @@ class Reader:
                 return value
 
     def _primary(self) -> Expr:
-        parser = self.parser
+        parser, start = self.parser, self.parser.pos
         if parser.parse_optional_punctuation("-"):
             return -self._primary()
         if parser.parse_optional_punctuation("("):
@@ -53,14 +53,14 @@ class Reader:
             return value
         if (number := parser.parse_optional_integer(allow_boolean=False, allow_negative=False)) is not None:
             if number >= 1 << 63:
-                parser.raise_error("an index must fit in 64 bits")
+                parser.raise_error("an index must fit in 64 bits", start)
             return const(number)
         if parser.parse_optional_keyword("lane"):
             return LANE.expr
         for word, combine in (("min", minimum), ("max", maximum)):
             if parser.parse_optional_keyword(word):
                 values = parser.parse_comma_separated_list(parser.Delimiter.PAREN, self.expr)
-                return combine(*values) if values else parser.raise_error(f"{word} needs operands")
+                return combine(*values) if values else parser.raise_error(f"{word} needs operands", start)
         return parser.expect(self.variable, "expected an index expression").expr
 
     def conditions(self) -> list[Expr]:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xtir.dialects.index.expr import Atom, Expr, Monomial, Var, operands_of
+from xtir.dialects.index.expr import Atom, Expr, Var, operands_of
 
 OR, AND, COMPARE, SUM, PRODUCT, PRIMARY = 1, 2, 4, 9, 10, 12
 """Precedences, on Python's scale."""
@@ -32,9 +32,6 @@ class Writer:
     words: dict[str, str]
     number: Callable[[int], str] = str
 
-    def _order(self, atom: Atom) -> tuple[Any, ...]:
-        return sorted(map(self.rank, atom.vars)), self._atom(atom)[0]
-
     def _atom(self, atom: Atom) -> Text:
         if isinstance(atom, Var):
             return self.name(atom), PRIMARY
@@ -44,17 +41,22 @@ class Writer:
         first, second = sorted([(not atom.lhs.terms, lhs[0]), (not atom.rhs.terms, rhs[0])])
         return f"{word}({first[1]}, {second[1]})", PRIMARY
 
-    def _term(self, monomial: Monomial, coefficient: int) -> Text:
-        first, *rest = [self._atom(atom) for atom in sorted(monomial, key=self._order)]
+    def _term(self, factors: Sequence[Text], coefficient: int) -> Text:
+        first, *rest = factors
         others = [wrap(factor, PRIMARY) for factor in rest] + [self.number(coefficient)] * (coefficient != 1)
         return (" * ".join([first[0], *others]), PRODUCT) if others else first
 
     def expr(self, expr: Expr) -> Text:
+        # Each atom is written once, or the time would be exponential in the depth of the expression.
+        texts = {atom: self._atom(atom) for atom in dict.fromkeys(a for m in expr.terms for a in m)}
+
+        def order(atom: Atom) -> tuple[Any, ...]:
+            return sorted(map(self.rank, atom.vars)), texts[atom][0]
+
         terms = sorted(
-            expr.terms.items(),
-            key=lambda t: (t[1] < 0, -len(t[0]), -abs(t[1]), sorted(map(self._order, t[0]))),
+            expr.terms.items(), key=lambda t: (t[1] < 0, -len(t[0]), -abs(t[1]), sorted(map(order, t[0])))
         )
-        parts = [(c < 0, self._term(m, abs(c))) for m, c in terms]
+        parts = [(c < 0, self._term([texts[a] for a in sorted(m, key=order)], abs(c))) for m, c in terms]
         if not parts or parts[0][0]:
             parts.insert(0, (False, (self.number(expr.offset), PRIMARY)))
         elif expr.offset:

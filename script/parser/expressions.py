@@ -31,8 +31,9 @@ _LARGEST_CONSTANT = 1 << 16
 
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
-    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow, ast.LShift: operator.lshift,
-    ast.RShift: operator.rshift, ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
+    ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow,
+    ast.LShift: operator.lshift, ast.RShift: operator.rshift,
+    ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
     ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert,
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
     ast.Eq: operator.eq, ast.NotEq: operator.ne, ast.Is: operator.is_, ast.IsNot: operator.is_not,
@@ -58,6 +59,10 @@ class Unavailable:
     """A name whose definition the parser skipped. Using it is an error."""
 
     reason: str
+
+
+class TakesVariables:
+    """A callee that is given a variable itself, where any other is given its value."""
 
 
 @dataclass(frozen=True)
@@ -93,10 +98,8 @@ BUILTINS: dict[str, Any] = {
     **{f.__name__: _numeric(f, f.__name__) for f in (min, max, abs)},
     **{f.__name__: _numeric(f, name) for f, name in ((int, "int32"), (float, "float32"), (bool, "bool"))},
 }
-MATH = Namespace(
-    "math",
-    {name: getattr(math, name) for name in "pi e tau inf nan sqrt exp log log2 log10 floor ceil gcd".split()},
-)
+_IN_MATH = "pi e tau inf nan sqrt exp log log2 log10 floor ceil gcd"
+MATH = Namespace("math", {name: getattr(math, name) for name in _IN_MATH.split()})
 
 
 def _check_size(size: int) -> None:
@@ -221,12 +224,7 @@ class Evaluator:
             case ast.Attribute():
                 return self._attribute(self(node.value), node.attr)
             case ast.Call():
-                callee, keywords = self(node.func), {}
-                for keyword in node.keywords:
-                    keywords |= (
-                        self(keyword.value) if keyword.arg is None else {keyword.arg: self(keyword.value)}
-                    )
-                return callee(*self._items(node.args), **keywords)
+                return self._call(node)
             case ast.Subscript():
                 return self(node.value)[self(node.slice)]
             case ast.Slice():
@@ -263,6 +261,22 @@ class Evaluator:
             case ast.ListComp(generators=[loop]) | ast.GeneratorExp(generators=[loop]) if self.origin.trusted:
                 return self._comprehension(node.elt, loop)
         raise ScriptError("this kind of expression is not supported in a script")
+
+    def _call(self, node: ast.Call) -> Any:
+        def argument(part: ast.expr) -> Any:
+            if isinstance(callee, TakesVariables) and isinstance(part, ast.Name):
+                variable = self.scope.get(part.id, self.outer.get(part.id))
+                if isinstance(variable, buffers.LocalScalar):
+                    return variable
+            return self(part)
+
+        callee, arguments, keywords = self(node.func), [], {}
+        for part in node.args:
+            arguments += self(part.value) if isinstance(part, ast.Starred) else [argument(part)]
+            _check_size(len(arguments))
+        for keyword in node.keywords:
+            keywords |= self(keyword.value) if keyword.arg is None else {keyword.arg: argument(keyword.value)}
+        return callee(*arguments, **keywords)
 
     def _chain(self, node: ast.BinOp) -> Any:
         """A long `a + b + c + ...` leans left, and is walked without recursion."""

@@ -88,9 +88,12 @@ class _Reader:
                 self._forget(node, f"the statement on line {node.lineno} changes it, and is not run")
 
     def _forget(self, node: ast.stmt, reason: str) -> None:
-        """A skipped statement would have changed the names that it assigns to, so their values are unknown."""
+        """The names that a skipped statement would have changed have no known value."""
         for inner in ast.walk(node):
-            if isinstance(getattr(inner, "ctx", None), ast.Store | ast.Del):
+            if isinstance(inner, ast.Attribute) and isinstance(inner.value, ast.Name):
+                if isinstance(self.names.get(inner.value.id), list | dict):  # such as `shape.append(4)`
+                    self.names[inner.value.id] = Unavailable(reason)
+            elif isinstance(getattr(inner, "ctx", None), ast.Store | ast.Del):
                 while isinstance(inner, ast.Subscript):
                     inner = inner.value
                 if isinstance(inner, ast.Name):

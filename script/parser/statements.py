@@ -17,19 +17,26 @@ from xtir.script.ir_builder.tirx import buffers, operators, statements
 from xtir.script.ir_builder.tirx.expr import AxisValue, PrimExpr, Var, cast, convert
 from xtir.script.ir_builder.tirx.frames import ForFrame, HintFrame, function_frame
 from xtir.script.module import IRModule, PrimFunc
-from xtir.script.parser.expressions import Evaluator, Origin, Range, spread, unpack
+from xtir.script.parser.expressions import Evaluator, Origin, Range, TakesVariables, spread, unpack
 
 _MOST_STATEMENTS = 50_000
 """A bound on a function after its macros are expanded."""
 
 
 @dataclass
-class Macro:
+class Macro(TakesVariables):
     """A `@T.macro` or `@T.inline` function, whose statements are parsed at each call."""
 
     node: ast.FunctionDef
     origin: Origin
     outer: Mapping[str, Any]
+
+    @property
+    def may_assign_arguments(self) -> bool:
+        """As in TVM, a variable is passed by reference. It may also be passed on to another macro."""
+        parameters = {a.arg for a in ast.walk(self.node.args) if isinstance(a, ast.arg)}
+        callees = [self.outer.get(callee) for callee, passed in _calls(self.node) if passed & parameters]
+        return bool(parameters & _assigned(self.node)) or any(isinstance(c, Macro) for c in callees)
 
     def _signature(self, evaluate: Evaluator) -> inspect.Signature:
         spec, kinds = self.node.args, inspect.Parameter
@@ -74,18 +81,28 @@ def _is_size_type(node: ast.expr | None) -> bool:
     return isinstance(node, ast.Attribute) and node.attr in ("int32", "int64")
 
 
-def _assigned(nodes: Sequence[ast.stmt]) -> set[str]:
-    """The names that statements nested in `nodes` assign to."""
+def _assigned(node: ast.AST) -> set[str]:
+    """The names that `node` and the statements in it assign to."""
     targets = [
         target
-        for node in nodes
-        if hasattr(node, "body")
         for inner in ast.walk(node)
         if isinstance(inner, ast.Assign | ast.AugAssign)
         for target in (inner.targets if isinstance(inner, ast.Assign) else [inner.target])
     ]
     names = [part for t in targets for part in (t.elts if isinstance(t, ast.Tuple) else [t])]
     return {name.id for name in names if isinstance(name, ast.Name)}
+
+
+def _calls(node: ast.AST) -> list[tuple[str, set[str]]]:
+    """For each call of a plain name, such as a macro's, that name and the plain names passed to it."""
+    return [
+        (
+            call.func.id,
+            {a.id for a in (*call.args, *(k.value for k in call.keywords)) if isinstance(a, ast.Name)},
+        )
+        for call in ast.walk(node)
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Name)
+    ]
 
 
 class FunctionParser:
@@ -95,6 +112,29 @@ class FunctionParser:
         self._following: Sequence[ast.stmt] = ()
         self._variables: dict[int, PrimExpr] = {}
         """The let bindings that a later assignment may replace."""
+        self._changes: dict[ast.stmt, set[str]] = {}
+
+    def _changed_by(self, node: ast.stmt) -> set[str]:
+        """The names that `node` may assign to from a nested scope, or through a macro."""
+        if node not in self._changes:
+            names = self._changes[node] = _assigned(node) if hasattr(node, "body") else set()
+            for callee, passed in _calls(node):
+                macro = self.evaluate.scope.get(callee, self.evaluate.outer.get(callee))
+                if (
+                    macro.may_assign_arguments
+                    if isinstance(macro, Macro)
+                    else self._assigns_arguments(callee)
+                ):
+                    names |= passed
+        return self._changes[node]
+
+    def _assigns_arguments(self, name: str) -> bool:
+        """Whether a macro that the function defines further down may assign to its arguments."""
+        return any(
+            Macro(node, self.origin, self.evaluate.outer).may_assign_arguments
+            for node in self._following
+            if isinstance(node, ast.FunctionDef) and node.name == name
+        )
 
     def function(self, node: ast.FunctionDef, private: bool) -> None:
         builder = IRBuilder.current()
@@ -229,9 +269,8 @@ class FunctionParser:
                     self.evaluate(node.test), self.evaluate(node.msg) if node.msg else ast.unparse(node.test)
                 )
             case ast.FunctionDef(decorator_list=[_]):
-                self.evaluate.scope[node.name] = Macro(
-                    node, self.origin, {**self.evaluate.outer, **self.evaluate.scope}
-                )
+                visible = {**self.evaluate.outer, **self.evaluate.scope}
+                self.evaluate.scope[node.name] = visible[node.name] = Macro(node, self.origin, visible)
             case ast.Pass():
                 pass
             case ast.For() | ast.While():
@@ -262,7 +301,8 @@ class FunctionParser:
         if not isinstance(target, ast.Name):
             raise ScriptError("only a name or an element of a buffer can be assigned to")
         name, scope = target.id, self.evaluate.scope
-        earlier = scope.get(name)
+        captured = self.evaluate.outer.get(name)
+        earlier = scope.get(name, captured if isinstance(captured, buffers.LocalScalar) else None)
         if isinstance(value, buffers.BufferRegion) and sum(isinstance(i, slice) for i in value.indices) == 1:
             value = value.as_expr()
         if isinstance(value, module_builder.meta_var):
@@ -282,14 +322,15 @@ class FunctionParser:
                 f"{name} is a parameter, an index or a let binding of an outer scope, and cannot be "
                 "assigned to; copy it to a new name first"
             )
+        elif (binding := self._variables.get(id(earlier))) is not None:
+            self._define(name, cast(value, binding.type))
         else:
-            typed = isinstance(earlier, PrimExpr) and id(earlier) in self._variables
-            self._define(name, cast(value, earlier.dtype) if typed and earlier is not None else value)
+            self._define(name, value)
 
     def _define(self, name: str, value: Any) -> None:
         """A name that nested statements assign to becomes a variable; any other, a let binding."""
         scope = self.evaluate.scope
-        if name in _assigned(self._following):
+        if any(name in self._changed_by(node) for node in self._following):
             scope[name] = variable = IRBuilder.name(name, buffers.LocalScalar(convert(value).dtype))
             variable.assign(value)
         elif isinstance(value, PrimExpr):

@@ -19,6 +19,7 @@ from xtir.dialects.index.text import AND, wrap
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.rewriting import ancestors, find, is_statement, walk
 from xtir.dialects.tirx.control import yielded
+from xtir.dialects.tirx.memory import root_buffer
 from xtir.script.printer.values import ValuePrinter, literal
 
 _LOOPS = {
@@ -307,11 +308,7 @@ class FunctionPrinter(ValuePrinter):
         inner = [op for op in walk(block)[1:] if isinstance(op, tirx.ForOp | stir.BlockOp)]
         bindings = {a.var: a.binding for op in inner if isinstance(op, stir.BlockOp) for a in op.axes}
         ranges = {op.var: (op.start, op.stop) for op in inner if isinstance(op, tirx.ForOp)}
-        accesses = [
-            op
-            for op in find(block, kind)
-            if tirx.memory.root_buffer(op.buffer) is tirx.memory.root_buffer(buffer)
-        ]
+        accesses = [op for op in find(block, kind) if root_buffer(op.buffer) is root_buffer(buffer)]
         parts: list[str] = []
         for axis, extent in enumerate(buffers.shape_of(buffer)):
             spans = []

@@ -20,11 +20,14 @@ from xtir.dialects.indexed import definition_order
 from xtir.dialects.names import name_of
 from xtir.dialects.target import Target
 from xtir.dialects.tirx.control import yielded
+from xtir.dialects.tirx.values import LANEWISE
 
 _INFIX = {
     "add": ("+", SUM), "sub": ("-", SUM), "mul": ("*", PRODUCT), "divf": ("/", PRODUCT),
-    "floordivsi": ("//", PRODUCT), "divui": ("//", PRODUCT), "floormod": ("%", PRODUCT), "remui": ("%", PRODUCT),
-    "or": ("|", 5), "xor": ("^", 6), "and": ("&", 7), "shl": ("<<", 8), "shrsi": (">>", 8), "shrui": (">>", 8),
+    "floordivsi": ("//", PRODUCT), "divui": ("//", PRODUCT),
+    "floormod": ("%", PRODUCT), "remui": ("%", PRODUCT),
+    "or": ("|", 5), "xor": ("^", 6), "and": ("&", 7),
+    "shl": ("<<", 8), "shrsi": (">>", 8), "shrui": (">>", 8),
 }  # fmt: skip
 _CALLS = {opcode: name for name, opcode in scalar.FUNCTIONS.items()} | {
     **{f"arith.{name}{suffix}": name for name in ("min", "max") for suffix in ("imumf", "si", "ui")},
@@ -266,7 +269,7 @@ class ValuePrinter:
         first = operands[0]
         if short == "index_cast":
             return first
-        if opcode in tirx.values.LANEWISE:
+        if opcode in LANEWISE:
             type = _unsigned(type) if short == "fptoui" else type
             if type is BOOL and short == "trunci":
                 return Printed(f"{first.at(7)} & 1 != 0", COMPARE, BOOL)

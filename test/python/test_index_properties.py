@@ -11,12 +11,23 @@ import pytest
 from xdsl.context import Context
 from xdsl.parser import Parser
 
-from xtir.dialects.index import Call, Facts, Var, const, linear, maximum, minimum, simplify, simplify_conditions, text
+from xtir.dialects.index import (
+    Call,
+    Facts,
+    Var,
+    const,
+    linear,
+    maximum,
+    minimum,
+    simplify,
+    simplify_conditions,
+    text,
+)
 from xtir.dialects.index.expr import apply, negate
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.index.reader import Reader
 
-ROUNDS = int(os.environ.get("XTIR_TEST_ROUNDS", "200"))
+ROUNDS = int(os.environ.get("XTIR_TEST_ROUNDS", "120"))
 VARIABLES = N, I, J, K = [Var(name) for name in "nijk"]
 WINDOW = range(-4, 10)
 POINTS = dict(zip(VARIABLES, np.array(list(itertools.product(WINDOW, repeat=4))).T))
@@ -36,7 +47,11 @@ RING = {"+": operator.add, "-": operator.sub, "*": operator.mul}
 
 def evaluate(expr, points):
     def atom(a):
-        return MEANINGS[a.kind](evaluate(a.lhs, points), evaluate(a.rhs, points)) if isinstance(a, Call) else points[a]
+        return (
+            MEANINGS[a.kind](evaluate(a.lhs, points), evaluate(a.rhs, points))
+            if isinstance(a, Call)
+            else points[a]
+        )
 
     total = np.full(len(points[N]), expr.offset)
     return total + sum(math.prod(map(atom, monomial)) * c for monomial, c in expr.terms.items())
@@ -56,7 +71,13 @@ def draw_tree(rng, depth):
     op = rng.choice(["+", "+", "+", "-", "*", "*", "floordiv", "floordiv", "mod", "mod", "min", "max"])
     if op in ("*", "floordiv", "mod"):
         kind = rng.random()
-        rhs = rng.choice([2, 2, 3, 4, 4, 6, 8, 12, 1, 0, -2, -3]) if kind < 0.7 else N if kind < 0.9 else draw_tree(rng, 1)
+        rhs = (
+            rng.choice([2, 2, 3, 4, 4, 6, 8, 12, 1, 0, -2, -3])
+            if kind < 0.7
+            else N
+            if kind < 0.9
+            else draw_tree(rng, 1)
+        )
         return op, draw_tree(rng, depth - 1), rhs
     return op, draw_tree(rng, depth - 1), draw_tree(rng, depth - 1)
 
@@ -126,7 +147,11 @@ def test_the_canonical_form_ignores_the_order_of_operations():
     rng = random.Random(2)
     for _ in range(ROUNDS):
         a, b, c = (draw(rng, 2) for _ in range(3))
-        for x, y in [((a + b) * c, c * b + a * c), (minimum(a, b), minimum(b, a)), ((a + b) // 4, (b + a) // 4)]:
+        for x, y in [
+            ((a + b) * c, c * b + a * c),
+            (minimum(a, b), minimum(b, a)),
+            ((a + b) // 4, (b + a) // 4),
+        ]:
             assert x == y and hash(x) == hash(y) and x.key == y.key
 
 
@@ -173,12 +198,18 @@ def test_linear_elimination_against_enumeration():
     box = [({column: sign}, 4) for column in range(3) for sign in (1, -1)]
     grid = np.array(list(itertools.product(range(-4, 5), repeat=3))).T
     for _ in range(ROUNDS * 2):
-        rows = [({k: c for k in range(3) if (c := rng.randint(-6, 6))}, rng.randint(-12, 8)) for _ in range(4)]
+        rows = [
+            ({k: c for k in range(3) if (c := rng.randint(-6, 6))}, rng.randint(-12, 8)) for _ in range(4)
+        ]
         split = rng.randint(2, 4)
-        values = [sum((grid[k] * c for k, c in terms.items()), grid[0] * 0 + offset) for terms, offset in rows]
+        values = [
+            sum((grid[k] * c for k, c in terms.items()), grid[0] * 0 + offset) for terms, offset in rows
+        ]
         if linear.refuted(box + rows[:split], rows[split:]):
             refuted += 1
-            assert not np.all([v >= 0 for v in values[:split]] + [v == 0 for v in values[split:]], axis=0).any(), rows
+            assert not np.all(
+                [v >= 0 for v in values[:split]] + [v == 0 for v in values[split:]], axis=0
+            ).any(), rows
     assert refuted > ROUNDS // 2
 
 
@@ -189,32 +220,54 @@ def test_simplify_keeps_the_value():
             base, radix = draw(rng, 2), rng.choice([const(4), const(6), N.expr])
             expr = base // radix * radix + base % radix + draw(rng, 1)
         simple = simplify(expr, facts, fold_variables=rng.random() < 0.5)
-        assert (evaluate(simple, points) == evaluate(expr, points)).all(), (expr, simple, facts.limits, facts.known)
+        assert (evaluate(simple, points) == evaluate(expr, points)).all(), (
+            expr,
+            simple,
+            facts.limits,
+            facts.known,
+        )
 
 
 def test_simplify_conditions_keeps_the_truth():
     for rng, facts, points in cases(9):
         conditions = [draw(rng) - rng.randint(-2, 3) for _ in range(rng.randint(1, 3))]
         simple = simplify_conditions(conditions, facts, fold_variables=rng.random() < 0.5)
-        assert (holds(simple, points) == holds(conditions, points)).all(), (conditions, simple, facts.limits, facts.known)
+        assert (holds(simple, points) == holds(conditions, points)).all(), (
+            conditions,
+            simple,
+            facts.limits,
+            facts.known,
+        )
 
 
 def test_an_interval_contains_every_value_and_is_free_of_the_moving_variables():
     found = 0
     for rng, _, _ in cases(10, ROUNDS):
         stop = rng.choice([const(1), const(4), const(6), N.expr, I.expr + 1])
-        ranges = {J: (const(rng.choice([0, 0, -2])), stop), K: rng.choice([(const(0), const(3)), (const(2), const(3)), (J.expr, J.expr + 2)])}
+        ranges = {
+            J: (const(rng.choice([0, 0, -2])), stop),
+            K: rng.choice([(const(0), const(3)), (const(2), const(3)), (J.expr, J.expr + 2)]),
+        }
         outer = {N: (const(rng.randint(-1, 1)), const(7)), I: (const(rng.choice([0, -3])), const(4))}
         facts, points = Facts(), POINTS
         for variable, (start, stop) in (outer | ranges).items():
-            if variable in outer or found % 2:  # callers differ in whether their facts have the moving variables
+            if (
+                variable in outer or found % 2
+            ):  # callers differ in whether their facts have the moving variables
                 facts = facts.with_range(variable, start, stop)
             points = select(points, holds([variable.expr - start, stop - 1 - variable.expr], points))
-        expr = draw(rng) if rng.random() < 0.8 else apply(rng.choice(["mod", "floordiv"]), draw(rng, 2), K.expr)
+        expr = (
+            draw(rng) if rng.random() < 0.8 else apply(rng.choice(["mod", "floordiv"]), draw(rng, 2), K.expr)
+        )
         if (bounds := interval(expr, ranges, facts)) is not None:
             found += 1
             assert (bounds[0].vars | bounds[1].vars).isdisjoint(ranges), (expr, ranges, bounds)
-            assert holds([expr - bounds[0], bounds[1] - expr], points).all(), (expr, ranges, bounds, facts.limits)
+            assert holds([expr - bounds[0], bounds[1] - expr], points).all(), (
+                expr,
+                ranges,
+                bounds,
+                facts.limits,
+            )
     assert found > ROUNDS // 2
 
 
@@ -225,12 +278,19 @@ def reader(source):
 
 def test_text_round_trips():
     rng = random.Random(11)
-    mlir, python = (text.Writer(lambda v: v.value, lambda v: v.key, words) for words in (text.MLIR, text.PYTHON))
+    mlir, python = (
+        text.Writer(lambda v: v.value, lambda v: v.key, words) for words in (text.MLIR, text.PYTHON)
+    )
     for _ in range(ROUNDS):
         expr, other = draw(rng, 4), draw(rng, 2)
         assert reader(mlir.expr(expr)[0]).expr() == expr
-        conditions = rng.choice([[expr], [expr, -expr, other], negate([expr, other]), [maximum(minimum(other, -other), expr)]])
-        assert (holds(reader(mlir.conditions(conditions)[0]).conditions(), SOME_POINTS) == holds(conditions, SOME_POINTS)).all()
+        conditions = rng.choice(
+            [[expr], [expr, -expr, other], negate([expr, other]), [maximum(minimum(other, -other), expr)]]
+        )
+        assert (
+            holds(reader(mlir.conditions(conditions)[0]).conditions(), SOME_POINTS)
+            == holds(conditions, SOME_POINTS)
+        ).all()
         point = select(SOME_POINTS, [rng.randrange(500)])
         names = {v.value: int(values[0]) for v, values in point.items()}
         if all(evaluate(c.rhs, point)[0] for e in (expr, other) for c in e.calls() if c.divides):

@@ -248,6 +248,15 @@ STATEMENTS = {
         "@T.inline\ndef put(k, scale=2):\n  O[k] = A[k] * scale\nfor i in range(4):\n  put(i)\n  put(i + 4, scale=3)",
         A * (2 + I // 4),
     ),
+    "macros change variables": (
+        "s = 0\nt = 1\n@T.inline\ndef add(v):\n  s = s + v\n@T.inline\ndef double(v):\n  v *= 2\n"
+        "add(P[0])\ndouble(t)\ndouble(v=t)\nO[0] = s + t",
+        (I == 0) * 6,
+    ),
+    "!recursive macro": (
+        "@T.macro\ndef fill(k):\n  if k < 8:\n    O[k] = k\n    fill(k + 1)\nfill(0)",
+        I,
+    ),
     "!macro with a result": (
         "@T.macro\ndef total(*terms, power=1):\n  s = terms[0] + terms[1]\n  return s * power\n"
         "for i in range(8):\n  O[i] = total(A[i], x, power=2)",
@@ -255,7 +264,9 @@ STATEMENTS = {
     ),
 }  # fmt: skip
 CASES = {
-    **{name: (f"for i in range(8):\n  O[i] = {name.removeprefix('!')}", e) for name, e in EXPRESSIONS.items()},
+    **{
+        name: (f"for i in range(8):\n  O[i] = {name.removeprefix('!')}", e) for name, e in EXPRESSIONS.items()
+    },
     **STATEMENTS,
 }
 

@@ -9,10 +9,14 @@ from xtir.script.ir_builder.tirx import buffers as _buffers
 from xtir.script.ir_builder.tirx import operators as _operators
 from xtir.script.ir_builder.tirx import statements as _statements
 
-_BUFFERS = "Buffer handle arg match_buffer decl_buffer alloc_local alloc_shared buffer_store bind masked_load masked_store prefetch"
+_BUFFERS = (
+    "Buffer handle arg match_buffer decl_buffer alloc_local alloc_shared buffer_store bind masked_load "
+    "masked_store prefetch"
+)
 _STATEMENTS = (
     "prim_func func_name func_attr serial parallel vectorized unroll thread_binding grid sblock axis where "
-    "reads writes sblock_attr init If Then Else While Assert check_index evaluate assume static_assert attr Range"
+    "reads writes sblock_attr init If Then Else While Assert check_index evaluate assume static_assert "
+    "attr Range"
 )
 _NAMES: dict[str, Any] = {
     **_operators.NAMES,
@@ -38,8 +42,8 @@ __all__ = sorted(_NAMES)  # pyright: ignore[reportUnsupportedDunderAll]
 _NOT_SUPPORTED = {
     "calls of other code are": r"(tvm_)?call_.*|Call|llvm_.*|address_of|tvm_access_ptr|tvm_stack_.*",
     "early exits are": r"(break|continue)_loop|Break|Continue|Return|ret|thread_return",
-    "GPU intrinsics are": r"(tvm|ptx|cuda|metal|simdgroup|mma|cooperative_tensor)(_.*)?|launch_thread|env_thread"
-    r"|device_entry|(cta|warp|warpgroup|thread|lane|cluster)(_id.*)?|dp4a",
+    "GPU intrinsics are": r"(tvm|ptx|cuda|metal|simdgroup|mma|cooperative_tensor)(_.*)?"
+    r"|launch_thread|env_thread|device_entry|(cta|warp|warpgroup|thread|lane|cluster)(_id.*)?|dp4a",
     "it is": r"comm_reducer|Let|LetStmt|undef|allocate(_const)?|realize|vscale|get_active_lane_mask"
     r"|q_multiply_shift.*|index_map|iter_var|func_ret|Ptr|ptr|vector(low|high|combine)",
 }

@@ -17,7 +17,8 @@ COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _BITWISE = ("and", "or", "xor", "shl", "shr")
 _INTEGER_ONLY = ("floordiv", "floormod", "truncdiv", *_BITWISE)
 _SYMBOLS = {
-    "floordiv": "`//`", "floormod": "`%`", "and": "`&`", "or": "`|`", "xor": "`^`", "shl": "`<<`", "shr": "`>>`",
+    "floordiv": "`//`", "floormod": "`%`", "and": "`&`", "or": "`|`", "xor": "`^`",
+    "shl": "`<<`", "shr": "`>>`",
 }  # fmt: skip
 
 
@@ -136,7 +137,7 @@ def convert(value: Any, like: DType | None = None) -> PrimExpr:
                 return constant(value, type)
         raise ScriptError("this integer does not fit in 64 bits")
     if isinstance(value, numbers.Real):
-        return constant(value, like if like is dtypes.FLOAT64 else FLOAT32)
+        return constant(value, dtypes.FLOAT64 if like is dtypes.FLOAT64 else FLOAT32)
     raise ScriptError(f"expected a number or an expression, found {value.__class__.__name__}")
 
 

@@ -199,9 +199,9 @@ def _fold(op: str, first: Any, second: Any, *rest: Any) -> PrimExpr:
 
 
 _BINARY = {
-    "Add": "add", "Sub": "sub", "Mul": "mul", "FloorDiv": "floordiv", "FloorMod": "floormod", "Mod": "truncmod",
+    "Add": "add", "Sub": "sub", "Mul": "mul", "FloorDiv": "floordiv", "FloorMod": "floormod",
     "floordiv": "floordiv", "floormod": "floormod", "indexdiv": "floordiv", "indexmod": "floormod",
-    "truncdiv": "truncdiv", "truncmod": "truncmod", "Min": "min", "Max": "max",
+    "truncdiv": "truncdiv", "truncmod": "truncmod", "Mod": "truncmod", "Min": "min", "Max": "max",
     "LT": "lt", "LE": "le", "GT": "gt", "GE": "ge", "EQ": "eq", "NE": "ne",
     "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor", "shift_left": "shl", "shift_right": "shr",
     "BitwiseAnd": "and", "BitwiseOr": "or", "BitwiseXor": "xor", "LShift": "shl", "RShift": "shr",
