@@ -7,7 +7,18 @@ from functools import cache
 from typing import Any
 
 from xdsl.dialects import arith, llvm
-from xdsl.dialects.builtin import UNKNOWN_LOC, DenseArrayBase, FloatAttr, IntegerAttr, bf16, i1, i16, i32, i64
+from xdsl.dialects.builtin import (
+    UNKNOWN_LOC,
+    DenseArrayBase,
+    FloatAttr,
+    IntegerAttr,
+    bf16,
+    i1,
+    i8,
+    i16,
+    i32,
+    i64,
+)
 from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
@@ -111,10 +122,15 @@ class Code:
     def undefined(self, type: Attribute) -> SSAValue:
         return self._hoisted(("undefined", type), lambda: self.op(llvm.UndefOp, (), type))
 
-    def stack(self, size: int) -> SSAValue:
-        return self._hoisted(
-            object(), lambda: self.add(llvm.AllocaOp(self.constant(size), dtypes.DTYPES["int8"].value, 64))
-        )
+    def stack(self, size: int, *, cleared: bool = False) -> SSAValue:
+        def build() -> SSAValue:
+            pointer = self.add(llvm.AllocaOp(self.constant(size), i8, 64))
+            if cleared:
+                operands = pointer, self.constant(0, i8), self.constant(size), self.constant(0, i1)
+                self.intrinsic("memset.p0.i64", operands, None)
+            return pointer
+
+        return self._hoisted(object(), build)
 
     def binary(self, name: str, lhs: SSAValue, rhs: SSAValue | float, *, exact: bool = False) -> SSAValue:
         """An instruction such as "add". `exact` promises that an integer result does not wrap."""

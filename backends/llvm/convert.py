@@ -24,7 +24,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.backends.llvm import arithmetic
 from xtir.backends.llvm.code import POINTER, Code, integer, llvm_type
 from xtir.backends.llvm.indices import Indices
-from xtir.backends.llvm.memory import Memory
+from xtir.backends.llvm.memory import Memory, steers
 from xtir.dialects import buffers, dtypes, function, scalar, stir, tirx
 from xtir.dialects.errors import XtirError, location_of
 from xtir.dialects.index import Facts
@@ -228,7 +228,8 @@ class _Body:
         code, size = self.code, product(op.shape) * buffers.dtype_of(op.buffer).bytes
         if not size.terms and size.offset <= min(_LARGEST_STACK_BUFFER, _STACK_BUDGET - self._stack_bytes):
             self._stack_bytes += max(size.offset, 1)
-            return code.stack(max(size.offset, 1))
+            # LLVM may remove a branch on unwritten stack memory, and all the code after it.
+            return code.stack(max(size.offset, 1), cleared=steers(op.buffer))
         pointer = code.call("xtir_acquire", [self.indices.byte_count(size)], POINTER)
         failure = self.kernel.failure("error", f"out of memory for {name_of(op.buffer)}", op)
         self._require(code.compare("ne", code.op(llvm.PtrToIntOp, [pointer], i64), 0), code.constant(failure))

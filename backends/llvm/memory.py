@@ -10,11 +10,33 @@ from xtir.backends.llvm.indices import Indices, split_lanes
 from xtir.dialects import buffers, dtypes, llvmx, tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import LANE, Expr
+from xtir.dialects.indexed import IndexedOp
+from xtir.dialects.tirx.memory import root_buffer
 
 _SHUFFLED_STRIDES = (-1, 2, 3, 4)
 """For these, loading the whole stretch and picking lanes is cheaper than a gather."""
 _LONGEST_NARROW_STRETCH = 128
 """Most CPUs have no masked load of 8- or 16-bit lanes, and LLVM takes seconds to emulate a longer one."""
+
+
+def steers(temporary: SSAValue) -> bool:
+    """Whether what is loaded from a temporary may reach a branch or an index."""
+    reached, seen = [temporary], {temporary}
+    for value in reached:
+        for use in value.uses:
+            op = use.operation
+            if isinstance(op, tirx.IfOp | tirx.AssertOp) or (
+                isinstance(op, IndexedOp) and use.index >= op.fixed
+            ):
+                return True
+            if isinstance(op, tirx.YieldOp):
+                if not isinstance(parent := op.parent_op(), tirx.IfOp):
+                    return True
+                op = parent
+            following = [root_buffer(op.buffer)] if isinstance(op, tirx.StoreOp) else op.results
+            reached += [found for found in following if found not in seen]
+            seen.update(following)
+    return False
 
 
 class Memory:

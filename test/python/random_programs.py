@@ -204,6 +204,8 @@ def same(first, second):
 def reads_unwritten(program, arguments):
     """Whether the results depend on what the temporaries hold at the start."""
     fills = (0, 1) if program.dtype == "bool" else (*dtypes.named(program.dtype).limits, 0, 1, 100)
+    if "int" in program.dtype:  # small negative numbers
+        fills += tuple(map(dtypes.named(program.dtype).wrap, (-20, -100)))
     fills += ('"nan"',) * ("float" in program.dtype)
     funcs = (parse(program.text(pair)) for fill in fills for pair in ((fill, fill), (fill, 0), (0, fill)))
     outcomes = (outcome(partial(xtir.execute, func), arguments) for func in funcs)

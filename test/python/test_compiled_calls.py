@@ -306,3 +306,22 @@ def test_targets_that_would_end_the_process(option, message):
     func = parse("@T.prim_func\ndef main(A: T.Buffer((1,))):\n    A[0] = T.sin(A[0])")
     with pytest.raises(xtir.XtirError, match=message):
         xtir.compile(func, f"llvm {option}")(ones(1))
+
+
+@pytest.mark.parametrize("statement", ["A[0] = A[V[0]]", "assert V[0] == 0, 'not zero'"])
+def test_unwritten_temporary_is_some_value(statement):
+    kernel = compiled(f"""
+        @T.prim_func
+        def main(A: T.Buffer((4,))):
+            U, V = T.alloc_buffer((1,), "int32"), T.alloc_buffer((1,), "int32")
+            V[0] = U[0]
+            {statement}
+            A[3] = 7.0
+        """)
+    a = ones(4)
+    try:
+        kernel(a)
+    except xtir.ExecutionError:
+        assert a.tolist() == [1, 1, 1, 1]
+    else:
+        assert a.tolist() == [1, 1, 1, 7]
