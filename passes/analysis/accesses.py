@@ -95,18 +95,11 @@ def conditions_of(value: SSAValue, holds: bool) -> tuple[list[Expr], bool]:
 
 
 @dataclass(eq=False)
-class Access:
-    """A load or a store, on the parameter or allocation behind any views."""
+class Site:
+    """A place in a function, which is reached once for each iteration of its loops that passes its guards."""
 
-    op: tirx.AccessOp
-    buffer: SSAValue
     context: Context
     analysis: Analysis
-    lane: Expr
-
-    @property
-    def writes(self) -> bool:
-        return isinstance(self.op, tirx.StoreOp)
 
     @property
     def loops(self) -> tuple[Loop, ...]:
@@ -115,6 +108,38 @@ class Access:
     @property
     def facts(self) -> Facts:
         return self.context.facts
+
+    def simplified(self, exprs: Iterable[Expr]) -> tuple[Expr, ...]:
+        """`exprs` in terms of the loops."""
+        return tuple(simplify(self.context.resolve(e), self.facts, fold_variables=True) for e in exprs)
+
+    def shared_depth(self, other: Site) -> int:
+        """How many loops are around both."""
+        pairs = list(zip(self.loops, other.loops))
+        return next((n for n, (a, b) in enumerate(pairs) if a is not b), len(pairs))
+
+    def varying(self, exprs: Iterable[Expr], depth: int) -> set[Var]:
+        """The variables of `exprs` that may change while the first `depth` loops stand still."""
+        inner = {loop.var for loop in self.loops[depth:]}
+        used = frozenset().union(*[e.vars for e in exprs])
+        return {v for v in used if v in inner or self.analysis.depth_of(v) > depth}
+
+    def loaded(self, exprs: Iterable[Expr], depth: int = 0) -> set[Var]:
+        """Those of the varying variables that are computed from data."""
+        return self.varying(exprs, depth) - {loop.var for loop in self.loops}
+
+
+@dataclass(eq=False)
+class Access(Site):
+    """A load or a store, on the parameter or allocation behind any views."""
+
+    op: tirx.AccessOp
+    buffer: SSAValue
+    lane: Expr
+
+    @property
+    def writes(self) -> bool:
+        return isinstance(self.op, tirx.StoreOp)
 
     @cached_property
     def indices(self) -> tuple[Expr, ...]:
@@ -127,22 +152,17 @@ class Access:
                 digits = [flat // product(shape[axis + 1 :]) for axis in range(len(shape))]
                 indices = digits[:1] + [digit % extent for digit, extent in zip(digits[1:], shape[1:])]
             buffer = alias.source
-        return tuple(simplify(self.context.resolve(e), self.facts, fold_variables=True) for e in indices)
+        return self.simplified(indices)
+
+    @property
+    def in_bounds(self) -> list[Expr]:
+        """The conditions under which it does not fail."""
+        shape = map(self.context.resolve, buffers.shape_of(self.buffer))
+        return [c for index, extent in zip(self.indices, shape) for c in (index, extent - 1 - index)]
 
     def before(self, other: Access) -> bool:
         """Whether it comes first in the text."""
         return self.analysis.position[self.op] < self.analysis.position[other.op]
-
-    def shared_depth(self, other: Access) -> int:
-        """How many loops are around both."""
-        pairs = list(zip(self.loops, other.loops))
-        return next((n for n, (a, b) in enumerate(pairs) if a is not b), len(pairs))
-
-    def varying(self, exprs: Iterable[Expr], depth: int) -> set[Var]:
-        """The variables of `exprs` that may change while the first `depth` loops stand still."""
-        inner = {loop.var for loop in self.loops[depth:]}
-        used = frozenset().union(*[e.vars for e in exprs])
-        return {v for v in used if v in inner or self.analysis.depth_of(v) > depth}
 
     def __str__(self) -> str:
         return name_of(self.buffer)
@@ -223,8 +243,11 @@ class Analysis:
             if op.mask is not None:
                 conditions, exact = conditions_of(op.mask, True)
                 context = context.guarded([c.substitute({LANE: lane.expr}) for c in conditions], exact)
-            self._accesses[op] = Access(op, root_buffer(op.buffer), context, self, lane.expr)
+            self._accesses[op] = Access(context, self, op, root_buffer(op.buffer), lane.expr)
         return self._accesses[op]
+
+    def site(self, block: Block) -> Site:
+        return Site(self.inside(block), self)
 
     def accesses(self, *roots: Operation) -> list[Access]:
         """The loads and stores in `roots`, in the order of the text."""

@@ -18,8 +18,8 @@ class Dependence:
     second: Access
 
     def __str__(self) -> str:
-        verbs = ["writes" if access.writes else "reads" for access in (self.first, self.second)]
-        return f"{verbs[0]} an element of {self.first} that a later iteration {verbs[1]}{' again' * (verbs[0] == verbs[1])}"
+        first, second = ("writes" if access.writes else "reads" for access in (self.first, self.second))
+        return f"{first} an element of {self.first} that a later iteration {second}{' again' * (first == second)}"
 
 
 def conflicting_pairs(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:

@@ -69,6 +69,10 @@ class Image:
     def contains(self, point: Sequence[Expr]) -> list[Expr]:
         return [c for span, value in zip(self.spans, point) for c in span.conditions(value)] + self.conditions
 
+    def includes(self, other: Image, facts: Facts) -> bool:
+        point = [Var("point").expr for _ in self.spans]
+        return facts.assume(other.contains(point)).proves_all(self.contains(point))
+
 
 def exact_image(
     exprs: Sequence[Expr], loops: Sequence[Loop], conditions: Iterable[Expr], facts: Facts

@@ -5,44 +5,39 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from xtir.dialects.index import Expr, Facts, Var, const, maximum, minimum, simplify
+from xtir.dialects.buffers import shape_of
+from xtir.dialects.index import ZERO, Expr, Facts, Var, const, maximum, minimum, simplify
 from xtir.dialects.index.ranges import interval
-from xtir.passes.analysis.accesses import Access, Context, is_temporary
+from xtir.passes.analysis.accesses import Access, Context, Site, is_temporary
 from xtir.passes.analysis.images import Image, Span, exact_image
 
 
-def facts_outside(access: Access, depth: int) -> Facts:
-    """The facts just outside the loop at `depth` around `access`."""
-    op = access.loops[depth].op if depth < len(access.loops) else None
-    return access.facts if op is None else access.analysis.at(op).facts
+def facts_outside(site: Site, depth: int) -> Facts:
+    """The facts just outside the loop at `depth` around `site`."""
+    op = site.loops[depth].op if depth < len(site.loops) else None
+    return site.facts if op is None else site.analysis.at(op).facts
 
 
-def written_image(write: Access, depth: int, facts: Facts) -> Image | None:
-    """Exactly what `write` touches in one iteration of `depth` loops, where `facts` hold."""
-    return _image(write, depth, write.context, facts, {})
+def image_within(exprs: Sequence[Expr], site: Site, outer: Context) -> Image | None:
+    """Exactly the values that `exprs` take at `site` during one pass through a region around it."""
+    return _image(exprs, site, len(outer.loops), outer, {})
 
 
 def _image(
-    write: Access, depth: int, reached: Context | None, facts: Facts, fixed: Mapping[Var, Expr]
+    exprs: Sequence[Expr], site: Site, depth: int, reached: Context, fixed: Mapping[Var, Expr]
 ) -> Image | None:
-    """`reached` is a context whose guards are known to pass; `fixed` gives values to outer loops."""
-    passed = (
-        ()
-        if reached is None
-        else [g for g in reached.guards if g.depth <= depth and reached is not write.context]
-    )
-    guards = [guard for guard in write.context.guards if guard not in passed]
+    """The facts and the guards of `reached` are known to hold; `fixed` gives values to outer loops."""
+    guards = [g for g in site.context.guards if g.depth > depth or g not in reached.guards]
     if not all(guard.exact for guard in guards):
         return None
     conditions = [c for guard in guards for c in guard.conditions]
-    bounds = [e for loop in write.loops[depth:] for e in (loop.start, loop.stop)]
-    if write.varying([*write.indices, *conditions, *bounds], depth) - {loop.var for loop in write.loops}:
-        return None  # it depends on values that it loads on the way
+    bounds = [e for loop in site.loops[depth:] for e in (loop.start, loop.stop)]
+    if site.loaded([*exprs, *conditions, *bounds], depth):
+        return None
     loops = [
-        replace(p, start=p.start.substitute(fixed), stop=p.stop.substitute(fixed))
-        for p in write.loops[depth:]
+        replace(p, start=p.start.substitute(fixed), stop=p.stop.substitute(fixed)) for p in site.loops[depth:]
     ]
-    return exact_image(write.indices, loops, [c.substitute(fixed) for c in conditions], facts)
+    return exact_image(exprs, loops, [c.substitute(fixed) for c in conditions], reached.facts)
 
 
 def covers(write: Access, read: Access, depth: int) -> bool:
@@ -50,7 +45,7 @@ def covers(write: Access, read: Access, depth: int) -> bool:
     shared = write.shared_depth(read)
     if shared < depth or not write.before(read):
         return False
-    if _reaches(_image(write, shared, read.context, read.facts, {}), read):
+    if _reaches(_image(write.indices, write, shared, read.context, {}), read):
         return True
     # A shared loop that does not move the write has made it in its first iteration, as an init does.
     used = frozenset().union(*[index.vars for index in write.indices])
@@ -62,16 +57,16 @@ def covers(write: Access, read: Access, depth: int) -> bool:
         return False
     mentioned = [*write.indices, *(c for guard in write.context.guards for c in guard.conditions)]
     mentioned += [e for loop in write.loops[still[0][0] :] for e in (loop.start, loop.stop)]
-    if write.varying(mentioned, still[0][0]) - {loop.var for loop in write.loops}:
+    if write.loaded(mentioned, still[0][0]):
         return False
     outside = replace(read.context, guards=tuple(g for g in read.context.guards if g.depth <= still[0][0]))
-    return _reaches(_image(write, shared, outside, read.facts, first), read)
+    return _reaches(_image(write.indices, write, shared, outside, first), read)
 
 
 def _reaches(image: Image | None, read: Access) -> bool:
     if image is None:
         return False
-    facts = read.facts
+    facts = read.facts.assume(read.in_bounds) if read.loaded(read.indices) else read.facts
     for condition in image.contains(read.indices):
         if not facts.proves(condition) and not _needed_for_any_write(condition, read):
             return False
@@ -80,7 +75,8 @@ def _reaches(image: Image | None, read: Access) -> bool:
 
 def _needed_for_any_write(condition: Expr, read: Access) -> bool:
     """Where a condition on sizes fails and a temporary is never written, any value may be read from it."""
-    if not is_temporary(read.buffer) or read.varying([condition], 0):
+    local = is_temporary(read.buffer) and read.analysis.root.is_ancestor(read.buffer.owner)
+    if not local or read.varying([condition], 0):
         return False
     return all(a.facts.proves(condition) for a in read.analysis.accesses_to(read.buffer) if a.writes)
 
@@ -93,7 +89,7 @@ def is_covered(read: Access, depth: int, writes: Sequence[Access] | None = None)
     return any(a.writes and a.buffer is read.buffer and covers(a, read, depth) for a in candidates)
 
 
-def hull(index: Expr, access: Access, depth: int) -> Span | None:
+def hull(index: Expr, access: Site, depth: int) -> Span | None:
     """A span that holds `index` throughout one iteration of the `depth` loops around `access`."""
     loops = [loop for loop in access.loops[depth:] if loop.var in index.vars]
     inner = {loop.var for loop in access.loops[depth:]}
@@ -131,6 +127,18 @@ def union(spans: Sequence[Span | None], facts: Facts) -> Span | None:
         return tuple(common) or ((minimum if sign > 0 else maximum)(*(side[0] for side in sides)),)
 
     return Span(weakest([span.lows for span in known], 1), weakest([span.highs for span in known], -1))
+
+
+def bounding_image(accesses: Sequence[Access], outer: Context) -> Image:
+    """A box in the buffer that holds all that `accesses` touch during one pass through a region around them."""
+    spans: list[Span] = []
+    for axis, extent in enumerate(shape_of(accesses[0].buffer)):
+        inside = Span.of(ZERO, outer.resolve(extent) - 1)
+        touched = union(
+            [hull(access.indices[axis], access, len(outer.loops)) for access in accesses], outer.facts
+        )
+        spans.append(inside if touched is None else touched & inside)
+    return Image(spans, [], True)
 
 
 def tile(span: Span, context: Context) -> tuple[Expr, Expr]:

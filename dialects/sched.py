@@ -1,3 +1,0 @@
-from xdsl.ir import Dialect
-
-SCHED = Dialect("sched", [])

@@ -1,0 +1,1 @@
+"""Schedules: their state and trace, the primitives, and the rules that choose a default."""

@@ -1,0 +1,220 @@
+"""`Schedule`: each primitive as a method with TVM's signature, which builds its `sched` op and runs it."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xtir.dialects.buffers import shape_of
+from xtir.dialects.errors import XtirError
+from xtir.dialects.sched import ops
+from xtir.dialects.sched.index_map import IndexMap
+from xtir.schedule import primitives
+from xtir.schedule.core import ScheduleCore
+from xtir.schedule.errors import ScheduleError
+from xtir.schedule.handles import ExprRV, LoopRV, SBlockRV
+from xtir.schedule.primitives.buffers import chosen_buffer
+
+Block = SBlockRV | str
+"""A handle, or a name."""
+Buffer = tuple[str, int] | str
+"""A name, `("read", index)` or `("write", index)`."""
+Map = IndexMap | Callable[..., Any]
+
+
+class Schedule(ScheduleCore):
+    """Changes the order of a module's computations, and refuses any step that might change their results."""
+
+    def _op(self, block: Block) -> Any:
+        """The op of a block, without a step in the trace."""
+        if not isinstance(block, str):
+            return self.get(block)
+        probe = copy.copy(self)
+        return probe.get(probe.get_sblock(block))
+
+    def _map(self, name: str, index_map: Any, ndim: Callable[[], int]) -> Any:
+        """A Python function as an index map; anything else is left for the op to check."""
+        try:
+            return IndexMap.from_func(index_map, ndim()) if callable(index_map) else index_map
+        except (XtirError, AttributeError) as error:
+            raise ScheduleError(f"{name}: {getattr(error, 'message', 'expected a block')}") from None
+
+    def get_sblock(self, name: str, func_name: str | None = None) -> SBlockRV:
+        return SBlockRV(self._block_named(name, func_name))
+
+    get_block = get_sblock
+
+    def get_loops(self, block: Block) -> list[LoopRV]:
+        return self._step(ops.GetLoopsOp, block=block)
+
+    def get_child_blocks(self, block_or_loop: Block | LoopRV) -> list[SBlockRV]:
+        return self._step(ops.GetChildBlocksOp, block_or_loop=block_or_loop)
+
+    def get_producers(self, block: Block) -> list[SBlockRV]:
+        return self._step(ops.GetProducersOp, block=block)
+
+    def get_consumers(self, block: Block) -> list[SBlockRV]:
+        return self._step(ops.GetConsumersOp, block=block)
+
+    def get_output_blocks(self, scope_block: Block) -> list[SBlockRV]:
+        return self._step(ops.GetOutputBlocksOp, scope_block=scope_block)
+
+    def split(
+        self,
+        loop: LoopRV,
+        factors: Sequence[int | ExprRV | None],
+        preserve_unit_iters: bool = True,
+        disable_predication: bool = False,
+    ) -> list[LoopRV]:
+        return self._step(
+            ops.SplitOp,
+            loop=loop,
+            factors=factors,
+            preserve_unit_iters=preserve_unit_iters,
+            disable_predication=disable_predication,
+        )
+
+    def fuse(self, *loops: LoopRV, preserve_unit_iters: bool = True) -> LoopRV:
+        return self._step(ops.FuseOp, loops=loops, preserve_unit_iters=preserve_unit_iters)
+
+    def reorder(self, *ordered_loops: LoopRV) -> None:
+        self._step(ops.ReorderOp, ordered_loops=ordered_loops)
+
+    def add_unit_loop(self, block_or_loop: Block | LoopRV) -> LoopRV:
+        return self._step(ops.AddUnitLoopOp, block_or_loop=block_or_loop)
+
+    def parallel(self, loop: LoopRV) -> None:
+        self._step(ops.ParallelOp, loop=loop)
+
+    def vectorize(self, loop: LoopRV) -> None:
+        self._step(ops.VectorizeOp, loop=loop)
+
+    def unroll(self, loop: LoopRV) -> None:
+        self._step(ops.UnrollOp, loop=loop)
+
+    def cache_read(
+        self,
+        block: Block,
+        read_buffer_index: int | str,
+        storage_scope: str,
+        consumer_blocks: Sequence[Block] | None = None,
+    ) -> SBlockRV:
+        return self._step(
+            ops.CacheReadOp,
+            block=block,
+            read_buffer_index=read_buffer_index,
+            storage_scope=storage_scope,
+            consumer_blocks=consumer_blocks,
+        )
+
+    def cache_write(
+        self,
+        block: Block,
+        write_buffer_index: int | str,
+        storage_scope: str,
+        consumer_blocks: Sequence[Block] | None = None,
+    ) -> SBlockRV:
+        return self._step(
+            ops.CacheWriteOp,
+            block=block,
+            write_buffer_index=write_buffer_index,
+            storage_scope=storage_scope,
+            consumer_blocks=consumer_blocks,
+        )
+
+    def reindex(self, block: Block, buffer: Buffer) -> SBlockRV:
+        return self._step(ops.ReindexOp, block=block, buffer=buffer)
+
+    def reindex_cache_read(
+        self, block: Block, read_buffer_index: int | str, storage_scope: str, index_map: Map
+    ) -> SBlockRV:
+        index_map = self._map("reindex_cache_read", index_map, lambda: len(self._op(block).kinds))
+        return self._step(
+            ops.ReindexCacheReadOp,
+            block=block,
+            read_buffer_index=read_buffer_index,
+            storage_scope=storage_scope,
+            index_map=index_map,
+        )
+
+    def reindex_cache_write(
+        self, block: Block, write_buffer_index: int | str, storage_scope: str, index_map: Map
+    ) -> SBlockRV:
+        index_map = self._map("reindex_cache_write", index_map, lambda: len(self._op(block).kinds))
+        return self._step(
+            ops.ReindexCacheWriteOp,
+            block=block,
+            write_buffer_index=write_buffer_index,
+            storage_scope=storage_scope,
+            index_map=index_map,
+        )
+
+    def compute_at(
+        self, block: Block, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
+    ) -> None:
+        self._step(
+            ops.ComputeAtOp, block=block, loop=loop, preserve_unit_loops=preserve_unit_loops, index=index
+        )
+
+    def reverse_compute_at(
+        self, block: Block, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
+    ) -> None:
+        self._step(
+            ops.ReverseComputeAtOp,
+            block=block,
+            loop=loop,
+            preserve_unit_loops=preserve_unit_loops,
+            index=index,
+        )
+
+    def compute_inline(self, block: Block) -> None:
+        self._step(ops.ComputeInlineOp, block=block)
+
+    def reverse_compute_inline(self, block: Block) -> None:
+        self._step(ops.ReverseComputeInlineOp, block=block)
+
+    def decompose_reduction(self, block: Block, loop: LoopRV) -> SBlockRV:
+        return self._step(ops.DecomposeReductionOp, block=block, loop=loop)
+
+    def rfactor(self, loop: LoopRV, factor_axis: int) -> SBlockRV:
+        return self._step(ops.RfactorOp, loop=loop, factor_axis=factor_axis)
+
+    def transform_layout(
+        self,
+        block: Block,
+        buffer: Buffer,
+        index_map: Map,
+        pad_value: float | Map | None = None,
+        *,
+        assume_injective_transform: bool = False,
+    ) -> None:
+        index_map = self._map(
+            "transform_layout", index_map, lambda: len(shape_of(chosen_buffer(self._op(block), buffer)))
+        )
+        pad_value = self._map("transform_layout", pad_value, lambda: len(index_map.final_indices))
+        self._step(
+            ops.TransformLayoutOp,
+            block=block,
+            buffer=buffer,
+            index_map=index_map,
+            pad_value=pad_value,
+            assume_injective_transform=assume_injective_transform,
+        )
+
+    def transform_block_layout(self, block: Block, index_map: Map) -> None:
+        index_map = self._map("transform_block_layout", index_map, lambda: len(self._op(block).kinds))
+        self._step(ops.TransformBlockLayoutOp, block=block, index_map=index_map)
+
+    def pad_einsum(self, block: Block, padding: Sequence[int]) -> None:
+        self._step(ops.PadEinsumOp, block=block, padding=padding)
+
+    def annotate(self, block_or_loop: Block | LoopRV, ann_key: str, ann_val: Any) -> None:
+        self._step(ops.AnnotateOp, block_or_loop=block_or_loop, ann_key=ann_key, ann_val=ann_val)
+
+    def unannotate(self, block_or_loop: Block | LoopRV, ann_key: str) -> None:
+        self._step(ops.UnannotateOp, block_or_loop=block_or_loop, ann_key=ann_key)
+
+
+for _kind, _pattern in primitives.PRIMITIVES.items():
+    getattr(Schedule, _kind.primitive()).__doc__ = _pattern.rewrite.__doc__

@@ -1,0 +1,66 @@
+"""Turns a dependence that a step would break into an error, with two iterations that show it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from xtir.dialects import stir, tirx
+from xtir.dialects.errors import quote
+from xtir.dialects.rewriting import enclosing
+from xtir.passes.analysis.accesses import Access
+from xtir.passes.analysis.dependence import Dependence, may_precede
+from xtir.passes.analysis.witness import Iteration, runs_before, witness
+from xtir.schedule.errors import ScheduleError, Text, describe
+
+
+def owner(access: Access) -> str:
+    """The block that has the access, as a message names it."""
+    block = enclosing(access.op, stir.BlockOp)
+    return "a statement outside any block" if block is None else describe(block)
+
+
+def conflict_error(
+    problem: str,
+    found: Dependence,
+    wanted: Callable[[Iteration, Iteration], bool],
+    outcome: str,
+    remedy: Text,
+) -> ScheduleError:
+    first, second = found.first, found.second
+
+    def detail() -> str:
+        verbs = ["writes" if access.writes else "reads" for access in (first, second)]
+        general = f"It may be that one iteration {verbs[0]} an element of {first} that another {verbs[1]}"
+        other = quote(second.op)
+        sentence = f"{witness(first, second, wanted) or general}; {outcome}."
+        return sentence if other in ("", quote(first.op)) else f"{other}\n  {sentence}"
+
+    return ScheduleError(problem, first.op, detail=detail, remedy=remedy)
+
+
+def carried_error(problem: str, found: Dependence, loop: tirx.ForOp, remedy: Text) -> ScheduleError:
+    ordered = runs_before(found.first, found.second, found.first.analysis.depth(loop))
+    return conflict_error(
+        problem,
+        found,
+        lambda a, b: ordered(a, b) and a[loop.var] != b[loop.var],
+        "they must run in that order",
+        remedy,
+    )
+
+
+def require_none_precedes(
+    early: Sequence[Access], late: Sequence[Access], depth: int, outcome: str, remedy: Text
+) -> None:
+    """Refuse if one of `early` may come before one of `late` that it conflicts with, within `depth` loops."""
+    for first in early:
+        for second in late:
+            if (
+                first.buffer is second.buffer
+                and (first.writes or second.writes)
+                and may_precede(first, second, depth)
+            ):
+                problem = f"would change the order in which {owner(first)} and {owner(second)} use {first}"
+                raise conflict_error(
+                    problem, Dependence(first, second), runs_before(first, second, depth), outcome, remedy
+                )

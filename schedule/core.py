@@ -1,0 +1,199 @@
+"""The part of a `Schedule` that is no primitive: its state, its trace, and how a step is run."""
+
+from __future__ import annotations
+
+import copy
+import numbers
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from enum import IntFlag
+from typing import Any, Self
+
+from xdsl.ir import SSAValue
+
+from xtir.dialects.errors import XtirError, location_of
+from xtir.dialects.index import Expr
+from xtir.dialects.sched import SchedOp, ops
+from xtir.dialects.sched.arguments import map_leaves
+from xtir.schedule.errors import ScheduleError
+from xtir.schedule.handles import Handle, wrap
+from xtir.schedule.state import Options, State
+from xtir.schedule.trace import Trace, new_payload
+from xtir.script.module import IRModule, PrimFunc
+
+_LARGEST_SEED = 2147483647
+
+
+class ScheduleDebugMask(IntFlag):
+    VERIFY_SREF_TREE = 1
+    VERIFY_CACHED_FLAGS = 2
+
+
+def _debug_mask(mask: str | int) -> int:
+    found = {"none": 0, "all": 3}.get(mask) if isinstance(mask, str) else mask
+    if not isinstance(found, int):
+        raise XtirError(f'debug_mask must be "all", "none" or an integer, not {mask!r}')
+    return found
+
+
+def _plain(value: Any) -> Any:
+    """What an argument is in an op: the SSA value of a handle, and Python's own numbers."""
+    if isinstance(value, Handle):
+        return value.value
+    if isinstance(value, Expr) and not value.terms:
+        return value.offset
+    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    return value.args[0] if getattr(value, "op", None) == "const" else value
+
+
+class ScheduleCore:
+    def __init__(
+        self,
+        mod: PrimFunc | IRModule,
+        *,
+        seed: int | None = None,
+        debug_mask: str | int = "none",
+        error_render_level: str = "detail",
+        enable_check: bool = True,
+        check_results: bool = False,
+    ) -> None:
+        """A lone function becomes `main`.
+
+        `debug_mask` verifies the whole function after each step. `enable_check=False` skips the proofs that
+        results are kept. `check_results=True` runs the function before and after each step, and refuses a
+        step that changes a result.
+        """
+        if error_render_level not in ("detail", "fast", "none"):
+            raise XtirError(
+                f'error_render_level must be "detail", "fast" or "none", not {error_render_level!r}'
+            )
+        mod = IRModule.from_expr(mod)
+        self._state = State(IRModule(mod.functions, mod.attrs))
+        self._debug_mask = _debug_mask(debug_mask)
+        self._options = Options(bool(enable_check), bool(self._debug_mask), bool(check_results))
+        self._render_level = error_render_level
+        self._ops: tuple[SchedOp, ...] = ()
+        self._working_on: str | None = None
+        self.payload = new_payload()
+        """The handle on the module, which the first steps of the trace take."""
+        self.seed(seed)
+
+    @property
+    def mod(self) -> IRModule:
+        """The module as it is now. Later steps do not change it."""
+        return IRModule(self._state.mod.functions, self._state.mod.attrs)
+
+    @property
+    def trace(self) -> Trace:
+        """The steps so far."""
+        return Trace.of(self._ops)
+
+    @property
+    def func_working_on(self) -> str | None:
+        """The name of the function in which blocks are looked up."""
+        try:
+            return self._state.function_named(self._working_on).sym_name.data
+        except ScheduleError:
+            return None
+
+    def work_on(self, func_name: str) -> None:
+        try:
+            self._state.function_named(func_name)
+        except ScheduleError as error:
+            raise ScheduleError(f"work_on {error.message}", remedy=error.remedy) from None
+        self._working_on = func_name
+
+    def copy(self) -> Self:
+        """An independent schedule in the same state, in which the handles so far are valid too."""
+        other = copy.copy(self)
+        other.seed(self.fork_seed())
+        return other
+
+    def seed(self, seed: int | None) -> None:
+        """Seed the sampling primitives; None and -1 take a seed from the system."""
+        if seed not in (None, -1) and not (
+            isinstance(seed, numbers.Integral) and 1 <= int(seed) <= _LARGEST_SEED
+        ):
+            raise XtirError(f"a seed is None, -1, or an integer from 1 to {_LARGEST_SEED}, not {seed!r}")
+        self._random = random.Random(None if seed is None or seed == -1 else int(seed))
+
+    def fork_seed(self) -> int:
+        return self._random.randint(1, _LARGEST_SEED)
+
+    def show(self, *_: Any, **__: Any) -> None:
+        """Print the module and the trace."""
+        print(f"{self.mod.script()}\n\n{self.trace}")
+
+    def get(self, rand_var_or_sref: Any) -> Any:
+        """The integer, `tirx.for` or `stir.block` behind a handle. The op must not be changed."""
+        if isinstance(rand_var_or_sref, Handle):
+            try:
+                return self._state.lookup(rand_var_or_sref.value)
+            except ScheduleError as error:
+                raise ScheduleError(f"get {error.message}", remedy=error.remedy) from None
+        if (
+            not isinstance(found := getattr(rand_var_or_sref, "stmt", rand_var_or_sref), int)
+            and found is rand_var_or_sref
+        ):
+            raise ScheduleError(f"get takes a handle, not {type(found).__name__}")
+        return found
+
+    def remove_rv(self, rand_var: Handle) -> None:
+        """Forget a handle."""
+        if not isinstance(rand_var, Handle):
+            raise ScheduleError(f"remove_rv takes a handle, not {type(rand_var).__name__}")
+        handles = {key: value for key, value in self._state.handles.items() if key is not rand_var.value}
+        self._state = replace(self._state, handles=handles)
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Take back all the steps in the `with` statement if it ends in an exception."""
+        state, steps = self._state, self._ops
+        try:
+            yield
+        except BaseException as error:
+            self._state, self._ops = state, steps
+            if isinstance(error, ScheduleError):
+                error.render_level = self._render_level
+            raise
+
+    def run(self, op: SchedOp) -> SchedOp:
+        """Apply an op. The one that is returned and recorded has its decision and all its results."""
+        state, step = self._state.apply(op, self._options, self._random)
+        if op.results and len(op.results) != len(step.results):
+            error = ScheduleError(
+                f"{self._state.call_text(op)} gives {len(step.results)} handles, not {len(op.results)}"
+            )
+            error.location = location_of(op)
+            raise error
+        if len(op.results) != len(step.results) or step.decision is not None:
+            decision, location = {} if step.decision is None else {"decision": step.decision}, op.location
+            op = op.get(op.arguments | decision, len(step.results))
+            op.location = location
+        self._state, self._ops = state.bound(op, step.results), (*self._ops, op)
+        return op
+
+    def _block_named(self, name: str, func_name: str | None = None) -> SSAValue:
+        func_name = (
+            func_name if func_name is not None or len(self._state.mod.functions) == 1 else self._working_on
+        )
+        return self._step(ops.GetBlockOp, name=name, payload=self.payload, func_name=func_name).value
+
+    def _step(self, kind: type[SchedOp], **arguments: Any) -> Any:
+        """Build an op from Python's arguments and run it. A block may be given by its name."""
+        with self.transaction():
+            arguments = map_leaves(arguments, _plain)
+            for key, parameter in kind.PARAMETERS.items():
+                if parameter.takes_blocks:
+                    arguments[key] = map_leaves(
+                        arguments[key], lambda v: self._block_named(v) if isinstance(v, str) else v
+                    )
+            try:
+                op = kind.get(arguments)
+            except XtirError as error:
+                raise ScheduleError(f"{kind.primitive()}: {error.message}") from None
+            results = [wrap(result) for result in self.run(op).results]
+        return results if kind.MANY else results[0] if results else None

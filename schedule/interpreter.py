@@ -1,0 +1,57 @@
+"""Applies a transform script to a module."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from xdsl.context import Context
+from xdsl.dialects import transform
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
+from xdsl.rewriter import Rewriter
+
+from xtir.dialects.errors import XtirError
+from xtir.dialects.parsing import parse_mlir
+from xtir.dialects.rewriting import clone
+from xtir.schedule.core import ScheduleCore
+from xtir.schedule.trace import ENTRY, Trace
+from xtir.script.module import IRModule
+
+
+def apply_script(mod: IRModule, script: ModuleOp) -> IRModule:
+    """`mod` after the steps of the sequence `@__transform_main` in `script`."""
+    schedule = ScheduleCore(mod, seed=1)
+    Trace.from_module(script).apply_to_schedule(schedule)
+    return schedule.mod
+
+
+def replace_functions(module: ModuleOp, mod: IRModule) -> None:
+    for function in [op for op in module.ops if isinstance(op, FuncOp)]:
+        Rewriter.replace_op(function, clone(mod[function.sym_name.data].op))
+
+
+@dataclass(frozen=True)
+class ApplySchedule(ModulePass):
+    """Applies the `sched` ops of `transform.named_sequence @__transform_main`, and removes that sequence.
+
+    With `script`, the sequence comes from that file. A sampling op without a decision draws from a fixed seed.
+    """
+
+    name = "apply-schedule"
+    script: str | None = None
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        try:
+            script = (
+                op if self.script is None else parse_mlir(Path(self.script).read_text(), self.script, ctx)
+            )
+        except (OSError, UnicodeDecodeError) as error:
+            raise XtirError(
+                f"cannot read {self.script}: {getattr(error, 'strerror', 'it is not text')}"
+            ) from None
+        replace_functions(op, apply_script(IRModule.from_op(op), script))
+        for sequence in [s for s in op.ops if isinstance(s, transform.NamedSequenceOp) and script is op]:
+            if sequence.sym_name.data == ENTRY:
+                Rewriter.erase_op(sequence)

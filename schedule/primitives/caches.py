@@ -1,0 +1,182 @@
+"""The primitives that put a copy of a buffer between it and its readers or its writer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Block, SSAValue
+
+from xtir.dialects import stir
+from xtir.dialects.buffers import shape_of
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.indexed import show
+from xtir.dialects.names import name_of
+from xtir.dialects.sched import ops
+from xtir.passes.analysis.accesses import Access, Context
+from xtir.passes.analysis.images import Image
+from xtir.passes.analysis.regions import bounding_image, image_within, is_covered
+from xtir.schedule.conflicts import owner, require_none_precedes
+from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.primitives.buffers import (
+    copy_block,
+    declare,
+    numbered_buffer,
+    redirect,
+    whole,
+    without_views,
+)
+from xtir.schedule.primitives.nests import (
+    child_blocks,
+    container_of,
+    emit_over,
+    statement_of,
+    statements_between,
+)
+from xtir.schedule.primitives.stages import scope_analysis
+from xtir.schedule.step import Step, primitive, scope_of
+
+
+def cache_names(buffer: SSAValue, storage_scope: str) -> tuple[str, str]:
+    """The names of a cache's buffer and of its block."""
+    if not storage_scope:
+        raise ScheduleError('needs a storage scope, such as "global", "local" or "shared"')
+    name = f"{name_of(buffer)}_{storage_scope}"
+    return name.replace(".", "_"), name
+
+
+def _inside(accesses: Sequence[Access], blocks: Sequence[stir.BlockOp]) -> list[Access]:
+    return [access for access in accesses if any(block.is_ancestor(access.op) for block in blocks)]
+
+
+def _require_same_scope(block: stir.BlockOp, consumers: Sequence[stir.BlockOp]) -> None:
+    for other in (
+        other for other in consumers if other is scope_of(block) or not scope_of(block).is_ancestor(other)
+    ):
+        raise ScheduleError(
+            f"needs the consumer {describe(other)} to be inside {describe(scope_of(block))}", other
+        )
+
+
+@primitive(ops.CacheReadOp, moves=True)
+def cache_read(
+    step: Step,
+    block: stir.BlockOp,
+    read_buffer_index: int | str,
+    storage_scope: str,
+    consumer_blocks: list[stir.BlockOp] | None,
+) -> stir.BlockOp:
+    """Copies a buffer that the block reads into a new one, and makes its readers use the copy.
+
+        C[i] = A[i] + 1    ->    A_local[i] = A[i]
+                                 C[i] = A_local[i] + 1
+
+    The readers are `consumer_blocks`, or else all the blocks of the scope that only read the buffer. The copy
+    is made just before the first of them, and no element may be written between the copy and its read.
+    """
+    scope, chosen = scope_of(block), consumer_blocks or []
+    _require_same_scope(block, chosen)
+    buffer = without_views(numbered_buffer(block, "reads", read_buffer_index), chosen or child_blocks(scope))
+    analysis = scope_analysis(block)
+    accesses = analysis.accesses_to(buffer)
+    writes = [access for access in accesses if access.writes]
+    readers = chosen or [b for b in child_blocks(scope) if b is block or not _inside(writes, [b])]
+    for writer in (reader for reader in readers if _inside(writes, [reader])):
+        without_views(buffer, [reader for reader in readers if reader is not writer])
+    if not (reads := [access for access in _inside(accesses, readers) if not access.writes]):
+        raise ScheduleError(f"finds that none of the consumer blocks reads {name_of(buffer)}", block)
+    outermost = [next(b for b in child_blocks(scope) if b.is_ancestor(read.op)) for read in reads]
+    container = (
+        container_of(*outermost, *(write.op for write in writes)) if writes else scope.regions[0].block
+    )
+    context = analysis.inside(container)
+    first, last = (statement_of(read.op, container) for read in (reads[0], reads[-1]))
+    if step.checked:
+        late = [
+            write for write in writes if statement_of(write.op, container) in statements_between(first, last)
+        ]
+        remedy = "List in consumer_blocks only readers that no write of the buffer comes between."
+        require_none_precedes(late, reads, len(context.loops), "the copy would be older than that", remedy)
+    everything = whole([context.resolve(e) for e in shape_of(buffer)])
+    region = everything if scope is step.function and not writes else bounding_image(reads, context)
+
+    buffer_name, block_name = cache_names(buffer, storage_scope)
+    cache = declare(buffer_name, buffer, scope, storage_scope)
+    for reader in readers:
+        redirect(reader, buffer, cache, stores=False)
+    copy = copy_block(block_name, buffer, cache, reads[0].op)
+    emit_over(copy, region, context, Emitter.before(first), keep_units=True)
+    return copy
+
+
+def written_region(block: stir.BlockOp, writes: Sequence[Access], context: Context) -> Image:
+    """Exactly what `writes` set in one pass through a region, so that no other element is copied back."""
+    images = [image_within(write.indices, write, context) for write in writes]
+    bounds = [image or bounding_image([write], context) for image, write in zip(images, writes)]
+    for image in filter(None, images[::-1]):
+        if all(other is image or image.includes(other, context.facts) for other in bounds):
+            return image
+    raise ScheduleError(
+        f"cannot tell exactly which elements of {writes[0]} {describe(block)} writes",
+        writes[-1].op,
+        detail=f"The values of [{show(*writes[-1].indices)}] do not fill a box, and the copy back would overwrite the rest of it.",
+        remedy="Use reindex_cache_write, whose copy has the block's own loops.",
+    )
+
+
+def require_own_values(block: stir.BlockOp, accesses: Sequence[Access], depth: int) -> None:
+    """The block is about to get a fresh buffer, so it must write each element before it reads it."""
+    for read in (
+        access for access in accesses if not access.writes and not is_covered(access, depth, accesses)
+    ):
+        raise ScheduleError(
+            f"would lose the old values of {read}, which {describe(block)} may read",
+            read.op,
+            remedy="Use cache_inplace, or do this step while the block still has its init.",
+        )
+
+
+@primitive(ops.CacheWriteOp, moves=True)
+def cache_write(
+    step: Step,
+    block: stir.BlockOp,
+    write_buffer_index: int | str,
+    storage_scope: str,
+    consumer_blocks: list[stir.BlockOp] | None,
+) -> stir.BlockOp:
+    """Makes a block write a new buffer, and copies that to the old one afterwards.
+
+        C[i] = A[i] + 1    ->    C_local[i] = A[i] + 1
+                                 C[i] = C_local[i]
+
+    What the block writes is a box, and it reads nothing that was in the buffer before. `consumer_blocks`
+    read the new buffer directly.
+    """
+    scope, chosen = scope_of(block), [other for other in consumer_blocks or [] if other is not block]
+    _require_same_scope(block, chosen)
+    buffer = without_views(numbered_buffer(block, "writes", write_buffer_index), [block, *chosen])
+    analysis = scope_analysis(block)
+    accesses = analysis.accesses_to(buffer)
+    own, direct = _inside(accesses, [block]), _inside(accesses, chosen)
+    writes, others = [a for a in own if a.writes], [a for a in accesses if a not in own]
+    # The copy back must come before any other block can see the buffer.
+    candidates: list[Block] = [scope.regions[0].block, *(container_of(block, other.op) for other in others)]
+    container = max(candidates, key=lambda body: sum(outer.is_ancestor(body) for outer in candidates))
+    context, statement = analysis.inside(container), statement_of(block, container)
+    rivals = [other for other in others if other.writes]
+    for other in (other for other in others if statement.is_ancestor(other.op) or (other.writes and direct)):
+        raise ScheduleError(f"cannot copy {other} back before {owner(other)} uses it", other.op)
+    if step.checked:
+        outside = len(analysis.inside(candidates[0]).loops)
+        require_own_values(block, own, len(context.loops) if rivals else outside)
+        for read in (read for read in direct if not is_covered(read, outside, writes)):
+            problem = f"cannot prove that {describe(block)} writes all that {owner(read)} reads of {read}"
+            raise ScheduleError(problem, read.op, remedy="Leave that block out of consumer_blocks.")
+    region = written_region(block, writes, context)
+
+    buffer_name, block_name = cache_names(buffer, storage_scope)
+    cache = declare(buffer_name, buffer, scope, storage_scope)
+    for user in (block, *chosen):
+        redirect(user, buffer, cache)
+    copy = copy_block(block_name, cache, buffer, writes[-1].op)
+    emit_over(copy, region, context, Emitter.after(statement), keep_units=True)
+    return copy

@@ -1,0 +1,172 @@
+"""The edits of loop nests that several primitives share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from xdsl.ir import Block, Operation
+
+from xtir.dialects import stir, tirx
+from xtir.dialects.buffers import ShapeOp
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.index import Expr, Var, simplify, simplify_conditions
+from xtir.dialects.indexed import IndexedOp
+from xtir.dialects.rewriting import erase, is_dead, move, substitute, walk
+from xtir.passes.analysis.accesses import Analysis, Context
+from xtir.passes.analysis.blocks import axis_out_of_range
+from xtir.passes.analysis.images import Image
+from xtir.passes.analysis.regions import tile
+from xtir.schedule.step import scope_of
+
+
+def only_child(loop: tirx.ForOp) -> Operation | None:
+    return loop.body.first_op if loop.body.first_op is loop.body.last_op else None
+
+
+def own_nest(op: Operation) -> list[tirx.ForOp]:
+    """The loops around `op` that hold nothing else, outermost first."""
+    nest: list[tirx.ForOp] = []
+    while isinstance(parent := op.parent_op(), tirx.ForOp) and only_child(parent) is op:
+        nest.insert(0, op := parent)
+    return nest
+
+
+def whole_nest(op: Operation) -> Operation:
+    """`op` with the loops that hold nothing else."""
+    return [*own_nest(op), op][0]
+
+
+def child_blocks(root: Operation) -> list[stir.BlockOp]:
+    """The blocks in `root` that are in no other block there."""
+    blocks = [op for op in walk(root)[1:] if isinstance(op, stir.BlockOp)]
+    return [block for block in blocks if scope_of(block) is root or not root.is_ancestor(scope_of(block))]
+
+
+def container_of(first: Operation, *others: Operation) -> Block:
+    """The innermost region body that holds all the ops."""
+    body = first.parent
+    while body is not None and not all(body.is_ancestor(op) for op in others):
+        body = body.parent_block()
+    assert body is not None
+    return body
+
+
+def statement_of(op: Operation, container: Block) -> Operation:
+    """The op directly in `container` that is, or holds, `op`."""
+    found = container.find_ancestor_op_in_block(op)
+    assert found is not None
+    return found
+
+
+def statements_between(first: Operation, last: Operation) -> list[Operation]:
+    """Two ops of one region and those between them, whichever of the two comes first."""
+    assert first.parent is not None
+    ops = list(first.parent.ops)
+    a, b = sorted((ops.index(first), ops.index(last)))
+    return ops[a : b + 1]
+
+
+def take_out(op: Operation) -> None:
+    """Detach `op`, and remove the loops and branches that this leaves without any effect."""
+    parent = op.parent_op()
+    op.detach()
+    if isinstance(op, stir.BlockOp):
+        op.set_axes([axis._replace(binding=axis.start) for axis in op.axes], [])
+    while isinstance(parent, tirx.ForOp | tirx.IfOp) and is_dead(parent):
+        emptied, parent = parent, parent.parent_op()
+        erase(emptied)
+
+
+def remove(op: Operation) -> None:
+    take_out(op)
+    op.erase()
+
+
+def add_guard(body: Block, conditions: Sequence[Expr]) -> None:
+    """Run `body` only where `conditions` hold: by the predicates of its blocks, if it has nothing else."""
+
+    def blocks(body: Block) -> list[stir.BlockOp] | None:
+        found: list[stir.BlockOp] = []
+        for op in body.ops:
+            inner = (
+                [op]
+                if isinstance(op, stir.BlockOp)
+                else blocks(op.body)
+                if isinstance(op, tirx.ForOp)
+                else None
+            )
+            if inner is None and not isinstance(op, tirx.AllocOp):
+                return None
+            found += inner or []
+        return found
+
+    if (guarded := blocks(body)) is None:
+        statements = list(body.ops)
+        move(statements, Emitter(body.add_op, statements[0].location).guard(conditions))
+    for block in guarded or ():
+        block.set_axes(block.axes, [*block.predicate, *conditions])
+
+
+def replace_variables(mapping: Mapping[Var, Expr], *, fold_units: bool = False) -> None:
+    """Replace loop variables, whose loops are already gone from the function, and simplify their uses."""
+    users = list({use.operation: None for variable in mapping for use in variable.value.uses})
+    substitute(mapping)
+    if users:
+        simplify_indices(Analysis(users[0]), users, fold_units=fold_units)
+
+
+def simplify_indices(analysis: Analysis, ops: Iterable[Operation], *, fold_units: bool = False) -> None:
+    for op in ops:
+        if isinstance(op, stir.BlockOp):
+            facts = analysis.facts_for(op)
+            predicate = simplify_conditions(op.predicate, facts, fold_variables=fold_units)
+            bindings = [simplify(axis.binding, facts, fold_variables=fold_units) for axis in op.axes]
+            op.set_axes([axis._replace(binding=e) for axis, e in zip(op.axes, bindings)], predicate)
+        elif isinstance(op, tirx.TestOp):
+            op.set_exprs(simplify_conditions(op.exprs, analysis.facts_for(op)))
+        elif (
+            isinstance(op, IndexedOp)
+            and not isinstance(op, ShapeOp)
+            and any(any(e.calls()) for e in op.exprs)
+        ):
+            op.set_exprs([simplify(e, analysis.facts_for(op)) for e in op.exprs])
+
+
+def simplify_body(block: stir.BlockOp) -> None:
+    """Simplify the indices in a block by the declared ranges of its axes, if those hold."""
+    ops = [op for op in walk(block)[1:] if isinstance(op, IndexedOp)]
+    if any(isinstance(op, tirx.TestOp) or any(e.calls()) for op in ops for e in op.exprs):
+        if axis_out_of_range(Analysis(block), block) is None:
+            simplify_indices(Analysis(block, root=block), ops)
+
+
+def emit_over(
+    block: stir.BlockOp,
+    image: Image,
+    context: Context,
+    emitter: Emitter,
+    *,
+    keep_units: bool = False,
+    prefix: str = "ax",
+) -> None:
+    """Emit a detached block under new loops, so that its axes take each value of `image` once and in order."""
+    facts, axes, conditions, count = context.facts, [], [*image.conditions], 0
+    for axis, span in zip(block.axes, image.spans, strict=True):
+        value, extent = tile(span, context)
+        if keep_units or extent != 1:
+            loop = emitter.add(tirx.ForOp.get(f"{prefix}{count}", extent))
+            facts = facts.with_range(loop.var, loop.start, loop.stop)
+            emitter, value, count = emitter.into(loop.body), value + loop.var.expr, count + 1
+        axes.append(axis._replace(binding=value))
+        conditions += span.conditions(value)
+    block.set_axes(axes, simplify_conditions(conditions, facts))
+    emitter.add(block)
+
+
+def copy_loop(loop: tirx.ForOp, name: str, mapping: Mapping[Var, Expr], emitter: Emitter) -> tirx.ForOp:
+    """Emit an empty loop like `loop`, with `mapping` applied to its bounds."""
+    start, stop, step = (e.substitute(mapping) for e in loop.exprs)
+    copy = emitter.add(tirx.ForOp.get(name, stop, start=start, step=step))
+    copy.set_kind(loop.kind, None if loop.thread is None else loop.thread.data)
+    copy.attributes = dict(loop.attributes)
+    return copy

@@ -1,0 +1,241 @@
+"""The primitives that move a block into a loop of its consumers or of its producers."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xdsl.ir import Operation
+
+from xtir.dialects import stir, tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.index import simplify
+from xtir.dialects.rewriting import find, is_statement
+from xtir.dialects.sched import ops
+from xtir.passes.analysis.accesses import Access
+from xtir.passes.analysis.images import Image
+from xtir.passes.analysis.regions import hull, is_covered, union
+from xtir.schedule.conflicts import owner, require_none_precedes
+from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.primitives.buffers import require_temporary
+from xtir.schedule.primitives.nests import emit_over, statement_of, take_out
+from xtir.schedule.primitives.stages import Move, Stage
+from xtir.schedule.step import Step, primitive
+
+
+def _involved(
+    stage: Stage,
+    own: Sequence[Access],
+    theirs: Sequence[Access],
+    loop: tirx.ForOp,
+    domain: Image,
+    *,
+    complete: bool,
+) -> Image:
+    """A box of the instances whose `own` accesses may meet `theirs` in one iteration of `loop`.
+
+    With `complete`, the axes along which instances depend on each other keep their whole range.
+    """
+    context = stage.analysis.inside(loop.body)
+    pairs = {(a.indices, b.indices, b.context): (a, b) for a in own for b in theirs if a.buffer is b.buffer}
+    inverses = [(stage.facts.inverse(a, b.indices), b) for a, b in pairs.values()]
+    spans = list(domain.spans)
+    for number, axis in enumerate(stage.block.axes):
+        if all(axis.var in inverse for inverse, _ in inverses) and not (
+            complete and axis in stage.facts.carrying
+        ):
+            hulls = [
+                hull(simplify(inverse[axis.var], b.facts), b, len(context.loops)) for inverse, b in inverses
+            ]
+            if (needed := union(hulls, context.facts)) is not None:
+                spans[number] = needed & spans[number]
+    return Image(spans, domain.conditions, True)
+
+
+def _place(stage: Stage, loop: tirx.ForOp, region: Image, position: int, keep_units: bool) -> None:
+    """Put the block after `position` statements of the loop, under loops over `region`."""
+    context, statements = stage.analysis.inside(loop.body), _statements(loop)
+    emitter = (
+        Emitter.after(statements[position - 1]) if position else Emitter.before(_first_after_buffers(loop))
+    )
+    emitter.location = stage.block.location
+    take_out(stage.block)
+    emit_over(stage.block, region, context, emitter, keep_units=keep_units)
+
+
+def _first_after_buffers(loop: tirx.ForOp) -> Operation:
+    return next(op for op in loop.body.ops if not isinstance(op, tirx.AllocOp))
+
+
+def _statements(loop: tirx.ForOp) -> list[Operation]:
+    return [op for op in loop.body.ops if is_statement(op)]
+
+
+def _position(loop: tirx.ForOp, index: int, first: int, last: int) -> int:
+    position = {-1: last, -2: first}.get(index, index)
+    if not first <= position <= last:
+        remedy = f"Pass an index from {first} to {last}, -2 for the first of these or -1 for the last."
+        raise ScheduleError(
+            f"cannot put the block at index {index} of loop {loop.label}", loop, remedy=remedy
+        )
+    return position
+
+
+def _number(access: Access, loop: tirx.ForOp) -> int:
+    """Which statement of the loop has the access. A value belongs to the statement after it."""
+    op = statement_of(access.op, loop.body)
+    return sum(statement.is_before_in_block(op) for statement in _statements(loop) if statement is not op)
+
+
+@primitive(ops.ComputeAtOp, moves=True, lists_loops=True)
+def compute_at(
+    step: Step, block: stir.BlockOp, loop: tirx.ForOp, preserve_unit_loops: bool, index: int
+) -> None:
+    """Moves a producer into a loop of its consumers, where it computes what one iteration reads.
+
+        for i in range(64): B[i] = ...            for i in range(8):
+        for i, j in T.grid(8, 8):            ->       for ax0 in range(8): B[i * 8 + ax0] = ...
+            C[i, j] = B[i * 8 + j]                    for j in range(8): C[i, j] = B[i * 8 + j]
+
+    The block is the only writer of temporaries that are read under the loop alone, its results do not
+    depend on what they held, and its inputs do not change on the way. Regions may overlap, and are then
+    computed again. `index` is the place among the loop's statements: -1 the last possible, -2 the first.
+    """
+    stage = Stage(block)
+    move, facts = Move(stage, loop), stage.facts
+    reads: list[Access] = []
+    for buffer in facts.outputs:
+        require_temporary(buffer, stage.scope, block)
+        stage.require_sole_writer(buffer)
+        reads += stage.others(buffer)
+    for read in (read for read in reads if not loop.is_ancestor(read.op)):
+        raise ScheduleError(
+            f"needs every reader of {read} under loop {loop.label}, but {owner(read)} is not", read.op
+        )
+    if not reads:
+        raise ScheduleError(f"finds no consumer of {describe(block)} under loop {loop.label}", block)
+    move.require_direction(loop, forward=True)
+    domain = stage.domain(move.context)
+    if step.checked:
+        stage.require_axis_order(move.context, domain)
+        _require_recomputable(stage, move, domain, reads)
+        inputs = [access for access in stage.accesses if access.buffer not in facts.outputs]
+        remedy = "Copy that input with cache_read first."
+        require_none_precedes(
+            inputs, move.passed, move.depth, "after the move the read may come second", remedy
+        )
+    region = _involved(stage, facts.writes, reads, loop, domain, complete=True)
+    _place(
+        stage,
+        loop,
+        region,
+        _position(loop, index, 0, min(_number(read, loop) for read in reads)),
+        preserve_unit_loops,
+    )
+
+
+def _starts_its_chains(stage: Stage, domain: Image, move: Move) -> bool:
+    """Whether the block's results follow from its inputs alone, in each pass through the common region."""
+    facts = move.context.facts
+    starts = [
+        axis.start - low
+        for axis, span in zip(stage.block.axes, domain.spans)
+        if axis in stage.facts.carrying
+        for low in span.lows
+    ]
+    return not stage.facts.self_reads or (stage.facts.is_self_contained and facts.proves_all(starts))
+
+
+def _require_recomputable(stage: Stage, move: Move, domain: Image, reads: Sequence[Access]) -> None:
+    block = stage.block
+    if not _starts_its_chains(stage, domain, move):
+        read = stage.facts.self_reads[0]
+        problem = f"cannot compute {describe(block)} piece by piece, as it may read values of {read} from before it ran"
+        raise ScheduleError(
+            problem, read.op, remedy="Give the block an init, and keep all its reduction loops to itself."
+        )
+    # Within loops that both share, a reader might be using what an earlier iteration left.
+    if move.depth > len(stage.analysis.inside(stage.scope.regions[0].block).loops):
+        for read in (read for read in reads if not is_covered(read, move.depth)):
+            problem = f"cannot prove that {owner(read)} reads only what {describe(block)} wrote in the same iteration"
+            raise ScheduleError(problem, read.op, remedy="Move the block before it joins other loops.")
+
+
+@primitive(ops.ReverseComputeAtOp, moves=True, lists_loops=True)
+def reverse_compute_at(
+    step: Step, block: stir.BlockOp, loop: tirx.ForOp, preserve_unit_loops: bool, index: int
+) -> None:
+    """Moves a consumer into a loop of its producers, where it handles what one iteration wrote.
+
+        for i, j in T.grid(8, 8):                 for i in range(8):
+            B[i, j] = ...                    ->       for j in range(8): B[i, j] = ...
+        for i, j in T.grid(8, 8):                     for ax0 in range(8): C[i, ax0] = B[i, ax0] + 1
+            C[i, j] = B[i, j] + 1
+
+    The same instances of the block run as before, each after the last write of everything it reads. A block
+    that only overwrites its outputs may also run earlier, on partial results. `index` is as for `compute_at`.
+    """
+    stage = Stage(block)
+    move, facts = Move(stage, loop), stage.facts
+    inputs = {access.buffer for access in facts.inputs}
+    writes = [access for access in stage.analysis.accesses(loop) if access.writes and access.buffer in inputs]
+    if not writes:
+        raise ScheduleError(f"finds no producer of {describe(block)} under loop {loop.label}", block)
+    move.require_direction(loop, forward=False)
+    domain = stage.domain(move.context)
+    if step.checked:
+        stage.require_axis_order(move.context, domain)
+    ahead = move.ahead() if step.checked else []
+    restarts = _starts_its_chains(stage, domain, move)
+    region = _involved(stage, facts.inputs, writes, loop, domain, complete=False)
+    complete = all(
+        region.spans[n] is domain.spans[n] for n, axis in enumerate(block.axes) if axis in facts.carrying
+    )
+    position = _position(loop, index, _number(writes[-1], loop) + 1, len(_statements(loop)))
+    _place(stage, loop, region, position, preserve_unit_loops)
+    if step.checked:
+        _require_same_effect(Stage(block), move, loop, domain, ahead, repeatable=restarts and complete)
+
+
+def _require_same_effect(
+    moved: Stage, move: Move, loop: tirx.ForOp, domain: Image, ahead: list[tirx.AccessOp], *, repeatable: bool
+) -> None:
+    analysis, block = moved.analysis, moved.block
+    context = analysis.inside(move.container)
+    reached = moved.domain(context)
+    if not reached.includes(domain, context.facts):
+        problem = (
+            f"would leave out instances of {describe(block)} that read nothing which loop {loop.label} writes"
+        )
+        raise ScheduleError(problem, block, remedy="Move the producer with compute_at instead.")
+    earlier, own = [analysis.access(op) for op in ahead], moved.accesses
+    if reached.once:
+        moved.require_axis_order(context, reached)
+    else:
+        # An instance runs again whenever its inputs change, so its last run is right, if only that is seen.
+        seen = any(a.buffer in moved.facts.outputs for a in analysis.accesses(move.target) if a not in own)
+        if not repeatable or seen or not _tolerates_partial_inputs(moved, move.depth):
+            problem = (
+                f"would run instances of {describe(block)} more than once, before their inputs are complete"
+            )
+            raise ScheduleError(
+                problem, block, remedy="Choose a loop whose iterations hold all that an instance reads."
+            )
+        earlier = [access for access in earlier if not (access.writes and loop.is_ancestor(access.op))]
+    require_none_precedes(
+        own, earlier, move.depth, "before the move it was the other way round", "Choose an outer loop."
+    )
+
+
+def _tolerates_partial_inputs(moved: Stage, depth: int) -> bool:
+    """It must read no undefined value, and no value may steer an index, a loop or a check."""
+    if any(find(moved.block, kind) for kind in (tirx.WhileOp, tirx.AssertOp, tirx.CheckIndexOp)):
+        return False
+    if any(
+        access.loaded([*access.indices, *(loop.stop for loop in access.loops)]) for access in moved.accesses
+    ):
+        return False
+    inputs = [access for access in moved.accesses if access.buffer not in moved.facts.outputs]
+    changing = [
+        a for a in inputs if any(b.writes and a.shared_depth(b) > depth for b in moved.others(a.buffer))
+    ]
+    return all(is_covered(read, depth) for read in changing)

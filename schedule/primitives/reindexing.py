@@ -1,0 +1,168 @@
+"""The primitives that give a block a copy of a buffer, laid out by the block's own axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from xdsl.ir import SSAValue
+
+from xtir.dialects import buffers, stir, tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.index import Expr
+from xtir.dialects.indexed import show
+from xtir.dialects.names import name_of
+from xtir.dialects.sched import ops
+from xtir.dialects.sched.index_map import IndexMap
+from xtir.passes.analysis.accesses import Access
+from xtir.passes.analysis.digits import is_injective
+from xtir.passes.analysis.images import Image
+from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.primitives.buffers import chosen_buffer, declare, numbered_buffer, without_views
+from xtir.schedule.primitives.caches import cache_names, require_own_values
+from xtir.schedule.primitives.layout import Relayout
+from xtir.schedule.primitives.nests import emit_over, simplify_body, whole_nest
+from xtir.schedule.primitives.stages import Stage
+from xtir.schedule.step import Step, primitive
+
+
+class _Staging:
+    """One element of a buffer for each value of some axes of a block."""
+
+    def __init__(self, block: stir.BlockOp, buffer: SSAValue) -> None:
+        self.buffer = without_views(buffer)
+        self.stage = Stage(block)
+        self.accesses: list[Access] = [a for a in self.stage.facts.accesses if a.buffer is self.buffer]
+        first = self.accesses[0]
+        self.element = first.op.exprs
+        used = frozenset().union(*[index.vars for index in self.element])
+        self.axes = [axis for axis in block.axes if axis.var in used]
+        for other in (access for access in self.accesses if access.op.exprs != self.element):
+            problem = f"needs {describe(block)} to use one element of {first}, not also {first}[{show(*other.op.exprs)}]"
+            raise ScheduleError(problem, other.op, remedy="Use cache_read or cache_write.")
+        if first.op.lanes or first.varying(self.element, 0) - {axis.var for axis in self.axes}:
+            problem = f"needs the indices of {first} to follow from the axes of {describe(block)}"
+            raise ScheduleError(problem, first.op, remedy="Use cache_read or cache_write.")
+        self.facts = self.stage.facts.analysis.inside(block.body).facts
+
+    def require_injective(self, indices: Sequence[Expr], what: str) -> None:
+        if not is_injective(indices, [axis.var for axis in self.axes], self.facts):
+            problem = f"cannot prove that {what}[{show(*indices)}] is a different element for each value of its axes"
+            raise ScheduleError(
+                problem, self.accesses[0].op, remedy="Keep every digit of each axis, as in (i // 4, i % 4)."
+            )
+
+    def _require_faithful(self, step: Step) -> None:
+        """The copy touches an element for each instance, so the block must do so too."""
+        block, first = self.stage.block, self.accesses[0]
+        writes = [access for access in self.accesses if access.writes]
+        if writes:
+            self.require_injective(self.element, str(first))
+            if step.checked:
+                own = [access for access in self.stage.accesses if access.buffer is self.buffer]
+                require_own_values(block, own, len(self.stage.nest_context.loops))
+        if all(access.op.parent is not block.body for access in writes or self.accesses):
+            if writes or not self.facts.proves_all(first.in_bounds):
+                problem = f"would copy elements of {first} that {describe(block)} uses under a condition only"
+                raise ScheduleError(problem, first.op, remedy="Use cache_read or cache_write.")
+
+    def insert(
+        self, step: Step, names: tuple[str, str], storage: str, indices: Sequence[Expr], shape: Sequence[Expr]
+    ) -> stir.BlockOp:
+        """Make the block use `indices` of a new buffer, and return the block that copies."""
+        stage, block = self.stage, self.stage.block
+        self._require_faithful(step)
+        context, statement = stage.nest_context, whole_nest(block)
+        domain = stage.domain(context)
+        spans = [span for axis, span in zip(block.axes, domain.spans) if axis in self.axes]
+        runs = [
+            c
+            for axis, span in zip(block.axes, domain.spans)
+            if axis not in self.axes
+            for c in span.nonempty()
+        ]
+        staged = declare(names[0], self.buffer, stage.scope, storage, shape)
+        copy = stir.BlockOp.get(names[1])
+        copy.location = self.accesses[0].op.location
+        axes = {
+            a.var: copy.add_axis(f"v{n}", "S", a.start, a.stop, a.start).expr for n, a in enumerate(self.axes)
+        }
+        ends = [
+            (self.buffer, [e.substitute(axes) for e in self.element]),
+            (staged, [e.substitute(axes) for e in indices]),
+        ]
+        writes = any(access.writes for access in self.accesses)
+        source, target = ends[::-1] if writes else ends
+        body = Emitter(copy.body.add_op, copy.location)
+        body.add(tirx.StoreOp.get(body.value(tirx.LoadOp.get(*source)), *target))
+        emitter = Emitter.after(statement) if writes else Emitter.before(statement)
+        emit_over(copy, Image(spans, [*domain.conditions, *runs], True), context, emitter, keep_units=True)
+        for access in self.accesses:
+            access.op.retarget(staged, indices)
+        for order in (op for op in block.body.ops if isinstance(op, stir.OrderOp)):
+            order.operands = [staged if operand is self.buffer else operand for operand in order.operands]
+        simplify_body(block)
+        return copy
+
+
+@primitive(ops.ReindexOp, moves=True)
+def reindex(step: Step, block: stir.BlockOp, buffer: Any) -> stir.BlockOp:
+    """Stages a buffer in a new one that has an axis for each block axis that indexes it, in their order.
+
+        C[i, j] = A[j, i + 1]    ->    A_reindex[i, j] = A[j, i + 1]    # returned
+                                       C[i, j] = A_reindex[i, j]
+
+    The block uses one element of the buffer. If it writes it, that element differs for each value of those
+    axes, and the block does not read what was there before.
+    """
+    staging = _Staging(block, chosen_buffer(block, buffer))
+    name, storage = f"{name_of(staging.buffer)}_reindex", buffers.scope_of(staging.buffer)
+    indices, shape = [a.var.expr - a.start for a in staging.axes], [axis.extent for axis in staging.axes]
+    return staging.insert(step, (name, name), storage, indices, shape)
+
+
+def _cache(
+    step: Step, block: stir.BlockOp, buffer: SSAValue, storage_scope: str, index_map: IndexMap
+) -> stir.BlockOp:
+    staging = _Staging(block, buffer)
+    layout = Relayout(
+        step.function,
+        index_map,
+        [axis.extent for axis in block.axes],
+        staging.stage.nest_context.facts,
+        block,
+    )
+    indices = layout.forward([axis.var.expr - axis.start for axis in block.axes])
+    for axis in (a for a in block.axes if a not in staging.axes and any(a.var in e.vars for e in indices)):
+        raise ScheduleError(
+            f"needs a map that leaves out axis {axis.name}, which does not index {name_of(buffer)}", block
+        )
+    staging.require_injective(indices, "the cache")
+    return staging.insert(
+        step, cache_names(staging.buffer, storage_scope), storage_scope, indices, layout.shape
+    )
+
+
+@primitive(ops.ReindexCacheReadOp, moves=True)
+def reindex_cache_read(
+    step: Step, block: stir.BlockOp, read_buffer_index: int | str, storage_scope: str, index_map: IndexMap
+) -> stir.BlockOp:
+    """A `cache_read` for this block alone, whose layout is `index_map` of the block's axes.
+
+        B[i, j] = A[i, j]    ->    A_local[j, i] = A[i, j]    # with lambda i, j: (j, i)
+                                   B[i, j] = A_local[j, i]
+
+    The map is one-to-one on the axes that index the buffer, and uses no other. See also `reindex`.
+    """
+    return _cache(step, block, numbered_buffer(block, "reads", read_buffer_index), storage_scope, index_map)
+
+
+@primitive(ops.ReindexCacheWriteOp, moves=True)
+def reindex_cache_write(
+    step: Step, block: stir.BlockOp, write_buffer_index: int | str, storage_scope: str, index_map: IndexMap
+) -> stir.BlockOp:
+    """A `cache_write` whose layout is `index_map` of the block's axes, as for `reindex_cache_read`.
+
+    The copy back runs over the block's axes, so the written elements need not form a box.
+    """
+    return _cache(step, block, numbered_buffer(block, "writes", write_buffer_index), storage_scope, index_map)
