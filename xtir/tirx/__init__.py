@@ -1,6 +1,7 @@
 """Primitive functions, and the passes on their loops and buffers."""
 
+from xtir.dialects.sched.index_map import IndexMap
 from xtir.script.module import PrimFunc
 from xtir.tirx import transform
 
-__all__ = ["PrimFunc", "transform"]
+__all__ = ["IndexMap", "PrimFunc", "transform"]

@@ -1,0 +1,1 @@
+"""DLight: rules that schedule a function by its structure, with no tuning."""

@@ -1,0 +1,184 @@
+"""What a rule may ask about a block, under TVM's names. The answers come from structure, never from names."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from xtir.dialects import buffers, stir, tirx
+from xtir.dialects.index import Expr, Var
+from xtir.dialects.names import name_of
+from xtir.dialects.rewriting import find
+from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.strides import Walk
+from xtir.schedule.errors import ScheduleError
+from xtir.schedule.handles import LoopRV, SBlockRV
+from xtir.schedule.primitives.nests import child_blocks, own_nest
+from xtir.schedule.step import loops_around
+
+
+def plain(expr: Expr) -> int | Expr:
+    return expr if expr.terms else expr.offset
+
+
+def has_window(block: stir.BlockOp) -> bool:
+    """Whether an index adds a reduce axis to a spatial one."""
+    spatial, reducing = ({a.var for a in block.axes if a.kind == kind and a.extent != 1} for kind in "SR")
+    indices = [index for load in find(block, tirx.LoadOp) for index in load.exprs]
+    return any(index.vars & spatial and index.vars & reducing for index in indices)
+
+
+def _reuse(block: stir.BlockOp) -> list[bool]:
+    """For each input that a reduction runs along: whether several results use one element of it."""
+    walk = Walk.over_axes(block)
+    steps, free = ([dim for dim in walk.dims if dim.carries == kind] for kind in (True, False))
+    reads = [read for read in walk.inputs if any(dim.strides[read] for dim in steps)]
+    return [] if has_window(block) else [not all(dim.strides[read] for dim in free) for read in reads]
+
+
+def is_matrix_vector(block: stir.BlockOp) -> bool:
+    return set(_reuse(block)) == {True, False}
+
+
+@dataclass
+class IterInfo:
+    """An axis of a block. `kind` is "S", "R" or "O"; `loop_rv` is the loop that it is bound to, if to one."""
+
+    kind: str
+    var: Var
+    dom: int | Expr
+    loop_rv: LoopRV | None
+
+    def __repr__(self) -> str:
+        return f'Iter("{self.kind}", {self.dom})'
+
+
+@dataclass(frozen=True)
+class BufferInfo:
+    name: str
+    shape: tuple[int | Expr, ...]
+    dtype: str
+    scope: str
+
+
+@dataclass
+class SBlockInfo:
+    """A block of a schedule and its axes."""
+
+    name: str
+    iters: list[IterInfo]
+    block_rv: SBlockRV
+    reduction_block: bool = False
+    _block: stir.BlockOp | None = field(default=None, repr=False, compare=False)
+
+    def __repr__(self) -> str:
+        return f'SBlockInfo("{self.name}", "{self.dom_kind()}", {self.dom()})'
+
+    def dom(self) -> list[int | Expr]:
+        return [axis.dom for axis in self.iters]
+
+    def dom_kind(self) -> str:
+        """The kinds of the axes, such as "SSR"."""
+        return "".join(axis.kind for axis in self.iters)
+
+    def get_loops(self) -> list[LoopRV | None]:
+        return [axis.loop_rv for axis in self.iters]
+
+    def read_bufs(self, sch: Schedule) -> list[BufferInfo]:
+        return _buffers(sch.get(self.block_rv), "reads")
+
+    def write_bufs(self, sch: Schedule) -> list[BufferInfo]:
+        return _buffers(sch.get(self.block_rv), "writes")
+
+    def is_injective(self) -> bool:
+        return set(self.dom_kind()) <= {"S"}
+
+    def is_reduction(self) -> bool:
+        return self.reduction_block
+
+    def is_gemv(self) -> bool:
+        return self._block is not None and is_matrix_vector(self._block)
+
+    def is_gemm(self) -> bool:
+        return self._block is not None and len(reuse := _reuse(self._block)) > 1 and all(reuse)
+
+    def is_convolution(self) -> bool:
+        return self._windowed_inputs() > 1
+
+    def is_pool(self) -> bool:
+        return self._windowed_inputs() == 1
+
+    def _windowed_inputs(self) -> int:
+        found = self._block is not None and has_window(self._block) and Walk.over_axes(self._block).inputs
+        return len({read.buffer for read in found or ()})
+
+    def is_elementwise(self, sch: Schedule) -> bool:
+        """It reads and writes every buffer at the same indices."""
+        places = {access.indices for access in Walk.over_axes(sch.get(self.block_rv)).accesses}
+        return self.is_injective() and len(places) == 1
+
+    def is_layout_transform(self, sch: Schedule) -> bool:
+        """It only copies, and to other indices."""
+        ops = [op for op in sch.get(self.block_rv).body.ops if not isinstance(op, stir.OrderOp)]
+        return self.is_injective() and [type(op) for op in ops] == _COPY and not self.is_elementwise(sch)
+
+    def is_data_pad(self, sch: Schedule) -> bool:
+        """It copies where a condition on its axes holds, and stores a constant elsewhere."""
+        block = sch.get(self.block_rv)
+        loads = find(block, tirx.LoadOp)
+        guarded = len(loads) == 1 and isinstance(loads[0].parent_op(), tirx.IfOp)
+        return self.is_injective() and guarded and bool(find(block, tirx.TestOp))
+
+
+_COPY = [tirx.LoadOp, tirx.StoreOp]
+
+
+def _buffers(block: stir.BlockOp, access: str) -> list[BufferInfo]:
+    return [
+        BufferInfo(
+            name_of(b), tuple(map(plain, buffers.shape_of(b))), str(buffers.dtype_of(b)), buffers.scope_of(b)
+        )
+        for b in stir.block_buffers(block, access)
+    ]
+
+
+def get_root_block(sch: Schedule, func_name: str = "main") -> SBlockRV:
+    return sch.get_sblock("root", func_name)
+
+
+def get_sblock_info(sch: Schedule, block: SBlockRV) -> SBlockInfo:
+    op = sch.get(block)
+    if not isinstance(op, stir.BlockOp):
+        return SBlockInfo("root", [], block)
+    loops = {sch.get(loop).var.expr: loop for loop in sch.get_loops(block)}
+    iters = [
+        IterInfo(
+            axis.kind if axis.kind in "SR" else "O", axis.var, plain(axis.extent), loops.get(axis.binding)
+        )
+        for axis in op.axes
+    ]
+    return SBlockInfo(
+        op.label, iters, block, any(axis.kind == "R" and axis.extent != 1 for axis in op.axes), op
+    )
+
+
+def normalize_prim_func(sch: Schedule) -> list[SBlockInfo] | None:
+    """Drop the axes of length one from each block, and describe the blocks.
+
+    None, with no change, unless each block has its own nest with one loop for each axis, and no inner block.
+    """
+    blocks = sch.get_child_blocks(sch.get_sblock("root"))
+    for op in map(sch.get, blocks):
+        loops = loops_around(op)
+        trivial = [axis.binding for axis in op.axes] == [loop.var.expr for loop in loops]
+        if child_blocks(op) or own_nest(op) != loops or not trivial:
+            return None
+    try:
+        with sch.transaction():
+            for block in blocks:
+                axes = sch.get(block).axes
+                kept = [number for number, axis in enumerate(axes) if axis.extent != 1]
+                unit = [0] * all(axes[number].kind != "S" for number in kept)
+                sch.transform_block_layout(block, lambda *i, k=kept, u=unit: [*u, *(i[n] for n in k)])
+    except ScheduleError:
+        return None
+    return [get_sblock_info(sch, block) for block in blocks] or None

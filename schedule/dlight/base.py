@@ -1,0 +1,80 @@
+"""Steps and figures that rules for any target share."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Callable, Sequence
+
+from xtir.dialects import tirx
+from xtir.dialects.errors import XtirError
+from xtir.dialects.index import Expr
+from xtir.dialects.target import Target
+from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.analysis import SBlockInfo, plain
+from xtir.schedule.errors import ScheduleError
+from xtir.schedule.handles import LoopRV, SBlockRV
+
+_USUAL_THREADS = 256
+
+
+def _accepted(step: Callable[[SBlockRV], None], block: SBlockInfo) -> bool:
+    try:
+        step(block.block_rv)
+    except ScheduleError:
+        return False
+    return True
+
+
+def try_inline(sch: Schedule, blocks: Sequence[SBlockInfo]) -> list[SBlockInfo]:
+    """Inline as many of `blocks` as can be, into consumers first and else into producers. Returns the rest."""
+    left = list(blocks)
+    while True:
+        steps = itertools.product((sch.compute_inline, sch.reverse_compute_inline), left)
+        gone = next((block for step, block in steps if _accepted(step, block)), None)
+        if gone is None:
+            return left
+        left.remove(gone)
+
+
+def try_inline_contiguous_spatial(sch: Schedule, block_infos: Sequence[SBlockInfo]) -> list[SBlockInfo]:
+    """`try_inline` on each run of blocks that have spatial axes only."""
+    runs = itertools.groupby(block_infos, SBlockInfo.is_injective)
+    return [block for spatial, run in runs for block in (try_inline(sch, list(run)) if spatial else run)]
+
+
+def get_extent(sch: Schedule, loop_rv: LoopRV) -> int | Expr:
+    return plain(sch.get(loop_rv).extent)
+
+
+def get_bytes(dtype: object) -> int:
+    """The bytes that one value of a type such as "float16" or "int8x4" takes, rounded up."""
+    if (found := re.fullmatch(r"bool|[a-z]+(\d+)(?:x(\d+))?", str(dtype))) is None:
+        raise XtirError(f"{str(dtype)!r} is not a data type")
+    return -(-int(found[1] or 8) * int(found[2] or 1) // 8)
+
+
+def auto_vectorize(sch: Schedule, loop: LoopRV, max_vec: int) -> None:
+    """Vectorize a loop, after splitting off `max_vec` iterations if it may have more."""
+    extent = get_extent(sch, loop)
+    short = isinstance(extent, int) and extent <= max_vec
+    sch.vectorize(loop if short else sch.split(loop, [None, max_vec])[1])
+
+
+def max_threads_per_block(target: Target) -> int:
+    return target.attrs.get("max_threads_per_block", _USUAL_THREADS)
+
+
+def suggest_threads_per_block(
+    target: Target, loops: Sequence[tirx.ForOp], max_threads_for_dynamic_loop: int = 32
+) -> list[int]:
+    """A power of two for each loop. Loops of known length choose first, from the outermost on."""
+    left, threads = (
+        min(max_threads_per_block(target), 1024 if target.kind == "cuda" else 64),
+        [1] * len(loops),
+    )
+    for number, loop in sorted(enumerate(loops), key=lambda item: bool(item[1].extent.terms)):
+        length = max_threads_for_dynamic_loop if loop.extent.terms else loop.extent.offset
+        threads[number] = 1 << max(min(length, left), 1).bit_length() - 1
+        left //= threads[number]
+    return threads

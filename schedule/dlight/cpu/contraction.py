@@ -1,0 +1,96 @@
+"""Recognizes contractions: reductions that use each input element for many results, as matmuls do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xtir.dialects import stir, tirx
+from xtir.dialects.rewriting import walk
+from xtir.dialects.target import Target
+from xtir.passes.analysis.accesses import Access
+from xtir.schedule.dlight.cpu.tiles import Shape, Tiling, best_tiling
+from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, runs, size_of
+
+Run = list[Dim]
+"""Axes that become one."""
+_CACHE_LINE = 64
+
+
+@dataclass
+class Contraction:
+    """One way to read a block as `C[batch, rows, columns] += A[batch, rows, steps] * B[batch, steps, columns]`.
+
+    Vectors run along the columns. The body may be any expression of any number of such A and B.
+    """
+
+    walk: Walk
+    batch: list[Run]
+    rows: list[Run]
+    steps: list[Run]
+    columns: Run
+
+    @property
+    def packed(self) -> list[Access]:
+        """The loads of B."""
+        return [read for read in self.walk.inputs if self.columns[-1].strides[read]]
+
+    @property
+    def broadcast(self) -> list[Access]:
+        """The loads of A."""
+        return [read for read in self.walk.inputs if not self.columns[-1].strides[read]]
+
+    def shape(self, target: Target) -> Shape:
+        column, row, step = self.columns[-1], self.rows[-1][-1], self.steps[-1][-1]
+        width, columns = self.walk.element_bytes, size_of(self.columns)
+        lanes = min(target.vector_bytes // width, max(1 << (columns - 1).bit_length(), 4))
+
+        def pack_cycles(read: Access) -> float:
+            if column.strides[read] <= 4:
+                return 2 * abs(column.strides[read])
+            return 8 if step.strides[read] == 1 else 2 * lanes
+
+        contiguous = column.strides[self.walk.writes[0]] == 1
+        return Shape(
+            batch=size_of(dim for run in self.batch for dim in run),
+            lines=size_of(dim for run in self.rows[:-1] for dim in run),
+            rows=size_of(self.rows[-1]),
+            columns=columns,
+            depth=size_of(dim for run in self.steps for dim in run),
+            lanes=lanes,
+            element_bytes=width,
+            close_rows=all(abs(row.strides[read]) * width < _CACHE_LINE for read in self.broadcast),
+            pack_cycles=sum(map(pack_cycles, self.packed)),
+            store_cycles=2 if contiguous else 12,
+            stores_tiles=contiguous,
+            static_depth=all(dim.static for run in self.steps for dim in run),
+        )
+
+
+def readings(block: stir.BlockOp) -> list[Contraction]:
+    """The ways in which a block is a contraction, one for each axis that could be the columns."""
+    if block.init is None or any(isinstance(op, tirx.ForOp | tirx.WhileOp) for op in walk(block)):
+        return []
+    found = Walk.over_axes(block)
+    if len(found.writes) != 1 or len(found.inputs) < 2 or found.facts.updates is None:
+        return []
+    (output,) = found.writes
+    free = sorted((d for d in found.dims if not d.carries), key=lambda dim: -abs(dim.strides[output]))
+    if any(dim.size == 0 for dim in found.dims) or any(dim.strides[output] == IRREGULAR for dim in free):
+        return []
+    options: list[Contraction] = []
+    for columns in runs(free):
+        packed = [read for read in found.inputs if columns[-1].strides[read]]
+        others = [read for read in found.inputs if read not in packed]
+        rest = [run for run in runs(free) if run != columns]
+        rows = [run for run in rest if not any(run[-1].strides[read] for read in packed)]
+        steps = [dim for dim in found.dims if dim.carries]
+        if packed and others and rows and steps:
+            steps.sort(key=lambda dim: -abs(dim.strides[others[0]]))
+            options.append(Contraction(found, [r for r in rest if r not in rows], rows, runs(steps), columns))
+    return options
+
+
+def best_reading(block: stir.BlockOp, target: Target) -> tuple[Contraction, Shape, Tiling] | None:
+    shapes = [(reading, reading.shape(target)) for reading in readings(block)]
+    options = [(reading, shape, best_tiling(shape, target)) for reading, shape in shapes]
+    return min(options, key=lambda option: option[2].cycles, default=None)

@@ -1,0 +1,98 @@
+"""Runs a chain of stages tile by tile, so that what passes between them stays in the cache."""
+
+from __future__ import annotations
+
+from xtir.passes.analysis.accesses import Analysis, is_temporary
+from xtir.schedule.dlight.cpu.blocks import schedule_block, untangled
+from xtir.schedule.dlight.cpu.plan import Nest, Plan, even_tile
+from xtir.schedule.dlight.cpu.pointwise import in_memory_order
+from xtir.schedule.dlight.cpu.reducing import streamed_width, vector_dim
+from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, cost_of, count, size_of
+from xtir.schedule.handles import LoopRV, SBlockRV
+
+_TILE_ELEMENTS = 1024
+"""How many instances the busiest stage has in one tile."""
+_MOST_REPEATED = 1.3
+
+
+def _instances(plan: Plan, block: SBlockRV) -> int:
+    return count(Analysis(plan.op(block)).at(plan.op(block)).loops)
+
+
+def _feeding(plan: Plan, last: SBlockRV, candidates: list[SBlockRV]) -> list[tuple[SBlockRV, Walk]]:
+    """The candidates whose results reach `last` and nothing else, from the last to the first."""
+    members, found = [plan.op(last)], []
+    for block in reversed(candidates):
+        stage = Walk.over_axes(plan.op(block))
+        outputs = [write.buffer for write in stage.writes]
+        users = [use.operation for buffer in outputs for use in buffer.uses]
+        outside = [user for user in users if not stage.block.is_ancestor(user)]
+        if outside and all(map(is_temporary, outputs)):
+            if all(any(member.is_ancestor(user) for member in members) for user in outside):
+                members.append(stage.block)
+                found.append((block, stage))
+    return found
+
+
+def _shared_dims(nest: Nest, stages: list[Walk]) -> list[Dim]:
+    """The loops whose iterations need different parts of the stages; a stage that would leave none is out."""
+    shared = [dim for dim in in_memory_order(nest, nest.dims) if not dim.carries]
+    used = False
+    for stage in stages:
+        reads = [read for read in nest.inputs if any(read.buffer is write.buffer for write in stage.writes)]
+        kept = [dim for dim in shared if all(0 < abs(dim.strides[read]) < IRREGULAR for read in reads)]
+        if reads and kept:
+            shared, used = kept, True
+    return shared if used else []
+
+
+def _tile_loops(plan: Plan, nest: Nest, stages: list[Walk]) -> list[LoopRV]:
+    """Cut the last stage into tiles, and return the loops over them."""
+    shared = _shared_dims(nest, stages)
+    plan.require(bool(shared))
+    inner = [dim for dim in nest.dims if dim not in shared]
+    elements = max(count(stage.loops) for stage in (nest, *stages)) / max(size_of(shared), 1)
+    streamed = [
+        width
+        for stage in stages
+        if (vector := vector_dim(stage, plan.lanes(stage))) and (width := streamed_width(plan, stage, vector))
+    ]
+    # A window slides along the inner loops of a pooling, and tiles there would compute their borders twice.
+    while len(shared) > 1 and (elements * shared[-1].size <= _TILE_ELEMENTS or _overlaps(nest, shared[-1])):
+        elements *= shared[-1].size
+        inner.insert(0, shared.pop())
+    cut, wanted = shared.pop(), max(int(_TILE_ELEMENTS / max(elements, 1)), 1)
+    multiple = nest.lanes if any(cut.strides[write] == 1 for write in nest.writes) else 1
+    size = even_tile(cut.size, wanted, multiple) if cut.static else -(-wanted // multiple) * multiple
+    size = max(streamed) if streamed and multiple > 1 else size
+    tiles, tile = ([nest[cut]], None) if size == 1 else plan.tile(nest[cut], size)
+    outer = [*(nest[dim] for dim in shared), *tiles]
+    plan.require(bool(outer))
+    plan.reorder(*outer, *filter(None, [tile]), *(nest[dim] for dim in inner))
+    return outer
+
+
+def _overlaps(nest: Nest, dim: Dim) -> bool:
+    steps = {other.loop.var for other in nest.dims if other.carries}
+    return any(dim.loop.var in e.vars and steps & e.vars for read in nest.inputs for e in read.indices)
+
+
+def schedule_group(plan: Plan, last: SBlockRV, candidates: list[SBlockRV], taken: list[SBlockRV]) -> None:
+    """Move stages that feed `last` into the loops over its tiles. `taken` receives those that went."""
+    feeding = _feeding(plan, last, candidates)
+    plan.require(bool(feeding))
+    stages, nest = [stage for _, stage in feeding], untangled(plan, last)
+    cycles = nest.cycles + sum(count(s.loops) * cost_of(s.block) / plan.lanes(s) for s in stages)
+    home = plan.spread(_tile_loops(plan, nest, stages), cycles)[-1]
+
+    def move(block: SBlockRV) -> None:
+        before = _instances(plan, block)
+        plan.sch.compute_at(block, home)
+        plan.require(_instances(plan, block) <= before * max(_MOST_REPEATED, padding * 1.01))
+
+    padding = _instances(plan, last) / max(count(nest.context.loops), 1)
+    moved = [block for block, _ in feeding if plan.tries(move, block)]
+    plan.require(bool(moved))
+    for block in (*reversed(moved), last):
+        schedule_block(plan, block, home, parallel=False)
+    taken += moved

@@ -1,0 +1,37 @@
+"""Decides which stages are computed where they are read."""
+
+from __future__ import annotations
+
+from xtir.dialects import stir, tirx
+from xtir.dialects.rewriting import enclosing, find
+from xtir.passes.analysis.accesses import Analysis, is_temporary
+from xtir.schedule.dlight.cpu.contraction import readings
+from xtir.schedule.dlight.cpu.plan import Plan
+from xtir.schedule.dlight.strides import cost_of, count
+from xtir.schedule.handles import SBlockRV
+
+_COPY = 2
+_CHEAP = 4
+"""Two loads, an operation and the store: about what keeping the result costs."""
+_LARGEST_BODY = 2000
+
+
+def inline_if_cheap(plan: Plan, block: SBlockRV) -> bool:
+    """Inline a stage unless that repeats real work, or puts index arithmetic in a contraction's inner loop."""
+    op = plan.op(block)
+    stores = find(op, tirx.StoreOp)
+    if len(stores) != 1 or not is_temporary(stores[0].buffer):
+        return False
+    analysis = Analysis(op)
+    reads = [access for access in analysis.accesses_to(stores[0].buffer) if not access.writes]
+    distinct = {(read.op.parent, read.op.exprs): read for read in reads}.values()
+    consumers = {enclosing(read.op, stir.BlockOp) for read in reads}
+    if any(consumer is None or cost_of(consumer) > _LARGEST_BODY for consumer in consumers):
+        return False
+    if sum(count(read.loops) for read in distinct) > count(analysis.at(op).loops):
+        indices = [index for access in analysis.accesses(op) for index in access.indices]
+        contracts = any(readings(consumer) for consumer in consumers if consumer is not None)
+        plain = not find(op, tirx.IfOp) and not any(any(index.calls()) for index in indices)
+        if not plain or cost_of(op) > (_COPY if contracts else _CHEAP):
+            return False
+    return plan.tries(plan.sch.compute_inline, block)

@@ -1,0 +1,133 @@
+"""Schedules a contraction around a tile of registers, with one operand packed into panels.
+
+parallel for each task (batch, chunk of rows, group of panels):
+    pack the panels of B
+    for each tile of rows, for each panel:
+        clear the tile; for each step: tile += A[rows, step] * B[step, panel]; epilogue and store
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xtir.dialects import stir
+from xtir.dialects.index import Expr, const
+from xtir.dialects.index.expr import flat_index
+from xtir.schedule.dlight.cpu.blocks import schedule_block
+from xtir.schedule.dlight.cpu.contraction import Contraction, best_reading
+from xtir.schedule.dlight.cpu.inlining import inline_if_cheap
+from xtir.schedule.dlight.cpu.plan import Plan
+from xtir.schedule.dlight.cpu.tiles import Shape, Tiling
+from xtir.schedule.dlight.strides import cost_of
+from xtir.schedule.handles import LoopRV, SBlockRV
+
+_MOST_UNROLLED_EPILOGUE = 16
+
+
+def schedule_contraction(plan: Plan, block: SBlockRV, pending: list[SBlockRV]) -> None:
+    """`pending` has the blocks that no strategy has taken yet; some may be folded into this one's copies."""
+    found = best_reading(plan.op(block), plan.target)
+    plan.require(found is not None)
+    assert found is not None
+    reading, shape, tiling = found
+    packs, store = _stage(plan, block, reading, tiling, pending)
+    sch, loops = plan.sch, plan.sch.get_loops(block)
+    first_step = len(reading.batch) + len(reading.rows)
+    batch, rows, steps = (
+        loops[: len(reading.batch)],
+        loops[len(reading.batch) : first_step],
+        loops[first_step:-1],
+    )
+
+    row_tiles, row = plan.tile(rows[-1], tiling.rows)
+    lines, chunks = [*rows[:-1], *row_tiles], []
+    if lines and (tiling.chunks > 1 or sch.get(lines[0]).extent.terms):
+        longest = max(range(max(len(rows) - 1, 1)), key=lambda n: plan.size(lines[n]))
+        chunks, lines[longest] = plan.tile(lines[longest], -(-plan.size(lines[longest]) // tiling.chunks))
+    groups, group = plan.tile(loops[-1], tiling.panels * tiling.columns)
+    panels, column = plan.tile(group, tiling.columns)
+    passes: list[LoopRV] = []
+    if tiling.depth < shape.depth:
+        passes, steps[0] = plan.tile(steps[0], max(plan.size(steps[0]) * tiling.depth // shape.depth, 1))
+    # Constant extents go innermost in the fused loop, so that it is taken apart by constant divisors.
+    tasks = sorted([*batch, *chunks, *groups], key=lambda loop: not sch.get(loop).extent.terms)
+    plan.reorder(*tasks, *passes, *lines, *panels, *steps, row, column)
+    task = plan.fuse(tasks) if tasks else sch.add_unit_loop([*passes, *lines, *panels, *steps][0])
+    if tasks:
+        plan.spread([task], tiling.cycles * plan.cores)
+
+    in_registers = shape.stores_tiles and not passes
+    tile = [task, *lines, *panels][-1]
+    sch.reverse_compute_at(store, tile if in_registers else task)
+    for pack in packs:
+        sch.compute_at(pack, [task, *passes][-1])
+    clear = sch.decompose_reduction(block, [*passes, *steps][0])
+    for pack in packs:
+        schedule_block(plan, pack, [task, *passes][-1], parallel=False)
+    plan.unroll(row)
+    plan.vectorize(column, shape.lanes)
+    _write_tile(plan, clear, shape)
+    if in_registers:
+        _write_tile(plan, store, shape)
+    else:
+        schedule_block(plan, store, task, parallel=False)
+
+
+def _write_tile(plan: Plan, block: SBlockRV, shape: Shape) -> None:
+    *outer, column = plan.sch.get_loops(block)
+    if cost_of(plan.op(block)) <= _MOST_UNROLLED_EPILOGUE:
+        plan.unroll(outer[-1])
+    plan.vectorize(column, shape.lanes)
+
+
+def _stage(
+    plan: Plan, block: SBlockRV, reading: Contraction, tiling: Tiling, pending: list[SBlockRV]
+) -> tuple[list[SBlockRV], SBlockRV]:
+    """Give the block the axes (batch, rows, steps, columns), and buffers laid out and padded along them.
+
+    Returns the blocks that pack, and the one that stores the results and applies any epilogue.
+    """
+    sch, old = plan.sch, reading.walk.block
+    order, axes = [*reading.batch, *reading.rows, *reading.steps, reading.columns], [a.var for a in old.axes]
+
+    def layout(*indices: Expr) -> list[Expr]:
+        return [
+            flat_index([indices[axes.index(d.loop.var)] for d in run], [const(d.size) for d in run])
+            for run in order
+        ]
+
+    reads = stir.block_buffers(old, "reads")
+    numbers = sorted({reads.index(read.op.buffer) for read in reading.packed if read.op.buffer in reads})
+    sch.transform_block_layout(block, layout)
+    packs = [sch.reindex(block, ("read", number)) for number in numbers]
+    store = sch.reindex(block, ("write", 0))
+    _fold_neighbours(plan, packs, store, pending)
+    if plan.op(block).axes[-1].extent % tiling.columns != 0:
+        sch.pad_einsum(block, [1] * (len(order) - 1) + [tiling.columns])
+        copies, packs = packs, [sch.get_consumers(pack)[0] for pack in packs]
+        for copy in (*copies, sch.get_consumers(block)[0]):
+            sch.compute_inline(copy)
+    for pack in packs if tiling.panels > 1 else ():
+        width = tiling.columns
+        sch.transform_layout(pack, ("write", 0), lambda *i, n=width: (i[-1] // n, *i[:-1], i[-1] % n))
+    return packs, store
+
+
+def _fold_neighbours(plan: Plan, packs: Sequence[SBlockRV], store: SBlockRV, pending: list[SBlockRV]) -> None:
+    sch = plan.sch
+
+    def waiting(blocks: Sequence[SBlockRV]) -> list[SBlockRV]:
+        ops = [plan.op(block) for block in blocks]
+        return [block for block in pending if plan.exists(block) and plan.op(block) in ops]
+
+    def fold(epilogue: SBlockRV) -> None:
+        # Stages that feed the epilogue from the side stand in its way if they come after the contraction.
+        while late := [b for b in waiting(sch.get_producers(epilogue)) if plan.precedes(store, b)]:
+            sch.compute_inline(late[-1])
+        sch.reverse_compute_inline(epilogue)
+
+    for producer in waiting([producer for pack in packs for producer in sch.get_producers(pack)]):
+        inline_if_cheap(plan, producer)
+    while len(consumers := sch.get_consumers(store)) == 1 and (epilogues := waiting(consumers)):
+        if plan.op(epilogues[0]).init is not None or not plan.tries(fold, epilogues[0]):
+            break

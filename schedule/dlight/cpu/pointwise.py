@@ -1,0 +1,94 @@
+"""Loops for a block whose instances are independent: copies, transposes and elementwise arithmetic."""
+
+from __future__ import annotations
+
+from xtir.passes.analysis.accesses import Access, is_temporary
+from xtir.passes.tirx.stage_transposed_loads import TILE_SIZES
+from xtir.schedule.dlight.cpu.plan import Nest, Plan
+from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, cost_of, runs
+from xtir.schedule.handles import LoopRV
+
+_MOST_SHUFFLED_STRIDE = 4
+"""The back end loads vectors with strides up to this by shuffles, and others by gathers."""
+_CHEAP = 12
+_TRANSPOSED_BLOCK = 4
+"""A large transpose goes in squares of this many tiles a side, so that both sides use whole pages."""
+
+
+def leading_access(walk: Walk) -> Access:
+    """The access whose order in memory the loops should follow."""
+    return max(walk.accesses, key=lambda a: (walk.footprint(a), not is_temporary(a.buffer), a.writes))
+
+
+def in_memory_order(walk: Walk, dims: list[Dim]) -> list[Dim]:
+    leader = leading_access(walk)
+    return sorted(dims, key=lambda dim: -(abs(dim.strides[leader]) or IRREGULAR))
+
+
+def vector_cost(dim: Dim, size: int, lanes: int) -> float:
+    """About the cycles that the accesses take for one element, if a loop like `dim` is the vector."""
+
+    def cost(access: Access, stride: int) -> float:
+        if stride in (0, 1):
+            return stride
+        shuffled = -1 <= stride <= _MOST_SHUFFLED_STRIDE and not access.writes
+        return abs(stride) + 1 if shuffled else lanes * (1 + access.writes)
+
+    return (sum(cost(*item) for item in dim.strides.items()) + 1) * -(-size // lanes) / max(size, 1)
+
+
+def transposed_pair(walk: Walk) -> tuple[Dim, Dim] | None:
+    """A loop along which an input is contiguous, and another along which the output is."""
+    for along in (dim for dim in walk.dims if all(dim.strides[write] == 1 for write in walk.writes)):
+        for read in walk.inputs:
+            if _MOST_SHUFFLED_STRIDE < along.strides[read] < IRREGULAR:
+                for across in (dim for dim in walk.dims if dim.strides[read] == 1):
+                    return across, along
+    return None
+
+
+def fuse_runs(plan: Plan, nest: Nest, dims: list[Dim]) -> Nest:
+    """Put `dims` in this order, and fuse those that are one run in memory where vectors gain by it."""
+    plan.reorder(*(nest[dim] for dim in dims))
+    for run in runs(dims):
+        if len(run) > 1 and 1 in run[-1].strides.values() and run[-1].size % (2 * nest.lanes):
+            plan.fuse([nest[dim] for dim in run])
+    return nest if plan.op(nest.handle) is nest.block else plan.nest(nest.handle, nest.under)
+
+
+def vector_width(nest: Nest, size: int) -> int:
+    """Several vectors at once hide the latency of a long computation, and the loop's own cost."""
+    wanted = nest.lanes * (4 if cost_of(nest.block) <= _CHEAP else 2)
+    while wanted > nest.lanes and (wanted > 64 or (size % wanted and size < 4 * wanted)):
+        wanted //= 2
+    return wanted
+
+
+def schedule_pointwise(plan: Plan, nest: Nest, parallel: bool) -> None:
+    nest = fuse_runs(plan, nest, in_memory_order(nest, nest.dims))
+    pair = transposed_pair(nest)
+    if pair is not None and min(dim.size for dim in pair) >= TILE_SIZES[0]:
+        outer = _transpose_tiles(plan, nest, *pair)
+    else:
+        vector = min(nest.dims[::-1], key=lambda dim: vector_cost(dim, dim.size, nest.lanes))
+        tiles, lanes = plan.tile(nest[vector], vector_width(nest, vector.size if vector.static else 1))
+        outer = [loop for dim in nest.dims for loop in (tiles if dim is vector else [nest[dim]])]
+        plan.reorder(*outer, lanes)
+        plan.vectorize(lanes, nest.lanes)
+    plan.spread(outer, nest.cycles * parallel)
+
+
+def _transpose_tiles(plan: Plan, nest: Nest, across: Dim, along: Dim) -> list[LoopRV]:
+    """Square tiles, which `stage-transposed-loads` turns in registers. Returns the loops outside them."""
+    shortest = min(across.size, along.size)
+    side = max(n for n in TILE_SIZES if n == TILE_SIZES[0] or (n <= nest.lanes and n < 2 * shortest))
+    large = shortest >= 4 * side * _TRANSPOSED_BLOCK
+    factors = [None, *[_TRANSPOSED_BLOCK] * large, side]
+    parts = {dim: plan.sch.split(nest[dim], factors) for dim in nest.dims if dim in (across, along)}
+    outer = [parts[dim][0] if dim in parts else nest[dim] for dim in nest.dims]
+    middle = [loop for loops in parts.values() for loop in loops[1:-1]]
+    plan.reorder(*outer, *middle, parts[across][-1], parts[along][-1])
+    plan.vectorize(parts[along][-1], side)
+    if cost_of(nest.block) <= _CHEAP:
+        plan.unroll(parts[across][-1])
+    return outer

@@ -1,0 +1,156 @@
+"""Loops for a block that reduces or scans: along the rows of its input, or down its columns."""
+
+from __future__ import annotations
+
+from xtir.dialects import buffers
+from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Nest, Plan, even_tile
+from xtir.schedule.dlight.cpu.pointwise import fuse_runs, in_memory_order, leading_access, vector_cost
+from xtir.schedule.dlight.strides import Dim, Walk, cost_of, size_of
+from xtir.schedule.handles import LoopRV, SBlockRV
+
+_ACCUMULATORS = 4
+"""Independent vectors of partial results, to hide the latency of the combiner."""
+_SHUFFLE_CYCLES = 8
+"""What it takes to combine the lanes of one vector."""
+_MOST_UNROLLED_STEPS = 9
+_STREAMS = 8
+"""How many rows a reduction down long columns reads side by side."""
+_MOST_STREAMED_BYTES = 8192
+
+
+def vector_dim(walk: Walk, lanes: int) -> Dim | None:
+    """The loop to make vectors of: one that reduces gives rows, another gives columns."""
+    steps = size_of(dim for dim in walk.dims if dim.carries)
+
+    def cost(dim: Dim) -> float:
+        accesses = vector_cost(dim, dim.size, lanes)
+        return accesses + dim.carries * _SHUFFLE_CYCLES / max(steps, 1)
+
+    regroupable = walk.facts.updates is not None and len(walk.writes) == len(walk.facts.outputs)
+    options = [d for d in walk.dims if not d.carries or (regroupable and not d.strides[walk.writes[0]])]
+    best = min(options[::-1], key=cost, default=None)
+    return best if best is not None and cost(best) < len(walk.accesses) else None
+
+
+def streamed_width(plan: Plan, walk: Walk, vector: Dim) -> int | None:
+    """How many columns one thread should take, if they are too long for the cache to hold a strip of them."""
+    leader = leading_access(walk)
+    steps = size_of(dim for dim in walk.dims if dim.carries and dim.strides[leader])
+    width, lanes = buffers.dtype_of(leader.buffer).bytes, plan.lanes(walk)
+    if vector.carries or steps < 4 * _STREAMS or steps * vector.size * width <= plan.target.cache_bytes(1):
+        return None
+    others = size_of(dim for dim in walk.dims if not dim.carries and dim is not vector)
+    share = -(-vector.size // -(-plan.cores // max(others, 1)))
+    return even_tile(vector.size, min(share + lanes - 1, _MOST_STREAMED_BYTES // width), lanes)
+
+
+def share_steps(plan: Plan, nest: Nest) -> SBlockRV | None:
+    """Give each core a part of a long reduction with few results. Returns the block of the partial ones."""
+    steps, vector = [dim for dim in nest.dims if dim.carries], vector_dim(nest, nest.lanes)
+    results = size_of(dim for dim in nest.dims if not dim.carries)
+    tasks = results // (4 * nest.lanes if vector is not None and not vector.carries else 1)
+    static = all(dim.static for dim in nest.dims if not dim.carries)
+    if tasks >= plan.cores or not static or nest.cycles < PARALLEL_CYCLES or nest.facts.updates is None:
+        return None
+    loop = nest[max(steps, key=lambda dim: min(dim.size, 4 * plan.cores))]
+    length = -(-plan.size(loop) // plan.cores)
+    aligned = -(-length // (4 * nest.lanes)) * 4 * nest.lanes if length > 16 * nest.lanes else length
+    factors = [plan.cores, None] if plan.sch.get(loop).extent.terms else [None, aligned]
+    return plan.sch.rfactor(plan.sch.split(loop, factors)[0], 0)
+
+
+def schedule_reduction(plan: Plan, nest: Nest, parallel: bool) -> None:
+    free, steps = ([dim for dim in nest.dims if dim.carries == kind] for kind in (False, True))
+    if nest.facts.updates is not None:
+        steps = in_memory_order(nest, steps)
+    nest = fuse_runs(plan, nest, [*in_memory_order(nest, free), *steps])
+    vector = vector_dim(nest, nest.lanes)
+    if vector is None:
+        outer = [nest[dim] for dim in nest.dims if not dim.carries]
+        plan.spread(outer, nest.cycles * nest.lanes * parallel)
+    elif vector.carries:
+        _rows(plan, nest, vector, nest.cycles * parallel)
+    elif (width := streamed_width(plan, nest, vector)) is not None:
+        _streamed_columns(plan, nest, vector, width, nest.cycles * parallel)
+    else:
+        _columns(plan, nest, vector, nest.cycles * parallel)
+
+
+def _split_init(plan: Plan, block: SBlockRV, loop: LoopRV, lanes: int) -> None:
+    """Move the init before `loop`, and make vectors of it."""
+    if plan.op(block).init is not None:
+        nest = plan.nest(plan.sch.decompose_reduction(block, loop))
+        if nest.dims:
+            plan.unroll(*(nest[dim] for dim in nest.dims[:-1] if dim.size <= _MOST_UNROLLED_STEPS))
+            plan.vectorize(nest[nest.dims[-1]], lanes)
+
+
+def _rows(plan: Plan, nest: Nest, vector: Dim, cycles: float) -> None:
+    """Each lane accumulates its own partial result, and the lanes are combined at the end of the row."""
+    sch, lanes = plan.sch, nest.lanes
+    free = [dim for dim in nest.dims if not dim.carries]
+    outer = [nest[dim] for dim in free]
+    steps = [nest[dim] for dim in nest.dims if dim.carries and dim is not vector]
+    if vector.static and vector.size <= 4 * lanes and not steps and len(nest.writes) == 1:
+        plan.reduce_across_lanes(nest[vector])
+        plan.spread(outer, cycles)
+        return
+    # Rows that share an input, as those of a matrix share the vector, take turns with each load of it.
+    shares = free and any(not free[-1].strides[read] and vector.strides[read] for read in nest.inputs)
+    rows: list[LoopRV] = []
+    if shares:
+        tiles, row = plan.tile(outer.pop(), _ACCUMULATORS)
+        outer, rows = outer + tiles, [row]
+    width = lanes * (1 if shares or cost_of(nest.block) > 20 else _ACCUMULATORS // len(nest.writes) or 1)
+    while width > lanes and vector.size < 4 * width:
+        width //= 2
+    tiles, lane = plan.tile(nest[vector], width)
+    plan.reorder(*outer, *steps, *tiles, *rows, lane)
+    home = [nest.under, *plan.spread(outer, cycles)][-1]
+    partial = sch.rfactor(lane, -1)
+    if outer:
+        assert home is not None
+        sch.reverse_compute_at(nest.handle, home)
+    total = plan.nest(nest.handle, home)
+    plan.reorder(*(total[dim] for dim in sorted(total.dims, key=lambda dim: dim.carries)))
+    plan.reduce_across_lanes(total[next(dim for dim in total.dims if dim.carries)])
+    plan.unroll(*rows, *(total[dim] for dim in total.dims if not dim.carries))
+    _split_init(plan, partial, [*steps, *tiles, *rows, lane][0], lanes)
+    plan.vectorize(lane, lanes)
+
+
+def _columns(plan: Plan, nest: Nest, vector: Dim, cycles: float) -> None:
+    """A few vectors of results stay in registers through all their steps."""
+    sch, steps = plan.sch, [dim for dim in nest.dims if dim.carries]
+    few = size_of(steps) <= _MOST_UNROLLED_STEPS and all(dim.static for dim in steps)
+    tiles, lane = plan.tile(nest[vector], nest.lanes * (1 if few else _ACCUMULATORS))
+    outer = [loop for d in nest.dims if not d.carries for loop in (tiles if d is vector else [nest[d]])]
+    plan.reorder(*outer, *(nest[dim] for dim in steps), lane)
+    outer = plan.spread(outer, cycles)
+
+    def keep_in_registers() -> None:
+        for number in range(len(nest.facts.outputs)):
+            copy = sch.cache_write(nest.handle, number, "local")
+            sch.reverse_compute_at(copy, outer[-1])
+            plan.vectorize(sch.get_loops(copy)[-1], nest.lanes)
+
+    if outer and nest.block.init is not None:
+        plan.tries(keep_in_registers)
+    _split_init(plan, nest.handle, nest[steps[0]], nest.lanes)
+    plan.unroll(*(nest[dim] for dim in (steps if few else steps[-1:]) if dim.size <= _MOST_UNROLLED_STEPS))
+    plan.vectorize(lane, nest.lanes)
+
+
+def _streamed_columns(plan: Plan, nest: Nest, vector: Dim, width: int, cycles: float) -> None:
+    """The input is read along its rows, a few at a time, and the results stay in the first cache."""
+    *slow, last = (nest[dim] for dim in nest.dims if dim.carries)
+    tiles, strip = plan.tile(nest[vector], width)
+    vectors, lane = plan.tile(strip, nest.lanes)
+    groups, row = plan.tile(last, _STREAMS)
+    outer = [loop for d in nest.dims if not d.carries for loop in (tiles if d is vector else [nest[d]])]
+    inner = [*slow, *groups, *vectors, row, lane]
+    plan.reorder(*outer, *inner)
+    plan.spread(outer, cycles)
+    _split_init(plan, nest.handle, inner[0], nest.lanes)
+    plan.unroll(row)
+    plan.vectorize(lane, nest.lanes)

@@ -1,0 +1,85 @@
+"""The CPU rules. Each names a kind of block; in a function that has one, every stage is scheduled."""
+
+from __future__ import annotations
+
+from xtir.dialects import stir
+from xtir.dialects.rewriting import find
+from xtir.dialects.target import Target
+from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.analysis import has_window, is_matrix_vector
+from xtir.schedule.dlight.cpu.contraction import readings
+from xtir.schedule.dlight.cpu.function import schedule_function
+from xtir.schedule.dlight.cpu.pointwise import transposed_pair
+from xtir.schedule.dlight.rule import ScheduleRule
+from xtir.schedule.dlight.strides import Walk
+from xtir.script.module import PrimFunc
+
+
+class CPURule(ScheduleRule):
+    def matches(self, block: stir.BlockOp) -> bool:
+        raise NotImplementedError
+
+    def is_target_available(self, target: Target) -> bool:
+        return target.kind == "llvm"
+
+    def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
+        if self.is_target_available(target) and any(map(self.matches, find(func.op, stir.BlockOp))):
+            return schedule_function(func, target)
+        return None
+
+
+class Matmul(CPURule):
+    """Matrix products: batched, transposed, ragged or of symbolic size, with any prologue and epilogue.
+
+    One operand is packed into panels, and a tile of results stays in registers until its epilogue is done.
+    """
+
+    def matches(self, block: stir.BlockOp) -> bool:
+        return bool(readings(block)) and not has_window(block)
+
+
+class Conv2d(CPURule):
+    """Convolutions in any layout: sums of products in which a window slides over an input.
+
+    They get the register tile of `Matmul`, with vectors along the filters or along the image, whichever
+    the cost model prefers. A depthwise convolution reuses too little for that, and runs as a `Reduction`.
+    """
+
+    def matches(self, block: stir.BlockOp) -> bool:
+        return has_window(block) and len(Walk.over_axes(block).inputs) > 1
+
+
+class GEMV(CPURule):
+    """Products of a matrix and a vector. The matrix is read once, in the order of memory, by all threads."""
+
+    def matches(self, block: stir.BlockOp) -> bool:
+        return is_matrix_vector(block)
+
+
+class Reduction(CPURule):
+    """Reductions and the stages around them, as in a softmax, a normalization or a pooling.
+
+    The stages run together on a few rows at a time, so that memory is read once.
+    """
+
+    def matches(self, block: stir.BlockOp) -> bool:
+        return "R" in block.kinds
+
+
+class Transpose(CPURule):
+    """Elementwise stages that read an input across its rows. They go in square tiles, turned in registers."""
+
+    def matches(self, block: stir.BlockOp) -> bool:
+        return "R" not in block.kinds and transposed_pair(Walk.over_axes(block)) is not None
+
+
+class Fallback(CPURule):
+    """Any function with a block. Loops follow the order of memory, on vectors and threads where proved safe."""
+
+    def matches(self, block: stir.BlockOp) -> bool:
+        return True
+
+
+def default_rules() -> list[ScheduleRule]:
+    """What `schedule="default"` applies."""
+    return [Matmul(), Conv2d(), GEMV(), Reduction(), Transpose(), Fallback()]

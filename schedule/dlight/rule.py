@@ -1,0 +1,33 @@
+"""What a rule is."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from xtir.dialects.target import Target
+from xtir.schedule.api import Schedule
+from xtir.script.module import PrimFunc
+
+Space = Schedule | list[Schedule] | None
+
+
+class ScheduleRule:
+    """Schedules the functions that it recognizes."""
+
+    def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Space:
+        """None if the rule does not fit `func`. Otherwise a schedule, or with `tunable` any number of them."""
+        raise NotImplementedError(f"{type(self).__name__} must define apply(func, target, tunable)")
+
+    def is_target_available(self, target: Target) -> bool:
+        """A rule is passed over on the targets for which this is false."""
+        return True
+
+    @staticmethod
+    def from_callable(name: str) -> Callable[[Callable[[PrimFunc, Target, bool], Space]], ScheduleRule]:
+        """A decorator that turns a function of `(func, target, tunable)` into a rule of a class `name`."""
+
+        def decorate(function: Callable[[PrimFunc, Target, bool], Space]) -> ScheduleRule:
+            members = {"apply": staticmethod(function), "__doc__": function.__doc__}
+            return type(name, (ScheduleRule,), members)()
+
+        return decorate
