@@ -26,7 +26,7 @@ FUNCTIONS = {
     )
 } | {
     **{"pow": "math.powf", "fabs": "math.absf", "round": "math.roundeven"},
-    **{"sigmoid": "tirx.sigmoid", "fmod": "tirx.fmod"},
+    **{"sigmoid": "tirx.sigmoid", "fmod": "tirx.fmod", "ldexp": "tirx.ldexp"},
 }
 """The floating-point functions, by their TVMScript names."""
 

@@ -196,6 +196,11 @@ class Target:
         return self._unit.registers
 
     @property
+    def scales_floats(self) -> bool:
+        """Whether one instruction multiplies a vector by powers of two."""
+        return self._unit == _AVX512
+
+    @property
     def num_cores(self) -> int:
         return self.attrs.get("num-cores") or thread_count()
 

@@ -17,6 +17,7 @@ from xtir.passes.stir.lower_opaque_block import LowerOpaqueBlock
 from xtir.passes.stir.plan_and_update_buffer_allocation_location import PlanAndUpdateBufferAllocationLocation
 from xtir.passes.tirx.expand_math import ExpandMath
 from xtir.passes.tirx.flatten_buffer import FlattenBuffer
+from xtir.passes.tirx.inject_prefetch import InjectPrefetch
 from xtir.passes.tirx.insert_bounds_checks import InsertBoundsChecks
 from xtir.passes.tirx.serialize_dependent_loops import SerializeDependentLoops
 from xtir.passes.tirx.stage_transposed_loads import StageTransposedLoads
@@ -36,6 +37,7 @@ LOWERING: tuple[FunctionPass, ...] = (
     LowerOpaqueBlock(),
     FlattenBuffer(),
     StmtSimplify(),
+    InjectPrefetch(),
     StageTransposedLoads(),
     LoopPartition(),
     VectorizeLoop(),

@@ -64,7 +64,11 @@ def lanewise(code: Code, op: Operation, opcode: str, operands: Sequence[SSAValue
         )
     source = dtypes.of(op.operands[0].type)
     native = opcode.startswith("arith.") and not name.startswith("fpto")
-    operands = [_widen(code, operand, source, not native) for operand in operands]
+    floats = 1 if name == "ldexp" else len(operands)
+    operands = [
+        *(_widen(code, operand, source, not native) for operand in operands[:floats]),
+        *operands[floats:],
+    ]
     if (predicate := scalar.predicate_of(op)) is not None:
         return code.compare(predicate, *operands)
     constants = [scalar.constant_value(operand) for operand in op.operands]
@@ -97,9 +101,13 @@ def _compute(
         case "maximumf" | "minimumf":
             ordered = [c is not None and c == c for c in constants]
             a, b = (b, a) if ordered[-1] else (a, b)
+            if not any(ordered) and dtypes.of(a.type).bits > 16:
+                return code.intrinsic(f"{name[:-1]}.{mangled(a.type)}", [a, b], a.type, any_zero=True)
             # The comparison fails on a NaN and gives b, which is right unless a was the NaN.
             choice = code.select(code.compare("ogt" if name == "maximumf" else "olt", a, b), a, b)
             return choice if any(ordered) else code.select(code.compare("uno", a, a), a, choice)
+        case "ldexp":
+            return code.intrinsic(f"ldexp.{mangled(a.type)}.{mangled(b.type)}", [a, b], a.type)
         case "fptosi" | "fptoui":
             type = dtypes.vector(element, dtypes.lanes(a.type))
             return code.intrinsic(f"{name}.sat.{mangled(type)}.{mangled(a.type)}", [a], type)

@@ -29,6 +29,7 @@ from xtir.dialects.tirx.control import string
 POINTER = llvm.LLVMPointerType()
 _BINARY = {op.name.removeprefix("llvm."): op for op in llvm.LLVM.operations}
 _CONTRACT = llvm.FastMathAttr([FastMathFlag.ALLOW_CONTRACT])
+_ANY_ZERO = llvm.FastMathAttr([FastMathFlag.NO_SIGNED_ZEROS])
 _NO_SIGNED_WRAP = IntegerAttr(1, i32)
 
 
@@ -215,8 +216,15 @@ class Code:
     def store(self, value: SSAValue, pointer: SSAValue) -> None:
         self.op(llvm.StoreOp, (value, pointer), None, alignment=integer(1))
 
-    def intrinsic(self, name: str, operands: Sequence[SSAValue], result: Attribute | None) -> Any:
-        sizes = {"op_bundle_sizes": _words(()), "operandSegmentSizes": _words((len(operands), 0))}
+    def intrinsic(
+        self, name: str, operands: Sequence[SSAValue], result: Attribute | None, any_zero: bool = False
+    ) -> Any:
+        """With `any_zero`, the sign of a zero result does not matter."""
+        sizes: dict[str, Attribute] = {
+            "op_bundle_sizes": _words(()),
+            "operandSegmentSizes": _words((len(operands), 0)),
+        }
+        sizes |= {"fastmathFlags": _ANY_ZERO} if any_zero else {}
         return self.op(llvm.CallIntrinsicOp, operands, result, intrin=string(f"llvm.{name}"), **sizes)
 
     def call(self, name: str, operands: Sequence[SSAValue], result: Attribute | None) -> Any:

@@ -129,7 +129,9 @@ class _Function:
             self.intrinsics[callee] = f"declare {result} {callee}({', '.join(map(_type, op.operand_types))})"
         else:
             callee = symbol(op.callee.string_value())
-        return f"call {result} {callee}({self.typed(*op.operands)})"
+        fast = op.properties.get("fastmathFlags")
+        flags = "".join(f" {flag.value}" for flag in sorted(fast.data)) if fast is not None else ""
+        return f"call{flags} {result} {callee}({self.typed(*op.operands)})"
 
     def element_pointer(self, op: Any) -> str:
         constant = "" if len(op.operands) > 1 else f", i64 {next(iter(op.rawConstantIndices.iter_values()))}"

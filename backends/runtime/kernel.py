@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc
 from xdsl.dialects.func import FuncOp
 
 from xtir.backends.llvm.convert import FAILURE_BITS
+from xtir.backends.runtime.jit import direct_call
 from xtir.dialects.errors import BoundsError, ExecutionError
 from xtir.dialects.signature import Signature
 
@@ -20,6 +21,9 @@ _MOST_REMEMBERED_SHAPES = 256
 _ndarray, _pointer_at = np.ndarray, ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__
 """NumPy's ABI puts an array's data pointer right after the object header; `.ctypes.data` takes 1 us more."""
+_CONTIGUOUS, _WRITEABLE = 0x1, 0x400
+_UNCHECKED = 1 << FAILURE_BITS
+"""A status that no kernel returns: call.ll did not recognize the arguments."""
 
 
 class Kernel:
@@ -43,26 +47,44 @@ class Kernel:
         # A call collects the addresses, then the scalars, then the sizes.
         collected = [parameters[n].value for n in (*(n for n, _, _ in self._arrays), *self._scalars)]
         collected += [size.value for size in self.signature.sizes]
-        order = [collected.index(argument) for argument in source.args]
-        self._order = None if order == sorted(order) else order
-        self._pack = struct.Struct(f"{len(order)}q").pack
+        self._order = [collected.index(argument) for argument in source.args]
+        self._pack = struct.Struct(f"{len(self._order)}q").pack
         self._sizes: dict[tuple[Any, ...], list[int]] = {}
         """The symbolic sizes for each combination of shapes and index scalars that has been checked."""
+        self._address: int = library[symbol]
+        self._direct: Callable[..., int] = lambda *_: _UNCHECKED
+        """Takes arrays like those of the last call straight to the kernel."""
+        self._directs: dict[tuple[Any, ...], Callable[..., int]] = {}
 
     def __call__(self, *arguments: Any) -> None:
-        slots = self._collect(arguments)
-        if slots is None:
-            arguments, sizes = self.signature.check(arguments)  # pyright: ignore[reportAssignmentType]
-            slots = self._collect(arguments, [sizes[size] for size in self.signature.sizes])
-            assert slots is not None
-        if self._order is not None:
-            slots = [slots[n] for n in self._order]
-        if status := self._entry(self._pack(*slots)):
+        if (status := self._direct(*arguments)) == _UNCHECKED:
+            status = self._check_and_call(arguments)
+        if status:
             kind, message, where = self._failures[status % (1 << FAILURE_BITS) - 1].data
             at = where if isinstance(where, FileLineColLoc) else None
             if kind.data == "bounds":
                 raise BoundsError(f"index {status >> FAILURE_BITS} is out of bounds for {message.data}", at)
             raise ExecutionError(message.data, at)
+
+    def _check_and_call(self, arguments: Sequence[Any]) -> int:
+        slots = self._collect(arguments)
+        if slots is None:
+            arguments, sizes = self.signature.check(arguments)
+            slots = self._collect(arguments, [sizes[size] for size in self.signature.sizes])
+            assert slots is not None
+        slots = [slots[n] for n in self._order]
+        if not self._scalars:
+            shapes = tuple([array.shape for array in arguments])
+            self._direct = self._directs[shapes] = self._directs.get(shapes) or self._bind(arguments, slots)
+        return self._entry(self._pack(*slots))
+
+    def _bind(self, arrays: Sequence[Any], slots: list[int]) -> Callable[..., int]:
+        """The table of call.ll for arrays like these, which have passed their checks."""
+        words = [self._address, id(_ndarray), _DATA_FIELD, _UNCHECKED, len(arrays), len(slots), *slots]
+        for (number, dtype, written), array in zip(self._arrays, arrays):
+            flags = _CONTIGUOUS | _WRITEABLE * written
+            words += [self._order.index(number), id(dtype), flags, array.nbytes, array.ndim, *array.shape]
+        return direct_call(struct.pack(f"{len(words)}q", *words))
 
     def _collect(self, arguments: Sequence[Any], checked: list[int] | None = None) -> list[int] | None:
         """The slots of a call; or None if the arguments are not plainly right, and need `Signature.check`."""
@@ -95,6 +117,7 @@ class Kernel:
         if checked is not None:
             if len(self._sizes) > _MOST_REMEMBERED_SHAPES:
                 self._sizes.clear()
+                self._directs.clear()
             self._sizes[tuple(key)] = checked
         sizes = self._sizes.get(tuple(key), checked)
         return None if sizes is None else slots + sizes

@@ -22,6 +22,7 @@ _REAL: dict[str, Callable[..., Any]] = {
     "powf": np.power,
     "absf": np.abs,
     "fmod": np.fmod,
+    "ldexp": lambda x, n: np.ldexp(x, n.astype(np.int32)),
     "roundeven": np.rint,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": lambda x: 1 / (1 + np.exp(-x)),

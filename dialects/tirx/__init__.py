@@ -20,6 +20,7 @@ from xtir.dialects.tirx.values import (
     FModOp,
     IndexOp,
     LanewiseOp,
+    LdexpOp,
     ReduceOp,
     ShuffleOp,
     SigmoidOp,
@@ -28,8 +29,8 @@ from xtir.dialects.tirx.values import (
 
 __all__ = [
     "TIRX", "AccessOp", "AllocOp", "AssertOp", "AssumeShapeOp", "BroadcastOp", "CheckIndexOp", "FModOp",
-    "FloorModOp", "ForOp", "IfOp", "IndexOp", "LanewiseOp", "LoadOp", "PrefetchOp", "ReduceOp", "ReshapeOp",
-    "ShuffleOp", "SigmoidOp", "StoreOp", "TestOp", "ViewOp", "WhileOp", "YieldOp",
+    "FloorModOp", "ForOp", "IfOp", "IndexOp", "LanewiseOp", "LdexpOp", "LoadOp", "PrefetchOp", "ReduceOp",
+    "ReshapeOp", "ShuffleOp", "SigmoidOp", "StoreOp", "TestOp", "ViewOp", "WhileOp", "YieldOp",
 ]  # fmt: skip
 
 TIRX = Dialect(
@@ -37,7 +38,8 @@ TIRX = Dialect(
     [
         *(ForOp, IfOp, WhileOp, YieldOp, AssertOp, CheckIndexOp),
         *(AllocOp, AssumeShapeOp, ViewOp, ReshapeOp, LoadOp, StoreOp, PrefetchOp),
-        *(IndexOp, TestOp, SigmoidOp, FloorModOp, FModOp, BroadcastOp, LanewiseOp, ShuffleOp, ReduceOp),
+        *(IndexOp, TestOp, SigmoidOp, FloorModOp, FModOp, LdexpOp),
+        *(BroadcastOp, LanewiseOp, ShuffleOp, ReduceOp),
     ],
     [ExprsAttr],
 )

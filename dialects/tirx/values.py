@@ -181,6 +181,26 @@ class FModOp(IRDLOperation):
     assembly_format = "$lhs `,` $rhs attr-dict `:` type($result)"
 
 
+@irdl_op_definition
+class LdexpOp(IRDLOperation):
+    """C's `ldexp`: a float times two to the power of a 32-bit integer, rounded once.
+
+    %y = tirx.ldexp %x, %n : f32, i32
+    """
+
+    name = "tirx.ldexp"
+    T: ClassVar = VarConstraint("T", arith.floatingPointLike)
+    value = operand_def(T)
+    exponent = operand_def()
+    result = result_def(T)
+    traits = traits_def(Pure())
+    assembly_format = "$value `,` $exponent attr-dict `:` type($result) `,` type($exponent)"
+
+    def verify_(self) -> None:
+        if self.exponent.type != dtypes.vector(dtypes.INT32.value, dtypes.lanes(self.result.type)):
+            raise VerifyException("expected an i32 exponent for each lane")
+
+
 def _expect_vectors(*values: SSAValue) -> None:
     for value in values:
         if not dtypes.supported(value.type) or not dtypes.lanes(value.type):

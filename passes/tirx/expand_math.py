@@ -19,6 +19,7 @@ from xtir.dialects import dtypes, scalar
 from xtir.dialects.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import replace_value
+from xtir.dialects.target import Target
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
 # (exp(r) - 1 - r) / r^2, |r| <= ln(2) / 2
@@ -51,6 +52,8 @@ _ERFC = (
     -0.00058475029,
 )
 
+_ROUNDED_ZERO = 0x4B400000
+"""The word that `_round` gives for zero."""
 _LN2_HIGH = 0.693359375
 """ln(2) to 9 bits, so that its product with an exponent is exact."""
 _LN2_LOW = math.log(2) - _LN2_HIGH
@@ -135,6 +138,8 @@ def _exp(x: _Value) -> _Value:
     n, word = _round(x * math.log2(math.e))
     r = x - n * _LN2_HIGH - n * _LN2_LOW
     mantissa = _polynomial(r, _EXP) * (r * r) + r + 1.0
+    if (target := Target.current()) is not None and target.scales_floats:
+        return mantissa.apply("tirx.ldexp", word - _ROUNDED_ZERO, to=FLOAT32.value)
     # 2^n is applied in two halves, so that overflow and gradual underflow come out right.
     whole = word << 23
     half = (word >> 1) << 23

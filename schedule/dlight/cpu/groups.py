@@ -13,6 +13,7 @@ from xtir.schedule.handles import LoopRV, SBlockRV
 _TILE_ELEMENTS = 1024
 """How many instances the busiest stage has in one tile."""
 _MOST_REPEATED = 1.3
+_COSTLY = 40
 
 
 def _instances(plan: Plan, block: SBlockRV) -> int:
@@ -95,4 +96,8 @@ def schedule_group(plan: Plan, last: SBlockRV, candidates: list[SBlockRV], taken
     plan.require(bool(moved))
     for block in (*reversed(moved), last):
         schedule_block(plan, block, home, parallel=False)
+    # Memory stands idle while a costly stage works on what is in the cache.
+    large = count(nest.loops) * nest.element_bytes > plan.cores * plan.target.cache_bytes(2)
+    if large and any(cost_of(stage.block) > _COSTLY for stage in (nest, *stages)):
+        plan.prefetch_next(home)
     taken += moved

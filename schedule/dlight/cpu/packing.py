@@ -32,6 +32,10 @@ def schedule_contraction(plan: Plan, block: SBlockRV, pending: list[SBlockRV]) -
     reading, shape, tiling = found
     packs, store = _stage(plan, block, reading, tiling, pending)
     sch, loops = plan.sch, plan.sch.get_loops(block)
+    # Results that must be transposed gather in a buffer of the task, and leave it in squares.
+    spill = (
+        sch.cache_write(block, 0, "local") if not shape.stores_tiles and tiling.depth == shape.depth else None
+    )
     first_step = len(reading.batch) + len(reading.rows)
     batch, rows, steps = (
         loops[: len(reading.batch)],
@@ -58,6 +62,9 @@ def schedule_contraction(plan: Plan, block: SBlockRV, pending: list[SBlockRV]) -
 
     in_registers = shape.stores_tiles and not passes
     tile = [task, *lines, *panels][-1]
+    if spill is not None:
+        sch.reverse_compute_at(spill, tile)
+        _write_tile(plan, spill, shape)
     sch.reverse_compute_at(store, tile if in_registers else task)
     for pack in packs:
         sch.compute_at(pack, [task, *passes][-1])

@@ -10,6 +10,7 @@ from typing import Any
 from xtir.dialects import stir
 from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.tirx.inject_prefetch import PREFETCH_NEXT
 from xtir.passes.tirx.vectorize_loop import VECTOR_REDUCE
 from xtir.schedule.api import Schedule
 from xtir.schedule.dlight.strides import Dim, Walk, cost_of, count, estimate
@@ -137,6 +138,9 @@ class Plan:
 
     def reduce_across_lanes(self, loop: LoopRV) -> None:
         self._marks.append((lambda loop: self.sch.annotate(loop, VECTOR_REDUCE, 1), loop))
+
+    def prefetch_next(self, loop: LoopRV) -> None:
+        self._marks.append((lambda loop: self.sch.annotate(loop, PREFETCH_NEXT, 1), loop))
 
     def finish(self) -> Schedule:
         """Set the kinds of the loops. One that cannot be proved stays serial."""

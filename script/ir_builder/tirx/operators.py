@@ -112,8 +112,11 @@ def hypot(x: Any, y: Any) -> PrimExpr:
 
 
 def ldexp(x: Any, exponent: Any) -> PrimExpr:
-    """`x * 2 ** exponent`. The power is applied in two halves, as it may be out of range by itself."""
+    """`x * 2 ** exponent`."""
     (value,) = _floats(x)
+    if convert(exponent).type is dtypes.INT32:
+        return PrimExpr("tirx.ldexp", [value, convert(exponent)], value.type)
+    # The power is applied in two halves, as it may be out of range by itself.
     power = expr.cast(exponent, dtypes.FLOAT64)
     half, exp2 = _function("floor")(power * 0.5), _function("exp2")
     return expr.cast(expr.cast(value, dtypes.FLOAT64) * exp2(half) * exp2(power - half), value.type)
@@ -216,7 +219,7 @@ NAMES: dict[str, Any] = {
     **_TYPES,
     **_SHORT_TYPES,
     **{f"{n}x{lanes}": TypeName(t.type, lanes) for n, t in _TYPES.items() for lanes in (2, 4, 8, 16, 32, 64)},
-    **{name: _function(name) for name in scalar.FUNCTIONS},
+    **{name: _function(name) for name in scalar.FUNCTIONS if name != "ldexp"},
     **{name: partial(binary, op) for name, op in _BINARY.items()},
     **{f.__name__: f for f in (abs, div, reinterpret, if_then_else, Broadcast, Shuffle, vector_reduce)},
     "boolean": _TYPES["bool"],
