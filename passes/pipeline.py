@@ -22,6 +22,7 @@ from xtir.passes.tirx.insert_bounds_checks import InsertBoundsChecks
 from xtir.passes.tirx.serialize_dependent_loops import SerializeDependentLoops
 from xtir.passes.tirx.stage_transposed_loads import StageTransposedLoads
 from xtir.passes.tirx.stmt_simplify import StmtSimplify
+from xtir.passes.tirx.unmask_temporaries import UnmaskTemporaries
 from xtir.passes.tirx.unroll_loop import UnrollLoop
 from xtir.passes.tirx.vectorize_loop import VectorizeLoop
 
@@ -43,6 +44,7 @@ LOWERING: tuple[FunctionPass, ...] = (
     VectorizeLoop(),
     UnrollLoop(),
     StmtSimplify(),
+    UnmaskTemporaries(),
     ExpandMath(),
 )
 

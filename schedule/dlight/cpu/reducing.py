@@ -92,8 +92,9 @@ def _rows(plan: Plan, nest: Nest, vector: Dim, cycles: float) -> None:
     outer = [nest[dim] for dim in free]
     steps = [nest[dim] for dim in nest.dims if dim.carries and dim is not vector]
     if vector.static and vector.size <= 4 * lanes and not steps and len(nest.writes) == 1:
-        plan.reduce_across_lanes(nest[vector])
         plan.spread(outer, cycles)
+        _split_init(plan, nest.handle, nest[vector], lanes)
+        plan.reduce_across_lanes(nest[vector])
         return
     # Rows that share an input, as those of a matrix share the vector, take turns with each load of it.
     shares = free and any(not free[-1].strides[read] and vector.strides[read] for read in nest.inputs)

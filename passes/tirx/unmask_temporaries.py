@@ -1,0 +1,53 @@
+"""Replaces masked accesses to small temporaries by whole ones, so that these can live in registers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.dialects import buffers, tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.index import LANE
+from xtir.dialects.rewriting import ancestors, replace_value
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+
+
+class _Unmask(OpPattern[tirx.AccessOp]):
+    root = tirx.AccessOp
+
+    def rewrite(self, op: tirx.AccessOp, rewriter: PatternRewriter) -> None:
+        alloc = op.buffer.owner
+        if op.mask is None or not isinstance(alloc, tirx.AllocOp) or len(op.exprs) != 1:
+            return
+        first, size = (op.exprs[0] - LANE.expr).constant, alloc.shape[0].constant
+        if first is None or size is None or not 0 <= first <= size - op.lanes:
+            return
+        # Another thread may be writing the lanes that are off.
+        loops = [p for p in ancestors(op) if isinstance(p, tirx.ForOp) and not p.is_ancestor(alloc)]
+        if any(loop.kind == "parallel" for loop in loops):
+            return
+        emitter = Emitter.before(op)
+        whole = emitter.value(tirx.LoadOp.get(op.buffer, op.exprs, op.lanes))
+        if isinstance(op, tirx.StoreOp):
+            merged = emitter.op("arith.select", op.mask, op.value, whole)
+            emitter.add(tirx.StoreOp.get(merged, op.buffer, op.exprs))
+        else:
+            zero = emitter.constant(0, buffers.dtype_of(op.buffer))
+            replace_value(op.results[0], emitter.op("arith.select", op.mask, whole, zero))
+        rewriter.erase(op)
+
+
+@dataclass(frozen=True)
+class UnmaskTemporaries(FunctionPass):
+    """Turns a masked load or store into a whole one and a select, where no other thread can notice.
+
+    It applies to a vector at a constant place inside a flat temporary. LLVM then keeps the partial results of
+    a ragged tile in registers.
+    """
+
+    name = "unmask-temporaries"
+
+    def run(self, function: FuncOp) -> None:
+        apply_patterns(function, _Unmask())
