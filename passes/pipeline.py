@@ -15,6 +15,7 @@ from xtir.passes.stir.lower_init_block import LowerInitBlock
 from xtir.passes.stir.lower_match_buffer import LowerMatchBuffer
 from xtir.passes.stir.lower_opaque_block import LowerOpaqueBlock
 from xtir.passes.stir.plan_and_update_buffer_allocation_location import PlanAndUpdateBufferAllocationLocation
+from xtir.passes.tirx.collapse_parallel_loops import CollapseParallelLoops
 from xtir.passes.tirx.expand_math import ExpandMath
 from xtir.passes.tirx.flatten_buffer import FlattenBuffer
 from xtir.passes.tirx.inject_prefetch import InjectPrefetch
@@ -46,6 +47,7 @@ LOWERING: tuple[FunctionPass, ...] = (
     StmtSimplify(),
     UnmaskTemporaries(),
     ExpandMath(),
+    CollapseParallelLoops(),
 )
 
 

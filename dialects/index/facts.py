@@ -33,7 +33,7 @@ def _over(value: float, divisor: float) -> float:
 class Facts:
     """An immutable set of conditions that hold."""
 
-    __slots__ = ("_cache", "impossible", "known", "limits")
+    __slots__ = ("_cache", "_narrowed", "_proved", "impossible", "known", "limits")
 
     def __init__(
         self,
@@ -47,9 +47,16 @@ class Facts:
         self.impossible = impossible
         """The conditions are known to contradict each other, so the point is never reached."""
         self._cache: dict[Call, Interval] = {}
+        self._proved: dict[Expr, bool] = {}
+        self._narrowed: dict[tuple[Var, Expr, Expr], Facts] = {}
 
     def with_range(self, var: Var, start: Expr, stop: Expr) -> Facts:
         """These facts and `start <= var < stop`."""
+        if (facts := self._narrowed.get((var, start, stop))) is None:
+            facts = self._narrowed[var, start, stop] = self._with_range(var, start, stop)
+        return facts
+
+    def _with_range(self, var: Var, start: Expr, stop: Expr) -> Facts:
         low, high = self.bounds(start)[0], self.bounds(stop)[1] - 1
         facts = Facts({**self.limits, var: (low, high)}, self.known, self.impossible or low > high)
         if not start.terms and not stop.terms:
@@ -147,7 +154,9 @@ class Facts:
         plain = all(len(m) == 1 and isinstance(m[0], Var) for m in condition.terms)
         if plain and all(used.isdisjoint(fact.vars) for fact in self.known):
             return False  # intervals are exact here
-        return self.refutes([-condition - 1])
+        if (proved := self._proved.get(condition)) is None:
+            proved = self._proved[condition] = self.refutes([-condition - 1])
+        return proved
 
     def proves_all(self, conditions: Iterable[Expr]) -> bool:
         return all(self.proves(condition) for condition in conditions)

@@ -11,6 +11,7 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import stir, tirx
+from xtir.dialects.dominance import dominates
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, Expr, maximum, minimum, simplify, simplify_conditions
 from xtir.dialects.index.ranges import interval
@@ -48,12 +49,32 @@ def _drop(edges: list[_Edge]) -> None:
         edge.test.set_exprs([condition for condition in edge.test.exprs if condition != edge.condition])
 
 
+def _trim(loop: tirx.ForOp) -> None:
+    """End a loop where a guard that is around all of its effects starts to fail for good."""
+    analysis, limits = Analysis(loop), None
+    depth, facts = analysis.depth(loop) + 1, analysis.at(loop).facts
+    for effect in (op for op in walk(loop) if is_statement(op) and not isinstance(op, tirx.ForOp | tirx.IfOp)):
+        context, found = analysis.at(effect), set()
+        inner = {p.var: (p.start, p.stop) for p in context.loops[depth:]}
+        for condition in (c for guard in context.guards if guard.depth >= depth for c in guard.conditions):
+            bounds = interval(condition, inner, context.facts) if loop.var in condition.vars else None
+            if bounds is not None and (stride := bounds[1].stride(loop.var) or 0) < 0:
+                found.add((bounds[1] - loop.var.expr * stride) // -stride + 1)
+        limits = found if limits is None else limits & found
+        if not limits:
+            return
+    for limit in sorted(limits or (), key=lambda limit: limit.key):
+        if all(dominates(variable.value, loop) for variable in limit.vars):
+            loop.set_exprs([loop.start, simplify(minimum(loop.stop, limit), facts), loop.exprs[2]])
+
+
 class _Partition(OpPattern[tirx.ForOp]):
     root = tirx.ForOp
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
         if op.kind in ("vectorized", "unrolled") or not (edges := list(self._edges(op))):
             return
+        _trim(op)
         groups: dict[Operation, list[_Edge]] = {}
         for edge in edges:
             user = next(iter(edge.test.result.uses)).operation
@@ -137,7 +158,8 @@ class LoopPartition(FunctionPass):
 
     A serial loop is cut into a head, an interior and a tail. In a parallel loop, or where the guard
     covers a part of the body only, that part gets two versions under a branch. Guards that vary across a
-    vectorized or unrolled loop must pass for all of it. Runs after `lower-opaque-block`.
+    vectorized or unrolled loop must pass for all of it. Last iterations in which nothing can pass are dropped.
+    Runs after `lower-opaque-block`.
     """
 
     name = "loop-partition"

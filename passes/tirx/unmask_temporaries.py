@@ -9,9 +9,17 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import LANE
-from xtir.dialects.rewriting import ancestors, replace_value
+from xtir.dialects.index import LANE, const
+from xtir.dialects.names import name_of
+from xtir.dialects.rewriting import ancestors, erase, replace_value
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+
+
+def _lengthen(alloc: tirx.AllocOp, size: int) -> None:
+    old = alloc.buffer
+    longer = tirx.AllocOp.get(name_of(old), buffers.dtype_of(old), [const(size)], buffers.scope_of(old))
+    replace_value(old, Emitter.before(alloc).value(longer))
+    erase(alloc)
 
 
 class _Unmask(OpPattern[tirx.AccessOp]):
@@ -22,12 +30,16 @@ class _Unmask(OpPattern[tirx.AccessOp]):
         if op.mask is None or not isinstance(alloc, tirx.AllocOp) or len(op.exprs) != 1:
             return
         first, size = (op.exprs[0] - LANE.expr).constant, alloc.shape[0].constant
-        if first is None or size is None or not 0 <= first <= size - op.lanes:
+        if first is None or size is None or not 0 <= first < size:
             return
         # Another thread may be writing the lanes that are off.
         loops = [p for p in ancestors(op) if isinstance(p, tirx.ForOp) and not p.is_ancestor(alloc)]
         if any(loop.kind == "parallel" for loop in loops):
             return
+        if first + op.lanes > size:
+            if not all(isinstance(use.operation, tirx.AccessOp) for use in op.buffer.uses):
+                return
+            _lengthen(alloc, first + op.lanes)
         emitter = Emitter.before(op)
         whole = emitter.value(tirx.LoadOp.get(op.buffer, op.exprs, op.lanes))
         if isinstance(op, tirx.StoreOp):
@@ -43,8 +55,8 @@ class _Unmask(OpPattern[tirx.AccessOp]):
 class UnmaskTemporaries(FunctionPass):
     """Turns a masked load or store into a whole one and a select, where no other thread can notice.
 
-    It applies to a vector at a constant place inside a flat temporary. LLVM then keeps the partial results of
-    a ragged tile in registers.
+    It applies to a vector at a constant place in a flat temporary, which grows to hold all the lanes. LLVM
+    then keeps the partial results of a ragged tile in registers.
     """
 
     name = "unmask-temporaries"

@@ -39,6 +39,10 @@ def is_matrix_vector(block: stir.BlockOp) -> bool:
     return set(_reuse(block)) == {True, False}
 
 
+def is_matrix_product(block: stir.BlockOp) -> bool:
+    return len(reuse := _reuse(block)) > 1 and all(reuse)
+
+
 @dataclass
 class IterInfo:
     """An axis of a block. `kind` is "S", "R" or "O"; `loop_rv` is the loop that it is bound to, if to one."""
@@ -99,7 +103,7 @@ class SBlockInfo:
         return self._block is not None and is_matrix_vector(self._block)
 
     def is_gemm(self) -> bool:
-        return self._block is not None and len(reuse := _reuse(self._block)) > 1 and all(reuse)
+        return self._block is not None and is_matrix_product(self._block)
 
     def is_convolution(self) -> bool:
         return self._windowed_inputs() > 1

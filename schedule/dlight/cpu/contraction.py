@@ -8,12 +8,14 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.rewriting import walk
 from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Access
+from xtir.schedule.dlight.cpu.reducing import reusing_dims
 from xtir.schedule.dlight.cpu.tiles import Shape, Tiling, best_tiling
 from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, runs, size_of
 
 Run = list[Dim]
 """Axes that become one."""
 _CACHE_LINE = 64
+_SHORTEST_DOT, _MOST_DOTS = 128, 8
 
 
 @dataclass
@@ -66,6 +68,14 @@ class Contraction:
         )
 
 
+def is_thin(walk: Walk) -> bool:
+    """Whether it is a few long dot products for each row of an input, which then is not worth packing."""
+    along = [dim for dim in walk.dims if dim.carries and dim.size >= _SHORTEST_DOT]
+    contiguous = any(all(dim.strides[read] in (0, 1) for read in walk.inputs) for dim in along)
+    reusing = reusing_dims(walk)
+    return contiguous and all(dim.static for dim in reusing) and size_of(reusing) <= _MOST_DOTS
+
+
 def readings(block: stir.BlockOp) -> list[Contraction]:
     """The ways in which a block is a contraction, one for each axis that could be the columns."""
     if block.init is None or any(isinstance(op, tirx.ForOp | tirx.WhileOp) for op in walk(block)):
@@ -76,6 +86,8 @@ def readings(block: stir.BlockOp) -> list[Contraction]:
     (output,) = found.writes
     free = sorted((d for d in found.dims if not d.carries), key=lambda dim: -abs(dim.strides[output]))
     if any(dim.size == 0 for dim in found.dims) or any(dim.strides[output] == IRREGULAR for dim in free):
+        return []
+    if is_thin(found):
         return []
     options: list[Contraction] = []
     for columns in runs(free):

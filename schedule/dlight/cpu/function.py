@@ -9,7 +9,7 @@ from xtir.dialects.rewriting import ancestors, find
 from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Analysis
 from xtir.schedule.api import Schedule
-from xtir.schedule.dlight.cpu.blocks import schedule_block
+from xtir.schedule.dlight.cpu.blocks import schedule_block, untangle_axes
 from xtir.schedule.dlight.cpu.contraction import readings
 from xtir.schedule.dlight.cpu.groups import schedule_group
 from xtir.schedule.dlight.cpu.inlining import inline_if_cheap
@@ -43,6 +43,8 @@ def schedule_function(func: PrimFunc, target: Target) -> Schedule:
     stages = [block for block in blocks if _is_stage(plan.op(block))]
     _schedule_shared_nests(plan, [block for block in blocks if block not in stages])
 
+    for block in stages:
+        untangle_axes(plan, block)
     stages = [block for block in stages[::-1] if not inline_if_cheap(plan, block)][::-1]
     contractions = [block for block in stages if readings(plan.op(block))]
     pending = [block for block in stages if block not in contractions]

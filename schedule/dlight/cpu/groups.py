@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from xtir.passes.analysis.accesses import Analysis, is_temporary
+from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
 from xtir.schedule.dlight.cpu.blocks import schedule_block, untangled
 from xtir.schedule.dlight.cpu.plan import Nest, Plan, even_tile
 from xtir.schedule.dlight.cpu.pointwise import in_memory_order
-from xtir.schedule.dlight.cpu.reducing import streamed_width, vector_dim
+from xtir.schedule.dlight.cpu.reducing import reusing_dims, streamed_width, vector_dim
 from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, cost_of, count, size_of
 from xtir.schedule.handles import LoopRV, SBlockRV
 
@@ -14,6 +14,7 @@ _TILE_ELEMENTS = 1024
 """How many instances the busiest stage has in one tile."""
 _MOST_REPEATED = 1.3
 _COSTLY = 40
+_FEW = 8
 
 
 def _instances(plan: Plan, block: SBlockRV) -> int:
@@ -35,6 +36,13 @@ def _feeding(plan: Plan, last: SBlockRV, candidates: list[SBlockRV]) -> list[tup
     return found
 
 
+def _few_reusers(dim: Dim, reads: list[Access], stage: Walk) -> bool:
+    """Whether the few iterations of a consumer's loop need results that come from one pass over an input."""
+    axes = {other.loop.var for other in reusing_dims(stage) if other.size <= _FEW}
+    pairs = [pair for read in reads for pair in zip(read.indices, stage.writes[0].indices)]
+    return any(dim.loop.var in mine.vars and axes & theirs.vars for mine, theirs in pairs)
+
+
 def _shared_dims(nest: Nest, stages: list[Walk]) -> list[Dim]:
     """The loops whose iterations need different parts of the stages; a stage that would leave none is out."""
     shared = [dim for dim in in_memory_order(nest, nest.dims) if not dim.carries]
@@ -42,6 +50,7 @@ def _shared_dims(nest: Nest, stages: list[Walk]) -> list[Dim]:
     for stage in stages:
         reads = [read for read in nest.inputs if any(read.buffer is write.buffer for write in stage.writes)]
         kept = [dim for dim in shared if all(0 < abs(dim.strides[read]) < IRREGULAR for read in reads)]
+        kept = [dim for dim in kept if not _few_reusers(dim, reads, stage)]
         if reads and kept:
             shared, used = kept, True
     return shared if used else []

@@ -16,7 +16,7 @@ from xtir.dialects.index.expr import flat_index
 from xtir.schedule.dlight.cpu.blocks import schedule_block
 from xtir.schedule.dlight.cpu.contraction import Contraction, best_reading
 from xtir.schedule.dlight.cpu.inlining import inline_if_cheap
-from xtir.schedule.dlight.cpu.plan import Plan
+from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Plan
 from xtir.schedule.dlight.cpu.tiles import Shape, Tiling
 from xtir.schedule.dlight.strides import cost_of
 from xtir.schedule.handles import LoopRV, SBlockRV
@@ -53,12 +53,11 @@ def schedule_contraction(plan: Plan, block: SBlockRV, pending: list[SBlockRV]) -
     passes: list[LoopRV] = []
     if tiling.depth < shape.depth:
         passes, steps[0] = plan.tile(steps[0], max(plan.size(steps[0]) * tiling.depth // shape.depth, 1))
-    # Constant extents go innermost in the fused loop, so that it is taken apart by constant divisors.
-    tasks = sorted([*batch, *chunks, *groups], key=lambda loop: not sch.get(loop).extent.terms)
+    tasks = [*batch, *chunks, *groups]
     plan.reorder(*tasks, *passes, *lines, *panels, *steps, row, column)
-    task = plan.fuse(tasks) if tasks else sch.add_unit_loop([*passes, *lines, *panels, *steps][0])
-    if tasks:
-        plan.spread([task], tiling.cycles * plan.cores)
+    if tasks and tiling.cycles * plan.cores >= PARALLEL_CYCLES:
+        tasks = plan.share(tasks)
+    task = tasks[-1] if tasks else sch.add_unit_loop([*passes, *lines, *panels, *steps][0])
 
     in_registers = shape.stores_tiles and not passes
     tile = [task, *lines, *panels][-1]

@@ -114,17 +114,19 @@ class Plan:
         taken = 1
         while taken < len(loops) and not self._balanced(loops[:taken]):
             taken += 1
-        tasks = self.fuse(loops[:taken])
-        self.parallel(tasks)
-        return [tasks, *loops[taken:]]
+        return [*self.share(loops[:taken]), *loops[taken:]]
+
+    def share(self, loops: Sequence[LoopRV]) -> list[LoopRV]:
+        """Run all of `loops` in parallel. Lowering fuses those of symbolic length, when all proofs are done."""
+        static = not any(self.sch.get(loop).extent.terms for loop in loops)
+        tasks = [self.fuse(loops)] if static else list(loops)
+        self._marks += [(self.sch.parallel, loop) for loop in tasks]
+        return tasks
 
     def _balanced(self, loops: Sequence[LoopRV]) -> bool:
         """A symbolic size may turn out to be one, so it is not counted on."""
         tasks = math.prod(self.sch.get(loop).extent.constant or 1 for loop in loops)
         return tasks >= self.cores * _TASKS_PER_CORE or (tasks > 1 and tasks % self.cores == 0)
-
-    def parallel(self, loop: LoopRV) -> None:
-        self._marks.append((self.sch.parallel, loop))
 
     def unroll(self, *loops: LoopRV) -> None:
         self._marks += [(self.sch.unroll, loop) for loop in loops]

@@ -32,6 +32,12 @@ def vector_dim(walk: Walk, lanes: int) -> Dim | None:
     return best if best is not None and cost(best) < len(walk.accesses) else None
 
 
+def reusing_dims(walk: Walk) -> list[Dim]:
+    """The loops over results that all read the same part of the largest input."""
+    largest = max(walk.inputs, key=walk.footprint, default=None)
+    return [dim for dim in walk.dims if largest is not None and not dim.carries and not dim.strides[largest]]
+
+
 def streamed_width(plan: Plan, walk: Walk, vector: Dim) -> int | None:
     """How many columns one thread should take, if they are too long for the cache to hold a strip of them."""
     leader = leading_access(walk)
@@ -88,21 +94,24 @@ def _split_init(plan: Plan, block: SBlockRV, loop: LoopRV, lanes: int) -> None:
 def _rows(plan: Plan, nest: Nest, vector: Dim, cycles: float) -> None:
     """Each lane accumulates its own partial result, and the lanes are combined at the end of the row."""
     sch, lanes = plan.sch, nest.lanes
-    free = [dim for dim in nest.dims if not dim.carries]
+    reusing = reusing_dims(nest)
+    reusing = reusing if size_of(reusing) <= _MOST_UNROLLED_STEPS and all(d.static for d in reusing) else []
+    free = [dim for dim in nest.dims if not dim.carries and dim not in reusing]
     outer = [nest[dim] for dim in free]
     steps = [nest[dim] for dim in nest.dims if dim.carries and dim is not vector]
-    if vector.static and vector.size <= 4 * lanes and not steps and len(nest.writes) == 1:
+    if vector.static and vector.size <= 4 * lanes and not steps and not reusing and len(nest.writes) == 1:
         plan.spread(outer, cycles)
         _split_init(plan, nest.handle, nest[vector], lanes)
         plan.reduce_across_lanes(nest[vector])
         return
     # Rows that share an input, as those of a matrix share the vector, take turns with each load of it.
     shares = free and any(not free[-1].strides[read] and vector.strides[read] for read in nest.inputs)
-    rows: list[LoopRV] = []
+    rows = [nest[dim] for dim in reusing]
     if shares:
-        tiles, row = plan.tile(outer.pop(), _ACCUMULATORS)
-        outer, rows = outer + tiles, [row]
-    width = lanes * (1 if shares or cost_of(nest.block) > 20 else _ACCUMULATORS // len(nest.writes) or 1)
+        fitting = (plan.target.vector_registers - 2) // (size_of(reusing) + 1)
+        tiles, row = plan.tile(outer.pop(), min(_ACCUMULATORS, 1 << max(fitting, 1).bit_length() - 1))
+        outer, rows = outer + tiles, [*rows, row]
+    width = lanes * (1 if rows or cost_of(nest.block) > 20 else _ACCUMULATORS // len(nest.writes) or 1)
     while width > lanes and vector.size < 4 * width:
         width //= 2
     tiles, lane = plan.tile(nest[vector], width)

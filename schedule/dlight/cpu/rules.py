@@ -6,8 +6,7 @@ from xtir.dialects import stir
 from xtir.dialects.rewriting import find
 from xtir.dialects.target import Target
 from xtir.schedule.api import Schedule
-from xtir.schedule.dlight.analysis import has_window, is_matrix_vector
-from xtir.schedule.dlight.cpu.contraction import readings
+from xtir.schedule.dlight.analysis import has_window, is_matrix_product, is_matrix_vector
 from xtir.schedule.dlight.cpu.function import schedule_function
 from xtir.schedule.dlight.cpu.pointwise import transposed_pair
 from xtir.schedule.dlight.rule import ScheduleRule
@@ -35,7 +34,7 @@ class Matmul(CPURule):
     """
 
     def matches(self, block: stir.BlockOp) -> bool:
-        return bool(readings(block)) and not has_window(block)
+        return is_matrix_product(block)
 
 
 class Conv2d(CPURule):
