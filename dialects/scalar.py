@@ -79,6 +79,7 @@ def create(
     """The op `name`. `result` is an element type, and defaults to that of the last operand."""
     lanes = dtypes.lanes(operands[-1].type)
     result = dtypes.BOOL.value if predicate else result
+    result = dtypes.element(operands[0].type) if name == "tirx.ldexp" else result
     wrapped = bool(lanes) and name in LANEWISE
     return (tirx.LanewiseOp if wrapped else OPS[name]).create(
         operands=operands,

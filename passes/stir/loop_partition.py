@@ -53,7 +53,9 @@ def _trim(loop: tirx.ForOp) -> None:
     """End a loop where a guard that is around all of its effects starts to fail for good."""
     analysis, limits = Analysis(loop), None
     depth, facts = analysis.depth(loop) + 1, analysis.at(loop).facts
-    for effect in (op for op in walk(loop) if is_statement(op) and not isinstance(op, tirx.ForOp | tirx.IfOp)):
+    for effect in (
+        op for op in walk(loop) if is_statement(op) and not isinstance(op, tirx.ForOp | tirx.IfOp)
+    ):
         context, found = analysis.at(effect), set()
         inner = {p.var: (p.start, p.stop) for p in context.loops[depth:]}
         for condition in (c for guard in context.guards if guard.depth >= depth for c in guard.conditions):

@@ -19,21 +19,21 @@ class _Collapse(OpPattern[tirx.ForOp]):
     root = tirx.ForOp
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
-        outer = op.parent_op()
-        if not isinstance(outer, tirx.ForOp) or {op.kind, outer.kind} != {"parallel"}:
+        inner = op.body.first_op
+        if not isinstance(inner, tirx.ForOp) or {op.kind, inner.kind} != {"parallel"}:
             return
-        if outer.body.first_op is not outer.body.last_op or any(outer.var in e.vars for e in op.exprs):
+        if inner is not op.body.last_op or any(op.var in e.vars for e in inner.exprs):
             return
-        canonicalize(outer)
         canonicalize(op)
-        rows, columns = (maximum(loop.stop, ZERO) for loop in (outer, op))
-        emitter = Emitter.before(outer)
-        fused = emitter.add(tirx.ForOp.get(f"{outer.label}_{op.label}_fused", rows * columns, "parallel"))
+        canonicalize(inner)
+        rows, columns = (maximum(loop.stop, ZERO) for loop in (op, inner))
+        emitter = Emitter.before(op)
+        fused = emitter.add(tirx.ForOp.get(f"{op.label}_{inner.label}_fused", rows * columns, "parallel"))
         emitter, divisor = emitter.into(fused.body), maximum(columns, ONE)
-        for loop, digit in ((outer, fused.var.expr // divisor), (op, fused.var.expr % divisor)):
+        for loop, digit in ((op, fused.var.expr // divisor), (inner, fused.var.expr % divisor)):
             replace_value(loop.value, emitter.value(tirx.IndexOp.get(digit)))
-        move(op.body.ops, emitter)
-        erase(outer)
+        move(inner.body.ops, emitter)
+        erase(op)
 
 
 @dataclass(frozen=True)

@@ -139,7 +139,7 @@ def _exp(x: _Value) -> _Value:
     r = x - n * _LN2_HIGH - n * _LN2_LOW
     mantissa = _polynomial(r, _EXP) * (r * r) + r + 1.0
     if (target := Target.current()) is not None and target.scales_floats:
-        return mantissa.apply("tirx.ldexp", word - _ROUNDED_ZERO, to=FLOAT32.value)
+        return mantissa.apply("tirx.ldexp", word - _ROUNDED_ZERO)
     # 2^n is applied in two halves, so that overflow and gradual underflow come out right.
     whole = word << 23
     half = (word >> 1) << 23

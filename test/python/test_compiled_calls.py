@@ -325,3 +325,33 @@ def test_unwritten_temporary_is_some_value(statement):
         assert a.tolist() == [1, 1, 1, 1]
     else:
         assert a.tolist() == [1, 1, 1, 7]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((ones(2, 5),), "takes 2 arguments"),
+        ((ones(2, 5).view("int32"), ones(2, 5)), "must have dtype float32"),
+        ((ones(10), ones(2, 5)), "must have shape"),
+        ((ones(2, 5), ones(2, 6)), "n is 5"),
+        ((ones(5, 2).T, ones(2, 5)), "must be contiguous"),
+        ((ones(2, 5), read_only(ones(2, 5))), "read-only"),
+        (overlapping()[::2], "overlaps argument A"),
+        ((None, ones(2, 5)), "must be a NumPy array"),
+    ],
+)
+def test_a_call_like_the_last_one_is_still_checked(arguments, message):
+    copy = compiled("""
+        @T.prim_func
+        def main(a: T.handle, b: T.handle):
+            n = T.int64()
+            A, B = T.match_buffer(a, (2, n)), T.match_buffer(b, (2, n))
+            for i, j in T.grid(2, n):
+                B[i, j] = A[i, j]
+        """)
+    for width in (5, 5, 7, 7, 0, 0, 5, 5):
+        source, target = np.random.default_rng(width).random((2, width), "float32"), ones(2, width)
+        copy(read_only(source), target)
+        np.testing.assert_array_equal(target, source)
+    with pytest.raises(xtir.ArgumentError, match=message):
+        copy(*arguments)

@@ -104,8 +104,10 @@ def test_float_ops(name):
     }  # fmt: skip
     for function in ("pow", "atan2", "copysign", "fmod", "hypot"):
         meanings[f"T.{function}(a, b)"] = getattr(np, function)
+    meanings["T.ldexp(a, -3)"] = lambda a, b: a / 8
     for function in sorted(
-        {*scalar.FUNCTIONS, "isnan", "isinf", "isfinite"} - {"pow", "atan2", "copysign", "fmod", "fma"}
+        {*scalar.FUNCTIONS, "isnan", "isinf", "isfinite"}
+        - {"pow", "atan2", "copysign", "fmod", "fma", "ldexp"}
     ):
         unary = special.get(function) or getattr(np, function)
         meanings[f"T.{function}(a)"] = lambda a, b, unary=unary: unary(a)

@@ -16,6 +16,8 @@ func.func @main(%i: index, %x: f32, %a: i32) {
   %f = tirx.floormod %a, %a : i32
   // CHECK: %g = tirx.fmod %x, %s : f32
   %g = tirx.fmod %x, %s : f32
+  // CHECK: %scaled = tirx.ldexp %x, %a : f32, i32
+  %scaled = tirx.ldexp %x, %a : f32, i32
   // CHECK: %v = tirx.broadcast %x : f32 to vector<4xf32>
   %v = tirx.broadcast %x : f32 to vector<4xf32>
   // CHECK: %less = tirx.lanewise "arith.cmpf"(%v, %v) predicate 4 : vector<4xi1>

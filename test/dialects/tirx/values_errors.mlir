@@ -133,3 +133,11 @@ func.func @main(%x: f32, %a: i32, %v: vector<4xf32>, %w: vector<2xf32>) {
   %r = tirx.reduce "arith.addi", %v : vector<4xf32> to f32
   return
 }
+
+// -----
+
+func.func @main(%x: f32, %a: i32, %v: vector<4xf32>) {
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: tirx.ldexp: expected an i32 exponent for each lane
+  %r = tirx.ldexp %v, %a : vector<4xf32>, i32
+  return
+}

@@ -2,17 +2,20 @@
 
 // CHECK-LABEL: @head_interior_tail
 // CHECK:       tirx.for %{{i.*}} < 2 {
-// CHECK-NEXT:    tirx.test 2 <=
+// CHECK:         tirx.test 2 <=
 // CHECK:       tirx.for %{{i.*}} from 2 < 14 {
-// CHECK-NEXT:    tirx.test true
+// CHECK:         tirx.test true
 // CHECK:       tirx.for %{{i.*}} from 14 < 16 {
-// CHECK-NEXT:    tirx.test 2 <=
+// CHECK:         tirx.test 2 <=
 func.func @head_interior_tail(%A: memref<12xf32>, %B: memref<16xf32>) {
   tirx.for %i < 16 {
     %in = tirx.test 2 <= %i and %i < 14
     tirx.if %in {
       %x = tirx.load %A[%i - 2]
       tirx.store %x, %B[%i]
+    } else {
+      %zero = arith.constant 0.0 : f32
+      tirx.store %zero, %B[%i]
     }
   }
   return
@@ -66,5 +69,21 @@ func.func @parallel(%A: memref<21xf32>) {
 // CHECK: error: {{.*}} loop-partition cannot handle stir.block; run lower-opaque-block first
 func.func @block() {
   stir.block "root" () {}
+  return
+}
+
+// -----
+
+// No lane passes in the last tiles, so they are dropped.
+// CHECK-LABEL: @empty_tiles
+// CHECK:       tirx.for %{{i.*}} < min(
+// CHECK-NOT:   < 100 {
+func.func @empty_tiles(%n: index, %A: memref<?xf32>) {
+  tirx.assume_shape %A[%n]
+  %one = arith.constant 1.0 : f32
+  tirx.for %i < 100 { tirx.for vectorized %j < 8 {
+    %in = tirx.test %i * 8 + %j < %n
+    tirx.if %in { tirx.store %one, %A[%i * 8 + %j] }
+  }}
   return
 }

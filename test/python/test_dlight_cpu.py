@@ -1,0 +1,126 @@
+"""The CPU rules keep results, and give every operator vectors and threads."""
+
+import operators as op
+import pytest
+from support import assert_compiles_right, parse
+
+import xtir
+from xtir.dialects import stir, tirx
+from xtir.dialects.rewriting import ancestors, find
+from xtir.passes.analysis.accesses import Analysis
+from xtir.s_tir import dlight as dl
+from xtir.schedule.dlight.cpu import default_rules
+from xtir.schedule.dlight.strides import count
+from xtir.target import Target
+
+HOST = Target("llvm -num-cores=3")
+UNITS = [Target(f"llvm -mcpu={name} -num-cores=4") for name in ("skylake-avx512", "haswell", "neoverse-n1")]
+
+SMALL = [
+    "matmul(1, 1, 1)", "matmul(8, 8, 8)", "matmul(33, 70, 35)", "matmul(7, 130, 1)", "matmul(50, 3, 40)",
+    "matmul(20, 40, 30, a='r, i')", "matmul(20, 40, 30, b='j, r')", "matmul(20, 40, 30, c='j, i')",
+    "matmul(3, 21, 150, b='j, r')", "matmul(4, 64, 9000)", "matmul(2, 200, 700)", "matmul(130, 260, 20)",
+    "matmul(9, 20, 11, dtype='float64')", "matmul(9, 20, 11, dtype='float16')", "matmul(9, 70, 11, dtype='int8')",
+    "matmul('m', 'n', 'k')", "matmul('m', 48, 16)", "batch_matmul(3, 17, 19, 8)", "batch_matmul('b', 'm', 'm', 8)",
+    "dense(13, 40, 24)", "dense(1, 40, 200)", "dense(3, 40, 200)", "dense('m', 40, 24)", "gated(10, 33, 12)",
+    "quantized(10, 40, 33)", "dequantized(1, 20, 130)", "dequantized(12, 20, 30)", "conv(1, 4, 32, 14, 3, 1)",
+    "conv(2, 3, 17, 15, 3, 2)", "conv(1, 8, 12, 9, 1, 1)", "conv(1, 5, 20, 8, 3, 1, 'nhwc')",
+    "conv('b', 3, 16, 6, 3, 1)", "grouped_conv(3, 4, 8, 6)", "depthwise(5, 18, 3, 1)", "depthwise(5, 19, 5, 2)",
+    "softmax(37, 10)", "softmax(9, 300)", "softmax(1, 9001)", "softmax(40, 50, 0)", "softmax('m', 'n')",
+    "layer_norm(70, 96)", "layer_norm('m', 'n')", "attention(2, 20, 16)", "total((100, 650), '')",
+    "total((300, 70), 'j')", "total((21000, 3), 'j')", "total((100, 3), 'i', 'max')", "total((9, 10, 11), 'j', 'max')",
+    "total(('m', 'n'), 'j')", "total(('m', 'n'), '')", "total((5, 300), 'i', dtype='int8')", "total((0, 4), 'j')",
+    "gemv(37, 301)", "gemv(301, 137, 'r, i')", "gemv('m', 'k')", "gemv('m', 'k', 'r, i')", "permute((300, 270), 'ji')",
+    "permute((2, 20, 5, 7), 'iklj')", "permute((50, 3), 'ji')", "permute((3, 50), 'ji', 'int8')",
+    "permute(('m', 'n'), 'ji')", "split_heads(9, 3, 8)", "embedding(9, 37)", "concatenate(5, 21)",
+    "cumulative_sum(20, 37, 0)", "cumulative_sum(20, 37, 1)", "in_place(20, 37)", "argmax(20, 37)",
+]  # fmt: skip
+LARGE = [
+    "matmul(1000, 1003, 997)", "matmul(256, 512, 8192)", "matmul('m', 'n', 'k')", "dense(128, 768, 768)",
+    "dense(1, 768, 768)", "conv(1, 64, 64, 56, 3, 1)", "conv(1, 256, 512, 14, 1, 2)", "grouped_conv(8, 16, 16, 28)",
+    "depthwise(144, 56, 3, 1)", "softmax(512, 1000)", "layer_norm('m', 768)", "attention(12, 128, 64)",
+    "total((1024, 1024), '')", "gemv(1024, 1024, 'r, i')", "permute((1024, 1000), 'ji')", "embedding(512, 768)",
+]  # fmt: skip
+
+
+def build(text):
+    return eval(text, vars(op))
+
+
+def scheduled(func, target):
+    with target:
+        return dl.ApplyDefaultSchedule(*default_rules())(func)["main"]
+
+
+@pytest.mark.parametrize("text", SMALL)
+def test_results_are_kept(text):
+    func = build(text)
+    found = scheduled(func, HOST)
+    for sizes in [{}, dict.fromkeys("mnkb", 1), {"m": 70, "n": 130, "k": 2, "b": 2}][
+        : 1 + 2 * ("'m'" in text)
+    ]:
+        assert_compiles_right(func, found, sizes=sizes)
+
+
+@pytest.mark.parametrize("target", UNITS[1:], ids=lambda target: target.mcpu)
+@pytest.mark.parametrize("text", SMALL[2::7])
+def test_tiles_of_other_cpus_keep_results(text, target):
+    func = build(text)
+    assert_compiles_right(func, scheduled(func, target))
+
+
+@pytest.mark.parametrize(("text", "target"), [(t, UNITS[n % 3]) for n, t in enumerate(LARGE)], ids=str)
+def test_the_main_work_is_on_vectors_and_threads(text, target):
+    func = scheduled(build(text), target).op
+    runs = {block: count(Analysis(func).at(block).loops) for block in find(func, stir.BlockOp)}
+    for block in (block for block in runs if runs[block] * 4 > max(runs.values())):
+        kinds = {loop.kind for loop in ancestors(block) if isinstance(loop, tirx.ForOp)}
+        assert {"parallel", "vectorized"} <= kinds, block.label
+
+
+@pytest.mark.parametrize(
+    ("text", "rules"),
+    [
+        ("matmul(16, 16, 16)", "Matmul Reduction Fallback"),
+        ("matmul(1, 16, 16)", "GEMV Reduction Fallback"),
+        ("conv(1, 4, 4, 8, 3, 1)", "Conv2d Reduction Fallback"),
+        ("softmax(8, 8)", "Reduction Fallback"),
+        ("permute((8, 8), 'ji')", "Transpose Fallback"),
+        ("in_place(8, 8)", "Fallback"),
+    ],
+)
+def test_rules_match_on_structure(text, rules):
+    func = build(text)
+    assert [type(r).__name__ for r in default_rules() if r.apply(func, HOST, False)] == rules.split()
+
+
+def test_the_trace_is_the_whole_schedule():
+    func = op.dense(13, 40, 24)
+    first, second = dl.cpu.Matmul().apply(func, HOST, False), xtir.s_tir.Schedule(func)
+    first.trace.simplified().apply_to_schedule(second)
+    assert second.mod.script() == first.mod.script()
+
+
+def test_nests_that_are_shared_or_hand_scheduled():
+    func = parse("""
+        @T.prim_func
+        def main(A: T.Buffer((256, 100)), B: T.Buffer((256, 100)), C: T.Buffer((256,))):
+            for i in range(256):
+                for j in range(100):
+                    with T.sblock("B"):
+                        vi, vj = T.axis.remap("SS", [i, j])
+                        B[vi, vj] = A[vi, vj] * 2.0
+                for k in range(100):
+                    with T.sblock("C"):
+                        vi, vk = T.axis.remap("SR", [i, k])
+                        with T.init():
+                            C[vi] = 0.0
+                        C[vi] = C[vi] + B[vi, vk]
+            for own in T.unroll(256):
+                with T.sblock("D"):
+                    vi = T.axis.spatial(256, own)
+                    C[vi] = C[vi] + 1.0
+        """)
+    found = scheduled(func, HOST)
+    assert "for i in T.parallel(256):" in found.script() and "for own in T.unroll(256):" in found.script()
+    assert_compiles_right(func, found)
