@@ -57,6 +57,13 @@ def sizes(function: func.FuncOp) -> list[Var]:
     return [var(a) for a in function.args if a in used and _scalar_type(function, a) is None]
 
 
+def sizes_by_name(function: func.FuncOp) -> dict[str, Expr]:
+    """Every index argument, as index maps name them."""
+    return {
+        name_of(argument): var(argument).expr for argument in function.args if argument.type == dtypes.INDEX
+    }
+
+
 def _scalar_type(function: func.FuncOp, argument: BlockArgument) -> Any:
     attributes = function.arg_attrs
     return None if attributes is None else attributes.data[argument.index].data.get(SCALAR)
@@ -64,7 +71,7 @@ def _scalar_type(function: func.FuncOp, argument: BlockArgument) -> Any:
 
 def parameters(function: func.FuncOp) -> list[Parameter]:
     implied = {v.value for v in sizes(function)}
-    written = {root_buffer(op.buffer) for op in function.walk() if isinstance(op, tirx.StoreOp)}
+    written = {root_buffer(op.operands[0]) for op in function.walk() if tirx.is_write(op)}
     found: list[Parameter] = []
     for argument in (a for a in function.args if a not in implied):
         name = name_of(argument, f"arg{len(found)}")

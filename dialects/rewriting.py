@@ -21,6 +21,7 @@ OpT = TypeVar("OpT", bound=Operation)
 _REMOVABLE = {
     *scalar.OPS.values(), arith.ConstantOp, tirx.LoadOp, tirx.IndexOp, tirx.TestOp, tirx.BroadcastOp,
     tirx.LanewiseOp, tirx.ShuffleOp, tirx.ReduceOp, tirx.AllocOp, tirx.ViewOp, tirx.ReshapeOp,
+    tirx.AddressOp, tirx.OffsetOp, tirx.Dot4Op,
 }  # fmt: skip
 
 
@@ -150,10 +151,10 @@ def replace_value(old: SSAValue, new: SSAValue) -> None:
         use.operation.operands[use.index] = new
 
 
-def substitute(mapping: Mapping[Var, Expr]) -> None:
-    """Replace index variables by expressions wherever they are used."""
+def substitute(mapping: Mapping[Var, Expr], within: Operation | None = None) -> None:
+    """Replace index variables by expressions wherever they are used, or only in the regions of one op."""
     users = {use.operation: None for variable in mapping for use in variable.value.uses}
-    for op in users:
+    for op in (op for op in users if within is None or (op is not within and within.is_ancestor(op))):
         if isinstance(op, IndexedOp):
             op.set_exprs([e.substitute(mapping) for e in op.exprs])
         else:

@@ -27,9 +27,13 @@ from xtir.dialects.dtypes import INDEX
 from xtir.dialects.index import ZERO, Expr, Var
 from xtir.dialects.indexed import IndexedOp, Syntax, parse_annotations, parse_body, parse_value, reader, var
 from xtir.dialects.names import name_of, set_name
-from xtir.dialects.tirx import AccessOp, AllocOp, ReshapeOp, StoreOp, ViewOp
+from xtir.dialects.tirx import AccessOp, AllocOp, OpaqueAccessOp, ReshapeOp, ViewOp, is_write
 from xtir.dialects.tirx.control import string
 
+DIM_ALIGN = "buffer_dim_align"
+"""A block annotation: `[write index, axis, factor, offset]` for each stride that `storage_align` has set."""
+EXPLICIT_REGIONS = {"reads": "explicit_read_region", "writes": "explicit_write_region"}
+"""Block annotations: the numbers of the buffers whose regions the user has given."""
 AXIS_KINDS = {"S": "spatial", "R": "reduce", "C": "scan", "O": "opaque"}
 
 
@@ -218,7 +222,8 @@ class OrderOp(IRDLOperation):
 
         stir.order "reads" (%B, %A)
 
-    It comes from `T.reads` or `T.writes`, and decides which buffer `cache_read(block, 0)` means.
+    It comes from `T.reads` or `T.writes`, and decides which buffer `cache_read(block, 0)` means. With
+    "hidden reads" or "hidden writes", it takes buffers out of that numbering.
     """
 
     name = "stir.order"
@@ -232,7 +237,7 @@ class OrderOp(IRDLOperation):
         return cls.create(operands=buffers, properties={"access": string(access)})
 
     def verify_(self) -> None:
-        if self.access.data not in self.ACCESSES:
+        if self.access.data.removeprefix("hidden ") not in self.ACCESSES:
             raise VerifyException('expected "reads" or "writes"')
         for buffer in self.buffers:
             checked_type(buffer)
@@ -258,16 +263,17 @@ def block_buffers(block: BlockOp, access: str) -> list[SSAValue]:
     init = block.init
     for top in [*(op for op in block.body.ops if op is not init), *([init] if init else [])]:
         for op in top.walk():
-            if isinstance(op, AccessOp):
+            if isinstance(op, AccessOp | OpaqueAccessOp):
                 buffer = op.buffer
                 while isinstance(buffer.owner, ViewOp | ReshapeOp) and block.is_ancestor(buffer.owner):
                     buffer = buffer.owner.source
                 if not block.is_ancestor(buffer.owner):
-                    found["writes" if isinstance(op, StoreOp) else "reads"][buffer] = None
-    orders = [op for op in block.body.ops if isinstance(op, OrderOp) and op.access.data == access]
-    declared = [buffer for order in orders for buffer in order.buffers if buffer in found[access]]
+                    found["writes" if is_write(op) else "reads"][buffer] = None
+    orders = [op for op in block.body.ops if isinstance(op, OrderOp)]
+    declared = [b for op in orders if op.access.data == access for b in op.buffers if b in found[access]]
+    hidden = [b for op in orders if op.access.data == f"hidden {access}" for b in op.buffers]
     derived = [b for b in found[access] if access == "writes" or init is None or b not in found["writes"]]
-    return list(dict.fromkeys(declared + derived))
+    return [buffer for buffer in dict.fromkeys(declared + derived) if buffer not in hidden]
 
 
 STIR = Dialect("stir", [BlockOp, InitOp, OrderOp])

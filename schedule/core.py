@@ -8,34 +8,25 @@ import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from enum import IntFlag
 from typing import Any, Self
 
 from xdsl.ir import SSAValue
 
+from xtir.dialects.buffers import is_buffer
 from xtir.dialects.errors import XtirError, location_of
+from xtir.dialects.function import Parameter
 from xtir.dialects.index import Expr
+from xtir.dialects.names import name_of
 from xtir.dialects.sched import SchedOp, ops
 from xtir.dialects.sched.arguments import map_leaves
 from xtir.schedule.errors import ScheduleError
-from xtir.schedule.handles import Handle, wrap
+from xtir.schedule.handles import Formula, Handle, wrap
 from xtir.schedule.state import Options, State
 from xtir.schedule.trace import Trace, new_payload
+from xtir.schedule.views import ScheduleState, StmtSRef, parse_debug_mask
 from xtir.script.module import IRModule, PrimFunc
 
 _LARGEST_SEED = 2147483647
-
-
-class ScheduleDebugMask(IntFlag):
-    VERIFY_SREF_TREE = 1
-    VERIFY_CACHED_FLAGS = 2
-
-
-def _debug_mask(mask: str | int) -> int:
-    found = {"none": 0, "all": 3}.get(mask) if isinstance(mask, str) else mask
-    if not isinstance(found, int):
-        raise XtirError(f'debug_mask must be "all", "none" or an integer, not {mask!r}')
-    return found
 
 
 def _plain(value: Any) -> Any:
@@ -46,6 +37,10 @@ def _plain(value: Any) -> Any:
         return value.offset
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
         return int(value) if isinstance(value, numbers.Integral) else float(value)
+    if isinstance(value, SSAValue) and is_buffer(value):
+        return name_of(value)
+    if isinstance(value, Parameter):
+        return value.name
     return value.args[0] if getattr(value, "op", None) == "const" else value
 
 
@@ -62,7 +57,7 @@ class ScheduleCore:
     ) -> None:
         """A lone function becomes `main`.
 
-        `debug_mask` verifies the whole function after each step. `enable_check=False` skips the proofs that
+        `debug_mask` verifies the function, and derives the flags of its blocks, after each step. `enable_check=False` skips the proofs that
         results are kept. `check_results=True` runs the function before and after each step, and refuses a
         step that changes a result.
         """
@@ -72,7 +67,7 @@ class ScheduleCore:
             )
         mod = IRModule.from_expr(mod)
         self._state = State(IRModule(mod.functions, mod.attrs))
-        self._debug_mask = _debug_mask(debug_mask)
+        self._debug_mask = parse_debug_mask(debug_mask)
         self._options = Options(bool(enable_check), bool(self._debug_mask), bool(check_results))
         self._render_level = error_render_level
         self._ops: tuple[SchedOp, ...] = ()
@@ -85,6 +80,13 @@ class ScheduleCore:
     def mod(self) -> IRModule:
         """The module as it is now. Later steps do not change it."""
         return IRModule(self._state.mod.functions, self._state.mod.attrs)
+
+    @property
+    def state(self) -> ScheduleState:
+        """The references and the dependences of the module as it is now."""
+        return ScheduleState(
+            self._state.mod, debug_mask=self._debug_mask, enable_check=self._options.enable_check
+        )
 
     @property
     def trace(self) -> Trace:
@@ -129,6 +131,9 @@ class ScheduleCore:
 
     def get(self, rand_var_or_sref: Any) -> Any:
         """The integer, `tirx.for` or `stir.block` behind a handle. The op must not be changed."""
+        if isinstance(formula := rand_var_or_sref, Formula):
+            probe = copy.copy(self)
+            return probe.get(wrap(probe._calculated(formula)))
         if isinstance(rand_var_or_sref, Handle):
             try:
                 return self._state.lookup(rand_var_or_sref.value)
@@ -140,6 +145,11 @@ class ScheduleCore:
         ):
             raise ScheduleError(f"get takes a handle, not {type(found).__name__}")
         return found
+
+    def get_sref(self, rand_var_or_stmt: Any) -> StmtSRef | None:
+        """The reference to a block or a loop, given by its handle or as an op."""
+        is_handle = isinstance(rand_var_or_stmt, Handle)
+        return self.state.get_sref(self.get(rand_var_or_stmt) if is_handle else rand_var_or_stmt)
 
     def remove_rv(self, rand_var: Handle) -> None:
         """Forget a handle."""
@@ -182,10 +192,15 @@ class ScheduleCore:
         )
         return self._step(ops.GetBlockOp, name=name, payload=self.payload, func_name=func_name).value
 
+    def _calculated(self, value: Any) -> Any:
+        if not isinstance(value, Formula):
+            return _plain(value)
+        return self._step(ops.CalculateOp, operator=value.operator, lhs=value.lhs, rhs=value.rhs).value
+
     def _step(self, kind: type[SchedOp], **arguments: Any) -> Any:
         """Build an op from Python's arguments and run it. A block may be given by its name."""
         with self.transaction():
-            arguments = map_leaves(arguments, _plain)
+            arguments = map_leaves(arguments, self._calculated)
             for key, parameter in kind.PARAMETERS.items():
                 if parameter.takes_blocks:
                     arguments[key] = map_leaves(

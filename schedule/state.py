@@ -24,7 +24,8 @@ from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, CONCURRENT_KINDS, obs
 from xtir.schedule.conflicts import carried_error
 from xtir.schedule.errors import ScheduleError, describe
 from xtir.schedule.primitives import PRIMITIVES
-from xtir.schedule.step import Step, scope_of
+from xtir.schedule.step import Mark, Step, scope_of
+from xtir.schedule.views import flags_of
 from xtir.script.module import IRModule, PrimFunc
 
 
@@ -49,9 +50,9 @@ class State:
     """It never changes, and neither do its functions: schedules that are copies of each other share them."""
 
     mod: IRModule
-    handles: Mapping[SSAValue, Operation | int | Erased] = field(default_factory=dict)
+    handles: Mapping[SSAValue, Operation | int | Mark | Erased] = field(default_factory=dict)
 
-    def lookup(self, handle: SSAValue) -> Operation | int:
+    def lookup(self, handle: SSAValue) -> Operation | int | Mark:
         found = self.handles.get(handle)
         if found is None:
             raise ScheduleError("got a handle that this schedule does not have")
@@ -159,6 +160,8 @@ class State:
         _check_scoping(function)
         if options.verify:
             verify_op(function)
+            for block in find(function, stir.BlockOp):
+                flags_of(block)
         if pattern.moves and options.enable_check:
             _check_concurrent_loops(function, {copy: old for old, copy in copies.items()})
         if options.check_results:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, TypeVar
 
 from xdsl.dialects.func import FuncOp
@@ -18,6 +19,13 @@ from xtir.dialects.sched.arguments import map_leaves
 from xtir.schedule.errors import ScheduleError
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+
+
+class Mark(Enum):
+    """What `sample_compute_location` gives in place of a loop."""
+
+    INLINE = "inline"
+    ROOT = "root"
 
 
 @dataclass
@@ -74,6 +82,10 @@ def primitive(
 
 
 def _refuse_root(op: SchedOp, arguments: dict[str, Any]) -> None:
+    leaves: list[Any] = []
+    map_leaves(arguments, leaves.append)
+    if op.primitive() != "compute_at" and any(isinstance(leaf, Mark) for leaf in leaves):
+        raise ScheduleError("got a sampled location that is no loop", remedy="Pass it to compute_at.")
     for key, value in arguments.items() if not op.PURE else ():
         if key not in _TAKE_ROOT and any(
             isinstance(v, FuncOp) for v in (value if isinstance(value, list) else [value])

@@ -207,6 +207,8 @@ class Trace:
             for key, kind in op.PARAMETERS.items():
                 if kind is not PAYLOAD and (kind.default is REQUIRED or op.arguments[key] != kind.default):
                     value = map_leaves(op.arguments[key], leaf)
+                    if key == "gen_new_ranges":
+                        value = _Python(f"IndexMap.from_text({op.arguments[key].mlir()!r})")
                     parts += map(repr, value) if kind.variadic else [f"{key}={value!r}"]
             results = ", ".join(names[result] for result in op.results) + "," * (
                 op.MANY and len(op.results) == 1
@@ -217,7 +219,7 @@ class Trace:
 
     def __repr__(self) -> str:
         body = "\n".join(f"    {line}" for line in self.as_python() or ["pass"])
-        return f"# from xtir import s_tir\ndef apply_trace(sch: s_tir.Schedule) -> None:\n{body}"
+        return f"# from xtir import s_tir\n# from xtir.tirx import IndexMap\ndef apply_trace(sch: s_tir.Schedule) -> None:\n{body}"
 
     def show(self, style: Any = None, black_format: bool = False) -> None:
         print(self)

@@ -43,6 +43,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--output", metavar="Y.npz", help="where to save the buffers that one call writes")
     add("--function", metavar="NAME", help="the function to run; default: the only one, or main")
     add("--size", metavar="NAME=VALUE", type=_size, action="append", default=[], help="set a symbolic size")
+    add("--library", metavar="LIB.so", action="append", default=[], help="with functions for T.call_extern")
     add("--seed", metavar="N", type=_natural, default=0, help="of the data used without --inputs; default: 0")
     return parser
 

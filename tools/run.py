@@ -18,6 +18,7 @@ from xtir.dialects.executor.samples import copies, mismatch
 from xtir.dialects.indexed import show, var
 from xtir.dialects.parsing import parse_mlir
 from xtir.dialects.signature import Signature
+from xtir.dialects.symbols import load_library
 from xtir.script import from_source
 from xtir.script.module import IRModule, PrimFunc
 from xtir.tools.archives import write_archive
@@ -87,6 +88,8 @@ def _report(label: str, text: str) -> None:
 def run(options: argparse.Namespace) -> None:
     if options.output == "-":
         raise XtirError("--output takes a file name, since the report goes to the standard output")
+    for library in options.library:
+        load_library(library)
     start = time.perf_counter()
     mod = _load(options.file, options.function)
     ((name, original),) = mod.functions_items()

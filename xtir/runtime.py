@@ -9,8 +9,9 @@ import numpy as np
 
 from xtir.backends.runtime.executable import Executable
 from xtir.dialects import dtypes
+from xtir.dialects.symbols import load_library
 
-__all__ = ["Device", "Executable", "Tensor", "cpu", "empty", "tensor"]
+__all__ = ["Device", "Executable", "Tensor", "cpu", "empty", "load_library", "tensor"]
 
 _ALIGNMENT = 64
 

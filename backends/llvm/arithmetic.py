@@ -10,9 +10,11 @@ from xdsl.dialects.builtin import f32, i1, i16, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from xtir.backends.llvm.code import Code, llvm_type, mangled
+from xtir.backends.llvm.machine import has_vnni
 from xtir.dialects import dtypes, scalar
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import XtirError
+from xtir.dialects.target import Target
 
 _INSTRUCTIONS = {
     "addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv", "addi": "add", "subi": "sub",
@@ -170,3 +172,14 @@ def reduce(code: Code, op: Operation, combiner: str, vector: SSAValue) -> SSAVal
     for value in spare:
         total = lanewise(code, op, combiner, [total, value], type)
     return total
+
+
+def dot4(code: Code, sums: SSAValue, unsigned: SSAValue, signed: SSAValue) -> SSAValue:
+    lanes, target = dtypes.lanes(sums.type), Target.current()
+    repeated = code.shuffle(unsigned, unsigned, [0, 1, 2, 3] * lanes)
+    if lanes == 16 and target is not None and has_vnni(target):
+        return code.intrinsic("x86.avx512.vpdpbusd.512", [sums, repeated, signed], sums.type)
+    products = code.binary("mul", code.convert("zext", repeated, i32), code.convert("sext", signed, i32))
+    for place in range(4):
+        sums = code.binary("add", sums, code.shuffle(products, products, range(place, 4 * lanes, 4)))
+    return sums

@@ -32,6 +32,7 @@ from xtir.dialects.index.expr import product
 from xtir.dialects.indexed import IndexedOp
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import free_values
+from xtir.dialects.symbols import require_host_code
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.infrastructure import OpPattern, require_lowered
@@ -157,6 +158,12 @@ class _Body:
                 return self.indices.value(op.exprs[0], llvm_type(op.result.type))
             case tirx.TestOp():
                 return self.indices.test(op.exprs, op.lanes)
+            case tirx.OffsetOp():
+                return self.indices.value(op.exprs[0])
+            case tirx.AddressOp():
+                return self.memory.address(op)
+            case tirx.CallOp():
+                return self._call(op)
             case tirx.AllocOp():
                 return self._allocate(op)
             case tirx.IfOp():
@@ -167,6 +174,8 @@ class _Body:
                 return code.splat(operands[0], dtypes.lanes(op.result.type))
             case tirx.ShuffleOp():
                 return code.shuffle(operands[0], operands[1], op.picks)
+            case tirx.Dot4Op():
+                return arithmetic.dot4(code, *operands)
             case tirx.ReduceOp():
                 return arithmetic.reduce(code, op, op.combiner.data, operands[0])
         if (opcode := scalar.opcode(op)) not in scalar.OPS:  # the cast of an unsigned parameter
@@ -201,8 +210,18 @@ class _Body:
                 self._check_index(op)
             case tirx.PrefetchOp():
                 self.memory.prefetch(op)
+            case tirx.CallOp():
+                self._call(op)
             case _:
-                assert isinstance(op, ReturnOp | tirx.AssumeShapeOp)
+                assert isinstance(op, ReturnOp | tirx.AssumeShapeOp | tirx.OpaqueAccessOp)
+
+    def _call(self, op: tirx.CallOp) -> SSAValue:
+        require_host_code(op)
+        # C widens an argument below 32 bits. The IR does not know its sign, so that is the script's job.
+        if any(not buffers.is_buffer(value) and dtypes.of(value.type).bits < 32 for value in op.operands):
+            raise XtirError(f"an argument of {op.callee.data} has fewer than 32 bits; cast it to int32", op)
+        result = llvm_type(op.results[0].type) if op.results else None
+        return self.code.call(op.callee.data, [self.get(operand) for operand in op.operands], result)
 
     def _require(self, condition: SSAValue, status: SSAValue) -> None:
         code = self.code

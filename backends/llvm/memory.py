@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.builtin import i1, i8, i32
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import i1, i8, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
 from xtir.backends.llvm.code import llvm_type, mangled
@@ -58,7 +59,7 @@ class Memory:
         return self.code.offset(base, element, index.offset)
 
     @staticmethod
-    def _index(op: tirx.AccessOp | tirx.PrefetchOp) -> tuple[Expr, Expr]:
+    def _index(op: tirx.AccessOp | tirx.PlaceOp) -> tuple[Expr, Expr]:
         if len(op.exprs) != 1:
             raise XtirError("convert-tirx-to-llvm needs buffers of one axis; run flatten-buffer first", op)
         return split_lanes(op.exprs[0])
@@ -117,6 +118,9 @@ class Memory:
             self.code.intrinsic(
                 f"masked.{kind}.{mangled(value.type)}.{mangled(address.type)}", [value, address, mask], None
             )
+
+    def address(self, op: tirx.AddressOp) -> SSAValue:
+        return self.code.op(llvm.PtrToIntOp, [self._address(op.buffer, self._index(op)[1])], i64)
 
     def prefetch(self, op: tirx.PrefetchOp) -> None:
         for_reading, into_level_two, data = (self.code.constant(flag, i32) for flag in (0, 2, 1))

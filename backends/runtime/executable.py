@@ -16,7 +16,10 @@ from xtir.backends.llvm.machine import missing_feature
 from xtir.backends.llvm.program import Program
 from xtir.backends.runtime import jit
 from xtir.backends.runtime.kernel import Kernel
+from xtir.dialects import tirx
 from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.rewriting import find
+from xtir.dialects.symbols import find_function
 from xtir.dialects.target import Target
 
 
@@ -42,6 +45,8 @@ class Executable:
         self._kernels: dict[str, Kernel | None] = dict.fromkeys(lowered)
         self._missing = missing_feature(target)
         if self._missing is None and lowered:
+            for call in (op for source in lowered.values() for op in find(source, tirx.CallOp)):
+                find_function(call)
             entries = {op.sym_name.data: op for op in self._program.functions}
             library = jit.load(self._program.object_code(), list(map(kernel_symbol, lowered.values())))
             for name, source in lowered.items():

@@ -35,7 +35,7 @@ def plan(outermost: tirx.ForOp) -> Batch | None:
     if any(not variables.isdisjoint(e.vars) for loop in nest for e in loop.exprs):
         return None
     for op in ops:
-        if isinstance(op, tirx.ForOp | tirx.WhileOp | buffers.ShapeOp) or any(
+        if isinstance(op, tirx.ForOp | tirx.WhileOp | tirx.CallOp | tirx.PlaceOp | buffers.ShapeOp) or any(
             map(dtypes.lanes, op.result_types)
         ):
             return None

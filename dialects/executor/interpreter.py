@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import itertools
 import math
 from collections.abc import Sequence
@@ -21,6 +22,7 @@ from xtir.dialects.executor.operations import compute
 from xtir.dialects.index import LANE, Atom, Expr, Var
 from xtir.dialects.names import name_of
 from xtir.dialects.signature import Signature
+from xtir.dialects.symbols import find_function
 
 _BATCH_SIZES = range(8, (1 << 22) + 1)
 _UNDEFINED_BYTE = 0xFB
@@ -131,6 +133,19 @@ class _Interpreter:
                 return self._branch(op, mask)
             case buffers.ShapeOp():
                 return self._buffer(op)
+            case tirx.OffsetOp() | tirx.AddressOp():
+                array, indices = operands[0].array, operands[0].locate([self.index(e) for e in op.exprs])
+                offset = int(sum(index * math.prod(array.shape[n + 1 :]) for n, index in enumerate(indices)))
+                return (
+                    offset
+                    if isinstance(op, tirx.OffsetOp)
+                    else np.int64(array.ctypes.data + offset * array.itemsize)
+                )
+            case tirx.CallOp():
+                return self._call(op)
+            case tirx.Dot4Op():
+                products = operands[1].view(np.uint8).astype(np.int32) * operands[2].reshape(-1, 4)
+                return operands[0] + products.sum(1, dtype=np.int32)
             case tirx.ShuffleOp():
                 return np.concatenate(operands)[op.picks]
             case tirx.ReduceOp():
@@ -140,6 +155,17 @@ class _Interpreter:
             return operands[0]
         operands = [np.int64(operand) if isinstance(operand, int) else operand for operand in operands]
         return compute(scalar.opcode(op), scalar.predicate_of(op), operands, dtypes.of(op.results[0].type))
+
+    def _call(self, op: tirx.CallOp) -> Any:
+        def argument(value: SSAValue) -> Any:
+            if buffers.is_buffer(value):
+                return ctypes.c_void_p(self.values[value].array.ctypes.data)
+            return np.ctypeslib.as_ctypes_type(dtypes.of(value.type).numpy)(self.values[value])
+
+        function, types = find_function(op), [dtypes.of(type).numpy for type in op.result_types]
+        function.restype = np.ctypeslib.as_ctypes_type(types[0]) if types else None
+        result = function(*map(argument, op.operands))
+        return types[0].type(result) if types else None
 
     def _buffer(self, op: buffers.ShapeOp) -> _Window:
         if isinstance(op, tirx.ViewOp):
@@ -210,6 +236,8 @@ class _Interpreter:
             case tirx.AssertOp():
                 if np.any(np.logical_not(self.values[op.condition]) & (True if mask is None else mask)):
                     raise ExecutionError(op.message.data, op)
+            case tirx.CallOp():
+                self._call(op)
             case tirx.CheckIndexOp():
                 self._check(self.index(op.exprs[0]), self.index(op.exprs[1]), op.subject.data, mask, op)
 

@@ -103,6 +103,16 @@ class Expr:
         return None if self.terms else self.offset
 
     @property
+    def value(self) -> int:
+        """The number, as TVM's `IntImm` gives it."""
+        if self.terms:
+            raise TypeError(f"{self} is symbolic")
+        return self.offset
+
+    def __int__(self) -> int:
+        return self.value
+
+    @property
     def atom(self) -> Atom | None:
         """The atom, if the expression is nothing else."""
         if len(self.terms) == 1 and not self.offset:

@@ -136,6 +136,8 @@ NUMBER = Kind("a number", lambda value: isinstance(value, int | float))
 STRING = Kind("a string", lambda value: isinstance(value, str))
 MAP = Kind("an index map", lambda value: isinstance(value, IndexMap))
 DATA = Kind("a number, a string, or a list or dict of them", _is_data)
+FACTORS = list_of(INTEGER | SAMPLE | NONE)
+LOOPS = list_of(LOOP, variadic=True)
 BUFFER_INDEX = INTEGER | Kind("a buffer's name", STRING.accepts)
 BUFFER = Kind(
     'a buffer\'s name, ("read", index) or ("write", index)',

@@ -13,6 +13,7 @@ from xdsl.parser import AttrParser
 
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ZERO, Expr, Facts, Var, const, simplify, text
+from xtir.dialects.index.digits import invert
 from xtir.dialects.index.expr import variables
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.index.reader import Reader
@@ -129,6 +130,34 @@ class IndexMap:
 
         result[tuple(map(value, self.final_indices))] = source
         return result
+
+    def non_surjective_inverse(self, shape: Sequence[Any]) -> tuple[IndexMap, Callable[..., bool]]:
+        """The inverse on a box of indices, and a function that tells whether a mapped index is padding."""
+        extents, indices, facts = [_expr(e) for e in shape], [Var("index") for _ in shape], Facts()
+        for index, extent in zip(indices, extents):
+            facts = facts.with_range(index, ZERO, extent)
+        final = self.apply([index.expr for index in indices], {})
+        solved = invert(final, [position(n) for n in range(len(final))], indices, facts)
+        if len(solved) < len(indices) or any(extent.terms for extent in extents):
+            raise XtirError(f"cannot invert {self} on the shape {tuple(shape)}")
+        for number, extent in enumerate(self.map_shape(shape)):
+            facts = facts.with_range(position(number), ZERO, const(extent))
+        inverse = IndexMap(len(final), [simplify(solved[index], facts) for index in indices])
+
+        def is_padding(*point: int) -> bool:
+            old = inverse.map_indices(point)
+            return self.map_indices(old) != list(point) or not all(
+                0 <= i < int(n) for i, n in zip(old, extents)
+            )
+
+        return inverse, is_padding
+
+    def inverse(self, shape: Sequence[Any]) -> IndexMap:
+        """The inverse on a box of indices, which the map must take to a box without padding."""
+        inverse = self.non_surjective_inverse(shape)[0]
+        if math.prod(self.map_shape(shape)) != math.prod(map(int, shape)):
+            raise XtirError(f"{self} pads the shape {tuple(shape)}; use non_surjective_inverse")
+        return inverse
 
     def is_equivalent_to(self, other_map: IndexMap) -> bool:
         pairs = zip(self.final_indices, other_map.final_indices)

@@ -9,13 +9,16 @@ from xtir.dialects.tirx.memory import (
     AllocOp,
     AssumeShapeOp,
     LoadOp,
+    PlaceOp,
     PrefetchOp,
     ReshapeOp,
     StoreOp,
     ViewOp,
 )
+from xtir.dialects.tirx.opaque import AddressOp, CallOp, OffsetOp, OpaqueAccessOp, is_write
 from xtir.dialects.tirx.values import (
     BroadcastOp,
+    Dot4Op,
     FloorModOp,
     FModOp,
     IndexOp,
@@ -31,6 +34,7 @@ __all__ = [
     "TIRX", "AccessOp", "AllocOp", "AssertOp", "AssumeShapeOp", "BroadcastOp", "CheckIndexOp", "FModOp",
     "FloorModOp", "ForOp", "IfOp", "IndexOp", "LanewiseOp", "LdexpOp", "LoadOp", "PrefetchOp", "ReduceOp",
     "ReshapeOp", "ShuffleOp", "SigmoidOp", "StoreOp", "TestOp", "ViewOp", "WhileOp", "YieldOp",
+    "AddressOp", "CallOp", "Dot4Op", "OffsetOp", "OpaqueAccessOp", "PlaceOp", "is_write",
 ]  # fmt: skip
 
 TIRX = Dialect(
@@ -39,7 +43,8 @@ TIRX = Dialect(
         *(ForOp, IfOp, WhileOp, YieldOp, AssertOp, CheckIndexOp),
         *(AllocOp, AssumeShapeOp, ViewOp, ReshapeOp, LoadOp, StoreOp, PrefetchOp),
         *(IndexOp, TestOp, SigmoidOp, FloorModOp, FModOp, LdexpOp),
-        *(BroadcastOp, LanewiseOp, ShuffleOp, ReduceOp),
+        *(CallOp, AddressOp, OffsetOp, OpaqueAccessOp),
+        *(Dot4Op, BroadcastOp, LanewiseOp, ShuffleOp, ReduceOp),
     ],
     [ExprsAttr],
 )

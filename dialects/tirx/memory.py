@@ -39,7 +39,7 @@ class _AllocatesResult(MemoryEffect):
         return {EffectInstance(MemoryEffectKind.ALLOC, op.results[0])}
 
 
-def _parse_buffer(parser: Parser) -> SSAValue:
+def parse_buffer(parser: Parser) -> SSAValue:
     start, buffer = parser.pos, parse_value(parser)
     try:
         checked_type(buffer)
@@ -117,7 +117,7 @@ class AssumeShapeOp(ShapeOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        buffer = _parse_buffer(parser)
+        buffer = parse_buffer(parser)
         return cls.make(reader(parser).exprs(), [buffer])
 
     def print(self, printer: Printer) -> None:
@@ -175,7 +175,7 @@ class ViewOp(_AliasOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        source, origin = _parse_buffer(parser), reader(parser).exprs()
+        source, origin = parse_buffer(parser), reader(parser).exprs()
         parser.parse_keyword("sizes")
         return cls.make([*origin, *reader(parser).exprs()], [source], [_parse_type(parser)])
 
@@ -207,7 +207,7 @@ class ReshapeOp(_AliasOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        source = _parse_buffer(parser)
+        source = parse_buffer(parser)
         return cls.make(reader(parser).exprs(), [source], [_parse_type(parser)])
 
     def print(self, printer: Printer) -> None:
@@ -266,7 +266,7 @@ class AccessOp(IndexedOp):
 
 
 def _parse_place(parser: Parser) -> tuple[SSAValue, list[Expr], SSAValue | None]:
-    buffer, indices = _parse_buffer(parser), reader(parser).exprs()
+    buffer, indices = parse_buffer(parser), reader(parser).exprs()
     return buffer, indices, parse_value(parser) if parser.parse_optional_keyword("mask") else None
 
 
@@ -351,15 +351,15 @@ class StoreOp(AccessOp):
         self.print_place(out)
 
 
-@irdl_op_definition
-class PrefetchOp(IndexedOp):
-    """Asks the CPU to bring an element into its cache. It changes no result, and any index is allowed.
+class PlaceOp(IndexedOp):
+    """An op that names an element without accessing it, so any index is allowed."""
 
-    tirx.prefetch %A[%i + 1024]
-    """
-
-    name = "tirx.prefetch"
     FIXED: ClassVar[int] = 1
+    RESULTS: ClassVar[tuple[Attribute, ...]] = ()
+
+    @classmethod
+    def get(cls, buffer: SSAValue, indices: Sequence[Expr]) -> Self:
+        return cls.make(indices, [buffer], cls.RESULTS)
 
     @property
     def buffer(self) -> SSAValue:
@@ -370,8 +370,17 @@ class PrefetchOp(IndexedOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        buffer = _parse_buffer(parser)
-        return cls.make(reader(parser).exprs(), [buffer])
+        return cls.get(parse_buffer(parser), reader(parser).exprs())
 
     def print(self, printer: Printer) -> None:
         Syntax(printer).write(" ", self.buffer, self.exprs)
+
+
+@irdl_op_definition
+class PrefetchOp(PlaceOp):
+    """Asks the CPU to bring an element into its cache. It changes no result, and any index is allowed.
+
+    tirx.prefetch %A[%i + 1024]
+    """
+
+    name = "tirx.prefetch"

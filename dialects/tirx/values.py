@@ -10,6 +10,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, i1, i64
 from xdsl.ir import Attribute, Block, SSAValue
 from xdsl.irdl import (
+    AnyAttr,
     IRDLOperation,
     VarConstraint,
     irdl_op_definition,
@@ -199,6 +200,33 @@ class LdexpOp(IRDLOperation):
     def verify_(self) -> None:
         if self.exponent.type != dtypes.vector(dtypes.INT32.value, dtypes.lanes(self.result.type)):
             raise VerifyException("expected an i32 exponent for each lane")
+
+
+@irdl_op_definition
+class Dot4Op(IRDLOperation):
+    """Adds to each lane the dot product of four unsigned bytes with its own four signed bytes.
+
+        %r = tirx.dot4 %sums, %a, %b : vector<16xi32>, vector<4xi8>, vector<64xi8>
+
+    It is one instruction on CPUs with VNNI.
+    """
+
+    name = "tirx.dot4"
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    sums = operand_def(T)
+    unsigned = operand_def()
+    signed = operand_def()
+    result = result_def(T)
+    traits = traits_def(Pure())
+    assembly_format = (
+        "$sums `,` $unsigned `,` $signed attr-dict `:` type($result) `,` type($unsigned) `,` type($signed)"
+    )
+
+    def verify_(self) -> None:
+        lanes, byte = dtypes.lanes(self.result.type), dtypes.named("int8").value
+        wanted = [(dtypes.INT32.value, lanes), (byte, 4), (byte, 4 * lanes)]
+        if not lanes or list(self.operand_types) != [dtypes.vector(*type) for type in wanted]:
+            raise VerifyException("expected n lanes of i32, 4 of i8 and 4 * n of i8")
 
 
 def _expect_vectors(*values: SSAValue) -> None:

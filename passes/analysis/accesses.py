@@ -18,6 +18,8 @@ from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import walk
 from xtir.dialects.tirx.memory import root_buffer
 
+Accessor = tirx.AccessOp | tirx.OpaqueAccessOp
+
 
 @dataclass(frozen=True, eq=False)
 class Loop:
@@ -131,19 +133,20 @@ class Site:
 
 @dataclass(eq=False)
 class Access(Site):
-    """A load or a store, on the parameter or allocation behind any views."""
+    """A load, a store or what a call touches, on the parameter or allocation behind any views."""
 
-    op: tirx.AccessOp
+    op: Accessor
     buffer: SSAValue
-    lane: Expr
+    own_indices: Sequence[Expr]
+    """In the op's own buffer. The lanes of a vector and the axes of a box are loops of the access."""
 
     @property
     def writes(self) -> bool:
-        return isinstance(self.op, tirx.StoreOp)
+        return tirx.is_write(self.op)
 
     @cached_property
     def indices(self) -> tuple[Expr, ...]:
-        buffer, indices = self.op.buffer, [e.substitute({LANE: self.lane}) for e in self.op.exprs]
+        buffer, indices = self.op.buffer, self.own_indices
         while isinstance(alias := buffer.owner, tirx.ViewOp | tirx.ReshapeOp):
             if isinstance(alias, tirx.ViewOp):
                 indices = alias.source_indices(indices)
@@ -235,15 +238,24 @@ class Analysis:
         """The place of each op in the text."""
         return {op: number for number, op in enumerate(walk(self.root))}
 
-    def access(self, op: tirx.AccessOp) -> Access:
-        if op not in self._accesses:
+    def access(self, op: Accessor) -> Access:
+        if op in self._accesses:
+            return self._accesses[op]
+        if isinstance(op, tirx.OpaqueAccessOp):
+            context, indices = self.at(op), []
+            for start, size in zip(op.origin, op.sizes):
+                context = context.entering(Loop(op, counter := Var("element"), ZERO, context.resolve(size)))
+                indices.append(start + counter.expr)
+            context = context.guarded([], op.mode.data == "fill")
+        else:
             context, lane = self.at(op), Var("lane")
             if op.lanes:
                 context = context.entering(Loop(op, lane, ZERO, const(op.lanes)))
             if op.mask is not None:
                 conditions, exact = conditions_of(op.mask, True)
                 context = context.guarded([c.substitute({LANE: lane.expr}) for c in conditions], exact)
-            self._accesses[op] = Access(context, self, op, root_buffer(op.buffer), lane.expr)
+            indices = [e.substitute({LANE: lane.expr}) for e in op.exprs]
+        self._accesses[op] = Access(context, self, op, root_buffer(op.buffer), indices)
         return self._accesses[op]
 
     def site(self, block: Block) -> Site:
@@ -251,7 +263,7 @@ class Analysis:
 
     def accesses(self, *roots: Operation) -> list[Access]:
         """The loads and stores in `roots`, in the order of the text."""
-        return [self.access(op) for root in roots for op in walk(root) if isinstance(op, tirx.AccessOp)]
+        return [self.access(op) for root in roots for op in walk(root) if isinstance(op, Accessor)]
 
     def accesses_to(self, buffer: SSAValue) -> list[Access]:
         """The loads and stores of a buffer and of its views, in the order of the text."""
@@ -260,7 +272,7 @@ class Analysis:
             for op in {use.operation: None for use in alias.uses}:
                 if isinstance(op, tirx.ViewOp | tirx.ReshapeOp):
                     aliases.append(op.buffer)
-                elif isinstance(op, tirx.AccessOp) and op in self.position:
+                elif isinstance(op, Accessor) and op in self.position:
                     found.append(op)
         return [self.access(op) for op in sorted(found, key=self.position.__getitem__)]
 
@@ -276,6 +288,22 @@ class Analysis:
 
 def is_temporary(buffer: SSAValue) -> bool:
     return isinstance(buffer.owner, tirx.AllocOp)
+
+
+def users_of(buffer: SSAValue) -> list[Operation]:
+    """The ops that use a buffer or one of its aliases."""
+    users = list({use.operation: None for use in buffer.uses})
+    return users + [
+        u for op in users if isinstance(op, tirx.ViewOp | tirx.ReshapeOp) for u in users_of(op.buffer)
+    ]
+
+
+def has_fixed_layout(buffer: SSAValue) -> bool:
+    """Whether a reshape counts on its declared layout, or a call that does not ask for offsets."""
+    kinds = set(map(type, users_of(buffer)))
+    return tirx.ReshapeOp in kinds or (
+        tirx.OffsetOp not in kinds and bool(kinds & {tirx.CallOp, tirx.AddressOp})
+    )
 
 
 def is_vector(variable: Var) -> bool:

@@ -9,9 +9,9 @@ from xdsl.ir import SSAValue
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.index import Expr, Var
+from xtir.dialects.index.digits import invert
 from xtir.passes.analysis.accesses import Access, Analysis, Site
 from xtir.passes.analysis.dependence import Meeting, conflicting_pairs, may_precede
-from xtir.passes.analysis.digits import invert
 from xtir.passes.analysis.reductions import Update, update_of
 from xtir.passes.analysis.regions import is_covered
 

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from xtir.dialects.index import Call, Expr, Facts, Var
+from xtir.dialects.index.digits import determined
 from xtir.passes.analysis.accesses import Access, Loop
-from xtir.passes.analysis.digits import determined
 
 
 @dataclass

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from xdsl.ir import SSAValue
 
 from xtir.dialects import tirx
@@ -22,12 +24,22 @@ def is_private(analysis: Analysis, buffer: SSAValue, loop: tirx.ForOp) -> bool:
     return all(access.writes or is_covered(access, depth) for access in analysis.accesses_to(buffer))
 
 
-def obstacle(analysis: Analysis, loop: tirx.ForOp, *, privatize: bool) -> Dependence | None:
+def obstacle(
+    analysis: Analysis,
+    loop: tirx.ForOp,
+    *,
+    privatize: bool,
+    ignored: Callable[[SSAValue], bool] = lambda _: False,
+) -> Dependence | None:
     """A dependence between iterations. With `privatize`, private temporaries do not count."""
     accesses, depth = analysis.accesses(loop), analysis.depth(loop)
     for buffer in {access.buffer: None for access in accesses if access.writes}:
         if not loop.is_ancestor(buffer.owner):
             found = carried([access for access in accesses if access.buffer is buffer], depth)
-            if found is not None and not (privatize and is_private(analysis, buffer, loop)):
+            if (
+                found is not None
+                and not (privatize and is_private(analysis, buffer, loop))
+                and not ignored(buffer)
+            ):
                 return found
     return None

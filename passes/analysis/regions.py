@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from xtir.dialects.buffers import shape_of
 from xtir.dialects.index import ZERO, Expr, Facts, Var, const, maximum, minimum, simplify
+from xtir.dialects.index.expr import operands_of
 from xtir.dialects.index.ranges import interval
 from xtir.passes.analysis.accesses import Access, Context, Site, is_temporary
 from xtir.passes.analysis.images import Image, Span, exact_image
@@ -93,8 +94,8 @@ def hull(index: Expr, access: Site, depth: int) -> Span | None:
     """A span that holds `index` throughout one iteration of the `depth` loops around `access`."""
     loops = [loop for loop in access.loops[depth:] if loop.var in index.vars]
     inner = {loop.var for loop in access.loops[depth:]}
-    if access.varying([index], depth) - inner:
-        return None
+    if loaded := access.varying([index], depth) - inner:
+        return _clamped_hull(index, loaded, access, depth)
     facts, used = facts_outside(access, depth), {loop.var for loop in loops}
     conditions = [c for guard in access.context.guards for c in guard.conditions]
     conditions = [c for c in conditions if used & c.vars and access.varying([c], depth) <= used]
@@ -111,6 +112,19 @@ def hull(index: Expr, access: Site, depth: int) -> Span | None:
         )
     )
     return span if span.lows and span.highs else None
+
+
+def _clamped_hull(index: Expr, loaded: set[Var], access: Site, depth: int) -> Span | None:
+    """An index from data has bounds if it is under a min and a max."""
+    moving, fixed = index.partition(loaded)
+    ends: list[Span | None] = []
+    for outer, inner in (("max", "min"), ("min", "max")):
+        parts = operands_of(outer, moving)
+        free = [part for part in parts if loaded & part.vars]
+        limits = [e for part in free[:1] for e in operands_of(inner, part) if not loaded & e.vars]
+        if len(free) == 1 and len(parts) > 1 and limits:
+            ends = [hull(e + fixed, access, depth) for e in (*parts, *limits) if e is not free[0]]
+    return union(ends, facts_outside(access, depth))
 
 
 def union(spans: Sequence[Span | None], facts: Facts) -> Span | None:

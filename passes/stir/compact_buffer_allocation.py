@@ -14,7 +14,7 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, simplify
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import replace_value
-from xtir.passes.analysis.accesses import Access, Analysis
+from xtir.passes.analysis.accesses import Access, Analysis, has_fixed_layout
 from xtir.passes.analysis.regions import hull, tile, union
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
@@ -29,7 +29,7 @@ class _Compact(OpPattern[tirx.AllocOp]):
 
     def rewrite(self, op: tirx.AllocOp, rewriter: PatternRewriter) -> None:
         accesses = self.analysis.accesses_to(op.buffer)
-        if not accesses or any(isinstance(use.operation, tirx.ReshapeOp) for use in op.buffer.uses):
+        if not accesses or has_fixed_layout(op.buffer):
             return
         windows = [self._window(op, accesses, axis) for axis in range(len(op.shape))]
         # A constant in place of a symbolic size may be far more than the call needs.
@@ -42,7 +42,7 @@ class _Compact(OpPattern[tirx.AllocOp]):
         dtype, scope = buffers.dtype_of(op.buffer), buffers.scope_of(op.buffer)
         compact = Emitter.before(op).add(tirx.AllocOp.get(name_of(op.buffer), dtype, shape, scope))
         for user in {use.operation: None for use in op.buffer.uses}:
-            if isinstance(user, tirx.AccessOp | tirx.PrefetchOp | tirx.ViewOp):
+            if isinstance(user, tirx.AccessOp | tirx.PlaceOp | tirx.ViewOp | tirx.OpaqueAccessOp):
                 context, facts = self.analysis.at(user), self.analysis.facts_for(user)
                 places = [simplify(context.resolve(e), facts, fold_variables=True) for e in user.exprs]
                 user.set_exprs(

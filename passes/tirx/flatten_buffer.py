@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import ZERO, maximum, simplify
-from xtir.dialects.index.expr import flat_index, product
+from xtir.dialects.index import ONE, ZERO, Expr, maximum, simplify
+from xtir.dialects.index.expr import product
+from xtir.dialects.indexed import IndexedOp
+from xtir.dialects.ir import from_attribute
 from xtir.dialects.names import name_of, set_name
 from xtir.dialects.rewriting import remove_dead_code
 from xtir.dialects.tirx.memory import root_buffer
@@ -19,27 +23,52 @@ from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
 
 
-class _Flatten(OpPattern[tirx.AccessOp | tirx.PrefetchOp]):
-    root = (tirx.AccessOp, tirx.PrefetchOp)
+def _strides(buffer: SSAValue, shape: Sequence[Expr]) -> list[Expr]:
+    """The size of the buffer, then the stride of each axis: row-major, and padded as `storage_align` asks."""
+    alloc, strides = buffer.owner, [ONE]
+    wishes = alloc.attributes.get(stir.DIM_ALIGN) if isinstance(alloc, tirx.AllocOp) else None
+    aligned = {axis: rest for axis, *rest in (from_attribute(wishes) if wishes else ())}
+    for axis in reversed(range(len(shape))):
+        if axis in aligned:
+            factor, offset = aligned[axis]
+            strides[0] += (offset - strides[0]) % factor
+        strides.insert(0, strides[0] * shape[axis])
+    return strides
+
+
+class _Flatten(OpPattern[Operation]):
+    root = (tirx.AccessOp, tirx.PlaceOp, tirx.OpaqueAccessOp, tirx.CallOp)
 
     def __init__(self, function: FuncOp) -> None:
         self.function = function
         self.analysis = Analysis(function)
         self.flat: dict[SSAValue, SSAValue] = {}
 
-    def rewrite(self, op: tirx.AccessOp | tirx.PrefetchOp, rewriter: PatternRewriter) -> None:
-        root = root_buffer(op.buffer)
+    def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        if isinstance(op, IndexedOp):
+            strides = _strides(op.operands[0], buffers.shape_of(op.operands[0]))[1:]
+            places = [sum(map(Expr.__mul__, op.exprs, strides), ZERO)]
+            if isinstance(op, tirx.OpaqueAccessOp):
+                places.append(sum(((size - 1) * stride for size, stride in zip(op.sizes, strides)), ONE))
+                if op.mode.data == "fill" and places[1] != product(op.sizes):
+                    op.mode = StringAttr("write")
+            op.set_exprs([simplify(place, self.analysis.facts_for(op)) for place in places])
+        for number, operand in enumerate(op.operands):
+            if buffers.is_buffer(operand):
+                op.operands[number] = self._flat(root_buffer(operand))
+
+    def _flat(self, root: SSAValue) -> SSAValue:
         if root not in self.flat:
-            self.flat[root] = root if len(buffers.shape_of(root)) == 1 else self._flatten(root)
-        index = flat_index(op.exprs, buffers.shape_of(op.buffer))
-        op.set_exprs([simplify(index, self.analysis.facts_for(op))])
-        op.operands[0] = self.flat[root]
+            self.flat[root] = (
+                root if _strides(root, buffers.shape_of(root))[1:] == [ONE] else self._flatten(root)
+            )
+        return self.flat[root]
 
     def _flatten(self, buffer: SSAValue) -> SSAValue:
         shape, name = buffers.shape_of(buffer), name_of(buffer)
         if isinstance(old := buffer.owner, tirx.AllocOp):
             facts = self.analysis.at(old).facts
-            size = product(e if facts.evident(e) else maximum(e, ZERO) for e in shape)
+            size = _strides(buffer, [e if facts.evident(e) else maximum(e, ZERO) for e in shape])[0]
             return Emitter.before(old).value(
                 tirx.AllocOp.get(name, buffers.dtype_of(buffer), [size], buffers.scope_of(buffer))
             )

@@ -80,7 +80,7 @@ class _Inject(OpPattern[tirx.ForOp]):
                 hints += [(buffer, start + line) for line in lines if len(lines) <= _MOST_HINTS]
         emitter = Emitter.before(busiest.body.first_op)
         for buffer, place in dict.fromkeys(hints):
-            emitter.add(tirx.PrefetchOp.make([place], [buffer]))
+            emitter.add(tirx.PrefetchOp.get(buffer, [place]))
 
 
 @dataclass(frozen=True)

@@ -196,7 +196,7 @@ class _Vectorizer:
 def _sole_update(loop: tirx.ForOp) -> Update | None:
     """The loop's last store, if it accumulates, and any others are an init in the first iteration."""
     stores = find(loop, tirx.StoreOp)
-    if not stores or (update := update_of(stores[-1])) is None:
+    if not stores or find(loop, tirx.OpaqueAccessOp) or (update := update_of(stores[-1])) is None:
         return None
     buffer, analysis = root_buffer(update.store.buffer), Analysis(loop)
     readers = [load for load in find(loop, tirx.LoadOp) if root_buffer(load.buffer) is buffer]

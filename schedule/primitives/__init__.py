@@ -1,21 +1,11 @@
 """The rewrite pattern of each `sched` op. Importing a module registers its primitives."""
 
-from xtir.schedule.primitives import (
-    annotating,
-    caches,
-    getters,
-    inlining,
-    layout,
-    loop_kinds,
-    loops,
-    padding,
-    placement,
-    reductions,
-    reindexing,
-)
+import pkgutil
+from importlib import import_module
+
 from xtir.schedule.step import PRIMITIVES
 
-__all__ = [
-    "PRIMITIVES", "annotating", "caches", "getters", "inlining", "layout", "loop_kinds", "loops", "padding",
-    "placement", "reductions", "reindexing",
-]  # fmt: skip
+__all__ = ["PRIMITIVES"]
+
+for _module in pkgutil.iter_modules(__path__):
+    import_module(f"{__name__}.{_module.name}")

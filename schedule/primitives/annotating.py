@@ -4,16 +4,23 @@ from __future__ import annotations
 
 from typing import Any
 
-from xdsl.dialects.builtin import DictionaryAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation
 
+from xtir.dialects import buffers, stir, tirx
+from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import did_you_mean
-from xtir.dialects.function import ROOT_ANNOTATIONS
-from xtir.dialects.ir import to_attribute
+from xtir.dialects.function import ROOT_ANNOTATIONS, sizes_by_name
+from xtir.dialects.index import maximum, minimum
+from xtir.dialects.ir import from_attribute, to_attribute
+from xtir.dialects.names import name_of
 from xtir.dialects.sched import ops
+from xtir.dialects.sched.index_map import IndexMap
+from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT
 from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.primitives.buffers import numbered_buffer
 from xtir.schedule.step import Step, primitive
 
 
@@ -57,3 +64,50 @@ def unannotate(step: Step, block_or_loop: Operation, ann_key: str) -> None:
             block_or_loop,
         )
     _set_annotations(block_or_loop, annotations)
+
+
+@primitive(ops.AnnotateBufferAccessOp, moves=True)
+def annotate_buffer_access(
+    step: Step, block: stir.BlockOp, buffer_index: int | str, buf_type: str, gen_new_ranges: IndexMap
+) -> None:
+    """Gives the user's word for the region of a buffer that one instance of a block reads or writes.
+
+        B[i] = A[I[i]]    # with lambda i: [(i - 1, i + 2)]    ->    B[i] = A[T.max(T.min(I[i], i + 1), i - 1)]
+
+    In Python the function gives an index or a `(begin, end)` for each axis; a script gives every begin and
+    end. Later steps count the whole region as accessed. An index that comes from data is held inside it,
+    which is what lets them rely on it; any other is known already.
+    """
+    access = f"{buf_type}s"
+    buffer = numbered_buffer(block, access, buffer_index)
+    number, shape = stir.block_buffers(block, access).index(buffer), buffers.shape_of(buffer)
+    ends = gen_new_ranges.apply([axis.var.expr for axis in block.axes], sizes_by_name(step.function))
+    if len(ends) != 2 * len(shape):
+        raise ScheduleError(f"needs a range for each of the {len(shape)} axes of {name_of(buffer)}", block)
+    begins, ends = ends[::2], ends[1::2]
+    for found in BlockFacts(block).accesses:
+        if (
+            isinstance(op := found.op, tirx.AccessOp)
+            and op.buffer is buffer
+            and found.writes == (buf_type == "write")
+        ):
+            held = [maximum(minimum(e, end - 1), begin) for e, begin, end in zip(op.exprs, begins, ends)]
+            op.set_exprs([new if found.loaded([old]) else old for old, new in zip(op.exprs, held)])
+    sizes = [end - begin for begin, end in zip(begins, ends)]
+    Emitter(block.body.add_op, block.location).add(tirx.OpaqueAccessOp.get(buf_type, buffer, begins, sizes))
+    earlier = block.attributes.get(key := stir.EXPLICIT_REGIONS[access])
+    numbers = from_attribute(earlier) if isinstance(earlier, ArrayAttr) else []
+    block.attributes[key] = to_attribute([*(n for n in numbers if n != number), number])
+
+
+@primitive(ops.UnsafeHideBufferAccessOp)
+def unsafe_hide_buffer_access(
+    step: Step, block: stir.BlockOp, buf_type: str, buf_index_array: list[int]
+) -> None:
+    """Takes buffers out of a block's `T.reads` or `T.writes`, their numbering and its producers or consumers.
+
+    The proofs of later steps still see the accesses.
+    """
+    hidden = [numbered_buffer(block, f"{buf_type}s", number) for number in buf_index_array]
+    if hidden and block.body.first_op is not None:
+        Emitter.before(block.body.first_op).add(stir.OrderOp.get(f"hidden {buf_type}s", hidden))

@@ -16,7 +16,7 @@ from xtir.dialects.errors import did_you_mean
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.names import name_of, set_name
 from xtir.dialects.rewriting import erase, replace_value, walk
-from xtir.passes.analysis.accesses import Access, is_temporary
+from xtir.passes.analysis.accesses import Access, is_temporary, users_of
 from xtir.passes.analysis.images import Image, Span
 from xtir.passes.stir.lower_match_buffer import inline_view
 from xtir.schedule.errors import ScheduleError, describe
@@ -76,6 +76,17 @@ def require_temporary(buffer: SSAValue, scope: Operation, block: stir.BlockOp) -
         )
 
 
+def require_transparent(buffer: SSAValue) -> None:
+    """The indices into the buffer are about to change, so no call may have its address."""
+    for user in users_of(buffer):
+        if isinstance(user, tirx.OpaqueAccessOp | tirx.CallOp | tirx.AddressOp | tirx.OffsetOp):
+            problem = (
+                f"cannot rewrite the accesses to {name_of(buffer)}, as some are a call's or an annotation's"
+            )
+            remedy = "Do this step before tensorize and annotate_buffer_access, or on a cache of the buffer."
+            raise ScheduleError(problem, user, remedy=remedy)
+
+
 def declare(
     name: str,
     like: SSAValue,
@@ -117,7 +128,7 @@ def redirect(root: Operation, old: SSAValue, new: SSAValue, *, stores: bool = Tr
             replace_value(op.buffer, view)
             erase(op)
         elif stores or not (
-            isinstance(op, tirx.StoreOp) or (isinstance(op, stir.OrderOp) and op.access.data == "writes")
+            tirx.is_write(op) or (isinstance(op, stir.OrderOp) and "writes" in op.access.data)
         ):
             for number in [number for number, operand in enumerate(op.operands) if operand is old]:
                 op.operands[number] = new

@@ -6,15 +6,18 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block, SSAValue
 
-from xtir.dialects import stir
+from xtir.dialects import stir, tirx
 from xtir.dialects.buffers import shape_of
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.indexed import show
+from xtir.dialects.ir import to_attribute
 from xtir.dialects.names import name_of
+from xtir.dialects.rewriting import erase, move
 from xtir.dialects.sched import ops
 from xtir.passes.analysis.accesses import Access, Context
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import bounding_image, image_within, is_covered
+from xtir.passes.stir.convert_blocks_to_opaque import remove_axes
 from xtir.schedule.conflicts import owner, require_none_precedes
 from xtir.schedule.errors import ScheduleError, describe
 from xtir.schedule.primitives.buffers import (
@@ -22,6 +25,7 @@ from xtir.schedule.primitives.buffers import (
     declare,
     numbered_buffer,
     redirect,
+    require_transparent,
     whole,
     without_views,
 )
@@ -29,11 +33,13 @@ from xtir.schedule.primitives.nests import (
     child_blocks,
     container_of,
     emit_over,
+    enclose,
     statement_of,
     statements_between,
+    whole_nest,
 )
 from xtir.schedule.primitives.stages import scope_analysis
-from xtir.schedule.step import Step, primitive, scope_of
+from xtir.schedule.step import Step, loops_around, primitive, scope_of
 
 
 def cache_names(buffer: SSAValue, storage_scope: str) -> tuple[str, str]:
@@ -73,7 +79,18 @@ def cache_read(
     The readers are `consumer_blocks`, or else all the blocks of the scope that only read the buffer. The copy
     is made just before the first of them, and no element may be written between the copy and its read.
     """
-    scope, chosen = scope_of(block), consumer_blocks or []
+    return _read_through(step, block, read_buffer_index, storage_scope, consumer_blocks or [], None)
+
+
+def _read_through(
+    step: Step,
+    block: stir.BlockOp,
+    read_buffer_index: int | str,
+    storage_scope: str,
+    chosen: list[stir.BlockOp],
+    loop: tirx.ForOp | None,
+) -> stir.BlockOp:
+    scope = scope_of(block)
     _require_same_scope(block, chosen)
     buffer = without_views(numbered_buffer(block, "reads", read_buffer_index), chosen or child_blocks(scope))
     analysis = scope_analysis(block)
@@ -81,6 +98,8 @@ def cache_read(
     writes = [access for access in accesses if access.writes]
     readers = chosen or [b for b in child_blocks(scope) if b is block or not _inside(writes, [b])]
     for writer in (reader for reader in readers if _inside(writes, [reader])):
+        if any(isinstance(access.op, tirx.OpaqueAccessOp) for access in _inside(accesses, [writer])):
+            require_transparent(buffer)
         without_views(buffer, [reader for reader in readers if reader is not writer])
     if not (reads := [access for access in _inside(accesses, readers) if not access.writes]):
         raise ScheduleError(f"finds that none of the consumer blocks reads {name_of(buffer)}", block)
@@ -88,16 +107,19 @@ def cache_read(
     container = (
         container_of(*outermost, *(write.op for write in writes)) if writes else scope.regions[0].block
     )
+    container = container if loop is None else loop.body
     context = analysis.inside(container)
     first, last = (statement_of(read.op, container) for read in (reads[0], reads[-1]))
     if step.checked:
         late = [
-            write for write in writes if statement_of(write.op, container) in statements_between(first, last)
+            write for write in writes if any(s.is_ancestor(write.op) for s in statements_between(first, last))
         ]
         remedy = "List in consumer_blocks only readers that no write of the buffer comes between."
         require_none_precedes(late, reads, len(context.loops), "the copy would be older than that", remedy)
     everything = whole([context.resolve(e) for e in shape_of(buffer)])
-    region = everything if scope is step.function and not writes else bounding_image(reads, context)
+    region = (
+        everything if container is step.function.body.block and not writes else bounding_image(reads, context)
+    )
 
     buffer_name, block_name = cache_names(buffer, storage_scope)
     cache = declare(buffer_name, buffer, scope, storage_scope)
@@ -151,7 +173,19 @@ def cache_write(
     What the block writes is a box, and it reads nothing that was in the buffer before. `consumer_blocks`
     read the new buffer directly.
     """
-    scope, chosen = scope_of(block), [other for other in consumer_blocks or [] if other is not block]
+    chosen = [other for other in consumer_blocks or [] if other is not block]
+    return _write_through(step, block, write_buffer_index, storage_scope, chosen, None)
+
+
+def _write_through(
+    step: Step,
+    block: stir.BlockOp,
+    write_buffer_index: int | str,
+    storage_scope: str,
+    chosen: list[stir.BlockOp],
+    loop: tirx.ForOp | None,
+) -> stir.BlockOp:
+    scope = scope_of(block)
     _require_same_scope(block, chosen)
     buffer = without_views(numbered_buffer(block, "writes", write_buffer_index), [block, *chosen])
     analysis = scope_analysis(block)
@@ -161,6 +195,7 @@ def cache_write(
     # The copy back must come before any other block can see the buffer.
     candidates: list[Block] = [scope.regions[0].block, *(container_of(block, other.op) for other in others)]
     container = max(candidates, key=lambda body: sum(outer.is_ancestor(body) for outer in candidates))
+    container = container if loop is None else loop.body
     context, statement = analysis.inside(container), statement_of(block, container)
     rivals = [other for other in others if other.writes]
     for other in (other for other in others if statement.is_ancestor(other.op) or (other.writes and direct)):
@@ -180,3 +215,66 @@ def cache_write(
     copy = copy_block(block_name, cache, buffer, writes[-1].op)
     emit_over(copy, region, context, Emitter.after(statement), keep_units=True)
     return copy
+
+
+def _require_around(loop: tirx.ForOp, block: stir.BlockOp) -> None:
+    if loop not in loops_around(block):
+        raise ScheduleError(f"needs loop {loop.label} to be around {describe(block)}", loop)
+
+
+def _as_auto_copy(copy: stir.BlockOp) -> stir.BlockOp:
+    """One block for the whole copy, with the loops inside it."""
+    outer = enclose([whole_nest(copy)], copy.label)
+    outer.attributes["auto_copy"] = to_attribute(True)
+    remove_axes(copy)
+    move(copy.body.ops, Emitter.before(copy).guard(copy.predicate))
+    erase(copy)
+    return outer
+
+
+@primitive(ops.ReadAtOp, moves=True, lists_loops=True)
+def read_at(
+    step: Step, loop: tirx.ForOp, block: stir.BlockOp, read_buffer_index: int | str, storage_scope: str
+) -> stir.BlockOp:
+    """A `cache_read` for one block, of what it reads in each iteration of a loop around it.
+
+    The copy is one block with its loops inside, and has the annotation `auto_copy`.
+    """
+    _require_around(loop, block)
+    return _as_auto_copy(_read_through(step, block, read_buffer_index, storage_scope, [block], loop))
+
+
+@primitive(ops.WriteAtOp, moves=True, lists_loops=True)
+def write_at(
+    step: Step, loop: tirx.ForOp, block: stir.BlockOp, write_buffer_index: int | str, storage_scope: str
+) -> stir.BlockOp:
+    """A `cache_write` that copies back in each iteration of a loop around the block, as `read_at` copies in."""
+    _require_around(loop, block)
+    return _as_auto_copy(_write_through(step, block, write_buffer_index, storage_scope, [], loop))
+
+
+@primitive(ops.CacheInplaceOp, moves=True)
+def cache_inplace(
+    step: Step, block: stir.BlockOp, read_buffer_index: int | str, storage_scope: str
+) -> list[stir.BlockOp]:
+    """Copies a buffer that the block updates in place before it, and back after it. Returns the two copies.
+
+        A[i] = A[i] * 2    ->    A_local[i] = A[i]
+                                 A_local[i] = A_local[i] * 2
+                                 A[i] = A_local[i]
+
+    The copies stand around the loops that the block has to itself, and cover a box around all that it touches.
+    """
+    buffer = without_views(numbered_buffer(block, "reads", read_buffer_index), [block])
+    analysis, statement = scope_analysis(block), whole_nest(block)
+    own, context = _inside(analysis.accesses_to(buffer), [block]), analysis.at(statement)
+    if not any(access.writes for access in own):
+        problem = f"needs {describe(block)} to write {name_of(buffer)} too"
+        raise ScheduleError(problem, block, remedy="Use cache_read.")
+    region, (buffer_name, block_name) = bounding_image(own, context), cache_names(buffer, storage_scope)
+    cache = declare(buffer_name, buffer, scope_of(block), storage_scope)
+    redirect(block, buffer, cache)
+    copies = [copy_block(block_name, *ends, own[0].op) for ends in ((buffer, cache), (cache, buffer))]
+    for copy, emitter in zip(copies, (Emitter.before(statement), Emitter.after(statement))):
+        emit_over(copy, region, context, emitter, keep_units=True)
+    return copies

@@ -19,7 +19,13 @@ from xtir.passes.analysis.regions import covers, image_within
 from xtir.passes.stir.lower_match_buffer import inline_view
 from xtir.schedule.conflicts import owner, require_none_precedes
 from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.primitives.buffers import discard, keep_bounds_checks, require_temporary, without_views
+from xtir.schedule.primitives.buffers import (
+    discard,
+    keep_bounds_checks,
+    require_temporary,
+    require_transparent,
+    without_views,
+)
 from xtir.schedule.primitives.nests import (
     container_of,
     remove,
@@ -51,7 +57,7 @@ def sole_store(block: stir.BlockOp) -> tirx.StoreOp:
     return store
 
 
-def _computation(block: stir.BlockOp, store: tirx.StoreOp) -> list[Operation]:
+def computation_of(block: stir.BlockOp, store: tirx.StoreOp) -> list[Operation]:
     return [
         op
         for op in block.body.ops
@@ -59,7 +65,7 @@ def _computation(block: stir.BlockOp, store: tirx.StoreOp) -> list[Operation]:
     ]
 
 
-def _require_solved(stage: Stage, inverse: Mapping[Var, Expr], access: Access, verb: str) -> None:
+def require_solved(stage: Stage, inverse: Mapping[Var, Expr], access: Access, verb: str) -> None:
     for axis in (axis for axis in stage.block.axes if axis.var not in inverse):
         raise ScheduleError(
             f"cannot tell axis {axis.name} of {describe(stage.block)} from the element that it {verb}",
@@ -94,6 +100,7 @@ def compute_inline(step: Step, block: stir.BlockOp) -> None:
     store = sole_store(block)
     stage, buffer = Stage(block), store.buffer
     require_temporary(buffer, stage.scope, block)
+    require_transparent(buffer)
     stage.require_sole_writer(buffer)
     if stage.facts.self_reads:
         problem = f"cannot inline {describe(block)}, which reads the buffer that it writes"
@@ -108,8 +115,8 @@ def compute_inline(step: Step, block: stir.BlockOp) -> None:
         for load in [load for load in loads[::-1] if not _reuse_earlier_load(load)]
     ]
     own = stage.facts.writes[0]
-    _require_solved(stage, stage.facts.inverse(own, store.exprs), own, "writes")
-    computation = _computation(block, store)
+    require_solved(stage, stage.facts.inverse(own, store.exprs), own, "writes")
+    computation = computation_of(block, store)
     if len(reads) * len(walk(block)) > _MOST_INLINED_OPS:
         raise ScheduleError(
             f"would copy more than {_MOST_INLINED_OPS} ops",
@@ -213,7 +220,7 @@ def reverse_compute_inline(step: Step, block: stir.BlockOp) -> None:
             problem, reads[-1].op, remedy=f"Inline {describe(producer)} with compute_inline instead."
         )
     inverse = stage.facts.inverse(reads[0], produced.exprs)
-    _require_solved(stage, inverse, reads[0], "reads")
+    require_solved(stage, inverse, reads[0], "reads")
     domain = stage.domain(move.context)
     if step.checked:
         for side, image in ((stage, domain), (source, source.domain(move.context))):
@@ -237,7 +244,7 @@ def reverse_compute_inline(step: Step, block: stir.BlockOp) -> None:
     for read in reads:
         replace_value(read.op.value, produced.value)
         erase(read.op)
-    instantiate([*_computation(block, store), store], inverse, Emitter.before(produced))
+    instantiate([*computation_of(block, store), store], inverse, Emitter.before(produced))
     added = [op for op in find(producer, tirx.AccessOp) if op not in stage.analysis.position]
     remove(block)
     discard(buffer)

@@ -11,8 +11,9 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from xtir.dialects import buffers, dtypes, function, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, Facts, Var, simplify, simplify_conditions
+from xtir.dialects.index.digits import invert, is_injective
 from xtir.dialects.index.expr import flat_index, negate, product
-from xtir.dialects.indexed import show, var
+from xtir.dialects.indexed import show
 from xtir.dialects.names import name_of, set_name
 from xtir.dialects.rewriting import enclosing, erase, instantiate, replace_value
 from xtir.dialects.sched import ops
@@ -20,7 +21,6 @@ from xtir.dialects.sched.index_map import IndexMap
 from xtir.dialects.signature import Signature
 from xtir.passes.analysis.accesses import Analysis, is_temporary
 from xtir.passes.analysis.blocks import instances
-from xtir.passes.analysis.digits import invert, is_injective
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import hull
 from xtir.schedule.errors import ScheduleError, describe
@@ -28,6 +28,7 @@ from xtir.schedule.primitives.buffers import (
     block_over,
     chosen_buffer,
     keep_bounds_checks,
+    require_transparent,
     whole,
     without_views,
 )
@@ -43,9 +44,7 @@ class Relayout:
         self, op: FuncOp, index_map: IndexMap, shape: Sequence[Expr], facts: Facts, about: Operation
     ) -> None:
         self.index_map, self.old_shape, self.about = index_map, shape, about
-        self.sizes = {
-            name_of(argument): var(argument).expr for argument in op.args if argument.type == dtypes.INDEX
-        }
+        self.sizes = function.sizes_by_name(op)
         self.indices = [Var("index") for _ in shape]
         self.final = self.forward([index.expr for index in self.indices])
         bounds = index_map.bounds(shape, self.sizes, facts)
@@ -131,6 +130,7 @@ def transform_layout(
     what the caller promises to put there. A parameter may get padding only with a `pad_value`.
     """
     old = without_views(chosen_buffer(block, buffer))
+    require_transparent(old)
     analysis, name = Analysis(block), name_of(old)
     home = old.owner.parent if isinstance(old.owner, Operation) else step.function.body.block
     assert home is not None
@@ -149,9 +149,7 @@ def transform_layout(
     parameters = [parameter.name for parameter in function.parameters(step.function)]
     new = replace_buffer(step.function, old, layout.shape)
     users = [
-        op
-        for op in {use.operation: None for use in new.uses}
-        if isinstance(op, tirx.AccessOp | tirx.PrefetchOp)
+        op for op in {use.operation: None for use in new.uses} if isinstance(op, tirx.AccessOp | tirx.PlaceOp)
     ]
     for user in users:
         user.set_exprs(layout.forward(user.exprs))

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from xtir.dialects import tirx
+import re
+
+from xdsl.ir import SSAValue
+
+from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.ir import to_attribute
+from xtir.dialects.rewriting import enclosing
 from xtir.dialects.sched import ops
 from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, obstacle
 from xtir.passes.analysis.reductions import update_of
 from xtir.schedule.conflicts import carried_error, owner
+from xtir.schedule.errors import ScheduleError
 from xtir.schedule.step import Step, primitive
 
 
 def _make_concurrent(step: Step, loop: tirx.ForOp, kind: str) -> None:
     if (found := obstacle(Analysis(loop), loop, privatize=True)) is not None:
         if step.checked:
-            stores = [
-                access.op for access in (found.first, found.second) if isinstance(access.op, tirx.StoreOp)
-            ]
-            block = stores[0].parent_op()
-            reduces = update_of(stores[0]) is not None or (block is not None and block.name == "stir.init")
+            store = next(access.op for access in (found.first, found.second) if access.writes)
+            reduces = isinstance(store.parent_op(), stir.InitOp) or (
+                isinstance(store, tirx.StoreOp) and update_of(store)
+            )
             remedy = (
                 "Give each iteration its own partial result with rfactor."
                 if reduces
@@ -53,3 +59,31 @@ def vectorize(step: Step, loop: tirx.ForOp) -> None:
 def unroll(step: Step, loop: tirx.ForOp) -> None:
     """Writes out the iterations of a loop when it is lowered. One of unknown length stays a loop."""
     loop.set_kind("unrolled")
+
+
+@primitive(ops.BindOp, lists_loops=True)
+def bind(step: Step, loop: tirx.ForOp, thread_axis: str) -> None:
+    """Binds a loop to `blockIdx`, `threadIdx` or `vthread`, each with `.x`, `.y` or `.z`. A CPU runs it in order.
+
+    The conditions are those of `parallel`. The threads of a block may also share a sum, product, minimum or
+    maximum, and buffers of a "shared" scope.
+    """
+    if not re.fullmatch(r"(blockIdx|threadIdx|vthread)\.[xyz]|vthread", thread_axis):
+        raise ScheduleError("needs blockIdx, threadIdx or vthread, followed by .x, .y or .z", loop)
+    analysis = Analysis(loop)
+
+    def is_cooperative(buffer: SSAValue) -> bool:
+        blocks = {enclosing(a.op, stir.BlockOp) for a in analysis.accesses(loop) if a.buffer is buffer}
+        facts = [BlockFacts(block) for block in blocks if block is not None and loop.is_ancestor(block)]
+        reduces = len(blocks) == len(facts) == 1 and facts[0].updates is not None
+        return thread_axis.startswith("threadIdx") and (
+            buffers.scope_of(buffer).startswith("shared") or reduces
+        )
+
+    if (
+        step.checked
+        and (found := obstacle(analysis, loop, privatize=True, ignored=is_cooperative)) is not None
+    ):
+        remedy = "Bind a reduction to threadIdx, or give each iteration its own partial result with rfactor."
+        raise carried_error(f"would change the result of {owner(found.second)}", found, loop, remedy)
+    loop.set_kind("thread_binding", thread_axis)

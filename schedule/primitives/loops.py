@@ -75,6 +75,9 @@ def split(
     """
     require_plain(loop)
     canonicalize(loop)
+    factors = [
+        None if factor == -1 else factor for factor in factors
+    ]  # what sampling gives a symbolic extent
     facts, known = Analysis(loop).facts_for(loop), [factor for factor in factors if factor is not None]
     if not factors or len(known) < len(factors) - 1 or min(known, default=1) < 1:
         raise ScheduleError("needs positive factors, of which at most one is None", loop)

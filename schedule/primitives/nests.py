@@ -11,12 +11,13 @@ from xtir.dialects.buffers import ShapeOp
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, Var, simplify, simplify_conditions
 from xtir.dialects.indexed import IndexedOp
-from xtir.dialects.rewriting import erase, is_dead, move, substitute, walk
+from xtir.dialects.names import name_of
+from xtir.dialects.rewriting import erase, find, free_values, is_dead, move, substitute, walk
 from xtir.passes.analysis.accesses import Analysis, Context
 from xtir.passes.analysis.blocks import axis_out_of_range
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import tile
-from xtir.schedule.step import scope_of
+from xtir.schedule.step import loops_around, scope_of
 
 
 def only_child(loop: tirx.ForOp) -> Operation | None:
@@ -170,3 +171,38 @@ def copy_loop(loop: tirx.ForOp, name: str, mapping: Mapping[Var, Expr], emitter:
     copy.set_kind(loop.kind, None if loop.thread is None else loop.thread.data)
     copy.attributes = dict(loop.attributes)
     return copy
+
+
+def rebuilt_block(old: stir.BlockOp, new: stir.BlockOp, axes: Mapping[Var, Expr]) -> stir.BlockOp:
+    """Put `new`, which has only its axes so far, in the place of `old`, whose axes `axes` expresses."""
+    new.attributes, new.location = dict(old.attributes), old.location
+    new.set_axes(new.axes, old.predicate)
+    Emitter.before(old).add(new)
+    move(old.body.ops, Emitter(new.body.add_op))
+    substitute(axes)
+    erase(old)
+    return new
+
+
+def enclose(statements: Sequence[Operation], name: str) -> stir.BlockOp:
+    """Put a block around statements that follow each other, with an axis for each outer variable that they use."""
+    used = {value for statement in statements for value in free_values(statement)}
+    scope, outer = scope_of(statements[0]), Emitter.before(statements[0]).add(stir.BlockOp.get(name))
+    steps = {
+        v
+        for s in statements
+        for b in find(s, stir.BlockOp)
+        for a in b.axes
+        if a.kind == "R"
+        for v in a.binding.vars
+    }
+    ranges = [(a.var, a.start, a.stop) for a in scope.axes] if isinstance(scope, stir.BlockOp) else []
+    ranges += [(loop.var, loop.start, loop.stop) for loop in loops_around(outer)]
+    mapping = {
+        v: outer.add_axis("v" + name_of(v.value).removeprefix("v"), "R" if v in steps else "S", start, stop, v.expr).expr
+        for v, start, stop in ranges
+        if v.value in used
+    }
+    move(statements, Emitter(outer.body.add_op))
+    substitute(mapping, within=outer)
+    return outer

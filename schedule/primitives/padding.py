@@ -124,7 +124,10 @@ def pad_einsum(step: Step, block: stir.BlockOp, padding: list[int]) -> None:
             a.loaded(a.indices) or len(a.loops) > len(block.axes)
             for a in stage.facts.analysis.accesses(block)
         )
-        if steered or any(find(block, kind) for kind in (tirx.AssertOp, tirx.CheckIndexOp, tirx.AllocOp)):
+        if steered or any(
+            find(block, kind)
+            for kind in (tirx.AssertOp, tirx.CheckIndexOp, tirx.AllocOp, tirx.OpaqueAccessOp)
+        ):
             raise ScheduleError(
                 f"cannot pad {describe(block)}, which has loops, checks, buffers or loaded indices of its own",
                 block,
@@ -133,7 +136,7 @@ def pad_einsum(step: Step, block: stir.BlockOp, padding: list[int]) -> None:
             _require_harmless(stage, axis)
 
     before, after = Emitter.before(statement), Emitter.after(statement)
-    for buffer in dict.fromkeys([*stir.block_buffers(block, "reads"), *stage.facts.outputs]):
+    for buffer in dict.fromkeys(a.buffer for a in (*stage.facts.inputs, *stage.facts.writes)):
         accesses = [access for access in stage.accesses if access.buffer is buffer]
         if not (axes := _padded_axes(accesses, padded)):
             continue

@@ -11,15 +11,16 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import simplify
 from xtir.dialects.rewriting import find, is_statement
 from xtir.dialects.sched import ops
-from xtir.passes.analysis.accesses import Access
+from xtir.passes.analysis.accesses import Access, Context
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import hull, is_covered, union
 from xtir.schedule.conflicts import owner, require_none_precedes
 from xtir.schedule.errors import ScheduleError, describe
 from xtir.schedule.primitives.buffers import require_temporary
+from xtir.schedule.primitives.inlining import compute_inline
 from xtir.schedule.primitives.nests import emit_over, statement_of, take_out
 from xtir.schedule.primitives.stages import Move, Stage
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.step import Mark, Step, primitive
 
 
 def _involved(
@@ -88,7 +89,7 @@ def _number(access: Access, loop: tirx.ForOp) -> int:
 
 @primitive(ops.ComputeAtOp, moves=True, lists_loops=True)
 def compute_at(
-    step: Step, block: stir.BlockOp, loop: tirx.ForOp, preserve_unit_loops: bool, index: int
+    step: Step, block: stir.BlockOp, loop: tirx.ForOp | Mark, preserve_unit_loops: bool, index: int
 ) -> None:
     """Moves a producer into a loop of its consumers, where it computes what one iteration reads.
 
@@ -100,6 +101,8 @@ def compute_at(
     depend on what they held, and its inputs do not change on the way. Regions may overlap, and are then
     computed again. `index` is the place among the loop's statements: -1 the last possible, -2 the first.
     """
+    if isinstance(loop, Mark):
+        return compute_inline(step, block) if loop is Mark.INLINE else None
     stage = Stage(block)
     move, facts = Move(stage, loop), stage.facts
     reads: list[Access] = []
@@ -124,18 +127,13 @@ def compute_at(
             inputs, move.passed, move.depth, "after the move the read may come second", remedy
         )
     region = _involved(stage, facts.writes, reads, loop, domain, complete=True)
-    _place(
-        stage,
-        loop,
-        region,
-        _position(loop, index, 0, min(_number(read, loop) for read in reads)),
-        preserve_unit_loops,
-    )
+    position = _position(loop, index, 0, min(_number(read, loop) for read in reads))
+    return _place(stage, loop, region, position, preserve_unit_loops)
 
 
-def _starts_its_chains(stage: Stage, domain: Image, move: Move) -> bool:
+def starts_its_chains(stage: Stage, domain: Image, context: Context) -> bool:
     """Whether the block's results follow from its inputs alone, in each pass through the common region."""
-    facts = move.context.facts
+    facts = context.facts
     starts = [
         axis.start - low
         for axis, span in zip(stage.block.axes, domain.spans)
@@ -147,7 +145,7 @@ def _starts_its_chains(stage: Stage, domain: Image, move: Move) -> bool:
 
 def _require_recomputable(stage: Stage, move: Move, domain: Image, reads: Sequence[Access]) -> None:
     block = stage.block
-    if not _starts_its_chains(stage, domain, move):
+    if not starts_its_chains(stage, domain, move.context):
         read = stage.facts.self_reads[0]
         problem = f"cannot compute {describe(block)} piece by piece, as it may read values of {read} from before it ran"
         raise ScheduleError(
@@ -185,7 +183,7 @@ def reverse_compute_at(
     if step.checked:
         stage.require_axis_order(move.context, domain)
     ahead = move.ahead() if step.checked else []
-    restarts = _starts_its_chains(stage, domain, move)
+    restarts = starts_its_chains(stage, domain, move.context)
     region = _involved(stage, facts.inputs, writes, loop, domain, complete=False)
     complete = all(
         region.spans[n] is domain.spans[n] for n, axis in enumerate(block.axes) if axis in facts.carrying
@@ -228,7 +226,7 @@ def _require_same_effect(
 
 def _tolerates_partial_inputs(moved: Stage, depth: int) -> bool:
     """It must read no undefined value, and no value may steer an index, a loop or a check."""
-    if any(find(moved.block, kind) for kind in (tirx.WhileOp, tirx.AssertOp, tirx.CheckIndexOp)):
+    if any(find(moved.block, kind) for kind in (tirx.WhileOp, tirx.AssertOp, tirx.CheckIndexOp, tirx.CallOp)):
         return False
     if any(
         access.loaded([*access.indices, *(loop.stop for loop in access.loops)]) for access in moved.accesses

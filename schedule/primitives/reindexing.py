@@ -10,15 +10,21 @@ from xdsl.ir import SSAValue
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr
+from xtir.dialects.index.digits import is_injective
 from xtir.dialects.indexed import show
 from xtir.dialects.names import name_of
 from xtir.dialects.sched import ops
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.passes.analysis.accesses import Access
-from xtir.passes.analysis.digits import is_injective
 from xtir.passes.analysis.images import Image
 from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.primitives.buffers import chosen_buffer, declare, numbered_buffer, without_views
+from xtir.schedule.primitives.buffers import (
+    chosen_buffer,
+    declare,
+    numbered_buffer,
+    require_transparent,
+    without_views,
+)
 from xtir.schedule.primitives.caches import cache_names, require_own_values
 from xtir.schedule.primitives.layout import Relayout
 from xtir.schedule.primitives.nests import emit_over, simplify_body, whole_nest
@@ -33,6 +39,8 @@ class _Staging:
         self.buffer = without_views(buffer)
         self.stage = Stage(block)
         self.accesses: list[Access] = [a for a in self.stage.facts.accesses if a.buffer is self.buffer]
+        if any(isinstance(access.op, tirx.OpaqueAccessOp) for access in self.accesses):
+            require_transparent(self.buffer)
         first = self.accesses[0]
         self.element = first.op.exprs
         used = frozenset().union(*[index.vars for index in self.element])

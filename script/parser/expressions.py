@@ -41,7 +41,17 @@ _OPERATORS: dict[type, Any] = {
 }  # fmt: skip
 _ATTRIBUTES: dict[Any, tuple[str, ...]] = {
     PrimExpr: ("dtype", "astype"),
-    buffers.BufferValue: ("shape", "dtype", "data", "view", "vload", "vstore"),
+    buffers.BufferValue: (
+        "shape",
+        "dtype",
+        "data",
+        "view",
+        "vload",
+        "vstore",
+        "elem_offset",
+        "strides",
+        "access_ptr",
+    ),
 }
 _AXIS_ATTRIBUTES = ("spatial", "reduce", "scan", "opaque", "remap", "S", "R")
 

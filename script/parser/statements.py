@@ -14,8 +14,10 @@ from xtir.dialects.errors import ScriptError
 from xtir.script.ir_builder import ir as module_builder
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.tirx import buffers, operators, statements
+from xtir.script.ir_builder.tirx.calls import Call
 from xtir.script.ir_builder.tirx.expr import AxisValue, PrimExpr, Var, cast, convert
 from xtir.script.ir_builder.tirx.frames import ForFrame, HintFrame, function_frame
+from xtir.script.ir_builder.tirx.statements import evaluate
 from xtir.script.module import IRModule, PrimFunc
 from xtir.script.parser.expressions import Evaluator, Origin, Range, TakesVariables, spread, unpack
 
@@ -229,6 +231,8 @@ class FunctionParser:
                 value = self.evaluate(node.value)
                 if isinstance(value, IRBuilderFrame) and not isinstance(value, HintFrame):
                     raise ScriptError("this must be used in a `with` or a `for` statement")
+                if isinstance(value, Call):
+                    evaluate(value)
             case ast.Assign():
                 value = self.evaluate(node.value)
                 for target in node.targets:

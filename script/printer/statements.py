@@ -44,6 +44,17 @@ def _is_expression(op: Operation) -> bool:
     return not any(is_statement(inner) or isinstance(inner, buffers.ShapeOp) for inner in walk(op)[1:])
 
 
+def _ends(op: tirx.AccessOp | tirx.OpaqueAccessOp, buffer: SSAValue, axis: int) -> list[Expr | None]:
+    """The first and the last index of an access along an axis of `buffer`, where they are known."""
+    corners: list[Sequence[Expr]] = [op.exprs]
+    if isinstance(op, tirx.OpaqueAccessOp):
+        corners = [op.origin, [start + size - 1 for start, size in zip(op.origin, op.sizes)]]
+    own = op.buffer
+    while own is not buffer and isinstance(view := own.owner, tirx.ViewOp):
+        corners, own = [view.source_indices(corner) for corner in corners], view.source
+    return [corner[axis] if own is buffer else None for corner in corners]
+
+
 def _flag(condition: Expr) -> SSAValue | None:
     atom = (condition + 1).atom
     cast = atom.value.owner if isinstance(atom, Var) else None
@@ -125,7 +136,7 @@ class FunctionPrinter(ValuePrinter):
         for op in block.ops:
             if isinstance(op, buffers.ShapeOp):
                 self.declaration(op)
-            elif not op.results:
+            elif not op.results or (isinstance(op, tirx.CallOp) and op.results[0].first_use is None):
                 self.statement(op)
             elif isinstance(op, tirx.IfOp) and not _is_expression(op):
                 self.branch_with_result(op)
@@ -137,7 +148,15 @@ class FunctionPrinter(ValuePrinter):
     def needs_name(self, op: Operation) -> bool:
         """Whether printing the value at its use would repeat it, or move a load past a store."""
         result = op.results[0]
-        if result.first_use is None or isinstance(op, arith.ConstantOp) or op.name.startswith("builtin."):
+        if (
+            result.first_use is None
+            or isinstance(op, arith.ConstantOp | tirx.PlaceOp)
+            or op.name.startswith("builtin.")
+        ):
+            return False
+        if isinstance(op, tirx.CallOp) and isinstance(op.prev_op, tirx.OpaqueAccessOp):
+            return True
+        if isinstance(op, tirx.IndexOp) and all(isinstance(o.owner, tirx.OffsetOp) for o in op.operands):
             return False
         inlined = [o.owner for inner in walk(op) for o in inner.operands if o not in self.bound]
         height = 1 + max((self._heights.get(o, 0) for o in inlined if isinstance(o, Operation)), default=0)
@@ -157,7 +176,11 @@ class FunctionPrinter(ValuePrinter):
                 return True
         between = op.next_op
         while between is not None and between is not user:
-            if is_statement(between) or not _is_expression(between):
+            if (
+                is_statement(between)
+                and not isinstance(between, tirx.OpaqueAccessOp)
+                or not _is_expression(between)
+            ):
                 return True
             between = between.next_op
         return False
@@ -214,6 +237,8 @@ class FunctionPrinter(ValuePrinter):
             case tirx.CheckIndexOp():
                 index, extent = (self.index(e)[0] for e in op.exprs)
                 self.line(f"T.check_index({index}, {extent}, {literal(op.subject.data)})")
+            case tirx.CallOp():
+                self.line(self.call(op))
             case tirx.PrefetchOp():
                 self.line(f"T.prefetch({self.place(op.buffer, op.exprs)})")
 
@@ -304,16 +329,20 @@ class FunctionPrinter(ValuePrinter):
 
     def region(self, block: stir.BlockOp, buffer: SSAValue, access: str) -> str:
         """A box around what the block reads or writes of `buffer`, in terms of the block's axes."""
-        kind = tirx.LoadOp if access == "reads" else tirx.StoreOp
         inner = [op for op in walk(block)[1:] if isinstance(op, tirx.ForOp | stir.BlockOp)]
         bindings = {a.var: a.binding for op in inner if isinstance(op, stir.BlockOp) for a in op.axes}
         ranges = {op.var: (op.start, op.stop) for op in inner if isinstance(op, tirx.ForOp)}
-        accesses = [op for op in find(block, kind) if root_buffer(op.buffer) is root_buffer(buffer)]
+        accesses = [
+            op
+            for op in walk(block)
+            if isinstance(op, tirx.AccessOp | tirx.OpaqueAccessOp)
+            and tirx.is_write(op) == (access == "writes")
+            if root_buffer(op.buffer) is root_buffer(buffer)
+        ]
         parts: list[str] = []
         for axis, extent in enumerate(buffers.shape_of(buffer)):
             spans = []
-            for op in accesses:
-                index = op.exprs[axis] if op.buffer is buffer else None
+            for index in (end for op in accesses for end in _ends(op, buffer, axis)):
                 while index is not None and not index.vars.isdisjoint(bindings):
                     index = index.substitute(bindings)
                 spans.append(None if index is None else interval(index, ranges, Facts()))

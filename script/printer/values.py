@@ -6,7 +6,7 @@ import json
 import keyword
 import math
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xdsl.dialects import arith
@@ -101,6 +101,23 @@ class Printed(NamedTuple):
 
 def _call(name: str, type: DType, *arguments: str) -> Printed:
     return Printed(f"T.{name}({', '.join(arguments)})", PRIMARY, type)
+
+
+def _stride(expr: Expr) -> tuple[SSAValue, int] | None:
+    """The buffer and the axis, if `expr` is the distance from its first element to the next along it."""
+    ops = {expr.stride(v): getattr(v.value, "owner", None) for v in expr.vars}
+    there, here = ops.get(1), ops.get(-1)
+    if isinstance(there, tirx.OffsetOp) and isinstance(here, tirx.OffsetOp) and there.buffer is here.buffer:
+        moved = [(axis, index) for axis, index in enumerate((*there.exprs, *here.exprs)) if index != 0]
+        if len(expr.terms) == 2 and not expr.offset and len(moved) == 1 and moved[0][1] == 1:
+            return (there.buffer, moved[0][0]) if moved[0][0] < len(there.exprs) else None
+    return None
+
+
+def _modes(call: Operation, buffer: SSAValue) -> Iterator[str]:
+    while isinstance(earlier := call.prev_op, tirx.OpaqueAccessOp):
+        yield from [earlier.mode.data] * (earlier.buffer is buffer)
+        call = earlier
 
 
 def _unsigned(type: DType) -> DType:
@@ -210,6 +227,21 @@ class ValuePrinter:
             case tirx.BroadcastOp():
                 inner = self.value(op.scalar)
                 return _call("Broadcast", inner.type, inner.text, str(lanes))
+            case tirx.CallOp():
+                return Printed(self.call(op), PRIMARY, type)
+            case tirx.AddressOp():
+                return _call("address_of", INT64, self.place(op.buffer, op.exprs))
+            case tirx.OffsetOp():
+                name = self.name(op.buffer)
+                steps = [
+                    f"{wrap(self.index(e), PRIMARY)} * {name}.strides[{n}]"
+                    for n, e in enumerate(op.exprs)
+                    if e != 0
+                ]
+                return Printed(" + ".join([f"{name}.elem_offset", *steps]), SUM if steps else PRIMARY, INT32)
+            case tirx.Dot4Op():
+                operands = zip(op.operands, map(dtypes.named, ("int32", "uint8", "int8")))
+                return _call("dot4", INT32, *(self.typed(*pair).text for pair in operands))
             case tirx.ShuffleOp():
                 a, b = self._operands(op.operands)
                 return _call("Shuffle", a.type, f"[{a.text}, {b.text}]", str(op.picks))
@@ -226,11 +258,34 @@ class ValuePrinter:
             return self.value(op.operands[0])
         return self._lanewise(op, scalar.opcode(op), type, lanes)
 
+    def call(self, op: tirx.CallOp) -> str:
+        def argument(item: SSAValue | str) -> str:
+            if isinstance(item, str):
+                return literal(item)
+            if isinstance(address := item.owner, tirx.AddressOp) and not any(e != 0 for e in address.exprs):
+                modes = {mode[0].replace("f", "w") for mode in _modes(op, address.buffer)}
+                if len(modes) == 1:
+                    return f'{self.name(address.buffer)}.access_ptr("{modes.pop()}")'
+            return f"{self.name(item)}.data" if buffers.is_buffer(item) else self.value(item).text
+
+        arguments = [argument(item) for item in op.arguments]
+        result = (
+            type_name(dtypes.of(op.results[0].type), dtypes.lanes(op.results[0].type)) if op.results else ""
+        )
+        if op.intrinsic is not None:
+            return f"T.{op.callee.data}({', '.join(arguments + [f'dtype={result}'] * bool(result))})"
+        return (
+            f"T.call_extern({', '.join([result or literal('int32'), literal(op.callee.data), *arguments])})"
+        )
+
     def _splat(self, printed: Printed, exprs: Sequence[Expr], lanes: int) -> Printed:
         varies = any(v is LANE or dtypes.lanes(v.value.type) for e in exprs for v in e.vars)
         return _call("Broadcast", printed.type, printed.text, str(lanes)) if lanes and not varies else printed
 
     def _index_value(self, expr: Expr, lanes: int, type: DType) -> Printed:
+        if (stride := _stride(expr)) is not None:
+            text = f"{self.name(stride[0])}.strides[{stride[1]}]"
+            return Printed(text, PRIMARY, type) if type is INT32 else _call("Cast", type, f'"{type}"', text)
         if not expr.terms:
             return self._splat(self._constant(expr.offset, type), [expr], lanes)
         narrow = type.bits <= 32 and self.index_type is INT32

@@ -6,6 +6,7 @@ from typing import Any
 from xtir.dialects.errors import did_you_mean
 from xtir.script.ir_builder.ir import meta_var
 from xtir.script.ir_builder.tirx import buffers as _buffers
+from xtir.script.ir_builder.tirx import calls as _calls
 from xtir.script.ir_builder.tirx import operators as _operators
 from xtir.script.ir_builder.tirx import statements as _statements
 
@@ -22,6 +23,10 @@ _NAMES: dict[str, Any] = {
     **_operators.NAMES,
     **{name: getattr(_buffers, name) for name in _BUFFERS.split()},
     **{name: getattr(_statements, name) for name in _STATEMENTS.split()},
+    **{name: getattr(_calls, name) for name in ("call_extern", "address_of", "tvm_access_ptr")},
+    **{name: _calls.intrinsic(name) for name in _calls.INTRINSICS},
+    "call_pure_extern": _calls.call_extern,
+    "type_annotation": str,
     "meta_var": meta_var,
     "sblock_alloc_buffer": _buffers.decl_buffer,
     "alloc_buffer": _buffers.decl_buffer,
@@ -40,9 +45,9 @@ __all__ = sorted(_NAMES)  # pyright: ignore[reportUnsupportedDunderAll]
 
 
 _NOT_SUPPORTED = {
-    "calls of other code are": r"(tvm_)?call_.*|Call|llvm_.*|address_of|tvm_access_ptr|tvm_stack_.*",
+    "calls other than T.call_extern are": r"(tvm_)?call_.*|Call|llvm_.*|tvm_stack_.*",
     "early exits are": r"(break|continue)_loop|Break|Continue|Return|ret|thread_return",
-    "GPU intrinsics are": r"(tvm|ptx|cuda|metal|simdgroup|mma|cooperative_tensor)(_.*)?"
+    "this GPU intrinsic is": r"(tvm|ptx|cuda|metal|simdgroup|mma|cooperative_tensor)(_.*)?"
     r"|launch_thread|env_thread|device_entry|(cta|warp|warpgroup|thread|lane|cluster)(_id.*)?|dp4a",
     "it is": r"comm_reducer|Let|LetStmt|undef|allocate(_const)?|realize|vscale|get_active_lane_mask"
     r"|q_multiply_shift.*|index_map|iter_var|func_ret|Ptr|ptr|vector(low|high|combine)",

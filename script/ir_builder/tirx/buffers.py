@@ -15,12 +15,14 @@ from xtir.dialects import buffers, dtypes, tirx
 from xtir.dialects.dtypes import INDEX, INT32, INT64
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import ScriptError
-from xtir.dialects.index import Expr
+from xtir.dialects.index import Expr, const
 from xtir.dialects.index.expr import product
+from xtir.dialects.indexed import var
 from xtir.dialects.names import name_of, set_name
 from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.ir_builder.tirx.expr import PrimExpr, Value, Var, cast, convert, split_dtype, truth
 from xtir.script.ir_builder.tirx.frames import PrimFuncFrame, function_frame, innermost, lowering
+from xtir.script.ir_builder.tirx.lowering import Lowering
 
 
 def _extents(shape: Any) -> list[Any]:
@@ -38,6 +40,7 @@ class Buffer:
         self.shape = _extents(shape)
         self.dtype = dtypes.named(dtype)
         self.data, self.strides, self.scope = data, strides, scope or "global"
+        self.elem_offset = elem_offset
         if layout not in (None, "default"):
             raise ScriptError("buffer layouts are not supported")
         if not isinstance(self.scope, str):
@@ -85,6 +88,33 @@ class BufferData:
     buffer: BufferValue
 
 
+class Offset(PrimExpr):
+    """Where a buffer starts in the memory behind it, or with an axis, its stride there. In elements."""
+
+    def __init__(self, buffer: SSAValue, axis: int | None) -> None:
+        super().__init__("offset", [buffer, axis], function_frame().index_type(), 0)
+
+    def emit(self, lower: Lowering) -> SSAValue:
+        return lower.emitter.op("arith.index_cast", self.emit_index(lower), to=self.type.value)
+
+    def emit_index(self, lower: Lowering) -> SSAValue:
+        buffer, axis = self.args
+
+        def offset(moved: int | None) -> Expr:
+            place = [const(int(n == moved)) for n in range(len(buffers.shape_of(buffer)))]
+            return var(lower.emitter.value(tirx.OffsetOp.get(buffer, place))).expr
+
+        return lower.emitter.index(offset(None) if axis is None else offset(axis) - offset(None))
+
+
+def _name_layout(spec: Buffer, buffer: SSAValue) -> None:
+    """Give a meaning to the variables that stand for the buffer's strides and its offset."""
+    frame = function_frame()
+    for axis, variable in [(None, spec.elem_offset), *enumerate(spec.strides or ())]:
+        if isinstance(variable, Var) and variable not in frame.bound:
+            frame.derived[variable] = lambda axis=axis: Offset(buffer, axis).emit_index(lowering())
+
+
 class BufferValue:
     """A buffer of the function being built. Subscripts give loads, and slices give regions."""
 
@@ -99,6 +129,20 @@ class BufferValue:
     @property
     def data(self) -> BufferData:
         return BufferData(self)
+
+    @property
+    def elem_offset(self) -> PrimExpr:
+        return Offset(self.value, None)
+
+    @property
+    def strides(self) -> list[PrimExpr]:
+        return [Offset(self.value, axis) for axis in range(len(self.shape))]
+
+    def access_ptr(self, *arguments: Any, **options: Any) -> Any:
+        """A pointer to the first element, which a call may use to read ("r"), write ("w") or both."""
+        from xtir.script.ir_builder.tirx.calls import access_ptr
+
+        return access_ptr(self, *arguments, **options)
 
     def rename(self, name: str) -> None:
         set_name(self.value, name)
@@ -172,7 +216,7 @@ def make_ramp(base: Any, stride: Any, lanes: Any) -> PrimExpr:
     return PrimExpr("ramp", [start, convert(stride)], start.type, checked_lanes(lanes))
 
 
-def _load_of(place: Any) -> PrimExpr:
+def load_of(place: Any) -> PrimExpr:
     load = convert(place)
     if load.op != "load":
         raise ScriptError("expected an element of a buffer, such as A[i]")
@@ -181,13 +225,13 @@ def _load_of(place: Any) -> PrimExpr:
 
 def masked_load(place: Any, mask: Any) -> PrimExpr:
     """The lanes of `place` that `mask` turns on, and zero in the others."""
-    load = _load_of(place)
+    load = load_of(place)
     return PrimExpr("load", [*load.args[:2], truth(mask)], load.type, load.lanes)
 
 
 def masked_store(place: Any, value: Any, mask: Any) -> None:
     """Write the lanes of `place` that `mask` turns on."""
-    load, lower = _load_of(place), lowering()
+    load, lower = load_of(place), lowering()
     expr = cast(value, load.type)
     if expr.lanes not in (0, load.lanes):
         raise ScriptError(f"{expr.lanes} lanes cannot be stored in {load.lanes or 1}")
@@ -202,8 +246,8 @@ def buffer_store(buffer: BufferValue, value: Any, indices: Any) -> None:
 
 def prefetch(place: Any) -> None:
     """Ask the CPU to bring an element into its cache."""
-    load, lower = _load_of(place), lowering()
-    lower.emitter.add(tirx.PrefetchOp.make([lower.index(i) for i in load.args[1]], [load.args[0]]))
+    load, lower = load_of(place), lowering()
+    lower.emitter.add(tirx.PrefetchOp.get(load.args[0], [lower.index(i) for i in load.args[1]]))
 
 
 def arg(name: str, spec: Any) -> Any:
@@ -251,6 +295,7 @@ def _bind_parameter(parameter: handle, spec: Buffer) -> BufferValue:
         emitter = lowering().emitter if later is None else Emitter.before(later)
         emitter.location = IRBuilder.current().location
         emitter.add(tirx.AssumeShapeOp.make(shape, [value]))
+    _name_layout(spec, value)
     return BufferValue(value, extents)
 
 
@@ -263,7 +308,7 @@ def match_buffer(param: Any, shape: Any = None, dtype: Any = None, *args: Any, *
     if isinstance(param, BufferValue):
         param = param[[slice(None)] * len(param.shape)]
     source, indices = (
-        (param.buffer.value, param.indices) if isinstance(param, BufferRegion) else _load_of(param).args[:2]
+        (param.buffer.value, param.indices) if isinstance(param, BufferRegion) else load_of(param).args[:2]
     )
     lower, source_type = lowering(), buffers.dtype_of(source)
     if any(isinstance(index, slice) and index.step is not None for index in indices):
@@ -285,7 +330,9 @@ def match_buffer(param: Any, shape: Any = None, dtype: Any = None, *args: Any, *
                 f"the shape of the view differs from its region on axis {axis} of {name_of(source)}"
             )
     origin, sizes = [lower.index(s) for s in starts], [lower.index(n) for n in lengths[dropped:]]
-    return BufferValue(lower.emitter.value(tirx.ViewOp.get(source, origin, sizes)), spec.shape)
+    view = lower.emitter.value(tirx.ViewOp.get(source, origin, sizes))
+    _name_layout(spec, view)
+    return BufferValue(view, spec.shape)
 
 
 def decl_buffer(shape: Any, dtype: Any = "float32", *args: Any, **options: Any) -> BufferValue:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from xdsl.dialects.builtin import DictionaryAttr, StringAttr, i64
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, i64
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, SSAValue
 
@@ -17,7 +17,7 @@ from xtir.dialects.errors import ScriptError
 from xtir.dialects.index import ZERO, Expr, Facts, const
 from xtir.dialects.index import Var as IndexVar
 from xtir.dialects.indexed import var
-from xtir.dialects.ir import to_attribute
+from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.names import name_of, set_name
 from xtir.dialects.rewriting import erase, is_statement, move, replace_value
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
@@ -85,6 +85,8 @@ class PrimFuncFrame(BodyFrame):
         self.limits: dict[Any, tuple[float, float]] = {}
         self.bound: dict[Var, SSAValue] = {}
         self.sizes_by_name: dict[str, Var] = {}
+        self.derived: dict[Var, Callable[[], SSAValue]] = {}
+        """The variables that stand for strides and offsets, which are computed where they are used."""
         self.scalars: dict[SSAValue, DType] = {}
         self.unmatched: dict[SSAValue, None] = {}
         """The `T.handle` parameters that have no `T.match_buffer` yet."""
@@ -99,6 +101,8 @@ class PrimFuncFrame(BodyFrame):
 
     def size(self, variable: Var) -> SSAValue:
         """The argument for a symbolic size, which is added on its first use."""
+        if variable in self.derived and variable not in self.bound:
+            return self.derived[variable]()
         if variable not in self.bound:
             if variable.type not in (INT32, INT64):
                 raise ScriptError(f"the variable {variable.name} has no value")
@@ -218,6 +222,10 @@ class SBlockFrame(BodyFrame):
         self.op = stir.BlockOp.get(name)
         self.body = self.op.body
         self.declared: dict[str, list[SSAValue]] = {}
+        self.regions: dict[
+            tuple[str, SSAValue], list[Callable[[Lowering], tuple[list[Expr], list[Expr]]]]
+        ] = {}
+        """The origin and the sizes of each declared region. They count only where the body does not tell."""
 
     def open(self, builder: IRBuilder) -> Any:
         lowering().emitter.add(self.op)
@@ -230,8 +238,17 @@ class SBlockFrame(BodyFrame):
     def in_loop_terms(self, expr: Expr) -> Expr:
         return expr.substitute({axis.var: axis.binding for axis in self.op.axes})
 
+    def _keep_explicit_regions(self, access: str, declared: list[SSAValue]) -> None:
+        numbers = self.op.attributes.get(stir.EXPLICIT_REGIONS[access])
+        chosen = from_attribute(numbers) if isinstance(numbers, ArrayAttr) else []
+        for buffer in (buffer for number, buffer in enumerate(declared) if number in chosen):
+            for box in self.regions[access, buffer]:
+                lower = lowering(Emitter(self.body.add_op, self.op.location))
+                lower.emitter.add(tirx.OpaqueAccessOp.get(access[:-1], buffer, *box(lower)))
+
     def close(self, builder: IRBuilder) -> None:
         for access, declared in self.declared.items():
+            self._keep_explicit_regions(access, declared)
             derived = stir.block_buffers(self.op, access)
             if [b for b in declared if b in derived] == derived[: len(set(declared) & set(derived))] and (
                 access == "writes" or self.op.init is None or set(declared) <= set(derived)

@@ -190,6 +190,8 @@ class Lowering:
         emit, op, type = self.emitter, expr.op, expr.type
         if op == "const":
             return emit.constant(expr.args[0], type)
+        if (own := getattr(expr, "emit", None)) is not None:  # a call, or a fact of a buffer's layout
+            return own(self)
         if op == "broadcast":
             return emit.broadcast(self.value(expr.args[0]), expr.lanes)
         if type is BOOL and (conditions := self.conditions(expr)) is not None:
@@ -235,6 +237,8 @@ class Lowering:
                 return emit.op("arith.select", *operands)
             case "shuffle":
                 return emit.value(tirx.ShuffleOp.get(operands[0], operands[1], expr.args[2]))
+            case "dot4":
+                return emit.value(tirx.Dot4Op.create(operands=operands, result_types=[operands[0].type]))
             case "reduce":
                 return emit.value(tirx.ReduceOp.get(expr.args[1], operands[0]))
         return emit.op(op, *operands)

@@ -133,6 +133,15 @@ def nextafter(x: Any, toward: Any) -> PrimExpr:
     return choice("select", (a != a) | (b != b), a + b, choice("select", a == b, b, moved))
 
 
+def dot4(sums: Any, unsigned: Any, signed: Any) -> PrimExpr:
+    """Adds to each int32 lane the dot product of four uint8 with its own four int8."""
+    operands = [convert(operand) for operand in (sums, unsigned, signed)]
+    lanes = operands[0].lanes
+    if [operand.dtype for operand in operands] != [f"int32x{lanes}", "uint8x4", f"int8x{4 * lanes}"]:
+        raise ScriptError("T.dot4 takes n lanes of int32, 4 of uint8 and 4 * n of int8")
+    return PrimExpr("dot4", operands, dtypes.INT32, lanes)
+
+
 def exp10(x: Any) -> PrimExpr:
     (exponent,) = _floats(x)
     return _function("pow")(constant(10, exponent.type), exponent)
@@ -231,7 +240,7 @@ NAMES: dict[str, Any] = {
     "min_value": partial(_limit, 0),
     "max_value": partial(_limit, 1),
     "infinity": lambda dtype: constant(math.inf, dtypes.named(dtype)),
-    **{f.__name__: f for f in (ceildiv, exp10, hypot, ldexp, nextafter)},
+    **{f.__name__: f for f in (ceildiv, dot4, exp10, hypot, ldexp, nextafter)},
     "isnan": lambda x: (operand := convert(x)) != operand,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,

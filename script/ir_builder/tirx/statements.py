@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from xdsl.dialects.builtin import DictionaryAttr
+from xdsl.ir import SSAValue
 
 from xtir.dialects import function, tirx
+from xtir.dialects.buffers import shape_of
 from xtir.dialects.dtypes import INT64
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import ScriptError
-from xtir.dialects.index import Expr
+from xtir.dialects.index import ZERO, Expr
 from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.ir_builder.tirx import frames
 from xtir.script.ir_builder.tirx.buffers import BufferRegion, BufferValue, LocalScalar
+from xtir.script.ir_builder.tirx.calls import Call
 from xtir.script.ir_builder.tirx.expr import AxisValue, PrimExpr, Value, cast, convert, truth
 from xtir.script.ir_builder.tirx.frames import (
     ForFrame,
@@ -24,6 +28,7 @@ from xtir.script.ir_builder.tirx.frames import (
     innermost,
     lowering,
 )
+from xtir.script.ir_builder.tirx.lowering import Lowering
 from xtir.script.module import set_function_attribute
 
 
@@ -155,16 +160,26 @@ def where(predicate: Any) -> None:
     block.op.set_axes(block.op.axes, [*block.op.predicate, *map(block.in_loop_terms, conditions)])
 
 
+def _box(region: Any, buffer: SSAValue, lower: Lowering) -> tuple[list[Expr], list[Expr]]:
+    if not isinstance(region, BufferRegion | PrimExpr):
+        return [ZERO] * len(shape_of(buffer)), list(shape_of(buffer))
+    indices = region.indices if isinstance(region, BufferRegion) else region.args[1]
+    ends = [map(lower.index, (i.start, i.stop) if isinstance(i, slice) else (i, i + 1)) for i in indices]
+    spans = [(start, stop - start) for start, stop in ends]
+    return [start for start, _ in spans], [size for _, size in spans]
+
+
 def _declare(access: str, regions: Sequence[Any]) -> None:
     declared = _block(f"T.{access}").declared.setdefault(access, [])
     for region in regions:
         if isinstance(region, list | tuple):
             _declare(access, region)
             continue
-        region = region.buffer if isinstance(region, BufferRegion | LocalScalar) else region
+        given, region = region, region.buffer if isinstance(region, BufferRegion | LocalScalar) else region
         if not isinstance(region, BufferValue) and getattr(region, "op", None) != "load":
             raise ScriptError(f"T.{access} takes elements or slices of buffers")
         buffer = region.value if isinstance(region, BufferValue) else region.args[0]
+        _block(f"T.{access}").regions.setdefault((access, buffer), []).append(partial(_box, given, buffer))
         if buffer not in declared:
             declared.append(buffer)
 
@@ -227,8 +242,10 @@ def check_index(index: Any, extent: Any, subject: str) -> None:
 
 
 def evaluate(value: Any) -> None:
-    """A statement that does nothing: expressions have no effects."""
-    if value is not None:
+    """Make a call for its effect. Any other expression has none."""
+    if isinstance(value, Call):
+        value.emit_call(lowering(), None)
+    elif value is not None:
         convert(value)
 
 

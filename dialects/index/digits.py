@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 
-from xtir.dialects.index import ZERO, Atom, Call, Expr, Facts, Var, const, simplify
-from xtir.dialects.index.expr import atom_key
+from xtir.dialects.index.expr import ZERO, Atom, Call, Expr, Var, atom_key, const
+from xtir.dialects.index.facts import Facts
+from xtir.dialects.index.simplify import simplify
 
 
 def _digits(expr: Expr, unknown: Callable[[Atom], bool]) -> Iterator[tuple[Atom, Expr, Expr]]:

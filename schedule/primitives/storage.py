@@ -1,0 +1,84 @@
+"""The primitives that change where and how a temporary is stored."""
+
+from __future__ import annotations
+
+from xdsl.ir import SSAValue
+
+from xtir.dialects import buffers, dtypes, stir, tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.ir import from_attribute, to_attribute
+from xtir.dialects.names import name_of
+from xtir.dialects.rewriting import erase, replace_value
+from xtir.dialects.sched import ops
+from xtir.dialects.tirx.memory import root_buffer
+from xtir.passes.analysis.accesses import is_temporary, users_of
+from xtir.schedule.errors import ScheduleError
+from xtir.schedule.primitives.buffers import numbered_buffer, redirect, require_transparent, without_views
+from xtir.schedule.primitives.caches import cache_names
+from xtir.schedule.primitives.layout import replace_buffer
+from xtir.schedule.step import Step, primitive
+
+
+def _temporary(block: stir.BlockOp, which: int | str) -> SSAValue:
+    buffer = numbered_buffer(block, "writes", which)
+    if not is_temporary(buffer):
+        problem = f"needs a temporary, and {name_of(buffer)} is a {'parameter' if root_buffer(buffer) is buffer else 'view'}"
+        raise ScheduleError(
+            problem, block, remedy="Give the block a buffer of its own with cache_write first."
+        )
+    return buffer
+
+
+@primitive(ops.StorageAlignOp)
+def storage_align(
+    step: Step, block: stir.BlockOp, buffer_index: int | str, axis: int, factor: int, offset: int
+) -> None:
+    """Pads a temporary that the block writes, so that the stride of `axis` is `offset` modulo `factor`.
+
+    It sets the annotation `buffer_dim_align`, which `flatten-buffer` follows once the buffer is compacted.
+    """
+    buffer = _temporary(block, buffer_index)
+    rank, number = len(buffers.shape_of(buffer)), stir.block_buffers(block, "writes").index(buffer)
+    if not -rank <= axis < rank or not 1 <= factor <= 1 << 16:
+        raise ScheduleError(f"needs an axis from {-rank} to {rank - 1}, and a factor from 1 to 65536", block)
+    earlier = from_attribute(block.attributes.get(stir.DIM_ALIGN) or to_attribute([]))
+    wish = [number, axis % rank, factor, offset % factor]
+    kept = (
+        [e for e in earlier if isinstance(e, list) and e[:2] != wish[:2]] if isinstance(earlier, list) else []
+    )
+    block.attributes[stir.DIM_ALIGN] = to_attribute([*kept, wish])
+
+
+@primitive(ops.SetScopeOp)
+def set_scope(step: Step, block: stir.BlockOp, buffer_index: int | str, storage_scope: str) -> None:
+    """Moves a temporary that the block writes to another storage scope, and adds that to its name."""
+    old = _temporary(block, buffer_index)
+    if buffers.scope_of(old) != storage_scope:
+        without_views(old, [step.function])
+        assert isinstance(alloc := old.owner, tirx.AllocOp)
+        name = cache_names(old, storage_scope)[0]
+        new = Emitter.before(alloc).value(
+            tirx.AllocOp.get(name, buffers.dtype_of(old), alloc.shape, storage_scope)
+        )
+        redirect(step.function, old, new)
+        erase(alloc)
+
+
+@primitive(ops.UnsafeSetDtypeOp)
+def unsafe_set_dtype(step: Step, block: stir.BlockOp, buffer_index: int | str, dtype: str) -> None:
+    """Stores a temporary that the block writes in another type, with a cast at each store and load.
+
+    This changes results wherever the new type does not hold the values exactly.
+    """
+    old = without_views(_temporary(block, buffer_index))
+    require_transparent(old)
+    source, target = buffers.dtype_of(old), dtypes.named(dtype)
+    new = replace_buffer(step.function, old, buffers.shape_of(old), target)
+    for op in users_of(new):
+        emitter = Emitter.before(op)
+        if isinstance(op, tirx.StoreOp):
+            op.operands[1] = emitter.cast(op.value, source, target)
+        elif isinstance(op, tirx.LoadOp):
+            loaded = emitter.value(tirx.LoadOp.get(new, op.exprs, op.lanes, op.mask))
+            replace_value(op.value, emitter.cast(loaded, target, source))
+            erase(op)

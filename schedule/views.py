@@ -1,0 +1,160 @@
+"""TVM's references, scopes and flags, as views of the IR. They describe one state, and change nothing."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from enum import IntEnum, IntFlag
+from typing import Any, NamedTuple
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+
+from xtir.dialects import stir, tirx
+from xtir.dialects.errors import XtirError
+from xtir.dialects.rewriting import ancestors, is_statement
+from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.blocks import instances
+from xtir.passes.analysis.regions import image_within, is_covered
+from xtir.passes.analysis.scopes import block_dependences
+from xtir.schedule.primitives.nests import child_blocks
+from xtir.schedule.step import Mark, scope_of
+from xtir.script.module import IRModule, PrimFunc
+
+_REFERENCED = (tirx.ForOp, stir.BlockOp, FuncOp)
+
+
+class ScheduleDebugMask(IntFlag):
+    VERIFY_SREF_TREE = 1
+    VERIFY_CACHED_FLAGS = 2
+
+
+def parse_debug_mask(mask: str | int) -> int:
+    found = {"none": 0, "all": 3}.get(mask) if isinstance(mask, str) else mask
+    if not isinstance(found, int):
+        raise XtirError(f'debug_mask must be "all", "none" or an integer, not {mask!r}')
+    return found
+
+
+@dataclass(frozen=True)
+class StmtSRef:
+    """A loop, a block, or the function as the root block. A mark has no `stmt`."""
+
+    _target: Operation | Mark
+
+    @property
+    def stmt(self) -> Operation | None:
+        return None if isinstance(self._target, Mark) else self._target
+
+    @property
+    def parent(self) -> StmtSRef | None:
+        around = () if self.stmt is None else ancestors(self.stmt)
+        return next((StmtSRef(op) for op in around if isinstance(op, _REFERENCED)), None)
+
+    @property
+    def seq_index(self) -> int:
+        """Its place among the statements beside it, or -1 if there are none."""
+        body = None if self.stmt is None else self.stmt.parent
+        statements = (
+            [] if body is None else [op for op in body.ops if is_statement(op) and op.name != "func.return"]
+        )
+        return statements.index(self.stmt) if self.stmt is not None and len(statements) > 1 else -1
+
+    @staticmethod
+    def inline_mark() -> StmtSRef:
+        return StmtSRef(Mark.INLINE)
+
+    @staticmethod
+    def root_mark() -> StmtSRef:
+        return StmtSRef(Mark.ROOT)
+
+
+class DepKind(IntEnum):
+    """What calls touch is known here too, so no dependence is `OPAQUE`."""
+
+    RAW = 0
+    WAW = 1
+    WAR = 2
+    OPAQUE = 3
+
+
+@dataclass(frozen=True)
+class Dependency:
+    src: StmtSRef
+    dst: StmtSRef
+    kind: DepKind
+
+
+class SBlockScope:
+    """The dependences between the child blocks of one block, buffer by buffer."""
+
+    def __init__(self, scope: Operation) -> None:
+        found = block_dependences(child_blocks(scope))
+        self._all = [Dependency(StmtSRef(src), StmtSRef(dst), DepKind[kind]) for src, dst, kind in found]
+
+    def get_deps_by_src(self, block: StmtSRef) -> list[Dependency]:
+        return [dependency for dependency in self._all if dependency.src == block]
+
+    def get_deps_by_dst(self, block: StmtSRef) -> list[Dependency]:
+        return [dependency for dependency in self._all if dependency.dst == block]
+
+
+class CachedFlags(NamedTuple):
+    affine_binding: bool
+    """The loops take the axes over a box."""
+    region_cover: bool
+    """Whatever it reads from an earlier block of its scope has been written in the loops that they share."""
+    stage_pipeline: bool
+    """All its child blocks have `region_cover`, and none overwrites what an earlier one reads."""
+
+
+def _covered(block: stir.BlockOp, analysis: Analysis) -> bool:
+    scope = scope_of(block)
+    for read in (access for access in analysis.accesses(block) if not access.writes):
+        writes = [a for a in analysis.accesses_to(read.buffer) if a.writes and scope.is_ancestor(a.op)]
+        earlier = [write for write in writes if not block.is_ancestor(write.op) and write.before(read)]
+        if earlier and not is_covered(read, max(map(read.shared_depth, earlier)), earlier):
+            return False
+    return True
+
+
+def flags_of(block: Operation) -> CachedFlags:
+    analysis, children = Analysis(block), child_blocks(block)
+    pipeline = all(_covered(child, analysis) for child in children)
+    pipeline &= all(kind != "WAR" for *_, kind in block_dependences(children))
+    if not isinstance(block, stir.BlockOp):
+        return CachedFlags(True, True, pipeline)
+    site, values = instances(analysis, block)
+    image = image_within(values, site, analysis.inside(scope_of(block).regions[0].block))
+    return CachedFlags(image is not None and image.once, _covered(block, analysis), pipeline)
+
+
+class ScheduleState:
+    """Nothing is cached from step to step: each answer is derived from the module when it is asked for."""
+
+    def __init__(
+        self, mod: PrimFunc | IRModule, *, debug_mask: str | int = "none", enable_check: bool = True
+    ) -> None:
+        self.mod = IRModule.from_expr(mod)
+        self.debug_mask, self.enable_check = parse_debug_mask(debug_mask), enable_check
+
+    def get_sref(self, stmt: Any) -> StmtSRef | None:
+        """None if `stmt` is not a loop, a block or a function of this module."""
+        stmt = stmt.op if isinstance(stmt, PrimFunc) else stmt
+        inside = isinstance(stmt, _REFERENCED) and any(
+            f.op.is_ancestor(stmt) for f in self.mod.functions.values()
+        )
+        return StmtSRef(stmt) if inside or isinstance(stmt, Mark) else None
+
+    def get_sblock_scope(self, block_sref: StmtSRef) -> SBlockScope:
+        return SBlockScope(_block_of(block_sref))
+
+    def get_cached_flags(self, block_sref: StmtSRef) -> CachedFlags:
+        return flags_of(_block_of(block_sref))
+
+    _get_cached_flags = get_cached_flags
+
+
+def _block_of(sref: StmtSRef) -> Operation:
+    if not isinstance(block := getattr(sref, "stmt", None), stir.BlockOp | FuncOp):
+        raise XtirError("expected the reference to a block")
+    return block
