@@ -238,7 +238,7 @@ class Trace:
 
     def as_script(self, remove_postproc: bool = False) -> str:
         """The transform script, which `xtir-opt -p apply-schedule` and `xtir run --schedule` replay."""
-        return f"{self.as_module(remove_postproc)}\n"
+        return f"{self.as_module(remove_postproc)!s}\n"
 
     @staticmethod
     def from_module(module: ModuleOp) -> Trace:

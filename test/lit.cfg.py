@@ -1,4 +1,4 @@
-"""Runs the `RUN:` lines of the .mlir and .py files under test/, except those in python/."""
+"""Runs the `RUN:` lines of the .mlir and .py files under test/, except those in python/ and fuzz/."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ config = globals()["config"]
 config.name = "xtir"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".py"]
-config.excludes = ["lit.cfg.py", "python", "Inputs"]
+config.excludes = ["lit.cfg.py", "python", "fuzz", "Inputs"]
 config.test_source_root = os.path.dirname(__file__)
 config.test_exec_root = os.path.join(config.test_source_root, "..", "build", "lit")
 config.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])

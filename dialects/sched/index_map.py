@@ -12,7 +12,7 @@ from xdsl.ir import SSAValue
 from xdsl.parser import AttrParser
 
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import ZERO, Expr, Facts, Var, const, simplify, text
+from xtir.dialects.index import ZERO, Call, Expr, Facts, Var, const, simplify, text
 from xtir.dialects.index.digits import invert
 from xtir.dialects.index.expr import variables
 from xtir.dialects.index.ranges import interval
@@ -97,7 +97,13 @@ class IndexMap:
         ranges = {Var("index"): (ZERO, extent) for extent in shape}
         for index, (start, stop) in ranges.items():
             facts = facts.with_range(index, start, stop)
-        found = [interval(e, ranges, facts) for e in self.apply([index.expr for index in ranges], sizes)]
+        # As in TVM, a remainder takes its whole period, even where the indices do not reach the end of it.
+        found = [
+            (ZERO, e.atom.rhs - 1)
+            if isinstance(e.atom, Call) and e.atom.kind == "mod" and facts.evident(e.atom.rhs - 1)
+            else interval(e, ranges, facts)
+            for e in self.apply([index.expr for index in ranges], sizes)
+        ]
         if None in found:
             raise XtirError("the range of the index map cannot be bounded")
         return [(simplify(b[0], facts), simplify(b[1], facts)) for b in found if b is not None]

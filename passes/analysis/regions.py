@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from xdsl.ir import Operation
+
 from xtir.dialects.buffers import shape_of
 from xtir.dialects.index import ZERO, Expr, Facts, Var, const, maximum, minimum, simplify
 from xtir.dialects.index.expr import operands_of
@@ -94,7 +96,9 @@ def hull(index: Expr, access: Site, depth: int) -> Span | None:
     """A span that holds `index` throughout one iteration of the `depth` loops around `access`."""
     loops = [loop for loop in access.loops[depth:] if loop.var in index.vars]
     inner = {loop.var for loop in access.loops[depth:]}
-    if loaded := access.varying([index], depth) - inner:
+    # What an iteration computes from data is not there yet when it starts.
+    computed = {v for v in index.vars if _is_computed_within(v, access, depth)}
+    if loaded := access.varying([index], depth) - inner | computed:
         return _clamped_hull(index, loaded, access, depth)
     facts, used = facts_outside(access, depth), {loop.var for loop in loops}
     conditions = [c for guard in access.context.guards for c in guard.conditions]
@@ -107,11 +111,24 @@ def hull(index: Expr, access: Site, depth: int) -> Span | None:
         span &= image.spans[0]
     span = Span(
         *(
-            tuple(dict.fromkeys(e for e in side if not access.varying([e], depth)))
+            tuple(
+                dict.fromkeys(
+                    e
+                    for e in side
+                    if not access.varying([e], depth)
+                    and not any(_is_computed_within(v, access, depth) for v in e.vars)
+                )
+            )
             for side in (span.lows, span.highs)
         )
     )
     return span if span.lows and span.highs else None
+
+
+def _is_computed_within(variable: Var, site: Site, depth: int) -> bool:
+    op, root = getattr(variable.value, "owner", None), site.analysis.root
+    nested = isinstance(op, Operation) and op.parent_op() is not root and root.is_ancestor(op)
+    return nested and site.analysis.depth_of(variable) >= depth
 
 
 def _clamped_hull(index: Expr, loaded: set[Var], access: Site, depth: int) -> Span | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.buffers import shape_of
@@ -50,6 +50,13 @@ def cache_names(buffer: SSAValue, storage_scope: str) -> tuple[str, str]:
     return name.replace(".", "_"), name
 
 
+def start_for(reader: Operation) -> Operation:
+    """A copy of an input comes before the other statements, where they do not define what it needs."""
+    while (earlier := reader.prev_op) is not None and isinstance(earlier, tirx.ForOp | stir.BlockOp):
+        reader = earlier
+    return reader
+
+
 def _inside(accesses: Sequence[Access], blocks: Sequence[stir.BlockOp]) -> list[Access]:
     return [access for access in accesses if any(block.is_ancestor(access.op) for block in blocks)]
 
@@ -77,7 +84,7 @@ def cache_read(
                                  C[i] = A_local[i] + 1
 
     The readers are `consumer_blocks`, or else all the blocks of the scope that only read the buffer. The copy
-    is made just before the first of them, and no element may be written between the copy and its read.
+    comes before the first of them, and that of an input before all else. No element may be written between the copy and its read.
     """
     return _read_through(step, block, read_buffer_index, storage_scope, consumer_blocks or [], None)
 
@@ -126,6 +133,7 @@ def _read_through(
     for reader in readers:
         redirect(reader, buffer, cache, stores=False)
     copy = copy_block(block_name, buffer, cache, reads[0].op)
+    first = first if writes or loop is not None else start_for(first)
     emit_over(copy, region, context, Emitter.before(first), keep_units=True)
     return copy
 
@@ -165,7 +173,7 @@ def cache_write(
     storage_scope: str,
     consumer_blocks: list[stir.BlockOp] | None,
 ) -> stir.BlockOp:
-    """Makes a block write a new buffer, and copies that to the old one afterwards.
+    """Makes a block write a new buffer, and copies that to the old one before its next use.
 
         C[i] = A[i] + 1    ->    C_local[i] = A[i] + 1
                                  C[i] = C_local[i]
@@ -213,6 +221,10 @@ def _write_through(
     for user in (block, *chosen):
         redirect(user, buffer, cache)
     copy = copy_block(block_name, cache, buffer, writes[-1].op)
+    while loop is None and isinstance(following := statement.next_op, tirx.ForOp | stir.BlockOp):
+        if any(following.is_ancestor(other.op) for other in others if other not in direct):
+            break
+        statement = following
     emit_over(copy, region, context, Emitter.after(statement), keep_units=True)
     return copy
 

@@ -17,6 +17,7 @@ from xtir.schedule.errors import ScheduleError, describe
 from xtir.schedule.primitives.buffers import discard, require_temporary, require_transparent, without_views
 from xtir.schedule.primitives.inlining import computation_of, require_solved, sole_store
 from xtir.schedule.primitives.nests import remove, simplify_body
+from xtir.schedule.primitives.placement import starts_its_chains
 from xtir.schedule.primitives.stages import Move, Stage, scope_analysis
 from xtir.schedule.step import Step, primitive
 
@@ -44,6 +45,9 @@ def _sole_result(source: Stage, stage: Stage) -> list[Access]:
         raise ScheduleError(
             f"needs {describe(stage.block)} to read one element of {name_of(buffer)}", stage.block
         )
+    if all(read.op.parent is not stage.block.body for read in reads):
+        problem = f"needs every instance of {describe(stage.block)} to read {name_of(buffer)}"
+        raise ScheduleError(problem, reads[0].op, remedy="Move the reduction with compute_at instead.")
     return reads
 
 
@@ -85,6 +89,11 @@ def fuse_reduction_epilogue(step: Step, reduction_block: stir.BlockOp, epilogue_
     require_solved(stage, inverse, reads[0], "reads")
     steps = source.domain(move.context)
     if step.checked:
+        if not starts_its_chains(source, steps, move.context):
+            problem = f"needs the whole reduction of {describe(reduction_block)} to run before {describe(epilogue_block)}"
+            raise ScheduleError(
+                problem, reduction_block, remedy="Fuse the epilogue before it joins the reduction's loops."
+            )
         _require_one_to_one(stage, source, move, reads[0])
     ahead = [op for op in move.ahead() if op.buffer is not result.buffer] if step.checked else []
 
@@ -100,7 +109,7 @@ def fuse_reduction_epilogue(step: Step, reduction_block: stir.BlockOp, epilogue_
         emitter = emitter.guard(
             simplify_conditions(last, source.facts.analysis.inside(reduction_block.body).facts)
         )
-        instantiate([*computation_of(epilogue_block, store), store], inverse, emitter)
+        instantiate([*computation_of(epilogue_block.body, store), store], inverse, emitter)
     added = [op for op in find(reduction_block, tirx.AccessOp) if op not in old]
     finals = [op for op in added if op.buffer is result.buffer]
     output, place = store.buffer, [e.substitute(inverse) for e in store.exprs]
@@ -152,7 +161,7 @@ def _start_from(
 ) -> None:
     assert isinstance(seed := result.op, tirx.StoreOp) and isinstance(total := store.value.owner, Operation)
     emitter = Emitter.before(seed)
-    value = instantiate(computation_of(epilogue, store), inverse, emitter).get(bias, bias)
+    value = instantiate(computation_of(epilogue.body, store), inverse, emitter).get(bias, bias)
     if scalar.constant_value(seed.value) != 0:
         value = emitter.op(total.name, seed.value, value)
     seed.operands[1] = value

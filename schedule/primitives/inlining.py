@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.buffers import shape_of
@@ -57,11 +57,11 @@ def sole_store(block: stir.BlockOp) -> tirx.StoreOp:
     return store
 
 
-def computation_of(block: stir.BlockOp, store: tirx.StoreOp) -> list[Operation]:
+def computation_of(body: Block, store: tirx.StoreOp) -> list[Operation]:
     return [
         op
-        for op in block.body.ops
-        if op is not store and op.is_before_in_block(store) and not isinstance(op, stir.OrderOp)
+        for op in body.ops
+        if op is not store and op.is_before_in_block(store) and not isinstance(op, stir.OrderOp | stir.InitOp)
     ]
 
 
@@ -116,7 +116,7 @@ def compute_inline(step: Step, block: stir.BlockOp) -> None:
     ]
     own = stage.facts.writes[0]
     require_solved(stage, stage.facts.inverse(own, store.exprs), own, "writes")
-    computation = computation_of(block, store)
+    computation = computation_of(block.body, store)
     if len(reads) * len(walk(block)) > _MOST_INLINED_OPS:
         raise ScheduleError(
             f"would copy more than {_MOST_INLINED_OPS} ops",
@@ -244,7 +244,7 @@ def reverse_compute_inline(step: Step, block: stir.BlockOp) -> None:
     for read in reads:
         replace_value(read.op.value, produced.value)
         erase(read.op)
-    instantiate([*computation_of(block, store), store], inverse, Emitter.before(produced))
+    instantiate([*computation_of(block.body, store), store], inverse, Emitter.before(produced))
     added = [op for op in find(producer, tirx.AccessOp) if op not in stage.analysis.position]
     remove(block)
     discard(buffer)

@@ -1,4 +1,4 @@
-"""The primitives that re-index a buffer or a block by an index map."""
+"""The primitive that re-indexes a buffer by an index map."""
 
 from __future__ import annotations
 
@@ -10,20 +10,18 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from xtir.dialects import buffers, dtypes, function, stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import ZERO, Expr, Facts, Var, simplify, simplify_conditions
+from xtir.dialects.index import ZERO, Expr, Facts, Var, simplify_conditions
 from xtir.dialects.index.digits import invert, is_injective
-from xtir.dialects.index.expr import flat_index, negate, product
+from xtir.dialects.index.expr import negate, product
 from xtir.dialects.indexed import show
 from xtir.dialects.names import name_of, set_name
-from xtir.dialects.rewriting import enclosing, erase, instantiate, replace_value
+from xtir.dialects.rewriting import enclosing, erase, instantiate, is_statement, replace_value, walk
 from xtir.dialects.sched import ops
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.dialects.signature import Signature
-from xtir.passes.analysis.accesses import Analysis, is_temporary
-from xtir.passes.analysis.blocks import instances
-from xtir.passes.analysis.images import Image
-from xtir.passes.analysis.regions import hull
-from xtir.schedule.errors import ScheduleError, describe
+from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
+from xtir.passes.analysis.blocks import BlockFacts
+from xtir.schedule.errors import ScheduleError
 from xtir.schedule.primitives.buffers import (
     block_over,
     chosen_buffer,
@@ -32,9 +30,17 @@ from xtir.schedule.primitives.buffers import (
     whole,
     without_views,
 )
-from xtir.schedule.primitives.nests import emit_over, remove, simplify_body, statement_of, whole_nest
-from xtir.schedule.primitives.stages import Stage
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.primitives.inlining import computation_of
+from xtir.schedule.primitives.nests import (
+    emit_over,
+    own_nest,
+    remove,
+    simplify_body,
+    statement_of,
+    whole_nest,
+)
+from xtir.schedule.primitives.reductions import block_like
+from xtir.schedule.step import Step, primitive, scope_of
 
 
 class Relayout:
@@ -125,8 +131,9 @@ def transform_layout(
         B[i, j] = ...    ->    B[i // 16, j, i % 16] = ...
 
     The map is one-to-one; `assume_injective_transform` takes the user's word for that. On a parameter it
-    changes the signature. Places that no element maps to are padding. If the function writes the buffer, a new
-    block fills them with `pad_value`: a number, or a map from the new indices. For an input, `pad_value` is
+    changes the signature. Places that no element maps to are padding. If the function writes the buffer, they get
+    `pad_value`: a number, or a map from the new indices. A sole, unscheduled producer gets loops over the new
+    layout and writes them itself; otherwise a new block does. For an input, `pad_value` is
     what the caller promises to put there. A parameter may get padding only with a `pad_value`.
     """
     old = without_views(chosen_buffer(block, buffer))
@@ -144,6 +151,7 @@ def transform_layout(
             )
             raise ScheduleError(problem, block, remedy="Say with pad_value what the padding holds.")
 
+    producer = _plain_producer(accesses, layout) if pad_value is not None else None
     for access in accesses:
         keep_bounds_checks(access)
     parameters = [parameter.name for parameter in function.parameters(step.function)]
@@ -158,7 +166,11 @@ def transform_layout(
     if not is_temporary(new) and [p.name for p in Signature(step.function).parameters] != parameters:
         raise ScheduleError(f"would drop a size of {name} from the shapes of the parameters", block)
     writes = [access.op for access in accesses if access.writes]
-    if pad_value is not None and layout.is_padded and writes:
+    if pad_value is None or not layout.is_padded or not writes:
+        return
+    if producer is not None:
+        _write_padding_too(step, producer, layout, pad_value)
+    else:
         fill, point, body = block_over(f"buffer_{name}_padding", layout.shape, block)
         body.add(
             tirx.StoreOp.get(_pad_value(pad_value, point, layout, buffers.dtype_of(new), body), new, point)
@@ -175,6 +187,63 @@ def transform_layout(
         fill.set_axes(fill.axes, negate(simplify_conditions(valid, Analysis(fill).at(fill).facts)))
 
 
+def _plain_producer(accesses: Sequence[Access], layout: Relayout) -> stir.BlockOp | None:
+    """The one block that writes all of a buffer, straight from its loops."""
+    writes = [access.op for access in accesses if access.writes]
+    block = enclosing(writes[-1], stir.BlockOp) if writes else None
+    if block is None or block.predicate or whole_nest(block).parent_op() is not scope_of(block):
+        return None
+    axes, bodies = block.axes, [block.body] if block.init is None else [block.init.body, block.body]
+    spatial = [axis for axis in axes if axis.kind == "S"]
+    plain = (
+        [(ZERO, loop.stop, loop.var.expr) for loop in own_nest(block)]
+        == [(a.start, a.stop, a.binding) for a in axes]
+        and all(
+            loop.is_canonical and loop.kind == "serial" and not loop.attributes for loop in own_nest(block)
+        )
+        and block.kinds == "S" * len(spatial) + "R" * (len(axes) - len(spatial))
+        and [op for op in walk(block)[1:] if is_statement(op) and op is not block.init] == writes
+        and [op.parent for op in writes] == bodies
+        and not any(isinstance(op, buffers.ShapeOp) for op in walk(block))
+        and all(list(op.exprs) == [axis.var.expr for axis in spatial] for op in writes)
+        and [axis.stop for axis in spatial] == list(layout.old_shape)
+        and all(axis.stop.offset > 0 and not axis.stop.terms for axis in axes[len(spatial) :])
+    )
+    facts = BlockFacts(block)
+    return block if plain and all(axis.kind == "R" for axis in facts.carrying) else None
+
+
+def _write_padding_too(step: Step, block: stir.BlockOp, layout: Relayout, pad_value: Any) -> None:
+    """Give the block loops over the new layout, and make it store `pad_value` in the padding."""
+    rank = len(layout.old_shape)
+    steps, nest = block.axes[rank:], own_nest(block)
+    emitter, new = Emitter.before(whole_nest(block)), block_like(block, block.label)
+    for number, (kind, extent) in enumerate(
+        [*(("S", e) for e in layout.shape), *(("R", a.stop) for a in steps)]
+    ):
+        name = f"axis{number}" if kind == "S" else nest[number - len(layout.shape) + rank].label
+        loop = emitter.add(tirx.ForOp.get(name, extent))
+        new.add_axis(f"v_{name}", kind, ZERO, extent, loop.var.expr)
+        emitter = emitter.into(loop.body)
+    point = [axis.var.expr for axis in new.axes]
+    old, valid = layout.backward(point[: len(layout.shape)])
+    mapping = dict(zip((axis.var for axis in block.axes), [*old, *point[len(layout.shape) :]]))
+    body = emitter.into(emitter.add(new).body)
+    for source in [block.body] if block.init is None else [block.init.body, block.body]:
+        target = body if source is block.body else body.into(body.add(stir.InitOp.get()).body)
+        store = next(op for op in source.ops if isinstance(op, tirx.StoreOp))
+        dtype = buffers.dtype_of(store.buffer)
+        branch = target.add(tirx.IfOp.get(target.test(valid), [dtype.value]))
+        inside, border = target.into(branch.then_body), target.into(branch.else_body)
+        values = instantiate(computation_of(source, store), mapping, inside)
+        inside.add(tirx.YieldOp.get(values.get(store.value, store.value)))
+        border.add(tirx.YieldOp.get(_pad_value(pad_value, point[: len(layout.shape)], layout, dtype, border)))
+        target.add(tirx.StoreOp.get(branch.results[0], store.buffer, point[: len(layout.shape)]))
+    remove(block)
+    simplify_body(new)
+    step.successors[block] = new
+
+
 def _pad_value(
     value: Any, point: Sequence[Expr], layout: Relayout, dtype: dtypes.DType, body: Emitter
 ) -> SSAValue:
@@ -188,89 +257,3 @@ def _pad_value(
     return body.cast(
         body.op("arith.index_cast", body.index(values[0]), to=dtypes.INT64.value), dtypes.INT64, dtype
     )
-
-
-@primitive(ops.TransformBlockLayoutOp, moves=True)
-def transform_block_layout(step: Step, block: stir.BlockOp, index_map: IndexMap) -> None:
-    """Gives a block the axes `index_map(axes)`, and a new loop for each.
-
-        for i, j in T.grid(16, 16):          for ax0 in range(256):
-            B[i, j] = ...               ->       B[ax0 // 16, ax0 % 16] = ...
-
-    The map is one-to-one and does not mix spatial with reduce axes. Steps that depend on each other keep
-    their order, unless they form a sum, product, minimum or maximum.
-    """
-    stage, axes = Stage(block), block.axes
-    context = stage.nest_context
-    domain = stage.domain(context)
-    if any(axis.start != 0 for axis in axes):
-        raise ScheduleError(f"needs the axes of {describe(block)} to start at 0", block)
-    layout = Relayout(step.function, index_map, [axis.stop for axis in axes], context.facts, block)
-    layout.require_injective("instance")
-    sources = [[axis for axis, index in zip(axes, layout.indices) if index in e.vars] for e in layout.final]
-    kinds = [
-        {axis.kind for axis in used if axis.stop != 1} or {axis.kind for axis in used[:1]} or {"S"}
-        for used in sources
-    ]
-    if any(len(kind) > 1 for kind in kinds):
-        raise ScheduleError(
-            "would make one axis out of axes of different kinds",
-            block,
-            remedy="Fuse the loops with fuse instead.",
-        )
-    starts = [e for e, kind in zip(layout.forward([ZERO] * len(axes)), kinds) if kind == {"R"}]
-    if block.init is not None and any(start != 0 for start in starts):
-        raise ScheduleError(
-            "would move the init away from the start of the reduction",
-            block.init,
-            remedy="Map the reduce axes' zero to zero.",
-        )
-    if step.checked:
-        stage.require_axis_order(context, domain)
-        _require_same_order(stage, layout, sources)
-
-    new = stir.BlockOp.get(block.label)
-    new.attributes, new.location = dict(block.attributes), block.location
-    point = [
-        new.add_axis(f"v{n}", min(kind), ZERO, extent, ZERO).expr
-        for n, (kind, extent) in enumerate(zip(kinds, layout.shape))
-    ]
-    instantiate(
-        block.body.ops,
-        {axis.var: e for axis, e in zip(axes, layout.backward(point)[0])},
-        Emitter(new.body.add_op),
-    )
-    site, values = instances(stage.analysis, block)
-    hulls = [hull(simplify(e, site.facts), site, len(context.loops)) for e in layout.forward(values)]
-    spans = [span if found is None else span & found for span, found in zip(whole(layout.shape).spans, hulls)]
-    emit_over(new, Image(spans, [], True), context, Emitter.before(whole_nest(block)), keep_units=True)
-    old, valid = layout.backward([axis.binding for axis in new.axes])
-    if not domain.includes(whole(layout.old_shape), context.facts):
-        valid += domain.contains(old)
-    remove(block)
-    new.set_axes(new.axes, simplify_conditions([*new.predicate, *valid], Stage(new).analysis.at(new).facts))
-    simplify_body(new)
-    step.successors[block] = new
-
-
-def _require_same_order(stage: Stage, layout: Relayout, sources: list[list[stir.Axis]]) -> None:
-    """The axes that carry dependences, read as one number, must count the same before and after."""
-    carrying = stage.facts.carrying
-    if not carrying or stage.facts.updates is not None:
-        return
-    old = [
-        (index.expr, axis.stop) for index, axis in zip(layout.indices, stage.block.axes) if axis in carrying
-    ]
-    new = [
-        (e, extent)
-        for e, extent, used in zip(layout.final, layout.shape, sources)
-        if set(used) & set(carrying)
-    ]
-    before, after = (simplify(flat_index(*zip(*side)), layout.facts) if side else ZERO for side in (old, new))
-    if not layout.facts.proves_equal(before, after):
-        names = ", ".join(axis.name for axis in carrying)
-        raise ScheduleError(
-            f"would change the order of the steps along {names}",
-            stage.block,
-            remedy="Keep those axes in their order.",
-        )

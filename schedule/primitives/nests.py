@@ -199,7 +199,9 @@ def enclose(statements: Sequence[Operation], name: str) -> stir.BlockOp:
     ranges = [(a.var, a.start, a.stop) for a in scope.axes] if isinstance(scope, stir.BlockOp) else []
     ranges += [(loop.var, loop.start, loop.stop) for loop in loops_around(outer)]
     mapping = {
-        v: outer.add_axis("v" + name_of(v.value).removeprefix("v"), "R" if v in steps else "S", start, stop, v.expr).expr
+        v: outer.add_axis(
+            "v" + name_of(v.value).removeprefix("v"), "R" if v in steps else "S", start, stop, v.expr
+        ).expr
         for v, start, stop in ranges
         if v.value in used
     }

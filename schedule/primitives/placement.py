@@ -176,8 +176,6 @@ def reverse_compute_at(
     move, facts = Move(stage, loop), stage.facts
     inputs = {access.buffer for access in facts.inputs}
     writes = [access for access in stage.analysis.accesses(loop) if access.writes and access.buffer in inputs]
-    if not writes:
-        raise ScheduleError(f"finds no producer of {describe(block)} under loop {loop.label}", block)
     move.require_direction(loop, forward=False)
     domain = stage.domain(move.context)
     if step.checked:
@@ -188,7 +186,7 @@ def reverse_compute_at(
     complete = all(
         region.spans[n] is domain.spans[n] for n, axis in enumerate(block.axes) if axis in facts.carrying
     )
-    position = _position(loop, index, _number(writes[-1], loop) + 1, len(_statements(loop)))
+    position = _position(loop, index, _number(writes[-1], loop) + 1 if writes else 0, len(_statements(loop)))
     _place(stage, loop, region, position, preserve_unit_loops)
     if step.checked:
         _require_same_effect(Stage(block), move, loop, domain, ahead, repeatable=restarts and complete)

@@ -25,7 +25,7 @@ from xtir.schedule.primitives.buffers import (
     require_transparent,
     without_views,
 )
-from xtir.schedule.primitives.caches import cache_names, require_own_values
+from xtir.schedule.primitives.caches import cache_names, require_own_values, start_for
 from xtir.schedule.primitives.layout import Relayout
 from xtir.schedule.primitives.nests import emit_over, simplify_body, whole_nest
 from xtir.schedule.primitives.stages import Stage
@@ -70,12 +70,19 @@ class _Staging:
                 own = [access for access in self.stage.accesses if access.buffer is self.buffer]
                 require_own_values(block, own, len(self.stage.nest_context.loops))
         if all(access.op.parent is not block.body for access in writes or self.accesses):
-            if writes or not self.facts.proves_all(first.in_bounds):
+            inside = whole(buffers.shape_of(first.op.buffer)).contains(self.element)
+            if writes or not self.facts.proves_all(inside):
                 problem = f"would copy elements of {first} that {describe(block)} uses under a condition only"
                 raise ScheduleError(problem, first.op, remedy="Use cache_read or cache_write.")
 
     def insert(
-        self, step: Step, names: tuple[str, str], storage: str, indices: Sequence[Expr], shape: Sequence[Expr]
+        self,
+        step: Step,
+        names: tuple[str, str],
+        storage: str,
+        indices: Sequence[Expr],
+        shape: Sequence[Expr],
+        early: bool = False,
     ) -> stir.BlockOp:
         """Make the block use `indices` of a new buffer, and return the block that copies."""
         stage, block = self.stage, self.stage.block
@@ -103,6 +110,8 @@ class _Staging:
         source, target = ends[::-1] if writes else ends
         body = Emitter(copy.body.add_op, copy.location)
         body.add(tirx.StoreOp.get(body.value(tirx.LoadOp.get(*source)), *target))
+        if early and not any(access.writes for access in stage.analysis.accesses_to(self.buffer)):
+            statement = start_for(statement)
         emitter = Emitter.after(statement) if writes else Emitter.before(statement)
         emit_over(copy, Image(spans, [*domain.conditions, *runs], True), context, emitter, keep_units=True)
         for access in self.accesses:
@@ -126,7 +135,8 @@ def reindex(step: Step, block: stir.BlockOp, buffer: Any) -> stir.BlockOp:
     staging = _Staging(block, chosen_buffer(block, buffer))
     name, storage = f"{name_of(staging.buffer)}_reindex", buffers.scope_of(staging.buffer)
     indices, shape = [a.var.expr - a.start for a in staging.axes], [axis.extent for axis in staging.axes]
-    return staging.insert(step, (name, name), storage, indices, shape)
+    reads = not any(access.writes for access in staging.accesses)
+    return staging.insert(step, (name, name + "_reindex" * reads), storage, indices, shape)
 
 
 def _cache(
@@ -147,7 +157,7 @@ def _cache(
         )
     staging.require_injective(indices, "the cache")
     return staging.insert(
-        step, cache_names(staging.buffer, storage_scope), storage_scope, indices, layout.shape
+        step, cache_names(staging.buffer, storage_scope), storage_scope, indices, layout.shape, early=True
     )
 
 

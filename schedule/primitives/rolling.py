@@ -71,7 +71,7 @@ def _slides(written: Image, context: Context) -> list[_Slide]:
 
 def _require_repeatable(stage: Stage, reads: list[Access], context: Context, slide: _Slide) -> None:
     """An element must have the same value whichever iteration computes it."""
-    block, facts, write = stage.block, stage.facts, stage.facts.writes[0]
+    block, facts, write = stage.block, stage.facts, stage.facts.writes[-1]
     domain, solved = stage.domain(context), facts.inverse(write, write.indices)
     determined = all(axis.var in solved or axis in facts.carrying for axis in block.axes)
     moving = {loop.var for loop in context.loops}
@@ -132,12 +132,17 @@ def rolling_buffer(step: Step, block: stir.BlockOp, write_buffer_index: int | st
     require_transparent(buffer)
     stage.require_sole_writer(buffer)
     reads, own = stage.others(buffer), [access for access in stage.accesses if access.buffer is buffer]
-    if not reads or len(stage.facts.outputs) > 1 or any(a.indices != own[0].indices for a in own):
+    if (
+        not reads
+        or len(stage.facts.outputs) > 1
+        or any(a.op.exprs != own[0].op.exprs for a in own)
+        or own[-1].op.parent is not block.body
+    ):
         raise ScheduleError(
             f"needs {describe(block)} to write one element of one buffer, which others read", block
         )
     context = stage.analysis.inside(container_of(block, *(read.op for read in reads)))
-    written = image_within(own[0].indices, stage.analysis.site(block.body), context)
+    written = image_within(own[-1].indices, stage.analysis.site(block.body), context)
     if not (slides := [] if written is None else _slides(written, context)):
         problem = (
             f"finds no loop that moves the window on {name_of(buffer)} by a constant less than its length"
@@ -150,7 +155,7 @@ def rolling_buffer(step: Step, block: stir.BlockOp, write_buffer_index: int | st
         _require_repeatable(stage, reads, context, rolling)
 
     new = [
-        maximum(s.loop.start - s.loop.var.expr, own[0].indices[s.axis] - s.start - s.overlap) for s in slides
+        maximum(s.loop.start - s.loop.var.expr, own[-1].indices[s.axis] - s.start - s.overlap) for s in slides
     ]
     block.set_axes(block.axes, simplify_conditions([*block.predicate, *new], stage.analysis.at(block).facts))
     shape = list(buffers.shape_of(buffer))

@@ -52,8 +52,8 @@ def storage_align(
 @primitive(ops.SetScopeOp)
 def set_scope(step: Step, block: stir.BlockOp, buffer_index: int | str, storage_scope: str) -> None:
     """Moves a temporary that the block writes to another storage scope, and adds that to its name."""
-    old = _temporary(block, buffer_index)
-    if buffers.scope_of(old) != storage_scope:
+    if buffers.scope_of(numbered_buffer(block, "writes", buffer_index)) != storage_scope:
+        old = _temporary(block, buffer_index)
         without_views(old, [step.function])
         assert isinstance(alloc := old.owner, tirx.AllocOp)
         name = cache_names(old, storage_scope)[0]

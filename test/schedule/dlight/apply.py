@@ -6,7 +6,7 @@ from xtir.script import tirx as T
 # A panel of B is packed in each task, and the bias goes into the store of the register tile.
 # CHECK:      "tirx.is_scheduled": True
 # CHECK:      in T.parallel(
-# CHECK:      T.sblock("B_reindex")
+# CHECK:      T.sblock("B_reindex_reindex")
 # CHECK:      T.sblock("C_init")
 # CHECK:      in T.unroll(
 # CHECK-NEXT: in T.vectorized(

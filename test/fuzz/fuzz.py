@@ -1,0 +1,182 @@
+"""Applies random schedules to random programs, and compares the compiled result with the reference executor.
+
+A failure is shrunk, and written as a lit test into build/fuzz/.
+"""
+
+import argparse
+import json
+import random
+import re
+import sys
+import traceback
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import steps
+from programs import Program
+
+import xtir
+from xtir.dialects import sched
+from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
+from xtir.dialects.parsing import parse_mlir
+from xtir.s_tir import Schedule, ScheduleError, TensorIntrin, Trace
+from xtir.schedule.primitives.buffers import chosen_buffer
+from xtir.script import from_source
+
+_TRIES = 5
+"""For one kind of step, so that those which few blocks allow are accepted too."""
+ON_THE_USERS_WORD = {"unsafe_set_dtype", "unsafe_hide_buffer_access", "annotate_buffer_access"}
+
+for _name in steps.INTRINSICS:
+    TensorIntrin.register(_name, *map(from_source, steps.intrinsic_texts(_name)), override=True)
+
+
+class Case:
+    """A program, and the steps that it has accepted."""
+
+    def __init__(self, text):
+        self.text, self.func, self.steps, self.layouts = text, from_source(text), [], []
+        self.sch = Schedule(self.func, seed=1, debug_mask="all")
+
+    def apply(self, step):
+        """Whether the step is accepted. A refusal must render, and leave everything as it was."""
+        names, before = steps.namespace(self.sch), self.sch.mod["main"]
+        self.steps.append(step)
+        layout = re.fullmatch(r"s.transform_layout\((b\(\d+\)), (\(.*?\)), (lambda.*\]).*", step)
+        try:
+            buffer = layout and chosen_buffer(self.sch.get(eval(layout[1], names)), eval(layout[2]))
+            eval(step, names)
+        except ScheduleError as error:
+            assert (len(self.text) % 8 or str(error)) and self.sch.mod["main"].op is before.op
+        except IndexError as error:
+            if "steps.py" not in traceback.extract_tb(error.__traceback__)[-1].filename:
+                raise
+        else:
+            for number, parameter in enumerate(before.params):
+                if layout and parameter.value is xtir.dialects.tirx.memory.root_buffer(buffer):
+                    self.layouts.append((number, xtir.tirx.IndexMap.from_func(eval(layout[3]))))
+            return True
+        self.steps.pop()
+        return False
+
+    def arguments(self, size):
+        """Arguments for the scheduled function, and what they must be after the call."""
+        given = sample_arguments(self.func.op, sizes={"n": size}, whole=True)
+        xtir.execute(self.func, *(expected := copies(given)))
+        for number, index_map in self.layouts:
+            given[number], expected[number] = (
+                np.array(index_map.map_tensor(a[number])) for a in (given, expected)
+            )
+        return given, expected
+
+    def check(self, thorough):
+        scheduled = self.sch.mod["main"]
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", xtir.XtirWarning)
+            kernel = xtir.compile(scheduled)["main"]
+        for size in (7, 1, 12) if "n = T.int64()" in self.text else (0,):
+            given, expected = self.arguments(size)
+            kernel(*given)
+            assert (wrong := mismatch(scheduled.op, expected, given)) is None, f"wrong result: {wrong}"
+        if thorough:
+            self.check_texts()
+
+    def check_texts(self):
+        """Each form of the trace replays to the same module, and the printed module means the same."""
+        trace, replays = self.sch.trace, [Schedule(self.func) for _ in range(3)]
+        Trace.apply_json_to_schedule(json.loads(json.dumps(trace.as_json())), replays[0])
+        Trace.from_module(parse_mlir(trace.as_script(), "trace.mlir")).apply_to_schedule(replays[1])
+        exec("\n".join(trace.as_python()), {"sch": replays[2], "IndexMap": xtir.tirx.IndexMap})
+        assert {replay.mod.script() for replay in replays} == {self.sch.mod.script()}, "a replay differs"
+        given, expected = self.arguments(7)
+        xtir.execute(printed := from_source(self.sch.mod.script())["main"], *given)
+        assert mismatch(printed.op, expected, given) is None, "the printed script differs"
+
+
+def random_case(seed, case):
+    generator = random.Random(seed)
+    wanted = generator.randint(2, 8)
+    for _ in range(wanted * 2):
+        kind, before = generator.random(), (case.sch.copy(), list(case.steps))
+        for _ in range(_TRIES if len(case.steps) < wanted else 0):
+            if all(map(case.apply, steps.draw(generator, case.sch.mod["main"], kind))):
+                break
+            case.sch, case.steps = before[0].copy(), list(before[1])
+
+
+def failure(text, sequence):
+    """The kind of error that these steps end in, if any."""
+    try:
+        case = Case(text)
+        for step in sequence:
+            case.apply(step)
+        case.check(thorough=True)
+    except Exception as error:
+        return type(error), str(error)[:12]
+    return None
+
+
+def shrink(seed, text, sequence):
+    kind = failure(text, sequence)
+    for number in reversed(range(len(sequence))):
+        if failure(text, shorter := sequence[:number] + sequence[number + 1 :]) == kind:
+            sequence = shorter
+    smaller = (Program(seed, most=most).text() for most in range(1, 4))
+    return next((small for small in smaller if failure(small, sequence) == kind), text), sequence
+
+
+def write_test(seed, text, sequence, error):
+    case = Case(text)
+    try:
+        all(map(case.apply, sequence))
+    except Exception:
+        pass  # the step that raised is among the comments
+    notes = [*error.splitlines(), "", *text.splitlines(), *sequence]
+    script = "\n".join(case.sch.trace.simplified().as_script().splitlines()[2:-1])
+    path = Path("build/fuzz") / f"seed_{seed}.mlir"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    head = ["RUN: %opt -p apply-schedule,lower-s-tir | filecheck %s", "CHECK: func.func @main", "", *notes]
+    path.write_text("".join(f"// {line}".rstrip() + "\n" for line in head) + f"{case.func.op!s}\n{script}\n")
+    return path
+
+
+def run(seed):
+    """How often each primitive was accepted, and the report of a failure."""
+    case = Case(text := Program(seed).text())
+    try:
+        random_case(seed, case)
+        case.check(thorough=seed % 4 == 0)
+    except Exception as error:
+        path = write_test(seed, *shrink(seed, text, case.steps), traceback.format_exc(limit=-2))
+        return Counter(), f"{path}: {type(error).__name__}: {str(error).partition(chr(10))[0][:160]}"
+    return Counter(op.primitive() for op in case.sch.trace.ops), None
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--count", type=int, default=10_000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    options = parser.parse_args()
+    accepted, failures = Counter(), 0
+    with ProcessPoolExecutor() as pool:
+        for counts, report in pool.map(
+            run, range(options.first, options.first + options.count), chunksize=10
+        ):
+            accepted += counts
+            failures += report is not None
+            if report:
+                print(report, flush=True)
+    changing = [name for name in sched.OPS if not name.startswith("get_") and name not in ON_THE_USERS_WORD]
+    print(
+        "accepted:",
+        ", ".join(f"{name} {accepted[name]}" for name in sorted(changing, key=accepted.__getitem__)),
+    )
+    print(f"{options.count} schedules, {failures} failures")
+    return bool(failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
