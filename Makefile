@@ -12,7 +12,7 @@ endif
 # pip compiles nothing of an editable install, and Python may be told to cache nothing itself.
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
-.PHONY: demo test lint bench docs clean
+.PHONY: demo test lint fuzz fuzz-tvm bench docs clean
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -28,6 +28,15 @@ lint: $(call needs,lint)
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
 	PYRIGHT_PYTHON_IGNORE_WARNINGS=1 "$(BIN)/pyright" --pythonpath "$(BIN)/python"
+
+# For example: make fuzz ARGS="--first 10000 --count 500"
+fuzz: $(call needs)
+	$(bytecode)
+	"$(BIN)/python" test/fuzz/fuzz.py $(ARGS)
+
+fuzz-tvm: $(call needs,bench)
+	$(bytecode)
+	"$(BIN)/python" test/fuzz/against_tvm.py $(ARGS)
 
 # For example: make bench ARGS="--suite shapes --only matmul"
 bench: $(call needs,bench)

@@ -318,15 +318,15 @@ class Schedule(ScheduleCore):
         *,
         assume_injective_transform: bool = False,
     ) -> None:
-        index_map = self._map(
+        layout: IndexMap = self._map(
             "transform_layout", index_map, lambda: len(shape_of(chosen_buffer(self._op(block), buffer)))
         )
-        pad_value = self._map("transform_layout", pad_value, lambda: len(index_map.final_indices))
+        pad_value = self._map("transform_layout", pad_value, lambda: len(layout.final_indices))
         self._step(
             ops.TransformLayoutOp,
             block=block,
             buffer=buffer,
-            index_map=index_map,
+            index_map=layout,
             pad_value=pad_value,
             assume_injective_transform=assume_injective_transform,
         )

@@ -24,6 +24,7 @@ from xtir.schedule.handles import Formula, Handle, wrap
 from xtir.schedule.state import Options, State
 from xtir.schedule.trace import Trace, new_payload
 from xtir.schedule.views import ScheduleState, StmtSRef, parse_debug_mask
+from xtir.script.ir_builder.tirx.expr import PrimExpr
 from xtir.script.module import IRModule, PrimFunc
 
 _LARGEST_SEED = 2147483647
@@ -41,7 +42,7 @@ def _plain(value: Any) -> Any:
         return name_of(value)
     if isinstance(value, Parameter):
         return value.name
-    return value.args[0] if getattr(value, "op", None) == "const" else value
+    return value.args[0] if isinstance(value, PrimExpr) and value.op == "const" else value
 
 
 class ScheduleCore:
@@ -57,9 +58,9 @@ class ScheduleCore:
     ) -> None:
         """A lone function becomes `main`.
 
-        `debug_mask` verifies the function, and derives the flags of its blocks, after each step. `enable_check=False` skips the proofs that
-        results are kept. `check_results=True` runs the function before and after each step, and refuses a
-        step that changes a result.
+        `debug_mask` verifies the function, and derives the flags of its blocks, after each step.
+        `enable_check=False` skips the proofs that results are kept. `check_results=True` runs the function
+        before and after each step, and refuses a step that changes a result.
         """
         if error_render_level not in ("detail", "fast", "none"):
             raise XtirError(

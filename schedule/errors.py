@@ -10,7 +10,7 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.errors import XtirError, quote
 
 Text = str | Callable[[], str]
-"""A sentence, or a function that finds it. Rules probe with steps that fail, and must not pay for the text."""
+"""A sentence, or a function that finds it. Rules probe with steps that fail, and need no text."""
 
 
 class ScheduleError(XtirError):
@@ -30,8 +30,13 @@ class ScheduleError(XtirError):
     def __str__(self) -> str:
         if self.render_level == "none":
             return "(not rendered)"
-        lines = ["" if self.about is None else quote(self.about), self.detail, self.remedy, self.alternatives]
-        texts = [line() if callable(line) else line for line in lines if self.render_level == "detail"]
+        lines: list[Text] = [
+            "" if self.about is None else quote(self.about),
+            self.detail,
+            self.remedy,
+            self.alternatives,
+        ]
+        texts = [line if isinstance(line, str) else line() for line in lines if self.render_level == "detail"]
         at = self.location
         place = "" if at is None else f"{at.filename.data}:{at.line.data}:{at.column.data}: "
         return "\n  ".join([place + self.message, *filter(None, texts)])

@@ -36,7 +36,8 @@ def replace_functions(module: ModuleOp, mod: IRModule) -> None:
 class ApplySchedule(ModulePass):
     """Applies the `sched` ops of `transform.named_sequence @__transform_main`, and removes that sequence.
 
-    With `script`, the sequence comes from that file. A sampling op without a decision draws from a fixed seed.
+    With `script`, the sequence comes from that file. A sampling op without a decision draws from a fixed
+    seed.
     """
 
     name = "apply-schedule"

@@ -24,7 +24,7 @@ def impl(A: T.Buffer((4,), "uint8"), B: T.Buffer((16, 4), "int8"), C: T.Buffer((
 
 @dataclass(frozen=True)
 class TensorIntrin:
-    """`desc` says what is computed, and `tensorize` replaces it by `impl`. That the two agree is the user's word.
+    """`desc` says what is computed, and `tensorize` replaces it by `impl`. Nothing proves that they agree.
 
     "dot_16x4_u8i8" is built in: `C[i] += A[k] * B[i, k]` for 16 int32 sums of four uint8 times int8.
     """

@@ -90,7 +90,7 @@ def get_tensorize_loop_mapping(
 def tile_with_tensor_intrin(
     sch: Schedule, block: SBlockRV, intrin_name: str, allow_padding: bool = False
 ) -> LoopRV | None:
-    """Split and reorder the block's loops so that the innermost are the intrinsic's. Returns the first of those.
+    """Split and reorder the block's loops so that the innermost are the intrinsic's. Returns the first.
 
     None, with no change, if they cannot be matched. `allow_padding` lets `pad_einsum` round the loops up.
     """
@@ -115,7 +115,7 @@ def tile_with_tensor_intrin(
 @dataclass
 class AutoTensorizeMappingInfo:
     mappings: list[IndexMap]
-    """For `transform_block_layout`: the axes that the description lacks, then one fused axis for each of its own."""
+    """For `transform_block_layout`: the axes that the description lacks, then its own, fused."""
     lhs_buffer_map: dict[SSAValue, SSAValue]
     """From the block's buffers to those of the description."""
     lhs_iters: list[stir.Axis]

@@ -169,7 +169,7 @@ class State:
         alive, handles = set(walk(function)), dict(self.handles)
         for handle, old in self.handles.items():
             if isinstance(old, Operation) and old in copies:
-                new = step.successors.get(copies[old], copies[old])
+                new: Operation = step.successors.get(copies[old]) or copies[old]
                 handles[handle] = new if new in alive else Erased(describe(old), self.call_text(op))
         mod = IRModule({**self.mod.functions, function.sym_name.data: PrimFunc(function)}, self.mod.attrs)
         return State(mod, handles), step

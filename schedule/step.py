@@ -72,7 +72,7 @@ _TAKE_ROOT = ("payload", "block_or_loop", "scope_block")
 def primitive(
     kind: type[SchedOp], *, moves: bool = False, lists_loops: bool = False
 ) -> Callable[[FunctionT], FunctionT]:
-    """Make a function the pattern of an op. It gets a `Step`, then the op's arguments with handles resolved."""
+    """Make a function the pattern of an op. It gets a `Step`, then the arguments, with handles resolved."""
 
     def register(rewrite: FunctionT) -> FunctionT:
         PRIMITIVES[kind] = Primitive(kind, rewrite, moves, lists_loops)

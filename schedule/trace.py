@@ -175,7 +175,8 @@ class Trace:
     ) -> None:
         """Replay the steps. If one is refused, `sch` stays as it was.
 
-        `decision_provider(inst, inputs, attrs, decision)` gives each sampling step its decision, or None to draw.
+        `decision_provider(inst, inputs, attrs, decision)` gives each sampling step its decision, or None to
+        draw.
         """
         handles: dict[SSAValue, SSAValue] = {}
         with sch.transaction():
@@ -219,7 +220,8 @@ class Trace:
 
     def __repr__(self) -> str:
         body = "\n".join(f"    {line}" for line in self.as_python() or ["pass"])
-        return f"# from xtir import s_tir\n# from xtir.tirx import IndexMap\ndef apply_trace(sch: s_tir.Schedule) -> None:\n{body}"
+        imports = "# from xtir import s_tir\n" + "# from xtir.tirx import IndexMap\n" * ("IndexMap" in body)
+        return f"{imports}def apply_trace(sch: s_tir.Schedule) -> None:\n{body}"
 
     def show(self, style: Any = None, black_format: bool = False) -> None:
         print(self)
@@ -228,7 +230,9 @@ class Trace:
         """A new module that holds the steps as a `transform.named_sequence`."""
         body, names = Block(arg_types=[transform.AnyOpType()]), self._names()
         body.args[0].name_hint = "f"
-        handles = {h: body.args[0] for op in self.ops for h in op.operands if PAYLOAD.accepts(h)}
+        handles: dict[SSAValue, SSAValue] = {
+            h: body.args[0] for op in self.ops for h in op.operands if PAYLOAD.accepts(h)
+        }
         for op in self._steps(remove_postproc):
             body.add_op(rebuilt(op, handles))
             for result in op.results:

@@ -130,7 +130,11 @@ class _Function:
         else:
             callee = symbol(op.callee.string_value())
         fast = op.properties.get("fastmathFlags")
-        flags = "".join(f" {flag.value}" for flag in sorted(fast.data)) if fast is not None else ""
+        flags = (
+            "".join(f" {flag.value}" for flag in sorted(fast.data))
+            if isinstance(fast, llvm.FastMathAttr)
+            else ""
+        )
         return f"call{flags} {result} {callee}({self.typed(*op.operands)})"
 
     def element_pointer(self, op: Any) -> str:

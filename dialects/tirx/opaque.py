@@ -45,7 +45,7 @@ class AddressOp(PlaceOp):
 
 @irdl_op_definition
 class OffsetOp(PlaceOp):
-    """How many elements lie before this one in the memory behind a buffer or a view, as it is finally laid out.
+    """How many elements lie before this one in the memory behind a buffer or a view, in its final layout.
 
     %n = tirx.offset %tile[1, 0]
     """

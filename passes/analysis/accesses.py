@@ -16,6 +16,7 @@ from xtir.dialects.index.expr import flat_index, negate, product, variables
 from xtir.dialects.indexed import IndexedOp
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import walk
+from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.memory import root_buffer
 
 Accessor = tirx.AccessOp | tirx.OpaqueAccessOp
@@ -215,11 +216,7 @@ class Analysis:
         assert isinstance(op, tirx.WhileOp)
         if block is op.header:
             return outer.entering(Loop(op, Var("iteration"), ZERO, Var("iterations").expr)).guarded([], False)
-        return (
-            self.inside(op.header)
-            .guarded(*conditions_of(tirx.control.yielded(op.header), True))
-            .guarded([], False)
-        )
+        return self.inside(op.header).guarded(*conditions_of(yielded(op.header), True)).guarded([], False)
 
     def depth(self, op: Operation) -> int:
         """How many loops are around `op`."""

@@ -30,7 +30,7 @@ class BlockFacts:
 
     @cached_property
     def carrying(self) -> list[stir.Axis]:
-        """The axes along which two instances may conflict. Instances that differ in another are independent."""
+        """The axes along which two instances may conflict. Those that differ in another are independent."""
         axes, found = self.block.axes, set()
         for first, second in conflicting_pairs(self.accesses):
             meeting = Meeting(first, second, 0)
@@ -41,12 +41,12 @@ class BlockFacts:
 
     @cached_property
     def is_self_contained(self) -> bool:
-        """Whether its results do not depend on what its outputs held, if its carrying axes run from their starts."""
+        """Whether its results owe nothing to what its outputs held, if its carrying axes run in full."""
         return all(is_covered(read, 0, self.writes) for read in self.self_reads)
 
     @cached_property
     def updates(self) -> list[Update] | None:
-        """Its stores, if each accumulates with a combiner that may be regrouped and any init sets their seeds."""
+        """Its stores, if each accumulates with a regroupable combiner and any init sets their seeds."""
         init = self.block.init
         seeds = [a for a in self.writes if init is not None and init.is_ancestor(a.op)]
         stores = [a for a in self.writes if a not in seeds]

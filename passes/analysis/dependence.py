@@ -19,7 +19,8 @@ class Dependence:
 
     def __str__(self) -> str:
         first, second = ("writes" if access.writes else "reads" for access in (self.first, self.second))
-        return f"{first} an element of {self.first} that a later iteration {second}{' again' * (first == second)}"
+        again = " again" * (first == second)
+        return f"{first} an element of {self.first} that a later iteration {second}{again}"
 
 
 def conflicting_pairs(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
@@ -110,7 +111,7 @@ def carried(accesses: Sequence[Access], depth: int) -> Dependence | None:
 
 
 def may_swap(first: Access, second: Access, depth: int, order: Sequence[Var]) -> bool:
-    """Whether nesting the loops from `depth` on as in `order` can put `second` before `first` on an element."""
+    """Whether nesting the loops from `depth` as in `order` can put `second` before `first` on an element."""
     meeting = Meeting(first, second, depth)
     old = [loop for loop in meeting.free if loop.var in order]
     new = sorted(old, key=lambda loop: order.index(loop.var))

@@ -127,7 +127,7 @@ def _same_value(a: SSAValue, b: SSAValue) -> bool:
 
 
 def _outcome(condition: SSAValue, key: tirx.StoreOp, term: SSAValue, larger: bool, sign: str) -> bool | None:
-    """What a condition is when `term` is strictly larger, or smaller, than the key so far; None if unknown."""
+    """What a condition is when `term` is strictly larger or smaller than the key so far; None if unknown."""
     op = condition.owner
     if isinstance(op, arith.AndIOp | arith.OrIOp | tirx.IfOp):
         arms = list(op.operands) + [yielded(region.block) for region in op.regions]

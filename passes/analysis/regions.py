@@ -9,7 +9,7 @@ from xdsl.ir import Operation
 
 from xtir.dialects.buffers import shape_of
 from xtir.dialects.index import ZERO, Expr, Facts, Var, const, maximum, minimum, simplify
-from xtir.dialects.index.expr import operands_of
+from xtir.dialects.index.expr import Kind, operands_of
 from xtir.dialects.index.ranges import interval
 from xtir.passes.analysis.accesses import Access, Context, Site, is_temporary
 from xtir.passes.analysis.images import Image, Span, exact_image
@@ -44,7 +44,7 @@ def _image(
 
 
 def covers(write: Access, read: Access, depth: int) -> bool:
-    """Whether `write` has set the element before `read` gets there, in the same iteration of `depth` loops."""
+    """Whether `write` has set the element before `read` gets there, in one iteration of `depth` loops."""
     shared = write.shared_depth(read)
     if shared < depth or not write.before(read):
         return False
@@ -135,7 +135,8 @@ def _clamped_hull(index: Expr, loaded: set[Var], access: Site, depth: int) -> Sp
     """An index from data has bounds if it is under a min and a max."""
     moving, fixed = index.partition(loaded)
     ends: list[Span | None] = []
-    for outer, inner in (("max", "min"), ("min", "max")):
+    orders: list[tuple[Kind, Kind]] = [("max", "min"), ("min", "max")]
+    for outer, inner in orders:
         parts = operands_of(outer, moving)
         free = [part for part in parts if loaded & part.vars]
         limits = [e for part in free[:1] for e in operands_of(inner, part) if not loaded & e.vars]
@@ -161,7 +162,7 @@ def union(spans: Sequence[Span | None], facts: Facts) -> Span | None:
 
 
 def bounding_image(accesses: Sequence[Access], outer: Context) -> Image:
-    """A box in the buffer that holds all that `accesses` touch during one pass through a region around them."""
+    """A box in the buffer that holds all that `accesses` touch in one pass through a region around them."""
     spans: list[Span] = []
     for axis, extent in enumerate(shape_of(accesses[0].buffer)):
         inside = Span.of(ZERO, outer.resolve(extent) - 1)

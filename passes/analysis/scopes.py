@@ -30,7 +30,9 @@ def block_dependences(
                 "WAW": written & writes,
                 "WAR": read & writes,
             }
-            found += [(earlier, later, kind) for kind, buffers in shared.items() if buffers]
+            for kind in shared:
+                if shared[kind]:
+                    found.append((earlier, later, kind))
     return found
 
 

@@ -51,7 +51,7 @@ def _drop(edges: list[_Edge]) -> None:
 
 def _trim(loop: tirx.ForOp) -> None:
     """End a loop where a guard that is around all of its effects starts to fail for good."""
-    analysis, limits = Analysis(loop), None
+    analysis, each = Analysis(loop), list[set[Expr]]()
     depth, facts = analysis.depth(loop) + 1, analysis.at(loop).facts
     for effect in (
         op for op in walk(loop) if is_statement(op) and not isinstance(op, tirx.ForOp | tirx.IfOp)
@@ -62,10 +62,10 @@ def _trim(loop: tirx.ForOp) -> None:
             bounds = interval(condition, inner, context.facts) if loop.var in condition.vars else None
             if bounds is not None and (stride := bounds[1].stride(loop.var) or 0) < 0:
                 found.add((bounds[1] - loop.var.expr * stride) // -stride + 1)
-        limits = found if limits is None else limits & found
-        if not limits:
+        if not found:
             return
-    for limit in sorted(limits or (), key=lambda limit: limit.key):
+        each.append(found)
+    for limit in sorted(set.intersection(*each) if each else set[Expr](), key=lambda limit: limit.key):
         if all(dominates(variable.value, loop) for variable in limit.vars):
             loop.set_exprs([loop.start, simplify(minimum(loop.stop, limit), facts), loop.exprs[2]])
 
@@ -158,10 +158,10 @@ class _Partition(OpPattern[tirx.ForOp]):
 class LoopPartition(FunctionPass):
     """Gives the iterations in which a guard always passes their own copy of the code, without the guard.
 
-    A serial loop is cut into a head, an interior and a tail. In a parallel loop, or where the guard
-    covers a part of the body only, that part gets two versions under a branch. Guards that vary across a
-    vectorized or unrolled loop must pass for all of it. Last iterations in which nothing can pass are dropped.
-    Runs after `lower-opaque-block`.
+    A serial loop is cut into a head, an interior and a tail. In a parallel loop, or where the guard covers a
+    part of the body only, that part gets two versions under a branch. Guards that vary across a vectorized or
+    unrolled loop must pass for all of it. Last iterations in which nothing can pass are dropped. Runs after
+    `lower-opaque-block`.
     """
 
     name = "loop-partition"

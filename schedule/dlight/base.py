@@ -27,7 +27,7 @@ def _accepted(step: Callable[[SBlockRV], None], block: SBlockInfo) -> bool:
 
 
 def try_inline(sch: Schedule, blocks: Sequence[SBlockInfo]) -> list[SBlockInfo]:
-    """Inline as many of `blocks` as can be, into consumers first and else into producers. Returns the rest."""
+    """Inline as many of `blocks` as can be, into consumers or else into producers. Returns the rest."""
     left = list(blocks)
     while True:
         steps = itertools.product((sch.compute_inline, sch.reverse_compute_inline), left)

@@ -15,7 +15,7 @@ class ScheduleRule:
     """Schedules the functions that it recognizes."""
 
     def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Space:
-        """None if the rule does not fit `func`. Otherwise a schedule, or with `tunable` any number of them."""
+        """None if the rule does not fit. Otherwise a schedule, or with `tunable` any number of them."""
         raise NotImplementedError(f"{type(self).__name__} must define apply(func, target, tunable)")
 
     def is_target_available(self, target: Target) -> bool:

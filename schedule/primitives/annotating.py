@@ -72,7 +72,7 @@ def annotate_buffer_access(
 ) -> None:
     """Gives the user's word for the region of a buffer that one instance of a block reads or writes.
 
-        B[i] = A[I[i]]    # with lambda i: [(i - 1, i + 2)]    ->    B[i] = A[T.max(T.min(I[i], i + 1), i - 1)]
+        A[I[i]]    ->    A[T.max(T.min(I[i], i + 1), i - 1)]    # with lambda i: [(i - 1, i + 2)]
 
     In Python the function gives an index or a `(begin, end)` for each axis; a script gives every begin and
     end. Later steps count the whole region as accessed. An index that comes from data is held inside it,

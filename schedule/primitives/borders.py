@@ -40,8 +40,8 @@ def decompose_padding(step: Step, block: stir.BlockOp, loop: tirx.ForOp) -> stir
         for i in range(12):                                   for i in range(12): B[i] = 0    # "B_pad_const"
             B[i] = T.if_then_else(2 <= i < 10, A[i - 2], 0)   ->   for i in range(8): B[i + 2] = A[i]
 
-    The block writes each element once and does not read its output. Nothing in the loop uses an element before
-    the block has written it. `can_decompose_padding` tells whether the step would be accepted.
+    The block writes each element once and does not read its output. Nothing in the loop uses an element
+    before the block has written it. `can_decompose_padding` tells whether the step would be accepted.
     """
     store, around = sole_store(block), loops_around(block)
     if loop not in around:

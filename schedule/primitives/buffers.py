@@ -16,6 +16,7 @@ from xtir.dialects.errors import did_you_mean
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.names import name_of, set_name
 from xtir.dialects.rewriting import erase, replace_value, walk
+from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Access, is_temporary, users_of
 from xtir.passes.analysis.images import Image, Span
 from xtir.passes.stir.lower_match_buffer import inline_view
@@ -53,7 +54,7 @@ def chosen_buffer(block: stir.BlockOp, which: Any) -> SSAValue:
 
 def without_views(buffer: SSAValue, keep_inside: Sequence[Operation] = ()) -> SSAValue:
     """The buffer behind `buffer`, after its views are dissolved, except those within `keep_inside`."""
-    buffer = tirx.memory.root_buffer(buffer)
+    buffer = root_buffer(buffer)
     for user in {use.operation: None for use in buffer.uses}:
         if isinstance(user, tirx.ViewOp) and not any(op.is_ancestor(user) for op in keep_inside):
             inline_view(user)

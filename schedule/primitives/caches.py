@@ -84,7 +84,8 @@ def cache_read(
                                  C[i] = A_local[i] + 1
 
     The readers are `consumer_blocks`, or else all the blocks of the scope that only read the buffer. The copy
-    comes before the first of them, and that of an input before all else. No element may be written between the copy and its read.
+    comes before the first of them, and that of an input before all else. No element may be written between
+    the copy and its read.
     """
     return _read_through(step, block, read_buffer_index, storage_scope, consumer_blocks or [], None)
 
@@ -148,7 +149,10 @@ def written_region(block: stir.BlockOp, writes: Sequence[Access], context: Conte
     raise ScheduleError(
         f"cannot tell exactly which elements of {writes[0]} {describe(block)} writes",
         writes[-1].op,
-        detail=f"The values of [{show(*writes[-1].indices)}] do not fill a box, and the copy back would overwrite the rest of it.",
+        detail=(
+            f"The values of [{show(*writes[-1].indices)}] do not fill a box, "
+            "and the copy back would overwrite the rest of it."
+        ),
         remedy="Use reindex_cache_write, whose copy has the block's own loops.",
     )
 
@@ -260,7 +264,7 @@ def read_at(
 def write_at(
     step: Step, loop: tirx.ForOp, block: stir.BlockOp, write_buffer_index: int | str, storage_scope: str
 ) -> stir.BlockOp:
-    """A `cache_write` that copies back in each iteration of a loop around the block, as `read_at` copies in."""
+    """A `cache_write` that copies back in each iteration of a loop around the block. See `read_at`."""
     _require_around(loop, block)
     return _as_auto_copy(_write_through(step, block, write_buffer_index, storage_scope, [], loop))
 
@@ -275,7 +279,8 @@ def cache_inplace(
                                  A_local[i] = A_local[i] * 2
                                  A[i] = A_local[i]
 
-    The copies stand around the loops that the block has to itself, and cover a box around all that it touches.
+    The copies stand around the loops that the block has to itself, and cover a box around all that it
+    touches.
     """
     buffer = without_views(numbered_buffer(block, "reads", read_buffer_index), [block])
     analysis, statement = scope_analysis(block), whole_nest(block)

@@ -90,7 +90,10 @@ def fuse_reduction_epilogue(step: Step, reduction_block: stir.BlockOp, epilogue_
     steps = source.domain(move.context)
     if step.checked:
         if not starts_its_chains(source, steps, move.context):
-            problem = f"needs the whole reduction of {describe(reduction_block)} to run before {describe(epilogue_block)}"
+            problem = (
+                f"needs the whole reduction of {describe(reduction_block)} to run before "
+                f"{describe(epilogue_block)}"
+            )
             raise ScheduleError(
                 problem, reduction_block, remedy="Fuse the epilogue before it joins the reduction's loops."
             )
@@ -152,7 +155,10 @@ def _require_one_to_one(stage: Stage, source: Stage, move: Move, read: Access) -
         and made.includes(wanted, facts)
     )
     if not matched or not domain.once or stage.facts.carrying or not source.domain(context).once:
-        problem = f"needs {describe(stage.block)} to have one independent instance for each result of {describe(source.block)}"
+        problem = (
+            f"needs {describe(stage.block)} to have one independent instance for each result of "
+            f"{describe(source.block)}"
+        )
         raise ScheduleError(problem, stage.block, remedy="Move the block with reverse_compute_at instead.")
 
 

@@ -61,7 +61,7 @@ def _require_reduction(stage: Stage, selection: Selection | None) -> list[Update
 
 
 def _reduction_loops(stage: Stage, loop: tirx.ForOp, nest: list[tirx.ForOp]) -> list[tirx.ForOp]:
-    """The loops of the nest that do not move the spatial axes. The init must run at their start, and only there."""
+    """The loops that move no spatial axis. The init must run at their start, and only there."""
     block, analysis = stage.block, stage.analysis
     spatial = [axis.binding for axis in block.axes if axis.kind != "R"]
     reducing = [other for other in nest if not any(other.var in binding.vars for binding in spatial)]
@@ -71,7 +71,10 @@ def _reduction_loops(stage: Stage, loop: tirx.ForOp, nest: list[tirx.ForOp]) -> 
     fixed = {other.var for other in loops_around(block)} - first.keys()
     for axis in (axis for axis in block.axes if axis.kind == "R"):
         if fixed & axis.binding.vars:
-            problem = f"needs the loops of the reduce axis {axis.name} to be the block's own, and to move no spatial axis"
+            problem = (
+                f"needs the loops of the reduce axis {axis.name} to be the block's own, "
+                "and to move no spatial axis"
+            )
             raise ScheduleError(problem, block, remedy="Use rfactor before fusing or sharing those loops.")
     rows = [other.var for other in nest if other not in reducing]
     if any(other.stop.vars & {*first, *rows} for other in nest) or not is_injective(

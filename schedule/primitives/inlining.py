@@ -14,7 +14,7 @@ from xtir.dialects.indexed import show
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import enclosing, erase, find, instantiate, is_statement, replace_value, walk
 from xtir.dialects.sched import ops
-from xtir.passes.analysis.accesses import Access
+from xtir.passes.analysis.accesses import Access, Accessor
 from xtir.passes.analysis.regions import covers, image_within
 from xtir.passes.stir.lower_match_buffer import inline_view
 from xtir.schedule.conflicts import owner, require_none_precedes
@@ -133,7 +133,7 @@ def compute_inline(step: Step, block: stir.BlockOp) -> None:
         keep_bounds_checks(
             read, [pair for load in certain for pair in zip(load.exprs, shape_of(load.buffer))]
         )
-        replace_value(read.op.value, values.get(store.value, store.value))
+        replace_value(read.op.results[0], values.get(store.value, store.value))
     consumers = list({enclosing(read.op, stir.BlockOp): None for read in reads})
     for read in reads:
         erase(read.op)
@@ -154,13 +154,14 @@ def compute_inline(step: Step, block: stir.BlockOp) -> None:
         simplify_body(consumer)
 
 
-def _check_read(stage: Stage, store: tirx.StoreOp, read: Access) -> tuple[list[tirx.AccessOp], int]:
+def _check_read(stage: Stage, store: tirx.StoreOp, read: Access) -> tuple[list[Accessor], int]:
     """The writes to the block's inputs that must not come before the inlined loads, within so many loops."""
     write, container = stage.analysis.access(store), container_of(store, read.op)
     depth = write.shared_depth(read)
     if not read.facts.impossible and not covers(write, read, depth):
         raise ScheduleError(
-            f"cannot prove that {describe(stage.block)} has just written all that {owner(read)} reads of {read}",
+            f"cannot prove that {describe(stage.block)} has just written all that {owner(read)} "
+            f"reads of {read}",
             read.op,
             remedy="Keep the buffer, and move the block with compute_at.",
         )
@@ -225,7 +226,10 @@ def reverse_compute_inline(step: Step, block: stir.BlockOp) -> None:
     if step.checked:
         for side, image in ((stage, domain), (source, source.domain(move.context))):
             if side.facts.carrying or not image.once:
-                problem = f"needs {describe(side.block)} to write each element once, whatever the order of its instances"
+                problem = (
+                    f"needs {describe(side.block)} to write each element once, "
+                    "whatever the order of its instances"
+                )
                 raise ScheduleError(
                     problem, side.block, remedy="Move the block with reverse_compute_at instead."
                 )
@@ -242,7 +246,7 @@ def reverse_compute_inline(step: Step, block: stir.BlockOp) -> None:
     facts = stage.analysis.at(producer).facts
     producer.set_axes(producer.axes, simplify_conditions([*producer.predicate, *conditions], facts))
     for read in reads:
-        replace_value(read.op.value, produced.value)
+        replace_value(read.op.results[0], produced.value)
         erase(read.op)
     instantiate([*computation_of(block.body, store), store], inverse, Emitter.before(produced))
     added = [op for op in find(producer, tirx.AccessOp) if op not in stage.analysis.position]

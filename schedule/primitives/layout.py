@@ -131,10 +131,10 @@ def transform_layout(
         B[i, j] = ...    ->    B[i // 16, j, i % 16] = ...
 
     The map is one-to-one; `assume_injective_transform` takes the user's word for that. On a parameter it
-    changes the signature. Places that no element maps to are padding. If the function writes the buffer, they get
-    `pad_value`: a number, or a map from the new indices. A sole, unscheduled producer gets loops over the new
-    layout and writes them itself; otherwise a new block does. For an input, `pad_value` is
-    what the caller promises to put there. A parameter may get padding only with a `pad_value`.
+    changes the signature. Places that no element maps to are padding. If the function writes the buffer, they
+    get `pad_value`: a number, or a map from the new indices. A sole, unscheduled producer gets loops over the
+    new layout and writes them itself; otherwise a new block does. For an input, `pad_value` is what the
+    caller promises to put there. A parameter may get padding only with a `pad_value`.
     """
     old = without_views(chosen_buffer(block, buffer))
     require_transparent(old)

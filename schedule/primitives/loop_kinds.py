@@ -63,7 +63,7 @@ def unroll(step: Step, loop: tirx.ForOp) -> None:
 
 @primitive(ops.BindOp, lists_loops=True)
 def bind(step: Step, loop: tirx.ForOp, thread_axis: str) -> None:
-    """Binds a loop to `blockIdx`, `threadIdx` or `vthread`, each with `.x`, `.y` or `.z`. A CPU runs it in order.
+    """Binds a loop to `blockIdx`, `threadIdx` or `vthread`, with `.x`, `.y` or `.z`. A CPU runs it in order.
 
     The conditions are those of `parallel`. The threads of a block may also share a sum, product, minimum or
     maximum, and buffers of a "shared" scope.

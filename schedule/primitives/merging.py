@@ -38,7 +38,7 @@ def _nests(loops: list[tirx.ForOp]) -> list[list[tirx.ForOp]]:
     container, nests = container_of(*loops), []
     for loop in loops:
         top, nest = statement_of(loop, container), [*own_nest(loop), loop]
-        if top not in nest:
+        if not isinstance(top, tirx.ForOp) or top not in nest:
             problem = f"needs loop {loop.label} to be the only statement of the loops that it does not share"
             raise ScheduleError(problem, loop, remedy="Merge the outer loops first.")
         nests.append(nest[nest.index(top) :])

@@ -56,7 +56,9 @@ def _divide_axes(block: stir.BlockOp, loop: tirx.ForOp, outer: stir.BlockOp) -> 
             raise ScheduleError(
                 f"cannot divide axis {axis.name} of {describe(block)} at loop {loop.label}",
                 block,
-                detail=f"It is bound to {show(axis.binding)}, which is not a sum of an outer and an inner part.",
+                detail=(
+                    f"It is bound to {show(axis.binding)}, which is not a sum of an outer and an inner part."
+                ),
                 remedy="Blockize before fusing these loops, at a loop with steady bounds.",
             )
         extent, fixed = simplify(bounds[1] - bounds[0] + 1, facts), fixed + bounds[0]

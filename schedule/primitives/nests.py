@@ -150,7 +150,7 @@ def emit_over(
     keep_units: bool = False,
     prefix: str = "ax",
 ) -> None:
-    """Emit a detached block under new loops, so that its axes take each value of `image` once and in order."""
+    """Emit a detached block under new loops, so that its axes take each value of `image` once, in order."""
     facts, axes, conditions, count = context.facts, [], [*image.conditions], 0
     for axis, span in zip(block.axes, image.spans, strict=True):
         value, extent = tile(span, context)
@@ -185,7 +185,7 @@ def rebuilt_block(old: stir.BlockOp, new: stir.BlockOp, axes: Mapping[Var, Expr]
 
 
 def enclose(statements: Sequence[Operation], name: str) -> stir.BlockOp:
-    """Put a block around statements that follow each other, with an axis for each outer variable that they use."""
+    """Put a block around neighbouring statements, with an axis for each outer variable that they use."""
     used = {value for statement in statements for value in free_values(statement)}
     scope, outer = scope_of(statements[0]), Emitter.before(statements[0]).add(stir.BlockOp.get(name))
     steps = {

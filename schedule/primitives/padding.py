@@ -58,9 +58,13 @@ def _require_harmless(stage: Stage, axis: stir.Axis) -> None:
     sums = all(update.combiner in ("arith.addf", "arith.addi") for update in updates)
     if not updates or not sums or not all(_vanishes(term, axis.var) for term in terms):
         raise ScheduleError(
-            f"would change the result of {describe(stage.block)}, as zeros along {axis.name} are not neutral in it",
+            f"would change the result of {describe(stage.block)}, "
+            f"as zeros along {axis.name} are not neutral in it",
             stage.facts.writes[-1].op,
-            remedy="Pad a reduce axis only in a sum of products whose factors it all indexes; split adds a predicate instead.",
+            remedy=(
+                "Pad a reduce axis only in a sum of products whose factors it all indexes; "
+                "split adds a predicate instead."
+            ),
         )
 
 
@@ -129,7 +133,8 @@ def pad_einsum(step: Step, block: stir.BlockOp, padding: list[int]) -> None:
             for kind in (tirx.AssertOp, tirx.CheckIndexOp, tirx.AllocOp, tirx.OpaqueAccessOp)
         ):
             raise ScheduleError(
-                f"cannot pad {describe(block)}, which has loops, checks, buffers or loaded indices of its own",
+                f"cannot pad {describe(block)}, which has loops, checks, "
+                "buffers or loaded indices of its own",
                 block,
             )
         for axis in padded.values():

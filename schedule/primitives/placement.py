@@ -11,7 +11,7 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import simplify
 from xtir.dialects.rewriting import find, is_statement
 from xtir.dialects.sched import ops
-from xtir.passes.analysis.accesses import Access, Context
+from xtir.passes.analysis.accesses import Access, Accessor, Context
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import hull, is_covered, union
 from xtir.schedule.conflicts import owner, require_none_precedes
@@ -147,14 +147,20 @@ def _require_recomputable(stage: Stage, move: Move, domain: Image, reads: Sequen
     block = stage.block
     if not starts_its_chains(stage, domain, move.context):
         read = stage.facts.self_reads[0]
-        problem = f"cannot compute {describe(block)} piece by piece, as it may read values of {read} from before it ran"
+        problem = (
+            f"cannot compute {describe(block)} piece by piece, "
+            f"as it may read values of {read} from before it ran"
+        )
         raise ScheduleError(
             problem, read.op, remedy="Give the block an init, and keep all its reduction loops to itself."
         )
     # Within loops that both share, a reader might be using what an earlier iteration left.
     if move.depth > len(stage.analysis.inside(stage.scope.regions[0].block).loops):
         for read in (read for read in reads if not is_covered(read, move.depth)):
-            problem = f"cannot prove that {owner(read)} reads only what {describe(block)} wrote in the same iteration"
+            problem = (
+                f"cannot prove that {owner(read)} reads only what {describe(block)} wrote in the same "
+                "iteration"
+            )
             raise ScheduleError(problem, read.op, remedy="Move the block before it joins other loops.")
 
 
@@ -193,7 +199,7 @@ def reverse_compute_at(
 
 
 def _require_same_effect(
-    moved: Stage, move: Move, loop: tirx.ForOp, domain: Image, ahead: list[tirx.AccessOp], *, repeatable: bool
+    moved: Stage, move: Move, loop: tirx.ForOp, domain: Image, ahead: list[Accessor], *, repeatable: bool
 ) -> None:
     analysis, block = moved.analysis, moved.block
     context = analysis.inside(move.container)

@@ -23,6 +23,7 @@ from xtir.schedule.primitives.buffers import (
     declare,
     numbered_buffer,
     require_transparent,
+    whole,
     without_views,
 )
 from xtir.schedule.primitives.caches import cache_names, require_own_values, start_for
@@ -46,7 +47,10 @@ class _Staging:
         used = frozenset().union(*[index.vars for index in self.element])
         self.axes = [axis for axis in block.axes if axis.var in used]
         for other in (access for access in self.accesses if access.op.exprs != self.element):
-            problem = f"needs {describe(block)} to use one element of {first}, not also {first}[{show(*other.op.exprs)}]"
+            problem = (
+                f"needs {describe(block)} to use one element of {first}, "
+                f"not also {first}[{show(*other.op.exprs)}]"
+            )
             raise ScheduleError(problem, other.op, remedy="Use cache_read or cache_write.")
         if first.op.lanes or first.varying(self.element, 0) - {axis.var for axis in self.axes}:
             problem = f"needs the indices of {first} to follow from the axes of {describe(block)}"
@@ -55,7 +59,10 @@ class _Staging:
 
     def require_injective(self, indices: Sequence[Expr], what: str) -> None:
         if not is_injective(indices, [axis.var for axis in self.axes], self.facts):
-            problem = f"cannot prove that {what}[{show(*indices)}] is a different element for each value of its axes"
+            problem = (
+                f"cannot prove that {what}[{show(*indices)}] is a different element for each value of "
+                "its axes"
+            )
             raise ScheduleError(
                 problem, self.accesses[0].op, remedy="Keep every digit of each axis, as in (i // 4, i % 4)."
             )
@@ -115,6 +122,7 @@ class _Staging:
         emitter = Emitter.after(statement) if writes else Emitter.before(statement)
         emit_over(copy, Image(spans, [*domain.conditions, *runs], True), context, emitter, keep_units=True)
         for access in self.accesses:
+            assert isinstance(access.op, tirx.AccessOp)
             access.op.retarget(staged, indices)
         for order in (op for op in block.body.ops if isinstance(op, stir.OrderOp)):
             order.operands = [staged if operand is self.buffer else operand for operand in order.operands]

@@ -104,7 +104,7 @@ def sample_partitioned_tile(
     innerpart_factor: int,
     decision: list[int] | None,
 ) -> list[int]:
-    """As `sample_perfect_tile`, but the factors from `partition_pos` on make a multiple of `innerpart_factor`.
+    """A `sample_perfect_tile` whose factors from `partition_pos` on make a multiple of `innerpart_factor`.
 
     If that does not divide the extent, the factors are -1 and then ones.
     """
@@ -133,7 +133,8 @@ def sample_compute_location(step: Step, block: Operation, decision: int | None) 
     places: dict[int, Any] = {-2: Mark.INLINE, -1: Mark.ROOT, **dict(enumerate(loops))}
     if not isinstance(block, stir.BlockOp) or decision not in (None, *places):
         raise ScheduleError(
-            f"needs a decision from -2 to {len(loops) - 1} for a block inside the root, not {decision} for {describe(block)}"
+            f"needs a decision from -2 to {len(loops) - 1} for a block inside the root, "
+            f"not {decision} for {describe(block)}"
         )
 
     def accepted(place: Any) -> bool:

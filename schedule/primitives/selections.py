@@ -1,7 +1,8 @@
 """`rfactor` for reductions that keep the best of their elements, as argmax does.
 
 Which of several equally good elements wins depends on their order, and so does what follows a NaN. So the
-partial results decide only where one of them is strictly the best. Elsewhere the row is reduced again, in order.
+partial results decide only where one of them is strictly the best. Elsewhere the row is reduced again, in
+order.
 """
 
 from __future__ import annotations

@@ -7,12 +7,12 @@ from functools import cached_property
 from xdsl.dialects import arith
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import stir, tirx
+from xtir.dialects import stir
 from xtir.dialects.buffers import is_buffer
 from xtir.dialects.indexed import show
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import free_values
-from xtir.passes.analysis.accesses import Access, Analysis, Context
+from xtir.passes.analysis.accesses import Access, Accessor, Analysis, Context
 from xtir.passes.analysis.blocks import BlockFacts, axis_out_of_range, instances, keeps_order
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import image_within
@@ -34,7 +34,8 @@ def scope_analysis(op: Operation) -> Analysis:
 def require_declared_ranges(analysis: Analysis, block: stir.BlockOp) -> None:
     if (axis := axis_out_of_range(analysis, block)) is not None:
         raise ScheduleError(
-            f"cannot prove that axis {axis.name} of {describe(block)} stays from {show(axis.start)} to below {show(axis.stop)}",
+            f"cannot prove that axis {axis.name} of {describe(block)} stays from {show(axis.start)} "
+            f"to below {show(axis.stop)}",
             block,
             detail=f"It is bound to {show(axis.binding)}.",
             remedy="Declare the range that the axis really takes, or add a T.where that keeps it inside.",
@@ -56,7 +57,10 @@ def _require_closed(analysis: Analysis, block: stir.BlockOp) -> None:
         ):
             continue
         if analysis.root.is_ancestor(home) and len(analysis.inside(home).loops) > outside:
-            problem = f"needs {describe(block)} to depend on its loops through its axes only, but it uses {name_of(value, 'a value')}"
+            problem = (
+                f"needs {describe(block)} to depend on its loops through its axes only, "
+                f"but it uses {name_of(value, 'a value')}"
+            )
             raise ScheduleError(
                 problem, block, remedy="Bind an axis to that variable, or compute the value inside the block."
             )
@@ -91,16 +95,23 @@ class Stage:
         site, values = instances(self.analysis, self.block)
         if (image := image_within(values, site, outer)) is None:
             raise ScheduleError(
-                f"cannot describe the instances of {describe(self.block)} that run as one range for each axis",
+                f"cannot describe the instances of {describe(self.block)} that run as one range for "
+                "each axis",
                 self.block,
                 detail=f"Its axes are bound to {show(*values)}.",
-                remedy="Use this primitive before the steps that made the loops irregular, or on a block with rectangular loops.",
+                remedy=(
+                    "Use this primitive before the steps that made the loops irregular, "
+                    "or on a block with rectangular loops."
+                ),
             )
         return image
 
     def require_sole_writer(self, buffer: SSAValue) -> None:
         for other in (access for access in self.others(buffer) if access.writes):
-            problem = f"needs {describe(self.block)} to be the only writer of {other}, but {owner(other)} writes it too"
+            problem = (
+                f"needs {describe(self.block)} to be the only writer of {other}, "
+                f"but {owner(other)} writes it too"
+            )
             raise ScheduleError(
                 problem,
                 other.op,
@@ -119,7 +130,10 @@ class Stage:
             raise ScheduleError(
                 f"would change the order of the steps of {describe(self.block)} along {names}",
                 self.block,
-                detail="Those steps depend on each other, and are not a sum, product, minimum or maximum that starts with its init.",
+                detail=(
+                    "Those steps depend on each other, and are not a sum, product, "
+                    "minimum or maximum that starts with its init."
+                ),
                 remedy="Give each of these axes loops of its own, rising and in the order of the axes.",
             )
 
@@ -130,7 +144,10 @@ class Move:
     def __init__(self, stage: Stage, place: Operation) -> None:
         block = stage.block
         if scope_of(place) is not stage.scope:
-            problem = f"cannot move {describe(block)} out of {describe(stage.scope)} into {describe(scope_of(place))}"
+            problem = (
+                f"cannot move {describe(block)} out of {describe(stage.scope)} into "
+                f"{describe(scope_of(place))}"
+            )
             raise ScheduleError(problem, block, remedy="Choose a place directly in the same block.")
         if place.is_ancestor(block):
             raise ScheduleError(f"finds {describe(block)} under {describe(place)} already", block)
@@ -150,7 +167,7 @@ class Move:
                 f"needs {describe(self.stage.block)} to run {order} {describe(place)}", self.stage.block
             )
 
-    def ahead(self) -> list[tirx.AccessOp]:
+    def ahead(self) -> list[Accessor]:
         """For a move backward: the accesses that ran first, and still must. The others must not have."""
         position = self.stage.analysis.position
         behind = [access for access in self.passed if position[access.op] > position[self.stage.block]]

@@ -22,7 +22,10 @@ from xtir.schedule.step import Step, primitive
 def _temporary(block: stir.BlockOp, which: int | str) -> SSAValue:
     buffer = numbered_buffer(block, "writes", which)
     if not is_temporary(buffer):
-        problem = f"needs a temporary, and {name_of(buffer)} is a {'parameter' if root_buffer(buffer) is buffer else 'view'}"
+        problem = (
+            "needs a temporary, "
+            f"and {name_of(buffer)} is a {'parameter' if root_buffer(buffer) is buffer else 'view'}"
+        )
         raise ScheduleError(
             problem, block, remedy="Give the block a buffer of its own with cache_write first."
         )

@@ -38,7 +38,7 @@ def _statements(body: Block) -> Iterator[Operation]:
 
 
 class _Matcher:
-    """Compares a block with a description, and finds the window of a buffer that each parameter stands for."""
+    """Compares a block with a description, and finds the window that each parameter stands for."""
 
     def __init__(self, block: stir.BlockOp, desc: FuncOp) -> None:
         self.block, self.mine, self.theirs = block, Analysis(block, root=block), Analysis(desc)
@@ -200,7 +200,10 @@ def tensorize(step: Step, block_or_loop: Operation, tensor_intrin: str, preserve
             if p is not parameter and matcher.windows[p][0] is matcher.windows[parameter][0]
         ]
         if rivals:
-            problem = f"would pass {name_of(matcher.windows[parameter][0])} as two parameters, of which one is written"
+            problem = (
+                f"would pass {name_of(matcher.windows[parameter][0])} as two parameters, "
+                "of which one is written"
+            )
             raise ScheduleError(problem, block, remedy="Copy the input with cache_read first.")
 
     for op in [op for op in block.body.ops if not isinstance(op, stir.InitOp | stir.OrderOp | tirx.AllocOp)][

@@ -51,7 +51,8 @@ def _ends(op: tirx.AccessOp | tirx.OpaqueAccessOp, buffer: SSAValue, axis: int) 
         corners = [op.origin, [start + size - 1 for start, size in zip(op.origin, op.sizes)]]
     own = op.buffer
     while own is not buffer and isinstance(view := own.owner, tirx.ViewOp):
-        corners, own = [view.source_indices(corner) for corner in corners], view.source
+        corners = [view.source_indices(corner) for corner in corners]
+        own = view.source
     return [corner[axis] if own is buffer else None for corner in corners]
 
 

@@ -12,6 +12,7 @@ import traceback
 import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ import xtir
 from xtir.dialects import sched
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
 from xtir.dialects.parsing import parse_mlir
+from xtir.dialects.tirx.memory import root_buffer
 from xtir.s_tir import Schedule, ScheduleError, TensorIntrin, Trace
 from xtir.schedule.primitives.buffers import chosen_buffer
 from xtir.script import from_source
@@ -56,7 +58,7 @@ class Case:
                 raise
         else:
             for number, parameter in enumerate(before.params):
-                if layout and parameter.value is xtir.dialects.tirx.memory.root_buffer(buffer):
+                if layout and parameter.value is root_buffer(buffer):
                     self.layouts.append((number, xtir.tirx.IndexMap.from_func(eval(layout[3]))))
             return True
         self.steps.pop()
@@ -67,9 +69,8 @@ class Case:
         given = sample_arguments(self.func.op, sizes={"n": size}, whole=True)
         xtir.execute(self.func, *(expected := copies(given)))
         for number, index_map in self.layouts:
-            given[number], expected[number] = (
-                np.array(index_map.map_tensor(a[number])) for a in (given, expected)
-            )
+            for side in (given, expected):
+                side[number] = np.array(index_map.map_tensor(side[number]))
         return given, expected
 
     def check(self, thorough):
@@ -130,10 +131,8 @@ def shrink(seed, text, sequence):
 
 def write_test(seed, text, sequence, error):
     case = Case(text)
-    try:
-        all(map(case.apply, sequence))
-    except Exception:
-        pass  # the step that raised is among the comments
+    with suppress(Exception):
+        all(map(case.apply, sequence))  # the step that raised is among the comments
     notes = [*error.splitlines(), "", *text.splitlines(), *sequence]
     script = "\n".join(case.sch.trace.simplified().as_script().splitlines()[2:-1])
     path = Path("build/fuzz") / f"seed_{seed}.mlir"

@@ -283,10 +283,10 @@ def rows(p, x):
         for v, b in (("X", x), ("Y", y))
     ]
     inner = [
-        "for j in range(%s):" % width,
+        f"for j in range({width}):",
         f'    with T.sblock("s{len(p.stages)}_inner"):',
         f"        vj = T.axis.spatial({width}, j)",
-    ]  # noqa: UP031
+    ]
     body = p.random.choice([[inner[0], "    Y[j] = X[j] * 3"], [*inner, "        Y[vj] = X[vj] * 3"]])
     if not p.regular and p.random.random() < 0.4:
         body = [

@@ -82,11 +82,11 @@ def test_a_module_with_macros_and_older_spellings():
 
 
 def test_an_error_in_a_decorated_function_points_into_this_file():
-    with pytest.raises(xtir.ScriptError, match=r"test_script_api.py:\d+:.*not supported\n +T.call_extern"):
+    with pytest.raises(xtir.ScriptError, match=r"test_script_api.py:\d+:.*not supported\n +T.call_packed"):
 
         @T.prim_func
         def bad(A: T.Buffer((4,))):
-            T.call_extern("int32", "f")
+            T.call_packed("f")
 
     with pytest.raises(xtir.ScriptError, match="hygienic=False is not supported"):
         T.macro(hygienic=False)

@@ -5,6 +5,6 @@ from xtir.s_tir.schedule import SBlockScope, Schedule, ScheduleError, ScheduleSt
 from xtir.schedule.intrinsics import TensorIntrin
 
 __all__ = [
-    "SBlockScope", "Schedule", "ScheduleError", "ScheduleState", "StmtSRef", "TensorIntrin", "Trace", "dlight",
-    "schedule", "transform",
+    "SBlockScope", "Schedule", "ScheduleError", "ScheduleState", "StmtSRef", "TensorIntrin", "Trace",
+    "dlight", "schedule", "transform",
 ]  # fmt: skip

@@ -20,7 +20,7 @@ _SHORTEST_DOT, _MOST_DOTS = 128, 8
 
 @dataclass
 class Contraction:
-    """One way to read a block as `C[batch, rows, columns] += A[batch, rows, steps] * B[batch, steps, columns]`.
+    """A block read as `C[batch, rows, columns] += A[batch, rows, steps] * B[batch, steps, columns]`.
 
     Vectors run along the columns. The body may be any expression of any number of such A and B.
     """

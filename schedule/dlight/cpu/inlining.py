@@ -17,7 +17,7 @@ _LARGEST_BODY = 2000
 
 
 def inline_if_cheap(plan: Plan, block: SBlockRV) -> bool:
-    """Inline a stage unless that repeats real work, or puts index arithmetic in a contraction's inner loop."""
+    """Inline a stage unless that repeats real work, or puts divisions in a contraction's inner loop."""
     op = plan.op(block)
     stores = find(op, tirx.StoreOp)
     if len(stores) != 1 or not is_temporary(stores[0].buffer):

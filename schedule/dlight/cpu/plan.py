@@ -117,7 +117,7 @@ class Plan:
         return [*self.share(loops[:taken]), *loops[taken:]]
 
     def share(self, loops: Sequence[LoopRV]) -> list[LoopRV]:
-        """Run all of `loops` in parallel. Lowering fuses those of symbolic length, when all proofs are done."""
+        """Run all of `loops` in parallel. Lowering fuses those of symbolic length, after all the proofs."""
         static = not any(self.sch.get(loop).extent.terms for loop in loops)
         tasks = [self.fuse(loops)] if static else list(loops)
         self._marks += [(self.sch.parallel, loop) for loop in tasks]
@@ -153,7 +153,7 @@ class Plan:
 
 
 def even_tile(extent: int, wanted: int, multiple: int = 1) -> int:
-    """A tile size near `wanted` that divides `extent` if one does, and else leaves the last tile nearly full."""
+    """A tile size near `wanted` that divides `extent` if one does, or leaves the last tile nearly full."""
     units, goal = -(-extent // multiple), max(wanted // multiple, 1)
     divisors = [n for n in range(goal, goal // 2, -1) if units % n == 0]
     return multiple * (divisors[0] if divisors else -(-units // -(-units // goal)))

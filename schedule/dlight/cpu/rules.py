@@ -73,7 +73,7 @@ class Transpose(CPURule):
 
 
 class Fallback(CPURule):
-    """Any function with a block. Loops follow the order of memory, on vectors and threads where proved safe."""
+    """Any function with a block. Loops follow memory, on vectors and threads where that is proved safe."""
 
     def matches(self, block: stir.BlockOp) -> bool:
         return True

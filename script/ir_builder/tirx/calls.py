@@ -20,7 +20,8 @@ from xtir.script.ir_builder.tirx.frames import SBlockFrame
 from xtir.script.ir_builder.tirx.lowering import Lowering
 
 INTRINSICS = (
-    "tvm_mma_sync tvm_bmma_sync tvm_load_matrix_sync tvm_store_matrix_sync tvm_fill_fragment tvm_storage_sync "
+    "tvm_mma_sync tvm_bmma_sync tvm_load_matrix_sync tvm_store_matrix_sync tvm_fill_fragment "
+    "tvm_storage_sync "
     "ptx_mma ptx_mma_sp ptx_ldmatrix ptx_cp_async ptx_commit_group ptx_wait_group mma_store mma_fill"
 ).split()
 _ACCESS = {1: ("reads",), 2: ("writes",), 3: ("reads", "writes")}
@@ -74,7 +75,7 @@ def tvm_access_ptr(ptype: Any, data: Any, offset: Any, extent: Any, rw_mask: int
 
 
 def _footprint(buffer: SSAValue, access: Sequence[str], lower: Lowering) -> list[tirx.OpaqueAccessOp]:
-    """What a call may touch through a pointer: the regions that the block declares, or else all of `buffer`."""
+    """What a call may touch through a pointer: the regions that the block declares, or all of `buffer`."""
     block, shape = IRBuilder.current().find(SBlockFrame), buffers.shape_of(buffer)
     declared = {} if block is None else block.regions
     source = buffer.owner.source if isinstance(buffer.owner, tirx.ViewOp) else buffer
