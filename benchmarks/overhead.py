@@ -8,14 +8,17 @@ import statistics
 import subprocess
 import sys
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import engines
 import kernels
 from workloads import Workload, aligned
 
 import xtir
+from xtir.s_tir import Schedule
 
 
 def _call_seconds() -> float:
@@ -39,8 +42,30 @@ def _compile_seconds(workload: Workload, schedule: str) -> float:
     return time.perf_counter() - start
 
 
+def _step_seconds() -> float:
+    """The median step of a matmul with two levels of tiles, two caches and a separate init."""
+    sch, times = Schedule(kernels.matmul(1024, 1024, 1024)), []
+
+    def timed(step: Callable[..., Any], *arguments: Any) -> Any:
+        start, result = time.perf_counter(), step(*arguments)
+        times.append(time.perf_counter() - start)
+        return result
+
+    block = sch.get_sblock("C")
+    i, j, k = (timed(sch.split, loop, [None, 4, 16]) for loop in sch.get_loops(block))
+    timed(sch.reorder, i[0], j[0], i[1], j[1], k[0], k[1], i[2], k[2], j[2])
+    timed(sch.reverse_compute_at, timed(sch.cache_write, block, 0, "local"), j[1])
+    timed(sch.compute_at, timed(sch.cache_read, block, 1, "global"), k[0])
+    timed(sch.parallel, timed(sch.fuse, i[0], j[0]))
+    timed(sch.vectorize, j[2])
+    timed(sch.unroll, k[2])
+    timed(sch.decompose_reduction, block, k[0])
+    return statistics.median(times)
+
+
 def report(workloads: list[Workload], schedule: str) -> None:
     print(f"{'a call with three arrays':<48}{_call_seconds() * 1e6:8.2f} us")
+    print(f"{'the median step on a tiled matmul':<48}{_step_seconds() * 1e3:8.2f} ms")
     # An editable install has no bytecode where PYTHONDONTWRITEBYTECODE is set; any other install has.
     for folder in Path(xtir.__file__).parent.glob("*/"):
         compileall.compile_dir(f"{folder}{os.sep}", quiet=2)

@@ -6,6 +6,7 @@ import random
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
@@ -176,6 +177,11 @@ class State:
 
 
 def _check_scoping(function: FuncOp) -> None:
+    for init in find(function, stir.InitOp):
+        earlier = takewhile(lambda op, init=init: op is not init, init.parent.ops if init.parent else ())
+        if not all(isinstance(op, tirx.AllocOp | tirx.ViewOp | stir.OrderOp) for op in earlier):
+            remedy = "Use decompose_reduction before blockize."
+            raise ScheduleError("would put a statement before the init of its block", init, remedy=remedy)
     if (found := first_undominated(function)) is not None:
         raise ScheduleError(
             f"would use {name_of(found[1], 'a value')} where it is not defined",

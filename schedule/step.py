@@ -27,6 +27,9 @@ class Mark(Enum):
     INLINE = "inline"
     ROOT = "root"
 
+    def __repr__(self) -> str:
+        return self.value
+
 
 @dataclass
 class Step:

@@ -79,10 +79,9 @@ class Selection:
         olds = [load for load in find(block, tirx.LoadOp) if load.buffer in places]
         if block.init is None or not 0 < len(places) == len(stores) == len(statements):
             return None
-        if not all(
-            p.parent is block.body and p.is_before_in_block(stores[0]) and p.exprs == places[p.buffer]
-            for p in olds
-        ):
+        before = itertools.takewhile(lambda op: op is not stores[0], block.body.ops)
+        early = {inner for op in before if op is not block.init for inner in walk(op)}
+        if not all(p in early and p.exprs == places[p.buffer] for p in olds):
             return None
         choices = [_choice(store, olds) for store in stores]
         for key, choice in zip(stores, choices) if None not in choices else ():

@@ -111,7 +111,7 @@ def _lengths(loop: tirx.ForOp, factors: list[int | None]) -> list[Expr]:
     ]
 
 
-@primitive(ops.LoopPartitionOp)
+@primitive(ops.LoopPartitionOp, moves=True)
 def loop_partition(
     step: Step, loop: tirx.ForOp, factors: list[int | None], preserve_unit_iters: bool
 ) -> list[tirx.ForOp]:

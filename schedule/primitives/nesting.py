@@ -158,6 +158,8 @@ def blockize(step: Step, target: tirx.ForOp | list[stir.BlockOp], preserve_unit_
     ends = sorted((statement_of(block, container) for block in target), key=container.get_operation_index)
     statements: list[Operation] = statements_between(ends[0], ends[-1])
     for statement in statements:
+        if isinstance(statement, stir.InitOp):
+            raise ScheduleError("would take an init out of its block", statement)
         for other in [statement] if isinstance(statement, stir.BlockOp) else child_blocks(statement):
             if other not in target:
                 raise ScheduleError(

@@ -13,6 +13,7 @@ import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -122,9 +123,16 @@ def failure(text, sequence):
 
 def shrink(seed, text, sequence):
     kind = failure(text, sequence)
-    for number in reversed(range(len(sequence))):
-        if failure(text, shorter := sequence[:number] + sequence[number + 1 :]) == kind:
-            sequence = shorter
+    while True:
+        shorter = (
+            list(kept)
+            for size in range(len(sequence))
+            for kept in combinations(sequence, size)
+            if size < 2 or size == len(sequence) - 1
+        )
+        if (found := next((kept for kept in shorter if failure(text, kept) == kind), None)) is None:
+            break
+        sequence = found
     smaller = (Program(seed, most=most).text() for most in range(1, 4))
     return next((small for small in smaller if failure(small, sequence) == kind), text), sequence
 

@@ -1,0 +1,27 @@
+"""A slice of `make fuzz`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import fuzz
+import pytest
+
+
+@pytest.mark.parametrize("first", range(0, 160, 20))
+def test_random_schedules(first, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert [report for seed in range(first, first + 20) if (report := fuzz.run(seed)[1])] == []
+
+
+def test_a_failure_is_shrunk_to_a_lit_test(tmp_path, monkeypatch):
+    def check(case, thorough):
+        assert not any("s.split(l(0" in step for step in case.steps), "planted"
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(fuzz.Case, "check", check)
+    report = next(filter(None, (fuzz.run(seed)[1] for seed in range(20))))
+    path = report.partition(":")[0]
+    assert Path(path).read_text().count("\n// s.") == 1
+    command = [Path(sys.executable).with_name("xtir-opt"), path, "-p", "apply-schedule", "--check-results"]
+    assert "func.func @main" in subprocess.run(command, capture_output=True, text=True).stdout
