@@ -3,7 +3,7 @@ PYTHON ?= python3
 OWN_VENV := .venv
 VENV ?= $(OWN_VENV)
 BIN := $(abspath $(VENV))/bin
-SOURCES := dialects script passes schedule backends tools
+SOURCES := dialects script passes schedule backends importers tools
 
 ifeq ($(VENV),$(OWN_VENV))
 needs = $(addprefix $(OWN_VENV)/.has-,base $(1))
@@ -58,7 +58,7 @@ $(OWN_VENV)/.has-base: pyproject.toml
 # TVM and ONNX Runtime have no wheels for some machines; the benchmarks then report them as missing.
 $(OWN_VENV)/.has-bench: $(OWN_VENV)/.has-base
 	"$(BIN)/python" -m pip install -q --disable-pip-version-check -e ".[bench]" && touch $@ \
-	  || "$(BIN)/python" -m pip install -q --disable-pip-version-check onnx onnxruntime || true
+	  || "$(BIN)/python" -m pip install -q --disable-pip-version-check onnx onnxruntime huggingface_hub || true
 
 $(OWN_VENV)/.has-%: $(OWN_VENV)/.has-base
 	"$(BIN)/python" -m pip install -q --disable-pip-version-check -e ".[$*]"

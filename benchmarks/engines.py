@@ -97,6 +97,10 @@ ENGINES = {
 }
 
 
+def print_row(name: str, *cells: str) -> None:
+    print(f"{name:<34}" + "".join(f"{cell:>12}" for cell in cells), flush=True)
+
+
 def settle() -> None:
     """Wait until this process's threads stop spinning, which would slow the next engine."""
     for _ in range(100):
@@ -139,6 +143,12 @@ def load(engine: str, workload: Workload) -> float:
     elapsed = time.perf_counter() - start
     settle()
     return elapsed
+
+
+def hold(call: Call) -> None:
+    """Make `call` what `measure` times."""
+    _loaded.clear()
+    _loaded["call"] = call
 
 
 def measure(seconds: float) -> float:

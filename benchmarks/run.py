@@ -16,8 +16,9 @@ from importlib.metadata import version
 from pathlib import Path
 
 import engines
+import models
 import numpy as np
-from engines import ENGINES, Worker
+from engines import ENGINES, Worker, print_row
 from workloads import SUITES, Workload
 
 from xtir.dialects.target import thread_count
@@ -74,13 +75,9 @@ def _milliseconds(seconds: float) -> str:
     return np.format_float_positional(seconds * 1e3, 3, unique=False, fractional=False, trim="k").rstrip(".")
 
 
-def _print_row(name: str, *cells: str) -> None:
-    print(f"{name:<34}" + "".join(f"{cell:>12}" for cell in cells), flush=True)
-
-
 def compare(workloads: list[Workload], names: list[str], workers: dict[str, Worker], rounds: int) -> bool:
     """Print the table, and return whether every engine was right on every workload."""
-    _print_row("float32, ms per call", *names, "peer/xtir", "GFLOP/s", "compile s")
+    print_row("float32, ms per call", *names, "peer/xtir", "GFLOP/s", "compile s")
     ratios, failures = {}, []
     for workload in workloads:
         result = measure(workload, workers, rounds)
@@ -89,7 +86,7 @@ def compare(workloads: list[Workload], names: list[str], workers: dict[str, Work
         cells.append("-" if result.ratio is None else f"{result.ratio:.2f}")
         if "xtir" in result.seconds:
             cells += [_gigaflops(workload, result.seconds["xtir"]), f"{result.compile_seconds['xtir']:.2f}"]
-        _print_row(workload.name, *cells)
+        print_row(workload.name, *cells)
         if result.ratio is not None:
             ratios[workload.name] = result.ratio
         failures += [f"{name} on {workload.name}: {why}" for name, why in result.failures.items()]
@@ -115,7 +112,7 @@ def describe_machine(names: list[str], threads: int) -> None:
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suite", choices=[*SUITES, "overhead"], default="main")
+    parser.add_argument("--suite", choices=[*SUITES, "models", "overhead"], help="default: main, and models")
     parser.add_argument("--only", metavar="REGEX", default="", help="the workloads whose names match")
     parser.add_argument("--engines", default=",".join(ENGINES), help="default: %(default)s")
     parser.add_argument("--threads", type=int, default=thread_count(), help="default: the CPUs available")
@@ -126,10 +123,11 @@ def _arguments() -> argparse.Namespace:
     if unknown := set(args.engines) - set(ENGINES):
         parser.error(f"unknown engine {min(unknown)!r}; the engines are {', '.join(ENGINES)}")
     if args.rounds is None:
-        args.rounds = 12 if args.suite == "main" and not args.only else 4
+        args.rounds = 12 if args.suite in ("main", None) and not args.only else 4
     if min(args.threads, args.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
-    suite = SUITES.get(args.suite, SUITES["main"])
+    suite = [*([] if args.suite == "models" else SUITES.get(args.suite, SUITES["main"]))]
+    suite += models.MODELS if args.suite in ("models", None) else []
     try:
         args.workloads = [workload for workload in suite if re.search(args.only, workload.name)]
     except re.error as error:
@@ -149,11 +147,23 @@ def main() -> int:
         overhead.report(args.workloads, args.schedule)
         return 0
     describe_machine(args.engines, args.threads)
+    kernels = [workload for workload in args.workloads if isinstance(workload, Workload)]
+    right = not kernels or _compare_kernels(kernels, args)
+    if len(kernels) < len(args.workloads):
+        print("\n" * bool(kernels), end="")
+        if ENGINES["onnxruntime"].installed and {"xtir", "onnxruntime"} <= set(args.engines):
+            right &= models.report(args.only, args.threads, min(args.rounds, 6))
+        else:
+            print("the models are left out, as they need the engines xtir and onnxruntime")
+    return 0 if right else 1
+
+
+def _compare_kernels(kernels: list[Workload], args: argparse.Namespace) -> bool:
     workers = {n: Worker(n, args.threads, args.schedule) for n in args.engines if ENGINES[n].installed}
     try:
         for worker in workers.values():
             worker.ready.exception()  # a failure shows again, and is reported, on each workload
-        return 0 if compare(args.workloads, args.engines, workers, args.rounds) else 1
+        return compare(kernels, args.engines, workers, args.rounds)
     finally:
         for worker in workers.values():
             worker.close()

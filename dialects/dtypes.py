@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cache
 from typing import TYPE_CHECKING, Any, Literal
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     import numpy as np
 
 INDEX = IndexType()
+ALIGNMENT = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,3 +121,13 @@ def lanes(type: Attribute) -> int:
 def vector(type: Attribute, count: int) -> Attribute:
     """`count` lanes of the element type of `type`; with 0, the scalar."""
     return VectorType(element(type), [count]) if count else element(type)
+
+
+def aligned_empty(shape: Any, dtype: DType) -> np.ndarray[Any, Any]:
+    """An uninitialized array that starts on a cache line."""
+    import numpy as np
+
+    size = math.prod(shape) * dtype.bytes
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -memory.__array_interface__["data"][0] % ALIGNMENT
+    return memory[start : start + size].view(dtype.numpy).reshape(shape)

@@ -66,6 +66,8 @@ class XtirError(DiagnosticException):
         at = self.location
         if at is None:
             return self.message
+        if not at.line.data:  # a place in something other than text, such as a node of a model
+            return f"{at.filename.data}: {self.message}"
         text = f"{at.filename.data}:{at.line.data}:{at.column.data}: {self.message}"
         line = source_line(at).replace("\t", " ")
         if not line:

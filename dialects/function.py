@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 from xdsl.dialects import arith, func
 from xdsl.dialects.builtin import (
@@ -11,6 +11,7 @@ from xdsl.dialects.builtin import (
     DictionaryAttr,
     FunctionType,
     IntegerAttr,
+    StringAttr,
     UnrealizedConversionCastOp,
 )
 from xdsl.ir import BlockArgument, Operation, SSAValue
@@ -32,6 +33,8 @@ INDEX_TYPE = "tirx.index_type"
 """On a function: `i64` if its TVMScript spells extents as `T.int64`."""
 ROOT_ANNOTATIONS = "stir.root_annotations"
 """On a function: the annotations of TVM's root block, which is the function itself here."""
+PLAN = "plan.interface"
+"""On a function: it is not primitive, but the host plan of a Relax function."""
 
 DEEPEST_NESTING = 100
 _ALLOWED = {
@@ -89,7 +92,7 @@ def entry_facts(function: func.FuncOp) -> Facts:
     return Facts().assume([*(size.expr for size in sizes(function)), *shapes])
 
 
-def attributes_of(function: func.FuncOp) -> dict[str, Any]:
+def attributes_of(function: Operation) -> dict[str, Any]:
     """The attributes that the user sees, as Python values."""
     hidden = (INDEX_TYPE, ROOT_ANNOTATIONS)
     return {key: from_attribute(value) for key, value in function.attributes.items() if key not in hidden}
@@ -114,6 +117,14 @@ def verify_op(op: Operation) -> None:
             raise XtirError(
                 f"%{found[1].name_hint or '?'} does not dominate its use in {found[0].name}", found[0]
             )
+
+
+def is_primitive(op: Operation) -> TypeGuard[func.FuncOp]:
+    return isinstance(op, func.FuncOp) and PLAN not in op.attributes
+
+
+def is_private(op: Operation) -> bool:
+    return op.properties.get("sym_visibility") == StringAttr("private")
 
 
 def check_supported(function: func.FuncOp) -> None:

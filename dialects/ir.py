@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 from xdsl.dialects.builtin import (
@@ -20,7 +21,14 @@ from xdsl.dialects.builtin import (
     i64,
 )
 from xdsl.ir import Attribute, Data, Dialect
-from xdsl.irdl import IRDLOperation, irdl_attr_definition, irdl_op_definition, prop_def, traits_def
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_attr_definition,
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    traits_def,
+)
 from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.traits import HasParent
@@ -53,15 +61,46 @@ class TargetAttr(Data[Target]):
             printer.print_attribute(to_attribute(self.data.attrs))
 
 
+@dataclass(frozen=True)
+class GlobalInfo:
+    """Something that a module's functions refer to, such as a virtual device."""
+
+    kind: str
+    fields: DictionaryAttr
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "fields" or name not in self.fields.data:
+            raise AttributeError(name)
+        return from_attribute(self.fields.data[name])
+
+
+@irdl_attr_definition
+class GlobalInfoAttr(Data[GlobalInfo]):
+    """`#ir.global_info<"vdevice" {target = "llvm", vdevice_id = 0, memory_scope = "global"}>`"""
+
+    name = "ir.global_info"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> GlobalInfo:
+        with parser.in_angle_brackets():
+            return GlobalInfo(
+                parser.parse_str_literal(), DictionaryAttr(parser.parse_optional_dictionary_attr_dict())
+            )
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(f"<{StringAttr(self.data.kind)} {self.data.fields}>")
+
+
 @irdl_op_definition
 class InfoOp(IRDLOperation):
-    """The format version of a module's text, and the module's attributes.
+    """The format version of a module's text, the module's attributes, and any lists of global infos.
 
-    ir.info version 1 {producer = "me"}
+    ir.info version 1 {producer = "me"} globals {vdevice = [#ir.global_info<"dummy" {}>]}
     """
 
     name = "ir.info"
     version = prop_def(IntegerAttr)
+    global_infos = opt_prop_def(DictionaryAttr)
     traits = traits_def(HasParent(ModuleOp))
 
     def __init__(self, attributes: Mapping[str, Attribute], version: int = FORMAT_VERSION) -> None:
@@ -83,11 +122,15 @@ class InfoOp(IRDLOperation):
             op.verify_()
         except VerifyException as error:
             parser.raise_error(str(error), start)
+        if parser.parse_optional_keyword("globals"):
+            op.global_infos = DictionaryAttr(parser.parse_optional_attr_dict())
         return op
 
     def print(self, printer: Printer) -> None:
         printer.print_string(f" version {self.version.value.data}")
         printer.print_op_attributes(self.attributes)
+        if self.global_infos is not None:
+            printer.print_string(f" globals {self.global_infos}")
 
 
 def to_attribute(value: Any) -> Attribute:
@@ -107,6 +150,8 @@ def to_attribute(value: Any) -> Attribute:
             return StringAttr(value)
         case Target():
             return TargetAttr(value)
+        case GlobalInfo():
+            return GlobalInfoAttr(value)
         case list() | tuple():
             return ArrayAttr([to_attribute(item) for item in value])
         case Mapping():
@@ -123,7 +168,7 @@ def from_attribute(attribute: Attribute) -> Any:
             return bool(attribute.value.data) if attribute.type == i1 else attribute.value.data
         case FloatAttr():
             return attribute.value.data
-        case StringAttr() | TargetAttr():
+        case StringAttr() | TargetAttr() | GlobalInfoAttr():
             return attribute.data
         case ArrayAttr():
             return [from_attribute(item) for item in attribute.data]
@@ -132,4 +177,4 @@ def from_attribute(attribute: Attribute) -> Any:
     return attribute
 
 
-IR = Dialect("ir", [InfoOp], [TargetAttr])
+IR = Dialect("ir", [InfoOp], [TargetAttr, GlobalInfoAttr])

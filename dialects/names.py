@@ -6,7 +6,9 @@ xDSL reserves a `_1` suffix for telling equal hints apart, and takes ASCII only.
 
 from __future__ import annotations
 
+import itertools
 import re
+from collections.abc import Container
 
 from xdsl.ir import SSAValue
 
@@ -21,3 +23,8 @@ def name_of(value: SSAValue, default: str = "v") -> str:
     if hint is None:
         return default
     return re.sub(r"\$([0-9a-f]{1,5})\$", lambda m: chr(int(m[1], 16)), hint.replace(".", "_"))
+
+
+def fresh_name(hint: str, taken: Container[str]) -> str:
+    """`hint`, or else the first of `hint1`, `hint2`, ... that is not taken."""
+    return next(name for name in (f"{hint}{n or ''}" for n in itertools.count()) if name not in taken)

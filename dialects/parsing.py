@@ -28,6 +28,8 @@ class _LocatingParser(Parser):
             op = super().parse_operation()
         except VerifyException as error:  # the parser has read on to the next op by now
             self.raise_error(str(error), start)
+        except XtirError as error:
+            self.raise_error(error.message, start)
         if op.location == UNKNOWN_LOC:
             op.location = _place(self.filename, self.line_starts, start)
         return op

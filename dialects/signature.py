@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,13 @@ from xtir.dialects.indexed import show, var
 
 
 class Signature:
-    def __init__(self, op: FuncOp) -> None:
+    def __init__(self, op: FuncOp, written: Sequence[bool] = ()) -> None:
+        """`written` stands in for the statements of a function that has only its header."""
         self.name = op.sym_name.data
         self.parameters = function.parameters(op)
+        self.parameters[: len(written)] = [
+            replace(p, written=flag) for p, flag in zip(self.parameters, written)
+        ]
         self.sizes = function.sizes(op)
         self._solutions = self._plan(op)
         self._shape_variables = {v for p in self.parameters for extent in p.shape or () for v in extent.vars}

@@ -25,8 +25,12 @@ def require_host_code(op: tirx.CallOp) -> None:
 
 def find_function(op: tirx.CallOp) -> Any:
     require_host_code(op)
+    return find_symbol(op.callee.data, op)
+
+
+def find_symbol(name: str, op: tirx.CallOp | None = None) -> Any:
     try:
-        return ctypes.CDLL(None)[op.callee.data]
+        return ctypes.CDLL(None)[name]
     except AttributeError:
         remedy = "load its library with xtir.runtime.load_library, or pass --library to xtir run"
-        raise XtirError(f"this process has no function {op.callee.data}; {remedy}", op) from None
+        raise XtirError(f"this process has no function {name}; {remedy}", op) from None

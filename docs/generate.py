@@ -1,9 +1,10 @@
-"""Writes the op, pass and primitive references in docs/reference/ from the docstrings."""
+"""Writes the op, operator, pass and primitive references in docs/reference/ from the docstrings."""
 
 from __future__ import annotations
 
 import ast
 import dataclasses
+import inspect
 import re
 import sys
 import textwrap
@@ -12,8 +13,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from xtir.dialects import get_all_dialects, sched
+from xtir.dialects import get_all_dialects, relax, sched
 from xtir.dialects.sched.arguments import REQUIRED
+from xtir.passes.graph_pipeline import GRAPH_LOWERING
 from xtir.passes.pipeline import LOWERING
 from xtir.schedule.primitives import PRIMITIVES
 from xtir.tools.universe import get_all_passes
@@ -54,7 +56,10 @@ def _purpose(dialect: str) -> str:
 
 
 def _ops() -> list[str]:
-    parts = ["The ops of xtir's dialects. Those of `sched` are the [schedule primitives](primitives.md)."]
+    parts = [
+        "The ops of xtir's dialects, apart from the [schedule primitives](primitives.md) of `sched` and the\n"
+        "[operators](operators.md) of `relax`."
+    ]
     for name, load in get_all_dialects().items():
         if name != "sched":
             parts += [
@@ -62,7 +67,26 @@ def _ops() -> list[str]:
                 _purpose(load().name),
             ]
             for op in sorted(load().operations, key=lambda op: op.name):
-                parts += [f"### `{op.name}`", _text(op)]
+                parts += [] if issubclass(op, relax.OperatorOp) else [f"### `{op.name}`", _text(op)]
+    return parts
+
+
+def _operators() -> list[str]:
+    def parameter(p: inspect.Parameter) -> str:
+        return p.name if p.default is p.empty else f"{p.name}={p.default!r}"
+
+    parts = [
+        "Each is a function of `R` and an op of the `relax` dialect, whose options are attributes:\n\n"
+        "    y = R.nn.softmax(x, axis=0)\n    %y = relax.nn.softmax(%x) {axis = 0} : !relax.tensor<[n, 4], f32>"
+    ]
+    groups: dict[str, list[list[str]]] = {}
+    for name, operator in sorted(relax.OPERATORS.items()):
+        signature = ", ".join(map(parameter, operator.signature.parameters.values()))
+        notes = " ".join((operator.definition.__doc__ or "").split())
+        groups.setdefault(operator.definition.__module__, []).append([f"`{name}({signature})`", notes])
+    for module, rows in sorted(groups.items()):
+        title, purpose = module.rpartition(".")[2].title(), str(sys.modules[module].__doc__)
+        parts += [f"## {title}", purpose, *_table(["Operator", "Notes"], rows)]
     return parts
 
 
@@ -78,8 +102,8 @@ def _passes() -> list[str]:
     for name, load in sorted(get_all_passes().items()):
         parts += [f"## `{name}`", _text(load())]
         parts += _table(["Option", "Type", "Default"], map(_option, dataclasses.fields(load())))
-        if name == "lower-s-tir":
-            parts.append("\n".join(f"{n}. [`{p.name}`](#{p.name})" for n, p in enumerate(LOWERING, 1)))
+        if steps := {"lower-s-tir": LOWERING, "lower-relax": GRAPH_LOWERING}.get(name):
+            parts.append("\n".join(f"{n}. [`{p.name}`](#{p.name})" for n, p in enumerate(steps, 1)))
     return parts
 
 
@@ -97,7 +121,7 @@ def _primitives() -> list[str]:
 
 def pages() -> dict[str, str]:
     """The text of each page, by its file name."""
-    contents = {"Ops": _ops(), "Passes": _passes(), "Primitives": _primitives()}
+    contents = {"Ops": _ops(), "Operators": _operators(), "Passes": _passes(), "Primitives": _primitives()}
     return {f"{t.lower()}.md": "\n\n".join([_NOTE, f"# {t}", *parts]) + "\n" for t, parts in contents.items()}
 
 

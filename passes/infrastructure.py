@@ -22,7 +22,7 @@ from xtir.script.module import IRModule, PrimFunc
 
 OpT = TypeVar("OpT", bound=Operation)
 
-CONFIG = {"tirx.disable_vectorize": False}
+CONFIG = {"tirx.disable_vectorize": False, "strict_math": False}
 """The keys of a `PassContext`'s config, with their defaults."""
 
 
@@ -91,24 +91,24 @@ def require_lowered(function: FuncOp, name: str, earlier: Mapping[type[Operation
 
 @dataclass(frozen=True)
 class FunctionPass(ModulePass):
-    """A pass that rewrites each function on its own."""
+    """A pass that rewrites each primitive function on its own."""
 
     @abstractmethod
     def run(self, function: FuncOp) -> None:
         """Rewrite `function` in place."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in [f for f in op.ops if isinstance(f, FuncOp) and not f.is_declaration]:
+        for function in [f for f in op.ops if functions.is_primitive(f) and not f.is_declaration]:
             functions.check_supported(function)
             self.run(function)
 
     def __call__(self, mod: IRModule) -> IRModule:
         """The transformed module; `mod` is not changed."""
         mod = IRModule.from_expr(mod)
-        copies = {name: clone(func.op) for name, func in mod.functions_items()}
+        copies = {name: clone(func.op) for name, func in mod.prim_funcs.items()}
         for function in copies.values():
             self.run(function)
-        return IRModule({name: PrimFunc(op) for name, op in copies.items()}, mod.attrs)
+        return mod.with_functions({name: PrimFunc(op) for name, op in copies.items()})
 
 
 class Sequential:

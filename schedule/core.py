@@ -67,7 +67,7 @@ class ScheduleCore:
                 f'error_render_level must be "detail", "fast" or "none", not {error_render_level!r}'
             )
         mod = IRModule.from_expr(mod)
-        self._state = State(IRModule(mod.functions, mod.attrs))
+        self._state = State(mod.with_functions({}))
         self._debug_mask = parse_debug_mask(debug_mask)
         self._options = Options(bool(enable_check), bool(self._debug_mask), bool(check_results))
         self._render_level = error_render_level
@@ -80,7 +80,7 @@ class ScheduleCore:
     @property
     def mod(self) -> IRModule:
         """The module as it is now. Later steps do not change it."""
-        return IRModule(self._state.mod.functions, self._state.mod.attrs)
+        return self._state.mod.with_functions({})
 
     @property
     def state(self) -> ScheduleState:

@@ -8,11 +8,11 @@ from pathlib import Path
 from xdsl.context import Context
 from xdsl.dialects import transform
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from xtir.dialects.errors import XtirError
+from xtir.dialects.function import is_primitive
 from xtir.dialects.parsing import parse_mlir
 from xtir.dialects.rewriting import clone
 from xtir.schedule.core import ScheduleCore
@@ -28,7 +28,7 @@ def apply_script(mod: IRModule, script: ModuleOp) -> IRModule:
 
 
 def replace_functions(module: ModuleOp, mod: IRModule) -> None:
-    for function in [op for op in module.ops if isinstance(op, FuncOp)]:
+    for function in [op for op in module.ops if is_primitive(op)]:
         Rewriter.replace_op(function, clone(mod[function.sym_name.data].op))
 
 

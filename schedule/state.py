@@ -64,9 +64,9 @@ class State:
 
     def function_named(self, name: str | None) -> FuncOp:
         """With no name, `main` or the only function."""
-        names = list(self.mod)
+        names = list(self.mod.prim_funcs)
         name = name if name is not None else names[0] if len(names) == 1 else "main"
-        if name not in self.mod:
+        if name not in names:
             raise ScheduleError(
                 f"finds no function {name!r}{did_you_mean(name, names)}",
                 remedy=f"Choose one of {', '.join(names)} with work_on or func_name." if names else "",
@@ -172,7 +172,7 @@ class State:
             if isinstance(old, Operation) and old in copies:
                 new: Operation = step.successors.get(copies[old]) or copies[old]
                 handles[handle] = new if new in alive else Erased(describe(old), self.call_text(op))
-        mod = IRModule({**self.mod.functions, function.sym_name.data: PrimFunc(function)}, self.mod.attrs)
+        mod = self.mod.with_functions({function.sym_name.data: PrimFunc(function)})
         return State(mod, handles), step
 
 

@@ -1,4 +1,4 @@
-"""TVMScript: `from xtir.script import ir as I, tirx as T, from_source`."""
+"""TVMScript: `from xtir.script import ir as I, relax as R, tirx as T, from_source`."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from xtir.script import ir, tirx
+    from xtir.script import ir, relax, tirx
     from xtir.script import tirx as tir
     from xtir.script.parser.source import from_source
 
-__all__ = ["from_source", "ir", "tir", "tirx"]
+__all__ = ["from_source", "ir", "relax", "tir", "tirx"]
 
 
 def __getattr__(name: str) -> Any:
     if name == "from_source":
         return import_module("xtir.script.parser.source").from_source
     if name in __all__:
-        return import_module("xtir.script.ir" if name == "ir" else "xtir.script.tirx")
+        return import_module(f"xtir.script.{'tirx' if name == 'tir' else name}")
     raise AttributeError(f"module 'xtir.script' has no attribute {name!r}")

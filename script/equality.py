@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import difflib
+from typing import Any
 
 from xdsl.dialects.builtin import StringAttr
 
 from xtir.dialects import stir
 from xtir.dialects.rewriting import clone, walk
-from xtir.script.module import IRModule, PrimFunc
+from xtir.script.module import BaseFunc, Function, IRModule
 from xtir.script.printer import print_function
 
+Program = BaseFunc[Any] | IRModule
 
-def _canonical(program: PrimFunc | IRModule) -> str:
+
+def _canonical(program: Program) -> str:
     if isinstance(program, IRModule):
         texts = [f"{name}:\n{_canonical(program[name])}" for name in sorted(program)]
-        return "\n".join([repr(sorted(program.attrs.items())), *texts])
+        return "\n".join(
+            [repr(sorted(program.attrs.items())), repr(sorted(program.global_infos.items())), *texts]
+        )
     function = clone(program.op)
     function.sym_name = StringAttr("main")
     for op in walk(function):
@@ -24,15 +29,19 @@ def _canonical(program: PrimFunc | IRModule) -> str:
             value.name_hint = None
         if isinstance(op, stir.BlockOp):
             op.rename("")
+    if isinstance(program, Function):
+        from xtir.script.printer.graphs import canonical_text
+
+        return canonical_text(function)
     return print_function(function)
 
 
-def structural_equal(lhs: PrimFunc | IRModule, rhs: PrimFunc | IRModule) -> bool:
+def structural_equal(lhs: Program, rhs: Program) -> bool:
     """Whether the two are the same program. Names of variables, buffers and blocks do not count."""
     return _canonical(lhs) == _canonical(rhs)
 
 
-def assert_structural_equal(lhs: PrimFunc | IRModule, rhs: PrimFunc | IRModule) -> None:
+def assert_structural_equal(lhs: Program, rhs: Program) -> None:
     """Raise a ValueError that shows the difference, unless the two are the same program."""
     left, right = _canonical(lhs).splitlines(), _canonical(rhs).splitlines()
     if left != right:

@@ -1,30 +1,47 @@
-"""`PrimFunc` and `IRModule`: immutable handles on xDSL ops, with TVM's interface."""
+"""Functions and `IRModule`: immutable handles on xDSL ops, with TVM's interface."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import Any
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
 
 from xtir.dialects import function, ir
 from xtir.dialects.errors import XtirError, did_you_mean
-from xtir.dialects.rewriting import clone
+from xtir.dialects.names import fresh_name, name_of
+from xtir.dialects.rewriting import clone, walk
 
-_RESERVED_ATTRIBUTES = ("sym_name", "function_type", "sym_visibility", "arg_attrs", "res_attrs")
+if TYPE_CHECKING:
+    from xtir.dialects import relax
+    from xtir.script.ir_builder.relax.expr import Var
+
+OpT = TypeVar("OpT", bound="FuncOp | relax.FuncOp")
+_RESERVED_ATTRIBUTES = (
+    "sym_name",
+    "function_type",
+    "sym_visibility",
+    "arg_attrs",
+    "res_attrs",
+    function.PLAN,
+)
+RELAX_FUNCTION = "relax.func"
+"""The dialect is imported only by programs that use it."""
 
 
-def set_function_attribute(op: FuncOp, key: str, value: Any) -> None:
+def set_function_attribute(op: Operation, key: str, value: Any) -> None:
     if not isinstance(key, str) or key in _RESERVED_ATTRIBUTES:
         raise XtirError(f"{key!r} cannot be the name of a function attribute")
     op.attributes[key] = ir.to_attribute(value)
 
 
-class PrimFunc:
-    """A function of loops and blocks. `op` is its `func.func`, which is detached and must not be changed."""
+class BaseFunc(Generic[OpT]):
+    """`op` is the function's xDSL op, which is detached and must not be changed."""
 
-    def __init__(self, op: FuncOp) -> None:
+    def __init__(self, op: OpT) -> None:
         self.op = op
 
     @property
@@ -35,22 +52,22 @@ class PrimFunc:
     def attrs(self) -> dict[str, Any]:
         return function.attributes_of(self.op)
 
-    @property
-    def params(self) -> list[function.Parameter]:
-        """The arguments of a call, each with its `name`, `dtype` and, for a buffer, `shape`."""
-        return function.parameters(self.op)
+    def _copy(self) -> Self:
+        other = copy.copy(self)
+        other.op = clone(self.op)
+        return other
 
-    def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> PrimFunc:
+    def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> Self:
         """A copy with one more attribute, or with all those of a dict."""
-        op = clone(self.op)
+        other = self._copy()
         for name, item in ({key: value} if isinstance(key, str) else key).items():
-            set_function_attribute(op, name, item)
-        return PrimFunc(op)
+            set_function_attribute(other.op, name, item)
+        return other
 
-    def without_attr(self, key: str) -> PrimFunc:
-        op = clone(self.op)
-        op.attributes.pop(key, None)
-        return PrimFunc(op)
+    def without_attr(self, key: str) -> Self:
+        other = self._copy()
+        other.op.attributes.pop(key, None)
+        return other
 
     def script(self) -> str:
         """The function as TVMScript."""
@@ -65,62 +82,151 @@ class PrimFunc:
         return self.script()
 
 
-def _named(func: PrimFunc, name: str) -> PrimFunc:
-    if not isinstance(func, PrimFunc) or not isinstance(name, str):
+class PrimFunc(BaseFunc[FuncOp]):
+    """A function of loops and blocks."""
+
+    @property
+    def params(self) -> list[function.Parameter]:
+        """The arguments of a call, each with its `name`, `dtype` and, for a buffer, `shape`."""
+        return function.parameters(self.op)
+
+
+class Function(BaseFunc["relax.FuncOp"]):
+    """A Relax function. `callees` are those it calls that are in no module yet, such as `emit_te`'s."""
+
+    def __init__(self, op: relax.FuncOp, callees: Mapping[str, BaseFunc[Any]] | None = None) -> None:
+        super().__init__(op)
+        self.callees = dict(callees or {})
+
+    @property
+    def params(self) -> list[Var]:
+        from xtir.script.ir_builder.relax.expr import Var
+
+        return [Var.of(argument, name_of(argument)) for argument in self.op.args]
+
+    @property
+    def ret_ty(self) -> Any:
+        from xtir.script.ir_builder.relax.annotations import annotation_of
+
+        return annotation_of(self.op.result_type)
+
+    @property
+    def is_pure(self) -> bool:
+        return self.op.impure is None
+
+    def __call__(self, *arguments: Any) -> Var:
+        """Call it from the function that is being built."""
+        from xtir.script.ir_builder.relax.calls import call
+
+        return call(self, *arguments)
+
+
+class HostPlan(BaseFunc[FuncOp]):
+    """A Relax function that has been lowered to allocations and launches. Its text is MLIR."""
+
+    def __repr__(self) -> str:
+        return str(self.op)
+
+
+def wrap(op: Any) -> BaseFunc[Any]:
+    """The handle for a detached function."""
+    return (
+        Function(op)
+        if op.name == RELAX_FUNCTION
+        else PrimFunc(op)
+        if function.is_primitive(op)
+        else HostPlan(op)
+    )
+
+
+def is_function(op: Operation) -> bool:
+    return isinstance(op, FuncOp) or op.name == RELAX_FUNCTION
+
+
+def _named(func: Any, name: str) -> BaseFunc[Any]:
+    if not isinstance(func, BaseFunc) or not isinstance(name, str):
         raise XtirError(
-            f"a module maps names to PrimFuncs, not {type(name).__name__} to {type(func).__name__}"
+            f"a module maps names to functions, not {type(name).__name__} to {type(func).__name__}"
         )
     if func.name == name:
         return func
-    op = clone(func.op)
-    op.sym_name = StringAttr(name)
-    return PrimFunc(op)
+    other = func._copy()
+    other.op.sym_name = StringAttr(name)
+    return other
 
 
 class IRModule:
-    """Functions by name, and attributes."""
+    """Functions by name, attributes, and lists of global infos."""
 
     def __init__(
-        self, functions: Mapping[str, PrimFunc] | None = None, attrs: Mapping[str, Any] | None = None
+        self,
+        functions: Mapping[str, BaseFunc[Any]] | None = None,
+        attrs: Mapping[str, Any] | None = None,
+        global_infos: Mapping[str, Sequence[ir.GlobalInfo]] | None = None,
     ) -> None:
-        self.functions = {name: _named(func, name) for name, func in (functions or {}).items()}
+        self.functions: dict[str, Any] = dict(functions or {})
         self.attrs = dict(attrs or {})
+        self.global_infos = {key: list(infos) for key, infos in (global_infos or {}).items()}
+        for name, func in self.functions_items():
+            self[name] = func
 
     @staticmethod
-    def from_expr(func: IRModule | PrimFunc | ModuleOp | FuncOp) -> IRModule:
+    def from_expr(func: IRModule | BaseFunc[Any] | Operation) -> IRModule:
         """A module as it is, or one that holds a lone function as `main`."""
         if isinstance(func, IRModule):
             return func
         if isinstance(func, ModuleOp):
             return IRModule.from_op(func)
-        if isinstance(func, FuncOp):
+        if isinstance(func, Operation) and is_function(func):
             func = _checked_copy(func)
-        if not isinstance(func, PrimFunc):
-            raise XtirError(f"expected an IRModule or a PrimFunc, not {type(func).__name__}")
+        if not isinstance(func, BaseFunc):
+            raise XtirError(f"expected an IRModule or a function, not {type(func).__name__}")
         return IRModule({"main": func})
 
     @staticmethod
     def from_op(module: ModuleOp) -> IRModule:
         """Verified copies of the functions of an xDSL module."""
         info = [op for op in module.ops if isinstance(op, ir.InfoOp)]
+        functions = [_checked_copy(op) for op in module.ops if is_function(op)]
         return IRModule(
-            {op.sym_name.data: _checked_copy(op) for op in module.ops if isinstance(op, FuncOp)},
+            {func.name: func for func in functions},
             {key: ir.from_attribute(value) for op in info for key, value in op.attributes.items()},
+            {k: v for op in info if op.global_infos for k, v in ir.from_attribute(op.global_infos).items()},
         )
 
     @property
     def op(self) -> ModuleOp:
         """A new xDSL module with copies of the functions, which the caller may change."""
         info = ir.InfoOp({key: ir.to_attribute(value) for key, value in self.attrs.items()})
+        if self.global_infos:
+            info.global_infos = DictionaryAttr({k: ir.to_attribute(v) for k, v in self.global_infos.items()})
         return ModuleOp([info, *(clone(func.op) for func in self.functions.values())])
 
-    def __getitem__(self, name: str) -> PrimFunc:
+    @property
+    def prim_funcs(self) -> dict[str, PrimFunc]:
+        return {name: func for name, func in self.functions.items() if isinstance(func, PrimFunc)}
+
+    def __getitem__(self, name: str) -> Any:
         if name not in self.functions:
             raise KeyError(f"the module has no function {name!r}{did_you_mean(str(name), self.functions)}")
         return self.functions[name]
 
-    def __setitem__(self, name: str, func: PrimFunc) -> None:
-        self.functions[name] = _named(func, name)
+    def __setitem__(self, name: str, func: BaseFunc[Any]) -> None:
+        self.functions[name] = func = _named(func, name)
+        if isinstance(func, Function) and func.callees:
+            self.functions[name] = Function(self._adopt(clone(func.op), func.callees))
+
+    def _adopt(self, caller: relax.FuncOp, callees: Mapping[str, BaseFunc[Any]]) -> relax.FuncOp:
+        """Add `callees` under free names, and have `caller` use those."""
+        names: dict[Any, StringAttr] = {}
+        for wanted, callee in callees.items():
+            name = next((key for key, own in self.functions.items() if own is callee), None)
+            if name is None:
+                self[name := fresh_name(wanted, self.functions)] = callee
+            names[StringAttr(wanted)] = StringAttr(name)
+        for op in (op for op in walk(caller) if op.properties.get("callee") in names):
+            op.properties["callee"] = names[op.properties["callee"]]
+        return caller
 
     def __contains__(self, name: object) -> bool:
         return name in self.functions
@@ -128,26 +234,43 @@ class IRModule:
     def __iter__(self) -> Iterator[str]:
         return iter(self.functions)
 
-    def functions_items(self) -> list[tuple[str, PrimFunc]]:
+    def functions_items(self) -> list[tuple[str, Any]]:
         return list(self.functions.items())
 
+    def with_functions(self, functions: Mapping[str, BaseFunc[Any]]) -> IRModule:
+        """A copy in which these functions are added, or replace those of their names."""
+        return IRModule({**self.functions, **functions}, self.attrs, self.global_infos)
+
+    def with_ops(self, ops: Iterable[Operation]) -> IRModule:
+        """A copy whose functions are those among `ops`, which are taken from their module unverified."""
+        functions = [wrap(op) for op in ops if is_function(op)]
+        for func in functions:
+            func.op.detach()
+        return IRModule({func.name: func for func in functions}, self.attrs, self.global_infos)
+
     def with_attr(self, key: str, value: Any) -> IRModule:
-        return IRModule(self.functions, {**self.attrs, key: value})
+        return IRModule(self.functions, {**self.attrs, key: value}, self.global_infos)
 
     def script(self) -> str:
         """The module as TVMScript."""
         from xtir.script.printer import print_module
 
-        return print_module([func.op for func in self.functions.values()], self.attrs)
+        return print_module([func.op for func in self.functions.values()], self.attrs, self.global_infos)
 
     def show(self) -> None:
         print(self.script())
 
     def __repr__(self) -> str:
-        return self.script()
+        planned = any(isinstance(func, HostPlan) for func in self.functions.values())
+        return str(self.op) if planned else self.script()
 
 
-def _checked_copy(op: FuncOp) -> PrimFunc:
+def _checked_copy(op: Any) -> BaseFunc[Any]:
     function.verify_op(op)
-    function.check_supported(op)
-    return PrimFunc(clone(op))
+    if function.is_primitive(op):
+        function.check_supported(op)
+    elif isinstance(op, FuncOp):
+        from xtir.dialects.plan import check_plan
+
+        check_plan(op)
+    return wrap(clone(op))

@@ -14,6 +14,7 @@ config.test_source_root = os.path.dirname(__file__)
 config.test_exec_root = os.path.join(config.test_source_root, "..", "build", "lit")
 config.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 config.environment["XTIR_TRACEBACK"] = "1"
+config.environment["XTIR_CACHE_DIR"] = ""
 
 # Cases are separated by `// -----`. Each is executed before and after each pass. A refusal or a changed
 # result is printed in place of the case's output, so every case needs a CHECK line of its own.

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import function
-from xtir.dialects.dtypes import INDEX
+from xtir.dialects.dtypes import INDEX, DType, named
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.executor.samples import sample_arguments
 from xtir.dialects.function import Parameter
@@ -21,13 +20,13 @@ from xtir.tools.archives import Array, read_archive
 
 def by_name(parameters: Sequence[Parameter]) -> dict[str, Parameter]:
     """The parameters under their names in .npz files. As in MLIR text, a second `A` is `A_1`."""
-    named: dict[str, Parameter] = {}
+    found: dict[str, Parameter] = {}
     for parameter in parameters:
         name, count = parameter.name, 0
-        while name in named:
+        while name in found:
             name = f"{parameter.name}_{(count := count + 1)}"
-        named[name] = parameter
-    return named
+        found[name] = parameter
+    return found
 
 
 def _chosen_sizes(op: FuncOp, sizes: Mapping[str, int]) -> dict[Var, Expr]:
@@ -43,10 +42,10 @@ def seeded_arguments(op: FuncOp, seed: int, sizes: Mapping[str, int]) -> list[An
     return sample_arguments(op, seed, sizes)
 
 
-def given_arguments(op: FuncOp, path: str, sizes: Mapping[str, int]) -> list[Any]:
+def given_arguments(op: FuncOp, own: Sequence[Parameter], path: str, sizes: Mapping[str, int]) -> list[Any]:
     """The arrays of the file at `path`, and zeros for the written buffers that it leaves out."""
-    parameters = by_name(function.parameters(op))
-    given = _match(read_archive(path), parameters, path)
+    parameters = by_name(own)
+    given = read_arguments(path, {name: parameter.dtype for name, parameter in parameters.items()})
     known = _solve(parameters, given, chosen := _chosen_sizes(op, sizes))
     arguments: list[Any] = []
     for name, parameter in parameters.items():
@@ -66,7 +65,9 @@ def given_arguments(op: FuncOp, path: str, sizes: Mapping[str, int]) -> list[Any
     return arguments
 
 
-def _match(arrays: Mapping[str, Array], parameters: Mapping[str, Parameter], path: str) -> dict[str, Array]:
+def read_arguments(path: str, dtypes: Mapping[str, DType | None]) -> dict[str, Array]:
+    """The arrays of a file, by the name of their parameter. `dtypes` has the parameters in order."""
+    arrays, parameters = read_archive(path), list(dtypes)
     names = {f"arr_{n}": name for n, name in enumerate(parameters)} | {name: name for name in parameters}
     given: dict[str, Array] = {}
     for key, array in arrays.items():
@@ -76,8 +77,8 @@ def _match(arrays: Mapping[str, Array], parameters: Mapping[str, Parameter], pat
         if (name := names[key]) in given:
             raise XtirError(f"{path} gives {name} twice, by name and by position")
         # The .npy format has no name for bfloat16, and stores it as two raw bytes.
-        if parameters[name].dtype.name == "bfloat16" and array.dtype == np.dtype("V2"):
-            array = array.view(parameters[name].dtype.numpy)
+        if dtypes[name] is named("bfloat16") and array.dtype == np.dtype("V2"):
+            array = array.view(named("bfloat16").numpy)
         given[name] = array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
     return given
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib import import_module
 
 from xtir import __version__
 from xtir.tools.process import collect_rarely
@@ -24,13 +25,12 @@ def _size(text: str) -> tuple[str, int]:
     return name, _natural(value)
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("xtir", description="A schedulable tensor compiler.")
-    parser.add_argument("--version", action="version", version=f"xtir {__version__}")
-    summary = "Compile a function, run it on given or seeded data, and print its speed."
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    add = commands.add_parser("run", help=summary, description=summary).add_argument
-    add("file", metavar="FILE", help="TVMScript (.py), which is never executed, or MLIR (.mlir)")
+def _add_source(add: Callable[..., object], more: str) -> None:
+    add(
+        "file",
+        metavar="FILE",
+        help=f"TVMScript (.py), which is never executed, MLIR (.mlir), ONNX (.onnx){more}",
+    )
     add("--target", metavar="T", help="such as 'llvm -mcpu=haswell'; default: the function's, or this host")
     add(
         "--schedule",
@@ -38,13 +38,41 @@ def _parser() -> argparse.ArgumentParser:
         default="default",
         help="the target's rules (the default), none, or a transform script (.mlir)",
     )
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("xtir", description="A schedulable tensor compiler.")
+    parser.add_argument("--version", action="version", version=f"xtir {__version__}")
+    summary = "Compile a function, run it on given or seeded data, and print its speed."
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    add = commands.add_parser("run", help=summary, description=summary).add_argument
+    _add_source(add, ", or what `xtir compile` wrote")
     add("--check", action="store_true", help="compare with the reference executor, and fail if they differ")
     add("--inputs", metavar="X.npz", help="the arguments, by parameter name or as arr_0, arr_1, ...")
-    add("--output", metavar="Y.npz", help="where to save the buffers that one call writes")
+    add(
+        "--output",
+        metavar="Y.npz",
+        help="where to save the results of one call, or the buffers that it writes",
+    )
     add("--function", metavar="NAME", help="the function to run; default: the only one, or main")
     add("--size", metavar="NAME=VALUE", type=_size, action="append", default=[], help="set a symbolic size")
     add("--library", metavar="LIB.so", action="append", default=[], help="with functions for T.call_extern")
     add("--seed", metavar="N", type=_natural, default=0, help="of the data used without --inputs; default: 0")
+    summary = (
+        "Compile a model or a module to one file, which `xtir run` and `xtir.load` run without compiling."
+    )
+    add = commands.add_parser("compile", help=summary, description=summary).add_argument
+    _add_source(add, "")
+    add("-o", "--output", metavar="OUT.xtir", help="default: the name of FILE with .xtir, in this folder")
+    add(
+        "--size",
+        metavar="NAME=VALUE",
+        type=_size,
+        action="append",
+        default=[],
+        help="fix a model's symbolic size",
+    )
+    add("--library", metavar="LIB.so", action="append", default=[], help="with functions for T.call_extern")
     return parser
 
 
@@ -55,8 +83,6 @@ def main(args: Sequence[str] | None = None) -> int:
     from xtir.tools.command import run_command
 
     def command() -> None:
-        from xtir.tools.run import run
-
-        run(options)
+        import_module(f"xtir.tools.{options.command}").run(options)
 
     return run_command(command)

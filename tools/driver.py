@@ -19,9 +19,9 @@ from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseE
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from xtir import __version__
+from xtir.backends.files import read_text, write_whole
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.parsing import parse_mlir
-from xtir.tools.files import read_text, write_whole
 from xtir.tools.universe import UNIVERSE
 
 _SEPARATORS = {"mlir": "// -----", "py": "# -----"}
@@ -36,7 +36,9 @@ class XtirOptMain(xDSLOptMain):
 
     def __init__(self, args: Sequence[str] | None = None) -> None:
         try:
-            super().__init__("Runs passes on MLIR (.mlir) or TVMScript (.py) text.", args)
+            super().__init__(
+                "Runs passes on MLIR (.mlir) or TVMScript (.py) text, or on an ONNX model.", args
+            )
         except (ArgSpecParseError, ParseError, ValueError) as error:
             raise XtirError(str(error).strip()) from None
         if self.args.frontend not in (None, *_SEPARATORS):
@@ -90,11 +92,14 @@ class XtirOptMain(xDSLOptMain):
     def run(self) -> None:
         path = self.args.input_file or "-"
         language = self.args.frontend or ("py" if Path(path).suffix == ".py" else "mlir")
+        is_model = self.args.frontend is None and Path(path).suffix == ".onnx"
         outputs: list[str] = []
-        for chunk in self._chunks(read_text(path), _SEPARATORS[language]):
+        for chunk in [""] if is_model else self._chunks(read_text(path), _SEPARATORS[language]):
             tolerated = self.args.parsing_diagnostics or self.args.verify_diagnostics
             try:
-                module = self.parse(chunk, "<stdin>" if path == "-" else path, language)
+                module = self.parse(
+                    chunk, "<stdin>" if path == "-" else path, "onnx" if is_model else language
+                )
                 tolerated = self.args.verify_diagnostics
                 self.apply_passes(module)
                 outputs.append(self._output(module))
@@ -121,6 +126,10 @@ class XtirOptMain(xDSLOptMain):
     def parse(self, text: str, filename: str, language: str) -> ModuleOp:
         if language == "mlir":
             return parse_mlir(text, filename, self.ctx)
+        if language == "onnx":
+            from xtir.importers.onnx import from_onnx
+
+            return from_onnx(filename).op
         from xtir.script import from_source
         from xtir.script.module import IRModule
 
@@ -170,10 +179,7 @@ def _show(module: ModuleOp, step: ModulePass, stream: IO[str]) -> None:
 
 
 def _compare(before: ModuleOp, after: ModuleOp, step: ModulePass) -> None:
-    from xtir.dialects.executor.samples import changed_result
-    from xtir.script.module import IRModule
+    from xtir.tools.comparing import changed_function
 
-    old, new = IRModule.from_op(before), IRModule.from_op(after)
-    for name in (name for name in old if name in new):
-        if (change := changed_result(old[name].op, new[name].op)) is not None:
-            raise XtirError(f"{step.name} changed the result of {name}: {change}", old[name].op)
+    if (change := changed_function(before, after)) is not None:
+        raise XtirError(f"{step.name} changed the result of {change[0].name}: {change[1]}", change[0].op)

@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
 from xdsl.utils.target import Target as Format
 
 from xtir.dialects import ir
 from xtir.dialects.errors import XtirError
-from xtir.script.module import IRModule
+from xtir.dialects.function import is_private
+from xtir.script.module import RELAX_FUNCTION, IRModule
 
 if TYPE_CHECKING:
     from xtir.backends.llvm.program import Program
 
+_FUNCTIONS = (FuncOp.name, RELAX_FUNCTION)
 
-def _require_only(module: ModuleOp, kind: type[Operation], how: str) -> None:
+
+def _require_only(module: ModuleOp, names: Sequence[str], how: str) -> None:
     """Refuse to leave out anything but the module's information and its transform script."""
     for op in module.ops:
         is_script = op.name == "transform.named_sequence" or "transform.with_named_sequence" in op.attributes
-        if not (isinstance(op, kind | ir.InfoOp) or is_script):
-            raise XtirError(f"{op.name} cannot be printed {how}; only {kind.name} can, or use -t mlir", op)
+        if not (op.name in names or isinstance(op, ir.InfoOp) or is_script):
+            raise XtirError(
+                f"{op.name} cannot be printed {how}; only {' and '.join(names)} can, or use -t mlir", op
+            )
 
 
 @dataclass(frozen=True)
@@ -34,7 +39,7 @@ class TVMScriptFormat(Format):
     name = "tvmscript"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        _require_only(module, FuncOp, "as TVMScript")
+        _require_only(module, _FUNCTIONS, "as TVMScript")
         print(IRModule.from_op(module).script(), file=output)
 
 
@@ -42,17 +47,28 @@ def _program(module: ModuleOp, target: str | None) -> Program:
     """Functions of the `llvm` dialect are taken as they are; others are lowered first."""
     from xdsl.dialects import llvm
 
+    from xtir.backends.llvm.convert import ConvertTirxToLLVM
     from xtir.backends.llvm.program import Program
-    from xtir.compiler import target_for
+    from xtir.compiler import scheduled, target_for
     from xtir.passes.pipeline import LowerSTir
 
     mod = IRModule.from_op(module)
     with target_for(mod, target) as machine:
-        if converted := [op for op in module.ops if isinstance(op, llvm.FuncOp)]:
-            _require_only(module, llvm.FuncOp, "beside functions of the llvm dialect")
-            return Program(converted, machine)
-        _require_only(module, FuncOp, "as LLVM IR or assembly")
-        return Program.from_lowered([func.op for func in LowerSTir()(mod).functions.values()], machine)
+        if any(isinstance(op, llvm.FuncOp) for op in module.ops):
+            _require_only(module, [llvm.FuncOp.name], "beside functions of the llvm dialect")
+        else:
+            _require_only(module, _FUNCTIONS, "as LLVM IR or assembly")
+            if len(mod.prim_funcs) < len(mod.functions):
+                from xtir.passes.graph_pipeline import LowerRelax
+
+                mod = LowerRelax()(mod)
+                mod = mod.with_functions(
+                    scheduled(
+                        IRModule({n: f for n, f in mod.prim_funcs.items() if is_private(f.op)})
+                    ).functions
+                )
+            ConvertTirxToLLVM().apply(Context(), module := LowerSTir()(mod).op)
+        return Program.of([op for op in module.ops if isinstance(op, llvm.FuncOp)], machine)
 
 
 @dataclass(frozen=True)

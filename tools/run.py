@@ -5,61 +5,25 @@ from __future__ import annotations
 import argparse
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
 
 from xtir import compiler
 from xtir.dialects import function
-from xtir.dialects.errors import ExecutionError, XtirError, did_you_mean
+from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.executor import execute
 from xtir.dialects.executor.samples import copies, mismatch
+from xtir.dialects.index import Var
 from xtir.dialects.indexed import show, var
-from xtir.dialects.parsing import parse_mlir
 from xtir.dialects.signature import Signature
 from xtir.dialects.symbols import load_library
-from xtir.script import from_source
 from xtir.script.module import IRModule, PrimFunc
 from xtir.tools.archives import write_archive
 from xtir.tools.arguments import by_name, given_arguments, seeded_arguments
-from xtir.tools.files import read_text
 from xtir.tools.flops import count_flops
-from xtir.tools.timing import time_calls
-
-
-def _load(path: str, wanted: str | None) -> IRModule:
-    """A module that holds only the function to run."""
-    text, suffix = read_text(path), Path(path).suffix
-    if suffix == ".mlir":
-        function.verify_op(module := parse_mlir(text, path))
-        mod = IRModule.from_op(module)
-    elif suffix == ".py":
-        found = from_source(text, filename=path)
-        mod = IRModule({found.name: found}) if isinstance(found, PrimFunc) else found
-        if isinstance(found, PrimFunc) and wanted in (None, "main"):
-            mod = IRModule.from_expr(found)
-    else:
-        raise XtirError(f"cannot tell the language of {path}; its name must end in .py or .mlir")
-    names = list(mod)
-    if not names:
-        raise XtirError(f"{path} has no function")
-    name = wanted if wanted is not None else names[0] if len(names) == 1 else "main"
-    if name not in mod:
-        if wanted is None:
-            raise XtirError(f"{path} has several functions; choose one with --function: {', '.join(names)}")
-        hint = did_you_mean(name, names) or f"; it has {', '.join(names)}"
-        raise XtirError(f"{path} has no function {name!r}{hint}")
-    return IRModule({name: mod[name]}, mod.attrs)
-
-
-def _apply_script(mod: IRModule, path: str) -> IRModule:
-    if Path(path).suffix != ".mlir":
-        raise XtirError(f"--schedule takes default, none or a transform script (.mlir), not {path!r}")
-    function.verify_op(script := parse_mlir(read_text(path), path))
-    from xtir.schedule.interpreter import apply_script
-
-    return apply_script(mod, script)
+from xtir.tools.sources import apply_script_file, choose_function, is_artifact, read_module
+from xtir.tools.timing import report, report_time, time_calls, updated_in_place
 
 
 def _layout(op: FuncOp) -> list[str]:
@@ -76,56 +40,93 @@ def _check(original: FuncOp, arguments: Sequence[Any], results: Sequence[Any]) -
         raise XtirError(f"check failed: {difference} as in the reference executor")
 
 
-def _duration(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{seconds * scale:.2f} {unit}"
-
-
-def _report(label: str, text: str) -> None:
-    print(f"{label:<9}{text}", flush=True)
-
-
 def run(options: argparse.Namespace) -> None:
     if options.output == "-":
         raise XtirError("--output takes a file name, since the report goes to the standard output")
     for library in options.library:
         load_library(library)
     start = time.perf_counter()
-    mod = _load(options.file, options.function)
+    if is_artifact(options.file):
+        return _run_artifact(options, start)
+    mod = read_module(options.file, options.function)
+    name = choose_function(list(mod), options.function, options.file)
+    if isinstance(mod[name], PrimFunc):
+        return _run_kernel(IRModule({name: mod[name]}, mod.attrs), options, start)
+    from xtir.tools.run_graph import compile_and_run
+
+    return compile_and_run(mod, name, options, start)
+
+
+def _run_artifact(options: argparse.Namespace, start: float) -> None:
+    if options.check or options.target is not None or options.schedule != "default":
+        raise XtirError(f"--check, --target and --schedule need the source, and {options.file} is compiled")
+    executable = compiler.load(options.file)
+    name, took = (
+        choose_function(list(executable), options.function, options.file),
+        time.perf_counter() - start,
+    )
+    entry = executable.binary.entries[name]
+    if not isinstance(op := entry.header, FuncOp):
+        from xtir.tools.run_graph import run_graph
+
+        return run_graph(executable[name], options, ("load", took))
+    signature = executable[name].signature
+    arguments, sizes = signature.check(_arguments(op, signature.parameters, options))
+    _report_function(name, op, sizes)
+    report("load", f"{took:.2f} s")
+    results, seconds, calls = time_calls(
+        executable[name], arguments, [n for n, w in enumerate(entry.written) if w]
+    )
+    report_time(seconds, calls)
+    return _save(signature.parameters, results, options.output)
+
+
+def _arguments(
+    op: FuncOp, parameters: Sequence[function.Parameter], options: argparse.Namespace
+) -> list[Any]:
+    if options.inputs is None:
+        return seeded_arguments(op, options.seed, dict(options.size))
+    return given_arguments(op, parameters, options.inputs, dict(options.size))
+
+
+def _report_function(name: str, op: FuncOp, sizes: dict[Var, int]) -> None:
+    values = [f"{show(var(a).expr)}={sizes[var(a)]}" for a in op.args if var(a) in sizes]
+    report("function", f"{name} with {', '.join(values)}" if values else name)
+
+
+def _save(parameters: Sequence[function.Parameter], results: Sequence[Any], path: str | None) -> None:
+    if path is not None:
+        written = {key: result for (key, p), result in zip(by_name(parameters).items(), results) if p.written}
+        write_archive(path, written)
+        report("output", f"{', '.join(written) or 'no arrays'} in {path}")
+
+
+def _run_kernel(mod: IRModule, options: argparse.Namespace, start: float) -> None:
     ((name, original),) = mod.functions_items()
     scripted = options.schedule not in ("default", "none")
     with compiler.target_for(mod, options.target) as target:
-        mod = _apply_script(mod, options.schedule) if scripted else mod
+        mod = apply_script_file(mod, options.schedule) if scripted else mod
     seconds, op = time.perf_counter() - start, mod[name].op
     if options.check and _layout(op) != _layout(original.op):
         raise XtirError(f"--check cannot compare results, as the script changes the parameters of {name}")
 
-    if options.inputs is None:
-        arguments = seeded_arguments(op, options.seed, dict(options.size))
-    else:
-        arguments = given_arguments(op, options.inputs, dict(options.size))
-    arguments, sizes = Signature(op).check(arguments)
+    arguments, sizes = Signature(op).check(_arguments(op, function.parameters(op), options))
 
     start = time.perf_counter()
     kernel = compiler.compile(mod, target, schedule=None if scripted else options.schedule)[name]
     seconds += time.perf_counter() - start
-    values = [f"{show(var(a).expr)}={sizes[var(a)]}" for a in op.args if var(a) in sizes]
-    _report("function", f"{name} with {', '.join(values)}" if values else name)
-    _report("compile", f"{seconds:.2f} s")
+    _report_function(name, op, sizes)
+    report("compile", f"{seconds:.2f} s")
 
-    results, seconds, calls = time_calls(kernel, op, arguments)
-    _report("run", _duration(seconds) + (f" (median of {calls} calls)" if calls > 1 else " (one call)"))
+    results, seconds, calls = time_calls(kernel, arguments, updated_in_place(op))
+    report_time(seconds, calls)
     own_sizes = {var(a): sizes[var(b)] for a, b in zip(original.op.args, op.args) if var(b) in sizes}
     if flops := count_flops(original.op, own_sizes):
-        _report("speed", f"{flops / seconds / 1e9:.2f} GFLOP/s ({flops:,} floating-point operations)")
+        report("speed", f"{flops / seconds / 1e9:.2f} GFLOP/s ({flops:,} floating-point operations)")
     else:
         why = "no floating-point operations" if flops == 0 else "the operations cannot be counted"
-        _report("speed", f"no GFLOP/s ({why})")
+        report("speed", f"no GFLOP/s ({why})")
     if options.check:
         _check(original.op, arguments, results)
-        _report("check", "passed")
-    if options.output is not None:
-        parameters = by_name(function.parameters(op))
-        written = {key: result for (key, p), result in zip(parameters.items(), results) if p.written}
-        write_archive(options.output, written)
-        _report("output", f"{', '.join(written) or 'no arrays'} in {options.output}")
+        report("check", "passed")
+    _save(function.parameters(op), results, options.output)

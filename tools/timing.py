@@ -1,7 +1,8 @@
-"""Times a compiled function, with every call starting from the same arguments."""
+"""Times a compiled function, with every call starting from the same arguments, and reports the figures."""
 
 from __future__ import annotations
 
+import copy
 import signal
 import statistics
 import threading
@@ -15,7 +16,6 @@ from xdsl.dialects.func import FuncOp
 
 from xtir import runtime
 from xtir.dialects import function
-from xtir.dialects.executor.samples import copies
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.regions import is_covered
 
@@ -35,7 +35,7 @@ def _interruptible() -> Iterator[None]:
             signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def _updated_in_place(op: FuncOp) -> list[int]:
+def updated_in_place(op: FuncOp) -> list[int]:
     """The parameters that are written, and whose earlier contents may be read."""
     analysis = Analysis(op)
     return [
@@ -47,22 +47,33 @@ def _updated_in_place(op: FuncOp) -> list[int]:
 
 
 def time_calls(
-    kernel: Callable[..., None], op: FuncOp, arguments: Sequence[Any]
-) -> tuple[list[Any], float, int]:
-    """The arguments after one call, then the median seconds of a call, and the number of calls timed."""
-    working = [np.asarray(runtime.tensor(a)) if isinstance(a, np.ndarray) else a for a in arguments]
-    restored = _updated_in_place(op)
+    function: Callable[..., Any], arguments: Sequence[Any], restored: Sequence[int]
+) -> tuple[Any, float, int]:
+    """The result of one call, or else the arguments after it; the median seconds; and the number of calls.
 
-    def call() -> float:
+    The `restored` arguments get their contents back before each call.
+    """
+    working = [np.asarray(runtime.tensor(a)) if isinstance(a, np.ndarray) else a for a in arguments]
+
+    def call() -> tuple[float, Any]:
         for number in restored:
             np.copyto(working[number], arguments[number])
-        start = time.perf_counter()
-        kernel(*working)
-        return time.perf_counter() - start
+        start, result = time.perf_counter(), function(*working)
+        return time.perf_counter() - start, result
 
     with _interruptible():
-        first, results, samples = call(), copies(working), []
+        first, result = call()
+        results, samples = copy.deepcopy(working if result is None else result), list[float]()
         end = time.perf_counter() + _BUDGET_SECONDS
         while first < _BUDGET_SECONDS and time.perf_counter() < end:
-            samples.append(call())
+            samples.append(call()[0])
     return results, statistics.median(samples or [first]), len(samples) or 1
+
+
+def report(label: str, text: str) -> None:
+    print(f"{label:<9}{text}", flush=True)
+
+
+def report_time(seconds: float, calls: int) -> None:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    report("run", f"{seconds * scale:.2f} {unit} ({f'median of {calls} calls' if calls > 1 else 'one call'})")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
+import re
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -22,13 +23,14 @@ def get_all_passes() -> dict[str, Callable[[], Any]]:
     passes: dict[str, Callable[[], Any]] = {
         "apply-schedule": partial(_load, "schedule.interpreter", "ApplySchedule"),
         "apply-default-schedule": partial(_load, "schedule.dlight.apply", "ApplyTargetRules"),
+        "lower-relax": partial(_load, "passes.graph_pipeline", "LowerRelax"),
         "lower-s-tir": partial(_load, "passes.pipeline", "LowerSTir"),
         "convert-tirx-to-llvm": partial(_load, "backends.llvm.convert", "ConvertTirxToLLVM"),
     }
-    for package in ("passes.stir", "passes.tirx"):
+    for package in ("passes.relax", "passes.stir", "passes.tirx"):
         for _, file, _ in pkgutil.iter_modules(import_module(f"xtir.{package}").__path__):
             passes[file.replace("_", "-")] = partial(
-                _load, f"{package}.{file}", file.title().replace("_", "")
+                _load, f"{package}.{file}", re.sub(r"Tir(?![a-z])", "TIR", file.title()).replace("_", "")
             )
     return passes
 

@@ -9,8 +9,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from xtir import ir, runtime, s_tir, script, target, tirx, transform
-    from xtir.compiler import compile
+    from xtir import ir, relax, runtime, s_tir, script, target, te, tirx, transform
+    from xtir.compiler import compile, load
     from xtir.dialects.errors import (
         ArgumentError,
         BoundsError,
@@ -19,19 +19,21 @@ if TYPE_CHECKING:
         XtirError,
         XtirWarning,
     )
-    from xtir.dialects.executor import execute
+    from xtir.reference import execute
     from xtir.runtime import cpu
     from xtir.script.module import IRModule
 
 __version__ = "0.1.0"
 __all__ = [
     "ArgumentError", "BoundsError", "ExecutionError", "IRModule", "ScriptError", "XtirError", "XtirWarning",
-    "compile", "cpu", "execute", "ir", "runtime", "s_tir", "script", "target", "tirx", "transform",
+    "compile", "cpu", "execute", "ir", "load", "relax", "runtime", "s_tir", "script", "target",
+    "te", "tirx", "transform",
 ]  # fmt: skip
 
 _HOMES = {
     "compile": "compiler",
-    "execute": "dialects.executor",
+    "execute": "reference",
+    "load": "compiler",
     "cpu": "runtime",
     "IRModule": "script.module",
 }

@@ -1,7 +1,8 @@
-"""`xtir.compile`: schedule, lower and load a module."""
+"""`xtir.compile` and `xtir.load`: schedule, lower and load a module."""
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import paused_gc
 from xtir.dialects.target import Target
 from xtir.passes.pipeline import LowerSTir
-from xtir.script.module import IRModule, PrimFunc
+from xtir.script.module import BaseFunc, IRModule
 
 
 def target_for(mod: IRModule, given: str | Mapping[str, Any] | Target | None = None) -> Target:
@@ -23,25 +24,49 @@ def target_for(mod: IRModule, given: str | Mapping[str, Any] | Target | None = N
     return own.pop() if own else Target.current() or Target("llvm")
 
 
+def scheduled(mod: IRModule) -> IRModule:
+    from xtir.schedule.dlight.apply import ApplyDefaultSchedule
+    from xtir.schedule.dlight.cpu import default_rules
+
+    return ApplyDefaultSchedule(*default_rules())(mod)
+
+
 def compile(
-    mod: IRModule | PrimFunc,
+    mod: IRModule | BaseFunc[Any],
     target: str | Mapping[str, Any] | Target | None = None,
     *,
     schedule: str | None = None,
+    progress: bool | None = None,
 ) -> Executable:
     """Compile a module, or one function under the name `main`.
 
-    `target` defaults to the functions' own, then to `Target.current()`, then to this host. Functions
+    `target` defaults to the functions' own, then to `Target.current()`, then to this host. PrimFuncs
     compile as they are written; with `schedule="default"`, the target's DLight rules schedule them first.
+    The private kernels of Relax functions are always scheduled. A long compile reports its `progress` on
+    the standard error stream, by default if that is a terminal.
     """
     if schedule not in (None, "none", "default"):
         raise XtirError(f'schedule must be "default" or "none", not {schedule!r}')
     mod = IRModule.from_expr(mod)
     target = target_for(mod, target)
-    with target, paused_gc():
-        if schedule == "default":
-            from xtir.schedule.dlight.apply import ApplyDefaultSchedule
-            from xtir.schedule.dlight.cpu import default_rules
+    with target:
+        if len(mod.prim_funcs) < len(mod.functions):
+            from xtir.models import compile_graphs
 
-            mod = ApplyDefaultSchedule(*default_rules())(mod)
-        return Executable({name: func.op for name, func in LowerSTir()(mod).functions_items()}, target)
+            return Executable(compile_graphs(mod, target, schedule == "default", progress))
+        with paused_gc():
+            lowered = LowerSTir()(scheduled(mod) if schedule == "default" else mod)
+            return Executable.of_kernels({name: func.op for name, func in lowered.functions_items()}, target)
+
+
+def load(path: str | os.PathLike[str]) -> Executable:
+    """Load what `xtir compile` or `Executable.export_library` wrote. It is machine code: trust its source."""
+    from xtir.backends.llvm.machine import unmet_need
+    from xtir.backends.runtime import artifact
+
+    binary = artifact.read(os.fspath(path))
+    if (missing := unmet_need(binary.needs or {})) is not None:
+        raise XtirError(
+            f"cannot load {path}: its code needs {missing}, which this machine lacks; compile it again here"
+        )
+    return Executable(binary)

@@ -3,6 +3,16 @@
 from xtir import transform
 from xtir.dialects.parsing import parse_mlir
 from xtir.script.equality import assert_structural_equal, structural_equal
+from xtir.script.ir_builder.base import Span
+from xtir.script.ir_builder.ir import GlobalVar
 from xtir.script.module import IRModule
 
-__all__ = ["IRModule", "assert_structural_equal", "parse_mlir", "structural_equal", "transform"]
+__all__ = [
+    "GlobalVar",
+    "IRModule",
+    "Span",
+    "assert_structural_equal",
+    "parse_mlir",
+    "structural_equal",
+    "transform",
+]

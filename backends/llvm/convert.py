@@ -31,7 +31,7 @@ from xtir.dialects.index import Facts
 from xtir.dialects.index.expr import product
 from xtir.dialects.indexed import IndexedOp
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import free_values
+from xtir.dialects.rewriting import erase, free_values
 from xtir.dialects.symbols import require_host_code
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
@@ -43,16 +43,16 @@ _LARGEST_STACK_BUFFER = 16 << 10
 _STACK_BUDGET = 128 << 10
 
 
-def kernel_symbol(source: FuncOp) -> str:
-    """The name of the entry point. It is percent-encoded, as a symbol cannot hold every character."""
-    return "xtir.kernel." + quote(source.sym_name.data, safe="", errors="surrogatepass")
+def symbol_for(name: str) -> str:
+    """The entry point of a function. It is percent-encoded, as a symbol cannot hold every character."""
+    return "xtir.kernel." + quote(name, safe="", errors="surrogatepass")
 
 
-class _Kernel:
+class Kernel:
     """What the functions that come from one kernel share."""
 
     def __init__(self, source: FuncOp) -> None:
-        self.name = kernel_symbol(source)
+        self.source, self.name = source, symbol_for(source.sym_name.data)
         self.analysis = Analysis(source)
         self.functions: list[llvm.FuncOp] = []
         self.failures: dict[Attribute, int] = {}
@@ -63,7 +63,7 @@ class _Kernel:
             raise XtirError("the function has too many run-time checks", op)
         return self.failures.setdefault(entry, len(self.failures) + 1)
 
-    def define(self, name: str, body: _Body, extra: int, linkage: str) -> llvm.FuncOp:
+    def define(self, name: str, body: Body, extra: int, linkage: str) -> llvm.FuncOp:
         """Define `body`, and a function `name` that unpacks all but `extra` of its arguments from slots."""
         types = body.code.prologue.arg_types
         distinct = ArrayAttr(
@@ -91,6 +91,14 @@ class _Kernel:
         self.functions += [inner, outer]
         return outer
 
+    def finish(self, body: Body) -> list[llvm.FuncOp]:
+        """Lower the source into `body`. Of the functions that this makes, the last is the entry point."""
+        body.region(self.source.body.block)
+        body.code.leave(body.code.constant(0))
+        entry = self.define(self.name, body, extra=0, linkage="external")
+        entry.attributes[FAILURES] = ArrayAttr(self.failures)
+        return self.functions
+
 
 def _slots(types: Sequence[Attribute]) -> list[int]:
     """The byte offset of each value, and then the total size."""
@@ -104,17 +112,24 @@ def _passed_type(value: SSAValue) -> Attribute:
     return POINTER if buffers.is_buffer(value) else llvm_type(value.type)
 
 
-class _Body:
+class Body:
     """Lowers the ops of a kernel, or of one parallel loop, into one function."""
 
-    def __init__(self, kernel: _Kernel, inputs: Sequence[SSAValue], extra: int, in_task: bool) -> None:
+    def __init__(
+        self,
+        kernel: Kernel,
+        inputs: Sequence[SSAValue],
+        extra: int,
+        in_task: bool,
+        hidden: Sequence[Attribute] = (),
+    ) -> None:
         self.kernel, self.in_task = kernel, in_task
-        self.code = Code([*map(_passed_type, inputs), *[i64] * extra])
-        self.values: dict[SSAValue, SSAValue] = dict(zip(inputs, self.code.prologue.args))
+        self.code = Code([*hidden, *map(_passed_type, inputs), *[i64] * extra])
+        self.values: dict[SSAValue, SSAValue] = dict(zip(inputs, self.code.prologue.args[len(hidden) :]))
         self.indices = Indices(self.code, self.get, self._facts)
         self.memory = Memory(self.indices)
         self._current: Any = None
-        self._stack_bytes = 0
+        self.stack_budget = _STACK_BUDGET
         self._workspaces = 0
 
     def _facts(self) -> Facts:
@@ -138,9 +153,9 @@ class _Body:
                 if isinstance(op, tirx.YieldOp):
                     yielded = [self.get(op.operands[0])]
                 elif not op.results:
-                    self._statement(op)
+                    self.statement(op)
                 elif scalar.constant_value(op.results[0]) is None and not isinstance(op, tirx.ReshapeOp):
-                    self.values[op.results[0]] = self._value(op)
+                    self.values[op.results[0]] = self.value(op)
         self._release(self._workspaces - held)
         self._workspaces = held
         return yielded
@@ -149,7 +164,7 @@ class _Body:
         for _ in range(count):
             self.code.call("xtir_release", [], None)
 
-    def _value(self, op: Operation) -> SSAValue:
+    def value(self, op: Operation) -> SSAValue:
         code = self.code
         match op:
             case tirx.LoadOp():
@@ -182,7 +197,7 @@ class _Body:
             return operands[0]
         return arithmetic.lanewise(code, op, opcode, operands, dtypes.of(op.results[0].type))
 
-    def _statement(self, op: Operation) -> None:
+    def statement(self, op: Operation) -> None:
         code = self.code
         match op:
             case tirx.StoreOp():
@@ -203,7 +218,7 @@ class _Body:
                 code.jump(header)
                 code.block = done
             case tirx.AssertOp():
-                self._require(
+                self.require(
                     self.get(op.condition), code.constant(self.kernel.failure("error", op.message.data, op))
                 )
             case tirx.CheckIndexOp():
@@ -223,7 +238,7 @@ class _Body:
         result = llvm_type(op.results[0].type) if op.results else None
         return self.code.call(op.callee.data, [self.get(operand) for operand in op.operands], result)
 
-    def _require(self, condition: SSAValue, status: SSAValue) -> None:
+    def require(self, condition: SSAValue, status: SSAValue) -> None:
         code = self.code
         failed, passed = code.new_block(), code.new_block()
         code.branch(condition, passed, failed)
@@ -241,17 +256,17 @@ class _Body:
             "or", code.binary("shl", shown, FAILURE_BITS), self.kernel.failure("bounds", op.subject.data, op)
         )
         inside = code.compare("sge", index, 0), code.compare("slt", index, self.indices.value(op.exprs[1]))
-        self._require(code.binary("and", *inside), status)
+        self.require(code.binary("and", *inside), status)
 
     def _allocate(self, op: tirx.AllocOp) -> SSAValue:
         code, size = self.code, product(op.shape) * buffers.dtype_of(op.buffer).bytes
-        if not size.terms and size.offset <= min(_LARGEST_STACK_BUFFER, _STACK_BUDGET - self._stack_bytes):
-            self._stack_bytes += max(size.offset, 1)
+        if not size.terms and size.offset <= min(_LARGEST_STACK_BUFFER, self.stack_budget):
+            self.stack_budget -= max(size.offset, 1)
             # LLVM may remove a branch on unwritten stack memory, and all the code after it.
             return code.stack(max(size.offset, 1), cleared=steers(op.buffer))
         pointer = code.call("xtir_acquire", [self.indices.byte_count(size)], POINTER)
         failure = self.kernel.failure("error", f"out of memory for {name_of(op.buffer)}", op)
-        self._require(code.compare("ne", code.op(llvm.PtrToIntOp, [pointer], i64), 0), code.constant(failure))
+        self.require(code.compare("ne", code.op(llvm.PtrToIntOp, [pointer], i64), 0), code.constant(failure))
         self._workspaces += 1
         return pointer
 
@@ -283,7 +298,7 @@ class _Body:
         captured = list(
             {root_buffer(value): None for value in free_values(op) if scalar.constant_value(value) is None}
         )
-        task = _Body(self.kernel, captured, extra=2, in_task=True)
+        task = Body(self.kernel, captured, extra=2, in_task=True)
         task.loop(op, *task.code.prologue.args[-2:])
         task.code.leave(task.code.constant(0))
         name = f"xtir.task{len(self.kernel.functions) // 2}.{self.kernel.name}"
@@ -297,7 +312,7 @@ class _Body:
             [code.add(llvm.AddressOfOp(name, POINTER)), closure, self.indices.value(op.stop)],
             i64,
         )
-        self._require(code.compare("eq", status, 0), status)
+        self.require(code.compare("eq", status, 0), status)
 
 
 def convert_function(source: FuncOp) -> list[llvm.FuncOp]:
@@ -305,13 +320,8 @@ def convert_function(source: FuncOp) -> list[llvm.FuncOp]:
     require_lowered(
         source, ConvertTirxToLLVM.name, {stir.BlockOp: "lower-s-tir", tirx.ViewOp: "lower-match-buffer"}
     )
-    kernel = _Kernel(source)
-    body = _Body(kernel, source.args, extra=0, in_task=False)
-    body.region(source.body.block)
-    body.code.leave(body.code.constant(0))
-    entry = kernel.define(kernel.name, body, extra=0, linkage="external")
-    entry.attributes[FAILURES] = ArrayAttr(kernel.failures)
-    return kernel.functions
+    kernel = Kernel(source)
+    return kernel.finish(Body(kernel, source.args, extra=0, in_task=False))
 
 
 def declarations(functions: Sequence[llvm.FuncOp]) -> list[llvm.FuncOp]:
@@ -344,12 +354,22 @@ class _ConvertFunction(OpPattern[FuncOp]):
 class ConvertTirxToLLVM(ModulePass):
     """Converts each function to the `llvm` dialect, with parallel loops as tasks of the thread pool.
 
-    Runs after `lower-s-tir`.
+    Runs after `lower-s-tir`. Host plans are converted too.
     """
 
     name = "convert-tirx-to-llvm"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for graph in (inner for inner in op.ops if inner.name == "relax.func"):
+            raise XtirError(f"{self.name} cannot handle {graph.name}; run lower-relax first", graph)
+        if hosts := [
+            inner for inner in op.ops if isinstance(inner, FuncOp) and not function.is_primitive(inner)
+        ]:
+            from xtir.backends.llvm.plans import Plans
+
+            op.body.block.insert_ops_before(Plans(hosts, {}).functions, hosts[0])
+            for host in hosts:
+                erase(host)
         for inner in list(op.ops):
             _ConvertFunction().match_and_rewrite(inner, PatternRewriter(inner))
         op.body.block.add_ops(declarations([inner for inner in op.ops if isinstance(inner, llvm.FuncOp)]))

@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 import llvmlite.binding as binding
 
@@ -112,20 +114,40 @@ def has_vnni(target: Target) -> bool:
     return binding.get_host_cpu_features().get(name, False) if target.is_host and not named else named
 
 
-def missing_feature(target: Target) -> str | None:
-    """What this host lacks for running the target's code, if anything."""
-    host = host_unit()
-    if target.architecture != host.architecture:
-        return target.architecture
-    if _system(target) != sys.platform:
-        return f"the system of {target.mtriple}"
-    if target.vector_bytes > host.bytes:
-        return f"{target.vector_bytes * 8}-bit vectors"
-    features = binding.get_host_cpu_features()
-    wanted = [f[1:] for f in target.mattr if f[0] == "+"] + _NEWER_FEATURES.get(target.mcpu, "").split()
-    return next((name for name in wanted if not features.get(name, name == "neon")), None)
+def needs_of(target: Target) -> dict[str, Any]:
+    """What a machine must have to run the target's code. For this host, that is all it has that LLVM uses."""
+    features = [f[1:] for f in target.mattr if f[0] == "+"] + _NEWER_FEATURES.get(target.mcpu, "").split()
+    if target.is_host:
+        own = [
+            name
+            for name, present in binding.get_host_cpu_features().items()
+            if present and f"-{name}" not in target.mattr
+        ]
+        features += sorted(name for name in own if _GENERATED.fullmatch(name))
+    return {
+        "architecture": target.architecture,
+        "system": _system(target),
+        "vector_bytes": target.vector_bytes,
+        "features": features,
+    }
 
 
+def unmet_need(needs: Mapping[str, Any]) -> str | None:
+    """What this host lacks of `needs_of` some target, if anything."""
+    host, features = host_unit(), binding.get_host_cpu_features()
+    if needs["architecture"] != host.architecture:
+        return needs["architecture"]
+    if needs["system"] != sys.platform:
+        return f"the system {needs['system']}"
+    if needs["vector_bytes"] > host.bytes:
+        return f"{needs['vector_bytes'] * 8}-bit vectors"
+    return ", ".join(name for name in needs["features"] if not features.get(name, name == "neon")) or None
+
+
+_GENERATED = re.compile(
+    r"sss?e.*|avx.*|fma4?|xop|tbm|f16c|bmi2?|lzcnt|popcnt|movbe|adx|gfni|egpr|ndd|sve.*|.*fp16.*|bf16|dotprod|i8mm|rdm"
+)
+"""The features whose instructions LLVM may choose by itself; the others need an intrinsic."""
 _NEWER_FEATURES = {
     cpu: features
     for features, cpus in {

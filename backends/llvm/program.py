@@ -1,42 +1,39 @@
-"""A module on its way through the CPU back end."""
+"""Code on its way through the CPU back end."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import VectorType
-from xdsl.dialects.func import FuncOp
 
 from xtir.backends.llvm import machine
-from xtir.backends.llvm.convert import convert_function, declarations
 from xtir.backends.llvm.text import llvm_text
 from xtir.dialects.target import Target
 
 
 class Program:
-    """Functions of the `llvm` dialect, with their text and their machine code."""
+    """LLVM text, and its machine code. `automatic` lets LLVM unroll and vectorize."""
 
-    def __init__(self, functions: Sequence[llvm.FuncOp], target: Target) -> None:
-        self.functions, self.target = functions, target
-        self.text = llvm_text(functions)
-        results = (r for f in functions for block in f.body.blocks for op in block.ops for r in op.results)
-        self._automatic = not any(isinstance(result.type, VectorType) for result in results)
+    def __init__(self, text: str, automatic: bool, target: Target) -> None:
+        self.text, self.automatic, self.target = text, automatic, target
 
     @staticmethod
-    def from_lowered(sources: Sequence[FuncOp], target: Target) -> Program:
-        functions = [function for source in sources for function in convert_function(source)]
-        return Program([*functions, *declarations(functions)], target)
+    def of(functions: Sequence[llvm.FuncOp], target: Target) -> Program:
+        results = (r for f in functions for block in f.body.blocks for op in block.ops for r in op.results)
+        return Program(llvm_text(functions), not any(isinstance(r.type, VectorType) for r in results), target)
+
+    def _optimized(self) -> Any:
+        return machine.optimized(self.text, self.target, automatic=self.automatic)
 
     def optimized_text(self) -> str:
-        return str(machine.optimized(self.text, self.target, automatic=self._automatic))
+        return str(self._optimized())
 
     def assembly(self) -> str:
-        return machine.assembly(
-            machine.optimized(self.text, self.target, automatic=self._automatic), self.target
-        )
+        return machine.assembly(self._optimized(), self.target)
 
+    @cached_property
     def object_code(self) -> bytes:
-        return machine.object_code(
-            machine.optimized(self.text, self.target, automatic=self._automatic), self.target
-        )
+        return machine.object_code(self._optimized(), self.target)

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from xdsl.dialects.builtin import ArrayAttr
 from xdsl.dialects.func import FuncOp
 
-from xtir.backends.llvm.convert import FAILURES, kernel_symbol
-from xtir.backends.llvm.machine import missing_feature
-from xtir.backends.llvm.program import Program
+from xtir.backends.files import write_whole
+from xtir.backends.llvm.machine import needs_of, unmet_need
 from xtir.backends.runtime import jit
+from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.kernel import Kernel
 from xtir.dialects import tirx
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.rewriting import find
-from xtir.dialects.symbols import find_function
+from xtir.dialects.symbols import find_function, find_symbol
 from xtir.dialects.target import Target
 
 
@@ -39,22 +39,47 @@ class Timing:
 class Executable:
     """Compiled functions by name: `executable["main"](a, b, out)`."""
 
-    def __init__(self, lowered: Mapping[str, FuncOp], target: Target) -> None:
-        self.target = target
-        self._program = Program.from_lowered(list(lowered.values()), target)
-        self._kernels: dict[str, Kernel | None] = dict.fromkeys(lowered)
-        self._missing = missing_feature(target)
-        if self._missing is None and lowered:
-            for call in (op for source in lowered.values() for op in find(source, tirx.CallOp)):
-                find_function(call)
-            entries = {op.sym_name.data: op for op in self._program.functions}
-            library = jit.load(self._program.object_code(), list(map(kernel_symbol, lowered.values())))
-            for name, source in lowered.items():
-                failures = entries[kernel_symbol(source)].attributes[FAILURES]
-                assert isinstance(failures, ArrayAttr)
-                self._kernels[name] = Kernel(source, failures, library, kernel_symbol(source))
+    def __init__(self, binary: Binary) -> None:
+        self.binary, self.target = binary, binary.target
+        self._kernels: dict[str, Any] = dict.fromkeys(binary.entries)
+        self._missing = unmet_need(binary.needs or needs_of(binary.target))
+        if self._missing is not None or not binary.entries:
+            return
+        for name in (name for unit in binary.units for name in unit.externals):
+            find_symbol(name)
+        symbols = sorted({entry.symbol for entry in binary.entries.values()})
+        library = jit.load([unit.program.object_code for unit in binary.units], symbols)
+        failures = {symbol: table for unit in binary.units for symbol, table in unit.failures.items()}
+        for name, entry in binary.entries.items():
+            if isinstance(entry.header, FuncOp):
+                self._kernels[name] = Kernel(
+                    entry.header, entry.written, failures[entry.symbol], library, entry.symbol
+                )
+            else:
+                from xtir.backends.runtime.graph import Graph
 
-    def __getitem__(self, name: str) -> Kernel:
+                self._kernels[name] = Graph(
+                    name, entry.header, library, entry.symbol, binary.constants, failures
+                )
+
+    @staticmethod
+    def of_kernels(lowered: Mapping[str, FuncOp], target: Target) -> Executable:
+        binary = Binary.of_kernels(lowered, target)
+        if unmet_need(needs_of(target)) is None:
+            for call in (op for source in lowered.values() for op in find(source, tirx.CallOp)):
+                find_function(call)  # here the error can point at the call
+        return Executable(binary)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._kernels)
+
+    def export_library(self, file_name: str | os.PathLike[str]) -> None:
+        """Write the code and the weights to one file, for `xtir.load`."""
+        from xtir.backends.runtime.artifact import serialized
+
+        write_whole(os.fspath(file_name), *serialized(self.binary))
+
+    def __getitem__(self, name: str) -> Any:
         if name not in self._kernels:
             raise KeyError(f"there is no function {name!r}{did_you_mean(str(name), self._kernels)}")
         if (kernel := self._kernels[name]) is None:
@@ -63,15 +88,16 @@ class Executable:
             )
         return kernel
 
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         """Call the only function, or else `main`."""
-        self[next(iter(self._kernels)) if len(self._kernels) == 1 else "main"](*arguments)
+        return self[next(iter(self._kernels)) if len(self._kernels) == 1 else "main"](*arguments, **named)
 
     def inspect_source(self, fmt: str = "ll") -> str:
         """The optimized LLVM IR; with `fmt="asm"`, the assembly."""
         if fmt not in ("", "ll", "asm", "s"):
             raise XtirError(f'the source comes as "ll" or "asm", not {fmt!r}')
-        return self._program.assembly() if fmt in ("asm", "s") else self._program.optimized_text()
+        programs = [unit.program for unit in self.binary.units]
+        return "\n".join(p.assembly() if fmt in ("asm", "s") else p.optimized_text() for p in programs)
 
     def time_evaluator(
         self, func_name: str, dev: object = None, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0

@@ -27,8 +27,10 @@ _PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32
 _libraries = itertools.count()
 
 
-def _link(engine: Any, code: bytes, imports: dict[str, int], exports: Sequence[str]) -> Any:
-    builder = binding.JITLibraryBuilder().add_object_img(code).add_current_process()
+def _link(engine: Any, objects: Sequence[bytes], imports: dict[str, int], exports: Sequence[str]) -> Any:
+    builder = binding.JITLibraryBuilder().add_current_process()
+    for code in objects:
+        builder.add_object_img(code)
     for name, address in imports.items():
         builder.import_symbol(name, address)
     for name in exports:
@@ -56,7 +58,7 @@ def _support() -> tuple[Any, dict[str, int]]:
     code = machine.object_code(machine.parsed("\n".join(sources), host), host)
     engine = binding.create_lljit_compiler(suppress_errors=True)
     python = {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _PYTHON}
-    library = _link(engine, code, python, _SUPPORT)
+    library = _link(engine, [code], python, _SUPPORT)
     _keep_forever((engine, library))  # the workers run this code until the process ends
     ctypes.CFUNCTYPE(None)(library["xtir_start_workspace"])()
     reset = ctypes.CFUNCTYPE(None, ctypes.c_int64)(library["xtir_reset_threads"])
@@ -65,11 +67,11 @@ def _support() -> tuple[Any, dict[str, int]]:
     return engine, {name: library[name] for name in _SUPPORT}
 
 
-def load(code: bytes, symbols: Sequence[str]) -> Any:
+def load(objects: Sequence[bytes], symbols: Sequence[str]) -> Any:
     """A library that maps `symbols` to addresses. The code is unloaded with it, so keep it alive."""
     with machine.LOCK:
         engine, support = _support()
-        return _link(engine, code, support, symbols)
+        return _link(engine, objects, support, symbols)
 
 
 @cache

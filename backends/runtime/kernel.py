@@ -8,16 +8,15 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc
 from xdsl.dialects.func import FuncOp
 
 from xtir.backends.llvm.convert import FAILURE_BITS
+from xtir.backends.runtime.binary import Failure, error_for
 from xtir.backends.runtime.jit import direct_call
-from xtir.dialects.errors import BoundsError, ExecutionError
 from xtir.dialects.signature import Signature
 
-_ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
-_MOST_REMEMBERED_SHAPES = 256
+ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
+MOST_REMEMBERED_SHAPES = 256
 _ndarray, _pointer_at = np.ndarray, ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__
 """NumPy's ABI puts an array's data pointer right after the object header; `.ctypes.data` takes 1 us more."""
@@ -26,13 +25,19 @@ _UNCHECKED = 1 << FAILURE_BITS
 """A status that no kernel returns: call.ll did not recognize the arguments."""
 
 
+def address_of(array: np.ndarray[Any, Any]) -> int:
+    return _pointer_at(id(array) + _DATA_FIELD).value
+
+
 class Kernel:
     """Call it with NumPy arrays, DLPack tensors and Python scalars. It writes its results in place."""
 
-    def __init__(self, source: FuncOp, failures: ArrayAttr[Any], library: Any, symbol: str) -> None:
-        self.signature = Signature(source)
-        self._failures, self._library = failures.data, library
-        self._entry = _ENTRY(library[symbol])
+    def __init__(
+        self, source: FuncOp, written: Sequence[bool], failures: Sequence[Failure], library: Any, symbol: str
+    ) -> None:
+        self.signature = Signature(source, written)
+        self._failures, self._library = failures, library
+        self._entry = ENTRY(library[symbol])
         parameters = self.signature.parameters
         self._arrays = [
             (n, p.dtype.numpy, p.written) for n, p in enumerate(parameters) if p.shape is not None
@@ -60,11 +65,7 @@ class Kernel:
         if (status := self._direct(*arguments)) == _UNCHECKED:
             status = self._check_and_call(arguments)
         if status:
-            kind, message, where = self._failures[status % (1 << FAILURE_BITS) - 1].data
-            at = where if isinstance(where, FileLineColLoc) else None
-            if kind.data == "bounds":
-                raise BoundsError(f"index {status >> FAILURE_BITS} is out of bounds for {message.data}", at)
-            raise ExecutionError(message.data, at)
+            raise error_for(self._failures, status)
 
     def _check_and_call(self, arguments: Sequence[Any]) -> int:
         slots = self._collect(arguments)
@@ -98,7 +99,7 @@ class Kernel:
             flags = array.flags
             if not flags.c_contiguous or (written and not flags.writeable):
                 return None
-            address = _pointer_at(id(array) + _DATA_FIELD).value
+            address = address_of(array)
             slots.append(address)
             ends.append(address + array.nbytes)
             key.append(array.shape)
@@ -115,7 +116,7 @@ class Kernel:
             if self.signature.shapes_use(parameter):
                 key.append(value)
         if checked is not None:
-            if len(self._sizes) > _MOST_REMEMBERED_SHAPES:
+            if len(self._sizes) > MOST_REMEMBERED_SHAPES:
                 self._sizes.clear()
                 self._directs.clear()
             self._sizes[tuple(key)] = checked

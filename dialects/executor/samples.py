@@ -16,13 +16,13 @@ from xtir.dialects.index import const
 from xtir.dialects.indexed import var
 from xtir.dialects.names import name_of
 
-_SIZES = (37, 19, 11, 7, 5)
+SIZES = (37, 19, 11, 7, 5)
 """Primes, so that no tile divides a symbolic size and no two sizes are confused."""
 TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-10}
 """The relative error, in the 2-norm of a whole array, that regrouping and elementary functions may cause."""
 
 
-def _values(random: np.random.Generator, dtype: DType, shape: Sequence[int], whole: bool) -> Any:
+def sample_values(random: np.random.Generator, dtype: DType, shape: Sequence[int], whole: bool) -> Any:
     if dtype.is_float:
         drawn = random.integers(-4, 5, shape) if whole else random.uniform(0.1, 1, shape)
     else:
@@ -39,19 +39,19 @@ def sample_arguments(
     """
     random, given = np.random.default_rng(seed), sizes or {}
     indices = [argument for argument in op.args if argument.type == INDEX]
-    known = {var(a): const(given.get(name_of(a), _SIZES[n % len(_SIZES)])) for n, a in enumerate(indices)}
+    known = {var(a): const(given.get(name_of(a), SIZES[n % len(SIZES)])) for n, a in enumerate(indices)}
     arguments: list[Any] = []
     for parameter in function.parameters(op):
         if parameter.shape is not None:
             shape = [max(extent.substitute(known).offset, 0) for extent in parameter.shape]
             try:
-                arguments.append(_values(random, parameter.dtype, shape, whole))
+                arguments.append(sample_values(random, parameter.dtype, shape, whole))
             except (MemoryError, ValueError):
                 raise XtirError(f"there is no memory for {parameter.name}, of shape {shape}", op) from None
         elif parameter.value.type == INDEX:
             arguments.append(known[var(parameter.value)].offset)
         else:
-            arguments.append(_values(random, parameter.dtype, (), whole).item())
+            arguments.append(sample_values(random, parameter.dtype, (), whole).item())
     return arguments
 
 
@@ -59,27 +59,31 @@ def copies(arguments: Sequence[Any]) -> list[Any]:
     return [a.copy() if isinstance(a, np.ndarray) else a for a in arguments]
 
 
+def difference(name: str, dtype: DType, want: Any, got: Any) -> str | None:
+    """How two arrays differ, if they do. Floats may differ within `TOLERANCES`."""
+    if dtype.is_float:
+        with np.errstate(all="ignore"):
+            want, got = want.astype(np.float64), got.astype(np.float64)
+            error = np.where((want == got) | (np.isnan(want) & np.isnan(got)), 0, abs(want - got))
+            error = np.where(np.isnan(error), np.inf, error)
+            finite = np.where(np.isfinite(want), want, 0)
+            scale = max(abs(finite).max(initial=0), np.finfo(np.float64).tiny)
+            wrong = np.linalg.norm(error / scale) > TOLERANCES[dtype.name] * np.linalg.norm(finite / scale)
+    else:
+        error = np.asarray(want != got)
+        wrong = error.any()
+    if not wrong:
+        return None
+    index = np.unravel_index(error.argmax(), error.shape)
+    return f"{name}[{', '.join(map(str, index))}] is {got[index]}, not {want[index]}"
+
+
 def mismatch(op: FuncOp, expected: Sequence[Any], found: Sequence[Any]) -> str | None:
-    """How the arrays of two runs of `op` differ, if they do. Floats may differ within `TOLERANCES`."""
-    for parameter, want, got in zip(function.parameters(op), expected, found):
-        if parameter.shape is None:
-            continue
-        if parameter.dtype.is_float:
-            with np.errstate(all="ignore"):
-                want, got = want.astype(np.float64), got.astype(np.float64)
-                error = np.where((want == got) | (np.isnan(want) & np.isnan(got)), 0, abs(want - got))
-                error = np.where(np.isnan(error), np.inf, error)
-                finite = np.where(np.isfinite(want), want, 0)
-                scale = max(abs(finite).max(initial=0), np.finfo(np.float64).tiny)
-                allowed = TOLERANCES[parameter.dtype.name] * np.linalg.norm(finite / scale)
-                wrong = np.linalg.norm(error / scale) > allowed
-        else:
-            error = np.asarray(want != got)
-            wrong = error.any()
-        if wrong:
-            index = np.unravel_index(error.argmax(), error.shape)
-            return f"{parameter.name}[{', '.join(map(str, index))}] is {got[index]}, not {want[index]}"
-    return None
+    """How the arrays of two runs of `op` differ, if they do."""
+    triples = (
+        triple for triple in zip(function.parameters(op), expected, found) if triple[0].shape is not None
+    )
+    return next(filter(None, (difference(p.name, p.dtype, want, got) for p, want, got in triples)), None)
 
 
 def changed_result(before: FuncOp, after: FuncOp) -> str | None:

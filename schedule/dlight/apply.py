@@ -11,13 +11,12 @@ from xdsl.passes import ModulePass
 from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import paused_gc
 from xtir.dialects.target import Target
+from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.schedule.api import Schedule
 from xtir.schedule.dlight.cpu import default_rules
 from xtir.schedule.dlight.rule import ScheduleRule
 from xtir.schedule.interpreter import replace_functions
 from xtir.script.module import IRModule, PrimFunc
-
-IS_SCHEDULED = "tirx.is_scheduled"
 
 
 class ApplyDefaultSchedule:
@@ -48,12 +47,12 @@ class ApplyDefaultSchedule:
     def __call__(self, mod: IRModule) -> IRModule:
         """The scheduled module; `mod` is not changed."""
         mod = IRModule.from_expr(mod)
-        functions = dict(mod.functions)
+        functions: dict[str, PrimFunc] = {}
         with paused_gc():
-            for name, func in mod.functions_items():
+            for name, func in mod.prim_funcs.items():
                 if (sch := self.schedule(func)) is not None:
                     functions[name] = sch.mod[sch.func_working_on or "main"].with_attr(IS_SCHEDULED, True)
-        return IRModule(functions, mod.attrs)
+        return mod.with_functions(functions)
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,13 @@ def _require_repeatable(stage: Stage, reads: list[Access], context: Context, sli
     inputs = {access.buffer for access in facts.inputs}
     for other in (a for a in stage.analysis.accesses(slide.loop.op) if a.writes and a.buffer in inputs):
         producer = enclosing(other.op, stir.BlockOp)
-        if producer is None or producer is stage.scope or not _is_pure_stage(Stage(producer), context, slide):
+        position = stage.analysis.position
+        if (
+            producer is None
+            or producer is stage.scope
+            or position[producer] >= position[block]  # what it writes is read in a later iteration
+            or not _is_pure_stage(Stage(producer), context, slide)
+        ):
             problem = f"would keep values of {write} although {owner(other)} changes their input {other}"
             raise ScheduleError(problem, other.op)
     for read in (read for read in reads if not is_covered(read, len(context.loops))):

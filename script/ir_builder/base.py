@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self, TypeVar
 
-from xdsl.dialects.builtin import UNKNOWN_LOC
+from xdsl.dialects.builtin import UNKNOWN_LOC, FileLineColLoc
 
-from xtir.dialects.errors import ScriptError
+from xtir.dialects.errors import ScriptError, XtirError, location
 
 FrameT = TypeVar("FrameT", bound="IRBuilderFrame")
 T = TypeVar("T")
@@ -20,6 +21,21 @@ class _Active(threading.local):
 
 
 _active = _Active()
+
+
+def active_builders() -> Sequence[IRBuilder]:
+    """This thread's builders, outermost first."""
+    return _active.builders
+
+
+class Span(NamedTuple):
+    """A stretch of source text. Lines and columns count from 1."""
+
+    source_name: str
+    line: int
+    end_line: int
+    column: int
+    end_column: int
 
 
 class IRBuilder:
@@ -46,7 +62,9 @@ class IRBuilder:
     @staticmethod
     def current() -> IRBuilder:
         if not _active.builders:
-            raise ScriptError("this can only be used in a @T.prim_func, or inside `with IRBuilder():`")
+            raise ScriptError(
+                "this can only be used in a @T.prim_func or an @R.function, or inside `with IRBuilder():`"
+            )
         return _active.builders[-1]
 
     def get(self) -> Any:
@@ -54,6 +72,22 @@ class IRBuilder:
         if self.result is None:
             raise ScriptError("the builder has not finished a function or a module")
         return self.result
+
+    @contextmanager
+    def with_source_span(self, span: Span | FileLineColLoc | None) -> Iterator[None]:
+        """Ops built inside get this position, and so do errors. The innermost span counts."""
+        outer = self.location
+        if span is not None:
+            own = isinstance(span, FileLineColLoc)
+            self.location = span if own else location(str(span.source_name), span.line, span.column)  # pyright: ignore[reportAttributeAccessIssue]
+        try:
+            yield
+        except XtirError as error:
+            if error.location is None and isinstance(self.location, FileLineColLoc):
+                error.location = self.location
+            raise
+        finally:
+            self.location = outer
 
     @staticmethod
     def name(name: str, value: T) -> T:

@@ -1,4 +1,4 @@
-"""`@T.prim_func`, `@T.macro` and `@I.ir_module` on live Python objects."""
+"""`@T.prim_func`, `@T.macro`, `@R.function` and `@I.ir_module` on live Python objects."""
 
 from __future__ import annotations
 
@@ -8,12 +8,14 @@ import sys
 from collections import ChainMap
 from collections.abc import Mapping
 from contextlib import suppress
+from types import FrameType
 from typing import Any
 
 from xtir.dialects.errors import ScriptError
 from xtir.script.module import IRModule
 from xtir.script.parser.expressions import Evaluator, Origin
-from xtir.script.parser.statements import Macro, check_macro_options, parse_function, parse_module
+from xtir.script.parser.modules import Deferred, parse_module
+from xtir.script.parser.statements import Macro, check_macro_options, parse_function
 
 
 def _syntax(definition: Any) -> tuple[Any, Origin]:
@@ -32,11 +34,16 @@ def _syntax(definition: Any) -> tuple[Any, Origin]:
     return ast.parse(text).body[0], Origin(filename, True, first - 1)
 
 
+def _caller() -> FrameType:
+    frame = sys._getframe(1)
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("xtir.script."):
+        frame = frame.f_back
+    return frame
+
+
 def _visible_names(definition: Any) -> Mapping[str, Any]:
     """The names around a definition. Annotations may use locals that its closure lacks."""
-    frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_globals is globals():
-        frame = frame.f_back
+    frame = _caller()
     scopes = [dict(frame.f_locals)]
     if (
         not frame.f_code.co_flags & inspect.CO_NEWLOCALS
@@ -72,16 +79,28 @@ def macro(func: Any = None, hygienic: bool = True) -> Any:
 inline = macro
 
 
+def function(f: Any = None, pure: bool = True, private: bool = False, check_well_formed: bool = True) -> Any:
+    """Parse the decorated function as a Relax function."""
+    if f is None:
+        return lambda f: function(f, pure, private)
+    if not inspect.isfunction(f):
+        raise ScriptError("@R.function decorates a function")
+    deferred = Deferred(*_syntax(f), _visible_names(f), {"pure": pure, "private": private})
+    return deferred if "__qualname__" in _caller().f_locals else deferred.alone
+
+
 def ir_module(mod: Any = None, check_well_formed: bool = True, s_tir: bool = False) -> Any:
-    """Collect the `@T.prim_func` members of the decorated class in an `IRModule`."""
-    if mod is None:
-        return ir_module
+    """Collect the functions of the decorated class in an `IRModule`."""
+    return ir_module if mod is None else module_of(mod)
+
+
+def module_of(mod: Any) -> IRModule:
     if not inspect.isclass(mod):
         raise ScriptError("@I.ir_module decorates a class")
     try:
         node, origin = _syntax(mod)
     except ScriptError:  # a notebook keeps the source of functions only
         node, origin = ast.parse("class Module: pass").body[0], Origin("<unknown>", True)
+        node.name = mod.__name__  # pyright: ignore[reportAttributeAccessIssue]
     assert isinstance(node, ast.ClassDef)
-    module: IRModule = parse_module(node, Evaluator(origin, _visible_names(mod)), vars(mod))
-    return module
+    return parse_module(node, Evaluator(origin, _visible_names(mod)), vars(mod))

@@ -1,6 +1,6 @@
 """Evaluates the expressions of a script.
 
-Text from a file is *untrusted*: it reaches only the names of the `T` and `I` namespaces, a few pure
+Text from a file is *untrusted*: it reaches only the names of the `T`, `R` and `I` namespaces, a few pure
 built-ins and the attributes listed here, so it cannot run arbitrary Python. A decorated function is
 trusted, as Python is running its module anyway.
 """
@@ -22,6 +22,7 @@ from xdsl.dialects.builtin import FileLineColLoc
 
 from xtir.dialects.errors import ScriptError, XtirError, did_you_mean, location
 from xtir.script.ir_builder import tirx
+from xtir.script.ir_builder.ir import meta_var
 from xtir.script.ir_builder.tirx import buffers, expr, operators, statements
 from xtir.script.ir_builder.tirx.expr import PrimExpr, Var
 from xtir.script.ir_builder.tirx.frames import function_frame
@@ -32,7 +33,7 @@ _LARGEST_CONSTANT = 1 << 16
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow,
-    ast.LShift: operator.lshift, ast.RShift: operator.rshift,
+    ast.MatMult: operator.matmul, ast.LShift: operator.lshift, ast.RShift: operator.rshift,
     ast.BitAnd: operator.and_, ast.BitOr: operator.or_, ast.BitXor: operator.xor,
     ast.USub: operator.neg, ast.UAdd: operator.pos, ast.Invert: operator.invert,
     ast.Lt: operator.lt, ast.LtE: operator.le, ast.Gt: operator.gt, ast.GtE: operator.ge,
@@ -204,7 +205,7 @@ class Evaluator:
             return getattr(builtins, name)
         raise ScriptError(f"the name {name} is not defined{did_you_mean(name, self.scope)}")
 
-    def _attribute(self, value: Any, name: str) -> Any:
+    def attribute(self, value: Any, name: str) -> Any:
         if isinstance(value, Namespace):
             if name not in value.names:
                 if value.label == "T":
@@ -232,7 +233,7 @@ class Evaluator:
             case ast.Name():
                 return self.lookup(node.id)
             case ast.Attribute():
-                return self._attribute(self(node.value), node.attr)
+                return self.attribute(self(node.value), node.attr)
             case ast.Call():
                 return self._call(node)
             case ast.Subscript():
@@ -341,7 +342,7 @@ def spread(target: ast.expr, value: Any) -> list[tuple[ast.expr, Any]]:
     """Pair the parts of a target such as `i, j` with the parts of a value."""
     if not isinstance(target, ast.Tuple | ast.List):
         return [(target, value)]
-    values = list(value) if isinstance(value, list | tuple) else [value]
+    values = list(value) if isinstance(value, list | tuple | meta_var) else [value]
     if len(values) != len(target.elts):
         raise ScriptError(f"{len(target.elts)} names are given for {len(values)} values")
     return [pair for part, item in zip(target.elts, values) for pair in spread(part, item)]

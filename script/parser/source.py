@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import ast
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
+from functools import cached_property
+from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar
 
 from xtir.dialects.errors import ScriptError, location, remember_source
-from xtir.script import ir, tirx
-from xtir.script.module import IRModule, PrimFunc
+from xtir.script.module import BaseFunc, IRModule
 from xtir.script.parser.expressions import MATH, Evaluator, Namespace, Origin, Unavailable, unpack
-from xtir.script.parser.statements import Macro, check_macro_options, parse_function, parse_module
+from xtir.script.parser.modules import Deferred, parse_module
+from xtir.script.parser.statements import Macro, check_macro_options, parse_function
 
 
 class _Decorator(Enum):
@@ -22,19 +24,39 @@ class _Decorator(Enum):
     prim_func = "prim_func"
     macro = inline = "macro"
     ir_module = "ir_module"
+    function = "function"
+    rewriter = "rewriter"
 
 
-def _namespace(label: str, module: ModuleType) -> Namespace:
-    decorators = _Decorator.__members__
-    return Namespace(label, {name: decorators.get(name) or getattr(module, name) for name in module.__all__})
+class _Exports(Mapping[str, Any]):
+    """The names of a module of `xtir.script`, which is imported when the first is needed."""
+
+    def __init__(self, name: str) -> None:
+        self.path = f"xtir.script.{name}"
+
+    @cached_property
+    def names(self) -> dict[str, Any]:
+        module, decorators = import_module(self.path), _Decorator.__members__
+        return {name: decorators.get(name) or getattr(module, name) for name in module.__all__}
+
+    def __getitem__(self, name: str) -> Any:
+        return self.names[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.names)
+
+    def __len__(self) -> int:
+        return len(self.names)
 
 
 def _type_variable(name: str) -> Any:
     return TypeVar("size")  # pyright: ignore[reportGeneralTypeIssues]
 
 
-_T, _I = _namespace("T", tirx), _namespace("I", ir)
-_SCRIPT = Namespace("script", {"tirx": _T, "tir": _T, "ir": _I, "ir_module": _Decorator.ir_module})
+_T, _R, _I = (Namespace(name[0].upper(), _Exports(name)) for name in ("tirx", "relax", "ir"))
+_SCRIPT = Namespace(
+    "script", {"tirx": _T, "tir": _T, "relax": _R, "ir": _I, "ir_module": _Decorator.ir_module}
+)
 _PACKAGE = Namespace("xtir", {"script": _SCRIPT})
 _TYPING = Namespace("typing", {"TypeVar": _type_variable})
 _IMPORTS = {"tvm": _PACKAGE, "xtir": _PACKAGE, "math": MATH, "typing": _TYPING}
@@ -52,13 +74,14 @@ def _imported(path: str) -> Any:
 class _Reader:
     """Reads the definitions and constants of a file or of a module's class, and skips the rest."""
 
-    def __init__(self, origin: Origin, names: Mapping[str, Any]) -> None:
+    def __init__(self, origin: Origin, names: Mapping[str, Any], in_class: bool = False) -> None:
         self.origin = origin
         self.names = dict(names)
         self.evaluate = Evaluator(origin, self.names)
-        self.found: dict[str, PrimFunc | IRModule] = {}
+        self.found: dict[str, Any] = {}
+        self.in_class = in_class
 
-    def read(self, nodes: Sequence[ast.stmt]) -> dict[str, PrimFunc | IRModule]:
+    def read(self, nodes: Sequence[ast.stmt]) -> dict[str, Any]:
         for node in nodes:
             with self.origin.blame(node):
                 self._statement(node)
@@ -119,18 +142,23 @@ class _Reader:
                 self._add(
                     node.name, parse_function(node, self.origin, self.names, bool(options.get("private")))
                 )
+            elif kind is _Decorator.function and isinstance(node, ast.FunctionDef):
+                deferred = Deferred(node, self.origin, self.names, {str(k): v for k, v in options.items()})
+                self._add(node.name, deferred if self.in_class else deferred.alone)
             elif kind is _Decorator.ir_module and isinstance(node, ast.ClassDef):
-                members = _Reader(self.origin, self.names)
+                members = _Reader(self.origin, self.names, in_class=True)
                 self._add(node.name, parse_module(node, members.evaluate, members.read(node.body)))
             else:
                 raise ScriptError(
-                    "expected @T.prim_func or @T.macro on a function, or @I.ir_module on a class"
+                    "expected @T.prim_func, @R.function or @T.macro on a function, or @I.ir_module on a class"
                 )
 
-    def _add(self, name: str, definition: PrimFunc | IRModule) -> None:
+    def _add(self, name: str, definition: Any) -> None:
         if name in self.found:
             raise ScriptError(f"{name} is defined twice")
         self.found[name] = definition
+        if isinstance(definition, BaseFunc):
+            self.names[name] = definition
 
 
 def _syntax(text: str, filename: str) -> list[ast.stmt]:
@@ -156,30 +184,36 @@ def _syntax(text: str, filename: str) -> list[ast.stmt]:
 def from_source(
     program: str, extra_vars: Mapping[str, Any] | None = None, check_well_formed: bool = True,
     s_tir: bool = False, *, filename: str = "<string>",
-) -> PrimFunc | IRModule:  # fmt: skip
+) -> Any:  # fmt: skip
     """Parse text that defines a function or a module. Several definitions are collected in one module.
 
-    The text is never executed. It may import from `tvm` or `xtir`, or use `T` and `I` without imports,
+    The text is never executed. It may import from `tvm` or `xtir`, or use `T`, `R` and `I` without imports,
     define constants and macros, and use the values in `extra_vars`. Other statements are skipped.
     """
     if not isinstance(program, str):
         raise ScriptError(f"from_source takes text, not {type(program).__name__}")
     text = program.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     remember_source(filename, text)
-    modules: dict[Any, Namespace] = {id(tirx): _T, id(ir): _I}
-    given = {name: modules.get(id(value), value) for name, value in (extra_vars or {}).items()}
-    names = {"T": _T, "I": _I, "tvm": _PACKAGE, "xtir": _PACKAGE, **_TYPING.names, **given}
+    modules = {f"xtir.script.{name}": namespace for name, namespace in _SCRIPT.names.items()}
+    given = {
+        name: modules.get(value.__name__, value) if isinstance(value, ModuleType) else value
+        for name, value in (extra_vars or {}).items()
+    }
+    names = {"T": _T, "R": _R, "I": _I, "tvm": _PACKAGE, "xtir": _PACKAGE, **_TYPING.names, **given}
     found = _Reader(Origin(filename, trusted=False), names).read(_syntax(text, filename))
     if not found:
         raise ScriptError(
-            "there is no @T.prim_func or @I.ir_module at the top level", location(filename, 1, 1)
+            "there is no @T.prim_func, @R.function or @I.ir_module at the top level", location(filename, 1, 1)
         )
     if len(found) == 1:
         return next(iter(found.values()))
-    merged = IRModule()
-    for name, definition in found.items():
-        module = IRModule({name: definition}) if isinstance(definition, PrimFunc) else definition
-        for key, function in module.functions_items():
-            merged[f"{name}_{key}" if key in merged else key] = function
-        merged.attrs |= module.attrs
+    merged = IRModule({name: func for name, func in found.items() if isinstance(func, BaseFunc)})
+    for name, module in found.items():
+        if isinstance(module, IRModule):
+            for key, function in module.functions_items():
+                if key in merged and len(module.prim_funcs) < len(module.functions):
+                    raise ScriptError(f"{key} of {name} is defined twice in the file", function.op)
+                merged[f"{name}_{key}" if key in merged else key] = function
+            merged.attrs |= module.attrs
+            merged.global_infos |= module.global_infos
     return merged

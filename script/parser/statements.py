@@ -1,4 +1,4 @@
-"""Parses the statements of a function, and modules of functions, into calls of the IR builder."""
+"""Parses the statements of a PrimFunc into calls of the IR builder."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from xtir.script.ir_builder.tirx.calls import Call
 from xtir.script.ir_builder.tirx.expr import AxisValue, PrimExpr, Var, cast, convert
 from xtir.script.ir_builder.tirx.frames import ForFrame, HintFrame, function_frame
 from xtir.script.ir_builder.tirx.statements import evaluate
-from xtir.script.module import IRModule, PrimFunc
+from xtir.script.module import PrimFunc
 from xtir.script.parser.expressions import Evaluator, Origin, Range, TakesVariables, spread, unpack
 
 _MOST_STATEMENTS = 50_000
@@ -360,16 +360,4 @@ def parse_function(
 ) -> PrimFunc:
     with IRBuilder() as builder:
         FunctionParser(origin, outer).function(node, private)
-    return builder.get()
-
-
-def parse_module(node: ast.ClassDef, evaluate: Evaluator, functions: Mapping[str, Any]) -> IRModule:
-    """A module of the parsed `functions`, with the attributes that the class's body sets."""
-    with IRBuilder() as builder, module_builder.ir_module() as frame:
-        for statement in node.body:
-            if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
-                evaluate(statement.value)
-        for name, function in functions.items():
-            if isinstance(function, PrimFunc):
-                frame.module[name] = function
     return builder.get()

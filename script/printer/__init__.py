@@ -7,23 +7,52 @@ from typing import Any
 
 from xdsl.dialects.func import FuncOp
 
+from xtir.dialects import function
+from xtir.dialects.errors import XtirError
+from xtir.dialects.ir import GlobalInfo
 from xtir.script.printer.statements import FunctionPrinter
 from xtir.script.printer.values import Names, literal
 
-
-def print_function(function: FuncOp) -> str:
-    lines = FunctionPrinter(function).lines(Names().fresh(function.sym_name.data))
-    return "\n".join(["# from tvm.script import tirx as T", "", *lines])
+_IMPORTS = {"I": "ir", "T": "tirx", "R": "relax"}
 
 
-def print_module(functions: Sequence[FuncOp], attrs: Mapping[str, Any]) -> str:
-    names = Names()
+def _header(letters: str, functions: Sequence[Any]) -> list[str]:
+    letters += "R" * any(not isinstance(op, FuncOp) for op in functions)
+    return [*(f"# from tvm.script import {_IMPORTS[letter]} as {letter}" for letter in letters), ""]
+
+
+def _definitions(functions: Sequence[Any]) -> list[list[str]]:
+    names, omitted = Names(), dict[Any, int]()
+    shown = {op.sym_name.data: names.fresh(op.sym_name.data) for op in functions}
+    found: list[list[str]] = []
+    for op, name in zip(functions, shown.values()):
+        if function.is_primitive(op):
+            found.append(FunctionPrinter(op).lines(name))
+        elif isinstance(op, FuncOp):
+            raise XtirError(f"{name} is a host plan, which has no TVMScript; print it as MLIR", op)
+        else:
+            from xtir.script.printer.graphs import GraphPrinter
+
+            found.append(GraphPrinter(op, shown, omitted).lines(name))
+    return found
+
+
+def _info(info: GlobalInfo) -> str:
+    if info.kind != "vdevice":
+        return "I.dummy_global_info()"
+    return f"I.vdevice({literal(info.target)}, {info.vdevice_id}, {literal(info.memory_scope)})"
+
+
+def print_function(op: Any) -> str:
+    return "\n".join([*_header("T", [op]), *_definitions([op])[0]])
+
+
+def print_module(
+    functions: Sequence[Any], attrs: Mapping[str, Any], global_infos: Mapping[str, Sequence[GlobalInfo]]
+) -> str:
     members = [[f"I.module_attrs({literal(attrs)})"]] if attrs else []
-    members += [
-        FunctionPrinter(function).lines(names.fresh(function.sym_name.data)) for function in functions
-    ]
+    lists = [f"{literal(key)}: [{', '.join(map(_info, infos))}]" for key, infos in global_infos.items()]
+    members += [[f"I.module_global_infos({{{', '.join(lists)}}})"]] if lists else []
+    members += _definitions(functions)
     body = "\n\n".join("\n".join(f"    {line}" for line in member) for member in members or [["pass"]])
-    header = (
-        "# from tvm.script import ir as I\n# from tvm.script import tirx as T\n\n@I.ir_module\nclass Module:"
-    )
-    return f"{header}\n{body}"
+    return "\n".join([*_header("IT", functions), "@I.ir_module", "class Module:", body])

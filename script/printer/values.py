@@ -77,8 +77,8 @@ def literal(value: Any) -> str:
 class Names:
     """Hands out Python identifiers that are unique among those in scope."""
 
-    def __init__(self) -> None:
-        self.taken: list[str] = ["T", "I", "range"]
+    def __init__(self, *reserved: str) -> None:
+        self.taken: list[str] = ["T", "I", "range", *reserved]
 
     def fresh(self, hint: str) -> str:
         base = "".join(c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", hint))

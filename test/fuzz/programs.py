@@ -144,7 +144,8 @@ class Program:
         uses = [
             line
             for line in stage.body
-            if f"{buffer.name}[" in line.partition("=")[2] and not line.startswith(buffer.name)
+            if f"{buffer.name}[" in line.partition("=")[2]
+            and (not line.startswith(buffer.name) or " - 1 - " in line)
         ]
         return (
             any(line.count(f"{buffer.name}[") != line.count(buffer[_indices(buffer.shape)]) for line in uses)

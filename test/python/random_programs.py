@@ -220,7 +220,7 @@ def check(seed, target="llvm"):
         func = parse(program.text())
         lowered = LowerSTir()(func)["main"].op
         verify_op(lowered)
-        kernel = Executable({"main": lowered}, Target(target))["main"]
+        kernel = Executable.of_kernels({"main": lowered}, Target(target))["main"]
     for n in (0, 5, 11):
         arguments = program.arguments(n)
         expected, found = outcome(partial(xtir.execute, func), arguments), outcome(kernel, arguments)

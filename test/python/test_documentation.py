@@ -17,6 +17,8 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+DOWNLOADING = {"distilgpt2.py", "minilm.py"}
+"""test_models.py runs these."""
 
 
 def blocks(page, language):
@@ -61,7 +63,9 @@ def test_page(page, shell, tmp_path):
                 assert done.returncode == bool(re.search(r"(?m)^error:", shown)), f"{command}\n{done.stderr}"
 
 
-@pytest.mark.parametrize("name", sorted(file.name for file in ROOT.glob("examples/*") if file.is_file()))
+@pytest.mark.parametrize(
+    "name", sorted({file.name for file in ROOT.glob("examples/*") if file.is_file()} - DOWNLOADING)
+)
 def test_example(name, shell):
     done = shell(f"{'python' if name.endswith('.py') else 'xtir-opt'} examples/{name}")
     assert done.returncode == 0, done.stderr

@@ -14,6 +14,13 @@ def test_random_schedules(first, tmp_path, monkeypatch):
     assert [report for seed in range(first, first + 20) if (report := fuzz.run(seed)[1])] == []
 
 
+@pytest.mark.parametrize("seed", [9080, 9552])
+def test_rare_cases(seed, tmp_path, monkeypatch):
+    """A mirrored scan that shares a loop, and a rolling buffer whose input its own consumer writes."""
+    monkeypatch.chdir(tmp_path)
+    assert fuzz.run(seed)[1] is None
+
+
 def test_a_failure_is_shrunk_to_a_lit_test(tmp_path, monkeypatch):
     def check(case, thorough):
         assert not any("s.split(l(0" in step for step in case.steps), "planted"

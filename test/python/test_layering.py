@@ -9,7 +9,16 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-LEVELS = {"dialects": 0, "script": 1, "passes": 2, "schedule": 3, "backends": 3, "xtir": 4, "tools": 5}
+LEVELS = {
+    "dialects": 0,
+    "script": 1,
+    "passes": 2,
+    "schedule": 3,
+    "backends": 3,
+    "importers": 3,
+    "xtir": 4,
+    "tools": 5,
+}
 
 
 def imports(text, package):

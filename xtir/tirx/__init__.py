@@ -1,7 +1,8 @@
 """Primitive functions, and the passes on their loops and buffers."""
 
 from xtir.dialects.sched.index_map import IndexMap
+from xtir.script.ir_builder.tirx.expr import Var
 from xtir.script.module import PrimFunc
 from xtir.tirx import transform
 
-__all__ = ["IndexMap", "PrimFunc", "transform"]
+__all__ = ["IndexMap", "PrimFunc", "Var", "transform"]

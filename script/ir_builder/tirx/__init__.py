@@ -17,7 +17,7 @@ _BUFFERS = (
 _STATEMENTS = (
     "prim_func func_name func_attr serial parallel vectorized unroll thread_binding grid sblock axis where "
     "reads writes sblock_attr init If Then Else While Assert check_index evaluate assume static_assert "
-    "attr Range"
+    "attr Range func_ret frame_scope block_name_suffix_context"
 )
 _NAMES: dict[str, Any] = {
     **_operators.NAMES,
@@ -28,6 +28,7 @@ _NAMES: dict[str, Any] = {
     "call_pure_extern": _calls.call_extern,
     "type_annotation": str,
     "meta_var": meta_var,
+    "func_gen": _operators.func_gen,
     "sblock_alloc_buffer": _buffers.decl_buffer,
     "alloc_buffer": _buffers.decl_buffer,
     "local_scalar": _buffers.LocalScalar,
@@ -50,7 +51,7 @@ _NOT_SUPPORTED = {
     "this GPU intrinsic is": r"(tvm|ptx|cuda|metal|simdgroup|mma|cooperative_tensor)(_.*)?"
     r"|launch_thread|env_thread|device_entry|(cta|warp|warpgroup|thread|lane|cluster)(_id.*)?|dp4a",
     "it is": r"comm_reducer|Let|LetStmt|undef|allocate(_const)?|realize|vscale|get_active_lane_mask"
-    r"|q_multiply_shift.*|index_map|iter_var|func_ret|Ptr|ptr|vector(low|high|combine)",
+    r"|q_multiply_shift.*|index_map|iter_var|Ptr|ptr|vector(low|high|combine)",
 }
 """Names that TVM has, by what they are for."""
 

@@ -83,7 +83,8 @@ class PrimFuncFrame(BodyFrame):
         self.op = FuncOp("main", ([], []), visibility="private" if private else None)
         self.body = self.op.body.block
         self.limits: dict[Any, tuple[float, float]] = {}
-        self.bound: dict[Var, SSAValue] = {}
+        self.bound: dict[Any, SSAValue] = {}
+        """The values of variables, and the buffers of `te` tensors."""
         self.sizes_by_name: dict[str, Var] = {}
         self.derived: dict[Var, Callable[[], SSAValue]] = {}
         """The variables that stand for strides and offsets, which are computed where they are used."""
@@ -94,17 +95,17 @@ class PrimFuncFrame(BodyFrame):
         self.statements = 0
 
     def open(self, builder: IRBuilder) -> Any:
-        if builder.find(PrimFuncFrame):
-            raise ScriptError("a prim_func cannot be defined inside another")
+        if not all(isinstance(frame, IRModuleFrame) for frame in builder.frames):
+            raise ScriptError("a prim_func cannot be defined inside another function")
         self.op.location = builder.location
         return self
 
-    def size(self, variable: Var) -> SSAValue:
+    def size(self, variable: Any) -> SSAValue:
         """The argument for a symbolic size, which is added on its first use."""
         if variable in self.derived and variable not in self.bound:
             return self.derived[variable]()
         if variable not in self.bound:
-            if variable.type not in (INT32, INT64):
+            if type(variable) is not Var or variable.type not in (INT32, INT64):
                 raise ScriptError(f"the variable {variable.name} has no value")
             argument = self.bound[variable] = self.body.insert_arg(INDEX, len(self._sizes))
             set_name(argument, variable.name or "n")
@@ -143,12 +144,9 @@ class PrimFuncFrame(BodyFrame):
                 raise ScriptError(f"{name_of(size)} has no value: no parameter has it in its shape", where)
         function.check_supported(self.op)
         function.verify_op(self.op)
-        if (parent := builder.find(IRModuleFrame)) is None:
-            builder.result = PrimFunc(self.op)
-        elif (name := self.op.sym_name.data) in parent.module:
-            raise ScriptError(f"the module already has a function {name}", self.op)
-        else:
-            parent.module[name] = PrimFunc(self.op)
+        builder.result = PrimFunc(self.op)
+        if (parent := builder.find(IRModuleFrame)) is not None:
+            parent.define(self.op.sym_name.data, builder.result)
 
     def _unwrap_root_block(self) -> None:
         """The function is its own root block."""

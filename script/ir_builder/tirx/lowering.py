@@ -56,7 +56,7 @@ def opcode_for(op: str, type: dtypes.DType) -> str | None:
 class Lowering:
     """Emits expressions at one point. `limits` bounds the index variables, and `size` resolves a `Var`."""
 
-    def __init__(self, emitter: Emitter, limits: Facts, size: Callable[[Var], SSAValue]) -> None:
+    def __init__(self, emitter: Emitter, limits: Facts, size: Callable[[Any], SSAValue]) -> None:
         self.emitter = emitter
         self.limits = limits
         self.size = size
@@ -204,6 +204,7 @@ class Lowering:
             return self.size(expr) if isinstance(expr, Var) else expr.args[0]
         if op == "load":
             buffer, indices, mask = expr.args
+            buffer = buffer if isinstance(buffer, SSAValue) else self.size(buffer)  # a `te` tensor
             places = [self.index(index) for index in indices]
             return emit.value(
                 tirx.LoadOp.get(buffer, places, expr.lanes, None if mask is None else self.value(mask))

@@ -82,6 +82,11 @@ def _function(name: str) -> Callable[..., PrimExpr]:
     return call
 
 
+def func_gen(name: str) -> TypeName:
+    """The constructor for a type such as "Float32", "int8" or "Int32x4", as `T.float32` is one."""
+    return TypeName(*split_dtype({"boolean": "bool"}.get(name.lower(), name.lower())))
+
+
 def _bit_count(opcode: str, value: Any) -> PrimExpr:
     operand = convert(value)
     if operand.type.is_float:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -32,9 +34,39 @@ from xtir.script.ir_builder.tirx.lowering import Lowering
 from xtir.script.module import set_function_attribute
 
 
-def prim_func(is_private: bool = False, s_tir: bool = True) -> frames.PrimFuncFrame:
+def prim_func(is_private: bool = False, s_tir: bool = True, *, private: bool = False) -> frames.PrimFuncFrame:
     """A frame that builds one function."""
-    return frames.PrimFuncFrame(is_private)
+    return frames.PrimFuncFrame(is_private or private)
+
+
+def func_ret(ret_type: Any) -> Any:
+    """Declare the type of the result, which can only be none: results go to buffers."""
+    if ret_type not in (None, "", "void") and getattr(ret_type, "fields", None) != []:
+        raise ScriptError("a prim_func returns nothing; write the result to a buffer parameter")
+    function_frame()
+    return ret_type
+
+
+@contextmanager
+def frame_scope(frames: Any) -> Iterator[Any]:
+    """Open a list of frames, each inside the one before. Gives their targets; for one frame, its own."""
+    with ExitStack() as stack:
+        several = isinstance(frames, list | tuple)
+        targets = [stack.enter_context(frame) for frame in (frames if several else [frames])]
+        yield targets[0] if len(targets) == 1 else tuple(targets)
+
+
+_BLOCK_SUFFIX = ContextVar("block_suffix", default="")
+
+
+@contextmanager
+def block_name_suffix_context(block_suffix: str) -> Iterator[None]:
+    """Blocks that are opened inside get a suffix to their names. The innermost suffix counts."""
+    token = _BLOCK_SUFFIX.set(str(block_suffix))
+    try:
+        yield
+    finally:
+        _BLOCK_SUFFIX.reset(token)
 
 
 def func_name(name: str) -> None:
@@ -90,11 +122,13 @@ def Range(begin: Any, end: Any) -> tuple[Any, Any]:
     return begin, end
 
 
-def sblock(name: str = "", no_realize: bool = False) -> SBlockFrame:
+def sblock(name: str = "", no_realize: bool = False, exec_scope: str = "") -> SBlockFrame:
     """A block."""
     if not isinstance(name, str):
         raise ScriptError("the name of a block is a string")
-    return SBlockFrame(name)
+    if exec_scope:
+        raise ScriptError("a block has no exec_scope; bind its loops to threads")
+    return SBlockFrame(name + _BLOCK_SUFFIX.get() * bool(name))
 
 
 def _block(what: str) -> SBlockFrame:

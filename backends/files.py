@@ -1,9 +1,10 @@
-"""Reading and writing the commands' files."""
+"""Reading and writing files."""
 
 from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,16 +28,21 @@ def read_text(path: str) -> str:
         raise XtirError(f"cannot read {path}: byte {error.start} is not UTF-8 text") from None
 
 
-def write_whole(path: str, data: bytes) -> None:
+def _write(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
+    with path.open("wb") as file:
+        file.writelines(pieces)
+
+
+def write_whole(path: str, *pieces: bytes | memoryview) -> None:
     """Replace a file in one step, so that a failure leaves no half of it. Devices are written to."""
     target = os.path.realpath(path)
-    scratch = Path(os.path.dirname(target), f".xtir-{os.getpid()}.tmp")
+    scratch = Path(os.path.dirname(target), f".xtir-{os.urandom(8).hex()}.tmp")
     try:
         special = path.startswith(("/dev/std", "/dev/fd/")) or not os.path.isfile(path)
         if not path or (special and os.path.exists(path)):
-            Path(path).write_bytes(data)
+            _write(Path(path), pieces)
         else:
-            scratch.write_bytes(data)
+            _write(scratch, pieces)
             with suppress(FileNotFoundError):
                 scratch.chmod(os.stat(target).st_mode)
             scratch.replace(target)

@@ -1,0 +1,102 @@
+"""Converts host plans to the `llvm` dialect.
+
+A plan has a kernel's entry point, with one more slot before the others. It points to the words of a
+context: the address of a table of the constants' addresses, the number of the failure that stands for a
+launch whose kernel failed, and the depth of the calls. The plans of a module share both numberings.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import i1, i8, i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Operation, SSAValue
+
+from xtir.backends.llvm.code import POINTER
+from xtir.backends.llvm.convert import Body, Kernel, symbol_for
+from xtir.dialects import plan, relax, tirx
+from xtir.dialects.errors import XtirError
+from xtir.dialects.rewriting import find
+
+CONTEXT_WORDS = 3
+_CONSTANTS, FAILED_LAUNCH, _DEPTH = range(CONTEXT_WORDS)
+_DEEPEST_CALLS = 1000
+
+
+class Plans:
+    """`symbols` has the entry point of each kernel that is not compiled under its own name."""
+
+    def __init__(self, sources: Sequence[FuncOp], symbols: Mapping[str, str]) -> None:
+        self.names, self.symbols = {source.sym_name.data for source in sources}, symbols
+        self.constants: dict[relax.Array, int] = {}
+        self.failures: dict[Attribute, int] = {}
+        self.functions = [function for source in sources for function in self._convert(source)]
+
+    def _convert(self, source: FuncOp) -> list[llvm.FuncOp]:
+        plan.check_plan(source)
+        kernel = Kernel(source)
+        kernel.failures = self.failures
+        return kernel.finish(_PlanBody(kernel, source, self))
+
+
+class _PlanBody(Body):
+    def __init__(self, kernel: Kernel, source: FuncOp, plans: Plans) -> None:
+        super().__init__(kernel, source.args, extra=0, in_task=False, hidden=[POINTER])
+        self.plans, self.context = plans, self.code.prologue.args[0]
+        self.stack_budget = 0
+        most = max((len(launch.operands) for launch in find(source, plan.LaunchOp)), default=0)
+        self.slots = self.code.stack(8 * (most + 1))
+
+    def _word(self, number: int) -> SSAValue:
+        return self.code.offset(self.context, i64, number)
+
+    def value(self, op: Operation) -> SSAValue:
+        code = self.code
+        match op:
+            case plan.ViewOp():
+                return self.get(op.operands[0])
+            case plan.ConstantOp():
+                number = self.plans.constants.setdefault(op.value.data, len(self.plans.constants))
+                return code.load(
+                    code.offset(code.load(self._word(_CONSTANTS), POINTER), i64, number), POINTER
+                )
+            case tirx.LoadOp():
+                if op.exprs or op.value.type != i1:
+                    raise XtirError("a plan loads only conditions, which are bools of no axes", op)
+                return code.compare("ne", code.load(self.get(op.buffer), i8), 0)
+        return super().value(op)
+
+    def statement(self, op: Operation) -> None:
+        if isinstance(op, plan.LaunchOp):
+            self._launch(op)
+        elif isinstance(op, plan.CopyOp):
+            size = self.indices.value(plan.bytes_of(op.source))
+            operands = [self.get(op.destination), self.get(op.source), size, self.code.constant(0, i1)]
+            self.code.intrinsic("memmove.p0.p0.i64", operands, None)
+        else:
+            super().statement(op)
+
+    def _launch(self, op: plan.LaunchOp) -> None:
+        code, name = self.code, op.callee.data
+        is_plan = name in self.plans.names
+        for number, value in enumerate(
+            [self.context] * is_plan + [self.get(operand) for operand in op.operands]
+        ):
+            code.store(value, code.offset(self.slots, i64, number))
+        if is_plan:
+            depth = code.load(self._word(_DEPTH), i64)
+            failure = self.kernel.failure("error", f"calls are nested more than {_DEEPEST_CALLS} deep", op)
+            self.require(code.compare("slt", depth, _DEEPEST_CALLS), code.constant(failure))
+            code.store(code.binary("add", depth, 1), self._word(_DEPTH))
+            status = code.call(symbol_for(name), [self.slots], i64)
+            code.store(depth, self._word(_DEPTH))
+        else:
+            status = code.call(symbol := self.plans.symbols.get(name) or symbol_for(name), [self.slots], i64)
+            launch = code.constant(self.kernel.failure("launch", symbol, op))
+            code.store(
+                code.select(code.compare("eq", status, 0), code.constant(0), launch),
+                self._word(FAILED_LAUNCH),
+            )
+        self.require(code.compare("eq", status, 0), status)

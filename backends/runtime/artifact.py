@@ -1,0 +1,133 @@
+"""The file format of compiled code.
+
+    8 bytes   "xtir-bin"
+    4 bytes   the format's version, little-endian like the next two
+    4 bytes   the CRC-32 of all that follows
+    8 bytes   the length of the index
+    the index, as JSON; then the blobs that it places by offset and length, each on a multiple of 64
+
+The code calls the run time of the xtir that loads it, so those entry points are part of the format.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+import zlib
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.parser import Parser
+
+from xtir.backends.llvm import machine
+from xtir.backends.llvm.program import Program
+from xtir.backends.runtime.binary import Binary, Entry, Unit
+from xtir.dialects import dtypes
+from xtir.dialects.dtypes import ALIGNMENT, aligned_empty
+from xtir.dialects.errors import XtirError
+from xtir.dialects.parsing import default_context, parse_mlir
+from xtir.dialects.target import Target
+
+MAGIC, VERSION = b"xtir-bin", 1
+_HEAD = struct.Struct("<8sIIQ")
+
+
+def _padding(length: int) -> bytes:
+    return bytes(-length % ALIGNMENT)
+
+
+def serialized(binary: Binary) -> list[bytes | memoryview]:
+    """The pieces of the file. The weights among them are not copies."""
+    blobs: list[bytes | memoryview] = []
+    end = 0
+
+    def place(blob: bytes | memoryview) -> list[int]:
+        nonlocal end
+        blobs.extend([blob, _padding(len(blob))])
+        start, end = end, end + len(blob) + len(blobs[-1])
+        return [start, len(blob)]
+
+    def unit(unit: Unit) -> dict[str, Any]:
+        code, text = place(unit.program.object_code), place(zlib.compress(unit.program.text.encode(), 1))
+        return {
+            "code": code,
+            "text": text,
+            "automatic": unit.program.automatic,
+            "failures": unit.failures,
+            "externals": unit.externals,
+        }
+
+    # A reshaped weight shares the memory of its source, and is stored once.
+    arrays = {(a.ctypes.data, a.nbytes): a for a in binary.constants}
+    places = {key: place(array.reshape(-1).view(np.uint8).data) for key, array in arrays.items()}
+    index = {
+        "target": binary.target.attrs,
+        "needs": binary.needs or machine.needs_of(binary.target),
+        "units": list(map(unit, binary.units)),
+        "entries": {
+            name: {
+                "symbol": e.symbol,
+                "kernel" if isinstance(e.header, FuncOp) else "plan": str(e.header),
+                "written": e.written,
+            }
+            for name, e in binary.entries.items()
+        },
+        "constants": [places[array.ctypes.data, array.nbytes] for array in binary.constants],
+    }
+    text = json.dumps(index).encode()
+    pieces = [text, _padding(_HEAD.size + len(text)), *blobs]
+    checksum = zlib.crc32(struct.pack("<Q", len(text)))
+    for piece in pieces:
+        checksum = zlib.crc32(piece, checksum)
+    return [_HEAD.pack(MAGIC, VERSION, checksum, len(text)), *pieces]
+
+
+def _contents(path: str) -> np.ndarray[Any, Any]:
+    """Read and not mapped, since a file that is cut short while it is mapped ends the process."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data, filled = aligned_empty([os.fstat(file.fileno()).st_size], dtypes.DTYPES["uint8"]), 0
+            while filled < len(data) and (count := file.readinto(data[filled:].data)):
+                filled += count
+    except OSError as error:
+        raise XtirError(f"cannot read {path}: {error.strerror}") from None
+    data.flags.writeable = False
+    return data[:filled]
+
+
+def read(path: str) -> Binary:
+    data = _contents(path)
+    if data[: len(MAGIC)].tobytes() != MAGIC:
+        raise XtirError(f"cannot load {path}: it is not a file that `xtir compile` wrote")
+    _, version, checksum, length = _HEAD.unpack(data[: _HEAD.size].tobytes().ljust(_HEAD.size, b"\0"))
+    if version > VERSION:
+        raise XtirError(
+            f"cannot load {path}: it has format version {version}, "
+            f"and this xtir reads up to {VERSION}; upgrade xtir"
+        )
+    if version < 1 or len(data) <= _HEAD.size or zlib.crc32(data[_HEAD.size - 8 :].data) != checksum:
+        raise XtirError(f"cannot load {path}: it is damaged or cut short; compile it again")
+    index, start = json.loads(data[_HEAD.size :][:length].tobytes()), _HEAD.size + length
+    blobs, target = data[start + len(_padding(start)) :], Target(index["target"])
+
+    def blob(place: list[int]) -> np.ndarray[Any, Any]:
+        return blobs[place[0] :][: place[1]]
+
+    def unit(fields: dict[str, Any]) -> Unit:
+        program = Program(zlib.decompress(blob(fields["text"]).data).decode(), fields["automatic"], target)
+        program.object_code = blob(fields["code"]).tobytes()
+        return Unit(program, fields["failures"], fields["externals"])
+
+    def entry(fields: dict[str, Any]) -> Entry:
+        if "plan" in fields:
+            return Entry(fields["symbol"], Parser(default_context(), fields["plan"]).parse_attribute())
+        header = parse_mlir(fields["kernel"], "<header>").body.block.first_op
+        assert isinstance(header, FuncOp)
+        return Entry(fields["symbol"], header, fields["written"])
+
+    entries = {name: entry(fields) for name, fields in index["entries"].items()}
+    return Binary(
+        target, list(map(unit, index["units"])), entries, list(map(blob, index["constants"])), index["needs"]
+    )

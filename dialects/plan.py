@@ -1,0 +1,237 @@
+"""The `plan` dialect: what the host does for a Relax function, which is to place buffers and launch kernels.
+
+A plan is a `func.func` with a `plan.interface`. It takes the symbolic sizes, then a buffer for each tensor
+among the parameters, then one for each tensor in the result that is not an updated parameter. Besides
+these ops it may use `tirx.alloc`, `tirx.if`, `tirx.assert`, and index arithmetic and loads for them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar, NamedTuple, Self
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import DictionaryAttr, FunctionType, ModuleOp, StringAttr
+from xdsl.ir import Attribute, Dialect, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    operand_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import Pure
+from xdsl.utils.exceptions import VerifyException
+
+from xtir.dialects import buffers, function, tirx
+from xtir.dialects.dtypes import INDEX, DType
+from xtir.dialects.errors import XtirError
+from xtir.dialects.index import Expr
+from xtir.dialects.index.expr import product
+from xtir.dialects.indexed import Syntax, reader
+from xtir.dialects.ir import from_attribute, to_attribute
+from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax.arrays import Array, ArrayAttr
+from xtir.dialects.relax.calls import functions_of
+from xtir.dialects.relax.syntax import parse_operands, parse_result, print_operands
+from xtir.dialects.rewriting import enclosing, walk
+from xtir.dialects.tirx.memory import parse_buffer
+
+
+class Header(NamedTuple):
+    """The Relax function behind a plan. Numbers count the leaves of its parameters."""
+
+    names: Sequence[str]
+    type: FunctionType
+    updated: Sequence[int]
+    """The parameters that the plan overwrites."""
+    sources: Sequence[int]
+    """For each tensor in the result, the updated parameter that holds it, or -1."""
+    output_names: Sequence[str] = ()
+
+    def attribute(self) -> Attribute:
+        return to_attribute({key: value for key, value in self._asdict().items() if value != ()})
+
+    @staticmethod
+    def of(attribute: Attribute) -> Header:
+        fields = from_attribute(attribute) if isinstance(attribute, DictionaryAttr) else {}
+        type = fields.get("type")
+        lists = (isinstance(fields.get(key), list) for key in ("names", "updated", "sources"))
+        if (
+            not set(fields) <= set(Header._fields)
+            or not isinstance(type, FunctionType)
+            or len(type.outputs) != 1
+            or not all(lists)
+        ):
+            raise XtirError(f"{function.PLAN} must have names, a type of one result, updated and sources")
+        return Header(**fields)
+
+
+@irdl_op_definition
+class ConstantOp(IRDLOperation):
+    """A buffer that holds a constant, and is never written.
+
+    %w = plan.constant <[2], f32, [1.0, 2.5]>
+    """
+
+    name = "plan.constant"
+    value = prop_def(ArrayAttr)
+    result = result_def()
+    traits = traits_def(Pure())
+
+    @classmethod
+    def get(cls, array: Array) -> Self:
+        type = buffers.buffer_type(array.type.dtype, array.type.shape)
+        return cls.create(result_types=[type], properties={"value": ArrayAttr(array)})
+
+    def verify_(self) -> None:
+        if self.result.type != buffers.buffer_type(self.value.data.type.dtype, self.value.data.type.shape):
+            raise VerifyException("the buffer must have the shape and the dtype of its values")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.get(ArrayAttr.parse_parameter(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        self.value.print_parameter(printer)
+
+
+@irdl_op_definition
+class ViewOp(buffers.ShapeOp):
+    """The start of a buffer's memory, under any shape and element type that fit in it.
+
+    %y = plan.view %memory[%n, 64] : memref<?x64xf32>
+    """
+
+    name = "plan.view"
+    result = result_def()
+    traits = traits_def(Pure())
+    FIXED: ClassVar[int] = 1
+
+    @classmethod
+    def get(cls, source: SSAValue, dtype: DType, shape: Sequence[Expr]) -> Self:
+        return cls.make(shape, [source], [buffers.buffer_type(dtype, shape)])
+
+    def verify_op(self) -> None:
+        buffers.checked_type(self.operands[0])
+        self.verify_shape()
+        own, room = (bytes_of(buffer).constant for buffer in (self.result, self.operands[0]))
+        if own is not None and room is not None and own > room:
+            raise VerifyException(f"the view has {own} bytes, but its source only {room}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        source = parse_buffer(parser)
+        return cls.make(reader(parser).exprs(), [source], [parse_result(parser)])
+
+    def print(self, printer: Printer) -> None:
+        Syntax(printer).write(" ", self.operands[0], self.shape, " : ", self.result.type)
+
+
+def memory_of(buffer: SSAValue) -> SSAValue:
+    """The parameter, constant or allocation that holds `buffer`."""
+    while isinstance(buffer.owner, ViewOp):
+        buffer = buffer.owner.operands[0]
+    return buffer
+
+
+def bytes_of(buffer: SSAValue) -> Expr:
+    return product(buffers.shape_of(buffer)) * buffers.dtype_of(buffer).bytes
+
+
+@irdl_op_definition
+class CopyOp(IRDLOperation):
+    """Copies all of the first buffer to the second, which has its element type and its size.
+
+    plan.copy(%from, %to)
+    """
+
+    name = "plan.copy"
+    source = operand_def()
+    destination = operand_def()
+
+    def verify_(self) -> None:
+        elements = {buffers.checked_type(buffer).element_type for buffer in self.operands}
+        if len(elements) > 1 or (bytes_of(self.source) - bytes_of(self.destination)).constant:
+            raise VerifyException("the two buffers must have one element type and one size")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.create(operands=parse_operands(parser))
+
+    def print(self, printer: Printer) -> None:
+        print_operands(printer, self.operands)
+
+
+@irdl_op_definition
+class LaunchOp(IRDLOperation):
+    """Runs a kernel or another plan, with an operand for each of its arguments, symbolic sizes included.
+
+    plan.launch @add(%n, %a, %b, %c)
+    """
+
+    name = "plan.launch"
+    callee = prop_def(StringAttr)
+    arguments = var_operand_def()
+
+    @classmethod
+    def get(cls, callee: str, arguments: Sequence[SSAValue]) -> Self:
+        return cls.create(operands=arguments, properties={"callee": StringAttr(callee)})
+
+    def verify_(self) -> None:
+        if (module := enclosing(self, ModuleOp)) is None:
+            return
+        if not isinstance(callee := functions_of(module).get(self.callee.data), func.FuncOp):
+            raise VerifyException(f"the module has no kernel or plan {self.callee.data}")
+        if list(map(_kind, callee.args)) != list(map(_kind, self.operands)):
+            raise VerifyException(f"the operands do not fit the arguments of {self.callee.data}")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.get(parser.parse_symbol_name().data, parse_operands(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_symbol_name(self.callee.data)
+        print_operands(printer, self.operands)
+
+
+def _kind(value: SSAValue) -> object:
+    if not buffers.is_buffer(value):
+        return value.type
+    return buffers.dtype_of(value), buffers.checked_type(value).get_num_dims()
+
+
+PLAN = Dialect("plan", [ConstantOp, ViewOp, CopyOp, LaunchOp], [])
+_ALLOWED = {
+    *PLAN.operations, func.ReturnOp, tirx.AllocOp, tirx.AssumeShapeOp, tirx.IfOp, tirx.AssertOp, tirx.TestOp,
+    tirx.IndexOp, tirx.LoadOp,
+}  # fmt: skip
+
+
+def check_plan(op: func.FuncOp) -> None:
+    """Check that a plan that verifies has the arguments of its interface, and only the ops of a plan."""
+    try:
+        header = Header.of(op.attributes[function.PLAN])
+    except XtirError as error:
+        raise XtirError(error.message, op) from None
+    given = [leaf for type in header.type.inputs for leaf in types.leaves(type)]
+    made = [leaf for leaf in types.leaves(header.type.outputs.data[0]) if isinstance(leaf, types.TensorType)]
+    tensors = [leaf for leaf in given if isinstance(leaf, types.TensorType)]
+    tensors += [leaf for leaf, source in zip(made, header.sources) if source == -1]
+    expected = [INDEX for _ in sizes.symbols(size for leaf in given for size in types.dims(leaf))]
+    expected += [buffers.buffer_type(tensor.dtype, tensor.shape) for tensor in tensors]
+    numbers = [n for n, leaf in enumerate(given) if isinstance(leaf, types.TensorType)]
+    fits = all(n in numbers for n in header.updated) and all(
+        n in (-1, *header.updated) for n in header.sources
+    )
+    fits = fits and len(header.sources) == len(made) and len(header.names) == len(header.type.inputs)
+    if not fits or len(op.body.blocks) != 1 or list(op.body.block.arg_types) != expected:
+        raise XtirError(f"the arguments of {op.sym_name.data} do not fit its {function.PLAN}", op)
+    for inner in (inner for inner in walk(op.body.block) if type(inner) not in _ALLOWED):
+        raise XtirError(f"{inner.name} is not supported in a plan", inner)

@@ -1,0 +1,117 @@
+"""The values of constants. An attribute refers to its array, so passes never copy a weight."""
+
+from __future__ import annotations
+
+import hashlib
+import math
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from xdsl.ir import Data
+from xdsl.irdl import irdl_attr_definition
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+
+from xtir.dialects import dtypes
+from xtir.dialects.dtypes import aligned_empty
+from xtir.dialects.errors import XtirError
+from xtir.dialects.relax import sizes
+from xtir.dialects.relax.types import TensorType, parse_dtype
+
+if TYPE_CHECKING:
+    import numpy as np
+
+MOST_SPELLED = 256
+"""A longer constant is printed only if it was read from text."""
+
+
+class Array:
+    """Values that never change. `values` is None if the text that it came from left them out."""
+
+    def __init__(self, type: TensorType, values: np.ndarray[Any, Any] | None, spelled: bool = False) -> None:
+        self.type, self.values = type, values
+        self.count = math.prod(size.offset for size in type.shape)
+        self.spelled = values is not None and (spelled or self.count <= MOST_SPELLED)
+        if values is not None:
+            values.flags.writeable = False
+
+    @staticmethod
+    def copy_of(source: np.ndarray[Any, Any], spelled: bool = False) -> Array:
+        dtype = dtypes.named(source.dtype.name)
+        values = aligned_empty(source.shape, dtype)
+        values[...] = source
+        return Array(TensorType.of(source.shape, dtype), values, spelled)
+
+    def require(self) -> np.ndarray[Any, Any]:
+        if self.values is None:
+            raise XtirError("the values of this constant were left out of the text that it was read from")
+        return self.values
+
+    def raw(self) -> memoryview:
+        return self.require().reshape(-1).view("uint8").data
+
+    @cached_property
+    def digest(self) -> bytes:
+        return hashlib.sha256(self.raw()).digest()
+
+    def __eq__(self, other: object) -> bool:
+        """Long arrays are equal only to themselves, so that no pass reads through the weights."""
+        if not isinstance(other, Array) or not (self.spelled and other.spelled):
+            return self is other
+        return self.type == other.type and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(self.digest) if self.spelled else id(self)
+
+
+def _parse_number(parser: AttrParser) -> float | int:
+    if (truth := parser.parse_optional_boolean()) is not None:
+        return int(truth)
+    sign = -1 if parser.parse_optional_punctuation("-") else 1
+    word = parser.parse_optional_keyword("inf") or parser.parse_optional_keyword("nan")
+    return sign * (float(word) if word else parser.parse_number())
+
+
+def _spelled(number: Any) -> str:
+    mantissa, e, exponent = repr(number).lower().partition("e" if isinstance(number, float) else "_")
+    return f"{mantissa}{'.0' * bool(e and '.' not in mantissa)}{e}{exponent}"
+
+
+@irdl_attr_definition
+class ArrayAttr(Data[Array]):
+    """`#relax.array<[2], f32, [1.5, -inf]>`, with the values in row-major order or else `omitted`."""
+
+    name = "relax.array"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> Array:
+        import numpy as np
+
+        with parser.in_angle_brackets():
+            start, shape = parser.pos, sizes.parse_sizes(parser)
+            parser.parse_punctuation(",")
+            type = TensorType.of(shape, dtype := parse_dtype(parser))
+            parser.parse_punctuation(",")
+            if any(size.terms for size in shape):
+                parser.raise_error("the shape of a constant cannot be symbolic", start)
+            if parser.parse_optional_keyword("omitted"):
+                return Array(type, None)
+            numbers = parser.parse_comma_separated_list(
+                parser.Delimiter.SQUARE, lambda: _parse_number(parser)
+            )
+            if len(numbers) != (count := math.prod(size.offset for size in shape)):
+                parser.raise_error(f"{len(numbers)} values are given for {count} elements", start)
+            low, high = dtype.limits
+            for number in () if dtype.is_float else numbers:
+                if not isinstance(number, int) or not low <= number <= high:
+                    parser.raise_error(f"{number} is not a value of {dtype}", start)
+            with np.errstate(over="ignore"):
+                return Array.copy_of(np.array(numbers, dtype.numpy).reshape([n.offset for n in shape]), True)
+
+    def print_parameter(self, printer: Printer) -> None:
+        array = self.data
+        numbers = map(_spelled, array.require().reshape(-1).tolist()) if array.spelled else None
+        with printer.in_angle_brackets():
+            sizes.print_sizes(printer, array.type.shape)
+            values = "omitted" if numbers is None else f"[{', '.join(numbers)}]"
+            printer.print_string(f", {array.type.dtype.storage}, {values}")

@@ -1,0 +1,265 @@
+"""Calls of Relax functions and of kernels, and how a callee's sizes follow from its arguments."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+from xdsl.dialects import func
+from xdsl.dialects.builtin import I64, DenseArrayBase, ModuleOp, StringAttr, UnitAttr, i64
+from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, result_def, var_operand_def
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+
+from xtir.dialects import dtypes, function, indexed
+from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.index import Expr, Var
+from xtir.dialects.names import name_of
+from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax.function import FuncOp
+from xtir.dialects.relax.syntax import RelaxOp, parse_operands, parse_result, print_operands, print_result
+from xtir.dialects.relax.types import SizeType, TensorType, TupleType
+from xtir.dialects.rewriting import enclosing, find
+
+
+class Check(NamedTuple):
+    """Conditions on the sizes that only a call can decide."""
+
+    conditions: tuple[Expr, ...]
+    message: str
+
+
+def equalities(pairs: Sequence[tuple[Expr, Expr]], message: str | None) -> list[Check]:
+    return [
+        Check((a - b, b - a), f"{message}: " * bool(message) + f"{sizes.show(b)} must equal {sizes.show(a)}")
+        for a, b in pairs
+    ]
+
+
+class Binding(NamedTuple):
+    """The callee's sizes in the caller's terms, and what remains to be checked."""
+
+    sizes: dict[Var, Expr]
+    checks: list[Check]
+
+
+def _not_negative(found: Sequence[Expr], given: Sequence[Attribute], callee: str) -> list[Check]:
+    """The extent of a tensor has been checked where the tensor was made."""
+    tensors = [leaf for type in given for leaf in types.leaves(type) if isinstance(leaf, TensorType)]
+    extents = {size for tensor in tensors for size in tensor.shape}
+    return [
+        Check((size,), f"{callee} needs {sizes.show(size)} not to be negative")
+        for size in dict.fromkeys(found)
+        if size not in extents and not sizes.holds(size)
+    ]
+
+
+def bind_function(callee: FuncOp, given: Sequence[Attribute]) -> Binding:
+    name, wanted = callee.sym_name.data, [argument.type for argument in callee.args]
+    subjects = [f"argument {name_of(argument)} of {name}" for argument in callee.args]
+    if len(given) != len(wanted):
+        raise XtirError(f"{name} takes {len(wanted)} arguments, not {len(given)}")
+    for formal, actual, subject in zip(wanted, given, subjects):
+        if not types.same_kind(formal, actual):
+            types.match(formal, actual, subject)
+    pairs = [pair for a, b in zip(wanted, given) for pair in zip(types.dims(a), types.dims(b))]
+    found = sizes.solve(pairs, callee.sizes)
+    checks = _not_negative(list(found.values()), given, name)
+    for formal, actual, subject in zip(wanted, given, subjects):
+        checks += equalities(types.match(types.substitute(formal, found), actual, subject), subject)
+    return Binding(found, checks)
+
+
+class _CallOp(RelaxOp):
+    callee = prop_def(StringAttr)
+    arguments = var_operand_def()
+    result = result_def()
+
+    def bind(self, callee: Any) -> Binding:
+        """Check the call against its callee."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        types.check_type(self.result.type)
+        if (module := enclosing(self, ModuleOp)) is not None:
+            self.bind(find_callee(self, functions_of(module)))
+
+    def print_call(self, printer: Printer, mark: str = "") -> None:
+        printer.print_string(" ")
+        printer.print_symbol_name(self.callee.data)
+        print_operands(printer, self.operands)
+        printer.print_string(mark)
+        print_result(printer, self.result.type)
+
+
+@irdl_op_definition
+class CallOp(_CallOp):
+    """Calls a Relax function of the module. It is marked `impure` if that function is.
+
+    %y = relax.call @f(%a, %b) : !relax.tensor<[n], f32>
+    """
+
+    name = "relax.call"
+    impure = opt_prop_def(UnitAttr)
+
+    @property
+    def is_impure(self) -> bool:
+        return self.impure is not None
+
+    @classmethod
+    def get(cls, callee: str, arguments: Sequence[SSAValue], type: Attribute, impure: bool = False) -> Self:
+        properties = {"callee": StringAttr(callee), **({"impure": UnitAttr()} if impure else {})}
+        return cls.create(operands=arguments, result_types=[type], properties=properties)
+
+    def bind(self, callee: Any) -> Binding:
+        if not isinstance(callee, FuncOp):
+            raise XtirError(f"{self.callee.data} is a PrimFunc; call it with R.call_tir", self)
+        if self.is_impure != (callee.impure is not None):
+            raise XtirError("a call is marked impure exactly if its callee is", self)
+        binding = bind_function(callee, self.operand_types)
+        types.prove(types.substitute(callee.result_type, binding.sizes), self.result.type, "the result")
+        return binding
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        callee, arguments = parser.parse_symbol_name().data, parse_operands(parser)
+        impure = parser.parse_optional_keyword("impure") is not None
+        return cls.get(callee, arguments, parse_result(parser), impure)
+
+    def print(self, printer: Printer) -> None:
+        self.print_call(printer, " impure" * self.is_impure)
+
+
+@irdl_op_definition
+class CallTIROp(_CallOp):
+    """Runs a PrimFunc whose last buffers are new tensors, and gives those. Sizes go to its scalars.
+
+        %y = relax.call_tir @f(%a, %n) : !relax.tensor<[n], f32>
+        %c = relax.call_tir @append(%cache, %row) inplace [0] : !relax.tensor<[64, 8], f32>
+
+    With `inplace`, each result names the argument that the PrimFunc updates to make it, or is new (-1).
+    The argument is copied first only if its old contents are still needed.
+    """
+
+    name = "relax.call_tir"
+    stored = opt_prop_def(DenseArrayBase[I64], prop_name="inplace")
+
+    @classmethod
+    def get(
+        cls, callee: str, arguments: Sequence[SSAValue], type: Attribute, inplace: Sequence[int] = ()
+    ) -> Self:
+        marks = {"inplace": DenseArrayBase.from_list(i64, inplace)} if inplace else {}
+        properties = {"callee": StringAttr(callee), **marks}
+        return cls.create(operands=arguments, result_types=[type], properties=properties)
+
+    @property
+    def outputs(self) -> list[TensorType]:
+        return types.leaves(self.result.type)
+
+    @property
+    def inplace(self) -> list[int]:
+        """For each result, the argument that it overwrites, or -1."""
+        return [-1] * len(self.outputs) if self.stored is None else list(map(int, self.stored.iter_values()))
+
+    def check(self) -> None:
+        type, given = self.result.type, self.operand_types
+        if not all(
+            isinstance(field, TensorType) for field in (type.data if isinstance(type, TupleType) else [type])
+        ):
+            raise XtirError(f"the result must be a tensor or a tuple of tensors, not {types.describe(type)}")
+        for number, argument in enumerate(given):
+            if not isinstance(argument, TensorType | SizeType):
+                raise XtirError(
+                    f"argument {number} must be a tensor or a size, not {types.describe(argument)}"
+                )
+        updated = [number for number in self.inplace if number != -1]
+        if len(self.inplace) != len(self.outputs) or len(set(updated)) != len(updated):
+            raise XtirError("each result needs one in-place index: -1, or an argument of its own")
+        for number, output in zip(self.inplace, self.outputs):
+            if not -1 <= number < len(given):
+                raise XtirError(f"there is no argument {number} to update in place")
+            if number >= 0:
+                types.prove(output, given[number], f"argument {number}, which is updated in place,")
+        super().check()
+
+    def placed(self, callee: func.FuncOp) -> list[tuple[function.Parameter, int]]:
+        """Each scalar and then each buffer, with the number of its argument. New results count on."""
+        parameters, given = function.parameters(callee), list(self.operand_types)
+        given += [output for output, number in zip(self.outputs, self.inplace) if number < 0]
+        pairs: list[tuple[function.Parameter, int]] = []
+        for word, kind in (("scalars", SizeType), ("buffers", TensorType)):
+            own = [p for p in parameters if (p.shape is None) == (kind is SizeType)]
+            numbers = [n for n, type in enumerate(given) if isinstance(type, kind)]
+            if len(own) != len(numbers):
+                found = f"{len(numbers)}, counting its results" if kind is TensorType else len(numbers)
+                raise XtirError(f"{self.callee.data} takes {len(own)} {word}, but the call has {found}", self)
+            pairs += zip(own, numbers)
+        return pairs
+
+    def bind(self, callee: Any) -> Binding:
+        name, count = self.callee.data, len(self.operands)
+        if not isinstance(callee, func.FuncOp) or callee.is_declaration:
+            raise XtirError(f"{name} is not a PrimFunc; call it directly", self)
+        given = [*self.operand_types, *(t for t, number in zip(self.outputs, self.inplace) if number < 0)]
+        pairs, places = list[tuple[Expr, Expr]](), self.placed(callee)
+        for parameter, number in places:
+            _check_parameter(parameter, given[number], name)
+            if parameter.written and number < count and number not in self.inplace:
+                raise XtirError(f"{name} writes its input {parameter.name}; use R.call_tir_inplace", self)
+            formal = [indexed.var(parameter.value).expr] if parameter.shape is None else parameter.shape
+            pairs += zip(formal, types.dims(given[number]))
+        unknown = [indexed.var(argument) for argument in callee.args if argument.type == dtypes.INDEX]
+        found = sizes.solve(pairs, unknown)
+        for size in (size for size in unknown if size not in found):
+            raise XtirError(f"{indexed.show(size.expr)} of {name} cannot be found from the shapes", self)
+        checks = _not_negative([found[size] for size in function.sizes(callee)], given, name)
+        for parameter, number in places:
+            subject = f"argument {parameter.name} of {name}"
+            if parameter.shape is not None:
+                wanted = TensorType.of([size.substitute(found) for size in parameter.shape], parameter.dtype)
+                checks += equalities(types.match(wanted, given[number], subject), subject)
+        return Binding(found, checks)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        callee, arguments, inplace = parser.parse_symbol_name().data, parse_operands(parser), list[int]()
+        if parser.parse_optional_keyword("inplace"):
+            inplace = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
+        return cls.get(callee, arguments, parse_result(parser), inplace)
+
+    def print(self, printer: Printer) -> None:
+        self.print_call(printer, "" if self.stored is None else f" inplace {self.inplace}")
+
+
+def _check_parameter(parameter: function.Parameter, given: Any, callee: str) -> None:
+    subject = f"argument {parameter.name} of {callee}"
+    if parameter.shape is None:
+        if parameter.value.type != dtypes.INDEX:
+            raise XtirError(f"{subject} is a {parameter.dtype} scalar; make it a buffer of no axes")
+    elif parameter.dtype is not given.dtype or len(parameter.shape) != len(given.shape):
+        wanted = f"a {parameter.dtype} tensor of shape ({indexed.show(*parameter.shape)})"
+        raise XtirError(f"{subject} must be {wanted}, but is {types.describe(given)}")
+
+
+AnyCall = CallOp | CallTIROp
+
+
+def functions_of(module: ModuleOp) -> dict[str, Any]:
+    return {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp | FuncOp)}
+
+
+def find_callee(call: _CallOp, functions: dict[str, Any]) -> Operation:
+    if (name := call.callee.data) not in functions:
+        raise XtirError(f"the module has no function {name}{did_you_mean(name, functions)}", call)
+    return functions[name]
+
+
+def check_calls(functions: dict[str, Any]) -> None:
+    """Check each call against its callee. Ops that stand in a module do so when they are verified."""
+    graphs = (op for op in functions.values() if isinstance(op, FuncOp))
+    for call in (call for graph in graphs for call in find(graph, _CallOp)):
+        try:
+            call.bind(find_callee(call, functions))
+        except XtirError as error:
+            raise XtirError(error.message, call) from None

@@ -1,0 +1,277 @@
+"""Relax functions, and the regions inside them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Self
+
+from xdsl.dialects.builtin import FunctionType, StringAttr, UnitAttr
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.irdl import (
+    IRDLOperation,
+    irdl_op_definition,
+    lazy_traits_def,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    region_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import Parser
+from xdsl.printer import Printer
+from xdsl.traits import (
+    HasParent,
+    IsolatedFromAbove,
+    IsTerminator,
+    Pure,
+    RecursiveMemoryEffect,
+    SymbolOpInterface,
+)
+from xdsl.utils.exceptions import VerifyException
+
+from xtir.dialects import dtypes
+from xtir.dialects.dominance import first_undominated
+from xtir.dialects.errors import XtirError
+from xtir.dialects.function import DEEPEST_NESTING
+from xtir.dialects.index import Var
+from xtir.dialects.indexed import parse_value
+from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax.syntax import RelaxOp, parse_operands, print_operands
+from xtir.dialects.rewriting import ancestors, walk
+
+PRIMITIVE = "Primitive"
+"""On a function: it is a group of kernels that are to become one."""
+OUTPUT_NAMES = "output_names"
+"""On a function: a name for each tensor of its result."""
+CONDITION = types.TensorType.of([], dtypes.BOOL)
+
+
+def check_condition(type: Attribute) -> None:
+    types.match(CONDITION, type, "the condition")
+
+
+@irdl_op_definition
+class OutputOp(IRDLOperation):
+    """Ends a `relax.dataflow` or a branch of a `relax.if` with the values that leave it.
+
+    relax.output(%a, %b)
+    """
+
+    name = "relax.output"
+    values = var_operand_def()
+    traits = lazy_traits_def(lambda: (IsTerminator(), Pure(), HasParent(DataflowOp, IfOp)))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.create(operands=parse_operands(parser))
+
+    def print(self, printer: Printer) -> None:
+        print_operands(printer, self.operands)
+
+
+def outputs_of(region: Region) -> Sequence[SSAValue]:
+    """The values that a region ends with."""
+    block = region.first_block
+    if block is None or block.args or not isinstance(block.last_op, OutputOp):
+        raise VerifyException("the region must take no arguments and end with relax.output")
+    return block.last_op.operands
+
+
+def _print_region(printer: Printer, region: Region) -> None:
+    printer.print_string(" ")
+    printer.print_region(region, print_entry_block_args=False)
+
+
+@irdl_op_definition
+class DataflowOp(RelaxOp):
+    """A stretch of pure ops with no branches. Only its outputs are visible afterwards.
+
+    %y = relax.dataflow { ... relax.output(%x) }
+    """
+
+    name = "relax.dataflow"
+    outputs = var_result_def()
+    region = region_def("single_block")
+    traits = traits_def(RecursiveMemoryEffect())
+
+    @classmethod
+    def get(cls, region: Region) -> Self:
+        return cls.create(result_types=[value.type for value in outputs_of(region)], regions=[region])
+
+    def check(self) -> None:
+        if [value.type for value in outputs_of(self.region)] != list(self.result_types):
+            raise XtirError("the results must have the types of the outputs")
+        for op in self.region.ops:
+            if op.regions or (isinstance(op, RelaxOp) and op.is_impure):
+                raise XtirError(f"{op.name} cannot stand in a dataflow region, which is pure and straight")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.get(parser.parse_region())
+
+    def print(self, printer: Printer) -> None:
+        _print_region(printer, self.region)
+
+
+@irdl_op_definition
+class IfOp(RelaxOp):
+    """The output of one of two branches, which have the same type. The condition is a bool of no axes.
+
+    %y = relax.if %c { ... relax.output(%a) } else { ... relax.output(%b) }
+    """
+
+    name = "relax.if"
+    condition = operand_def()
+    result = result_def()
+    then_region = region_def("single_block")
+    else_region = region_def("single_block")
+    traits = traits_def(RecursiveMemoryEffect())
+
+    @classmethod
+    def get(cls, condition: SSAValue, *regions: Region) -> Self:
+        if len(values := outputs_of(regions[0])) != 1:
+            raise VerifyException("each branch has one output")
+        return cls.create(operands=[condition], result_types=[values[0].type], regions=regions)
+
+    def check(self) -> None:
+        check_condition(self.condition.type)
+        for word, region in zip(("first", "second"), self.regions):
+            if len(values := outputs_of(region)) != 1:
+                raise XtirError("each branch has one output")
+            remedy = "give both branches one type with R.match_cast"
+            types.prove(self.result.type, values[0].type, f"the result of the {word} branch", remedy)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        condition, then_region = parse_value(parser), parser.parse_region()
+        parser.parse_keyword("else")
+        return cls.get(condition, then_region, parser.parse_region())
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_ssa_value(self.condition)
+        _print_region(printer, self.then_region)
+        printer.print_string(" else")
+        _print_region(printer, self.else_region)
+
+
+@irdl_op_definition
+class ReturnOp(IRDLOperation):
+    """Ends a function with its one result, which may be a tuple.
+
+    relax.return %y
+    """
+
+    name = "relax.return"
+    value = operand_def()
+    traits = lazy_traits_def(lambda: (IsTerminator(), HasParent(FuncOp)))
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        return cls.create(operands=[parse_value(parser)])
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(" ")
+        printer.print_ssa_value(self.value)
+
+
+@irdl_op_definition
+class FuncOp(RelaxOp):
+    """A function on tensors. Every symbolic size in it follows from the shapes of its parameters.
+
+        relax.func private impure @f(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32> { ... }
+
+    A `private` one cannot be called from outside its module. Only an `impure` one may have effects.
+    """
+
+    name = "relax.func"
+    sym_name = prop_def(StringAttr)
+    function_type = prop_def(FunctionType)
+    sym_visibility = opt_prop_def(StringAttr)
+    impure = opt_prop_def(UnitAttr)
+    body = region_def("single_block")
+    traits = traits_def(IsolatedFromAbove(), SymbolOpInterface())
+
+    @classmethod
+    def get(cls, name: str, body: Block, result: Attribute, *, private: bool, pure: bool = True) -> Self:
+        properties: dict[str, Attribute] = {
+            "sym_name": StringAttr(name),
+            "function_type": FunctionType.from_lists(body.arg_types, [result]),
+            **({"sym_visibility": StringAttr("private")} if private else {}),
+            **({} if pure else {"impure": UnitAttr()}),
+        }
+        return cls.create(properties=properties, regions=[body.parent or Region(body)])
+
+    @property
+    def args(self) -> Sequence[SSAValue]:
+        return self.body.block.args
+
+    @property
+    def result_type(self) -> Attribute:
+        return self.function_type.outputs.data[0]
+
+    @property
+    def returned(self) -> SSAValue:
+        last = self.body.block.last_op
+        assert isinstance(last, ReturnOp)
+        return last.value
+
+    @property
+    def sizes(self) -> list[Var]:
+        """The symbolic sizes, in the order of their first use in the parameters."""
+        return sizes.symbols(size for argument in self.args for size in types.dims(argument.type))
+
+    def check(self) -> None:
+        signature, block = self.function_type, self.body.block
+        if len(signature.outputs) != 1 or signature.inputs.data != tuple(block.arg_types):
+            raise XtirError("the function's type must have its parameters and one result")
+        for type in (*signature.inputs, *signature.outputs):
+            types.check_type(type)
+        if not isinstance(block.last_op, ReturnOp):
+            raise XtirError("the function must end with relax.return")
+        types.prove(self.result_type, self.returned.type, "the result", "use R.match_cast")
+        extents = [(size, size) for argument in self.args for size in types.dims(argument.type)]
+        known = set(sizes.solve(extents, self.sizes))
+        for size in (size for size in self.sizes if size not in known):
+            raise XtirError(f"{size.value} cannot be found from the parameters; pass it in an R.Shape")
+        for op in walk(block):
+            self._check_member(op, known)
+        if found := first_undominated(self):
+            raise XtirError(f"%{found[1].name_hint or '?'} does not dominate its use", found[0])
+
+    def _check_member(self, op: Operation, known: set[Var]) -> None:
+        if not isinstance(op, RelaxOp | OutputOp | ReturnOp) or isinstance(op, FuncOp):
+            raise XtirError(f"{op.name} cannot stand in a Relax function", op)
+        if isinstance(op, RelaxOp):
+            if op.is_impure and self.impure is None:
+                raise XtirError(f"{op.name} has an effect, so its function must be declared impure", op)
+            for size in (size for size in sizes.symbols(op.used_sizes()) if size not in known):
+                raise XtirError(f"the size {size.value} is in the shape of no parameter", op)
+        if op.regions and sum(1 for _ in ancestors(op)) > DEEPEST_NESTING:
+            raise XtirError(f"branches are nested more than {DEEPEST_NESTING} deep", op)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        private, impure = (parser.parse_optional_keyword(word) for word in ("private", "impure"))
+        name = parser.parse_symbol_name().data
+        arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
+        parser.parse_punctuation("->")
+        result, attributes = parser.parse_type(), parser.parse_optional_attr_dict_with_keyword()
+        if len((region := parser.parse_region(arguments)).blocks) != 1:
+            raise VerifyException("the body of a function is one block that ends with relax.return")
+        op = cls.get(name, region.block, result, private=bool(private), pure=not impure)
+        op.attributes = dict(attributes.data) if attributes else {}
+        return op
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f"{' private' * bool(self.sym_visibility)}{' impure' * bool(self.impure)} ")
+        printer.print_symbol_name(self.sym_name.data)
+        with printer.in_parens():
+            printer.print_list(self.body.block.args, printer.print_block_argument)
+        printer.print_string(" -> ")
+        printer.print_attribute(self.result_type)
+        printer.print_op_attributes(self.attributes, print_keyword=True)
+        _print_region(printer, self.body)

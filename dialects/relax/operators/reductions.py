@@ -1,0 +1,149 @@
+"""Operators that combine the elements along some axes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from xtir.dialects.dtypes import INT64, DType
+from xtir.dialects.index import ONE, ZERO, Expr
+from xtir.dialects.index.expr import product
+from xtir.dialects.relax.operator import operator
+from xtir.dialects.relax.operators.layout import flatten, reshaped
+from xtir.dialects.relax.stages import (
+    Dims,
+    F,
+    Ints,
+    Tensor,
+    Term,
+    accumulator,
+    axes_of,
+    axis_of,
+    cast,
+    compute,
+    converted,
+    holding,
+    reduction,
+    replaced,
+    require,
+    where,
+)
+
+
+class Along:
+    """The axes of `x` to combine, and the stages that do it."""
+
+    def __init__(self, x: Tensor, axes: Ints | None, keepdims: bool = False) -> None:
+        self.x, self.axes, self.keepdims = x, sorted(axes_of(x, axes)), keepdims
+        self.dtype = accumulator(x.dtype)
+        self.count = product(x.shape[n] for n in self.axes)
+
+    def outer(self, indices: Sequence[Any], unit: Any = ZERO) -> list[Any]:
+        """The place among the results that belongs to a place in `x`."""
+        return [
+            unit if n in self.axes else v
+            for n, v in enumerate(indices)
+            if self.keepdims or n not in self.axes
+        ]
+
+    def element(self, indices: Sequence[Any]) -> Term:
+        return cast(self.x[indices], self.dtype)
+
+    def reduce(
+        self, name: str, combiner: str, body: Callable[[list[Expr]], Any], dtype: DType | None = None
+    ) -> Tensor:
+        def step(i: Dims, r: Dims) -> Any:
+            kept = iter(v for n, v in enumerate(i) if not self.keepdims or n not in self.axes)
+            return body([r[self.axes.index(n)] if n in self.axes else next(kept) for n in range(self.x.ndim)])
+
+        steps = [self.x.shape[n] for n in self.axes]
+        return reduction(name, combiner, self.outer(self.x.shape, ONE), steps, dtype or self.dtype, step)
+
+    def average(self, name: str, body: Callable[[list[Expr]], Any]) -> Tensor:
+        total = self.reduce(f"{name}_sum", "sum", body)
+        count = cast(self.count, self.dtype) if self.dtype.is_float else self.count
+        return compute(name, total.shape, self.dtype, lambda *i: total[i] / count)
+
+    def moments(self) -> tuple[Tensor, Tensor]:
+        """The mean and the variance, in two passes: one would lose a small spread around a large mean."""
+        mean = self.average("mean", self.element)
+
+        def square(i: list[Expr]) -> Term:
+            distance = self.element(i) - mean[self.outer(i)]
+            return distance * distance
+
+        return mean, self.average("variance", square)
+
+
+def _combining(name: str, kind: str) -> None:
+    def definition(x: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+        along = Along(x, axis, keepdims)
+        return converted(along.reduce(name, name, along.element), holding(kind, x))
+
+    operator(name)(definition)
+
+
+for _name, _kind in {"sum": "numbers", "prod": "numbers", "min": "anything", "max": "anything"}.items():
+    _combining(_name, _kind)
+
+
+@operator()
+def mean(x: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    along = Along(x, axis, keepdims)
+    return converted(along.average("mean", along.element), holding("numbers", x))
+
+
+@operator()
+def variance(x: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    return converted(Along(x, axis, keepdims).moments()[1], holding("floats", x))
+
+
+@operator()
+def std(x: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
+    spread = Along(x, axis, keepdims).moments()[1]
+    return compute("std", spread.shape, holding("floats", x), lambda *i: F.sqrt(spread[i]))
+
+
+def _position_of(extreme: str) -> None:
+    def definition(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        """The first such position; as in NumPy, a NaN wins."""
+        if axis is None:
+            found = definition(flatten(x), 0)
+            return reshaped(found, [ONE] * x.ndim) if keepdims else found
+        along = Along(x, (axis,), keepdims)
+        require(along.count != 0, f"{x} is empty on axis {axis}")
+        best = along.reduce(extreme, extreme, along.element)
+
+        def candidate(i: list[Expr]) -> Term:
+            value = along.element(i)
+            return F.Select(F.EQ(value, best[along.outer(i)]) | F.NE(value, value), i[axis], along.count)
+
+        return along.reduce(f"arg{extreme}", "min", candidate, INT64)
+
+    operator(f"arg{extreme}")(definition)
+
+
+def _cumulative(name: str, combine: Callable[..., Term], identity: int) -> None:
+    def definition(
+        data: Tensor, axis: int | None = None, dtype: DType | None = None, exclusive: bool = False
+    ) -> Tensor:
+        x, result = flatten(data) if axis is None else data, dtype or holding("numbers", data)
+        along, wide = axis_of(x, axis or 0), accumulator(result)
+
+        def element(*i: Expr) -> Any:
+            before = replaced(i, along, i[along] - 1)
+            first = cast(identity if exclusive else x[i], wide)
+            return where(
+                [before[along]], combine(scan[before], cast(x[before if exclusive else i], wide)), first
+            )
+
+        scan = Tensor(x.shape, wide, name, element, scan=along)
+        return converted(scan, result)
+
+    operator(name)(definition)
+
+
+_position_of("max")
+_position_of("min")
+_cumulative("cumsum", F.Add, 0)
+_cumulative("cumprod", F.Mul, 1)

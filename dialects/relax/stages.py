@@ -1,0 +1,223 @@
+"""The language in which operators are defined: tensors whose elements are terms over other tensors.
+
+Running a definition gives the shapes and dtypes of its results. The terms are built only on demand, by
+whatever turns the stages into loops or evaluates them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+from xtir.dialects import dtypes
+from xtir.dialects.dtypes import DType
+from xtir.dialects.errors import XtirError
+from xtir.dialects.index import ONE, ZERO, Expr, const
+from xtir.dialects.relax import sizes
+
+Dim = Expr
+Dims = tuple[Expr, ...]
+Ints = tuple[int, ...]
+Number = int | float | Expr
+
+
+def _infix(name: str, reflected: bool = False) -> Any:
+    return lambda self, other: Term(name, other, self) if reflected else Term(name, self, other)
+
+
+class Term:
+    """A function of TVMScript's `T` namespace, or "load", on terms, numbers and index expressions."""
+
+    def __init__(self, op: str, *args: Any) -> None:
+        self.op, self.args = op, args
+
+    __add__, __radd__ = _infix("Add"), _infix("Add", True)
+    __sub__, __rsub__ = _infix("Sub"), _infix("Sub", True)
+    __mul__, __rmul__ = _infix("Mul"), _infix("Mul", True)
+    __truediv__, __rtruediv__ = _infix("div"), _infix("div", True)
+    __lt__, __le__, __gt__, __ge__ = map(_infix, ("LT", "LE", "GT", "GE"))
+    __and__, __or__ = _infix("bitwise_and"), _infix("bitwise_or")
+
+    def __neg__(self) -> Term:
+        return Term("negative", self)
+
+
+class _Functions:
+    def __getattr__(self, name: str) -> Callable[..., Term]:
+        return partial(Term, name)
+
+
+F = _Functions()
+"""`F.exp(x)` is the term for `T.exp(x)`."""
+
+
+def cast(value: Any, dtype: DType) -> Term:
+    return Term("Cast", dtype.name, value)
+
+
+def where(conditions: Sequence[Expr], then: Any, otherwise: Any) -> Any:
+    """`then` where each condition is at least zero. Only the chosen side is evaluated."""
+    tests = [F.GE(c, 0) for c in conditions if c.terms or c.offset < 0]
+    return F.if_then_else(reduce(F.And, tests), then, otherwise) if tests else then
+
+
+@dataclass(eq=False)
+class Tensor:
+    """An operand, or a stage whose `body` gives the element at some indices."""
+
+    shape: Dims
+    dtype: DType
+    name: str
+    body: Callable[..., Any] | None = None
+    steps: Dims = ()
+    combiner: str | None = None
+    """Of a reduction: "sum", "prod", "min" or "max" of `body` over `steps`, whose indices come last."""
+    scan: int | None = None
+    """An axis along which the body may read the stage's own earlier elements."""
+    value: float | int | None = None
+    """Of an operand that is a constant with one element."""
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    def __getitem__(self, indices: Any) -> Term:
+        if self.value is not None:
+            return cast(self.value, self.dtype)
+        return Term("load", self, *(indices if isinstance(indices, tuple | list) else [indices]))
+
+    def broadcast(self, indices: Sequence[Any]) -> Term:
+        """The element for the trailing `indices` of a tensor that this one is broadcast to."""
+        own = indices[len(indices) - self.ndim :]
+        return self[[ZERO if size == 1 else index for index, size in zip(own, self.shape)]]
+
+    def __str__(self) -> str:
+        return f"{self.name}, of shape ({sizes.show(*self.shape)}),"
+
+
+Tensors = list[Tensor]
+
+
+def compute(name: str, shape: Iterable[Expr | int], dtype: DType, body: Callable[..., Any]) -> Tensor:
+    return Tensor(tuple(map(sizes.simplified, shape)), dtype, name, body)
+
+
+def reduction(
+    name: str, combiner: str, shape: Iterable[Expr], steps: Iterable[Expr | int], dtype: DType,
+    body: Callable[[Dims, Dims], Any],
+) -> Tensor:  # fmt: skip
+    """`body` takes the indices of the result, and then those of the steps."""
+    dims = tuple(map(sizes.simplified, shape))
+    extents = tuple(map(const, steps)) or (ONE,)
+    return Tensor(dims, dtype, name, lambda *i: body(i[: len(dims)], i[len(dims) :]), extents, combiner)
+
+
+def converted(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype is dtype else compute(f"{x.name}_cast", x.shape, dtype, lambda *i: x[i])
+
+
+def accumulator(dtype: DType) -> DType:
+    """Sums of 16-bit floats are kept in float32."""
+    return dtypes.FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype
+
+
+def replaced(items: Sequence[Any], axis: int, *new: Any) -> list[Any]:
+    """`items` with the one at `axis` replaced by any number of others."""
+    return [*items[:axis], *new, *items[axis + 1 :]]
+
+
+class Equality(NamedTuple):
+    """Two sizes that a call must check, since they are equal only for some arguments."""
+
+    kept: Expr
+    other: Expr
+    message: str
+
+
+EQUALITIES: ContextVar[list[Equality]] = ContextVar("equalities")
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise XtirError(message)
+
+
+def same(lhs: Expr, rhs: Expr, message: Callable[[], str]) -> Expr:
+    """The simpler of two sizes that must be equal."""
+    if (verdict := sizes.equal(lhs, rhs)) is False:
+        raise XtirError(message())
+    kept, other = sorted((lhs, rhs), key=lambda e: (sum(1 for _ in e.calls()), len(e.terms)))
+    if verdict is None:
+        EQUALITIES.get().append(Equality(kept, other, message()))
+    return kept
+
+
+def broadcast_shape(*operands: Tensor, skip: int = 0) -> Dims:
+    """NumPy's rule, on all but the last `skip` axes. A symbolic size is not stretched, even if it is one."""
+    shape: list[Expr] = []
+    for back in range(max(x.ndim for x in operands), skip, -1):
+        long = [x for x in operands if x.ndim >= back and x.shape[-back] != 1]
+        size = long[0].shape[-back] if long else ONE
+        for x in long[1:]:
+            size = same(size, x.shape[-back], lambda x=x, y=long[0]: f"{y} and {x} do not broadcast")
+        shape.append(size)
+    return tuple(shape)
+
+
+def common_dtype(*operands: Tensor) -> DType:
+    first = operands[0]
+    for x in operands:
+        if x.dtype is not first.dtype:
+            raise XtirError(
+                f"{first.name} is {first.dtype}, but {x.name} is {x.dtype}; convert one with R.astype"
+            )
+    return first.dtype
+
+
+_KINDS = {
+    "floats": ("float",),
+    "integers": ("int", "uint"),
+    "numbers": ("float", "int", "uint"),
+    "bits": ("bool", "int", "uint"),
+    "anything": ("float", "int", "uint", "bool"),
+}
+
+
+def holding(kind: str, *operands: Tensor) -> DType:
+    """The common dtype of operands that must hold "floats", "integers", "numbers", "bits" or "anything"."""
+    dtype = common_dtype(*operands)
+    wanted = "integers or booleans" if kind == "bits" else kind
+    require(dtype.kind in _KINDS[kind], f"{operands[0].name} must hold {wanted}, but is {dtype}")
+    return dtype
+
+
+def axis_of(x: Tensor, axis: int, extra: int = 0) -> int:
+    """An axis of `x`, or of a result with `extra` more axes, counted from the front."""
+    if not -(rank := x.ndim + extra) <= axis < rank:
+        raise XtirError(f"{x} has no axis {axis}")
+    return axis % rank
+
+
+def axes_of(x: Tensor, axes: Ints | None, extra: int = 0) -> list[int]:
+    found = list(range(x.ndim)) if axes is None else [axis_of(x, axis, extra) for axis in axes]
+    require(len(set(found)) == len(found), f"the axes {list(axes or ())} name one axis twice")
+    return found
+
+
+def has_rank(x: Tensor, rank: int) -> None:
+    if x.ndim != rank:
+        raise XtirError(f"{x} must have {rank} {'axis' if rank == 1 else 'axes'}")
+
+
+def has_shape(x: Tensor, shape: Sequence[Expr]) -> None:
+    has_rank(x, len(shape))
+    for own, wanted in zip(x.shape, shape):
+        same(wanted, own, lambda: f"{x} must have shape ({sizes.show(*shape)})")
+
+
+def one_of(name: str, value: str, *choices: str) -> str:
+    require(value in choices, f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return value

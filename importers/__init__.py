@@ -1,0 +1,1 @@
+"""Reads the models of other tools into Relax."""

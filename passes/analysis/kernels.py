@@ -1,0 +1,117 @@
+"""What a graph needs to know about a kernel: how it reads its inputs, and whether it equals another."""
+
+from __future__ import annotations
+
+import io
+from enum import IntEnum
+
+from xdsl.dialects.builtin import StringAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import BlockArgument
+from xdsl.printer import Printer
+
+from xtir.dialects import function, stir, tirx
+from xtir.dialects.errors import location_of
+from xtir.dialects.index import ZERO, Expr
+from xtir.dialects.index.expr import product
+from xtir.dialects.rewriting import ancestors, clone, enclosing, find, walk
+
+OP_PATTERN = "op_pattern"
+IS_SCHEDULED = "tirx.is_scheduled"
+
+
+class Pattern(IntEnum):
+    """The kinds of kernel, under TVM's numbers."""
+
+    ELEMENTWISE = 0
+    BROADCAST = 1
+    INJECTIVE = 2
+    REDUCTION = 3
+    CONTRACTION = 4
+    OPAQUE = 8
+
+
+def _moving(indices: tuple[Expr, ...]) -> list[Expr]:
+    return [index for index in indices if index.terms]
+
+
+def _block_pattern(block: stir.BlockOp) -> Pattern:
+    stores, loads = find(block, tirx.StoreOp), find(block, tirx.LoadOp)
+    if not stores or len({store.buffer for store in stores}) > 1:
+        return Pattern.OPAQUE
+    place = stores[-1].exprs
+    inputs = [load for load in loads if load.buffer is not stores[-1].buffer]
+    if block.init is not None:
+        steps = {axis.var for axis in block.axes if axis.kind == "R"}
+        used = [frozenset().union(*(index.vars for index in load.exprs)) for load in inputs]
+        stepping = {variables for variables in used if variables & steps}
+        return Pattern.CONTRACTION if len(stepping) > 1 else Pattern.REDUCTION
+    if len(inputs) < len(loads):
+        return Pattern.OPAQUE
+    if all(load.exprs == place for load in inputs):
+        return Pattern.ELEMENTWISE
+    ordered = (
+        [index for index in place if index in load.exprs and index.terms] == _moving(load.exprs)
+        for load in inputs
+    )
+    return Pattern.BROADCAST if all(ordered) else Pattern.INJECTIVE
+
+
+def pattern_of(kernel: FuncOp) -> Pattern:
+    """A kernel that is scheduled, or that works outside blocks, is opaque."""
+    if IS_SCHEDULED in kernel.attributes or function.ROOT_ANNOTATIONS in kernel.attributes:
+        return Pattern.OPAQUE
+    for op in walk(kernel):
+        loose = isinstance(op, tirx.StoreOp | tirx.LoadOp) and enclosing(op, stir.BlockOp) is None
+        marked = isinstance(op, tirx.ForOp) and (op.kind != "serial" or bool(op.attributes))
+        if loose or marked or isinstance(op, tirx.CallOp | tirx.WhileOp | tirx.ViewOp | tirx.ReshapeOp):
+            return Pattern.OPAQUE
+    return max(map(_block_pattern, find(kernel, stir.BlockOp)), default=Pattern.OPAQUE)
+
+
+def only_moves(kernel: FuncOp) -> bool:
+    """Whether it is one copy whose indices need no division, such as a transpose or a slice."""
+    loads, stores = find(kernel, tirx.LoadOp), find(kernel, tirx.StoreOp)
+    copies = len(loads) == len(stores) == 1 and stores[0].value is loads[0].value
+    return copies and not may_fail(kernel) and not any(any(index.calls()) for index in loads[0].exprs)
+
+
+def may_fail(kernel: FuncOp) -> bool:
+    """Whether it asserts, or takes an index from its data."""
+    return any(
+        isinstance(op, tirx.AssertOp | tirx.CheckIndexOp)
+        or (
+            isinstance(op, tirx.AccessOp)
+            and not all(isinstance(v, BlockArgument) for v in op.operands[op.fixed :])
+        )
+        for op in walk(kernel)
+    )
+
+
+def fingerprint(kernel: FuncOp, exact: bool = False) -> str:
+    """Text that equal kernels share. Names and positions count only if messages show them, or if `exact`."""
+    copy, stream = clone(kernel), io.StringIO()
+    copy.sym_name = StringAttr("")
+    if exact or may_fail(kernel):
+        stream.write("".join(map(str, dict.fromkeys(location_of(op) for op in walk(copy)))))
+        stream.write(str([at.line.data for op in walk(copy) if (at := location_of(op))]))
+    else:
+        for op in walk(copy):
+            for value in (
+                *op.results,
+                *(argument for region in op.regions for argument in region.block.args),
+            ):
+                value.name_hint = None
+            if isinstance(op, stir.BlockOp):
+                op.rename("")
+    Printer(stream).print_op(copy)
+    return stream.getvalue()
+
+
+def work_of(kernel: FuncOp) -> Expr:
+    """About how many elements it computes or combines."""
+    loops = (
+        [loop.extent for loop in ancestors(store) if isinstance(loop, tirx.ForOp)]
+        for store in find(kernel, tirx.StoreOp)
+    )
+    return sum(map(product, loops), ZERO)

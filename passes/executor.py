@@ -1,0 +1,162 @@
+"""The reference executor for Relax: one op at a time, each operator by the loops of its definition."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, Operation, SSAValue
+
+from xtir.dialects import executor, function, plan, relax
+from xtir.dialects.dtypes import aligned_empty, named
+from xtir.dialects.errors import ExecutionError, XtirError
+from xtir.dialects.executor import samples
+from xtir.dialects.index import const
+from xtir.dialects.names import name_of
+from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax.calls import Check, equalities
+from xtir.dialects.relax.interface import Interface, Known, assemble, evaluate, shapes_of
+from xtir.script.kernels import operator_kernel, scalar_values
+from xtir.script.module import Function, IRModule
+
+_DEEPEST_CALLS = 100
+
+
+def _require(checks: Sequence[Check], known: Known) -> None:
+    for check in (check for check in checks if min(evaluate(check.conditions, known)) < 0):
+        raise ExecutionError(check.message)
+
+
+def _new(type: relax.TensorType, known: Known) -> np.ndarray[Any, Any]:
+    if min(shape := evaluate(type.shape, known), default=0) < 0:
+        raise ExecutionError(f"a tensor would have the shape ({sizes.show(*type.shape)}), which is negative")
+    return aligned_empty(shape, type.dtype)
+
+
+def run_operator(op: relax.OperatorOp, operands: Sequence[Any], known: Known) -> Any:
+    applied = op.applied(scalar_values(op))
+    _require([c for e in applied.equalities for c in equalities([(e.kept, e.other)], e.message)], known)
+    outputs = [_new(leaf, known) for leaf in types.leaves(op.result.type)]
+    if op.OPERATOR.is_view:
+        return operands[0].reshape(outputs[0].shape)
+    kernel = operator_kernel(op.OPERATOR.name, applied)
+    executor.execute(
+        kernel.func, *(operands[n] for n in kernel.inputs), *evaluate(kernel.sizes, known), *outputs
+    )
+    return assemble(op.result.type, iter(outputs), known)
+
+
+def run_kernel(op: relax.CallTIROp, kernel: FuncOp, operands: Sequence[Any], known: Known) -> Any:
+    """No operand is changed: one that the kernel updates is copied."""
+    _require(op.bind(kernel).checks, known)
+    given = [value.copy() if number in op.inplace else value for number, value in enumerate(operands)]
+    outputs = [
+        _new(type, known) if number < 0 else given[number] for type, number in zip(op.outputs, op.inplace)
+    ]
+    given += [output for output, number in zip(outputs, op.inplace) if number < 0]
+    numbers = {parameter.value: number for parameter, number in op.placed(kernel)}
+    executor.execute(kernel, *(given[numbers[parameter.value]] for parameter in function.parameters(kernel)))
+    return assemble(op.result.type, iter(outputs), known)
+
+
+def interface_of(op: relax.FuncOp | FuncOp) -> Interface:
+    """Of a Relax function or a plan."""
+    if isinstance(op, FuncOp):
+        header = plan.Header.of(op.attributes[function.PLAN])
+        return Interface(op.sym_name.data, header.names, header.type.inputs.data)
+    return Interface(
+        op.sym_name.data, [name_of(a, f"arg{n}") for n, a in enumerate(op.args)], op.body.block.arg_types
+    )
+
+
+class _Call:
+    def __init__(self, module: IRModule, depth: int) -> None:
+        self.module, self.depth = module, depth
+        self.values: dict[SSAValue, Any] = {}
+        self.known: Known = {}
+
+    def run(self, op: relax.FuncOp, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        interface = interface_of(op)
+        leaves = interface.collect(arguments, keywords)
+        self.known = interface.solve(shapes_of(leaves))
+        tensors = (leaf for leaf in leaves if not isinstance(leaf, tuple))
+        self.values = {argument: assemble(argument.type, tensors, self.known) for argument in op.args}
+        return self._block(op.body.block)[0]
+
+    def _block(self, block: Block) -> list[Any]:
+        *ops, last = block.ops
+        for op in ops:
+            try:
+                found = self._op(op, [self.values[operand] for operand in op.operands])
+            except XtirError as error:
+                raise type(error)(error.message, error.location or op) from None
+            self.values.update(zip(op.results, found if isinstance(op, relax.DataflowOp) else [found]))
+        return [self.values[operand] for operand in last.operands]
+
+    def _op(self, op: Operation, operands: list[Any]) -> Any:
+        match op:
+            case relax.OperatorOp():
+                return run_operator(op, operands, self.known)
+            case relax.CallTIROp():
+                return run_kernel(op, self.module[op.callee.data].op, operands, self.known)
+            case relax.CallOp():
+                if self.depth > _DEEPEST_CALLS:
+                    raise ExecutionError(f"calls are nested more than {_DEEPEST_CALLS} deep")
+                _require(op.bind(callee := self.module[op.callee.data].op).checks, self.known)
+                return _Call(self.module, self.depth + 1).run(callee, operands, {})
+            case relax.ConstantOp():
+                return op.value.data.require()
+            case relax.SizesOp():
+                return assemble(op.result.type, iter(()), self.known)
+            case relax.TupleOp():
+                return tuple(operands)
+            case relax.ItemOp():
+                return operands[0][op.index.data]
+            case relax.DataflowOp():
+                return self._block(op.region.block)
+            case relax.IfOp():
+                return self._block(op.regions[0 if operands[0] else 1].block)[0]
+            case relax.MatchCastOp():
+                _require(equalities(op.unproven, op.message and op.message.data), self.known)
+            case relax.AssertOp() if not operands[0]:
+                raise ExecutionError(op.message.data)
+        return operands[0]
+
+
+def execute_graph(module: IRModule, name: str, *arguments: Any, **keywords: Any) -> Any:
+    """The result of a Relax function of the module. No argument is changed."""
+    if not isinstance(func := module[name], Function):
+        raise XtirError(f"{name} is not a Relax function")
+    return _Call(module, 0).run(func.op, arguments, keywords)
+
+
+def sample_inputs(
+    interface: Interface, seed: int, given: Mapping[str, int], whole: bool = False
+) -> list[Any]:
+    """Seeded arguments, as `sample_arguments` makes for a kernel. `given` has symbolic sizes by name."""
+    random, default = np.random.default_rng(seed), itertools.cycle(samples.SIZES)
+    known = {size: const(given.get(size.value, value)) for size, value in zip(interface.sizes, default)}
+    tensors = (leaf for leaf in interface.leaves if isinstance(leaf, relax.TensorType))
+    try:
+        values = iter(
+            [samples.sample_values(random, t.dtype, interface.shape(t, known), whole) for t in tensors]
+        )
+    except (MemoryError, ValueError) as error:
+        raise (
+            error if isinstance(error, XtirError) else XtirError("there is no memory for the inputs")
+        ) from None
+    return [assemble(type, values, known) for type in interface.parameters]
+
+
+def result_difference(want: Any, got: Any, name: str = "result") -> str | None:
+    """How two results differ, if they do."""
+    if isinstance(want, tuple) and isinstance(got, tuple) and len(want) == len(got):
+        found = (result_difference(a, b, f"{name}[{n}]") for n, (a, b) in enumerate(zip(want, got)))
+        return next(filter(None, found), None)
+    want, got = (np.asarray(np.empty(0) if isinstance(value, tuple) else value) for value in (want, got))
+    if (want.shape, want.dtype) != (got.shape, got.dtype):
+        return f"{name} is {got.dtype} of shape {got.shape}, not {want.dtype} of shape {want.shape}"
+    return samples.difference(name, named(want.dtype.name), want, got)

@@ -1,0 +1,55 @@
+"""The default pipeline from Relax graphs to kernels and host plans."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xtir.passes.graphs import GraphPass, Graphs
+from xtir.passes.infrastructure import PassContext
+from xtir.passes.relax.canonicalize_bindings import CanonicalizeBindings
+from xtir.passes.relax.dead_code_elimination import DeadCodeElimination
+from xtir.passes.relax.decompose_ops_for_inference import DecomposeOpsForInference
+from xtir.passes.relax.eliminate_common_subexpr import EliminateCommonSubexpr
+from xtir.passes.relax.fold_constant import FoldConstant
+from xtir.passes.relax.fuse_ops import FuseOps
+from xtir.passes.relax.fuse_tir import FuseTIR
+from xtir.passes.relax.inline_functions import InlineFunctions
+from xtir.passes.relax.legalize_ops import LegalizeOps
+from xtir.passes.relax.lower_to_plan import LowerToPlan
+from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
+from xtir.passes.relax.to_non_dataflow import ToNonDataflow
+
+GRAPH_LOWERING: tuple[GraphPass, ...] = (
+    ToNonDataflow(),
+    InlineFunctions(),
+    DecomposeOpsForInference(keep_training=True),
+    CanonicalizeBindings(),
+    DeadCodeElimination(),
+    FoldConstant(),
+    EliminateCommonSubexpr(),
+    LegalizeOps(keep_views=True),
+    EliminateCommonSubexpr(),
+    FuseOps(),
+    FuseTIR(),
+    DeadCodeElimination(),
+    LowerToPlan(),
+    StaticPlanBlockMemory(),
+)
+_CHANGES_ROUNDING = (DecomposeOpsForInference,)
+
+
+@dataclass(frozen=True)
+class LowerRelax(GraphPass):
+    """Runs the default graph pipeline, which leaves host plans, and kernels that are not yet scheduled.
+
+    With `strict-math`, or that key in the `PassContext`, it leaves out the passes that change rounding.
+    """
+
+    name = "lower-relax"
+    strict_math: bool = False
+
+    def run(self, graphs: Graphs) -> None:
+        strict = self.strict_math or PassContext.current().option("strict_math")
+        for step in GRAPH_LOWERING:
+            if not (strict and isinstance(step, _CHANGES_ROUNDING)):
+                step.run(Graphs(graphs.module))

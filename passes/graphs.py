@@ -1,0 +1,100 @@
+"""The base of the passes on Relax graphs, and the module as they see it."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+from xdsl.context import Context
+from xdsl.dialects.builtin import ModuleOp, StringAttr
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+from xdsl.passes import ModulePass
+
+from xtir.dialects import function, relax
+from xtir.dialects.names import fresh_name
+from xtir.dialects.relax.calls import find_callee, functions_of
+from xtir.dialects.rewriting import erase, paused_gc, replace_value
+from xtir.passes.analysis.kernels import fingerprint
+from xtir.script.module import IRModule
+
+
+class Graphs:
+    """The functions of a module, by name."""
+
+    def __init__(self, module: ModuleOp) -> None:
+        self.module = module
+        self.functions = functions_of(module)
+        self._added: dict[str, str] = {}
+
+    @property
+    def graphs(self) -> list[relax.FuncOp]:
+        return [op for op in self.functions.values() if isinstance(op, relax.FuncOp)]
+
+    def callee(self, call: relax.AnyCall) -> Any:
+        return find_callee(call, self.functions)
+
+    def add(self, op: FuncOp | relax.FuncOp, before: Operation) -> str:
+        """Put a function in the module, under a free name that is like its own."""
+        op.sym_name = StringAttr(name := fresh_name(op.sym_name.data, self.functions))
+        self.module.body.block.insert_op_before(op, before)
+        self.functions[name] = op
+        return name
+
+    def add_kernel(self, op: FuncOp, before: Operation) -> str:
+        """As `add`, unless an equal kernel has been added."""
+        if (key := fingerprint(op)) not in self._added:
+            self._added[key] = self.add(op, before)
+        return self._added[key]
+
+    def remove_unused(self, entries: list[str] | None = None) -> None:
+        """Remove the private functions that no public one, and none of `entries`, leads to."""
+        used = [
+            name
+            for name, op in self.functions.items()
+            if name in (entries or ()) or not function.is_private(op)
+        ]
+        for name in used:
+            if name in self.functions and not function.is_primitive(op := self.functions[name]):
+                callees = (inner.properties.get("callee") for inner in op.walk())
+                used += [
+                    n
+                    for n in dict.fromkeys(c.data for c in callees if isinstance(c, StringAttr))
+                    if n not in used
+                ]
+        for name in set(self.functions).difference(used):
+            erase(self.functions.pop(name))
+
+
+def replace(old: Operation, *new: Operation) -> None:
+    """Put ops in the place of `old`. The last gives its result, and they all get its position."""
+    block = old.parent
+    assert block is not None
+    for op in new:
+        op.location = old.location
+        block.insert_op_before(op, old)
+    new[-1].results[0].name_hint = old.results[0].name_hint
+    replace_value(old.results[0], new[-1].results[0])
+    erase(old)
+
+
+@dataclass(frozen=True)
+class GraphPass(ModulePass):
+    """A pass on the Relax functions of a module, which may add and remove functions."""
+
+    @abstractmethod
+    def run(self, graphs: Graphs) -> None:
+        """Rewrite the module in place."""
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for kernel in (f for f in op.ops if function.is_primitive(f)):
+            function.check_supported(kernel)
+        self.run(Graphs(op))
+
+    def __call__(self, mod: IRModule) -> IRModule:
+        """The transformed module; `mod` is not changed."""
+        with paused_gc():
+            mod = IRModule.from_expr(mod)
+            self.run(Graphs(module := mod.op))
+            return mod.with_ops(list(module.ops))

@@ -1,0 +1,1 @@
+"""The passes on Relax graphs, one to a file."""

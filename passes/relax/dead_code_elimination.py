@@ -1,0 +1,57 @@
+"""Removes what no result depends on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.ir import Block, Operation, Region
+
+from xtir.dialects import relax
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.relax.function import outputs_of
+from xtir.dialects.rewriting import erase, replace_value
+from xtir.passes.graphs import GraphPass, Graphs
+
+
+def _drop_unused_outputs(op: relax.DataflowOp) -> relax.DataflowOp:
+    kept = [(result, value) for result, value in zip(op.results, outputs_of(op.region)) if result.first_use]
+    if len(kept) == len(op.results):
+        return op
+    block = op.region.detach_block(0)
+    assert block.last_op is not None
+    block.last_op.operands = [value for _, value in kept]
+    smaller = Emitter.before(op).add(relax.DataflowOp.get(Region(block)))
+    for (old, _), new in zip(kept, smaller.results):
+        new.name_hint = old.name_hint
+        replace_value(old, new)
+    erase(op)
+    return smaller
+
+
+def remove_dead_ops(block: Block) -> None:
+    op: Operation
+    for op in reversed(list(block.ops)[:-1]):
+        if not any(result.first_use for result in op.results) and not relax.has_effect(op):
+            erase(op)
+            continue
+        for region in (_drop_unused_outputs(op) if isinstance(op, relax.DataflowOp) else op).regions:
+            remove_dead_ops(region.block)
+
+
+@dataclass(frozen=True)
+class DeadCodeElimination(GraphPass):
+    """Removes the unused pure ops, and then the private functions that nothing calls.
+
+    A `relax.match_cast` that has something to check stays, and so do the `entry-functions`.
+    """
+
+    name = "dead-code-elimination"
+    entry_functions: tuple[str, ...] | None = None
+
+    def run(self, graphs: Graphs) -> None:
+        for name in (name for name in self.entry_functions or () if name not in graphs.functions):
+            raise XtirError(f"the module has no function {name}{did_you_mean(name, graphs.functions)}")
+        for graph in graphs.graphs:
+            remove_dead_ops(graph.body.block)
+        graphs.remove_unused(list(self.entry_functions or ()))

@@ -1,0 +1,35 @@
+"""Turns Relax functions into host plans."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.rewriter import Rewriter
+
+from xtir.dialects import relax
+from xtir.dialects.relax.copying import flatten_dataflow
+from xtir.dialects.rewriting import find
+from xtir.passes.graphs import GraphPass, Graphs
+from xtir.passes.planning import plan_for
+
+
+@dataclass(frozen=True)
+class LowerToPlan(GraphPass):
+    """Replaces each Relax function by a host plan of allocations, checks of sizes, and launches.
+
+    Runs after `legalize-ops`. A kernel writes a result straight into the caller's buffer, a reshape is a
+    view, and an update in place copies its tensor only if the old contents are still needed.
+    """
+
+    name = "lower-to-plan"
+
+    def run(self, graphs: Graphs) -> None:
+        called = {call.callee.data for graph in graphs.graphs for call in find(graph, relax.CallOp)}
+        for graph in graphs.graphs:
+            flatten_dataflow(graph)
+        plans = [
+            (graph, plan_for(graph, graphs, graph.sym_name.data not in called)) for graph in graphs.graphs
+        ]
+        for graph, plan in plans:
+            Rewriter.replace_op(graph, plan)
+            graphs.functions[plan.sym_name.data] = plan

@@ -1,0 +1,309 @@
+"""The frames of a Relax function: the function itself, dataflow regions and branches."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.utils.exceptions import VerifyException
+
+from xtir.dialects import index, relax
+from xtir.dialects.errors import ScriptError, XtirError
+from xtir.dialects.names import fresh_name, name_of, set_name
+from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax.function import check_condition
+from xtir.dialects.relax.syntax import RelaxOp
+from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
+from xtir.script.ir_builder.ir import IRModuleFrame, enclosing_module
+from xtir.script.ir_builder.relax.annotations import Annotation, Prim, as_annotation
+from xtir.script.ir_builder.relax.expr import Constant, Var, const
+from xtir.script.ir_builder.sizes import to_size
+from xtir.script.ir_builder.tirx.expr import PrimExpr
+from xtir.script.module import BaseFunc, Function, set_function_attribute
+
+_OPEN = relax.TupleType(())
+"""The type of a parameter until a match_cast gives it one."""
+
+
+class BlockFrame(IRBuilderFrame):
+    """A frame that ops are appended to."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.block = Block()
+        self.constants: dict[relax.Array, SSAValue] = {}
+        self.last: Any = None
+        """What `R.emit` was last given here."""
+
+
+def function_frame() -> FunctionFrame:
+    frame = IRBuilder.current().find(FunctionFrame) if IRBuilder.is_in_scope() else None
+    if frame is None:
+        raise ScriptError("this can only be used in a Relax function, such as inside `with R.function():`")
+    return frame
+
+
+def block_frame() -> BlockFrame:
+    function_frame()
+    if not isinstance(frame := IRBuilder.current().frames[-1], BlockFrame):
+        raise ScriptError("a value cannot be computed here; open R.Then or R.Else first")
+    return frame
+
+
+def add(op: RelaxOp) -> Var:
+    """Check an op and append it. Returns its first result."""
+    frame = block_frame()
+    try:
+        if op.is_impure and isinstance(frame, DataflowFrame):
+            raise ScriptError("this has an effect, so it cannot stand in a dataflow block")
+        if op.is_impure and function_frame().is_pure:
+            raise ScriptError("this has an effect, so its function must be declared with pure=False")
+        function_frame().require_sizes(op.used_sizes())
+        if not isinstance(op, relax.OperatorOp):
+            op.check()
+    except (XtirError, VerifyException) as error:
+        op.drop_all_references()
+        raise ScriptError(getattr(error, "message", str(error))) from None
+    op.location = IRBuilder.current().location
+    frame.block.add_op(op)
+    return Var.of(op.results[0]) if op.results else Var()
+
+
+def value_of(item: Any) -> SSAValue:
+    """The SSA value for a variable, a constant, an array, a size, or a tuple of those."""
+    if isinstance(item, np.ndarray | np.generic | float | bool):
+        item = const(item)
+    if isinstance(item, Constant):
+        frames = [frame for frame in IRBuilder.current().frames if isinstance(frame, BlockFrame)]
+        found = next((frame.constants[item.array] for frame in frames if item.array in frame.constants), None)
+        return found or block_frame().constants.setdefault(
+            item.array, value_of(add(relax.ConstantOp.get(item.array)))
+        )
+    if isinstance(item, tuple | list):
+        item = add(relax.TupleOp.get([value_of(field) for field in item]))
+    elif isinstance(item, numbers.Integral | PrimExpr | index.Expr):
+        item = add(relax.SizesOp.get(function_frame().size(item)))
+    if not isinstance(item, Var):
+        raise ScriptError(f"expected a Relax value, found {type(item).__name__}")
+    name = item.name_hint or "this value"
+    if item.value is None:
+        raise ScriptError(f"{name} has no value")
+    if item.value in function_frame().open_parameters:
+        raise ScriptError(
+            f"{name} needs a dtype and a rank; write them in its type, or use R.match_cast first"
+        )
+    home = owner if isinstance(owner := item.value.owner, Block) else owner.parent
+    if not any(isinstance(frame, BlockFrame) and frame.block is home for frame in IRBuilder.current().frames):
+        raise ScriptError(
+            f"{name} is not visible here; a value leaves its dataflow block only through R.output"
+        )
+    return item.value
+
+
+class FunctionFrame(BlockFrame):
+    def __init__(self, is_pure: bool, is_private: bool) -> None:
+        super().__init__()
+        self.is_pure, self.is_private = is_pure, is_private
+        self.name = "main"
+        self.attrs: dict[str, Any] = {}
+        self.declared_result: Annotation | None = None
+        self.result: SSAValue | None = None
+        self.callees: dict[str, BaseFunc[Any]] = {}
+        self.known: set[index.Var] = set()
+        self.aliases: dict[index.Var, index.Expr] = {}
+        """The sizes that a match_cast has named."""
+        self.open_parameters: dict[SSAValue, Var] = {}
+
+    def open(self, builder: IRBuilder) -> Any:
+        if not all(isinstance(frame, IRModuleFrame) for frame in builder.frames):
+            raise ScriptError("a function cannot be defined inside another; put both in a module")
+        self.location = builder.location
+        return self
+
+    def size(self, value: Any) -> index.Expr:
+        return sizes.simplified(to_size(value).substitute(self.aliases))
+
+    def require_sizes(self, exprs: Sequence[index.Expr]) -> None:
+        for size in (size for size in sizes.symbols(exprs) if size not in self.known):
+            raise ScriptError(
+                f"the size {size.value} has no value: no parameter or R.match_cast gives it one"
+            )
+
+    def resolve(self, annotation: Any, like: Attribute | None = None) -> Attribute | None:
+        """The type that an annotation stands for here, if it and `like` say enough."""
+        type = as_annotation(annotation).complete(like, lambda: sizes.symbol("?").expr)
+        return None if type is None else types.substitute(type, self.aliases)
+
+    def parameter_type(self, name: str, annotation: Annotation) -> Attribute | None:
+        """Extents that the annotation leaves open become sizes of their own."""
+        hint = name if isinstance(annotation, Prim) else f"{name}_dim"
+
+        def fresh() -> index.Expr:
+            self.known.add(size := sizes.symbol(fresh_name(hint, {size.value for size in self.known})))
+            return size.expr
+
+        if (type := annotation.complete(None, fresh)) is not None:
+            self.known.update(sizes.symbols(types.dims(type)))
+        return type
+
+    def add_parameter(self, variable: Var) -> Var:
+        type = self.parameter_type(variable.name_hint, as_annotation(variable.ty))
+        variable.value = self.block.insert_arg(type or _OPEN, len(self.block.args))
+        set_name(variable.value, variable.name_hint)
+        if type is None:
+            self.open_parameters[variable.value] = variable
+        return variable
+
+    def adopt(self, callee: BaseFunc[Any]) -> str:
+        """The name under which this function calls one that is in no module."""
+        module = enclosing_module()
+        name = next((name for name, own in self.callees.items() if own is callee), None)
+        name = name or fresh_name(callee.name, {*self.callees, *(module.global_vars if module else ())})
+        self.callees[name] = callee
+        return name
+
+    def signature(self) -> Function:
+        """A declaration with the parameters so far, and the declared result."""
+        result = None if self.declared_result is None else self.resolve(self.declared_result)
+        if result is None or self.open_parameters or not self.known >= set(sizes.symbols(types.dims(result))):
+            raise ScriptError(
+                f"{self.name} needs complete types for its parameters and its result to be called here"
+            )
+        block = Block(arg_types=self.block.arg_types)
+        for own, argument in zip(self.block.args, block.args):
+            argument.name_hint = own.name_hint
+        return Function(
+            relax.FuncOp.get(self.name, block, result, private=self.is_private, pure=self.is_pure)
+        )
+
+    def finish(self, result: Any) -> None:
+        if IRBuilder.current().frames[-1] is not self or self.result is not None:
+            raise ScriptError(
+                "a function has one result, which is given outside its dataflow blocks and branches"
+            )
+        self.result = value_of(result)
+
+    def _checked_result(self, value: SSAValue) -> SSAValue:
+        """Sizes in the declared result that are not proved are checked at run time."""
+        wanted = self.declared_result and self.resolve(self.declared_result, value.type)
+        if self.declared_result is not None and wanted is None:
+            raise ScriptError(
+                f"the result must be {self.declared_result}, but is {types.describe(value.type)}"
+            )
+        if wanted is not None:
+            wanted = self.bind_sizes(wanted, value.type)
+            if types.match(wanted, value.type, "the result"):
+                self.block.add_op(cast := relax.MatchCastOp.get(value, wanted, "the result"))
+                cast.location = self.location
+                return cast.result
+        return value
+
+    def bind_sizes(self, wanted: Attribute, found: Attribute) -> Attribute:
+        """`wanted`, whose new sizes now stand for the extents of `found` in their places."""
+        if not types.same_kind(wanted, found):
+            return wanted
+        new = [size for size in sizes.symbols(types.dims(wanted)) if size not in self.known]
+        self.aliases |= sizes.solve(list(zip(types.dims(wanted), types.dims(found))), new)
+        return types.substitute(wanted, self.aliases)
+
+    def close(self, builder: IRBuilder) -> None:
+        for value in self.open_parameters:
+            raise ScriptError(f"the parameter {name_of(value)} needs a dtype and a rank", self.location)
+        if self.result is None:
+            if self.declared_result is None or self.block.first_op is not None:
+                raise ScriptError(
+                    f"{self.name} has no result; give it one with R.func_ret_value", self.location
+                )
+            builder.result = self.signature()
+            return
+        result = self._checked_result(self.result)
+        self.block.add_op(relax.ReturnOp.create(operands=[result], location=self.location))
+        op = relax.FuncOp.get(self.name, self.block, result.type, private=self.is_private, pure=self.is_pure)
+        op.location = self.location
+        for key, value in self.attrs.items():
+            set_function_attribute(op, key, value)
+        op.check()
+        builder.result = Function(op, self.callees)
+        if (module := builder.find(IRModuleFrame)) is not None:
+            module.define(self.name, builder.result)
+
+
+def _region(frame: BlockFrame, values: Sequence[SSAValue]) -> Region:
+    frame.block.add_op(relax.OutputOp.create(operands=values))
+    return Region(frame.block)
+
+
+def _straight(what: str) -> None:
+    if isinstance(block_frame(), DataflowFrame):
+        raise ScriptError(f"{what} cannot stand in a dataflow block")
+
+
+class DataflowFrame(BlockFrame):
+    """After it closes, the variables in `output_vars` stand for the region's results."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.output_vars: list[Var] = []
+
+    def open(self, builder: IRBuilder) -> Any:
+        _straight("another dataflow block")
+        self.location = builder.location
+        return self
+
+    def close(self, builder: IRBuilder) -> None:
+        values = list(dict.fromkeys(v.value for v in self.output_vars if v.value is not None))
+        add(op := relax.DataflowOp.get(_region(self, values)))
+        op.location = self.location
+        for value, result in zip(values, op.results):
+            result.name_hint = value.name_hint
+            for variable in (variable for variable in self.output_vars if variable.value is value):
+                variable.value = result
+
+
+class IfFrame(IRBuilderFrame):
+    """After it closes, `var` is the value that the chosen branch emitted last."""
+
+    def __init__(self, condition: Any) -> None:
+        super().__init__()
+        self.condition = condition
+        self.regions: dict[int, Region] = {}
+        self.var = Var()
+
+    def open(self, builder: IRBuilder) -> Any:
+        _straight("a branch")
+        self.condition, self.location = value_of(self.condition), builder.location
+        check_condition(self.condition.type)
+        return self
+
+    def close(self, builder: IRBuilder) -> None:
+        if len(self.regions) != 2:
+            raise ScriptError("an `if` in Relax needs both of its branches")
+        builder.location = self.location
+        self.var.value = add(relax.IfOp.get(self.condition, self.regions[0], self.regions[1])).value
+        block_frame().last = self.var
+
+
+class BranchFrame(BlockFrame):
+    def __init__(self, number: int) -> None:
+        super().__init__()
+        self.number = number
+        self.add_callback(self._finish)
+
+    def open(self, builder: IRBuilder) -> Any:
+        if (
+            not builder.frames
+            or not isinstance(parent := builder.frames[-1], IfFrame)
+            or self.number in parent.regions
+        ):
+            raise ScriptError("R.Then and R.Else each stand once, directly in an R.If")
+        self.parent, self.aliases = parent, dict(function_frame().aliases)
+        return self
+
+    def _finish(self) -> None:
+        if self.last is None:
+            raise ScriptError("a branch must end by emitting its result")
+        self.parent.regions[self.number] = _region(self, [value_of(self.last)])
+        function_frame().aliases = self.aliases

@@ -1,0 +1,80 @@
+"""Converts between the builder's integer expressions and Relax's sizes, which are known by their names."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+import operator
+from collections.abc import Callable
+from functools import cache, reduce
+from typing import Any, TypeVar
+
+from xtir.dialects import index
+from xtir.dialects.dtypes import BOOL, INT64
+from xtir.dialects.errors import ScriptError
+from xtir.dialects.index import Expr, const, maximum, minimum
+from xtir.dialects.relax.sizes import symbol
+from xtir.script.ir_builder.tirx.expr import PrimExpr, Var, binary, constant
+
+_OPERATORS: dict[str, Callable[..., Expr]] = {
+    "add": operator.add, "sub": operator.sub, "mul": operator.mul, "floordiv": operator.floordiv,
+    "floormod": operator.mod, "min": minimum, "max": maximum, "cast": lambda value: value,
+}  # fmt: skip
+_MOST_TERMS = 256
+_unnamed = itertools.count()
+
+
+@cache
+def variable(name: str) -> Var:
+    """The one variable that stands for the size called `name`."""
+    return Var(name, INT64)
+
+
+def to_size(value: Any) -> Expr:
+    """An integer, a name, or integer arithmetic on variables, as a size."""
+    if isinstance(value, Expr):
+        return value
+    if isinstance(value, numbers.Integral) and abs(int(value)) <= 1 << 63:
+        return const(int(value))
+    if isinstance(value, str | TypeVar):
+        return symbol(value if isinstance(value, str) else value.__name__).expr
+    if not isinstance(value, PrimExpr) or value.type.is_float or value.type is BOOL:
+        raise ScriptError(f"expected a size, found {getattr(value, 'dtype', type(value).__name__)}")
+    if isinstance(value, Var):
+        value.rename(value.name or f"n{next(_unnamed)}")
+        return symbol(value.name).expr
+    if value.op == "const":
+        return const(value.args[0])
+    if value.op not in _OPERATORS:
+        raise ScriptError("a size is made of integers and variables with +, -, *, //, %, T.min and T.max")
+    size = _OPERATORS[value.op](*map(to_size, value.args))
+    if len(size.terms) + sum(1 for _ in size.calls()) > _MOST_TERMS or any(
+        len(m) > _MOST_TERMS for m in size.terms
+    ):
+        raise ScriptError("this size is too complicated")
+    return size
+
+
+def _by_name(size: index.Var) -> PrimExpr:
+    return variable(size.value)
+
+
+def to_expr(size: Expr, leaf: Callable[[index.Var], PrimExpr] = _by_name) -> PrimExpr:
+    """A size as an int64 expression."""
+
+    def atom(part: index.Atom) -> PrimExpr:
+        if isinstance(part, index.Var):
+            return leaf(part)
+        return binary(
+            "floormod" if part.kind == "mod" else part.kind, to_expr(part.lhs, leaf), to_expr(part.rhs, leaf)
+        )
+
+    terms = [
+        reduce(operator.mul, [*map(atom, monomial), *[constant(factor, INT64)] * (factor != 1)])
+        for monomial, factor in size.terms.items()
+    ]
+    return reduce(operator.add, terms + [constant(size.offset, INT64)] * bool(size.offset or not terms))
+
+
+def from_size(size: Expr) -> int | PrimExpr:
+    return to_expr(size) if size.terms else size.offset

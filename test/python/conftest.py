@@ -1,0 +1,4 @@
+import os
+
+# Tests compile for themselves, and leave nothing in the user's cache. Those of the cache give it a folder.
+os.environ["XTIR_CACHE_DIR"] = ""

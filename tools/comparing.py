@@ -1,0 +1,55 @@
+"""Runs the functions of a module before and after a pass, for `xtir-opt --check-results`."""
+
+from __future__ import annotations
+
+from copy import deepcopy
+from typing import Any
+
+from xdsl.dialects.builtin import ModuleOp
+
+from xtir.dialects import function
+from xtir.dialects.errors import ExecutionError, XtirError
+from xtir.dialects.executor.samples import changed_result
+from xtir.script.module import BaseFunc, HostPlan, IRModule, PrimFunc
+
+
+def _call(mod: IRModule, name: str, arguments: Any) -> Any:
+    """A plan has no executor, so it is compiled."""
+    from xtir.compiler import compile
+    from xtir.passes.executor import execute_graph
+
+    if isinstance(mod[name], HostPlan):
+        return compile(mod, "llvm")[name](*deepcopy(arguments))
+    return execute_graph(mod, name, *arguments)
+
+
+def _changed_graph(old: IRModule, new: IRModule, name: str) -> str | None:
+    from xtir.passes.executor import interface_of, result_difference, sample_inputs
+
+    op = old[name].op
+    arguments = sample_inputs(interface_of(op), 0, {})
+    try:
+        expected = _call(old, name, arguments)
+    except ExecutionError as error:
+        message = f"results cannot be compared, as the function fails on seeded arguments: {error.message}"
+        raise XtirError(message, error.location) from None
+    try:
+        return result_difference(expected, _call(new, name, arguments))
+    except ExecutionError as error:
+        return f"the function now fails: {error.message}"
+
+
+def changed_function(before: ModuleOp, after: ModuleOp) -> tuple[BaseFunc[Any], str] | None:
+    """The first function whose results differ, and how. A graph's private ones count through it."""
+    old, new = IRModule.from_op(before), IRModule.from_op(after)
+    has_graphs = len(old.prim_funcs) < len(old.functions)
+    for name, func in old.functions_items():
+        if name in new and not (has_graphs and function.is_private(func.op)):
+            change = (
+                changed_result(func.op, new[name].op)
+                if isinstance(func, PrimFunc)
+                else _changed_graph(old, new, name)
+            )
+            if change is not None:
+                return func, change
+    return None

@@ -1,0 +1,98 @@
+"""`xtir run` on a Relax function."""
+
+from __future__ import annotations
+
+import argparse
+import time
+from typing import Any
+
+import numpy as np
+
+from xtir.backends.runtime.graph import Graph
+from xtir.dialects import function, relax
+from xtir.dialects.errors import ExecutionError, XtirError
+from xtir.dialects.relax.interface import Interface, assemble, shapes_of
+from xtir.passes.executor import execute_graph, interface_of, result_difference, sample_inputs
+from xtir.script.module import IRModule
+from xtir.tools.archives import write_archive
+from xtir.tools.arguments import read_arguments
+from xtir.tools.compile import compile_module
+from xtir.tools.timing import report, report_time, time_calls
+
+
+def _inputs(interface: Interface, options: argparse.Namespace) -> tuple[list[Any], Any]:
+    """The arguments and the symbolic sizes. In a file, the fields of a tuple `t` are `t[0]`, `t[1]`, ..."""
+    chosen, names = dict(options.size), [size.value for size in interface.sizes]
+    for name in (name for name in chosen if name not in names):
+        known = f"; its sizes are {', '.join(names)}" if names else "; its shapes are all constant"
+        raise XtirError(f"{interface.name} has no symbolic size {name!r}{known}")
+    if options.inputs is None:
+        arguments = sample_inputs(interface, options.seed, chosen)
+        return arguments, interface.solve(shapes_of(interface.collect(arguments, {})))
+    dtypes = {label: getattr(leaf, "dtype", None) for label, leaf in zip(interface.labels, interface.leaves)}
+    given = read_arguments(options.inputs, dtypes)
+    for label in (label for label in dtypes if label not in given):
+        raise XtirError(f"{options.inputs} has no array {label}, which is an input of {interface.name}")
+    flat = Interface(interface.name, interface.labels, interface.leaves)
+    leaves = flat.collect(
+        [given[label] if dtype else given[label].tolist() for label, dtype in dtypes.items()], {}
+    )
+    known = flat.solve(shapes_of(leaves))
+    for size, value in known.items():
+        if value != chosen.get(size.value, value):
+            raise XtirError(
+                f"--size {size.value}={chosen[size.value]} does not fit the inputs, where it is {value}"
+            )
+    tensors = (leaf for leaf in leaves if not isinstance(leaf, tuple))
+    return [assemble(type, tensors, known) for type in interface.parameters], known
+
+
+def _fields(type: Any, value: Any) -> list[Any]:
+    if isinstance(type, relax.TupleType):
+        return [leaf for field, item in zip(type.data, value) for leaf in _fields(field, item)]
+    return [np.asarray(value)]
+
+
+def run_graph(
+    graph: Graph, options: argparse.Namespace, preparation: tuple[str, float], source: IRModule | None = None
+) -> None:
+    interface = graph.interface
+    arguments, known = _inputs(interface, options)
+    values = ", ".join(f"{size.value}={known[size]}" for size in interface.sizes)
+    report("function", f"{interface.name} with {values}" if values else interface.name)
+    report(preparation[0], f"{preparation[1]:.2f} s")
+    expected = None
+    if source is not None:
+        try:
+            expected = execute_graph(source, interface.name, *arguments)
+        except ExecutionError as error:
+            raise XtirError(
+                f"check failed: in the reference executor, {error.message}", error.location
+            ) from None
+    arrays = [number for number, value in enumerate(arguments) if isinstance(value, np.ndarray)]
+    result, seconds, calls = time_calls(graph, arguments, arrays if interface.updated else [])
+    report_time(seconds, calls)
+    fields = _fields(graph.result_type, result)
+    names = graph.output_names if len(set(graph.output_names)) == len(fields) else []
+    outputs = dict(
+        zip(
+            names or (["output"] if len(fields) == 1 else [f"output_{n}" for n in range(len(fields))]), fields
+        )
+    )
+    for name, array in outputs.items():
+        report("result", f"{name}: {array.dtype} of shape {array.shape}")
+    if source is not None:
+        if (difference := result_difference(expected, result)) is not None:
+            raise XtirError(f"check failed: {difference} as in the reference executor")
+        report("check", "passed")
+    if options.output is not None:
+        write_archive(options.output, outputs)
+        report("output", f"{', '.join(outputs) or 'no arrays'} in {options.output}")
+
+
+def compile_and_run(mod: IRModule, name: str, options: argparse.Namespace, start: float) -> None:
+    if function.is_private(op := mod[name].op):
+        raise XtirError(f"{name} is private, so it cannot be called from outside its module", op)
+    _inputs(interface_of(op), options)  # a mistake should not have to wait for the compiler
+    graph = compile_module(mod, options)[name]
+    run_graph(graph, options, ("compile", time.perf_counter() - start), mod if options.check else None)

@@ -1,0 +1,68 @@
+"""Reads the file that a command is given, in whichever language it is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from xtir.backends.files import read_text
+from xtir.dialects import function
+from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.parsing import parse_mlir
+from xtir.script import from_source
+from xtir.script.module import IRModule
+
+_LANGUAGES = (".py", ".mlir", ".onnx")
+
+
+def is_artifact(path: str) -> bool:
+    if Path(path).suffix in (*_LANGUAGES, ".xtir"):
+        return Path(path).suffix == ".xtir"
+    from xtir.backends.runtime.artifact import MAGIC
+
+    if not Path(path).is_file():
+        return False
+    with open(path, "rb") as file:
+        return file.read(len(MAGIC)) == MAGIC
+
+
+def read_module(path: str, wanted: str | None = None, sizes: Mapping[str, int] | None = None) -> IRModule:
+    """A lone function is `main`, unless `wanted` names it. `sizes` fixes the symbolic sizes of a model."""
+    if (suffix := Path(path).suffix) == ".onnx":
+        from xtir.importers.onnx.model import import_model
+
+        return import_model(path, sizes=sizes or {})
+    text = read_text(path)
+    if suffix == ".mlir":
+        function.verify_op(module := parse_mlir(text, path))
+        return IRModule.from_op(module)
+    if suffix != ".py":
+        raise XtirError(f"cannot tell the language of {path}; its name must end in .py, .mlir or .onnx")
+    found = from_source(text, filename=path)
+    return (
+        IRModule.from_expr(found)
+        if isinstance(found, IRModule) or wanted in (None, "main")
+        else IRModule({found.name: found})
+    )
+
+
+def choose_function(names: Sequence[str], wanted: str | None, path: str) -> str:
+    """`wanted`, or else the only function, or else `main`."""
+    if not names:
+        raise XtirError(f"{path} has no function")
+    name = wanted if wanted is not None else names[0] if len(names) == 1 else "main"
+    if name not in names:
+        if wanted is None:
+            raise XtirError(f"{path} has several functions; choose one with --function: {', '.join(names)}")
+        hint = did_you_mean(name, names) or f"; it has {', '.join(names)}"
+        raise XtirError(f"{path} has no function {name!r}{hint}")
+    return name
+
+
+def apply_script_file(mod: IRModule, path: str) -> IRModule:
+    if Path(path).suffix != ".mlir":
+        raise XtirError(f"--schedule takes default, none or a transform script (.mlir), not {path!r}")
+    function.verify_op(script := parse_mlir(read_text(path), path))
+    from xtir.schedule.interpreter import apply_script
+
+    return apply_script(mod, script)

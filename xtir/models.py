@@ -1,0 +1,110 @@
+"""Compiles modules with Relax functions: the graph pipeline, then each distinct kernel, then the plans."""
+
+from __future__ import annotations
+
+import sys
+import time
+from collections.abc import Iterator
+from functools import partial
+
+from xtir.backends import cache
+from xtir.backends.llvm.convert import declarations, symbol_for
+from xtir.backends.llvm.plans import Plans
+from xtir.backends.llvm.program import Program
+from xtir.backends.runtime.binary import Binary, Entry, Unit, failures_of
+from xtir.compiler import scheduled
+from xtir.dialects import function, relax
+from xtir.dialects.errors import XtirError, location_of
+from xtir.dialects.rewriting import paused_gc, walk
+from xtir.dialects.target import Target
+from xtir.passes.analysis.kernels import fingerprint
+from xtir.passes.pipeline import LowerSTir
+from xtir.script.module import HostPlan, IRModule, PrimFunc
+
+_QUIET_SECONDS = 1
+_SECONDS_BETWEEN_LINES = 5
+
+
+class _Progress:
+    """One line that rewrites itself on a terminal, and else a line every few seconds."""
+
+    def __init__(self, wanted: bool | None) -> None:
+        self.on_terminal = sys.stderr is not None and sys.stderr.isatty()
+        self.enabled = self.on_terminal if wanted is None else wanted
+        self.start = time.monotonic()
+        self.next = self.start + _QUIET_SECONDS
+
+    def show(self, text: str) -> None:
+        if self.enabled and (now := time.monotonic()) >= self.next:
+            line = f"{text[:66]} ({now - self.start:.0f} s)"
+            print(f"\r\x1b[K{line}" if self.on_terminal else f"{line}\n", end="", file=sys.stderr, flush=True)
+            self.next = now + _SECONDS_BETWEEN_LINES * (not self.on_terminal)
+
+    def close(self) -> None:
+        if self.enabled and self.on_terminal:
+            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
+
+
+def _identity(mod: IRModule) -> Iterator[str | bytes]:
+    """All that the compiled module depends on: its text, its weights, and the positions that errors show."""
+    for func in mod.functions.values():
+        ops = walk(func.op)
+        yield str(func.op)
+        yield repr(
+            [(at.filename.data, at.line.data, at.column.data) for op in ops if (at := location_of(op))]
+        )
+        for op in ops:
+            if isinstance(value := op.properties.get("value"), relax.ArrayAttr):
+                yield value.data.values is not None and value.data.digest or "omitted"
+
+
+def _compile_kernel(func: PrimFunc, name: str, schedule: bool, target: Target) -> Binary:
+    with paused_gc():
+        mod = IRModule({name: func})
+        return Binary(
+            target, [Unit.of_kernels([LowerSTir()(scheduled(mod) if schedule else mod)[name].op], target)], {}
+        )
+
+
+def _compile(mod: IRModule, target: Target, schedule_all: bool, progress: _Progress) -> Binary:
+    from xtir.passes.graph_pipeline import LowerRelax
+
+    mod = LowerRelax()(mod)
+    binary, symbols, distinct = Binary(target, [], {}), dict[str, str](), dict[tuple[str, bool], str]()
+    for number, (name, func) in enumerate(mod.prim_funcs.items(), 1):
+        progress.show(f"compiling kernel {number} of {len(mod.prim_funcs)}: {name}")
+        private = function.is_private(func.op)
+        if (kind := (fingerprint(func.op), private or schedule_all)) not in distinct:
+            key = cache.key_for(target, [name, fingerprint(func.op, exact=True), str(kind[1])])
+            binary.units += cache.cached(key, partial(_compile_kernel, func, name, kind[1], target)).units
+        symbols[name] = distinct.setdefault(kind, symbol_for(name))
+        if not private:
+            binary.entries[name] = Entry.of_kernel(func.op, symbols[name])
+    hosts = {name: func.op for name, func in mod.functions_items() if isinstance(func, HostPlan)}
+    plans = Plans(list(hosts.values()), symbols)
+    program, failures = (
+        Program.of([*plans.functions, *declarations(plans.functions)], target),
+        failures_of(plans.failures),
+    )
+    binary.units.append(Unit(program, {symbol_for(name): failures for name in hosts}, []))
+    binary.constants = [array.require() for array in plans.constants]
+    for name, host in hosts.items():
+        if not function.is_private(host):
+            binary.entries[name] = Entry(symbol_for(name), host.attributes[function.PLAN])
+    return binary
+
+
+def compile_graphs(mod: IRModule, target: Target, schedule_all: bool, progress: bool | None) -> Binary:
+    if all(function.is_private(func.op) for func in mod.functions.values()):
+        raise XtirError("every function of the module is private, so none could be called")
+    report = _Progress(progress)
+    build = partial(_compile, mod, target, schedule_all, report)
+    try:
+        return (
+            build()
+            if cache.folder() is None
+            else cache.cached(cache.key_for(target, [*_identity(mod), str(schedule_all)]), build)
+        )
+    finally:
+        report.close()
+        cache.trim()

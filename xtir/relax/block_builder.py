@@ -1,0 +1,55 @@
+"""TVM's `BlockBuilder`, on the frames of the IR builder."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from xtir.dialects.names import fresh_name
+from xtir.script.ir_builder import IRBuilder
+from xtir.script.ir_builder.ir import GlobalVar
+from xtir.script.ir_builder.relax import calls, statements
+from xtir.script.ir_builder.relax.expr import Var
+from xtir.script.module import BaseFunc, IRModule
+
+
+class BlockBuilder:
+    """Builds a module, one `with bb.function(...)` at a time."""
+
+    def __init__(self, mod: IRModule | None = None) -> None:
+        self._module = (mod or IRModule()).with_functions({})
+
+    @contextmanager
+    def function(
+        self, name: str, params: Sequence[Var] = (), attrs: Mapping[str, Any] | None = None,
+        pure: bool = True, private: bool = False,
+    ) -> Iterator[None]:  # fmt: skip
+        with IRBuilder() as builder, statements.function(pure, private) as frame:
+            statements.func_name(name)
+            statements.func_attr(attrs or {})
+            for parameter in [params] if isinstance(params, Var) else params:
+                frame.add_parameter(parameter)
+            yield
+        self._module[name] = builder.get()
+
+    dataflow = staticmethod(statements.dataflow)
+    match_cast = staticmethod(statements.emit_match_cast)
+    emit_te = call_te = staticmethod(calls.emit_te)
+    emit_func_output = staticmethod(statements.func_ret_value)
+
+    def emit(self, expr: Any, name_hint: str = "") -> Var:
+        return IRBuilder.name(name_hint, statements.emit(expr)) if name_hint else statements.emit(expr)
+
+    def emit_output(self, output: Any, name_hint: str = "") -> Var:
+        statements.output(variable := self.emit(output, name_hint))
+        return variable
+
+    def add_func(self, func: BaseFunc[Any], func_name: str) -> GlobalVar:
+        self._module[name := fresh_name(func_name, self._module)] = func
+        return GlobalVar(name, func)
+
+    def get(self) -> IRModule:
+        return self._module.with_functions({})
+
+    finalize = get

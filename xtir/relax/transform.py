@@ -1,0 +1,33 @@
+"""The passes on Relax graphs."""
+
+from xtir.passes.graph_pipeline import LowerRelax
+from xtir.passes.relax.annotate_tir_op_pattern import AnnotateTIROpPattern
+from xtir.passes.relax.canonicalize_bindings import CanonicalizeBindings
+from xtir.passes.relax.dead_code_elimination import DeadCodeElimination
+from xtir.passes.relax.decompose_ops_for_inference import DecomposeOpsForInference
+from xtir.passes.relax.eliminate_common_subexpr import EliminateCommonSubexpr
+from xtir.passes.relax.fold_constant import FoldConstant
+from xtir.passes.relax.fuse_ops import FuseOps
+from xtir.passes.relax.fuse_tir import FuseTIR
+from xtir.passes.relax.inline_functions import InlineFunctions
+from xtir.passes.relax.legalize_ops import LegalizeOps
+from xtir.passes.relax.lower_to_plan import LowerToPlan
+from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
+from xtir.passes.relax.to_non_dataflow import ToNonDataflow
+
+__all__ = [
+    "LowerRelax",
+    "AnnotateTIROpPattern",
+    "CanonicalizeBindings",
+    "DeadCodeElimination",
+    "DecomposeOpsForInference",
+    "EliminateCommonSubexpr",
+    "FoldConstant",
+    "FuseOps",
+    "FuseTIR",
+    "InlineFunctions",
+    "LegalizeOps",
+    "LowerToPlan",
+    "StaticPlanBlockMemory",
+    "ToNonDataflow",
+]

@@ -1,0 +1,23 @@
+"""TVM's way to compile and call a model. There is no virtual machine: a call runs native code."""
+
+from __future__ import annotations
+
+from typing import Any
+
+
+def build(mod: Any, target: Any = None) -> Any:
+    """`xtir.compile`."""
+    from xtir.compiler import compile
+
+    return compile(mod, target)
+
+
+class VirtualMachine:
+    """`vm["main"](x)` is `executable["main"](x)`."""
+
+    def __init__(self, rt_mod: Any, device: Any = None, memory_cfg: Any = None) -> None:
+        self._executable = rt_mod
+        self.time_evaluator = rt_mod.time_evaluator
+
+    def __getitem__(self, name: str) -> Any:
+        return self._executable[name]
