@@ -77,7 +77,8 @@ def _operators() -> list[str]:
 
     parts = [
         "Each is a function of `R` and an op of the `relax` dialect, whose options are attributes:\n\n"
-        "    y = R.nn.softmax(x, axis=0)\n    %y = relax.nn.softmax(%x) {axis = 0} : !relax.tensor<[n, 4], f32>"
+        "    y = R.nn.softmax(x, axis=0)\n"
+        "    %y = relax.nn.softmax(%x) {axis = 0} : !relax.tensor<[n, 4], f32>"
     ]
     groups: dict[str, list[list[str]]] = {}
     for name, operator in sorted(relax.OPERATORS.items()):

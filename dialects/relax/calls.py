@@ -238,7 +238,7 @@ def _check_parameter(parameter: function.Parameter, given: Any, callee: str) -> 
         if parameter.value.type != dtypes.INDEX:
             raise XtirError(f"{subject} is a {parameter.dtype} scalar; make it a buffer of no axes")
     elif parameter.dtype is not given.dtype or len(parameter.shape) != len(given.shape):
-        wanted = f"a {parameter.dtype} tensor of shape ({indexed.show(*parameter.shape)})"
+        wanted = types.tensor_words(parameter.dtype, indexed.show(*parameter.shape))
         raise XtirError(f"{subject} must be {wanted}, but is {types.describe(given)}")
 
 

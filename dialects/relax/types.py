@@ -177,11 +177,15 @@ def substitute(type: Attribute, mapping: Mapping[Var, Expr]) -> Any:
     return type
 
 
+def tensor_words(dtype: DType, shape: str) -> str:
+    return f"{'an' if dtype.kind == 'int' else 'a'} {dtype} tensor of shape ({shape})"
+
+
 def describe(type: Attribute) -> str:
     """A type as a message shows it."""
     match type:
         case TensorType():
-            return f"a {type.dtype} tensor of shape ({sizes.show(*type.shape)})"
+            return tensor_words(type.dtype, sizes.show(*type.shape))
         case ShapeType():
             return f"the shape ({sizes.show(*type.data)})"
         case SizeType():

@@ -10,6 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import relax
 from xtir.dialects.emitter import Emitter
+from xtir.dialects.index import ZERO, maximum
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.rewriting import clone, erase, walk
@@ -111,6 +112,13 @@ def _outline(members: list[Call], graph: relax.FuncOp, graphs: Graphs) -> None:
     needed = sizes.symbols(size for value in (*used, *inner) for size in types.dims(value.type))
     needed = sorted((size for size in needed if size.expr not in plain), key=lambda size: size.value)
     inputs += [Emitter.before(last).value(relax.SizesOp.get(size.expr)) for size in needed]
+
+    for member in members[:-1]:  # a plan checks the extents of its tensors, but will not see these
+        for size in (size for size in _shape(member) if size not in plain and not sizes.holds(size)):
+            emitter, message = Emitter.before(member), "a tensor would have a negative extent"
+            extent = emitter.value(relax.SizesOp.get(size))
+            emitter.add(relax.MatchCastOp.get(extent, relax.SizeType(maximum(size, ZERO)), message))
+            plain.add(size)
 
     body = Block(arg_types=[value.type for value in inputs])
     values: dict[SSAValue, SSAValue] = dict(zip(inputs, body.args))

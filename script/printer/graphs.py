@@ -173,6 +173,7 @@ class GraphPrinter:
         given = op.OPERATOR.grouped(operands)
         shown = {key: _tuple(item) if isinstance(item, list) else item for key, item in given.items()}
         shown |= {key: self._option(value) for key, value in op.given.items()}
+        shown |= {"expr": f"R.shape({shown['expr']})"} if "expr" in shown else {}  # TVM takes no list here
         arguments: list[str] = []
         for number, key in enumerate(op.OPERATOR.signature.parameters):
             if key in shown:

@@ -39,7 +39,7 @@ def cases():
         case.name: case
         for case in found
         if len(nodes := case.model.graph.node) == 1 and not nodes[0].domain and nodes[0].op_type in CONVERTERS
-        if "_expanded" not in case.name and max(o.version for o in case.model.opset_import) >= OLDEST_OPSET
+        if "_expanded" not in case.name
     }
 
 
@@ -61,7 +61,9 @@ def run(name):
         node.input[n] for n in SHAPE_INPUTS.get(node.op_type, ()) if node.input[n : n + 1] not in ([], [""])
     ):
         model.graph.initializer.append(onnx.numpy_helper.from_array(_array(feed.pop(key)), key))
-    found = xtir.compile(from_onnx(model))(**{key: _array(value) for key, value in feed.items()})
+    # A test has the opset in which its operator last changed, which for Not is 1.
+    opset = max(OLDEST_OPSET, *(entry.version for entry in model.opset_import))
+    found = xtir.compile(from_onnx(model, opset=opset))(**{key: _array(value) for key, value in feed.items()})
     for got, want in zip(found if isinstance(found, tuple) else [found], map(_array, expected), strict=True):
         assert (got.dtype, got.shape) == (want.dtype, want.shape)
         if want.dtype.kind in "biu":

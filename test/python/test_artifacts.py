@@ -1,0 +1,173 @@
+"""Compiled code in files: artifacts and the disk cache."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xtir
+from xtir import models
+from xtir.backends.llvm import machine
+from xtir.backends.runtime import artifact
+from xtir.script import from_source
+from xtir.script import relax as R
+from xtir.tools.cli import main
+
+TEXT = """
+@I.ir_module
+class Module:
+    @T.prim_func
+    def twice(A: T.Buffer(("n",), "float32"), k: T.int32, B: T.Buffer(("n",), "float32")):
+        for i in range(n):
+            B[i] = A[i] * k
+
+    @R.function
+    def main(ids: R.Tensor(("n",), "int64")):
+        return R.take(table, ids) + 1
+"""
+IDS = np.array([2, 299])
+
+
+def module(scale=1):
+    return from_source(TEXT, {"table": R.const(np.arange(300) * scale, "float32")})
+
+
+@pytest.fixture
+def saved(tmp_path):
+    xtir.compile(module()).export_library(path := tmp_path / "model.xtir")
+    return path
+
+
+def test_an_artifact_runs_without_the_compiler(saved):
+    program = f"""
+import sys, numpy as np, xtir
+loaded = xtir.load({str(saved)!r})
+assert loaded["main"](np.array([2, 299])).tolist() == [3, 300]
+assert not [name for name in sys.modules if name.startswith(("xtir.schedule", "xtir.passes.relax"))]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_an_artifact_keeps_checks_and_sources(saved):
+    loaded, out = xtir.load(saved), np.empty(2, "float32")
+    saved.write_bytes(b"")
+    loaded["twice"](np.ones(2, "float32"), 3, out)
+    assert (
+        out.tolist() == [3, 3]
+        and loaded["main"](IDS).tolist() == [3, 300]
+        and "fadd" in loaded.inspect_source()
+    )
+    with pytest.raises(xtir.ArgumentError, match="B of twice is written, and overlaps"):
+        loaded["twice"](out, 3, out)
+    with pytest.raises(xtir.BoundsError, match=r"<string>:11:9: index 300"):
+        loaded["main"](IDS + 1)
+
+
+def test_the_command_compiles_kernels_too(tmp_path, capsys):
+    source, path = str(Path(__file__).parents[2] / "examples/matmul.py"), str(tmp_path / "kernel.bin")
+    assert (
+        main(["compile", source, "-o", path])
+        == main(["run", path, "--size", "m=3", "--output", f"{path}.npz"])
+        == 0
+    )
+    assert "main with m=3" in capsys.readouterr().out and len(np.load(f"{path}.npz")["C"]) == 3
+    assert main(["run", path, "--check"]) == 1 and "need the source" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: b"", "not a file that `xtir compile` wrote"),
+        (lambda data: data[:10], "damaged or cut short"),
+        (lambda data: data[:-70], "damaged or cut short"),
+        (lambda data: data[:2000] + bytes([data[2000] ^ 1]) + data[2001:], "damaged or cut short"),
+        (lambda data: data[:8] + b"\x09" + data[9:], "format version 9, and this xtir reads up to 1"),
+    ],
+)
+def test_a_damaged_artifact_is_refused(saved, damage, message):
+    saved.write_bytes(damage(saved.read_bytes()))
+    with pytest.raises(xtir.XtirError, match=message):
+        xtir.load(saved)
+
+
+def test_a_cpu_that_lacks_a_feature_refuses(saved, monkeypatch):
+    needed = artifact.read(str(saved)).needs["features"]
+    if not needed:
+        pytest.skip("LLVM reports no optional feature of this CPU")
+    poorer = {**machine.binding.get_host_cpu_features(), needed[0]: False}
+    monkeypatch.setattr(machine.binding, "get_host_cpu_features", lambda: poorer)
+    with pytest.raises(xtir.XtirError, match=f"needs {needed[0]}, which this machine lacks"):
+        xtir.load(saved)
+
+
+def test_code_for_another_architecture_is_written_but_not_loaded(tmp_path):
+    other = "x86_64" if xtir.target.Target("llvm").architecture == "aarch64" else "aarch64"
+    xtir.compile(module(), f"llvm -mtriple={other}-linux-gnu").export_library(tmp_path / "a.xtir")
+    with pytest.raises(xtir.XtirError, match=f"needs {other}"):
+        xtir.load(tmp_path / "a.xtir")
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """The folder, and the names of the kernels that have been compiled."""
+    monkeypatch.setenv("XTIR_CACHE_DIR", str(folder := tmp_path / "cache"))
+    compiled, original = [], models._compile_kernel
+    monkeypatch.setattr(models, "_compile_kernel", lambda *a: compiled.append(a[1]) or original(*a))
+    return folder, compiled
+
+
+def test_the_cache_spares_the_compiler_and_tells_weights_apart(cache):
+    results = [xtir.compile(module(scale))(IDS).tolist() for scale in (1, 1, 2)]
+    assert results == [[3, 300], [3, 300], [5, 599]] and cache[1] == ["twice", "fused_take_add"]
+    with xtir.transform.PassContext(config={"tirx.disable_vectorize": True}):
+        xtir.compile(module())
+    assert len(cache[1]) == 4
+
+
+def test_a_damaged_entry_is_rebuilt(cache):
+    xtir.compile(module())
+    for entry in (entries := list(cache[0].iterdir())):
+        entry.write_bytes(entry.read_bytes()[:-100])
+    assert xtir.compile(module())(IDS).tolist() == [3, 300] and len(cache[1]) == 4
+    assert all(artifact.read(str(entry)).units for entry in entries)
+
+
+def test_a_cache_that_is_full_or_unusable(cache, monkeypatch):
+    xtir.compile(module())
+    (cache[0] / "mine.xtir").write_text("not an entry")
+    monkeypatch.setenv("XTIR_CACHE_MB", "0")
+    xtir.compile(module(3))
+    assert os.listdir(cache[0]) == ["mine.xtir"]
+    monkeypatch.setenv("XTIR_CACHE_MB", "10")
+    monkeypatch.setenv("XTIR_CACHE_DIR", str(cache[0] / "mine.xtir"))
+    assert xtir.compile(module())(IDS).tolist() == [3, 300]
+
+
+def test_processes_share_a_cache(cache):
+    program = "import test_artifacts as t; assert t.xtir.compile(t.module())(t.IDS).tolist() == [3, 300]"
+    processes = [
+        subprocess.Popen([sys.executable, "-c", program], cwd=Path(__file__).parent) for _ in range(3)
+    ]
+    assert [process.wait() for process in processes] == [0, 0, 0]
+    xtir.compile(module())
+    assert cache[1] == [] and len(os.listdir(cache[0])) == 3
+
+
+def test_a_long_compile_reports_progress(monkeypatch, capsys):
+    monkeypatch.setattr(models, "_QUIET_SECONDS", 0)
+    xtir.compile(module())
+    xtir.compile(module(), progress=True)
+    assert capsys.readouterr().err.startswith("compiling kernel 1 of 2: twice")
+
+
+@pytest.mark.skipif(
+    (sys.platform, xtir.target.Target("llvm").architecture) != ("linux", "x86_64"),
+    reason="the stored file has code for x86-64 Linux",
+)
+def test_a_stored_file_of_version_1_still_runs():
+    loaded, out = xtir.load(Path(__file__).parent / "data/version1.xtir"), np.empty(2, "float32")
+    loaded["twice"](loaded["main"](IDS), 2, out)
+    assert out.tolist() == [6, 600]

@@ -1,0 +1,91 @@
+"""Whole models. Those with real weights come from the Hugging Face hub."""
+
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import xtir
+from xtir.relax.frontend.onnx import from_onnx
+
+ROOT = Path(__file__).parents[2]
+
+
+def download(repository, file):
+    hub = pytest.importorskip("huggingface_hub")
+    try:
+        return hub.hf_hub_download(repository, file)
+    except Exception as error:
+        pytest.skip(f"{repository} cannot be downloaded: {type(error).__name__}")
+
+
+def assert_matches_onnxruntime(path, feeds):
+    session = pytest.importorskip("onnxruntime").InferenceSession(path)
+    compiled = xtir.compile(from_onnx(path))
+    for feed in feeds:
+        expected = session.run(None, feed)[0]
+        assert np.linalg.norm(compiled(**feed) - expected) <= 1e-4 * np.linalg.norm(expected)
+
+
+@pytest.fixture
+def benchmark_models(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    return __import__("models")
+
+
+def test_minilm_is_compiled_once_for_all_shapes(benchmark_models, tmp_path, monkeypatch):
+    monkeypatch.setenv("XTIR_CACHE_DIR", str(tmp_path))
+    path = download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    sizes = [
+        {"batch_size": b, "sequence_length": n} for b, n in ((1, 128), (3, 7), (8, 65), (1, 1), (1, 512))
+    ]
+    assert_matches_onnxruntime(path, [benchmark_models.inputs_of(path, each) for each in sizes])
+    lines = subprocess.check_output([sys.executable, ROOT / "examples/minilm.py"], text=True).splitlines()
+    same, related, unrelated = (float(line.split()[0]) for line in lines)
+    assert same == 1 and related > unrelated + 0.2
+
+
+def test_resnet50(benchmark_models, tmp_path):
+    path = benchmark_models.resnet50(tmp_path)
+    assert_matches_onnxruntime(path, [benchmark_models.inputs_of(path, {})])
+
+
+def test_distilgpt2_generates_what_numpy_does():
+    download("distilbert/distilgpt2", "model.safetensors")
+    assert "the same tokens" in subprocess.check_output(
+        [sys.executable, ROOT / "examples/distilgpt2.py"], text=True
+    )
+
+
+def test_a_small_gpt_never_copies_its_cache():
+    example, random = runpy.run_path(str(ROOT / "examples/distilgpt2.py")), np.random.default_rng(0)
+    shapes = {"wte.weight": (50, 8), "wpe.weight": (12, 8)}
+    parts = {
+        "ln_1": (8,),
+        "ln_2": (8,),
+        "attn.c_attn": (8, 24),
+        "attn.c_proj": (8, 8),
+        "mlp.c_fc": (8, 32),
+        "mlp.c_proj": (32, 8),
+    }
+    for name, shape in {
+        "ln_f": (8,),
+        **{f"h.{n}.{part}": s for n in (0, 1) for part, s in parts.items()},
+    }.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[-1:]}
+    weights = {name: random.standard_normal(shape, "float32") for name, shape in shapes.items()}
+    mod, cache, tokens = (
+        example["build"](weights, 2),
+        np.zeros(example["cache_shape"](weights, 2), "float32"),
+        random.integers(0, 50, 13),
+    )
+    assert "plan.copy" not in repr(xtir.relax.transform.LowerRelax()(mod))
+    model = xtir.compile(mod)
+    for start, stop in ((0, 4), (4, 5), (5, 11), (11, 12)):
+        logits, _ = model["decode" if stop - start == 1 else "prefill"](tokens[start:stop], start, cache)
+        np.testing.assert_allclose(logits, example["reference_logits"](weights, tokens[:stop], 2), 1e-3, 1e-3)
+    with pytest.raises(xtir.BoundsError, match="index 12 is out of bounds"):
+        model["decode"](tokens[12:], 12, cache)
