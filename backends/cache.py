@@ -11,11 +11,11 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-from xtir.backends.files import write_whole
 from xtir.backends.llvm import machine
 from xtir.backends.runtime import artifact
 from xtir.backends.runtime.binary import Binary
 from xtir.dialects.errors import XtirError
+from xtir.dialects.files import write_whole
 from xtir.dialects.target import Target
 from xtir.passes.infrastructure import PassContext
 

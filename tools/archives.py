@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.lib import format as npy
 
-from xtir.backends.files import read_bytes, write_whole
 from xtir.dialects.errors import XtirError
+from xtir.dialects.files import read_bytes, write_whole
 
 Array = np.ndarray[Any, Any]
 

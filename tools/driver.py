@@ -19,8 +19,8 @@ from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseE
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from xtir import __version__
-from xtir.backends.files import read_text, write_whole
 from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.files import read_text, write_whole
 from xtir.dialects.parsing import parse_mlir
 from xtir.tools.universe import UNIVERSE
 

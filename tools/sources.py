@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from xtir.backends.files import read_text
 from xtir.dialects import function
 from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.files import read_text
 from xtir.dialects.parsing import parse_mlir
 from xtir.script import from_source
 from xtir.script.module import IRModule

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 from xdsl.dialects import llvm
@@ -11,6 +10,7 @@ from xdsl.dialects.builtin import VectorType
 
 from xtir.backends.llvm import machine
 from xtir.backends.llvm.text import llvm_text
+from xtir.dialects.caching import cached_property
 from xtir.dialects.target import Target
 
 

@@ -11,13 +11,13 @@ from typing import Any
 
 from xdsl.dialects.func import FuncOp
 
-from xtir.backends.files import write_whole
 from xtir.backends.llvm.machine import needs_of, unmet_need
 from xtir.backends.runtime import jit
 from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.kernel import Kernel
 from xtir.dialects import tirx
 from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.files import write_whole
 from xtir.dialects.rewriting import find
 from xtir.dialects.symbols import find_function, find_symbol
 from xtir.dialects.target import Target

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import math
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from xdsl.ir import Data
@@ -13,6 +12,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from xtir.dialects import dtypes
+from xtir.dialects.caching import cached_property
 from xtir.dialects.dtypes import aligned_empty
 from xtir.dialects.errors import XtirError
 from xtir.dialects.relax import sizes

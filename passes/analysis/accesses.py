@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 
 from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import buffers, dtypes, function, scalar, stir, tirx
+from xtir.dialects.caching import cached_property
 from xtir.dialects.index import LANE, ZERO, Expr, Facts, Var, const, simplify
 from xtir.dialects.index.expr import flat_index, negate, product, variables
 from xtir.dialects.indexed import IndexedOp

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from xdsl.ir import SSAValue
 
 from xtir.dialects import stir, tirx
+from xtir.dialects.caching import cached_property
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.index.digits import invert
 from xtir.passes.analysis.accesses import Access, Analysis, Site

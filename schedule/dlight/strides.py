@@ -8,12 +8,12 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from xdsl.dialects import arith
 from xdsl.ir import Operation
 
 from xtir.dialects import buffers, stir, tirx
+from xtir.dialects.caching import cached_property
 from xtir.dialects.index import Expr, Var, const, simplify
 from xtir.dialects.index.expr import flat_index
 from xtir.dialects.rewriting import find, walk

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
 from xdsl.dialects import arith
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import stir
 from xtir.dialects.buffers import is_buffer
+from xtir.dialects.caching import cached_property
 from xtir.dialects.indexed import show
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import free_values

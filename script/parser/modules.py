@@ -6,9 +6,9 @@ import ast
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from xtir.dialects.caching import cached_property
 from xtir.script.ir_builder import ir
 from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.module import BaseFunc, Function, IRModule

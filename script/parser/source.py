@@ -6,11 +6,11 @@ import ast
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum
-from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar
 
+from xtir.dialects.caching import cached_property
 from xtir.dialects.errors import ScriptError, location, remember_source
 from xtir.script.module import BaseFunc, IRModule
 from xtir.script.parser.expressions import MATH, Evaluator, Namespace, Origin, Unavailable, unpack

@@ -5,7 +5,7 @@ import pytest
 from support import parse
 
 import xtir
-from xtir.backends.llvm.machine import missing_feature
+from xtir.backends.llvm.machine import needs_of, unmet_need
 from xtir.dialects import dtypes
 from xtir.target import Target
 

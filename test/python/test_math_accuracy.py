@@ -11,7 +11,7 @@ import pytest
 from support import parse
 
 import xtir
-from xtir.backends.llvm.machine import missing_feature
+from xtir.backends.llvm.machine import needs_of, unmet_need
 from xtir.target import Target
 
 FUNCTIONS = {
@@ -89,7 +89,7 @@ def error(kernel, reference, operands):
 @pytest.mark.parametrize("target", ["llvm", "llvm -mcpu=x86-64"], ids=["host", "without FMA"])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_error_bound(name, target):
-    if missing := missing_feature(Target(target)):
+    if missing := unmet_need(needs_of(Target(target))):
         pytest.skip(f"this CPU lacks {missing}")
     assert largest_error(name, 10007, target) <= FUNCTIONS[name][1]
 

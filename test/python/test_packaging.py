@@ -9,7 +9,7 @@ from pathlib import Path
 import xtir
 
 ROOT = Path(__file__).parents[2]
-FOLDERS = ["dialects", "script", "passes", "schedule", "backends", "tools"]
+FOLDERS = ["dialects", "script", "passes", "schedule", "backends", "importers", "tools"]
 
 
 def test_wheel_from_sdist(tmp_path):
