@@ -114,7 +114,7 @@ OLDER = [
 @pytest.mark.parametrize(("cpu", "name"), [(None, name) for name in dtypes.DTYPES] + OLDER)
 def test_operators_and_casts_are_exact(cpu, name):
     target = Target("llvm" if cpu is None else f"llvm -mcpu={cpu}")
-    if missing := missing_feature(target):
+    if missing := unmet_need(needs_of(target)):
         pytest.skip(f"this CPU lacks {missing}")
     dtype = dtypes.named(name)
     a, b, outcomes = results(dtype, cases_of(dtype), target)
