@@ -6,12 +6,13 @@ import ast
 import inspect
 import sys
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from types import FrameType
 from typing import Any
 
 from xtir.dialects.errors import ScriptError
+from xtir.script import ir_builder
 from xtir.script.module import IRModule
 from xtir.script.parser.expressions import Evaluator, Origin
 from xtir.script.parser.modules import Deferred, parse_module
@@ -59,12 +60,30 @@ def _visible_names(definition: Any) -> Mapping[str, Any]:
     return ChainMap(closure, *scopes, getattr(definition, "__globals__", frame.f_globals))
 
 
+class _Configured:
+    """A decorator with its options. In a `with` statement it is the IR builder's frame instead."""
+
+    def __init__(self, decorate: Callable[[Any], Any], dialect: str, frame: str, *options: Any) -> None:
+        self._decorate = decorate
+        self._open = lambda: getattr(getattr(ir_builder, dialect), frame)(*options)
+
+    def __call__(self, definition: Any) -> Any:
+        return self._decorate(definition)
+
+    def __enter__(self) -> Any:
+        self._frame = self._open()
+        return self._frame.__enter__()
+
+    def __exit__(self, *error: Any) -> None:
+        self._frame.__exit__(*error)
+
+
 def prim_func(
     func: Any = None, private: bool = False, check_well_formed: bool = True, s_tir: bool = False
 ) -> Any:
     """Parse the decorated function as a `PrimFunc`. Every function is verified and can be scheduled."""
     if func is None:
-        return lambda func: prim_func(func, private)
+        return _Configured(lambda func: prim_func(func, private), "tirx", "prim_func", private)
     if not inspect.isfunction(func):
         raise ScriptError("@T.prim_func decorates a function")
     return parse_function(*_syntax(func), _visible_names(func), private)
@@ -82,7 +101,7 @@ inline = macro
 def function(f: Any = None, pure: bool = True, private: bool = False, check_well_formed: bool = True) -> Any:
     """Parse the decorated function as a Relax function."""
     if f is None:
-        return lambda f: function(f, pure, private)
+        return _Configured(lambda f: function(f, pure, private), "relax", "function", pure, private)
     if not inspect.isfunction(f):
         raise ScriptError("@R.function decorates a function")
     deferred = Deferred(*_syntax(f), _visible_names(f), {"pure": pure, "private": private})
@@ -91,7 +110,7 @@ def function(f: Any = None, pure: bool = True, private: bool = False, check_well
 
 def ir_module(mod: Any = None, check_well_formed: bool = True, s_tir: bool = False) -> Any:
     """Collect the functions of the decorated class in an `IRModule`."""
-    return ir_module if mod is None else module_of(mod)
+    return _Configured(module_of, "ir", "ir_module") if mod is None else module_of(mod)
 
 
 def module_of(mod: Any) -> IRModule:

@@ -281,6 +281,12 @@ def test_a_prim_func_from_frames():
     assert [item.value for item in I.meta_var([1, 2])] == [1, 2]
 
 
+def test_the_decorators_of_tvmscript_open_frames_too():
+    with IRBuilder() as builder, xtir.script.ir.ir_module(), R.function(pure=False):
+        R.func_ret_value(R.arg("x", VECTOR))
+    assert not builder.get()["main"].is_pure
+
+
 def test_block_builder():
     bb, x = relax.BlockBuilder(), relax.Var("x", VECTOR)
     with bb.function("main", [x]):

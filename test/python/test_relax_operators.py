@@ -54,8 +54,16 @@ def test_an_empty_axis(specs, body, expected, static):
     assert_close(xtir.execute(func, *operands), expected)
 
 
+def test_a_large_unsigned_index_does_not_count_from_the_end():
+    func = function(lambda x, i: R.take(x, i.astype("uint64")), ["f 3", "k 1"])
+    with pytest.raises(xtir.BoundsError):
+        xtir.compile(func)(np.zeros(3, "float32"), np.array([-1]))
+
+
 def test_numbers_and_sizes_take_the_dtype_beside_them():
-    func = function(lambda x, y: (2 - x / x.ty.shape[0], y * 100, R.where(y > 2, 1.5, 0)), ["h n", "u n"])
+    func = function(
+        lambda x, y: (2 - x / x.ty.shape[0], y * np.int64(100), R.where(y > 2, 1.5, 0)), ["h n", "u n"]
+    )
     x, y = arrays(["h n", "u n"])
     found = xtir.compile(func)(x, y)
     assert [a.dtype.name for a in found] == ["float16", "uint8", "float32"]

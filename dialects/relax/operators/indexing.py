@@ -27,9 +27,14 @@ from xtir.dialects.relax.stages import (
 )
 
 
-def _position(index: Term, size: Expr) -> Term:
+def _index(indices: Tensor, place: Any) -> Term:
+    """An index as an int64. A large unsigned one must not turn negative."""
+    index = indices[place]
+    return cast(F.min(index, INT64.limits[1]) if indices.dtype.name == "uint64" else index, INT64)
+
+
+def _position(wide: Term, size: Expr) -> Term:
     """An index that is still out of range keeps its value, for the error to show."""
-    wide = cast(index, INT64)
     return F.Select((wide < 0) & (wide + size >= 0), wide + size, wide)
 
 
@@ -43,7 +48,7 @@ def take(x: Tensor, indices: Tensor, axis: int | None = None, mode: str = "fast"
     size = source.shape[along := axis_of(source, axis or 0)]
 
     def element(*i: Expr) -> Any:
-        index = cast(indices[i[along : along + indices.ndim]], INT64)
+        index = _index(indices, i[along : along + indices.ndim])
         clipped = F.min(F.max(index, 0), size - 1)
         chosen = {"fast": _position(index, size), "wrap": F.floormod(index, size)}.get(mode, clipped)
         found = source[[*i[:along], chosen, *i[along + indices.ndim :]]]
@@ -61,7 +66,10 @@ def gather_elements(data: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
         longer = sizes.holds(indices.shape[n] - data.shape[n] - 1)
         require(not longer, f"{indices} is longer than {data} on axis {n}")
     return compute(
-        "gather", indices.shape, data.dtype, lambda *i: data[replaced(i, axis, _position(indices[i], size))]
+        "gather",
+        indices.shape,
+        data.dtype,
+        lambda *i: data[replaced(i, axis, _position(_index(indices, i), size))],
     )
 
 
@@ -77,7 +85,9 @@ def gather_nd(data: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
         same(theirs, mine, lambda: f"{data} and {indices} differ in their batch")
 
     def element(*i: Expr) -> Any:
-        chosen = [_position(indices[[*i[:outer], n]], data.shape[batch_dims + n]) for n in range(depth)]
+        chosen = [
+            _position(_index(indices, [*i[:outer], n]), data.shape[batch_dims + n]) for n in range(depth)
+        ]
         return data[[*i[:batch_dims], *chosen, *i[outer:]]]
 
     return compute("gather", [*indices.shape[:-1], *data.shape[batch_dims + depth :]], data.dtype, element)

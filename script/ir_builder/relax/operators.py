@@ -41,6 +41,9 @@ def _operands(given: dict[str, Any], dtype: Any) -> list[SSAValue]:
     """A Python number or a size takes the dtype of the tensors beside it."""
     tensors = [item for key, item in given.items() if isinstance(item, Expr) and key != "condition"]
     like = next((item.ty.dtype for item in tensors if isinstance(item.ty, Tensor)), None)
+    given = {
+        key: item.item() if like and isinstance(item, np.number) else item for key, item in given.items()
+    }
     floats = any(isinstance(item, float) for item in given.values())
     values: list[SSAValue] = []
     for key, item in given.items():

@@ -109,6 +109,9 @@ class Var(PrimExpr):
     def rename(self, name: str) -> None:
         self.name = self.name or name
 
+    def __repr__(self) -> str:
+        return self.name or f"T.{self.type}()"
+
 
 def constant(value: Any, type: DType) -> PrimExpr:
     if type.is_float:
