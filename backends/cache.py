@@ -17,7 +17,7 @@ from xtir.backends.runtime.binary import Binary
 from xtir.dialects.errors import XtirError
 from xtir.dialects.files import write_whole
 from xtir.dialects.target import Target
-from xtir.passes.infrastructure import PassContext
+from xtir.passes.context import PassContext
 
 _LAYERS = ("dialects", "script", "passes", "schedule", "backends")
 _DEFAULT_MEGABYTES = 4096
@@ -57,9 +57,9 @@ def key_for(target: Target, parts: Iterable[str | bytes]) -> str:
         target.num_cores,
         [target.cache_bytes(n) for n in (1, 2, 3)],
     )
-    digest = hashlib.sha256(
-        _compiler() + repr((shape, sorted(PassContext.current().config.items()))).encode()
-    )
+    context = PassContext.current()
+    options = sorted(context.config.items()), context.disabled_pass
+    digest = hashlib.sha256(_compiler() + repr((shape, options)).encode())
     for part in parts:
         digest.update(
             hashlib.sha256(part if isinstance(part, bytes) else part.encode(errors="surrogatepass")).digest()

@@ -123,6 +123,15 @@ def is_primitive(op: Operation) -> TypeGuard[func.FuncOp]:
     return isinstance(op, func.FuncOp) and PLAN not in op.attributes
 
 
+def is_kernel(op: Operation) -> TypeGuard[func.FuncOp]:
+    """Whether passes work on a function. They leave alone one that is written in other dialects."""
+    if not is_primitive(op) or op.is_declaration:
+        return False
+    inside = [inner for inner in op.walk() if inner is not op]
+    own = any(inner.name.startswith(("tirx.", "stir.")) for inner in inside)
+    return own or (not op.function_type.outputs and all(type(inner) in _ALLOWED for inner in inside))
+
+
 def is_private(op: Operation) -> bool:
     return op.properties.get("sym_visibility") == StringAttr("private")
 

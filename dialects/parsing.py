@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import bisect
 import re
+from collections.abc import Callable
+from functools import cache
 
 from xdsl.context import Context
-from xdsl.dialects import get_all_dialects as xdsl_dialects
 from xdsl.dialects.builtin import UNKNOWN_LOC, FileLineColLoc, ModuleOp
-from xdsl.ir import Operation
+from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
+from xdsl.universe import Universe
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
 
 from xtir.dialects import get_all_dialects
@@ -40,10 +42,15 @@ def _place(filename: str, line_starts: list[int], offset: int) -> FileLineColLoc
     return location(filename, line, offset - line_starts[line - 1] + 1)
 
 
+@cache
+def _dialects() -> dict[str, Callable[[], Dialect]]:
+    return Universe.get_multiverse().all_dialects | get_all_dialects()
+
+
 def default_context() -> Context:
-    """A context that loads xDSL's and xtir's dialects on demand."""
+    """A context that loads the dialects of xDSL, of xtir and of any other installed package on demand."""
     context = Context()
-    for name, factory in (xdsl_dialects() | get_all_dialects()).items():
+    for name, factory in _dialects().items():
         context.register_dialect(name, factory)
     return context
 

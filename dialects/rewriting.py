@@ -12,6 +12,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue
 from xdsl.rewriter import Rewriter
 
 from xtir.dialects import dtypes, scalar, stir, tirx
+from xtir.dialects.buffers import is_buffer
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.indexed import IndexedOp, var
@@ -21,7 +22,7 @@ OpT = TypeVar("OpT", bound=Operation)
 _REMOVABLE = {
     *scalar.OPS.values(), arith.ConstantOp, tirx.LoadOp, tirx.IndexOp, tirx.TestOp, tirx.BroadcastOp,
     tirx.LanewiseOp, tirx.ShuffleOp, tirx.ReduceOp, tirx.AllocOp, tirx.ViewOp, tirx.ReshapeOp,
-    tirx.AddressOp, tirx.OffsetOp, tirx.Dot4Op,
+    tirx.AddressOp, tirx.OffsetOp, tirx.Dot4Op, tirx.UndefOp,
 }  # fmt: skip
 
 
@@ -168,6 +169,11 @@ def substitute(mapping: Mapping[Var, Expr], within: Operation | None = None) -> 
 def is_statement(op: Operation) -> bool:
     """Whether `op` is there for its effect, and not to define a value or a buffer."""
     return not op.results and not isinstance(op, tirx.YieldOp | tirx.AssumeShapeOp | stir.OrderOp)
+
+
+def is_pure(op: Operation) -> bool:
+    """Whether `op` computes a number from its operands alone, so that it may run anywhere."""
+    return type(op) in _REMOVABLE and not any(map(is_buffer, (*op.operands, *op.results)))
 
 
 def is_dead(op: Operation) -> bool:

@@ -27,7 +27,7 @@ class Signature:
             replace(p, written=flag) for p, flag in zip(self.parameters, written)
         ]
         self.sizes = function.sizes(op)
-        self._solutions = self._plan(op)
+        self.solutions = self._plan(op)
         self._shape_variables = {v for p in self.parameters for extent in p.shape or () for v in extent.vars}
 
     def shapes_use(self, scalar: Parameter) -> bool:
@@ -80,7 +80,7 @@ class Signature:
         """The index parameters that give the arrays their shapes."""
         known = {var(p.value): const(v) for p, v in zip(self.parameters, values) if p.value.type == INDEX}
         sources: dict[Var, str] = {}
-        for size, number, axis in self._solutions:
+        for size, number, axis in self.solutions:
             parameter = self.parameters[number]
             assert parameter.shape is not None
             extent = parameter.shape[axis].substitute(known)

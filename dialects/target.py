@@ -49,6 +49,7 @@ _OPTIONS = {
     "mtriple": str,
     "mattr": list,
     "num-cores": int,
+    "vtcm-capacity": int,
     "keys": list,
     "tag": str,
     "host": object,  # TVM prints one; the host of a CPU target is the target itself

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 import inspect
+import json
 import re
 import sys
 import textwrap
@@ -15,8 +16,9 @@ from typing import Any
 
 from xtir.dialects import get_all_dialects, relax, sched
 from xtir.dialects.sched.arguments import REQUIRED
+from xtir.passes.context import CONFIG
 from xtir.passes.graph_pipeline import GRAPH_LOWERING
-from xtir.passes.pipeline import LOWERING
+from xtir.passes.pipeline import LOWERING, SWITCHES
 from xtir.schedule.primitives import PRIMITIVES
 from xtir.tools.universe import get_all_passes
 
@@ -98,13 +100,26 @@ def _option(field: dataclasses.Field[Any]) -> list[str]:
     return [f"`{field.name.replace('_', '-')}`", f"`{str(field.type).removesuffix(' | None')}`", default]
 
 
+def _switch(step: object) -> str:
+    key, value = SWITCHES.get(type(step), (None, None))
+    return "" if key is None else f", {'with' if value else 'without'} the config `{key}`"
+
+
 def _passes() -> list[str]:
     parts = ["Run them with `xtir-opt -p 'first,second{option=value}'`."]
     for name, load in sorted(get_all_passes().items()):
         parts += [f"## `{name}`", _text(load())]
         parts += _table(["Option", "Type", "Default"], map(_option, dataclasses.fields(load())))
         if steps := {"lower-s-tir": LOWERING, "lower-relax": GRAPH_LOWERING}.get(name):
-            parts.append("\n".join(f"{n}. [`{p.name}`](#{p.name})" for n, p in enumerate(steps, 1)))
+            parts.append(
+                "\n".join(f"{n}. [`{p.name}`](#{p.name}){_switch(p)}" for n, p in enumerate(steps, 1))
+            )
+    rows = ([f"`{key}`", f"`{json.dumps(value)}`", meaning] for key, (value, meaning) in CONFIG.items())
+    parts += [
+        "## Config",
+        "The keys of `PassContext(config=...)` and of `--config`.",
+        *_table(["Key", "Default", "Meaning"], rows),
+    ]
     return parts
 
 

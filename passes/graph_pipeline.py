@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xtir.passes.context import PassContext
 from xtir.passes.graphs import GraphPass, Graphs
-from xtir.passes.infrastructure import PassContext
 from xtir.passes.relax.canonicalize_bindings import CanonicalizeBindings
 from xtir.passes.relax.dead_code_elimination import DeadCodeElimination
 from xtir.passes.relax.decompose_ops_for_inference import DecomposeOpsForInference
@@ -18,6 +18,8 @@ from xtir.passes.relax.legalize_ops import LegalizeOps
 from xtir.passes.relax.lower_to_plan import LowerToPlan
 from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
 from xtir.passes.relax.to_non_dataflow import ToNonDataflow
+from xtir.passes.sequences import Sequential
+from xtir.script.module import IRModule
 
 GRAPH_LOWERING: tuple[GraphPass, ...] = (
     ToNonDataflow(),
@@ -48,8 +50,18 @@ class LowerRelax(GraphPass):
     name = "lower-relax"
     strict_math: bool = False
 
+    def steps(self) -> list[GraphPass]:
+        context = PassContext.current()
+        left_out = _CHANGES_ROUNDING if self.strict_math or context.option("strict_math") else ()
+        return [
+            step for step in GRAPH_LOWERING if not isinstance(step, left_out) and context.enables(step.info)
+        ]
+
     def run(self, graphs: Graphs) -> None:
-        strict = self.strict_math or PassContext.current().option("strict_math")
-        for step in GRAPH_LOWERING:
-            if not (strict and isinstance(step, _CHANGES_ROUNDING)):
-                step.run(Graphs(graphs.module))
+        for step in self.steps():
+            step.run(Graphs(graphs.module))
+
+    def transform(self, mod: IRModule) -> IRModule:
+        if PassContext.current().instruments:
+            return Sequential(self.steps()).transform(mod)
+        return super().transform(mod)  # which copies the module once, and not for each step

@@ -17,6 +17,7 @@ from xtir.dialects.names import fresh_name
 from xtir.dialects.relax.calls import find_callee, functions_of
 from xtir.dialects.rewriting import erase, paused_gc, replace_value
 from xtir.passes.analysis.kernels import fingerprint
+from xtir.passes.infrastructure import Pass
 from xtir.script.module import IRModule
 
 
@@ -80,7 +81,7 @@ def replace(old: Operation, *new: Operation) -> None:
 
 
 @dataclass(frozen=True)
-class GraphPass(ModulePass):
+class GraphPass(ModulePass, Pass):
     """A pass on the Relax functions of a module, which may add and remove functions."""
 
     @abstractmethod
@@ -88,13 +89,11 @@ class GraphPass(ModulePass):
         """Rewrite the module in place."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for kernel in (f for f in op.ops if function.is_primitive(f)):
+        for kernel in (f for f in op.ops if function.is_kernel(f)):
             function.check_supported(kernel)
         self.run(Graphs(op))
 
-    def __call__(self, mod: IRModule) -> IRModule:
-        """The transformed module; `mod` is not changed."""
+    def transform(self, mod: IRModule) -> IRModule:
         with paused_gc():
-            mod = IRModule.from_expr(mod)
             self.run(Graphs(module := mod.op))
             return mod.with_ops(list(module.ops))

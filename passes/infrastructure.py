@@ -2,61 +2,30 @@
 
 from __future__ import annotations
 
-import threading
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from xtir.dialects import function as functions
-from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.buffers import shape_of
+from xtir.dialects.errors import XtirError
+from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import clone, walk
+from xtir.passes.context import PassContext, PassInfo
 from xtir.script.module import IRModule, PrimFunc
 
 OpT = TypeVar("OpT", bound=Operation)
 
-CONFIG = {"tirx.disable_vectorize": False, "strict_math": False}
-"""The keys of a `PassContext`'s config, with their defaults."""
-
-
-class _Entered(threading.local):
-    def __init__(self) -> None:
-        self.stack: list[PassContext] = []
-
-
-_entered = _Entered()
-
-
-class PassContext:
-    """Options for the passes that run inside `with PassContext(...):`. No pass depends on `opt_level`."""
-
-    def __init__(self, opt_level: int = 2, *, config: Mapping[str, Any] | None = None) -> None:
-        self.opt_level = opt_level
-        self.config = dict(config or {})
-        for key in self.config:
-            if key not in CONFIG:
-                raise XtirError(f"unknown config key {key!r}{did_you_mean(str(key), CONFIG)}")
-
-    @staticmethod
-    def current() -> PassContext:
-        return _entered.stack[-1] if _entered.stack else PassContext()
-
-    def option(self, key: str) -> Any:
-        return self.config.get(key, CONFIG[key])
-
-    def __enter__(self) -> Self:
-        _entered.stack.append(self)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        _entered.stack.pop()
+_NAMESPACES = {"stir": "s_tir.", "tirx": "tirx."}
+"""TVM names a pass after its Python module."""
 
 
 class OpPattern(RewritePattern, Generic[OpT]):
@@ -82,15 +51,37 @@ def apply_patterns(root: Operation, *patterns: OpPattern[Any], inner_first: bool
                     pattern.match_and_rewrite(op, PatternRewriter(op))
 
 
-def require_lowered(function: FuncOp, name: str, earlier: Mapping[type[Operation], str]) -> None:
+def require_lowered(function: Operation, name: str, earlier: Mapping[type[Operation], str]) -> None:
     """Refuse a function that still has ops which an earlier pass removes."""
     for op in walk(function):
         if type(op) in earlier:
             raise XtirError(f"{name} cannot handle {op.name}; run {earlier[type(op)]} first", op)
 
 
+def require_flat(buffer: SSAValue, name: str, at: Operation) -> None:
+    if len(shape_of(buffer)) != 1:
+        raise XtirError(f"{name} needs {name_of(buffer)} to have one axis; run flatten-buffer first", at)
+
+
+class Pass(ABC):
+    """A function from one `IRModule` to another, which the instruments of the `PassContext` see."""
+
+    @property
+    def info(self) -> PassInfo:
+        package = type(self).__module__.removeprefix("xtir.passes.").partition(".")[0]
+        return PassInfo(0, _NAMESPACES.get(package, "") + type(self).__name__)
+
+    @abstractmethod
+    def transform(self, mod: IRModule) -> IRModule:
+        """The work of the pass."""
+
+    def __call__(self, mod: IRModule) -> IRModule:
+        """The transformed module; `mod` is not changed."""
+        return PassContext.current().run(self.info, self.transform, IRModule.from_expr(mod))
+
+
 @dataclass(frozen=True)
-class FunctionPass(ModulePass):
+class FunctionPass(ModulePass, Pass):
     """A pass that rewrites each primitive function on its own."""
 
     @abstractmethod
@@ -98,32 +89,17 @@ class FunctionPass(ModulePass):
         """Rewrite `function` in place."""
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in [f for f in op.ops if functions.is_primitive(f) and not f.is_declaration]:
+        for function in [f for f in op.ops if functions.is_kernel(f)]:
             functions.check_supported(function)
             self.run(function)
 
-    def __call__(self, mod: IRModule) -> IRModule:
-        """The transformed module; `mod` is not changed."""
-        mod = IRModule.from_expr(mod)
+    def transform(self, mod: IRModule) -> IRModule:
         copies = {name: clone(func.op) for name, func in mod.prim_funcs.items()}
         for function in copies.values():
             self.run(function)
         return mod.with_functions({name: PrimFunc(op) for name, op in copies.items()})
 
-
-class Sequential:
-    """Passes, or any functions from module to module, run one after another."""
-
-    def __init__(
-        self,
-        passes: Iterable[Callable[[IRModule], IRModule]] = (),
-        opt_level: int = 0,
-        name: str = "sequential",
-    ) -> None:
-        self.passes: Sequence[Callable[[IRModule], IRModule]] = list(passes)
-        self.name = name
-
-    def __call__(self, mod: IRModule) -> IRModule:
-        for step in self.passes:
-            mod = step(mod)
-        return mod
+    def option(self, name: str) -> Any:
+        """A field of the pass; or, if that is unset, the entry of that name in the pass's config."""
+        own = getattr(self, name)
+        return PassContext.current().option(self.info.name)[name] if own is None else own

@@ -5,25 +5,28 @@ from __future__ import annotations
 import copy
 import numbers
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
 from xdsl.ir import SSAValue
 
 from xtir.dialects.buffers import is_buffer
-from xtir.dialects.errors import XtirError, location_of
+from xtir.dialects.errors import XtirError, did_you_mean, location_of
 from xtir.dialects.function import Parameter
 from xtir.dialects.index import Expr
 from xtir.dialects.names import name_of
 from xtir.dialects.sched import SchedOp, ops
-from xtir.dialects.sched.arguments import map_leaves
+from xtir.dialects.sched.arguments import PAYLOAD, map_leaves
 from xtir.schedule.errors import ScheduleError
 from xtir.schedule.handles import Formula, Handle, wrap
 from xtir.schedule.state import Options, State
+from xtir.schedule.step import known_primitives
 from xtir.schedule.trace import Trace, new_payload
 from xtir.schedule.views import ScheduleState, StmtSRef, parse_debug_mask
+from xtir.script.highlighting import show
 from xtir.script.ir_builder.tirx.expr import PrimExpr
 from xtir.script.module import IRModule, PrimFunc
 
@@ -126,9 +129,9 @@ class ScheduleCore:
     def fork_seed(self) -> int:
         return self._random.randint(1, _LARGEST_SEED)
 
-    def show(self, *_: Any, **__: Any) -> None:
+    def show(self, style: str | None = None, *_: Any, **__: Any) -> None:
         """Print the module and the trace."""
-        print(f"{self.mod.script()}\n\n{self.trace}")
+        show(f"{self.mod.script()}\n\n{self.trace}", style)
 
     def get(self, rand_var_or_sref: Any) -> Any:
         """The integer, `tirx.for` or `stir.block` behind a handle. The op must not be changed."""
@@ -186,6 +189,23 @@ class ScheduleCore:
             op.location = location
         self._state, self._ops = state.bound(op, step.results), (*self._ops, op)
         return op
+
+    if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+        def __getattr__(self, name: str) -> Callable[..., Any]:
+            """The method for a plugin's primitive, whose parameters are those of its op."""
+            if name.startswith("_") or (kind := known_primitives().get(name)) is None:
+                raise AttributeError(f"a Schedule has no {name}{did_you_mean(name, dir(type(self)))}")
+            return partial(self._call, kind)
+
+    def _call(self, kind: type[SchedOp], /, *values: Any, **named: Any) -> Any:
+        keys = [key for key, parameter in kind.PARAMETERS.items() if parameter is not PAYLOAD]
+        many = next((n for n, key in enumerate(keys) if kind.PARAMETERS[key].variadic), None)
+        values = values if many is None or len(values) <= many else (*values[:many], list(values[many:]))
+        if len(values) > len(keys) or not named.keys().isdisjoint(keys[: len(values)]):
+            raise TypeError(f"{kind.primitive()} takes each of {', '.join(keys)} once")
+        defaults = {key: self.payload if p is PAYLOAD else p.default for key, p in kind.PARAMETERS.items()}
+        return self._step(kind, **defaults | dict(zip(keys, values)) | named)
 
     def _block_named(self, name: str, func_name: str | None = None) -> SSAValue:
         func_name = (

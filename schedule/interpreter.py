@@ -12,7 +12,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from xtir.dialects.errors import XtirError
-from xtir.dialects.function import is_primitive
+from xtir.dialects.function import is_kernel
 from xtir.dialects.parsing import parse_mlir
 from xtir.dialects.rewriting import clone
 from xtir.schedule.core import ScheduleCore
@@ -28,7 +28,7 @@ def apply_script(mod: IRModule, script: ModuleOp) -> IRModule:
 
 
 def replace_functions(module: ModuleOp, mod: IRModule) -> None:
-    for function in [op for op in module.ops if is_primitive(op)]:
+    for function in [op for op in module.ops if is_kernel(op)]:
         Rewriter.replace_op(function, clone(mod[function.sym_name.data].op))
 
 
@@ -52,7 +52,7 @@ class ApplySchedule(ModulePass):
             raise XtirError(
                 f"cannot read {self.script}: {getattr(error, 'strerror', 'it is not text')}"
             ) from None
-        replace_functions(op, apply_script(IRModule.from_op(op), script))
+        replace_functions(op, apply_script(IRModule.from_op(op, skip_foreign=True), script))
         for sequence in [s for s in op.ops if isinstance(s, transform.NamedSequenceOp) and script is op]:
             if sequence.sym_name.data == ENTRY:
                 Rewriter.erase_op(sequence)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
+from xtir.dialects import plugins
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.script.module import PrimFunc
 
@@ -49,6 +50,8 @@ class TensorIntrin:
 
     @staticmethod
     def get(name: str, allow_missing: bool = False) -> TensorIntrin | None:
+        if name not in _registry():
+            plugins.load()
         if name not in _registry() and not allow_missing:
             raise XtirError(f"there is no tensor intrinsic {name!r}{did_you_mean(str(name), _registry())}")
         return _registry().get(name)

@@ -25,7 +25,7 @@ from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, CONCURRENT_KINDS, obs
 from xtir.schedule.conflicts import carried_error
 from xtir.schedule.errors import ScheduleError, describe
 from xtir.schedule.primitives import PRIMITIVES
-from xtir.schedule.step import Mark, Step, scope_of
+from xtir.schedule.step import Mark, Step, known_primitives, scope_of
 from xtir.schedule.views import flags_of
 from xtir.script.module import IRModule, PrimFunc
 
@@ -102,6 +102,8 @@ class State:
 
     def apply(self, op: SchedOp, options: Options, generator: random.Random) -> tuple[State, Step]:
         """The state after `op`, whose results are not bound yet, and the finished step."""
+        if type(op) not in PRIMITIVES and type(op) not in known_primitives().values():
+            raise XtirError(f"{op.name} has no pattern; give it one with @primitive", op)
         try:
             with paused_gc():
                 return self._apply(op, options, generator)

@@ -12,7 +12,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from xtir.dialects import stir, tirx
+from xtir.dialects import plugins, stir, tirx
 from xtir.dialects.rewriting import ancestors
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import map_leaves
@@ -82,6 +82,12 @@ def primitive(
         return rewrite
 
     return register
+
+
+def known_primitives() -> dict[str, type[SchedOp]]:
+    """The ops that have a pattern, those of plugins included."""
+    plugins.load()
+    return {kind.primitive(): kind for kind in PRIMITIVES}
 
 
 def _refuse_root(op: SchedOp, arguments: dict[str, Any]) -> None:

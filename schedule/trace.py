@@ -19,6 +19,8 @@ from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED, map_leaves
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.schedule.handles import wrap
+from xtir.schedule.step import known_primitives
+from xtir.script.highlighting import show
 
 if TYPE_CHECKING:
     from xtir.schedule.core import ScheduleCore
@@ -47,7 +49,7 @@ class InstructionKind:
 
     @staticmethod
     def get(name: str) -> InstructionKind:
-        known = {kind.name: kind for kind in map(_kind_of, sched.OPS.values())}
+        known = {kind.name: kind for kind in map(_kind_of, (sched.OPS | known_primitives()).values())}
         if name not in known:
             raise XtirError(f"there is no instruction {name!r}{did_you_mean(str(name), known)}")
         return known[name]
@@ -223,8 +225,8 @@ class Trace:
         imports = "# from xtir import s_tir\n" + "# from xtir.tirx import IndexMap\n" * ("IndexMap" in body)
         return f"{imports}def apply_trace(sch: s_tir.Schedule) -> None:\n{body}"
 
-    def show(self, style: Any = None, black_format: bool = False) -> None:
-        print(self)
+    def show(self, style: str | None = None, black_format: bool = False) -> None:
+        show(str(self), style)
 
     def as_module(self, remove_postproc: bool = False) -> ModuleOp:
         """A new module that holds the steps as a `transform.named_sequence`."""
@@ -317,7 +319,8 @@ class Trace:
 
         try:
             for step in json_obj["steps"]:
-                ops.append(sched.OPS[step["op"]].get(tags["dict"](step["arguments"]), len(step["results"])))
+                kind = sched.OPS.get(step["op"]) or known_primitives()[step["op"]]
+                ops.append(kind.get(tags["dict"](step["arguments"]), len(step["results"])))
                 handles.update(zip(step["results"], ops[-1].results))
         except (AttributeError, KeyError, TypeError, ValueError, XtirError) as error:
             raise XtirError(f"step {len(ops) + 1} of the trace is malformed: {error}") from None

@@ -14,6 +14,7 @@ from xtir.dialects import function, ir
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.names import fresh_name, name_of
 from xtir.dialects.rewriting import clone, walk
+from xtir.script import highlighting
 
 if TYPE_CHECKING:
     from xtir.dialects import relax
@@ -75,8 +76,9 @@ class BaseFunc(Generic[OpT]):
 
         return print_function(self.op)
 
-    def show(self) -> None:
-        print(self.script())
+    def show(self, style: str | None = None, black_format: bool = False) -> None:
+        """Print it, in colour on a terminal or in a notebook. `style` is "light", "dark" or "ansi"."""
+        highlighting.show(repr(self), style)
 
     def __repr__(self) -> str:
         return self.script()
@@ -139,6 +141,11 @@ def wrap(op: Any) -> BaseFunc[Any]:
     )
 
 
+def renew_defs(func: PrimFunc) -> PrimFunc:
+    """A copy of a function that shares no variable and no buffer with it."""
+    return func._copy()
+
+
 def is_function(op: Operation) -> bool:
     return isinstance(op, FuncOp) or op.name == RELAX_FUNCTION
 
@@ -184,10 +191,15 @@ class IRModule:
         return IRModule({"main": func})
 
     @staticmethod
-    def from_op(module: ModuleOp) -> IRModule:
-        """Verified copies of the functions of an xDSL module."""
+    def from_op(module: ModuleOp, *, skip_foreign: bool = False) -> IRModule:
+        """Verified copies of an xDSL module's functions. One in other dialects is refused, or skipped."""
         info = [op for op in module.ops if isinstance(op, ir.InfoOp)]
-        functions = [_checked_copy(op) for op in module.ops if is_function(op)]
+        skipped = {
+            op
+            for op in module.ops
+            if skip_foreign and function.is_primitive(op) and not function.is_kernel(op)
+        }
+        functions = [_checked_copy(op) for op in module.ops if is_function(op) and op not in skipped]
         return IRModule(
             {func.name: func for func in functions},
             {key: ir.from_attribute(value) for op in info for key, value in op.attributes.items()},
@@ -257,8 +269,9 @@ class IRModule:
 
         return print_module([func.op for func in self.functions.values()], self.attrs, self.global_infos)
 
-    def show(self) -> None:
-        print(self.script())
+    def show(self, style: str | None = None, black_format: bool = False) -> None:
+        """Print it, in colour on a terminal or in a notebook. `style` is "light", "dark" or "ansi"."""
+        highlighting.show(repr(self), style)
 
     def __repr__(self) -> str:
         planned = any(isinstance(func, HostPlan) for func in self.functions.values())

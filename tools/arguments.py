@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -129,3 +130,9 @@ def _zeros(name: str, parameter: Parameter, known: Mapping[Var, Expr]) -> Array:
         return np.zeros(shape, parameter.dtype.numpy)
     except (MemoryError, ValueError):
         raise XtirError(f"there is no memory for {name}, of shape {shape}") from None
+
+
+def chosen_arguments(op: FuncOp, parameters: Sequence[Parameter], options: argparse.Namespace) -> list[Any]:
+    if options.inputs is None:
+        return seeded_arguments(op, options.seed, dict(options.size))
+    return given_arguments(op, parameters, options.inputs, dict(options.size))

@@ -7,9 +7,11 @@ from collections.abc import Callable, Sequence
 from importlib import import_module
 
 from xtir import __version__
+from xtir.tools.config import add_config, context_for
 from xtir.tools.process import collect_rarely
 
 _LARGEST_NUMBER = 2**63 - 1
+_PROFILING = [("tirx.instrument_lwp", True), ("s_tir.lwp_max_depth", 2)]
 
 
 def _natural(text: str) -> int:
@@ -38,6 +40,15 @@ def _add_source(add: Callable[..., object], more: str) -> None:
         default="default",
         help="the target's rules (the default), none, or a transform script (.mlir)",
     )
+    add("--library", metavar="LIB.so", action="append", default=[], help="with functions for T.call_extern")
+    add_config(add)
+
+
+def _add_call(add: Callable[..., object]) -> None:
+    add("--inputs", metavar="X.npz", help="the arguments, by parameter name or as arr_0, arr_1, ...")
+    add("--function", metavar="NAME", help="the function to run; default: the only one, or main")
+    add("--size", metavar="NAME=VALUE", type=_size, action="append", default=[], help="set a symbolic size")
+    add("--seed", metavar="N", type=_natural, default=0, help="of the data used without --inputs; default: 0")
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -48,16 +59,13 @@ def _parser() -> argparse.ArgumentParser:
     add = commands.add_parser("run", help=summary, description=summary).add_argument
     _add_source(add, ", or what `xtir compile` wrote")
     add("--check", action="store_true", help="compare with the reference executor, and fail if they differ")
-    add("--inputs", metavar="X.npz", help="the arguments, by parameter name or as arr_0, arr_1, ...")
+    add("--profile", action="store_true", help="also time each kernel and its outer loops")
     add(
         "--output",
         metavar="Y.npz",
         help="where to save the results of one call, or the buffers that it writes",
     )
-    add("--function", metavar="NAME", help="the function to run; default: the only one, or main")
-    add("--size", metavar="NAME=VALUE", type=_size, action="append", default=[], help="set a symbolic size")
-    add("--library", metavar="LIB.so", action="append", default=[], help="with functions for T.call_extern")
-    add("--seed", metavar="N", type=_natural, default=0, help="of the data used without --inputs; default: 0")
+    _add_call(add)
     summary = (
         "Compile a model or a module to one file, which `xtir run` and `xtir.load` run without compiling."
     )
@@ -72,7 +80,11 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         help="fix a model's symbolic size",
     )
-    add("--library", metavar="LIB.so", action="append", default=[], help="with functions for T.call_extern")
+    summary = "Show which rule schedules a function and why, each step and pass, the assembly and the speed."
+    add = commands.add_parser("explain", help=summary, description=summary).add_argument
+    _add_source(add, "")
+    add("--html", metavar="OUT.html", help="write all of it to one page, and print a summary")
+    _add_call(add)
     return parser
 
 
@@ -83,6 +95,7 @@ def main(args: Sequence[str] | None = None) -> int:
     from xtir.tools.command import run_command
 
     def command() -> None:
-        import_module(f"xtir.tools.{options.command}").run(options)
+        with context_for([*_PROFILING * getattr(options, "profile", False), *options.config]):
+            import_module(f"xtir.tools.{options.command}").run(options)
 
     return run_command(command)

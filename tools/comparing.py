@@ -41,7 +41,7 @@ def _changed_graph(old: IRModule, new: IRModule, name: str) -> str | None:
 
 def changed_function(before: ModuleOp, after: ModuleOp) -> tuple[BaseFunc[Any], str] | None:
     """The first function whose results differ, and how. A graph's private ones count through it."""
-    old, new = IRModule.from_op(before), IRModule.from_op(after)
+    old, new = (IRModule.from_op(module, skip_foreign=True) for module in (before, after))
     has_graphs = len(old.prim_funcs) < len(old.functions)
     for name, func in old.functions_items():
         if name in new and not (has_graphs and function.is_private(func.op)):

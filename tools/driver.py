@@ -22,6 +22,7 @@ from xtir import __version__
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.files import read_text, write_whole
 from xtir.dialects.parsing import parse_mlir
+from xtir.tools.config import add_config, context_for
 from xtir.tools.universe import UNIVERSE
 
 _SEPARATORS = {"mlir": "// -----", "py": "# -----"}
@@ -70,6 +71,7 @@ class XtirOptMain(xDSLOptMain):
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
+        add_config(arg_parser.add_argument)
         arg_parser.add_argument(
             "--print-ir-after-all", action="store_true", help="Print the IR after each pass, to stderr"
         )
@@ -90,6 +92,10 @@ class XtirOptMain(xDSLOptMain):
         super().setup_pipeline()
 
     def run(self) -> None:
+        with context_for(self.args.config):
+            self._run()
+
+    def _run(self) -> None:
         path = self.args.input_file or "-"
         language = self.args.frontend or ("py" if Path(path).suffix == ".py" else "mlir")
         is_model = self.args.frontend is None and Path(path).suffix == ".onnx"

@@ -9,11 +9,14 @@ from typing import IO, TYPE_CHECKING
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+from xdsl.printer import Printer
 from xdsl.utils.target import Target as Format
 
 from xtir.dialects import ir
 from xtir.dialects.errors import XtirError
 from xtir.dialects.function import is_private
+from xtir.dialects.rewriting import erase
 from xtir.script.module import RELAX_FUNCTION, IRModule
 
 if TYPE_CHECKING:
@@ -22,11 +25,14 @@ if TYPE_CHECKING:
 _FUNCTIONS = (FuncOp.name, RELAX_FUNCTION)
 
 
+def _is_script(op: Operation) -> bool:
+    return op.name == "transform.named_sequence" or "transform.with_named_sequence" in op.attributes
+
+
 def _require_only(module: ModuleOp, names: Sequence[str], how: str) -> None:
     """Refuse to leave out anything but the module's information and its transform script."""
     for op in module.ops:
-        is_script = op.name == "transform.named_sequence" or "transform.with_named_sequence" in op.attributes
-        if not (op.name in names or isinstance(op, ir.InfoOp) or is_script):
+        if not (op.name in names or isinstance(op, ir.InfoOp) or _is_script(op)):
             raise XtirError(
                 f"{op.name} cannot be printed {how}; only {' and '.join(names)} can, or use -t mlir", op
             )
@@ -93,3 +99,29 @@ class AssemblyFormat(Format):
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
         output.write(_program(module, self.target).assembly())
+
+
+@dataclass(frozen=True)
+class UpstreamFormat(Format):
+    """MLIR for upstream's `mlir-opt`: the `llvm` dialect as it is, and else `scf`, `vector` and so on."""
+
+    name = "upstream"
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        from xtir.passes.context import PassContext
+        from xtir.passes.pipeline import LowerSTir
+        from xtir.passes.upstream.convert_tirx_to_scf import convert_module
+
+        module = module.clone()
+        for op in [op for op in module.ops if isinstance(op, ir.InfoOp) or _is_script(op)]:
+            erase(op)
+        if any(op.name == "llvm.func" for op in module.ops):
+            from xtir.backends.llvm.export import print_upstream
+
+            return print_upstream(module, output)
+        # Upstream has elementary functions of its own.
+        with PassContext(disabled_pass=["expand-math"], config=PassContext.current().config):
+            LowerSTir().apply(ctx, module)
+        convert_module(module, by_lane=False)
+        Printer(output).print_op(module)
+        return print(file=output)

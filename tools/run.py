@@ -20,10 +20,10 @@ from xtir.dialects.signature import Signature
 from xtir.dialects.symbols import load_library
 from xtir.script.module import IRModule, PrimFunc
 from xtir.tools.archives import write_archive
-from xtir.tools.arguments import by_name, given_arguments, seeded_arguments
+from xtir.tools.arguments import by_name, chosen_arguments
 from xtir.tools.flops import count_flops
 from xtir.tools.sources import apply_script_file, choose_function, is_artifact, read_module
-from xtir.tools.timing import report, report_time, time_calls, updated_in_place
+from xtir.tools.timing import report, report_profile, report_time, time_calls, updated_in_place
 
 
 def _layout(op: FuncOp) -> list[str]:
@@ -69,24 +69,18 @@ def _run_artifact(options: argparse.Namespace, start: float) -> None:
     if not isinstance(op := entry.header, FuncOp):
         from xtir.tools.run_graph import run_graph
 
-        return run_graph(executable[name], options, ("load", took))
+        return run_graph(executable, name, options, ("load", took))
     signature = executable[name].signature
-    arguments, sizes = signature.check(_arguments(op, signature.parameters, options))
+    arguments, sizes = signature.check(chosen_arguments(op, signature.parameters, options))
     _report_function(name, op, sizes)
     report("load", f"{took:.2f} s")
     results, seconds, calls = time_calls(
         executable[name], arguments, [n for n, w in enumerate(entry.written) if w]
     )
     report_time(seconds, calls)
+    if options.profile:
+        report_profile(executable)
     return _save(signature.parameters, results, options.output)
-
-
-def _arguments(
-    op: FuncOp, parameters: Sequence[function.Parameter], options: argparse.Namespace
-) -> list[Any]:
-    if options.inputs is None:
-        return seeded_arguments(op, options.seed, dict(options.size))
-    return given_arguments(op, parameters, options.inputs, dict(options.size))
 
 
 def _report_function(name: str, op: FuncOp, sizes: dict[Var, int]) -> None:
@@ -110,10 +104,11 @@ def _run_kernel(mod: IRModule, options: argparse.Namespace, start: float) -> Non
     if options.check and _layout(op) != _layout(original.op):
         raise XtirError(f"--check cannot compare results, as the script changes the parameters of {name}")
 
-    arguments, sizes = Signature(op).check(_arguments(op, function.parameters(op), options))
+    arguments, sizes = Signature(op).check(chosen_arguments(op, function.parameters(op), options))
 
     start = time.perf_counter()
-    kernel = compiler.compile(mod, target, schedule=None if scripted else options.schedule)[name]
+    executable = compiler.compile(mod, target, schedule=None if scripted else options.schedule)
+    kernel = executable[name]
     seconds += time.perf_counter() - start
     _report_function(name, op, sizes)
     report("compile", f"{seconds:.2f} s")
@@ -126,6 +121,8 @@ def _run_kernel(mod: IRModule, options: argparse.Namespace, start: float) -> Non
     else:
         why = "no floating-point operations" if flops == 0 else "the operations cannot be counted"
         report("speed", f"no GFLOP/s ({why})")
+    if options.profile:
+        report_profile(executable)
     if options.check:
         _check(original.op, arguments, results)
         report("check", "passed")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.graph import Graph
 from xtir.dialects import function, relax
 from xtir.dialects.errors import ExecutionError, XtirError
@@ -17,7 +18,7 @@ from xtir.script.module import IRModule
 from xtir.tools.archives import write_archive
 from xtir.tools.arguments import read_arguments
 from xtir.tools.compile import compile_module
-from xtir.tools.timing import report, report_time, time_calls
+from xtir.tools.timing import report, report_profile, report_time, time_calls
 
 
 def _inputs(interface: Interface, options: argparse.Namespace) -> tuple[list[Any], Any]:
@@ -54,8 +55,13 @@ def _fields(type: Any, value: Any) -> list[Any]:
 
 
 def run_graph(
-    graph: Graph, options: argparse.Namespace, preparation: tuple[str, float], source: IRModule | None = None
+    executable: Executable,
+    name: str,
+    options: argparse.Namespace,
+    preparation: tuple[str, float],
+    source: IRModule | None = None,
 ) -> None:
+    graph: Graph = executable[name]
     interface = graph.interface
     arguments, known = _inputs(interface, options)
     values = ", ".join(f"{size.value}={known[size]}" for size in interface.sizes)
@@ -72,6 +78,8 @@ def run_graph(
     arrays = [number for number, value in enumerate(arguments) if isinstance(value, np.ndarray)]
     result, seconds, calls = time_calls(graph, arguments, arrays if interface.updated else [])
     report_time(seconds, calls)
+    if options.profile:
+        report_profile(executable)
     fields = _fields(graph.result_type, result)
     names = graph.output_names if len(set(graph.output_names)) == len(fields) else []
     outputs = dict(
@@ -94,5 +102,7 @@ def compile_and_run(mod: IRModule, name: str, options: argparse.Namespace, start
     if function.is_private(op := mod[name].op):
         raise XtirError(f"{name} is private, so it cannot be called from outside its module", op)
     _inputs(interface_of(op), options)  # a mistake should not have to wait for the compiler
-    graph = compile_module(mod, options)[name]
-    run_graph(graph, options, ("compile", time.perf_counter() - start), mod if options.check else None)
+    executable = compile_module(mod, options)
+    run_graph(
+        executable, name, options, ("compile", time.perf_counter() - start), mod if options.check else None
+    )

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from xdsl.dialects.builtin import ModuleOp
+
 from xtir.dialects import function
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.files import read_text
@@ -59,10 +61,14 @@ def choose_function(names: Sequence[str], wanted: str | None, path: str) -> str:
     return name
 
 
-def apply_script_file(mod: IRModule, path: str) -> IRModule:
+def read_script(path: str) -> ModuleOp:
     if Path(path).suffix != ".mlir":
         raise XtirError(f"--schedule takes default, none or a transform script (.mlir), not {path!r}")
     function.verify_op(script := parse_mlir(read_text(path), path))
+    return script
+
+
+def apply_script_file(mod: IRModule, path: str) -> IRModule:
     from xtir.schedule.interpreter import apply_script
 
-    return apply_script(mod, script)
+    return apply_script(mod, read_script(path))

@@ -15,7 +15,9 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 
 from xtir import runtime
+from xtir.backends.runtime.executable import Executable
 from xtir.dialects import function
+from xtir.dialects.errors import XtirError
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.regions import is_covered
 
@@ -74,6 +76,26 @@ def report(label: str, text: str) -> None:
     print(f"{label:<9}{text}", flush=True)
 
 
-def report_time(seconds: float, calls: int) -> None:
+def duration(seconds: float) -> str:
     scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    report("run", f"{seconds * scale:.2f} {unit} ({f'median of {calls} calls' if calls > 1 else 'one call'})")
+    return f"{seconds * scale:.2f} {unit}"
+
+
+def report_time(seconds: float, calls: int) -> None:
+    report("run", f"{duration(seconds)} ({f'median of {calls} calls' if calls > 1 else 'one call'})")
+
+
+def report_profile(executable: Executable) -> None:
+    """The timers' means over the calls so far, for each kernel from the slowest on."""
+    rows = [row for row in executable.profile() if row.calls]
+    if not rows:
+        raise XtirError("--profile found no timers; compile an artifact with --config tirx.instrument_lwp")
+    totals = {row.function: row.seconds for row in rows if row.label == "total"}
+    whole = sum(totals.values()) or sum(row.seconds for row in rows) or 1
+    report("profile", f"{'share':>5} {'each':>10} {'runs':>9}   (over all calls; threads add up their times)")
+    for row in sorted(rows, key=lambda row: -totals.get(row.function, 0)):
+        number, _, rest = row.label.partition(" ")
+        what = row.function if row.label == "total" else "  " * (number.count(".") + 1) + (rest or number)
+        report(
+            "", f"{row.seconds / whole:5.0%} {duration(row.seconds / row.calls):>10} {row.calls:9}   {what}"
+        )

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import pkgutil
-import re
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
@@ -12,6 +10,7 @@ from typing import Any
 from xdsl.universe import Universe
 
 from xtir.dialects import get_all_dialects
+from xtir.passes import registry
 
 
 def _load(module: str, name: str) -> Any:
@@ -19,20 +18,12 @@ def _load(module: str, name: str) -> Any:
 
 
 def get_all_passes() -> dict[str, Callable[[], Any]]:
-    """Pass classes by name. The file `some_pass.py` holds the class `SomePass`, named `some-pass`."""
-    passes: dict[str, Callable[[], Any]] = {
+    """Pass classes by name."""
+    return registry.get_all_passes() | {
         "apply-schedule": partial(_load, "schedule.interpreter", "ApplySchedule"),
         "apply-default-schedule": partial(_load, "schedule.dlight.apply", "ApplyTargetRules"),
-        "lower-relax": partial(_load, "passes.graph_pipeline", "LowerRelax"),
-        "lower-s-tir": partial(_load, "passes.pipeline", "LowerSTir"),
         "convert-tirx-to-llvm": partial(_load, "backends.llvm.convert", "ConvertTirxToLLVM"),
     }
-    for package in ("passes.relax", "passes.stir", "passes.tirx"):
-        for _, file, _ in pkgutil.iter_modules(import_module(f"xtir.{package}").__path__):
-            passes[file.replace("_", "-")] = partial(
-                _load, f"{package}.{file}", re.sub(r"Tir(?![a-z])", "TIR", file.title()).replace("_", "")
-            )
-    return passes
 
 
 UNIVERSE = Universe(
@@ -40,6 +31,7 @@ UNIVERSE = Universe(
     all_passes=get_all_passes(),
     all_targets={
         "tvmscript": partial(_load, "tools.formats", "TVMScriptFormat"),
+        "upstream": partial(_load, "tools.formats", "UpstreamFormat"),
         "xtir-llvm": partial(_load, "tools.formats", "LLVMFormat"),
         "xtir-asm": partial(_load, "tools.formats", "AssemblyFormat"),
     },

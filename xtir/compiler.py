@@ -10,7 +10,8 @@ from xtir.backends.runtime.executable import Executable
 from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import paused_gc
 from xtir.dialects.target import Target
-from xtir.passes.pipeline import LowerSTir
+from xtir.passes.pipeline import get_tir_pipeline
+from xtir.passes.sequences import Transform
 from xtir.script.module import BaseFunc, IRModule
 
 
@@ -36,26 +37,31 @@ def compile(
     target: str | Mapping[str, Any] | Target | None = None,
     *,
     schedule: str | None = None,
+    tir_pipeline: Transform | str = "default",
     progress: bool | None = None,
 ) -> Executable:
     """Compile a module, or one function under the name `main`.
 
     `target` defaults to the functions' own, then to `Target.current()`, then to this host. PrimFuncs
     compile as they are written; with `schedule="default"`, the target's DLight rules schedule them first.
-    The private kernels of Relax functions are always scheduled. A long compile reports its `progress` on
-    the standard error stream, by default if that is a terminal.
+    The private kernels of Relax functions are always scheduled. `tir_pipeline` lowers the kernels: a pass, or
+    a name in `PIPELINE_MAP`. A long compile reports its `progress` on the standard error stream, by default
+    if that is a terminal.
     """
     if schedule not in (None, "none", "default"):
         raise XtirError(f'schedule must be "default" or "none", not {schedule!r}')
+    lower = get_tir_pipeline(tir_pipeline) if isinstance(tir_pipeline, str) else tir_pipeline
+    if not callable(lower):
+        raise XtirError(f"tir_pipeline must be a pass or the name of a pipeline, not {lower!r}")
     mod = IRModule.from_expr(mod)
     target = target_for(mod, target)
     with target:
         if len(mod.prim_funcs) < len(mod.functions):
             from xtir.models import compile_graphs
 
-            return Executable(compile_graphs(mod, target, schedule == "default", progress))
+            return Executable(compile_graphs(mod, target, schedule == "default", lower, progress))
         with paused_gc():
-            lowered = LowerSTir()(scheduled(mod) if schedule == "default" else mod)
+            lowered = lower(scheduled(mod) if schedule == "default" else mod)
             return Executable.of_kernels({name: func.op for name, func in lowered.functions_items()}, target)
 
 

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from itertools import chain
 
 from xtir.backends import cache
 from xtir.backends.llvm.convert import declarations, symbol_for
@@ -13,12 +14,14 @@ from xtir.backends.llvm.plans import Plans
 from xtir.backends.llvm.program import Program
 from xtir.backends.runtime.binary import Binary, Entry, Unit, failures_of
 from xtir.compiler import scheduled
-from xtir.dialects import function, relax
+from xtir.dialects import function, plugins, relax
 from xtir.dialects.errors import XtirError, location_of
 from xtir.dialects.rewriting import paused_gc, walk
 from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import fingerprint
+from xtir.passes.context import PassContext
 from xtir.passes.pipeline import LowerSTir
+from xtir.passes.sequences import Transform
 from xtir.script.module import HostPlan, IRModule, PrimFunc
 
 _QUIET_SECONDS = 1
@@ -58,15 +61,30 @@ def _identity(mod: IRModule) -> Iterator[str | bytes]:
                 yield value.data.values is not None and value.data.digest or "omitted"
 
 
-def _compile_kernel(func: PrimFunc, name: str, schedule: bool, target: Target) -> Binary:
+def _cached(
+    parts: Iterable[str | bytes], build: Callable[[], Binary], lower: Transform, target: Target
+) -> Binary:
+    """No key can stand for the user's own code, and an instrument wants to see the passes run."""
+    context = PassContext.current()
+    own_code = lower != LowerSTir() or context.instruments or context.option("tirx.add_lower_pass")
+    if own_code or cache.folder() is None:
+        return build()
+    if not all(plugins.is_installed(type(rule).__module__) for rule in plugins.added_rules):
+        return build()
+    return cache.cached(cache.key_for(target, chain(parts, plugins.sources())), build)
+
+
+def _compile_kernel(func: PrimFunc, name: str, schedule: bool, lower: Transform, target: Target) -> Binary:
     with paused_gc():
         mod = IRModule({name: func})
         return Binary(
-            target, [Unit.of_kernels([LowerSTir()(scheduled(mod) if schedule else mod)[name].op], target)], {}
+            target, [Unit.of_kernels([lower(scheduled(mod) if schedule else mod)[name].op], target)], {}
         )
 
 
-def _compile(mod: IRModule, target: Target, schedule_all: bool, progress: _Progress) -> Binary:
+def _compile(
+    mod: IRModule, target: Target, schedule_all: bool, lower: Transform, progress: _Progress
+) -> Binary:
     from xtir.passes.graph_pipeline import LowerRelax
 
     mod = LowerRelax()(mod)
@@ -75,8 +93,9 @@ def _compile(mod: IRModule, target: Target, schedule_all: bool, progress: _Progr
         progress.show(f"compiling kernel {number} of {len(mod.prim_funcs)}: {name}")
         private = function.is_private(func.op)
         if (kind := (fingerprint(func.op), private or schedule_all)) not in distinct:
-            key = cache.key_for(target, [name, fingerprint(func.op, exact=True), str(kind[1])])
-            binary.units += cache.cached(key, partial(_compile_kernel, func, name, kind[1], target)).units
+            parts = [name, fingerprint(func.op, exact=True), str(kind[1])]
+            build = partial(_compile_kernel, func, name, kind[1], lower, target)
+            binary.units += _cached(parts, build, lower, target).units
         symbols[name] = distinct.setdefault(kind, symbol_for(name))
         if not private:
             binary.entries[name] = Entry.of_kernel(func.op, symbols[name])
@@ -94,17 +113,15 @@ def _compile(mod: IRModule, target: Target, schedule_all: bool, progress: _Progr
     return binary
 
 
-def compile_graphs(mod: IRModule, target: Target, schedule_all: bool, progress: bool | None) -> Binary:
+def compile_graphs(
+    mod: IRModule, target: Target, schedule_all: bool, lower: Transform, progress: bool | None
+) -> Binary:
     if all(function.is_private(func.op) for func in mod.functions.values()):
         raise XtirError("every function of the module is private, so none could be called")
     report = _Progress(progress)
-    build = partial(_compile, mod, target, schedule_all, report)
+    build = partial(_compile, mod, target, schedule_all, lower, report)
     try:
-        return (
-            build()
-            if cache.folder() is None
-            else cache.cached(cache.key_for(target, [*_identity(mod), str(schedule_all)]), build)
-        )
+        return _cached(chain(_identity(mod), [str(schedule_all)]), build, lower, target)
     finally:
         report.close()
         cache.trim()

@@ -1,5 +1,7 @@
-"""Running passes: their context, and sequences of them."""
+"""Running passes: their context, sequences of them, and passes of your own."""
 
-from xtir.passes.infrastructure import PassContext, Sequential
+from xtir.passes.context import PassContext, PassInfo
+from xtir.passes.infrastructure import Pass
+from xtir.passes.sequences import PrintIR, Sequential, module_pass
 
-__all__ = ["PassContext", "Sequential"]
+__all__ = ["Pass", "PassContext", "PassInfo", "PrintIR", "Sequential", "module_pass"]

@@ -25,6 +25,7 @@ from xtir.backends.llvm import arithmetic
 from xtir.backends.llvm.code import POINTER, Code, integer, llvm_type
 from xtir.backends.llvm.indices import Indices
 from xtir.backends.llvm.memory import Memory, steers
+from xtir.backends.runtime.timers import timer_symbol
 from xtir.dialects import buffers, dtypes, function, scalar, stir, tirx
 from xtir.dialects.errors import XtirError, location_of
 from xtir.dialects.index import Facts
@@ -35,6 +36,7 @@ from xtir.dialects.rewriting import erase, free_values
 from xtir.dialects.symbols import require_host_code
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.loops import IRREGULAR, running_condition
 from xtir.passes.infrastructure import OpPattern, require_lowered
 
 FAILURES = "xtir.failures"
@@ -131,6 +133,7 @@ class Body:
         self._current: Any = None
         self.stack_budget = _STACK_BUDGET
         self._workspaces = 0
+        self._started: dict[tuple[Block | None, str], SSAValue] = {}
 
     def _facts(self) -> Facts:
         return self.kernel.analysis.facts_for(self._current)
@@ -173,6 +176,8 @@ class Body:
                 return self.indices.value(op.exprs[0], llvm_type(op.result.type))
             case tirx.TestOp():
                 return self.indices.test(op.exprs, op.lanes)
+            case tirx.UndefOp():
+                return arithmetic.constant(code, 0, op.result.type)
             case tirx.OffsetOp():
                 return self.indices.value(op.exprs[0])
             case tirx.AddressOp():
@@ -227,8 +232,15 @@ class Body:
                 self.memory.prefetch(op)
             case tirx.CallOp():
                 self._call(op)
+            case tirx.StartTimerOp():
+                self._started[op.parent, op.label.data] = code.call("xtir_clock", [], i64)
+            case tirx.StopTimerOp():
+                counters = llvm.AddressOfOp(timer_symbol(self.kernel.source, op), POINTER)
+                code.call(
+                    "xtir_add_time", [code.add(counters), self._started[op.parent, op.label.data]], None
+                )
             case _:
-                assert isinstance(op, ReturnOp | tirx.AssumeShapeOp | tirx.OpaqueAccessOp)
+                assert isinstance(op, ReturnOp | tirx.AssumeShapeOp | tirx.OpaqueAccessOp | tirx.AssumeOp)
 
     def _call(self, op: tirx.CallOp) -> SSAValue:
         require_host_code(op)
@@ -288,6 +300,9 @@ class Body:
         code.branch(code.compare("slt", counter, stop), body, done)
         code.block = body
         self.region(op.body)
+        if IRREGULAR in op.attributes and (condition := running_condition(op)) is not None:
+            code.branch(self.get(condition), following := code.new_block(), done)
+            code.block = following
         code.jump(header, code.binary("add", counter, op.step, exact=True))
         code.block = done
 
@@ -339,6 +354,9 @@ def declarations(functions: Sequence[llvm.FuncOp]) -> list[llvm.FuncOp]:
             fresh = ArrayAttr([DictionaryAttr({"llvm.noalias": UnitAttr(), "llvm.align": integer(64)})])
             properties: dict[str, Attribute | None] = {"res_attrs": fresh} if name == "xtir_acquire" else {}
             found.append(llvm.FuncOp(name, type, llvm.LinkageAttr("external"), other_props=properties))
+        elif isinstance(op, llvm.AddressOfOp) and (name := op.global_name.string_value()) not in known:
+            known.add(name)  # the counters of a timer; the linker asks for no more than a symbol
+            found.append(llvm.FuncOp(name, llvm.LLVMFunctionType([]), llvm.LinkageAttr("external")))
     return found
 
 

@@ -13,6 +13,7 @@ from xdsl.ir import Attribute, Block, Region
 
 from xtir.backends.llvm.convert import FAILURE_BITS, FAILURES, convert_function, declarations, symbol_for
 from xtir.backends.llvm.program import Program
+from xtir.backends.runtime.timers import timer_symbol
 from xtir.dialects import function, tirx
 from xtir.dialects.errors import BoundsError, ExecutionError, location
 from xtir.dialects.rewriting import clone, find
@@ -44,7 +45,7 @@ def error_for(failures: Sequence[Failure], status: int, launched_at: Any = None)
 
 @dataclass
 class Unit:
-    """One object file, with the failures of each of its entry points and the C functions that it calls."""
+    """One object file, with the failures of its entry points, and the C functions and timers that it uses."""
 
     program: Program
     failures: dict[str, list[Failure]]
@@ -55,10 +56,14 @@ class Unit:
         converted = [convert_function(source) for source in lowered]
         functions: list[llvm.FuncOp] = [op for ops in converted for op in ops]
         tables: dict[str, Any] = {ops[-1].sym_name.data: ops[-1].attributes[FAILURES] for ops in converted}
+        timers = [timer_symbol(f, op) for f in lowered for op in find(f, tirx.StartTimerOp)]
         return Unit(
             Program.of([*functions, *declarations(functions)], target),
             {symbol: failures_of(table.data) for symbol, table in tables.items()},
-            sorted({call.callee.data for source in lowered for call in find(source, tirx.CallOp)}),
+            [
+                *sorted({call.callee.data for f in lowered for call in find(f, tirx.CallOp)}),
+                *dict.fromkeys(timers),
+            ],
         )
 
 

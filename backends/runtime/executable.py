@@ -15,6 +15,7 @@ from xtir.backends.llvm.machine import needs_of, unmet_need
 from xtir.backends.runtime import jit
 from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.kernel import Kernel
+from xtir.backends.runtime.timers import Profile, Timers, is_timer
 from xtir.dialects import tirx
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.files import write_whole
@@ -42,13 +43,18 @@ class Executable:
     def __init__(self, binary: Binary) -> None:
         self.binary, self.target = binary, binary.target
         self._kernels: dict[str, Any] = dict.fromkeys(binary.entries)
+        externals = [name for unit in binary.units for name in unit.externals]
+        self._timers = Timers(externals)
         self._missing = unmet_need(binary.needs or needs_of(binary.target))
         if self._missing is not None or not binary.entries:
             return
-        for name in (name for unit in binary.units for name in unit.externals):
+        for name in (name for name in externals if not is_timer(name)):
             find_symbol(name)
         symbols = sorted({entry.symbol for entry in binary.entries.values()})
-        library = jit.load([unit.program.object_code for unit in binary.units], symbols)
+        library = jit.load(
+            [unit.program.object_code for unit in binary.units], symbols, self._timers.addresses()
+        )
+        library.timers = self._timers  # a kernel may outlive this object, and keeps its library
         failures = {symbol: table for unit in binary.units for symbol, table in unit.failures.items()}
         for name, entry in binary.entries.items():
             if isinstance(entry.header, FuncOp):
@@ -98,6 +104,10 @@ class Executable:
             raise XtirError(f'the source comes as "ll" or "asm", not {fmt!r}')
         programs = [unit.program for unit in self.binary.units]
         return "\n".join(p.assembly() if fmt in ("asm", "s") else p.optimized_text() for p in programs)
+
+    def profile(self, reset: bool = False) -> list[Profile]:
+        """What the timers of `InstrumentProfileIntrinsics` have counted in all calls since the last reset."""
+        return self._timers.read(reset)
 
     def time_evaluator(
         self, func_name: str, dev: object = None, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0

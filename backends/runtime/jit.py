@@ -18,7 +18,7 @@ from xtir.dialects.target import Target, thread_count
 
 _SUPPORT = (
     *("xtir_parallel", "xtir_reset_threads", "xtir_acquire", "xtir_release", "xtir_start_workspace"),
-    "xtir_call",
+    *("xtir_call", "xtir_clock", "xtir_add_time"),
     *("__extendhfsf2", "__extendhfdf2", "__truncsfhf2", "__truncdfhf2"),
 )
 _PYTHON = ("PyBytes_AsString", "PyLong_FromLongLong", "PyEval_SaveThread", "PyEval_RestoreThread")
@@ -50,7 +50,7 @@ def _support() -> tuple[Any, dict[str, int]]:
     threads, host = thread_count(), Target("llvm")
     sources = [
         resources.files("xtir.backends.runtime").joinpath(f"{name}.ll").read_text()
-        for name in ("threads", "workspace", "half", "call")
+        for name in ("threads", "workspace", "half", "call", "timers")
     ]
     sources.append(
         f"define internal void @pause_spinning() {{\n  call void {_PAUSE[host.architecture]}\n  ret void\n}}"
@@ -67,11 +67,11 @@ def _support() -> tuple[Any, dict[str, int]]:
     return engine, {name: library[name] for name in _SUPPORT}
 
 
-def load(objects: Sequence[bytes], symbols: Sequence[str]) -> Any:
+def load(objects: Sequence[bytes], symbols: Sequence[str], imports: dict[str, int]) -> Any:
     """A library that maps `symbols` to addresses. The code is unloaded with it, so keep it alive."""
     with machine.LOCK:
         engine, support = _support()
-        return _link(engine, objects, support, symbols)
+        return _link(engine, objects, support | imports, symbols)
 
 
 @cache

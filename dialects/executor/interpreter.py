@@ -125,6 +125,8 @@ class _Interpreter:
                 return loaded if op.mask is None else np.where(active, loaded, type.type(0))
             case arith.ConstantOp():
                 return np.array(scalar.constant_value(op.result)).astype(dtypes.of(op.result.type).numpy)[()]
+            case tirx.UndefOp():
+                return dtypes.of(op.result.type).numpy.type(0)
             case tirx.IndexOp():
                 return np.asarray(self.index(op.exprs[0], op.lanes), np.int64)[()]
             case tirx.TestOp():

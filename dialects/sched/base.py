@@ -39,7 +39,8 @@ class SchedOp(IRDLOperation):
 
     @classmethod
     def primitive(cls) -> str:
-        return cls.name.removeprefix("sched.")
+        """The name of its method: `split` for `sched.split`, and `my_tile` for a plugin's `my.tile`."""
+        return cls.name.removeprefix("sched.").replace(".", "_")
 
     @classmethod
     def get(cls, arguments: Mapping[str, Any], results: int = 0) -> Self:

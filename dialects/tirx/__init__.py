@@ -4,6 +4,7 @@ from xdsl.ir import Dialect
 
 from xtir.dialects.indexed import ExprsAttr
 from xtir.dialects.tirx.control import AssertOp, CheckIndexOp, ForOp, IfOp, WhileOp, YieldOp
+from xtir.dialects.tirx.hints import AssumeOp, StartTimerOp, StopTimerOp, TimerOp, UndefOp
 from xtir.dialects.tirx.memory import (
     AccessOp,
     AllocOp,
@@ -35,6 +36,7 @@ __all__ = [
     "FloorModOp", "ForOp", "IfOp", "IndexOp", "LanewiseOp", "LdexpOp", "LoadOp", "PrefetchOp", "ReduceOp",
     "ReshapeOp", "ShuffleOp", "SigmoidOp", "StoreOp", "TestOp", "ViewOp", "WhileOp", "YieldOp",
     "AddressOp", "CallOp", "Dot4Op", "OffsetOp", "OpaqueAccessOp", "PlaceOp", "is_write",
+    "AssumeOp", "StartTimerOp", "StopTimerOp", "TimerOp", "UndefOp",
 ]  # fmt: skip
 
 TIRX = Dialect(
@@ -44,6 +46,7 @@ TIRX = Dialect(
         *(AllocOp, AssumeShapeOp, ViewOp, ReshapeOp, LoadOp, StoreOp, PrefetchOp),
         *(IndexOp, TestOp, SigmoidOp, FloorModOp, FModOp, LdexpOp),
         *(CallOp, AddressOp, OffsetOp, OpaqueAccessOp),
+        *(AssumeOp, UndefOp, StartTimerOp, StopTimerOp),
         *(Dot4Op, BroadcastOp, LanewiseOp, ShuffleOp, ReduceOp),
     ],
     [ExprsAttr],

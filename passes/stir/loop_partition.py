@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from itertools import takewhile
 
 from xdsl.dialects.func import FuncOp
@@ -15,10 +15,12 @@ from xtir.dialects.dominance import dominates
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, Expr, maximum, minimum, simplify, simplify_conditions
 from xtir.dialects.index.ranges import interval
-from xtir.dialects.rewriting import ancestors, clone, find, is_statement, move, walk
+from xtir.dialects.ir import from_attribute
+from xtir.dialects.rewriting import ancestors, clone, find, instantiate, is_statement, move, walk
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
 
+HINT = "pragma_loop_partition_hint"
 _MOST_COPIED_OPS = 600
 
 
@@ -70,11 +72,20 @@ def _trim(loop: tirx.ForOp) -> None:
             loop.set_exprs([loop.start, simplify(minimum(loop.stop, limit), facts), loop.exprs[2]])
 
 
+@dataclass
 class _Partition(OpPattern[tirx.ForOp]):
     root = tirx.ForOp
+    constant_loops: bool
+    keep_single_iterations: bool
+    unroll_hinted: bool
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
-        if op.kind in ("vectorized", "unrolled") or not (edges := list(self._edges(op))):
+        hinted = HINT in op.attributes and bool(from_attribute(op.attributes[HINT]))
+        if op.kind in ("vectorized", "unrolled") or not (self.constant_loops or hinted or op.extent.terms):
+            return
+        if not (edges := list(self._edges(op))):
+            if hinted and self.unroll_hinted and op.kind == "serial":
+                op.set_kind("unrolled")
             return
         _trim(op)
         groups: dict[Operation, list[_Edge]] = {}
@@ -133,7 +144,10 @@ class _Partition(OpPattern[tirx.ForOp]):
         last = last if last == stop else simplify(maximum(last, first), facts)
         for place, bounds in ((Emitter.before, (start, first)), (Emitter.after, (last, stop))):
             if bounds[0] != bounds[1]:
-                place(loop).add(clone(loop)).set_exprs([*bounds, ONE])
+                if bounds[1] - bounds[0] == 1 and not self.keep_single_iterations:
+                    instantiate(loop.body.ops, {loop.var: bounds[0]}, place(loop))
+                else:
+                    place(loop).add(clone(loop)).set_exprs([*bounds, ONE])
         loop.set_exprs([first, last, ONE])
         _drop(edges)
 
@@ -162,10 +176,17 @@ class LoopPartition(FunctionPass):
     part of the body only, that part gets two versions under a branch. Guards that vary across a vectorized or
     unrolled loop must pass for all of it. Last iterations in which nothing can pass are dropped. Runs after
     `lower-opaque-block`.
+
+    The options come from the config if unset. Without `partition-const-loop`, a loop of constant length needs
+    the annotation `pragma_loop_partition_hint`. Without `no-unroll-loop-with-extent-one`, a head or a tail of
+    one iteration is no loop. The last option unrolls a loop that has the hint and no guard.
     """
 
     name = "loop-partition"
+    partition_const_loop: bool | None = None
+    no_unroll_loop_with_extent_one: bool | None = None
+    unroll_loop_with_partition_hint_no_interval: bool | None = None
 
     def run(self, function: FuncOp) -> None:
         require_lowered(function, self.name, {stir.BlockOp: "lower-opaque-block"})
-        apply_patterns(function, _Partition())
+        apply_patterns(function, _Partition(*(self.option(option.name) for option in fields(self))))

@@ -17,9 +17,10 @@ from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, 
 
 
 @dataclass
-class _Check(OpPattern[tirx.AccessOp]):
+class CheckAccess(OpPattern[tirx.AccessOp]):
     root = tirx.AccessOp
     analysis: Analysis
+    everywhere: bool = False
 
     def rewrite(self, op: tirx.AccessOp, rewriter: PatternRewriter) -> None:
         context, facts = self.analysis.at(op), self.analysis.facts_for(op)
@@ -27,7 +28,7 @@ class _Check(OpPattern[tirx.AccessOp]):
         facts = facts.assume(map(context.resolve, enabled))
         for axis, (index, extent) in enumerate(zip(op.exprs, buffers.shape_of(op.buffer))):
             value = simplify(context.resolve(index), facts)
-            if facts.proves_all([value, context.resolve(extent) - 1 - value]):
+            if not self.everywhere and facts.proves_all([value, context.resolve(extent) - 1 - value]):
                 continue
             size = "" if extent.terms else f", of size {extent.offset}"
             subject = f"axis {axis} of {name_of(op.buffer)}{size}"
@@ -36,6 +37,8 @@ class _Check(OpPattern[tirx.AccessOp]):
             emitter = Emitter.before(op)
             if op.lanes:
                 if not exact or any(is_vector(v) for e in (index, *enabled) for v in e.vars - {LANE}):
+                    if self.everywhere:
+                        continue
                     raise XtirError(
                         "this vector access cannot be checked; write it as a T.vectorized loop", op
                     )
@@ -63,4 +66,4 @@ class InsertBoundsChecks(FunctionPass):
 
     def run(self, function: FuncOp) -> None:
         require_lowered(function, self.name, {tirx.ViewOp: "lower-match-buffer"})
-        apply_patterns(function, _Check(Analysis(function)))
+        apply_patterns(function, CheckAccess(Analysis(function)))

@@ -106,6 +106,12 @@ class _FoldLogic(OpPattern[Operation]):
                     return
 
 
+def fold_conditions(root: Operation) -> None:
+    """Remove the branches and the logic that constants decide, and what is then unused."""
+    apply_patterns(root, _FoldBranch(), _FoldLogic())
+    remove_dead_code(root)
+
+
 @dataclass(frozen=True)
 class StmtSimplify(FunctionPass):
     """Simplifies index expressions under the ranges and conditions around them.

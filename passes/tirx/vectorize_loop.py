@@ -21,7 +21,8 @@ from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis, is_vector
 from xtir.passes.analysis.reductions import Update, update_of
-from xtir.passes.infrastructure import FunctionPass, OpPattern, PassContext, apply_patterns, require_lowered
+from xtir.passes.context import PassContext
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
 from xtir.passes.stir.canonicalize_loop import canonicalize
 
 VECTOR_REDUCE = "vector_reduce"
@@ -111,11 +112,13 @@ class _Vectorizer:
                 )
             case tirx.PrefetchOp() if any(_varies(e.substitute({LANE: ZERO})) for e in self.exprs(op)):
                 return None  # a hint for each lane would cost more than it saves
-            case arith.ConstantOp() | tirx.PrefetchOp():
+            case arith.ConstantOp() | tirx.UndefOp() | tirx.PrefetchOp():
                 copies = instantiate([op], {self.loop.var: ZERO}, emitter, dict(self.values))
                 return copies[op.results[0]] if op.results else None
             case tirx.CheckIndexOp() if mask.first_lane_on and not _varies(*(exprs := self.exprs(op))):
                 emitter.add(tirx.CheckIndexOp.get(*exprs, op.subject.data))  # pyright: ignore[reportCallIssue]
+                return None
+            case tirx.AssumeOp():
                 return None
         if op.name not in scalar.OPS:
             raise _Scalar

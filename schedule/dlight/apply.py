@@ -67,4 +67,6 @@ class ApplyTargetRules(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         with Target(self.target or Target.current() or "llvm"):
-            replace_functions(op, ApplyDefaultSchedule(*default_rules())(IRModule.from_op(op)))
+            replace_functions(
+                op, ApplyDefaultSchedule(*default_rules())(IRModule.from_op(op, skip_foreign=True))
+            )

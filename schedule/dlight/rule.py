@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from xtir.dialects import plugins
+from xtir.dialects.errors import XtirError
 from xtir.dialects.target import Target
 from xtir.schedule.api import Schedule
 from xtir.script.module import PrimFunc
@@ -18,6 +20,10 @@ class ScheduleRule:
         """None if the rule does not fit. Otherwise a schedule, or with `tunable` any number of them."""
         raise NotImplementedError(f"{type(self).__name__} must define apply(func, target, tunable)")
 
+    def why_not(self, func: PrimFunc) -> str:
+        """What `xtir explain` says of a function that the rule does not fit."""
+        return "its apply returned None"
+
     def is_target_available(self, target: Target) -> bool:
         """A rule is passed over on the targets for which this is false."""
         return True
@@ -27,7 +33,19 @@ class ScheduleRule:
         """A decorator that turns a function of `(func, target, tunable)` into a rule of a class `name`."""
 
         def decorate(function: Callable[[PrimFunc, Target, bool], Space]) -> ScheduleRule:
-            members = {"apply": staticmethod(function), "__doc__": function.__doc__}
+            members = {
+                "apply": staticmethod(function),
+                "__doc__": function.__doc__,
+                "__module__": function.__module__,
+            }
             return type(name, (ScheduleRule,), members)()
 
         return decorate
+
+
+def register_rule(rule: ScheduleRule) -> ScheduleRule:
+    """Have `schedule="default"` try a rule before the built-in ones."""
+    if not isinstance(rule, ScheduleRule):
+        raise XtirError(f"register_rule takes an instance of ScheduleRule, not {rule!r}")
+    plugins.added_rules.append(rule)
+    return rule

@@ -215,7 +215,9 @@ class FunctionParser:
                 builder.location = self.origin.locate(node)
                 defines = isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.If)
                 self._following = [*nodes[number + 1 :], *after] if defines else ()
-                self._statement(node)
+                if (scope := self._statement(node)) is not None:
+                    self._body(scope, None, nodes[number + 1 :])
+                    break
 
     def _body(self, frame: IRBuilderFrame, target: ast.expr | None, nodes: Sequence[ast.stmt]) -> None:
         with self.evaluate.nested(), frame as value:
@@ -225,7 +227,8 @@ class FunctionParser:
                 self.evaluate.scope[name] = item if item is frame else IRBuilder.name(name, item)
             self.statements(nodes)
 
-    def _statement(self, node: ast.stmt) -> None:
+    def _statement(self, node: ast.stmt) -> HintFrame | None:
+        """Returns the frame of a `T.attr` without `with`, which is around the statements after it."""
         match node:
             case ast.Expr():
                 value = self.evaluate(node.value)
@@ -233,6 +236,7 @@ class FunctionParser:
                     raise ScriptError("this must be used in a `with` or a `for` statement")
                 if isinstance(value, Call):
                     evaluate(value)
+                return value if isinstance(value, HintFrame) and value.annotations else None
             case ast.Assign():
                 value = self.evaluate(node.value)
                 for target in node.targets:
@@ -279,12 +283,16 @@ class FunctionParser:
                 pass
             case ast.For() | ast.While():
                 raise ScriptError("an `else` on a loop is not supported")
-            case ast.Break() | ast.Continue() | ast.Return():
-                word = type(node).__name__.lower()
-                raise ScriptError(f"`{word}` is not supported in a prim_func; use `if` or `while` instead")
+            case ast.Break():
+                statements.break_loop()
+            case ast.Continue():
+                statements.continue_loop()
+            case ast.Return():
+                raise ScriptError("`return` is not supported in a prim_func; use `if` or `break` instead")
             case _:
                 word = ast.unparse(node).split()[0].rstrip(":")
                 raise ScriptError(f"this `{word}` statement is not supported in a prim_func")
+        return None
 
     def _branch(self, node: ast.If) -> None:
         condition = self.evaluate(node.test)

@@ -12,10 +12,9 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from xtir.dialects import buffers, dtypes, function, stir, tirx
 from xtir.dialects.dtypes import INT32, INT64
-from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr, Facts, Var
 from xtir.dialects.index.ranges import interval
-from xtir.dialects.index.text import AND, wrap
+from xtir.dialects.index.text import AND, PRIMARY, wrap
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.rewriting import ancestors, find, is_statement, walk
 from xtir.dialects.tirx.control import yielded
@@ -229,12 +228,14 @@ class FunctionPrinter(ValuePrinter):
             case tirx.IfOp():
                 self.branch(op)
             case tirx.WhileOp():
-                if any(is_statement(inner) for inner in walk(op.header)):
-                    raise XtirError("TVMScript cannot spell a while loop whose condition has statements", op)
-                with self.suite(f"while {self.value(yielded(op.header)).text}"):
-                    self.body(op.body)
+                self.while_loop(op)
             case tirx.AssertOp():
                 self.line(f"assert {self.value(op.condition).text}, {literal(op.message.data)}")
+            case tirx.AssumeOp():
+                self.line(f"T.assume({self.value(op.condition).text})")
+            case tirx.TimerOp():
+                end = "start" if isinstance(op, tirx.StartTimerOp) else "end"
+                self.line(f"T.{end}_profile_intrinsic({literal(op.label.data)})")
             case tirx.CheckIndexOp():
                 index, extent = (self.index(e)[0] for e in op.exprs)
                 self.line(f"T.check_index({index}, {extent}, {literal(op.subject.data)})")
@@ -242,6 +243,18 @@ class FunctionPrinter(ValuePrinter):
                 self.line(self.call(op))
             case tirx.PrefetchOp():
                 self.line(f"T.prefetch({self.place(op.buffer, op.exprs)})")
+
+    def while_loop(self, op: tirx.WhileOp) -> None:
+        """A condition that has statements, such as checks, is worked out inside the loop."""
+        plain = not any(
+            is_statement(inner) or isinstance(inner, buffers.ShapeOp) for inner in walk(op.header)
+        )
+        with self.suite(f"while {self.value(yielded(op.header)).text if plain else 'T.bool(True)'}"):
+            if not plain:
+                self.body(op.header)
+                with self.suite(f"if not {self.value(yielded(op.header)).at(PRIMARY)}"):
+                    self.line("break")
+            self.body(op.body)
 
     def branch(self, op: tirx.IfOp, result: str | None = None) -> None:
         for header, block in ((f"if {self.value(op.condition).text}", op.then_body), ("else", op.else_body)):

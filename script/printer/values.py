@@ -215,6 +215,8 @@ class ValuePrinter:
                     if op.mask is None
                     else _call("masked_load", loaded.type, loaded.text, self.value(op.mask).text)
                 )
+            case tirx.UndefOp():
+                return _call("undef", type, *[f'"{type}"'] * (type is not INT32))
             case tirx.IndexOp():
                 return self._index_value(op.exprs[0], lanes, INT64)
             case tirx.TestOp():

@@ -1,23 +1,60 @@
-"""The passes that work on blocks, and those that remove them."""
+"""The passes that work on blocks and loops, and those that remove blocks."""
 
+from xtir.passes.hoisting import HoistedConditionals, HoistedLetBindings
+from xtir.passes.stir.annotate_irregular_loop import AnnotateIrregularLoop
 from xtir.passes.stir.canonicalize_loop import CanonicalizeLoop
 from xtir.passes.stir.compact_buffer_allocation import CompactBufferAllocation
 from xtir.passes.stir.convert_blocks_to_opaque import ConvertBlocksToOpaque
+from xtir.passes.stir.convert_ssa import ConvertSSA
+from xtir.passes.stir.hoist_expression import HoistExpression
+from xtir.passes.stir.hoist_if_then_else import HoistIfThenElse
+from xtir.passes.stir.inject_double_buffer import InjectDoubleBuffer
+from xtir.passes.stir.inject_software_pipeline import InjectSoftwarePipeline
+from xtir.passes.stir.inject_virtual_thread import InjectVirtualThread
+from xtir.passes.stir.instrument_bound_checkers import InstrumentBoundCheckers
+from xtir.passes.stir.instrument_profile_intrinsics import InstrumentProfileIntrinsics
 from xtir.passes.stir.loop_partition import LoopPartition
+from xtir.passes.stir.lower_async_dma import LowerAsyncDMA
 from xtir.passes.stir.lower_init_block import LowerInitBlock
 from xtir.passes.stir.lower_match_buffer import LowerMatchBuffer
 from xtir.passes.stir.lower_opaque_block import LowerOpaqueBlock
+from xtir.passes.stir.lower_vtcm_alloc import LowerVtcmAlloc
 from xtir.passes.stir.plan_and_update_buffer_allocation_location import PlanAndUpdateBufferAllocationLocation
+from xtir.passes.stir.remove_store_undef import RemoveStoreUndef
+from xtir.passes.stir.remove_weight_layout_rewrite_block import RemoveWeightLayoutRewriteBlock
+from xtir.passes.stir.renormalize_split_pattern import RenormalizeSplitPattern
+from xtir.passes.stir.rewrite_unsafe_select import RewriteUnsafeSelect
+from xtir.passes.stir.use_assume_to_reduce_branches import UseAssumeToReduceBranches
+from xtir.passes.stir.verify_vtcm_limit import VerifyVTCMLimit
 from xtir.passes.tirx.stmt_simplify import StmtSimplify
 
 __all__ = [
+    "AnnotateIrregularLoop",
     "CanonicalizeLoop",
     "CompactBufferAllocation",
     "ConvertBlocksToOpaque",
+    "ConvertSSA",
+    "HoistExpression",
+    "HoistIfThenElse",
+    "HoistedConditionals",
+    "HoistedLetBindings",
+    "InjectDoubleBuffer",
+    "InjectSoftwarePipeline",
+    "InjectVirtualThread",
+    "InstrumentBoundCheckers",
+    "InstrumentProfileIntrinsics",
     "LoopPartition",
+    "LowerAsyncDMA",
     "LowerInitBlock",
     "LowerMatchBuffer",
     "LowerOpaqueBlock",
+    "LowerVtcmAlloc",
     "PlanAndUpdateBufferAllocationLocation",
+    "RemoveStoreUndef",
+    "RemoveWeightLayoutRewriteBlock",
+    "RenormalizeSplitPattern",
+    "RewriteUnsafeSelect",
     "StmtSimplify",
+    "UseAssumeToReduceBranches",
+    "VerifyVTCMLimit",
 ]

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from xtir.dialects import stir
+from typing import ClassVar
+
+from xtir.dialects import plugins, stir
 from xtir.dialects.rewriting import find
 from xtir.dialects.target import Target
 from xtir.schedule.api import Schedule
@@ -15,8 +17,17 @@ from xtir.script.module import PrimFunc
 
 
 class CPURule(ScheduleRule):
+    NEEDS: ClassVar[str]
+    """What a block must do for the rule to fit."""
+
     def matches(self, block: stir.BlockOp) -> bool:
         raise NotImplementedError
+
+    def why_not(self, func: PrimFunc) -> str:
+        labels = [f'"{block.label}"' for block in find(func.op, stir.BlockOp)]
+        if not labels:
+            return "the function has no T.sblock"
+        return f"no block {self.NEEDS}; the blocks are {', '.join(labels[:8])}{', ...' * (len(labels) > 8)}"
 
     def is_target_available(self, target: Target) -> bool:
         return target.kind == "llvm"
@@ -33,6 +44,8 @@ class Matmul(CPURule):
     One operand is packed into panels, and a tile of results stays in registers until its epilogue is done.
     """
 
+    NEEDS = "sums products of two inputs that each lack an axis of the result"
+
     def matches(self, block: stir.BlockOp) -> bool:
         return is_matrix_product(block)
 
@@ -44,12 +57,16 @@ class Conv2d(CPURule):
     the cost model prefers. A depthwise convolution reuses too little for that, and runs as a `Reduction`.
     """
 
+    NEEDS = "sums over two inputs with a window that slides over one"
+
     def matches(self, block: stir.BlockOp) -> bool:
         return has_window(block) and len(Walk.over_axes(block).inputs) > 1
 
 
 class GEMV(CPURule):
     """Products of a matrix and a vector. The matrix is read once, in the order of memory, by all threads."""
+
+    NEEDS = "multiplies a matrix by a vector"
 
     def matches(self, block: stir.BlockOp) -> bool:
         return is_matrix_vector(block)
@@ -61,12 +78,16 @@ class Reduction(CPURule):
     The stages run together on a few rows at a time, so that memory is read once.
     """
 
+    NEEDS = "has a reduce axis"
+
     def matches(self, block: stir.BlockOp) -> bool:
         return "R" in block.kinds
 
 
 class Transpose(CPURule):
     """Elementwise stages that read an input across its rows. They go in square tiles, turned in registers."""
+
+    NEEDS = "is elementwise and reads an input across its rows"
 
     def matches(self, block: stir.BlockOp) -> bool:
         return "R" not in block.kinds and transposed_pair(Walk.over_axes(block)) is not None
@@ -75,10 +96,13 @@ class Transpose(CPURule):
 class Fallback(CPURule):
     """Any function with a block. Loops follow memory, on vectors and threads where that is proved safe."""
 
+    NEEDS = "exists"
+
     def matches(self, block: stir.BlockOp) -> bool:
         return True
 
 
 def default_rules() -> list[ScheduleRule]:
     """What `schedule="default"` applies."""
-    return [Matmul(), Conv2d(), GEMV(), Reduction(), Transpose(), Fallback()]
+    plugins.load()
+    return [*plugins.added_rules, Matmul(), Conv2d(), GEMV(), Reduction(), Transpose(), Fallback()]

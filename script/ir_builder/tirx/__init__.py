@@ -17,7 +17,8 @@ _BUFFERS = (
 _STATEMENTS = (
     "prim_func func_name func_attr serial parallel vectorized unroll thread_binding grid sblock axis where "
     "reads writes sblock_attr init If Then Else While Assert check_index evaluate assume static_assert "
-    "attr Range func_ret frame_scope block_name_suffix_context"
+    "attr Range func_ret frame_scope block_name_suffix_context undef break_loop continue_loop "
+    "start_profile_intrinsic end_profile_intrinsic"
 )
 _NAMES: dict[str, Any] = {
     **_operators.NAMES,
@@ -36,6 +37,8 @@ _NAMES: dict[str, Any] = {
     "Ramp": _buffers.make_ramp,
     "ramp": _buffers.make_ramp,
     "Bind": _buffers.bind,
+    "Break": _statements.break_loop,
+    "Continue": _statements.continue_loop,
     # The spellings of earlier TVM releases.
     "buffer": _buffers.Buffer,
     "block": _statements.sblock,
@@ -47,10 +50,10 @@ __all__ = sorted(_NAMES)  # pyright: ignore[reportUnsupportedDunderAll]
 
 _NOT_SUPPORTED = {
     "calls other than T.call_extern are": r"(tvm_)?call_.*|Call|llvm_.*|tvm_stack_.*",
-    "early exits are": r"(break|continue)_loop|Break|Continue|Return|ret|thread_return",
+    "early returns are": r"Return|ret|thread_return",
     "this GPU intrinsic is": r"(tvm|ptx|cuda|metal|simdgroup|mma|cooperative_tensor)(_.*)?"
     r"|launch_thread|env_thread|device_entry|(cta|warp|warpgroup|thread|lane|cluster)(_id.*)?|dp4a",
-    "it is": r"comm_reducer|Let|LetStmt|undef|allocate(_const)?|realize|vscale|get_active_lane_mask"
+    "it is": r"comm_reducer|Let|LetStmt|allocate(_const)?|realize|vscale|get_active_lane_mask"
     r"|q_multiply_shift.*|index_map|iter_var|Ptr|ptr|vector(low|high|combine)",
 }
 """Names that TVM has, by what they are for."""

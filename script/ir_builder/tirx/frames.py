@@ -22,6 +22,7 @@ from xtir.dialects.names import name_of, set_name
 from xtir.dialects.rewriting import erase, is_statement, move, replace_value
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.ir import IRModuleFrame
+from xtir.script.ir_builder.tirx.exits import Exits
 from xtir.script.ir_builder.tirx.expr import PrimExpr, Value, Var, convert, truth
 from xtir.script.ir_builder.tirx.lowering import Lowering
 from xtir.script.module import PrimFunc
@@ -180,7 +181,16 @@ class LoopVariable(PrimExpr):
         self.rename = counter.rename
 
 
-class ForFrame(BodyFrame):
+class LoopFrame(BodyFrame):
+    """A frame that `break` and `continue` can leave."""
+
+    exits: Exits
+
+    def close(self, builder: IRBuilder) -> None:
+        self.exits.finish()
+
+
+class ForFrame(LoopFrame):
     """One loop, or a nest of them."""
 
     def __init__(self, specs: Sequence[LoopSpec]) -> None:
@@ -195,7 +205,7 @@ class ForFrame(BodyFrame):
             loop, variable = self._loop(spec, lower)
             variables.append(variable)
             self.loops[loop.value], self.body = loop, loop.body
-            lower = lowering(lower.emitter.into(loop.body))
+            lower, self.exits = lowering(lower.emitter.into(loop.body)), Exits(loop)
         return variables[0] if len(variables) == 1 else variables
 
     def _loop(self, spec: LoopSpec, lower: Lowering) -> tuple[tirx.ForOp, PrimExpr]:
@@ -273,10 +283,17 @@ class InitFrame(BodyFrame):
 
 
 class HintFrame(BodyFrame):
-    """Groups statements under a hint that xtir has no use for."""
+    """Groups statements under annotations, or under a hint that xtir has no use for."""
+
+    def __init__(self, annotations: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.annotations = annotations_of(annotations)
 
     def open(self, builder: IRBuilder) -> Any:
         self.body = innermost(BodyFrame, "a statement cannot stand here").body
+        if self.annotations:
+            loop = lowering().emitter.add(tirx.ForOp.get("scope", const(1)))
+            loop.attributes, self.body = self.annotations, loop.body
         return self
 
 
@@ -302,7 +319,7 @@ class BranchFrame(BodyFrame):
         return self
 
 
-class WhileFrame(BodyFrame):
+class WhileFrame(LoopFrame):
     def __init__(self, condition: Any) -> None:
         super().__init__()
         self.condition = _scalar_condition(condition)
@@ -312,7 +329,7 @@ class WhileFrame(BodyFrame):
         loop = emitter.add(tirx.WhileOp.get())
         header = lowering(emitter.into(loop.header))
         header.emitter.add(tirx.YieldOp.get(header.value(self.condition)))
-        self.body = loop.body
+        self.body, self.exits = loop.body, Exits(loop)
         return self
 
 

@@ -21,7 +21,7 @@ from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.ir_builder.tirx import frames
 from xtir.script.ir_builder.tirx.buffers import BufferRegion, BufferValue, LocalScalar
 from xtir.script.ir_builder.tirx.calls import Call
-from xtir.script.ir_builder.tirx.expr import AxisValue, PrimExpr, Value, cast, convert, truth
+from xtir.script.ir_builder.tirx.expr import AxisValue, PrimExpr, Value, cast, convert, split_dtype, truth
 from xtir.script.ir_builder.tirx.frames import (
     ForFrame,
     LoopSpec,
@@ -284,8 +284,48 @@ def evaluate(value: Any) -> None:
 
 
 def assume(condition: Any) -> None:
-    """A promise to the optimizer. xtir relies only on what it proves, so this emits nothing."""
-    truth(condition)
+    """A promise that nothing checks, for the pass `UseAssumeToReduceBranches`."""
+    lower, holds = lowering(), truth(condition)
+    if not holds.lanes:
+        lower.emitter.add(tirx.AssumeOp.create(operands=[lower.value(holds)]))
+
+
+class _Undefined(PrimExpr):
+    def emit(self, lower: Lowering) -> SSAValue:
+        return lower.emitter.value(tirx.UndefOp.create(result_types=[self.type.value]))
+
+
+def undef(dtype: str = "int32") -> PrimExpr:
+    """A number whose value does not matter."""
+    return _Undefined("emitted", ["undef"], split_dtype(dtype)[0])
+
+
+def start_profile_intrinsic(id: Any) -> None:
+    """Start the timer of this name or number."""
+    lowering().emitter.add(tirx.StartTimerOp.get(str(frames.plain(id))))
+
+
+def end_profile_intrinsic(id: Any) -> None:
+    lowering().emitter.add(tirx.StopTimerOp.get(str(frames.plain(id))))
+
+
+def _leave(word: str) -> None:
+    for frame in reversed(IRBuilder.current().frames):
+        if isinstance(frame, frames.InitFrame):
+            break
+        if isinstance(frame, frames.LoopFrame):
+            return frame.exits.leave(lowering().emitter, for_good=word == "break")
+    raise ScriptError(f"`{word}` must stand in a loop, and cannot leave a T.init")
+
+
+def break_loop() -> None:
+    """End the innermost loop."""
+    _leave("break")
+
+
+def continue_loop() -> None:
+    """Go on with the next iteration of the innermost loop."""
+    _leave("continue")
 
 
 def static_assert(condition: Any, message: str = "") -> None:
@@ -294,9 +334,14 @@ def static_assert(condition: Any, message: str = "") -> None:
         raise ScriptError(f"static assertion failed{': ' * bool(message)}{message}")
 
 
+_SCOPES = ("async_scope", "double_buffer_scope")
+_DROPPED = ("pragma_", "async_commit_queue_scope", "async_wait_queue_scope", "async_wait_inflight_count")
+"""A copy is complete when its statement ends, so there is nothing to wait for."""
+
+
 def attr(node_or_dict: Any, attr_key: str | None = None, value: Any = None) -> frames.HintFrame:
-    """TVM's attribute statement. A pragma is accepted and dropped."""
-    for key in node_or_dict if attr_key is None else [attr_key]:
-        if not str(key).startswith("pragma_"):
-            raise ScriptError(f"T.attr is not supported with the key {key!r}, only with a pragma")
-    return frames.HintFrame()
+    """TVM's attribute statement. A scope becomes an annotated loop of one iteration; a pragma is dropped."""
+    keys = [str(key) for key in (node_or_dict if attr_key is None else [attr_key])]
+    for key in (key for key in keys if not key.startswith((*_DROPPED, *_SCOPES))):
+        raise ScriptError(f"T.attr is not supported with the key {key!r}, only with a pragma or {_SCOPES}")
+    return frames.HintFrame({key: 1 for key in keys if key in _SCOPES})

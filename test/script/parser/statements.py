@@ -26,5 +26,5 @@ def shift(a: T.handle):
 @T.prim_func
 def stop_early(A: T.Buffer((4,))):
     for i in range(4):
-        # CHECK: error: {{.*}}statements.py:[[# @LINE + 1]]:9: `break` is not supported
-        break
+        # CHECK: error: {{.*}}statements.py:[[# @LINE + 1]]:9: `return` is not supported
+        return

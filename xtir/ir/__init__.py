@@ -1,7 +1,7 @@
 """Modules, their comparison, and their MLIR text."""
 
-from xtir import transform
 from xtir.dialects.parsing import parse_mlir
+from xtir.ir import instrument, transform
 from xtir.script.equality import assert_structural_equal, structural_equal
 from xtir.script.ir_builder.base import Span
 from xtir.script.ir_builder.ir import GlobalVar
@@ -12,6 +12,7 @@ __all__ = [
     "IRModule",
     "Span",
     "assert_structural_equal",
+    "instrument",
     "parse_mlir",
     "structural_equal",
     "transform",

@@ -1,0 +1,40 @@
+"""Prints the `llvm` dialect under upstream MLIR's op names alone."""
+
+from __future__ import annotations
+
+from typing import IO
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import DenseArrayBase, IntegerAttr, ModuleOp, UnregisteredOp, VectorType, i32
+from xdsl.ir import Attribute, Operation
+from xdsl.printer import Printer
+from xdsl.rewriter import Rewriter
+
+from xtir.backends.llvm.convert import FAILURES
+from xtir.dialects import llvmx
+
+
+def _upstream(op: Operation) -> Operation:
+    """xDSL would not verify these, so they are ops of no dialect."""
+    name, properties = op.name.removeprefix("llvmx."), dict[str, Attribute](op.properties)
+    types = [
+        VectorType(llvm.LLVMPointerType(), [type.data]) if isinstance(type, llvmx.PointersType) else type
+        for type in op.result_types
+    ]
+    if isinstance(op, llvmx.ConvertOp):
+        name, properties = op.instruction.data, {}
+    elif isinstance(op, llvmx.GetElementPtrOp):
+        properties["rawConstantIndices"] = DenseArrayBase.from_list(i32, [llvm.GEP_USE_SSA_VAL])
+        properties["noWrapFlags"] = IntegerAttr(0, i32)
+    kind = UnregisteredOp.with_name(f"llvm.{name}")
+    return kind.create(operands=op.operands, result_types=types, properties=properties)
+
+
+def print_upstream(module: ModuleOp, output: IO[str]) -> None:
+    """In generic form, which both parsers agree on. It changes `module`."""
+    for op in list(module.walk()):
+        op.attributes.pop(FAILURES, None)
+        if op.name.startswith("llvmx."):
+            Rewriter.replace_op(op, _upstream(op))
+    Printer(output, print_generic_format=True).print_op(module)
+    print(file=output)

@@ -1,0 +1,44 @@
+"""Gives each definition of a function a name of its own."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.dialects.names import name_of, set_name
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+
+
+class _Rename(OpPattern[Operation]):
+    root = Operation
+
+    def __init__(self) -> None:
+        self.taken: set[str] = set()
+        self.counts = Counter[str]()
+
+    def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        arguments = (argument for region in op.regions for argument in region.block.args)
+        for value in (value for value in (*op.results, *arguments) if value.name_hint is not None):
+            name = base = name_of(value)
+            while name in self.taken:
+                self.counts[base] += 1
+                name = f"{base}_{self.counts[base]}"
+            self.taken.add(name)
+            set_name(value, name)
+
+
+@dataclass(frozen=True)
+class ConvertSSA(FunctionPass):
+    """Renames the loops, axes, buffers and values of a function that share a name with an earlier one.
+
+    That is all there is to do: in xDSL, no two definitions can be one variable.
+    """
+
+    name = "convert-ssa"
+
+    def run(self, function: FuncOp) -> None:
+        apply_patterns(function, _Rename())

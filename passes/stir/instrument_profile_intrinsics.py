@@ -1,0 +1,84 @@
+"""Puts timers around a function and its outer loops."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Operation
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.dialects import tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import location_of
+from xtir.dialects.rewriting import (
+    ancestors,
+    find,
+)
+from xtir.passes.context import PassContext
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+
+_LEAST_WORK = 1000
+"""A timer takes about as long as a hundred ops, so it would distort a loop that runs fewer than this."""
+
+
+def _work(op: Operation) -> float:
+    inner = sum(_work(inner) for region in op.regions for inner in region.ops)
+    if isinstance(op, tirx.ForOp) and not op.extent.terms:
+        return 1 + inner * op.extent.offset if op.extent.offset > 0 else 1
+    return math.inf if isinstance(op, tirx.ForOp | tirx.WhileOp) else 1 + inner
+
+
+def _time(first: Operation, last: Operation, label: str) -> None:
+    Emitter.before(first).add(tirx.StartTimerOp.get(label))
+    Emitter.after(last).add(tirx.StopTimerOp.get(label))
+
+
+@dataclass
+class _TimeLoop(OpPattern[tirx.ForOp]):
+    root = tirx.ForOp
+    max_depth: int
+    paths: dict[Operation, str] = field(default_factory=dict)
+    counts: Counter[str] = field(default_factory=Counter)
+
+    def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
+        around = [loop for loop in ancestors(op) if isinstance(loop, tirx.ForOp)]
+        if (
+            len(around) > self.max_depth
+            or any(loop not in self.paths for loop in around)
+            or _work(op) < _LEAST_WORK
+        ):
+            return
+        if all(loop.kind != "vectorized" for loop in around):
+            outer = f"{self.paths[around[0]]}." if around else ""
+            self.counts[outer] += 1
+            self.paths[op], at = f"{outer}{self.counts[outer]}", location_of(op)
+            kind, line = (
+                f"{op.kind} " * (op.kind != "serial"),
+                f", line {at.line.data}" if at and at.line.data else "",
+            )
+            _time(op, op, f"{self.paths[op]} {kind}loop {op.label}{line}")
+
+
+@dataclass(frozen=True)
+class InstrumentProfileIntrinsics(FunctionPass):
+    """Times each function, and its loops down to `max-depth` levels below the outermost ones.
+
+    That is the config `s_tir.lwp_max_depth` if unset. Short loops get no timer, and a function that has
+    timers gets no more. `xtir run --profile` and `Executable.profile` show the times.
+    """
+
+    name = "instrument-profile-intrinsics"
+    max_depth: int | None = None
+
+    def run(self, function: FuncOp) -> None:
+        if find(function, tirx.TimerOp):
+            return
+        depth = (
+            PassContext.current().option("s_tir.lwp_max_depth") if self.max_depth is None else self.max_depth
+        )
+        apply_patterns(function, _TimeLoop(depth))
+        if body := [op for op in function.body.ops if not isinstance(op, tirx.AssumeShapeOp | ReturnOp)]:
+            _time(body[0], body[-1], "total")

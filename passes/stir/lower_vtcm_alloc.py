@@ -1,0 +1,74 @@
+"""Puts the scratch buffers of a function in arenas."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Block, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.dialects import buffers, stir, tirx
+from xtir.dialects.dtypes import DType
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.index import (
+    const,
+)
+from xtir.dialects.indexed import IndexedOp
+from xtir.dialects.names import name_of
+from xtir.dialects.rewriting import (
+    find,
+    replace_value,
+)
+from xtir.passes.analysis.accesses import (
+    users_of,
+)
+from xtir.passes.analysis.lifetimes import VTCM, Scratch
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_flat, require_lowered
+
+
+class _Carve(OpPattern[tirx.AllocOp]):
+    root = tirx.AllocOp
+
+    def __init__(self, scratch: Scratch) -> None:
+        self.places = {op: (key, arena) for key, arena in scratch.arenas.items() for op in arena.offsets}
+        self.memories: dict[tuple[Block, DType], SSAValue] = {}
+
+    def rewrite(self, op: tirx.AllocOp, rewriter: PatternRewriter) -> None:
+        if buffers.scope_of(op.buffer) != VTCM:
+            return
+        require_flat(op.buffer, LowerVtcmAlloc.name, op)
+        users = users_of(op.buffer)
+        if op in self.places and all(
+            isinstance(u, tirx.AccessOp | tirx.PlaceOp | tirx.OpaqueAccessOp) for u in users
+        ):
+            key, arena = self.places[op]
+            if key not in self.memories:
+                first = next(other for other in key[0].ops if not isinstance(other, tirx.AssumeShapeOp))
+                self.memories[key] = Emitter.before(first).value(
+                    tirx.AllocOp.get("vtcm", key[1], [const(arena.size)])
+                )
+            for user in (user for user in users if isinstance(user, IndexedOp)):
+                user.set_exprs([user.exprs[0] + arena.offsets[op], *user.exprs[1:]])
+            replace_value(op.buffer, self.memories[key])
+        else:
+            plain = tirx.AllocOp.get(name_of(op.buffer), buffers.dtype_of(op.buffer), op.shape)
+            replace_value(op.buffer, Emitter.before(op).value(plain))
+        rewriter.erase(op)
+
+
+@dataclass(frozen=True)
+class LowerVtcmAlloc(FunctionPass):
+    """Replaces the `global.vtcm` buffers by parts of a scratch arena, one for each thread and element type.
+
+    A CPU has no such memory, so the arena is an ordinary temporary, of the size that `verify-vtcm-limit`
+    checks. A buffer whose size has no bound, or that goes whole to a call, becomes a temporary of its own.
+    Runs after `flatten-buffer`.
+    """
+
+    name = "lower-vtcm-alloc"
+
+    def run(self, function: FuncOp) -> None:
+        if any(buffers.scope_of(op.buffer) == VTCM for op in find(function, tirx.AllocOp)):
+            require_lowered(function, self.name, {stir.BlockOp: "lower-opaque-block"})
+            apply_patterns(function, _Carve(Scratch(function)))

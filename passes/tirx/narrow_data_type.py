@@ -1,0 +1,129 @@
+"""Computes 64-bit integers in fewer bits where their bounds allow it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import i64
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.dialects import buffers, dtypes, scalar, tirx
+from xtir.dialects.dtypes import DType
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import ArgumentError
+from xtir.dialects.function import INDEX_TYPE
+from xtir.dialects.index.expr import product
+from xtir.dialects.indexed import IndexedOp, var
+from xtir.dialects.rewriting import (
+    find,
+    remove_dead_code,
+)
+from xtir.passes.analysis.accesses import (
+    Analysis,
+)
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+
+_BOUNDS: dict[str, Callable[[int, int], int]] = {
+    "arith.addi": int.__add__, "arith.subi": int.__sub__, "arith.muli": int.__mul__,
+    "arith.minsi": min, "arith.maxsi": max,
+}  # fmt: skip
+"""The ops whose results are extreme where their operands are."""
+_SHRINKING = ("arith.floordivsi", "arith.divsi", "arith.remsi", "tirx.floormod")
+_SIGNED = ("eq", "ne", "slt", "sle", "sgt", "sge")
+
+
+class _Narrow(OpPattern[Operation]):
+    """`narrow` has a twin in the narrow type, and bounds, for each 64-bit value that fits."""
+
+    root = (arith.ConstantOp, tirx.BroadcastOp, tirx.LanewiseOp, *scalar.OPS.values())
+
+    def __init__(self, analysis: Analysis, type: DType) -> None:
+        self.analysis, self.type = analysis, type
+        self.narrow: dict[SSAValue, tuple[SSAValue, int, int]] = {}
+
+    def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
+        opcode, result = scalar.opcode(op), op.results[0]
+        numbers = op.operands[1:] if opcode == "arith.select" else op.operands
+        twins = [self.narrow[value][0] if value in self.narrow else value for value in op.operands]
+        has_twins = bool(numbers) and all(value in self.narrow for value in numbers)
+        emitter = Emitter.before(op)
+        if dtypes.element(result.type) != i64:
+            if has_twins and (opcode == "arith.sitofp" or scalar.predicate_of(op) in _SIGNED):
+                same = emitter.op(opcode, *twins, to=result.type, predicate=scalar.predicate_of(op))
+                rewriter.replace(op, [], [same])
+            return
+        low, high = self._bounds(op, [self.narrow[value][1:] for value in numbers] if has_twins else [])
+        if low < self.type.limits[0] or high > self.type.limits[1]:
+            return
+        if low == high:
+            twin = emitter.constant(low, self.type, dtypes.lanes(result.type))
+        elif isinstance(op, tirx.BroadcastOp):
+            twin = emitter.broadcast(twins[0], dtypes.lanes(result.type))
+        elif dtypes.element(twins[0].type) == self.type.value and opcode == "arith.extsi":
+            twin = twins[0]
+        else:
+            twin = emitter.op(opcode, *twins, to=self.type.value)
+        if scalar.constant_value(result) is None:
+            rewriter.replace(op, [], [result := emitter.op("arith.extsi", twin, to=i64)])
+        self.narrow[result] = twin, int(low), int(high)
+
+    def _bounds(self, op: Operation, ranges: Sequence[Sequence[int]]) -> tuple[float, float]:
+        opcode = scalar.opcode(op)
+        if (number := scalar.constant_value(op.results[0])) is not None:
+            return number, number
+        if opcode == "arith.index_cast":
+            source, context = op.operands[0], self.analysis.at(op)
+            if isinstance(index := source.owner, tirx.IndexOp):
+                return self.analysis.facts_for(index).bounds(context.resolve(index.exprs[0]))
+            return context.facts.bounds(context.resolve(var(source).expr))
+        if opcode in ("arith.extsi", "arith.extui"):
+            bits = dtypes.of(op.operands[0].type).bits
+            return (0, (1 << bits) - 1) if opcode == "arith.extui" else (-1 << bits - 1, (1 << bits - 1) - 1)
+        ends = [end for bounds in ranges for end in bounds]
+        if ranges and opcode in _BOUNDS:
+            ends = list(itertools.starmap(_BOUNDS[opcode], itertools.product(*ranges)))
+        elif ranges and opcode in _SHRINKING:
+            ends = [0, *ends, *([-end for end in ends] if min(ends) < 0 else [])]
+        elif not ranges or opcode not in ("arith.select", tirx.BroadcastOp.name):
+            return -math.inf, math.inf
+        return min(ends), max(ends)
+
+
+def _indices_fit(function: FuncOp, type: DType) -> bool:
+    analysis, (least, most) = Analysis(function), type.limits
+    for op in find(function, IndexedOp):
+        context, facts = analysis.at(op), analysis.facts_for(op)
+        if any(
+            low < least or high > most for low, high in (facts.bounds(context.resolve(e)) for e in op.exprs)
+        ):
+            return False
+    return all(product(buffers.shape_of(a)).offset <= most for a in function.args if buffers.is_buffer(a))
+
+
+@dataclass(frozen=True)
+class NarrowDataType(FunctionPass):
+    """Computes each `int64` value whose bounds fit `target-bits` (8, 16 or 32) in that many bits.
+
+    If every index of a function fits 32 bits, its TVMScript has `int32` loops and extents from then on. In
+    the IR an index has no width.
+    """
+
+    name = "narrow-data-type"
+    target_bits: int = 32
+
+    def __post_init__(self) -> None:
+        if self.target_bits not in (8, 16, 32, 64):
+            raise ArgumentError(f"target_bits is 8, 16, 32 or 64, not {self.target_bits!r}")
+
+    def run(self, function: FuncOp) -> None:
+        if self.target_bits < 64:
+            apply_patterns(function, _Narrow(Analysis(function), dtypes.named(f"int{self.target_bits}")))
+            remove_dead_code(function)
+            if _indices_fit(function, dtypes.INT32):
+                function.attributes.pop(INDEX_TYPE, None)

@@ -1,0 +1,1 @@
+"""Conversions from and to the dialects of upstream MLIR. Each `convert_` file is a pass."""

@@ -1,0 +1,75 @@
+"""Turns `break` and `continue` into flags and branches, which every analysis understands."""
+
+from __future__ import annotations
+
+from xdsl.ir import Block, Operation, SSAValue
+
+from xtir.dialects import stir, tirx
+from xtir.dialects.dtypes import BOOL
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.index import ONE, ZERO
+from xtir.dialects.rewriting import ancestors, erase, is_statement, move
+from xtir.dialects.tirx.control import yielded
+
+
+def _set(flag: SSAValue, value: bool, emitter: Emitter) -> Operation:
+    return emitter.add(tirx.StoreOp.get(emitter.constant(value, BOOL), flag, [ZERO]))
+
+
+def _new_flag(name: str, emitter: Emitter) -> SSAValue:
+    flag = emitter.value(tirx.AllocOp.get(name, BOOL, [ONE], "local"))
+    _set(flag, True, emitter)
+    return flag
+
+
+def _only_if(flag: SSAValue, ops: list[Operation]) -> None:
+    emitter = Emitter.before(ops[0])
+    branch = emitter.add(tirx.IfOp.get(emitter.value(tirx.LoadOp.get(flag, [ZERO]))))
+    move(ops, emitter.into(branch.then_body))
+
+
+class Exits:
+    """The early exits of one loop. `running` is cleared by a break, and `active` by either kind of exit."""
+
+    def __init__(self, loop: tirx.ForOp | tirx.WhileOp) -> None:
+        self.loop = loop
+        self.places: dict[Operation, bool] = {}
+        """A placeholder for each exit, and whether it is a break."""
+
+    def leave(self, emitter: Emitter, for_good: bool) -> None:
+        self.places[emitter.constant(False, BOOL).owner] = for_good  # pyright: ignore[reportArgumentType]
+
+    def finish(self) -> None:
+        loop, first = self.loop, self.loop.body.first_op
+        if not self.places or first is None:
+            return
+        running = _new_flag("running", Emitter.before(loop)) if any(self.places.values()) else None
+        active = running if all(self.places.values()) else _new_flag("active", Emitter.before(first))
+        assert active is not None
+        leaving: set[Operation] = set()
+        for place, for_good in self.places.items():
+            for flag in dict.fromkeys([active, running] if for_good else [active]):
+                assert flag is not None
+                store = _set(flag, False, Emitter.before(place))
+            leaving.update([store, *ancestors(store)])  # pyright: ignore[reportPossiblyUnboundVariable]
+            erase(place)
+        self._skip_after(leaving, loop.body, active)
+        if running is not None and isinstance(loop, tirx.ForOp):
+            _only_if(running, list(loop.body.ops))
+        elif running is not None and isinstance(loop, tirx.WhileOp):
+            ops, emitter = list(loop.header.ops), Emitter(loop.header.add_op, loop.location)
+            type = yielded(loop.header).type
+            branch = emitter.add(tirx.IfOp.get(emitter.value(tirx.LoadOp.get(running, [ZERO])), [type]))
+            move(ops, emitter.into(branch.then_body))
+            otherwise = emitter.into(branch.else_body)
+            otherwise.add(tirx.YieldOp.get(otherwise.constant(False, BOOL)))
+            emitter.add(tirx.YieldOp.get(branch.results[0]))
+
+    def _skip_after(self, leaving: set[Operation], block: Block, active: SSAValue) -> None:
+        for op in reversed([op for op in block.ops if op in leaving]):
+            ops = list(block.ops)
+            rest = [other for other in ops[ops.index(op) + 1 :] if not isinstance(other, stir.OrderOp)]
+            if any(map(is_statement, rest)):
+                _only_if(active, rest)
+            for region in op.regions:
+                self._skip_after(leaving, region.block, active)

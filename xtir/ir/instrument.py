@@ -1,0 +1,19 @@
+"""Instruments, which watch the passes of a `PassContext`."""
+
+from xtir.passes.context import PassInstrument
+from xtir.passes.instruments import (
+    DumpIR,
+    PassTimingInstrument,
+    PrintAfterAll,
+    PrintBeforeAll,
+    pass_instrument,
+)
+
+__all__ = [
+    "DumpIR",
+    "PassInstrument",
+    "PassTimingInstrument",
+    "PrintAfterAll",
+    "PrintBeforeAll",
+    "pass_instrument",
+]

@@ -1,0 +1,28 @@
+"""What a package needs to add passes, primitives and rules of its own."""
+
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.rewriting import substitute
+from xtir.dialects.sched.arguments import (
+    BLOCK,
+    FLAG,
+    INTEGER,
+    LOOP,
+    LOOPS,
+    NUMBER,
+    STRING,
+    BlockType,
+    LoopType,
+    list_of,
+)
+from xtir.dialects.sched.base import SchedOp
+from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.loops import obstacle
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.schedule.dlight.rule import register_rule
+from xtir.schedule.step import Step, primitive
+
+__all__ = [
+    "BLOCK", "FLAG", "INTEGER", "LOOP", "LOOPS", "NUMBER", "STRING", "Analysis", "BlockType", "Emitter",
+    "FunctionPass", "LoopType", "OpPattern", "SchedOp", "Step", "apply_patterns", "list_of", "obstacle",
+    "primitive", "register_rule", "substitute",
+]  # fmt: skip
