@@ -13,11 +13,13 @@ import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 
 import numpy as np
 import steps
+from optional import RandomPipeline
 from programs import Program
 
 import xtir
@@ -40,7 +42,9 @@ for _name in steps.INTRINSICS:
 class Case:
     """A program, and the steps that it has accepted."""
 
-    def __init__(self, text):
+    def __init__(self, text, passes=None):
+        """With a seed in `passes`, it is lowered with random optional passes."""
+        self.pipeline = "default" if passes is None else RandomPipeline(passes)
         self.text, self.func, self.steps, self.layouts = text, from_source(text), [], []
         self.sch = Schedule(self.func, seed=1, debug_mask="all")
 
@@ -78,7 +82,7 @@ class Case:
         scheduled = self.sch.mod["main"]
         with warnings.catch_warnings():
             warnings.simplefilter("error", xtir.XtirWarning)
-            kernel = xtir.compile(scheduled)["main"]
+            kernel = xtir.compile(scheduled, tir_pipeline=self.pipeline)["main"]
         for size in (7, 1, 12) if "n = T.int64()" in self.text else (0,):
             given, expected = self.arguments(size)
             kernel(*given)
@@ -109,10 +113,10 @@ def random_case(seed, case):
             case.sch, case.steps = before[0].copy(), list(before[1])
 
 
-def failure(text, sequence):
+def failure(text, sequence, passes):
     """The kind of error that these steps end in, if any."""
     try:
-        case = Case(text)
+        case = Case(text, passes)
         for step in sequence:
             case.apply(step)
         case.check(thorough=True)
@@ -121,8 +125,8 @@ def failure(text, sequence):
     return None
 
 
-def shrink(seed, text, sequence):
-    kind = failure(text, sequence)
+def shrink(seed, text, sequence, passes):
+    kind = failure(text, sequence, passes)
     while True:
         shorter = (
             list(kept)
@@ -130,11 +134,11 @@ def shrink(seed, text, sequence):
             for kept in combinations(sequence, size)
             if size < 2 or size == len(sequence) - 1
         )
-        if (found := next((kept for kept in shorter if failure(text, kept) == kind), None)) is None:
+        if (found := next((kept for kept in shorter if failure(text, kept, passes) == kind), None)) is None:
             break
         sequence = found
     smaller = (Program(seed, most=most).text() for most in range(1, 4))
-    return next((small for small in smaller if failure(small, sequence) == kind), text), sequence
+    return next((small for small in smaller if failure(small, sequence, passes) == kind), text), sequence
 
 
 def write_test(seed, text, sequence, error):
@@ -150,27 +154,31 @@ def write_test(seed, text, sequence, error):
     return path
 
 
-def run(seed):
-    """How often each primitive was accepted, and the report of a failure."""
-    case = Case(text := Program(seed).text())
+def run(seed, with_passes=False):
+    """How often each primitive was accepted and each pass had an effect, and the report of a failure."""
+    case = Case(text := Program(seed).text(), passes := seed if with_passes else None)
     try:
         random_case(seed, case)
         case.check(thorough=seed % 4 == 0)
     except Exception as error:
-        path = write_test(seed, *shrink(seed, text, case.steps), traceback.format_exc(limit=-2))
+        path = write_test(seed, *shrink(seed, text, case.steps, passes), traceback.format_exc(limit=-2))
         return Counter(), f"{path}: {type(error).__name__}: {str(error).partition(chr(10))[0][:160]}"
-    return Counter(op.primitive() for op in case.sch.trace.ops), None
+    changed = case.pipeline.changed if with_passes else Counter()
+    return Counter(op.primitive() for op in case.sch.trace.ops) + changed, None
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--passes", action="store_true", help="lower with random optional passes")
     options = parser.parse_args()
     accepted, failures = Counter(), 0
     with ProcessPoolExecutor() as pool:
         for counts, report in pool.map(
-            run, range(options.first, options.first + options.count), chunksize=10
+            partial(run, with_passes=options.passes),
+            range(options.first, options.first + options.count),
+            chunksize=10,
         ):
             accepted += counts
             failures += report is not None
@@ -181,6 +189,11 @@ def main():
         "accepted:",
         ", ".join(f"{name} {accepted[name]}" for name in sorted(changing, key=accepted.__getitem__)),
     )
+    if options.passes:
+        print(
+            "changed by:",
+            ", ".join(f"{name} {n}" for name, n in sorted(accepted.items()) if name not in sched.OPS),
+        )
     print(f"{options.count} schedules, {failures} failures")
     return bool(failures)
 

@@ -1,6 +1,6 @@
 """Seeded random loop nests in TVMScript, and their comparison with the reference executor.
 
-`python random_programs.py FIRST LAST [TARGET]` runs a range of seeds, and prints the programs that fail.
+With test/fuzz on the path, `python random_programs.py FIRST LAST [TARGET]` runs a range of seeds, and prints the programs that fail.
 """
 
 import random
@@ -11,6 +11,7 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
+from optional import RandomPipeline
 from support import parse
 
 import xtir
@@ -213,12 +214,13 @@ def reads_unwritten(program, arguments):
 
 
 def check(seed, target="llvm"):
-    """Compare one program at three sizes."""
+    """Compare one program at three sizes. An odd seed gets random optional passes."""
     program = Program(seed)
+    pipeline = RandomPipeline(seed) if seed % 2 else LowerSTir()
     with warnings.catch_warnings(), paused_gc():
         warnings.simplefilter("ignore", xtir.XtirWarning)
         func = parse(program.text())
-        lowered = LowerSTir()(func)["main"].op
+        lowered = pipeline(xtir.IRModule({"main": func}))["main"].op
         verify_op(lowered)
         kernel = Executable.of_kernels({"main": lowered}, Target(target))["main"]
     for n in (0, 5, 11):

@@ -32,3 +32,9 @@ def test_a_failure_is_shrunk_to_a_lit_test(tmp_path, monkeypatch):
     assert Path(path).read_text().count("\n// s.") == 1
     command = [Path(sys.executable).with_name("xtir-opt"), path, "-p", "apply-schedule", "--check-results"]
     assert "func.func @main" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize("first", range(200, 240, 20))
+def test_random_schedules_with_optional_passes(first, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert [report for seed in range(first, first + 20) if (report := fuzz.run(seed, True)[1])] == []

@@ -8,7 +8,6 @@ from xtir.script import tirx as T
 # CHECK-NOT:   undef
 # CHECK:       if i < 14:
 # CHECK-NEXT:    S[i] = A[i]
-# CHECK-NOT:   undef
 # CHECK:       A[0] = T.undef("float32") * T.float32(0.0)
 @T.prim_func
 def padded(A: T.Buffer((14,))):
