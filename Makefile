@@ -12,7 +12,7 @@ endif
 # pip compiles nothing of an editable install, and Python may be told to cache nothing itself.
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
-.PHONY: demo test lint fuzz fuzz-tvm bench docs clean
+.PHONY: demo test lint fuzz fuzz-tvm check-mlir bench docs clean
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -37,6 +37,11 @@ fuzz: $(call needs)
 fuzz-tvm: $(call needs,bench)
 	$(bytecode)
 	"$(BIN)/python" test/fuzz/against_tvm.py $(ARGS)
+
+# For example: make check-mlir KERNELS=path/to/kernels MLIR_BIN=path/to/llvm/bin
+check-mlir: $(call needs)
+	$(bytecode)
+	"$(BIN)/python" test/upstream_check/check.py "$(or $(KERNELS),$(error name a folder with KERNELS=path))" --bin "$(MLIR_BIN)"
 
 # For example: make bench ARGS="--suite shapes --only matmul"
 bench: $(call needs,bench)

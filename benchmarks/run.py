@@ -112,7 +112,9 @@ def describe_machine(names: list[str], threads: int) -> None:
 
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--suite", choices=[*SUITES, "models", "overhead"], help="default: main, and models")
+    parser.add_argument(
+        "--suite", choices=[*SUITES, "models", "overhead", "scaling"], help="default: main, and models"
+    )
     parser.add_argument("--only", metavar="REGEX", default="", help="the workloads whose names match")
     parser.add_argument("--engines", default=",".join(ENGINES), help="default: %(default)s")
     parser.add_argument("--threads", type=int, default=thread_count(), help="default: the CPUs available")
@@ -139,6 +141,12 @@ def _arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = _arguments()
+    if args.suite == "scaling":
+        import scaling
+
+        describe_machine(["xtir"], args.threads)
+        scaling.report()
+        return 0
     if args.suite == "overhead":
         import overhead
 

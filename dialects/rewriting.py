@@ -24,12 +24,17 @@ _REMOVABLE = {
     tirx.LanewiseOp, tirx.ShuffleOp, tirx.ReduceOp, tirx.AllocOp, tirx.ViewOp, tirx.ReshapeOp,
     tirx.AddressOp, tirx.OffsetOp, tirx.Dot4Op, tirx.UndefOp,
 }  # fmt: skip
+_MOST_UNSCANNED_OBJECTS = 400_000
 
 
 @contextmanager
 def paused_gc() -> Iterator[None]:
-    """Building IR makes many small objects, and scanning them would double the time."""
-    enabled = gc.isenabled()
+    """Building IR makes many small objects, and scanning them would double the time.
+
+    IR is full of cycles, so an inner pause starts by freeing what has piled up since the outer one began.
+    """
+    if not (enabled := gc.isenabled()) and gc.get_count()[0] > _MOST_UNSCANNED_OBJECTS:
+        gc.collect(0)
     gc.disable()
     try:
         yield

@@ -162,6 +162,10 @@ class ScheduleCore:
         handles = {key: value for key, value in self._state.handles.items() if key is not rand_var.value}
         self._state = replace(self._state, handles=handles)
 
+    def _adopt(self, func: PrimFunc, steps: list[SchedOp], handles: dict[SSAValue, Any]) -> None:
+        """Go to the state that `steps` lead to, which `schedule_in_pieces` has worked out."""
+        self._state, self._ops = State(IRModule.from_expr(func), handles), (*self._ops, *steps)
+
     @contextmanager
     def transaction(self) -> Iterator[None]:
         """Take back all the steps in the `with` statement if it ends in an exception."""

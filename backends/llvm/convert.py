@@ -24,9 +24,10 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.backends.llvm import arithmetic
 from xtir.backends.llvm.code import POINTER, Code, integer, llvm_type
 from xtir.backends.llvm.indices import Indices
-from xtir.backends.llvm.memory import Memory, steers
+from xtir.backends.llvm.memory import Memory, steering
 from xtir.backends.runtime.timers import timer_symbol
 from xtir.dialects import buffers, dtypes, function, scalar, stir, tirx
+from xtir.dialects.caching import cached_property
 from xtir.dialects.errors import XtirError, location_of
 from xtir.dialects.index import Facts
 from xtir.dialects.index.expr import product
@@ -43,6 +44,8 @@ FAILURES = "xtir.failures"
 FAILURE_BITS = 16
 _LARGEST_STACK_BUFFER = 16 << 10
 _STACK_BUDGET = 128 << 10
+_MOST_LOOPS_IN_A_ROW = 32
+"""LLVM takes quadratic time over a function, so each loop of a longer row becomes a function."""
 
 
 def symbol_for(name: str) -> str:
@@ -59,14 +62,17 @@ class Kernel:
         self.functions: list[llvm.FuncOp] = []
         self.failures: dict[Attribute, int] = {}
 
+    @cached_property
+    def steering(self) -> set[SSAValue]:
+        return steering(self.source)
+
     def failure(self, kind: str, message: str, op: Operation) -> int:
         entry = ArrayAttr([StringAttr(kind), StringAttr(message), location_of(op) or op.location])
         if len(self.failures) + 1 >> FAILURE_BITS:
             raise XtirError("the function has too many run-time checks", op)
         return self.failures.setdefault(entry, len(self.failures) + 1)
 
-    def define(self, name: str, body: Body, extra: int, linkage: str) -> llvm.FuncOp:
-        """Define `body`, and a function `name` that unpacks all but `extra` of its arguments from slots."""
+    def define_body(self, name: str, body: Body) -> llvm.FuncOp:
         types = body.code.prologue.arg_types
         distinct = ArrayAttr(
             [DictionaryAttr({"llvm.noalias": UnitAttr()} if t == POINTER else {}) for t in types]
@@ -77,6 +83,12 @@ class Kernel:
             body=body.code.finish(),
             other_props={"arg_attrs": distinct},
         )
+        self.functions.append(inner)
+        return inner
+
+    def define(self, name: str, body: Body, extra: int, linkage: str) -> llvm.FuncOp:
+        """Define `body`, and a function `name` that unpacks all but `extra` of its arguments from slots."""
+        inner, types = self.define_body(name, body), body.code.prologue.arg_types
         code = Code([POINTER, *[i64] * extra])
         slots, *passed = code.prologue.args
         packed = types[: len(types) - extra]
@@ -90,7 +102,7 @@ class Kernel:
             llvm.LinkageAttr(linkage),
             body=code.finish(),
         )
-        self.functions += [inner, outer]
+        self.functions.append(outer)
         return outer
 
     def finish(self, body: Body) -> list[llvm.FuncOp]:
@@ -114,6 +126,10 @@ def _passed_type(value: SSAValue) -> Attribute:
     return POINTER if buffers.is_buffer(value) else llvm_type(value.type)
 
 
+def _captured(op: Operation) -> list[SSAValue]:
+    return list({root_buffer(v): None for v in free_values(op) if scalar.constant_value(v) is None})
+
+
 class Body:
     """Lowers the ops of a kernel, or of one parallel loop, into one function."""
 
@@ -132,7 +148,8 @@ class Body:
         self.memory = Memory(self.indices)
         self._current: Any = None
         self.stack_budget = _STACK_BUDGET
-        self._workspaces = 0
+        self._exits: list[Block] = []
+        """For each workspace that is held, a block that releases it and those before it, and returns."""
         self._started: dict[tuple[Block | None, str], SSAValue] = {}
 
     def _facts(self) -> Facts:
@@ -147,7 +164,8 @@ class Body:
 
     def region(self, block: Block) -> list[SSAValue]:
         """Lower the ops of `block`, and return what it yields."""
-        held, yielded = self._workspaces, []
+        held, yielded = len(self._exits), []
+        long_row = self._is_long_row(block)
         with self.indices.scope():
             for op in block.ops:
                 self.code.location = op.location
@@ -155,17 +173,37 @@ class Body:
                     self._current = op
                 if isinstance(op, tirx.YieldOp):
                     yielded = [self.get(op.operands[0])]
+                elif long_row and isinstance(op, tirx.ForOp) and op.kind != "parallel":
+                    self._outlined(op)
                 elif not op.results:
                     self.statement(op)
                 elif scalar.constant_value(op.results[0]) is None and not isinstance(op, tirx.ReshapeOp):
                     self.values[op.results[0]] = self.value(op)
-        self._release(self._workspaces - held)
-        self._workspaces = held
+        for _ in self._exits[held:]:
+            self.code.call("xtir_release", [], None)
+        del self._exits[held:]
         return yielded
 
-    def _release(self, count: int) -> None:
-        for _ in range(count):
-            self.code.call("xtir_release", [], None)
+    def _is_long_row(self, block: Block) -> bool:
+        """Further inside, loops come from unrolling, and work on a tile that must stay in registers."""
+        loops = sum(isinstance(op, tirx.ForOp) for op in block.ops)
+        return loops > _MOST_LOOPS_IN_A_ROW and len(self.kernel.analysis.inside(block).loops) <= 1
+
+    def _outlined(self, op: tirx.ForOp) -> None:
+        part = Body(self.kernel, captured := _captured(op), extra=0, in_task=self.in_task)
+        part.stack_budget, part._current = self.stack_budget + _LARGEST_STACK_BUFFER, op
+        part.statement(op)
+        part.code.leave(part.code.constant(0))
+        callee = self.kernel.define_body(f"loop{len(self.kernel.functions)}.{self.kernel.name}", part)
+        callee.properties["no_inline"] = UnitAttr()
+        status = self.code.call(callee.sym_name.data, list(map(self.get, captured)), i64)
+        self.require(self.code.compare("eq", status, 0), status)
+
+    def _leave(self, status: SSAValue) -> None:
+        if self._exits:
+            self.code.jump(self._exits[-1], status)
+        else:
+            self.code.leave(status)
 
     def value(self, op: Operation) -> SSAValue:
         code = self.code
@@ -255,8 +293,7 @@ class Body:
         failed, passed = code.new_block(), code.new_block()
         code.branch(condition, passed, failed)
         code.block = failed
-        self._release(self._workspaces)
-        code.leave(status)
+        self._leave(status)
         code.block = passed
 
     def _check_index(self, op: tirx.CheckIndexOp) -> None:
@@ -275,11 +312,15 @@ class Body:
         if not size.terms and size.offset <= min(_LARGEST_STACK_BUFFER, self.stack_budget):
             self.stack_budget -= max(size.offset, 1)
             # LLVM may remove a branch on unwritten stack memory, and all the code after it.
-            return code.stack(max(size.offset, 1), cleared=steers(op.buffer))
+            return code.stack(max(size.offset, 1), cleared=op.buffer in self.kernel.steering)
         pointer = code.call("xtir_acquire", [self.indices.byte_count(size)], POINTER)
         failure = self.kernel.failure("error", f"out of memory for {name_of(op.buffer)}", op)
         self.require(code.compare("ne", code.op(llvm.PtrToIntOp, [pointer], i64), 0), code.constant(failure))
-        self._workspaces += 1
+        current, code.block = code.block, (exit := code.new_block(i64))
+        code.call("xtir_release", [], None)
+        self._leave(exit.args[0])
+        code.block = current
+        self._exits.append(exit)
         return pointer
 
     def _branch(self, op: tirx.IfOp) -> Sequence[SSAValue]:
@@ -309,10 +350,7 @@ class Body:
     def _parallel(self, op: tirx.ForOp) -> None:
         if not op.is_canonical:
             raise XtirError("a parallel loop must count from zero by one; run canonicalize-loop first", op)
-        code = self.code
-        captured = list(
-            {root_buffer(value): None for value in free_values(op) if scalar.constant_value(value) is None}
-        )
+        code, captured = self.code, _captured(op)
         task = Body(self.kernel, captured, extra=2, in_task=True)
         task.loop(op, *task.code.prologue.args[-2:])
         task.code.leave(task.code.constant(0))

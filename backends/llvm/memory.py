@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i1, i8, i32, i64
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 
 from xtir.backends.llvm.code import llvm_type, mangled
 from xtir.backends.llvm.indices import Indices, split_lanes
@@ -12,6 +12,7 @@ from xtir.dialects import buffers, dtypes, llvmx, tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import LANE, Expr
 from xtir.dialects.indexed import IndexedOp
+from xtir.dialects.rewriting import walk
 from xtir.dialects.tirx.memory import root_buffer
 
 _SHUFFLED_STRIDES = (-1, 2, 3, 4)
@@ -20,24 +21,22 @@ _LONGEST_NARROW_STRETCH = 128
 """Most CPUs have no masked load of 8- or 16-bit lanes, and LLVM takes seconds to emulate a longer one."""
 
 
-def steers(temporary: SSAValue) -> bool:
-    """Whether what is loaded from a temporary may reach a branch or an index."""
-    reached, seen = [temporary], {temporary}
+def steering(function: Operation) -> set[SSAValue]:
+    """The values, and the buffers whose elements, may reach a branch or an index."""
+    reached, sources = list[SSAValue](), dict[SSAValue, list[SSAValue]]()
+    for op in walk(function):
+        operands = list(op.operands)
+        owner = op.parent_op() if isinstance(op, tirx.YieldOp) else op
+        if isinstance(op, tirx.IfOp | tirx.AssertOp) or isinstance(owner, tirx.WhileOp):
+            reached += operands
+        elif isinstance(op, IndexedOp):
+            reached += operands[op.fixed :]
+        assert owner is not None
+        for target in [root_buffer(op.buffer)] if isinstance(op, tirx.StoreOp) else owner.results:
+            sources.setdefault(target, []).extend(operands)
     for value in reached:
-        for use in value.uses:
-            op = use.operation
-            if isinstance(op, tirx.IfOp | tirx.AssertOp) or (
-                isinstance(op, IndexedOp) and use.index >= op.fixed
-            ):
-                return True
-            if isinstance(op, tirx.YieldOp):
-                if not isinstance(parent := op.parent_op(), tirx.IfOp):
-                    return True
-                op = parent
-            following = [root_buffer(op.buffer)] if isinstance(op, tirx.StoreOp) else op.results
-            reached += [found for found in following if found not in seen]
-            seen.update(following)
-    return False
+        reached += sources.pop(value, ())
+    return set(reached)
 
 
 class Memory:

@@ -83,7 +83,8 @@ class _Function:
             if isinstance(last := block.last_op, llvm.BrOp):
                 self.incoming.setdefault(last.successor, []).append((block, last.operands))
         arguments = [f"{_type(a.type)}{_marks(op.arg_attrs, a.index)} {self.name(a)}" for a in entry.args]
-        lines = [f"define {op.linkage.linkage.data}{head}({', '.join(arguments)}) nounwind {{"]
+        marks = "nounwind" + " noinline" * ("no_inline" in op.properties)
+        lines = [f"define {op.linkage.linkage.data}{head}({', '.join(arguments)}) {marks} {{"]
         for block in op.body.blocks:
             lines.append(f"{self.name(block)[1:]}:")
             for argument in () if block is entry else block.args:

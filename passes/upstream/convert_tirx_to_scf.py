@@ -151,7 +151,12 @@ class _Converter:
             case tirx.ReduceOp():
                 short = op.combiner.data.removeprefix("arith.")
                 kind = vector.CombiningKindFlag(short if short.startswith(("min", "max")) else short[:-1])
-                return to.emitter.value(vector.ReductionOp(operands[0], vector.CombiningKindAttr(kind)))
+                # The op's own constructor gives the result the type of the vector.
+                properties = {"kind": vector.CombiningKindAttr(kind)}
+                reduction = vector.ReductionOp.build(
+                    operands=[operands[0], None], result_types=[type], properties=properties
+                )
+                return to.emitter.value(reduction)
         if (opcode := scalar.opcode(op)) not in scalar.OPS:  # the cast of an unsigned parameter
             return operands[0]
         return to.apply(opcode, operands, dtypes.element(type), scalar.predicate_of(op))

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import (
     DenseArrayBase,
     DenseIntOrFPElementsAttr,
     IntegerAttr,
+    UnregisteredOp,
     VectorType,
     f32,
     f64,
@@ -110,6 +111,9 @@ class Numbers:
                             name, *(self.lane(o, n) for o in operands), to=to, predicate=predicate
                         ),
                     )
+                if name == "arith.select":  # xDSL's own syntax leaves out the type of the condition
+                    op.erase()
+                    op = UnregisteredOp.with_name(name).create(operands=operands, result_types=[type])
         return self.emitter.value(op)
 
     def compare(self, predicate: str, lhs: SSAValue, rhs: SSAValue | float) -> SSAValue:

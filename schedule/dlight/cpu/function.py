@@ -17,6 +17,7 @@ from xtir.schedule.dlight.cpu.packing import schedule_contraction
 from xtir.schedule.dlight.cpu.plan import Plan
 from xtir.schedule.dlight.strides import count
 from xtir.schedule.handles import SBlockRV
+from xtir.schedule.pieces import schedule_in_pieces
 from xtir.schedule.primitives.nests import child_blocks, whole_nest
 from xtir.script.module import PrimFunc
 
@@ -37,8 +38,10 @@ def _is_stage(block: stir.BlockOp) -> bool:
 
 def schedule_function(func: PrimFunc, target: Target) -> Schedule:
     """Nests in which a loop already has a kind or an annotation are left as they are."""
-    plan = Plan(Schedule(func), target)
-    blocks = plan.sch.get_child_blocks(plan.sch.get_sblock("root"))
+    return schedule_in_pieces(func, lambda sch, blocks: _schedule_blocks(Plan(sch, target), blocks))
+
+
+def _schedule_blocks(plan: Plan, blocks: list[SBlockRV]) -> None:
     blocks = [block for block in blocks if not _is_hand_scheduled(plan.op(block))]
     stages = [block for block in blocks if _is_stage(plan.op(block))]
     _schedule_shared_nests(plan, [block for block in blocks if block not in stages])
@@ -57,7 +60,7 @@ def schedule_function(func: PrimFunc, target: Target) -> Schedule:
         if not plan.tries(schedule_group, plan, last, pending, taken):
             schedule_block(plan, last, parallel=True)
         pending = [block for block in pending if block not in taken]
-    return plan.finish()
+    plan.finish()
 
 
 def _schedule_shared_nests(plan: Plan, blocks: list[SBlockRV]) -> None:

@@ -144,12 +144,11 @@ class Plan:
     def prefetch_next(self, loop: LoopRV) -> None:
         self._marks.append((lambda loop: self.sch.annotate(loop, PREFETCH_NEXT, 1), loop))
 
-    def finish(self) -> Schedule:
+    def finish(self) -> None:
         """Set the kinds of the loops. One that cannot be proved stays serial."""
         for mark, loop in self._marks:
             with suppress(ScheduleError):
                 mark(loop)
-        return self.sch
 
 
 def even_tile(extent: int, wanted: int, multiple: int = 1) -> int:
