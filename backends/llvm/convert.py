@@ -148,8 +148,8 @@ class Body:
         self.memory = Memory(self.indices)
         self._current: Any = None
         self.stack_budget = _STACK_BUDGET
-        self._exits: list[Block] = []
-        """For each workspace that is held, a block that releases it and those before it, and returns."""
+        self._exits: list[Block | None] = []
+        """For each workspace that is held, where a failure goes to release it and those before it."""
         self._started: dict[tuple[Block | None, str], SSAValue] = {}
 
     def _facts(self) -> Facts:
@@ -200,10 +200,16 @@ class Body:
         self.require(self.code.compare("eq", status, 0), status)
 
     def _leave(self, status: SSAValue) -> None:
-        if self._exits:
-            self.code.jump(self._exits[-1], status)
-        else:
-            self.code.leave(status)
+        code = self.code
+        for number in reversed(range(len(self._exits))):
+            known = self._exits[number]
+            exit = self._exits[number] = known or code.new_block(i64)
+            code.jump(exit, status)
+            if known is not None:
+                return
+            code.block, status = exit, exit.args[0]
+            code.call("xtir_release", [], None)
+        code.leave(status)
 
     def value(self, op: Operation) -> SSAValue:
         code = self.code
@@ -316,11 +322,7 @@ class Body:
         pointer = code.call("xtir_acquire", [self.indices.byte_count(size)], POINTER)
         failure = self.kernel.failure("error", f"out of memory for {name_of(op.buffer)}", op)
         self.require(code.compare("ne", code.op(llvm.PtrToIntOp, [pointer], i64), 0), code.constant(failure))
-        current, code.block = code.block, (exit := code.new_block(i64))
-        code.call("xtir_release", [], None)
-        self._leave(exit.args[0])
-        code.block = current
-        self._exits.append(exit)
+        self._exits.append(None)
         return pointer
 
     def _branch(self, op: tirx.IfOp) -> Sequence[SSAValue]:

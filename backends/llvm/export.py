@@ -21,7 +21,10 @@ def _upstream(op: Operation) -> Operation:
         VectorType(llvm.LLVMPointerType(), [type.data]) if isinstance(type, llvmx.PointersType) else type
         for type in op.result_types
     ]
-    if isinstance(op, llvmx.ConvertOp):
+    if isinstance(op, llvm.CallIntrinsicOp):
+        name = f"intr.masked.{op.intrin.data.split('.')[2]}"
+        properties = {"alignment": IntegerAttr(1, i32)}
+    elif isinstance(op, llvmx.ConvertOp):
         name, properties = op.instruction.data, {}
     elif isinstance(op, llvmx.GetElementPtrOp):
         properties["rawConstantIndices"] = DenseArrayBase.from_list(i32, [llvm.GEP_USE_SSA_VAL])
@@ -34,7 +37,9 @@ def print_upstream(module: ModuleOp, output: IO[str]) -> None:
     """In generic form, which both parsers agree on. It changes `module`."""
     for op in list(module.walk()):
         op.attributes.pop(FAILURES, None)
-        if op.name.startswith("llvmx."):
+        # The operands of the masked intrinsics depend on the version of LLVM, and those of their ops do not.
+        masked = isinstance(op, llvm.CallIntrinsicOp) and op.intrin.data.startswith("llvm.masked.")
+        if masked or op.name.startswith("llvmx."):
             Rewriter.replace_op(op, _upstream(op))
     Printer(output, print_generic_format=True).print_op(module)
     print(file=output)

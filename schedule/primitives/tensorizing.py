@@ -27,6 +27,8 @@ from xtir.schedule.primitives.buffers import whole
 from xtir.schedule.primitives.nesting import blockize_loop
 from xtir.schedule.step import Step, primitive
 
+_COMMUTATIVE = ("arith.addf", "arith.addi", "arith.mulf", "arith.muli")
+
 
 def _statements(body: Block) -> Iterator[Operation]:
     """The statements, looking through loops of one iteration and blocks that always run."""
@@ -106,9 +108,11 @@ class _Matcher:
             self.indices(a, b, a.exprs, b.exprs)
         elif isinstance(a, IndexedOp) or any(map(buffers.is_buffer, a.operands)):
             raise self.refuse(f"{_kind(a)} cannot be compared", a)
-        for mine, theirs in list(zip(a.operands, b.operands))[
-            : a.fixed if isinstance(a, IndexedOp) else None
-        ]:
+        operands = list(a.operands)[: a.fixed if isinstance(a, IndexedOp) else None]
+        makers = [[type(value.owner) for value in op.operands] for op in (a, b)]
+        if a.name in _COMMUTATIVE and makers[0] != makers[1]:
+            operands.reverse()
+        for mine, theirs in zip(operands, b.operands):
             if not buffers.is_buffer(mine):
                 self.value(mine, theirs, statement, other)
         for own, theirs in zip(a.regions, b.regions) if a.results else ():

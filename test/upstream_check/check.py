@@ -27,7 +27,7 @@ from xtir.tools.formats import UpstreamFormat
 from xtir.tools.sources import read_module
 
 TO_LLVM = (
-    "--convert-math-to-libm --convert-vector-to-scf --convert-scf-to-cf --arith-expand "
+    "--convert-math-to-llvm --convert-math-to-libm --convert-vector-to-scf --convert-scf-to-cf --arith-expand "
     "--expand-strided-metadata --convert-vector-to-llvm --convert-to-llvm --reconcile-unrealized-casts"
 ).split()
 
@@ -86,6 +86,8 @@ def check_function(func, opt, translate, arguments=None):
 
 
 def check_file(path, opt, translate):
+    for library in Path(opt).resolve().parents[1].glob("lib/libmlir_float16_utils.so*"):
+        llvm.load_library_permanently(str(library))  # conversions that the CPU may lack
     try:
         for func in read_module(str(path)).prim_funcs.values():
             check_function(func, opt, translate)
