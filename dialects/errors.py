@@ -12,10 +12,13 @@ from xdsl.utils.exceptions import DiagnosticException
 
 _SOURCES: dict[str, list[str]] = {}
 _WIDEST_QUOTE = 200
+_MOST_LINES = 1_000_000
 
 
 def remember_source(filename: str, text: str) -> None:
     """Keep the text that locations in `filename` refer to, for input that is not a file on disk."""
+    if text.count("\n") > _MOST_LINES:
+        raise XtirError(f"{filename} has more than {_MOST_LINES:,} lines")
     _SOURCES[filename] = text.split("\n")
 
 

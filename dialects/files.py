@@ -5,25 +5,34 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from xtir.dialects.errors import XtirError
 
+_MOST_TEXT_BYTES = 1 << 30
 
-def read_bytes(path: str) -> bytes:
-    """The contents of a file; `-` is the standard input."""
+
+def suffix_of(path: str) -> str:
+    return Path(path).suffix.lower()
+
+
+def read_bytes(path: str, most: int = -1) -> bytes:
+    """The contents of a file, or its first `most` bytes; `-` is the standard input."""
     if path == "-" and sys.stdin is None:
         raise XtirError("cannot read -: the standard input is closed")
     try:
-        return sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        with nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+            return file.read(most)
     except OSError as error:
         raise XtirError(f"cannot read {path}: {error.strerror}") from None
 
 
 def read_text(path: str) -> str:
+    if len(data := read_bytes(path, _MOST_TEXT_BYTES + 1)) > _MOST_TEXT_BYTES:
+        raise XtirError(f"cannot read {path}: it has more than 1 GiB of text")
     try:
-        return read_bytes(path).decode("utf-8-sig")
+        return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise XtirError(f"cannot read {path}: byte {error.start} is not UTF-8 text") from None
 

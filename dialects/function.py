@@ -111,7 +111,7 @@ def verify_op(op: Operation) -> None:
     for inner in op.walk():
         try:
             inner.verify(verify_nested_ops=False)
-        except (VerifyException, ValueError) as error:
+        except (VerifyException, ValueError, LookupError, AssertionError) as error:  # as xDSL's own ops raise
             raise XtirError(f"{inner.name}: {error}", inner) from None
         if isinstance(inner, func.FuncOp) and (found := first_undominated(inner)):
             raise XtirError(

@@ -13,9 +13,13 @@ from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.universe import Universe
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
+from xdsl.utils.mlir_lexer import MLIRLexer
 
 from xtir.dialects import get_all_dialects
 from xtir.dialects.errors import XtirError, location, remember_source
+
+# xDSL's pattern takes exponential time on a string that is not closed. This one never backtracks.
+MLIRLexer._unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
 
 
 class _LocatingParser(Parser):
@@ -32,6 +36,8 @@ class _LocatingParser(Parser):
             self.raise_error(str(error), start)
         except XtirError as error:
             self.raise_error(error.message, start)
+        except (LookupError, AssertionError, AttributeError, TypeError, NotImplementedError) as error:
+            self.raise_error(f"this op is malformed ({str(error) or type(error).__name__})", start)
         if op.location == UNKNOWN_LOC:
             op.location = _place(self.filename, self.line_starts, start)
         return op
@@ -58,6 +64,8 @@ def default_context() -> Context:
 def parse_mlir(text: str, filename: str = "<string>", context: Context | None = None) -> ModuleOp:
     """The module in `text`, not yet verified. Any fault is an `XtirError` with its position."""
     remember_source(filename, text)
+    if not text.strip():
+        raise XtirError("the text is empty", location(filename, 1, 1))
     parser = _LocatingParser.__new__(_LocatingParser)
     try:
         parser.__init__(context or default_context(), text, filename)

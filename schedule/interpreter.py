@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 from xdsl.context import Context
 from xdsl.dialects import transform
@@ -11,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
-from xtir.dialects.errors import XtirError
+from xtir.dialects.files import read_text
 from xtir.dialects.function import is_kernel
 from xtir.dialects.parsing import parse_mlir
 from xtir.dialects.rewriting import clone
@@ -44,14 +43,7 @@ class ApplySchedule(ModulePass):
     script: str | None = None
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        try:
-            script = (
-                op if self.script is None else parse_mlir(Path(self.script).read_text(), self.script, ctx)
-            )
-        except (OSError, UnicodeDecodeError) as error:
-            raise XtirError(
-                f"cannot read {self.script}: {getattr(error, 'strerror', 'it is not text')}"
-            ) from None
+        script = op if self.script is None else parse_mlir(read_text(self.script), self.script, ctx)
         replace_functions(op, apply_script(IRModule.from_op(op, skip_foreign=True), script))
         for sequence in [s for s in op.ops if isinstance(s, transform.NamedSequenceOp) and script is op]:
             if sequence.sym_name.data == ENTRY:

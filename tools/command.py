@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import os
-import re
 import sys
 import traceback
 import warnings
 from collections.abc import Callable
 
-from xdsl.utils.mlir_lexer import MLIRLexer
-
 from xtir.dialects.errors import XtirError, XtirWarning
-
-# xDSL's pattern takes exponential time on a string that is not closed. This one never backtracks.
-MLIRLexer._unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
 
 INTERNAL_ERROR = 70
 """EX_SOFTWARE: the exit status for a fault of xtir's own, which must not pass for a refusal."""

@@ -10,6 +10,7 @@ from pathlib import Path
 from xtir import compiler
 from xtir.backends.runtime.executable import Executable
 from xtir.dialects.errors import XtirError
+from xtir.dialects.files import suffix_of
 from xtir.dialects.symbols import load_library
 from xtir.script.module import IRModule
 from xtir.tools.sources import apply_script_file, is_artifact, read_module
@@ -29,7 +30,7 @@ def run(options: argparse.Namespace) -> None:
         raise XtirError(f"{options.file} is compiled already")
     if output == "-" or os.path.realpath(output) == os.path.realpath(options.file):
         raise XtirError("--output takes the name of a file other than the source")
-    if options.size and Path(options.file).suffix != ".onnx":
+    if options.size and suffix_of(options.file) != ".onnx":
         raise XtirError("--size fixes the sizes of an ONNX model only")
     for library in options.library:
         load_library(library)

@@ -7,7 +7,6 @@ import re
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import IO
 
 from xdsl.dialects.builtin import ModuleOp
@@ -20,7 +19,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from xtir import __version__
 from xtir.dialects.errors import XtirError, did_you_mean
-from xtir.dialects.files import read_text, write_whole
+from xtir.dialects.files import read_text, suffix_of, write_whole
 from xtir.dialects.parsing import parse_mlir
 from xtir.tools.config import add_config, context_for
 from xtir.tools.universe import UNIVERSE
@@ -97,8 +96,8 @@ class XtirOptMain(xDSLOptMain):
 
     def _run(self) -> None:
         path = self.args.input_file or "-"
-        language = self.args.frontend or ("py" if Path(path).suffix == ".py" else "mlir")
-        is_model = self.args.frontend is None and Path(path).suffix == ".onnx"
+        language = self.args.frontend or ("py" if suffix_of(path) == ".py" else "mlir")
+        is_model = self.args.frontend is None and suffix_of(path) == ".onnx"
         outputs: list[str] = []
         for chunk in [""] if is_model else self._chunks(read_text(path), _SEPARATORS[language]):
             tolerated = self.args.parsing_diagnostics or self.args.verify_diagnostics

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xtir.dialects import function
 from xtir.dialects.errors import XtirError, did_you_mean
-from xtir.dialects.files import read_text
+from xtir.dialects.files import read_text, suffix_of
 from xtir.dialects.parsing import parse_mlir
 from xtir.script import from_source
 from xtir.script.module import IRModule
@@ -18,8 +18,8 @@ _LANGUAGES = (".py", ".mlir", ".onnx")
 
 
 def is_artifact(path: str) -> bool:
-    if Path(path).suffix in (*_LANGUAGES, ".xtir"):
-        return Path(path).suffix == ".xtir"
+    if suffix_of(path) in (*_LANGUAGES, ".xtir"):
+        return suffix_of(path) == ".xtir"
     from xtir.backends.runtime.artifact import MAGIC
 
     if not Path(path).is_file():
@@ -30,7 +30,7 @@ def is_artifact(path: str) -> bool:
 
 def read_module(path: str, wanted: str | None = None, sizes: Mapping[str, int] | None = None) -> IRModule:
     """A lone function is `main`, unless `wanted` names it. `sizes` fixes the symbolic sizes of a model."""
-    if (suffix := Path(path).suffix) == ".onnx":
+    if (suffix := suffix_of(path)) == ".onnx":
         from xtir.importers.onnx.model import import_model
 
         return import_model(path, sizes=sizes or {})
@@ -62,7 +62,7 @@ def choose_function(names: Sequence[str], wanted: str | None, path: str) -> str:
 
 
 def read_script(path: str) -> ModuleOp:
-    if Path(path).suffix != ".mlir":
+    if suffix_of(path) != ".mlir":
         raise XtirError(f"--schedule takes default, none or a transform script (.mlir), not {path!r}")
     function.verify_op(script := parse_mlir(read_text(path), path))
     return script
