@@ -64,9 +64,12 @@ def units_of(loop: tirx.ForOp) -> list[Unit]:
     """The statements of a loop. Buffers that it declares, and values after the last one, are in none."""
     for view in [op for op in loop.body.ops if isinstance(op, tirx.ViewOp)]:
         inline_view(view)
-    units, ops = list[Unit](), list[Operation]()
+    units, ops, timers = list[Unit](), list[Operation](), 0
     for op in (op for op in loop.body.ops if not isinstance(op, tirx.AllocOp)):
         ops.append(op)
+        timers += isinstance(op, tirx.StartTimerOp) - isinstance(op, tirx.StopTimerOp)
+        if timers:  # all that one timer measures is one statement
+            continue
         unused_call = isinstance(op, tirx.CallOp) and all(r.first_use is None for r in op.results)
         if unused_call or is_statement(op) and not isinstance(op, tirx.CheckIndexOp | tirx.OpaqueAccessOp):
             units.append(Unit(ops, order=len(units)))

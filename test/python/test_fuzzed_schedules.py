@@ -38,3 +38,8 @@ def test_a_failure_is_shrunk_to_a_lit_test(tmp_path, monkeypatch):
 def test_random_schedules_with_optional_passes(first, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [report for seed in range(first, first + 20) if (report := fuzz.run(seed, True)[1])] == []
+
+
+def test_a_timed_loop_stays_whole_in_a_pipeline(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert fuzz.run(2157, True)[1] is None
