@@ -67,7 +67,7 @@ LOWERING: tuple[FunctionPass, ...] = (
     InjectPrefetch(),
     StageTransposedLoads(),
     LoopPartition(),
-    VectorizeLoop(),
+    VectorizeLoop(proved=True),
     UnrollLoop(),
     StmtSimplify(),
     UnmaskTemporaries(),

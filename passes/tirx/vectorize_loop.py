@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
@@ -24,6 +24,7 @@ from xtir.passes.analysis.reductions import Update, update_of
 from xtir.passes.context import PassContext
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
 from xtir.passes.stir.canonicalize_loop import canonicalize
+from xtir.passes.tirx.serialize_dependent_loops import SerializeDependentLoops
 
 VECTOR_REDUCE = "vector_reduce"
 """A loop annotation: the loop accumulates into one element, and its terms may be regrouped across lanes."""
@@ -281,11 +282,16 @@ class VectorizeLoop(FunctionPass):
     iterations (64, if it needs masks or gathers) is first cut into strips of 16. A loop becomes serial if
     it holds a `while`, an assertion, or an inner bound or a bounds check that differs between lanes.
     A serial loop with the annotation `vector_reduce` that accumulates into one element is vectorized too.
-    Runs after `lower-opaque-block`.
+    Runs after `lower-opaque-block`. It first runs `serialize-dependent-loops`, unless that has been done and
+    `proved` is set.
     """
 
     name = "vectorize-loop"
+    _: KW_ONLY
+    proved: bool = False
 
     def run(self, function: FuncOp) -> None:
         require_lowered(function, self.name, {stir.BlockOp: "lower-opaque-block"})
+        if not self.proved:
+            SerializeDependentLoops().run(function)
         apply_patterns(function, _Vectorize(), inner_first=True)

@@ -1,4 +1,5 @@
 // RUN: %opt -p serialize-dependent-loops 2> %t | filecheck %s
+// RUN: %opt -p vectorize-loop | filecheck %s --check-prefix=ALONE
 // RUN: filecheck %s --check-prefix WARNING < %t
 
 // CHECK-LABEL: @rows_are_independent
@@ -35,3 +36,6 @@ func.func @scatter(%I: memref<4xi32>, %A: memref<8xi32>) {
   }
   return
 }
+
+// ALONE: @rows_are_independent
+// ALONE: tirx.for %j < 7
