@@ -110,6 +110,8 @@ class Kernel:
         body.region(self.source.body.block)
         body.code.leave(body.code.constant(0))
         entry = self.define(self.name, body, extra=0, linkage="external")
+        if body.is_long_row(self.source.body.block):  # what is left of it runs once
+            self.functions[-2].properties.update(no_inline=UnitAttr(), optimize_none=UnitAttr())
         entry.attributes[FAILURES] = ArrayAttr(self.failures)
         return self.functions
 
@@ -165,7 +167,7 @@ class Body:
     def region(self, block: Block) -> list[SSAValue]:
         """Lower the ops of `block`, and return what it yields."""
         held, yielded = len(self._exits), []
-        long_row = self._is_long_row(block)
+        long_row = self.is_long_row(block)
         with self.indices.scope():
             for op in block.ops:
                 self.code.location = op.location
@@ -173,7 +175,7 @@ class Body:
                     self._current = op
                 if isinstance(op, tirx.YieldOp):
                     yielded = [self.get(op.operands[0])]
-                elif long_row and isinstance(op, tirx.ForOp) and op.kind != "parallel":
+                elif long_row and op.regions and not op.results and not self._forks(op):
                     self._outlined(op)
                 elif not op.results:
                     self.statement(op)
@@ -184,12 +186,15 @@ class Body:
         del self._exits[held:]
         return yielded
 
-    def _is_long_row(self, block: Block) -> bool:
+    def _forks(self, op: Operation) -> bool:
+        return isinstance(op, tirx.ForOp) and op.kind == "parallel" and not self.in_task
+
+    def is_long_row(self, block: Block) -> bool:
         """Further inside, loops come from unrolling, and work on a tile that must stay in registers."""
         loops = sum(isinstance(op, tirx.ForOp) for op in block.ops)
         return loops > _MOST_LOOPS_IN_A_ROW and len(self.kernel.analysis.inside(block).loops) <= 1
 
-    def _outlined(self, op: tirx.ForOp) -> None:
+    def _outlined(self, op: Operation) -> None:
         part = Body(self.kernel, captured := _captured(op), extra=0, in_task=self.in_task)
         part.stack_budget, part._current = self.stack_budget + _LARGEST_STACK_BUFFER, op
         part.statement(op)
@@ -251,7 +256,7 @@ class Body:
         match op:
             case tirx.StoreOp():
                 self.memory.store(op, self.get(op.value), None if op.mask is None else self.get(op.mask))
-            case tirx.ForOp() if op.kind == "parallel" and not self.in_task:
+            case tirx.ForOp() if self._forks(op):
                 self._parallel(op)
             case tirx.ForOp():
                 self.loop(op, self.indices.value(op.start), self.indices.value(op.stop))

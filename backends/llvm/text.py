@@ -16,6 +16,8 @@ from xtir.dialects.errors import XtirError
 
 _FLOATS: dict[Attribute, str] = {f16: "half", f32: "float", f64: "double"}
 
+_FUNCTION_MARKS = {"no_inline": "noinline", "optimize_none": "optnone"}
+
 
 @cache
 def _type(type: Attribute) -> str:
@@ -83,7 +85,9 @@ class _Function:
             if isinstance(last := block.last_op, llvm.BrOp):
                 self.incoming.setdefault(last.successor, []).append((block, last.operands))
         arguments = [f"{_type(a.type)}{_marks(op.arg_attrs, a.index)} {self.name(a)}" for a in entry.args]
-        marks = "nounwind" + " noinline" * ("no_inline" in op.properties)
+        marks = " ".join(
+            ["nounwind", *(text for key, text in _FUNCTION_MARKS.items() if key in op.properties)]
+        )
         lines = [f"define {op.linkage.linkage.data}{head}({', '.join(arguments)}) {marks} {{"]
         for block in op.body.blocks:
             lines.append(f"{self.name(block)[1:]}:")

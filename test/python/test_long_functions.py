@@ -31,12 +31,13 @@ def main(a: T.handle, b: T.handle, At: T.Buffer((1,), "int32"), step: T.uint8):
     return parse(text)
 
 
-@pytest.mark.parametrize("between", ["", "A[0] = T3[1]"])
+@pytest.mark.parametrize("between", ["", "A[0] = T3[1]", "if At[0] > -9: A[0] = T3[1]"])
 def test_the_pieces_make_one_function_and_one_trace(between):
     func = chain(34, between=between)
     sch = dl.cpu.Fallback().apply(func, xtir.target.Target("llvm"), False)
     verify_op(sch.mod["main"].op)
     assert "T.vectorized" in sch.mod.script()
+    assert_compiles_right(func)
     assert_compiles_right(func, sch.mod["main"])
     sch.trace.apply_to_schedule(replayed := s_tir.Schedule(func))
     loops = [[line for line in s.mod.script().split("\n") if " for " in line] for s in (sch, replayed)]
