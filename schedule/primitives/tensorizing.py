@@ -28,6 +28,7 @@ from xtir.schedule.primitives.nesting import blockize_loop
 from xtir.schedule.step import Step, primitive
 
 _COMMUTATIVE = ("arith.addf", "arith.addi", "arith.mulf", "arith.muli")
+"""Their operands may come in the other order, if the kinds of the operands show that."""
 
 
 def _statements(body: Block) -> Iterator[Operation]:
