@@ -6,6 +6,7 @@ import pkgutil
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 
@@ -17,9 +18,8 @@ def _load_named(module: str, name: str) -> Any:
 def get_all_passes() -> dict[str, Callable[[], Any]]:
     """Pass classes by name. The file `some_pass.py` holds the one that is named `some-pass`."""
     modules = {"lower-relax": "xtir.passes.graph_pipeline", "lower-s-tir": "xtir.passes.pipeline"}
-    for package in (f"xtir.passes.{name}" for name in ("relax", "stir", "tirx", "upstream")):
-        for _, file, _ in pkgutil.iter_modules(import_module(package).__path__):
-            if package.endswith("upstream") and not file.startswith("convert_"):
-                continue
-            modules[file.replace("_", "-")] = f"{package}.{file}"
+    for folder in ("relax", "stir", "tirx", "upstream"):
+        for _, file, _ in pkgutil.iter_modules([str(Path(__file__).with_name(folder))]):
+            if folder != "upstream" or file.startswith("convert_"):
+                modules[file.replace("_", "-")] = f"xtir.passes.{folder}.{file}"
     return {name: partial(_load_named, module, name) for name, module in modules.items()}

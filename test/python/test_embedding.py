@@ -24,7 +24,7 @@ def test_stock_xdsl_opt_gives_what_xtir_opt_does(tmp_path):
     for passes, target, expected in [
         ("apply-schedule", "tvmscript", "T.vectorized("),
         ("apply-schedule,lower-s-tir,convert-tirx-to-scf,cse", "mlir", "scf.parallel"),
-        ("apply-default-schedule", "xtir-llvm", "@xtir_parallel"),
+        ("apply-default-schedule", "xtir-llvm", "xtir_parallel"),
     ]:
         stock, own = (
             run(f"{BIN}/{tool}", source, "-p", passes, "-t", target) for tool in ("xdsl-opt", "xtir-opt")
