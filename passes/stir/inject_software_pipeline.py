@@ -44,7 +44,7 @@ class _Inject(OpPattern[tirx.ForOp]):
     def _staged(self, loop: tirx.ForOp) -> list[Unit]:
         units, whole = units_of(loop), list[Unit]()
         for unit in units:
-            if self.continuations.isdisjoint(unit.ops):
+            if unit.ops[0] not in self.continuations:
                 whole.append(Unit(list(unit.ops)))
             else:
                 whole[-1].ops += unit.ops

@@ -40,6 +40,7 @@ def test_random_schedules_with_optional_passes(first, tmp_path, monkeypatch):
     assert [report for seed in range(first, first + 20) if (report := fuzz.run(seed, True)[1])] == []
 
 
-def test_a_timed_loop_stays_whole_in_a_pipeline(tmp_path, monkeypatch):
+@pytest.mark.parametrize("seed", [1612, 2157])
+def test_a_timed_loop_stays_whole_in_a_pipeline(seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert fuzz.run(2157, True)[1] is None
+    assert fuzz.run(seed, True)[1] is None
