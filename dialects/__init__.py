@@ -17,4 +17,7 @@ def _load(name: str) -> Dialect:
 
 def get_all_dialects() -> dict[str, Callable[[], Dialect]]:
     """Factories for `Context.register_dialect`, by dialect name."""
-    return {name: partial(_load, name) for name in ("ir", "relax", "plan", "tirx", "stir", "sched", "llvmx")}
+    return {
+        name: partial(_load, name)
+        for name in ("ir", "relax", "plan", "tirx", "stir", "sched", "llvmx", "nvvm")
+    }

@@ -76,6 +76,15 @@ def scope_of(buffer: SSAValue) -> str:
     return space.data if isinstance(space, StringAttr) else "global"
 
 
+def is_shared(buffer: SSAValue) -> bool:
+    """Whether the threads of a GPU's block, or of a warp, have it in common."""
+    return scope_of(buffer).startswith(("shared", "warp"))
+
+
+def is_per_thread(buffer: SSAValue) -> bool:
+    return not is_shared(buffer) and not scope_of(buffer).startswith("global")
+
+
 def shape_op(buffer: SSAValue) -> ShapeOp | None:
     """The op that defines `buffer`, or that states the shape of a parameter."""
     if isinstance(buffer.owner, ShapeOp):

@@ -96,5 +96,9 @@ class BoundsError(ExecutionError, IndexError):
     """A running function computed an index outside its buffer."""
 
 
+class RaceError(ExecutionError):
+    """On the GPU executor, two threads used one element, one wrote it, and nothing ordered them."""
+
+
 class XtirWarning(UserWarning):
     """The program compiles and is right, but not in the way that it asked for."""

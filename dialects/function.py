@@ -37,6 +37,8 @@ ROOT_ANNOTATIONS = "stir.root_annotations"
 PLAN = "plan.interface"
 """On a function: it is not primitive, but the host plan of a Relax function."""
 
+DEVICE_KERNEL = "tirx.is_global_func"
+"""On a function: it runs on a GPU, and a host function launches it."""
 DEEPEST_NESTING = 100
 _ALLOWED = {
     *scalar.OPS.values(), *tirx.TIRX.operations, *stir.STIR.operations,
@@ -148,6 +150,12 @@ def is_kernel(op: Operation) -> TypeGuard[func.FuncOp]:
 
 def is_private(op: Operation) -> bool:
     return op.properties.get("sym_visibility") == StringAttr("private")
+
+
+def check_launch(call: tirx.CallOp, kernel: func.FuncOp) -> None:
+    """A launch has an operand for each argument, symbolic sizes included."""
+    if DEVICE_KERNEL not in kernel.attributes or tuple(call.operand_types) != kernel.body.block.arg_types:
+        raise XtirError(f"{kernel.sym_name.data} is not a kernel that takes these arguments", call)
 
 
 def check_supported(function: func.FuncOp) -> None:

@@ -42,18 +42,13 @@ class PointersType(Data[int], TypeAttribute):
         printer.print_string(f"<{self.data}>")
 
 
-class _Instruction(IRDLOperation):
-    """Written as `llvmx.name(%a, %b) <{properties}> : (types) -> type`."""
+class Instruction(IRDLOperation):
+    """Written as `dialect.name(%a, %b) <{properties}> : (types) -> type`."""
 
-    result = result_def()
-    traits = traits_def(Pure())
     PROBLEM: ClassVar[str]
 
-    def is_well_typed(self, result: Attribute, *operands: Attribute) -> bool:
-        raise NotImplementedError
-
-    def verify_(self) -> None:
-        if not self.is_well_typed(self.result.type, *self.operand_types):
+    def require(self, is_well_typed: bool) -> None:
+        if not is_well_typed:
             raise VerifyException(self.PROBLEM)
 
     @classmethod
@@ -72,6 +67,17 @@ class _Instruction(IRDLOperation):
             printer.print_string(">")
         printer.print_string(" : ")
         printer.print_operation_type(self)
+
+
+class _Instruction(Instruction):
+    result = result_def()
+    traits = traits_def(Pure())
+
+    def is_well_typed(self, result: Attribute, *operands: Attribute) -> bool:
+        raise NotImplementedError
+
+    def verify_(self) -> None:
+        self.require(self.is_well_typed(self.result.type, *self.operand_types))
 
 
 @irdl_op_definition

@@ -17,6 +17,7 @@ from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
@@ -172,16 +173,25 @@ class CopyOp(IRDLOperation):
 class LaunchOp(IRDLOperation):
     """Runs a kernel or another plan, with an operand for each of its arguments, symbolic sizes included.
 
-    plan.launch @add(%n, %a, %b, %c)
+        plan.launch @add(%n, %a, %b, %c)
+        plan.launch @add(%n, %a, %b, %c) on "llvm"
+
+    With `on`, its tensors have a virtual device of that kind.
     """
 
     name = "plan.launch"
     callee = prop_def(StringAttr)
     arguments = var_operand_def()
+    device = opt_prop_def(StringAttr)
 
     @classmethod
-    def get(cls, callee: str, arguments: Sequence[SSAValue]) -> Self:
-        return cls.create(operands=arguments, properties={"callee": StringAttr(callee)})
+    def get(cls, callee: str, arguments: Sequence[SSAValue], device: str = "") -> Self:
+        names = {"callee": callee} | ({"device": device} if device else {})
+        return cls.create(operands=arguments, properties={k: StringAttr(name) for k, name in names.items()})
+
+    @property
+    def on_cpu(self) -> bool:
+        return self.device == StringAttr("llvm")
 
     def verify_(self) -> None:
         if (module := enclosing(self, ModuleOp)) is None:
@@ -193,12 +203,16 @@ class LaunchOp(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        return cls.get(parser.parse_symbol_name().data, parse_operands(parser))
+        callee, operands = parser.parse_symbol_name().data, parse_operands(parser)
+        return cls.get(
+            callee, operands, parser.parse_str_literal() if parser.parse_optional_keyword("on") else ""
+        )
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
         printer.print_symbol_name(self.callee.data)
         print_operands(printer, self.operands)
+        printer.print_string("" if self.device is None else f" on {self.device}")
 
 
 def _kind(value: SSAValue) -> object:

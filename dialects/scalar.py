@@ -123,3 +123,8 @@ def identity(combiner: str, dtype: DType) -> float:
         "arith.addi": 0, "arith.muli": 1, "arith.maxsi": -half, "arith.minsi": half - 1,
         "arith.maxui": 0, "arith.minui": -1, "arith.andi": -1, "arith.ori": 0, "arith.xori": 0,
     }[combiner]  # fmt: skip
+
+
+def neutral(combiner: str, dtype: DType) -> float:
+    """As `identity`, for a partial result: adding +0.0 would turn a sum of negative zeros positive."""
+    return -0.0 if combiner == "arith.addf" else identity(combiner, dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,6 +17,24 @@ from xtir.dialects.errors import ArgumentError, XtirError
 from xtir.dialects.function import Parameter
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.indexed import show, var
+
+
+class RemoteArray:
+    """A contiguous array in the memory of a device."""
+
+    def __init__(self, address: int, shape: tuple[int, ...], dtype: np.dtype[Any], writeable: bool) -> None:
+        self.address, self.shape, self.dtype, self.writeable = address, shape, dtype, writeable
+        self.ndim, self.nbytes = len(shape), math.prod(shape) * dtype.itemsize
+
+
+def is_writeable(array: Any) -> bool:
+    return (array if isinstance(array, RemoteArray) else array.flags).writeable
+
+
+def may_overlap(a: Any, b: Any) -> bool:
+    if isinstance(a, RemoteArray) and isinstance(b, RemoteArray):
+        return max(a.address, b.address) < min(a.address + a.nbytes, b.address + b.nbytes)
+    return not isinstance(a, RemoteArray) and not isinstance(b, RemoteArray) and np.may_share_memory(a, b)
 
 
 class Signature:
@@ -70,7 +89,7 @@ class Signature:
         arrays = [(p, value) for p, value in pairs if p.shape is not None]
         for written, array in arrays:
             for other, candidate in arrays if written.written else ():
-                if other is not written and np.may_share_memory(array, candidate):
+                if other is not written and may_overlap(array, candidate):
                     raise self._refuse(
                         written, f"is written, and overlaps argument {other.name}; pass a copy"
                     )
@@ -111,9 +130,9 @@ class Signature:
             raise self._refuse(parameter, f"does not fit in {dtype}")
         return float(value) if dtype.is_float else int(value)  # pyright: ignore[reportArgumentType]
 
-    def _array(self, parameter: Parameter, value: Any) -> np.ndarray[Any, Any]:
+    def _array(self, parameter: Parameter, value: Any) -> Any:
         assert parameter.shape is not None
-        if not isinstance(value, np.ndarray):
+        if not isinstance(value, np.ndarray | RemoteArray):
             if not hasattr(value, "__dlpack__"):
                 raise self._refuse(
                     parameter, f"must be a NumPy array or a DLPack tensor, not {type(value).__name__}"
@@ -128,10 +147,10 @@ class Signature:
             raise self._refuse(
                 parameter, f"must have shape ({show(*parameter.shape)}), but has shape {value.shape}"
             )
-        if not value.flags.c_contiguous:
+        if isinstance(value, np.ndarray) and not value.flags.c_contiguous:
             raise self._refuse(
                 parameter, "must be contiguous in row-major order; use numpy.ascontiguousarray"
             )
-        if parameter.written and not value.flags.writeable:
+        if parameter.written and not is_writeable(value):
             raise self._refuse(parameter, "is written, but the array is read-only")
-        return np.asarray(value)
+        return value if isinstance(value, RemoteArray) else np.asarray(value)

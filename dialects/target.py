@@ -56,6 +56,27 @@ _OPTIONS = {
 }
 
 
+_GPU_OPTIONS = {
+    "arch": str,
+    **dict.fromkeys(("max_threads_per_block", "max_num_threads", "max_shared_memory_per_block"), int),
+    **dict.fromkeys(("thread_warp_size", "registers_per_block", "l2_cache_size_bytes"), int),
+    **{key: _OPTIONS[key] for key in ("kind", "keys", "tag", "host")},
+}
+_SHARED_KIB = {"sm_80": 163, "sm_86": 99, "sm_87": 163, "sm_89": 99, "sm_90": 227, "sm_90a": 227}
+"""The most shared memory that a block can ask for."""
+_TAGS = {
+    f"nvidia/{name}": arch
+    for arch, names in {
+        "sm_80": "nvidia-a100 nvidia-a30",
+        "sm_86": "nvidia-a10 nvidia-a10g nvidia-a40 geforce-rtx-3080 geforce-rtx-3090",
+        "sm_89": "geforce-rtx-4090",
+        "sm_90a": "nvidia-h100",
+    }.items()
+    for name in names.split()
+}
+_MOST_GPU_THREADS = 1024
+
+
 def _read(path: str | Path) -> str:
     try:
         return Path(path).read_text()
@@ -115,19 +136,19 @@ def _parse(text: str) -> dict[str, Any]:
         kind, *words = shlex.split(text)
     except ValueError as error:
         raise XtirError(f"cannot read the target {text!r}: {error}") from None
-    options: dict[str, Any] = {"kind": kind}
+    options: dict[str, Any] = {"kind": "cuda", "arch": _TAGS[kind]} if kind in _TAGS else {"kind": kind}
     while words:
         key, _, value = words.pop(0).lstrip("-").partition("=")
         value = value or (words.pop(0) if words else "")
-        number = _OPTIONS.get(key) is int and value.isdecimal()
+        number = (_OPTIONS | _GPU_OPTIONS).get(key) is int and value.isdecimal()
         options[key] = value.split(",") if _OPTIONS.get(key) is list else int(value) if number else value
     return options
 
 
 class Target:
-    """A machine to compile for: `"llvm"` (this host), `"llvm -mcpu=haswell"` or a dict of the same options.
+    """A machine to compile for: `"llvm"` (this host), `"llvm -mcpu=haswell"`, `"cuda -arch=sm_90"`.
 
-    As a context manager it becomes `Target.current()`.
+    A dict takes the same options. As a context manager it becomes `Target.current()`.
     """
 
     def __init__(self, target: str | Mapping[str, Any] | Target) -> None:
@@ -137,14 +158,50 @@ class Target:
             raise XtirError(f"a target is a string or a dict, not {type(target).__name__}")
         self.attrs: dict[str, Any] = _parse(target) if isinstance(target, str) else dict(target)
         self.kind: str = self.attrs.get("kind", "")
-        if self.kind != "llvm":
-            raise XtirError(f"unknown target kind {self.kind!r}; the supported kind is 'llvm'")
+        if self.kind not in ("llvm", "cuda"):
+            raise XtirError(f"unknown target kind {self.kind!r}; the supported kinds are 'llvm' and 'cuda'")
+        options = _GPU_OPTIONS if self.is_gpu else _OPTIONS
         for key, value in self.attrs.items():
-            if key not in _OPTIONS:
-                raise XtirError(f"unknown target option {key!r}{did_you_mean(str(key), _OPTIONS)}")
-            if not isinstance(value, _OPTIONS[key]) or (key == "num-cores" and value < 1):
+            if key not in options:
+                raise XtirError(f"unknown target option {key!r}{did_you_mean(str(key), options)}")
+            if not isinstance(value, options[key]) or (
+                options[key] is int and value < (key != "vtcm-capacity")
+            ):
                 raise XtirError(f"{value!r} is not a valid value for the target option {key!r}")
         self._unit = self._vector_unit()
+        if self.is_gpu:
+            self._check_gpu()
+
+    def _check_gpu(self) -> None:
+        if self.arch not in _SHARED_KIB:
+            raise XtirError(f"unknown arch {self.arch!r}; xtir compiles for {', '.join(_SHARED_KIB)}")
+        limits = {
+            "max_threads_per_block": _MOST_GPU_THREADS,
+            "max_num_threads": _MOST_GPU_THREADS,
+            "max_shared_memory_per_block": _SHARED_KIB[self.arch] << 10,
+        }
+        for key in (key for key, limit in limits.items() if self.attrs.get(key, limit) > limit):
+            raise XtirError(f"{key} is at most {limits[key]} on {self.arch}, not {self.attrs[key]}")
+        if self.attrs.get("thread_warp_size", 32) != 32:
+            raise XtirError("thread_warp_size is 32 on every CUDA GPU")
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.kind == "cuda"
+
+    @property
+    def arch(self) -> str:
+        """The default runs on every GPU from the A100 on, as the driver translates PTX."""
+        return self.attrs.get("arch", "sm_80")
+
+    @property
+    def max_num_threads(self) -> int:
+        """The threads that one block of a GPU may have."""
+        return min(self.attrs.get(k, _MOST_GPU_THREADS) for k in ("max_threads_per_block", "max_num_threads"))
+
+    @property
+    def max_shared_memory_per_block(self) -> int:
+        return self.attrs.get("max_shared_memory_per_block", _SHARED_KIB[self.arch] << 10)
 
     def _vector_unit(self) -> VectorUnit:
         architecture = _architecture(self.mtriple.split("-")[0])
@@ -199,7 +256,7 @@ class Target:
     @property
     def scales_floats(self) -> bool:
         """Whether one instruction multiplies a vector by powers of two."""
-        return self._unit == _AVX512
+        return self._unit == _AVX512 and not self.is_gpu
 
     @property
     def num_cores(self) -> int:

@@ -16,10 +16,10 @@ CONFIG: dict[str, tuple[Any, str]] = {
     "strict_math": (False, "Leave out the graph passes that change rounding."),
     "tirx.disable_vectorize": (False, "Run vectorized loops in order."),
     "tirx.disable_storage_rewrite": (False, "Leave out `storage-rewrite`."),
-    "tirx.use_async_copy": (False, "Add `lower-async-dma`."),
+    "tirx.use_async_copy": (False, "Add `lower-async-dma` on a CPU. A GPU always has its copies."),
     "tirx.instrument_bound_checkers": (False, "Add `instrument-bound-checkers`."),
     "tirx.instrument_lwp": (False, "Add `instrument-profile-intrinsics`."),
-    "tirx.s_tir.ldg32": (False, "For GPU targets; it has no effect on a CPU."),
+    "tirx.s_tir.ldg32": (False, "Add `inject-ptx-ldg32` on a GPU."),
     "tirx.vtcm_capacity": (
         0,
         "The bytes of `global.vtcm` memory, if the target does not say; 0 is no limit.",

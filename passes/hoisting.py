@@ -23,6 +23,7 @@ from xtir.dialects.rewriting import (
     replace_value,
     walk,
 )
+from xtir.passes.analysis.threads import touches_lockstep
 from xtir.passes.infrastructure import OpPattern
 from xtir.passes.tirx.stmt_simplify import fold_conditions
 
@@ -101,6 +102,8 @@ class HoistBranches(OpPattern[tirx.ForOp]):
             self._hoist(op)
 
     def _hoist(self, loop: tirx.ForOp) -> None:
+        if touches_lockstep(loop):  # threads that took different versions would no longer meet
+            return
         size = len(walk(loop))
         condition = self._condition(loop) if size <= self.budget else None
         if condition is None:

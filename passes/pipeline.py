@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ from xdsl.dialects.func import FuncOp
 
 from xtir.dialects import plugins
 from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.target import Target
 from xtir.passes.context import PassContext
 from xtir.passes.infrastructure import FunctionPass, Pass
 from xtir.passes.sequences import Sequential, Transform
@@ -17,19 +19,34 @@ from xtir.passes.stir.annotate_irregular_loop import AnnotateIrregularLoop
 from xtir.passes.stir.canonicalize_loop import CanonicalizeLoop
 from xtir.passes.stir.compact_buffer_allocation import CompactBufferAllocation
 from xtir.passes.stir.convert_blocks_to_opaque import ConvertBlocksToOpaque
+from xtir.passes.stir.decorate_device_scope import DecorateDeviceScope
+from xtir.passes.stir.infer_fragment import InferFragment
 from xtir.passes.stir.inject_double_buffer import InjectDoubleBuffer
+from xtir.passes.stir.inject_permuted_layout import InjectPermutedLayout
+from xtir.passes.stir.inject_ptx_async_copy import InjectPTXAsyncCopy
+from xtir.passes.stir.inject_ptx_ldg32 import InjectPTXLDG32
 from xtir.passes.stir.inject_software_pipeline import InjectSoftwarePipeline
 from xtir.passes.stir.inject_virtual_thread import InjectVirtualThread
 from xtir.passes.stir.instrument_bound_checkers import InstrumentBoundCheckers
 from xtir.passes.stir.instrument_profile_intrinsics import InstrumentProfileIntrinsics
+from xtir.passes.stir.lift_thread_binding import LiftThreadBinding
 from xtir.passes.stir.loop_partition import LoopPartition
 from xtir.passes.stir.lower_async_dma import LowerAsyncDMA
+from xtir.passes.stir.lower_auto_copy import LowerAutoCopy
+from xtir.passes.stir.lower_cross_thread_reduction import LowerCrossThreadReduction
 from xtir.passes.stir.lower_init_block import LowerInitBlock
 from xtir.passes.stir.lower_match_buffer import LowerMatchBuffer
 from xtir.passes.stir.lower_opaque_block import LowerOpaqueBlock
+from xtir.passes.stir.lower_thread_allreduce import LowerThreadAllreduce
 from xtir.passes.stir.lower_vtcm_alloc import LowerVtcmAlloc
+from xtir.passes.stir.manifest_shared_memory_local_stage import ManifestSharedMemoryLocalStage
+from xtir.passes.stir.merge_shared_memory_allocations import MergeSharedMemoryAllocations
 from xtir.passes.stir.plan_and_update_buffer_allocation_location import PlanAndUpdateBufferAllocationLocation
+from xtir.passes.stir.thread_sync import ThreadSync
+from xtir.passes.stir.transform_mma_buffer_layout import TransformMmaBufferLayout
+from xtir.passes.stir.unify_thread_binding import UnifyThreadBinding
 from xtir.passes.stir.verify_vtcm_limit import VerifyVTCMLimit
+from xtir.passes.tirx.align_vector_guards import AlignVectorGuards
 from xtir.passes.tirx.collapse_parallel_loops import CollapseParallelLoops
 from xtir.passes.tirx.expand_math import ExpandMath
 from xtir.passes.tirx.flatten_buffer import FlattenBuffer
@@ -78,15 +95,61 @@ LOWERING: tuple[FunctionPass, ...] = (
     InstrumentBoundCheckers(),
     InstrumentProfileIntrinsics(),
 )
+GPU_LOWERING: tuple[FunctionPass, ...] = (
+    RemoveAssume(),
+    CanonicalizeLoop(),
+    LowerCrossThreadReduction(),
+    LowerInitBlock(),
+    LiftThreadBinding(threads=False),
+    PlanAndUpdateBufferAllocationLocation(),
+    ConvertBlocksToOpaque(),
+    LowerMatchBuffer(),
+    SerializeDependentLoops(),
+    InsertBoundsChecks(),
+    CompactBufferAllocation(),
+    LowerAutoCopy(),
+    ManifestSharedMemoryLocalStage(),
+    InjectSoftwarePipeline(strict=False),
+    InjectDoubleBuffer(strict=False),
+    LowerOpaqueBlock(),
+    InjectVirtualThread(),
+    InferFragment(),
+    TransformMmaBufferLayout(),
+    UnifyThreadBinding(),
+    DecorateDeviceScope(),
+    LowerThreadAllreduce(),
+    ThreadSync("shared"),
+    ThreadSync("shared.dyn"),
+    ThreadSync("warp"),
+    InjectPermutedLayout(),
+    FlattenBuffer(),
+    StmtSimplify(),
+    AlignVectorGuards(),
+    VectorizeLoop(proved=True),
+    InjectPTXAsyncCopy(),
+    UnrollLoop(),
+    StmtSimplify(),
+    MergeSharedMemoryAllocations(),
+    ExpandMath(),
+    AnnotateIrregularLoop(),
+    InstrumentBoundCheckers(),
+    InjectPTXLDG32(),
+)
 SWITCHES: dict[type[FunctionPass], tuple[str, bool]] = {
     LowerAsyncDMA: ("tirx.use_async_copy", True),
     StorageRewrite: ("tirx.disable_storage_rewrite", False),
+    InjectPTXLDG32: ("tirx.s_tir.ldg32", True),
     InstrumentBoundCheckers: ("tirx.instrument_bound_checkers", True),
     InstrumentProfileIntrinsics: ("tirx.instrument_lwp", True),
 }
 """The passes that run only if a config key has a certain value."""
-_PHASES = (RemoveAssume, InjectPrefetch, UnmaskTemporaries, ExpandMath)
-"""A user's pass of phase n goes before the n-th of these."""
+_PHASES = (
+    (RemoveAssume,),
+    (InjectPrefetch, AlignVectorGuards),
+    (UnmaskTemporaries, MergeSharedMemoryAllocations),
+    (ExpandMath,),
+)
+"""A user's pass of phase n goes before one of the n-th of these."""
 
 
 def _added(context: PassContext) -> dict[type[FunctionPass], list[Transform]]:
@@ -94,7 +157,8 @@ def _added(context: PassContext) -> dict[type[FunctionPass], list[Transform]]:
     for entry in context.option("tirx.add_lower_pass"):
         match entry:
             case (int(phase), step) if phase >= 0 and callable(step):
-                added.setdefault(_PHASES[min(phase, len(_PHASES) - 1)], []).append(step)
+                for kind in _PHASES[min(phase, len(_PHASES) - 1)]:
+                    added.setdefault(kind, []).append(step)
             case _:
                 raise XtirError(
                     f"tirx.add_lower_pass takes pairs of a phase from 0 and a pass, not {entry!r}"
@@ -104,15 +168,21 @@ def _added(context: PassContext) -> dict[type[FunctionPass], list[Transform]]:
 
 @dataclass(frozen=True)
 class LowerSTir(FunctionPass):
-    """Runs the default lowering pipeline. Its result is ready for `convert-tirx-to-llvm`."""
+    """Runs the default lowering pipeline for `target`, by default the current one or else a CPU.
+
+    Its result is ready for `convert-tirx-to-llvm`, or on a GPU for `split-host-device`.
+    """
 
     name = "lower-s-tir"
+
+    target: str | None = None
 
     def steps(self) -> list[Transform]:
         """The passes that it runs in the current `PassContext`."""
         context, steps = PassContext.current(), list[Transform]()
         added = _added(context)
-        for step in LOWERING:
+        target = Target(self.target) if self.target else Target.current()
+        for step in GPU_LOWERING if target is not None and target.is_gpu else LOWERING:
             steps += added.get(type(step), [])
             switch = SWITCHES.get(type(step))
             if (switch is None or context.option(switch[0]) == switch[1]) and context.enables(step.info):
@@ -125,7 +195,8 @@ class LowerSTir(FunctionPass):
                 raise XtirError(
                     "to lower an xDSL module in place, tirx.add_lower_pass may hold FunctionPasses only"
                 )
-            step.run(function)
+            with Target(self.target) if self.target else nullcontext():
+                step.run(function)
 
     def transform(self, mod: IRModule) -> IRModule:
         context = PassContext.current()

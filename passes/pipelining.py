@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import stir, tirx
+from xtir.dialects import buffers, dtypes, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError, XtirWarning
 from xtir.dialects.index import (
@@ -22,6 +22,7 @@ from xtir.dialects.index import (
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import (
+    ancestors,
     erase,
     find,
     free_values,
@@ -30,6 +31,7 @@ from xtir.dialects.rewriting import (
     move,
     replace_value,
 )
+from xtir.dialects.tirx import intrinsics
 from xtir.passes.analysis.accesses import (
     Access,
     Analysis,
@@ -39,10 +41,12 @@ from xtir.passes.analysis.dependence import conflicting_pairs, may_carry, may_me
 from xtir.passes.analysis.loops import is_private
 from xtir.passes.stir.canonicalize_loop import canonicalize
 from xtir.passes.stir.lower_match_buffer import inline_view
-from xtir.passes.temporaries import can_have_versions, pass_alignments_on, use_version, with_versions
+from xtir.passes.temporaries import can_have_versions, pass_layouts_on, use_version, with_versions
 
 ASYNC = "async_scope"
 """A loop annotation: `lower-async-dma` may hand the copies in it to a copy routine."""
+COMMITTED = "async_committed"
+"""Beside `ASYNC`: the pipeline waits for the copies, so they may still be under way when the loop ends."""
 MOST_STAGES = 64
 
 
@@ -90,6 +94,8 @@ class Pipeline:
         loop = self.loop
         if loop.kind not in ("serial", "unrolled"):
             raise XtirError(f"it is {loop.kind}; annotate a serial loop", loop)
+        if any(isinstance(op, tirx.ForOp) and op.is_lockstep for op in ancestors(loop)):
+            raise XtirError("its threads are launched already; pipeline loops under thread bindings", loop)
         for block in (block for block in find(loop, stir.BlockOp) if block.kinds):
             raise XtirError(f'block "{block.label}" is not opaque; run convert-blocks-to-opaque first', block)
         self.analysis = Analysis(loop)
@@ -142,13 +148,25 @@ class Pipeline:
                     b.op,
                 )
 
+    def _slack(self, unit: Unit) -> int:
+        """For how many steps what an asynchronous unit puts in shared memory stays unused; 0 if none."""
+        filled = {access.buffer for access, own in self.owner.items() if own is unit and access.writes}
+        if not unit.is_async or not all(buffers.is_shared(b) and b in self.versions for b in filled):
+            return 0
+        others = (
+            own for a, own in self.owner.items() if a.buffer in filled and not (own is unit and a.writes)
+        )
+        return max(min((other.stage - unit.stage for other in others), default=0), 0)
+
     def emit(self, unrolled: int = 1) -> list[tirx.ForOp]:
         """Replace the loop by a prologue, a body in groups of `unrolled` steps, and an epilogue."""
         loop, emitter = self.loop, Emitter.before(self.loop)
         facts = self.analysis.at(loop).facts
+        self.late = {unit: slack for unit in self.units if (slack := self._slack(unit))}
+        first_use = min((unit.stage + slack for unit, slack in self.late.items()), default=0)
         canonicalize(loop)
         for block in find(loop, stir.BlockOp):
-            pass_alignments_on(block)
+            pass_layouts_on(block)
             block.attributes.pop(stir.DIM_ALIGN, None)
         move([op for op in loop.body.ops if isinstance(op, tirx.AllocOp)], emitter)
         for buffer, count in self.versions.items():
@@ -169,14 +187,14 @@ class Pipeline:
             }
             inside = facts.with_range(part.var, ZERO, part.stop)
             for step in (start + part.var.expr * group + offset for offset in range(group)):
+                body = emitter.into(part.body)
+                if self.late and not inside.proves(first_use - 1 - step):  # one group of copies in each step
+                    body.intrinsic(intrinsics.WAIT, body.constant(min(self.late.values()) - 1, dtypes.INT32))
                 for unit in sorted(self.units, key=lambda unit: unit.order):
                     conditions = [stop - 1 - step, step - unit.stage, count - 1 - step + unit.stage]
-                    self._place(
-                        unit,
-                        step - unit.stage,
-                        simplify_conditions(conditions, inside),
-                        emitter.into(part.body),
-                    )
+                    self._place(unit, step - unit.stage, simplify_conditions(conditions, inside), body)
+                if self.late:
+                    body.intrinsic(intrinsics.COMMIT)
             parts.append(part)
         erase(loop)
         return parts
@@ -187,6 +205,7 @@ class Pipeline:
             if unit.is_async:
                 scope = emitter.add(tirx.ForOp.get("scope", ONE))
                 scope.attributes[ASYNC], emitter = to_attribute(1), emitter.into(scope.body)
+                scope.attributes |= {COMMITTED: to_attribute(1)} if unit in self.late else {}
             instantiate([*self.borrowed[unit], *unit.ops], {self.loop.var: iteration}, emitter)
 
 

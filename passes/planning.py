@@ -174,7 +174,11 @@ class _Planner:
         placed |= {
             size.value: self.emit.index(value.substitute(self.sizes)) for size, value in binding.sizes.items()
         }
-        self.emit.add(plan.LaunchOp.get(op.callee.data, [placed[argument] for argument in kernel.args]))
+        tensors = [*op.outputs, *(tensor for operand in op.operands for tensor in _tensors(operand.type))]
+        device = next((tensor.device.partition(":")[0] for tensor in tensors if tensor.device), "")
+        self.emit.add(
+            plan.LaunchOp.get(op.callee.data, [placed[argument] for argument in kernel.args], device)
+        )
         return results
 
     def _branch(self, op: relax.IfOp, condition: SSAValue) -> list[SSAValue]:

@@ -17,9 +17,19 @@ from xtir.passes.analysis.accesses import (
     has_fixed_layout,
 )
 
+PERMUTED = "permuted_layout"
+"""On a block, and then on the shared buffers that it writes: the wish for `inject-permuted-layout`."""
 
-def pass_alignments_on(block: stir.BlockOp) -> None:
-    """Hand `storage_align`'s wishes to the allocations, for `flatten-buffer`. They change no result."""
+
+def pass_layouts_on(block: stir.BlockOp) -> None:
+    """Hand a block's wishes for padding and swizzling to the allocations. They change no result."""
+    for buffer in (
+        stir.block_buffers(block, "writes")
+        if from_attribute(block.attributes.get(PERMUTED) or to_attribute(0))
+        else ()
+    ):
+        if isinstance(buffer.owner, tirx.AllocOp) and buffers.is_shared(buffer):
+            buffer.owner.attributes[PERMUTED] = to_attribute(1)
     if (wishes := block.attributes.get(stir.DIM_ALIGN)) is None:
         return
     entries = from_attribute(wishes)
@@ -30,11 +40,12 @@ def pass_alignments_on(block: stir.BlockOp) -> None:
             buffer.owner.attributes[stir.DIM_ALIGN] = to_attribute(own)
 
 
-def with_versions(alloc: tirx.AllocOp, count: int, emitter: Emitter) -> SSAValue:
+def with_versions(alloc: tirx.AllocOp, count: Expr | int, emitter: Emitter) -> SSAValue:
     """A new buffer that holds `count` such as `alloc`, along a first axis."""
     old = alloc.buffer
     shape = [const(count), *alloc.shape]
     new = emitter.add(tirx.AllocOp.get(name_of(old), buffers.dtype_of(old), shape, buffers.scope_of(old)))
+    new.attributes = dict(alloc.attributes)
     if (wishes := alloc.attributes.get(stir.DIM_ALIGN)) is not None:
         new.attributes[stir.DIM_ALIGN] = to_attribute(
             [[axis + 1, *rest] for axis, *rest in from_attribute(wishes)]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 from xtir.dialects import plugins
 from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.schedule.wmma import WMMA
 from xtir.script.module import PrimFunc
 
 _DOT_16X4_U8I8 = """
@@ -27,7 +29,8 @@ def impl(A: T.Buffer((4,), "uint8"), B: T.Buffer((16, 4), "int8"), C: T.Buffer((
 class TensorIntrin:
     """`desc` says what is computed, and `tensorize` replaces it by `impl`. Nothing proves that they agree.
 
-    "dot_16x4_u8i8" is built in: `C[i] += A[k] * B[i, k]` for 16 int32 sums of four uint8 times int8.
+    "dot_16x4_u8i8" is built in: `C[i] += A[k] * B[i, k]` for 16 int32 sums of four uint8 times int8. So are
+    the `wmma` intrinsics of the tensor cores.
     """
 
     desc: PrimFunc
@@ -44,7 +47,7 @@ class TensorIntrin:
 
     @staticmethod
     def register(name: str, desc: PrimFunc, impl: PrimFunc, override: bool = False) -> None:
-        if name in _registry() and not override:
+        if (name in _registry() or name in WMMA) and not override:
             raise XtirError(f"there is a tensor intrinsic {name!r} already; pass override=True to replace it")
         _registry()[name] = TensorIntrin(desc, impl)
 
@@ -52,14 +55,22 @@ class TensorIntrin:
     def get(name: str, allow_missing: bool = False) -> TensorIntrin | None:
         if name not in _registry():
             plugins.load()
+        if name not in _registry() and (texts := WMMA.get(name)) is not None:
+            _registry()[name] = _parsed(texts)
         if name not in _registry() and not allow_missing:
-            raise XtirError(f"there is no tensor intrinsic {name!r}{did_you_mean(str(name), _registry())}")
+            raise XtirError(
+                f"there is no tensor intrinsic {name!r}{did_you_mean(str(name), [*_registry(), *WMMA])}"
+            )
         return _registry().get(name)
+
+
+def _parsed(text: str) -> TensorIntrin:
+    from xtir.script.parser.source import from_source
+
+    functions: Any = from_source(text)
+    return TensorIntrin(functions["desc"], functions["impl"])
 
 
 @cache
 def _registry() -> dict[str, TensorIntrin]:
-    from xtir.script.parser.source import from_source
-
-    dot = from_source(_DOT_16X4_U8I8)
-    return {"dot_16x4_u8i8": TensorIntrin(dot["desc"], dot["impl"])}  # pyright: ignore[reportIndexIssue]
+    return {"dot_16x4_u8i8": _parsed(_DOT_16X4_U8I8)}

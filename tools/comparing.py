@@ -40,13 +40,15 @@ def _changed_graph(old: IRModule, new: IRModule, name: str) -> str | None:
 
 
 def changed_function(before: ModuleOp, after: ModuleOp) -> tuple[BaseFunc[Any], str] | None:
-    """The first function whose results differ, and how. A graph's private ones count through it."""
+    """The first function whose results differ, and how. Kernels count through their callers."""
     old, new = (IRModule.from_op(module, skip_foreign=True) for module in (before, after))
     has_graphs = len(old.prim_funcs) < len(old.functions)
+    kernels = [{name: func.op for name, func in mod.prim_funcs.items()} for mod in (old, new)]
     for name, func in old.functions_items():
-        if name in new and not (has_graphs and function.is_private(func.op)):
+        inner = (has_graphs and function.is_private(func.op)) or function.DEVICE_KERNEL in func.op.attributes
+        if name in new and not inner:
             change = (
-                changed_result(func.op, new[name].op)
+                changed_result(func.op, new[name].op, kernels)
                 if isinstance(func, PrimFunc)
                 else _changed_graph(old, new, name)
             )

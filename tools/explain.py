@@ -23,8 +23,7 @@ from xtir.passes.context import PassContext, PassInfo, PassInstrument
 from xtir.passes.graph_pipeline import LowerRelax
 from xtir.passes.pipeline import LowerSTir
 from xtir.schedule.api import Schedule
-from xtir.schedule.dlight.apply import ApplyDefaultSchedule
-from xtir.schedule.dlight.cpu import default_rules
+from xtir.schedule.dlight.apply import ApplyDefaultSchedule, default_rules
 from xtir.schedule.trace import Trace, rebuilt
 from xtir.script.module import HostPlan, IRModule, PrimFunc
 from xtir.tools.arguments import chosen_arguments
@@ -64,7 +63,7 @@ def _rules(func: PrimFunc, target: Target) -> tuple[Trace, Section]:
     section, chosen, trace = Section("Rules"), None, Trace()
     if func.attrs.get(IS_SCHEDULED):
         return trace, Section("Rules", [("none", f"the function has the attribute {IS_SCHEDULED}")])
-    for rule in default_rules():
+    for rule in default_rules(target):
         name = type(rule).__name__
         if chosen is not None:
             verdict = f"not tried, as {chosen} comes first"
@@ -161,7 +160,7 @@ def _graph(mod: IRModule, name: str, target: Target) -> list[Section]:
     lowered, passes = _passes("Graph passes", LowerRelax(), mod, name)
     kernels = Section("Kernels", [("", "Pass --function with one of these names to explain that kernel.")])
     for key, func in lowered.prim_funcs.items():
-        rules = (r for r in default_rules() if ApplyDefaultSchedule(r).schedule(func) is not None)
+        rules = (r for r in default_rules(target) if ApplyDefaultSchedule(r).schedule(func) is not None)
         kernels.facts.append((key, next((f"rule {type(rule).__name__}" for rule in rules), "no rule")))
     return [kernels, source, passes]
 

@@ -23,6 +23,8 @@ def get_all_passes() -> dict[str, Callable[[], Any]]:
         "apply-schedule": partial(_load, "schedule.interpreter", "ApplySchedule"),
         "apply-default-schedule": partial(_load, "schedule.dlight.apply", "ApplyTargetRules"),
         "convert-tirx-to-llvm": partial(_load, "backends.llvm.convert", "ConvertTirxToLLVM"),
+        "convert-tirx-to-nvvm": partial(_load, "backends.cuda.convert", "ConvertTirxToNVVM"),
+        "default-gpu-schedule": partial(_load, "schedule.dlight.gpu.default", "DefaultGPUSchedule"),
     }
 
 
@@ -31,6 +33,7 @@ UNIVERSE = Universe(
     all_passes=get_all_passes(),
     all_targets={
         "tvmscript": partial(_load, "tools.formats", "TVMScriptFormat"),
+        "ptx": partial(_load, "tools.formats", "PTXFormat"),
         "upstream": partial(_load, "tools.formats", "UpstreamFormat"),
         "xtir-llvm": partial(_load, "tools.formats", "LLVMFormat"),
         "xtir-asm": partial(_load, "tools.formats", "AssemblyFormat"),

@@ -15,18 +15,19 @@ if TYPE_CHECKING:
         ArgumentError,
         BoundsError,
         ExecutionError,
+        RaceError,
         ScriptError,
         XtirError,
         XtirWarning,
     )
     from xtir.reference import execute
-    from xtir.runtime import cpu
+    from xtir.runtime import cpu, cuda
     from xtir.script.module import IRModule
 
 __version__ = "0.1.0"
 __all__ = [
     "ArgumentError", "BoundsError", "ExecutionError", "IRModule", "ScriptError", "XtirError", "XtirWarning",
-    "compile", "cpu", "execute", "ir", "load", "relax", "runtime", "s_tir", "script", "target",
+    "RaceError", "compile", "cpu", "cuda", "execute", "ir", "load", "relax", "runtime", "s_tir", "script", "target",
     "te", "tirx", "transform",
 ]  # fmt: skip
 
@@ -35,6 +36,7 @@ _HOMES = {
     "execute": "reference",
     "load": "compiler",
     "cpu": "runtime",
+    "cuda": "runtime",
     "IRModule": "script.module",
 }
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.executable import Executable
 from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import paused_gc
@@ -26,10 +27,28 @@ def target_for(mod: IRModule, given: str | Mapping[str, Any] | Target | None = N
 
 
 def scheduled(mod: IRModule) -> IRModule:
-    from xtir.schedule.dlight.apply import ApplyDefaultSchedule
-    from xtir.schedule.dlight.cpu import default_rules
+    from xtir.schedule.dlight.apply import ApplyDefaultSchedule, default_rules
 
+    target = Target.current(allow_none=False)
+    assert target is not None
+    others = [
+        name
+        for name, f in mod.prim_funcs.items()
+        if Target(f.attrs.get("target", target)).kind != target.kind
+    ]
+    mod = mod.with_functions({name: mod[name].without_attr("target") for name in others})
     return ApplyDefaultSchedule(*default_rules())(mod)
+
+
+def _executable(binary: Binary, emulate: bool) -> Executable:
+    if binary.device is None:
+        return Executable(binary)
+    from xtir.backends.devices.executable import DeviceExecutable
+
+    executable = DeviceExecutable(binary, emulate)
+    for kernel in () if emulate else executable.kernels:
+        _ = kernel.ptx  # so that compiling, and not the first call, takes this time and finds any fault
+    return executable
 
 
 def compile(
@@ -39,6 +58,7 @@ def compile(
     schedule: str | None = None,
     tir_pipeline: Transform | str = "default",
     progress: bool | None = None,
+    emulate: bool = False,
 ) -> Executable:
     """Compile a module, or one function under the name `main`.
 
@@ -46,7 +66,7 @@ def compile(
     compile as they are written; with `schedule="default"`, the target's DLight rules schedule them first.
     The private kernels of Relax functions are always scheduled. `tir_pipeline` lowers the kernels: a pass, or
     a name in `PIPELINE_MAP`. A long compile reports its `progress` on the standard error stream, by default
-    if that is a terminal.
+    if that is a terminal. With `emulate`, the code for a GPU runs on the GPU executor, which checks it.
     """
     if schedule not in (None, "none", "default"):
         raise XtirError(f'schedule must be "default" or "none", not {schedule!r}')
@@ -55,11 +75,18 @@ def compile(
         raise XtirError(f"tir_pipeline must be a pass or the name of a pipeline, not {lower!r}")
     mod = IRModule.from_expr(mod)
     target = target_for(mod, target)
+    if emulate and not target.is_gpu:
+        raise XtirError(f'emulate is for a GPU target such as "cuda", not {target}')
     with target:
-        if len(mod.prim_funcs) < len(mod.functions):
-            from xtir.models import compile_graphs
+        if (has_graphs := len(mod.prim_funcs) < len(mod.functions)) or target.is_gpu:
+            from xtir.models import Options, Progress, compile_graphs
 
-            return Executable(compile_graphs(mod, target, schedule == "default", lower, progress))
+            options = Options(target, lower, schedule == "default", emulate, Progress(progress))
+            if has_graphs:
+                return _executable(compile_graphs(mod, options), emulate)
+            from xtir.gpu import compile_functions
+
+            return _executable(compile_functions(mod, options.schedule_all, options), emulate)
         with paused_gc():
             lowered = lower(scheduled(mod) if schedule == "default" else mod)
             return Executable.of_kernels({name: func.op for name, func in lowered.functions_items()}, target)
@@ -75,4 +102,4 @@ def load(path: str | os.PathLike[str]) -> Executable:
         raise XtirError(
             f"cannot load {path}: its code needs {missing}, which this machine lacks; compile it again here"
         )
-    return Executable(binary)
+    return _executable(binary, emulate=False)

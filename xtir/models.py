@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 from xtir.backends import cache
 from xtir.backends.llvm.convert import declarations, symbol_for
@@ -28,7 +29,7 @@ _QUIET_SECONDS = 1
 _SECONDS_BETWEEN_LINES = 5
 
 
-class _Progress:
+class Progress:
     """One line that rewrites itself on a terminal, and else a line every few seconds."""
 
     def __init__(self, wanted: bool | None) -> None:
@@ -61,41 +62,48 @@ def _identity(mod: IRModule) -> Iterator[str | bytes]:
                 yield value.data.values is not None and value.data.digest or "omitted"
 
 
-def _cached(
-    parts: Iterable[str | bytes], build: Callable[[], Binary], lower: Transform, target: Target
-) -> Binary:
-    """No key can stand for the user's own code, and an instrument wants to see the passes run."""
+class Options(NamedTuple):
+    target: Target
+    lower: Transform
+    schedule_all: bool
+    emulate: bool
+    progress: Progress
+
+
+def cached(parts: Iterable[str | bytes], build: Callable[[], Binary], options: Options) -> Binary:
+    """No key can stand for the user's own code, and an instrument wants to see the passes run.
+
+    The GPU executor runs IR, which the cache does not keep.
+    """
     context = PassContext.current()
-    own_code = lower != LowerSTir() or context.instruments or context.option("tirx.add_lower_pass")
-    if own_code or cache.folder() is None:
+    own_code = options.lower != LowerSTir() or context.instruments or context.option("tirx.add_lower_pass")
+    if own_code or (options.emulate and options.target.is_gpu) or cache.folder() is None:
         return build()
     if not all(plugins.is_installed(type(rule).__module__) for rule in plugins.added_rules):
         return build()
-    return cache.cached(cache.key_for(target, chain(parts, plugins.sources())), build)
+    return cache.cached(cache.key_for(options.target, chain(parts, plugins.sources())), build)
 
 
-def _compile_kernel(func: PrimFunc, name: str, schedule: bool, lower: Transform, target: Target) -> Binary:
+def compile_kernel(func: PrimFunc, name: str, schedule: bool, options: Options) -> Binary:
     with paused_gc():
-        mod = IRModule({name: func})
+        mod, target, lower = IRModule({name: func}), options.target, options.lower
         return Binary(
             target, [Unit.of_kernels([lower(scheduled(mod) if schedule else mod)[name].op], target)], {}
         )
 
 
-def _compile(
-    mod: IRModule, target: Target, schedule_all: bool, lower: Transform, progress: _Progress
-) -> Binary:
+def _compile(mod: IRModule, options: Options) -> Binary:
     from xtir.passes.graph_pipeline import LowerRelax
 
-    mod = LowerRelax()(mod)
+    mod, target = LowerRelax()(mod), options.target
     binary, symbols, distinct = Binary(target, [], {}), dict[str, str](), dict[tuple[str, bool], str]()
     for number, (name, func) in enumerate(mod.prim_funcs.items(), 1):
-        progress.show(f"compiling kernel {number} of {len(mod.prim_funcs)}: {name}")
+        options.progress.show(f"compiling kernel {number} of {len(mod.prim_funcs)}: {name}")
         private = function.is_private(func.op)
-        if (kind := (fingerprint(func.op), private or schedule_all)) not in distinct:
+        if (kind := (fingerprint(func.op), private or options.schedule_all)) not in distinct:
             parts = [name, fingerprint(func.op, exact=True), str(kind[1])]
-            build = partial(_compile_kernel, func, name, kind[1], lower, target)
-            binary.units += _cached(parts, build, lower, target).units
+            build = partial(compile_kernel, func, name, kind[1], options)
+            binary.units += cached(parts, build, options).units
         symbols[name] = distinct.setdefault(kind, symbol_for(name))
         if not private:
             binary.entries[name] = Entry.of_kernel(func.op, symbols[name])
@@ -113,15 +121,16 @@ def _compile(
     return binary
 
 
-def compile_graphs(
-    mod: IRModule, target: Target, schedule_all: bool, lower: Transform, progress: bool | None
-) -> Binary:
+def compile_graphs(mod: IRModule, options: Options) -> Binary:
     if all(function.is_private(func.op) for func in mod.functions.values()):
         raise XtirError("every function of the module is private, so none could be called")
-    report = _Progress(progress)
-    build = partial(_compile, mod, target, schedule_all, lower, report)
+    build = _compile
+    if options.target.is_gpu:
+        from xtir.gpu import compile_model as build
     try:
-        return _cached(chain(_identity(mod), [str(schedule_all)]), build, lower, target)
+        return cached(
+            chain(_identity(mod), [str(options.schedule_all)]), partial(build, mod, options), options
+        )
     finally:
-        report.close()
+        options.progress.close()
         cache.trim()

@@ -9,11 +9,14 @@ from xtir.script.module import Function, IRModule
 
 
 def execute(function: Any, /, *arguments: Any, **named: Any) -> Any:
-    """Run a `PrimFunc` in place; or return the result of a Relax function, or of a module's Relax `main`."""
+    """Run a `PrimFunc` in place, or return the result of a Relax function. A module stands for its `main`."""
     if isinstance(function, Function) or (
         isinstance(function, IRModule) and isinstance(function.functions.get("main"), Function)
     ):
         from xtir.passes.executor import execute_graph
 
         return execute_graph(IRModule.from_expr(function), "main", *arguments, **named)
+    if isinstance(function, IRModule) and "main" in function:
+        kernels = {name: func.op for name, func in function.prim_funcs.items()}
+        return executor.execute(kernels["main"], *arguments, kernels=kernels, **named)
     return executor.execute(function, *arguments, **named)

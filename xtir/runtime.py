@@ -14,7 +14,7 @@ from xtir.dialects import dtypes
 from xtir.dialects.dtypes import aligned_empty
 from xtir.dialects.symbols import load_library
 
-__all__ = ["Device", "Executable", "Tensor", "cpu", "empty", "load_library", "load_module", "tensor"]
+__all__ = ["Device", "Executable", "Tensor", "cpu", "cuda", "empty", "load_library", "load_module", "tensor"]
 
 
 @dataclass(frozen=True)
@@ -27,15 +27,29 @@ def cpu(dev_id: int = 0) -> Device:
     return Device("cpu", dev_id)
 
 
-def empty(shape: Any, dtype: Any = "float32", device: Device | None = None) -> Tensor:
-    """An uninitialized array that starts on a cache line, which makes vector code a little faster."""
+def cuda(dev_id: int = 0, *, emulate: bool = False) -> Any:
+    """A GPU, or with `emulate` the GPU executor. `.exist` tells whether it can be used."""
+    from xtir.backends.devices.executable import gpu
+
+    return gpu(int(dev_id), bool(emulate))
+
+
+def empty(shape: Any, dtype: Any = "float32", device: Any = None) -> Any:
+    """An uninitialized array. On the host it starts on a cache line, which makes vector code a little faster."""
     type = dtypes.named(dtype if isinstance(dtype, str) else np.dtype(dtype))
-    return aligned_empty(np.atleast_1d(shape).astype(int).tolist(), type).view(Tensor)
+    extents = np.atleast_1d(shape).astype(int).tolist()
+    if device is None or isinstance(device, Device):
+        return aligned_empty(extents, type).view(Tensor)
+    from xtir.backends.devices.arrays import DeviceArray
+
+    return DeviceArray.empty(device, extents, type.numpy)
 
 
-def tensor(array: Any, device: Device | None = None) -> Tensor:
-    """An aligned copy of `array`."""
+def tensor(array: Any, device: Any = None) -> Any:
+    """An aligned copy of `array`, on the host or on a GPU."""
     source = np.asarray(array)
-    copy = empty(source.shape, source.dtype)
+    copy = empty(source.shape, source.dtype, device)
+    if not isinstance(copy, Tensor):
+        return copy.copyfrom(source)
     copy[...] = source
     return copy

@@ -149,7 +149,7 @@ def divide(code: Code, name: str, a: SSAValue, b: SSAValue, safe: bool) -> SSAVa
 def _call_libm(code: Code, name: str, operands: Sequence[SSAValue]) -> SSAValue:
     type = operands[0].type
     element, lanes = dtypes.element(type), dtypes.lanes(type)
-    name += "f" * (element == f32)
+    name = code.library + name + "f" * (element == f32)
     if not lanes:
         return code.call(name, operands, type)
     result = code.undefined(type)
@@ -177,7 +177,7 @@ def reduce(code: Code, op: Operation, combiner: str, vector: SSAValue) -> SSAVal
 def dot4(code: Code, sums: SSAValue, unsigned: SSAValue, signed: SSAValue) -> SSAValue:
     lanes, target = dtypes.lanes(sums.type), Target.current()
     repeated = code.shuffle(unsigned, unsigned, [0, 1, 2, 3] * lanes)
-    if lanes == 16 and target is not None and has_vnni(target):
+    if lanes == 16 and target is not None and not target.is_gpu and has_vnni(target):
         return code.intrinsic("x86.avx512.vpdpbusd.512", [sums, repeated, signed], sums.type)
     products = code.binary("mul", code.convert("zext", repeated, i32), code.convert("sext", signed, i32))
     for place in range(4):

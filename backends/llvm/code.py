@@ -76,6 +76,8 @@ class Code:
         self.region = Region(self.prologue)
         self.first = self.block = self.new_block()
         self.location: Any = UNKNOWN_LOC
+        self.library = ""
+        """What comes before the names of C's mathematical functions."""
         self._constants: dict[Any, SSAValue] = {}
 
     def finish(self) -> Region:
@@ -93,7 +95,7 @@ class Code:
         return op.results[0] if op.results else None
 
     def op(
-        self, kind: Any, operands: Sequence[SSAValue], result: Attribute | None, **properties: Attribute
+        self, kind: Any, operands: Sequence[SSAValue], result: Attribute | None, /, **properties: Attribute
     ) -> Any:
         results = () if result is None else (result,)
         return self.add(
@@ -123,9 +125,11 @@ class Code:
     def undefined(self, type: Attribute) -> SSAValue:
         return self._hoisted(("undefined", type), lambda: self.op(llvm.UndefOp, (), type))
 
-    def stack(self, size: int, *, cleared: bool = False) -> SSAValue:
+    def stack(
+        self, size: int, *, cleared: bool = False, element: Attribute = i8, alignment: int = 64
+    ) -> SSAValue:
         def build() -> SSAValue:
-            pointer = self.add(llvm.AllocaOp(self.constant(size), i8, 64))
+            pointer = self.add(llvm.AllocaOp(self.constant(size), element, alignment))
             if cleared:
                 operands = pointer, self.constant(0, i8), self.constant(size), self.constant(0, i1)
                 self.intrinsic("memset.p0.i64", operands, None)
@@ -203,7 +207,7 @@ class Code:
         return self.op(
             llvm.GEPOp,
             operands,
-            POINTER,
+            pointer.type,
             elem_type=element,
             noWrapFlags=flags,
             rawConstantIndices=_words((raw,)),

@@ -35,6 +35,7 @@ from xtir.dialects.indexed import IndexedOp
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import erase, free_values
 from xtir.dialects.symbols import require_host_code
+from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import IRREGULAR, running_condition
@@ -256,6 +257,10 @@ class Body:
         match op:
             case tirx.StoreOp():
                 self.memory.store(op, self.get(op.value), None if op.mask is None else self.get(op.mask))
+            case tirx.ForOp() if op.is_lockstep:
+                raise XtirError(
+                    'launched threads need a GPU; compile for "cuda", with emulate=True to run here', op
+                )
             case tirx.ForOp() if self._forks(op):
                 self._parallel(op)
             case tirx.ForOp():
@@ -292,6 +297,8 @@ class Body:
                 assert isinstance(op, ReturnOp | tirx.AssumeShapeOp | tirx.OpaqueAccessOp | tirx.AssumeOp)
 
     def _call(self, op: tirx.CallOp) -> SSAValue:
+        if tirx.is_intrinsic(op, intrinsics.COMMIT, intrinsics.WAIT):  # a copy is done when it is made
+            return self.code.constant(0)
         require_host_code(op)
         # C widens an argument below 32 bits. The IR does not know its sign, so that is the script's job.
         if any(not buffers.is_buffer(value) and dtypes.of(value.type).bits < 32 for value in op.operands):
@@ -341,10 +348,11 @@ class Body:
 
     def loop(self, op: tirx.ForOp, start: SSAValue, stop: SSAValue) -> None:
         code = self.code
-        header, body, done = code.new_block(i64), code.new_block(), code.new_block()
+        header, body, done = code.new_block(start.type), code.new_block(), code.new_block()
         code.jump(header, start)
         code.block = header
-        counter = self.values[op.value] = header.args[0]
+        counter = header.args[0]
+        self.values[op.value] = code.resize(counter, i64)
         code.branch(code.compare("slt", counter, stop), body, done)
         code.block = body
         self.region(op.body)
@@ -399,7 +407,11 @@ def declarations(functions: Sequence[llvm.FuncOp]) -> list[llvm.FuncOp]:
             fresh = ArrayAttr([DictionaryAttr({"llvm.noalias": UnitAttr(), "llvm.align": integer(64)})])
             properties: dict[str, Attribute | None] = {"res_attrs": fresh} if name == "xtir_acquire" else {}
             found.append(llvm.FuncOp(name, type, llvm.LinkageAttr("external"), other_props=properties))
-        elif isinstance(op, llvm.AddressOfOp) and (name := op.global_name.string_value()) not in known:
+        elif (
+            isinstance(op, llvm.AddressOfOp)
+            and op.result.type == POINTER
+            and (name := op.global_name.string_value()) not in known
+        ):
             known.add(name)  # the counters of a timer; the linker asks for no more than a symbol
             found.append(llvm.FuncOp(name, llvm.LLVMFunctionType([]), llvm.LinkageAttr("external")))
     return found

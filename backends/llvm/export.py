@@ -10,7 +10,6 @@ from xdsl.ir import Attribute, Operation
 from xdsl.printer import Printer
 from xdsl.rewriter import Rewriter
 
-from xtir.backends.llvm.convert import FAILURES
 from xtir.dialects import llvmx
 
 
@@ -36,7 +35,7 @@ def _upstream(op: Operation) -> Operation:
 def print_upstream(module: ModuleOp, output: IO[str]) -> None:
     """In generic form, which both parsers agree on. It changes `module`."""
     for op in list(module.walk()):
-        op.attributes.pop(FAILURES, None)
+        op.attributes = {key: value for key, value in op.attributes.items() if not key.startswith("xtir.")}
         # The operands of the masked intrinsics depend on the version of LLVM, and those of their ops do not.
         masked = isinstance(op, llvm.CallIntrinsicOp) and op.intrin.data.startswith("llvm.masked.")
         if masked or op.name.startswith("llvmx."):

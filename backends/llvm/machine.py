@@ -47,14 +47,14 @@ def _system(target: Target) -> str:
 
 
 @cache
-def _initialize() -> None:
+def initialize() -> None:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
 
 
 @cache
 def machine_for(target: Target) -> binding.TargetMachine:
-    _initialize()
+    initialize()
     _system(target)
     native = target.architecture == host_unit().architecture
     triple = target.mtriple or (
@@ -116,6 +116,8 @@ def has_vnni(target: Target) -> bool:
 
 def needs_of(target: Target) -> dict[str, Any]:
     """What a machine must have to run the target's code. For this host, that is all it has that LLVM uses."""
+    if target.is_gpu:
+        return {}
     features = [f[1:] for f in target.mattr if f[0] == "+"] + _NEWER_FEATURES.get(target.mcpu, "").split()
     if target.is_host:
         own = [
@@ -135,6 +137,8 @@ def needs_of(target: Target) -> dict[str, Any]:
 def unmet_need(needs: Mapping[str, Any]) -> str | None:
     """What this host lacks of `needs_of` some target, if anything."""
     host, features = host_unit(), binding.get_host_cpu_features()
+    if not needs:
+        return None
     if needs["architecture"] != host.architecture:
         return needs["architecture"]
     if needs["system"] != sys.platform:

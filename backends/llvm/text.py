@@ -8,10 +8,21 @@ from functools import cache
 from typing import Any
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, IntegerType, VectorType, f16, f32, f64
+from xdsl.dialects.builtin import (
+    DenseArrayBase,
+    FloatAttr,
+    IntAttr,
+    IntegerAttr,
+    IntegerType,
+    VectorType,
+    f16,
+    f32,
+    f64,
+)
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from xtir.dialects import llvmx, scalar
+from xtir.backends.llvm.nvvm_text import intrinsic_of
+from xtir.dialects import llvmx, nvvm, scalar
 from xtir.dialects.errors import XtirError
 
 _FLOATS: dict[Attribute, str] = {f16: "half", f32: "float", f64: "double"}
@@ -29,7 +40,10 @@ def _type(type: Attribute) -> str:
         case llvmx.PointersType():
             return f"<{type.data} x ptr>"
         case llvm.LLVMPointerType():
-            return "ptr"
+            space = type.addr_space
+            return f"ptr addrspace({space.data})" if isinstance(space, IntAttr) else "ptr"
+        case llvm.LLVMStructType():
+            return f"{{{', '.join(map(_type, type.types))}}}"
         case llvm.LLVMVoidType():
             return "void"
     if type not in _FLOATS:
@@ -70,6 +84,9 @@ class _Function:
         if (name := self.names.get(value)) is None:
             owner = None if isinstance(value, Block) else value.owner
             inline = _INLINE.get(type(owner))
+            if isinstance(owner, llvm.AddressOfOp) and owner.result.type == nvvm.SHARED:
+                shared = symbol(owner.global_name.string_value())
+                self.intrinsics[shared] = f"{shared} = external addrspace(3) global [0 x i8], align 128"
             name = self.names[value] = f"%v{len(self.names)}" if inline is None else inline(owner)
         return name
 
@@ -88,6 +105,9 @@ class _Function:
         marks = " ".join(
             ["nounwind", *(text for key, text in _FUNCTION_MARKS.items() if key in op.properties)]
         )
+        if isinstance(threads := op.attributes.get(nvvm.MOST_THREADS), DenseArrayBase):
+            marks += f' "nvvm.maxntid"="{next(iter(threads.iter_values()))}"'
+        head = " ptx_kernel" * (nvvm.KERNEL in op.attributes) + head
         lines = [f"define {op.linkage.linkage.data}{head}({', '.join(arguments)}) {marks} {{"]
         for block in op.body.blocks:
             lines.append(f"{self.name(block)[1:]}:")
@@ -142,6 +162,13 @@ class _Function:
         )
         return f"call{flags} {result} {callee}({self.typed(*op.operands)})"
 
+    def gpu_intrinsic(self, op: Operation) -> str:
+        name, numbers = intrinsic_of(op)
+        callee, result = symbol(f"llvm.nvvm.{name}"), _type(op.results[0].type) if op.results else "void"
+        types = [*map(_type, op.operand_types), *["i32"] * len(numbers)]
+        self.intrinsics[callee] = f"declare {result} {callee}({', '.join(types)})"
+        return f"call {result} {callee}({', '.join([*map(self.typed, op.operands), *(f'i32 {n}' for n in numbers)])})"
+
     def element_pointer(self, op: Any) -> str:
         constant = "" if len(op.operands) > 1 else f", i64 {next(iter(op.rawConstantIndices.iter_values()))}"
         return f"getelementptr {_type(op.elem_type)}, {self.typed(*op.operands)}{constant}"
@@ -195,8 +222,15 @@ _INSTRUCTIONS: dict[Any, Callable[[_Function, Any], str]] = {
     llvm.BrOp: lambda f, op: f"br label {f.name(op.successor)}",
     llvm.ReturnOp: lambda f, op: f"ret {f.typed(*op.operands) or 'void'}",
     llvm.AllocaOp: lambda f, op: f"alloca {_type(op.elem_type)}, {f.typed(op.size)}{_aligned(op)}",
-    llvm.LoadOp: lambda f, op: f"load {_type(op.results[0].type)}, {f.typed(op.ptr)}{_aligned(op)}",
-    llvm.StoreOp: lambda f, op: f"store {f.typed(*op.operands)}{_aligned(op)}",
+    llvm.LoadOp: lambda f, op: (
+        f"load {_type(op.results[0].type)}, {f.typed(op.ptr)}{_aligned(op)}"
+        + ", !invariant.load !{}" * ("invariant" in op.attributes)
+    ),
+    llvm.StoreOp: lambda f, op: (
+        f"store {'volatile ' * ('volatile_' in op.properties)}{f.typed(*op.operands)}{_aligned(op)}"
+    ),
+    llvm.ExtractValueOp: lambda f, op: f"{f.plain(op)}, {next(iter(op.position.iter_values()))}",
+    **dict.fromkeys(nvvm.NVVM.operations, _Function.gpu_intrinsic),
 }
 
 

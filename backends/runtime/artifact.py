@@ -76,6 +76,8 @@ def serialized(binary: Binary) -> list[bytes | memoryview]:
         },
         "constants": [places[array.ctypes.data, array.nbytes] for array in binary.constants],
     }
+    if binary.device is not None:
+        index["device"] = binary.device.fields(place)
     text = json.dumps(index).encode()
     pieces = [text, _padding(_HEAD.size + len(text)), *blobs]
     checksum = zlib.crc32(struct.pack("<Q", len(text)))
@@ -112,11 +114,13 @@ def read(path: str) -> Binary:
     index, start = json.loads(data[_HEAD.size :][:length].tobytes()), _HEAD.size + length
     blobs, target = data[start + len(_padding(start)) :], Target(index["target"])
 
+    host, device = Target("llvm") if target.is_gpu else target, None
+
     def blob(place: list[int]) -> np.ndarray[Any, Any]:
         return blobs[place[0] :][: place[1]]
 
     def unit(fields: dict[str, Any]) -> Unit:
-        program = Program(zlib.decompress(blob(fields["text"]).data).decode(), fields["automatic"], target)
+        program = Program(zlib.decompress(blob(fields["text"]).data).decode(), fields["automatic"], host)
         program.object_code = blob(fields["code"]).tobytes()
         return Unit(program, fields["failures"], fields["externals"])
 
@@ -128,6 +132,15 @@ def read(path: str) -> Binary:
         return Entry(fields["symbol"], header, fields["written"])
 
     entries = {name: entry(fields) for name, fields in index["entries"].items()}
+    if "device" in index:
+        from xtir.backends.devices.code import DeviceCode
+
+        device = DeviceCode.read(index["device"], blob, target)
     return Binary(
-        target, list(map(unit, index["units"])), entries, list(map(blob, index["constants"])), index["needs"]
+        target,
+        list(map(unit, index["units"])),
+        entries,
+        list(map(blob, index["constants"])),
+        index["needs"],
+        device,
     )

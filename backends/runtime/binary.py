@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc
@@ -18,6 +18,9 @@ from xtir.dialects import function, tirx
 from xtir.dialects.errors import BoundsError, ExecutionError, location
 from xtir.dialects.rewriting import clone, find
 from xtir.dialects.target import Target
+
+if TYPE_CHECKING:
+    from xtir.backends.devices.code import DeviceCode
 
 Failure = tuple[str, str, Any]
 """A kind, a message, and a position as (file, line, column) or None."""
@@ -61,7 +64,9 @@ class Unit:
             Program.of([*functions, *declarations(functions)], target),
             {symbol: failures_of(table.data) for symbol, table in tables.items()},
             [
-                *sorted({call.callee.data for f in lowered for call in find(f, tirx.CallOp)}),
+                *sorted(
+                    {call.callee.data for f in lowered for call in find(f, tirx.CallOp) if not call.intrinsic}
+                ),
                 *dict.fromkeys(timers),
             ],
         )
@@ -98,6 +103,8 @@ class Binary:
     """The arrays that the plans refer to by number."""
     needs: dict[str, Any] | None = None
     """What the code needs of a machine, if it was compiled on another."""
+    device: DeviceCode | None = None
+    """For a GPU. The units are then the kernels that its plans run on the CPU."""
 
     @staticmethod
     def of_kernels(lowered: Mapping[str, FuncOp], target: Target) -> Binary:

@@ -72,7 +72,9 @@ class Executable:
     def of_kernels(lowered: Mapping[str, FuncOp], target: Target) -> Executable:
         binary = Binary.of_kernels(lowered, target)
         if unmet_need(needs_of(target)) is None:
-            for call in (op for source in lowered.values() for op in find(source, tirx.CallOp)):
+            for call in (
+                op for source in lowered.values() for op in find(source, tirx.CallOp) if not op.intrinsic
+            ):
                 find_function(call)  # here the error can point at the call
         return Executable(binary)
 
@@ -105,6 +107,9 @@ class Executable:
         programs = [unit.program for unit in self.binary.units]
         return "\n".join(p.assembly() if fmt in ("asm", "s") else p.optimized_text() for p in programs)
 
+    def wait(self) -> None:
+        """Wait for the calls so far. On a CPU they are done when they return."""
+
     def profile(self, reset: bool = False) -> list[Profile]:
         """What the timers of `InstrumentProfileIntrinsics` have counted in all calls since the last reset."""
         return self._timers.read(reset)
@@ -120,10 +125,12 @@ class Executable:
             while calls < max(number, 1) or time.perf_counter() - start < min_repeat_ms / 1000:
                 kernel(*arguments)
                 calls += 1
+            self.wait()
             return (time.perf_counter() - start) / calls
 
         def measure(*arguments: Any) -> Timing:
             kernel(*arguments)
+            self.wait()
             return Timing(tuple(run(arguments) for _ in range(max(repeat, 1))))
 
         return measure

@@ -32,7 +32,7 @@ def plan(outermost: tirx.ForOp) -> Batch | None:
         nest.append(inner)
     variables = {loop.var for loop in nest}
     ops = walk(nest[-1].body)
-    if any(not variables.isdisjoint(e.vars) for loop in nest for e in loop.exprs):
+    if any(loop.is_lockstep or not variables.isdisjoint(e.vars) for loop in nest for e in loop.exprs):
         return None
     for op in ops:
         if isinstance(op, tirx.ForOp | tirx.WhileOp | tirx.CallOp | tirx.PlaceOp | buffers.ShapeOp) or any(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
 
@@ -15,14 +15,15 @@ from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, function, scalar, stir, tirx
 from xtir.dialects.errors import BoundsError, ExecutionError, XtirError
-from xtir.dialects.executor import batches
+from xtir.dialects.executor import batches, lockstep
 from xtir.dialects.executor.operations import compute
 from xtir.dialects.index import LANE, Atom, Expr, Var
 from xtir.dialects.names import name_of
 from xtir.dialects.signature import Signature
 from xtir.dialects.symbols import find_function
+from xtir.dialects.tirx import intrinsics
 
 _BATCH_SIZES = range(8, (1 << 22) + 1)
 _UNDEFINED_BYTE = 0xFB
@@ -36,6 +37,13 @@ class _Window:
     array: np.ndarray[Any, Any]
     name: str
     origin: Sequence[Any]
+    copies: dict[Any, _Window] = field(default_factory=dict)
+
+    def of_thread(self, thread: Any, written: bool) -> _Window:
+        """The buffer as a launched thread sees it, which has a copy from when it may first write."""
+        if written and thread not in self.copies:
+            self.copies[thread] = _Window(self.array.copy(), self.name, self.origin)
+        return self.copies.get(thread, self)
 
     def locate(self, indices: Sequence[Any]) -> list[Any]:
         dropped = len(self.origin) - len(indices)
@@ -45,14 +53,17 @@ class _Window:
         ]
 
 
-def execute(function: Any, *arguments: Any) -> None:
-    """Run a `PrimFunc` or a `func.func` in place on NumPy arrays and Python scalars."""
+def execute(function: Any, *arguments: Any, kernels: Mapping[str, FuncOp] | None = None) -> None:
+    """Run a `PrimFunc` or a `func.func` in place on NumPy arrays and Python scalars.
+
+    `kernels` are the functions that it may launch.
+    """
     op = getattr(function, "op", function)
     if not isinstance(op, FuncOp):
         raise XtirError(f'execute takes one function, such as mod["main"], not {type(function).__name__}')
     signature = Signature(op)
     values, sizes = signature.check(arguments)
-    interpreter = _Interpreter()
+    interpreter = Interpreter(kernels or {})
     with np.errstate(all="ignore"):
         for parameter, value in zip(signature.parameters, values):
             if parameter.shape is not None:
@@ -64,10 +75,11 @@ def execute(function: Any, *arguments: Any) -> None:
         interpreter.run(op.body.block, None)
 
 
-class _Interpreter:
+class Interpreter:
     """A `mask` says which iterations of a batch are active; None means all."""
 
-    def __init__(self) -> None:
+    def __init__(self, kernels: Mapping[str, FuncOp]) -> None:
+        self.kernels = kernels
         self.values: dict[SSAValue, Any] = {}
         self._plans: dict[Operation, batches.Batch | None] = {}
 
@@ -95,12 +107,23 @@ class _Interpreter:
         for op in block.ops:
             if isinstance(op, tirx.YieldOp):
                 return self.values[op.operands[0]]
-            if op.results:
-                result, lanes = self._value(op, mask), dtypes.lanes(op.results[0].type)
-                self.values[op.results[0]] = np.broadcast_to(result, lanes) if lanes else result
-            else:
-                self._statement(op, mask)
+            self.step(op, mask)
         return None
+
+    def step(self, op: Operation, mask: Any) -> None:
+        if op.results:
+            result, lanes = self._value(op, mask), dtypes.lanes(op.results[0].type)
+            self.values[op.results[0]] = np.broadcast_to(result, lanes) if lanes else result
+        else:
+            self._statement(op, mask)
+
+    def admits(self, op: Operation) -> Any:
+        """Bind the axes of a block, and tell whether its body, or that of an init, runs."""
+        if isinstance(op, stir.InitOp):
+            return self.holds(op.conditions)
+        assert isinstance(op, stir.BlockOp)
+        self.values.update({axis.var.value: self.index(axis.binding) for axis in op.axes})
+        return self.holds(op.predicate)
 
     def _run_where(self, block: Block, condition: Any, mask: Any) -> Any:
         if not np.ndim(condition):
@@ -158,15 +181,31 @@ class _Interpreter:
         operands = [np.int64(operand) if isinstance(operand, int) else operand for operand in operands]
         return compute(scalar.opcode(op), scalar.predicate_of(op), operands, dtypes.of(op.results[0].type))
 
+    def _intrinsic(self, op: tirx.CallOp) -> Any:
+        """Copies are done when they are made, and a lone thread has none to wait for."""
+        name, given = op.callee.data, [self.values[operand] for operand in op.operands]
+        if name == intrinsics.KERNEL:
+            if (kernel := self.kernels.get(callee := str(op.arguments[0]))) is None:
+                raise XtirError(f"there is no kernel {callee}; execute the whole module", op)
+            function.check_launch(op, kernel)
+            self.values.update(zip(kernel.args, given))
+            return self.run(kernel.body.block, None)
+        if name in intrinsics.COLLECTIVES - {intrinsics.BARRIER}:
+            raise XtirError(f"{name} has a meaning only in a launch of threadIdx", op)
+        return given[0] if op.results else None
+
     def _call(self, op: tirx.CallOp) -> Any:
+        if tirx.is_intrinsic(op, *intrinsics.KNOWN):
+            return self._intrinsic(op)
+
         def argument(value: SSAValue) -> Any:
             if buffers.is_buffer(value):
                 return ctypes.c_void_p(self.values[value].array.ctypes.data)
             return np.ctypeslib.as_ctypes_type(dtypes.of(value.type).numpy)(self.values[value])
 
-        function, types = find_function(op), [dtypes.of(type).numpy for type in op.result_types]
-        function.restype = np.ctypeslib.as_ctypes_type(types[0]) if types else None
-        result = function(*map(argument, op.operands))
+        callee, types = find_function(op), [dtypes.of(type).numpy for type in op.result_types]
+        callee.restype = np.ctypeslib.as_ctypes_type(types[0]) if types else None
+        result = callee(*map(argument, op.operands))
         return types[0].type(result) if types else None
 
     def _buffer(self, op: buffers.ShapeOp) -> _Window:
@@ -220,16 +259,15 @@ class _Interpreter:
         match op:
             case tirx.StoreOp():
                 self._store(op, mask)
+            case tirx.ForOp() if op.is_lockstep:
+                lockstep.run_launch(op, self)
             case tirx.ForOp():
                 if not self._run_batch(op):
-                    for counter in self._range(op):
+                    for counter in self.counters(op):
                         self.values[op.value] = counter
                         self.run(op.body, None)
-            case stir.BlockOp():
-                self.values.update({axis.var.value: self.index(axis.binding) for axis in op.axes})
-                self._run_where(op.body, self.holds(op.predicate), mask)
-            case stir.InitOp():
-                self._run_where(op.body, self.holds(op.conditions), mask)
+            case stir.BlockOp() | stir.InitOp():
+                self._run_where(op.body, self.admits(op), mask)
             case tirx.IfOp():
                 self._branch(op, mask)
             case tirx.WhileOp():
@@ -243,7 +281,7 @@ class _Interpreter:
             case tirx.CheckIndexOp():
                 self._check(self.index(op.exprs[0]), self.index(op.exprs[1]), op.subject.data, mask, op)
 
-    def _range(self, loop: tirx.ForOp) -> range:
+    def counters(self, loop: tirx.ForOp) -> range:
         return range(*(int(self.index(e)) for e in loop.exprs))
 
     def _run_batch(self, loop: tirx.ForOp) -> bool:
@@ -251,7 +289,7 @@ class _Interpreter:
             self._plans[loop] = batches.plan(loop)
         if (plan := self._plans[loop]) is None:
             return False
-        ranges = [self._range(inner) for inner in plan.together]
+        ranges = [self.counters(inner) for inner in plan.together]
         count = math.prod(map(len, ranges))
         if count not in _BATCH_SIZES:
             return False
@@ -264,7 +302,7 @@ class _Interpreter:
             ordered = np.sort(np.ravel(flat), kind="stable")
             if len(ordered) != count or np.any(ordered[1:] == ordered[:-1]):
                 return False
-        for point in itertools.product(*map(self._range, plan.in_order)):
+        for point in itertools.product(*map(self.counters, plan.in_order)):
             self.values.update(zip((inner.value for inner in plan.in_order), point))
             self.run(plan.innermost.body, None)
         return True

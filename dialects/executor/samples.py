@@ -86,17 +86,20 @@ def mismatch(op: FuncOp, expected: Sequence[Any], found: Sequence[Any]) -> str |
     return next(filter(None, (difference(p.name, p.dtype, want, got) for p, want, got in triples)), None)
 
 
-def changed_result(before: FuncOp, after: FuncOp) -> str | None:
-    """Run both functions on the same seeded arguments, and say how their results differ, if they do."""
+def changed_result(before: FuncOp, after: FuncOp, kernels: Sequence[Any] = (None, None)) -> str | None:
+    """Run both functions on the same seeded arguments, and say how their results differ, if they do.
+
+    `kernels` has those that each may launch.
+    """
     arguments = sample_arguments(before, whole=True)
     expected, found = copies(arguments), copies(arguments)
     try:
-        execute(before, *expected)
+        execute(before, *expected, kernels=kernels[0])
     except ExecutionError as error:
         message = f"results cannot be compared, as the function fails on seeded arguments: {error.message}"
         raise XtirError(message, error.location) from None
     try:
-        execute(after, *found)
+        execute(after, *found, kernels=kernels[1])
     except ExecutionError as error:
         return f"the function now fails: {error.message}"
     return mismatch(before, expected, found)

@@ -13,6 +13,7 @@ from xtir.dialects.errors import ArgumentError, did_you_mean
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.types import ShapeType, TensorType, TupleType
+from xtir.dialects.signature import RemoteArray, is_writeable, may_overlap
 
 Known = Mapping[Var, Expr]
 _LARGEST_SIZE = (1 << 48) - 1
@@ -85,10 +86,10 @@ class Interface:
             for n, value in enumerate(arguments)
         ]
         for number in self.updated:
-            if not found[number].flags.writeable:
+            if not is_writeable(found[number]):
                 raise self._refuse(self.labels[number], "is updated in place, but the array is read-only")
             for other, value in enumerate(found):
-                if other != number and type(value) is not tuple and np.may_share_memory(found[number], value):
+                if other != number and type(value) is not tuple and may_overlap(found[number], value):
                     problem = f"is updated in place, and overlaps argument {self.labels[other]}; pass a copy"
                     raise self._refuse(self.labels[number], problem)
         return found
@@ -102,10 +103,12 @@ class Interface:
                 wanted = "a tuple of whole numbers" if isinstance(leaf, ShapeType) else "a whole number"
                 raise self._refuse(label, f"must be {wanted} from 0 to 2**48 - 1, not {value!r}")
             return tuple(map(int, values))
-        if not isinstance(value, np.ndarray | np.generic):
+        if not isinstance(value, np.ndarray | np.generic | RemoteArray):
             value = self._array(label, leaf, value)
         if value.dtype != leaf.dtype.numpy:
             raise self._refuse(label, f"must have dtype {leaf.dtype}, but has dtype {value.dtype}")
+        if isinstance(value, RemoteArray):
+            return value
         if number in self.updated and not value.flags.c_contiguous:
             raise self._refuse(label, "is updated in place, so it must be contiguous in row-major order")
         return np.asarray(value, order="C")

@@ -16,7 +16,7 @@ from xtir.dialects.tirx.memory import (
     StoreOp,
     ViewOp,
 )
-from xtir.dialects.tirx.opaque import AddressOp, CallOp, OffsetOp, OpaqueAccessOp, is_write
+from xtir.dialects.tirx.opaque import AddressOp, CallOp, OffsetOp, OpaqueAccessOp, is_intrinsic, is_write
 from xtir.dialects.tirx.values import (
     BroadcastOp,
     Dot4Op,
@@ -35,7 +35,7 @@ __all__ = [
     "TIRX", "AccessOp", "AllocOp", "AssertOp", "AssumeShapeOp", "BroadcastOp", "CheckIndexOp", "FModOp",
     "FloorModOp", "ForOp", "IfOp", "IndexOp", "LanewiseOp", "LdexpOp", "LoadOp", "PrefetchOp", "ReduceOp",
     "ReshapeOp", "ShuffleOp", "SigmoidOp", "StoreOp", "TestOp", "ViewOp", "WhileOp", "YieldOp",
-    "AddressOp", "CallOp", "Dot4Op", "OffsetOp", "OpaqueAccessOp", "PlaceOp", "is_write",
+    "AddressOp", "CallOp", "Dot4Op", "OffsetOp", "OpaqueAccessOp", "PlaceOp", "is_intrinsic", "is_write",
     "AssumeOp", "StartTimerOp", "StopTimerOp", "TimerOp", "UndefOp",
 ]  # fmt: skip
 

@@ -29,20 +29,28 @@ from xtir.dialects.dtypes import INDEX
 from xtir.dialects.index import ONE, ZERO, Expr, Var
 from xtir.dialects.indexed import IndexedOp, Syntax, parse_annotations, parse_body, parse_value, reader, var
 from xtir.dialects.names import name_of, set_name
+from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES
 
-LOOP_KINDS = ("serial", "parallel", "vectorized", "unrolled", "thread_binding")
+LOOP_KINDS = ("serial", "parallel", "vectorized", "unrolled", "thread_binding", "launch")
 string = cache(StringAttr)
 
 
 @irdl_op_definition
 class ForOp(IndexedOp):
-    """A counted loop. Its kind says how to run it; the results are always those of running it in order.
+    """A counted loop. Its kind says how to run it; the results are those of running it in order.
 
         tirx.for %i < %n { ... }
         tirx.for parallel %i from 2 < 16 step 3 attributes {key = 1} { ... }
         tirx.for thread_binding "threadIdx.x" %i < 32 { ... }
 
     The other kinds are `vectorized` and `unrolled`. The step is a positive constant.
+
+    The one exception is `launch`, which is TVM's `T.launch_thread`:
+
+        tirx.for launch "threadIdx.x" %tx < 32 { ... }
+
+    The iterations of the `threadIdx` launches around an op are threads that run in lockstep, op by op. They
+    have a buffer of the scope "shared" in common wherever it is declared, and each has its own "local" one.
     """
 
     name = "tirx.for"
@@ -80,6 +88,15 @@ class ForOp(IndexedOp):
     def kind(self) -> str:
         return self.loop_kind.data
 
+    @property
+    def axis(self) -> str:
+        """The thread axis, or nothing."""
+        return "" if self.thread is None else self.thread.data
+
+    @property
+    def is_lockstep(self) -> bool:
+        return self.kind == "launch" and self.axis in THREAD_AXES
+
     def set_kind(self, kind: str, thread: str | None = None) -> None:
         self.properties["kind"] = string(kind)
         self.properties.pop("thread", None)
@@ -113,8 +130,10 @@ class ForOp(IndexedOp):
         self.expect_exprs(3)
         if self.kind not in LOOP_KINDS:
             raise VerifyException(f"the kind of a loop is one of {', '.join(LOOP_KINDS)}")
-        if (self.kind == "thread_binding") != (self.thread is not None):
-            raise VerifyException("a thread_binding loop, and no other, names a thread axis")
+        if (self.kind in LOOP_KINDS[-2:]) != (self.thread is not None):
+            raise VerifyException("a thread_binding or launch loop, and no other, names a thread axis")
+        if self.kind == "launch" and (self.axis not in (*BLOCK_AXES, *THREAD_AXES) or not self.is_canonical):
+            raise VerifyException("a launch counts from zero by one, along an axis of blockIdx or threadIdx")
         if self.exprs[2].terms or self.step < 1:
             raise VerifyException("the step of a loop must be a positive constant")
         if self.body.arg_types != (INDEX,):
@@ -124,7 +143,7 @@ class ForOp(IndexedOp):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         kind = next((kind for kind in LOOP_KINDS if parser.parse_optional_keyword(kind)), "serial")
-        thread = parser.parse_str_literal() if kind == "thread_binding" else None
+        thread = parser.parse_str_literal() if kind in LOOP_KINDS[-2:] else None
         argument, read = parser.parse_argument(expect_type=False).resolve(INDEX), reader(parser)
         start = read.expr() if parser.parse_optional_keyword("from") else ZERO
         parser.parse_punctuation("<")

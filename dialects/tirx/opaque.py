@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import ClassVar, Self
+from typing import ClassVar, Self, TypeGuard
 
 from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnitAttr, i64
 from xdsl.ir import Attribute, SSAValue
@@ -27,6 +27,7 @@ from xtir.dialects import dtypes
 from xtir.dialects.buffers import checked_type, is_buffer
 from xtir.dialects.index import Expr
 from xtir.dialects.indexed import IndexedOp, Syntax, parse_value, reader
+from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.memory import PlaceOp, StoreOp, parse_buffer
 
 
@@ -114,7 +115,8 @@ class CallOp(IRDLOperation):
         tirx.call intrinsic "tvm_storage_sync"("shared")
 
     The function has no effect but those that the `tirx.opaque_access` ops before it state, so schedules may
-    move and repeat it. An `intrinsic` belongs to a GPU, and may take strings.
+    move and repeat it. An `intrinsic` belongs to a GPU, and may take strings; see
+    [the list](../gpu.md#intrinsics).
     """
 
     name = "tirx.call"
@@ -153,6 +155,8 @@ class CallOp(IRDLOperation):
         exotic = any(dtypes.lanes(t) or dtypes.of(t).is_float and dtypes.of(t).bits < 32 for t in types)
         if self.intrinsic is None and (exotic or len(self.operands) < len(self.literals)):
             raise VerifyException("a C function takes no strings, vectors or 16-bit floats")
+        if self.intrinsic is not None:
+            intrinsics.verify_call(self.callee.data, self.arguments, self.result_types)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -171,3 +175,7 @@ class CallOp(IRDLOperation):
         for number, item in enumerate(self.arguments):
             out.write(", " * bool(number), StringAttr(item) if isinstance(item, str) else item)
         out.write(")", *([" : ", self.results[0].type] if self.results else []))
+
+
+def is_intrinsic(op: object, *names: str) -> TypeGuard[CallOp]:
+    return isinstance(op, CallOp) and op.intrinsic is not None and op.callee.data in names

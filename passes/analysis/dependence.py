@@ -46,9 +46,16 @@ class Meeting:
         """The shared loops whose iterations may differ between the two."""
 
     def possible(
-        self, same: Collection[Loop], earlier: Loop | None = None, later: Loop | None = None
+        self,
+        same: Collection[Loop],
+        earlier: Loop | None = None,
+        later: Loop | None = None,
+        following: Loop | None = None,
     ) -> bool:
-        """Whether they can meet with `same` loops equal, and the first earlier or later in two others."""
+        """Whether they can meet with `same` loops equal, and the first earlier or later in two others.
+
+        In the loop `following`, the second is in the very next iteration.
+        """
         first, second = self.first, self.second
         tied = {loop.var for loop in self.shared if loop not in self.free or loop in same}
         mentioned = [*second.indices, *second.facts.known, *(atom.expr for atom in second.facts.limits)]
@@ -66,6 +73,8 @@ class Meeting:
                 limits[atom] = max(a, low), min(b, high)
         zeros = [a - b.substitute(primed) for a, b in zip(first.indices, second.indices)]
         zeros += [call.expr - call.expr.substitute(primed) for call in self._equal if isinstance(call, Call)]
+        if following is not None:
+            zeros.append(primed[following.var] - following.var.expr - following.step)
         order: list[Expr] = []
         for loop, sign in ((earlier, 1), (later, -1)):
             if loop is not None:

@@ -16,6 +16,7 @@ from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import replace_value
 from xtir.passes.analysis.accesses import Access, Analysis, has_fixed_layout
 from xtir.passes.analysis.regions import hull, tile, union
+from xtir.passes.analysis.threads import threads_around
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
 _MOST_GUESSED_ELEMENTS = 1 << 22
@@ -31,6 +32,8 @@ class _Compact(OpPattern[tirx.AllocOp]):
         accesses = self.analysis.accesses_to(op.buffer)
         if not accesses or has_fixed_layout(op.buffer):
             return
+        if buffers.is_shared(op.buffer) and any(loop.is_lockstep for loop in threads_around(op)):
+            return  # other threads use other windows of it
         windows = [self._window(op, accesses, axis) for axis in range(len(op.shape))]
         # A constant in place of a symbolic size may be far more than the call needs.
         guessed = {axis for axis, (_, e) in enumerate(windows) if op.shape[axis].terms and not e.terms}

@@ -71,7 +71,8 @@ class InjectSoftwarePipeline(FunctionPass):
     order that `software_pipeline_order` gives. The loop becomes a prologue, a body and an epilogue, and a
     temporary that lives across stages gets as many versions as it needs. A pipeline inside another counts as
     one statement or as three. The statements of `software_pipeline_async_stages` are marked for
-    `lower-async-dma`.
+    `lower-async-dma` and `inject-ptx-async-copy`; if they fill shared memory, each step waits for the copies
+    that it needs and commits its own.
 
     Stages that could change a result are an error; without `strict` they are a warning, and the loop stays.
     Runs after `convert-blocks-to-opaque`.

@@ -18,6 +18,7 @@ from xtir.dialects.index.ranges import interval
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.rewriting import ancestors, clone, find, instantiate, is_statement, move, walk
 from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.threads import touches_lockstep
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
 
 HINT = "pragma_loop_partition_hint"
@@ -82,6 +83,8 @@ class _Partition(OpPattern[tirx.ForOp]):
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
         hinted = HINT in op.attributes and bool(from_attribute(op.attributes[HINT]))
         if op.kind in ("vectorized", "unrolled") or not (self.constant_loops or hinted or op.extent.terms):
+            return
+        if op.kind == "launch" or touches_lockstep(op):
             return
         if not (edges := list(self._edges(op))):
             if hinted and self.unroll_hinted and op.kind == "serial":

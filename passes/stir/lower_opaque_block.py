@@ -11,29 +11,33 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ONE
-from xtir.dialects.rewriting import move
+from xtir.dialects.rewriting import erase, move
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.temporaries import pass_alignments_on
+from xtir.passes.temporaries import pass_layouts_on
 
 _SCOPES = ("async_scope", "double_buffer_scope")
 """Annotations that later passes act on. They go to a loop of one iteration."""
+
+
+def dissolve(op: stir.BlockOp) -> None:
+    if op.kinds or op.init is not None:
+        first = "convert-blocks-to-opaque" if op.init is None else "lower-init-block"
+        raise XtirError(f'block "{op.label}" is not opaque; run {first} first', op)
+    pass_layouts_on(op)
+    body = [inner for inner in op.body.ops if not isinstance(inner, stir.OrderOp)]
+    emitter = Emitter.before(op).guard(op.predicate)
+    if scopes := {key: value for key, value in op.attributes.items() if key in _SCOPES}:
+        loop = emitter.add(tirx.ForOp.get("scope", ONE))
+        loop.attributes, emitter = scopes, emitter.into(loop.body)
+    move(body, emitter)
+    erase(op)
 
 
 class _Dissolve(OpPattern[stir.BlockOp]):
     root = stir.BlockOp
 
     def rewrite(self, op: stir.BlockOp, rewriter: PatternRewriter) -> None:
-        if op.kinds or op.init is not None:
-            first = "convert-blocks-to-opaque" if op.init is None else "lower-init-block"
-            raise XtirError(f'block "{op.label}" is not opaque; run {first} first', op)
-        pass_alignments_on(op)
-        body = [inner for inner in op.body.ops if not isinstance(inner, stir.OrderOp)]
-        emitter = Emitter.before(op).guard(op.predicate)
-        if scopes := {key: value for key, value in op.attributes.items() if key in _SCOPES}:
-            loop = emitter.add(tirx.ForOp.get("scope", ONE))
-            loop.attributes, emitter = scopes, emitter.into(loop.body)
-        move(body, emitter)
-        rewriter.erase(op)
+        dissolve(op)
 
 
 @dataclass(frozen=True)

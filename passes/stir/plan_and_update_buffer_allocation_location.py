@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import tirx
+from xtir.dialects import buffers, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import ancestors, move
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.dependence import carried
 from xtir.passes.analysis.loops import is_private
+from xtir.passes.analysis.threads import threads_around
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
 
@@ -36,6 +37,8 @@ class _Sink(OpPattern[tirx.AllocOp]):
             move([op], Emitter.before(home.body.first_op))
 
     def _is_home(self, op: tirx.AllocOp, loop: tirx.ForOp) -> bool:
+        if buffers.is_shared(op.buffer) and any(p.is_lockstep for p in (loop, *threads_around(loop))):
+            return False
         if not is_private(self.analysis, op.buffer, loop):
             return False
         # Lanes that have their own elements anyway gain nothing from a buffer each.

@@ -12,7 +12,7 @@ from xtir.dialects import buffers, dtypes, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, simplify, simplify_conditions
 from xtir.dialects.indexed import IndexedOp
-from xtir.dialects.rewriting import move, remove_dead_code, replace_value, substitute
+from xtir.dialects.rewriting import find, move, remove_dead_code, replace_value, substitute
 from xtir.dialects.tirx.control import yielded
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
@@ -49,6 +49,13 @@ class _SimplifyIndices(OpPattern[IndexedOp]):
             rewriter.erase(op)
 
 
+def _copies_to_shared(loop: tirx.ForOp) -> bool:
+    """Such a scope is still of use to `inject-ptx-async-copy`."""
+    return "async_scope" in loop.attributes and any(
+        buffers.is_shared(s.buffer) for s in find(loop, tirx.StoreOp)
+    )
+
+
 @dataclass
 class _RemoveShortLoop(OpPattern[tirx.ForOp]):
     root = tirx.ForOp
@@ -57,7 +64,7 @@ class _RemoveShortLoop(OpPattern[tirx.ForOp]):
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
         if self.analysis.at(op).facts.proves(op.start - op.stop):
             rewriter.erase(op)
-        elif op.extent == 1 and op.thread is None:
+        elif op.extent == 1 and op.thread is None and not _copies_to_shared(op):
             substitute({op.var: op.start})
             move(op.body.ops, Emitter.before(op))
             rewriter.erase(op)

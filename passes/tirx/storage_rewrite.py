@@ -25,6 +25,7 @@ from xtir.passes.analysis.accesses import (
     Analysis,
 )
 from xtir.passes.analysis.lifetimes import lifetimes
+from xtir.passes.analysis.threads import touches_lockstep
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_flat, require_lowered
 
 _MOST_SIZES = 8
@@ -73,6 +74,8 @@ class _Share(OpPattern[Operation]):
             return False
         require_flat(op.buffer, StorageRewrite.name, op)
         size, block = op.shape[0], op.parent
+        if buffers.is_shared(op.buffer) and touches_lockstep(op.parent_op() or op):
+            return False  # it would take a barrier
         if not size.terms and size.offset * buffers.dtype_of(op.buffer).bytes < self.smallest_bytes:
             return False
         known_on_entry = all(

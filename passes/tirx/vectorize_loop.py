@@ -145,9 +145,7 @@ class _Vectorizer:
         dtype, indices = buffers.dtype_of(update.store.buffer), self.exprs(update.store)
         if _varies(*indices) or not mask.first_lane_on:
             raise _Scalar
-        # Adding +0.0 would turn a sum of negative zeros positive.
-        neutral = -0.0 if update.combiner == "arith.addf" else scalar.identity(update.combiner, dtype)
-        identity = emitter.constant(neutral, dtype, self.lanes)
+        identity = emitter.constant(scalar.neutral(update.combiner, dtype), dtype, self.lanes)
         if op is update.load:
             return identity
         terms = self.get(update.store.value, emitter)

@@ -8,15 +8,26 @@ from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
+from xtir.dialects import plugins
 from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import paused_gc
 from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.schedule.api import Schedule
-from xtir.schedule.dlight.cpu import default_rules
+from xtir.schedule.dlight import cpu, gpu
 from xtir.schedule.dlight.rule import ScheduleRule
 from xtir.schedule.interpreter import replace_functions
 from xtir.script.module import IRModule, PrimFunc
+
+
+def default_rules(target: Target | None = None) -> list[ScheduleRule]:
+    """What `schedule="default"` applies on `target`; with none, the rules for every target."""
+    plugins.load()
+    own = [*cpu.default_rules(), *gpu.default_rules()]
+    return [
+        *plugins.added_rules,
+        *(rule for rule in own if target is None or rule.is_target_available(target)),
+    ]
 
 
 class ApplyDefaultSchedule:

@@ -62,7 +62,7 @@ def auto_vectorize(sch: Schedule, loop: LoopRV, max_vec: int) -> None:
 
 
 def max_threads_per_block(target: Target) -> int:
-    return target.attrs.get("max_threads_per_block", _USUAL_THREADS)
+    return target.max_num_threads if target.is_gpu else _USUAL_THREADS
 
 
 def suggest_threads_per_block(

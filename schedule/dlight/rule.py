@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import ClassVar
 
-from xtir.dialects import plugins
+from xtir.dialects import plugins, stir
 from xtir.dialects.errors import XtirError
+from xtir.dialects.rewriting import find
 from xtir.dialects.target import Target
 from xtir.schedule.api import Schedule
 from xtir.script.module import PrimFunc
@@ -41,6 +43,22 @@ class ScheduleRule:
             return type(name, (ScheduleRule,), members)()
 
         return decorate
+
+
+class BlockRule(ScheduleRule):
+    """A rule that fits a function with a block of some kind."""
+
+    NEEDS: ClassVar[str]
+    """What a block must do for the rule to fit."""
+
+    def matches(self, block: stir.BlockOp) -> bool:
+        raise NotImplementedError
+
+    def why_not(self, func: PrimFunc) -> str:
+        labels = [f'"{block.label}"' for block in find(func.op, stir.BlockOp)]
+        if not labels:
+            return "the function has no T.sblock"
+        return f"no block {self.NEEDS}; the blocks are {', '.join(labels[:8])}{', ...' * (len(labels) > 8)}"
 
 
 def register_rule(rule: ScheduleRule) -> ScheduleRule:

@@ -17,6 +17,7 @@ from xtir.dialects.sched import ops
 from xtir.passes.analysis.accesses import Access, Context
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import bounding_image, image_within, is_covered
+from xtir.passes.analysis.threads import for_all_threads
 from xtir.passes.stir.convert_blocks_to_opaque import remove_axes
 from xtir.schedule.conflicts import owner, require_none_precedes
 from xtir.schedule.errors import ScheduleError, describe
@@ -129,6 +130,8 @@ def _read_through(
         everything if container is step.function.body.block and not writes else bounding_image(reads, context)
     )
 
+    if loop is not None and not writes and storage_scope.startswith("shared"):
+        region = for_all_threads(region, context, 0)
     buffer_name, block_name = cache_names(buffer, storage_scope)
     cache = declare(buffer_name, buffer, scope, storage_scope)
     for reader in readers:

@@ -86,4 +86,6 @@ def bind(step: Step, loop: tirx.ForOp, thread_axis: str) -> None:
     ):
         remedy = "Bind a reduction to threadIdx, or give each iteration its own partial result with rfactor."
         raise carried_error(f"would change the result of {owner(found.second)}", found, loop, remedy)
+    if not step.checked:
+        loop.attributes[ASSUME_INDEPENDENT] = to_attribute(1)
     loop.set_kind("thread_binding", thread_axis)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
+from xtir.dialects.buffers import is_shared
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import simplify
 from xtir.dialects.rewriting import find, is_statement
@@ -14,6 +15,7 @@ from xtir.dialects.sched import ops
 from xtir.passes.analysis.accesses import Access, Accessor, Context
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import hull, is_covered, union
+from xtir.passes.analysis.threads import for_all_threads
 from xtir.schedule.conflicts import owner, require_none_precedes
 from xtir.schedule.errors import ScheduleError, describe
 from xtir.schedule.primitives.buffers import require_temporary
@@ -100,6 +102,7 @@ def compute_at(
     The block is the only writer of temporaries that are read under the loop alone, its results do not
     depend on what they held, and its inputs do not change on the way. Regions may overlap, and are then
     computed again. `index` is the place among the loop's statements: -1 the last possible, -2 the first.
+    A producer of shared memory computes what all the threads and virtual threads around the loop read.
     """
     if isinstance(loop, Mark):
         return compute_inline(step, block) if loop is Mark.INLINE else None
@@ -127,6 +130,8 @@ def compute_at(
             inputs, move.passed, move.depth, "after the move the read may come second", remedy
         )
     region = _involved(stage, facts.writes, reads, loop, domain, complete=True)
+    if all(map(is_shared, facts.outputs)):
+        region = for_all_threads(region, stage.analysis.inside(loop.body), move.depth)
     position = _position(loop, index, 0, min(_number(read, loop) for read in reads))
     return _place(stage, loop, region, position, preserve_unit_loops)
 

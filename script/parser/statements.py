@@ -216,7 +216,9 @@ class FunctionParser:
                 defines = isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.If)
                 self._following = [*nodes[number + 1 :], *after] if defines else ()
                 if (scope := self._statement(node)) is not None:
-                    self._body(scope, None, nodes[number + 1 :])
+                    self._body(
+                        scope, node.targets[0] if isinstance(node, ast.Assign) else None, nodes[number + 1 :]
+                    )
                     break
 
     def _body(self, frame: IRBuilderFrame, target: ast.expr | None, nodes: Sequence[ast.stmt]) -> None:
@@ -227,18 +229,20 @@ class FunctionParser:
                 self.evaluate.scope[name] = item if item is frame else IRBuilder.name(name, item)
             self.statements(nodes)
 
-    def _statement(self, node: ast.stmt) -> HintFrame | None:
-        """Returns the frame of a `T.attr` without `with`, which is around the statements after it."""
+    def _statement(self, node: ast.stmt) -> IRBuilderFrame | None:
+        """Returns a `T.attr` or a `T.launch_thread` without `with`: it is around the statements after it."""
         match node:
             case ast.Expr():
-                value = self.evaluate(node.value)
+                if isinstance(value := self.evaluate(node.value), statements.LaunchFrame):
+                    return value
                 if isinstance(value, IRBuilderFrame) and not isinstance(value, HintFrame):
                     raise ScriptError("this must be used in a `with` or a `for` statement")
                 if isinstance(value, Call):
                     evaluate(value)
                 return value if isinstance(value, HintFrame) and value.annotations else None
             case ast.Assign():
-                value = self.evaluate(node.value)
+                if isinstance(value := self.evaluate(node.value), statements.LaunchFrame):
+                    return value
                 for target in node.targets:
                     pairs = spread(target, value)
                     if len(pairs) > 1 or len(node.targets) > 1:  # every value is read before any is stored

@@ -277,6 +277,10 @@ class FunctionPrinter(ValuePrinter):
 
     def loop(self, op: tirx.ForOp) -> None:
         nest, scope = [op], len(self.names.taken)
+        if op.kind == "launch":
+            head = f"with T.launch_thread({literal(op.axis)}, {self.extent(op.stop)})"
+            with self.suite(f"{head} as {self.bind(op.value, self.index_type, 'i')}", scope):
+                return self.body(op.body)
         while _is_plain(op) and _is_plain(inner := nest[-1].body.first_op) and inner is nest[-1].body.last_op:
             assert isinstance(inner, tirx.ForOp)
             if not inner.stop.vars.isdisjoint(loop.var for loop in nest):
@@ -297,7 +301,7 @@ class FunctionPrinter(ValuePrinter):
             bounds += [] if op.thread is None else [f"thread={literal(op.thread.data)}"]
         variables = ", ".join(self.bind(loop.value, self.index_type, "i") for loop in nest)
         with self.suite(f"for {variables} in {head}({', '.join(bounds)})", scope):
-            self.body(nest[-1].body)
+            return self.body(nest[-1].body)
 
     def block(self, op: stir.BlockOp) -> None:
         with self.suite(f"with T.sblock({literal(op.label)})"):

@@ -19,6 +19,7 @@ from xtir.dialects.index.text import AND, COMPARE, OR, PRIMARY, PRODUCT, SUM, wr
 from xtir.dialects.indexed import definition_order
 from xtir.dialects.names import name_of
 from xtir.dialects.target import Target
+from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.values import LANEWISE
 
@@ -268,6 +269,8 @@ class ValuePrinter:
                 modes = {mode[0].replace("f", "w") for mode in _modes(op, address.buffer)}
                 if len(modes) == 1:
                     return f'{self.name(address.buffer)}.access_ptr("{modes.pop()}")'
+            if item.type == dtypes.INDEX and op.callee.data == intrinsics.KERNEL:
+                return f"T.index_argument({self.value(item).text})"
             return f"{self.name(item)}.data" if buffers.is_buffer(item) else self.value(item).text
 
         arguments = [argument(item) for item in op.arguments]

@@ -9,7 +9,7 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.rewriting import ancestors, find
 from xtir.passes.analysis.accesses import Analysis
 from xtir.s_tir import dlight as dl
-from xtir.schedule.dlight.cpu import default_rules
+from xtir.schedule.dlight.apply import default_rules
 from xtir.schedule.dlight.strides import count
 from xtir.target import Target
 

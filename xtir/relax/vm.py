@@ -16,6 +16,9 @@ class VirtualMachine:
     """`vm["main"](x)` is `executable["main"](x)`."""
 
     def __init__(self, rt_mod: Any, device: Any = None, memory_cfg: Any = None) -> None:
+        for gpu in device if isinstance(device, list | tuple) else [device]:
+            if hasattr(rt_mod, "on") and getattr(gpu, "kind", None) == rt_mod.device.kind:
+                rt_mod = rt_mod.on(gpu)
         self._executable = rt_mod
         self.time_evaluator = rt_mod.time_evaluator
 

@@ -6,29 +6,59 @@ from xtir.passes.stir.canonicalize_loop import CanonicalizeLoop
 from xtir.passes.stir.compact_buffer_allocation import CompactBufferAllocation
 from xtir.passes.stir.convert_blocks_to_opaque import ConvertBlocksToOpaque
 from xtir.passes.stir.convert_ssa import ConvertSSA
+from xtir.passes.stir.decorate_device_scope import DecorateDeviceScope
 from xtir.passes.stir.hoist_expression import HoistExpression
 from xtir.passes.stir.hoist_if_then_else import HoistIfThenElse
+from xtir.passes.stir.infer_fragment import InferFragment
 from xtir.passes.stir.inject_double_buffer import InjectDoubleBuffer
+from xtir.passes.stir.inject_permuted_layout import InjectPermutedLayout
+from xtir.passes.stir.inject_ptx_async_copy import InjectPTXAsyncCopy
+from xtir.passes.stir.inject_ptx_ldg32 import InjectPTXLDG32
 from xtir.passes.stir.inject_software_pipeline import InjectSoftwarePipeline
 from xtir.passes.stir.inject_virtual_thread import InjectVirtualThread
 from xtir.passes.stir.instrument_bound_checkers import InstrumentBoundCheckers
 from xtir.passes.stir.instrument_profile_intrinsics import InstrumentProfileIntrinsics
+from xtir.passes.stir.lift_thread_binding import LiftThreadBinding
 from xtir.passes.stir.loop_partition import LoopPartition
 from xtir.passes.stir.lower_async_dma import LowerAsyncDMA
+from xtir.passes.stir.lower_auto_copy import LowerAutoCopy
+from xtir.passes.stir.lower_cross_thread_reduction import LowerCrossThreadReduction
 from xtir.passes.stir.lower_init_block import LowerInitBlock
 from xtir.passes.stir.lower_match_buffer import LowerMatchBuffer
 from xtir.passes.stir.lower_opaque_block import LowerOpaqueBlock
+from xtir.passes.stir.lower_thread_allreduce import LowerThreadAllreduce
 from xtir.passes.stir.lower_vtcm_alloc import LowerVtcmAlloc
+from xtir.passes.stir.manifest_shared_memory_local_stage import ManifestSharedMemoryLocalStage
+from xtir.passes.stir.merge_shared_memory_allocations import MergeSharedMemoryAllocations
 from xtir.passes.stir.plan_and_update_buffer_allocation_location import PlanAndUpdateBufferAllocationLocation
 from xtir.passes.stir.remove_store_undef import RemoveStoreUndef
 from xtir.passes.stir.remove_weight_layout_rewrite_block import RemoveWeightLayoutRewriteBlock
 from xtir.passes.stir.renormalize_split_pattern import RenormalizeSplitPattern
 from xtir.passes.stir.rewrite_unsafe_select import RewriteUnsafeSelect
+from xtir.passes.stir.thread_sync import ThreadSync
+from xtir.passes.stir.transform_mma_buffer_layout import TransformMmaBufferLayout
+from xtir.passes.stir.unify_thread_binding import UnifyThreadBinding
 from xtir.passes.stir.use_assume_to_reduce_branches import UseAssumeToReduceBranches
 from xtir.passes.stir.verify_vtcm_limit import VerifyVTCMLimit
 from xtir.passes.tirx.stmt_simplify import StmtSimplify
+from xtir.schedule.dlight.gpu.default import DefaultGPUSchedule
 
 __all__ = [
+    "DefaultGPUSchedule",
+    "DecorateDeviceScope",
+    "InferFragment",
+    "InjectPermutedLayout",
+    "InjectPTXAsyncCopy",
+    "InjectPTXLDG32",
+    "LiftThreadBinding",
+    "LowerAutoCopy",
+    "LowerCrossThreadReduction",
+    "LowerThreadAllreduce",
+    "ManifestSharedMemoryLocalStage",
+    "MergeSharedMemoryAllocations",
+    "ThreadSync",
+    "TransformMmaBufferLayout",
+    "UnifyThreadBinding",
     "AnnotateIrregularLoop",
     "CanonicalizeLoop",
     "CompactBufferAllocation",

@@ -3,6 +3,7 @@
 from xtir.passes.hoisting import HoistedConditionals, HoistedLetBindings
 from xtir.passes.sequences import prim_func_pass
 from xtir.passes.stir.convert_ssa import ConvertSSA
+from xtir.passes.tirx.align_vector_guards import AlignVectorGuards
 from xtir.passes.tirx.collapse_parallel_loops import CollapseParallelLoops
 from xtir.passes.tirx.expand_math import ExpandMath
 from xtir.passes.tirx.flatten_buffer import FlattenBuffer
@@ -11,6 +12,7 @@ from xtir.passes.tirx.insert_bounds_checks import InsertBoundsChecks
 from xtir.passes.tirx.narrow_data_type import NarrowDataType
 from xtir.passes.tirx.remove_assume import RemoveAssume
 from xtir.passes.tirx.serialize_dependent_loops import SerializeDependentLoops
+from xtir.passes.tirx.split_host_device import SplitHostDevice
 from xtir.passes.tirx.stage_transposed_loads import StageTransposedLoads
 from xtir.passes.tirx.stmt_simplify import StmtSimplify
 from xtir.passes.tirx.storage_rewrite import StorageRewrite
@@ -19,6 +21,8 @@ from xtir.passes.tirx.unroll_loop import UnrollLoop
 from xtir.passes.tirx.vectorize_loop import VectorizeLoop
 
 __all__ = [
+    "AlignVectorGuards",
+    "SplitHostDevice",
     "CollapseParallelLoops",
     "ConvertSSA",
     "ExpandMath",

@@ -4,42 +4,15 @@ from __future__ import annotations
 
 from xtir.dialects import tirx
 from xtir.dialects.rewriting import find
-from xtir.schedule.dlight.cpu.plan import Nest, Plan
+from xtir.schedule.dlight.cpu.plan import Plan
 from xtir.schedule.dlight.cpu.pointwise import schedule_pointwise
 from xtir.schedule.dlight.cpu.reducing import schedule_reduction, share_steps
-from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, cost_of, count
+from xtir.schedule.dlight.plan import Nest
+from xtir.schedule.dlight.stages import (
+    untangled,
+)
+from xtir.schedule.dlight.strides import cost_of, count
 from xtir.schedule.handles import LoopRV, SBlockRV
-
-
-def _cut(walk: Walk) -> tuple[Dim, int] | None:
-    """A loop that an index divides, and the length of its inner part."""
-    cuts = (
-        (dim, call.rhs.offset // stride)
-        for dim in walk.dims
-        for access, place in walk.places.items()
-        if dim.static and dim.strides[access] == IRREGULAR
-        for call in place.calls()
-        if call.divides and not call.rhs.terms and (stride := call.lhs.stride(dim.loop.var) or 0) > 0
-        if call.rhs.offset % stride == 0
-    )
-    return next(((dim, size) for dim, size in cuts if 1 < size < dim.size and dim.size % size == 0), None)
-
-
-def untangled(plan: Plan, block: SBlockRV, under: LoopRV | None = None) -> Nest:
-    """The block's nest, with each loop split where an index divides it, as those of a reshape do."""
-    while (cut := _cut(nest := plan.nest(block, under))) is not None:
-        if not plan.tries(plan.sch.split, nest[cut[0]], [None, cut[1]]):
-            break
-    return nest
-
-
-def untangle_axes(plan: Plan, block: SBlockRV) -> None:
-    """The same for the axes of a reduction, so that a grouped convolution shows its groups as a batch."""
-    while plan.op(block).init is not None and (cut := _cut(walk := Walk.over_axes(plan.op(block)))):
-        n, size = [loop.var for loop in walk.loops].index(cut[0].loop.var), cut[1]
-        split = lambda *i, n=n, size=size: (*i[:n], i[n] // size, i[n] % size, *i[n + 1 :])  # noqa: E731
-        if not plan.tries(plan.sch.transform_block_layout, block, split):
-            break
 
 
 def schedule_block(plan: Plan, block: SBlockRV, under: LoopRV | None = None, *, parallel: bool) -> None:

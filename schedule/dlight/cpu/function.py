@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from xdsl.ir import Operation
-
 from xtir.dialects import stir, tirx
-from xtir.dialects.rewriting import ancestors, find
+from xtir.dialects.rewriting import find
 from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Analysis
 from xtir.schedule.api import Schedule
-from xtir.schedule.dlight.cpu.blocks import schedule_block, untangle_axes
+from xtir.schedule.dlight.cpu.blocks import schedule_block
 from xtir.schedule.dlight.cpu.contraction import readings
 from xtir.schedule.dlight.cpu.groups import schedule_group
 from xtir.schedule.dlight.cpu.inlining import inline_if_cheap
 from xtir.schedule.dlight.cpu.packing import schedule_contraction
 from xtir.schedule.dlight.cpu.plan import Plan
+from xtir.schedule.dlight.stages import (
+    is_stage,
+    statement_of,
+    untangle_axes,
+)
 from xtir.schedule.dlight.strides import count
 from xtir.schedule.handles import SBlockRV
 from xtir.schedule.pieces import schedule_in_pieces
@@ -22,18 +25,8 @@ from xtir.schedule.primitives.nests import child_blocks, whole_nest
 from xtir.script.module import PrimFunc
 
 
-def _statement(op: Operation) -> Operation:
-    """The statement of the function that holds `op`."""
-    return [op, *ancestors(op)][-2]
-
-
 def _is_hand_scheduled(block: stir.BlockOp) -> bool:
-    return any(loop.kind != "serial" or loop.attributes for loop in find(_statement(block), tirx.ForOp))
-
-
-def _is_stage(block: stir.BlockOp) -> bool:
-    """Whether the block has a nest of the function to itself."""
-    return whole_nest(block) is _statement(block) and not child_blocks(block)
+    return any(loop.kind != "serial" or loop.attributes for loop in find(statement_of(block), tirx.ForOp))
 
 
 def schedule_function(func: PrimFunc, target: Target) -> Schedule:
@@ -43,7 +36,7 @@ def schedule_function(func: PrimFunc, target: Target) -> Schedule:
 
 def _schedule_blocks(plan: Plan, blocks: list[SBlockRV]) -> None:
     blocks = [block for block in blocks if not _is_hand_scheduled(plan.op(block))]
-    stages = [block for block in blocks if _is_stage(plan.op(block))]
+    stages = [block for block in blocks if is_stage(plan.op(block))]
     _schedule_shared_nests(plan, [block for block in blocks if block not in stages])
 
     for block in stages:

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
-from xtir.schedule.dlight.cpu.blocks import schedule_block, untangled
-from xtir.schedule.dlight.cpu.plan import Nest, Plan, even_tile
-from xtir.schedule.dlight.cpu.pointwise import in_memory_order
+from xtir.passes.analysis.accesses import Access
+from xtir.schedule.dlight.cpu.blocks import schedule_block
+from xtir.schedule.dlight.cpu.plan import Plan, even_tile
 from xtir.schedule.dlight.cpu.reducing import reusing_dims, streamed_width, vector_dim
+from xtir.schedule.dlight.plan import Nest
+from xtir.schedule.dlight.stages import (
+    feeding_stages,
+    in_memory_order,
+    instances,
+    untangled,
+)
 from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, cost_of, count, size_of
 from xtir.schedule.handles import LoopRV, SBlockRV
 
@@ -15,25 +21,6 @@ _TILE_ELEMENTS = 1024
 _MOST_REPEATED = 1.3
 _COSTLY = 40
 _FEW = 8
-
-
-def _instances(plan: Plan, block: SBlockRV) -> int:
-    return count(Analysis(plan.op(block)).at(plan.op(block)).loops)
-
-
-def _feeding(plan: Plan, last: SBlockRV, candidates: list[SBlockRV]) -> list[tuple[SBlockRV, Walk]]:
-    """The candidates whose results reach `last` and nothing else, from the last to the first."""
-    members, found = [plan.op(last)], []
-    for block in reversed(candidates):
-        stage = Walk.over_axes(plan.op(block))
-        outputs = [write.buffer for write in stage.writes]
-        users = [use.operation for buffer in outputs for use in buffer.uses]
-        outside = [user for user in users if not stage.block.is_ancestor(user)]
-        if outside and all(map(is_temporary, outputs)):
-            if all(any(member.is_ancestor(user) for member in members) for user in outside):
-                members.append(stage.block)
-                found.append((block, stage))
-    return found
 
 
 def _few_reusers(dim: Dim, reads: list[Access], stage: Walk) -> bool:
@@ -89,18 +76,18 @@ def _overlaps(nest: Nest, dim: Dim) -> bool:
 
 def schedule_group(plan: Plan, last: SBlockRV, candidates: list[SBlockRV], taken: list[SBlockRV]) -> None:
     """Move stages that feed `last` into the loops over its tiles. `taken` receives those that went."""
-    feeding = _feeding(plan, last, candidates)
+    feeding = feeding_stages(plan, last, candidates)
     plan.require(bool(feeding))
     stages, nest = [stage for _, stage in feeding], untangled(plan, last)
     cycles = nest.cycles + sum(count(s.loops) * cost_of(s.block) / plan.lanes(s) for s in stages)
     home = plan.spread(_tile_loops(plan, nest, stages), cycles)[-1]
 
     def move(block: SBlockRV) -> None:
-        before = _instances(plan, block)
+        before = instances(plan, block)
         plan.sch.compute_at(block, home)
-        plan.require(_instances(plan, block) <= before * max(_MOST_REPEATED, padding * 1.01))
+        plan.require(instances(plan, block) <= before * max(_MOST_REPEATED, padding * 1.01))
 
-    padding = _instances(plan, last) / max(count(nest.context.loops), 1)
+    padding = instances(plan, last) / max(count(nest.context.loops), 1)
     moved = [block for block, _ in feeding if plan.tries(move, block)]
     plan.require(bool(moved))
     for block in (*reversed(moved), last):

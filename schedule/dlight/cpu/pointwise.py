@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from xtir.passes.analysis.accesses import Access, is_temporary
+from xtir.passes.analysis.accesses import Access
 from xtir.passes.tirx.stage_transposed_loads import TILE_SIZES
-from xtir.schedule.dlight.cpu.plan import Nest, Plan
-from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, cost_of, runs
+from xtir.schedule.dlight.cpu.plan import Plan
+from xtir.schedule.dlight.plan import Nest
+from xtir.schedule.dlight.stages import (
+    in_memory_order,
+    transposed_pair,
+)
+from xtir.schedule.dlight.strides import Dim, cost_of, runs
 from xtir.schedule.handles import LoopRV
 
 _MOST_SHUFFLED_STRIDE = 4
@@ -13,16 +18,6 @@ _MOST_SHUFFLED_STRIDE = 4
 _CHEAP = 12
 _TRANSPOSED_BLOCK = 4
 """A large transpose goes in squares of this many tiles a side, so that both sides use whole pages."""
-
-
-def leading_access(walk: Walk) -> Access:
-    """The access whose order in memory the loops should follow."""
-    return max(walk.accesses, key=lambda a: (walk.footprint(a), not is_temporary(a.buffer), a.writes))
-
-
-def in_memory_order(walk: Walk, dims: list[Dim]) -> list[Dim]:
-    leader = leading_access(walk)
-    return sorted(dims, key=lambda dim: -(abs(dim.strides[leader]) or IRREGULAR))
 
 
 def vector_cost(dim: Dim, size: int, lanes: int) -> float:
@@ -35,16 +30,6 @@ def vector_cost(dim: Dim, size: int, lanes: int) -> float:
         return abs(stride) + 1 if shuffled else lanes * (1 + access.writes)
 
     return (sum(cost(*item) for item in dim.strides.items()) + 1) * -(-size // lanes) / max(size, 1)
-
-
-def transposed_pair(walk: Walk) -> tuple[Dim, Dim] | None:
-    """A loop along which an input is contiguous, and another along which the output is."""
-    for along in (dim for dim in walk.dims if all(dim.strides[write] == 1 for write in walk.writes)):
-        for read in walk.inputs:
-            if _MOST_SHUFFLED_STRIDE < along.strides[read] < IRREGULAR:
-                for across in (dim for dim in walk.dims if dim.strides[read] == 1):
-                    return across, along
-    return None
 
 
 def fuse_runs(plan: Plan, nest: Nest, dims: list[Dim]) -> Nest:

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from xtir.dialects import buffers
-from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Nest, Plan, even_tile
-from xtir.schedule.dlight.cpu.pointwise import fuse_runs, in_memory_order, leading_access, vector_cost
+from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Plan, even_tile
+from xtir.schedule.dlight.cpu.pointwise import fuse_runs, vector_cost
+from xtir.schedule.dlight.plan import Nest
+from xtir.schedule.dlight.stages import in_memory_order, leading_access
 from xtir.schedule.dlight.strides import Dim, Walk, cost_of, size_of
 from xtir.schedule.handles import LoopRV, SBlockRV
 

@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
-
-from xtir.dialects import plugins, stir
+from xtir.dialects import stir
 from xtir.dialects.rewriting import find
 from xtir.dialects.target import Target
 from xtir.schedule.api import Schedule
 from xtir.schedule.dlight.analysis import has_window, is_matrix_product, is_matrix_vector
 from xtir.schedule.dlight.cpu.function import schedule_function
-from xtir.schedule.dlight.cpu.pointwise import transposed_pair
-from xtir.schedule.dlight.rule import ScheduleRule
+from xtir.schedule.dlight.rule import BlockRule, ScheduleRule
+from xtir.schedule.dlight.stages import transposed_pair
 from xtir.schedule.dlight.strides import Walk
 from xtir.script.module import PrimFunc
 
 
-class CPURule(ScheduleRule):
-    NEEDS: ClassVar[str]
-    """What a block must do for the rule to fit."""
-
-    def matches(self, block: stir.BlockOp) -> bool:
-        raise NotImplementedError
-
-    def why_not(self, func: PrimFunc) -> str:
-        labels = [f'"{block.label}"' for block in find(func.op, stir.BlockOp)]
-        if not labels:
-            return "the function has no T.sblock"
-        return f"no block {self.NEEDS}; the blocks are {', '.join(labels[:8])}{', ...' * (len(labels) > 8)}"
-
+class CPURule(BlockRule):
     def is_target_available(self, target: Target) -> bool:
         return target.kind == "llvm"
 
@@ -103,6 +89,4 @@ class Fallback(CPURule):
 
 
 def default_rules() -> list[ScheduleRule]:
-    """What `schedule="default"` applies."""
-    plugins.load()
-    return [*plugins.added_rules, Matmul(), Conv2d(), GEMV(), Reduction(), Transpose(), Fallback()]
+    return [Matmul(), Conv2d(), GEMV(), Reduction(), Transpose(), Fallback()]

@@ -18,7 +18,7 @@ _STATEMENTS = (
     "prim_func func_name func_attr serial parallel vectorized unroll thread_binding grid sblock axis where "
     "reads writes sblock_attr init If Then Else While Assert check_index evaluate assume static_assert "
     "attr Range func_ret frame_scope block_name_suffix_context undef break_loop continue_loop "
-    "start_profile_intrinsic end_profile_intrinsic"
+    "start_profile_intrinsic end_profile_intrinsic launch_thread env_thread"
 )
 _NAMES: dict[str, Any] = {
     **_operators.NAMES,
@@ -26,6 +26,8 @@ _NAMES: dict[str, Any] = {
     **{name: getattr(_statements, name) for name in _STATEMENTS.split()},
     **{name: getattr(_calls, name) for name in ("call_extern", "address_of", "tvm_access_ptr")},
     **{name: _calls.intrinsic(name) for name in _calls.INTRINSICS},
+    "index_argument": _calls.Size,
+    "tvm_warp_activemask": lambda: _operators.NAMES["uint32"](0xFFFFFFFF),
     "call_pure_extern": _calls.call_extern,
     "type_annotation": str,
     "meta_var": meta_var,
@@ -52,7 +54,7 @@ _NOT_SUPPORTED = {
     "calls other than T.call_extern are": r"(tvm_)?call_.*|Call|llvm_.*|tvm_stack_.*",
     "early returns are": r"Return|ret|thread_return",
     "this GPU intrinsic is": r"(tvm|ptx|cuda|metal|simdgroup|mma|cooperative_tensor)(_.*)?"
-    r"|launch_thread|env_thread|device_entry|(cta|warp|warpgroup|thread|lane|cluster)(_id.*)?|dp4a",
+    r"|device_entry|(cta|warp|warpgroup|thread|lane|cluster)(_id.*)?|dp4a",
     "it is": r"comm_reducer|Let|LetStmt|allocate(_const)?|realize|vscale|get_active_lane_mask"
     r"|q_multiply_shift.*|index_map|iter_var|Ptr|ptr|vector(low|high|combine)",
 }

@@ -13,6 +13,7 @@ from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import ScriptError
 from xtir.dialects.index import ZERO
 from xtir.dialects.index.expr import product
+from xtir.dialects.tirx import intrinsics
 from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.ir_builder.tirx.buffers import BufferData, BufferValue, load_of
 from xtir.script.ir_builder.tirx.expr import PrimExpr, cast, convert, split_dtype
@@ -21,9 +22,8 @@ from xtir.script.ir_builder.tirx.lowering import Lowering
 
 INTRINSICS = (
     "tvm_mma_sync tvm_bmma_sync tvm_load_matrix_sync tvm_store_matrix_sync tvm_fill_fragment "
-    "tvm_storage_sync "
-    "ptx_mma ptx_mma_sp ptx_ldmatrix ptx_cp_async ptx_commit_group ptx_wait_group mma_store mma_fill"
-).split()
+    "ptx_mma ptx_mma_sp ptx_ldmatrix ptx_cp_async mma_store mma_fill"
+).split() + sorted(intrinsics.KNOWN)
 _ACCESS = {1: ("reads",), 2: ("writes",), 3: ("reads", "writes")}
 
 
@@ -44,6 +44,13 @@ class Pointer:
             digits = [flat // product(shape[axis + 1 :]) for axis in range(len(shape))]
             places = digits[:1] + [digit % extent for digit, extent in zip(digits[1:], shape[1:])]
         return lower.emitter.value(tirx.AddressOp.get(self.buffer, places))
+
+
+@dataclass(eq=False)
+class Size:
+    """`T.index_argument(n)`: an argument of `T.call_kernel` that the kernel uses in shapes and indices."""
+
+    value: Any
 
 
 def address_of(place: Any) -> Pointer:
@@ -93,7 +100,9 @@ class Call(PrimExpr):
         type, lanes = (dtypes.INT32, 0) if self.void else split_dtype(dtype)
         super().__init__("emitted", [id(self)], type, lanes)
         self.callee, self.intrinsic = callee, intrinsic
-        self.arguments = [a if isinstance(a, str | Pointer | BufferData) else convert(a) for a in arguments]
+        self.arguments = [
+            a if isinstance(a, str | Pointer | BufferData | Size) else convert(a) for a in arguments
+        ]
         for number, argument in enumerate(self.arguments) if not intrinsic else ():
             if isinstance(argument, PrimExpr) and not argument.type.is_float and argument.type.bits < 32:
                 self.arguments[number] = cast(argument, dtypes.INT32)  # as C does
@@ -113,6 +122,9 @@ class Call(PrimExpr):
             elif isinstance(argument, BufferData):
                 values.append(argument.buffer.value)
                 ops = _footprint(argument.buffer.value, _ACCESS[3], lower)
+            elif self.callee == intrinsics.KERNEL and isinstance(argument, Size):
+                values.append(lower.emitter.index(lower.index(argument.value)))
+                ops = []
             else:
                 values.append(argument if isinstance(argument, str) else lower.value(argument))
                 ops = []
@@ -135,6 +147,9 @@ def call_extern(*arguments: Any, dtype: Any = None) -> Call:
 
 def intrinsic(name: str) -> Callable[..., Call]:
     def call(*arguments: Any, dtype: Any = "void") -> Call:
+        number = intrinsics.typed_argument(name)
+        if dtype == "void" and number is not None and number < len(arguments):
+            dtype = convert(arguments[number]).dtype
         return Call(name, arguments, dtype, True)
 
     return call

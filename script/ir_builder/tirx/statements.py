@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -17,11 +18,21 @@ from xtir.dialects.dtypes import INT64
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import ScriptError
 from xtir.dialects.index import ZERO, Expr
+from xtir.dialects.names import set_name
 from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.ir_builder.tirx import frames
 from xtir.script.ir_builder.tirx.buffers import BufferRegion, BufferValue, LocalScalar
 from xtir.script.ir_builder.tirx.calls import Call
-from xtir.script.ir_builder.tirx.expr import AxisValue, PrimExpr, Value, cast, convert, split_dtype, truth
+from xtir.script.ir_builder.tirx.expr import (
+    AxisValue,
+    PrimExpr,
+    Value,
+    Var,
+    cast,
+    convert,
+    split_dtype,
+    truth,
+)
 from xtir.script.ir_builder.tirx.frames import (
     ForFrame,
     LoopSpec,
@@ -107,6 +118,48 @@ def thread_binding(
     if not isinstance(thread, str):
         raise ScriptError('T.thread_binding needs a thread, such as thread="threadIdx.x"')
     return ForFrame([LoopSpec(*_bounds(start, stop, None), step, "thread_binding", thread, annotations)])
+
+
+class EnvThread(Var):
+    """A variable that has a value inside the `T.launch_thread` that takes it."""
+
+    def __init__(self, thread_tag: str) -> None:
+        super().__init__("", "int32")
+        self.thread_tag = thread_tag
+
+
+def env_thread(thread_tag: str, dtype: Any = "int32") -> EnvThread:
+    return EnvThread(thread_tag)
+
+
+class LaunchFrame(ForFrame):
+    """Without `with`, it is around the statements that follow it."""
+
+    def __init__(self, thread: str | EnvThread, extent: Any) -> None:
+        self.variable = thread if isinstance(thread, EnvThread) else None
+        axis = thread.thread_tag if isinstance(thread, EnvThread) else thread
+        if not isinstance(axis, str) or not re.fullmatch(
+            r"(blockIdx|threadIdx|vthread)\.[xyz]|vthread", axis
+        ):
+            raise ScriptError(f'T.launch_thread needs a thread such as "threadIdx.x", not {axis!r}')
+        super().__init__([LoopSpec(0, extent, 1, "thread_binding" if axis[0] == "v" else "launch", axis)])
+
+    def open(self, builder: IRBuilder) -> Any:
+        counter = super().open(builder)
+        if self.variable is not None:
+            (value,) = self.loops
+            frames.function_frame().bound[self.variable] = value
+            set_name(value, self.variable.name or "thread")
+        return counter
+
+    def close(self, builder: IRBuilder) -> None:
+        super().close(builder)
+        frames.function_frame().bound.pop(self.variable, None)
+
+
+def launch_thread(thread: str | EnvThread, extent: Any) -> LaunchFrame:
+    """Threads that run the statements together, and may meet at `T.tvm_storage_sync`."""
+    return LaunchFrame(thread, extent)
 
 
 def grid(*extents: Any, dtype: Any = None) -> ForFrame:
@@ -335,7 +388,13 @@ def static_assert(condition: Any, message: str = "") -> None:
 
 
 _SCOPES = ("async_scope", "double_buffer_scope")
-_DROPPED = ("pragma_", "async_commit_queue_scope", "async_wait_queue_scope", "async_wait_inflight_count")
+_DROPPED = (
+    "pragma_",
+    "device_scope",
+    "async_commit_queue_scope",
+    "async_wait_queue_scope",
+    "async_wait_inflight_count",
+)
 """A copy is complete when its statement ends, so there is nothing to wait for."""
 
 

@@ -1,0 +1,106 @@
+"""Generates PTX with LLVM, and finds the two parts of NVIDIA's toolkit that xtir has a use for."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import llvmlite.binding as binding
+
+from xtir.backends.cuda.convert import LIBDEVICE
+from xtir.backends.llvm import machine
+from xtir.dialects.errors import XtirError
+from xtir.dialects.target import Target
+
+_INSTALL = "install a CUDA toolkit and set CUDA_HOME, or run `pip install nvidia-cuda-nvcc-cu12`"
+
+
+def _toolkits() -> Iterator[Path]:
+    yield from (Path(home) for key in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(key)))
+    if (compiler := shutil.which("nvcc")) is not None:
+        yield Path(compiler).resolve().parents[1]
+    yield Path("/usr/local/cuda")
+    for folder in sys.path:
+        yield from sorted(Path(folder or ".", "nvidia").glob("cu*"))
+
+
+def toolkit_file(name: str) -> Path | None:
+    return next((home / name for home in _toolkits() if (home / name).is_file()), None)
+
+
+@cache
+def _machine(arch: str) -> binding.TargetMachine:
+    machine.initialize()
+    return binding.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(
+        cpu=arch, features="+ptx80", opt=3
+    )
+
+
+def _link_libdevice(module: binding.ModuleRef, needed: list[str]) -> None:
+    if (path := toolkit_file("nvvm/libdevice/libdevice.10.bc")) is None:
+        names = ", ".join(name.removeprefix(LIBDEVICE) for name in needed)
+        raise XtirError(f"a GPU takes {names} from NVIDIA's libdevice, which is not here; {_INSTALL}")
+    library = binding.parse_bitcode(path.read_bytes())
+    library.triple, library.data_layout = module.triple, module.data_layout
+    module.link_in(library)
+    for function in module.functions:
+        if not function.is_declaration and function.name.startswith("__"):
+            function.linkage = "internal"
+
+
+def _optimized(texts: Sequence[str], target: Target) -> binding.ModuleRef:
+    with machine.LOCK:
+        gpu, module = _machine(target.arch), binding.parse_assembly("")
+        for text in texts:
+            module.link_in(binding.parse_assembly(text))
+        module.triple, module.data_layout = gpu.triple, str(gpu.target_data)
+        module.verify()
+        if needed := [f.name for f in module.functions if f.name.startswith(LIBDEVICE)]:
+            _link_libdevice(module, needed)
+        options = binding.create_pipeline_tuning_options(speed_level=3)
+        options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = False
+        builder = binding.create_pass_builder(gpu, options)
+        builder.getModulePassManager().run(module, builder)
+        return module
+
+
+def generate(texts: Sequence[str], target: Target, as_llvm: bool = False) -> str:
+    """One module of PTX, or of optimized LLVM IR, from the LLVM texts of some kernels."""
+    with machine.LOCK:
+        module = _optimized(texts, target)
+        return str(module) if as_llvm else _machine(target.arch).emit_assembly(module)
+
+
+class Usage(NamedTuple):
+    """What one thread of a kernel takes, as `ptxas` reports it."""
+
+    registers: int
+    stack_bytes: int
+    spilled_bytes: int
+
+
+def assemble(ptx: str, arch: str) -> dict[str, Usage]:
+    """Run `ptxas`, and give the figures of each kernel."""
+    if (program := shutil.which("ptxas") or toolkit_file("bin/ptxas")) is None:
+        raise XtirError(f"ptxas is not here; {_INSTALL}")
+    with tempfile.TemporaryDirectory() as folder:
+        (source := Path(folder, "kernel.ptx")).write_text(ptx)
+        command = [program, "-v", f"-arch={arch}", source, "-o", Path(folder, "kernel.cubin")]
+        done = subprocess.run(command, capture_output=True, text=True)
+    if done.returncode:
+        raise XtirError(f"ptxas refuses the code for {arch}: {done.stderr.strip()}")
+    pattern = (
+        r"entry function '(\S+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers"
+    )
+    found = re.findall(pattern, done.stderr, re.DOTALL)
+    return {
+        name: Usage(int(registers), int(stack), int(spilled)) for name, stack, spilled, registers in found
+    }

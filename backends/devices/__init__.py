@@ -1,0 +1,1 @@
+"""What running on any device takes: its arrays, and the driver of host functions and plans."""

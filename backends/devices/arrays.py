@@ -1,0 +1,173 @@
+"""Arrays on a device: xtir's own, and those of other libraries, which are used in place."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from xtir.backends.devices.device import LEGACY_STREAM, Device
+from xtir.dialects import dtypes
+from xtir.dialects.errors import ArgumentError
+from xtir.dialects.signature import RemoteArray
+
+_DL_CUDA, _DL_MANAGED, _DL_BFLOAT = 2, 13, 4
+_DL_KINDS = {0: "int", 1: "uint", 2: "float", _DL_BFLOAT: "bfloat", 6: "bool"}
+
+
+class _DLTensor(ctypes.Structure):
+    _fields_ = (
+        ("data", ctypes.c_uint64),
+        ("device", ctypes.c_int32 * 2),
+        ("ndim", ctypes.c_int32),
+        ("code", ctypes.c_uint8),
+        ("bits", ctypes.c_uint8),
+        ("lanes", ctypes.c_uint16),
+        ("shape", ctypes.POINTER(ctypes.c_int64)),
+        ("strides", ctypes.POINTER(ctypes.c_int64)),
+        ("byte_offset", ctypes.c_uint64),
+    )
+
+
+def _tensor_in(capsule: Any) -> _DLTensor:
+    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    return _DLTensor.from_address(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor"))
+
+
+def as_bytes(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
+    return np.asarray(array).reshape(-1).view(np.uint8)
+
+
+class DeviceArray(RemoteArray):
+    """A contiguous array on a GPU. PyTorch, CuPy and JAX take it with no copy."""
+
+    def __init__(
+        self,
+        device: Device,
+        address: int,
+        shape: Sequence[int],
+        dtype: Any,
+        owner: Any,
+        writeable: bool = True,
+    ) -> None:
+        super().__init__(address, tuple(shape), np.dtype(dtype), writeable)
+        self.device, self.owner = device, owner
+
+    @staticmethod
+    def empty(device: Device, shape: Sequence[int], dtype: Any) -> DeviceArray:
+        memory = device.allocate(math.prod(shape) * np.dtype(dtype).itemsize)
+        return DeviceArray(device, memory.address, shape, dtype, memory.owner)
+
+    def reshape(self, shape: Sequence[int]) -> DeviceArray:
+        if math.prod(shape) != math.prod(self.shape):
+            raise ArgumentError(f"an array of shape {self.shape} cannot have the shape {tuple(shape)}")
+        return DeviceArray(self.device, self.address, shape, self.dtype, self.owner, self.writeable)
+
+    def copyfrom(self, source: Any) -> DeviceArray:
+        array = np.asarray(source, order="C")
+        if (array.shape, array.dtype) != (self.shape, self.dtype):
+            raise ArgumentError(f"{self!r} cannot take the values of {array.dtype} of shape {array.shape}")
+        if array.size:
+            self.device.upload(self.address, as_bytes(array))
+        return self
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy on the host."""
+        array = np.empty(self.shape, self.dtype)
+        if array.size:
+            self.device.download(self.address, as_bytes(array))
+        return array
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        if copy is False:
+            raise ValueError("an array on a GPU can only be copied to the host")
+        return self.numpy().astype(dtype or self.dtype, copy=False)
+
+    def __repr__(self) -> str:
+        return f"<{self.dtype} array of shape {self.shape} on {self.device}>"
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        if self.device.kind != "cuda":
+            raise AttributeError("an array of the GPU executor has no __cuda_array_interface__")
+        place = (self.address if self.nbytes else 0, not self.writeable)
+        stream = self.device.stream_handle
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": place,
+            "strides": None,
+            "stream": stream,
+        }
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return (_DL_CUDA, self.device.index) if self.device.kind == "cuda" else (1, 0)
+
+    def __dlpack__(self, *, stream: int | None = None, copy: bool | None = None, **_: Any) -> Any:
+        """NumPy makes the capsule and its deleter, for an array that it never reads. Then it is relabelled."""
+        if copy:
+            raise BufferError("xtir exports its arrays without a copy")
+        if stream != -1 and (stream or LEGACY_STREAM) != self.device.stream_handle:
+            self.device.sync()
+        is_bfloat = self.dtype.name == "bfloat16"
+        layout = {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": "<u2" if is_bfloat else self.dtype.str,
+            "data": (self.address, False),
+        }
+        capsule = np.asarray(SimpleNamespace(__array_interface__=layout, owner=self)).__dlpack__()
+        tensor = _tensor_in(capsule)
+        tensor.device[:] = self.__dlpack_device__()
+        tensor.code = _DL_BFLOAT if is_bfloat else tensor.code
+        return capsule
+
+
+def _require_contiguous(shape: Sequence[int], strides: Sequence[int] | None, unit: int) -> None:
+    wanted = [unit * math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+    if strides and 0 not in shape and any(a != b and n > 1 for a, b, n in zip(strides, wanted, shape)):
+        raise ArgumentError("an array on a GPU must be contiguous in row-major order; call its .contiguous()")
+
+
+def _require_on(device: Device, kind: str, index: int) -> None:
+    if (kind, index) != (device.kind, device.index):
+        raise ArgumentError(f"an array is on {kind}({index}), and the function runs on {device}")
+
+
+def adopt(value: Any, device: Device) -> Any:
+    """`value`, with each array of a GPU in it as a `DeviceArray`. What produces one is done before we read it."""
+    if isinstance(value, np.ndarray | int | float):
+        return value
+    if isinstance(value, tuple | list):
+        return [adopt(item, device) for item in value]
+    if isinstance(value, DeviceArray):
+        _require_on(device, value.device.kind, value.device.index)
+        return value
+    if hasattr(value, "__dlpack_device__") and (place := value.__dlpack_device__())[0] in (
+        _DL_CUDA,
+        _DL_MANAGED,
+    ):
+        _require_on(device, "cuda", place[1])
+        try:
+            tensor = _tensor_in(capsule := value.__dlpack__(stream=device.stream_handle))
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            raise ArgumentError(f"an array cannot be used in place on the GPU: {error}") from None
+        kind, shape = _DL_KINDS.get(tensor.code, "unknown"), tensor.shape[: tensor.ndim]
+        dtype = dtypes.named(
+            kind if kind == "bool" else f"{kind}{tensor.bits}" + f"x{tensor.lanes}" * (tensor.lanes > 1)
+        )
+        _require_contiguous(shape, tensor.strides[: tensor.ndim] if tensor.strides else None, 1)
+        return DeviceArray(device, tensor.data + tensor.byte_offset, shape, dtype.numpy, capsule)
+    if (found := getattr(value, "__cuda_array_interface__", None)) is not None:
+        _require_on(device, "cuda", device.index)
+        dtype, (address, read_only) = np.dtype(found["typestr"]), found["data"]
+        _require_contiguous(found["shape"], found.get("strides"), dtype.itemsize)
+        if found.get("stream") not in (None, device.stream_handle):
+            device.sync(everything=True)
+        return DeviceArray(device, int(address), found["shape"], dtype, value, not read_only)
+    return value

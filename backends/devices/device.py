@@ -1,0 +1,83 @@
+"""What the driver asks of a device."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from xtir.backends.cuda.kernel import DeviceKernel
+
+LEGACY_STREAM = 1
+"""How DLPack and `__cuda_array_interface__` name the default stream."""
+
+
+class Allocation(NamedTuple):
+    """Memory that lives as long as `owner` does."""
+
+    address: int
+    owner: Any
+
+
+class Span(NamedTuple):
+    """A buffer as an argument of a kernel."""
+
+    address: int
+    size: int
+    name: str
+
+
+class Device(ABC):
+    """Copies to and from the host are done when they return, and take bytes. All else is queued in order."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, index: int) -> None:
+        self.index, self.lock = index, threading.RLock()
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.index})"
+
+    @property
+    def exist(self) -> bool:
+        """Whether it can be used."""
+        return True
+
+    @property
+    def stream_handle(self) -> int:
+        return LEGACY_STREAM
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Around the work of one call. One thread has the device at a time."""
+        with self.lock:
+            yield
+
+    @abstractmethod
+    def sync(self, everything: bool = False) -> None:
+        """Wait for what is queued; with `everything`, on other libraries' streams too."""
+
+    @abstractmethod
+    def allocate(self, size: int) -> Allocation: ...
+
+    @abstractmethod
+    def upload(self, address: int, data: np.ndarray[Any, Any]) -> None: ...
+
+    @abstractmethod
+    def download(self, address: int, data: np.ndarray[Any, Any]) -> None: ...
+
+    @abstractmethod
+    def copy(self, destination: int, source: int, size: int) -> None: ...
+
+    @abstractmethod
+    def launch(self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[Span | int]) -> None:
+        """Inside `current`. `sizes` are the grid, the block and the bytes of shared memory."""
+
+    def failing_thread(self) -> str:
+        """Which thread set the status of the last launch, as the end of a message, if that is known."""
+        return ""

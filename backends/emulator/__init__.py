@@ -1,0 +1,1 @@
+"""The GPU executor: runs kernels of the `llvm` and `nvvm` dialects on the CPU, and checks them."""

@@ -1,0 +1,289 @@
+"""The `nvvm` dialect: the instructions of NVIDIA's GPUs, with upstream MLIR's names and attributes.
+
+They are written as `nvvm.name(%a, %b) <{properties}> : (types) -> type`.
+"""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar, Self
+
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import DenseArrayBase, IntAttr, IntegerAttr, VectorType, f16, f32, i32
+from xdsl.ir import Attribute, Data, Dialect, SpacedOpaqueSyntaxAttribute
+from xdsl.irdl import (
+    irdl_attr_definition,
+    irdl_op_definition,
+    opt_prop_def,
+    prop_def,
+    traits_def,
+    var_operand_def,
+    var_result_def,
+)
+from xdsl.parser import AttrParser
+from xdsl.printer import Printer
+from xdsl.traits import Pure
+
+from xtir.dialects.llvmx import Instruction
+
+KERNEL, MOST_THREADS = "nvvm.kernel", "nvvm.maxntid"
+"""Attributes of an `llvm.func`."""
+GLOBAL, SHARED = (llvm.LLVMPointerType(IntAttr(space)) for space in (1, 3))
+_HALVES = VectorType(f16, [2])
+
+
+class _Keyword(Data[str]):
+    WORDS: ClassVar[tuple[str, ...]]
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        bracketed = not issubclass(cls, SpacedOpaqueSyntaxAttribute) and parser.parse_optional_punctuation(
+            "<"
+        )
+        word = next((word for word in cls.WORDS if parser.parse_optional_keyword(word)), None)
+        if word is None:
+            parser.raise_error(f"expected one of {', '.join(cls.WORDS)}")
+        if bracketed:
+            parser.parse_punctuation(">")
+        return word
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(self.data if isinstance(self, SpacedOpaqueSyntaxAttribute) else f"<{self.data}>")
+
+
+@irdl_attr_definition
+class ShflKind(_Keyword, SpacedOpaqueSyntaxAttribute):
+    name = "nvvm.shfl_kind"
+    WORDS: ClassVar = ("bfly", "up", "down", "idx")
+
+
+@irdl_attr_definition
+class CacheModifier(_Keyword, SpacedOpaqueSyntaxAttribute):
+    name = "nvvm.load_cache_modifier"
+    WORDS: ClassVar = ("ca", "cg")
+
+
+@irdl_attr_definition
+class MmaLayout(_Keyword):
+    name = "nvvm.mma_layout"
+    WORDS: ClassVar = ("row", "col")
+
+
+@irdl_attr_definition
+class MmaType(_Keyword):
+    name = "nvvm.mma_type"
+    WORDS: ClassVar = ("f16", "bf16", "s8")
+
+
+@irdl_attr_definition
+class MmaOverflow(_Keyword):
+    name = "nvvm.mma_int_overflow"
+    WORDS: ClassVar = ("wrapped",)
+
+
+@irdl_attr_definition
+class MmaShape(Data[tuple[int, ...]]):
+    name = "nvvm.shape"
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> tuple[int, ...]:
+        sizes: list[int] = []
+        with parser.in_angle_brackets():
+            for key in "mnk":
+                if sizes:
+                    parser.parse_punctuation(",")
+                parser.parse_keyword(key)
+                parser.parse_punctuation("=")
+                sizes.append(parser.parse_integer())
+        return tuple(sizes)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string("<m = {}, n = {}, k = {}>".format(*self.data))
+
+
+def struct_of(*types: Attribute) -> Attribute:
+    return llvm.LLVMStructType.from_type_list(types)
+
+
+class _Op(Instruction):
+    inputs = var_operand_def()
+    outputs = var_result_def()
+
+    def verify_(self) -> None:
+        self.require(self.has_types(list(self.operand_types), list(self.result_types)))
+
+    def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
+        return not operands and not results
+
+
+class RegisterOp(_Op):
+    traits = traits_def(Pure())
+    PROBLEM: ClassVar[str] = "it takes nothing, and gives an i32"
+
+    def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
+        return not operands and results == [i32]
+
+
+def _register(axis: str, meaning: str, name: str) -> type[RegisterOp]:
+    fields = {
+        "name": f"nvvm.read.ptx.sreg.{name}.{axis}",
+        "__doc__": f"The index of {meaning}, along {axis}.",
+    }
+    return irdl_op_definition(
+        type(f"{name.title()}{axis.upper()}Op", (RegisterOp,), fields | {"__module__": __name__})
+    )
+
+
+REGISTERS = {
+    f"{kind}.{axis}": _register(axis, meaning, name)
+    for kind, meaning, name in (
+        ("threadIdx", "the thread in its block", "tid"),
+        ("blockIdx", "the block", "ctaid"),
+    )
+    for axis in "xyz"
+}
+"""The op that reads each thread axis."""
+
+
+@irdl_op_definition
+class BarrierOp(_Op):
+    """Waits for all the threads of the block, and orders their accesses."""
+
+    name = "nvvm.barrier0"
+    PROBLEM: ClassVar[str] = "it takes and gives nothing"
+
+
+@irdl_op_definition
+class WarpBarrierOp(_Op):
+    """Waits for the lanes of a mask, and orders their accesses."""
+
+    name = "nvvm.bar.warp.sync"
+    PROBLEM: ClassVar[str] = "it takes an i32 mask, and gives nothing"
+
+    def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
+        return operands == [i32] and not results
+
+
+@irdl_op_definition
+class ShuffleOp(_Op):
+    """The value of another lane. It takes a mask, the value, a lane or a distance, and PTX's segment word."""
+
+    name = "nvvm.shfl.sync"
+    kind = prop_def(ShflKind)
+    PROBLEM: ClassVar[str] = "it moves an i32 or an f32, and its other three operands are i32"
+
+    def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
+        return results in ([i32], [f32]) and operands == [i32, *results, i32, i32]
+
+
+@irdl_op_definition
+class AsyncCopyOp(_Op):
+    """Starts to copy `size` bytes to shared memory. Only as many as a third operand says are read; the rest are 0."""
+
+    name = "nvvm.cp.async.shared.global"
+    size = prop_def(IntegerAttr)
+    modifier = prop_def(CacheModifier)
+    PROBLEM: ClassVar[str] = (
+        "it copies 4, 8 or 16 bytes, and with cg 16, to a !llvm.ptr<3> from a !llvm.ptr<1>"
+    )
+
+    def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
+        sizes = (16,) if self.modifier.data == "cg" else (4, 8, 16)
+        fits = operands in ([SHARED, GLOBAL], [SHARED, GLOBAL, i32])
+        return fits and not results and self.size.value.data in sizes
+
+
+@irdl_op_definition
+class CommitOp(_Op):
+    """Makes a group of the thread's copies that are in none yet."""
+
+    name = "nvvm.cp.async.commit.group"
+    PROBLEM: ClassVar[str] = "it takes and gives nothing"
+
+
+@irdl_op_definition
+class WaitOp(_Op):
+    """Waits for all but the last `n` of the thread's groups of copies."""
+
+    name = "nvvm.cp.async.wait.group"
+    n = prop_def(IntegerAttr)
+    PROBLEM: ClassVar[str] = "it takes and gives nothing, and n is not negative"
+
+    def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
+        return not operands and not results and self.n.value.data >= 0
+
+
+@irdl_op_definition
+class LdMatrixOp(_Op):
+    """A warp loads four 8x8 matrices of 16-bit elements; with the layout `col`, transposed."""
+
+    name = "nvvm.ldmatrix"
+    num = prop_def(IntegerAttr)
+    layout = prop_def(MmaLayout)
+    PROBLEM: ClassVar[str] = "it loads four matrices from a !llvm.ptr<3>, and gives a struct of four i32"
+
+    def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
+        return operands == [SHARED] and results == [struct_of(*[i32] * 4)] and self.num.value.data == 4
+
+
+@irdl_op_definition
+class MmaOp(_Op):
+    """A warp adds a product of 16 rows and 8 columns, over 32 bytes. It takes the registers of A, B and C."""
+
+    name = "nvvm.mma.sync"
+    shape = prop_def(MmaShape)
+    layout_a = prop_def(MmaLayout, prop_name="layoutA")
+    layout_b = prop_def(MmaLayout, prop_name="layoutB")
+    type_a = prop_def(MmaType, prop_name="multiplicandAPtxType")
+    type_b = prop_def(MmaType, prop_name="multiplicandBPtxType")
+    overflow = opt_prop_def(MmaOverflow, prop_name="intOverflowBehavior")
+    segments = prop_def(DenseArrayBase, prop_name="operandSegmentSizes")
+    PROBLEM: ClassVar[str] = (
+        "it is m16n8k16 on f16 or bf16, or m16n8k32 on s8, row by col, with their registers"
+    )
+    FACTORS: ClassVar[dict[str, Attribute]] = {"f16": _HALVES, "bf16": i32, "s8": i32}
+    SUMS: ClassVar[dict[str, list[list[Attribute]]]] = {
+        "f16": [[f32] * 4, [_HALVES] * 2],
+        "bf16": [[f32] * 4],
+        "s8": [[i32] * 4],
+    }
+
+    @classmethod
+    def _properties(cls, factors: str, sums: int) -> dict[str, Attribute]:
+        return {
+            "shape": MmaShape((16, 8, 32 if factors == "s8" else 16)),
+            "layoutA": MmaLayout("row"),
+            "layoutB": MmaLayout("col"),
+            "multiplicandAPtxType": MmaType(factors),
+            "multiplicandBPtxType": MmaType(factors),
+            "operandSegmentSizes": DenseArrayBase.from_list(i32, [4, 2, sums]),
+        } | ({"intOverflowBehavior": MmaOverflow("wrapped")} if factors == "s8" else {})
+
+    @classmethod
+    def get(cls, factors: str, registers: list[Any]) -> Self:
+        result = struct_of(*(register.type for register in registers[6:]))
+        properties = cls._properties(factors, len(registers) - 6)
+        return cls.create(operands=registers, result_types=[result], properties=properties)
+
+    def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
+        factors, sums = self.type_a.data, operands[6:]
+        fits = operands[:6] == [self.FACTORS[factors]] * 6 and sums in self.SUMS[factors]
+        return (
+            fits and results == [struct_of(*sums)] and self.properties == self._properties(factors, len(sums))
+        )
+
+
+NVVM = Dialect(
+    "nvvm",
+    [
+        *REGISTERS.values(),
+        BarrierOp,
+        WarpBarrierOp,
+        ShuffleOp,
+        AsyncCopyOp,
+        CommitOp,
+        WaitOp,
+        LdMatrixOp,
+        MmaOp,
+    ],
+    [ShflKind, CacheModifier, MmaLayout, MmaType, MmaOverflow, MmaShape],
+)

@@ -1,0 +1,71 @@
+"""Moves what a function computes outside its kernels to the GPU."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import Block, Operation
+
+from xtir.dialects import buffers, stir, tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import XtirError, XtirWarning
+from xtir.dialects.index import ONE
+from xtir.dialects.rewriting import find, is_pure, move, walk
+from xtir.dialects.tirx import intrinsics
+from xtir.dialects.tirx.intrinsics import BLOCK_AXES
+from xtir.passes.analysis.kernels import IS_SCHEDULED
+from xtir.passes.analysis.threads import bound_loops, is_bound
+from xtir.passes.infrastructure import FunctionPass
+from xtir.passes.stir.unify_thread_binding import unify
+
+
+def _launches(op: Operation) -> bool:
+    return any(is_bound(inner) or tirx.is_intrinsic(inner, intrinsics.KERNEL) for inner in walk(op))
+
+
+def _wrap(run: list[Operation]) -> None:
+    if any(isinstance(inner, tirx.StoreOp | tirx.CallOp) for op in run for inner in walk(op)):
+        emitter = Emitter.after(run[-1])
+        (launch := emitter.add(tirx.ForOp.get("blockIdx_x", ONE))).set_kind("launch", BLOCK_AXES[0])
+        move(run, emitter.into(launch.body))
+        unify(launch)
+
+
+def _decorate(block: Block) -> None:
+    run: list[Operation] = []
+    for op in reversed(list(block.ops)):
+        users = [block.find_ancestor_op_in_block(use.operation) for r in op.results for use in r.uses]
+        fixed = isinstance(op, ReturnOp | tirx.YieldOp | buffers.ShapeOp | stir.OrderOp)
+        if not (fixed or _launches(op)) and all(user in run for user in users):
+            run.insert(0, op)
+        elif not (fixed or is_pure(op)):
+            _wrap(run)
+            run = []
+            for region in () if is_bound(op) else op.regions:
+                _decorate(region.block)
+    _wrap(run)
+
+
+@dataclass(frozen=True)
+class DecorateDeviceScope(FunctionPass):
+    """Puts each run of statements that is under no bound loop in a kernel of one thread.
+
+    The host keeps the loops and branches around kernels, and the values that they use. For a function with no
+    bound loop that is the whole body; if it has loops and was never scheduled, there is a warning.
+    Runs after `unify-thread-binding`.
+    """
+
+    name = "decorate-device-scope"
+
+    def run(self, function: FuncOp) -> None:
+        loops = [loop for loop in find(function, tirx.ForOp) if loop.extent != 1]
+        if loops and not bound_loops(function) and not _launches(function):
+            if IS_SCHEDULED not in function.attributes:
+                message = (
+                    f"{function.sym_name.data} runs on one thread of the GPU, as none of its loops is bound; "
+                    'bind them, or compile with schedule="default"'
+                )
+                warnings.warn(str(XtirError(message, loops[0])), XtirWarning, stacklevel=1)
+        _decorate(function.body.block)

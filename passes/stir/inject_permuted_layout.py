@@ -1,0 +1,61 @@
+"""Swizzles tiles in shared memory."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.dialects.func import FuncOp
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.dialects import buffers, stir, tirx
+from xtir.dialects.errors import XtirError
+from xtir.dialects.index import simplify
+from xtir.dialects.names import name_of
+from xtir.dialects.rewriting import find
+from xtir.passes.analysis.accesses import Analysis, users_of
+from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.temporaries import PERMUTED, can_have_versions, pass_layouts_on
+
+_CHUNK_BYTES, _CHUNKS_IN_ALL_BANKS = 16, 8
+
+
+@dataclass
+class _Permute(OpPattern[tirx.AllocOp]):
+    root = tirx.AllocOp
+    analysis: Analysis
+
+    def rewrite(self, op: tirx.AllocOp, rewriter: PatternRewriter) -> None:
+        if op.attributes.pop(PERMUTED, None) is None:
+            return
+        width = _CHUNK_BYTES // buffers.dtype_of(op.buffer).bytes
+        length = op.shape[-1].constant if len(op.shape) > 1 else None
+        if not length or length % width or not can_have_versions(op.buffer):
+            problem = f"must have rows of a multiple of {_CHUNK_BYTES} bytes, and no views, to be permuted"
+            raise XtirError(f"{name_of(op.buffer)} {problem}", op)
+        period = min(length // width & -(length // width), _CHUNKS_IN_ALL_BANKS)
+        for user in (user for user in users_of(op.buffer) if isinstance(user, tirx.AccessOp)):
+            facts, context = self.analysis.facts_for(user), self.analysis.at(user)
+            *outer, row, column = map(context.resolve, user.exprs)
+            chunk, turn = (
+                simplify(column // width, facts),
+                simplify(row // (_CHUNKS_IN_ALL_BANKS // period), facts),
+            )
+            moved = simplify(chunk // period, facts) * period + simplify((chunk + turn) % period, facts)
+            user.set_exprs([*outer, row, moved * width + simplify(column % width, facts)])
+
+
+@dataclass(frozen=True)
+class InjectPermutedLayout(FunctionPass):
+    """Rotates the 16-byte chunks of each row of a shared buffer by an amount that depends on the row.
+
+    Eight chunks of a column then lie in different banks, as do eight of a row, with no padding. It applies to
+    the buffers that a block with the annotation `permuted_layout` writes. Runs before `flatten-buffer`.
+    """
+
+    name = "inject-permuted-layout"
+
+    def run(self, function: FuncOp) -> None:
+        for block in find(function, stir.BlockOp):
+            pass_layouts_on(block)
+            block.attributes.pop(PERMUTED, None)
+        apply_patterns(function, _Permute(Analysis(function)))

@@ -1,0 +1,100 @@
+"""Makes each kernel a function of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp, ReturnOp
+from xdsl.ir import SSAValue
+from xdsl.passes import ModulePass
+
+from xtir.dialects import buffers, dtypes, function, stir, tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import XtirError
+from xtir.dialects.index import ZERO
+from xtir.dialects.index.expr import variables
+from xtir.dialects.indexed import var
+from xtir.dialects.ir import to_attribute
+from xtir.dialects.names import fresh_name
+from xtir.dialects.rewriting import clone, erase, free_values, walk
+from xtir.dialects.tirx import intrinsics
+from xtir.dialects.tirx.memory import root_buffer
+from xtir.passes.analysis.threads import Kernel
+from xtir.passes.infrastructure import Pass, require_lowered
+from xtir.script.module import IRModule, PrimFunc
+
+
+def _outline(root: tirx.ForOp, name: str) -> FuncOp:
+    used = free_values(root)
+    constants = [value.owner for value in used if isinstance(value.owner, arith.ConstantOp)]
+    arrays = [value for value in used if buffers.is_buffer(value)]
+    sizes = [size.value for size in variables(e for array in arrays for e in buffers.shape_of(array))]
+    numbers = [value for value in used if value not in arrays and value.owner not in constants]
+    passed = [*arrays, *dict.fromkeys([*sizes, *numbers])]
+    if len({root_buffer(array) for array in arrays}) < len(arrays):
+        raise XtirError("a kernel takes each buffer under one shape; run flatten-buffer first", root)
+    if any(dtypes.lanes(value.type) for value in numbers):
+        raise XtirError("a kernel cannot take a vector from the host; compute it inside the launch", root)
+    kernel = FuncOp(name, ([value.type for value in passed], []), visibility="private")
+    kernel.attributes[function.DEVICE_KERNEL], kernel.location = to_attribute(True), root.location
+    values: dict[SSAValue, SSAValue] = dict(zip(passed, kernel.args))
+    for old, new in values.items():
+        new.name_hint = root_buffer(old).name_hint
+    function.update_signature(kernel, {a: dtypes.INT64 for a in kernel.args if a.type == dtypes.INDEX})
+    inside, host = Emitter(kernel.body.block.add_op, root.location), Emitter.before(root)
+    written = {op.operands[0] for op in walk(root) if tirx.is_write(op)}
+    for array in arrays:
+        shape = buffers.shape_of(array)
+        host.add(
+            tirx.OpaqueAccessOp.get(
+                "write" if array in written else "read", array, [ZERO] * len(shape), shape
+            )
+        )
+        if any(extent.terms for extent in shape):
+            own = {var(size): var(values[size]).expr for size in sizes}
+            inside.add(tirx.AssumeShapeOp.make([e.substitute(own) for e in shape], [values[array]]))
+    for constant in (op for op in constants if op.results[0] not in sizes):
+        inside.add(clone(constant, values))
+    inside.add(clone(root, values))
+    inside.add(ReturnOp())
+    host.add(tirx.CallOp.get(intrinsics.KERNEL, [name, *passed], None, intrinsic=True))
+    erase(root)
+    return kernel
+
+
+def split(host: FuncOp, taken: Collection[str]) -> list[FuncOp]:
+    """Replace the kernels in `host` by launches, and return their functions."""
+    if function.DEVICE_KERNEL in host.attributes:
+        return []
+    found: dict[str, FuncOp] = {}
+    for kernel in Kernel.all(host, SplitHostDevice.name):
+        require_lowered(kernel.root, SplitHostDevice.name, {stir.BlockOp: "lower-opaque-block"})
+        name = fresh_name(f"{host.sym_name.data}_kernel", {*taken, *found})
+        found[name] = _outline(kernel.root, name)
+    return list(found.values())
+
+
+@dataclass(frozen=True)
+class SplitHostDevice(ModulePass, Pass):
+    """Moves each launch into a function marked `tirx.is_global_func`, which the host calls by `call_kernel`.
+
+    Its arguments are the buffers, the sizes and the numbers that it uses. Runs after `unify-thread-binding`.
+    """
+
+    name = "split-host-device"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for host in [inner for inner in op.ops if function.is_kernel(inner)]:
+            function.check_supported(host)
+            taken = {inner.sym_name.data for inner in op.ops if isinstance(inner, FuncOp)}
+            op.body.block.insert_ops_after(split(host, taken), host)
+
+    def transform(self, mod: IRModule) -> IRModule:
+        found = {name: PrimFunc(clone(func.op)) for name, func in mod.prim_funcs.items()}
+        for host in list(found.values()):
+            found |= {op.sym_name.data: PrimFunc(op) for op in split(host.op, {*mod, *found})}
+        return mod.with_functions(found)

@@ -1,0 +1,105 @@
+"""Makes kernels of every stage of a function, each by the strategy that fits it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xtir.dialects import stir, tirx
+from xtir.dialects.rewriting import enclosing, find
+from xtir.dialects.target import Target
+from xtir.passes.analysis.accesses import Analysis, is_temporary
+from xtir.passes.analysis.threads import bound_loops
+from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.gpu import matmul, pointwise, rows
+from xtir.schedule.dlight.gpu.plan import Plan
+from xtir.schedule.dlight.gpu.product import Product
+from xtir.schedule.dlight.stages import is_stage, statement_of, untangle_axes
+from xtir.schedule.dlight.strides import Walk, cost_of, count, size_of
+from xtir.schedule.handles import SBlockRV
+from xtir.schedule.pieces import schedule_in_pieces
+from xtir.script.module import PrimFunc
+
+_CHEAP, _LARGEST_BODY = 10, 2000
+LOW_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Options:
+    cooperate: bool = True
+    """Threads may share a reduction or a tile."""
+    bucket: int = 0
+    """If not 0, a product with a batch of symbolic size goes that many rows at a time."""
+
+
+def is_low_batch(product: Product, symbolic: bool) -> bool:
+    batch = product.batch
+    return size_of(batch) <= LOW_BATCH if all(dim.static for dim in batch) else symbolic
+
+
+def _is_free(plan: Plan, block: SBlockRV) -> bool:
+    return not bound_loops(statement_of(plan.op(block)))
+
+
+def _inline_if_cheap(plan: Plan, block: SBlockRV, products: list[SBlockRV]) -> bool:
+    """A product takes what it reads into its own fetches, where each element is computed once for a tile."""
+    op = plan.op(block)
+    stores, analysis = find(op, tirx.StoreOp), Analysis(op)
+    if len(stores) != 1 or not is_temporary(stores[0].buffer):
+        return False
+    reads = [access for access in analysis.accesses_to(stores[0].buffer) if not access.writes]
+    consumers, kept = {enclosing(read.op, stir.BlockOp) for read in reads}, list(map(plan.op, products))
+    if any(other is None or other in kept or cost_of(other) > _LARGEST_BODY for other in consumers):
+        return False
+    distinct = {(read.op.parent, read.op.exprs): read for read in reads}.values()
+    repeated = sum(count(read.loops) for read in distinct) > count(analysis.at(op).loops)
+    return not (repeated and cost_of(op) > _CHEAP) and plan.tries(plan.sch.compute_inline, block)
+
+
+def _schedule_stages(plan: Plan, stages: list[SBlockRV], options: Options) -> None:
+    for block in stages:
+        untangle_axes(plan, block)
+    found = {
+        block: product for block in stages if options.cooperate and (product := Product.of(plan.op(block)))
+    }
+    thin = {block: p for block, p in found.items() if is_low_batch(p, bool(options.bucket))}
+    products = [block for block in found if block not in thin]
+    pending = [block for block in stages[::-1] if not _inline_if_cheap(plan, block, products)][::-1]
+    for block in reversed(products):
+        for strategy in (matmul.schedule_on_tensor_cores, matmul.schedule_in_registers):
+            if (product := Product.of(plan.op(block))) and plan.tries(
+                strategy, plan, block, product, pending
+            ):
+                break
+    bucket = max((options.bucket or min(size_of(p.batch), LOW_BATCH) for p in thin.values()), default=1)
+    is_open = lambda block: plan.exists(block) and _is_free(plan, block)  # noqa: E731
+    for block in filter(is_open, pending if options.cooperate else ()):
+        if plan.tries(rows.split_long_row, plan, block, parts := list[SBlockRV]()):
+            for part in (*parts, block):
+                plan.tries(rows.schedule_rows, plan, part, [])
+    while pending := list(filter(is_open, pending)):
+        last = pending.pop()
+        walk = Walk.over_axes(plan.op(last))
+        if not walk.writes or not (
+            plan.tries(rows.schedule_rows, plan, last, pending, options.cooperate, bucket)
+            or (options.cooperate and plan.tries(pointwise.schedule_transpose, plan, last))
+            or plan.tries(pointwise.schedule_pointwise, plan, last)
+        ):
+            pointwise.bind_outer_loops(plan, last)
+
+
+def _schedule_blocks(plan: Plan, blocks: list[SBlockRV], options: Options | None) -> None:
+    def is_plain(block: SBlockRV) -> bool:
+        loops = find(statement_of(op := plan.op(block)), tirx.ForOp)
+        return is_stage(op) and all(loop.kind == "serial" and not loop.attributes for loop in loops)
+
+    stages = list(filter(is_plain, blocks)) if options is not None else []
+    for block in (block for block in blocks if block not in stages):
+        if _is_free(plan, block):
+            pointwise.bind_outer_loops(plan, block)
+    _schedule_stages(plan, stages, options or Options())
+    plan.finish()
+
+
+def schedule_function(func: PrimFunc, target: Target, options: Options | None) -> Schedule:
+    """With no `options` it only binds loops. A nest that has a bound loop already is left as it is."""
+    return schedule_in_pieces(func, lambda sch, blocks: _schedule_blocks(Plan(sch, target), blocks, options))

@@ -1,0 +1,97 @@
+"""The small steps that all GPU strategies share."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from xtir.dialects import buffers, stir
+from xtir.dialects.index import ONE, ZERO, Expr, Facts, Var, const, simplify
+from xtir.dialects.target import Target
+from xtir.dialects.tirx.intrinsics import BLOCK_AXES
+from xtir.passes.analysis.accesses import Access
+from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.plan import BasePlan
+from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, estimate
+from xtir.schedule.handles import LoopRV, SBlockRV
+
+VECTOR_BYTES = 16
+MULTIPROCESSORS = 108
+"""Those of an A100. A kernel wants at least as many blocks."""
+_USUAL_THREADS = 256
+_MOST_ALONG_Y = 65535
+_MOST_UNROLLED = 16
+
+
+def power_of_two(number: float) -> int:
+    """The largest that is not above `number`, and at least one."""
+    return 1 << max(int(number), 1).bit_length() - 1
+
+
+def step_along(walk: Walk, access: Access, dim: Dim) -> int:
+    """The stride of an access, or where its index is divided, the length of its first step."""
+    if dim.strides[access] != IRREGULAR or access.loaded(access.indices):
+        return abs(dim.strides[access])
+    origin = {loop.var: ZERO for loop in walk.loops}
+    first, second = (walk.places[access].substitute(origin | {dim.loop.var: at}) for at in (ZERO, ONE))
+    return max(abs(estimate(second - first)), 1)
+
+
+def aligned_lanes(walk: Walk, access: Access, dim: Dim) -> int:
+    """How many neighbouring iterations of `dim` make one aligned vector of `access`."""
+    lanes = VECTOR_BYTES // buffers.dtype_of(access.buffer).bytes
+    while lanes > 1:
+        group, lane = Var("group"), Var("lane")
+        facts = Facts(access.facts.limits).assume([group.expr]).with_range(lane, ZERO, const(lanes))
+        place: Expr = walk.places[access].substitute({dim.loop.var: group.expr * lanes + lane.expr})
+        if (simplify(place, facts) - lane.expr).split_multiple(lanes)[1] == 0:
+            break
+        lanes //= 2
+    return lanes
+
+
+class Plan(BasePlan):
+    def __init__(self, sch: Schedule, target: Target) -> None:
+        super().__init__(sch, target, VECTOR_BYTES)
+        self.most_threads = power_of_two(target.max_num_threads)
+        self.usual_threads = min(self.most_threads, _USUAL_THREADS)
+
+    def extent(self, loop: LoopRV) -> int | None:
+        return self.sch.get(loop).extent.constant
+
+    def read_index(self, block: SBlockRV, access: Access) -> int:
+        """The number by which the cache primitives know the buffer of an access, also after other steps."""
+        op = access.op.parent_op()
+        while not isinstance(op, stir.BlockOp):
+            assert op is not None
+            op = op.parent_op()
+        return stir.block_buffers(op, "reads").index(access.op.buffer)
+
+    def vectorize(self, loop: LoopRV) -> None:
+        self._marks.append((self.sch.vectorize, loop))
+
+    def unroll_short(self, loop: LoopRV) -> None:
+        """Unroll all of a short loop, so that its buffers can be registers, and a few steps of a long one."""
+        if (self.extent(loop) or _MOST_UNROLLED + 1) > _MOST_UNROLLED:
+            loop = self.sch.split(loop, [None, 4])[1]
+        self.unroll(loop)
+
+    def bind_grid(self, loops: Sequence[LoopRV]) -> LoopRV:
+        """Bind loops that stand around each other to `blockIdx`, and return the innermost."""
+        moving = [loop for loop in loops if self.extent(loop) != 1] or list(loops[-1:])
+        symbolic = [loop for loop in moving if self.extent(loop) is None]
+        order = sorted(moving[::-1], key=lambda loop: loop not in symbolic)
+        if len(moving) <= 3 and all((self.extent(loop) or 0) <= _MOST_ALONG_Y for loop in order[1:]):
+            for loop, axis in zip(order, BLOCK_AXES):
+                self.sch.bind(loop, axis)
+            return loops[-1]
+        self.sch.bind(whole := self.fuse(loops), BLOCK_AXES[0])
+        return whole
+
+    def share_out(
+        self, loops: Sequence[LoopRV], threads: Mapping[str, int], lanes: int = 1
+    ) -> tuple[LoopRV, LoopRV]:
+        """Fuse loops and deal them out to the threads. Returns the loops over the rounds and over the lanes."""
+        rounds, *middle, vector = self.sch.split(self.fuse(loops), [None, *threads.values(), lanes])
+        for loop, axis in zip(middle, threads):
+            self.sch.bind(loop, axis)
+        return rounds, vector

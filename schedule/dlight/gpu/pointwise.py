@@ -1,0 +1,91 @@
+"""Kernels for a block whose instances are independent, and for any block as far as they are."""
+
+from __future__ import annotations
+
+from xtir.dialects import buffers
+from xtir.dialects.tirx.intrinsics import BLOCK_AXES, WARP_SIZE
+from xtir.schedule.dlight.gpu.plan import VECTOR_BYTES, Plan, power_of_two
+from xtir.schedule.dlight.plan import Nest
+from xtir.schedule.dlight.stages import in_memory_order, transposed_pair
+from xtir.schedule.dlight.strides import Dim, runs, size_of
+from xtir.schedule.handles import LoopRV, SBlockRV
+
+_LARGE = 256
+"""From so many rows and columns on, a transpose takes larger tiles."""
+
+
+def vector_lanes(nest: Nest, dims: list[Dim]) -> int:
+    """How many of the fused iterations of `dims` one thread can take as a vector."""
+    if not dims or any(dims[-1].strides[write] != 1 for write in nest.writes):
+        return 1
+    moving = [access for access in nest.accesses if dims[-1].strides[access] == 1]
+    lanes, last = (
+        VECTOR_BYTES // max(buffers.dtype_of(access.buffer).bytes for access in moving),
+        runs(dims)[-1],
+    )
+    if len(last) == len(dims):
+        return min(lanes, power_of_two(size_of(last)))
+    return min(lanes, size_of(last) & -size_of(last) or 1) if last[0].static else 1
+
+
+def over_grid(plan: Plan, loops: list[LoopRV], count: int, lanes: int = 1) -> None:
+    """One thread for each `lanes` of about `count` iterations."""
+    threads = min(plan.usual_threads, max(power_of_two(2 * count / lanes - 1), WARP_SIZE))
+    blocks, vector = plan.share_out(loops, {"threadIdx.x": threads}, lanes)
+    plan.sch.bind(blocks, BLOCK_AXES[0])
+    if lanes > 1:
+        plan.vectorize(vector)
+
+
+def schedule_pointwise(plan: Plan, block: SBlockRV) -> None:
+    nest = plan.nest(block)
+    plan.require(bool(nest.dims and nest.writes) and not any(dim.carries for dim in nest.dims))
+    dims = sorted(nest.dims, key=lambda dim: -abs(dim.strides[nest.writes[0]]))
+    plan.reorder(*(loops := [nest[dim] for dim in dims]))
+    over_grid(plan, loops, size_of(dims), vector_lanes(nest, dims))
+
+
+def schedule_transpose(plan: Plan, block: SBlockRV) -> None:
+    """A tile goes through padded shared memory, so that both the reads and the writes run along rows."""
+    sch, nest = plan.sch, plan.nest(block)
+    pair = transposed_pair(nest) if nest.writes and not any(dim.carries for dim in nest.dims) else None
+    plan.require(pair is not None and min(dim.size for dim in pair) >= WARP_SIZE // 2)
+    assert pair is not None
+    across, along = pair
+    read = next(a for a in nest.inputs if across.strides[a] == 1 and along.strides[a] > 1)
+    size = buffers.dtype_of(read.buffer).bytes
+    side = WARP_SIZE * (2 if min(across.size, along.size) >= _LARGE and size <= 4 else 1)
+    parts = {dim: sch.split(nest[dim], [None, side]) for dim in pair}
+    outer = [parts[dim][0] if dim in parts else nest[dim] for dim in in_memory_order(nest, nest.dims)]
+    plan.reorder(*outer, *(tile := [parts[across][1], parts[along][1]]))
+    home, cache = (
+        plan.bind_grid(outer),
+        sch.cache_read(block, plan.read_index(block, read), "shared", [block]),
+    )
+    sch.compute_at(cache, home)
+    sch.storage_align(cache, 0, -2, WARP_SIZE, max(4 // size, 1))
+    copy = plan.nest(cache, home)
+    plan.require(all(dim.static for dim in copy.dims) and 1 < size_of(copy.dims) <= 2 * side * side)
+    threads = {
+        "threadIdx.y": max(plan.usual_threads // WARP_SIZE, 1),
+        "threadIdx.x": min(WARP_SIZE, plan.most_threads),
+    }
+    for loops in ([copy[dim] for dim in copy.dims], tile):
+        plan.unroll(plan.share_out(loops, threads)[0])
+
+
+def bind_outer_loops(plan: Plan, block: SBlockRV) -> None:
+    """For any block: a thread for each iteration of as many of the outer loops as are independent."""
+    nest, sch = plan.nest(block), plan.sch
+    free = [nest[dim] for dim in in_memory_order(nest, nest.dims) if not dim.carries] if nest.accesses else []
+    plan.tries(plan.reorder, *free, *(nest[dim] for dim in nest.dims if dim.carries))
+    loops = [loop for loop in sch.get_loops(block) if plan.extent(loop) != 1]
+    for first in range(len(loops)):
+        for last in reversed(range(first, len(loops))):
+            count = 1
+            for loop in (chosen := loops[first : last + 1]):
+                count *= plan.size(loop)
+            if plan.tries(over_grid, plan, chosen, count):
+                return
+        if plan.tries(sch.bind, loops[first], BLOCK_AXES[0]):  # one that cannot be split, as it has a kind
+            return

@@ -1,0 +1,203 @@
+"""Reads a block as a matrix product, and stages its operands for tiling."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+from xtir.dialects import buffers, stir, tirx
+from xtir.dialects.rewriting import find, walk
+from xtir.passes.analysis.accesses import Access, is_temporary
+from xtir.passes.stir.manifest_shared_memory_local_stage import LOCAL_STAGE
+from xtir.schedule.dlight.gpu.plan import (
+    MULTIPROCESSORS,
+    VECTOR_BYTES,
+    Plan,
+    aligned_lanes,
+    power_of_two,
+    step_along,
+)
+from xtir.schedule.dlight.strides import Dim, Walk, cost_of, size_of
+from xtir.schedule.handles import LoopRV, SBlockRV
+
+_COSTLIEST_PROLOGUE = 40
+
+
+@dataclass
+class Product:
+    """`C[outer, m, n] += f(A[outer, m, k], B[outer, k, n])`, where each of m, n and k is a run of axes.
+
+    The columns are the side along which the result is contiguous. A convolution is such a product too.
+    """
+
+    walk: Walk
+    a: Access
+    b: Access
+    outer: list[Dim]
+    m: list[Dim]
+    n: list[Dim]
+    k: list[Dim]
+
+    @staticmethod
+    def of(block: stir.BlockOp) -> Product | None:
+        if block.init is None or any(isinstance(op, tirx.ForOp | tirx.WhileOp) for op in walk(block)):
+            return None
+        found = Walk.over_axes(block)
+        if len(found.writes) != 1 or len(found.inputs) != 2 or found.facts.updates is None:
+            return None
+        (a, b), (output,) = found.inputs, found.writes
+        free = sorted((d for d in found.dims if not d.carries), key=lambda d: -step_along(found, output, d))
+        k = [dim for dim in found.dims if dim.carries]
+        m, n = (
+            [dim for dim in free if dim.strides[own] and not dim.strides[other]]
+            for own, other in ((a, b), (b, a))
+        )
+        if a.buffer is b.buffer or not (m and n and k and all(d.strides[a] and d.strides[b] for d in k)):
+            return None
+        if free.index(m[-1]) > free.index(n[-1]):
+            a, b, m, n = b, a, n, m
+        k.sort(key=lambda dim: (dim.static, -step_along(found, a, dim)))
+        m, n = (run[max([0, *(i for i, dim in enumerate(run) if not dim.static)]) :] for run in (m, n))
+        if not all(dim.static for dim in k[1:]) or any(dim.size == 0 for dim in found.dims):
+            return None
+        return Product(found, a, b, [dim for dim in free if dim not in (*m, *n)], m, n, k)
+
+    @property
+    def batch(self) -> list[Dim]:
+        """The axes of the result that its larger operand lacks."""
+        large = max((self.a, self.b), key=self.walk.footprint)
+        return [dim for dim in (*self.outer, *self.m, *self.n) if not dim.strides[large]]
+
+    def tile(self, sides: Sequence[int]) -> tuple[int, int]:
+        """The rows and the columns of the largest tile that leaves enough blocks, and little padding."""
+        rows, columns, others = size_of(self.m), size_of(self.n), size_of(self.outer)
+
+        def cost(tile: tuple[int, int]) -> float:
+            blocks = others * -(-rows // tile[0]) * -(-columns // tile[1])
+            return max(blocks, MULTIPROCESSORS) * (tile[0] * tile[1] + 32 * (tile[0] + tile[1]))
+
+        return min(((m, n) for m in sides for n in sides), key=cost)
+
+
+@dataclass
+class Operand:
+    """An input of the product, and the block that fetches it into shared memory."""
+
+    number: int
+    dtype: str
+    along_k: bool
+    """Its source is contiguous along k."""
+    fetch: Any = None
+
+
+class Staged:
+    """The product with the axes (outer, m, n, k), each a multiple of its tile, on buffers of its own."""
+
+    def __init__(self, plan: Plan, block: SBlockRV, product: Product) -> None:
+        self.plan, self.block, self.product = plan, block, product
+        self.a, self.b = (
+            Operand(
+                plan.read_index(block, read),
+                buffers.dtype_of(read.buffer).name,
+                min(step_along(product.walk, read, dim) for dim in product.k[-1:])
+                < step_along(product.walk, read, own[-1]),
+            )
+            for read, own in ((product.a, product.m), (product.b, product.n))
+        )
+        self.dtype = buffers.dtype_of(product.walk.writes[0].buffer).name
+
+    def stage(
+        self, tile: Sequence[int], k_last: Sequence[bool], scopes: tuple[str, str], pending: list[SBlockRV]
+    ) -> None:
+        """`k_last` gives the layout of each operand in shared memory. Stages from `pending` are fused in."""
+        plan, sch, block, product = self.plan, self.plan.sch, self.block, self.product
+        place = {
+            dim: [loop.var for loop in product.walk.loops].index(dim.loop.var) for dim in product.walk.dims
+        }
+
+        def fused(axes: Sequence[Any], run: list[Dim]) -> Any:
+            return reduce(
+                lambda total, dim: total * dim.size + axes[place[dim]], run[1:], axes[place[run[0]]]
+            )
+
+        runs = [*([dim] for dim in product.outer), product.m, product.n, product.k]
+        sch.transform_block_layout(block, lambda *axes: [fused(axes, run) for run in runs])
+        for operand, read, side, last in zip((self.a, self.b), (product.a, product.b), (-3, -2), k_last):
+            own = [number for number, dim in enumerate(product.outer) if dim.strides[read]]
+            own += [side, -1] if last else [-1, side]
+            layout = lambda *axes, own=own: [axes[number] for number in own]  # noqa: E731
+            operand.fetch = sch.reindex_cache_read(block, operand.number, scopes[0], layout)
+        self.result = sch.reindex_cache_write(block, 0, scopes[1], lambda *axes: axes[:-1])
+        sch.pad_einsum(block, [1] * len(product.outer) + list(tile))
+        for operand in (self.a, self.b):
+            if plan.op(padded := sch.get_consumers(operand.fetch)[0]) is not plan.op(block):
+                sch.compute_inline(operand.fetch)
+                operand.fetch = padded
+            self._fuse_prologue(operand.fetch, pending)
+        if plan.op(padded := sch.get_consumers(block)[0]) is not plan.op(self.result):
+            sch.reverse_compute_inline(self.result)
+            self.result = padded
+        for epilogue in self._among(sch.get_consumers(self.result), pending):
+            plan.tries(sch.reverse_compute_inline, epilogue)
+
+    def _among(self, found: Sequence[SBlockRV], pending: Sequence[SBlockRV]) -> list[SBlockRV]:
+        ops = [self.plan.op(block) for block in found]
+        return [
+            b
+            for b in pending
+            if self.plan.exists(b) and self.plan.op(b) in ops and self.plan.op(b).init is None
+        ]
+
+    def _fuse_prologue(self, fetch: SBlockRV, pending: list[SBlockRV]) -> None:
+        sch = self.plan.sch
+        for producer in self._among(sch.get_producers(fetch), pending):
+            stores = find(op := self.plan.op(producer), tirx.StoreOp)
+            if cost_of(op) <= _COSTLIEST_PROLOGUE and all(is_temporary(store.buffer) for store in stores):
+                self.plan.tries(sch.compute_inline, producer)
+
+    def fetch_together(self, operand: Operand, home: LoopRV, threads: Mapping[str, int]) -> bool:
+        """All threads fetch a tile. Returns whether that is a plain copy of whole vectors."""
+        plan, sch = self.plan, self.plan.sch
+        source = Walk.over_axes(plan.op(operand.fetch))
+        main = max(source.inputs, key=source.footprint)
+        inner = min(source.dims[-2:], key=lambda dim: step_along(source, main, dim) or 1 << 62)
+        lanes, is_last = aligned_lanes(source, main, inner), inner is source.dims[-1]
+        body = [op for op in walk(source.block) if op.name.startswith(("arith.", "math.")) and op.operands]
+        is_copy = len(source.inputs) == 1 and not body
+        if (
+            not is_copy
+            and lanes == 1
+            and step_along(source, main, inner) == 1
+            and not inner.strides[main] == 1
+        ):
+            lanes = (
+                VECTOR_BYTES // buffers.dtype_of(source.writes[0].buffer).bytes
+            )  # several come from one word
+        sch.compute_at(operand.fetch, home, preserve_unit_loops=True)
+        loops = sch.get_loops(operand.fetch)[-2:]
+        axes = [loop.var for loop in source.loops[-2:]]
+        plan.reorder(*(loops := loops if inner.loop.var is axes[1] else loops[::-1]))
+        count = reduce(int.__mul__, threads.values())
+        lanes = min(
+            lanes, power_of_two(plan.size(loops[0]) * plan.size(loops[1]) / count), plan.size(loops[1])
+        )
+        rounds, vector = plan.share_out(loops, threads, lanes)
+        plan.unroll(rounds)
+        plan.vectorize(vector)
+        return is_copy and is_last and lanes * buffers.dtype_of(main.buffer).bytes >= 4
+
+    def pipeline(self, loop: LoopRV, stages: int) -> None:
+        """With `stages`, copies run that many steps ahead in the background; with 0, they stop in registers."""
+        sch, steps = self.plan.sch, self.plan.extent(loop)
+        if steps is not None and steps < (2 if stages else 3):
+            return
+        if stages:
+            marks = {"stage": [0, 0, min(stages, steps or stages) - 1], "async_stages": [0]}
+        else:
+            marks = {"stage": [0, 1, 0, 1, 2], "order": [2, 0, 3, 1, 4]}
+            for operand in (self.a, self.b):
+                sch.annotate(operand.fetch, LOCAL_STAGE, 1)
+        for key, value in marks.items():
+            sch.annotate(loop, f"software_pipeline_{key}", value)

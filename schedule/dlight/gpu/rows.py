@@ -1,0 +1,254 @@
+"""Kernels for reductions and the stages around them. A group of threads takes a row through all stages."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xtir.dialects import buffers, stir
+from xtir.dialects.tirx.intrinsics import BLOCK_AXES, WARP_SIZE
+from xtir.passes.analysis.accesses import Access
+from xtir.schedule.dlight.analysis import has_window
+from xtir.schedule.dlight.gpu.plan import MULTIPROCESSORS, VECTOR_BYTES, Plan, power_of_two, step_along
+from xtir.schedule.dlight.plan import Nest
+from xtir.schedule.dlight.stages import feeding_stages, in_memory_order, instances
+from xtir.schedule.dlight.strides import Dim, Walk, count, size_of
+from xtir.schedule.handles import LoopRV, SBlockRV
+
+_FULL = MULTIPROCESSORS * 1024
+"""The threads that keep a GPU busy."""
+_SHORTEST_SHARED = 16
+_ROUNDS, _MOST_ROUNDS_IN_REGISTERS = 4, 8
+_MOST_REPEATED = 1.05
+_FEW_ROWS, _LONG_ROW, _PART = 64, 1 << 15, 1 << 13
+
+
+def _main_input(walk: Walk) -> Access:
+    return max(walk.inputs or walk.accesses, key=walk.footprint)
+
+
+def _steps(walk: Walk) -> list[Dim]:
+    """The reduction's loops, in the order of its largest input."""
+    main = _main_input(walk)
+    return sorted((dim for dim in walk.dims if dim.carries), key=lambda dim: -step_along(walk, main, dim))
+
+
+@dataclass
+class Layout:
+    """`threads` share the steps of a row, `lanes` at a time, and a block has `rows` such groups."""
+
+    threads: int = 1
+    lanes: int = 1
+    rows: int = 1
+    along_rows: bool = False
+    """Neighbouring threads take neighbouring steps, and not neighbouring rows."""
+    columns: int = 1
+    """How many neighbouring rows one thread takes as a vector."""
+    in_registers: bool = False
+
+    @property
+    def axes(self) -> tuple[str, str]:
+        """Of the rows, and of the steps."""
+        return ("threadIdx.y", "threadIdx.x") if self.along_rows else ("threadIdx.x", "threadIdx.y")
+
+
+def choose_layout(plan: Plan, walk: Walk, rows: int, cooperate: bool) -> Layout:
+    main, steps = _main_input(walk), _steps(walk)
+    length, static = size_of(steps), all(dim.static for dim in steps)
+    widest = VECTOR_BYTES // max(buffers.dtype_of(a.buffer).bytes for a in walk.inputs or walk.accesses)
+    alone = Layout(rows=min(plan.usual_threads, max(power_of_two(rows), min(WARP_SIZE, plan.most_threads))))
+    if not cooperate or length < _SHORTEST_SHARED or walk.facts.updates is None:
+        return alone
+    if step_along(walk, main, steps[-1]) == 1 and (not has_window(walk.block) or rows * 8 < _FULL):
+        inner = steps[-1].size
+        lanes = min(widest, inner & -inner) if steps[-1].static else 1
+        threads = max(power_of_two(length / lanes / _ROUNDS), min(power_of_two(length / lanes), WARP_SIZE))
+        if rows * threads < _FULL:
+            threads = max(threads, power_of_two(min(length / lanes, _FULL / max(rows, 1))))
+        threads = min(
+            threads, plan.most_threads if rows < MULTIPROCESSORS or length > _PART else plan.usual_threads
+        )
+        together = min(max(plan.usual_threads // 2 // threads, 1), power_of_two(rows))
+        held = static and length <= threads * lanes * _MOST_ROUNDS_IN_REGISTERS
+        return Layout(threads, lanes, together, along_rows=True, in_registers=held)
+    if rows >= _FULL or has_window(walk.block) or plan.most_threads < 4 * WARP_SIZE:
+        return alone
+    inner = next(
+        (dim for dim in walk.dims if not dim.carries and dim.strides[main] == 1 and dim.static), None
+    )
+    columns = min(widest, inner.size & -inner.size, power_of_two(rows / 8 / MULTIPROCESSORS)) if inner else 1
+    # A narrow block still reads whole sectors, and leaves enough blocks for all the multiprocessors.
+    together = min(
+        WARP_SIZE, max(power_of_two(rows / columns / MULTIPROCESSORS), 8), power_of_two(2 * rows - 1)
+    )
+    threads = min(2 * plan.usual_threads, plan.most_threads) // together
+    return Layout(min(threads, power_of_two(length / 2)), rows=together, columns=columns)
+
+
+def split_long_row(plan: Plan, block: SBlockRV, parts: list[SBlockRV]) -> None:
+    """A few long rows cannot fill a GPU, so their parts are reduced first, by a block that goes to `parts`."""
+    nest = plan.nest(block)
+    steps, rows = _steps(nest), [dim for dim in nest.dims if not dim.carries]
+    long = size_of(steps) >= _LONG_ROW or (not rows and not all(dim.static for dim in steps))
+    plan.require(bool(steps) and long and size_of(rows) < _FEW_ROWS and nest.facts.updates is not None)
+    plan.reorder(*(nest[dim] for dim in (*rows, *steps)))
+    outer, _ = plan.sch.split(plan.fuse([nest[dim] for dim in steps]), [None, _PART])
+    parts.append(plan.sch.rfactor(outer, -1))
+
+
+class _Group:
+    def __init__(
+        self, plan: Plan, last: SBlockRV, candidates: list[SBlockRV], cooperate: bool, bucket: int
+    ) -> None:
+        self.plan, self.sch, self.last, self.bucket = plan, plan.sch, last, bucket
+        own = Walk.over_axes(plan.op(last))
+        if any(dim.carries for dim in own.dims) and len(own.writes) == 1 and own.facts.updates:
+            if plan.tries(plan.sch.cache_write, last, 0, "local"):
+                self.last, candidates = plan.sch.get_consumers(last)[0], [*candidates, last]
+        self.feeding = feeding_stages(plan, self.last, candidates)
+        reducing = [walk for _, walk in self.feeding if any(dim.carries for dim in walk.dims)]
+        reducing = [own] if self.last is last and any(dim.carries for dim in own.dims) else reducing
+        plan.require(bool(reducing))
+        self.anchor = max(reducing, key=lambda walk: count(walk.loops))
+        rows = size_of(dim for dim in self.anchor.dims if not dim.carries)
+        self.layout = choose_layout(plan, self.anchor, rows // bucket, cooperate)
+
+    def _row_dims(self, nest: Nest) -> list[Dim]:
+        """The loops of the last stage whose iterations need different parts of all the others."""
+        outputs = {write.buffer for _, walk in self.feeding for write in walk.writes}
+        reads = [read for read in nest.inputs if read.buffer in outputs]
+        free = [dim for dim in in_memory_order(nest, nest.dims) if not dim.carries]
+        return [dim for dim in free if all(dim.strides[read] for read in reads)]
+
+    def _batch(self, nest: Nest, rows: list[Dim]) -> Dim | None:
+        """The loop of the last stage along which the anchor uses its largest input again."""
+        walk, main = self.anchor, _main_input(self.anchor)
+        extents = [dim.loop.extent for dim in walk.dims if not dim.carries and not dim.strides[main]]
+        shown = {str(extent) for extent in extents}
+        return (
+            next((dim for dim in rows[:-1] if str(dim.loop.extent) in shown), None)
+            if self.bucket > 1
+            else None
+        )
+
+    def open(self) -> LoopRV:
+        """Bind the rows, and return the loop under which one group of threads works."""
+        plan, sch, layout = self.plan, self.sch, self.layout
+        if not self.layout.in_registers:  # a row that no registers can hold is better computed again
+            large = [b for b, walk in self.feeding if count(walk.loops) >= count(self.anchor.loops)]
+            gone = [b for b in large if plan.op(b).init is None and plan.tries(sch.compute_inline, b)]
+            self.feeding = [(block, None) for block, _ in self.feeding if block not in gone]  # pyright: ignore[reportAttributeAccessIssue]
+        self.feeding = [(block, Walk.over_axes(plan.op(block))) for block, _ in self.feeding]
+        nest = plan.nest(self.last)
+        rows = self._row_dims(nest)
+        inner = [nest[dim] for dim in nest.dims if dim not in rows]
+        batch, grid = self._batch(nest, rows), list[LoopRV]()
+        if batch is not None:
+            rows.remove(batch)
+            grid, tile = plan.tile(nest[batch], self.bucket)
+            inner.insert(0, tile)
+        loops = [nest[dim] for dim in rows]
+        plan.reorder(*grid, *loops, *inner)
+        if not loops:
+            layout.rows = layout.columns = 1
+            loops = [sch.add_unit_loop((sch.get_loops(self.last) or [self.last])[0])]
+        if not (rows and rows[-1].static and rows[-1].size % layout.columns == 0) or inner:
+            layout.columns = 1
+        blocks, home, *_ = sch.split(
+            plan.fuse(loops), [None, layout.rows, layout.columns][: 2 + (layout.columns > 1)]
+        )
+        plan.bind_grid([*grid, blocks]) if grid else sch.bind(blocks, BLOCK_AXES[0])
+        sch.bind(home, layout.axes[0])
+        return home
+
+    def gather(self, home: LoopRV, before: int) -> list[SBlockRV]:
+        """Move the stages under `home`, unless that repeats their work."""
+        plan = self.plan
+        padding = instances(plan, self.last) / max(before, 1)
+
+        def move(block: SBlockRV) -> None:
+            earlier = instances(plan, block)
+            plan.sch.compute_at(block, home)
+            plan.require(instances(plan, block) <= earlier * padding * _MOST_REPEATED)
+
+        return [block for block, _ in self.feeding if plan.tries(move, block)]
+
+    def keep_rows(self, home: LoopRV, members: list[SBlockRV]) -> list[SBlockRV]:
+        """Load once, into registers, each input that several stages run along."""
+        plan, readers = self.plan, dict[object, list[tuple[SBlockRV, Access]]]()
+        written = {write.buffer for block in members for write in plan.nest(block, home).writes}
+        for block in members:
+            nest = plan.nest(block, home)
+            for read in {
+                r.buffer: r for r in nest.inputs if r.buffer not in written and nest.footprint(r) > 1
+            }.values():
+                readers.setdefault(read.buffer, []).append((block, read))
+        caches: list[SBlockRV] = []
+
+        def cache(users: list[tuple[SBlockRV, Access]]) -> None:
+            block = plan.sch.cache_read(
+                users[0][0], plan.read_index(*users[0]), "local", [b for b, _ in users]
+            )
+            plan.sch.compute_at(block, home)
+            own = plan.nest(block, home).dims
+            plan.require(all(dim.static for dim in own) and size_of(own) == size_of(_steps(self.anchor)))
+            caches.append(block)
+
+        for users in (users for users in readers.values() if len(users) > 1):
+            plan.tries(cache, users)
+        return caches
+
+    def spread(self, block: SBlockRV, home: LoopRV, loads_vectors: bool) -> None:
+        """Deal the loops that a stage has for one row out to the threads of its group."""
+        plan, layout, nest = self.plan, self.layout, self.plan.nest(block, home)
+        if not nest.dims:
+            return
+        steps = _steps(nest)
+        tiled = bool(steps) or layout.columns > 1 or self.bucket > 1
+        tile = [
+            dim
+            for dim in nest.dims
+            if not dim.carries and tiled and dim.static and dim.size <= max(layout.columns, self.bucket)
+        ]
+        shared = steps or [dim for dim in in_memory_order(nest, nest.dims) if dim not in tile]
+        others = [nest[dim] for dim in nest.dims if dim not in (*tile, *shared)]
+        plan.reorder(*others, *(nest[dim] for dim in (*shared, *tile)))
+        rounds = [nest[dim] for dim in shared]
+        if shared and layout.threads > 1:
+            lanes = layout.lanes if size_of(shared) % layout.lanes == 0 and shared[-1].static else 1
+            outer, vector = plan.share_out(rounds, {layout.axes[1]: layout.threads}, lanes)
+            plan.reorder(*(nest[dim] for dim in tile if lanes > 1), vector)
+            plan.unroll_short(outer)
+            if lanes > 1 and not steps:
+                plan.vectorize(vector)
+            elif lanes > 1:
+                (plan.reduce_across_lanes if loads_vectors and len(nest.writes) == 1 else plan.unroll)(vector)
+        elif steps and steps[-1].static and steps[-1].size <= _SHORTEST_SHARED:
+            plan.unroll(rounds[-1])
+        for dim in tile:
+            (plan.vectorize if dim is tile[-1] and dim.size == layout.columns else plan.unroll)(nest[dim])
+
+
+def schedule_rows(
+    plan: Plan, last: SBlockRV, candidates: list[SBlockRV], cooperate: bool = True, bucket: int = 1
+) -> None:
+    """One kernel for `last` and those of `candidates` that can join it, of which one must be a reduction.
+
+    Without `cooperate`, a row has one thread. With a `bucket`, a group takes that many rows which share the
+    largest input, as those of a small batch do.
+    """
+    group = _Group(plan, last, candidates, cooperate, bucket)
+    before = instances(plan, group.last)
+    members = [*group.gather(home := group.open(), before)[::-1], group.last]
+    plan.require(
+        any(
+            isinstance(op := plan.op(block), stir.BlockOp)
+            and op.init
+            or "R" in op.kinds
+            or any(dim.carries for dim in plan.nest(block, home).dims)
+            for block in members
+        )
+    )
+    plan.require(group.last is last or last in members)
+    caches = group.keep_rows(home, members) if group.layout.in_registers else []
+    for block in (*caches, *members):
+        plan.tries(group.spread, block, home, not caches)

@@ -1,0 +1,113 @@
+"""A schedule in the making, and the small steps that the strategies of every target share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from xtir.dialects import stir
+from xtir.dialects.target import Target
+from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.tirx.vectorize_loop import VECTOR_REDUCE
+from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.strides import Dim, Walk, cost_of, count, estimate
+from xtir.schedule.errors import ScheduleError
+from xtir.schedule.handles import LoopRV, SBlockRV
+from xtir.schedule.primitives.nests import own_nest
+
+
+class Nest(Walk):
+    """A block with the loops that it has to itself below `under`, and the handles on them."""
+
+    def __init__(self, plan: BasePlan, block: SBlockRV, under: LoopRV | None) -> None:
+        sch, op = plan.sch, plan.sch.get(block)
+        own, analysis = own_nest(op), Analysis(op)
+        if under is not None and sch.get(under) in own:
+            own = own[own.index(sch.get(under)) + 1 :]
+        super().__init__(op, analysis, analysis.depth(op) - len(own))
+        self.handle, self.under = block, under
+        self.handles = dict(zip(self.loops[::-1], sch.get_loops(block)[::-1]))
+        self.lanes = plan.lanes(self)
+        self.cycles = count(self.loops) * cost_of(op) / self.lanes
+
+    def __getitem__(self, dim: Dim) -> LoopRV:
+        return self.handles[dim.loop]
+
+
+class BasePlan:
+    """The kinds of loops are set last, as each later move of a block would have to prove them again."""
+
+    def __init__(self, sch: Schedule, target: Target, vector_bytes: int) -> None:
+        self.sch, self.target, self.vector_bytes = sch, target, vector_bytes
+        self._marks: list[tuple[Callable[[LoopRV], None], LoopRV]] = []
+
+    def op(self, block: SBlockRV) -> stir.BlockOp:
+        return self.sch.get(block)
+
+    def nest(self, block: SBlockRV, under: LoopRV | None = None) -> Nest:
+        return Nest(self, block, under)
+
+    def lanes(self, walk: Walk) -> int:
+        return self.vector_bytes // walk.element_bytes
+
+    def tries(self, strategy: Callable[..., Any], *arguments: Any) -> bool:
+        """Whether all the steps of `strategy` were accepted. If one was not, they are all taken back."""
+        marks = len(self._marks)
+        try:
+            with self.sch.transaction():
+                strategy(*arguments)
+        except ScheduleError:
+            del self._marks[marks:]
+            return False
+        return True
+
+    @staticmethod
+    def require(condition: bool) -> None:
+        """Give up the strategy that is being tried, unless `condition` holds."""
+        if not condition:
+            raise ScheduleError("the strategy does not fit")
+
+    def exists(self, block: SBlockRV) -> bool:
+        return self.tries(self.sch.get, block)
+
+    def precedes(self, first: SBlockRV, second: SBlockRV) -> bool:
+        position = Analysis(self.op(first)).position
+        return position[self.op(first)] < position[self.op(second)]
+
+    def size(self, loop: LoopRV) -> int:
+        return estimate(self.sch.get(loop).extent)
+
+    def tile(self, loop: LoopRV, size: int) -> tuple[list[LoopRV], LoopRV]:
+        """The loop over tiles, if there is more than one, and the loop over a tile."""
+        extent = self.sch.get(loop).extent.constant
+        if extent is not None and extent <= size:
+            return [], loop
+        outer, inner = self.sch.split(loop, [None, size])
+        return [outer], inner
+
+    def fuse(self, loops: Sequence[LoopRV]) -> LoopRV:
+        """One loop for all from the first to the last, so also for any unit loops between them."""
+        if len(loops) == 1:
+            return loops[0]
+        around = self.sch.get_loops(self.sch.get_child_blocks(loops[-1])[0])
+        ops = [self.sch.get(loop) for loop in around]
+        first, last = (ops.index(self.sch.get(loop)) for loop in (loops[0], loops[-1]))
+        return self.sch.fuse(*around[first : last + 1])
+
+    def reorder(self, *loops: LoopRV) -> None:
+        ops = [self.sch.get(loop) for loop in loops]
+        if not all(outer.is_ancestor(inner) for outer, inner in zip(ops, ops[1:])):
+            self.sch.reorder(*loops)
+
+    def unroll(self, *loops: LoopRV) -> None:
+        self._marks += [(self.sch.unroll, loop) for loop in loops]
+
+    def reduce_across_lanes(self, loop: LoopRV) -> None:
+        self._marks.append((lambda loop: self.sch.annotate(loop, VECTOR_REDUCE, 1), loop))
+
+    def finish(self) -> None:
+        """Set the kinds of the loops. One that cannot be proved stays serial."""
+        for mark, loop in self._marks:
+            with suppress(ScheduleError):
+                mark(loop)

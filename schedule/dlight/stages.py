@@ -1,0 +1,96 @@
+"""The stages of a function: which feed which, and in which order their loops meet memory."""
+
+from __future__ import annotations
+
+from xdsl.ir import Operation
+
+from xtir.dialects import stir
+from xtir.dialects.rewriting import ancestors
+from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
+from xtir.schedule.dlight.plan import BasePlan, Nest
+from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, count
+from xtir.schedule.handles import LoopRV, SBlockRV
+from xtir.schedule.primitives.nests import child_blocks, whole_nest
+
+_NEAR = 4
+"""Elements up to so far apart are as good as neighbours."""
+
+
+def statement_of(op: Operation) -> Operation:
+    """The statement of the function that holds `op`."""
+    return [op, *ancestors(op)][-2]
+
+
+def is_stage(block: stir.BlockOp) -> bool:
+    """Whether the block has a nest of the function to itself."""
+    return whole_nest(block) is statement_of(block) and not child_blocks(block)
+
+
+def instances(plan: BasePlan, block: SBlockRV) -> int:
+    return count(Analysis(plan.op(block)).at(plan.op(block)).loops)
+
+
+def feeding_stages(plan: BasePlan, last: SBlockRV, candidates: list[SBlockRV]) -> list[tuple[SBlockRV, Walk]]:
+    """The candidates whose results reach `last` and nothing else, from the last to the first."""
+    members, found = [plan.op(last)], []
+    for block in reversed(candidates):
+        stage = Walk.over_axes(plan.op(block))
+        outputs = [write.buffer for write in stage.writes]
+        users = [use.operation for buffer in outputs for use in buffer.uses]
+        outside = [user for user in users if not stage.block.is_ancestor(user)]
+        if outside and all(map(is_temporary, outputs)):
+            if all(any(member.is_ancestor(user) for member in members) for user in outside):
+                members.append(stage.block)
+                found.append((block, stage))
+    return found
+
+
+def _cut(walk: Walk) -> tuple[Dim, int] | None:
+    """A loop that an index divides, and the length of its inner part."""
+    cuts = (
+        (dim, call.rhs.offset // stride)
+        for dim in walk.dims
+        for access, place in walk.places.items()
+        if dim.static and dim.strides[access] == IRREGULAR
+        for call in place.calls()
+        if call.divides and not call.rhs.terms and (stride := call.lhs.stride(dim.loop.var) or 0) > 0
+        if call.rhs.offset % stride == 0
+    )
+    return next(((dim, size) for dim, size in cuts if 1 < size < dim.size and dim.size % size == 0), None)
+
+
+def untangled(plan: BasePlan, block: SBlockRV, under: LoopRV | None = None) -> Nest:
+    """The block's nest, with each loop split where an index divides it, as those of a reshape do."""
+    while (cut := _cut(nest := plan.nest(block, under))) is not None:
+        if not plan.tries(plan.sch.split, nest[cut[0]], [None, cut[1]]):
+            break
+    return nest
+
+
+def untangle_axes(plan: BasePlan, block: SBlockRV) -> None:
+    """The same for the axes of a reduction, so that a grouped convolution shows its groups as a batch."""
+    while plan.op(block).init is not None and (cut := _cut(walk := Walk.over_axes(plan.op(block)))):
+        n, size = [loop.var for loop in walk.loops].index(cut[0].loop.var), cut[1]
+        split = lambda *i, n=n, size=size: (*i[:n], i[n] // size, i[n] % size, *i[n + 1 :])  # noqa: E731
+        if not plan.tries(plan.sch.transform_block_layout, block, split):
+            break
+
+
+def leading_access(walk: Walk) -> Access:
+    """The access whose order in memory the loops should follow."""
+    return max(walk.accesses, key=lambda a: (walk.footprint(a), not is_temporary(a.buffer), a.writes))
+
+
+def in_memory_order(walk: Walk, dims: list[Dim]) -> list[Dim]:
+    leader = leading_access(walk)
+    return sorted(dims, key=lambda dim: -(abs(dim.strides[leader]) or IRREGULAR))
+
+
+def transposed_pair(walk: Walk) -> tuple[Dim, Dim] | None:
+    """A loop along which an input is contiguous, and another along which the output is."""
+    for along in (dim for dim in walk.dims if all(dim.strides[write] == 1 for write in walk.writes)):
+        for read in walk.inputs:
+            if _NEAR < along.strides[read] < IRREGULAR:
+                for across in (dim for dim in walk.dims if dim.strides[read] == 1):
+                    return across, along
+    return None
