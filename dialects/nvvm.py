@@ -25,7 +25,7 @@ from xdsl.traits import Pure
 
 from xtir.dialects.llvmx import Instruction
 
-KERNEL, MOST_THREADS = "nvvm.kernel", "nvvm.maxntid"
+KERNEL, MOST_THREADS, FEWEST_BLOCKS = "nvvm.kernel", "nvvm.maxntid", "nvvm.minctasm"
 """Attributes of an `llvm.func`."""
 GLOBAL, SHARED = (llvm.LLVMPointerType(IntAttr(space)) for space in (1, 3))
 _HALVES = VectorType(f16, [2])

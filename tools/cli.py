@@ -33,7 +33,11 @@ def _add_source(add: Callable[..., object], more: str) -> None:
         metavar="FILE",
         help=f"TVMScript (.py), which is never executed, MLIR (.mlir), ONNX (.onnx){more}",
     )
-    add("--target", metavar="T", help="such as 'llvm -mcpu=haswell'; default: the function's, or this host")
+    add(
+        "--target",
+        metavar="T",
+        help="such as 'llvm -mcpu=haswell' or cuda; default: the function's, or this host",
+    )
     add(
         "--schedule",
         metavar="default|none|SCRIPT",
@@ -59,6 +63,11 @@ def _parser() -> argparse.ArgumentParser:
     add = commands.add_parser("run", help=summary, description=summary).add_argument
     _add_source(add, ", or what `xtir compile` wrote")
     add("--check", action="store_true", help="compare with the reference executor, and fail if they differ")
+    add(
+        "--emulate",
+        action="store_true",
+        help="run a GPU target on the GPU executor, which checks every access",
+    )
     add("--profile", action="store_true", help="also time each kernel and its outer loops")
     add(
         "--output",

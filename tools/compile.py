@@ -21,7 +21,8 @@ def compile_module(mod: IRModule, options: argparse.Namespace) -> Executable:
     scripted = options.schedule not in ("default", "none")
     with compiler.target_for(mod, options.target) as target:
         mod = apply_script_file(mod, options.schedule) if scripted else mod
-    return compiler.compile(mod, target, schedule=None if scripted else options.schedule, progress=True)
+    schedule, emulate = None if scripted else options.schedule, getattr(options, "emulate", False)
+    return compiler.compile(mod, target, schedule=schedule, progress=True, emulate=emulate)
 
 
 def run(options: argparse.Namespace) -> None:

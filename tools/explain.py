@@ -113,7 +113,7 @@ def _speed(
         )
     )
     try:
-        _, seconds, calls = time_calls(executable[func.name], arguments, updated_in_place(op))
+        _, seconds, calls = time_calls(executable, func.name, arguments, updated_in_place(op))
     except XtirError as error:  # another CPU's code, or a check that the data fails: the rest is still of use
         return [*facts, ("time", f"not measured: {error.message}")]
     speed = f"{(flops or 0) / seconds / 1e9:.2f} GFLOP/s, " * bool(flops) + f"{size / seconds / 1e9:.2f} GB/s"
@@ -137,6 +137,7 @@ def _kernel(mod: IRModule, name: str, target: Target, options: argparse.Namespac
     machine = (
         f"{target}: {target.architecture}, {8 * target.vector_bytes}-bit vectors, {target.num_cores} threads"
     )
+    machine = f"{target}: {target.arch}" if target.is_gpu else machine
     assembly = executable.inspect_source("asm")
     return [
         Section(

@@ -60,6 +60,8 @@ def _program(module: ModuleOp, target: str | None) -> Program:
 
     mod = IRModule.from_op(module)
     with target_for(mod, target) as machine:
+        if machine.is_gpu:
+            raise XtirError("the code of a GPU is printed by -t ptx; with {llvm=true}, as LLVM IR")
         if any(isinstance(op, llvm.FuncOp) for op in module.ops):
             _require_only(module, [llvm.FuncOp.name], "beside functions of the llvm dialect")
         else:
@@ -102,6 +104,31 @@ class AssemblyFormat(Format):
 
 
 @dataclass(frozen=True)
+class PTXFormat(Format):
+    """The kernels as PTX for `target`, by default the functions' own or "cuda"; with `llvm`, as LLVM IR."""
+
+    name = "ptx"
+
+    target: str | None = None
+    llvm: bool = False
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        from xtir.backends.cuda import ptx
+        from xtir.backends.cuda.convert import gpu_target
+        from xtir.backends.llvm.text import llvm_text
+        from xtir.compiler import compile, target_for
+
+        if converted := [op for op in module.ops if op.name == "llvm.func"]:
+            texts, target = [llvm_text(converted)], gpu_target(self.target)  # pyright: ignore[reportArgumentType]
+            output.write(ptx.generate(texts, target, self.llvm))
+            return
+        _require_only(module, _FUNCTIONS, "as PTX")
+        with gpu_target(self.target):
+            target = gpu_target(str(target_for(mod := IRModule.from_op(module), self.target)))
+        output.write(compile(mod, target, emulate=True).inspect_source("ll" if self.llvm else "ptx"))
+
+
+@dataclass(frozen=True)
 class UpstreamFormat(Format):
     """MLIR for upstream's `mlir-opt`: the `llvm` dialect as it is, and else `scf`, `vector` and so on."""
 
@@ -118,6 +145,11 @@ class UpstreamFormat(Format):
         if any(op.name == "llvm.func" for op in module.ops):
             from xtir.backends.llvm.export import print_upstream
 
+            if any(
+                op.name.startswith("nvvm.") for op in module.walk()
+            ):  # upstream has no form for their hosts
+                for host in [op for op in module.ops if isinstance(op, FuncOp)]:
+                    erase(host)
             return print_upstream(module, output)
         # Upstream has elementary functions of its own.
         with PassContext(disabled_pass=["expand-math"], config=PassContext.current().config):

@@ -58,8 +58,10 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _run_artifact(options: argparse.Namespace, start: float) -> None:
-    if options.check or options.target is not None or options.schedule != "default":
-        raise XtirError(f"--check, --target and --schedule need the source, and {options.file} is compiled")
+    if options.check or options.emulate or options.target is not None or options.schedule != "default":
+        raise XtirError(
+            f"--check, --emulate, --target and --schedule need the source, and {options.file} is compiled"
+        )
     executable = compiler.load(options.file)
     name, took = (
         choose_function(list(executable), options.function, options.file),
@@ -75,9 +77,9 @@ def _run_artifact(options: argparse.Namespace, start: float) -> None:
     _report_function(name, op, sizes)
     report("load", f"{took:.2f} s")
     results, seconds, calls = time_calls(
-        executable[name], arguments, [n for n, w in enumerate(entry.written) if w]
+        executable, name, arguments, [n for n, w in enumerate(entry.written) if w]
     )
-    report_time(seconds, calls)
+    report_time(executable, seconds, calls)
     if options.profile:
         report_profile(executable)
     return _save(signature.parameters, results, options.output)
@@ -95,6 +97,14 @@ def _save(parameters: Sequence[function.Parameter], results: Sequence[Any], path
         report("output", f"{', '.join(written) or 'no arrays'} in {path}")
 
 
+def _report_speed(flops: int | None, seconds: float) -> None:
+    if flops:
+        report("speed", f"{flops / seconds / 1e9:.2f} GFLOP/s ({flops:,} floating-point operations)")
+    else:
+        why = "no floating-point operations" if flops == 0 else "the operations cannot be counted"
+        report("speed", f"no GFLOP/s ({why})")
+
+
 def _run_kernel(mod: IRModule, options: argparse.Namespace, start: float) -> None:
     ((name, original),) = mod.functions_items()
     scripted = options.schedule not in ("default", "none")
@@ -107,20 +117,18 @@ def _run_kernel(mod: IRModule, options: argparse.Namespace, start: float) -> Non
     arguments, sizes = Signature(op).check(chosen_arguments(op, function.parameters(op), options))
 
     start = time.perf_counter()
-    executable = compiler.compile(mod, target, schedule=None if scripted else options.schedule)
-    kernel = executable[name]
+    executable = compiler.compile(
+        mod, target, schedule=None if scripted else options.schedule, emulate=options.emulate
+    )
     seconds += time.perf_counter() - start
     _report_function(name, op, sizes)
     report("compile", f"{seconds:.2f} s")
 
-    results, seconds, calls = time_calls(kernel, arguments, updated_in_place(op))
-    report_time(seconds, calls)
-    own_sizes = {var(a): sizes[var(b)] for a, b in zip(original.op.args, op.args) if var(b) in sizes}
-    if flops := count_flops(original.op, own_sizes):
-        report("speed", f"{flops / seconds / 1e9:.2f} GFLOP/s ({flops:,} floating-point operations)")
-    else:
-        why = "no floating-point operations" if flops == 0 else "the operations cannot be counted"
-        report("speed", f"no GFLOP/s ({why})")
+    results, seconds, calls = time_calls(executable, name, arguments, updated_in_place(op))
+    report_time(executable, seconds, calls)
+    if not options.emulate:
+        own_sizes = {var(a): sizes[var(b)] for a, b in zip(original.op.args, op.args) if var(b) in sizes}
+        _report_speed(count_flops(original.op, own_sizes), seconds)
     if options.profile:
         report_profile(executable)
     if options.check:

@@ -76,8 +76,8 @@ def run_graph(
                 f"check failed: in the reference executor, {error.message}", error.location
             ) from None
     arrays = [number for number, value in enumerate(arguments) if isinstance(value, np.ndarray)]
-    result, seconds, calls = time_calls(graph, arguments, arrays if interface.updated else [])
-    report_time(seconds, calls)
+    result, seconds, calls = time_calls(executable, name, arguments, arrays if interface.updated else [])
+    report_time(executable, seconds, calls)
     if options.profile:
         report_profile(executable)
     fields = _fields(graph.result_type, result)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import copy
 import signal
 import statistics
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -22,6 +21,7 @@ from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.regions import is_covered
 
 _BUDGET_SECONDS = 0.2
+_WORST_LINES = 3
 
 
 @contextmanager
@@ -48,28 +48,47 @@ def updated_in_place(op: FuncOp) -> list[int]:
     ]
 
 
+def _is_emulated(executable: Executable) -> bool:
+    return executable.device is not None and executable.device.is_emulated
+
+
 def time_calls(
-    function: Callable[..., Any], arguments: Sequence[Any], restored: Sequence[int]
+    executable: Executable, name: str, arguments: Sequence[Any], restored: Sequence[int]
 ) -> tuple[Any, float, int]:
     """The result of one call, or else the arguments after it; the median seconds; and the number of calls.
 
-    The `restored` arguments get their contents back before each call.
+    The `restored` arguments get their contents back before each call. The arrays for a GPU go there first.
     """
-    working = [np.asarray(runtime.tensor(a)) if isinstance(a, np.ndarray) else a for a in arguments]
+    function = executable[name]
+    working = [runtime.tensor(a, executable.device) if isinstance(a, np.ndarray) else a for a in arguments]
+    working = [np.asarray(a) if isinstance(a, np.ndarray) else a for a in working]
 
     def call() -> tuple[float, Any]:
         for number in restored:
-            np.copyto(working[number], arguments[number])
+            array = working[number]
+            np.copyto(array, arguments[number]) if isinstance(array, np.ndarray) else array.copyfrom(
+                arguments[number]
+            )
         start, result = time.perf_counter(), function(*working)
+        executable.wait()
         return time.perf_counter() - start, result
 
     with _interruptible():
         first, result = call()
-        results, samples = copy.deepcopy(working if result is None else result), list[float]()
+        results, samples = _on_host(working if result is None else result), list[float]()
         end = time.perf_counter() + _BUDGET_SECONDS
-        while first < _BUDGET_SECONDS and time.perf_counter() < end:
+        # A first call on a GPU also loads the kernels and the weights.
+        repeats = not _is_emulated(executable) and (first < _BUDGET_SECONDS or executable.device is not None)
+        while repeats and time.perf_counter() < end:
             samples.append(call()[0])
     return results, statistics.median(samples or [first]), len(samples) or 1
+
+
+def _on_host(value: Any) -> Any:
+    """A copy."""
+    if isinstance(value, list | tuple):
+        return type(value)(map(_on_host, value))
+    return np.array(value) if hasattr(value, "__array__") else value
 
 
 def report(label: str, text: str) -> None:
@@ -81,13 +100,36 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.2f} {unit}"
 
 
-def report_time(seconds: float, calls: int) -> None:
-    report("run", f"{duration(seconds)} ({f'median of {calls} calls' if calls > 1 else 'one call'})")
+def report_time(executable: Executable, seconds: float, calls: int) -> None:
+    if not _is_emulated(executable):
+        return report(
+            "run", f"{duration(seconds)} ({f'median of {calls} calls' if calls > 1 else 'one call'})"
+        )
+    report("run", f"{duration(seconds)} on the GPU executor: no race, divergent barrier or bad access")
+    rows = executable.traffic()
+    for space, fault, text in (
+        ("global", "uncoalesced", "uncoalesced"),
+        ("shared", "bank_conflicts", "bank conflicts"),
+    ):
+        own = [row for row in rows if row.space == space]
+        report(
+            space,
+            f"{sum(row.requests for row in own):,} requests, {sum(getattr(row, fault) for row in own):,} {text}",
+        )
+        for row in sorted(own, key=lambda row: -getattr(row, fault))[:_WORST_LINES]:
+            if getattr(row, fault):
+                kind = f"{row.bytes}-byte {'stores' if row.writes else 'loads'}"
+                report(
+                    "", f"{getattr(row, fault):,} in {kind} of {row.kernel}: {row.line or 'no source'}"[:150]
+                )
+    return None
 
 
 def report_profile(executable: Executable) -> None:
     """The timers' means over the calls so far, for each kernel from the slowest on."""
     rows = [row for row in executable.profile() if row.calls]
+    if executable.device is not None:
+        raise XtirError("--profile is for CPUs; a GPU's kernels show in Nsight under their names")
     if not rows:
         raise XtirError("--profile found no timers; compile an artifact with --config tirx.instrument_lwp")
     totals = {row.function: row.seconds for row in rows if row.label == "total"}

@@ -75,13 +75,19 @@ def compile(
         raise XtirError(f"tir_pipeline must be a pass or the name of a pipeline, not {lower!r}")
     mod = IRModule.from_expr(mod)
     target = target_for(mod, target)
+    if not target.is_gpu and len(mod.prim_funcs) < len(mod.functions):
+        from xtir.models import gpu_of
+
+        target, host = (target, None) if (gpu := gpu_of(mod)) is None else (gpu, target)
+    else:
+        host = None
     if emulate and not target.is_gpu:
         raise XtirError(f'emulate is for a GPU target such as "cuda", not {target}')
     with target:
         if (has_graphs := len(mod.prim_funcs) < len(mod.functions)) or target.is_gpu:
             from xtir.models import Options, Progress, compile_graphs
 
-            options = Options(target, lower, schedule == "default", emulate, Progress(progress))
+            options = Options(target, lower, schedule == "default", emulate, Progress(progress), host)
             if has_graphs:
                 return _executable(compile_graphs(mod, options), emulate)
             from xtir.gpu import compile_functions

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
+from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
 
 from xtir.backends.devices.code import DeviceCode
@@ -34,7 +35,7 @@ def compile_functions(mod: IRModule, schedule: bool, options: Options) -> Binary
 
 
 def _add_for_cpu(binary: Binary, name: str, mod: IRModule, schedule: bool, options: Options) -> None:
-    func, host = mod[name], options._replace(target=Target("llvm"))
+    func, host = mod[name], options._replace(target=options.host or Target("llvm"))
     with host.target:
         parts = [name, fingerprint(func.op, exact=True), str(schedule)]
         binary.units += cached(parts, partial(compile_kernel, func, name, schedule, host), host).units
@@ -48,6 +49,8 @@ def compile_model(mod: IRModule, options: Options) -> Binary:
     mod, code = LowerRelax()(mod), DeviceCode()
     binary, distinct = Binary(options.target, [], {}, device=code), dict[tuple[str, bool], str]()
     plans: dict[str, FuncOp] = {name: f.op for name, f in mod.functions_items() if isinstance(f, HostPlan)}
+    for op in (op for host in plans.values() for op in find(host, plan.LaunchOp)) if options.host else ():
+        op.device = op.device or StringAttr("llvm")
     launches = {(op.callee.data, op.on_cpu) for host in plans.values() for op in find(host, plan.LaunchOp)}
     for number, (name, func) in enumerate(mod.prim_funcs.items(), 1):
         options.progress.show(f"compiling kernel {number} of {len(mod.prim_funcs)}: {name}")

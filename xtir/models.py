@@ -68,6 +68,22 @@ class Options(NamedTuple):
     schedule_all: bool
     emulate: bool
     progress: Progress
+    host: Target | None = None
+    """With this, tensors are on that CPU unless their virtual device is a GPU."""
+
+
+def gpu_of(mod: IRModule) -> Target | None:
+    """The target of the module's first virtual device that is a GPU, if a tensor is on such a device."""
+    values = (
+        value
+        for func in mod.functions.values()
+        for op in walk(func.op)
+        for value in (*op.operands, *op.results)
+    )
+    if not any(isinstance(v.type, relax.TensorType) and v.type.device.startswith("cuda") for v in values):
+        return None
+    declared = (info for info in mod.global_infos.get("vdevice", []) if info.kind == "vdevice")
+    return Target(next((info.target for info in declared if info.target_kind == "cuda"), "cuda"))
 
 
 def cached(parts: Iterable[str | bytes], build: Callable[[], Binary], options: Options) -> Binary:
@@ -129,7 +145,9 @@ def compile_graphs(mod: IRModule, options: Options) -> Binary:
         from xtir.gpu import compile_model as build
     try:
         return cached(
-            chain(_identity(mod), [str(options.schedule_all)]), partial(build, mod, options), options
+            chain(_identity(mod), [str((options.schedule_all, options.host))]),
+            partial(build, mod, options),
+            options,
         )
     finally:
         options.progress.close()

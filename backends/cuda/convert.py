@@ -41,7 +41,7 @@ from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find, walk
 from xtir.dialects.target import Target
 from xtir.dialects.tirx import intrinsics
-from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES
+from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES, WARP_SIZE
 from xtir.passes.analysis import threads
 from xtir.passes.analysis.threads import is_aligned_vector
 from xtir.passes.infrastructure import require_lowered
@@ -52,6 +52,7 @@ LAUNCH = "xtir.launch"
 SHARED_MEMORY = "xtir_shared_memory"
 LIBDEVICE = "__nv_"
 _LARGEST_LOCAL_BYTES = 256 << 10
+_STREAMING_THREADS, _FEW_REGISTERS = 512, 8
 _MOST_BLOCKS, _MOST_ALONG_Z = (2**31 - 1, 65535, 65535), 64
 
 
@@ -252,14 +253,18 @@ def convert_kernel(source: FuncOp, target: Target) -> llvm.FuncOp:
         other_props={"arg_attrs": attributes},
     )
     numbers = {var(argument): position(argument.index).expr for argument in source.args}
+    # Left to itself, ptxas spills a few registers to fit one more block. A kernel that holds a tile gets all
+    # that it can use, and one that only streams leaves room for enough threads to keep memory busy.
+    count = max(nest.size().constant or target.max_num_threads, WARP_SIZE)
+    held = [product(op.shape).offset for op in find(source, tirx.AllocOp) if not buffers.is_shared(op.buffer)]
+    streams = sum(held) <= _FEW_REGISTERS
     converted.location = source.location
     converted.attributes |= {
         nvvm.KERNEL: UnitAttr(),
+        nvvm.FEWEST_BLOCKS: integer(max(_STREAMING_THREADS // count, 1) if streams else 1, i32),
         LAUNCH: ExprsAttr(tuple(size.substitute(numbers) for size in sizes)),
         FAILURES: ArrayAttr(kernel.failures),
-        nvvm.MOST_THREADS: DenseArrayBase.from_list(
-            i32, [max(nest.size().constant or target.max_num_threads, 1), 1, 1]
-        ),
+        nvvm.MOST_THREADS: DenseArrayBase.from_list(i32, [count, 1, 1]),
     }
     return converted
 

@@ -36,6 +36,7 @@ class Device(ABC):
     """Copies to and from the host are done when they return, and take bytes. All else is queued in order."""
 
     kind: ClassVar[str]
+    is_emulated: ClassVar[bool] = False
 
     def __init__(self, index: int) -> None:
         self.index, self.lock = index, threading.RLock()

@@ -141,9 +141,7 @@ class DeviceExecutable(Executable):
         if device.kind != self.device.kind:
             raise XtirError(f"this code runs on {self.device}, and cannot move to {device}")
         return (
-            self
-            if device is self.device
-            else DeviceExecutable(self.binary, device.kind != "cuda", device.index)
+            self if device is self.device else DeviceExecutable(self.binary, device.is_emulated, device.index)
         )
 
     def wait(self) -> None:
@@ -156,7 +154,6 @@ class DeviceExecutable(Executable):
         return ptx.generate([kernel.text for kernel in self.kernels], self.target, fmt == "ll")
 
     def traffic(self, reset: bool = False) -> list[Traffic]:
-        """What the GPU executor has counted of each access to memory, in all calls since the last reset."""
         if not isinstance(self.device, EmulatedDevice):
-            raise XtirError("only the GPU executor counts accesses; compile with emulate=True")
+            return super().traffic()
         return [row for kernel in self.kernels for row in self.device.traffic(kernel, reset)]

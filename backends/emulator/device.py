@@ -34,6 +34,7 @@ class _Storage:
 
 class EmulatedDevice(Device):
     kind = "emulated cuda"
+    is_emulated = True
 
     def __init__(self, index: int) -> None:
         super().__init__(index)

@@ -107,6 +107,8 @@ class _Function:
         )
         if isinstance(threads := op.attributes.get(nvvm.MOST_THREADS), DenseArrayBase):
             marks += f' "nvvm.maxntid"="{next(iter(threads.iter_values()))}"'
+        if isinstance(blocks := op.attributes.get(nvvm.FEWEST_BLOCKS), IntegerAttr):
+            marks += f' "nvvm.minctasm"="{blocks.value.data}"'
         head = " ptx_kernel" * (nvvm.KERNEL in op.attributes) + head
         lines = [f"define {op.linkage.linkage.data}{head}({', '.join(arguments)}) {marks} {{"]
         for block in op.body.blocks:

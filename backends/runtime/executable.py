@@ -7,7 +7,7 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.func import FuncOp
 
@@ -22,6 +22,9 @@ from xtir.dialects.files import write_whole
 from xtir.dialects.rewriting import find
 from xtir.dialects.symbols import find_function, find_symbol
 from xtir.dialects.target import Target
+
+if TYPE_CHECKING:
+    from xtir.backends.emulator.counters import Traffic
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,9 @@ class Timing:
 
 class Executable:
     """Compiled functions by name: `executable["main"](a, b, out)`."""
+
+    device: Any = None
+    """The GPU that it runs on, if any."""
 
     def __init__(self, binary: Binary) -> None:
         self.binary, self.target = binary, binary.target
@@ -109,6 +115,10 @@ class Executable:
 
     def wait(self) -> None:
         """Wait for the calls so far. On a CPU they are done when they return."""
+
+    def traffic(self, reset: bool = False) -> list[Traffic]:
+        """What the GPU executor has counted of each access to memory, in all calls since the last reset."""
+        raise XtirError("only the GPU executor counts accesses; compile for a GPU, with emulate=True")
 
     def profile(self, reset: bool = False) -> list[Profile]:
         """What the timers of `InstrumentProfileIntrinsics` have counted in all calls since the last reset."""

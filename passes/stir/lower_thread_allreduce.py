@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import reduce
 
@@ -11,7 +12,7 @@ from xdsl.ir import SSAValue
 from xtir.dialects import dtypes, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import Expr, const
+from xtir.dialects.index import ONE, Expr, const
 from xtir.dialects.rewriting import erase, replace_value, walk
 from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
@@ -61,24 +62,31 @@ class _Allreduce:
             return value
         kernel, emitter = self.kernel, self.emitter
         assert kernel.body.first_op is not None
-        shape, group = [kernel.size(self.others), const(parts)], kernel.position(self.others)
-        declared = tirx.AllocOp.get("partials", dtypes.of(value.type), shape, "shared")
+        # Neighbouring lanes use neighbouring elements, which lie in different banks.
+        groups, group = kernel.size(self.others), kernel.position(self.others)
+        strides = (groups, ONE) if self.lanes == 1 else (ONE, const(parts))
+        declared = tirx.AllocOp.get("partials", dtypes.of(value.type), [groups * parts], "shared")
         scratch = self.scratch = Emitter.before(kernel.body.first_op).value(declared)
+
+        def place(part: Expr) -> list[Expr]:
+            return [part * strides[0] + group * strides[1]]
+
+        def total(at: Emitter, chosen: list[Expr]) -> SSAValue:
+            values = [at.value(tirx.LoadOp.get(scratch, place(part))) for part in chosen]
+            return reduce(lambda a, b: at.op(self.combiner, a, b), values)
+
         leader = emitter.guard([-(self.member % self.lanes)] if self.lanes > 1 else [])
-        leader.add(tirx.StoreOp.get(value, scratch, [group, self.member // self.lanes]))
-
-        def partial(index: Expr, at: Emitter = emitter) -> SSAValue:
-            return at.value(tirx.LoadOp.get(scratch, [group, index]))
-
-        if parts > _MOST_READ_BY_ALL and parts <= self.lanes and parts.bit_count() == 1:
-            return self.butterfly(partial(self.member % parts), parts)
+        leader.add(tirx.StoreOp.get(value, scratch, place(self.member // self.lanes)))
+        if _MOST_READ_BY_ALL < parts <= self.lanes and parts.bit_count() == 1:
+            return self.butterfly(total(emitter, [self.member % parts]), parts)
         while parts > _MOST_READ_BY_ALL:
-            half = (parts + 1) // 2
-            low = emitter.guard([parts - half - 1 - self.member])
-            pair = low.op(self.combiner, partial(self.member, low), partial(self.member + half, low))
-            low.add(tirx.StoreOp.get(pair, scratch, [group, self.member]))
-            parts = half
-        return reduce(self.combine, [partial(const(number)) for number in range(parts)])
+            ways = max(math.gcd(parts, _MOST_READ_BY_ALL), 2)
+            left = -(-parts // ways)
+            some = emitter.guard([parts - left * (ways - 1) - 1 - self.member])
+            folded = total(some, [self.member + left * way for way in range(ways)])
+            some.add(tirx.StoreOp.get(folded, scratch, place(self.member)))
+            parts = left
+        return total(emitter, [const(number) for number in range(parts)])
 
 
 @dataclass(frozen=True)

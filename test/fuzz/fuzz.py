@@ -17,12 +17,14 @@ from functools import partial
 from itertools import combinations
 from pathlib import Path
 
+import gpu
 import numpy as np
 import steps
 from optional import RandomPipeline
 from programs import Program
 
 import xtir
+from xtir.backends.cuda import ptx
 from xtir.dialects import sched
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
 from xtir.dialects.parsing import parse_mlir
@@ -43,14 +45,15 @@ class Case:
     """A program, and the steps that it has accepted."""
 
     def __init__(self, text, passes=None):
-        """With a seed in `passes`, it is lowered with random optional passes."""
-        self.pipeline = "default" if passes is None else RandomPipeline(passes)
+        """With a seed in `passes`, it is lowered with random optional passes; with "gpu", for the GPU executor."""
+        self.pipeline = "default" if passes in (None, "gpu") else RandomPipeline(passes)
+        self.source, self.features = gpu if passes == "gpu" else steps, Counter()
         self.text, self.func, self.steps, self.layouts = text, from_source(text), [], []
         self.sch = Schedule(self.func, seed=1, debug_mask="all")
 
     def apply(self, step):
         """Whether the step is accepted. A refusal must render, and leave everything as it was."""
-        names, before = steps.namespace(self.sch), self.sch.mod["main"]
+        names, before = self.source.namespace(self.sch), self.sch.mod["main"]
         self.steps.append(step)
         layout = re.fullmatch(r"s.transform_layout\((b\(\d+\)), (\(.*?\)), (lambda.*\]).*", step)
         try:
@@ -80,9 +83,16 @@ class Case:
 
     def check(self, thorough):
         scheduled = self.sch.mod["main"]
-        with warnings.catch_warnings():
-            warnings.simplefilter("error", xtir.XtirWarning)
-            kernel = xtir.compile(scheduled, tir_pipeline=self.pipeline)["main"]
+        if self.source is gpu:
+            kernel, self.features = gpu.compiled(scheduled)
+            if kernel is None:
+                return
+            if thorough:
+                ptx.assemble(kernel.inspect_source(), "sm_80")
+        else:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", xtir.XtirWarning)
+                kernel = xtir.compile(scheduled, tir_pipeline=self.pipeline)["main"]
         for size in (7, 1, 12) if "n = T.int64()" in self.text else (0,):
             given, expected = self.arguments(size)
             kernel(*given)
@@ -108,7 +118,7 @@ def random_case(seed, case):
     for _ in range(wanted * 2):
         kind, before = generator.random(), (case.sch.copy(), list(case.steps))
         for _ in range(_TRIES if len(case.steps) < wanted else 0):
-            if all(map(case.apply, steps.draw(generator, case.sch.mod["main"], kind))):
+            if all(map(case.apply, case.source.draw(generator, case.sch.mod["main"], kind))):
                 break
             case.sch, case.steps = before[0].copy(), list(before[1])
 
@@ -141,29 +151,36 @@ def shrink(seed, text, sequence, passes):
     return next((small for small in smaller if failure(small, sequence, passes) == kind), text), sequence
 
 
-def write_test(seed, text, sequence, error):
-    case = Case(text)
+def write_test(seed, text, sequence, error, on_gpu):
+    case = Case(text, "gpu" if on_gpu else None)
     with suppress(Exception):
         all(map(case.apply, sequence))  # the step that raised is among the comments
     notes = [*error.splitlines(), "", *text.splitlines(), *sequence]
     script = "\n".join(case.sch.trace.simplified().as_script().splitlines()[2:-1])
     path = Path("build/fuzz") / f"seed_{seed}.mlir"
     path.parent.mkdir(parents=True, exist_ok=True)
-    head = ["RUN: %opt -p apply-schedule,lower-s-tir | filecheck %s", "CHECK: func.func @main", "", *notes]
+    head = [
+        f"RUN: %opt -p apply-schedule,lower-s-tir{'{target=cuda}' * on_gpu} | filecheck %s",
+        "CHECK: func.func @main",
+        "",
+        *notes,
+    ]
     path.write_text("".join(f"// {line}".rstrip() + "\n" for line in head) + f"{case.func.op!s}\n{script}\n")
     return path
 
 
-def run(seed, with_passes=False):
+def run(seed, with_passes=False, on_gpu=False):
     """How often each primitive was accepted and each pass had an effect, and the report of a failure."""
-    case = Case(text := Program(seed).text(), passes := seed if with_passes else None)
+    case = Case(text := Program(seed).text(), passes := "gpu" if on_gpu else seed if with_passes else None)
     try:
         random_case(seed, case)
         case.check(thorough=seed % 4 == 0)
     except Exception as error:
-        path = write_test(seed, *shrink(seed, text, case.steps, passes), traceback.format_exc(limit=-2))
+        path = write_test(
+            seed, *shrink(seed, text, case.steps, passes), traceback.format_exc(limit=-2), on_gpu
+        )
         return Counter(), f"{path}: {type(error).__name__}: {str(error).partition(chr(10))[0][:160]}"
-    changed = case.pipeline.changed if with_passes else Counter()
+    changed = case.pipeline.changed if with_passes and not on_gpu else case.features
     return Counter(op.primitive() for op in case.sch.trace.ops) + changed, None
 
 
@@ -172,11 +189,14 @@ def main():
     parser.add_argument("--count", type=int, default=10_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--passes", action="store_true", help="lower with random optional passes")
+    parser.add_argument(
+        "--gpu", action="store_true", help="draw GPU schedules, and run them on the GPU executor"
+    )
     options = parser.parse_args()
     accepted, failures = Counter(), 0
     with ProcessPoolExecutor() as pool:
         for counts, report in pool.map(
-            partial(run, with_passes=options.passes),
+            partial(run, with_passes=options.passes, on_gpu=options.gpu),
             range(options.first, options.first + options.count),
             chunksize=10,
         ):
@@ -189,9 +209,9 @@ def main():
         "accepted:",
         ", ".join(f"{name} {accepted[name]}" for name in sorted(changing, key=accepted.__getitem__)),
     )
-    if options.passes:
+    if options.passes or options.gpu:
         print(
-            "changed by:",
+            "cases with:" if options.gpu else "changed by:",
             ", ".join(f"{name} {n}" for name, n in sorted(accepted.items()) if name not in sched.OPS),
         )
     print(f"{options.count} schedules, {failures} failures")

@@ -79,7 +79,7 @@ class Plan(BasePlan):
         """Bind loops that stand around each other to `blockIdx`, and return the innermost."""
         moving = [loop for loop in loops if self.extent(loop) != 1] or list(loops[-1:])
         symbolic = [loop for loop in moving if self.extent(loop) is None]
-        order = sorted(moving[::-1], key=lambda loop: loop not in symbolic)
+        order = [*reversed(symbolic), *(loop for loop in reversed(moving) if loop not in symbolic)]
         if len(moving) <= 3 and all((self.extent(loop) or 0) <= _MOST_ALONG_Y for loop in order[1:]):
             for loop, axis in zip(order, BLOCK_AXES):
                 self.sch.bind(loop, axis)

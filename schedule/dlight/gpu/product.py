@@ -23,6 +23,8 @@ from xtir.schedule.dlight.strides import Dim, Walk, cost_of, size_of
 from xtir.schedule.handles import LoopRV, SBlockRV
 
 _COSTLIEST_PROLOGUE = 40
+_SMALLEST_TILE = 1024
+_SECTOR_WORDS = 8
 
 
 @dataclass
@@ -78,7 +80,8 @@ class Product:
             blocks = others * -(-rows // tile[0]) * -(-columns // tile[1])
             return max(blocks, MULTIPROCESSORS) * (tile[0] * tile[1] + 32 * (tile[0] + tile[1]))
 
-        return min(((m, n) for m in sides for n in sides), key=cost)
+        tiles = [(m, n) for m in sides for n in sides]
+        return min([tile for tile in tiles if tile[0] * tile[1] >= _SMALLEST_TILE] or tiles[-1:], key=cost)
 
 
 @dataclass
@@ -162,19 +165,14 @@ class Staged:
         plan, sch = self.plan, self.plan.sch
         source = Walk.over_axes(plan.op(operand.fetch))
         main = max(source.inputs, key=source.footprint)
-        inner = min(source.dims[-2:], key=lambda dim: step_along(source, main, dim) or 1 << 62)
-        lanes, is_last = aligned_lanes(source, main, inner), inner is source.dims[-1]
+        dims = sorted(source.dims[-2:], key=lambda dim: dim.strides[source.writes[0]])
+        inner = min(dims, key=lambda dim: step_along(source, main, dim) or 1 << 62)
+        lanes, is_last = aligned_lanes(source, main, inner), inner.strides[source.writes[0]] == 1
         body = [op for op in walk(source.block) if op.name.startswith(("arith.", "math.")) and op.operands]
+        size = buffers.dtype_of(source.writes[0].buffer).bytes
         is_copy = len(source.inputs) == 1 and not body
-        if (
-            not is_copy
-            and lanes == 1
-            and step_along(source, main, inner) == 1
-            and not inner.strides[main] == 1
-        ):
-            lanes = (
-                VECTOR_BYTES // buffers.dtype_of(source.writes[0].buffer).bytes
-            )  # several come from one word
+        if not is_copy and lanes == 1 and step_along(source, main, inner) == 1 and inner.strides[main] != 1:
+            lanes = VECTOR_BYTES // size  # several come from one word
         sch.compute_at(operand.fetch, home, preserve_unit_loops=True)
         loops = sch.get_loops(operand.fetch)[-2:]
         axes = [loop.var for loop in source.loops[-2:]]
@@ -183,10 +181,14 @@ class Staged:
         lanes = min(
             lanes, power_of_two(plan.size(loops[0]) * plan.size(loops[1]) / count), plan.size(loops[1])
         )
+        if not is_last and size == 4 and plan.size(loops[1]) > _SECTOR_WORDS:
+            # A warp then reads whole sectors of more rows, and stores them as columns with no bank conflict.
+            parts = sch.split(loops[1], [None, _SECTOR_WORDS])
+            plan.reorder(*(loops := [parts[0], loops[0], parts[1]]))
         rounds, vector = plan.share_out(loops, threads, lanes)
         plan.unroll(rounds)
         plan.vectorize(vector)
-        return is_copy and is_last and lanes * buffers.dtype_of(main.buffer).bytes >= 4
+        return is_copy and is_last and lanes * size >= 4
 
     def pipeline(self, loop: LoopRV, stages: int) -> None:
         """With `stages`, copies run that many steps ahead in the background; with 0, they stop in registers."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xtir.dialects import buffers, stir
+from xtir.dialects import buffers
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, WARP_SIZE
 from xtir.passes.analysis.accesses import Access
 from xtir.schedule.dlight.analysis import has_window
@@ -22,6 +22,10 @@ _MOST_REPEATED = 1.05
 _FEW_ROWS, _LONG_ROW, _PART = 64, 1 << 15, 1 << 13
 
 
+def _reduces(walk: Walk) -> bool:
+    return any(dim.carries for dim in walk.dims)
+
+
 def _main_input(walk: Walk) -> Access:
     return max(walk.inputs or walk.accesses, key=walk.footprint)
 
@@ -30,6 +34,11 @@ def _steps(walk: Walk) -> list[Dim]:
     """The reduction's loops, in the order of its largest input."""
     main = _main_input(walk)
     return sorted((dim for dim in walk.dims if dim.carries), key=lambda dim: -step_along(walk, main, dim))
+
+
+def _fusable(dims: list[Dim]) -> list[Dim]:
+    """The last of `dims`, as far as their fused loop would be divided by constants alone."""
+    return dims[max([0, *(number for number, dim in enumerate(dims) if not dim.static)]) :]
 
 
 @dataclass
@@ -62,6 +71,10 @@ def choose_layout(plan: Plan, walk: Walk, rows: int, cooperate: bool) -> Layout:
         inner = steps[-1].size
         lanes = min(widest, inner & -inner) if steps[-1].static else 1
         threads = max(power_of_two(length / lanes / _ROUNDS), min(power_of_two(length / lanes), WARP_SIZE))
+        if (
+            len(walk.inputs) > 1 and rows * WARP_SIZE >= _FULL
+        ):  # a product keeps nothing, and so needs no barrier
+            threads = min(threads, WARP_SIZE)
         if rows * threads < _FULL:
             threads = max(threads, power_of_two(min(length / lanes, _FULL / max(rows, 1))))
         threads = min(
@@ -91,8 +104,10 @@ def split_long_row(plan: Plan, block: SBlockRV, parts: list[SBlockRV]) -> None:
     long = size_of(steps) >= _LONG_ROW or (not rows and not all(dim.static for dim in steps))
     plan.require(bool(steps) and long and size_of(rows) < _FEW_ROWS and nest.facts.updates is not None)
     plan.reorder(*(nest[dim] for dim in (*rows, *steps)))
-    outer, _ = plan.sch.split(plan.fuse([nest[dim] for dim in steps]), [None, _PART])
-    parts.append(plan.sch.rfactor(outer, -1))
+    run = _fusable(steps)
+    first = [nest[dim] for dim in (run if len(run) == len(steps) else steps[:1])]
+    length = _PART if len(run) == len(steps) else max(_PART // size_of(steps[1:]), 1)
+    parts.append(plan.sch.rfactor(plan.sch.split(plan.fuse(first), [None, length])[0], -1))
 
 
 class _Group:
@@ -100,17 +115,17 @@ class _Group:
         self, plan: Plan, last: SBlockRV, candidates: list[SBlockRV], cooperate: bool, bucket: int
     ) -> None:
         self.plan, self.sch, self.last, self.bucket = plan, plan.sch, last, bucket
+        self.feeding = feeding_stages(plan, last, candidates)
         own = Walk.over_axes(plan.op(last))
-        if any(dim.carries for dim in own.dims) and len(own.writes) == 1 and own.facts.updates:
-            if plan.tries(plan.sch.cache_write, last, 0, "local"):
-                self.last, candidates = plan.sch.get_consumers(last)[0], [*candidates, last]
-        self.feeding = feeding_stages(plan, self.last, candidates)
-        reducing = [walk for _, walk in self.feeding if any(dim.carries for dim in walk.dims)]
-        reducing = [own] if self.last is last and any(dim.carries for dim in own.dims) else reducing
+        reducing = [walk for walk in (own, *(walk for _, walk in self.feeding)) if _reduces(walk)]
         plan.require(bool(reducing))
-        self.anchor = max(reducing, key=lambda walk: count(walk.loops))
+        self.anchor = own if _reduces(own) else max(reducing, key=lambda walk: count(walk.loops))
         rows = size_of(dim for dim in self.anchor.dims if not dim.carries)
         self.layout = choose_layout(plan, self.anchor, rows // bucket, cooperate)
+        if self.layout.threads == 1 and self.anchor is own and own.facts.updates and len(own.writes) == 1:
+            if plan.tries(plan.sch.cache_write, last, 0, "local"):  # the sum stays in a register
+                self.last = plan.sch.get_consumers(last)[0]
+                self.feeding = feeding_stages(plan, self.last, [*candidates, last])
 
     def _row_dims(self, nest: Nest) -> list[Dim]:
         """The loops of the last stage whose iterations need different parts of all the others."""
@@ -133,11 +148,14 @@ class _Group:
     def open(self) -> LoopRV:
         """Bind the rows, and return the loop under which one group of threads works."""
         plan, sch, layout = self.plan, self.sch, self.layout
-        if not self.layout.in_registers:  # a row that no registers can hold is better computed again
-            large = [b for b, walk in self.feeding if count(walk.loops) >= count(self.anchor.loops)]
-            gone = [b for b in large if plan.op(b).init is None and plan.tries(sch.compute_inline, b)]
-            self.feeding = [(block, None) for block, _ in self.feeding if block not in gone]  # pyright: ignore[reportAttributeAccessIssue]
-        self.feeding = [(block, Walk.over_axes(plan.op(block))) for block, _ in self.feeding]
+        kept = [
+            block
+            for block, walk in self.feeding  # a row that no registers can hold is better computed again
+            if layout.in_registers
+            or count(walk.loops) < count(self.anchor.loops)
+            or not plan.tries(sch.compute_inline, block)
+        ]
+        self.feeding = [(block, Walk.over_axes(plan.op(block))) for block in kept]
         nest = plan.nest(self.last)
         rows = self._row_dims(nest)
         inner = [nest[dim] for dim in nest.dims if dim not in rows]
@@ -210,6 +228,7 @@ class _Group:
             if not dim.carries and tiled and dim.static and dim.size <= max(layout.columns, self.bucket)
         ]
         shared = steps or [dim for dim in in_memory_order(nest, nest.dims) if dim not in tile]
+        shared = _fusable(shared)
         others = [nest[dim] for dim in nest.dims if dim not in (*tile, *shared)]
         plan.reorder(*others, *(nest[dim] for dim in (*shared, *tile)))
         rounds = [nest[dim] for dim in shared]
@@ -239,15 +258,7 @@ def schedule_rows(
     group = _Group(plan, last, candidates, cooperate, bucket)
     before = instances(plan, group.last)
     members = [*group.gather(home := group.open(), before)[::-1], group.last]
-    plan.require(
-        any(
-            isinstance(op := plan.op(block), stir.BlockOp)
-            and op.init
-            or "R" in op.kinds
-            or any(dim.carries for dim in plan.nest(block, home).dims)
-            for block in members
-        )
-    )
+    plan.require(any(_reduces(plan.nest(block, home)) for block in members))
     plan.require(group.last is last or last in members)
     caches = group.keep_rows(home, members) if group.layout.in_registers else []
     for block in (*caches, *members):
