@@ -12,7 +12,7 @@ endif
 # pip compiles nothing of an editable install, and Python may be told to cache nothing itself.
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
-.PHONY: demo test lint fuzz fuzz-tvm check-mlir bench docs clean
+.PHONY: demo test lint fuzz fuzz-tvm check-mlir bench docs clean gpu-kit gpu-site test-gpu bench-gpu check-pycuda
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -48,12 +48,31 @@ bench: $(call needs,bench)
 	$(bytecode)
 	"$(BIN)/python" benchmarks/run.py $(ARGS)
 
+# The GPU targets use $(PYTHON) as it is, with its PyTorch, and put what it lacks in build/gpu.
+GPU_PYTHON := PYTHONPATH="$(abspath build/gpu)" $(PYTHON)
+GPU_TARGET ?= cuda
+
+gpu-kit:
+	$(PYTHON) scripts/gpu_site.py pack $(ARGS)
+
+gpu-site:
+	$(PYTHON) scripts/gpu_site.py install
+
+test-gpu: gpu-site
+	XTIR_TEST_GPU="$(GPU_TARGET)" $(GPU_PYTHON) -P -m pytest -q -rs -n auto --maxprocesses 8 test/python/test_gpu_*.py $(ARGS)
+
+bench-gpu: gpu-site
+	$(GPU_PYTHON) benchmarks/gpu.py --target "$(GPU_TARGET)" $(ARGS)
+
+check-pycuda: gpu-site
+	XTIR_TEST_PYCUDA=1 $(GPU_PYTHON) -P -m pytest -q test/python/test_gpu_launcher.py
+
 docs: $(call needs)
 	$(bytecode)
 	"$(BIN)/python" docs/generate.py
 
 clean:
-	rm -rf $(OWN_VENV) build dist *.egg-info .pytest_cache .ruff_cache
+	rm -rf $(OWN_VENV) .kit build dist *.egg-info .pytest_cache .ruff_cache
 
 $(OWN_VENV)/.has-base: pyproject.toml
 	$(PYTHON) -m venv $(OWN_VENV)

@@ -17,6 +17,25 @@ def matmul(m, n, k):
     return main
 
 
+def half_matmul(m, n, k):
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((m, k), "float16"), B: T.Buffer((k, n), "float16"), C: T.Buffer((m, n), "float16")):
+        T.func_attr({"tirx.noalias": True})
+        S = T.alloc_buffer((m, n), "float32")
+        for i, j, r in T.grid(m, n, k):
+            with T.sblock("S"):
+                vi, vj, vr = T.axis.remap("SSR", [i, j, r])
+                with T.init():
+                    S[vi, vj] = T.float32(0)
+                S[vi, vj] = S[vi, vj] + T.Cast("float32", A[vi, vr]) * T.Cast("float32", B[vr, vj])
+        for i, j in T.grid(m, n):
+            with T.sblock("C"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                C[vi, vj] = T.Cast("float16", S[vi, vj])
+
+    return main
+
+
 def matmul_transposed(m, n, k):
     @T.prim_func(s_tir=True)
     def main(A: T.Buffer((m, k), "float32"), B: T.Buffer((n, k), "float32"), C: T.Buffer((m, n), "float32")):

@@ -44,7 +44,7 @@ class Workload:
     def shapes(self) -> list[Shape]:
         """Those of the inputs, then that of the output."""
         match self.operator, self.sizes:
-            case "matmul" | "batch_matmul", (*batch, m, n, k):
+            case "matmul" | "half_matmul" | "batch_matmul", (*batch, m, n, k):
                 return [(*batch, m, k), (*batch, k, n), (*batch, m, n)]
             case "matmul_transposed", (m, n, k):
                 return [(m, k), (n, k), (m, n)]
@@ -64,10 +64,11 @@ class Workload:
         """The inputs, the same in every process, then an output of NaNs."""
         random, (*inputs, output) = np.random.default_rng(0), self.shapes
         drawn = [aligned(shape, random.random(shape, np.float32) * 4 - 2) for shape in inputs]
-        return [*drawn, aligned(output, np.nan)]
+        arrays = [*drawn, aligned(output, np.nan)]
+        return [array.astype(np.float16) for array in arrays] if self.operator == "half_matmul" else arrays
 
-    def reference(self) -> Array:
-        x, *others = (array.astype(np.float64) for array in self.arrays()[:-1])
+    def reference(self, inputs: list[Array] | None = None) -> Array:
+        x, *others = (array.astype(np.float64) for array in inputs or self.arrays()[:-1])
         match self.operator:
             case "matmul_transposed":
                 return x @ others[0].T

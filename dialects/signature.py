@@ -37,10 +37,16 @@ def may_overlap(a: Any, b: Any) -> bool:
     return not isinstance(a, RemoteArray) and not isinstance(b, RemoteArray) and np.may_share_memory(a, b)
 
 
+NOT_ON_CPU = "is on a GPU, and the function runs on the CPU; pass its .numpy()"
+
+
 class Signature:
-    def __init__(self, op: FuncOp, written: Sequence[bool] = ()) -> None:
-        """`written` stands in for the statements of a function that has only its header."""
-        self.name = op.sym_name.data
+    def __init__(self, op: FuncOp, written: Sequence[bool] = (), remote: bool = False) -> None:
+        """`written` stands in for the statements of a function that has only its header.
+
+        With `remote`, the function also takes arrays of a device.
+        """
+        self.name, self.remote = op.sym_name.data, remote
         self.parameters = function.parameters(op)
         self.parameters[: len(written)] = [
             replace(p, written=flag) for p, flag in zip(self.parameters, written)
@@ -132,6 +138,8 @@ class Signature:
 
     def _array(self, parameter: Parameter, value: Any) -> Any:
         assert parameter.shape is not None
+        if isinstance(value, RemoteArray) and not self.remote:
+            raise self._refuse(parameter, NOT_ON_CPU)
         if not isinstance(value, np.ndarray | RemoteArray):
             if not hasattr(value, "__dlpack__"):
                 raise self._refuse(

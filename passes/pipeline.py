@@ -108,7 +108,7 @@ GPU_LOWERING: tuple[FunctionPass, ...] = (
     InsertBoundsChecks(),
     CompactBufferAllocation(),
     LowerAutoCopy(),
-    ManifestSharedMemoryLocalStage(),
+    ManifestSharedMemoryLocalStage(strict=False),
     InjectSoftwarePipeline(strict=False),
     InjectDoubleBuffer(strict=False),
     LowerOpaqueBlock(),

@@ -39,12 +39,8 @@ class DeviceFunction:
     """A `PrimFunc`. It takes arrays of the GPU in place, and copies those of the host there and back."""
 
     def __init__(self, name: str, header: FuncOp, written: Sequence[bool], driver: Driver) -> None:
-        self.signature, self._name, self._driver, self._header = (
-            Signature(header, written),
-            name,
-            driver,
-            header,
-        )
+        self.signature = Signature(header, written, remote=True)
+        self._name, self._driver, self._header = name, driver, header
 
     def __call__(self, *arguments: Any) -> None:
         device, parameters = self._driver.device, self.signature.parameters
@@ -73,7 +69,7 @@ class DeviceGraph(GraphInterface):
 
     def __init__(self, name: str, header: Attribute, driver: Driver) -> None:
         super().__init__(name, header)
-        self._driver = driver
+        self._driver, self.interface.remote = driver, True
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         device = self._driver.device

@@ -13,7 +13,7 @@ from xtir.dialects.errors import ArgumentError, did_you_mean
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.types import ShapeType, TensorType, TupleType
-from xtir.dialects.signature import RemoteArray, is_writeable, may_overlap
+from xtir.dialects.signature import NOT_ON_CPU, RemoteArray, is_writeable, may_overlap
 
 Known = Mapping[Var, Expr]
 _LARGEST_SIZE = (1 << 48) - 1
@@ -35,6 +35,9 @@ def assemble(type: Attribute, tensors: Iterator[Any], known: Known) -> Any:
 
 class Interface:
     """`updated` numbers the leaves of the parameters that the function overwrites."""
+
+    remote = False
+    """The function also takes arrays of a device."""
 
     def __init__(
         self, name: str, names: Sequence[str], parameters: Sequence[Attribute], updated: Sequence[int] = ()
@@ -103,6 +106,8 @@ class Interface:
                 wanted = "a tuple of whole numbers" if isinstance(leaf, ShapeType) else "a whole number"
                 raise self._refuse(label, f"must be {wanted} from 0 to 2**48 - 1, not {value!r}")
             return tuple(map(int, values))
+        if isinstance(value, RemoteArray) and not self.remote:
+            raise self._refuse(label, NOT_ON_CPU)
         if not isinstance(value, np.ndarray | np.generic | RemoteArray):
             value = self._array(label, leaf, value)
         if value.dtype != leaf.dtype.numpy:

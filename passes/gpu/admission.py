@@ -90,6 +90,9 @@ class Admission:
             return loop not in self.variance.of(update.store.parent, *update.load.operands[1:])
 
         found = obstacle(self.analysis, loop, privatize=False, ignored=is_reduced)
+        threads = (other for other in bound_loops(self.root) if other.axis not in BLOCK_AXES)
+        if updates and any(self.analysis.at(other).resolve(other.stop).terms for other in threads):
+            return "a reduction across threads needs a constant number of them; split the loop first"
         if found is None:
             for update in updates:
                 self.reductions.setdefault(update.store, (update, []))[1].append(loop)

@@ -15,28 +15,26 @@ from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import clone, erase, find, remove_dead_code, walk
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.pipelining import refuse
 
 LOCAL_STAGE = "tirx.manifest_shared_memory_local_stage"
 
 
+@dataclass
 class _Stage(OpPattern[stir.BlockOp]):
     root = stir.BlockOp
+    strict: bool
 
     def rewrite(self, op: stir.BlockOp, rewriter: PatternRewriter) -> None:
         if op.attributes.pop(LOCAL_STAGE, None) is None:
             return
         stores = [inner for inner in walk(op) if tirx.is_write(inner)]
         read = {root_buffer(load.buffer) for load in find(op, tirx.LoadOp)}
-        match stores:
-            case [tirx.StoreOp(lanes=0) as store] if (
-                buffers.is_shared(store.buffer) and root_buffer(store.buffer) not in read
-            ) and not (find(op, tirx.ForOp) or find(op, tirx.WhileOp)):
-                pass
-            case _:
-                problem = (
-                    "must make one store, to a shared buffer that it does not read, to have a local stage"
-                )
-                raise XtirError(f'block "{op.label}" {problem}', op)
+        store = stores[0] if len(stores) == 1 and not find(op, tirx.ForOp) + find(op, tirx.WhileOp) else None
+        if not isinstance(store, tirx.StoreOp) or store.lanes or root_buffer(store.buffer) in read:
+            problem = XtirError("it must make one store, to a buffer that it does not read", op)
+            refuse(problem, f'block "{op.label}" cannot have a local stage', self.strict)
+            return
         top: Operation = op
         nest: list[tirx.ForOp] = []
         while isinstance(loop := top.parent_op(), tirx.ForOp) and list(loop.body.ops) == [top]:
@@ -63,10 +61,13 @@ class ManifestSharedMemoryLocalStage(FunctionPass):
     """Splits the nest of each block with the annotation `tirx.manifest_shared_memory_local_stage` in two.
 
     The first computes the values into a local buffer, and the second stores them to shared memory. They are
-    two statements, so a software pipeline can put other work between them.
+    two statements, so a software pipeline can put other work between them. A block that does not fit is an
+    error; without `strict` it is a warning.
     """
 
     name = "manifest-shared-memory-local-stage"
 
+    strict: bool = True
+
     def run(self, function: FuncOp) -> None:
-        apply_patterns(function, _Stage())
+        apply_patterns(function, _Stage(self.strict))

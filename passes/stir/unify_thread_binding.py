@@ -56,10 +56,14 @@ def _adopt_buffers(root: tirx.ForOp) -> None:
         if isinstance(alloc, tirx.AllocOp) and not buffers.scope_of(alloc.buffer).startswith("global"):
             users = users_of(alloc.buffer)
             views = [op for op in users if isinstance(op, tirx.ReshapeOp) and not root.is_ancestor(op)]
-            if alloc.parent is root.parent and all(root.is_ancestor(op) or op in views for op in users):
+            is_next_to = root.kind == "launch" and alloc.parent is root.parent
+            if is_next_to and all(root.is_ancestor(op) or op in views for op in users):
                 assert root.body.first_op is not None
                 move([alloc, *views], Emitter.before(root.body.first_op))
-            elif any(tirx.is_write(op) and any(p.is_lockstep for p in threads_around(op)) for op in users):
+            elif any(
+                tirx.is_write(op) and root.is_ancestor(op) and any(p.is_lockstep for p in threads_around(op))
+                for op in users
+            ):
                 name = name_of(alloc.buffer)
                 raise XtirError(
                     f"{name} does not outlive a launch; declare it inside, or make it global", alloc
@@ -260,6 +264,9 @@ def unify(root: tirx.ForOp) -> None:
             raise XtirError(f'block "{block.label}" is not opaque; run convert-blocks-to-opaque first', block)
     for loop in bound_loops(root):
         canonicalize(loop)
+    for inner in (*bound_loops(root), *find(root, tirx.AllocOp)):  # lanes have no threads or buffers of their own
+        for loop in (op for op in ancestors(inner) if isinstance(op, tirx.ForOp) and op.kind == "vectorized"):
+            loop.set_kind("serial" if loop.is_ancestor(root) else "unrolled")
     _adopt_buffers(root)
     admission = Admission(root)
     if is_bound(root):

@@ -169,16 +169,15 @@ def write_test(seed, text, sequence, error, on_gpu):
     return path
 
 
-def run(seed, with_passes=False, on_gpu=False):
+def run(seed, with_passes=False, on_gpu=False, shrinks=True):
     """How often each primitive was accepted and each pass had an effect, and the report of a failure."""
     case = Case(text := Program(seed).text(), passes := "gpu" if on_gpu else seed if with_passes else None)
     try:
         random_case(seed, case)
         case.check(thorough=seed % 4 == 0)
     except Exception as error:
-        path = write_test(
-            seed, *shrink(seed, text, case.steps, passes), traceback.format_exc(limit=-2), on_gpu
-        )
+        small = shrink(seed, text, case.steps, passes) if shrinks else (text, case.steps)
+        path = write_test(seed, *small, traceback.format_exc(limit=-2), on_gpu)
         return Counter(), f"{path}: {type(error).__name__}: {str(error).partition(chr(10))[0][:160]}"
     changed = case.pipeline.changed if with_passes and not on_gpu else case.features
     return Counter(op.primitive() for op in case.sch.trace.ops) + changed, None
@@ -192,11 +191,12 @@ def main():
     parser.add_argument(
         "--gpu", action="store_true", help="draw GPU schedules, and run them on the GPU executor"
     )
+    parser.add_argument("--no-shrink", action="store_true", help="write a failure as it is, which is quicker")
     options = parser.parse_args()
     accepted, failures = Counter(), 0
     with ProcessPoolExecutor() as pool:
         for counts, report in pool.map(
-            partial(run, with_passes=options.passes, on_gpu=options.gpu),
+            partial(run, with_passes=options.passes, on_gpu=options.gpu, shrinks=not options.no_shrink),
             range(options.first, options.first + options.count),
             chunksize=10,
         ):

@@ -81,7 +81,7 @@ def draw(random, func, kind):
     def loop(number):
         return f"l({number}, {random.randrange(max(len(loops_around(blocks[number])), 1))})"
 
-    extra = choice([None, None, None, "double", "align", "local", "async", "near"])
+    extra = choice([None, None, None, "double", "align", "local", "async", "async", "near"])
     scope = choice(["shared", "shared", "shared.dyn", "local", "warp"])
     options = [
         *[[f"deal(l({n}, 0), {factor}, 'blockIdx.x', '{choice(AXES)}')"]] * 2,

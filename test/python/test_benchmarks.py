@@ -23,3 +23,9 @@ def test_xtir_and_numpy_are_right_on_every_operator():
     done = subprocess.run([sys.executable, RUN, *options], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert f"over {len(names)} workloads: geometric mean" in done.stdout
+
+
+def test_the_gpu_benchmark_is_right_on_the_gpu_executor():
+    done = subprocess.run([sys.executable, RUN.with_name("gpu.py"), "--emulate"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert len(done.stdout.splitlines()) == 10 and "FAILED" not in done.stdout
