@@ -55,7 +55,7 @@ def pack(python: str, machine: str) -> None:
 
 
 def build_pycuda(work: Path) -> None:
-    """Against an empty libcuda, so that it builds with no driver, and without cuRAND."""
+    """Without cuRAND, and against a libcuda with one symbol, which makes the linker record the need of it."""
     if (compiler := shutil.which("nvcc")) is None and "CUDA_HOME" not in os.environ:
         sys.exit("error: pycuda needs the CUDA headers; put nvcc on PATH, or set CUDA_HOME")
     home = os.environ.get("CUDA_HOME") or Path(compiler).resolve().parents[1]
@@ -66,8 +66,8 @@ def build_pycuda(work: Path) -> None:
     with tarfile.open(next((KIT / "base" if KIT.exists() else work).glob("pycuda-*.tar.gz"))) as archive:
         archive.extractall(work / "source", filter="data")
     (source,) = (work / "source").iterdir()
-    run("cc", "-shared", "-xc", "-", "-Wl,-soname,libcuda.so.1", "-o", work / "libcuda.so", input=b"int x;")
-    options = [f"--cuda-root={home}", "--no-cuda-enable-curand", f"--cudadrv-lib-dir={work}", "--cxxflags=-O1,-g0"]
+    run("cc", "-shared", "-xc", "-", "-Wl,-soname,libcuda.so.1", "-o", work / "libcuda.so", input=b"int cuInit;")
+    options = [f"--cuda-root={home}", "--no-cuda-enable-curand", f"--cudadrv-lib-dir={work}", "--cxxflags=-g0"]
     run(sys.executable, "configure.py", *options, folder=source, stdout=subprocess.DEVNULL)
     pip("install", "--no-index", "--no-deps", "--no-build-isolation", "--target", SITE, source)
 

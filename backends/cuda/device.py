@@ -20,6 +20,25 @@ _SHARED_WITHOUT_ASKING = 48 << 10
 _OTHERWISE = "compile with emulate=True (--emulate) to run on the CPU"
 
 
+_SMALLEST_BLOCK = 512
+
+
+def _block_size(size: int) -> int:
+    """One of eight sizes for each power of two, so that a block serves again when shapes vary."""
+    step = max(1 << size.bit_length() >> 4, _SMALLEST_BLOCK)
+    return max(-(-size // step), 1) * step
+
+
+class _Loan:
+    """Gives a block back to its list. pycuda's own pool aborts if that happens with no context current."""
+
+    def __init__(self, block: Any, home: list[Any]) -> None:
+        self.block, self.home = block, home
+
+    def __del__(self) -> None:
+        self.home.append(self.block)
+
+
 class CudaDevice(Device):
     """It connects to the driver when it is first used."""
 
@@ -30,6 +49,9 @@ class CudaDevice(Device):
         self._stream: Any = None
         self._depth = threading.local()
         self._functions = weakref.WeakKeyDictionary[DeviceKernel, list[Any]]()
+        self._idle: dict[int, list[Any]] = {}
+        self._retired: list[Any] = []
+        """Modules that wait for the context to be current, which releasing them needs."""
 
     @cached_property
     def _driver(self) -> Any:
@@ -60,10 +82,6 @@ class CudaDevice(Device):
     def _context(self) -> Any:
         return self._handle.retain_primary_context()
 
-    @cached_property
-    def _pool(self) -> Any:
-        return import_module("pycuda.tools").DeviceMemoryPool()
-
     @property
     def exist(self) -> bool:
         try:
@@ -85,6 +103,7 @@ class CudaDevice(Device):
                 finally:
                     self._depth.value = depth
                     if not depth:
+                        self._retired.clear()
                         driver.Context.pop()
             except driver.Error as error:
                 raise ExecutionError(f"the GPU reports: {error}") from None
@@ -111,13 +130,23 @@ class CudaDevice(Device):
         with self.current():
             (self._driver.Context if everything or self._stream is None else self._stream).synchronize()
 
+    def empty_cache(self) -> None:
+        """Give the driver the memory of arrays that are gone, which is otherwise kept for new ones."""
+        with self.current():
+            self.sync()
+            for blocks in self._idle.values():
+                blocks.clear()
+
     def allocate(self, size: int) -> Allocation:
         with self.current():
-            try:
-                block = self._pool.allocate(max(size, 1))
-            except (self._driver.MemoryError, OverflowError):
-                raise ExecutionError(f"the GPU is out of memory for {size} bytes") from None
-        return Allocation(int(block), block)
+            idle = self._idle.setdefault(rounded := _block_size(size), [])
+            for _ in range(2):
+                try:
+                    block = idle.pop() if idle else self._driver.mem_alloc(rounded)
+                    return Allocation(int(block), _Loan(block, idle))
+                except (self._driver.MemoryError, OverflowError):
+                    self.empty_cache()
+        raise ExecutionError(f"the GPU is out of memory for {size} bytes")
 
     def upload(self, address: int, data: np.ndarray[Any, Any]) -> None:
         with self.current():
@@ -144,6 +173,7 @@ class CudaDevice(Device):
         module = self._driver.module_from_buffer(kernel.ptx.encode() + b"\0")
         function = module.get_function(kernel.symbol)
         function.prepare("q" * count)
+        weakref.finalize(kernel, self._retired.append, (module, function)).atexit = False
         return [module, function, _SHARED_WITHOUT_ASKING]
 
     def launch(self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[Span | int]) -> None:

@@ -63,6 +63,9 @@ class Device(ABC):
     def sync(self, everything: bool = False) -> None:
         """Wait for what is queued; with `everything`, on other libraries' streams too."""
 
+    def empty_cache(self) -> None:  # noqa: B027
+        """Release the memory that is kept for new arrays."""
+
     @abstractmethod
     def allocate(self, size: int) -> Allocation: ...
 

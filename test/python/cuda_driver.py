@@ -34,11 +34,11 @@ class Driver:
     """Each method is the function of that name after `cu`, with its result in place of an output argument."""
 
     def __init__(self):
-        self.memory, self.allocations, self.handles, self.stack = EmulatedDevice(0), {}, [None], []
+        self.memory, self.allocations, self.handles = EmulatedDevice(0), {}, [None]
         self.reset()
 
     def reset(self):
-        self.log, self.kernels, self.failing = [], {}, {}
+        self.log, self.kernels, self.failing, self.stack = [], {}, {}, []
         self.attributes = {MAJOR: 9, MINOR: 0, MOST_SHARED: 227 << 10}
 
     def call(self, name, *arguments):
@@ -158,7 +158,7 @@ def _serve(driver, name, words):
     elif name in ("Init", "CtxSynchronize"):
         driver.call(name)
     else:
-        assert name in ("MemFree", "ModuleUnload", "StreamDestroy", "DevicePrimaryCtxRelease"), name
+        assert name in ("MemFree", "ModuleUnload", "StreamDestroy", "FuncSetBlockShape", "DevicePrimaryCtxRelease"), name
 
 
 _ERROR_TEXT = ctypes.create_string_buffer(b"refused")
@@ -241,15 +241,6 @@ def _stand_in(driver):
         def prepared_async_call(self, grid, block, stream, *words, shared_size):
             call("LaunchKernel", self.handle, grid, block, shared_size, handle(stream), struct.pack(self.types, *words))
 
-    class Pool:
-        def __init__(self):
-            self.free = {}
-
-        def allocate(self, size):
-            free = self.free.setdefault(size, [])
-            address = free.pop() if free else call("MemAlloc", size)
-            return type("Block", (), {"__int__": lambda _: address, "__del__": lambda _: free.append(address)})()
-
     def module_from_buffer(text):
         module = call("ModuleLoadDataEx", text.rstrip(b"\0").decode())
         return SimpleNamespace(get_function=lambda name: Function(call("ModuleGetFunction", module, name)))
@@ -259,7 +250,7 @@ def _stand_in(driver):
 
     api = SimpleNamespace(
         Error=Error, MemoryError=Exhausted, Stream=Stream, Device=Device, module_from_buffer=module_from_buffer,
-        init=lambda: call("Init"),
+        init=lambda: call("Init"), mem_alloc=lambda size: call("MemAlloc", size),
         Context=SimpleNamespace(pop=lambda: call("CtxPopCurrent"), synchronize=lambda: call("CtxSynchronize")),
         memcpy_htod_async=lambda to, data, s: call("MemcpyHtoDAsync", to, data.ctypes.data, data.nbytes, handle(s)),
         memcpy_dtoh_async=lambda data, at, s: call("MemcpyDtoHAsync", data.ctypes.data, at, data.nbytes, handle(s)),
@@ -267,7 +258,7 @@ def _stand_in(driver):
         device_attribute=SimpleNamespace(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN=MOST_SHARED),
         function_attribute=SimpleNamespace(MAX_DYNAMIC_SHARED_SIZE_BYTES=DYNAMIC_SHARED),
     )  # fmt: skip
-    return {"pycuda.driver": api, "pycuda.tools": SimpleNamespace(DeviceMemoryPool=Pool)}
+    return {"pycuda.driver": api}
 
 
 _driver = Driver()

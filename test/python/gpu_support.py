@@ -20,18 +20,22 @@ def compile_gpu(func, target=TARGET, **options):
     return xtir.compile(func, target, emulate=not ON_HARDWARE, **options)
 
 
-def assert_right(original, scheduled=None, *, sizes=None, whole=True, **options):
-    """Compare the GPU with the reference executor on `original`, and return the executable."""
-    arguments = sample_arguments(original.op, sizes=sizes, whole=whole)
-    expected, found = copies(arguments), copies(arguments)
-    xtir.execute(original, *expected)
-    (executable := compile_gpu(scheduled or original, **options))(*found)
-    assert mismatch(original.op, expected, found) is None
+def assert_right(original, scheduled=None, *, sizes=({},), **options):
+    """Compare the GPU with the reference executor on `original` at each of `sizes`. Returns the executable."""
+    executable = compile_gpu(scheduled or original, **options)
+    for each in sizes:
+        arguments = sample_arguments(original.op, sizes=each, whole=True)
+        expected, found = copies(arguments), copies(arguments)
+        xtir.execute(original, *expected)
+        executable(*found)
+        assert mismatch(original.op, expected, found) is None
     return executable
 
 
 def assert_assembles(executable, arch):
     """With all of each thread's values in registers."""
+    if ptx.toolkit_file("bin/ptxas") is None:
+        pytest.skip("ptxas is not here")
     text = ptx.generate([kernel.text for kernel in executable.kernels], xtir.target.Target(f"cuda -arch={arch}"))
     usage = ptx.assemble(text, arch)
     assert len(usage) == len(executable.kernels)

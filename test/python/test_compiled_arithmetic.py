@@ -68,7 +68,7 @@ def edge_values(dtype):
     )
 
 
-def results(dtype, cases, target):
+def results(dtype, cases, target, compile=xtir.compile, rows="range({})"):
     """For each `(expression, type)`: its name, and the executor's, the scalar and the vector results."""
     a, b = (grid.ravel() for grid in np.meshgrid(edge_values(dtype), edge_values(dtype)))
     buffers = [("A", dtype), ("B", dtype), *((f"R{n}", type) for n, (_, type) in enumerate(cases))]
@@ -80,11 +80,11 @@ def results(dtype, cases, target):
     a, b = np.pad(a, (0, padded), "edge"), np.pad(b, (0, padded), "edge")
     funcs = {
         kind: parse(
-            f"@T.prim_func\ndef main({head}):\n    for i in range({len(a) // 8}):\n        for j in T.{kind}(8):\n{body}"
+            f"@T.prim_func\ndef main({head}):\n    for i in {rows.format(len(a) // 8)}:\n        for j in T.{kind}(8):\n{body}"
         )
         for kind in ("serial", "vectorized")
     }
-    compiled = xtir.compile(xtir.IRModule(funcs), target)
+    compiled = compile(xtir.IRModule(funcs), target)
     runs = []
     for run in (lambda *arrays: xtir.execute(funcs["serial"], *arrays), *(compiled[kind] for kind in funcs)):
         runs.append([np.zeros(len(a), dtypes.named(type).numpy) for _, type in cases])
@@ -116,8 +116,11 @@ def test_operators_and_casts_are_exact(cpu, name):
     target = Target("llvm" if cpu is None else f"llvm -mcpu={cpu}")
     if missing := unmet_need(needs_of(target)):
         pytest.skip(f"this CPU lacks {missing}")
-    dtype = dtypes.named(name)
-    a, b, outcomes = results(dtype, cases_of(dtype), target)
+    assert_exact(dtypes.named(name), target)
+
+
+def assert_exact(dtype, *how):
+    a, b, outcomes = results(dtype, cases_of(dtype), *how)
     wrong = []
     for text, expected, *runs in outcomes:
         for kind, found in zip(("scalar", "vector"), runs):
@@ -132,6 +135,10 @@ def test_operators_and_casts_are_exact(cpu, name):
 
 @pytest.mark.parametrize("name", FLOATS)
 def test_elementary_functions_of_edge_values(name):
+    assert_elementary(name, 1, "llvm")
+
+
+def assert_elementary(name, slack, *how):
     texts = [f"T.{function}(a)" for function in LIBRARY.split()] + ["T.pow(a, b)", "T.atan2(a, b)"]
     dtype = dtypes.named(name)
     relative, tiny = {
@@ -140,10 +147,10 @@ def test_elementary_functions_of_edge_values(name):
         "float32": (4e-7, 3e-45),
         "float64": (1e-15, 1e-320),
     }[name]
-    for text, expected, *runs in results(dtype, [(text, name) for text in texts], "llvm")[2]:
+    for text, expected, *runs in results(dtype, [(text, name) for text in texts], *how)[2]:
         for found in runs:
             np.testing.assert_allclose(
-                found.astype(float), expected.astype(float), relative, tiny, err_msg=text
+                found.astype(float), expected.astype(float), relative * slack, tiny, err_msg=text
             )
             zeros = (expected == 0) & (found == 0)
             np.testing.assert_array_equal(np.signbit(found[zeros]), np.signbit(expected[zeros]), text)

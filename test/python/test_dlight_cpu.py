@@ -2,6 +2,7 @@
 
 import operators as op
 import pytest
+from operators import SMALL
 from support import assert_compiles_right, parse
 
 import xtir
@@ -16,25 +17,6 @@ from xtir.target import Target
 HOST = Target("llvm -num-cores=3")
 UNITS = [Target(f"llvm -mcpu={name} -num-cores=4") for name in ("skylake-avx512", "haswell", "neoverse-n1")]
 
-SMALL = [
-    "matmul(1, 1, 1)", "matmul(8, 8, 8)", "matmul(33, 70, 35)", "matmul(7, 130, 1)", "matmul(50, 3, 40)",
-    "matmul(20, 40, 30, a='r, i')", "matmul(20, 40, 30, b='j, r')", "matmul(20, 40, 30, c='j, i')",
-    "matmul(3, 21, 150, b='j, r')", "matmul(4, 64, 9000)", "matmul(2, 200, 700)", "matmul(130, 260, 20)",
-    "matmul(9, 20, 11, dtype='float64')", "matmul(9, 20, 11, dtype='float16')", "matmul(9, 70, 11, dtype='int8')",
-    "matmul('m', 'n', 'k')", "matmul('m', 48, 16)", "batch_matmul(3, 17, 19, 8)", "batch_matmul('b', 'm', 'm', 8)",
-    "dense(13, 40, 24)", "dense(1, 40, 200)", "dense(3, 40, 200)", "dense('m', 40, 24)", "gated(10, 33, 12)",
-    "quantized(10, 40, 33)", "dequantized(1, 20, 130)", "dequantized(12, 20, 30)", "conv(1, 4, 32, 14, 3, 1)",
-    "conv(2, 3, 17, 15, 3, 2)", "conv(1, 8, 12, 9, 1, 1)", "conv(1, 5, 20, 8, 3, 1, 'nhwc')",
-    "conv('b', 3, 16, 6, 3, 1)", "grouped_conv(3, 4, 8, 6)", "depthwise(5, 18, 3, 1)", "depthwise(5, 19, 5, 2)",
-    "softmax(37, 10)", "softmax(9, 300)", "softmax(1, 9001)", "softmax(40, 50, 0)", "softmax('m', 'n')",
-    "layer_norm(70, 96)", "layer_norm('m', 'n')", "attention(2, 20, 16)", "total((100, 650), '')",
-    "total((300, 70), 'j')", "total((21000, 3), 'j')", "total((100, 3), 'i', 'max')", "total((9, 10, 11), 'j', 'max')",
-    "total(('m', 'n'), 'j')", "total(('m', 'n'), '')", "total((5, 300), 'i', dtype='int8')", "total((0, 4), 'j')",
-    "gemv(37, 301)", "gemv(301, 137, 'r, i')", "gemv('m', 'k')", "gemv('m', 'k', 'r, i')", "permute((300, 270), 'ji')",
-    "permute((2, 20, 5, 7), 'iklj')", "permute((50, 3), 'ji')", "permute((3, 50), 'ji', 'int8')",
-    "permute(('m', 'n'), 'ji')", "split_heads(9, 3, 8)", "embedding(9, 37)", "concatenate(5, 21)",
-    "cumulative_sum(20, 37, 0)", "cumulative_sum(20, 37, 1)", "in_place(20, 37)", "argmax(20, 37)",
-]  # fmt: skip
 LARGE = [
     "matmul(1000, 1003, 997)", "matmul(256, 512, 8192)", "matmul('m', 'n', 'k')", "dense(128, 768, 768)",
     "dense(1, 768, 768)", "conv(1, 64, 64, 56, 3, 1)", "conv(1, 256, 512, 14, 1, 2)", "grouped_conv(8, 16, 16, 28)",

@@ -44,3 +44,9 @@ def test_random_schedules_with_optional_passes(first, tmp_path, monkeypatch):
 def test_a_timed_loop_stays_whole_in_a_pipeline(seed, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert fuzz.run(seed, True)[1] is None
+
+
+@pytest.mark.parametrize("seeds", [range(20), range(20, 40), [62, 265]], ids=str)
+def test_random_gpu_schedules(seeds, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert [report for seed in seeds if (report := fuzz.run(seed, on_gpu=True, shrinks=False)[1])] == []

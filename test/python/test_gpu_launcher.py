@@ -91,6 +91,14 @@ def test_device_arrays_are_used_in_place(driver, foreign):
     assert work(driver) == ["LaunchKernel"] and (b.numpy() == x.T).all()
 
 
+def test_memory_serves_again_until_the_cache_is_emptied(driver):
+    for size in (9000, 8900, 9100):
+        on_gpu(np.zeros(size, "float32"))
+    xtir.cuda().empty_cache()
+    on_gpu(np.zeros(9000, "float32"))
+    assert [entry[1] for entry in driver.log if entry[0] == "MemAlloc"] == [36864] * 2
+
+
 def test_dlpack_keeps_bfloat16_and_the_memory(driver):
     double = compiled(driver, build("program('A[8] B[8]', 'i=8: B[i] = A[i] + A[i]', dtype='bfloat16')"))
     a, b = on_gpu(*[np.arange(8).astype(xtir.dialects.dtypes.named("bfloat16").numpy)] * 2)
@@ -231,4 +239,4 @@ def test_with_no_driver_compiling_works_and_calling_says_so(tmp_path):
     xtir_command = [sys.executable, "-c", "import sys; from xtir.tools.cli import main; sys.exit(main())"]
     assert subprocess.run([*xtir_command, "compile", source, "--target", "cuda", "-o", tmp_path / "f.xtir"]).returncode == 0
     done = subprocess.run([*xtir_command, "run", tmp_path / "f.xtir"], capture_output=True, text=True)
-    assert done.returncode == 1 and done.stderr.startswith("error: cannot use a GPU: ") and "--emulate" in done.stderr
+    assert done.returncode == 1 and "error: cannot use a GPU: " in done.stderr and "--emulate" in done.stderr

@@ -12,7 +12,7 @@ from xtir.passes.analysis.threads import bound_loops
 from xtir.schedule.api import Schedule
 from xtir.schedule.dlight.gpu import matmul, pointwise, rows
 from xtir.schedule.dlight.gpu.plan import Plan
-from xtir.schedule.dlight.gpu.product import Product
+from xtir.schedule.dlight.gpu.product import LOW_BATCH, Product
 from xtir.schedule.dlight.stages import is_stage, statement_of, untangle_axes
 from xtir.schedule.dlight.strides import Walk, cost_of, count, size_of
 from xtir.schedule.handles import SBlockRV
@@ -20,7 +20,6 @@ from xtir.schedule.pieces import schedule_in_pieces
 from xtir.script.module import PrimFunc
 
 _CHEAP, _LARGEST_BODY = 10, 2000
-LOW_BATCH = 8
 
 
 @dataclass(frozen=True)

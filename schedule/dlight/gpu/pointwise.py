@@ -54,7 +54,10 @@ def schedule_transpose(plan: Plan, block: SBlockRV) -> None:
     across, along = pair
     read = next(a for a in nest.inputs if across.strides[a] == 1 and along.strides[a] > 1)
     size = buffers.dtype_of(read.buffer).bytes
-    side = WARP_SIZE * (2 if min(across.size, along.size) >= _LARGE and size <= 4 else 1)
+    sides = [2 * WARP_SIZE] * (min(across.size, along.size) >= _LARGE and size <= 4) + [WARP_SIZE]
+    sides = [n for n in sides if n * (n + 4) * size <= plan.target.max_shared_memory_per_block]
+    plan.require(bool(sides))
+    side = sides[0]
     parts = {dim: sch.split(nest[dim], [None, side]) for dim in pair}
     outer = [parts[dim][0] if dim in parts else nest[dim] for dim in in_memory_order(nest, nest.dims)]
     plan.reorder(*outer, *(tile := [parts[across][1], parts[along][1]]))

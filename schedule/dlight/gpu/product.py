@@ -22,6 +22,7 @@ from xtir.schedule.dlight.gpu.plan import (
 from xtir.schedule.dlight.strides import Dim, Walk, cost_of, size_of
 from xtir.schedule.handles import LoopRV, SBlockRV
 
+LOW_BATCH = 8
 _COSTLIEST_PROLOGUE = 40
 _SMALLEST_TILE = 1024
 _SECTOR_WORDS = 8
@@ -68,9 +69,14 @@ class Product:
 
     @property
     def batch(self) -> list[Dim]:
-        """The axes of the result that its larger operand lacks."""
-        large = max((self.a, self.b), key=self.walk.footprint)
-        return [dim for dim in (*self.outer, *self.m, *self.n) if not dim.strides[large]]
+        """The axes of the result that its matrix lacks: few ones, or else symbolic ones, or else the fewer."""
+
+        def rank(side: list[Dim]) -> tuple[int, int]:
+            is_static = all(dim.static for dim in side)
+            return (0 if size_of(side) <= LOW_BATCH else 2) if is_static else 1, size_of(side)
+
+        axes = (*self.outer, *self.m, *self.n)
+        return min(([dim for dim in axes if not dim.strides[read]] for read in (self.a, self.b)), key=rank)
 
     def tile(self, sides: Sequence[int]) -> tuple[int, int]:
         """The rows and the columns of the largest tile that leaves enough blocks, and little padding."""
