@@ -108,14 +108,18 @@ def main() -> int:
 
     def seconds(engine: str, workload: Workload) -> Any:
         try:
-            job = engine in pools and pools[engine].submit(measure, engine, workload, args.target, args.emulate)
+            job = engine in pools and pools[engine].submit(
+                measure, engine, workload, args.target, args.emulate
+            )
             return job and job.result()
         except Exception as error:  # one failure must not cost the other figures
             failures.append(f"FAILED: {engine} on {workload.name}: {error}")
             return None
 
     def sized(workload: Workload) -> Workload:
-        return replace(workload, sizes=tuple(n // _SHRINK for n in workload.sizes)) if args.emulate else workload
+        return (
+            replace(workload, sizes=tuple(n // _SHRINK for n in workload.sizes)) if args.emulate else workload
+        )
 
     bandwidth = (copy := seconds("torch", sized(COPY))) and _bytes(sized(COPY)) / copy
     print(f"copy: {bandwidth / 1e9:.0f} GB/s, read and written" if bandwidth else "copy: not measured")
@@ -126,7 +130,9 @@ def main() -> int:
         cells.append(f"{peer / own:.2f}" if own and peer else "-")
         is_product = listed in PRODUCTS
         cells.append(f"{2 * np.prod(workload.sizes) / own / 1e12:.1f}" if own and is_product else "-")
-        cells.append(f"{_bytes(workload) / own / bandwidth:.0%}" if own and bandwidth and not is_product else "-")
+        cells.append(
+            f"{_bytes(workload) / own / bandwidth:.0%}" if own and bandwidth and not is_product else "-"
+        )
         print_row(workload.name, *cells)
     for pool in pools.values():
         pool.shutdown()

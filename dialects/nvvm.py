@@ -177,7 +177,7 @@ class ShuffleOp(_Op):
 
 @irdl_op_definition
 class AsyncCopyOp(_Op):
-    """Starts to copy `size` bytes to shared memory. Only as many as a third operand says are read; the rest are 0."""
+    """Starts to copy `size` bytes to shared memory. Those from a third operand's count on are 0."""
 
     name = "nvvm.cp.async.shared.global"
     size = prop_def(IntegerAttr)
@@ -249,6 +249,7 @@ class MmaOp(_Op):
 
     @classmethod
     def _properties(cls, factors: str, sums: int) -> dict[str, Attribute]:
+        wraps: dict[str, Attribute] = {"intOverflowBehavior": MmaOverflow("wrapped")}
         return {
             "shape": MmaShape((16, 8, 32 if factors == "s8" else 16)),
             "layoutA": MmaLayout("row"),
@@ -256,7 +257,8 @@ class MmaOp(_Op):
             "multiplicandAPtxType": MmaType(factors),
             "multiplicandBPtxType": MmaType(factors),
             "operandSegmentSizes": DenseArrayBase.from_list(i32, [4, 2, sums]),
-        } | ({"intOverflowBehavior": MmaOverflow("wrapped")} if factors == "s8" else {})
+            **(wraps if factors == "s8" else {}),
+        }
 
     @classmethod
     def get(cls, factors: str, registers: list[Any]) -> Self:

@@ -18,11 +18,15 @@ from xtir.dialects import get_all_dialects, relax, sched
 from xtir.dialects.sched.arguments import REQUIRED
 from xtir.passes.context import CONFIG
 from xtir.passes.graph_pipeline import GRAPH_LOWERING
-from xtir.passes.pipeline import LOWERING, SWITCHES
+from xtir.passes.pipeline import GPU_LOWERING, LOWERING, SWITCHES
 from xtir.schedule.primitives import PRIMITIVES
 from xtir.tools.universe import get_all_passes
 
 _NOTE = "<!-- Written by `make docs` from the docstrings. Edit those, not this file. -->"
+_PIPELINES = {
+    "lower-s-tir": {"For a CPU:": LOWERING, "For a GPU:": GPU_LOWERING},
+    "lower-relax": {"In this order:": GRAPH_LOWERING},
+}
 
 
 @cache
@@ -40,7 +44,7 @@ def _is_example(paragraph: str) -> bool:
 
 
 def _text(documented: Any) -> str:
-    if not (text := _docstrings(documented.__module__).get(documented.__name__)):
+    if not (text := _docstrings(documented.__module__).get(documented.__name__, documented.__doc__)):
         raise ValueError(f"{documented.__module__}.{documented.__name__} has no docstring")
     summary, *paragraphs = re.sub(r"(?m)^ {4}", "", text).strip().split("\n\n")
     return "\n\n".join([summary, *(textwrap.indent(p, "    ") if _is_example(p) else p for p in paragraphs)])
@@ -110,10 +114,9 @@ def _passes() -> list[str]:
     for name, load in sorted(get_all_passes().items()):
         parts += [f"## `{name}`", _text(load())]
         parts += _table(["Option", "Type", "Default"], map(_option, dataclasses.fields(load())))
-        if steps := {"lower-s-tir": LOWERING, "lower-relax": GRAPH_LOWERING}.get(name):
-            parts.append(
-                "\n".join(f"{n}. [`{p.name}`](#{p.name}){_switch(p)}" for n, p in enumerate(steps, 1))
-            )
+        for title, steps in _PIPELINES.get(name, {}).items():
+            lines = (f"{n}. [`{p.name}`](#{p.name}){_switch(p)}" for n, p in enumerate(steps, 1))
+            parts += [title, "\n".join(lines)]
     rows = ([f"`{key}`", f"`{json.dumps(value)}`", meaning] for key, (value, meaning) in CONFIG.items())
     parts += [
         "## Config",

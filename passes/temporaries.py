@@ -6,6 +6,7 @@ from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import XtirError
 from xtir.dialects.index import (
     Expr,
     const,
@@ -40,16 +41,23 @@ def pass_layouts_on(block: stir.BlockOp) -> None:
             buffer.owner.attributes[stir.DIM_ALIGN] = to_attribute(own)
 
 
+def alignments(alloc: tirx.AllocOp) -> list[list[int]]:
+    """`[axis, factor, offset]` for each stride that is to be padded."""
+    wishes = from_attribute(alloc.attributes.get(stir.DIM_ALIGN, to_attribute([])))
+    for wish in wishes if isinstance(wishes, list) else [None]:
+        if not (isinstance(wish, list) and [type(n) for n in wish] == [int] * 3 and wish[1] > 0):
+            raise XtirError(f"{stir.DIM_ALIGN} is a list of [axis, factor above 0, offset]", alloc)
+    return wishes
+
+
 def with_versions(alloc: tirx.AllocOp, count: Expr | int, emitter: Emitter) -> SSAValue:
     """A new buffer that holds `count` such as `alloc`, along a first axis."""
     old = alloc.buffer
     shape = [const(count), *alloc.shape]
     new = emitter.add(tirx.AllocOp.get(name_of(old), buffers.dtype_of(old), shape, buffers.scope_of(old)))
     new.attributes = dict(alloc.attributes)
-    if (wishes := alloc.attributes.get(stir.DIM_ALIGN)) is not None:
-        new.attributes[stir.DIM_ALIGN] = to_attribute(
-            [[axis + 1, *rest] for axis, *rest in from_attribute(wishes)]
-        )
+    if wishes := alignments(alloc):
+        new.attributes[stir.DIM_ALIGN] = to_attribute([[axis + 1, *rest] for axis, *rest in wishes])
     return new.buffer
 
 

@@ -40,7 +40,15 @@ def is_installed(requirement: str) -> bool:
 
 
 def download_pycuda(folder: Path) -> None:
-    pip("download", "--no-deps", "--no-binary", "pycuda", "-d", folder, *PROJECT["optional-dependencies"]["cuda"])
+    pip(
+        "download",
+        "--no-deps",
+        "--no-binary",
+        "pycuda",
+        "-d",
+        folder,
+        *PROJECT["optional-dependencies"]["cuda"],
+    )
 
 
 def pack(python: str, machine: str) -> None:
@@ -50,7 +58,16 @@ def pack(python: str, machine: str) -> None:
     for folder, names in (("base", ["xdsl"]), ("llvmlite", ["llvmlite"])):
         wanted = [r for r in PROJECT["dependencies"] if r.startswith(tuple(names))]
         wanted += FOR_PYCUDA * (folder == "base")
-        pip("download", "--only-binary=:all:", "--python-version", python, *platforms, "-d", KIT / folder, *wanted)
+        pip(
+            "download",
+            "--only-binary=:all:",
+            "--python-version",
+            python,
+            *platforms,
+            "-d",
+            KIT / folder,
+            *wanted,
+        )
     download_pycuda(KIT / "base")
 
 
@@ -66,8 +83,22 @@ def build_pycuda(work: Path) -> None:
     with tarfile.open(next((KIT / "base" if KIT.exists() else work).glob("pycuda-*.tar.gz"))) as archive:
         archive.extractall(work / "source", filter="data")
     (source,) = (work / "source").iterdir()
-    run("cc", "-shared", "-xc", "-", "-Wl,-soname,libcuda.so.1", "-o", work / "libcuda.so", input=b"int cuInit;")
-    options = [f"--cuda-root={home}", "--no-cuda-enable-curand", f"--cudadrv-lib-dir={work}", "--cxxflags=-g0"]
+    run(
+        "cc",
+        "-shared",
+        "-xc",
+        "-",
+        "-Wl,-soname,libcuda.so.1",
+        "-o",
+        work / "libcuda.so",
+        input=b"int cuInit;",
+    )
+    options = [
+        f"--cuda-root={home}",
+        "--no-cuda-enable-curand",
+        f"--cudadrv-lib-dir={work}",
+        "--cxxflags=-g0",
+    ]
     run(sys.executable, "configure.py", *options, folder=source, stdout=subprocess.DEVNULL)
     pip("install", "--no-index", "--no-deps", "--no-build-isolation", "--target", SITE, source)
 
@@ -87,7 +118,9 @@ def install() -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("action", choices=["pack", "install"])
-    parser.add_argument("--python", default="3.12", help="the version on the GPU's machine; default: %(default)s")
+    parser.add_argument(
+        "--python", default="3.12", help="the version on the GPU's machine; default: %(default)s"
+    )
     parser.add_argument("--machine", default="x86_64", help="its processor; default: %(default)s")
     options = parser.parse_args()
     try:

@@ -112,6 +112,8 @@ def _speed(
             f"{size:,} in its arguments" + f", {(flops or 0) / (size or 1):.3g} FLOPs for each" * bool(flops),
         )
     )
+    if not getattr(getattr(executable, "device", None), "exist", True):
+        return [*facts, ("time", "not measured, as there is no GPU to use here")]
     try:
         _, seconds, calls = time_calls(executable, func.name, arguments, updated_in_place(op))
     except XtirError as error:  # another CPU's code, or a check that the data fails: the rest is still of use

@@ -114,7 +114,7 @@ def report_time(executable: Executable, seconds: float, calls: int) -> None:
         own = [row for row in rows if row.space == space]
         report(
             space,
-            f"{sum(row.requests for row in own):,} requests, {sum(getattr(row, fault) for row in own):,} {text}",
+            f"{sum(r.requests for r in own):,} requests, {sum(getattr(r, fault) for r in own):,} {text}",
         )
         for row in sorted(own, key=lambda row: -getattr(row, fault))[:_WORST_LINES]:
             if getattr(row, fault):

@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ArgumentError", "BoundsError", "ExecutionError", "IRModule", "ScriptError", "XtirError", "XtirWarning",
-    "RaceError", "compile", "cpu", "cuda", "execute", "ir", "load", "relax", "runtime", "s_tir", "script", "target",
-    "te", "tirx", "transform",
+    "RaceError", "compile", "cpu", "cuda", "execute", "ir", "load", "relax", "runtime", "s_tir",
+    "script", "target", "te", "tirx", "transform",
 ]  # fmt: skip
 
 _HOMES = {

@@ -35,7 +35,7 @@ def cuda(dev_id: int = 0, *, emulate: bool = False) -> Any:
 
 
 def empty(shape: Any, dtype: Any = "float32", device: Any = None) -> Any:
-    """An uninitialized array. On the host it starts on a cache line, which makes vector code a little faster."""
+    """An uninitialized array. On the host it starts on a cache line, which helps vector code."""
     type = dtypes.named(dtype if isinstance(dtype, str) else np.dtype(dtype))
     extents = np.atleast_1d(shape).astype(int).tolist()
     if device is None or isinstance(device, Device):

@@ -114,7 +114,7 @@ class CudaDevice(Device):
 
     @contextmanager
     def stream(self, stream: Any = None) -> Iterator[Any]:
-        """Queue this thread's calls on a pycuda stream, by default a new one. Other threads wait meanwhile."""
+        """Queue this thread's calls on a pycuda stream, by default a new one. Other threads wait."""
         with self.current():
             if stream is not None and not isinstance(stream, self._driver.Stream):
                 raise XtirError(f"stream takes a pycuda.driver.Stream, not {type(stream).__name__}")

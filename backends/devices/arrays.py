@@ -109,7 +109,7 @@ class DeviceArray(RemoteArray):
         return (_DL_CUDA, self.device.index) if self.device.kind == "cuda" else (1, 0)
 
     def __dlpack__(self, *, stream: int | None = None, copy: bool | None = None, **_: Any) -> Any:
-        """NumPy makes the capsule and its deleter, for an array that it never reads. Then it is relabelled."""
+        """NumPy makes the capsule and its deleter, for an array that it never reads. We relabel it."""
         if copy:
             raise BufferError("xtir exports its arrays without a copy")
         if stream != -1 and (stream or LEGACY_STREAM) != self.device.stream_handle:
@@ -140,7 +140,7 @@ def _require_on(device: Device, kind: str, index: int) -> None:
 
 
 def adopt(value: Any, device: Device) -> Any:
-    """`value`, with each array of a GPU in it as a `DeviceArray`. What produces one is done before we read it."""
+    """`value`, with each array of a GPU in it as a `DeviceArray`, ordered after what produces it."""
     if isinstance(value, np.ndarray | int | float):
         return value
     if isinstance(value, tuple | list):

@@ -31,7 +31,7 @@ _MOST_RECORDINGS, _MOST_STEPS = 256, 10_000
 
 @dataclass(eq=False)
 class Memory:
-    """Bytes that move to where they are needed. Each side is there once it has been used, and may be stale."""
+    """Bytes that move to where they are needed. A side exists once it is used, and may be stale."""
 
     size: int
     host: np.ndarray[Any, Any] | None = None
@@ -192,7 +192,7 @@ class _Recorder(Interpreter):
         if self.depth >= _DEEPEST_CALLS:
             raise ExecutionError(f"calls are nested more than {_DEEPEST_CALLS} deep", at)
         host, outer = self.driver.hosts[self.driver.aliases.get(name, name)], self.values
-        self.values, self.depth = dict(zip(host.args, arguments)), self.depth + 1
+        self.values, self.depth = dict[SSAValue, Any](zip(host.args, arguments)), self.depth + 1
         self.run(host.body.block, None)
         self.values, self.depth = outer, self.depth - 1
 

@@ -34,13 +34,14 @@ class Request(NamedTuple):
 def _require_inside(request: Request, offsets: Any, verb: str, name: str, size: int) -> None:
     if offsets.min() < 0 or offsets.max() + request.size > size:
         thread, offset = request.culprit((offsets < 0) | (offsets + request.size > size))
-        message = f"out of bounds: {thread} {verb} {request.size} bytes at byte {offset} of {name}, which has {size}"
+        place = f"byte {offset} of {name}, which has {size}"
+        message = f"out of bounds: {thread} {verb} {request.size} bytes at {place}"
         raise BoundsError(message, request.op)
 
 
-def _unwritten(request: Request, wrong: Any, name: str) -> ExecutionError:
+def report_unwritten(request: Request, wrong: Any, name: str) -> None:
     thread, offset = request.culprit(wrong)
-    return ExecutionError(
+    raise ExecutionError(
         f"uninitialised read: {thread} reads byte {offset} of {name}, which nothing has written", request.op
     )
 
@@ -89,9 +90,9 @@ class Buffer:
         touch, count = self.touch(request, "reads"), request.size // self.grain
         fresh = None if self.history is None else self.history.read(request.threads, touch)
         if self.is_shared and fresh is not None and fresh.any():
-            raise _unwritten(request, fresh.reshape(-1, count).any(1), self.name)
+            report_unwritten(request, fresh.reshape(-1, count).any(1), self.name)
         if self.valid is not None and not (flags := self.valid.take(touch.cells).view(np.bool_)).all():
-            raise _unwritten(request, ~flags.reshape(-1, request.size).all(1), self.name)
+            report_unwritten(request, ~flags.reshape(-1, request.size).all(1), self.name)
         return self.cells.take(touch.cells).view(np.uint8).reshape(-1, request.size)
 
     def write(self, request: Request, rows: Any, under_way: bool = False) -> Touch:
@@ -105,7 +106,7 @@ class Buffer:
 
 
 class Registers:
-    """A thread's own array. Each element has a value for all threads, and says which of them have written it."""
+    """A thread's own array. Each element has a value for all threads, and says which have written it."""
 
     def __init__(self, count: int, type: np.dtype[Any]) -> None:
         self.type, self.size = type, count * type.itemsize
@@ -125,10 +126,12 @@ class Registers:
         lanes: list[Any] = [None] * (request.size // self.type.itemsize)
         for first, own in self._groups(request, mask, "reads"):
             for lane, earlier in enumerate(lanes):
-                value, valid = self._elements.get(first + lane, (None, np.zeros(1, np.bool_)))
+                value, valid = self._elements.get(
+                    first + lane, (np.zeros(1, self.type), np.zeros(1, np.bool_))
+                )
                 if valid is not None and (wrong := ~valid if own is None else own & ~valid).any():
-                    raise _unwritten(request, request.of_active(wrong), "a local buffer")
-                lanes[lane] = value if earlier is None else np.where(own, value, earlier)
+                    report_unwritten(request, request.of_active(wrong), "a local buffer")
+                lanes[lane] = value if earlier is None or own is None else np.where(own, value, earlier)
         return lanes
 
     def write(self, request: Request, mask: Any, lanes: Any) -> None:

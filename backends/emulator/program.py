@@ -24,7 +24,7 @@ class Step:
 
 
 def _in_order(entry: Block) -> list[Block]:
-    """Reverse post-order, with the first successor first: a loop's body comes before what follows the loop."""
+    """Reverse post-order, with the first successor first: a loop's body comes before its exit."""
     finished, seen, stack = list[Block](), {entry}, [entry]
     while stack:
         last = stack[-1].last_op

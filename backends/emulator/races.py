@@ -90,7 +90,7 @@ class History:
         self._unrecorded.clear()
 
     def write(self, threads: Threads, touch: Touch, differs: Any, under_way: bool = False) -> None:
-        """`differs` tells, on demand, which threads' values did not stay. Equal values at once are no race."""
+        """`differs` tells which threads' values did not stay. Equal values at once are no race."""
         op, cells, ids = touch
         self._check_writes(threads, touch, "writes")
         self.record_reads(threads)

@@ -169,7 +169,8 @@ class _Function:
         callee, result = symbol(f"llvm.nvvm.{name}"), _type(op.results[0].type) if op.results else "void"
         types = [*map(_type, op.operand_types), *["i32"] * len(numbers)]
         self.intrinsics[callee] = f"declare {result} {callee}({', '.join(types)})"
-        return f"call {result} {callee}({', '.join([*map(self.typed, op.operands), *(f'i32 {n}' for n in numbers)])})"
+        arguments = [*map(self.typed, op.operands), *(f"i32 {n}" for n in numbers)]
+        return f"call {result} {callee}({', '.join(arguments)})"
 
     def element_pointer(self, op: Any) -> str:
         constant = "" if len(op.operands) > 1 else f", i64 {next(iter(op.rawConstantIndices.iter_values()))}"

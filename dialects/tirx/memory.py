@@ -27,7 +27,7 @@ from xtir.dialects.buffers import ShapeOp, buffer_type, checked_type, dtype_of, 
 from xtir.dialects.dtypes import DType
 from xtir.dialects.index import Expr
 from xtir.dialects.index.expr import product
-from xtir.dialects.indexed import IndexedOp, Syntax, parse_value, reader
+from xtir.dialects.indexed import IndexedOp, Syntax, parse_annotations, parse_value, reader
 from xtir.dialects.names import name_of, set_name
 
 _MOST_BYTES = 1 << 62
@@ -60,6 +60,7 @@ class AllocOp(ShapeOp):
         %T = tirx.alloc [%n, 64] : memref<?x64xf32, "local">
 
     The memory space is TVM's storage scope. The extents may be left out when the type has them all.
+    Lowering notes the layout that it will give the buffer in `attributes {...}`, after the type.
     """
 
     name = "tirx.alloc"
@@ -79,6 +80,12 @@ class AllocOp(ShapeOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
+        op = cls._parse_shape(parser)
+        op.attributes = parse_annotations(parser)
+        return op
+
+    @classmethod
+    def _parse_shape(cls, parser: Parser) -> Self:
         if not parser.parse_optional_punctuation(":"):
             return cls.make(reader(parser).exprs(), results=[_parse_type(parser)])
         start, op = parser.pos, cls.make([], results=[parser.parse_type()])
@@ -93,6 +100,7 @@ class AllocOp(ShapeOp):
     def print(self, printer: Printer) -> None:
         dynamic = any(extent.terms for extent in self.shape)
         Syntax(printer).write(*([" ", self.shape] if dynamic else []), " : ", self.buffer.type)
+        printer.print_op_attributes(self.attributes, print_keyword=True)
 
 
 @irdl_op_definition

@@ -91,13 +91,13 @@ class _Scan:
                 pending = self._block(region.block, pending, record)
             return pending
 
-        after, is_counted = iteration(pending, record), isinstance(loop, tirx.ForOp)
+        after, extent = iteration(pending, record), loop.extent if isinstance(loop, tirx.ForOp) else None
         own = [entry for entry in after if loop.is_ancestor(entry.landed or entry.access.op)]
-        if record and own and not (is_counted and loop.extent == 1):
+        if record and own and (extent is None or extent != 1):
             body = loop.regions[-1].block.ops
-            is_last = is_counted and any(op in self.places or self._is_barrier(op) for op in body)
+            is_last = extent is not None and any(op in self.places or self._is_barrier(op) for op in body)
             iteration([entry._replace(carrier=loop, is_last=is_last) for entry in own], record=False)
-        runs = is_counted and self.analysis.at(loop).facts.evident(loop.extent - 1)
+        runs = extent is not None and self.analysis.at(loop).facts.evident(extent - 1)
         return after if runs else list(dict.fromkeys(pending + after))
 
     def _check(self, pending: list[_Pending], access: Access) -> None:

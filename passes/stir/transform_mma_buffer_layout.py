@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TypeVar
 
-from xdsl.dialects.builtin import ArrayAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
@@ -23,6 +22,7 @@ from xtir.passes.analysis.loops import obstacle
 from xtir.passes.gpu import fragments
 from xtir.passes.gpu.fragments import LAYOUT, SIDE, WARP_TILE, B, Product, corner, packed, tile_axes
 from xtir.passes.infrastructure import FunctionPass, require_lowered
+from xtir.passes.temporaries import alignments
 
 T = TypeVar("T")
 
@@ -98,11 +98,7 @@ class _Warp:
             return False
         count, alloc = 16 // size, load.buffer.owner
         starts = [load.exprs[-1] - inner.var.expr, buffers.shape_of(load.buffer)[-1]]
-        pads = (
-            from_attribute(alloc.attributes.get(stir.DIM_ALIGN, ArrayAttr([])))
-            if isinstance(alloc, tirx.AllocOp)
-            else None
-        )
+        pads = alignments(alloc) if isinstance(alloc, tirx.AllocOp) else None
         if pads is None or any(e.split_multiple(count)[1] != 0 for e in starts):
             return False
         if any(n % count for pad in pads for n in pad[1:]) or any(

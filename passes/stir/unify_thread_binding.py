@@ -225,7 +225,9 @@ class _Unifier:
         return frozenset(p.axis for p in self.kernel.threads if p.stop != 1 and p.axis not in used)
 
     def _leave_to_one_thread(self, stores: list[Operation]) -> None:
-        idle = {store: self._idle_axes(store) for store in stores if isinstance(store, tirx.StoreOp)}
+        idle: dict[Operation, frozenset[str]] = {
+            op: self._idle_axes(op) for op in stores if isinstance(op, tirx.StoreOp)
+        }
 
         def only_serves(op: Operation, axes: frozenset[str]) -> bool:
             effects = [o for o in walk(op) if tirx.is_write(o) or isinstance(o, tirx.CallOp)]
@@ -264,7 +266,10 @@ def unify(root: tirx.ForOp) -> None:
             raise XtirError(f'block "{block.label}" is not opaque; run convert-blocks-to-opaque first', block)
     for loop in bound_loops(root):
         canonicalize(loop)
-    for inner in (*bound_loops(root), *find(root, tirx.AllocOp)):  # lanes have no threads or buffers of their own
+    for inner in (
+        *bound_loops(root),
+        *find(root, tirx.AllocOp),
+    ):  # lanes have no threads or buffers of their own
         for loop in (op for op in ancestors(inner) if isinstance(op, tirx.ForOp) and op.kind == "vectorized"):
             loop.set_kind("serial" if loop.is_ancestor(root) else "unrolled")
     _adopt_buffers(root)

@@ -15,19 +15,18 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO, Expr, maximum, simplify
 from xtir.dialects.index.expr import product
 from xtir.dialects.indexed import IndexedOp
-from xtir.dialects.ir import from_attribute
 from xtir.dialects.names import name_of, set_name
 from xtir.dialects.rewriting import remove_dead_code
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
+from xtir.passes.temporaries import alignments
 
 
 def _strides(buffer: SSAValue, shape: Sequence[Expr]) -> list[Expr]:
     """The size of the buffer, then the stride of each axis: row-major, and padded as `storage_align` asks."""
     alloc, strides = buffer.owner, [ONE]
-    wishes = alloc.attributes.get(stir.DIM_ALIGN) if isinstance(alloc, tirx.AllocOp) else None
-    aligned = {axis: rest for axis, *rest in (from_attribute(wishes) if wishes else ())}
+    aligned = {axis: rest for axis, *rest in (alignments(alloc) if isinstance(alloc, tirx.AllocOp) else ())}
     for axis in reversed(range(len(shape))):
         if axis in aligned:
             factor, offset = aligned[axis]

@@ -161,8 +161,8 @@ class FunctionPrinter(ValuePrinter):
         inlined = [o.owner for inner in walk(op) for o in inner.operands if o not in self.bound]
         height = 1 + max((self._heights.get(o, 0) for o in inlined if isinstance(o, Operation)), default=0)
         self._heights[op] = height
-        reads = any(isinstance(o, tirx.LoadOp) for o in walk(op))
-        reads = reads or any(isinstance(o, tirx.LoadOp | tirx.IfOp) for o in inlined)
+        reads = any(isinstance(o, tirx.LoadOp | tirx.CallOp) for o in walk(op))
+        reads = reads or any(isinstance(o, tirx.LoadOp | tirx.IfOp | tirx.CallOp) for o in inlined)
         if not reads and height <= 2 and result.name_hint is None:
             return False
         user = result.get_user_of_unique_use()
@@ -198,9 +198,10 @@ class FunctionPrinter(ValuePrinter):
             text = f"T.decl_buffer({self.buffer_type(op.buffer)}, data={self.name(op.source)}.data)"
         else:
             in_block = self.has_blocks and isinstance(op.parent_op(), FuncOp | stir.BlockOp)
-            text = f"T.{'sblock_' * in_block}alloc_buffer({self.buffer_type(op.buffer)})".replace(
-                '), "float32"', ")", 1
-            )
+            type = self.buffer_type(op.buffer).replace('), "float32"', ")", 1)
+            text = f"T.{'sblock_' * in_block}alloc_buffer({type})"
+            if op.attributes:
+                text = f"T.alloc_buffer({type}, annotations={_attributes(op.attributes)})"
         self.line(f"{self.bind(op.buffer, INT64, 'buffer')} = {text}")
 
     def span(self, start: Expr, stop: Expr) -> str:

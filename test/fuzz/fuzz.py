@@ -95,7 +95,7 @@ class Case:
                 kernel = xtir.compile(scheduled, tir_pipeline=self.pipeline)["main"]
         for size in (7, 1, 12) if "n = T.int64()" in self.text else (0,):
             given, expected = self.arguments(size)
-            kernel(*given)
+            gpu.call(kernel, given, self.features) if self.source is gpu else kernel(*given)
             assert (wrong := mismatch(scheduled.op, expected, given)) is None, f"wrong result: {wrong}"
         if thorough:
             self.check_texts()

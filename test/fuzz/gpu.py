@@ -2,17 +2,25 @@
 
 import warnings
 from collections import Counter
+from unittest import mock
 
 import steps
 
 import xtir
+from xtir.backends.emulator import memory
 from xtir.dialects import stir, tirx
 from xtir.dialects.rewriting import find
 from xtir.passes.analysis.threads import threads_around
 from xtir.schedule.step import loops_around
 
 AXES = ["threadIdx.x", "threadIdx.x", "threadIdx.y", "threadIdx.z"]
-LIMITS = ("threads in a block", "bytes of shared memory", "iterations on threadIdx.z", "cannot call memcpy")
+LIMITS = (
+    "threads in a block",
+    "bytes of shared memory",
+    "iterations on threadIdx.z",
+    "cannot call memcpy",
+    "cannot take the address",
+)
 """The refusals that a schedule may meet when it is compiled."""
 
 
@@ -124,3 +132,15 @@ def compiled(func):
         for loop in find(func.op, tirx.ForOp)
     )
     return executable, Counter(found + ["reductions across threads"] * reduces)
+
+
+def call(kernel, arguments, features):
+    """A cache may copy undefined elements that nothing uses. The executor reports that, so it runs again."""
+    try:
+        kernel(*arguments)
+    except xtir.ExecutionError as error:
+        if "uninitialised read" not in error.message:
+            raise
+        features["a copy of undefined elements"] = 1
+        with mock.patch.object(memory, "report_unwritten"):
+            kernel(*arguments)

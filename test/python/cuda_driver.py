@@ -99,7 +99,9 @@ class Driver:
     def ModuleGetFunction(self, module, name):
         parameters = re.search(rf"\.entry {re.escape(name)}\((.*?)\)", self.handles[module], re.DOTALL)[1]
         assert parameters.count(".param") == parameters.count(".param .u64")
-        return self._new(SimpleNamespace(name=name, pointers=[".ptr" in p for p in parameters.split(",")], shared=48 << 10))
+        return self._new(
+            SimpleNamespace(name=name, pointers=[".ptr" in p for p in parameters.split(",")], shared=48 << 10)
+        )
 
     def FuncSetAttribute(self, function, attribute, value):
         assert attribute == DYNAMIC_SHARED
@@ -158,7 +160,13 @@ def _serve(driver, name, words):
     elif name in ("Init", "CtxSynchronize"):
         driver.call(name)
     else:
-        assert name in ("MemFree", "ModuleUnload", "StreamDestroy", "FuncSetBlockShape", "DevicePrimaryCtxRelease"), name
+        assert name in (
+            "MemFree",
+            "ModuleUnload",
+            "StreamDestroy",
+            "FuncSetBlockShape",
+            "DevicePrimaryCtxRelease",
+        ), name
 
 
 _ERROR_TEXT = ctypes.create_string_buffer(b"refused")
@@ -170,10 +178,20 @@ def _load_libcuda(driver):
     words = [f"w{n}" for n in range(11)]
     head, body = ", ".join(f"long {word}" for word in words), f"long words[] = {{{', '.join(words)}}};"
     source = "int (*serve)(const char *, long *);\n" + "".join(
-        f'int {name}({head}) {{ {body} return serve ? serve("{name}", words) : 0; }}\n' for name in map(bytes.decode, names)
+        f'int {name}({head}) {{ {body} return serve ? serve("{name}", words) : 0; }}\n'
+        for name in map(bytes.decode, names)
     )
     with tempfile.TemporaryDirectory() as temporary:
-        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-Wl,-soname,libcuda.so.1", "-o", f"{temporary}/libcuda.so.1"]
+        command = [
+            "cc",
+            "-shared",
+            "-fPIC",
+            "-xc",
+            "-",
+            "-Wl,-soname,libcuda.so.1",
+            "-o",
+            f"{temporary}/libcuda.so.1",
+        ]
         subprocess.run(command, input=source.encode(), check=True)
         library = ctypes.CDLL(f"{temporary}/libcuda.so.1", ctypes.RTLD_GLOBAL)
 
@@ -206,7 +224,9 @@ def _stand_in(driver):
         try:
             return driver.call(name, *arguments)
         except Refused as refusal:
-            raise (Exhausted if refusal.args[0] == OUT_OF_MEMORY else Error)(f"cu{name} failed: refused") from None
+            raise (Exhausted if refusal.args[0] == OUT_OF_MEMORY else Error)(
+                f"cu{name} failed: refused"
+            ) from None
 
     class Stream:
         def __init__(self):
@@ -239,7 +259,15 @@ def _stand_in(driver):
             call("FuncSetAttribute", self.handle, attribute, value)
 
         def prepared_async_call(self, grid, block, stream, *words, shared_size):
-            call("LaunchKernel", self.handle, grid, block, shared_size, handle(stream), struct.pack(self.types, *words))
+            call(
+                "LaunchKernel",
+                self.handle,
+                grid,
+                block,
+                shared_size,
+                handle(stream),
+                struct.pack(self.types, *words),
+            )
 
     def module_from_buffer(text):
         module = call("ModuleLoadDataEx", text.rstrip(b"\0").decode())

@@ -36,7 +36,9 @@ def assert_assembles(executable, arch):
     """With all of each thread's values in registers."""
     if ptx.toolkit_file("bin/ptxas") is None:
         pytest.skip("ptxas is not here")
-    text = ptx.generate([kernel.text for kernel in executable.kernels], xtir.target.Target(f"cuda -arch={arch}"))
+    text = ptx.generate(
+        [kernel.text for kernel in executable.kernels], xtir.target.Target(f"cuda -arch={arch}")
+    )
     usage = ptx.assemble(text, arch)
     assert len(usage) == len(executable.kernels)
     assert [name for name, used in usage.items() if used.spilled_bytes or used.stack_bytes] == []
@@ -89,4 +91,6 @@ def build(text):
 
 def close(found, expected, tolerance=1e-4):
     found, expected = (np.asarray(array).astype("float64") for array in (found, expected))
-    return found.shape == expected.shape and np.linalg.norm(found - expected) <= tolerance * np.linalg.norm(expected)
+    return found.shape == expected.shape and np.linalg.norm(found - expected) <= tolerance * np.linalg.norm(
+        expected
+    )

@@ -26,6 +26,8 @@ def test_xtir_and_numpy_are_right_on_every_operator():
 
 
 def test_the_gpu_benchmark_is_right_on_the_gpu_executor():
-    done = subprocess.run([sys.executable, RUN.with_name("gpu.py"), "--emulate"], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, RUN.with_name("gpu.py"), "--emulate"], capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     assert len(done.stdout.splitlines()) == 10 and "FAILED" not in done.stdout

@@ -46,7 +46,7 @@ def test_a_timed_loop_stays_whole_in_a_pipeline(seed, tmp_path, monkeypatch):
     assert fuzz.run(seed, True)[1] is None
 
 
-@pytest.mark.parametrize("seeds", [range(20), range(20, 40), [62, 265]], ids=str)
+@pytest.mark.parametrize("seeds", [range(20), range(20, 40), [62, 265, 358, 402]], ids=str)
 def test_random_gpu_schedules(seeds, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [report for seed in seeds if (report := fuzz.run(seed, on_gpu=True, shrinks=False)[1])] == []

@@ -51,7 +51,12 @@ def test_faults(body, message):
 
 def test_blocks_cannot_wait_for_each_other():
     with pytest.raises(xtir.RaceError, match="blocks run in any order"):
-        run(launched('B[b * 64 + t] = t\nT.tvm_storage_sync("shared")\nB[b * 64 + t + 200] = B[(1 - b) * 64 + t]', blocks=2))
+        run(
+            launched(
+                'B[b * 64 + t] = t\nT.tvm_storage_sync("shared")\nB[b * 64 + t + 200] = B[(1 - b) * 64 + t]',
+                blocks=2,
+            )
+        )
 
 
 def test_what_is_no_fault():
@@ -59,17 +64,28 @@ def test_what_is_no_fault():
     assert run(launched(body), without=["s_tir.ThreadSync"])[1][[0, 32, 64]].tolist() == [31, 63, 7]
 
 
-@pytest.mark.parametrize(("stride", "conflicts", "uncoalesced"), [(0, 0, 0), (1, 0, 0), (2, 2, 2), (3, 0, 2), (32, 62, 2)])
+@pytest.mark.parametrize(
+    ("stride", "conflicts", "uncoalesced"), [(0, 0, 0), (1, 0, 0), (2, 2, 2), (3, 0, 2), (32, 62, 2)]
+)
 def test_counts(stride, conflicts, uncoalesced):
     executable, _ = run(launched(f"S[t * {stride}] = A[t * {stride}]\nB[t] = S[0] + S[{63 * stride}]"))
     rows = {(row.space, row.writes): row for row in executable.traffic(reset=True) if "= A[" in row.line}
-    assert (rows["shared", True].bank_conflicts, rows["global", False].uncoalesced) == (conflicts, uncoalesced)
+    assert (rows["shared", True].bank_conflicts, rows["global", False].uncoalesced) == (
+        conflicts,
+        uncoalesced,
+    )
     assert rows["global", False].requests == 2 and executable.traffic() == []
 
 
 @pytest.mark.parametrize(
     "text",
-    ["tensor_matmul(32, 32, 256)", "matmul(32, 32, 80)", "matmul(32, 32, 32)", "softmax(2, 2048)", "total((256, 40), 'j')"],
+    [
+        "tensor_matmul(32, 32, 256)",
+        "matmul(32, 32, 80)",
+        "matmul(32, 32, 32)",
+        "softmax(2, 2048)",
+        "total((256, 40), 'j')",
+    ],
 )
 def test_every_barrier_and_wait_is_missed_when_it_is_deleted(text):
     func = build(text)

@@ -58,10 +58,21 @@ def test_a_call_with_host_arrays(driver):
     assert driver.names() == [
         *("Init", "DeviceGetCount", "DevicePrimaryCtxRetain", "CtxPushCurrent"),
         *["MemAlloc", *upload] * 3,  # A, B and the status
-        *("DeviceGetAttribute", "DeviceGetAttribute", "ModuleLoadDataEx", "ModuleGetFunction", "LaunchKernel"),
+        *(
+            "DeviceGetAttribute",
+            "DeviceGetAttribute",
+            "ModuleLoadDataEx",
+            "ModuleGetFunction",
+            "LaunchKernel",
+        ),
         *("MemcpyDtoHAsync", "CtxSynchronize", "CtxPopCurrent"),
     ]
-    assert next(entry[2:6] for entry in driver.log if entry[0] == "LaunchKernel") == ((6, 1, 1), (128, 1, 1), 0, 0)
+    assert next(entry[2:6] for entry in driver.log if entry[0] == "LaunchKernel") == (
+        (6, 1, 1),
+        (128, 1, 1),
+        0,
+        0,
+    )
     driver.log.clear()
     add(a, b)
     assert "MemAlloc" not in driver.names() and "ModuleLoadDataEx" not in driver.names()
@@ -136,7 +147,9 @@ def test_bad_device_arrays(driver):
     with pytest.raises(xtir.ArgumentError, match="CPU"):
         xtir.compile(build("program('A[2, 4] B[2, 4]', 'i=2 j=4: B[i, j] = A[i, j]')"))(a, b)
     for on_cpu in (xtir.compile(from_source(MODEL)), lambda x: xtir.execute(from_source(MODEL), x)):
-        with pytest.raises(xtir.ArgumentError, match="x of main is on a GPU, and the function runs on the CPU"):
+        with pytest.raises(
+            xtir.ArgumentError, match="x of main is on a GPU, and the function runs on the CPU"
+        ):
             on_cpu(a)
 
 
@@ -145,7 +158,13 @@ def test_streams(driver):
     a, b = on_gpu(np.ones(8, "float32"), np.zeros(8, "float32"))
     asked = []
     with xtir.cuda().stream() as stream:
-        add(SimpleNamespace(__dlpack__=lambda stream: asked.append(stream) or a.__dlpack__(stream=stream), __dlpack_device__=a.__dlpack_device__), b)
+        add(
+            SimpleNamespace(
+                __dlpack__=lambda stream: asked.append(stream) or a.__dlpack__(stream=stream),
+                __dlpack_device__=a.__dlpack_device__,
+            ),
+            b,
+        )
         assert b.__cuda_array_interface__["stream"] == stream.handle
     assert asked == [stream.handle] == [entry[5] for entry in driver.log if entry[0] == "LaunchKernel"]
     assert work(driver)[-1] == "StreamSynchronize"
@@ -195,7 +214,10 @@ def test_a_model_comes_from_the_cache(driver, tmp_path, monkeypatch):
 
 
 def test_calls_from_several_threads(driver):
-    add, results = compiled(driver, build("program('A[8] B[8]', 'i=8: B[i] = A[i] + 1.0')")), np.zeros((4, 8), "float32")
+    add, results = (
+        compiled(driver, build("program('A[8] B[8]', 'i=8: B[i] = A[i] + 1.0')")),
+        np.zeros((4, 8), "float32"),
+    )
     threads = [threading.Thread(target=add, args=(np.full(8, n, "float32"), results[n])) for n in range(4)]
     for method in ("start", "join"):
         for thread in threads:
@@ -233,10 +255,20 @@ def test_no_device(driver):
 
 
 def test_with_no_driver_compiling_works_and_calling_says_so(tmp_path):
-    if subprocess.run([sys.executable, "-c", "import pycuda.driver as d; d.init()"], capture_output=True).returncode == 0:
+    if (
+        subprocess.run(
+            [sys.executable, "-c", "import pycuda.driver as d; d.init()"], capture_output=True
+        ).returncode
+        == 0
+    ):
         pytest.skip("this machine has a GPU")
     (source := tmp_path / "f.py").write_text(build("gemv(4, 4)").script())
     xtir_command = [sys.executable, "-c", "import sys; from xtir.tools.cli import main; sys.exit(main())"]
-    assert subprocess.run([*xtir_command, "compile", source, "--target", "cuda", "-o", tmp_path / "f.xtir"]).returncode == 0
+    assert (
+        subprocess.run(
+            [*xtir_command, "compile", source, "--target", "cuda", "-o", tmp_path / "f.xtir"]
+        ).returncode
+        == 0
+    )
     done = subprocess.run([*xtir_command, "run", tmp_path / "f.xtir"], capture_output=True, text=True)
     assert done.returncode == 1 and "error: cannot use a GPU: " in done.stderr and "--emulate" in done.stderr

@@ -57,7 +57,13 @@ def test_tensors_move_between_the_cpu_and_the_gpu(target):
 
 def test_the_command_runs_and_checks_a_kernel(tmp_path):
     (source := tmp_path / "f.py").write_text(build("softmax(9, 300)").script())
-    command = [sys.executable, "-c", "import sys; from xtir.tools.cli import main; sys.exit(main())", "run", source]
+    command = [
+        sys.executable,
+        "-c",
+        "import sys; from xtir.tools.cli import main; sys.exit(main())",
+        "run",
+        source,
+    ]
     options = ["--target", TARGET, "--schedule", "default", "--check", *["--emulate"] * (not ON_HARDWARE)]
     done = subprocess.run([*command, *options], capture_output=True, text=True, cwd=Path(tmp_path))
     assert done.returncode == 0 and "check    passed" in done.stdout, done.stderr

@@ -2,14 +2,17 @@
 
 import numpy as np
 import pytest
-from gpu_support import TARGET, assert_assembles, assert_right, build, compile_gpu
+from gpu_support import ON_HARDWARE, TARGET, assert_assembles, assert_right, build, compile_gpu
 from support import parse
 from test_compiled_arithmetic import assert_elementary, assert_exact
 
 import xtir
 from xtir import s_tir
 from xtir.backends.cuda import ptx
+from xtir.compiler import scheduled
 from xtir.dialects import dtypes
+from xtir.passes.pipeline import LowerSTir
+from xtir.passes.tirx.split_host_device import SplitHostDevice
 from xtir.s_tir.tensor_intrin import get_wmma_intrin_group
 from xtir.script import from_source
 
@@ -65,7 +68,9 @@ def test_tensor_cores_by_hand():
     sch.bind(j[0], "threadIdx.y")
     sch.reverse_compute_at(result := sch.cache_write(block, 0, "wmma.accumulator"), j[0])
     for number, side in enumerate("ab"):
-        shared, fragment = (sch.cache_read(block, number, scope) for scope in ("shared", f"wmma.matrix_{side}"))
+        shared, fragment = (
+            sch.cache_read(block, number, scope) for scope in ("shared", f"wmma.matrix_{side}")
+        )
         sch.compute_at(fragment, k[0])
         sch.compute_at(shared, k[0])
         _, y, x = sch.split(sch.fuse(*sch.get_loops(shared)[-2:]), [None, 3, 32])
@@ -120,7 +125,12 @@ def test_a_script_that_launches_threads():
     [
         ("(t, 64)", "(t, 2048)", "cuda", "2048 threads in a block, and the target allows 1024"),
         ("", "", "cuda -max_num_threads=32", "64 threads in a block, and the target allows 32"),
-        ("", "", "cuda -max_shared_memory_per_block=128", "256 bytes of shared memory, and the target allows 128"),
+        (
+            "",
+            "",
+            "cuda -max_shared_memory_per_block=128",
+            "256 bytes of shared memory, and the target allows 128",
+        ),
         ('"blockIdx.x", 4', '"blockIdx.y", 70000', "cuda", "70000 iterations on blockIdx.y"),
         ("", "", "llvm", "GPU"),
         ("", "", "cuda -arch=sm_75", "sm_80"),
@@ -166,3 +176,24 @@ def test_operators_and_casts_are_exact(name):
 @pytest.mark.parametrize("name", ["float16", "float32", "float64"])
 def test_elementary_functions_of_edge_values(name):
     assert_elementary(name, 2, *ON_THREADS)
+
+
+@pytest.mark.parametrize("text", ["tensor_matmul(32, 32, 96)", "softmax(3, 600)", "permute((40, 'n'), 'ji')"])
+@pytest.mark.parametrize("syntax", ["mlir", "tvmscript"])
+def test_every_stage_survives_as_text(text, syntax):
+    def reread(mod):
+        return (
+            xtir.IRModule.from_op(xtir.ir.parse_mlir(str(mod.op)))
+            if syntax == "mlir"
+            else from_source(mod.script())
+        )
+
+    with xtir.target.Target(TARGET):
+        mod = scheduled(xtir.IRModule.from_expr(func := build(text)))
+        direct = compile_gpu(mod).inspect_source()
+        for step in (*LowerSTir().steps(), SplitHostDevice()):
+            mod = reread(step(mod))
+    executable = assert_right(func, mod, tir_pipeline=lambda mod: mod)
+    for instruction in ("bar.sync", "shfl.sync", "ldmatrix", "cp.async.cg"):
+        assert executable.inspect_source().count(instruction) == direct.count(instruction)
+    assert ON_HARDWARE or not any(row.bank_conflicts for row in executable.traffic())

@@ -19,7 +19,13 @@ TENSOR_CORES = [
     "tensor_matmul(40, 32, 96, dtype='bfloat16')", "tensor_matmul(40, 48, 192, b='j, r', dtype='int8', sums='int32')",
     "tensor_matmul(20, 20, 20, 'r, i', dtype='int8', sums='int32')", "half_dense(2, 20, 40, 100)",
 ]  # fmt: skip
-OTHERS = ["four_bit(1, 24, 256)", "four_bit(3, 24, 256)", "rms_norm(5, 1024)", "rms_norm('m', 'n')", "total((2, 40000), 'i')"]
+OTHERS = [
+    "four_bit(1, 24, 256)",
+    "four_bit(3, 24, 256)",
+    "rms_norm(5, 1024)",
+    "rms_norm('m', 'n')",
+    "total((2, 40000), 'i')",
+]
 LARGE = [
     "tensor_matmul(4096, 4096, 4096)", "matmul(4096, 4096, 4096)", "half_dense(4, 'm', 768, 768)",
     "four_bit(1, 4096, 4096)", "gemv(4096, 4096, 'r, i')", "softmax(4096, 4096)", "rms_norm('m', 4096)",
@@ -84,10 +90,14 @@ def test_each_rule(rule, text):
 )
 def test_rules_match_on_structure(text, rules):
     blocks = find(build(text).op, stir.BlockOp)
-    assert [type(r).__name__ for r in default_rules(Target("cuda")) if any(map(r.matches, blocks))] == rules.split()
+    assert [
+        type(r).__name__ for r in default_rules(Target("cuda")) if any(map(r.matches, blocks))
+    ] == rules.split()
 
 
-@pytest.mark.parametrize("text", ["matmul(40, 40, 40)", "tensor_matmul(64, 64, 64)", "softmax(4, 900)", "permute((40, 70), 'ji')"])
+@pytest.mark.parametrize(
+    "text", ["matmul(40, 40, 40)", "tensor_matmul(64, 64, 64)", "softmax(4, 900)", "permute((40, 70), 'ji')"]
+)
 def test_rules_stay_within_a_small_target(text):
     target = f"{TARGET} -max_num_threads=64 -max_shared_memory_per_block=4096"
     assert_right(build(text), target=target, schedule="default")
@@ -118,7 +128,11 @@ def traffic_of(text):
 @needs_executor
 @pytest.mark.parametrize(
     "text",
-    ["tensor_matmul(1536, 1152, 128)", "tensor_matmul(128, 128, 128, 'r, i', 'j, r', 'bfloat16')", "matmul(256, 256, 64)"],
+    [
+        "tensor_matmul(1536, 1152, 128)",
+        "tensor_matmul(128, 128, 128, 'r, i', 'j, r', 'bfloat16')",
+        "matmul(256, 256, 64)",
+    ],
 )
 def test_a_product_loads_whole_vectors_and_has_no_bank_conflicts(text):
     rows = traffic_of(text)
@@ -128,7 +142,9 @@ def test_a_product_loads_whole_vectors_and_has_no_bank_conflicts(text):
 
 
 @needs_executor
-@pytest.mark.parametrize("text", ["permute((512, 256), 'ji')", "permute((100, 70), 'ji')", "permute((64, 64), 'ji', 'float16')"])
+@pytest.mark.parametrize(
+    "text", ["permute((512, 256), 'ji')", "permute((100, 70), 'ji')", "permute((64, 64), 'ji', 'float16')"]
+)
 def test_a_transpose_has_no_bank_conflicts(text):
     rows = traffic_of(text)
     assert {row.space for row in rows} == {"global", "shared"}

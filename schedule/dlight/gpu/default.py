@@ -38,7 +38,9 @@ class DefaultGPUSchedule(ModulePass, Pass):
 
     def transform(self, mod: IRModule) -> IRModule:
         for name, func in mod.prim_funcs.items():
-            target = Target(func.attrs.get("target") or self.target or Target.current(allow_none=False))
+            given = func.attrs.get("target") or self.target or Target.current(allow_none=False)
+            assert given is not None
+            target = Target(given)
             if target.is_gpu and not func.attrs.get(IS_SCHEDULED):
                 scheduled = schedule_function(func, target, None).mod["main"]
                 mod = mod.with_functions({name: scheduled.with_attr(IS_SCHEDULED, True)})

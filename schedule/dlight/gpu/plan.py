@@ -90,7 +90,7 @@ class Plan(BasePlan):
     def share_out(
         self, loops: Sequence[LoopRV], threads: Mapping[str, int], lanes: int = 1
     ) -> tuple[LoopRV, LoopRV]:
-        """Fuse loops and deal them out to the threads. Returns the loops over the rounds and over the lanes."""
+        """Fuse loops and deal them out to the threads. Returns the loops of the rounds and the lanes."""
         rounds, *middle, vector = self.sch.split(self.fuse(loops), [None, *threads.values(), lanes])
         for loop, axis in zip(middle, threads):
             self.sch.bind(loop, axis)

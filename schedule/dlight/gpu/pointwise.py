@@ -83,6 +83,8 @@ def bind_outer_loops(plan: Plan, block: SBlockRV) -> None:
     free = [nest[dim] for dim in in_memory_order(nest, nest.dims) if not dim.carries] if nest.accesses else []
     plan.tries(plan.reorder, *free, *(nest[dim] for dim in nest.dims if dim.carries))
     loops = [loop for loop in sch.get_loops(block) if plan.extent(loop) != 1]
+    carrying = [sch.get(nest[dim]) for dim in nest.dims if dim.carries]
+    loops = [loop for loop in loops if sch.get(loop) not in carrying]
     for first in range(len(loops)):
         for last in reversed(range(first, len(loops))):
             count = 1

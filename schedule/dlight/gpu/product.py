@@ -69,7 +69,7 @@ class Product:
 
     @property
     def batch(self) -> list[Dim]:
-        """The axes of the result that its matrix lacks: few ones, or else symbolic ones, or else the fewer."""
+        """The axes of the result that its matrix lacks: short ones, else symbolic ones, else the shorter."""
 
         def rank(side: list[Dim]) -> tuple[int, int]:
             is_static = all(dim.static for dim in side)
@@ -197,7 +197,7 @@ class Staged:
         return is_copy and is_last and lanes * size >= 4
 
     def pipeline(self, loop: LoopRV, stages: int) -> None:
-        """With `stages`, copies run that many steps ahead in the background; with 0, they stop in registers."""
+        """With `stages`, copies run that many steps ahead in the background; with 0, through registers."""
         sch, steps = self.plan.sch, self.plan.extent(loop)
         if steps is not None and steps < (2 if stages else 3):
             return

@@ -98,7 +98,7 @@ def choose_layout(plan: Plan, walk: Walk, rows: int, cooperate: bool) -> Layout:
 
 
 def split_long_row(plan: Plan, block: SBlockRV, parts: list[SBlockRV]) -> None:
-    """A few long rows cannot fill a GPU, so their parts are reduced first, by a block that goes to `parts`."""
+    """A few long rows cannot fill a GPU, so their parts are reduced first, by a block put in `parts`."""
     nest = plan.nest(block)
     steps, rows = _steps(nest), [dim for dim in nest.dims if not dim.carries]
     long = size_of(steps) >= _LONG_ROW or (not rows and not all(dim.static for dim in steps))

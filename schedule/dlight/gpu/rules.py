@@ -57,7 +57,7 @@ class GEMV(GPURule):
 
 
 class LowBatchGEMV(GPURule):
-    """Products of a matrix and a few vectors, or a symbolic number. `bucket` of them share each read of it."""
+    """Products of a matrix and a few vectors, or a symbolic number. `bucket` of them share each read."""
 
     NEEDS = "multiplies a matrix by up to eight vectors, or by a symbolic number of them"
 

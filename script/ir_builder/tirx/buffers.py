@@ -21,7 +21,13 @@ from xtir.dialects.indexed import var
 from xtir.dialects.names import name_of, set_name
 from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.ir_builder.tirx.expr import PrimExpr, Value, Var, cast, convert, split_dtype, truth
-from xtir.script.ir_builder.tirx.frames import PrimFuncFrame, function_frame, innermost, lowering
+from xtir.script.ir_builder.tirx.frames import (
+    PrimFuncFrame,
+    annotations_of,
+    function_frame,
+    innermost,
+    lowering,
+)
 from xtir.script.ir_builder.tirx.lowering import Lowering
 
 
@@ -337,11 +343,13 @@ def match_buffer(param: Any, shape: Any = None, dtype: Any = None, *args: Any, *
 
 def decl_buffer(shape: Any, dtype: Any = "float32", *args: Any, **options: Any) -> BufferValue:
     """A new buffer; with `data=A.data`, the elements of `A` under another shape."""
+    annotations = annotations_of(options.pop("annotations", None))
     spec = Buffer(shape, dtype, *args, **options)
     extents, sizes = spec.resolve()
     emitter = lowering().emitter
     if spec.data is None:  # strides of a temporary only pad it, which no program can observe
-        return BufferValue(emitter.value(tirx.AllocOp.get("buffer", spec.dtype, sizes, spec.scope)), extents)
+        (alloc := tirx.AllocOp.get("buffer", spec.dtype, sizes, spec.scope)).attributes = annotations
+        return BufferValue(emitter.value(alloc), extents)
     if not isinstance(spec.data, BufferData) or spec.data.buffer.dtype != spec.dtype.name:
         raise ScriptError(f"data must be A.data for a buffer A of dtype {spec.dtype}")
     spec.check_contiguous(sizes)

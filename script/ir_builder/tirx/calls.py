@@ -122,7 +122,7 @@ class Call(PrimExpr):
             elif isinstance(argument, BufferData):
                 values.append(argument.buffer.value)
                 ops = _footprint(argument.buffer.value, _ACCESS[3], lower)
-            elif self.callee == intrinsics.KERNEL and isinstance(argument, Size):
+            elif isinstance(argument, Size):
                 values.append(lower.emitter.index(lower.index(argument.value)))
                 ops = []
             else:

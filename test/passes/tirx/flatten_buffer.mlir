@@ -25,3 +25,13 @@ func.func @view(%A: memref<4x4xf32>) {
   %row = tirx.view %A[1, 0] sizes [4] : memref<4xf32>
   return
 }
+
+// -----
+
+// CHECK: error: {{.*}} buffer_dim_align is a list of [axis, factor above 0, offset]
+func.func @main(%A: memref<1xf32>) {
+  %T = tirx.alloc : memref<2x2xf32> attributes {buffer_dim_align = [[0, 0, 1]]}
+  %a = tirx.load %A[0]
+  tirx.store %a, %T[1, 1]
+  return
+}
