@@ -203,3 +203,76 @@ def empty():
             C[i] = A[i] + B[i]
 
     return main
+
+
+def stencil(m, n):
+    """A blur along each axis, then a five-point sharpening. The result is m by n."""
+
+    @T.prim_func(s_tir=True)
+    def main(X: T.Buffer((m + 4, n + 4), "float32"), Y: T.Buffer((m, n), "float32")):
+        T.func_attr({"tirx.noalias": True})
+        H = T.sblock_alloc_buffer((m + 4, n + 2), "float32")
+        V = T.sblock_alloc_buffer((m + 2, n + 2), "float32")
+        for i, j in T.grid(m + 4, n + 2):
+            with T.sblock("H"):
+                y, x = T.axis.remap("SS", [i, j])
+                H[y, x] = (X[y, x] + X[y, x + 2]) * T.float32(0.25) + X[y, x + 1] * T.float32(0.5)
+        for i, j in T.grid(m + 2, n + 2):
+            with T.sblock("V"):
+                y, x = T.axis.remap("SS", [i, j])
+                V[y, x] = (H[y, x] + H[y + 2, x]) * T.float32(0.25) + H[y + 1, x] * T.float32(0.5)
+        for i, j in T.grid(m, n):
+            with T.sblock("Y"):
+                y, x = T.axis.remap("SS", [i, j])
+                Y[y, x] = (
+                    V[y + 1, x + 1] * T.float32(5)
+                    - V[y, x + 1]
+                    - V[y + 2, x + 1]
+                    - V[y + 1, x]
+                    - V[y + 1, x + 2]
+                )
+
+    return main
+
+
+def conv3d(channels, filters, depth, size):
+    """With a window of 3 x 3 x 3, and no padding. The sizes are those of the result."""
+
+    @T.prim_func(s_tir=True)
+    def main(
+        X: T.Buffer((channels, depth + 2, size + 2, size + 2), "float32"),
+        W: T.Buffer((filters, channels, 3, 3, 3), "float32"),
+        Y: T.Buffer((filters, depth, size, size), "float32"),
+    ):
+        T.func_attr({"tirx.noalias": True})
+        for f, z, y, x, c, r, p, q in T.grid(filters, depth, size, size, channels, 3, 3, 3):
+            with T.sblock("Y"):
+                vf, vz, vy, vx, vc, vr, vp, vq = T.axis.remap("SSSSRRRR", [f, z, y, x, c, r, p, q])
+                with T.init():
+                    Y[vf, vz, vy, vx] = T.float32(0)
+                Y[vf, vz, vy, vx] = (
+                    Y[vf, vz, vy, vx] + X[vc, vz + vr, vy + vp, vx + vq] * W[vf, vc, vr, vp, vq]
+                )
+
+    return main
+
+
+def distances(m, n, k):
+    """The Euclidean distance of each of m points from each of n."""
+
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((m, k), "float32"), B: T.Buffer((n, k), "float32"), D: T.Buffer((m, n), "float32")):
+        T.func_attr({"tirx.noalias": True})
+        S = T.sblock_alloc_buffer((m, n), "float32")
+        for i, j, r in T.grid(m, n, k):
+            with T.sblock("S"):
+                vi, vj, vr = T.axis.remap("SSR", [i, j, r])
+                with T.init():
+                    S[vi, vj] = T.float32(0)
+                S[vi, vj] = S[vi, vj] + (A[vi, vr] - B[vj, vr]) * (A[vi, vr] - B[vj, vr])
+        for i, j in T.grid(m, n):
+            with T.sblock("D"):
+                vi, vj = T.axis.remap("SS", [i, j])
+                D[vi, vj] = T.sqrt(S[vi, vj])
+
+    return main

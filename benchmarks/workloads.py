@@ -46,7 +46,7 @@ class Workload:
         match self.operator, self.sizes:
             case "matmul" | "half_matmul" | "batch_matmul", (*batch, m, n, k):
                 return [(*batch, m, k), (*batch, k, n), (*batch, m, n)]
-            case "matmul_transposed", (m, n, k):
+            case "matmul_transposed" | "distances", (m, n, k):
                 return [(m, k), (n, k), (m, n)]
             case "gemv", (m, k):
                 return [(m, k), (k,), (m,)]
@@ -54,6 +54,11 @@ class Workload:
                 out = (size + window // 2 * 2 - window) // stride + 1
                 weights = (filters, channels, window, window)
                 return [(batch, channels, size, size), weights, (batch, filters, out, out)]
+            case "conv3d", (channels, filters, depth, size):
+                image = (channels, depth + 2, size + 2, size + 2)
+                return [image, (filters, channels, 3, 3, 3), (filters, depth, size, size)]
+            case "stencil", (m, n):
+                return [(m + 4, n + 4), (m, n)]
             case "rms_norm", (m, n):
                 return [(m, n), (n,), (m, n)]
             case "transpose", (m, n):
@@ -77,6 +82,15 @@ class Workload:
                 padded = np.pad(x, [(0, 0)] * 2 + [(window // 2, window // 2)] * 2)
                 windows = sliding_window_view(padded, (window, window), (2, 3))[:, :, ::stride, ::stride]
                 return np.einsum("ncyxpq,fcpq->nfyx", windows, others[0], optimize=True)
+            case "conv3d":
+                windows = sliding_window_view(x, (3, 3, 3), (1, 2, 3))
+                return np.einsum("czyxrpq,fcrpq->fzyx", windows, others[0], optimize=True)
+            case "stencil":
+                x = (x[:, :-2] + x[:, 2:]) / 4 + x[:, 1:-1] / 2
+                x = (x[:-2] + x[2:]) / 4 + x[1:-1] / 2
+                return 5 * x[1:-1, 1:-1] - x[:-2, 1:-1] - x[2:, 1:-1] - x[1:-1, :-2] - x[1:-1, 2:]
+            case "distances":
+                return np.array([np.linalg.norm(others[0] - point, axis=1) for point in x])
             case "softmax":
                 return np.exp(x) / np.exp(x).sum(1, keepdims=True)
             case "rms_norm":
@@ -118,3 +132,9 @@ SUITES = {
         *_each("transpose", (64, 64), (1001, 777), (50000, 3)),
     ],
 }
+UNRULED = [
+    Workload("stencil", (2048, 2048)),
+    Workload("conv3d", (16, 32, 16, 32)),
+    Workload("distances", (1024, 1024, 128)),
+]
+"""No rule was written for these."""

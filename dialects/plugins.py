@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -17,6 +18,8 @@ GROUP = "xtir.plugins"
 
 added_rules: list[Any] = []
 """What `register_rule` has been given."""
+scoped_rules: ContextVar[tuple[Any, ...]] = ContextVar("scoped_rules", default=())
+"""Those of the tuning databases that are in use. Each has a `digest()` of its contents, for the cache."""
 
 
 @cache

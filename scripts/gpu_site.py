@@ -55,7 +55,7 @@ def pack(python: str, machine: str) -> None:
     """llvmlite is large and often there already, so it has a folder of its own."""
     shutil.rmtree(KIT, ignore_errors=True)
     platforms = [f"--platform=manylinux{tag}_{machine}" for tag in ("2014", "_2_27", "_2_28")]
-    for folder, names in (("base", ["xdsl"]), ("llvmlite", ["llvmlite"])):
+    for folder, names in (("base", ["xdsl", "loky", "tqdm"]), ("llvmlite", ["llvmlite"])):
         wanted = [r for r in PROJECT["dependencies"] if r.startswith(tuple(names))]
         wanted += FOR_PYCUDA * (folder == "base")
         pip(

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext, suppress
 from importlib import import_module
+from typing import Any
 
 from xtir import __version__
 from xtir.tools.config import add_config, context_for
@@ -27,7 +29,20 @@ def _size(text: str) -> tuple[str, int]:
     return name, _natural(value)
 
 
-def _add_source(add: Callable[..., object], more: str) -> None:
+def _positive(text: str) -> int:
+    if not (number := _natural(text)):
+        raise argparse.ArgumentTypeError("it must be at least 1")
+    return number
+
+
+def _seconds(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= float(text) < 1e9:
+            return float(text)
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+
+
+def _add_file(add: Callable[..., object], more: str = "") -> None:
     add(
         "file",
         metavar="FILE",
@@ -38,6 +53,11 @@ def _add_source(add: Callable[..., object], more: str) -> None:
         metavar="T",
         help="such as 'llvm -mcpu=haswell' or cuda; default: the function's, or this host",
     )
+    add_config(add)
+
+
+def _add_source(add: Callable[..., object], more: str) -> None:
+    _add_file(add, more)
     add(
         "--schedule",
         metavar="default|none|SCRIPT",
@@ -45,7 +65,51 @@ def _add_source(add: Callable[..., object], more: str) -> None:
         help="the target's rules (the default), none, or a transform script (.mlir)",
     )
     add("--library", metavar="LIB.so", action="append", default=[], help="with functions for T.call_extern")
-    add_config(add)
+    add("--database", metavar="D.db", help="use the schedules with which `xtir tune` has beaten the default")
+
+
+def _add_search(add: Callable[..., object], function: str) -> None:
+    _add_file(add)
+    add("--function", metavar="NAME", help=function)
+    add("--size", metavar="NAME=VALUE", type=_size, action="append", default=[], help="set a symbolic size")
+
+
+def _add_space(add: Callable[..., object]) -> None:
+    _add_search(add, "a PrimFunc, or a kernel of a model; default: the only one, or main")
+    add("--depth", metavar="N", type=_natural, default=3, help="the most steps of a schedule; default: 3")
+    add("--primitives", metavar="A,B", type=lambda text: text.split(","), help="default: all")
+    factors = lambda text: list(map(_positive, text.split(",")))  # noqa: E731
+    add("--factors", metavar="A,B", type=factors, default=[4, 16], help="of splits; default: 4,16")
+    add("--top", metavar="N", type=_positive, default=5, help="how many of the best to show; default: 5")
+    add("--no-bound", action="store_true", help="also list the schedules that cannot be among the best")
+    add("--budget", metavar="SECONDS", type=_seconds, default=30, help="when to stop; default: 30")
+    add("--dot", metavar="OUT.dot", help="write more of the tree, for Graphviz")
+    add("--export", metavar="OUT.mlir", help="write the best as a transform script")
+
+
+def _add_tune(add: Callable[..., object]) -> None:
+    _add_search(add, "one PrimFunc; default: all the kernels of the file")
+    add("--budget", metavar="SECONDS", type=_seconds, help="default: 60, unless --trials is given")
+    add("--trials", metavar="N", type=_natural, help="the most candidates to measure")
+    add(
+        "--database",
+        metavar="D.db",
+        help="made or resumed; default: the name of FILE with .db, in this folder",
+    )
+    add("--space", choices=["all", "rules", "generic"], default="all", help="where to search; default: all")
+    add("--export", metavar="OUT.mlir|FOLDER", help="write each winner as a transform script")
+    add("--plot", metavar="OUT.png", help="plot the best time against the trials; also .svg or .pdf")
+    add("--workers", metavar="N", type=_positive, help="processes that build; default: one for each CPU")
+    add("--mpi", action="store_true", help="build and measure on the workers of mpi4py.futures")
+    add(
+        "--timeout",
+        metavar="SECONDS",
+        type=_seconds,
+        default=20,
+        help="for building a candidate; default: 20",
+    )
+    add("--seed", metavar="N", type=_natural, help="of the random draws")
+    add("--quiet", action="store_true", help="show no progress")
 
 
 def _add_call(add: Callable[..., object]) -> None:
@@ -94,7 +158,22 @@ def _parser() -> argparse.ArgumentParser:
     _add_source(add, "")
     add("--html", metavar="OUT.html", help="write all of it to one page, and print a summary")
     _add_call(add)
+    summary = "Enumerate the legal schedules of a function, prune them, and show the best by the cost model."
+    _add_space(commands.add_parser("space", help=summary, description=summary).add_argument)
+    summary = "Search for schedules that beat the default ones on this machine, and keep them in a database."
+    _add_tune(commands.add_parser("tune", help=summary, description=summary).add_argument)
     return parser
+
+
+def _database(options: argparse.Namespace) -> Any:
+    if getattr(options, "schedule", None) is None or options.database is None:
+        return nullcontext()
+    from xtir.dialects.errors import XtirError
+    from xtir.schedule.search.database import Database
+
+    if options.schedule != "default":
+        raise XtirError("--database takes the place of --schedule; give one of them")
+    return Database(options.database, create=False)
 
 
 def main(args: Sequence[str] | None = None) -> int:
@@ -105,6 +184,7 @@ def main(args: Sequence[str] | None = None) -> int:
 
     def command() -> None:
         with context_for([*_PROFILING * getattr(options, "profile", False), *options.config]):
-            import_module(f"xtir.tools.{options.command}").run(options)
+            with _database(options):
+                import_module(f"xtir.tools.{options.command}").run(options)
 
     return run_command(command)

@@ -18,7 +18,7 @@ from xtir.dialects.indexed import show, var
 from xtir.dialects.signature import Signature
 from xtir.dialects.symbols import load_library
 from xtir.dialects.target import Target
-from xtir.passes.analysis.kernels import IS_SCHEDULED
+from xtir.passes.analysis.kernels import IS_SCHEDULED, updated_in_place
 from xtir.passes.context import PassContext, PassInfo, PassInstrument
 from xtir.passes.graph_pipeline import LowerRelax
 from xtir.passes.pipeline import LowerSTir
@@ -30,7 +30,7 @@ from xtir.tools.arguments import chosen_arguments
 from xtir.tools.explanation import Entry, Section, as_html, as_text
 from xtir.tools.flops import count_flops
 from xtir.tools.sources import choose_function, is_artifact, read_module, read_script
-from xtir.tools.timing import duration, time_calls, updated_in_place
+from xtir.tools.timing import duration, time_calls
 
 
 class _Recorder(PassInstrument):

@@ -18,12 +18,13 @@ from xtir.dialects.index import Var
 from xtir.dialects.indexed import show, var
 from xtir.dialects.signature import Signature
 from xtir.dialects.symbols import load_library
+from xtir.passes.analysis.kernels import updated_in_place
 from xtir.script.module import IRModule, PrimFunc
 from xtir.tools.archives import write_archive
 from xtir.tools.arguments import by_name, chosen_arguments
 from xtir.tools.flops import count_flops
 from xtir.tools.sources import apply_script_file, choose_function, is_artifact, read_module
-from xtir.tools.timing import report, report_profile, report_time, time_calls, updated_in_place
+from xtir.tools.timing import report, report_profile, report_time, time_calls
 
 
 def _layout(op: FuncOp) -> list[str]:
@@ -58,9 +59,15 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _run_artifact(options: argparse.Namespace, start: float) -> None:
-    if options.check or options.emulate or options.target is not None or options.schedule != "default":
+    if (
+        options.check
+        or options.emulate
+        or options.target
+        or options.database
+        or options.schedule != "default"
+    ):
         raise XtirError(
-            f"--check, --emulate, --target and --schedule need the source, and {options.file} is compiled"
+            f"--check, --emulate, --target, --database and --schedule need the source, and {options.file} is compiled"
         )
     executable = compiler.load(options.file)
     name, took = (

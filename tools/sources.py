@@ -12,7 +12,7 @@ from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.files import read_text, suffix_of
 from xtir.dialects.parsing import parse_mlir
 from xtir.script import from_source
-from xtir.script.module import IRModule
+from xtir.script.module import IRModule, PrimFunc
 
 _LANGUAGES = (".py", ".mlir", ".onnx")
 
@@ -59,6 +59,17 @@ def choose_function(names: Sequence[str], wanted: str | None, path: str) -> str:
         hint = did_you_mean(name, names) or f"; it has {', '.join(names)}"
         raise XtirError(f"{path} has no function {name!r}{hint}")
     return name
+
+
+def read_kernel(path: str, wanted: str | None) -> tuple[str, PrimFunc]:
+    """A PrimFunc of the file, or a kernel that its Relax functions are lowered to."""
+    mod = read_module(path, wanted)
+    if len(mod.prim_funcs) < len(mod.functions) and wanted not in mod.prim_funcs:
+        from xtir.passes.graph_pipeline import LowerRelax
+
+        mod = LowerRelax()(mod)
+    name = choose_function(list(mod.prim_funcs), wanted, path)
+    return name, mod[name]
 
 
 def read_script(path: str) -> ModuleOp:

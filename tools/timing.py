@@ -11,14 +11,10 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.func import FuncOp
 
 from xtir import runtime
 from xtir.backends.runtime.executable import Executable
-from xtir.dialects import function
 from xtir.dialects.errors import XtirError
-from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.analysis.regions import is_covered
 
 _BUDGET_SECONDS = 0.2
 _WORST_LINES = 3
@@ -35,17 +31,6 @@ def _interruptible() -> Iterator[None]:
     finally:
         if replace:
             signal.signal(signal.SIGINT, signal.default_int_handler)
-
-
-def updated_in_place(op: FuncOp) -> list[int]:
-    """The parameters that are written, and whose earlier contents may be read."""
-    analysis = Analysis(op)
-    return [
-        number
-        for number, parameter in enumerate(function.parameters(op))
-        if parameter.written
-        and not all(a.writes or is_covered(a, 0) for a in analysis.accesses_to(parameter.value))
-    ]
 
 
 def _is_emulated(executable: Executable) -> bool:

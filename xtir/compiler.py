@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.executable import Executable
@@ -14,6 +14,9 @@ from xtir.dialects.target import Target
 from xtir.passes.pipeline import get_tir_pipeline
 from xtir.passes.sequences import Transform
 from xtir.script.module import BaseFunc, IRModule
+
+if TYPE_CHECKING:
+    from xtir.schedule.search.database import Database
 
 
 def target_for(mod: IRModule, given: str | Mapping[str, Any] | Target | None = None) -> Target:
@@ -59,6 +62,7 @@ def compile(
     tir_pipeline: Transform | str = "default",
     progress: bool | None = None,
     emulate: bool = False,
+    database: Database | str | os.PathLike[str] | None = None,
 ) -> Executable:
     """Compile a module, or one function under the name `main`.
 
@@ -67,7 +71,14 @@ def compile(
     The private kernels of Relax functions are always scheduled. `tir_pipeline` lowers the kernels: a pass, or
     a name in `PIPELINE_MAP`. A long compile reports its `progress` on the standard error stream, by default
     if that is a terminal. With `emulate`, the code for a GPU runs on the GPU executor, which checks it.
+    A tuning `database` implies `schedule="default"`, and has its winners replace the rules' schedules.
     """
+    if database is not None:
+        from xtir.schedule.search.database import Database
+
+        with database if isinstance(database, Database) else Database(database, create=False):
+            options: Any = {"tir_pipeline": tir_pipeline, "progress": progress, "emulate": emulate}
+            return compile(mod, target, schedule=schedule or "default", **options)
     if schedule not in (None, "none", "default"):
         raise XtirError(f'schedule must be "default" or "none", not {schedule!r}')
     lower = get_tir_pipeline(tir_pipeline) if isinstance(tir_pipeline, str) else tir_pipeline

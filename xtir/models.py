@@ -97,7 +97,8 @@ def cached(parts: Iterable[str | bytes], build: Callable[[], Binary], options: O
         return build()
     if not all(plugins.is_installed(type(rule).__module__) for rule in plugins.added_rules):
         return build()
-    return cache.cached(cache.key_for(options.target, chain(parts, plugins.sources())), build)
+    tuned = [rule.digest() for rule in plugins.scoped_rules.get()]
+    return cache.cached(cache.key_for(options.target, chain(parts, plugins.sources(), tuned)), build)
 
 
 def compile_kernel(func: PrimFunc, name: str, schedule: bool, options: Options) -> Binary:

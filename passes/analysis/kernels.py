@@ -15,6 +15,8 @@ from xtir.dialects.errors import location_of
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.index.expr import product
 from xtir.dialects.rewriting import ancestors, clone, enclosing, find, walk
+from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.regions import is_covered
 
 OP_PATTERN = "op_pattern"
 IS_SCHEDULED = "tirx.is_scheduled"
@@ -88,6 +90,14 @@ def may_fail(kernel: FuncOp) -> bool:
     )
 
 
+def forget_names(kernel: FuncOp) -> None:
+    for op in walk(kernel):
+        for value in (*op.results, *(argument for region in op.regions for argument in region.block.args)):
+            value.name_hint = None
+        if isinstance(op, stir.BlockOp):
+            op.rename("")
+
+
 def fingerprint(kernel: FuncOp, exact: bool = False) -> str:
     """Text that equal kernels share. Names and positions count only if messages show them, or if `exact`."""
     copy, stream = clone(kernel), io.StringIO()
@@ -96,14 +106,7 @@ def fingerprint(kernel: FuncOp, exact: bool = False) -> str:
         stream.write("".join(map(str, dict.fromkeys(location_of(op) for op in walk(copy)))))
         stream.write(str([at.line.data for op in walk(copy) if (at := location_of(op))]))
     else:
-        for op in walk(copy):
-            for value in (
-                *op.results,
-                *(argument for region in op.regions for argument in region.block.args),
-            ):
-                value.name_hint = None
-            if isinstance(op, stir.BlockOp):
-                op.rename("")
+        forget_names(copy)
     Printer(stream).print_op(copy)
     return stream.getvalue()
 
@@ -115,3 +118,14 @@ def work_of(kernel: FuncOp) -> Expr:
         for store in find(kernel, tirx.StoreOp)
     )
     return sum(map(product, loops), ZERO)
+
+
+def updated_in_place(op: FuncOp) -> list[int]:
+    """The parameters that are written, and whose earlier contents may be read."""
+    analysis = Analysis(op)
+    return [
+        number
+        for number, parameter in enumerate(function.parameters(op))
+        if parameter.written
+        and not all(a.writes or is_covered(a, 0) for a in analysis.accesses_to(parameter.value))
+    ]

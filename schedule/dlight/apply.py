@@ -25,6 +25,7 @@ def default_rules(target: Target | None = None) -> list[ScheduleRule]:
     plugins.load()
     own = [*cpu.default_rules(), *gpu.default_rules()]
     return [
+        *plugins.scoped_rules.get()[::-1],
         *plugins.added_rules,
         *(rule for rule in own if target is None or rule.is_target_available(target)),
     ]

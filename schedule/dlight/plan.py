@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -11,6 +11,7 @@ from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.tirx.vectorize_loop import VECTOR_REDUCE
 from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.choices import Choices, live
 from xtir.schedule.dlight.strides import Dim, Walk, cost_of, count, estimate
 from xtir.schedule.errors import ScheduleError
 from xtir.schedule.handles import LoopRV, SBlockRV
@@ -38,9 +39,20 @@ class Nest(Walk):
 class BasePlan:
     """The kinds of loops are set last, as each later move of a block would have to prove them again."""
 
-    def __init__(self, sch: Schedule, target: Target, vector_bytes: int) -> None:
+    def __init__(self, sch: Schedule, target: Target, vector_bytes: int, choices: Choices) -> None:
         self.sch, self.target, self.vector_bytes = sch, target, vector_bytes
+        self.choices, self.choose = choices, choices.pick
         self._marks: list[tuple[Callable[[LoopRV], None], LoopRV]] = []
+
+    def factor(self, name: str, default: int, options: Iterable[int]) -> int:
+        """A knob whose value only goes into a split."""
+        return self.choices.factor(self.sch, name, default, options)
+
+    def each(self, stages: Iterable[SBlockRV]) -> Iterator[SBlockRV]:
+        """The stages, with the knobs that are asked for meanwhile counted as theirs."""
+        for stage in stages:
+            self.choices.focus(stage)
+            yield stage
 
     def op(self, block: SBlockRV) -> stir.BlockOp:
         return self.sch.get(block)
@@ -83,7 +95,7 @@ class BasePlan:
         extent = self.sch.get(loop).extent.constant
         if extent is not None and extent <= size:
             return [], loop
-        outer, inner = self.sch.split(loop, [None, size])
+        outer, inner = self.sch.split(loop, [None, live(size)])
         return [outer], inner
 
     def fuse(self, loops: Sequence[LoopRV]) -> LoopRV:

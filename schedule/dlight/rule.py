@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import ClassVar
 
 from xtir.dialects import plugins, stir
@@ -10,6 +11,7 @@ from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import find
 from xtir.dialects.target import Target
 from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.choices import Choices, variants
 from xtir.script.module import PrimFunc
 
 Space = Schedule | list[Schedule] | None
@@ -53,6 +55,18 @@ class BlockRule(ScheduleRule):
 
     def matches(self, block: stir.BlockOp) -> bool:
         raise NotImplementedError
+
+    def schedule(self, func: PrimFunc, target: Target, choices: Choices) -> Schedule:
+        raise NotImplementedError
+
+    def fits(self, func: PrimFunc, target: Target) -> bool:
+        return self.is_target_available(target) and any(map(self.matches, find(func.op, stir.BlockOp)))
+
+    def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Space:
+        if not self.fits(func, target):
+            return None
+        strategy = partial(self.schedule, func, target)
+        return variants(strategy) if tunable else strategy(Choices())
 
     def why_not(self, func: PrimFunc) -> str:
         labels = [f'"{block.label}"' for block in find(func.op, stir.BlockOp)]

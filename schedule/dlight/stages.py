@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from xdsl.ir import Operation
 
-from xtir.dialects import stir
-from xtir.dialects.rewriting import ancestors
+from xtir.dialects import stir, tirx
+from xtir.dialects.rewriting import ancestors, find
 from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
 from xtir.schedule.dlight.plan import BasePlan, Nest
 from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, count
@@ -24,6 +24,10 @@ def statement_of(op: Operation) -> Operation:
 def is_stage(block: stir.BlockOp) -> bool:
     """Whether the block has a nest of the function to itself."""
     return whole_nest(block) is statement_of(block) and not child_blocks(block)
+
+
+def is_hand_scheduled(block: stir.BlockOp) -> bool:
+    return any(loop.kind != "serial" or loop.attributes for loop in find(statement_of(block), tirx.ForOp))
 
 
 def instances(plan: BasePlan, block: SBlockRV) -> int:

@@ -36,11 +36,15 @@ def count(loops: Iterable[Loop]) -> int:
     return math.prod(max(estimate(loop.extent), 0) for loop in loops)
 
 
+def op_cost(op: Operation) -> int:
+    return _SLOW_OPS.get(op.name) or expanded_size(op)
+
+
 def cost_of(block: stir.BlockOp) -> int:
     """About how many instructions one instance takes."""
     free = (arith.ConstantOp, stir.OrderOp, tirx.YieldOp)
     ops = [op for top in block.body.ops if top is not block.init for op in walk(top)]
-    return sum(_SLOW_OPS.get(op.name) or expanded_size(op) for op in ops if not isinstance(op, free))
+    return sum(op_cost(op) for op in ops if not isinstance(op, free))
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,6 +20,7 @@ LIMITS = (
     "iterations on threadIdx.z",
     "cannot call memcpy",
     "cannot take the address",
+    "goes to a call",
 )
 """The refusals that a schedule may meet when it is compiled."""
 

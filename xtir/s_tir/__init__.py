@@ -1,11 +1,24 @@
 """Schedules, their default rules, and the passes on blocks."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from xtir.s_tir import dlight, pipeline, schedule, transform
 from xtir.s_tir.schedule import SBlockScope, Schedule, ScheduleError, ScheduleState, StmtSRef, Trace
 from xtir.schedule.intrinsics import TensorIntrin
 from xtir.script.module import renew_defs
 
+if TYPE_CHECKING:
+    from xtir.s_tir import meta_schedule
+
 __all__ = [
     "SBlockScope", "Schedule", "ScheduleError", "ScheduleState", "StmtSRef", "TensorIntrin", "Trace",
-    "dlight", "pipeline", "renew_defs", "schedule", "transform",
+    "dlight", "meta_schedule", "pipeline", "renew_defs", "schedule", "transform",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """It loads the compiler, so it waits for its first use."""
+    if name != "meta_schedule":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f"{__name__}.{name}")

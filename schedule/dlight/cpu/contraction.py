@@ -8,8 +8,9 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.rewriting import walk
 from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Access
+from xtir.schedule.dlight.cpu.plan import Plan
 from xtir.schedule.dlight.cpu.reducing import reusing_dims
-from xtir.schedule.dlight.cpu.tiles import Shape, Tiling, best_tiling
+from xtir.schedule.dlight.cpu.tiles import Shape, Tiling, best_tiling, choose_tiling
 from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, runs, size_of
 
 Run = list[Dim]
@@ -102,7 +103,9 @@ def readings(block: stir.BlockOp) -> list[Contraction]:
     return options
 
 
-def best_reading(block: stir.BlockOp, target: Target) -> tuple[Contraction, Shape, Tiling] | None:
-    shapes = [(reading, reading.shape(target)) for reading in readings(block)]
-    options = [(reading, shape, best_tiling(shape, target)) for reading, shape in shapes]
-    return min(options, key=lambda option: option[2].cycles, default=None)
+def choose_reading(plan: Plan, block: stir.BlockOp) -> tuple[Contraction, Shape, Tiling]:
+    shapes = [(reading, reading.shape(plan.target)) for reading in readings(block)]
+    plan.require(bool(shapes))
+    shapes.sort(key=lambda option: best_tiling(option[1], plan.target).cycles)
+    reading, shape = shapes[plan.choose("reading", 0, range(len(shapes)))]
+    return reading, shape, choose_tiling(plan, shape)

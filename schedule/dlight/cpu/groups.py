@@ -48,6 +48,7 @@ def _tile_loops(plan: Plan, nest: Nest, stages: list[Walk]) -> list[LoopRV]:
     shared = _shared_dims(nest, stages)
     plan.require(bool(shared))
     inner = [dim for dim in nest.dims if dim not in shared]
+    budget = plan.choose("tile_elements", _TILE_ELEMENTS, (1 << n for n in range(7, 18)))
     elements = max(count(stage.loops) for stage in (nest, *stages)) / max(size_of(shared), 1)
     streamed = [
         width
@@ -55,10 +56,10 @@ def _tile_loops(plan: Plan, nest: Nest, stages: list[Walk]) -> list[LoopRV]:
         if (vector := vector_dim(stage, plan.lanes(stage))) and (width := streamed_width(plan, stage, vector))
     ]
     # A window slides along the inner loops of a pooling, and tiles there would compute their borders twice.
-    while len(shared) > 1 and (elements * shared[-1].size <= _TILE_ELEMENTS or _overlaps(nest, shared[-1])):
+    while len(shared) > 1 and (elements * shared[-1].size <= budget or _overlaps(nest, shared[-1])):
         elements *= shared[-1].size
         inner.insert(0, shared.pop())
-    cut, wanted = shared.pop(), max(int(_TILE_ELEMENTS / max(elements, 1)), 1)
+    cut, wanted = shared.pop(), max(int(budget / max(elements, 1)), 1)
     multiple = nest.lanes if any(cut.strides[write] == 1 for write in nest.writes) else 1
     size = even_tile(cut.size, wanted, multiple) if cut.static else -(-wanted // multiple) * multiple
     size = max(streamed) if streamed and multiple > 1 else size
@@ -77,7 +78,7 @@ def _overlaps(nest: Nest, dim: Dim) -> bool:
 def schedule_group(plan: Plan, last: SBlockRV, candidates: list[SBlockRV], taken: list[SBlockRV]) -> None:
     """Move stages that feed `last` into the loops over its tiles. `taken` receives those that went."""
     feeding = feeding_stages(plan, last, candidates)
-    plan.require(bool(feeding))
+    plan.require(bool(feeding) and bool(plan.choose("together", 1, (0,))))
     stages, nest = [stage for _, stage in feeding], untangled(plan, last)
     cycles = nest.cycles + sum(count(s.loops) * cost_of(s.block) / plan.lanes(s) for s in stages)
     home = plan.spread(_tile_loops(plan, nest, stages), cycles)[-1]
@@ -94,6 +95,8 @@ def schedule_group(plan: Plan, last: SBlockRV, candidates: list[SBlockRV], taken
         schedule_block(plan, block, home, parallel=False)
     # Memory stands idle while a costly stage works on what is in the cache.
     large = count(nest.loops) * nest.element_bytes > plan.cores * plan.target.cache_bytes(2)
-    if large and any(cost_of(stage.block) > _COSTLY for stage in (nest, *stages)):
+    if large and plan.choose(
+        "prefetch", int(any(cost_of(s.block) > _COSTLY for s in (nest, *stages))), (0, 1)
+    ):
         plan.prefetch_next(home)
     taken += moved

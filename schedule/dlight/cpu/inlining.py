@@ -32,6 +32,7 @@ def inline_if_cheap(plan: Plan, block: SBlockRV) -> bool:
         indices = [index for access in analysis.accesses(op) for index in access.indices]
         contracts = any(readings(consumer) for consumer in consumers if consumer is not None)
         plain = not find(op, tirx.IfOp) and not any(any(index.calls()) for index in indices)
-        if not plain or cost_of(op) > (_COPY if contracts else _CHEAP):
+        is_cheap = plain and cost_of(op) <= (_COPY if contracts else _CHEAP)
+        if op.init is not None or not plan.choose("inline", int(is_cheap), (0, 1)):
             return False
     return plan.tries(plan.sch.compute_inline, block)

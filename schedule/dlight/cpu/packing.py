@@ -14,7 +14,7 @@ from xtir.dialects import stir
 from xtir.dialects.index import Expr, const
 from xtir.dialects.index.expr import flat_index
 from xtir.schedule.dlight.cpu.blocks import schedule_block
-from xtir.schedule.dlight.cpu.contraction import Contraction, best_reading
+from xtir.schedule.dlight.cpu.contraction import Contraction, choose_reading
 from xtir.schedule.dlight.cpu.inlining import inline_if_cheap
 from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Plan
 from xtir.schedule.dlight.cpu.tiles import Shape, Tiling
@@ -26,10 +26,7 @@ _MOST_UNROLLED_EPILOGUE = 16
 
 def schedule_contraction(plan: Plan, block: SBlockRV, pending: list[SBlockRV]) -> None:
     """`pending` has the blocks that no strategy has taken yet; some may be folded into this one's copies."""
-    found = best_reading(plan.op(block), plan.target)
-    plan.require(found is not None)
-    assert found is not None
-    reading, shape, tiling = found
+    reading, shape, tiling = choose_reading(plan, plan.op(block))
     packs, store = _stage(plan, block, reading, tiling, pending)
     sch, loops = plan.sch, plan.sch.get_loops(block)
     # Results that must be transposed gather in a buffer of the task, and leave it in squares.
@@ -53,6 +50,10 @@ def schedule_contraction(plan: Plan, block: SBlockRV, pending: list[SBlockRV]) -
     passes: list[LoopRV] = []
     if tiling.depth < shape.depth:
         passes, steps[0] = plan.tile(steps[0], max(plan.size(steps[0]) * tiling.depth // shape.depth, 1))
+    if (unrolled := plan.choose("unrolled_steps", 1, (2, 4, 8))) > 1:
+        outer, inner = plan.tile(steps.pop(), unrolled)
+        steps += [*outer, inner]
+        plan.unroll(inner)
     tasks = [*batch, *chunks, *groups]
     plan.reorder(*tasks, *passes, *lines, *panels, *steps, row, column)
     if tasks and tiling.cycles * plan.cores >= PARALLEL_CYCLES:

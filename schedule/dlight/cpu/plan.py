@@ -8,27 +8,30 @@ from collections.abc import Sequence
 from xtir.dialects.target import Target
 from xtir.passes.tirx.inject_prefetch import PREFETCH_NEXT
 from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.plan import BasePlan
 from xtir.schedule.handles import LoopRV
 
 PARALLEL_CYCLES = 12_000
 """Less work than this is done before the other threads have arrived."""
 _TASKS_PER_CORE = 8
+_CLEARLY = 8
 
 
 class Plan(BasePlan):
-    def __init__(self, sch: Schedule, target: Target) -> None:
-        super().__init__(sch, target, target.vector_bytes)
+    def __init__(self, sch: Schedule, target: Target, choices: Choices) -> None:
+        super().__init__(sch, target, target.vector_bytes, choices)
         self.cores = target.num_cores
 
     def spread(self, loops: Sequence[LoopRV], cycles: float) -> list[LoopRV]:
         """Run enough of the outer of `loops` in parallel, if the work is worth it. Returns the new nest."""
-        if cycles < PARALLEL_CYCLES or not loops:
-            return list(loops)
-        taken = 1
-        while taken < len(loops) and not self._balanced(loops[:taken]):
+        taken = int(bool(loops) and cycles >= PARALLEL_CYCLES)
+        while 0 < taken < len(loops) and not self._balanced(loops[:taken]):
             taken += 1
-        return [*self.share(loops[:taken]), *loops[taken:]]
+        fewest = int(cycles > _CLEARLY * PARALLEL_CYCLES)
+        if cycles * _CLEARLY > PARALLEL_CYCLES:
+            taken = self.choose("parallel_loops", taken, range(fewest, len(loops) + 1))
+        return [*self.share(loops[:taken]), *loops[taken:]] if taken else list(loops)
 
     def share(self, loops: Sequence[LoopRV]) -> list[LoopRV]:
         """Run all of `loops` in parallel. Lowering fuses those of symbolic length, after all the proofs."""
@@ -41,6 +44,11 @@ class Plan(BasePlan):
         """A symbolic size may turn out to be one, so it is not counted on."""
         tasks = math.prod(self.sch.get(loop).extent.constant or 1 for loop in loops)
         return tasks >= self.cores * _TASKS_PER_CORE or (tasks > 1 and tasks % self.cores == 0)
+
+    @staticmethod
+    def widths(lanes: int, size: int) -> list[int]:
+        """What a search may try as the length of a vectorized loop that is cut from one of `size`."""
+        return [lanes << n for n in range(4) if lanes << n < 2 * size]
 
     def vectorize(self, loop: LoopRV, lanes: int) -> None:
         """Make whole vectors of a short loop. Lowering would round its length up to a power of two."""

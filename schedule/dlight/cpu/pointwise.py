@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from xtir.passes.analysis.accesses import Access
 from xtir.passes.tirx.stage_transposed_loads import TILE_SIZES
+from xtir.schedule.dlight.choices import live
 from xtir.schedule.dlight.cpu.plan import Plan
 from xtir.schedule.dlight.plan import Nest
 from xtir.schedule.dlight.stages import (
@@ -56,7 +57,10 @@ def schedule_pointwise(plan: Plan, nest: Nest, parallel: bool) -> None:
         outer = _transpose_tiles(plan, nest, *pair)
     else:
         vector = min(nest.dims[::-1], key=lambda dim: vector_cost(dim, dim.size, nest.lanes))
-        tiles, lanes = plan.tile(nest[vector], vector_width(nest, vector.size if vector.static else 1))
+        width = vector_width(nest, vector.size if vector.static else 1)
+        tiles, lanes = plan.tile(
+            nest[vector], plan.factor("width", width, plan.widths(nest.lanes, vector.size))
+        )
         outer = [loop for dim in nest.dims for loop in (tiles if dim is vector else [nest[dim]])]
         plan.reorder(*outer, lanes)
         plan.vectorize(lanes, nest.lanes)
@@ -67,9 +71,12 @@ def _transpose_tiles(plan: Plan, nest: Nest, across: Dim, along: Dim) -> list[Lo
     """Square tiles, which `stage-transposed-loads` turns in registers. Returns the loops outside them."""
     shortest = min(across.size, along.size)
     side = max(n for n in TILE_SIZES if n == TILE_SIZES[0] or (n <= nest.lanes and n < 2 * shortest))
-    large = shortest >= 4 * side * _TRANSPOSED_BLOCK
-    factors = [None, *[_TRANSPOSED_BLOCK] * large, side]
-    parts = {dim: plan.sch.split(nest[dim], factors) for dim in nest.dims if dim in (across, along)}
+    side = plan.choose("side", side, (n for n in TILE_SIZES if n < side))
+    usual = _TRANSPOSED_BLOCK if shortest >= 4 * side * _TRANSPOSED_BLOCK else 1
+    parts: dict[Dim, list[LoopRV]] = {}
+    for dim in (dim for dim in nest.dims if dim in (across, along)):
+        tiles = plan.factor("tiles", usual, (1 << n for n in range(6) if side << n < dim.size))
+        parts[dim] = plan.sch.split(nest[dim], [None, *[live(tiles)] * (tiles > 1), side])
     outer = [parts[dim][0] if dim in parts else nest[dim] for dim in nest.dims]
     middle = [loop for loops in parts.values() for loop in loops[1:-1]]
     plan.reorder(*outer, *middle, parts[across][-1], parts[along][-1])

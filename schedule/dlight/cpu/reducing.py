@@ -111,12 +111,15 @@ def _rows(plan: Plan, nest: Nest, vector: Dim, cycles: float) -> None:
     rows = [nest[dim] for dim in reusing]
     if shares:
         fitting = (plan.target.vector_registers - 2) // (size_of(reusing) + 1)
-        tiles, row = plan.tile(outer.pop(), min(_ACCUMULATORS, 1 << max(fitting, 1).bit_length() - 1))
+        height = min(_ACCUMULATORS, 1 << max(fitting, 1).bit_length() - 1)
+        tiles, row = plan.tile(
+            outer.pop(), plan.factor("rows", height, (n for n in (1, 2, 4, 8, 16) if n <= fitting))
+        )
         outer, rows = outer + tiles, [*rows, row]
     width = lanes * (1 if rows or cost_of(nest.block) > 20 else _ACCUMULATORS // len(nest.writes) or 1)
     while width > lanes and vector.size < 4 * width:
         width //= 2
-    tiles, lane = plan.tile(nest[vector], width)
+    tiles, lane = plan.tile(nest[vector], plan.factor("width", width, plan.widths(lanes, vector.size)))
     plan.reorder(*outer, *steps, *tiles, *rows, lane)
     home = [nest.under, *plan.spread(outer, cycles)][-1]
     partial = sch.rfactor(lane, -1)
@@ -135,7 +138,8 @@ def _columns(plan: Plan, nest: Nest, vector: Dim, cycles: float) -> None:
     """A few vectors of results stay in registers through all their steps."""
     sch, steps = plan.sch, [dim for dim in nest.dims if dim.carries]
     few = size_of(steps) <= _MOST_UNROLLED_STEPS and all(dim.static for dim in steps)
-    tiles, lane = plan.tile(nest[vector], nest.lanes * (1 if few else _ACCUMULATORS))
+    width = nest.lanes * (1 if few else _ACCUMULATORS)
+    tiles, lane = plan.tile(nest[vector], plan.factor("width", width, plan.widths(nest.lanes, vector.size)))
     outer = [loop for d in nest.dims if not d.carries for loop in (tiles if d is vector else [nest[d]])]
     plan.reorder(*outer, *(nest[dim] for dim in steps), lane)
     outer = plan.spread(outer, cycles)
@@ -158,7 +162,7 @@ def _streamed_columns(plan: Plan, nest: Nest, vector: Dim, width: int, cycles: f
     *slow, last = (nest[dim] for dim in nest.dims if dim.carries)
     tiles, strip = plan.tile(nest[vector], width)
     vectors, lane = plan.tile(strip, nest.lanes)
-    groups, row = plan.tile(last, _STREAMS)
+    groups, row = plan.tile(last, plan.factor("streams", _STREAMS, (2, 4, 16)))
     outer = [loop for d in nest.dims if not d.carries for loop in (tiles if d is vector else [nest[d]])]
     inner = [*slow, *groups, *vectors, row, lane]
     plan.reorder(*outer, *inner)

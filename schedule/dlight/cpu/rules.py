@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from xtir.dialects import stir
-from xtir.dialects.rewriting import find
 from xtir.dialects.target import Target
 from xtir.schedule.api import Schedule
 from xtir.schedule.dlight.analysis import has_window, is_matrix_product, is_matrix_vector
+from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.cpu.function import schedule_function
 from xtir.schedule.dlight.rule import BlockRule, ScheduleRule
 from xtir.schedule.dlight.stages import transposed_pair
@@ -18,10 +18,8 @@ class CPURule(BlockRule):
     def is_target_available(self, target: Target) -> bool:
         return target.kind == "llvm"
 
-    def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
-        if self.is_target_available(target) and any(map(self.matches, find(func.op, stir.BlockOp))):
-            return schedule_function(func, target)
-        return None
+    def schedule(self, func: PrimFunc, target: Target, choices: Choices) -> Schedule:
+        return schedule_function(func, target, choices)
 
 
 class Matmul(CPURule):

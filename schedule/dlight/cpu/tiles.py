@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xtir.dialects.target import Target
-from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, even_tile
+from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Plan, even_tile
 
 _FMA_PER_CYCLE = _LOADS_PER_CYCLE = 2
 _FMA_LATENCY = 4
@@ -103,3 +103,25 @@ def _tilings(shape: Shape, target: Target, rows: int, vectors: int) -> Iterator[
 
 def best_tiling(shape: Shape, target: Target) -> Tiling:
     return min(tiling for tile in _tiles(shape, target) for tiling in _tilings(shape, target, *tile))
+
+
+def choose_tiling(plan: Plan, shape: Shape) -> Tiling:
+    """Each knob defaults to what the model finds best with the decisions before it."""
+    target, tiling = plan.target, best_tiling(shape, plan.target)
+    most = min(_MOST_VECTORS + 2, _ceil(shape.columns, shape.lanes), target.vector_registers // 3)
+    vectors = plan.choose("vectors", tiling.columns // shape.lanes, range(1, most + 1))
+    fitting = min(shape.rows, (target.vector_registers - vectors) // vectors)
+    if vectors * shape.lanes != tiling.columns:
+        heights = [rows for rows, own in _tiles(shape, target) if own == vectors] or [fitting]
+        tiling = min(found for rows in heights for found in _tilings(shape, target, rows, vectors))
+    rows = plan.factor("rows", tiling.rows, range(_ceil(min(fitting, _MOST_ROWS), 3), fitting + 1))
+    tiling = min(_tilings(shape, target, rows, vectors))
+    count, cores = _ceil(shape.columns, tiling.columns), target.num_cores
+    depths = [even_tile(shape.depth, n) for n in (64, 128, 256, 512, 1024) if n < shape.depth]
+    return tiling._replace(
+        panels=plan.choose(
+            "panels", tiling.panels, (n for n in range(1, min(count, 32) + 1) if count % n == 0)
+        ),
+        chunks=plan.choose("chunks", tiling.chunks, (1, *(cores << n for n in range(4)))),
+        depth=plan.choose("depth", tiling.depth, [*depths, shape.depth] if shape.static_depth else ()),
+    )

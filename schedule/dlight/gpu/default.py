@@ -12,6 +12,7 @@ from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.passes.context import PassInfo
 from xtir.passes.infrastructure import Pass
+from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.gpu.function import schedule_function
 from xtir.schedule.interpreter import replace_functions
 from xtir.script.module import IRModule
@@ -42,6 +43,6 @@ class DefaultGPUSchedule(ModulePass, Pass):
             assert given is not None
             target = Target(given)
             if target.is_gpu and not func.attrs.get(IS_SCHEDULED):
-                scheduled = schedule_function(func, target, None).mod["main"]
+                scheduled = schedule_function(func, target, None, Choices()).mod["main"]
                 mod = mod.with_functions({name: scheduled.with_attr(IS_SCHEDULED, True)})
         return mod

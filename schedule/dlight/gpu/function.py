@@ -10,10 +10,11 @@ from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Analysis, is_temporary
 from xtir.passes.analysis.threads import bound_loops
 from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.gpu import matmul, pointwise, rows
 from xtir.schedule.dlight.gpu.plan import Plan
 from xtir.schedule.dlight.gpu.product import LOW_BATCH, Product
-from xtir.schedule.dlight.stages import is_stage, statement_of, untangle_axes
+from xtir.schedule.dlight.stages import is_hand_scheduled, is_stage, statement_of, untangle_axes
 from xtir.schedule.dlight.strides import Walk, cost_of, count, size_of
 from xtir.schedule.handles import SBlockRV
 from xtir.schedule.pieces import schedule_in_pieces
@@ -55,7 +56,7 @@ def _inline_if_cheap(plan: Plan, block: SBlockRV, products: list[SBlockRV]) -> b
 
 
 def _schedule_stages(plan: Plan, stages: list[SBlockRV], options: Options) -> None:
-    for block in stages:
+    for block in plan.each(stages):
         untangle_axes(plan, block)
     found = {
         block: product for block in stages if options.cooperate and (product := Product.of(plan.op(block)))
@@ -63,7 +64,7 @@ def _schedule_stages(plan: Plan, stages: list[SBlockRV], options: Options) -> No
     thin = {block: p for block, p in found.items() if is_low_batch(p, bool(options.bucket))}
     products = [block for block in found if block not in thin]
     pending = [block for block in stages[::-1] if not _inline_if_cheap(plan, block, products)][::-1]
-    for block in reversed(products):
+    for block in plan.each(reversed(products)):
         for strategy in (matmul.schedule_on_tensor_cores, matmul.schedule_in_registers):
             if (product := Product.of(plan.op(block))) and plan.tries(
                 strategy, plan, block, product, pending
@@ -76,7 +77,7 @@ def _schedule_stages(plan: Plan, stages: list[SBlockRV], options: Options) -> No
             for part in (*parts, block):
                 plan.tries(rows.schedule_rows, plan, part, [])
     while pending := list(filter(is_open, pending)):
-        last = pending.pop()
+        plan.choices.focus(last := pending.pop())
         walk = Walk.over_axes(plan.op(last))
         if not walk.writes or not (
             plan.tries(rows.schedule_rows, plan, last, pending, options.cooperate, bucket)
@@ -87,11 +88,7 @@ def _schedule_stages(plan: Plan, stages: list[SBlockRV], options: Options) -> No
 
 
 def _schedule_blocks(plan: Plan, blocks: list[SBlockRV], options: Options | None) -> None:
-    def is_plain(block: SBlockRV) -> bool:
-        loops = find(statement_of(op := plan.op(block)), tirx.ForOp)
-        return is_stage(op) and all(loop.kind == "serial" and not loop.attributes for loop in loops)
-
-    stages = list(filter(is_plain, blocks)) if options is not None else []
+    stages = [b for b in blocks if options and is_stage(plan.op(b)) and not is_hand_scheduled(plan.op(b))]
     for block in (block for block in blocks if block not in stages):
         if _is_free(plan, block):
             pointwise.bind_outer_loops(plan, block)
@@ -99,6 +96,8 @@ def _schedule_blocks(plan: Plan, blocks: list[SBlockRV], options: Options | None
     plan.finish()
 
 
-def schedule_function(func: PrimFunc, target: Target, options: Options | None) -> Schedule:
+def schedule_function(func: PrimFunc, target: Target, options: Options | None, choices: Choices) -> Schedule:
     """With no `options` it only binds loops. A nest that has a bound loop already is left as it is."""
-    return schedule_in_pieces(func, lambda sch, blocks: _schedule_blocks(Plan(sch, target), blocks, options))
+    return schedule_in_pieces(
+        func, lambda sch, blocks: _schedule_blocks(Plan(sch, target, choices), blocks, options)
+    )

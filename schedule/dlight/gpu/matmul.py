@@ -6,6 +6,7 @@ from xtir.dialects import dtypes
 from xtir.dialects.tirx.intrinsics import MMA_TYPES, WARP_SIZE
 from xtir.passes.gpu.fragments import SIDE, WARP_TILE, A, B, C
 from xtir.passes.temporaries import PERMUTED
+from xtir.schedule.dlight.choices import live
 from xtir.schedule.dlight.gpu.plan import Plan
 from xtir.schedule.dlight.gpu.product import Product, Staged
 from xtir.schedule.handles import LoopRV, SBlockRV
@@ -25,7 +26,9 @@ def _bind_tiles(plan: Plan, outer: list[LoopRV], rows: LoopRV, columns: LoopRV) 
         and count % _ROWS_TOGETHER == 0
         and plan.size(columns) > _ROWS_TOGETHER
     ):
-        groups, rows = plan.sch.split(rows, [None, _ROWS_TOGETHER])
+        groups, rows = plan.sch.split(
+            rows, [None, live(plan.factor("rows_together", _ROWS_TOGETHER, (2, 4, 16)))]
+        )
         plan.reorder(groups, columns, rows)
         plan.bind_grid([groups, columns, rows])
     else:
@@ -38,9 +41,9 @@ def schedule_in_registers(plan: Plan, block: SBlockRV, product: Product, pending
     widest = max(dtypes.named(name).bytes for name in (staged.a.dtype, staged.b.dtype, staged.dtype))
     side = min(_MOST_THREADS_A_SIDE, 1 << (plan.most_threads.bit_length() - 1) // 2)
     rows, columns = product.tile(
-        [n for n in (16, 32, 64, 128) if n <= side * _LANES * (2 if widest <= 4 else 1)] or [_LANES]
+        plan, [n for n in (16, 32, 64, 128) if n <= side * _LANES * (2 if widest <= 4 else 1)] or [_LANES]
     )
-    depth = 8 if max(rows, columns) > 64 else 16
+    depth = plan.choose("depth", 8 if max(rows, columns) > 64 else 16, (8, 16, 32))
     plan.require(2 * depth * (rows + columns + 8) * widest <= plan.target.max_shared_memory_per_block)
     staged.stage([rows, columns, depth], [False, False], ("shared", "local"), pending)
     *outer, m, n, k = sch.get_loops(block)
@@ -85,21 +88,23 @@ def schedule_on_tensor_cores(plan: Plan, block: SBlockRV, product: Product, pend
     sch, staged = plan.sch, Staged(plan, block, product)
     factors, warps = staged.a.dtype, _WARPS_A_SIDE**2
     plan.require(factors == staged.b.dtype and (factors, staged.dtype) in MMA_TYPES)
-    (rows, columns), depth = product.tile([32, 64, 128]), depth_of(factors)
-    stage_bytes = (rows + columns) * _PRODUCTS_A_STEP * depth * dtypes.named(factors).bytes
-    stages = min(_MOST_STAGES, plan.target.max_shared_memory_per_block // stage_bytes)
+    (rows, columns), depth = product.tile(plan, [32, 64, 128]), depth_of(factors)
+    products = plan.choose("products", _PRODUCTS_A_STEP, (4,))
+    stage_bytes = (rows + columns) * products * depth * dtypes.named(factors).bytes
+    fitting = plan.target.max_shared_memory_per_block // stage_bytes
+    stages = plan.choose("stages", min(_MOST_STAGES, fitting), range(2, min(_MOST_STAGES + 1, fitting) + 1))
     plan.require(stages >= 2 and plan.most_threads >= warps * WARP_SIZE)
     k_last = [
         operand.along_k or factors == "int8" for operand in (staged.a, staged.b)
     ]  # ldmatrix turns no bytes
     names = get_wmma_intrin_group("shared.dyn", "global", factors, staged.dtype, k_last[1], not k_last[0])
-    staged.stage([rows, columns, _PRODUCTS_A_STEP * depth], k_last, ("shared.dyn", C), pending)
+    staged.stage([rows, columns, products * depth], k_last, ("shared.dyn", C), pending)
     *outer, m, n, k = sch.get_loops(block)
     ms, ns = (
         sch.split(loop, [None, _WARPS_A_SIDE, size // (_WARPS_A_SIDE * SIDE), SIDE])
         for loop, size in ((m, rows), (n, columns))
     )
-    steps, step, inner = sch.split(k, [None, _PRODUCTS_A_STEP, depth])
+    steps, step, inner = sch.split(k, [None, products, depth])
     sch.reorder(ms[0], ns[0], ms[1], ns[1], steps, step, ms[2], ns[2], ms[3], ns[3], inner)
     _bind_tiles(plan, outer, ms[0], ns[0])
     sch.bind(warp := sch.fuse(ms[1], ns[1]), "threadIdx.y")

@@ -10,6 +10,7 @@ from xtir.dialects.target import Target
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES
 from xtir.passes.analysis.accesses import Access
 from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.choices import Choices, live
 from xtir.schedule.dlight.plan import BasePlan
 from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, estimate
 from xtir.schedule.handles import LoopRV, SBlockRV
@@ -25,6 +26,10 @@ _MOST_UNROLLED = 16
 def power_of_two(number: float) -> int:
     """The largest that is not above `number`, and at least one."""
     return 1 << max(int(number), 1).bit_length() - 1
+
+
+def powers_of_two(least: int, most: float) -> list[int]:
+    return [1 << n for n in range(power_of_two(most).bit_length()) if least <= 1 << n <= most]
 
 
 def step_along(walk: Walk, access: Access, dim: Dim) -> int:
@@ -50,8 +55,8 @@ def aligned_lanes(walk: Walk, access: Access, dim: Dim) -> int:
 
 
 class Plan(BasePlan):
-    def __init__(self, sch: Schedule, target: Target) -> None:
-        super().__init__(sch, target, VECTOR_BYTES)
+    def __init__(self, sch: Schedule, target: Target, choices: Choices) -> None:
+        super().__init__(sch, target, VECTOR_BYTES, choices)
         self.most_threads = power_of_two(target.max_num_threads)
         self.usual_threads = min(self.most_threads, _USUAL_THREADS)
 
@@ -91,7 +96,9 @@ class Plan(BasePlan):
         self, loops: Sequence[LoopRV], threads: Mapping[str, int], lanes: int = 1
     ) -> tuple[LoopRV, LoopRV]:
         """Fuse loops and deal them out to the threads. Returns the loops of the rounds and the lanes."""
-        rounds, *middle, vector = self.sch.split(self.fuse(loops), [None, *threads.values(), lanes])
+        rounds, *middle, vector = self.sch.split(
+            self.fuse(loops), [None, *map(live, threads.values()), lanes]
+        )
         for loop, axis in zip(middle, threads):
             self.sch.bind(loop, axis)
         return rounds, vector

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xtir.dialects import buffers
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, WARP_SIZE
-from xtir.schedule.dlight.gpu.plan import VECTOR_BYTES, Plan, power_of_two
+from xtir.schedule.dlight.gpu.plan import VECTOR_BYTES, Plan, power_of_two, powers_of_two
 from xtir.schedule.dlight.plan import Nest
 from xtir.schedule.dlight.stages import in_memory_order, transposed_pair
 from xtir.schedule.dlight.strides import Dim, runs, size_of
@@ -31,6 +31,7 @@ def vector_lanes(nest: Nest, dims: list[Dim]) -> int:
 def over_grid(plan: Plan, loops: list[LoopRV], count: int, lanes: int = 1) -> None:
     """One thread for each `lanes` of about `count` iterations."""
     threads = min(plan.usual_threads, max(power_of_two(2 * count / lanes - 1), WARP_SIZE))
+    threads = plan.factor("threads", threads, powers_of_two(WARP_SIZE, plan.most_threads))
     blocks, vector = plan.share_out(loops, {"threadIdx.x": threads}, lanes)
     plan.sch.bind(blocks, BLOCK_AXES[0])
     if lanes > 1:
@@ -42,7 +43,8 @@ def schedule_pointwise(plan: Plan, block: SBlockRV) -> None:
     plan.require(bool(nest.dims and nest.writes) and not any(dim.carries for dim in nest.dims))
     dims = sorted(nest.dims, key=lambda dim: -abs(dim.strides[nest.writes[0]]))
     plan.reorder(*(loops := [nest[dim] for dim in dims]))
-    over_grid(plan, loops, size_of(dims), vector_lanes(nest, dims))
+    lanes = vector_lanes(nest, dims)
+    over_grid(plan, loops, size_of(dims), plan.choose("lanes", lanes, powers_of_two(1, lanes)))
 
 
 def schedule_transpose(plan: Plan, block: SBlockRV) -> None:
@@ -54,10 +56,11 @@ def schedule_transpose(plan: Plan, block: SBlockRV) -> None:
     across, along = pair
     read = next(a for a in nest.inputs if across.strides[a] == 1 and along.strides[a] > 1)
     size = buffers.dtype_of(read.buffer).bytes
-    sides = [2 * WARP_SIZE] * (min(across.size, along.size) >= _LARGE and size <= 4) + [WARP_SIZE]
-    sides = [n for n in sides if n * (n + 4) * size <= plan.target.max_shared_memory_per_block]
+    sides = [
+        n for n in (WARP_SIZE, 2 * WARP_SIZE) if n * (n + 4) * size <= plan.target.max_shared_memory_per_block
+    ]
     plan.require(bool(sides))
-    side = sides[0]
+    side = plan.choose("side", sides[-(min(across.size, along.size) >= _LARGE and size <= 4)], sides)
     parts = {dim: sch.split(nest[dim], [None, side]) for dim in pair}
     outer = [parts[dim][0] if dim in parts else nest[dim] for dim in in_memory_order(nest, nest.dims)]
     plan.reorder(*outer, *(tile := [parts[across][1], parts[along][1]]))
@@ -69,8 +72,9 @@ def schedule_transpose(plan: Plan, block: SBlockRV) -> None:
     sch.storage_align(cache, 0, -2, WARP_SIZE, max(4 // size, 1))
     copy = plan.nest(cache, home)
     plan.require(all(dim.static for dim in copy.dims) and 1 < size_of(copy.dims) <= 2 * side * side)
+    warps = max(plan.usual_threads // WARP_SIZE, 1)
     threads = {
-        "threadIdx.y": max(plan.usual_threads // WARP_SIZE, 1),
+        "threadIdx.y": plan.factor("warps", warps, powers_of_two(2, plan.most_threads // WARP_SIZE)),
         "threadIdx.x": min(WARP_SIZE, plan.most_threads),
     }
     for loops in ([copy[dim] for dim in copy.dims], tile):

@@ -78,7 +78,7 @@ class Product:
         axes = (*self.outer, *self.m, *self.n)
         return min(([dim for dim in axes if not dim.strides[read]] for read in (self.a, self.b)), key=rank)
 
-    def tile(self, sides: Sequence[int]) -> tuple[int, int]:
+    def tile(self, plan: Plan, sides: Sequence[int]) -> tuple[int, int]:
         """The rows and the columns of the largest tile that leaves enough blocks, and little padding."""
         rows, columns, others = size_of(self.m), size_of(self.n), size_of(self.outer)
 
@@ -87,7 +87,8 @@ class Product:
             return max(blocks, MULTIPROCESSORS) * (tile[0] * tile[1] + 32 * (tile[0] + tile[1]))
 
         tiles = [(m, n) for m in sides for n in sides]
-        return min([tile for tile in tiles if tile[0] * tile[1] >= _SMALLEST_TILE] or tiles[-1:], key=cost)
+        best = min([tile for tile in tiles if tile[0] * tile[1] >= _SMALLEST_TILE] or tiles[-1:], key=cost)
+        return plan.choose("rows", best[0], sides), plan.choose("columns", best[1], sides)
 
 
 @dataclass
@@ -199,7 +200,7 @@ class Staged:
     def pipeline(self, loop: LoopRV, stages: int) -> None:
         """With `stages`, copies run that many steps ahead in the background; with 0, through registers."""
         sch, steps = self.plan.sch, self.plan.extent(loop)
-        if steps is not None and steps < (2 if stages else 3):
+        if (steps is not None and steps < (2 if stages else 3)) or not self.plan.choose("pipeline", 1, (0,)):
             return
         if stages:
             marks = {"stage": [0, 0, min(stages, steps or stages) - 1], "async_stages": [0]}

@@ -8,7 +8,15 @@ from xtir.dialects import buffers
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, WARP_SIZE
 from xtir.passes.analysis.accesses import Access
 from xtir.schedule.dlight.analysis import has_window
-from xtir.schedule.dlight.gpu.plan import MULTIPROCESSORS, VECTOR_BYTES, Plan, power_of_two, step_along
+from xtir.schedule.dlight.choices import live
+from xtir.schedule.dlight.gpu.plan import (
+    MULTIPROCESSORS,
+    VECTOR_BYTES,
+    Plan,
+    power_of_two,
+    powers_of_two,
+    step_along,
+)
 from xtir.schedule.dlight.plan import Nest
 from xtir.schedule.dlight.stages import feeding_stages, in_memory_order, instances
 from xtir.schedule.dlight.strides import Dim, Walk, count, size_of
@@ -64,9 +72,13 @@ def choose_layout(plan: Plan, walk: Walk, rows: int, cooperate: bool) -> Layout:
     main, steps = _main_input(walk), _steps(walk)
     length, static = size_of(steps), all(dim.static for dim in steps)
     widest = VECTOR_BYTES // max(buffers.dtype_of(a.buffer).bytes for a in walk.inputs or walk.accesses)
-    alone = Layout(rows=min(plan.usual_threads, max(power_of_two(rows), min(WARP_SIZE, plan.most_threads))))
+
+    def alone() -> Layout:
+        usual = min(plan.usual_threads, max(power_of_two(rows), min(WARP_SIZE, plan.most_threads)))
+        return Layout(rows=plan.factor("rows", usual, powers_of_two(WARP_SIZE, plan.most_threads)))
+
     if not cooperate or length < _SHORTEST_SHARED or walk.facts.updates is None:
-        return alone
+        return alone()
     if step_along(walk, main, steps[-1]) == 1 and (not has_window(walk.block) or rows * 8 < _FULL):
         inner = steps[-1].size
         lanes = min(widest, inner & -inner) if steps[-1].static else 1
@@ -80,11 +92,14 @@ def choose_layout(plan: Plan, walk: Walk, rows: int, cooperate: bool) -> Layout:
         threads = min(
             threads, plan.most_threads if rows < MULTIPROCESSORS or length > _PART else plan.usual_threads
         )
+        threads = plan.choose("threads", threads, powers_of_two(2, min(length / lanes, plan.most_threads)))
         together = min(max(plan.usual_threads // 2 // threads, 1), power_of_two(rows))
+        together = plan.factor("rows", together, powers_of_two(1, min(rows, plan.most_threads // threads)))
         held = static and length <= threads * lanes * _MOST_ROUNDS_IN_REGISTERS
+        held = held and bool(plan.choose("in_registers", 1, (0,)))
         return Layout(threads, lanes, together, along_rows=True, in_registers=held)
     if rows >= _FULL or has_window(walk.block) or plan.most_threads < 4 * WARP_SIZE:
-        return alone
+        return alone()
     inner = next(
         (dim for dim in walk.dims if not dim.carries and dim.strides[main] == 1 and dim.static), None
     )
@@ -93,8 +108,12 @@ def choose_layout(plan: Plan, walk: Walk, rows: int, cooperate: bool) -> Layout:
     together = min(
         WARP_SIZE, max(power_of_two(rows / columns / MULTIPROCESSORS), 8), power_of_two(2 * rows - 1)
     )
-    threads = min(2 * plan.usual_threads, plan.most_threads) // together
-    return Layout(min(threads, power_of_two(length / 2)), rows=together, columns=columns)
+    together = plan.choose("rows", together, powers_of_two(4, min(rows, 2 * WARP_SIZE)))
+    threads = min(min(2 * plan.usual_threads, plan.most_threads) // together, power_of_two(length / 2))
+    threads = plan.choose(
+        "threads", threads, powers_of_two(2, min(length / 2, plan.most_threads // together))
+    )
+    return Layout(threads, rows=together, columns=columns)
 
 
 def split_long_row(plan: Plan, block: SBlockRV, parts: list[SBlockRV]) -> None:
@@ -172,7 +191,7 @@ class _Group:
         if not (rows and rows[-1].static and rows[-1].size % layout.columns == 0) or inner:
             layout.columns = 1
         blocks, home, *_ = sch.split(
-            plan.fuse(loops), [None, layout.rows, layout.columns][: 2 + (layout.columns > 1)]
+            plan.fuse(loops), [None, live(layout.rows), layout.columns][: 2 + (layout.columns > 1)]
         )
         plan.bind_grid([*grid, blocks]) if grid else sch.bind(blocks, BLOCK_AXES[0])
         sch.bind(home, layout.axes[0])

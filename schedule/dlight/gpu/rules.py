@@ -11,6 +11,7 @@ from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Analysis
 from xtir.schedule.api import Schedule
 from xtir.schedule.dlight.analysis import is_matrix_vector
+from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.gpu.function import Options, is_low_batch, schedule_function
 from xtir.schedule.dlight.gpu.product import Product
 from xtir.schedule.dlight.rule import BlockRule, ScheduleRule
@@ -27,10 +28,8 @@ class GPURule(BlockRule):
     def is_target_available(self, target: Target) -> bool:
         return target.is_gpu
 
-    def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
-        if self.is_target_available(target) and any(map(self.matches, find(func.op, stir.BlockOp))):
-            return schedule_function(func, target, self.options)
-        return None
+    def schedule(self, func: PrimFunc, target: Target, choices: Choices) -> Schedule:
+        return schedule_function(func, target, self.options, choices)
 
 
 class Matmul(GPURule):

@@ -1,5 +1,8 @@
 """Rules that schedule a function by its structure, with no tuning."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from xtir.s_tir.dlight import analysis, base, cpu, gpu
 from xtir.s_tir.dlight.analysis import IterInfo, SBlockInfo, normalize_prim_func
 from xtir.s_tir.dlight.base import (
@@ -9,7 +12,17 @@ from xtir.s_tir.dlight.base import (
     try_inline_contiguous_spatial,
 )
 
+if TYPE_CHECKING:
+    from xtir.s_tir.dlight import benchmark
+
 __all__ = [
     "ApplyDefaultSchedule", "IterInfo", "SBlockInfo", "ScheduleRule", "analysis", "base", "cpu", "gpu",
-    "normalize_prim_func", "try_inline", "try_inline_contiguous_spatial",
+    "benchmark", "normalize_prim_func", "try_inline", "try_inline_contiguous_spatial",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """It loads the compiler, so it waits for its first use."""
+    if name != "benchmark":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f"{__name__}.{name}")

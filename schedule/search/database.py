@@ -1,0 +1,284 @@
+"""The trials of all searches, in one SQLite file that any number of processes may share."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import math
+import os
+import sqlite3
+import tempfile
+import time
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from xtir.dialects.errors import XtirError, XtirWarning
+from xtir.dialects.plugins import scoped_rules
+from xtir.dialects.target import Target
+from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.rule import ScheduleRule
+from xtir.schedule.search.geometry import Estimate
+from xtir.schedule.search.tasks import ExtractedTask, structure_of, target_key
+from xtir.schedule.trace import Trace
+from xtir.script.module import IRModule, PrimFunc
+
+VERSION = 1
+DEFAULT = "default"
+"""The space of the one trial that has the default schedule."""
+_APPLICATION = int.from_bytes(b"xtir")
+_WAIT_SECONDS = 60
+_SCHEMA = (
+    """CREATE TABLE tasks (
+        id INTEGER PRIMARY KEY, structure TEXT NOT NULL, target TEXT NOT NULL, sizes TEXT NOT NULL,
+        family TEXT NOT NULL, work REAL NOT NULL, name TEXT NOT NULL, source TEXT NOT NULL,
+        UNIQUE (structure, target, sizes))""",
+    """CREATE TABLE trials (
+        id INTEGER PRIMARY KEY, task INTEGER NOT NULL REFERENCES tasks, space TEXT NOT NULL,
+        program TEXT NOT NULL, steps TEXT NOT NULL, decisions TEXT NOT NULL, knobs TEXT NOT NULL,
+        estimate TEXT NOT NULL, seconds REAL, relative REAL, bound REAL, error TEXT,
+        created REAL NOT NULL, confirmed REAL)""",
+    "CREATE INDEX trials_of_task ON trials (task)",
+    f"PRAGMA application_id = {_APPLICATION}",
+    f"PRAGMA user_version = {VERSION}",
+)
+_FIELDS = (
+    "space program steps decisions knobs estimate seconds relative bound error created confirmed id".split()
+)
+_AS_JSON = ("steps", "decisions", "knobs", "estimate")
+
+
+@dataclass(eq=False)
+class TuningRecord:
+    """One candidate, and what came of it."""
+
+    space: str
+    program: str = ""
+    """Equal for candidates that are the same program."""
+    steps: Any = None
+    """The trace as JSON."""
+    decisions: dict[str, int] = field(default_factory=dict)
+    knobs: dict[str, Any] = field(default_factory=dict)
+    estimate: Any = None
+    seconds: float | None = None
+    relative: float | None = None
+    """Its time over that of the default schedule, with which it took turns."""
+    bound: float | None = None
+    """What `relative` may be at worst, given the noise."""
+    error: str | None = None
+    created: float = 0
+    confirmed: float | None = None
+    """When it was measured again, among the best."""
+    id: int = 0
+
+    @property
+    def trace(self) -> Trace:
+        return Trace.from_json(self.steps)
+
+    @property
+    def run_secs(self) -> list[float]:
+        return [] if self.seconds is None else [self.seconds]
+
+    @property
+    def rank(self) -> float:
+        return math.inf if self.relative is None or self.error else self.relative
+
+
+def winner_of(records: Iterable[TuningRecord]) -> TuningRecord | None:
+    """The fastest of those that surely beat the default: of the last final, or else of those that came after it."""
+    records = list(records)
+    last = max((record.confirmed or 0 for record in records), default=0)
+    sure = [r for r in records if r.space != DEFAULT and not r.error and r.bound is not None and r.bound < 1]
+    found = [r for r in sure if r.confirmed == last] or [
+        r for r in sure if not r.confirmed and r.created > last
+    ]
+    return min(found, key=lambda record: record.rank, default=None)
+
+
+class Database:
+    """Each trial is committed on its own, so whatever ends a process loses none that was reported.
+
+    With no `path` it is a temporary file. `with database:` has `schedule="default"` use its winners.
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | None = None, *, create: bool = True) -> None:
+        if path is None:
+            self._folder = tempfile.TemporaryDirectory(prefix="xtir-")
+            path = Path(self._folder.name, "tuning.db")
+        if not isinstance(path, str | os.PathLike):
+            raise XtirError(f"a database is a Database or the path of one, not {type(path).__name__}")
+        self.path = Path(path).absolute()
+        if not create and not self.path.exists():
+            raise XtirError(f"there is no database {path}; `xtir tune` makes one")
+        with self._open(create) as connection:
+            if create:
+                connection.execute("BEGIN IMMEDIATE")
+            owner, version = (
+                connection.execute(f"PRAGMA {n}").fetchone()[0] for n in ("application_id", "user_version")
+            )
+            is_empty = not owner and not connection.execute("SELECT 1 FROM sqlite_master").fetchone()
+            for statement in _SCHEMA if is_empty and create else ():
+                connection.execute(statement)
+        if owner != _APPLICATION and not (is_empty and create):
+            raise XtirError(f"{path} is not a tuning database of xtir")
+        if version > VERSION:
+            raise XtirError(
+                f"{path} has version {version}, and this xtir reads up to {VERSION}; upgrade xtir"
+            )
+
+    @contextmanager
+    def _open(self, create: bool = False) -> Iterator[sqlite3.Connection]:
+        """A connection for each transaction, as one must not cross a fork or a thread."""
+        address = f"{self.path.as_uri()}?mode={'rwc' if create else 'rw'}"
+        try:
+            with closing(sqlite3.connect(address, _WAIT_SECONDS, uri=True)) as connection, connection:
+                yield connection
+        except (sqlite3.Error, json.JSONDecodeError) as error:
+            raise XtirError(f"cannot use the database {self.path}: {error}") from None
+
+    def _select(self, condition: str, *values: Any) -> dict[int, list[TuningRecord]]:
+        """By task."""
+        columns, found = ", ".join(f"trials.{name}" for name in _FIELDS), dict[int, list[TuningRecord]]()
+        query = f"SELECT task, {columns} FROM trials JOIN tasks ON task = tasks.id WHERE {condition} ORDER BY trials.id"
+        with self._open() as connection:
+            for task, *row in connection.execute(query, values):
+                fields = {k: json.loads(v) if k in _AS_JSON else v for k, v in zip(_FIELDS, row)}
+                fields["estimate"] = fields["estimate"] and Estimate(*fields["estimate"])
+                found.setdefault(task, []).append(TuningRecord(**fields))
+        return found
+
+    def add_task(self, task: ExtractedTask, work: float) -> int:
+        """The source is kept, so that a later version can derive its keys anew."""
+        row = (*task.key, task.family, work, ascii(task.task_name)[1:-1], str(task.mod.op))
+        with self._open() as connection:
+            connection.execute("INSERT OR IGNORE INTO tasks VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)", row)
+            query = "SELECT id FROM tasks WHERE structure = ? AND target = ? AND sizes = ?"
+            return connection.execute(query, task.key).fetchone()[0]
+
+    def add(self, task: int, record: TuningRecord) -> None:
+        record.created = time.time()
+        row = [json.dumps(getattr(record, k)) if k in _AS_JSON else getattr(record, k) for k in _FIELDS[:-1]]
+        query = f"INSERT INTO trials (task, {', '.join(_FIELDS[:-1])}) VALUES (?{', ?' * len(row)})"
+        with self._open() as connection:
+            record.id = connection.execute(query, (task, *row)).lastrowid or 0
+
+    def confirm(self, records: Iterable[TuningRecord]) -> None:
+        """Store the figures of a final, all at once."""
+        now = time.time()
+        with self._open() as connection:
+            for r in records:
+                r.confirmed = now
+                query = "UPDATE trials SET seconds = ?, relative = ?, bound = ?, error = ?, confirmed = ? WHERE id = ?"
+                connection.execute(query, (r.seconds, r.relative, r.bound, r.error, now, r.id))
+
+    def trials(self, task: int) -> list[TuningRecord]:
+        return self._select("task = ?", task).get(task, [])
+
+    def experience(self, target: Target, most: int) -> dict[int, list[TuningRecord]]:
+        """The latest trials on a target, by task."""
+        latest = "SELECT trials.id FROM trials JOIN tasks ON task = tasks.id WHERE target = ? ORDER BY 1 DESC LIMIT ?"
+        return self._select(f"trials.id IN ({latest})", target_key(target), most)
+
+    def nearby(self, task: int, most: int) -> list[TuningRecord]:
+        """The best trials of the same kernel at other sizes, from the closest on."""
+        query = """SELECT other.id FROM tasks AS own JOIN tasks AS other USING (family, target)
+            WHERE own.id = ? AND other.id != own.id ORDER BY abs(other.work - own.work) LIMIT ?"""
+        with self._open() as connection:
+            others = [row[0] for row in connection.execute(query, (task, most))]
+        best = (sorted(self.trials(other), key=lambda record: record.rank)[:most] for other in others)
+        return [record for records in best for record in records if record.decisions and not record.error][
+            :most
+        ]
+
+    def _latest(
+        self, mod: IRModule | PrimFunc, target: Any, name: str
+    ) -> tuple[PrimFunc, list[TuningRecord]]:
+        """A function with symbolic sizes has the trials of the sizes at which it was last tuned."""
+        functions = IRModule.from_expr(mod).prim_funcs
+        if len(functions) != 1 and name not in functions:
+            raise XtirError(f"the module has no PrimFunc {name!r}")
+        func = functions.get(name) or next(iter(functions.values()))
+        found = self._select("structure = ? AND target = ?", structure_of(func), target_key(Target(target)))
+        return func, max(found.values(), key=lambda records: records[-1].id, default=[])
+
+    def get_top_k(self, mod: IRModule | PrimFunc, top_k: int, target: Any = "llvm") -> list[TuningRecord]:
+        """The fastest trials of a function, whether or not they beat the default."""
+        records = self._latest(mod, target, "main")[1]
+        return sorted((record for record in records if record.rank < math.inf), key=lambda r: r.rank)[:top_k]
+
+    def get_all_tuning_records(self) -> list[TuningRecord]:
+        """Failed trials too."""
+        return [record for records in self._select("1").values() for record in records]
+
+    def query_tuning_record(
+        self, mod: IRModule | PrimFunc, target: Any = "llvm", workload_name: str = "main"
+    ) -> TuningRecord | None:
+        """The winner, which may be the default schedule; None for a function that was never tuned."""
+        records = self._latest(mod, target, workload_name)[1]
+        return winner_of(records) or next(
+            (r for r in records[::-1] if r.space == DEFAULT and not r.error), None
+        )
+
+    def query_schedule(
+        self, mod: IRModule | PrimFunc, target: Any = "llvm", workload_name: str = "main"
+    ) -> Schedule | None:
+        if (record := self.query_tuning_record(mod, target, workload_name)) is None:
+            return None
+        with Target(target):
+            record.trace.apply_to_schedule(sch := Schedule(self._latest(mod, target, workload_name)[0]))
+        return sch
+
+    def query_ir_module(
+        self, mod: IRModule | PrimFunc, target: Any = "llvm", workload_name: str = "main"
+    ) -> IRModule | None:
+        return None if (sch := self.query_schedule(mod, target, workload_name)) is None else sch.mod
+
+    def digest(self) -> str:
+        """Changes whenever a winner may."""
+        with self._open() as connection:
+            rows = connection.execute("SELECT id, program, created, confirmed FROM trials").fetchall()
+        return hashlib.sha256(repr(rows).encode()).hexdigest()
+
+    def __len__(self) -> int:
+        with self._open() as connection:
+            return connection.execute("SELECT count(*) FROM trials").fetchone()[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"Database({str(self.path)!r})"
+
+    def __enter__(self) -> Database:
+        scoped_rules.set((*scoped_rules.get(), Tuned(self)))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        scoped_rules.set(scoped_rules.get()[:-1])
+
+
+class Tuned(ScheduleRule):
+    """Replays the trace that beat the default schedule in a search. Each step is proved again."""
+
+    def __init__(self, database: Database) -> None:
+        self.database, self.digest = database, database.digest
+
+    def why_not(self, func: PrimFunc) -> str:
+        return "the database has nothing for this function and target that beats the default"
+
+    def apply(self, func: PrimFunc, target: Target, tunable: bool) -> Schedule | None:
+        record = self.database.query_tuning_record(func, target)
+        if record is None or record.space == DEFAULT:
+            return None
+        try:
+            record.trace.apply_to_schedule(sch := Schedule(func))
+        except XtirError as error:
+            message = (
+                f"{func.name} gets its default schedule, as the tuned one does not replay: {error.message}"
+            )
+            warnings.warn(message, XtirWarning, stacklevel=1)
+            return None
+        return sch

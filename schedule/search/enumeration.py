@@ -1,0 +1,175 @@
+"""Lists the schedules that a few steps can reach, as a tree, and prunes it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from bisect import insort
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from xtir.dialects.errors import XtirError
+from xtir.dialects.target import Target
+from xtir.passes.analysis.accesses import is_temporary
+from xtir.schedule.api import Schedule
+from xtir.schedule.errors import ScheduleError
+from xtir.schedule.search import cpu_cost, gpu_cost
+from xtir.schedule.search.cost import estimate
+from xtir.schedule.search.geometry import Estimate, bodies_of
+from xtir.schedule.search.moves import KINDS, STRUCTURE, Move, checked_primitives, moves_of
+from xtir.schedule.search.tasks import structure_of
+from xtir.script.module import IRModule, PrimFunc
+
+_DEEPEST = 16
+
+
+@dataclass(eq=False)
+class Node:
+    """A schedule, and the steps to it from the function as it is written."""
+
+    schedule: Schedule
+    steps: tuple[Move, ...]
+    estimate: Estimate
+    key: str
+    parent: Node | None = None
+    fates: Counter[str] = field(default_factory=Counter)
+    """How many of its moves were "illegal", gave an "equal" program or a "new" one, or were "bounded"."""
+
+    @property
+    def seconds(self) -> float:
+        return self.estimate.seconds
+
+    def has(self, *primitives: str) -> bool:
+        return any(step.primitive in primitives for step in self.steps)
+
+
+class Enumeration:
+    """Iterating over it makes each distinct schedule of up to `depth` steps when it is asked for.
+
+    With `bound`, it passes over a subtree if no schedule there can be among the `keep` best by the cost model.
+    """
+
+    def __init__(
+        self, func: PrimFunc | IRModule, target: Target | str = "llvm", *, depth: int = 3,
+        primitives: Sequence[str] | None = None, factors: Sequence[int] = (4, 16), keep: int = 5,
+        bound: bool = True, sizes: Mapping[str, int] | None = None,
+    ) -> None:  # fmt: skip
+        if not 0 <= depth <= _DEEPEST or keep < 1 or min(factors, default=2) < 2:
+            raise XtirError(f"depth is from 0 to {_DEEPEST}, keep at least 1, and each factor at least 2")
+        functions = list(IRModule.from_expr(func).prim_funcs.values())
+        if len(functions) != 1:
+            raise XtirError(f"an enumeration takes one PrimFunc, not {len(functions)}")
+        self.func, self.target, self.sizes = functions[0], Target(target), sizes or {}
+        self.depth, self.factors, self.keep, self.bound = depth, sorted(set(factors)), keep, bound
+        self.primitives = checked_primitives(primitives, self.target)
+        self.best: list[Node] = []
+        self.counts = Counter[str]()
+        """The fates of all moves so far; and how many subtrees were "pruned"."""
+        self._branching: list[Counter[str]] = []
+        self._seen: dict[str, dict[bool, int]] = {}
+        """For each program, the most steps that were left below it, before and after the first loop kind."""
+        self._least = self._least_work()
+
+    def _least_work(self) -> tuple[float, float]:
+        """The seconds of the arithmetic that every schedule does, on one lane of one thread; and the most lanes.
+
+        Only the nests that write parameters count if a stage may move, as it may then compute less.
+        """
+        bodies = bodies_of(self.func.op, self.sizes)
+        moves = {"compute_at", "reverse_compute_at", "compute_inline"} & {*self.primitives}
+        kept = [
+            b for b in bodies if not moves or any(s.writes and not is_temporary(s.buffer) for s in b.streams)
+        ]
+        work = sum(body.additive * body.instances for body in kept if not (moves and body.conditions))
+        if self.target.is_gpu:
+            return work * gpu_cost.CYCLE, 1
+        lanes = max((cpu_cost.lanes_of(body, self.target) for body in bodies), default=1)
+        return work / cpu_cost.PORTS * cpu_cost.CYCLE, lanes
+
+    def _allowed(self, node: Node) -> list[str]:
+        return [name for name in self.primitives if name in KINDS or not node.has(*KINDS)]
+
+    def lower_bound(self, node: Node, left: int) -> float:
+        """No schedule that `left` more steps reach costs less. It is the least over what they may be spent on."""
+        allowed, (work, lanes), found = self._allowed(node), self._least, math.inf
+        workers = gpu_cost.THREADS_AT_ONCE if self.target.is_gpu else self.target.num_cores
+        loops = [op for op in node.schedule.mod["main"].op.walk() if op.name == "tirx.for"]
+        kinds = {"vectorized" if op.attributes else getattr(op, "kind", "") for op in loops}
+        groups = (STRUCTURE, ("parallel", "bind"), ("vectorize",))
+        for spent in itertools.product(
+            *(range(1 + any(name in allowed for name in group)) for group in groups)
+        ):
+            reshapes, threads, vectors = spent
+            if sum(spent) <= left:
+                least = work / (lanes if vectors or "vectorized" in kinds else 1)
+                least /= workers if threads or kinds & {"parallel", "thread_binding", "launch"} else 1
+                if not reshapes and not threads:
+                    least = max(least, node.estimate.memory_seconds)
+                elif not reshapes and left == 1:
+                    least = max(least, node.estimate.core_seconds / workers)
+                found = min(found, least)
+        return found
+
+    def _node(self, sch: Schedule, steps: tuple[Move, ...], key: str, parent: Node | None) -> Node:
+        return Node(sch, steps, estimate(sch.mod["main"], self.target, self.sizes), key, parent)
+
+    def _count(self, node: Node, fate: str, number: int = 1) -> None:
+        for counts in (self.counts, node.fates, self._branching[len(node.steps)]):
+            counts[fate] += number
+
+    def _keep(self, node: Node) -> Node:
+        insort(self.best, node, key=lambda own: (own.seconds, len(own.steps)))
+        del self.best[self.keep :]
+        return node
+
+    def __iter__(self) -> Iterator[Node]:
+        self.best, self.counts, self._branching = [], Counter(), [Counter() for _ in range(self.depth)]
+        root = self._node(Schedule(self.func, seed=1), (), structure_of(self.func), None)
+        self._seen = {root.key: {False: self.depth}}
+        yield self._keep(root)
+        yield from self._below(root)
+
+    def _below(self, node: Node) -> Iterator[Node]:
+        if (left := self.depth - len(node.steps)) == 0:
+            return
+        moves, children = (
+            moves_of(node.schedule, self._allowed(node), self.factors, self.target),
+            list[Node](),
+        )
+        if (
+            self.bound
+            and len(self.best) == self.keep
+            and self.lower_bound(node, left) >= self.best[-1].seconds
+        ):
+            self.counts["pruned"] += 1
+            self._count(node, "bounded", len(moves))
+            return
+        self._branching[len(node.steps)]["expanded"] += 1
+        for move in moves:
+            try:
+                sch = move.apply(node.schedule)
+            except ScheduleError:
+                self._count(node, "illegal")
+                continue
+            key, is_late = structure_of(sch.mod["main"]), move.primitive in KINDS
+            is_new, depths = key not in self._seen, self._seen.setdefault(key, {})
+            self._count(node, "new" if is_new else "equal")
+            if depths.get(is_late, -1) < left - 1:  # an equal program may have been met with fewer steps left
+                depths[is_late] = left - 1
+                children.append(self._node(sch, (*node.steps, move), key, node))
+                if is_new:
+                    yield self._keep(children[-1])
+        for child in sorted(children, key=lambda child: child.seconds):
+            if self._seen[child.key][child.has(*KINDS)] == left - 1:
+                yield from self._below(child)
+
+    @property
+    def sequences(self) -> float:
+        """About how many sequences of steps the space has before any pruning, from the mean branching."""
+        total, level = 1.0, 1.0
+        for counts in (counts for counts in self._branching if counts["expanded"]):
+            tried = counts["illegal"] + counts["equal"] + counts["new"]
+            total += level * tried / counts["expanded"]
+            level *= (tried - counts["illegal"]) / counts["expanded"]
+        return total

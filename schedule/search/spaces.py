@@ -1,0 +1,111 @@
+"""The spaces that a search draws from. Each makes a schedule of a function from some `Choices`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from xtir.dialects import plugins
+from xtir.dialects.errors import XtirError
+from xtir.dialects.target import Target
+from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.apply import ApplyDefaultSchedule, default_rules
+from xtir.schedule.dlight.choices import Choices
+from xtir.schedule.dlight.cpu.plan import Plan
+from xtir.schedule.dlight.gpu.plan import Plan as GPUPlan
+from xtir.schedule.dlight.gpu.pointwise import bind_outer_loops
+from xtir.schedule.dlight.rule import BlockRule, ScheduleRule
+from xtir.schedule.dlight.stages import is_hand_scheduled, is_stage
+from xtir.schedule.handles import SBlockRV
+from xtir.schedule.pieces import schedule_in_pieces
+from xtir.schedule.search import generic, generic_gpu
+from xtir.schedule.step import loops_around
+from xtir.schedule.trace import Instruction
+from xtir.script.module import PrimFunc
+
+Space = Callable[[PrimFunc, Target, Choices], Schedule]
+_DRAWS = 1 << 10
+"""How many seeds a knob has that stands for a sampling step with too many outcomes to list."""
+
+
+def generic_space(func: PrimFunc, target: Target, choices: Choices) -> Schedule:
+    """Multi-level tiling of every block that has a nest to itself."""
+
+    def strategy(sch: Schedule, blocks: list[SBlockRV]) -> None:
+        plan: Any = (GPUPlan if target.is_gpu else Plan)(sch, target, choices)
+        free = [block for block in plan.each(blocks) if not is_hand_scheduled(plan.op(block))]
+        stages = [block for block in free if is_stage(plan.op(block))]
+        for block in (b for b in free if b not in stages and not is_hand_scheduled(plan.op(b))):
+            if target.is_gpu:
+                bind_outer_loops(plan, block)
+            elif loops_around(plan.op(block)):
+                plan.tries(sch.parallel, sch.get_loops(block)[0])
+        (generic_gpu if target.is_gpu else generic).tile_stages(plan, stages)
+        plan.finish()
+
+    return schedule_in_pieces(func, strategy)
+
+
+def _redrawn(func: PrimFunc, found: Any, choices: Choices) -> Schedule:
+    """One of some schedules, replayed with a knob for each sampling step."""
+    schedules = found if isinstance(found, list) else [found]
+    if not schedules or not all(isinstance(sch, Schedule) for sch in schedules):
+        raise XtirError(f"a space gives a Schedule or a list of them, not {found!r}")
+    trace, sch = schedules[choices.pick("variant", 0, range(len(schedules)))].trace, Schedule(func)
+
+    def decide(inst: Instruction, inputs: Any, attrs: Any, decision: Any) -> Any:
+        if (weights := inst.op.arguments.get("probs")) is not None:
+            return choices.pick("sample", decision, (n for n, weight in enumerate(weights) if weight > 0))
+        sch.seed(choices.pick("draw", 1, range(1, _DRAWS)))
+        return None
+
+    trace.apply_to_schedule(sch, decision_provider=decide)
+    return sch
+
+
+@dataclass(frozen=True)
+class RuleSpace:
+    """That of the first rule that fits. A built-in rule runs anew for each candidate, and so adapts."""
+
+    rules: Sequence[ScheduleRule]
+
+    @staticmethod
+    def built_in() -> RuleSpace:
+        """Without those of a database, which would move the default that all times are relative to."""
+        return RuleSpace([rule for rule in default_rules() if rule not in plugins.scoped_rules.get()])
+
+    def default(self, func: PrimFunc, target: Target, choices: Choices | None = None) -> Schedule:
+        with target:
+            return ApplyDefaultSchedule(*self.rules).schedule(func) or Schedule(func)
+
+    def __call__(self, func: PrimFunc, target: Target, choices: Choices) -> Schedule:
+        for rule in (rule for rule in self.rules if rule.is_target_available(target)):
+            if isinstance(rule, BlockRule) and type(rule).apply is BlockRule.apply:
+                if rule.fits(func, target):
+                    return rule.schedule(func, target, choices)
+            elif (found := rule.apply(func, target, True)) is not None:
+                return _redrawn(func, found, choices)
+        return Schedule(func)
+
+
+def _function_space(
+    apply: Callable[[Schedule], Any], func: PrimFunc, target: Target, choices: Choices
+) -> Schedule:
+    found = apply(sch := Schedule(func, seed=1))
+    return _redrawn(func, sch if found is None else found, choices)
+
+
+def spaces_for(wanted: Any) -> dict[str, Space]:
+    """By the names that the database has them under."""
+    built_in: dict[str, Space] = {"rules": RuleSpace.built_in(), "generic": generic_space}
+    if isinstance(wanted, ScheduleRule):
+        return {f"rule {type(wanted).__name__}": RuleSpace([wanted])}
+    if callable(wanted):
+        return {f"function {getattr(wanted, '__name__', '')}": partial(_function_space, wanted)}
+    if wanted not in ("all", *built_in):
+        raise XtirError(
+            f'space is "all", "rules", "generic", a rule or a function of a Schedule, not {wanted!r}'
+        )
+    return {name: space for name, space in built_in.items() if wanted in ("all", name)}

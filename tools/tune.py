@@ -1,0 +1,122 @@
+"""`xtir tune`: searches for faster schedules of a file's kernels, and keeps them in a database."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import nullcontext
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from xtir.dialects.errors import XtirError
+from xtir.dialects.files import suffix_of, write_whole
+from xtir.dialects.rewriting import clone
+from xtir.script.module import IRModule, PrimFunc
+from xtir.tools.sources import choose_function, is_artifact, read_module
+from xtir.tools.timing import duration, report
+from xtir.tuning.api import extract_tasks, search
+from xtir.tuning.benchmark import file_names
+from xtir.tuning.tuner import Search
+
+_COMMON_FAILURES = 3
+
+
+def _executor(options: argparse.Namespace) -> Any:
+    if not options.mpi:
+        return nullcontext()
+    try:
+        from mpi4py.futures import MPIPoolExecutor
+    except (ImportError, RuntimeError) as error:
+        raise XtirError(
+            f'--mpi needs mpi4py and an MPI library; run `pip install "xtir[mpi]"` ({error})'
+        ) from None
+    return MPIPoolExecutor(options.workers)
+
+
+def _report(searches: Sequence[Search]) -> None:
+    print(f"{'default':>10} {'tuned':>10} {'speed-up':>9} {'calls':>6} {'trials':>7}  kernel")
+    before = after = 0.0
+    for own in sorted(searches, key=lambda own: -own.task.weight * own.default_seconds):
+        name, seconds, ratio = own.task.task_name, own.default_seconds, own.winner.rank if own.winner else 1
+        if own.default is None:
+            print(
+                f"{'-':>10} {'-':>10} {'-':>9} {own.task.weight:6} {0:7}  {name}: {own.error or 'not reached'}"
+            )
+            continue
+        before, after = before + own.task.weight * seconds, after + own.task.weight * seconds * ratio
+        figures = f"{duration(seconds):>10} {duration(seconds * ratio):>10} {1 / ratio:8.2f}x"
+        source = f"from {own.winner.space}" if own.winner else "keeps its default"
+        if own.winner is None and 1 < own.best < float("inf"):
+            source += f"; the best candidate has {1 / own.best:.2f}x its speed"
+        print(f"{figures} {own.task.weight:6} {own.trials:7}  {name}, {source}")
+    if len(searches) > 1:
+        print(f"{duration(before):>10} {duration(after):>10} {before / after:8.2f}x  in all")
+    failures = Counter(
+        r.error for own in searches for r in own.records[len(own.records) - own.trials :] if r.error
+    )
+    for message, count in failures.most_common(_COMMON_FAILURES):
+        report("failed", f"{count} x {message.splitlines()[0][:150]}")
+
+
+def _export(searches: Sequence[Search], path: str) -> None:
+    """To a folder, each kernel goes with its script."""
+    traces = {own: record.trace for own in searches if (record := own.winner or own.default) is not None}
+    if suffix_of(path) == ".mlir":
+        return write_whole(path, next(iter(traces.values())).as_script().encode())
+    Path(path).mkdir(parents=True, exist_ok=True)
+    for stem, (own, trace) in zip(file_names([own.task.task_name for own in traces]), traces.items()):
+        module, kernel = trace.as_module(), clone(own.task.mod["main"].op)
+        kernel.sym_visibility = None
+        module.body.block.add_op(kernel)
+        write_whole(str(Path(path, f"{stem}.mlir")), f"{module}\n".encode())
+    return None
+
+
+def run(options: argparse.Namespace) -> None:
+    start = time.monotonic()
+    if is_artifact(options.file):
+        raise XtirError(f"tuning needs the source, and {options.file} is compiled")
+    mod = read_module(options.file, options.function)
+    if options.function is not None:
+        name = choose_function(list(mod), options.function, options.file)
+        if not isinstance(mod[name], PrimFunc):
+            raise XtirError(
+                "--function takes a PrimFunc; all the Relax functions of a module are tuned together"
+            )
+        mod = IRModule({name: mod[name]}, mod.attrs)
+    tasks = extract_tasks(mod, options.target, sizes=dict(options.size))
+    if (export := options.export) is not None:
+        if suffix_of(export) == ".mlir" and len(tasks) > 1:
+            raise XtirError(f"{options.file} has {len(tasks)} kernels; give --export a folder")
+        if (
+            not Path(export).absolute().parent.is_dir()
+            or Path(export).resolve() == Path(options.file).resolve()
+        ):
+            raise XtirError(
+                f"cannot write {export}: it must be in a folder that exists, and not be the source"
+            )
+    if find_spec("sklearn") is None:
+        report("note", 'the cost model learns from measurements after `pip install "xtir[tune]"`')
+    path = options.database or f"{Path(options.file).stem}.db"
+    try:
+        with _executor(options) as executor:
+            database, searches = search(
+                tasks, None, options.trials, budget=options.budget, database=path, space=options.space,
+                executor=executor, num_tuning_cores=options.workers, timeout=options.timeout, seed=options.seed,
+                progress=not options.quiet, plot=options.plot,
+            )  # fmt: skip
+    except KeyboardInterrupt:
+        print(
+            f"interrupted; the finished trials are in {path}, and the same command goes on", file=sys.stderr
+        )
+        raise
+    _report(searches)
+    report("time", f"{time.monotonic() - start:.1f} s for {sum(own.trials for own in searches)} trials")
+    report("database", f"{len(database)} trials in {path}")
+    if export is not None:
+        _export(searches, export)
+        report("export", export)

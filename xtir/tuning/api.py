@@ -1,0 +1,157 @@
+"""`tune_tir`, `tune_relax`, and the functions that use their results."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Any
+
+from xtir import compiler, runtime
+from xtir.backends.llvm.machine import needs_of, unmet_need
+from xtir.backends.runtime.executable import Executable
+from xtir.dialects.errors import XtirError
+from xtir.dialects.target import Target
+from xtir.schedule.api import Schedule
+from xtir.schedule.search.database import Database
+from xtir.schedule.search.spaces import spaces_for
+from xtir.schedule.search.tasks import ExtractedTask, extract
+from xtir.script.module import BaseFunc, IRModule
+from xtir.tuning.progress import Progress, check_plot, write_plot
+from xtir.tuning.tuner import Limits, Search, Tuner
+from xtir.tuning.workers import Workers
+
+Place = str | os.PathLike[str]
+Module = IRModule | BaseFunc[Any]
+_USUAL_BUDGET = 60
+
+
+def _limit(name: str, value: Any, least: float, kind: type = numbers.Integral) -> Any:
+    if value is not None and not (isinstance(value, kind) and least <= value < math.inf):
+        raise XtirError(
+            f"{name} must be a {'whole ' * (kind is numbers.Integral)}number from {least} on, not {value!r}"
+        )
+    return math.inf if value is None else value
+
+
+def _database(database: Database | Place | None, work_dir: Place | None) -> Database:
+    if database is None and work_dir is not None:
+        try:
+            Path(work_dir).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise XtirError(f"cannot make the folder {work_dir}: {error.strerror}") from None
+        database = Path(work_dir, "tuning.db")
+    return database if isinstance(database, Database) else Database(database)
+
+
+def _require_here(target: Target) -> None:
+    if target.is_gpu and not runtime.cuda().exist:
+        raise XtirError(
+            "tuning measures on the target, and there is no GPU to use here; `xtir space` needs none"
+        )
+    if (missing := unmet_need(needs_of(target))) is not None:
+        raise XtirError(f"tuning measures on the target, and this machine lacks {missing}")
+
+
+def search(
+    tasks: Sequence[ExtractedTask],
+    work_dir: Place | None = None,
+    max_trials_global: int | None = None,
+    *,
+    budget: float | None = None,
+    max_trials_per_task: int | None = None,
+    num_trials_per_iter: int | None = None,
+    database: Database | Place | None = None,
+    space: Any = "all",
+    executor: Executor | None = None,
+    num_tuning_cores: int | None = None,
+    timeout: float = 20,
+    seed: int | None = None,
+    progress: bool | None = None,
+    plot: Place | None = None,
+) -> tuple[Database, list[Search]]:
+    budget = _USUAL_BUDGET if budget is max_trials_global is max_trials_per_task is None else budget
+    limits = Limits(
+        _limit("budget", budget, 0, numbers.Real),
+        _limit("max_trials_global", max_trials_global, 0),
+        _limit("max_trials_per_task", max_trials_per_task, 0),
+        num_trials_per_iter,
+        _limit("timeout", timeout or 0, 0.001, numbers.Real),
+    )
+    for name, value in (("num_trials_per_iter", num_trials_per_iter), ("num_tuning_cores", num_tuning_cores)):
+        _limit(name, value, 1)
+    spaces = spaces_for(space)
+    if not tasks:
+        raise XtirError("there is no kernel to tune: each is marked tirx.is_scheduled, or never launched")
+    if plot is not None:
+        check_plot(os.fspath(plot))
+    if executor is None:
+        _require_here(tasks[0].target)
+    database, workers = (
+        _database(database, work_dir),
+        Workers(executor, num_tuning_cores, tasks[0].target.num_cores),
+    )
+    shown = Progress(progress, limits.seconds, min(limits.trials, limits.trials_per_task * len(tasks)))
+    try:
+        (tuner := Tuner(tasks, spaces, database, workers, limits, seed, shown)).run()
+    finally:
+        shown.close()
+        workers.close()
+    if not any(own.default for own in tuner.searches):
+        first = tuner.searches[0]
+        raise XtirError(
+            f"{first.task.task_name} cannot be tuned, as its default schedule fails: {first.error}"
+        )
+    if plot is not None:
+        write_plot(os.fspath(plot), shown.history)
+    return database, tuner.searches
+
+
+def _no_params(params: Any) -> None:
+    if params:
+        raise XtirError("params must be empty; weights stay arguments, or are constants of the module")
+
+
+def extract_tasks(
+    mod: Module, target: Any = None, params: Any = None, *, sizes: Mapping[str, int] | None = None
+) -> list[ExtractedTask]:
+    """The distinct kernels that a module runs. `sizes` gives each symbolic size the value to tune at."""
+    _no_params(params)
+    mod = IRModule.from_expr(mod)
+    with compiler.target_for(mod, target) as chosen:
+        return extract(mod, chosen, sizes or {})
+
+
+def tune_tir(
+    mod: Module, target: Any = None, work_dir: Place | None = None, max_trials_global: int | None = None,
+    *, sizes: Mapping[str, int] | None = None, **options: Any,
+) -> Database:  # fmt: skip
+    """Search for faster schedules of each PrimFunc. docs/tuning.md has the options."""
+    return search(extract_tasks(mod, target, sizes=sizes), work_dir, max_trials_global, **options)[0]
+
+
+def tune_relax(
+    mod: Module, params: Any = None, target: Any = None, work_dir: Place | None = None,
+    max_trials_global: int | None = None, max_trials_per_task: int | None = None,
+    op_names: Sequence[str] | None = None, *, sizes: Mapping[str, int] | None = None, **options: Any,
+) -> Database:  # fmt: skip
+    """Tune a model's kernels, or those with one of `op_names` in their name, by their shares of its time."""
+    tasks = extract_tasks(mod, target, params, sizes=sizes)
+    if op_names is not None and not (
+        tasks := [t for t in tasks if any(name in t.task_name for name in op_names)]
+    ):
+        raise XtirError(f"no kernel has one of {list(op_names)} in its name")
+    return search(tasks, work_dir, max_trials_global, max_trials_per_task=max_trials_per_task, **options)[0]
+
+
+def compile_tir(database: Database, mod: Module, target: Any = None) -> Schedule | None:
+    """The winner's schedule; None for a function that the database does not know."""
+    return database.query_schedule(mod := IRModule.from_expr(mod), compiler.target_for(mod, target))
+
+
+def compile_relax(database: Database, mod: Module, target: Any = None, params: Any = None) -> Executable:
+    _no_params(params)
+    return compiler.compile(mod, target, database=database)

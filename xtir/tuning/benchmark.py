@@ -1,0 +1,274 @@
+"""`dl.benchmark`: times kernels at sampled values of their symbolic sizes."""
+
+from __future__ import annotations
+
+import os
+import random
+import re
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xtir import compiler, runtime
+from xtir.dialects import function
+from xtir.dialects.dtypes import INDEX
+from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.executor.samples import sample_arguments
+from xtir.dialects.files import write_whole
+from xtir.dialects.index import Expr, Var, const
+from xtir.dialects.indexed import show, var
+from xtir.dialects.names import name_of
+from xtir.dialects.signature import Signature
+from xtir.passes.executor import interface_of
+from xtir.passes.graph_pipeline import LowerRelax
+from xtir.schedule.search.tasks import launches, size_names
+from xtir.script.module import HostPlan, IRModule, PrimFunc
+
+ArgumentInfo = tuple[tuple[int | str, ...], str]
+"""A shape, in which a symbolic extent is text, and a dtype."""
+Sampler = Callable[[dict[str, str]], dict[str, int]]
+Row = dict[str, Any]
+
+
+class EvaluatorConfig(NamedTuple):
+    number: int = 10
+    repeat: int = 10
+    min_repeat_ms: float = 0
+
+
+def default_dym_var_sample_func(dym_var_dict: Mapping[str, str]) -> dict[str, int]:
+    return {name: random.randint(2, 128) for name in dym_var_dict}
+
+
+def _choose(mod_or_func: IRModule | PrimFunc, name: str | None) -> tuple[str, PrimFunc]:
+    functions = IRModule.from_expr(mod_or_func).prim_funcs
+    if len(functions) == 1 and (name is None or isinstance(mod_or_func, PrimFunc)):
+        return name or next(iter(functions)), next(iter(functions.values()))
+    if (name := name or "main") not in functions:
+        raise XtirError(f"the module has no PrimFunc {name!r}{did_you_mean(name, functions)}")
+    return name, functions[name]
+
+
+def _infos(func: PrimFunc, known: Mapping[Var, Expr]) -> list[ArgumentInfo]:
+    def extent(expr: Expr) -> int | str:
+        return show(own) if (own := expr.substitute(known)).terms else own.offset
+
+    return [(tuple(map(extent, p.shape or ())), p.dtype.name) for p in function.parameters(func.op)]
+
+
+def extract_func_info_from_prim_func(func: PrimFunc) -> tuple[list[ArgumentInfo], dict[str, str]]:
+    """The shape and the dtype of each parameter, and the dtype of each symbolic size."""
+    return _infos(func, {}), dict.fromkeys(size_names(func.op), "int64")
+
+
+def _sizes_from(func: PrimFunc, args: Sequence[Any], sample: Mapping[str, int]) -> dict[str, int]:
+    """The sizes that give the parameters the shapes in `args`, where an extent may name one of `sample`."""
+    signature, arrays = Signature(func.op), list[Any]()
+    if len(args) != len(signature.parameters):
+        raise XtirError(
+            f"args has {len(args)} entries, and {func.name} has {len(signature.parameters)} parameters"
+        )
+    for parameter, info in zip(signature.parameters, args):
+        shape = info[0] if isinstance(info, tuple | list) else info.shape
+        extents = [sample.get(str(extent), extent) for extent in shape]
+        if not all(hasattr(extent, "__index__") for extent in extents):
+            return dict(sample)
+        arrays.append(
+            sample.get(parameter.name, 0) if parameter.shape is None else np.broadcast_to(0, extents)
+        )
+    return {name_of(size.value): value for size, value in signature.solve(arrays).items()}
+
+
+def benchmark(
+    mod_or_func: IRModule | PrimFunc, *, dym_var_sample: Mapping[str, int] | None = None,
+    args: Sequence[Any] | None = None, target: Any = None, func_name: str | None = None,
+    evaluator_config: Any = None, schedule: str | None = None,
+) -> tuple[list[ArgumentInfo], float, float]:  # fmt: skip
+    """The arguments' shapes and dtypes, and the median and the deviation of the seconds of a call.
+
+    The function is compiled as it is, unless `schedule` is "default".
+    """
+    func = _choose(mod_or_func, func_name)[1]
+    executable = compiler.compile(func, target, schedule=schedule)
+    return _timed(func, executable, dym_var_sample or {}, args, evaluator_config)
+
+
+def _timed(
+    func: PrimFunc, executable: Any, sample: Mapping[str, int], args: Any, config: Any
+) -> tuple[list[ArgumentInfo], float, float]:
+    sizes, config = (
+        dict(sample) if args is None else _sizes_from(func, args, sample),
+        config or EvaluatorConfig(),
+    )
+    for name in (name for name in size_names(func.op) if name not in sizes):
+        raise XtirError(f"{func.name} has the symbolic size {name}; give it a value in dym_var_sample")
+    given = sample_arguments(func.op, sizes=sizes)
+    arrays = [runtime.tensor(a, executable.device) if isinstance(a, np.ndarray) else a for a in given]
+    timing = executable.time_evaluator("main", None, config.number, config.repeat, config.min_repeat_ms)(
+        *arrays
+    )
+    known = {var(a): const(sizes[name_of(a)]) for a in func.op.args if a.type == INDEX}
+    return _infos(func, known), timing.median, timing.std
+
+
+def _row(name: str, sizes: Mapping[str, int], weight: int, median: float, deviation: float) -> Row:
+    inputs = ", ".join(f"{key} = {value}" for key, value in sizes.items())
+    figures = {
+        "Time(us)": median * 1e6,
+        "Std(us)": deviation * 1e6,
+        "Weight": weight,
+        "WxTime(ms)": weight * median * 1e3,
+    }
+    return {"PrimFunc": name, "InputInfo": inputs, **figures}
+
+
+def _print(rows: list[Row], sort_by: str | None, descending: bool | None) -> list[Row]:
+    if rows and sort_by is not None:
+        if sort_by not in rows[0]:
+            raise XtirError(f"sort_by is one of {', '.join(rows[0])}, not {sort_by!r}")
+        rows.sort(key=lambda row: row[sort_by], reverse=bool(descending))
+    table = [list(row) for row in rows[:1]]
+    table += [[f"{v:.3f}" if isinstance(v, float) else str(v) for v in row.values()] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*table)]
+    for line in table:
+        print("  ".join(cell.rjust(width) for cell, width in zip(line, widths)))
+    return rows
+
+
+def benchmark_prim_func(
+    mod_or_func: IRModule | PrimFunc, *, dym_var_sample_func: Sampler = default_dym_var_sample_func,
+    args: Sequence[Any] | None = None, dym_var_dict: Mapping[str, str] | None = None, sample_number: int = 5,
+    target: Any = None, weight: int | None = 1, relax_func_name: str | None = None,
+    prim_func_name: str | None = None, evaluator_config: Any = None, sort_by: str | None = None,
+    desc: bool | None = True, schedule: str | None = None,
+) -> list[Row]:  # fmt: skip
+    """Print a table with a row for each sample of the symbolic sizes, and return the rows."""
+    name, func = _choose(mod_or_func, prim_func_name)
+    executable, rows = compiler.compile(func, target, schedule=schedule), list[Row]()
+    for _ in range(sample_number):
+        sample = dym_var_sample_func(dict(dym_var_dict or extract_func_info_from_prim_func(func)[1]))
+        _, median, deviation = _timed(func, executable, sample, args, evaluator_config)
+        owner = {} if relax_func_name is None else {"RelaxFunc": relax_func_name}
+        rows.append(owner | _row(name, sample, weight or 1, median, deviation))
+    return _print(rows, sort_by, desc)
+
+
+class _Model:
+    """A lowered module, and for each public Relax function how often it launches which kernel at which sizes."""
+
+    def __init__(self, mod: IRModule) -> None:
+        self.mod = LowerRelax()(IRModule.from_expr(mod))
+        self.sizes: dict[str, dict[str, Var]] = {}
+        self.calls: dict[str, dict[tuple[str, tuple[Expr, ...]], int]] = {}
+        for name, host in self.mod.functions_items():
+            if isinstance(host, HostPlan) and not function.is_private(host.op):
+                self.sizes[name] = {size.value: size for size in interface_of(host.op).sizes}
+                calls = self.calls[name] = {}
+                for op, values in launches(
+                    self.mod, host.op, [size.expr for size in self.sizes[name].values()]
+                ):
+                    calls[key] = calls.get(key := (op.callee.data, tuple(values)), 0) + 1
+
+    def infos(self, kernel: str, values: Sequence[Expr]) -> list[ArgumentInfo]:
+        indices = (var(a) for a in self.mod[kernel].op.args if a.type == INDEX)
+        return _infos(self.mod[kernel], dict(zip(indices, values)))
+
+
+def benchmark_relax_func(
+    mod: IRModule, relax_func: Any = "main", sample_number: int = 2,
+    dym_var_sample_func: Sampler = default_dym_var_sample_func, target: Any = None, evaluator_config: Any = None,
+) -> list[list[Row]]:  # fmt: skip
+    """For each sample of the sizes, print and return a table of the kernels, from the largest share on.
+
+    They are scheduled as `xtir.compile` would.
+    """
+    model, name = _Model(mod), getattr(relax_func, "name_hint", relax_func)
+    if name not in model.calls:
+        raise XtirError(
+            f"the module has no public Relax function {name!r}{did_you_mean(str(name), model.calls)}"
+        )
+    compiled, tables = dict[str, Any](), list[list[Row]]()
+    for _ in range(sample_number):
+        sample, rows = dym_var_sample_func(dict.fromkeys(model.sizes[name], "int64")), list[Row]()
+        for size in (size for size in model.sizes[name] if size not in sample):
+            raise XtirError(f"dym_var_sample_func gives no value for {size}")
+        known = {size: const(sample[key]) for key, size in model.sizes[name].items()}
+        for (kernel, values), weight in model.calls[name].items():
+            func = model.mod[kernel]
+            if kernel not in compiled:
+                compiled[kernel] = compiler.compile(
+                    func, target, schedule="default" if function.is_private(func.op) else None
+                )
+            sizes = dict(zip(size_names(func.op), (value.substitute(known).offset for value in values)))
+            rows.append(
+                _row(
+                    kernel, sample, weight, *_timed(func, compiled[kernel], sizes, None, evaluator_config)[1:]
+                )
+            )
+        tables.append(_print(rows, "WxTime(ms)", True))
+    return tables
+
+
+def extract_all_func_info_from_relax(
+    mod: IRModule,
+) -> tuple[dict[str, dict[str, list[tuple[list[ArgumentInfo], int]]]], dict[str, dict[str, str]]]:
+    """By Relax function: for each kernel, its arguments and the number of such calls; and the symbolic sizes."""
+    model, found = _Model(mod), dict[str, dict[str, list[tuple[list[ArgumentInfo], int]]]]()
+    for name, calls in model.calls.items():
+        kernels = found[name] = {}
+        for (kernel, values), weight in calls.items():
+            kernels.setdefault(kernel, []).append((model.infos(kernel, values), weight))
+    return found, {name: dict.fromkeys(sizes, "int64") for name, sizes in model.sizes.items()}
+
+
+def extract_prim_func(
+    model_name: str, relax_func_name: str, prim_func_name: str, func: PrimFunc, *,
+    func_args: Sequence[ArgumentInfo] | None = None, dym_var_dict: Mapping[str, str] | None = None,
+    weight: int = 1, sample_number: int = 5, target: Any = None,
+) -> str:  # fmt: skip
+    """A Python program that holds the function and benchmarks it with its default schedule."""
+    options = {
+        "args": func_args and list(func_args), "dym_var_dict": dym_var_dict and dict(dym_var_dict),
+        "sample_number": sample_number, "target": target and str(compiler.target_for(IRModule({}), target)),
+        "weight": weight, "relax_func_name": relax_func_name, "prim_func_name": prim_func_name, "schedule": "default",
+    }  # fmt: skip
+    lines = "".join(
+        f"    {line + chr(10)!r}\n" for line in IRModule.from_expr(func)["main"].script().split("\n")
+    )
+    return (
+        "from xtir.s_tir.dlight.benchmark import benchmark_prim_func\nfrom xtir.script import from_source\n\n"
+        f"MODEL_NAME = {model_name!r}\nSOURCE = (\n{lines})\nOPTIONS = {options!r}\n\n"
+        'if __name__ == "__main__":\n    benchmark_prim_func(from_source(SOURCE), **OPTIONS)\n'
+    )
+
+
+def file_names(names: Sequence[str]) -> list[str]:
+    """Distinct, and safe in any folder."""
+    found: list[str] = []
+    for name in names:
+        stem = re.sub(r"[^A-Za-z0-9_]", "_", name)[:100]
+        while stem.lower() in map(str.lower, found):
+            stem += f"_{len(found)}"
+        found.append(stem)
+    return found
+
+
+def extract_from_relax(
+    mod: IRModule, model_name: str, file_path: str | os.PathLike[str], target: Any = None
+) -> None:
+    """Write a program of `extract_prim_func` into a folder, for each kernel of each Relax function."""
+    model, weights = _Model(mod), dict[tuple[str, str], int]()
+    for name, calls in model.calls.items():
+        for (kernel, _), weight in calls.items():
+            weights[name, kernel] = weights.get((name, kernel), 0) + weight
+    try:
+        Path(file_path).mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise XtirError(f"cannot make the folder {file_path}: {error.strerror}") from None
+    for stem, (name, kernel) in zip(file_names(["_".join(key) for key in weights]), weights):
+        text = extract_prim_func(
+            model_name, name, kernel, model.mod[kernel], weight=weights[name, kernel], target=target
+        )
+        write_whole(os.fspath(Path(file_path, f"{stem}.py")), text.encode())

@@ -1,0 +1,253 @@
+"""What a worker does: draft a candidate, or check and time some. Each job is a function of plain data."""
+
+from __future__ import annotations
+
+import pickle
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xtir import compiler, runtime
+from xtir.backends.runtime.executable import Executable
+from xtir.dialects import function
+from xtir.dialects.errors import XtirError
+from xtir.dialects.executor.samples import TOLERANCES, difference, sample_arguments
+from xtir.dialects.parsing import parse_mlir
+from xtir.dialects.target import Target
+from xtir.passes.analysis.kernels import updated_in_place
+from xtir.passes.context import PassContext
+from xtir.schedule.api import Schedule
+from xtir.schedule.dlight.choices import Choices
+from xtir.schedule.search.cost import estimate
+from xtir.schedule.search.database import TuningRecord
+from xtir.schedule.search.evolution import Proposal
+from xtir.schedule.search.tasks import size_names, structure_of
+from xtir.schedule.trace import Trace
+from xtir.script.module import IRModule, PrimFunc
+from xtir.tuning.isolation import Watch, isolated
+
+_BLOCK_SECONDS = 2e-3
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 9
+_FINAL_ROUNDS, _FINAL_ROUNDS_A_PLACEMENT, _LONGEST_FINAL = 20, 5, 1.5
+_CLOSE = 1.08
+"""A candidate within this factor of the best so far is worth all its rounds."""
+_SLOWEST = 30
+"""One that takes so many times as long as the default is stopped."""
+_QUICK_AS_WRITTEN = 0.3
+
+
+@dataclass(frozen=True)
+class Problem:
+    source: str
+    target: str
+    sizes: tuple[int, ...]
+    config: bytes
+    spaces: bytes
+    timeout: float
+
+    @property
+    def func(self) -> PrimFunc:
+        return _parsed(self.source)
+
+    @property
+    def known(self) -> dict[str, int]:
+        return dict(zip(size_names(self.func.op), self.sizes))
+
+    @contextmanager
+    def context(self) -> Any:
+        with (
+            PassContext(config=pickle.loads(self.config)),
+            Target(self.target) as target,
+            warnings.catch_warnings(),
+        ):
+            warnings.simplefilter("ignore")
+            yield target
+
+
+class Timing(NamedTuple):
+    seconds: float
+    relative: float
+    upper: float
+    """The upper quartile of its rounds' ratios."""
+
+
+def _parse(text: str) -> PrimFunc:
+    return IRModule.from_op(parse_mlir(text, "<candidate>"))["main"]
+
+
+_parsed = lru_cache(maxsize=64)(_parse)
+
+
+def draft(problem: Problem, proposal: Proposal, patience: float) -> Any:
+    """A record that is yet to be measured, and the text of its program."""
+    func = problem.func
+
+    def job(watch: Watch) -> tuple[TuningRecord, str]:
+        with watch.turn("scheduling", problem.timeout), problem.context() as target:
+            choices = Choices(proposal.decisions, proposal.chance, proposal.seed)
+            sch = pickle.loads(problem.spaces)[proposal.space](func, target, choices)
+            found, steps = sch.mod["main"], sch.trace.simplified().as_json()
+            if found.op.function_type != func.op.function_type:
+                raise XtirError("the schedule changes the function's parameters")
+            predicted = estimate(found, target, problem.known)
+            record = TuningRecord(
+                proposal.space, structure_of(found), steps, choices.changed, choices.knobs, predicted
+            )
+            return record, str(sch.mod.op)
+
+    return isolated(job, patience)
+
+
+@lru_cache(maxsize=64)
+def _baseline(problem: Problem, text: str) -> Executable:
+    with problem.context() as target:
+        return compiler.compile(_parse(text), target)
+
+
+@lru_cache(maxsize=2)
+def _arguments(problem: Problem) -> list[Any]:
+    return sample_arguments(problem.func.op, sizes=problem.known)
+
+
+class _Bench:
+    """Arrays on which several executables take turns."""
+
+    def __init__(self, problem: Problem, device: Any) -> None:
+        self.given, self.parameters = _arguments(problem), function.parameters(problem.func.op)
+        self.arrays = [runtime.tensor(a, device) if isinstance(a, np.ndarray) else a for a in self.given]
+        self.written = [number for number, parameter in enumerate(self.parameters) if parameter.written]
+        self.updated = updated_in_place(problem.func.op)
+
+    def _restore(self, numbers: Sequence[int]) -> None:
+        for array, source in ((self.arrays[number], self.given[number]) for number in numbers):
+            np.copyto(array, source) if isinstance(array, np.ndarray) else array.copyfrom(source)
+
+    def results(self, executable: Executable) -> list[Any]:
+        self._restore(self.written)
+        executable(*self.arrays)
+        return [np.array(self.arrays[number]) for number in self.written]
+
+    def check(self, executable: Executable, expected: Sequence[Any]) -> None:
+        for number, want, got in zip(self.written, expected, self.results(executable)):
+            name, dtype = self.parameters[number].name, self.parameters[number].dtype
+            with np.errstate(all="ignore"):  # this sufficient test takes a tenth of the time
+                gap = want - got if dtype.name == "float32" and want.size else None
+                is_near = (
+                    gap is not None and abs(gap).max() <= TOLERANCES[dtype.name] * abs(want).mean() < np.inf
+                )
+            if not is_near and (problem := difference(name, dtype, want, got)) is not None:
+                raise XtirError(f"wrong result: {problem}")
+
+    def block(self, executable: Executable, calls: int) -> float:
+        """The seconds of one call: the least of a few runs of `calls`."""
+        kernel, samples = partial(executable["main"], *self.arrays), list[float]()
+        self._restore(self.updated)
+        while len(samples) < 2 or sum(samples) * calls < _BLOCK_SECONDS:
+            start = time.perf_counter()
+            for _ in range(calls):
+                kernel()
+            executable.wait()
+            samples.append((time.perf_counter() - start) / calls)
+            if samples[0] > 2 * _BLOCK_SECONDS:
+                break
+        return min(samples)
+
+    def calls_for(self, executable: Executable) -> int:
+        return max(int(_BLOCK_SECONDS / 8 / self.block(executable, 1)), 1)
+
+
+def _timing(own: Sequence[float], baseline: Sequence[float]) -> Timing:
+    ratios = sorted(a / b for a, b in zip(own, baseline))
+    return Timing(statistics.median(own), statistics.median(ratios), ratios[len(ratios) * 3 // 4])
+
+
+def _compiled(problem: Problem, watch: Watch, make: Callable[[], PrimFunc]) -> Executable:
+    with watch.turn("compiling", problem.timeout), problem.context() as target:
+        return compiler.compile(make(), target)
+
+
+def measure_default(problem: Problem, text: str, patience: float) -> Any:
+    """It is checked against the function as it is written, where that is quick to run."""
+    _arguments(problem)
+
+    def job(watch: Watch) -> Timing:
+        executable, target = _compiled(problem, watch, partial(_parse, text)), Target(problem.target)
+        is_quick = (
+            not target.is_gpu and estimate(problem.func, target, problem.known).seconds < _QUICK_AS_WRITTEN
+        )
+        plain = _compiled(problem, watch, lambda: problem.func) if is_quick else executable
+        with watch.turn("running", 4 * problem.timeout, alone=True):
+            bench = _Bench(problem, executable.device)
+            expected = bench.results(plain)
+            if not any(
+                parameter.dtype.is_float and parameter.dtype.bits < 32 for parameter in bench.parameters
+            ):
+                bench.check(executable, expected)  # narrow sums round too differently in another order
+            calls = bench.calls_for(executable)
+            return Timing(min(bench.block(executable, calls) for _ in range(_FEWEST_ROUNDS)), 1, 1)
+
+    return isolated(job, patience)
+
+
+def _prepared(problem: Problem, default: str) -> Executable:
+    """Kept in the worker, which never runs it: a child cannot use a GPU that its parent has."""
+    _arguments(problem)
+    return _baseline(problem, default)
+
+
+def measure(problem: Problem, default: str, text: str, best: float, patience: float) -> Any:
+    """Check a candidate against the default schedule, and time the two in turns. `best` is the ratio to beat."""
+    baseline = _prepared(problem, default)
+
+    def job(watch: Watch) -> Timing:
+        executable = _compiled(problem, watch, partial(_parse, text))
+        with watch.turn("running", 4 * problem.timeout, alone=True):
+            bench, start = _Bench(problem, baseline.device), time.perf_counter()
+            expected = bench.results(baseline)
+            watch.limit("running", min(_SLOWEST * (time.perf_counter() - start) + 1, 4 * problem.timeout))
+            bench.check(executable, expected)
+            watch.limit("running", 4 * problem.timeout)
+            calls, own, other = bench.calls_for(baseline), list[float](), list[float]()
+            while len(own) < _MOST_ROUNDS:
+                other.append(bench.block(baseline, calls))
+                own.append(bench.block(executable, calls))
+                if min(own) / min(other) > best * (_CLOSE if len(own) >= _FEWEST_ROUNDS else 2):
+                    break
+            return _timing(own, other)
+
+    return isolated(job, patience)
+
+
+def final(problem: Problem, default: str, traces: Sequence[Any], patience: float) -> Any:
+    """Replay, check and time several candidates, in turns with the default and on newly placed arrays."""
+    baseline = _prepared(problem, default)
+
+    def replayed(steps: Any) -> PrimFunc:
+        Trace.from_json(steps).apply_to_schedule(sch := Schedule(problem.func))
+        return sch.mod["main"]
+
+    def job(watch: Watch) -> list[Timing]:
+        field = [baseline, *(_compiled(problem, watch, partial(replayed, steps)) for steps in traces)]
+        with watch.turn("running", 4 * problem.timeout * len(field), alone=True):
+            bench, times = _Bench(problem, baseline.device), [list[float]() for _ in field]
+            expected, calls = bench.results(baseline), bench.calls_for(baseline)
+            for executable in field[1:]:
+                bench.check(executable, expected)
+            end = time.perf_counter() + _LONGEST_FINAL
+            for number in range(1, _FINAL_ROUNDS + 1):
+                for place in np.roll(range(len(field)), number):
+                    times[place].append(bench.block(field[place], calls))
+                if number % _FINAL_ROUNDS_A_PLACEMENT == 0:
+                    if time.perf_counter() > end:
+                        break
+                    bench = _Bench(problem, baseline.device)
+            return [_timing(own, times[0]) for own in times[1:]]
+
+    return isolated(job, patience)
