@@ -1,4 +1,4 @@
-"""TVM's MetaSchedule as a peer. `python metaschedule.py OPERATOR SIZES THREADS FOLDER` tunes until it is stopped."""
+"""TVM's MetaSchedule as a peer. As a program, it tunes one workload until it is stopped."""
 
 from __future__ import annotations
 

@@ -183,8 +183,8 @@ def main(args: Sequence[str] | None = None) -> int:
     from xtir.tools.command import run_command
 
     def command() -> None:
-        with context_for([*_PROFILING * getattr(options, "profile", False), *options.config]):
-            with _database(options):
-                import_module(f"xtir.tools.{options.command}").run(options)
+        config = [*_PROFILING * getattr(options, "profile", False), *options.config]
+        with context_for(config), _database(options):
+            import_module(f"xtir.tools.{options.command}").run(options)
 
     return run_command(command)

@@ -67,7 +67,8 @@ def _run_artifact(options: argparse.Namespace, start: float) -> None:
         or options.schedule != "default"
     ):
         raise XtirError(
-            f"--check, --emulate, --target, --database and --schedule need the source, and {options.file} is compiled"
+            "--check, --emulate, --target, --database and --schedule need the source, "
+            f"and {options.file} is compiled"
         )
     executable = compiler.load(options.file)
     name, took = (

@@ -96,7 +96,8 @@ def run(options: argparse.Namespace) -> None:
     print("\nThe best, by the cost model:")
     for number, node in enumerate(space.best, 1):
         print(
-            f"#{number:<3}{duration(node.seconds):>10}  {'; '.join(s.text for s in node.steps) or 'as written'}"
+            f"#{number:<3}{duration(node.seconds):>10} ",
+            "; ".join(s.text for s in node.steps) or "as written",
         )
     tree = _children(space.best)
     print("", *_drawn(tree[None][0], tree, space.best), sep="\n")

@@ -44,7 +44,7 @@ def _report(searches: Sequence[Search]) -> None:
         name, seconds, ratio = own.task.task_name, own.default_seconds, own.winner.rank if own.winner else 1
         if own.default is None:
             print(
-                f"{'-':>10} {'-':>10} {'-':>9} {own.task.weight:6} {0:7}  {name}: {own.error or 'not reached'}"
+                f"{'-':>10} {'-':>10} {'-':>9} {own.task.weight:6} {0:7}  {name}:", own.error or "not reached"
             )
             continue
         before, after = before + own.task.weight * seconds, after + own.task.weight * seconds * ratio
@@ -106,7 +106,8 @@ def run(options: argparse.Namespace) -> None:
         with _executor(options) as executor:
             database, searches = search(
                 tasks, None, options.trials, budget=options.budget, database=path, space=options.space,
-                executor=executor, num_tuning_cores=options.workers, timeout=options.timeout, seed=options.seed,
+                executor=executor, num_tuning_cores=options.workers, timeout=options.timeout,
+                seed=options.seed,
                 progress=not options.quiet, plot=options.plot,
             )  # fmt: skip
     except KeyboardInterrupt:

@@ -30,7 +30,7 @@ def live(factor: int | None) -> Any:
 
 
 class Choices:
-    """A knob takes the option nearest to its entry in `given`; else, with that `chance`, any; else its default.
+    """A knob takes the option nearest its entry in `given`; else, with that `chance`, any; else its default.
 
     So decisions carry over to other shapes. A knob's name counts stages, and owes nothing to their names.
     """
@@ -78,7 +78,7 @@ class Choices:
 
 
 def variants(strategy: Callable[[Choices], Schedule]) -> list[Schedule]:
-    """The default schedule, then some that differ in one knob each. All have their factors as sampling steps."""
+    """The default schedule, then some that differ in one knob each. Their factors are sampling steps."""
     found = [strategy(first := Choices(samples=True))]
     others = [
         (abs(knob.options.index(option) - knob.options.index(knob.value)), key, option)

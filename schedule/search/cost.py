@@ -24,7 +24,7 @@ def estimate(func: PrimFunc, target: Target, sizes: Mapping[str, int] | None = N
 
 
 class CostModel:
-    """Extremely randomized trees learn by what factor the analysis is off. Without scikit-learn that stays 1."""
+    """Extremely randomized trees learn by what factor the analysis is off, if scikit-learn is installed."""
 
     def __init__(self) -> None:
         self._samples: dict[object, list[tuple[Mapping[str, float], float]]] = {}

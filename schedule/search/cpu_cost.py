@@ -20,7 +20,7 @@ _DECODED_OPS = 2000
 
 
 class Weights(NamedTuple):
-    """Cycles for each of these. Traffic is what misses a level of the cache, by lines and by separate runs."""
+    """Cycles for each of these. Traffic is what misses a level of the cache, in lines and in runs."""
 
     loads: float = 0.5
     stores: float = 1
@@ -57,7 +57,7 @@ def _own_sizes(body: Body, cores: int) -> list[int]:
 
 
 def _issued(body: Body, sizes: Sequence[int], target: Target) -> Counter[str]:
-    """The innermost rolled loop repeats a tile of unrolled code, and keeps in registers what it does not move."""
+    """The innermost rolled loop repeats a tile of unrolled code. What it does not move is in registers."""
     lanes, loops = lanes_of(body, target), body.loops
     vector = next((n for n in reversed(range(len(loops))) if loops[n].kind == "vectorized"), None)
     counts = [-(-size // lanes) if n == vector else size for n, size in enumerate(sizes)]

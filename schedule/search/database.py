@@ -48,6 +48,7 @@ _SCHEMA = (
 _FIELDS = (
     "space program steps decisions knobs estimate seconds relative bound error created confirmed id".split()
 )
+_JOINED = "trials JOIN tasks ON task = tasks.id"
 _AS_JSON = ("steps", "decisions", "knobs", "estimate")
 
 
@@ -88,7 +89,7 @@ class TuningRecord:
 
 
 def winner_of(records: Iterable[TuningRecord]) -> TuningRecord | None:
-    """The fastest of those that surely beat the default: of the last final, or else of those that came after it."""
+    """The fastest that surely beat the default: in the last final, or else in a trial after it."""
     records = list(records)
     last = max((record.confirmed or 0 for record in records), default=0)
     sure = [r for r in records if r.space != DEFAULT and not r.error and r.bound is not None and r.bound < 1]
@@ -142,7 +143,7 @@ class Database:
     def _select(self, condition: str, *values: Any) -> dict[int, list[TuningRecord]]:
         """By task."""
         columns, found = ", ".join(f"trials.{name}" for name in _FIELDS), dict[int, list[TuningRecord]]()
-        query = f"SELECT task, {columns} FROM trials JOIN tasks ON task = tasks.id WHERE {condition} ORDER BY trials.id"
+        query = f"SELECT task, {columns} FROM {_JOINED} WHERE {condition} ORDER BY trials.id"
         with self._open() as connection:
             for task, *row in connection.execute(query, values):
                 fields = {k: json.loads(v) if k in _AS_JSON else v for k, v in zip(_FIELDS, row)}
@@ -171,7 +172,7 @@ class Database:
         with self._open() as connection:
             for r in records:
                 r.confirmed = now
-                query = "UPDATE trials SET seconds = ?, relative = ?, bound = ?, error = ?, confirmed = ? WHERE id = ?"
+                query = "UPDATE trials SET seconds=?, relative=?, bound=?, error=?, confirmed=? WHERE id=?"
                 connection.execute(query, (r.seconds, r.relative, r.bound, r.error, now, r.id))
 
     def trials(self, task: int) -> list[TuningRecord]:
@@ -179,7 +180,7 @@ class Database:
 
     def experience(self, target: Target, most: int) -> dict[int, list[TuningRecord]]:
         """The latest trials on a target, by task."""
-        latest = "SELECT trials.id FROM trials JOIN tasks ON task = tasks.id WHERE target = ? ORDER BY 1 DESC LIMIT ?"
+        latest = f"SELECT trials.id FROM {_JOINED} WHERE target = ? ORDER BY 1 DESC LIMIT ?"
         return self._select(f"trials.id IN ({latest})", target_key(target), most)
 
     def nearby(self, task: int, most: int) -> list[TuningRecord]:

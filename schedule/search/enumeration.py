@@ -47,7 +47,7 @@ class Node:
 class Enumeration:
     """Iterating over it makes each distinct schedule of up to `depth` steps when it is asked for.
 
-    With `bound`, it passes over a subtree if no schedule there can be among the `keep` best by the cost model.
+    With `bound`, it passes over a subtree if the cost model can put no schedule there among the `keep` best.
     """
 
     def __init__(
@@ -72,7 +72,7 @@ class Enumeration:
         self._least = self._least_work()
 
     def _least_work(self) -> tuple[float, float]:
-        """The seconds of the arithmetic that every schedule does, on one lane of one thread; and the most lanes.
+        """The seconds of the arithmetic that all schedules do, on one lane of one thread; and the most lanes.
 
         Only the nests that write parameters count if a stage may move, as it may then compute less.
         """
@@ -91,7 +91,7 @@ class Enumeration:
         return [name for name in self.primitives if name in KINDS or not node.has(*KINDS)]
 
     def lower_bound(self, node: Node, left: int) -> float:
-        """No schedule that `left` more steps reach costs less. It is the least over what they may be spent on."""
+        """No schedule that `left` more steps reach costs less, whatever they are spent on."""
         allowed, (work, lanes), found = self._allowed(node), self._least, math.inf
         workers = gpu_cost.THREADS_AT_ONCE if self.target.is_gpu else self.target.num_cores
         loops = [op for op in node.schedule.mod["main"].op.walk() if op.name == "tirx.for"]

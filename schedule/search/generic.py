@@ -54,7 +54,7 @@ class _Tiler:
         self.free = in_memory_order(nest, [dim for dim in nest.dims if not dim.carries])
         self.steps = [dim for dim in nest.dims if dim.carries]
         self.regroups = nest.facts.updates is not None and len(nest.writes) == 1
-        options = sorted([*self.free, *self.steps * self.regroups][::-1], key=self._vector_cost)
+        options = sorted([*self.steps[::-1] * self.regroups, *self.free[::-1]], key=self._vector_cost)
         plan.require(bool(options))
         self.vector = options[self.choose("vector", 0, range(min(len(options), 3)))]
         axes = nest.block.axes

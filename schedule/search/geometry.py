@@ -32,7 +32,7 @@ class Estimate(NamedTuple):
     """What went into it, for a learned model to correct it by."""
     core_seconds: float = 0
     memory_seconds: float = 0
-    """Neither is more than `seconds`. Threads only divide the first; vectors and unrolling keep the second."""
+    """Neither exceeds `seconds`. Threads only divide the first; vectors and unrolling keep the second."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -101,8 +101,9 @@ def _kernel(bodies: Sequence[Body], target: Target, totals: Counter[str]) -> flo
     )
     cycles = launches * (math.hypot(core, memory) / busy + _LAUNCH_CYCLES)
     figures = {
-        "core": core * launches / cycles, "memory": memory * launches / cycles, "occupancy": resident / _MOST_WARPS,
-        "coalescing": min(sum(unique.values()) / max(moved * blocks, 1), 1), "registers": registers, "shared": shared,
+        "core": core * launches / cycles, "memory": memory * launches / cycles,
+        "occupancy": resident / _MOST_WARPS, "registers": registers, "shared": shared,
+        "coalescing": min(sum(unique.values()) / max(moved * blocks, 1), 1),
         "threads": threads, "blocks": blocks,
     }  # fmt: skip
     for name, value in figures.items():

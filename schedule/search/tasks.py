@@ -98,7 +98,7 @@ def _require_sizes(names: list[str], given: Mapping[str, int], owner: str) -> di
 def launches(
     mod: IRModule, host: FuncOp, sizes: list[Expr], depth: int = 0
 ) -> Iterator[tuple[plan.LaunchOp, list[Expr]]]:
-    """Each launch of a kernel by a plan, with its sizes in terms of the plan's. Both sides of a branch count."""
+    """Each launch of a kernel, with its sizes in terms of the plan's. Both sides of a branch count."""
     known: dict[Var, Expr] = dict(zip((var(a) for a in host.args if a.type == INDEX), sizes))
     analysis = Analysis(host)
     for op in find(host, plan.LaunchOp):
@@ -110,7 +110,7 @@ def launches(
 
 
 def extract(mod: IRModule, target: Target, sizes: Mapping[str, int]) -> list[ExtractedTask]:
-    """The kernels that the public functions of a module run. Those that are marked as scheduled are left out."""
+    """The kernels that the public functions of a module run, but for those marked as scheduled."""
     found: dict[tuple[str, ...], ExtractedTask] = {}
     used: set[str] = set()
     for name, value in sizes.items():

@@ -156,7 +156,7 @@ def benchmark_prim_func(
 
 
 class _Model:
-    """A lowered module, and for each public Relax function how often it launches which kernel at which sizes."""
+    """A lowered module, and how often each public Relax function launches which kernel at which sizes."""
 
     def __init__(self, mod: IRModule) -> None:
         self.mod = LowerRelax()(IRModule.from_expr(mod))
@@ -178,7 +178,8 @@ class _Model:
 
 def benchmark_relax_func(
     mod: IRModule, relax_func: Any = "main", sample_number: int = 2,
-    dym_var_sample_func: Sampler = default_dym_var_sample_func, target: Any = None, evaluator_config: Any = None,
+    dym_var_sample_func: Sampler = default_dym_var_sample_func, target: Any = None,
+    evaluator_config: Any = None,
 ) -> list[list[Row]]:  # fmt: skip
     """For each sample of the sizes, print and return a table of the kernels, from the largest share on.
 
@@ -214,7 +215,7 @@ def benchmark_relax_func(
 def extract_all_func_info_from_relax(
     mod: IRModule,
 ) -> tuple[dict[str, dict[str, list[tuple[list[ArgumentInfo], int]]]], dict[str, dict[str, str]]]:
-    """By Relax function: for each kernel, its arguments and the number of such calls; and the symbolic sizes."""
+    """By Relax function: each kernel's arguments and the number of such calls; and the symbolic sizes."""
     model, found = _Model(mod), dict[str, dict[str, list[tuple[list[ArgumentInfo], int]]]]()
     for name, calls in model.calls.items():
         kernels = found[name] = {}
@@ -232,7 +233,8 @@ def extract_prim_func(
     options = {
         "args": func_args and list(func_args), "dym_var_dict": dym_var_dict and dict(dym_var_dict),
         "sample_number": sample_number, "target": target and str(compiler.target_for(IRModule({}), target)),
-        "weight": weight, "relax_func_name": relax_func_name, "prim_func_name": prim_func_name, "schedule": "default",
+        "weight": weight, "relax_func_name": relax_func_name, "prim_func_name": prim_func_name,
+        "schedule": "default",
     }  # fmt: skip
     lines = "".join(
         f"    {line + chr(10)!r}\n" for line in IRModule.from_expr(func)["main"].script().split("\n")

@@ -203,7 +203,7 @@ def _prepared(problem: Problem, default: str) -> Executable:
 
 
 def measure(problem: Problem, default: str, text: str, best: float, patience: float) -> Any:
-    """Check a candidate against the default schedule, and time the two in turns. `best` is the ratio to beat."""
+    """Check a candidate against the default, and time the two in turns. `best` is the ratio to beat."""
     baseline = _prepared(problem, default)
 
     def job(watch: Watch) -> Timing:

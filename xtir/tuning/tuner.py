@@ -94,8 +94,8 @@ class Search:
 
 class Tuner:
     def __init__(
-        self, tasks: Sequence[ExtractedTask], spaces: Mapping[str, Space], database: Database, workers: Workers,
-        limits: Limits, seed: int | None, progress: Progress,
+        self, tasks: Sequence[ExtractedTask], spaces: Mapping[str, Space], database: Database,
+        workers: Workers, limits: Limits, seed: int | None, progress: Progress,
     ) -> None:  # fmt: skip
         self.database, self.workers, self.limits, self.progress = database, workers, limits, progress
         self.random, self.model, self.deadline = Random(seed), CostModel(), progress.start + limits.seconds
@@ -169,8 +169,9 @@ class Tuner:
 
     def _draft(self, search: Search, count: int) -> list[tuple[TuningRecord, str]]:
         """Returns those that are measured whatever the model says: seeds, and the defaults of each space."""
-        first, proposals = search.population.first(), search.population.propose(count)
-        drafts = ((p, (jobs.draft, search.problem, p)) for p in (*first, *proposals[len(first) :]))
+        first = search.population.first()
+        proposals = [*first, *search.population.propose(count - len(first))]
+        drafts = ((proposal, (jobs.draft, search.problem, proposal)) for proposal in proposals)
         chosen, search.barren_rounds = list[tuple[TuningRecord, str]](), search.barren_rounds + 1
         for proposal, result in self.workers.run(drafts, self._search_deadline()):
             if isinstance(result, Failure):

@@ -35,7 +35,7 @@ def _start(parent: int) -> None:
 
 
 class Workers:
-    """loky's processes need no `if __name__ == "__main__"` in the user's program, and inherit no GPU context."""
+    """loky's processes need no `if __name__ == "__main__"` in a program, and inherit no GPU context."""
 
     def __init__(self, executor: Executor | None, count: int | None, threads: int) -> None:
         if executor is not None and not isinstance(executor, Executor):
@@ -65,7 +65,7 @@ class Workers:
     def run(
         self, jobs: Iterable[tuple[KeyT, tuple[Any, ...]]], deadline: float
     ) -> Iterator[tuple[KeyT, Any]]:
-        """The result of each job as it ends. None starts after the deadline, or waits beyond it for its turn."""
+        """The result of each job as it ends. None starts, or waits for its turn, after the deadline."""
         pending, running = iter(jobs), dict[Future[Any], KeyT]()
         while True:
             while len(running) < self.count and (left := deadline - time.monotonic()) > 0:
