@@ -145,10 +145,9 @@ def load(engine: str, workload: Workload) -> float:
     return elapsed
 
 
-def hold(call: Call) -> None:
-    """Make `call` what `measure` times."""
-    _loaded.clear()
-    _loaded["call"] = call
+def hold(call: Call, arrays: list[Array] | None = None) -> None:
+    """Make `call` what `measure` times. The last of `arrays` is its output."""
+    _loaded.update(call=call, arrays=arrays)
 
 
 def measure(seconds: float) -> float:

@@ -77,6 +77,6 @@ if __name__ == "__main__":
         max_trials_global=1 << 20,
         num_trials_per_iter=_TRIALS_A_ROUND,
         num_tuning_cores=int(cores),
-        builder=search.builder.LocalBuilder(int(cores), timeout_sec=120),
+        builder=search.builder.LocalBuilder(max_workers=int(cores), timeout_sec=120),
         seed=1,
     )

@@ -23,7 +23,7 @@ from workloads import SUITES, Workload
 
 from xtir.dialects.target import thread_count
 
-_TOLERANCE = 1e-5
+TOLERANCE = 1e-5
 """The relative error allowed, in the 2-norm of the output."""
 _ROUND_SECONDS = 0.1
 _SLOW_CALL_SECONDS = 0.25
@@ -58,7 +58,7 @@ def measure(workload: Workload, workers: dict[str, Worker], rounds: int) -> Resu
                 result.seconds[name] = min(best, workers[name].ask(engines.measure, _ROUND_SECONDS))
     for name in list(result.seconds):
         difference = workers[name].ask(engines.output) - expected
-        if not (error := np.sqrt((difference**2).sum() / (expected**2).sum())) <= _TOLERANCE:
+        if not (error := np.sqrt((difference**2).sum() / (expected**2).sum())) <= TOLERANCE:
             result.failures[name] = f"wrong result, with a relative error of {error:.2g}"
             del result.seconds[name]
     return result
@@ -71,7 +71,7 @@ def _gigaflops(workload: Workload, seconds: float) -> str:
     return f"{flops / seconds / 1e9:.1f}" if flops else "-"
 
 
-def _milliseconds(seconds: float) -> str:
+def milliseconds(seconds: float) -> str:
     return np.format_float_positional(seconds * 1e3, 3, unique=False, fractional=False, trim="k").rstrip(".")
 
 
@@ -82,7 +82,7 @@ def compare(workloads: list[Workload], names: list[str], workers: dict[str, Work
     for workload in workloads:
         result = measure(workload, workers, rounds)
         absent = {name: "FAILED" if name in workers else "missing" for name in names}
-        cells = [_milliseconds(result.seconds[n]) if n in result.seconds else absent[n] for n in names]
+        cells = [milliseconds(result.seconds[n]) if n in result.seconds else absent[n] for n in names]
         cells.append("-" if result.ratio is None else f"{result.ratio:.2f}")
         if "xtir" in result.seconds:
             cells += [_gigaflops(workload, result.seconds["xtir"]), f"{result.compile_seconds['xtir']:.2f}"]

@@ -114,8 +114,8 @@ def test_code_for_another_architecture_is_written_but_not_loaded(tmp_path):
 def cache(tmp_path, monkeypatch):
     """The folder, and the names of the kernels that have been compiled."""
     monkeypatch.setenv("XTIR_CACHE_DIR", str(folder := tmp_path / "cache"))
-    compiled, original = [], models._compile_kernel
-    monkeypatch.setattr(models, "_compile_kernel", lambda *a: compiled.append(a[1]) or original(*a))
+    compiled, original = [], models.compile_kernel
+    monkeypatch.setattr(models, "compile_kernel", lambda *a: compiled.append(a[1]) or original(*a))
     return folder, compiled
 
 

@@ -129,7 +129,7 @@ def test_a_module_with_attributes_and_devices():
     assert mod.attrs == {"tir.noalias": True}
     xtir.ir.assert_structural_equal(xtir.script.from_source(mod.script()), mod)
     xtir.ir.assert_structural_equal(xtir.IRModule.from_op(xtir.ir.parse_mlir(str(mod.op))), mod)
-    np.testing.assert_array_equal(xtir.compile(mod)(X), X * 2)
+    np.testing.assert_array_equal(xtir.compile(mod, emulate=True)(X), X * 2)
 
 
 def test_declared_functions_call_each_other():

@@ -56,7 +56,6 @@ BODIES = {
     'T.call_extern("int32", "puts", "text")': "a C function takes no strings",
     'T.call_extern("int32", "a b")': "must be a C identifier",
     'T.call_extern("int32")': "takes a result type, the name of a function",
-    't = T.launch_thread("threadIdx.x", 4)': "this GPU intrinsic is not supported",
     'T.attr(0, "thread_extent", 4)': "T.attr is not supported with the key 'thread_extent'",
     'T.static_assert(1 > 2, "too small")': "static assertion failed: too small",
     'T.sblock("b")': "must be used in a `with`",

@@ -30,7 +30,7 @@ func.func @main() {
 // -----
 
 func.func @main() {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: tirx.for: a thread_binding loop, and no other, names a thread axis
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: tirx.for: a thread_binding or launch loop, and no other, names a thread axis
   "tirx.for"() <{exprs = #tirx.exprs<[0, 4, 1]>, kind = "thread_binding"}> ({
   ^bb0(%i: index):
   }) : () -> ()
