@@ -12,7 +12,7 @@ endif
 # pip compiles nothing of an editable install, and Python may be told to cache nothing itself.
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
-.PHONY: demo test lint fuzz fuzz-tvm check-mlir bench docs clean gpu-kit gpu-site test-gpu bench-gpu check-pycuda
+.PHONY: demo test lint fuzz fuzz-tvm check-mlir bench bench-search docs clean gpu-kit gpu-site test-gpu bench-gpu check-pycuda
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -47,6 +47,11 @@ check-mlir: $(call needs)
 bench: $(call needs,bench)
 	$(bytecode)
 	"$(BIN)/python" benchmarks/run.py $(ARGS)
+
+# For example: make bench-search ARGS="--suite tuned --only conv --peer-budget 0"
+bench-search: $(call needs,bench)
+	$(bytecode)
+	"$(BIN)/python" benchmarks/search.py $(ARGS)
 
 # The GPU targets use $(PYTHON) as it is, with its PyTorch, and put what it lacks in build/gpu.
 GPU_PYTHON := PYTHONPATH="$(abspath build/gpu)" $(PYTHON)

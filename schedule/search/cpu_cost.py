@@ -173,11 +173,14 @@ def cycles_of(counts: Counter[str], weights: Weights = WEIGHTS) -> tuple[float, 
     return math.hypot(*busy) + overhead, sum(own[name] for name in own if name[-1].isdigit())
 
 
+def total_cycles(counts: Sequence[Counter[str]], weights: Weights = WEIGHTS) -> float:
+    dispatches = max((own["dispatches"] for own in counts), default=0) * weights.dispatches
+    return sum(math.hypot(*cycles_of(own, weights)) for own in counts) + dispatches + 1
+
+
 def estimate(bodies: Sequence[Body], target: Target) -> Estimate:
     counts = counts_of(bodies, target)
-    parts = [cycles_of(own) for own in counts]
-    dispatches = max((own["dispatches"] for own in counts), default=0) * WEIGHTS.dispatches
-    cycles = sum(math.hypot(*part) for part in parts) + dispatches + 1
+    parts, cycles = [cycles_of(own) for own in counts], total_cycles(counts)
     features = {
         name: sum(own[name] for own in counts) / cycles
         for name in ("arithmetic", "latency", *Weights._fields)
