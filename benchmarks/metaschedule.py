@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -45,9 +46,9 @@ def tune(workload: Workload, threads: int, seconds: float, folder: Path) -> None
         try:
             while process.poll() is None and "picks Task" not in Path(log.name).read_text():
                 time.sleep(0.1)  # its imports take long, and are not counted
-            process.wait(seconds)
-            raise RuntimeError(f"MetaSchedule stopped early; see {log.name}")
-        except subprocess.TimeoutExpired:
+            with suppress(subprocess.TimeoutExpired):
+                if process.wait(seconds):  # it ends by itself if it has tried its whole space
+                    raise RuntimeError(f"MetaSchedule failed; see {log.name}")
             done.touch()
         finally:
             if process.poll() is None:
