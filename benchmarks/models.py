@@ -1,15 +1,15 @@
-"""Whole ONNX models beside ONNX Runtime: the time of a call, of a first compile, and of later loads."""
+"""Whole ONNX models beside ONNX Runtime: the time of a call, of a first compile and of a load; and memory."""
 
 from __future__ import annotations
 
 import os
-import re
+import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -18,62 +18,45 @@ import numpy as np
 from engines import Worker
 
 _TOLERANCE = 1e-4
-_ROUND_SECONDS = 0.5
-
-
-def minilm(_: Path) -> str:
-    from huggingface_hub import hf_hub_download
-
-    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-
-
-def resnet50(folder: Path) -> str:
-    """The model in onnx's test data, whose weights are all one number, with seeded random ones."""
-    import onnx
-
-    model = onnx.load(Path(onnx.__file__).parent / "backend/test/data/light/light_resnet50.onnx")
-    graph, random = model.graph, np.random.default_rng(0)
-    known = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    known |= {
-        n.output[0]: np.empty(known.pop(n.input[0]), "float32")
-        for n in graph.node
-        if n.op_type == "ConstantOfShape"
-    }
-    nodes = [node for node in graph.node if node.op_type != "ConstantOfShape"]
-    for node in nodes:
-        for number, name in enumerate(node.input):
-            if name in known and (weight := known[name]).dtype == np.float32:
-                if node.op_type == "BatchNormalization" and number in (1, 4):
-                    known[name] = random.uniform(0.5, 1, weight.shape).astype("float32")
-                else:
-                    spread = (weight.size / len(weight)) ** -0.5 if weight.ndim > 1 else 0.1
-                    known[name] = random.normal(0, spread, weight.shape).astype("float32")
-    used = {name for node in nodes for name in node.input}
-    inputs = [info for info in graph.input if info.name in used and info.name not in known]
-    weights = [onnx.numpy_helper.from_array(array, name) for name, array in known.items() if name in used]
-    rebuilt = onnx.helper.make_graph(nodes, "resnet50", inputs, graph.output, weights)
-    onnx.save(
-        onnx.helper.make_model(rebuilt, opset_imports=model.opset_import, ir_version=4),
-        folder / "resnet50.onnx",
-    )
-    return str(folder / "resnet50.onnx")
+_ROUND_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
 class Model:
-    name: str
-    fetch: Callable[[Path], str]
-    cases: list[dict[str, int]] = field(default_factory=lambda: [{}])
-    """Values of its symbolic sizes. It is compiled once for all."""
+    title: str
+    source: str
+    """A function of networks.py, or else a model in onnx's test data."""
+    sizes: tuple[tuple[str, int], ...] = ()
+    is_symbolic: bool = False
+    """It is compiled once, for all values of its sizes."""
+
+    @property
+    def name(self) -> str:
+        sizes = "x".join(str(value) for _, value in self.sizes)
+        return f"{self.title} {sizes}{', symbolic' * self.is_symbolic}".strip()
+
+    def fetch(self, folder: Path) -> str:
+        networks = import_module("networks")
+        return getattr(networks, self.source, partial(networks.light, self.source))(folder)
 
 
 MODELS = [
-    Model(
-        "MiniLM-L6",
-        minilm,
-        [{"batch_size": b, "sequence_length": n} for b, n in ((1, 128), (8, 64), (1, 16))],
+    *(
+        Model("MiniLM-L6", "minilm", (("batch_size", batch), ("sequence_length", length)), is_symbolic)
+        for is_symbolic in (False, True)
+        for batch, length in ((1, 128), (8, 64))
     ),
-    Model("ResNet-50", resnet50),
+    Model("ResNet-50", "resnet50"),
+    Model("MobileNetV2", "mobilenet_v2"),
+    Model("distilgpt2 after", "distilgpt2", (("past", 64),), True),
+]
+OTHERS = [
+    Model("MiniLM-L6", "minilm", (("batch_size", 1), ("sequence_length", 16)), True),
+    Model("MiniLM-L6", "minilm", (("batch_size", 1), ("sequence_length", 512)), True),
+    *(
+        Model(name, name)
+        for name in ("squeezenet", "shufflenet", "inception_v2", "densenet121", "zfnet512", "vgg19")
+    ),
 ]
 
 
@@ -95,73 +78,86 @@ def prepare(engine: str, path: str, inputs: dict[str, Any]) -> Any:
     if engine == "xtir":
         import xtir
 
-        call = partial(xtir.load(path)["main"], **inputs)
+        call = partial(xtir.load(path)["main"], *inputs.values())
     else:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = int(os.environ["BENCH_THREADS"])
+        options.intra_op_num_threads, options.log_severity_level = int(os.environ["BENCH_THREADS"]), 3
         call = partial(
             onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run, None, inputs
         )
     engines.hold(call)
-    return np.asarray(call() if engine == "xtir" else call()[0])
+    return np.asarray(found[0] if isinstance(found := call(), list | tuple) else found)
 
 
-def _seconds(statement: str, cache: Path) -> float:
-    """Of a statement in a new process, with xtir's imports."""
-    program = f"from time import time; start = time(); import xtir; {statement}; print(time() - start)"
-    return float(
-        subprocess.check_output(
-            [sys.executable, "-c", program], env=os.environ | {"XTIR_CACHE_DIR": str(cache)}
+def _in_new_process(statement: str) -> tuple[float, float]:
+    """Its seconds, with all imports; and its peak MiB."""
+    peak = "[line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')][0]"
+    program = f"from time import time; start = time(); {statement}; print(time() - start, {peak})"
+    options: Any = {"env": os.environ | {"XTIR_CACHE_DIR": ""}, "cwd": Path(__file__).parent}
+    seconds, kibibytes = subprocess.check_output([sys.executable, "-c", program], **options).split()
+    return float(seconds), int(kibibytes) / 1024
+
+
+class _Run:
+    def __init__(self, folder: Path, workers: dict[str, Worker], rounds: int) -> None:
+        self.folder, self.workers, self.rounds = folder, workers, rounds
+        self.sources, self.compiled = dict[str, str](), dict[str, tuple[str, float]]()
+
+    def compile(self, source: str, shapes: Any) -> tuple[str, float]:
+        if (call := f"from_onnx({source!r}, {shapes!r})") not in self.compiled:
+            artifact, imports = str(self.folder / f"{len(self.compiled)}.xtir"), "xtir.relax.frontend.onnx"
+            statement = (
+                f"import xtir; from {imports} import *; xtir.compile({call}).export_library({artifact!r})"
+            )
+            self.compiled[call] = artifact, _in_new_process(statement)[0]
+        return self.compiled[call]
+
+    def compare(self, model: Model) -> float | None:
+        """The peer's time over xtir's, if their results agree."""
+        source = self.sources[model.source] = self.sources.get(model.source) or model.fetch(self.folder)
+        inputs = inputs_of(source, dict(model.sizes))
+        artifact, cold = self.compile(
+            source, None if model.is_symbolic else {k: a.shape for k, a in inputs.items()}
         )
-    )
-
-
-def _compare(model: Model, folder: Path, workers: dict[str, Worker], rounds: int) -> bool:
-    source, artifact, right = model.fetch(folder), str(folder / "model.xtir"), True
-    compiling = f"from xtir.relax.frontend.onnx import from_onnx; ex = xtir.compile(from_onnx({source!r}))"
-    cold = _seconds(f"{compiling}; ex.export_library({artifact!r})", folder / model.name)
-    warm, load = (
-        min(_seconds(s, folder / model.name) for _ in range(3))
-        for s in (compiling, f"xtir.load({artifact!r})")
-    )
-    for sizes in model.cases:
-        inputs, name = inputs_of(source, sizes), f"{model.name} {'x'.join(map(str, sizes.values()))}"
-        got, want = (
-            w.ask(prepare, e, artifact if e == "xtir" else source, inputs) for e, w in workers.items()
+        paths = {"xtir": artifact, "onnxruntime": source}
+        np.savez(saved := str(self.folder / "inputs.npz"), **inputs)
+        running = "from models import *; prepare({!r}, {!r}, dict(np.load({!r}))); engines.measure(0.05)"
+        peaks = [_in_new_process(running.format(*pair, saved))[1] for pair in paths.items()]
+        load = min(_in_new_process(f"import xtir; xtir.load({artifact!r})")[0] for _ in range(2))
+        got, want = (worker.ask(prepare, name, paths[name], inputs) for name, worker in self.workers.items())
+        rounds = [
+            [w.ask(engines.measure, _ROUND_SECONDS) for w in self.workers.values()]
+            for _ in range(self.rounds)
+        ]
+        (own, peer), error = np.min(rounds, 0), np.linalg.norm(got - want) / np.linalg.norm(want)
+        figures = own * 1e3, peer * 1e3, peer / own, cold, load
+        engines.print_row(
+            model.name, *(f"{x:.2f}" for x in figures), *(f"{x:.0f}" for x in peaks), f"{error:.1e}"
         )
-        times = [
-            [worker.ask(engines.measure, _ROUND_SECONDS) for worker in workers.values()]
-            for _ in range(rounds)
-        ]
-        (own, peer), error = np.min(times, 0), np.linalg.norm(got - want) / np.linalg.norm(want)
-        cells = [
-            f"{own * 1e3:.2f}",
-            f"{peer * 1e3:.2f}",
-            f"{peer / own:.2f}",
-            f"{error:.1e}",
-            *(f"{s:.2f}" for s in (cold, warm, load)),
-        ]
-        engines.print_row(name, *cells)
         if not error <= _TOLERANCE:
-            print(f"FAILED: the results of {name} differ", file=sys.stderr)
-            right = False
-    return right
+            return print(f"FAILED: the results of {model.name} differ", file=sys.stderr)
+        return peer / own
 
 
-def report(only: str, threads: int, rounds: int) -> bool:
+def report(models: list[Model], threads: int, rounds: int) -> bool:
     """Print the table, and return whether the results agree."""
-    engines.print_row(
-        "float32, ms per call", "xtir", "onnxruntime", "peer/xtir", "error", "cold s", "cached s", "load s"
-    )
+    heads = "xtir", "onnxruntime", "peer/xtir", "compile s", "load s", "xtir MiB", "peer MiB", "error"
+    engines.print_row("float32, ms per call", *heads)
     workers = {name: Worker(name, threads, "default") for name in ("xtir", "onnxruntime")}
     try:
         for worker in workers.values():
             worker.ready.result()
         with tempfile.TemporaryDirectory() as folder:
-            verdicts = [_compare(m, Path(folder), workers, rounds) for m in MODELS if re.search(only, m.name)]
-        return all(verdicts)
+            ratios = list(map(_Run(Path(folder), workers, rounds).compare, models))
     finally:
         for worker in workers.values():
             worker.close()
+    if right := [ratio for ratio in ratios if ratio is not None]:
+        mean = statistics.geometric_mean(right)
+        print(
+            f"\nonnxruntime / xtir over {len(right)} models: geometric mean {mean:.2f},",
+            f"minimum {min(right):.2f}",
+        )
+    return len(right) == len(ratios)

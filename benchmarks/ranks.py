@@ -1,4 +1,4 @@
-"""How well the cost model orders the candidates of one kernel; and the fit of its weights, on other kernels."""
+"""How well the cost model orders one kernel's candidates; and the fit of its weights, on other kernels."""
 
 from __future__ import annotations
 
@@ -86,7 +86,10 @@ def report(root: Path, only: str) -> None:
     print_row("Spearman's rank correlation", "candidates", "slow/fast", "analytical", "with trees")
     rows = list[list[float]]()
     for workload, samples in _samples([w for w in HELD_OUT if re.search(only, w.name)], root, target).items():
-        estimates, times = [cpu_cost.estimate(s.bodies, target) for s in samples], [s.relative for s in samples]
+        estimates, times = (
+            [cpu_cost.estimate(s.bodies, target) for s in samples],
+            [s.relative for s in samples],
+        )
         guesses = [estimate.seconds for estimate in estimates], model.predict(estimates)
         rows.append([stats.spearmanr(guess, times)[0] for guess in guesses])
         spread = f"{max(times) / min(times):.1f}"
@@ -96,7 +99,7 @@ def report(root: Path, only: str) -> None:
 
 
 def fit(root: Path, only: str) -> None:
-    """Least squares on the logarithms, with a free factor for each kernel, and a pull to the present weights."""
+    """Least squares on the logarithms, with a free factor for each kernel and a pull to the old weights."""
     target, start = Target("llvm"), np.log(cpu_cost.WEIGHTS)
     kernels: list[list[tuple[list[Counter[str]], float]]] = [
         [(cpu_cost.counts_of(sample.bodies, target), sample.relative) for sample in samples]

@@ -113,7 +113,9 @@ def describe_machine(names: list[str], threads: int) -> None:
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "--suite", choices=[*SUITES, "models", "overhead", "scaling"], help="default: main, and models"
+        "--suite",
+        choices=[*SUITES, "models", "networks", "overhead", "scaling"],
+        help="default: main, and models",
     )
     parser.add_argument("--only", metavar="REGEX", default="", help="the workloads whose names match")
     parser.add_argument("--engines", default=",".join(ENGINES), help="default: %(default)s")
@@ -128,8 +130,8 @@ def _arguments() -> argparse.Namespace:
         args.rounds = 12 if args.suite in ("main", None) and not args.only else 4
     if min(args.threads, args.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
-    suite = [*([] if args.suite == "models" else SUITES.get(args.suite, SUITES["main"]))]
-    suite += models.MODELS if args.suite in ("models", None) else []
+    suite = [*([] if args.suite in ("models", "networks") else SUITES.get(args.suite, SUITES["main"]))]
+    suite += models.MODELS if args.suite in ("models", None) else models.OTHERS * (args.suite == "networks")
     try:
         args.workloads = [workload for workload in suite if re.search(args.only, workload.name)]
     except re.error as error:
@@ -160,7 +162,9 @@ def main() -> int:
     if len(kernels) < len(args.workloads):
         print("\n" * bool(kernels), end="")
         if ENGINES["onnxruntime"].installed and {"xtir", "onnxruntime"} <= set(args.engines):
-            right &= models.report(args.only, args.threads, min(args.rounds, 6))
+            right &= models.report(
+                [w for w in args.workloads if w not in kernels], args.threads, 2 * min(args.rounds, 4)
+            )
         else:
             print("the models are left out, as they need the engines xtir and onnxruntime")
     return 0 if right else 1

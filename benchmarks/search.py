@@ -47,7 +47,9 @@ def _load(workload: Workload, kind: str, folder: Path, threads: int) -> None:
     arrays, func = workload.arrays(), engines.function_of(workload)
     if kind == "metaschedule":
         return engines.hold(metaschedule.prepare(workload, arrays, threads, folder), arrays)
-    options: dict[str, Any] = {"database": folder / "tuning.db"} if kind == "tuned" else {"schedule": "default"}
+    options: dict[str, Any] = (
+        {"database": folder / "tuning.db"} if kind == "tuned" else {"schedule": "default"}
+    )
     if kind == "generic":
         records = meta_schedule.Database(folder / "tuning.db").get_top_k(func, 2)
         next(r for r in records if r.space == "generic").trace.apply_to_schedule(sch := Schedule(func))

@@ -106,6 +106,12 @@ def _each(operator: str, *sizes: Shape) -> list[Workload]:
     return [Workload(operator, entry) for entry in sizes]
 
 
+def _random_shapes(count: int, least: int, most: int) -> list[Shape]:
+    """Seeded, and uniform in the logarithm."""
+    drawn = np.random.default_rng(0).uniform(math.log(least), math.log(most), (count, 3))
+    return [tuple(row) for row in np.exp(drawn).round().astype(int).tolist()]
+
+
 # Matmuls are M, N, K. Convolutions are batch, channels, filters, image size, window, stride.
 SUITES = {
     "main": [
@@ -131,6 +137,7 @@ SUITES = {
         *_each("gelu", (7, 13), (127, 1531)),
         *_each("transpose", (64, 64), (1001, 777), (50000, 3)),
     ],
+    "sweep": _each("matmul", *_random_shapes(50, 8, 2048)),
 }
 UNRULED = [
     Workload("stencil", (2048, 2048)),

@@ -89,11 +89,15 @@ def _architecture(name: str) -> str:
 
 
 @cache
+def _host_flags() -> set[str]:
+    return set(_read("/proc/cpuinfo").split())
+
+
+@cache
 def host_unit() -> VectorUnit:
     if _architecture(platform.machine()) == "aarch64":
         return _NEON
-    flags = set(_read("/proc/cpuinfo").split())
-    return next((unit for unit in (_AVX512, _AVX2) if unit.feature in flags), _SSE)
+    return next((unit for unit in (_AVX512, _AVX2) if unit.feature in _host_flags()), _SSE)
 
 
 @cache
@@ -257,6 +261,14 @@ class Target:
     def scales_floats(self) -> bool:
         """Whether one instruction multiplies a vector by powers of two."""
         return self._unit == _AVX512 and not self.is_gpu
+
+    @property
+    def has_byte_dots(self) -> bool:
+        """Whether it has AVX-512's dot products of bytes, as every such CPU after Skylake does."""
+        if self._unit != _AVX512 or self.is_gpu or "-avx512vnni" in self.mattr:
+            return False
+        is_newer = _CPUS.get(self.mcpu) == _AVX512 and self.mcpu not in ("x86-64-v4", "skylake-avx512")
+        return is_newer or "+avx512vnni" in self.mattr or (self.is_host and "avx512_vnni" in _host_flags())
 
     @property
     def num_cores(self) -> int:

@@ -7,17 +7,21 @@ from dataclasses import dataclass
 from xtir.passes.context import PassContext
 from xtir.passes.graphs import GraphPass, Graphs
 from xtir.passes.relax.canonicalize_bindings import CanonicalizeBindings
+from xtir.passes.relax.convert_to_channels_last import ConvertToChannelsLast
 from xtir.passes.relax.dead_code_elimination import DeadCodeElimination
 from xtir.passes.relax.decompose_ops_for_inference import DecomposeOpsForInference
 from xtir.passes.relax.eliminate_common_subexpr import EliminateCommonSubexpr
+from xtir.passes.relax.factor_zero_points import FactorZeroPoints
 from xtir.passes.relax.fold_constant import FoldConstant
 from xtir.passes.relax.fuse_ops import FuseOps
 from xtir.passes.relax.fuse_tir import FuseTIR
 from xtir.passes.relax.inline_functions import InlineFunctions
 from xtir.passes.relax.legalize_ops import LegalizeOps
 from xtir.passes.relax.lower_to_plan import LowerToPlan
+from xtir.passes.relax.pack_weights import PackWeights
 from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
 from xtir.passes.relax.to_non_dataflow import ToNonDataflow
+from xtir.passes.relax.use_winograd import UseWinograd
 from xtir.passes.sequences import Sequential
 from xtir.script.module import IRModule
 
@@ -26,18 +30,22 @@ GRAPH_LOWERING: tuple[GraphPass, ...] = (
     InlineFunctions(),
     DecomposeOpsForInference(keep_training=True),
     CanonicalizeBindings(),
+    FactorZeroPoints(),
+    ConvertToChannelsLast(),
     DeadCodeElimination(),
     FoldConstant(),
+    UseWinograd(),
     EliminateCommonSubexpr(),
     LegalizeOps(keep_views=True),
     EliminateCommonSubexpr(),
     FuseOps(),
     FuseTIR(),
+    PackWeights(),
     DeadCodeElimination(),
     LowerToPlan(),
     StaticPlanBlockMemory(),
 )
-_CHANGES_ROUNDING = (DecomposeOpsForInference,)
+_CHANGES_ROUNDING = (DecomposeOpsForInference, UseWinograd)
 
 
 @dataclass(frozen=True)

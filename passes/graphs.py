@@ -9,13 +9,14 @@ from typing import Any
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from xtir.dialects import function, relax
 from xtir.dialects.names import fresh_name
 from xtir.dialects.relax.calls import find_callee, functions_of
 from xtir.dialects.rewriting import erase, paused_gc, replace_value
+from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import fingerprint
 from xtir.passes.infrastructure import Pass
 from xtir.script.module import IRModule
@@ -68,6 +69,17 @@ class Graphs:
             erase(self.functions.pop(name))
 
 
+def is_constant(value: SSAValue) -> bool:
+    """Whether it is a constant, or is computed from constants alone."""
+    pending, seen = [value.owner], set[object]()
+    for op in pending:
+        if not isinstance(op, relax.ConstantOp | relax.OperatorOp | relax.CallTIROp):
+            return False
+        pending += [] if op in seen else [operand.owner for operand in op.operands]
+        seen.add(op)
+    return any(isinstance(op, relax.ConstantOp) for op in seen)
+
+
 def replace(old: Operation, *new: Operation) -> None:
     """Put ops in the place of `old`. The last gives its result, and they all get its position."""
     block = old.parent
@@ -97,3 +109,17 @@ class GraphPass(ModulePass, Pass):
         with paused_gc():
             self.run(Graphs(module := mod.op))
             return mod.with_ops(list(module.ops))
+
+
+@dataclass(frozen=True)
+class CPUPass(GraphPass):
+    """A graph pass that only CPUs gain from. `target` defaults to the current one, and then to this host."""
+
+    target: str | None = None
+
+    @abstractmethod
+    def run_for(self, graphs: Graphs, target: Target) -> None: ...
+
+    def run(self, graphs: Graphs) -> None:
+        if not (target := Target(self.target or Target.current() or "llvm")).is_gpu:
+            self.run_for(graphs, target)

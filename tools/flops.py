@@ -1,4 +1,4 @@
-"""Counts the floating-point operations of a function from its loops."""
+"""Counts the floating-point operations and the bytes of a function from its loops."""
 
 from __future__ import annotations
 
@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from xtir.dialects import dtypes, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, scalar, stir, tirx
 from xtir.dialects.index import Expr, Var, const
+from xtir.dialects.index.expr import product
 from xtir.passes.analysis.accesses import Analysis, Loop
 
 _BINARY = ("addf", "subf", "mulf", "divf", "maximumf", "minimumf")
@@ -68,6 +69,18 @@ def count_flops(function: FuncOp, sizes: Mapping[Var, int]) -> int | None:
         return sum(cost * _Counter().iterations(loops, known) for loops, cost in costs.items())
     except _Unknown:
         return None
+
+
+def count_bytes(function: FuncOp, sizes: Mapping[Var, int]) -> dict[int, int]:
+    """For the number of each argument: its bytes, or fewer if there are not so many accesses."""
+    analysis, known = Analysis(function), {size: const(value) for size, value in sizes.items()}
+    found: dict[int, int] = {}
+    for argument in filter(buffers.is_buffer, function.args):
+        elements = product(buffers.shape_of(argument)).substitute(known).offset
+        counts = (product(loop.extent for loop in access.loops) for access in analysis.accesses_to(argument))
+        accesses = sum(count.substitute(known).constant or elements for count in counts)
+        found[argument.index] = min(elements, accesses) * buffers.dtype_of(argument).bytes
+    return found
 
 
 def _repeating(analysis: Analysis, op: Operation) -> tuple[Loop, ...]:

@@ -23,8 +23,9 @@ from xtir.script.module import IRModule, PrimFunc
 from xtir.tools.archives import write_archive
 from xtir.tools.arguments import by_name, chosen_arguments
 from xtir.tools.flops import count_flops
+from xtir.tools.profile import Work, report_profile
 from xtir.tools.sources import apply_script_file, choose_function, is_artifact, read_module
-from xtir.tools.timing import report, report_profile, report_time, time_calls
+from xtir.tools.timing import report, report_time, time_calls
 
 
 def _layout(op: FuncOp) -> list[str]:
@@ -134,11 +135,11 @@ def _run_kernel(mod: IRModule, options: argparse.Namespace, start: float) -> Non
 
     results, seconds, calls = time_calls(executable, name, arguments, updated_in_place(op))
     report_time(executable, seconds, calls)
+    own_sizes = {var(a): sizes[var(b)] for a, b in zip(original.op.args, op.args) if var(b) in sizes}
     if not options.emulate:
-        own_sizes = {var(a): sizes[var(b)] for a, b in zip(original.op.args, op.args) if var(b) in sizes}
         _report_speed(count_flops(original.op, own_sizes), seconds)
     if options.profile:
-        report_profile(executable)
+        report_profile(executable, {name: Work().add(original.op, own_sizes)})
     if options.check:
         _check(original.op, arguments, results)
         report("check", "passed")

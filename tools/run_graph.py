@@ -18,7 +18,8 @@ from xtir.script.module import IRModule
 from xtir.tools.archives import write_archive
 from xtir.tools.arguments import read_arguments
 from xtir.tools.compile import compile_module
-from xtir.tools.timing import report, report_profile, report_time, time_calls
+from xtir.tools.profile import report_profile, work_of_model
+from xtir.tools.timing import report, report_time, time_calls
 
 
 def _inputs(interface: Interface, options: argparse.Namespace) -> tuple[list[Any], Any]:
@@ -68,7 +69,7 @@ def run_graph(
     report("function", f"{interface.name} with {values}" if values else interface.name)
     report(preparation[0], f"{preparation[1]:.2f} s")
     expected = None
-    if source is not None:
+    if source is not None and options.check:
         try:
             expected = execute_graph(source, interface.name, *arguments)
         except ExecutionError as error:
@@ -79,7 +80,9 @@ def run_graph(
     result, seconds, calls = time_calls(executable, name, arguments, arrays if interface.updated else [])
     report_time(executable, seconds, calls)
     if options.profile:
-        report_profile(executable)
+        with executable.binary.target:
+            sizes = {size.value: known[size].offset for size in interface.sizes}
+            report_profile(executable, None if source is None else work_of_model(source, name, sizes))
     fields = _fields(graph.result_type, result)
     names = graph.output_names if len(set(graph.output_names)) == len(fields) else []
     outputs = dict(
@@ -89,7 +92,7 @@ def run_graph(
     )
     for name, array in outputs.items():
         report("result", f"{name}: {array.dtype} of shape {array.shape}")
-    if source is not None:
+    if source is not None and options.check:
         if (difference := result_difference(expected, result)) is not None:
             raise XtirError(f"check failed: {difference} as in the reference executor")
         report("check", "passed")
@@ -103,6 +106,4 @@ def compile_and_run(mod: IRModule, name: str, options: argparse.Namespace, start
         raise XtirError(f"{name} is private, so it cannot be called from outside its module", op)
     _inputs(interface_of(op), options)  # a mistake should not have to wait for the compiler
     executable = compile_module(mod, options)
-    run_graph(
-        executable, name, options, ("compile", time.perf_counter() - start), mod if options.check else None
-    )
+    run_graph(executable, name, options, ("compile", time.perf_counter() - start), mod)

@@ -61,13 +61,15 @@ def choose_function(names: Sequence[str], wanted: str | None, path: str) -> str:
     return name
 
 
-def read_kernel(path: str, wanted: str | None) -> tuple[str, PrimFunc]:
+def read_kernel(path: str, wanted: str | None, target: str | None) -> tuple[str, PrimFunc]:
     """A PrimFunc of the file, or a kernel that its Relax functions are lowered to."""
     mod = read_module(path, wanted)
     if len(mod.prim_funcs) < len(mod.functions) and wanted not in mod.prim_funcs:
+        from xtir.compiler import target_for
         from xtir.passes.graph_pipeline import LowerRelax
 
-        mod = LowerRelax()(mod)
+        with target_for(mod, target):
+            mod = LowerRelax()(mod)
     name = choose_function(list(mod.prim_funcs), wanted, path)
     return name, mod[name]
 

@@ -69,7 +69,7 @@ def _dot(nodes: Sequence[Node], best: list[Node]) -> str:
 
 
 def run(options: argparse.Namespace) -> None:
-    name, func = read_kernel(options.file, options.function)
+    name, func = read_kernel(options.file, options.function, options.target)
     with compiler.target_for(mod := IRModule({name: func}), options.target) as target:
         if not (tasks := extract(mod, target, dict(options.size))):
             raise XtirError(f"{name} is marked tirx.is_scheduled")

@@ -14,7 +14,6 @@ import numpy as np
 
 from xtir import runtime
 from xtir.backends.runtime.executable import Executable
-from xtir.dialects.errors import XtirError
 
 _BUDGET_SECONDS = 0.2
 _WORST_LINES = 3
@@ -108,21 +107,3 @@ def report_time(executable: Executable, seconds: float, calls: int) -> None:
                     "", f"{getattr(row, fault):,} in {kind} of {row.kernel}: {row.line or 'no source'}"[:150]
                 )
     return None
-
-
-def report_profile(executable: Executable) -> None:
-    """The timers' means over the calls so far, for each kernel from the slowest on."""
-    rows = [row for row in executable.profile() if row.calls]
-    if executable.device is not None:
-        raise XtirError("--profile is for CPUs; a GPU's kernels show in Nsight under their names")
-    if not rows:
-        raise XtirError("--profile found no timers; compile an artifact with --config tirx.instrument_lwp")
-    totals = {row.function: row.seconds for row in rows if row.label == "total"}
-    whole = sum(totals.values()) or sum(row.seconds for row in rows) or 1
-    report("profile", f"{'share':>5} {'each':>10} {'runs':>9}   (over all calls; threads add up their times)")
-    for row in sorted(rows, key=lambda row: -totals.get(row.function, 0)):
-        number, _, rest = row.label.partition(" ")
-        what = row.function if row.label == "total" else "  " * (number.count(".") + 1) + (rest or number)
-        report(
-            "", f"{row.seconds / whole:5.0%} {duration(row.seconds / row.calls):>10} {row.calls:9}   {what}"
-        )

@@ -10,7 +10,6 @@ from xdsl.dialects.builtin import f32, i1, i16, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from xtir.backends.llvm.code import Code, llvm_type, mangled
-from xtir.backends.llvm.machine import has_vnni
 from xtir.dialects import dtypes, scalar
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import XtirError
@@ -177,7 +176,7 @@ def reduce(code: Code, op: Operation, combiner: str, vector: SSAValue) -> SSAVal
 def dot4(code: Code, sums: SSAValue, unsigned: SSAValue, signed: SSAValue) -> SSAValue:
     lanes, target = dtypes.lanes(sums.type), Target.current()
     repeated = code.shuffle(unsigned, unsigned, [0, 1, 2, 3] * lanes)
-    if lanes == 16 and target is not None and not target.is_gpu and has_vnni(target):
+    if lanes == 16 and target is not None and target.has_byte_dots:
         return code.intrinsic("x86.avx512.vpdpbusd.512", [sums, repeated, signed], sums.type)
     products = code.binary("mul", code.convert("zext", repeated, i32), code.convert("sext", signed, i32))
     for place in range(4):

@@ -105,15 +105,6 @@ def assembly(module: binding.ModuleRef, target: Target) -> str:
         return machine_for(target).emit_assembly(module)
 
 
-def has_vnni(target: Target) -> bool:
-    """Every AVX-512 CPU after Skylake has the 8-bit dot products."""
-    name = "avx512vnni"
-    if target.vector_bytes < 64 or f"-{name}" in target.mattr:
-        return False
-    named = f"+{name}" in target.mattr or target.mcpu in _NEWER_FEATURES
-    return binding.get_host_cpu_features().get(name, False) if target.is_host and not named else named
-
-
 def needs_of(target: Target) -> dict[str, Any]:
     """What a machine must have to run the target's code. For this host, that is all it has that LLVM uses."""
     if target.is_gpu:

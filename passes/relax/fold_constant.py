@@ -62,7 +62,8 @@ class _Fold(OpPattern[Operation]):
                 return False
         if isinstance(op, relax.OperatorOp) and op.OPERATOR.is_view:
             return True
-        return sum(leaf.bytes.offset for leaf in types.leaves(op.result.type)) <= max(_SMALL, 2 * freed)
+        growth = 1 if isinstance(op, relax.OperatorOp) and op.OPERATOR.name == "astype" else 2
+        return sum(leaf.bytes.offset for leaf in types.leaves(op.result.type)) <= max(_SMALL, growth * freed)
 
     def _evaluate(self, op: relax.OperatorOp | relax.CallTIROp) -> Any:
         arrays = [relax.array_of(operand) for operand in op.operands]
@@ -81,8 +82,8 @@ class _Fold(OpPattern[Operation]):
 class FoldConstant(GraphPass):
     """Replaces an operator or a `relax.call_tir` on constants by its result, from the reference executor.
 
-    It leaves those that would need much more memory, such as a broadcast, or the transpose of a weight
-    that has another use. A reshaped constant shares the memory of its source.
+    It leaves those that would need much more memory, such as a broadcast, a weight in a wider type, or the
+    transpose of one that has another use. A reshaped constant shares the memory of its source.
     """
 
     name = "fold-constant"

@@ -14,8 +14,9 @@ from xtir.dialects.index import ZERO, maximum
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.rewriting import clone, erase, walk
+from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import OP_PATTERN, Pattern, only_moves, pattern_of
-from xtir.passes.graphs import GraphPass, Graphs, replace
+from xtir.passes.graphs import GraphPass, Graphs, is_constant, replace
 
 _MOST_KERNELS, _MOST_REDUCTIONS = 32, 4
 _LONGEST_NAME = 64
@@ -59,10 +60,47 @@ class _Grouping:
             group = first if first is not None and not others and self._joins(op, first) else _Group([])
             group.members.append(op)
             self.group_of[op] = group
+        target = Target.current()
+        for group in dict.fromkeys(self.group_of.values()) if target is None or not target.is_gpu else ():
+            for earlier in self._chain_to(group):
+                group.members += earlier.members
+                self.group_of |= dict.fromkeys(earlier.members, group)
         groups = [
             sorted(g.members, key=self.position.__getitem__) for g in dict.fromkeys(self.group_of.values())
         ]
         return sorted(groups, key=lambda members: self.position[members[-1]])
+
+    def _sole_feeders(self, group: _Group, shape: Any) -> list[_Group]:
+        inputs = (operand.owner for member in group.members for operand in member.operands)
+        own = [
+            op for op in inputs if isinstance(op, Call) and op in self.group_of and op not in group.members
+        ]
+        return [self.group_of[op] for op in own if _shape(op) == shape and _users(op) <= {*group.members}]
+
+    def _chain_to(self, last: _Group) -> list[_Group]:
+        """Attention: a batch of products, then reductions, whose result is the rows of another such batch."""
+
+        def is_batch(group: _Group) -> bool:
+            op = group.contraction
+            ranks = {len(types.dims(value.type)) for value in (op.result, *op.operands)} if op else {0}
+            return (
+                op is not None
+                and len(ranks) == 1
+                and min(ranks) > 2
+                and not any(map(is_constant, op.operands))
+            )
+
+        if last.contraction is None or not is_batch(last):
+            return []
+        shape = tuple(types.dims(last.contraction.operands[0].type))
+        for middle in self._sole_feeders(last, shape) if shape[:-1] == _shape(last.contraction)[:-1] else ():
+            for first in self._sole_feeders(middle, shape) if middle.contraction is None else ():
+                if (
+                    is_batch(first)
+                    and sum(self.kinds[op] == Pattern.CONTRACTION for op in first.members) == 1
+                ):
+                    return [first, middle]
+        return []
 
     def _with_epilogue(self, contraction: Call) -> list[Call]:
         """The longest run of elementwise ops after it whose inner results have no other use."""
@@ -85,8 +123,12 @@ class _Grouping:
         if group.contraction is None:
             reductions = sum(self.kinds[member] == Pattern.REDUCTION for member in (*group.members, op))
             return reductions <= _MOST_REDUCTIONS
-        # A contraction reads each element many times, so only a copy is worth repeating there.
-        if _users(op) <= {group.contraction, *group.prologue} and only_moves(self.graphs.callee(op)):
+        # A contraction reads each element many times, so only a copy is worth repeating there; or decoding
+        # a weight, which would else be stored on each call.
+        decodes = self.kinds[op] <= Pattern.INJECTIVE and is_constant(op.result)
+        if _users(op) <= {group.contraction, *group.prologue} and (
+            decodes or only_moves(self.graphs.callee(op))
+        ):
             group.prologue.append(op)
             return True
         beside = _users(op).isdisjoint({group.contraction, *group.prologue})
@@ -143,9 +185,10 @@ def _outline(members: list[Call], graph: relax.FuncOp, graphs: Graphs) -> None:
 class FuseOps(GraphPass):
     """Groups calls of kernels into private functions marked `Primitive`, which `fuse-tir` makes kernels of.
 
-    A contraction takes the elementwise ops after it and the transposes and slices before it. Any other
-    kernel joins the group that has all its users. A kernel with no `op_pattern` is classified here.
-    `fuse-opt-level=0` turns fusion off.
+    A contraction takes the elementwise ops after it, and the transposes, the slices and the decoding of
+    constants before it. Any other kernel joins the group that has all its users. A kernel with no
+    `op_pattern` is classified here. Unless the current target is a GPU, the two products of an
+    attention join the softmax between them. `fuse-opt-level=0` turns fusion off.
     """
 
     name = "fuse-ops"

@@ -12,8 +12,8 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import Expr
-from xtir.dialects.index.expr import flat_index
+from xtir.dialects.index import Expr, const, minimum
+from xtir.dialects.index.expr import flat_index, product
 from xtir.dialects.rewriting import find, walk
 from xtir.passes.analysis.accesses import Access, Analysis, Loop
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
@@ -64,9 +64,9 @@ class _Inject(OpPattern[tirx.ForOp]):
         if (busiest := _busiest(analysis, op)) is None or busiest.body.first_op is None:
             return
         depth = analysis.depth(op) + 1
-        counters = [
-            p for p in analysis.inside(busiest.body).loops[depth:] if p.extent.constant and p.step == 1
-        ]
+        inner = analysis.inside(busiest.body).loops[depth:]
+        counters = [p for p in inner if p.step == 1 and not p.extent.vars & {q.var for q in inner}]
+        trips = product(p.extent for p in counters)
         progress = flat_index([p.var.expr - p.start for p in counters], [p.extent for p in counters])
         hints: list[tuple[SSAValue, Expr]] = []
         for access in analysis.accesses(op):
@@ -74,9 +74,10 @@ class _Inject(OpPattern[tirx.ForOp]):
             if op.is_ancestor(buffer.owner) or len(indices) != 1 or access.loaded(indices):
                 continue
             if op.var in indices[0].vars and (found := _range(access, depth)) is not None:
-                share = -(-found[1] // _trips(counters))
+                line, share = _LINE_BYTES // buffers.dtype_of(buffer).bytes, const(found[1]).ceildiv(trips)
+                share = minimum(share, const(line)) if share.terms else share
                 start = found[0].substitute({op.var: op.var.expr + op.step}) + progress * share
-                lines = range(0, share, _LINE_BYTES // buffers.dtype_of(buffer).bytes)
+                lines = range(0, share.constant or 1, line)
                 hints += [(buffer, start + line) for line in lines if len(lines) <= _MOST_HINTS]
         emitter = Emitter.before(busiest.body.first_op)
         for buffer, place in dict.fromkeys(hints):

@@ -83,6 +83,9 @@ class BasePlan:
     def exists(self, block: SBlockRV) -> bool:
         return self.tries(self.sch.get, block)
 
+    def position(self, block: SBlockRV) -> int:
+        return Analysis(self.op(block)).position[self.op(block)]
+
     def precedes(self, first: SBlockRV, second: SBlockRV) -> bool:
         position = Analysis(self.op(first)).position
         return position[self.op(first)] < position[self.op(second)]

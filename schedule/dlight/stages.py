@@ -8,7 +8,7 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.rewriting import ancestors, find
 from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
 from xtir.schedule.dlight.plan import BasePlan, Nest
-from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, count
+from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, count, panel_width
 from xtir.schedule.handles import LoopRV, SBlockRV
 from xtir.schedule.primitives.nests import child_blocks, whole_nest
 
@@ -49,13 +49,13 @@ def feeding_stages(plan: BasePlan, last: SBlockRV, candidates: list[SBlockRV]) -
     return found
 
 
-def _cut(walk: Walk) -> tuple[Dim, int] | None:
+def _cut(walk: Walk, keep_panels: bool = False) -> tuple[Dim, int] | None:
     """A loop that an index divides, and the length of its inner part."""
     cuts = (
         (dim, call.rhs.offset // stride)
         for dim in walk.dims
         for access, place in walk.places.items()
-        if dim.static and dim.strides[access] == IRREGULAR
+        if dim.static and dim.strides[access] == IRREGULAR and not (keep_panels and panel_width(access.op))
         for call in place.calls()
         if call.divides and not call.rhs.terms and (stride := call.lhs.stride(dim.loop.var) or 0) > 0
         if call.rhs.offset % stride == 0
@@ -73,7 +73,7 @@ def untangled(plan: BasePlan, block: SBlockRV, under: LoopRV | None = None) -> N
 
 def untangle_axes(plan: BasePlan, block: SBlockRV) -> None:
     """The same for the axes of a reduction, so that a grouped convolution shows its groups as a batch."""
-    while plan.op(block).init is not None and (cut := _cut(walk := Walk.over_axes(plan.op(block)))):
+    while plan.op(block).init is not None and (cut := _cut(walk := Walk.over_axes(plan.op(block)), True)):
         n, size = [loop.var for loop in walk.loops].index(cut[0].loop.var), cut[1]
         split = lambda *i, n=n, size=size: (*i[:n], i[n] // size, i[n] % size, *i[n + 1 :])  # noqa: E731
         if not plan.tries(plan.sch.transform_block_layout, block, split):

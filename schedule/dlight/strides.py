@@ -8,17 +8,19 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.dialects import arith
 from xdsl.ir import Operation
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.caching import cached_property
-from xtir.dialects.index import Expr, Var, const, simplify
+from xtir.dialects.index import Call, Expr, Var, const, simplify
 from xtir.dialects.index.expr import flat_index
 from xtir.dialects.rewriting import find, walk
-from xtir.passes.analysis.accesses import Access, Analysis, Loop
+from xtir.passes.analysis.accesses import Access, Analysis, Loop, is_temporary
 from xtir.passes.analysis.blocks import BlockFacts
+from xtir.passes.analysis.register_tiles import DOT
 from xtir.passes.tirx.expand_math import expanded_size
 
 GUESSED_SIZE = 500
@@ -34,6 +36,23 @@ def estimate(expr: Expr) -> int:
 def count(loops: Iterable[Loop]) -> int:
     """About how many iterations a nest has."""
     return math.prod(max(estimate(loop.extent), 0) for loop in loops)
+
+
+def _inner_digit(load: Any, axis: int) -> int | None:
+    digit = load.exprs[axis].atom if len(load.exprs) > -axis and not is_temporary(load.buffer) else None
+    if isinstance(digit, Call) and digit.kind == "mod" and digit.lhs // digit.rhs in load.exprs:
+        return digit.rhs.constant
+    return None
+
+
+def has_dots(load: Any) -> bool:
+    """Whether it reads a parameter as `W[..., j // n, ..., k // 4, j % n, k % 4]`."""
+    return _inner_digit(load, -1) == DOT and _inner_digit(load, -2) is not None
+
+
+def panel_width(load: Any) -> int | None:
+    """If it reads a parameter so, or as `W[..., j // n, ..., j % n]`: that `n`."""
+    return _inner_digit(load, -1 - has_dots(load))
 
 
 def op_cost(op: Operation) -> int:

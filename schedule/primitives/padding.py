@@ -13,7 +13,7 @@ from xtir.dialects.index import ONE, ZERO, Expr, Var, simplify
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find
 from xtir.dialects.sched import ops
-from xtir.passes.analysis.accesses import Access
+from xtir.passes.analysis.accesses import Access, is_temporary
 from xtir.passes.stir.lower_match_buffer import inline_view
 from xtir.schedule.errors import ScheduleError, describe
 from xtir.schedule.primitives.buffers import block_over, copy_block, declare, redirect, whole, without_views
@@ -98,6 +98,22 @@ def _padded_axes(accesses: Sequence[Access], padded: Mapping[Var, stir.Axis]) ->
     return found
 
 
+def _has_room(
+    buffer: SSAValue, stage: Stage, padded: Mapping[Var, stir.Axis], rounded: Mapping[Var, Expr]
+) -> bool:
+    """Whether a parameter is read in panels that cover the padding, and what is computed there is dropped."""
+    indices = [a.op.exprs for a in stage.accesses if a.buffer is buffer]
+    used = {v for own in indices for e in own for v in e.vars if v in padded}
+    in_panels = any(call.vars & used for own in indices for e in own for call in e.calls())
+    is_dropped = all(v.expr in write.op.exprs for v in used for write in stage.facts.writes)
+    if not in_panels or not is_dropped or is_temporary(buffer) or buffer in stage.facts.outputs:
+        return False
+    facts = stage.nest_context.facts
+    for axis in stage.block.axes:
+        facts = facts.with_range(axis.var, axis.start, rounded[axis.var])
+    return all(facts.proves_all(whole(buffers.shape_of(buffer)).contains(own)) for own in indices)
+
+
 @primitive(ops.PadEinsumOp, moves=True)
 def pad_einsum(step: Step, block: stir.BlockOp, padding: list[int]) -> None:
     """Rounds each axis of a block up to a multiple of its `padding`, on padded copies of the buffers.
@@ -107,7 +123,8 @@ def pad_einsum(step: Step, block: stir.BlockOp, padding: list[int]) -> None:
                                              for i, k in T.grid(5, 16): C[i] += A_pad[i, k] * X_pad[k]
 
     A padded axis has a loop of its own and appears in indices alone. It either indexes every output, which
-    is then copied back, or belongs to a sum to which zeros add nothing.
+    is then copied back, or belongs to a sum to which zeros add nothing. A parameter that is read in panels,
+    as `W[j // 16, k, j % 16]`, is used as it is if they cover the padding.
     """
     if len(padding) != len(block.axes) or min(padding, default=1) < 1:
         raise ScheduleError(
@@ -143,7 +160,7 @@ def pad_einsum(step: Step, block: stir.BlockOp, padding: list[int]) -> None:
     before, after = Emitter.before(statement), Emitter.after(statement)
     for buffer in dict.fromkeys(a.buffer for a in (*stage.facts.inputs, *stage.facts.writes)):
         accesses = [access for access in stage.accesses if access.buffer is buffer]
-        if not (axes := _padded_axes(accesses, padded)):
+        if _has_room(buffer, stage, padded, rounded) or not (axes := _padded_axes(accesses, padded)):
             continue
         old, name = buffers.shape_of(buffer), f"{name_of(buffer)}_pad"
         if not context.facts.proves_all(old[number] - axis.stop for number, axis in axes.items()):

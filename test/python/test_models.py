@@ -48,8 +48,9 @@ def test_minilm_is_compiled_once_for_all_shapes(benchmark_models, tmp_path, monk
     assert same == 1 and related > unrelated + 0.2
 
 
-def test_resnet50(benchmark_models, tmp_path):
-    path = benchmark_models.resnet50(tmp_path)
+@pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2"])
+def test_convolutional_networks(name, benchmark_models, tmp_path):
+    path = benchmark_models.Model(name, name).fetch(tmp_path)
     assert_matches_onnxruntime(path, [benchmark_models.inputs_of(path, {})])
 
 

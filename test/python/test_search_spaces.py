@@ -38,7 +38,9 @@ def brute_force(sch, depth):
 
 def test_enumeration_equals_brute_force():
     func = op.matmul(4, 2, 8)
-    space = ms.Enumeration(func, CPU, depth=2, primitives=["split", "fuse", "reorder"], factors=[2], bound=False)
+    space = ms.Enumeration(
+        func, CPU, depth=2, primitives=["split", "fuse", "reorder"], factors=[2], bound=False
+    )
     listed = [node.key for node in space]
     assert len(listed) == len(set(listed)) > 30
     assert set(listed) == set(brute_force(s_tir.Schedule(func), 2))
@@ -123,7 +125,9 @@ def test_every_rule_has_a_space_that_starts_at_its_default(rule, text):
     func, target = build(text), CPU if rule.is_target_available(CPU) else Target(TARGET)
     with target:
         default, space = rule.apply(func, target, False), rule.apply(func, target, True)
-        space[0].trace.apply_to_schedule(redrawn := s_tir.Schedule(func, seed=2), decision_provider=lambda *_: None)
+        space[0].trace.apply_to_schedule(
+            redrawn := s_tir.Schedule(func, seed=2), decision_provider=lambda *_: None
+        )
     programs = [structure_of(sch.mod["main"]) for sch in (*space, redrawn)]
     assert "sample" not in str(default.trace) and programs[0] == structure_of(default.mod["main"])
     assert len(set(programs)) > 1
@@ -139,7 +143,9 @@ def test_each_good_step_lowers_the_estimate():
     for step, *loops in [(sch.reorder, r, outer, inner), (sch.vectorize, inner), (sch.parallel, i)]:
         step(*loops)
         times.append(ms.estimate(sch.mod["main"], CPU).seconds)
-    times.append(ms.estimate(dl.cpu.Matmul().apply(op.matmul(512, 512, 512), CPU, False).mod["main"], CPU).seconds)
+    times.append(
+        ms.estimate(dl.cpu.Matmul().apply(op.matmul(512, 512, 512), CPU, False).mod["main"], CPU).seconds
+    )
     assert all(before > 1.2 * after for before, after in itertools.pairwise(times))
 
 

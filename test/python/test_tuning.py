@@ -59,7 +59,9 @@ def stored(func, path, factor=5, **figures):
 
 def test_a_search_stores_right_traces_and_resumes(pool, tmp_path):
     func, options = op.dense(24, 40, 32), {"executor": pool, "seed": 1}
-    first = ms.tune_tir(func, "llvm", tmp_path, 5, plot=tmp_path / "plot.svg", **options).get_all_tuning_records()
+    first = ms.tune_tir(
+        func, "llvm", tmp_path, 5, plot=tmp_path / "plot.svg", **options
+    ).get_all_tuning_records()
     assert [r.space for r in first].count("default") == 1 and len(first) == 6
     assert "default schedule" in (tmp_path / "plot.svg").read_text()
     database = ms.tune_tir(func, "llvm", tmp_path, 3, **options)
@@ -120,7 +122,9 @@ def test_a_model_is_tuned_by_its_distinct_kernels(pool):
 
 def test_only_what_surely_beat_the_default_wins():
     def record(relative, bound, created=1, confirmed=None, **more):
-        return ms.TuningRecord("rules", relative=relative, bound=bound, created=created, confirmed=confirmed, **more)
+        return ms.TuningRecord(
+            "rules", relative=relative, bound=bound, created=created, confirmed=confirmed, **more
+        )
 
     lucky, noisy, sure = record(0.5, 0.6), record(0.8, 1.02, confirmed=2), record(0.9, 0.95, confirmed=2)
     assert winner_of([lucky, noisy, sure]) is sure
@@ -171,7 +175,9 @@ def test_concurrent_tuners_lose_nothing_when_they_are_killed(source):
     tuners = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(2)]
     try:
         end = time.monotonic() + 200
-        while (seen := trials_in("kernel.db")) < 6 or not all(psutil.Process(t.pid).children() for t in tuners):
+        while (seen := trials_in("kernel.db")) < 6 or not all(
+            psutil.Process(t.pid).children() for t in tuners
+        ):
             assert time.monotonic() < end and all(tuner.poll() is None for tuner in tuners)
             time.sleep(0.1)
         workers = [child for tuner in tuners for child in psutil.Process(tuner.pid).children(recursive=True)]
@@ -191,14 +197,26 @@ def test_concurrent_tuners_lose_nothing_when_they_are_killed(source):
 def test_mpi_workers_measure(source):
     if not (BIN / "mpiexec").exists():
         pytest.skip("the mpich wheel is not installed")
-    command = [BIN / "mpiexec", "-n", "3", sys.executable, "-m", "mpi4py.futures", BIN / "xtir", "tune", source]
+    command = [
+        BIN / "mpiexec",
+        "-n",
+        "3",
+        sys.executable,
+        "-m",
+        "mpi4py.futures",
+        BIN / "xtir",
+        "tune",
+        source,
+    ]
     done = subprocess.run([*command, "--mpi", "--trials", "3"], capture_output=True, text=True, timeout=200)
     assert done.returncode == 0, done.stderr
     assert [r.error for r in ms.Database("kernel.db").get_all_tuning_records()] == [None] * 4
 
 
 def test_version_1_opens(tmp_path):
-    database = ms.Database(shutil.copy(Path(__file__).with_name("data") / "version1.db", tmp_path), create=False)
+    database = ms.Database(
+        shutil.copy(Path(__file__).with_name("data") / "version1.db", tmp_path), create=False
+    )
     func, target = op.matmul(24, 40, 32), "llvm -mcpu=x86-64 -num-cores=2"
     assert len(database.get_top_k(func, 9, target)) == len(database) == 3
     for record in database.get_top_k(func, 9, target):
@@ -238,10 +256,14 @@ def test_dlight_benchmarks(tmp_path, capsys):
     assert infos == [((3, 4), "float32"), ((4, 8), "float32"), ((3, 8), "float32")] and median > 0
     rows = dl.benchmark.benchmark_prim_func(func, dym_var_sample_func=lambda _: {"m": 7}, sample_number=2)
     assert [row["InputInfo"] for row in rows] == ["m = 7"] * 2 and "WxTime(ms)" in capsys.readouterr().out
-    (table,) = dl.benchmark.benchmark_relax_func(mod := from_source(MODEL), "main", 1, evaluator_config=config)
+    (table,) = dl.benchmark.benchmark_relax_func(
+        mod := from_source(MODEL), "main", 1, evaluator_config=config
+    )
     assert sorted(row["Weight"] for row in table) == [1, 2]
     kernels, sizes = dl.benchmark.extract_all_func_info_from_relax(mod)
-    assert sizes == {"main": {"n": "int64"}} and (("n", 48), "float32") in [*kernels["main"].values()][0][0][0]
+    assert (
+        sizes == {"main": {"n": "int64"}} and (("n", 48), "float32") in [*kernels["main"].values()][0][0][0]
+    )
     dl.benchmark.extract_from_relax(mod, 'a "model"\n', tmp_path)
     programs = sorted(tmp_path.glob("*.py"))
     assert len(programs) == 2 and "n = " in subprocess.check_output([sys.executable, programs[0]], text=True)

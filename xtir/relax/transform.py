@@ -3,31 +3,39 @@
 from xtir.passes.graph_pipeline import LowerRelax
 from xtir.passes.relax.annotate_tir_op_pattern import AnnotateTIROpPattern
 from xtir.passes.relax.canonicalize_bindings import CanonicalizeBindings
+from xtir.passes.relax.convert_to_channels_last import ConvertToChannelsLast
 from xtir.passes.relax.dead_code_elimination import DeadCodeElimination
 from xtir.passes.relax.decompose_ops_for_inference import DecomposeOpsForInference
 from xtir.passes.relax.eliminate_common_subexpr import EliminateCommonSubexpr
+from xtir.passes.relax.factor_zero_points import FactorZeroPoints
 from xtir.passes.relax.fold_constant import FoldConstant
 from xtir.passes.relax.fuse_ops import FuseOps
 from xtir.passes.relax.fuse_tir import FuseTIR
 from xtir.passes.relax.inline_functions import InlineFunctions
 from xtir.passes.relax.legalize_ops import LegalizeOps
 from xtir.passes.relax.lower_to_plan import LowerToPlan
+from xtir.passes.relax.pack_weights import PackWeights
 from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
 from xtir.passes.relax.to_non_dataflow import ToNonDataflow
+from xtir.passes.relax.use_winograd import UseWinograd
 
 __all__ = [
     "LowerRelax",
     "AnnotateTIROpPattern",
     "CanonicalizeBindings",
+    "ConvertToChannelsLast",
     "DeadCodeElimination",
     "DecomposeOpsForInference",
     "EliminateCommonSubexpr",
+    "FactorZeroPoints",
     "FoldConstant",
     "FuseOps",
     "FuseTIR",
     "InlineFunctions",
     "LegalizeOps",
     "LowerToPlan",
+    "PackWeights",
     "StaticPlanBlockMemory",
     "ToNonDataflow",
+    "UseWinograd",
 ]

@@ -158,8 +158,9 @@ def benchmark_prim_func(
 class _Model:
     """A lowered module, and how often each public Relax function launches which kernel at which sizes."""
 
-    def __init__(self, mod: IRModule) -> None:
-        self.mod = LowerRelax()(IRModule.from_expr(mod))
+    def __init__(self, mod: IRModule, target: Any = None) -> None:
+        with compiler.target_for(mod := IRModule.from_expr(mod), target):
+            self.mod = LowerRelax()(mod)
         self.sizes: dict[str, dict[str, Var]] = {}
         self.calls: dict[str, dict[tuple[str, tuple[Expr, ...]], int]] = {}
         for name, host in self.mod.functions_items():
@@ -185,7 +186,7 @@ def benchmark_relax_func(
 
     They are scheduled as `xtir.compile` would.
     """
-    model, name = _Model(mod), getattr(relax_func, "name_hint", relax_func)
+    model, name = _Model(mod, target), getattr(relax_func, "name_hint", relax_func)
     if name not in model.calls:
         raise XtirError(
             f"the module has no public Relax function {name!r}{did_you_mean(str(name), model.calls)}"
@@ -261,7 +262,7 @@ def extract_from_relax(
     mod: IRModule, model_name: str, file_path: str | os.PathLike[str], target: Any = None
 ) -> None:
     """Write a program of `extract_prim_func` into a folder, for each kernel of each Relax function."""
-    model, weights = _Model(mod), dict[tuple[str, str], int]()
+    model, weights = _Model(mod, target), dict[tuple[str, str], int]()
     for name, calls in model.calls.items():
         for (kernel, _), weight in calls.items():
             weights[name, kernel] = weights.get((name, kernel), 0) + weight

@@ -38,7 +38,7 @@ _HUGE = (1 << 31) - 1
 """A bound of a slice that is this far out stands for the end of a symbolic axis, as in exported models."""
 
 
-def _groups(old: Dims, new: Dims) -> list[tuple[int, int]]:
+def equal_cuts(old: Dims, new: Dims) -> list[tuple[int, int]]:
     """Where the two shapes can be cut so that the parts hold equally many elements."""
     starts = {size: n for n, size in enumerate(accumulate(new, Expr.__mul__, initial=ONE))}
     cuts = [(n, starts.get(size)) for n, size in enumerate(accumulate(old, Expr.__mul__, initial=ONE))]
@@ -48,7 +48,7 @@ def _groups(old: Dims, new: Dims) -> list[tuple[int, int]]:
 
 def reshaped(x: Tensor, shape: Sequence[Expr]) -> Tensor:
     def element(*i: Expr) -> Any:
-        cuts, found = _groups(x.shape, tuple(shape)), list[Expr]()
+        cuts, found = equal_cuts(x.shape, tuple(shape)), list[Expr]()
         for (a, m), (b, n) in zip(cuts, cuts[1:]):
             flat = flat_index([ZERO if e == 1 else v for v, e in zip(i[m:n], shape[m:n])], shape[m:n])
             for axis in range(a, b):

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
+from xdsl.ir import Operation
+
 from xtir.dialects import stir, tirx
-from xtir.dialects.rewriting import walk
+from xtir.dialects.rewriting import find, walk
 from xtir.dialects.target import Target
-from xtir.passes.analysis.accesses import Access
+from xtir.passes.analysis.accesses import Access, is_temporary
+from xtir.passes.analysis.register_tiles import MOST_VECTORS, lanes_for
 from xtir.schedule.dlight.cpu.plan import Plan
 from xtir.schedule.dlight.cpu.reducing import reusing_dims
 from xtir.schedule.dlight.cpu.tiles import Shape, Tiling, best_tiling, choose_tiling
-from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, runs, size_of
+from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, has_dots, panel_width, runs, size_of
 
 Run = list[Dim]
 """Axes that become one."""
@@ -42,12 +46,25 @@ class Contraction:
         """The loads of A."""
         return [read for read in self.walk.inputs if not self.columns[-1].strides[read]]
 
+    def panel(self, read: Access, target: Target) -> int | None:
+        """The width of the panels that a load of B goes through, if it needs no packing."""
+        column, step = self.columns[-1], self.steps[-1][-1]
+        width = panel_width(read.op) or 0 if has_dots(read.op) else step.strides[read]
+        lanes = lanes_for(size_of(self.columns), self.walk.element_bytes, target)
+        is_whole = column.strides[read] == 1 and width == size_of(self.columns) and column.static
+        fits = width % lanes == 0 and width // lanes <= min(MOST_VECTORS, target.vector_registers // 5)
+        is_stored = not is_temporary(read.buffer) and (is_whole or panel_width(read.op) == width)
+        return width if fits and is_stored else None
+
     def shape(self, target: Target) -> Shape:
-        column, row, step = self.columns[-1], self.rows[-1][-1], self.steps[-1][-1]
+        column, step = self.columns[-1], self.steps[-1][-1]
         width, columns = self.walk.element_bytes, size_of(self.columns)
-        lanes = min(target.vector_bytes // width, max(1 << (columns - 1).bit_length(), 4))
+        lanes, rows = lanes_for(columns, width, target), self.rows[-1] if self.rows else []
+        panels = [self.panel(read, target) or _decoded_panel(read.op) for read in self.packed]
 
         def pack_cycles(read: Access) -> float:
+            if self.panel(read, target) or _decoded_panel(read.op):
+                return 2
             if column.strides[read] <= 4:
                 return 2 * abs(column.strides[read])
             return 8 if step.strides[read] == 1 else 2 * lanes
@@ -56,17 +73,29 @@ class Contraction:
         return Shape(
             batch=size_of(dim for run in self.batch for dim in run),
             lines=size_of(dim for run in self.rows[:-1] for dim in run),
-            rows=size_of(self.rows[-1]),
+            rows=size_of(rows),
             columns=columns,
             depth=size_of(dim for run in self.steps for dim in run),
             lanes=lanes,
             element_bytes=width,
-            close_rows=all(abs(row.strides[read]) * width < _CACHE_LINE for read in self.broadcast),
+            close_rows=all(
+                abs(d.strides[a]) * width < _CACHE_LINE for a in self.broadcast for d in rows[-1:]
+            ),
             pack_cycles=sum(map(pack_cycles, self.packed)),
             store_cycles=2 if contiguous else 12,
             stores_tiles=contiguous,
             static_depth=all(dim.static for run in self.steps for dim in run),
+            panel=next((n for n in panels if n and n % lanes == 0 and n <= MOST_VECTORS * lanes), None),
+            dots=any(has_dots(read.op) for read in self.packed),
+            cores=target.num_cores,
         )
+
+
+def _decoded_panel(load: Operation) -> int | None:
+    """The width of the panels of a parameter that a temporary is computed from."""
+    stores = [use.operation for use in load.operands[0].uses if isinstance(use.operation, tirx.StoreOp)]
+    loads = [op for store in stores if store.parent for op in find(store.parent, tirx.LoadOp)]
+    return next(filter(None, map(panel_width, loads)), None)
 
 
 def is_thin(walk: Walk) -> bool:
@@ -97,14 +126,16 @@ def readings(block: stir.BlockOp) -> list[Contraction]:
         rest = [run for run in runs(free) if run != columns]
         rows = [run for run in rest if not any(run[-1].strides[read] for read in packed)]
         steps = [dim for dim in found.dims if dim.carries]
-        if packed and others and rows and steps:
+        if packed and others and steps and (rows or any(panel_width(read.op) for read in packed)):
             steps.sort(key=lambda dim: -abs(dim.strides[others[0]]))
             options.append(Contraction(found, [r for r in rest if r not in rows], rows, runs(steps), columns))
     return options
 
 
-def choose_reading(plan: Plan, block: stir.BlockOp) -> tuple[Contraction, Shape, Tiling]:
-    shapes = [(reading, reading.shape(plan.target)) for reading in readings(block)]
+def choose_reading(
+    plan: Plan, block: stir.BlockOp, part: Callable[[Shape], Shape] = lambda whole: whole
+) -> tuple[Contraction, Shape, Tiling]:
+    shapes = [(reading, part(reading.shape(plan.target))) for reading in readings(block)]
     plan.require(bool(shapes))
     shapes.sort(key=lambda option: best_tiling(option[1], plan.target).cycles)
     reading, shape = shapes[plan.choose("reading", 0, range(len(shapes)))]

@@ -7,6 +7,7 @@ from xtir.passes.analysis.accesses import Analysis
 from xtir.schedule.api import Schedule
 from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.cpu.blocks import schedule_block
+from xtir.schedule.dlight.cpu.chains import schedule_chain
 from xtir.schedule.dlight.cpu.contraction import readings
 from xtir.schedule.dlight.cpu.groups import schedule_group
 from xtir.schedule.dlight.cpu.inlining import inline_if_cheap
@@ -39,6 +40,8 @@ def _schedule_blocks(plan: Plan, blocks: list[SBlockRV]) -> None:
     stages = [block for block in plan.each(stages[::-1]) if not inline_if_cheap(plan, block)][::-1]
     contractions = [block for block in stages if readings(plan.op(block))]
     pending = [block for block in stages if block not in contractions]
+    if len(contractions) == 2 and plan.tries(schedule_chain, plan, *contractions, pending):
+        contractions = []
     for block in plan.each(reversed(contractions)):
         if not plan.tries(schedule_contraction, plan, block, pending):
             schedule_block(plan, block, parallel=True)

@@ -75,13 +75,15 @@ def _overlaps(nest: Nest, dim: Dim) -> bool:
     return any(dim.loop.var in e.vars and steps & e.vars for read in nest.inputs for e in read.indices)
 
 
-def schedule_group(plan: Plan, last: SBlockRV, candidates: list[SBlockRV], taken: list[SBlockRV]) -> None:
+def schedule_group(
+    plan: Plan, last: SBlockRV, candidates: list[SBlockRV], taken: list[SBlockRV], parallel: bool = True
+) -> None:
     """Move stages that feed `last` into the loops over its tiles. `taken` receives those that went."""
     feeding = feeding_stages(plan, last, candidates)
     plan.require(bool(feeding) and bool(plan.choose("together", 1, (0,))))
     stages, nest = [stage for _, stage in feeding], untangled(plan, last)
     cycles = nest.cycles + sum(count(s.loops) * cost_of(s.block) / plan.lanes(s) for s in stages)
-    home = plan.spread(_tile_loops(plan, nest, stages), cycles)[-1]
+    home = plan.spread(_tile_loops(plan, nest, stages), cycles * parallel)[-1]
 
     def move(block: SBlockRV) -> None:
         before = instances(plan, block)

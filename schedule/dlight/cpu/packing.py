@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from xtir.dialects import stir
 from xtir.dialects.index import Expr, const
 from xtir.dialects.index.expr import flat_index
+from xtir.passes.analysis.register_tiles import DOT
 from xtir.schedule.dlight.cpu.blocks import schedule_block
 from xtir.schedule.dlight.cpu.contraction import Contraction, choose_reading
 from xtir.schedule.dlight.cpu.inlining import inline_if_cheap
@@ -26,64 +27,94 @@ _MOST_UNROLLED_EPILOGUE = 16
 
 def schedule_contraction(plan: Plan, block: SBlockRV, pending: list[SBlockRV]) -> None:
     """`pending` has the blocks that no strategy has taken yet; some may be folded into this one's copies."""
-    reading, shape, tiling = choose_reading(plan, plan.op(block))
-    packs, store = _stage(plan, block, reading, tiling, pending)
-    sch, loops = plan.sch, plan.sch.get_loops(block)
-    # Results that must be transposed gather in a buffer of the task, and leave it in squares.
-    spill = (
-        sch.cache_write(block, 0, "local") if not shape.stores_tiles and tiling.depth == shape.depth else None
-    )
-    first_step = len(reading.batch) + len(reading.rows)
-    batch, rows, steps = (
-        loops[: len(reading.batch)],
-        loops[len(reading.batch) : first_step],
-        loops[first_step:-1],
-    )
+    Product(plan, block, *choose_reading(plan, plan.op(block)), pending).tile()
 
-    row_tiles, row = plan.tile(rows[-1], tiling.rows)
-    lines, chunks = [*rows[:-1], *row_tiles], []
-    if lines and (tiling.chunks > 1 or sch.get(lines[0]).extent.terms):
-        longest = max(range(max(len(rows) - 1, 1)), key=lambda n: plan.size(lines[n]))
-        chunks, lines[longest] = plan.tile(lines[longest], -(-plan.size(lines[longest]) // tiling.chunks))
-    groups, group = plan.tile(loops[-1], tiling.panels * tiling.columns)
-    panels, column = plan.tile(group, tiling.columns)
-    passes: list[LoopRV] = []
-    if tiling.depth < shape.depth:
-        passes, steps[0] = plan.tile(steps[0], max(plan.size(steps[0]) * tiling.depth // shape.depth, 1))
-    if (unrolled := plan.choose("unrolled_steps", 1, (2, 4, 8))) > 1:
-        outer, inner = plan.tile(steps.pop(), unrolled)
-        steps += [*outer, inner]
-        plan.unroll(inner)
-    tasks = [*batch, *chunks, *groups]
-    plan.reorder(*tasks, *passes, *lines, *panels, *steps, row, column)
-    if tasks and tiling.cycles * plan.cores >= PARALLEL_CYCLES:
-        tasks = plan.share(tasks)
-    task = tasks[-1] if tasks else sch.add_unit_loop([*passes, *lines, *panels, *steps][0])
 
-    in_registers = shape.stores_tiles and not passes
-    tile = [task, *lines, *panels][-1]
-    if spill is not None:
-        sch.reverse_compute_at(spill, tile)
-        _write_tile(plan, spill, shape)
-    sch.reverse_compute_at(store, tile if in_registers else task)
-    for pack in packs:
-        sch.compute_at(pack, [task, *passes][-1])
-    clear = sch.decompose_reduction(block, [*passes, *steps][0])
-    for pack in packs:
-        schedule_block(plan, pack, [task, *passes][-1], parallel=False)
-    plan.unroll(row)
-    plan.vectorize(column, shape.lanes)
-    _write_tile(plan, clear, shape)
-    if in_registers:
-        _write_tile(plan, store, shape)
-    else:
-        schedule_block(plan, store, task, parallel=False)
+class Product:
+    """A contraction with the axes (batch, rows, steps, columns), and the blocks that pack and store."""
+
+    def __init__(
+        self, plan: Plan, block: SBlockRV, reading: Contraction, shape: Shape, tiling: Tiling,
+        pending: list[SBlockRV],
+    ) -> None:  # fmt: skip
+        self.plan, self.block, self.reading, self.shape, self.tiling = plan, block, reading, shape, tiling
+        self.packs, self.store = _stage(plan, block, reading, tiling, pending)
+
+    def _split(self, under: LoopRV | None) -> list[list[LoopRV]]:
+        """The loops over tasks, passes, tiles and steps, and the two of a tile."""
+        plan, sch, reading, tiling = self.plan, self.plan.sch, self.reading, self.tiling
+        *loops, columns = sch.get_loops(self.block)[-len(plan.op(self.block).axes) :]
+        first_row, first_step = len(reading.batch), len(reading.batch) + len(reading.rows)
+        batch, rows, steps = loops[:first_row], loops[first_row:first_step], loops[first_step:]
+        rows = rows or [sch.add_unit_loop(steps[0])]
+        row_tiles, row = plan.tile(rows[-1], tiling.rows)
+        lines, chunks = [*rows[:-1], *row_tiles], []
+        if lines and under is None and (tiling.chunks > 1 or sch.get(lines[0]).extent.terms):
+            longest = max(range(max(len(rows) - 1, 1)), key=lambda n: plan.size(lines[n]))
+            chunks, lines[longest] = plan.tile(lines[longest], -(-plan.size(lines[longest]) // tiling.chunks))
+        groups, group = plan.tile(columns, tiling.panels * tiling.columns)
+        panels, column = plan.tile(group, tiling.columns)
+        passes: list[LoopRV] = []
+        if tiling.depth < self.shape.depth:
+            length = max(plan.size(steps[0]) * tiling.depth // self.shape.depth, 1)
+            passes, steps[0] = plan.tile(steps[0], -(-length // DOT) * DOT if self.shape.dots else length)
+        if not self.shape.dots and (unrolled := plan.choose("unrolled_steps", 1, (2, 4, 8))) > 1:
+            outer, inner = plan.tile(steps.pop(), unrolled)
+            steps += [*outer, inner]
+            plan.unroll(inner)
+        return [[*batch, *chunks, *groups], passes, [*lines, *panels], steps, [row, column]]
+
+    def tile(self, under: LoopRV | None = None) -> LoopRV:
+        """Returns the loop over its tasks. `under` is a loop of its consumers, in which it is to run."""
+        plan, sch, block, shape, store = self.plan, self.plan.sch, self.block, self.shape, self.store
+        for moved in () if under is None else (store, block):
+            sch.compute_at(moved, under, preserve_unit_loops=True)
+        # Results that must be transposed gather in a buffer of the task, and leave it in squares.
+        is_one_pass = self.tiling.depth == shape.depth
+        spill = sch.cache_write(block, 0, "local") if is_one_pass and not shape.stores_tiles else None
+        tasks, passes, tiles, steps, (row, column) = self._split(under)
+        plan.reorder(*tasks, *passes, *tiles, *steps, row, column)
+        if tasks and under is None and self.tiling.cycles * plan.cores >= PARALLEL_CYCLES:
+            tasks = plan.share(tasks)
+        task = tasks[-1] if tasks else sch.add_unit_loop([*passes, *tiles, *steps][0])
+        in_registers, tile, each_pass = (
+            shape.stores_tiles and not passes,
+            [task, *tiles][-1],
+            [task, *passes][-1],
+        )
+        if spill is not None:
+            sch.reverse_compute_at(spill, tile)
+            _write_tile(plan, spill, shape)
+        sch.reverse_compute_at(store, tile if in_registers else task)
+        for pack in self.packs:
+            sch.compute_at(pack, each_pass)
+        clear = sch.decompose_reduction(block, [*passes, *steps][0])
+        for pack in self.packs:
+            schedule_block(plan, pack, each_pass, parallel=False)
+        if shape.panel and plan.choose("prefetch", 1, (0,)):
+            plan.prefetch_next(each_pass)
+        plan.unroll(row)
+        if not (shape.dots and plan.tries(self._use_dots, steps[-1], row, column)):
+            plan.vectorize(column, shape.lanes)
+        _write_tile(plan, clear, shape)
+        if in_registers:
+            _write_tile(plan, store, shape)
+        else:
+            schedule_block(plan, store, task, parallel=False)
+        return task
+
+    def _use_dots(self, step: LoopRV, row: LoopRV, column: LoopRV) -> None:
+        sch = self.plan.sch
+        (_, four), (vectors, lane) = sch.split(step, [None, DOT]), sch.split(column, [None, self.shape.lanes])
+        sch.reorder(row, vectors, lane, four)
+        sch.tensorize(lane, "dot_16x4_u8i8")
+        self.plan.unroll(vectors)
 
 
 def _write_tile(plan: Plan, block: SBlockRV, shape: Shape) -> None:
     *outer, column = plan.sch.get_loops(block)
     if cost_of(plan.op(block)) <= _MOST_UNROLLED_EPILOGUE:
-        plan.unroll(outer[-1])
+        plan.unroll(*outer[-1:] * (shape.rows > 1))
     plan.vectorize(column, shape.lanes)
 
 
@@ -104,7 +135,8 @@ def _stage(
         ]
 
     reads = stir.block_buffers(old, "reads")
-    numbers = sorted({reads.index(read.op.buffer) for read in reading.packed if read.op.buffer in reads})
+    loose = [read for read in reading.packed if reading.panel(read, plan.target) != tiling.columns]
+    numbers = sorted({reads.index(read.op.buffer) for read in loose if read.op.buffer in reads})
     sch.transform_block_layout(block, layout)
     packs = [sch.reindex(block, ("read", number)) for number in numbers]
     store = sch.reindex(block, ("write", 0))

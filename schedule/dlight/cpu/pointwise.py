@@ -17,6 +17,7 @@ from xtir.schedule.handles import LoopRV
 _MOST_SHUFFLED_STRIDE = 4
 """The back end loads vectors with strides up to this by shuffles, and others by gathers."""
 _CHEAP = 12
+_MOST_CASES = 8
 _TRANSPOSED_BLOCK = 4
 """A large transpose goes in squares of this many tiles a side, so that both sides use whole pages."""
 
@@ -50,6 +51,12 @@ def vector_width(nest: Nest, size: int) -> int:
     return wanted
 
 
+def _chooses_formula(nest: Nest, dim: Dim) -> bool:
+    """A short loop that is tested, and whose iterations read the same elements. Unrolled, they share them."""
+    is_short = dim.static and dim.tested and dim.size <= _MOST_CASES
+    return is_short and any(not dim.strides[read] for read in nest.inputs if nest.footprint(read) > dim.size)
+
+
 def schedule_pointwise(plan: Plan, nest: Nest, parallel: bool) -> None:
     nest = fuse_runs(plan, nest, in_memory_order(nest, nest.dims))
     pair = transposed_pair(nest)
@@ -57,12 +64,14 @@ def schedule_pointwise(plan: Plan, nest: Nest, parallel: bool) -> None:
         outer = _transpose_tiles(plan, nest, *pair)
     else:
         vector = min(nest.dims[::-1], key=lambda dim: vector_cost(dim, dim.size, nest.lanes))
-        width = vector_width(nest, vector.size if vector.static else 1)
+        cases = [dim for dim in nest.dims if dim is not vector and _chooses_formula(nest, dim)][-1:]
+        width = nest.lanes if cases else vector_width(nest, vector.size if vector.static else 1)
         tiles, lanes = plan.tile(
             nest[vector], plan.factor("width", width, plan.widths(nest.lanes, vector.size))
         )
-        outer = [loop for dim in nest.dims for loop in (tiles if dim is vector else [nest[dim]])]
-        plan.reorder(*outer, lanes)
+        outer = [loop for d in nest.dims if d not in cases for loop in (tiles if d is vector else [nest[d]])]
+        plan.reorder(*outer, *(nest[dim] for dim in cases), lanes)
+        plan.unroll(*(nest[dim] for dim in cases))
         plan.vectorize(lanes, nest.lanes)
     plan.spread(outer, nest.cycles * parallel)
 

@@ -7,14 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xtir.dialects.target import Target
+from xtir.passes.analysis.register_tiles import MOST_ROWS, MOST_VECTORS, heights, line_cycles, widths
 from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Plan, even_tile
 
-_FMA_PER_CYCLE = _LOADS_PER_CYCLE = 2
-_FMA_LATENCY = 4
-_MOST_VECTORS = 4
-_MOST_ROWS = 14
-_MOST_DISTANT_ROWS = 8
-"""Rows that are far apart need an address register each, and may all fall in one set of the cache."""
 _TILE_OVERHEAD = 30
 _FAR_BYTES_PER_CYCLE = 12
 """What a core gets from beyond its own caches."""
@@ -40,6 +35,11 @@ class Shape:
     stores_tiles: bool
     """C is contiguous along the columns, so a tile goes there straight from its registers."""
     static_depth: bool
+    panel: int | None
+    """The width of the panels in which B is stored, if it is."""
+    dots: bool
+    """The panels have four steps of each column side by side, for the CPU's dot products of bytes."""
+    cores: int
 
 
 class Tiling(NamedTuple):
@@ -59,26 +59,18 @@ def _ceil(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def _step_cycles(rows: int, vectors: int) -> float:
-    """One step of a tile. The terms after the bottleneck favour the tile that strains the rest least."""
-    busiest = max(rows * vectors / _FMA_PER_CYCLE, (rows + vectors) / _LOADS_PER_CYCLE, _FMA_LATENCY)
-    return max(busiest, vectors * 2.5) + 0.3 + (rows + vectors) * 0.04
-
-
 def _tiles(shape: Shape, target: Target) -> Iterator[tuple[int, int]]:
-    most = min(shape.rows, _MOST_ROWS if shape.close_rows else _MOST_DISTANT_ROWS)
-    for vectors in range(1, min(_MOST_VECTORS, _ceil(shape.columns, shape.lanes)) + 1):
-        fitting = min(most, (target.vector_registers - vectors - 1) // vectors)
-        yield from ((rows, vectors) for rows in range(_ceil(fitting, 2), fitting + 1))
+    for vectors in [_ceil(shape.panel, shape.lanes)] if shape.panel else widths(shape.columns, shape.lanes):
+        yield from ((rows, vectors) for rows in heights(shape.rows, vectors, target, shape.close_rows))
 
 
 def _tilings(shape: Shape, target: Target, rows: int, vectors: int) -> Iterator[Tiling]:
-    width, room, cores = vectors * shape.lanes, target.cache_bytes(2) // 2, target.num_cores
+    width, room, cores = vectors * shape.lanes, target.cache_bytes(2) // 2, shape.cores
     panel_count, depth = _ceil(shape.columns, width), shape.depth
-    if shape.static_depth and depth * width * shape.element_bytes > room * 5 // 4:
+    is_reused = shape.lines * shape.rows > rows
+    if is_reused and shape.static_depth and depth * width * shape.element_bytes > room * 5 // 4:
         depth = even_tile(depth, room // 2 // (width * shape.element_bytes))
-    blocks, (whole, rest) = _ceil(shape.depth, depth), divmod(shape.rows, rows)
-    line = shape.depth * (whole * _step_cycles(rows, vectors) + bool(rest) * _step_cycles(rest, vectors))
+    blocks, line = _ceil(shape.depth, depth), shape.depth * line_cycles(shape.rows, rows, vectors)
     line += _ceil(shape.rows, rows) * _TILE_OVERHEAD * blocks
     line += shape.rows * vectors * (shape.store_cycles + 2 * (blocks - 1))
     pieces = shape.lines if shape.lines > 1 else _ceil(shape.rows, rows)
@@ -108,15 +100,15 @@ def best_tiling(shape: Shape, target: Target) -> Tiling:
 def choose_tiling(plan: Plan, shape: Shape) -> Tiling:
     """Each knob defaults to what the model finds best with the decisions before it."""
     target, tiling = plan.target, best_tiling(shape, plan.target)
-    most = min(_MOST_VECTORS + 2, _ceil(shape.columns, shape.lanes), target.vector_registers // 3)
-    vectors = plan.choose("vectors", tiling.columns // shape.lanes, range(1, most + 1))
+    most = min(MOST_VECTORS + 2, _ceil(shape.columns, shape.lanes), target.vector_registers // 3)
+    vectors = plan.choose("vectors", tiling.columns // shape.lanes, () if shape.panel else range(1, most + 1))
     fitting = min(shape.rows, (target.vector_registers - vectors) // vectors)
     if vectors * shape.lanes != tiling.columns:
-        heights = [rows for rows, own in _tiles(shape, target) if own == vectors] or [fitting]
-        tiling = min(found for rows in heights for found in _tilings(shape, target, rows, vectors))
-    rows = plan.factor("rows", tiling.rows, range(_ceil(min(fitting, _MOST_ROWS), 3), fitting + 1))
+        options = [rows for rows, own in _tiles(shape, target) if own == vectors] or [fitting]
+        tiling = min(found for rows in options for found in _tilings(shape, target, rows, vectors))
+    rows = plan.factor("rows", tiling.rows, range(_ceil(min(fitting, MOST_ROWS), 3), fitting + 1))
     tiling = min(_tilings(shape, target, rows, vectors))
-    count, cores = _ceil(shape.columns, tiling.columns), target.num_cores
+    count, cores = _ceil(shape.columns, tiling.columns), shape.cores
     depths = [even_tile(shape.depth, n) for n in (64, 128, 256, 512, 1024) if n < shape.depth]
     return tiling._replace(
         panels=plan.choose(

@@ -50,3 +50,16 @@ class Module:
         old = R.exp(x)
         new = R.call_tir_inplace(Module.clear, x, 0, x.ty)
         return old + new
+
+
+# -----
+
+
+# Attention is one group, and a weight is decoded in the group that uses it.
+# CHECK: relax.func @main
+# CHECK-NEXT: %y = relax.call @fused_matmul_softmax_matmul_group(%q, %k)
+# CHECK: relax.call @fused_astype_matmul_group(
+@R.function
+def main(q: R.Tensor((2, 3, 2), "float32"), k: R.Tensor((2, 2, 3), "float32")):
+    y = R.matmul(R.nn.softmax(R.matmul(q, k)), q)
+    return R.matmul(y, R.const([[1, 2], [3, 4]], "int8").astype("float32"))

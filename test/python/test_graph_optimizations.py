@@ -1,0 +1,128 @@
+"""Packed weights, channels-last layouts, Winograd, bytes and attention keep a model's results."""
+
+import numpy as np
+import pytest
+
+import xtir
+from xtir.passes.executor import interface_of, result_difference, sample_inputs
+from xtir.relax import transform
+from xtir.script import tirx as T
+from xtir.script.ir_builder import IRBuilder
+from xtir.script.ir_builder import relax as R
+from xtir.target import Target
+
+TARGETS = ["llvm -mcpu=znver4", "llvm -mcpu=haswell", "llvm -mcpu=neoverse-n1"]
+
+
+def weight(*shape, dtype="float32"):
+    values = np.random.default_rng(sum(shape)).normal(0, 1 if "float" in dtype else 40, shape)
+    return R.const((abs(values) if dtype == "uint8" else values).astype(dtype))
+
+
+def graph(text, *shape, dtype="float32"):
+    """A function of one tensor `x`."""
+    with IRBuilder() as builder, R.function():
+        R.func_name("main")
+        x = R.arg("x", R.Tensor([T.Var(n, "int64") if isinstance(n, str) else n for n in shape], dtype))
+        R.func_ret_value(eval(text, {"R": R, "w": weight, "x": x, "conv": R.nn.conv2d}))
+    return xtir.IRModule.from_expr(builder.get())
+
+
+def assert_right(mod, target="llvm"):
+    """Lowered for `target`, and run here."""
+    with Target(target):
+        steps = transform.LowerRelax().steps()
+        fused = xtir.transform.Sequential(steps[: steps.index(transform.LowerToPlan())])(mod)
+    executable = xtir.compile(mod if target == "llvm" else fused)
+    for size in (5, 1, 23)[: 1 + 2 * bool(interface_of(mod["main"].op).sizes)]:
+        sizes = {symbol.value: size for symbol in interface_of(mod["main"].op).sizes}
+        arguments = sample_inputs(interface_of(mod["main"].op), 0, sizes)
+        if arguments[0].itemsize == 1:
+            arguments[0][...] = np.random.default_rng(0).integers(0, 256, arguments[0].shape)
+        assert result_difference(xtir.execute(mod, *arguments), executable(*arguments)) is None
+    return fused, executable.inspect_source()
+
+
+PRODUCTS = [
+    ("R.nn.gelu(R.matmul(x, w(24, 192)) + w(192))", (13, 24)),
+    ("R.matmul(x, w(40, 150)) + w(150)", ("b", "n", 40)),
+    ("R.linear(x, w(1000, 130))", (1, 130)),
+    ("R.matmul(w(100, 200), x)", (200,)),
+    ("R.matmul(x, w(3, 16, 100))", (3, 9, 16)),
+    ("R.matmul(x, w(9000, 128))", (14, 9000)),
+    ("R.einsum([x, w(130, 5, 7)], 'iab,jba->ij')", (9, 7, 5)),
+    ("R.matmul(x, w(300, 130, dtype='float16').astype('float32'))", (1, 300)),
+    ("R.linear(x, w(200, 300, dtype='int8').astype('float32') * w(200, 1))", ("n", 300)),
+    ("conv(x, w(100, 3, 5, 5), 2, 2)", ("b", 3, 17, 15)),
+    ("conv(x, w(256, 4, 3, 3), 1, 2, 2, groups=2)", (1, 8, 9, 9)),
+    ("R.nn.conv1d(x, w(130, 9, 3), 1, 1)", (2, 9, "n")),
+    ("R.nn.conv2d_transpose(x, w(9, 130, 3, 3), 2)", (1, 9, 4, 5)),
+]
+
+
+@pytest.mark.parametrize(("text", "shape"), PRODUCTS)
+def test_weights_are_read_in_panels(text, shape):
+    fused, code = assert_right(graph(text, *shape))
+    assert " % " in fused.script() and "masked.gather" not in code
+
+
+@pytest.mark.parametrize("target", TARGETS[1:])
+@pytest.mark.parametrize(("text", "shape"), PRODUCTS[1::4])
+def test_the_panels_of_other_cpus_keep_results(text, shape, target):
+    assert_right(graph(text, *shape), target)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "R.nn.max_pool2d(R.nn.relu(y + w(16, 1, 1)), 3, 2, 1)",
+        "R.nn.relu6(conv(y, w(16, 1, 3, 3), 2, 1, groups=16) * w(16, 1, 1))",
+        "y * R.sigmoid(conv(R.mean(y, [2, 3], True), w(16, 16, 1, 1)))",
+        "R.concat([R.split(y, 2, 1)[1], x, R.nn.avg_pool2d(y, 3, 1, 1)], 1)",
+        "R.reshape(R.permute_dims(R.reshape(y, [2, 4, 4, 7, 6]), [0, 2, 1, 3, 4]), [2, 16, 7, 6])",
+        "R.nn.group_norm(R.nn.pad(y, [0, 0, 0, 0, 1, 2, 0, 3]), w(16), w(16), 4, 1, [2, 3])",
+        "R.image.resize2d(R.nn.prelu(y, w(16)), [9, 12])",
+        "R.nn.softmax(R.sum(R.strided_slice(y, [1, -1], [2, 1], [9, 5]), 2), 1)",
+        "R.nn.batch_flatten(y) + R.reshape(R.cumsum(y, 1), [2, -1])",
+    ],
+)
+def test_operators_follow_the_channels(text):
+    mod = graph(f"(lambda y: {text})(conv(x, w(16, 3, 3, 3), 1, 1))", 2, 3, 7, 6)
+    converted = transform.DeadCodeElimination()(transform.ConvertToChannelsLast()(mod)).script()
+    assert "NHWC" in converted and converted.count("R.permute_dims") <= 2
+    assert_right(mod)
+
+
+@pytest.mark.parametrize(
+    ("shape", "padding"), [((1, 128, 16, 16), 1), (("b", 128, 15, 21), [0, 2, 1, 1]), ((1, 256, 10, 10), 1)]
+)
+def test_winograd(shape, padding):
+    mod = graph(f"R.nn.relu(conv(x, w(136, {shape[1]}, 3, 3), 1, {padding}) + w(136, 1, 1))", *shape)
+    x = np.random.default_rng(0).normal(0, 1, [2 if n == "b" else n for n in shape]).astype("float32")
+    with xtir.transform.PassContext(config={"strict_math": True}):
+        direct = xtir.compile(mod)
+    fast = xtir.compile(mod)
+    assert "winograd" in fast.inspect_source() and "winograd" not in direct.inspect_source()
+    assert np.linalg.norm(fast(x) - direct(x)) < 5e-6 * np.linalg.norm(direct(x))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "lhs", "rhs"),
+    [
+        ("uint8", " - 3", "w(64, 100, dtype='int8').astype('int32')"),
+        ("int8", "", "w(64, 64, dtype='uint8').astype('int32') - w(64, dtype='uint8').astype('int32')"),
+        ("uint8", " - R.max(x, -1, True).astype('int32')", "w(64, 20, dtype='int8').astype('int32') - 5"),
+    ],
+)
+def test_quantized_products_are_exact(dtype, lhs, rhs):
+    _, code = assert_right(graph(f"R.matmul(x.astype('int32'){lhs}, {rhs})", "n", 64, dtype=dtype))
+    assert ("vpdpbusd" in code) == Target("llvm").has_byte_dots
+
+
+@pytest.mark.parametrize("shape", [(1, 4, 37, 16), ("b", 3, "n", 32), (2, 1, 600, 8)])
+def test_attention_is_one_parallel_loop(shape):
+    scores = "R.matmul(x, R.permute_dims(x, [0, 1, 3, 2])) * 0.5"
+    fused, _ = assert_right(mod := graph(f"R.matmul(R.nn.softmax({scores}), x)", *shape))
+    with Target("llvm -num-cores=2"):
+        (kernel,) = xtir.compiler.scheduled(fused).prim_funcs.values()
+    assert sum(loop.kind == "parallel" for loop in kernel.op.body.ops if hasattr(loop, "kind")) == 1

@@ -1,0 +1,71 @@
+"""What this machine can do at best, measured by kernels that do nothing else."""
+
+from __future__ import annotations
+
+import time
+from functools import cache
+from typing import Any
+
+from xtir import compiler
+from xtir.dialects.dtypes import FLOAT32, aligned_empty
+from xtir.dialects.target import Target
+from xtir.script import from_source
+
+_CHAINS = 12
+"""Independent vectors, enough to hide the latency of each unit."""
+_STEPS, _STREAMS = 100_000, 4
+_SECONDS = 0.06
+_SMALLEST, _LARGEST = 1 << 16, 1 << 28
+_SOURCE = """
+@T.prim_func
+def main(x: T.handle, Y: T.Buffer(({cores}, {vectors}, {lanes}), "float32"), repeats: T.int64):
+    n = T.int64()
+    X = T.match_buffer(x, ({cores}, {vectors}, n, {lanes}), "float32")
+    for core in T.parallel({cores}):
+        S = T.alloc_buffer(({vectors}, {lanes}), "float32")
+        for v in T.unroll({vectors}):
+            for lane in T.vectorized({lanes}):
+                S[v, lane] = Y[core, v, lane]
+        for repeat, i in T.grid(repeats, n):
+            for v in T.unroll({vectors}):
+                for lane in T.vectorized({lanes}):
+                    S[v, lane] = {step}
+        for v in T.unroll({vectors}):
+            for lane in T.vectorized({lanes}):
+                Y[core, v, lane] = S[v, lane]
+"""
+
+
+@cache
+def _kernel(target: Target, vectors: int, step: str) -> Any:
+    text = _SOURCE.format(cores=target.num_cores, lanes=target.vector_bytes // 4, vectors=vectors, step=step)
+    return compiler.compile(from_source(text), target)["main"]
+
+
+def _rate(target: Target, vectors: int, step: str, length: int, repeats: int) -> float:
+    """Elements a second, in the best call."""
+    shape = [target.num_cores, vectors, length, target.vector_bytes // 4]
+    x, y = aligned_empty(shape, FLOAT32), aligned_empty([*shape[:2], shape[3]], FLOAT32)
+    x[...], y[...], kernel, samples = 1, 1, _kernel(target, vectors, step), list[float]()
+    while len(samples) < 3 or sum(samples) < _SECONDS:
+        start = time.perf_counter()
+        kernel(x, y, repeats)
+        samples.append(time.perf_counter() - start)
+    return x.size * repeats / min(samples)
+
+
+@cache
+def peak_flops(target: Target) -> float:
+    """Of fused multiply-adds in float32, on all the target's cores."""
+    return 2 * _rate(target, _CHAINS, "S[v, lane] * 0.5 + 1.0", 1, _STEPS)
+
+
+@cache
+def _bandwidth(target: Target, size: int) -> float:
+    length = max(size // (target.num_cores * _STREAMS * target.vector_bytes), 1) | 1
+    return 4 * _rate(target, _STREAMS, "S[v, lane] + X[core, v, i, lane]", length, max((1 << 25) // size, 1))
+
+
+def bandwidth(target: Target, working_set: int) -> float:
+    """The bytes a second at which all cores read about so many bytes again and again."""
+    return _bandwidth(target, min(max(1 << max(working_set, 1).bit_length() - 1, _SMALLEST), _LARGEST))
