@@ -81,9 +81,9 @@ LOWERING: tuple[FunctionPass, ...] = (
     VerifyVTCMLimit(),
     LowerVtcmAlloc(),
     StmtSimplify(),
-    InjectPrefetch(),
     StageTransposedLoads(),
     LoopPartition(),
+    InjectPrefetch(),  # a hint inside a nest would keep that from being partitioned as a whole
     VectorizeLoop(proved=True),
     UnrollLoop(),
     StmtSimplify(),
@@ -145,7 +145,7 @@ SWITCHES: dict[type[FunctionPass], tuple[str, bool]] = {
 """The passes that run only if a config key has a certain value."""
 _PHASES = (
     (RemoveAssume,),
-    (InjectPrefetch, AlignVectorGuards),
+    (StageTransposedLoads, AlignVectorGuards),
     (UnmaskTemporaries, MergeSharedMemoryAllocations),
     (ExpandMath,),
 )

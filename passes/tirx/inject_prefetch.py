@@ -12,8 +12,9 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import Expr, const, minimum
+from xtir.dialects.index import LANE, Expr, const, minimum
 from xtir.dialects.index.expr import flat_index, product
+from xtir.dialects.ir import from_attribute
 from xtir.dialects.rewriting import find, walk
 from xtir.passes.analysis.accesses import Access, Analysis, Loop
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
@@ -21,6 +22,7 @@ from xtir.passes.tirx.expand_math import expanded_size
 
 PREFETCH_NEXT = "prefetch_next"
 """A loop annotation."""
+VECTORS = "vectors"
 _LINE_BYTES = 64
 _MOST_HINTS = 8
 """For one buffer in one iteration of the busiest loop."""
@@ -58,7 +60,7 @@ class _Inject(OpPattern[tirx.ForOp]):
     root = tirx.ForOp
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
-        if op.attributes.pop(PREFETCH_NEXT, None) is None:
+        if (wanted := op.attributes.pop(PREFETCH_NEXT, None)) is None:
             return
         analysis = Analysis(op)
         if (busiest := _busiest(analysis, op)) is None or busiest.body.first_op is None:
@@ -69,9 +71,13 @@ class _Inject(OpPattern[tirx.ForOp]):
         trips = product(p.extent for p in counters)
         progress = flat_index([p.var.expr - p.start for p in counters], [p.extent for p in counters])
         hints: list[tuple[SSAValue, Expr]] = []
-        for access in analysis.accesses(op):
+        only_vectors = from_attribute(wanted) == VECTORS
+        for access in analysis.accesses(busiest if only_vectors else op):
             buffer, indices = access.op.buffer, access.op.exprs
             if op.is_ancestor(buffer.owner) or len(indices) != 1 or access.loaded(indices):
+                continue
+            lanes = {p.var for p in access.loops if getattr(p.op, "kind", "") == "vectorized"} | {LANE}
+            if only_vectors and lanes.isdisjoint(indices[0].vars):
                 continue
             if op.var in indices[0].vars and (found := _range(access, depth)) is not None:
                 line, share = _LINE_BYTES // buffers.dtype_of(buffer).bytes, const(found[1]).ceildiv(trips)
@@ -88,7 +94,8 @@ class _Inject(OpPattern[tirx.ForOp]):
 class InjectPrefetch(FunctionPass):
     """In a loop with the annotation `prefetch_next`, fetches the contiguous ranges of its next iteration.
 
-    The hints are spread evenly over the inner loop that does the most work. Runs after `flatten-buffer`.
+    The hints are spread evenly over the inner loop that does the most work. If the annotation is "vectors",
+    they are only for what that loop reads in vectors. Runs after `flatten-buffer`.
     """
 
     name = "inject-prefetch"

@@ -98,3 +98,11 @@ def transposed_pair(walk: Walk) -> tuple[Dim, Dim] | None:
                 for across in (dim for dim in walk.dims if dim.strides[read] == 1):
                     return across, along
     return None
+
+
+def slides(walk: Walk, dim: Dim) -> bool:
+    """Whether a window of the steps slides along a loop."""
+    steps = {other.loop.var for other in walk.dims if other.carries}
+    return not dim.carries and any(
+        dim.loop.var in e.vars and steps & e.vars for read in walk.inputs for e in read.indices
+    )

@@ -106,3 +106,22 @@ def test_nests_that_are_shared_or_hand_scheduled():
     found = scheduled(func, HOST)
     assert "for i in T.parallel(256):" in found.script() and "for own in T.unroll(256):" in found.script()
     assert_compiles_right(func, found)
+
+
+@pytest.mark.parametrize(
+    "func",
+    [
+        op.softmax(4096, 1024),
+        op.layer_norm("m", 768),
+        op.attention(12, 512, 32),
+        op.program(
+            "X[2052, 2048] Y[2048, 2048]",
+            "i=2050 j=2048: H[i, j] = X[i, j] + X[i + 1, j] * X[i + 2, j]",
+            "i=2048 j=2048: Y[i, j] = H[i, j] + H[i + 1, j] * H[i + 2, j]",
+            temporaries="H[2050, 2048]",
+        ),
+    ],
+    ids=["softmax", "layer norm", "attention", "stencils"],
+)
+def test_a_chain_of_stages_is_one_nest(func):
+    assert sum(isinstance(nest, tirx.ForOp) for nest in scheduled(func, UNITS[0]).op.body.ops) == 1

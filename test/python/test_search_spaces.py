@@ -60,7 +60,7 @@ def test_pruning_keeps_the_optimum(text, target, primitives):
     whole, pruned = (ms.Enumeration(build(text), target, bound=bound, **options) for bound in (False, True))
     everything = list(whole)
     assert min(node.seconds for node in pruned) == min(node.seconds for node in everything)
-    assert pruned.counts["pruned"] > 0 or target.is_gpu
+    assert pruned.counts["pruned"] > 0 or "matmul" not in text
     for node in everything:
         above = node
         while (above := above.parent) is not None:

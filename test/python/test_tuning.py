@@ -51,7 +51,7 @@ def source(tmp_path, monkeypatch):
 def stored(func, path, factor=5, **figures):
     """A database in which a split by `factor` has won."""
     (task,), sch, database = ms.extract_tasks(func), s_tir.Schedule(func), ms.Database(path)
-    sch.split(sch.get_loops(sch.get_sblock("C"))[0], [None, factor])
+    sch.split(sch.get_loops(sch.get_child_blocks(sch.get_sblock("root"))[0])[0], [None, factor])
     figures = {"seconds": 1, "relative": 0.5, "bound": 0.6} | figures
     database.add(database.add_task(task, 0), ms.TuningRecord("rules", "", sch.trace.as_json(), **figures))
     return database

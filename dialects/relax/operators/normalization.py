@@ -30,7 +30,8 @@ def softmax(data: Tensor, axis: int = -1) -> Tensor:
     top = along.reduce("softmax_max", "max", along.element)
     exp = compute("softmax_exp", data.shape, along.dtype, lambda *i: F.exp(data[i] - top[along.outer(i)]))
     total = along.reduce("softmax_sum", "sum", lambda i: exp[i])
-    return compute("softmax", data.shape, holding("floats", data), lambda *i: exp[i] / total[along.outer(i)])
+    scale = compute("softmax_scale", total.shape, along.dtype, lambda *i: 1 / total[i])
+    return compute("softmax", data.shape, holding("floats", data), lambda *i: exp[i] * scale[along.outer(i)])
 
 
 @operator("nn.")

@@ -8,7 +8,7 @@ from xtir.schedule.dlight.cpu.blocks import schedule_block
 from xtir.schedule.dlight.cpu.contraction import choose_reading
 from xtir.schedule.dlight.cpu.groups import schedule_group
 from xtir.schedule.dlight.cpu.packing import Product
-from xtir.schedule.dlight.cpu.plan import Plan
+from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Plan
 from xtir.schedule.dlight.cpu.tiles import Shape
 from xtir.schedule.dlight.stages import feeding_stages
 from xtir.schedule.handles import SBlockRV
@@ -36,7 +36,8 @@ def schedule_chain(plan: Plan, first: SBlockRV, last: SBlockRV, pending: list[SB
     inner = Product(plan, first, *choose_reading(plan, plan.op(first), of_one_task), pending)
     between = [block for block in feeding if block != first and plan.exists(block)]
     plan.choices.focus(last)
-    task = Product(plan, last, reading, shape, tiling._replace(chunks=chunks, panels=panels), pending).tile()
+    tiling = tiling._replace(chunks=chunks, panels=panels, parallel=tiling.cycles * 4 > PARALLEL_CYCLES)
+    task = Product(plan, last, reading, shape, tiling, pending).tile()
     while between := [block for block in between if plan.exists(block)]:
         sch.compute_at(block := between.pop(0), task)
         taken = [block]

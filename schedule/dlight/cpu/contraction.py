@@ -85,6 +85,7 @@ class Contraction:
             store_cycles=2 if contiguous else 12,
             stores_tiles=contiguous,
             static_depth=all(dim.static for run in self.steps for dim in run),
+            static_rows=all(dim.static for run in self.rows for dim in run),
             panel=next((n for n in panels if n and n % lanes == 0 and n <= MOST_VECTORS * lanes), None),
             dots=any(has_dots(read.op) for read in self.packed),
             cores=target.num_cores,
@@ -96,6 +97,10 @@ def _decoded_panel(load: Operation) -> int | None:
     stores = [use.operation for use in load.operands[0].uses if isinstance(use.operation, tirx.StoreOp)]
     loads = [op for store in stores if store.parent for op in find(store.parent, tirx.LoadOp)]
     return next(filter(None, map(panel_width, loads)), None)
+
+
+def _is_in_panels(load: Operation) -> bool:
+    return bool(panel_width(load) or _decoded_panel(load))
 
 
 def is_thin(walk: Walk) -> bool:
@@ -137,6 +142,8 @@ def choose_reading(
 ) -> tuple[Contraction, Shape, Tiling]:
     shapes = [(reading, part(reading.shape(plan.target))) for reading in readings(block)]
     plan.require(bool(shapes))
+    stored = [option for option in shapes if any(_is_in_panels(read.op) for read in option[0].packed)]
+    shapes = stored or shapes
     shapes.sort(key=lambda option: best_tiling(option[1], plan.target).cycles)
     reading, shape = shapes[plan.choose("reading", 0, range(len(shapes)))]
     return reading, shape, choose_tiling(plan, shape)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 from xtir.passes.analysis.accesses import Access
 from xtir.schedule.dlight.cpu.blocks import schedule_block
 from xtir.schedule.dlight.cpu.plan import Plan, even_tile
@@ -11,6 +13,7 @@ from xtir.schedule.dlight.stages import (
     feeding_stages,
     in_memory_order,
     instances,
+    slides,
     untangled,
 )
 from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, cost_of, count, size_of
@@ -18,8 +21,13 @@ from xtir.schedule.handles import LoopRV, SBlockRV
 
 _TILE_ELEMENTS = 1024
 """How many instances the busiest stage has in one tile."""
+_NEIGHBOURS = 4
+"""A window's steps are not counted against a tile, which needs room for a few results side by side."""
+_BAND = 32
+"""So many rows make the halo of a stencil a small part of its tile."""
 _MOST_REPEATED = 1.3
-_COSTLY = 40
+_COSTLY, _COSTLY_TILES = 40, 4
+"""Around a costly stage tiles are larger, so that one row need not wait for its own reductions."""
 _FEW = 8
 
 
@@ -43,20 +51,42 @@ def _shared_dims(nest: Nest, stages: list[Walk]) -> list[Dim]:
     return shared if used else []
 
 
+def _is_costly(stages: list[Walk]) -> bool:
+    return any(cost_of(stage.block) > _COSTLY for stage in stages)
+
+
+def _has_halo(nest: Nest, dim: Dim, stages: list[Walk]) -> bool:
+    """Whether a stage is read at several places along a loop, so that its tiles overlap there."""
+    made = {write.buffer for stage in stages for write in stage.writes}
+    places = {
+        (a.buffer, e) for a in nest.inputs if a.buffer in made for e in a.indices if dim.loop.var in e.vars
+    }
+    return len(places) > len({buffer for buffer, _ in places})
+
+
 def _tile_loops(plan: Plan, nest: Nest, stages: list[Walk]) -> list[LoopRV]:
     """Cut the last stage into tiles, and return the loops over them."""
     shared = _shared_dims(nest, stages)
     plan.require(bool(shared))
     inner = [dim for dim in nest.dims if dim not in shared]
-    budget = plan.choose("tile_elements", _TILE_ELEMENTS, (1 << n for n in range(7, 18)))
     elements = max(count(stage.loops) for stage in (nest, *stages)) / max(size_of(shared), 1)
+    windows = [size_of(d for d in s.dims if d.carries) for s in stages if any(slides(s, d) for d in s.dims)]
+    usual = _TILE_ELEMENTS * max(
+        [_COSTLY_TILES if _is_costly([nest, *stages]) else 1, *(_NEIGHBOURS * steps for steps in windows)]
+    )
+    for number, dim in reversed(list(enumerate(shared))):
+        row = math.ceil(elements * size_of(shared[number + 1 :]))
+        rows = min(_BAND, plan.target.cache_bytes(2) // 2 // max(row * nest.element_bytes, 1))
+        if _has_halo(nest, dim, stages) and rows >= _BAND // 4:
+            usual = max(usual, rows * row)
+    budget = plan.choose("tile_elements", usual, (1 << n for n in range(7, 18)))
     streamed = [
         width
         for stage in stages
         if (vector := vector_dim(stage, plan.lanes(stage))) and (width := streamed_width(plan, stage, vector))
     ]
     # A window slides along the inner loops of a pooling, and tiles there would compute their borders twice.
-    while len(shared) > 1 and (elements * shared[-1].size <= budget or _overlaps(nest, shared[-1])):
+    while len(shared) > 1 and (elements * shared[-1].size <= budget or slides(nest, shared[-1])):
         elements *= shared[-1].size
         inner.insert(0, shared.pop())
     cut, wanted = shared.pop(), max(int(budget / max(elements, 1)), 1)
@@ -68,11 +98,6 @@ def _tile_loops(plan: Plan, nest: Nest, stages: list[Walk]) -> list[LoopRV]:
     plan.require(bool(outer))
     plan.reorder(*outer, *filter(None, [tile]), *(nest[dim] for dim in inner))
     return outer
-
-
-def _overlaps(nest: Nest, dim: Dim) -> bool:
-    steps = {other.loop.var for other in nest.dims if other.carries}
-    return any(dim.loop.var in e.vars and steps & e.vars for read in nest.inputs for e in read.indices)
 
 
 def schedule_group(
@@ -97,8 +122,6 @@ def schedule_group(
         schedule_block(plan, block, home, parallel=False)
     # Memory stands idle while a costly stage works on what is in the cache.
     large = count(nest.loops) * nest.element_bytes > plan.cores * plan.target.cache_bytes(2)
-    if large and plan.choose(
-        "prefetch", int(any(cost_of(s.block) > _COSTLY for s in (nest, *stages))), (0, 1)
-    ):
+    if large and plan.choose("prefetch", int(_is_costly([nest, *stages])), (0, 1)):
         plan.prefetch_next(home)
     taken += moved

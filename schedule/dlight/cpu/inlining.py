@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from xtir.dialects import stir, tirx
-from xtir.dialects.rewriting import enclosing, find
+from xtir.dialects import buffers, stir, tirx
+from xtir.dialects.rewriting import enclosing, find, walk
 from xtir.passes.analysis.accesses import Analysis, is_temporary
 from xtir.schedule.dlight.cpu.contraction import readings
 from xtir.schedule.dlight.cpu.plan import Plan
@@ -11,9 +11,27 @@ from xtir.schedule.dlight.strides import cost_of, count
 from xtir.schedule.handles import SBlockRV
 
 _COPY = 2
+_SHORTEST_VECTOR = 8
 _CHEAP = 4
 """Two loads, an operation and the store: about what keeping the result costs."""
 _LARGEST_BODY = 2000
+
+
+def _pads_outer_axes(block: stir.BlockOp, store: tirx.StoreOp) -> bool:
+    """A copy with a border around whole vectors. Its readers test for that once for each tile."""
+    tests = [e for test in find(block, tirx.TestOp) for e in test.exprs]
+    shape, loads = buffers.shape_of(store.buffer), find(block, tirx.LoadOp)
+    is_copy = len(loads) == 1 and not any(
+        op.name.startswith(("arith.", "math.")) and op.operands for op in walk(block)
+    )
+    if not tests or not is_copy or not shape or shape[-1].offset < _SHORTEST_VECTOR:
+        return False
+    is_plain = not any(any(e.calls()) for e in (*tests, *loads[0].exprs))
+    return (
+        is_plain
+        and loads[0].exprs[-1:] == store.exprs[-1:]
+        and not any(e.vars & store.exprs[-1].vars for e in tests)
+    )
 
 
 def inline_if_cheap(plan: Plan, block: SBlockRV) -> bool:
@@ -32,7 +50,11 @@ def inline_if_cheap(plan: Plan, block: SBlockRV) -> bool:
         indices = [index for access in analysis.accesses(op) for index in access.indices]
         contracts = any(readings(consumer) for consumer in consumers if consumer is not None)
         plain = not find(op, tirx.IfOp) and not any(any(index.calls()) for index in indices)
+        sources = {load.buffer for load in find(op, tirx.LoadOp)}
+        if contracts and any(c and sources & {*stir.block_buffers(c, "reads")} for c in consumers):
+            return False  # as in `x @ x.T`, whose two operands could then not be told apart
         is_cheap = plain and cost_of(op) <= (_COPY if contracts else _CHEAP)
+        is_cheap = is_cheap or (not contracts and _pads_outer_axes(op, stores[0]))
         if op.init is not None or not plan.choose("inline", int(is_cheap), (0, 1)):
             return False
     return plan.tries(plan.sch.compute_inline, block)

@@ -14,10 +14,11 @@ from xtir.dialects import stir
 from xtir.dialects.index import Expr, const
 from xtir.dialects.index.expr import flat_index
 from xtir.passes.analysis.register_tiles import DOT
+from xtir.passes.tirx.inject_prefetch import VECTORS
 from xtir.schedule.dlight.cpu.blocks import schedule_block
 from xtir.schedule.dlight.cpu.contraction import Contraction, choose_reading
 from xtir.schedule.dlight.cpu.inlining import inline_if_cheap
-from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Plan
+from xtir.schedule.dlight.cpu.plan import Plan
 from xtir.schedule.dlight.cpu.tiles import Shape, Tiling
 from xtir.schedule.dlight.strides import cost_of
 from xtir.schedule.handles import LoopRV, SBlockRV
@@ -74,7 +75,7 @@ class Product:
         spill = sch.cache_write(block, 0, "local") if is_one_pass and not shape.stores_tiles else None
         tasks, passes, tiles, steps, (row, column) = self._split(under)
         plan.reorder(*tasks, *passes, *tiles, *steps, row, column)
-        if tasks and under is None and self.tiling.cycles * plan.cores >= PARALLEL_CYCLES:
+        if tasks and under is None and self.tiling.parallel:
             tasks = plan.share(tasks)
         task = tasks[-1] if tasks else sch.add_unit_loop([*passes, *tiles, *steps][0])
         in_registers, tile, each_pass = (
@@ -92,7 +93,7 @@ class Product:
         for pack in self.packs:
             schedule_block(plan, pack, each_pass, parallel=False)
         if shape.panel and plan.choose("prefetch", 1, (0,)):
-            plan.prefetch_next(each_pass)
+            plan.prefetch_next(each_pass, VECTORS)
         plan.unroll(row)
         if not (shape.dots and plan.tries(self._use_dots, steps[-1], row, column)):
             plan.vectorize(column, shape.lanes)

@@ -57,8 +57,8 @@ class Plan(BasePlan):
             self.unroll(vectors)
         self._marks.append((self.sch.vectorize, loop))
 
-    def prefetch_next(self, loop: LoopRV) -> None:
-        self._marks.append((lambda loop: self.sch.annotate(loop, PREFETCH_NEXT, 1), loop))
+    def prefetch_next(self, loop: LoopRV, what: int | str = 1) -> None:
+        self._marks.append((lambda loop: self.sch.annotate(loop, PREFETCH_NEXT, what), loop))
 
 
 def even_tile(extent: int, wanted: int, multiple: int = 1) -> int:

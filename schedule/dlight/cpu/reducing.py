@@ -6,7 +6,7 @@ from xtir.dialects import buffers
 from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Plan, even_tile
 from xtir.schedule.dlight.cpu.pointwise import fuse_runs, vector_cost
 from xtir.schedule.dlight.plan import Nest
-from xtir.schedule.dlight.stages import in_memory_order, leading_access
+from xtir.schedule.dlight.stages import in_memory_order, leading_access, slides
 from xtir.schedule.dlight.strides import Dim, Walk, cost_of, size_of
 from xtir.schedule.handles import LoopRV, SBlockRV
 
@@ -15,6 +15,7 @@ _ACCUMULATORS = 4
 _SHUFFLE_CYCLES = 8
 """What it takes to combine the lanes of one vector."""
 _MOST_UNROLLED_STEPS = 9
+_NEIGHBOURS = 4
 _STREAMS = 8
 """How many rows a reduction down long columns reads side by side."""
 _MOST_STREAMED_BYTES = 8192
@@ -117,7 +118,7 @@ def _rows(plan: Plan, nest: Nest, vector: Dim, cycles: float) -> None:
         )
         outer, rows = outer + tiles, [*rows, row]
     width = lanes * (1 if rows or cost_of(nest.block) > 20 else _ACCUMULATORS // len(nest.writes) or 1)
-    while width > lanes and vector.size < 4 * width:
+    while width > lanes and (vector.size < 4 * width or (not vector.static and width > 2 * lanes)):
         width //= 2
     tiles, lane = plan.tile(nest[vector], plan.factor("width", width, plan.widths(lanes, vector.size)))
     plan.reorder(*outer, *steps, *tiles, *rows, lane)
@@ -134,26 +135,41 @@ def _rows(plan: Plan, nest: Nest, vector: Dim, cycles: float) -> None:
     plan.vectorize(lane, lanes)
 
 
+def _sliding_dim(nest: Nest, vector: Dim) -> Dim | None:
+    """The innermost loop over results along which a window slides, so that neighbours share their loads."""
+    free = (dim for dim in reversed(nest.dims) if not slides(nest, vector))
+    return next((dim for dim in free if dim.static and slides(nest, dim)), None)
+
+
 def _columns(plan: Plan, nest: Nest, vector: Dim, cycles: float) -> None:
     """A few vectors of results stay in registers through all their steps."""
     sch, steps = plan.sch, [dim for dim in nest.dims if dim.carries]
     few = size_of(steps) <= _MOST_UNROLLED_STEPS and all(dim.static for dim in steps)
-    width = nest.lanes * (1 if few else _ACCUMULATORS)
+    along = _sliding_dim(nest, vector)
+    usual = 1 if along is None else even_tile(along.size, _NEIGHBOURS * (1 if few and along.size > 8 else 2))
+    height = plan.choose("neighbours", usual, (1, 2, 4, 7, 8) if along else ())
+    width = nest.lanes * (1 if few or height >= _ACCUMULATORS else _ACCUMULATORS)
     tiles, lane = plan.tile(nest[vector], plan.factor("width", width, plan.widths(nest.lanes, vector.size)))
-    outer = [loop for d in nest.dims if not d.carries for loop in (tiles if d is vector else [nest[d]])]
-    plan.reorder(*outer, *(nest[dim] for dim in steps), lane)
+    parts, rows = {vector: tiles}, list[LoopRV]()
+    if along is not None and height > 1:
+        parts[along], *rows = plan.tile(nest[along], height)
+    outer = [loop for dim in nest.dims if not dim.carries for loop in parts.get(dim, [nest[dim]])]
+    plan.reorder(*outer, *(nest[dim] for dim in steps), *rows, lane)
     outer = plan.spread(outer, cycles)
 
     def keep_in_registers() -> None:
         for number in range(len(nest.facts.outputs)):
             copy = sch.cache_write(nest.handle, number, "local")
             sch.reverse_compute_at(copy, outer[-1])
-            plan.vectorize(sch.get_loops(copy)[-1], nest.lanes)
+            *others, last = sch.get_loops(copy)
+            plan.unroll(*others[-1:] * len(rows))
+            plan.vectorize(last, nest.lanes)
 
     if outer and nest.block.init is not None:
         plan.tries(keep_in_registers)
     _split_init(plan, nest.handle, nest[steps[0]], nest.lanes)
     plan.unroll(*(nest[dim] for dim in (steps if few else steps[-1:]) if dim.size <= _MOST_UNROLLED_STEPS))
+    plan.unroll(*rows)
     plan.vectorize(lane, nest.lanes)
 
 

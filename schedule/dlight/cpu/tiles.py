@@ -13,6 +13,8 @@ from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Plan, even_tile
 _TILE_OVERHEAD = 30
 _FAR_BYTES_PER_CYCLE = 12
 """What a core gets from beyond its own caches."""
+_CACHE_LINE, _SHARED_LINE_CYCLES = 64, 30
+"""Where a row of results is cut between two threads, both write one line."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Shape:
     stores_tiles: bool
     """C is contiguous along the columns, so a tile goes there straight from its registers."""
     static_depth: bool
+    static_rows: bool
     panel: int | None
     """The width of the panels in which B is stored, if it is."""
     dots: bool
@@ -53,6 +56,7 @@ class Tiling(NamedTuple):
     """Into how many tasks the lines, or else the rows, are cut."""
     depth: int
     """How many steps are packed at once."""
+    parallel: bool
 
 
 def _ceil(a: int, b: int) -> int:
@@ -87,10 +91,16 @@ def _tilings(shape: Shape, target: Target, rows: int, vectors: int) -> Iterator[
             task += (a_bytes > room) * a_bytes * share / pieces / _FAR_BYTES_PER_CYCLE / 4
             # Short runs of the output waste what the hardware prefetches.
             task += (results > room) * shape.lines * shape.rows * share / pieces * 10
-            tasks = shape.batch * panel_count // panels * _ceil(pieces, share)
-            turns = _ceil(tasks, cores) if task * tasks >= PARALLEL_CYCLES else tasks
+            groups, chunks = shape.batch * panel_count // panels, _ceil(pieces, share)
+            # A symbolic size may turn out to be short, and then has one chunk only.
+            turns = _ceil(groups * chunks, cores)
+            turns = turns if shape.static_rows else (turns + _ceil(groups, cores) * chunks) / 2
             # The last task to finish holds up the others, so smaller tasks are a little better.
-            yield Tiling(task * (turns + 0.05), rows, width, panels, _ceil(pieces, share), depth)
+            shared = task * (turns + 0.05) + PARALLEL_CYCLES / 2
+            if shape.batch * chunks % cores and shape.columns * shape.element_bytes % _CACHE_LINE:
+                shared += shape.lines * shape.rows * _SHARED_LINE_CYCLES
+            alone = task * groups * chunks
+            yield Tiling(min(shared, alone), rows, width, panels, chunks, depth, shared < alone)
 
 
 def best_tiling(shape: Shape, target: Target) -> Tiling:
@@ -109,6 +119,7 @@ def choose_tiling(plan: Plan, shape: Shape) -> Tiling:
     rows = plan.factor("rows", tiling.rows, range(_ceil(min(fitting, MOST_ROWS), 3), fitting + 1))
     tiling = min(_tilings(shape, target, rows, vectors))
     count, cores = _ceil(shape.columns, tiling.columns), shape.cores
+    is_short = tiling.cycles < 8 * PARALLEL_CYCLES
     depths = [even_tile(shape.depth, n) for n in (64, 128, 256, 512, 1024) if n < shape.depth]
     return tiling._replace(
         panels=plan.choose(
@@ -116,4 +127,5 @@ def choose_tiling(plan: Plan, shape: Shape) -> Tiling:
         ),
         chunks=plan.choose("chunks", tiling.chunks, (1, *(cores << n for n in range(4)))),
         depth=plan.choose("depth", tiling.depth, [*depths, shape.depth] if shape.static_depth else ()),
+        parallel=bool(plan.choose("parallel", int(tiling.parallel), (0, 1) if is_short else ())),
     )
