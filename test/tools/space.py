@@ -24,6 +24,6 @@ def columns(A: T.Buffer((64, 512, 64)), B: T.Buffer((64, 64))):
 # BEST: T.parallel(64)
 # BEST: T.vectorized(64)
 # DOT: digraph
-# DOT: n0 -> n
+# DOT: n{{[0-9]+}} -> n
 # CUT: stopped by --budget
 # UNKNOWN: error: the enumeration has no primitive 'tile'

@@ -1,4 +1,4 @@
-# RUN: %opt -p convert-to-channels-last,dead-code-elimination | filecheck %s
+# RUN: %opt -p fold-constant,convert-to-channels-last,dead-code-elimination | filecheck %s
 
 from xtir.script import relax as R
 
@@ -13,7 +13,7 @@ from xtir.script import relax as R
 # CHECK-NEXT: relax.permute_dims({{.*}}[0 : i64, 3 : i64, 1 : i64, 2 : i64]
 @R.function
 def main(x: R.Tensor(("n", 1, 4, 4), "float32")):
-    y = R.nn.conv2d(x, R.const([[[[f]]] for f in range(8)], "float32"))
+    y = R.nn.conv2d(x, R.reshape(R.arange(8, dtype="float32"), (8, 1, 1, 1)))
     z = R.nn.max_pool2d(R.nn.relu(y), 2)
     return R.concat([z, z], 1)
 
@@ -27,7 +27,7 @@ def main(x: R.Tensor(("n", 1, 4, 4), "float32")):
 # CHECK: relax.return
 @R.function
 def main(x: R.Tensor((2, 1, 4, 4), "float32")):
-    y = R.nn.conv2d(x, R.const([[[[f]]] for f in range(8)], "float32"), 2)
+    y = R.nn.conv2d(x, R.reshape(R.arange(8, dtype="float32"), (8, 1, 1, 1)), 2)
     return R.permute_dims(R.reshape(y, (2, 8, 4)), [0, 2, 1])
 
 

@@ -1,16 +1,17 @@
-# RUN: %opt -p 'convert-to-channels-last,legalize-ops,fuse-ops,fuse-tir,pack-weights{target="llvm -mcpu=haswell"}' | filecheck %s
-# RUN: %opt -p 'legalize-ops,pack-weights{target="cuda"}' | filecheck %s --check-prefix GPU
+# RUN: %opt -p 'fold-constant,convert-to-channels-last,legalize-ops,fuse-ops,fuse-tir,pack-weights{target="llvm -mcpu=haswell"}' | filecheck %s
+# RUN: %opt -p 'fold-constant,legalize-ops,pack-weights{target="cuda"}' | filecheck %s --check-prefix GPU
 
 from xtir.script import relax as R
 
 
 # The transpose and the conversion are followed, and the last panel is filled with zeros.
 # CHECK: tirx.load %p0[%{{.*}} floordiv 16, %{{.*}}, %{{.*}} mod 16]
-# CHECK: relax.constant <[2, 3, 16], i8
-# GPU: relax.constant <[30, 3], i8
+# CHECK: relax.constant <[2, 600, 16], i8
+# GPU: relax.constant <[30, 600], i8
 @R.function
-def main(x: R.Tensor(("n", 3), "float32")):
-    return R.linear(x, R.const([[j, 1, -j] for j in range(30)], "int8").astype("float32"))
+def main(x: R.Tensor(("n", 600), "float32")):
+    w = R.reshape(R.arange(18000, dtype="int16").astype("int8"), (30, 600))
+    return R.linear(x, w.astype("float32"))
 
 
 # -----
@@ -21,7 +22,7 @@ def main(x: R.Tensor(("n", 3), "float32")):
 # GPU: relax.constant <[8, 1, 1, 2], f32
 @R.function
 def main(x: R.Tensor((1, 8, 2, 4), "float32")):
-    return R.nn.conv2d(x, R.const([[[[c, 1]]] for c in range(8)], "float32"), groups=8)
+    return R.nn.conv2d(x, R.reshape(R.arange(16, dtype="float32"), (8, 1, 1, 2)), groups=8)
 
 
 # -----
