@@ -1,5 +1,7 @@
 """Packed weights, channels-last layouts, Winograd, bytes and attention keep a model's results."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -127,3 +129,19 @@ def test_attention_is_one_nest(shape):
     with Target("llvm -num-cores=2"):
         (kernel,) = scheduled(fused).prim_funcs.values()
     assert sum(op.name == "tirx.for" for op in kernel.op.body.ops) <= 2  # the other may transpose
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("text", "shape"),
+    [
+        ("R.matmul(x, w(384, 384)) + w(384)", (128, 384)),
+        ("R.matmul(x, R.negative(x))", (512, 512)),
+        ("R.nn.relu(conv(x, w(128, 64, 3, 3), 2, 1))", (1, 64, 28, 28)),
+    ],
+)
+def test_no_tile_spills(text, shape, target):
+    assembly = xtir.compile(graph(text, *shape), target).inspect_source("asm")
+    loops = [found[0] for found in re.finditer(r"(?m)^(\.LBB\w+):(?:(?!\.LBB\w+:).*\n)*?.*\s\1$", assembly)]
+    tiles = [loop for loop in loops if len(re.findall(r"vfmadd|fmla", loop)) >= 8]
+    assert tiles and not any(re.search(r"mm\d+.*\(%r[sb]p\)$|\(%rsp\).*mm\d|q\d+, \[sp", t, re.M) for t in tiles)
