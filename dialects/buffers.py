@@ -14,6 +14,9 @@ from xtir.dialects.dtypes import DType
 from xtir.dialects.index import Expr, const
 from xtir.dialects.indexed import IndexedOp
 
+TEXTURE, PIXEL = "global.texture", 4
+"""The scope of an image, and the elements of one of its pixels."""
+
 
 class ShapeOp(IndexedOp):
     """An op that states the shape of a buffer."""
@@ -79,6 +82,10 @@ def scope_of(buffer: SSAValue) -> str:
 def is_shared(buffer: SSAValue) -> bool:
     """Whether the threads of a GPU's block, or of a warp, have it in common."""
     return scope_of(buffer).startswith(("shared", "warp"))
+
+
+def is_texture(buffer: SSAValue) -> bool:
+    return scope_of(buffer).startswith(TEXTURE)
 
 
 def is_per_thread(buffer: SSAValue) -> bool:

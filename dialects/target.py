@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from xtir.dialects.errors import XtirError, did_you_mean
 
 MOST_THREADS = 256
+GPU_KINDS = ("cuda", "opencl")
 
 
 class VectorUnit(NamedTuple):
@@ -75,6 +76,9 @@ _TAGS = {
     for name in names.split()
 }
 _MOST_GPU_THREADS = 1024
+_OPENCL_OPTIONS = {"device": str, "texture_spatial_limit": int, **_GPU_OPTIONS}
+_OPENCL_LIMITS = {"": (256, 32 << 10, 8192), "adreno": (1024, 32 << 10, 16384)}
+"""By device: the threads of a block, its bytes of local memory, and the pixels along a side of an image."""
 
 
 def _read(path: str | Path) -> str:
@@ -141,16 +145,17 @@ def _parse(text: str) -> dict[str, Any]:
     except ValueError as error:
         raise XtirError(f"cannot read the target {text!r}: {error}") from None
     options: dict[str, Any] = {"kind": "cuda", "arch": _TAGS[kind]} if kind in _TAGS else {"kind": kind}
+    options = {"kind": "opencl", "device": kind} if kind == "adreno" else options
     while words:
         key, _, value = words.pop(0).lstrip("-").partition("=")
         value = value or (words.pop(0) if words else "")
-        number = (_OPTIONS | _GPU_OPTIONS).get(key) is int and value.isdecimal()
+        number = (_OPTIONS | _OPENCL_OPTIONS).get(key) is int and value.isdecimal()
         options[key] = value.split(",") if _OPTIONS.get(key) is list else int(value) if number else value
     return options
 
 
 class Target:
-    """A machine to compile for: `"llvm"` (this host), `"llvm -mcpu=haswell"`, `"cuda -arch=sm_90"`.
+    """A machine to compile for: `"llvm"` (this host), `"llvm -mcpu=haswell"`, `"cuda"`, `"adreno"`.
 
     A dict takes the same options. As a context manager it becomes `Target.current()`.
     """
@@ -162,19 +167,22 @@ class Target:
             raise XtirError(f"a target is a string or a dict, not {type(target).__name__}")
         self.attrs: dict[str, Any] = _parse(target) if isinstance(target, str) else dict(target)
         self.kind: str = self.attrs.get("kind", "")
-        if self.kind not in ("llvm", "cuda"):
-            raise XtirError(f"unknown target kind {self.kind!r}; the supported kinds are 'llvm' and 'cuda'")
-        options = _GPU_OPTIONS if self.is_gpu else _OPTIONS
+        if self.kind not in ("llvm", *GPU_KINDS):
+            known = "'llvm', 'cuda', 'opencl' and 'adreno'"
+            raise XtirError(f"unknown target kind {self.kind!r}; the supported kinds are {known}")
+        options = {"llvm": _OPTIONS, "cuda": _GPU_OPTIONS, "opencl": _OPENCL_OPTIONS}[self.kind]
         for key, value in self.attrs.items():
             if key not in options:
                 raise XtirError(f"unknown target option {key!r}{did_you_mean(str(key), options)}")
             if not isinstance(value, options[key]) or (
-                options[key] is int and value < (key != "vtcm-capacity")
+                options[key] is int and value < (key not in ("vtcm-capacity", "texture_spatial_limit"))
             ):
                 raise XtirError(f"{value!r} is not a valid value for the target option {key!r}")
         self._unit = self._vector_unit()
-        if self.is_gpu:
+        if self.kind == "cuda":
             self._check_gpu()
+        elif self.is_gpu and (self.attrs.get("device", "") not in _OPENCL_LIMITS or "arch" in self.attrs):
+            raise XtirError("an OpenCL target has no arch, and the only device that it can name is adreno")
 
     def _check_gpu(self) -> None:
         if self.arch not in _SHARED_KIB:
@@ -191,21 +199,41 @@ class Target:
 
     @property
     def is_gpu(self) -> bool:
-        return self.kind == "cuda"
+        return self.kind in GPU_KINDS
+
+    @property
+    def is_adreno(self) -> bool:
+        return self.kind == "opencl" and "adreno" in (self.attrs.get("device"), *self.attrs.get("keys", ()))
+
+    @property
+    def has_warps(self) -> bool:
+        """Whether threads may exchange values by shuffles. OpenCL 1.2 has no subgroups."""
+        return self.kind != "opencl"
+
+    @property
+    def _opencl_limits(self) -> tuple[int, int, int] | None:
+        return _OPENCL_LIMITS["adreno" * self.is_adreno] if self.kind == "opencl" else None
+
+    @property
+    def texture_spatial_limit(self) -> int:
+        """The pixels along a side of an image. With 0, textures are plain buffers."""
+        return self.attrs.get("texture_spatial_limit", (self._opencl_limits or [0])[-1])
 
     @property
     def arch(self) -> str:
         """The default runs on every GPU from the A100 on, as the driver translates PTX."""
-        return self.attrs.get("arch", "sm_80")
+        return self.attrs.get("arch", "adreno" if self.is_adreno else "sm_80" if self.has_warps else "any")
 
     @property
     def max_num_threads(self) -> int:
         """The threads that one block of a GPU may have."""
-        return min(self.attrs.get(k, _MOST_GPU_THREADS) for k in ("max_threads_per_block", "max_num_threads"))
+        given = (self.attrs[key] for key in ("max_threads_per_block", "max_num_threads") if key in self.attrs)
+        return min(given, default=(self._opencl_limits or [_MOST_GPU_THREADS])[0])
 
     @property
     def max_shared_memory_per_block(self) -> int:
-        return self.attrs.get("max_shared_memory_per_block", _SHARED_KIB[self.arch] << 10)
+        usual = limits[1] if (limits := self._opencl_limits) else _SHARED_KIB[self.arch] << 10
+        return self.attrs.get("max_shared_memory_per_block", usual)
 
     def _vector_unit(self) -> VectorUnit:
         architecture = _architecture(self.mtriple.split("-")[0])

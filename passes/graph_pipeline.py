@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xtir.dialects.target import Target
 from xtir.passes.context import PassContext
 from xtir.passes.graphs import GraphPass, Graphs
+from xtir.passes.relax.assign_texture_scopes import AssignTextureScopes
 from xtir.passes.relax.canonicalize_bindings import CanonicalizeBindings
+from xtir.passes.relax.convert_to_channel_blocks import ConvertToChannelBlocks
 from xtir.passes.relax.convert_to_channels_last import ConvertToChannelsLast
 from xtir.passes.relax.dead_code_elimination import DeadCodeElimination
 from xtir.passes.relax.decompose_ops_for_inference import DecomposeOpsForInference
@@ -32,6 +35,7 @@ GRAPH_LOWERING: tuple[GraphPass, ...] = (
     CanonicalizeBindings(),
     FactorZeroPoints(),
     ConvertToChannelsLast(),
+    ConvertToChannelBlocks(),
     DeadCodeElimination(),
     FoldConstant(),
     UseWinograd(),
@@ -41,11 +45,13 @@ GRAPH_LOWERING: tuple[GraphPass, ...] = (
     FuseOps(),
     FuseTIR(),
     PackWeights(),
+    AssignTextureScopes(),
     DeadCodeElimination(),
     LowerToPlan(),
     StaticPlanBlockMemory(),
 )
 _CHANGES_ROUNDING = (DecomposeOpsForInference, UseWinograd)
+_FOR_ADRENO = (ConvertToChannelBlocks, AssignTextureScopes)
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,7 @@ class LowerRelax(GraphPass):
     """Runs the default graph pipeline, which leaves host plans, and kernels that are not yet scheduled.
 
     With `strict-math`, or that key in the `PassContext`, it leaves out the passes that change rounding.
+    The passes for channel blocks and textures run only if the current target is an Adreno.
     """
 
     name = "lower-relax"
@@ -61,6 +68,7 @@ class LowerRelax(GraphPass):
     def steps(self) -> list[GraphPass]:
         context = PassContext.current()
         left_out = _CHANGES_ROUNDING if self.strict_math or context.option("strict_math") else ()
+        left_out += () if (target := Target.current()) is not None and target.is_adreno else _FOR_ADRENO
         return [
             step for step in GRAPH_LOWERING if not isinstance(step, left_out) and context.enables(step.info)
         ]

@@ -9,11 +9,11 @@ from typing import Any
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 
 from xtir.dialects import function, relax
-from xtir.dialects.names import fresh_name
+from xtir.dialects.names import fresh_name, name_of, set_name
 from xtir.dialects.relax.calls import find_callee, functions_of
 from xtir.dialects.rewriting import erase, paused_gc, replace_value
 from xtir.dialects.target import Target
@@ -78,6 +78,15 @@ def is_constant(value: SSAValue) -> bool:
         pending += [] if op in seen else [operand.owner for operand in op.operands]
         seen.add(op)
     return any(isinstance(op, relax.ConstantOp) for op in seen)
+
+
+def retype(kernel: FuncOp, number: int, type: Attribute) -> None:
+    """Give an argument of a kernel another type."""
+    old, new = kernel.args[number], kernel.body.block.insert_arg(type, number)
+    set_name(new, name_of(old))
+    replace_value(old, new)
+    kernel.body.block.erase_arg(old)
+    function.update_signature(kernel)
 
 
 def replace(old: Operation, *new: Operation) -> None:

@@ -140,7 +140,7 @@ def _kernel(mod: IRModule, name: str, target: Target, options: argparse.Namespac
         f"{target}: {target.architecture}, {8 * target.vector_bytes}-bit vectors, {target.num_cores} threads"
     )
     machine = f"{target}: {target.arch}" if target.is_gpu else machine
-    assembly = executable.inspect_source("asm")
+    assembly = executable.inspect_source("cl" if target.kind == "opencl" else "asm")
     return [
         Section(
             "Summary",

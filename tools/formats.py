@@ -61,7 +61,9 @@ def _program(module: ModuleOp, target: str | None) -> Program:
     mod = IRModule.from_op(module)
     with target_for(mod, target) as machine:
         if machine.is_gpu:
-            raise XtirError("the code of a GPU is printed by -t ptx; with {llvm=true}, as LLVM IR")
+            raise XtirError(
+                "the code of a GPU is printed by -t opencl or -t ptx; with {llvm=true}, as LLVM IR"
+            )
         if any(isinstance(op, llvm.FuncOp) for op in module.ops):
             _require_only(module, [llvm.FuncOp.name], "beside functions of the llvm dialect")
         else:
@@ -126,6 +128,24 @@ class PTXFormat(Format):
         with gpu_target(self.target):
             target = gpu_target(str(target_for(mod := IRModule.from_op(module), self.target)))
         output.write(compile(mod, target, emulate=True).inspect_source("ll" if self.llvm else "ptx"))
+
+
+@dataclass(frozen=True)
+class OpenCLFormat(Format):
+    """The kernels as OpenCL C for `target`, by default the functions' own or "opencl"."""
+
+    name = "opencl"
+
+    target: str | None = None
+
+    def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        from xtir.backends.cuda.convert import gpu_target
+        from xtir.compiler import compile, target_for
+
+        _require_only(module, _FUNCTIONS, "as OpenCL C")
+        with gpu_target(self.target, self.name):
+            target = gpu_target(str(target_for(mod := IRModule.from_op(module), self.target)), self.name)
+        output.write(compile(mod, target).inspect_source())
 
 
 @dataclass(frozen=True)

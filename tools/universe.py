@@ -34,6 +34,7 @@ UNIVERSE = Universe(
     all_targets={
         "tvmscript": partial(_load, "tools.formats", "TVMScriptFormat"),
         "ptx": partial(_load, "tools.formats", "PTXFormat"),
+        "opencl": partial(_load, "tools.formats", "OpenCLFormat"),
         "upstream": partial(_load, "tools.formats", "UpstreamFormat"),
         "xtir-llvm": partial(_load, "tools.formats", "LLVMFormat"),
         "xtir-asm": partial(_load, "tools.formats", "AssemblyFormat"),

@@ -21,13 +21,13 @@ if TYPE_CHECKING:
         XtirWarning,
     )
     from xtir.reference import execute
-    from xtir.runtime import cpu, cuda
+    from xtir.runtime import cpu, cuda, opencl
     from xtir.script.module import IRModule
 
 __version__ = "0.1.0"
 __all__ = [
     "ArgumentError", "BoundsError", "ExecutionError", "IRModule", "ScriptError", "XtirError", "XtirWarning",
-    "RaceError", "compile", "cpu", "cuda", "execute", "ir", "load", "relax", "runtime", "s_tir",
+    "RaceError", "compile", "cpu", "cuda", "execute", "ir", "load", "opencl", "relax", "runtime", "s_tir",
     "script", "target", "te", "tirx", "transform",
 ]  # fmt: skip
 
@@ -37,6 +37,7 @@ _HOMES = {
     "load": "compiler",
     "cpu": "runtime",
     "cuda": "runtime",
+    "opencl": "runtime",
     "IRModule": "script.module",
 }
 

@@ -49,7 +49,7 @@ def _executable(binary: Binary, emulate: bool) -> Executable:
     from xtir.backends.devices.executable import DeviceExecutable
 
     executable = DeviceExecutable(binary, emulate)
-    for kernel in () if emulate else executable.kernels:
+    for kernel in executable.kernels if executable.device.kind == "cuda" else ():
         _ = kernel.ptx  # so that compiling, and not the first call, takes this time and finds any fault
     return executable
 

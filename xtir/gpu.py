@@ -1,4 +1,4 @@
-"""Compiles for a GPU: host functions and plans stay as IR for the driver, and kernels become PTX."""
+"""Compiles for a GPU: host functions and plans stay as IR for the driver, and kernels become PTX or C."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def compile_functions(mod: IRModule, schedule: bool, options: Options) -> Binary
         rest = IRModule({name: func for name, func in mod.prim_funcs.items() if name not in done})
         lowered = options.lower(scheduled(rest) if schedule else rest).with_functions(done)
         functions = {name: func.op for name, func in SplitHostDevice()(lowered).prim_funcs.items()}
-        code = DeviceCode.of(functions, options.target)
+        code = DeviceCode.of(functions, options.target, options.emulate)
     entries = {name: Entry.of_kernel(host, name) for name, host in code.hosts.items()}
     return Binary(options.target, [], entries, device=code)
 

@@ -18,7 +18,7 @@ from xtir.compiler import scheduled
 from xtir.dialects import function, plugins, relax
 from xtir.dialects.errors import XtirError, location_of
 from xtir.dialects.rewriting import paused_gc, walk
-from xtir.dialects.target import Target
+from xtir.dialects.target import GPU_KINDS, Target
 from xtir.passes.analysis.kernels import fingerprint
 from xtir.passes.context import PassContext
 from xtir.passes.pipeline import LowerSTir
@@ -80,10 +80,10 @@ def gpu_of(mod: IRModule) -> Target | None:
         for op in walk(func.op)
         for value in (*op.operands, *op.results)
     )
-    if not any(isinstance(v.type, relax.TensorType) and v.type.device.startswith("cuda") for v in values):
+    if not any(isinstance(v.type, relax.TensorType) and v.type.device.startswith(GPU_KINDS) for v in values):
         return None
     declared = (info for info in mod.global_infos.get("vdevice", []) if info.kind == "vdevice")
-    return Target(next((info.target for info in declared if info.target_kind == "cuda"), "cuda"))
+    return Target(next((info.target for info in declared if info.target_kind != "llvm"), "cuda"))
 
 
 def cached(parts: Iterable[str | bytes], build: Callable[[], Binary], options: Options) -> Binary:

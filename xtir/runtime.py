@@ -14,7 +14,18 @@ from xtir.dialects import dtypes
 from xtir.dialects.dtypes import aligned_empty
 from xtir.dialects.symbols import load_library
 
-__all__ = ["Device", "Executable", "Tensor", "cpu", "cuda", "empty", "load_library", "load_module", "tensor"]
+__all__ = [
+    "Device",
+    "Executable",
+    "Tensor",
+    "cpu",
+    "cuda",
+    "empty",
+    "load_library",
+    "load_module",
+    "opencl",
+    "tensor",
+]
 
 
 @dataclass(frozen=True)
@@ -31,7 +42,14 @@ def cuda(dev_id: int = 0, *, emulate: bool = False) -> Any:
     """A GPU, or with `emulate` the GPU executor. `.exist` tells whether it can be used."""
     from xtir.backends.devices.executable import gpu
 
-    return gpu(int(dev_id), bool(emulate))
+    return gpu(int(dev_id), None if emulate else "cuda")
+
+
+def opencl(dev_id: int = 0) -> Any:
+    """An OpenCL device. They are numbered through all platforms, the GPUs first."""
+    from xtir.backends.devices.executable import gpu
+
+    return gpu(int(dev_id), "opencl")
 
 
 def empty(shape: Any, dtype: Any = "float32", device: Any = None) -> Any:

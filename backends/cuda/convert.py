@@ -30,50 +30,32 @@ from xdsl.rewriter import Rewriter
 
 from xtir.backends.cuda import warps
 from xtir.backends.cuda.memory import WIDEST_BYTES, DeviceMemory, NarrowIndices
+from xtir.backends.cuda.ptx import LIBDEVICE
+from xtir.backends.devices.kernel import LARGEST_LOCAL_BYTES, launch_of, sole_launch
 from xtir.backends.llvm.code import integer, llvm_type
 from xtir.backends.llvm.convert import FAILURES, Body, Kernel, declarations
-from xtir.dialects import buffers, dtypes, function, nvvm, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, function, nvvm, scalar, tirx
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import ZERO, Expr, maximum
+from xtir.dialects.index import ZERO, maximum
 from xtir.dialects.index.expr import product
-from xtir.dialects.indexed import ExprsAttr, position, var
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find, walk
 from xtir.dialects.target import Target
 from xtir.dialects.tirx import intrinsics
-from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES, WARP_SIZE
+from xtir.dialects.tirx.intrinsics import WARP_SIZE
 from xtir.passes.analysis import threads
 from xtir.passes.analysis.threads import is_aligned_vector
-from xtir.passes.infrastructure import require_lowered
 from xtir.passes.stir.inject_ptx_async_copy import COPY_BYTES, source_of
 from xtir.passes.stir.merge_shared_memory_allocations import SHARED_ALIGNMENT
 
 LAUNCH = "xtir.launch"
 SHARED_MEMORY = "xtir_shared_memory"
-LIBDEVICE = "__nv_"
-_LARGEST_LOCAL_BYTES = 256 << 10
 _STREAMING_THREADS, _FEW_REGISTERS = 512, 8
-_MOST_BLOCKS, _MOST_ALONG_Z = (2**31 - 1, 65535, 65535), 64
 
 
 def symbol_for(name: str) -> str:
     """A name of PTX has only letters, digits, `_` and `$`."""
     return "xtir_kernel_" + re.sub(r"[^A-Za-z0-9_]", lambda found: f"${ord(found[0]):x}$", name)
-
-
-def exceeded_limit(sizes: list[int | None], target: Target) -> str | None:
-    """Of the grid, the block and the bytes of shared memory, what is known and too large."""
-    grid, block, shared = sizes[:3], [size or 1 for size in sizes[3:6]], sizes[6] or 0
-    for axis, size, most in zip(
-        (*BLOCK_AXES, THREAD_AXES[2]), (*grid, block[2]), (*_MOST_BLOCKS, _MOST_ALONG_Z)
-    ):
-        if (size or 0) > most:
-            return f"{size} iterations on {axis}, and a GPU has {most}; split the loop, or bind it to .x"
-    if (count := block[0] * block[1] * block[2]) > (most := target.max_num_threads):
-        return f"{count} threads in a block, and the target allows {most}; bind shorter loops to threadIdx"
-    if shared > (most := target.max_shared_memory_per_block):
-        return f"{shared} bytes of shared memory, and the target allows {most}; use smaller tiles"
-    return None
 
 
 class _KernelBody(Body):
@@ -133,7 +115,7 @@ class _KernelBody(Body):
             self.shared_bytes = start + maximum(size, ZERO)
             base = code.add(llvm.AddressOfOp(SHARED_MEMORY, nvvm.SHARED))
             return code.offset(base, i8, self.indices.value(start) if start.terms else start.offset)
-        if size.terms or size.offset > _LARGEST_LOCAL_BYTES:
+        if size.terms or size.offset > LARGEST_LOCAL_BYTES:
             raise XtirError(
                 f"{name} is too large for a thread, or of unknown size; run unify-thread-binding first", op
             )
@@ -219,29 +201,11 @@ class _KernelBody(Body):
 
 
 def convert_kernel(source: FuncOp, target: Target) -> llvm.FuncOp:
-    name = ConvertTirxToNVVM.name
-    require_lowered(source, name, {stir.BlockOp: "lower-s-tir", tirx.ViewOp: "lower-match-buffer"})
-    nests = threads.Kernel.all(source, name)
-    if (
-        len(nests) != 1
-        or nests[0].root.parent_op() is not source
-        or not all(
-            isinstance(v.value.owner, Block) and v.value.owner is source.body.block
-            for p in nests[0].loops
-            for v in p.stop.vars
-        )
-        or not all(nests[0].root.is_ancestor(op) for op in find(source, tirx.StoreOp))
-    ):
-        raise XtirError(
-            "a kernel is one launch, of a size that its arguments give; run split-host-device first", source
-        )
-    kernel, nest = Kernel(source), nests[0]
+    kernel, nest = Kernel(source), sole_launch(source, ConvertTirxToNVVM.name)
     body = _KernelBody(kernel, nest)
     body.region(source.body.block)
     body.code.add(llvm.ReturnOp())
-    sizes: list[Expr] = [*map(nest.extent, (*BLOCK_AXES, *THREAD_AXES)), body.shared_bytes]
-    if (problem := exceeded_limit([size.constant for size in sizes], target)) is not None:
-        raise XtirError(f"this kernel needs {problem}", nest.root)
+    launch = launch_of(source, nest, body.shared_bytes, target)
     types = body.code.prologue.arg_types
     marks = {"llvm.noalias": UnitAttr(), "llvm.align": integer(WIDEST_BYTES)}
     attributes = ArrayAttr([DictionaryAttr(marks if type == nvvm.GLOBAL else {}) for type in types])
@@ -252,7 +216,6 @@ def convert_kernel(source: FuncOp, target: Target) -> llvm.FuncOp:
         body=body.code.finish(),
         other_props={"arg_attrs": attributes},
     )
-    numbers = {var(argument): position(argument.index).expr for argument in source.args}
     # Left to itself, ptxas spills a few registers to fit one more block. A kernel that holds a tile gets all
     # that it can use, and one that only streams leaves room for enough threads to keep memory busy.
     count = max(nest.size().constant or target.max_num_threads, WARP_SIZE)
@@ -262,19 +225,21 @@ def convert_kernel(source: FuncOp, target: Target) -> llvm.FuncOp:
     converted.attributes |= {
         nvvm.KERNEL: UnitAttr(),
         nvvm.FEWEST_BLOCKS: integer(max(_STREAMING_THREADS // count, 1) if streams else 1, i32),
-        LAUNCH: ExprsAttr(tuple(size.substitute(numbers) for size in sizes)),
+        LAUNCH: launch,
         FAILURES: ArrayAttr(kernel.failures),
         nvvm.MOST_THREADS: DenseArrayBase.from_list(i32, [count, 1, 1]),
     }
     return converted
 
 
-def gpu_target(given: str | None) -> Target:
-    """The given target, or else the current one if it is a GPU, or else "cuda"."""
+def gpu_target(given: str | None, kind: str = "cuda") -> Target:
+    """The given target, or else the current one if it is of this kind, or else the kind's default."""
     current = Target.current()
-    target = Target(given) if given else current if current is not None and current.is_gpu else Target("cuda")
-    if not target.is_gpu:
-        raise XtirError(f'the target must be a GPU, such as "cuda -arch=sm_90", not {target}')
+    target = (
+        Target(given) if given else current if current is not None and current.kind == kind else Target(kind)
+    )
+    if target.kind != kind:
+        raise XtirError(f'the target must be a GPU of the kind "{kind}", not {target}')
     return target
 
 

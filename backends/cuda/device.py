@@ -11,22 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from xtir.backends.cuda.kernel import DeviceKernel
 from xtir.backends.devices.device import Allocation, Device, Span
+from xtir.backends.devices.kernel import DeviceKernel
 from xtir.dialects.caching import cached_property
 from xtir.dialects.errors import ExecutionError, XtirError
 
 _SHARED_WITHOUT_ASKING = 48 << 10
 _OTHERWISE = "compile with emulate=True (--emulate) to run on the CPU"
-
-
-_SMALLEST_BLOCK = 512
-
-
-def _block_size(size: int) -> int:
-    """One of eight sizes for each power of two, so that a block serves again when shapes vary."""
-    step = max(1 << size.bit_length() >> 4, _SMALLEST_BLOCK)
-    return max(-(-size // step), 1) * step
 
 
 class _Loan:
@@ -139,7 +130,7 @@ class CudaDevice(Device):
 
     def allocate(self, size: int) -> Allocation:
         with self.current():
-            idle = self._idle.setdefault(rounded := _block_size(size), [])
+            idle = self._idle.setdefault(rounded := self.block_size(size), [])
             for _ in range(2):
                 try:
                     block = idle.pop() if idle else self._driver.mem_alloc(rounded)

@@ -16,22 +16,16 @@ from xtir.dialects import buffers, dtypes, tirx
 from xtir.dialects.index import LANE, Expr, const, simplify
 from xtir.dialects.tirx import intrinsics
 from xtir.passes.analysis.accesses import is_vector
+from xtir.passes.analysis.threads import fits_32_bits
 
 WIDEST_BYTES = 16
-_NARROW = 1 << 31
 
 
 class NarrowIndices(Indices):
     """Computes in 32 bits where the bounds allow it, as 64 take two registers and two instructions."""
 
     def fits(self, expr: Expr) -> bool:
-        facts = self.facts()
-        sums = [expr, *(side for call in expr.calls() for side in (call.lhs, call.rhs))]
-        sizes = [[max(map(abs, facts.bounds(Expr({m: c}, 0)))) for m, c in e.terms.items()] for e in sums]
-        atoms = (atom for e in sums for monomial in e.terms for atom in monomial)
-        return all(sum(terms) + abs(e.offset) < _NARROW for terms, e in zip(sizes, sums)) and all(
-            max(map(abs, facts.bounds(atom.expr))) < _NARROW for atom in atoms
-        )
+        return fits_32_bits(expr, self.facts())
 
     def value(self, expr: Expr, type: Attribute = i64) -> SSAValue:
         if type != i64 or not expr.terms or not self.fits(expr):

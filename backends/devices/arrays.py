@@ -93,7 +93,7 @@ class DeviceArray(RemoteArray):
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
         if self.device.kind != "cuda":
-            raise AttributeError("an array of the GPU executor has no __cuda_array_interface__")
+            raise AttributeError(f"an array on {self.device} has no __cuda_array_interface__")
         place = (self.address if self.nbytes else 0, not self.writeable)
         stream = self.device.stream_handle
         return {
@@ -110,6 +110,8 @@ class DeviceArray(RemoteArray):
 
     def __dlpack__(self, *, stream: int | None = None, copy: bool | None = None, **_: Any) -> Any:
         """NumPy makes the capsule and its deleter, for an array that it never reads. We relabel it."""
+        if self.device.kind == "opencl":
+            raise BufferError("an array of OpenCL has no address to share; copy it with .numpy()")
         if copy:
             raise BufferError("xtir exports its arrays without a copy")
         if stream != -1 and (stream or LEGACY_STREAM) != self.device.stream_handle:

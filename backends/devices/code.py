@@ -4,21 +4,39 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from xdsl.dialects.builtin import UNKNOWN_LOC
 from xdsl.dialects.func import FuncOp
 from xdsl.parser import Parser
 
-from xtir.backends.cuda.kernel import DeviceKernel
+from xtir.backends.cuda import convert as cuda
 from xtir.backends.devices.driver import check_host
+from xtir.backends.devices.kernel import DeviceKernel
+from xtir.backends.llvm.convert import FAILURES
+from xtir.backends.opencl import convert as opencl
+from xtir.backends.opencl.kernel import OpenCLKernel
+from xtir.backends.runtime.binary import failures_of
 from xtir.dialects import function, plan
 from xtir.dialects.errors import location, location_of
 from xtir.dialects.indexed import ExprsAttr
 from xtir.dialects.parsing import default_context, parse_mlir
 from xtir.dialects.rewriting import find, walk
 from xtir.dialects.target import Target
+
+_OPENCL_FIELDS = ("head", "images", "extensions", "overwrites")
+
+
+def _kernel_of(source: FuncOp, target: Target, emulate: bool) -> DeviceKernel:
+    """The GPU executor runs a kernel for OpenCL as NVVM too, with its textures as buffers."""
+    if target.kind == "opencl" and not emulate:
+        return opencl.convert_kernel(source, target)
+    marks: Any = (op := cuda.convert_kernel(source, target)).attributes
+    launch, failures = marks[cuda.LAUNCH], failures_of(marks[FAILURES])
+    if target.kind == "opencl":
+        return replace(opencl.convert_kernel(source, target), launch=launch, failures=failures, op=op)
+    return DeviceKernel(source.sym_name.data, op.sym_name.data, target, launch, failures, op)
 
 
 @dataclass
@@ -32,13 +50,13 @@ class DeviceCode:
     """For one that it launches on the CPU, the symbol, and which arguments it writes."""
 
     @staticmethod
-    def of(functions: Mapping[str, FuncOp], target: Target) -> DeviceCode:
+    def of(functions: Mapping[str, FuncOp], target: Target, emulate: bool) -> DeviceCode:
         """From the result of `split-host-device`."""
         kernels = {name: op for name, op in functions.items() if function.DEVICE_KERNEL in op.attributes}
         hosts = {name: op for name, op in functions.items() if name not in kernels}
         for host in hosts.values():
             check_host(host, kernels)
-        return DeviceCode(hosts, {name: DeviceKernel.of(op, target) for name, op in kernels.items()})
+        return DeviceCode(hosts, {name: _kernel_of(op, target, emulate) for name, op in kernels.items()})
 
     def constant_ops(self) -> list[plan.ConstantOp]:
         """In the order of the binary's constants."""
@@ -47,6 +65,11 @@ class DeviceCode:
     def fields(self, place: Callable[[bytes], list[int]]) -> dict[str, Any]:
         def text(value: str) -> list[int]:
             return place(zlib.compress(value.encode(errors="surrogatepass"), 1))
+
+        def code_of(kernel: DeviceKernel) -> list[Any]:
+            if isinstance(kernel, OpenCLKernel):
+                return [{key: getattr(kernel, key) for key in _OPENCL_FIELDS}, text(kernel.body)]
+            return [text(kernel.text), text(kernel.ptx)]
 
         def positions(host: FuncOp) -> list[Any]:
             return [
@@ -57,8 +80,7 @@ class DeviceCode:
         return {
             "hosts": {name: [text(str(host)), positions(host)] for name, host in self.hosts.items()},
             "kernels": {
-                name: [k.symbol, str(k.launch), k.failures, text(k.text), text(k.ptx)]
-                for name, k in self.kernels.items()
+                name: [k.symbol, str(k.launch), k.failures, *code_of(k)] for name, k in self.kernels.items()
             },
             "aliases": self.aliases,
             "on_cpu": self.on_cpu,
@@ -77,9 +99,14 @@ class DeviceCode:
             for op, at in zip(walk(host), positions):
                 op.location = location(*at) if at else UNKNOWN_LOC
             code.hosts[name] = host
-        for name, (symbol, launch, failures, llvm, ptx) in fields["kernels"].items():
+        for name, (symbol, launch, failures, first, second) in fields["kernels"].items():
             sizes = Parser(default_context(), launch).parse_attribute()
             assert isinstance(sizes, ExprsAttr)
-            kernel = code.kernels[name] = DeviceKernel(name, symbol, target, sizes, failures)
-            kernel.text, kernel.ptx = text(llvm), text(ptx)
+            if target.kind == "opencl":
+                code.kernels[name] = OpenCLKernel(
+                    name, symbol, target, sizes, failures, body=text(second), **first
+                )
+            else:
+                kernel = code.kernels[name] = DeviceKernel(name, symbol, target, sizes, failures)
+                kernel.text, kernel.ptx = text(first), text(second)
         return code

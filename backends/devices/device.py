@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
@@ -11,10 +12,11 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 import numpy as np
 
 if TYPE_CHECKING:
-    from xtir.backends.cuda.kernel import DeviceKernel
+    from xtir.backends.devices.kernel import DeviceKernel
 
 LEGACY_STREAM = 1
 """How DLPack and `__cuda_array_interface__` name the default stream."""
+_SMALLEST_BLOCK = 512
 
 
 class Allocation(NamedTuple):
@@ -30,6 +32,7 @@ class Span(NamedTuple):
     address: int
     size: int
     name: str
+    writes: bool = True
 
 
 class Device(ABC):
@@ -65,6 +68,12 @@ class Device(ABC):
 
     def empty_cache(self) -> None:  # noqa: B027
         """Release the memory that is kept for new arrays."""
+
+    @staticmethod
+    def block_size(size: int, most: float = math.inf) -> int:
+        """One of eight sizes for each power of two, so that a block serves again when shapes vary."""
+        step = max(1 << size.bit_length() >> 4, _SMALLEST_BLOCK)
+        return int(min(max(-(-size // step), 1) * step, most))
 
     @abstractmethod
     def allocate(self, size: int) -> Allocation: ...

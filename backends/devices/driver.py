@@ -13,9 +13,9 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.backends.cuda.kernel import DeviceKernel
 from xtir.backends.devices.arrays import DeviceArray, as_bytes
 from xtir.backends.devices.device import Allocation, Device, Span
+from xtir.backends.devices.kernel import DeviceKernel
 from xtir.backends.runtime.binary import Failure, error_for
 from xtir.dialects import buffers, dtypes, function, plan, tirx
 from xtir.dialects.errors import ExecutionError, XtirError
@@ -155,7 +155,9 @@ class _Call:
     def launch(self, kernel: DeviceKernel, sizes: list[int], arguments: list[_Use | int]) -> None:
         driver, device = self.driver, self.driver.device
         given = [
-            a if isinstance(a, int) else Span(self.slots[a.slot].address(device, a.writes), a.size, a.name)
+            a
+            if isinstance(a, int)
+            else Span(self.slots[a.slot].address(device, a.writes), a.size, a.name, a.writes)
             for a in arguments
         ]
         device.launch(kernel, sizes, [*given, Span(driver.status(), 8, "status")])

@@ -17,6 +17,8 @@ from xtir.backends.devices.device import Device
 from xtir.backends.devices.driver import Driver, HostKernel, Memory
 from xtir.backends.emulator.counters import Traffic
 from xtir.backends.emulator.device import EmulatedDevice
+from xtir.backends.opencl.device import OpenCLDevice
+from xtir.backends.opencl.kernel import OpenCLKernel, program_of
 from xtir.backends.runtime import jit
 from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.executable import Executable
@@ -31,8 +33,9 @@ from xtir.dialects.signature import Signature
 
 
 @cache
-def gpu(index: int, emulate: bool) -> Device:
-    return EmulatedDevice(index) if emulate else CudaDevice(index)
+def gpu(index: int, kind: str | None) -> Device:
+    """With no `kind`, the GPU executor."""
+    return {None: EmulatedDevice, "cuda": CudaDevice, "opencl": OpenCLDevice}[kind](index)
 
 
 class DeviceFunction:
@@ -109,7 +112,8 @@ class DeviceExecutable(Executable):
     def __init__(self, binary: Binary, emulate: bool = False, index: int = 0) -> None:
         code = binary.device
         assert code is not None
-        self.binary, self.target, self.device = binary, binary.target, gpu(index, emulate)
+        self.binary, self.target = binary, binary.target
+        self.device = gpu(index, None if emulate else binary.target.kind)
         self._timers, self._missing, on_cpu = Timers([]), None, dict[str, HostKernel]()
         if code.on_cpu:
             symbols = sorted({symbol for symbol, _ in code.on_cpu.values()})
@@ -130,7 +134,7 @@ class DeviceExecutable(Executable):
             for name, entry in binary.entries.items()
         }
         self.kernels = list(code.kernels.values())
-        """Each has its `name` and its `ptx`."""
+        """Each has its `name` and its `ptx`, or for OpenCL its `source`."""
 
     def on(self, device: Device) -> DeviceExecutable:
         """The same code on another GPU."""
@@ -144,7 +148,11 @@ class DeviceExecutable(Executable):
         self.device.sync()
 
     def inspect_source(self, fmt: str = "") -> str:
-        """The PTX of each kernel; with `fmt="ll"`, the optimized LLVM IR."""
+        """The PTX of each kernel; with `fmt="ll"`, the optimized LLVM IR. For OpenCL it is their C."""
+        if self.target.kind == "opencl":
+            if fmt not in ("", "cl"):
+                raise XtirError(f'the source comes as "cl", not {fmt!r}')
+            return program_of([kernel for kernel in self.kernels if isinstance(kernel, OpenCLKernel)])
         if fmt not in ("", "ptx", "asm", "s", "ll"):
             raise XtirError(f'the source comes as "ptx" or "ll", not {fmt!r}')
         return ptx.generate([kernel.text for kernel in self.kernels], self.target, fmt == "ll")

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation
 
-from xtir.backends.cuda.kernel import DeviceKernel
 from xtir.backends.devices.device import Allocation, Device, Span
+from xtir.backends.devices.kernel import DeviceKernel
 from xtir.backends.emulator.counters import Traffic
 from xtir.backends.emulator.execution import START, Execution, Failed
 from xtir.backends.emulator.instructions import Pointer
@@ -80,7 +80,9 @@ class EmulatedDevice(Device):
 
     def launch(self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[Span | int]) -> None:
         if kernel.op is None:
-            raise XtirError("the GPU executor needs the source, as an artifact has only PTX")
+            raise XtirError(
+                "the GPU executor needs the source, as an artifact has only the text of its kernels"
+            )
         with np.errstate(all="ignore"):
             if (program := self._programs.get(kernel)) is None:
                 program = self._programs[kernel] = Program(kernel.op)

@@ -20,6 +20,8 @@ from xtir.passes.analysis.regions import is_covered
 
 OP_PATTERN = "op_pattern"
 IS_SCHEDULED = "tirx.is_scheduled"
+OVERWRITES = "tirx.overwrites"
+"""On a kernel: its textures' earlier contents need not be kept where it writes them only in part."""
 
 
 class Pattern(IntEnum):

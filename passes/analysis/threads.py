@@ -14,6 +14,7 @@ from xtir.dialects.index import LANE, ONE, ZERO, Expr, Facts, const, simplify
 from xtir.dialects.index.expr import product
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.rewriting import ancestors, is_statement, walk
+from xtir.dialects.target import Target
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Access, Context
@@ -26,6 +27,10 @@ Loops = frozenset[tirx.ForOp]
 def is_bound(op: object) -> TypeGuard[tirx.ForOp]:
     """Whether it is a loop over blocks or over threads, which virtual threads are not."""
     return isinstance(op, tirx.ForOp) and (op.axis in BLOCK_AXES or op.axis in THREAD_AXES)
+
+
+def has_warps() -> bool:
+    return (target := Target.current()) is None or target.has_warps
 
 
 def bound_loops(root: Operation) -> list[tirx.ForOp]:
@@ -209,3 +214,13 @@ def is_aligned_vector(op: tirx.AccessOp) -> bool:
     start = index - LANE.expr if op.lanes else index
     uniform = not any(v is LANE or v.value.type != dtypes.INDEX for v in start.vars)
     return uniform and size.bit_count() == 1 and start.split_multiple(lanes)[1] == 0
+
+
+def fits_32_bits(expr: Expr, facts: Facts) -> bool:
+    """Whether each step of computing it does, in any order."""
+    sums, limit = [expr, *(side for call in expr.calls() for side in (call.lhs, call.rhs))], 1 << 31
+    sizes = [[max(map(abs, facts.bounds(Expr({m: c}, 0)))) for m, c in e.terms.items()] for e in sums]
+    atoms = (atom for e in sums for monomial in e.terms for atom in monomial)
+    return all(sum(terms) + abs(e.offset) < limit for terms, e in zip(sizes, sums)) and all(
+        max(map(abs, facts.bounds(atom.expr))) < limit for atom in atoms
+    )

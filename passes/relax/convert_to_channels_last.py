@@ -6,17 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import ONE, Expr
-from xtir.dialects.relax import types
-from xtir.dialects.relax.operators import elementwise
+from xtir.dialects.index import ONE
 from xtir.dialects.relax.operators.layout import equal_cuts
-from xtir.dialects.rewriting import erase, replace_value, walk
 from xtir.dialects.target import Target
 from xtir.passes.graphs import CPUPass, Graphs, is_constant
+from xtir.passes.layouts import Converter, is_convolution, is_elementwise, shape_of
 
 Order = list[int]
 """The axes of a tensor, in the order in which they are stored."""
@@ -39,48 +36,31 @@ class _Stored(NamedTuple):
     order: Order
 
 
-def _shape(value: SSAValue) -> Sequence[Expr]:
-    return types.dims(value.type)
-
-
 def _in_order(items: Sequence[Any], order: Order) -> list[Any]:
     """Each axis has equally many of the items."""
     each = len(items) // len(order)
     return [item for n in order for item in items[n * each : (n + 1) * each]]
 
 
-class _Converter:
-    """Each result is turned back for its users. Those that are converted too take it from before that."""
-
-    def __init__(self) -> None:
-        self.stored: dict[SSAValue, _Stored] = {}
-
-    def emit(self, name: str, *operands: SSAValue, **options: Any) -> SSAValue:
-        return self.emitter.value(relax.OPERATORS[name].build(operands, **options))
-
+class _ChannelsLast(Converter):
     def source(self, value: SSAValue) -> _Stored:
-        return self.stored.get(value) or _Stored(value, list(range(len(_shape(value)))))
+        return self.stored.get(value) or _Stored(value, list(range(len(shape_of(value)))))
 
     def arranged(self, source: _Stored, order: Order) -> SSAValue:
         """A tensor with fewer axes is broadcast. If only axes of length 1 move, it is a view."""
         missing = len(order) - len(source.order)
         own = [*range(missing), *(n + missing for n in source.order)]
-        shape, axes = [ONE] * missing + [*_shape(source.value)], [own.index(n) for n in order]
+        shape, axes = [ONE] * missing + [*shape_of(source.value)], [own.index(n) for n in order]
         if (long := [n for n in axes if shape[n] != 1]) == sorted(long):
             return self.reshaped(source.value, _in_order(shape, axes))
         return self.emit("permute_dims", self.reshaped(source.value, shape), axes=axes)
 
-    def reshaped(self, value: SSAValue, shape: Sequence[Expr]) -> SSAValue:
-        return (
-            value
-            if [*shape] == [*_shape(value)]
-            else self.emit("reshape", value, shape=shape, allowzero=True)
-        )
-
     def convolution(self, op: relax.OperatorOp) -> _Stored | None:
         options, (data, weight) = op.options, op.operands
         given, out = options["data_layout"], options["out_layout"] or options["data_layout"]
-        filters, channels = _shape(op.result)[out.index("C")], _shape(data)[given.index("C")]
+        if not f"{given}{out}".isalpha():
+            return None
+        filters, channels = shape_of(op.result)[out.index("C")], shape_of(data)[given.index("C")]
         is_depthwise = filters == channels == options["groups"]
         is_wide = filters.offset >= _FEWEST_FILTERS * (1 if is_depthwise else options["groups"])
         if out[-1] == "C" or filters.terms or not is_wide or not is_constant(weight):
@@ -95,7 +75,7 @@ class _Converter:
 
     def view(self, op: relax.OperatorOp) -> _Stored:
         """Axes that merge or split keep the place of their innermost one."""
-        source, old, new = self.source(op.operands[0]), _shape(op.operands[0]), _shape(op.result)
+        source, old, new = self.source(op.operands[0]), shape_of(op.operands[0]), shape_of(op.result)
         cuts = equal_cuts(tuple(old), tuple(new))
         groups = [(range(a, b), range(m, n)) for (a, m), (b, n) in zip(cuts, cuts[1:])]
         if any(m > n for (_, m), (_, n) in zip(cuts, cuts[1:])):
@@ -109,9 +89,9 @@ class _Converter:
     def follow(self, op: relax.OperatorOp) -> _Stored | None:
         """The same operator on the stored tensors."""
         name, options = op.OPERATOR.name, op.options
-        maps = name not in _AXES and op.OPERATOR.definition.__module__ == elementwise.__name__
+        maps = is_elementwise(op)
         data = op.operands if maps or name == "concat" else op.operands[:1]
-        leaders = [v for v in data if v in self.stored and (not maps or _shape(v) == _shape(op.result))]
+        leaders = [v for v in data if v in self.stored and (not maps or shape_of(v) == shape_of(op.result))]
         if not leaders:
             return None
         value, order = self.stored[leaders[0]]
@@ -121,7 +101,7 @@ class _Converter:
         if name == "permute_dims":
             axes = [n % rank for n in options["axes"] or range(rank)[::-1]]
             return _Stored(value, [axes.index(n) for n in order])
-        if "layout" in options and options.get("out_layout") in (None, options["layout"]):
+        if options.get("layout", "0").isalpha() and options.get("out_layout") in (None, options["layout"]):
             options["layout"] = "".join(_in_order(options["layout"], order))
             options |= {"out_layout": None} if "out_layout" in options else {}
         elif name in _FOR_EACH_AXIS:
@@ -145,7 +125,7 @@ class _Converter:
         if isinstance(type := found.value.type, relax.TupleType):
             fields = [self.emitter.value(relax.ItemOp.get(found.value, n)) for n in range(len(type.data))]
             fields = [
-                self.restored(_Stored(v, found.order)) if len(_shape(v)) == len(found.order) else v
+                self.restored(_Stored(v, found.order)) if len(shape_of(v)) == len(found.order) else v
                 for v in fields
             ]
             return self.emitter.value(relax.TupleOp.get(fields))
@@ -154,17 +134,9 @@ class _Converter:
             self.stored[back] = found
         return back
 
-    def convert(self, block: Block) -> None:
-        for op in list(block.ops):
-            self.emitter, new = Emitter.before(op), None
-            if isinstance(op, relax.ItemOp) and isinstance(made := op.source.owner, relax.TupleOp):
-                new = made.operands[op.index.data]
-            elif isinstance(op, relax.OperatorOp):
-                found = self.convolution(op) if "kernel_layout" in op.OPERATOR.options else self.follow(op)
-                new = None if found is None or op.applied().equalities else self.restored(found)
-            if new is not None and new.type == op.results[0].type:
-                replace_value(op.results[0], new)
-                erase(op)
+    def converted(self, op: relax.OperatorOp) -> SSAValue | None:
+        found = self.convolution(op) if is_convolution(op) else self.follow(op)
+        return None if found is None else self.restored(found)
 
 
 @dataclass(frozen=True)
@@ -179,8 +151,4 @@ class ConvertToChannelsLast(CPUPass):
     name = "convert-to-channels-last"
 
     def run_for(self, graphs: Graphs, target: Target) -> None:
-        for graph in graphs.graphs:
-            ops = walk(graph)
-            if any(isinstance(op, relax.OperatorOp) and "kernel_layout" in op.OPERATOR.options for op in ops):
-                for block in [region.block for op in ops for region in op.regions]:
-                    _Converter().convert(block)
+        _ChannelsLast.run(graphs)

@@ -14,13 +14,12 @@ from xdsl.ir import BlockArgument
 from xtir.dialects import buffers, function, relax, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, Var, const
-from xtir.dialects.names import name_of, set_name
-from xtir.dialects.rewriting import clone, enclosing, erase, find, replace_value, walk
+from xtir.dialects.rewriting import clone, enclosing, erase, find, walk
 from xtir.dialects.target import Target
 from xtir.passes.analysis import register_tiles
 from xtir.passes.analysis.kernels import Pattern, pattern_of
 from xtir.passes.analysis.register_tiles import DOT
-from xtir.passes.graphs import CPUPass, Graphs, replace
+from xtir.passes.graphs import CPUPass, Graphs, replace, retype
 
 _SMALL = 1 << 16
 """A constant of this many bytes may be kept in several layouts."""
@@ -162,18 +161,12 @@ def _layout(uses: Sequence[_Use], shape: Sequence[Expr], target: Target) -> _Lay
 
 
 def _repacked(kernel: FuncOp, layouts: Sequence[tuple[int, _Layout]]) -> FuncOp:
-    body = (copy := clone(kernel)).body.block
+    copy = clone(kernel)
     for number, layout in layouts:
-        old = body.args[number]
-        shape = layout.shape(buffers.shape_of(old))
-        set_name(
-            new := body.insert_arg(buffers.buffer_type(buffers.dtype_of(old), shape), number), name_of(old)
-        )
+        old = copy.args[number]
         for load in (use.operation for use in list(old.uses) if isinstance(use.operation, tirx.LoadOp)):
-            load.retarget(new, layout.indices(load.exprs))
-        replace_value(old, new)
-        body.erase_arg(old)
-    function.update_signature(copy)
+            load.set_exprs(layout.indices(load.exprs))
+        retype(copy, number, buffers.buffer_type(buffers.dtype_of(old), layout.shape(buffers.shape_of(old))))
     return copy
 
 

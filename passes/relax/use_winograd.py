@@ -146,7 +146,12 @@ class _Replace(OpPattern[relax.OperatorOp]):
             or op.applied().equalities
         ):
             return
-        if array is None or array.values is None or any(s.terms for s in (*shape[1:], *options["padding"])):
+        if (
+            len(options["kernel_layout"]) != 4
+            or array is None
+            or array.values is None
+            or any(s.terms for s in (*shape[1:], *options["padding"]))
+        ):
             return
         windows = array.values.transpose([options["kernel_layout"].index(letter) for letter in "HWIO"])
         extents = [size.offset for size in shape[1:3]]

@@ -16,7 +16,7 @@ from xtir.dialects.index import ONE, Expr, const
 from xtir.dialects.rewriting import erase, replace_value, walk
 from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
-from xtir.passes.analysis.threads import Kernel
+from xtir.passes.analysis.threads import Kernel, has_warps
 from xtir.passes.gpu.barriers import synchronize
 from xtir.passes.gpu.convergence import converge
 from xtir.passes.infrastructure import FunctionPass
@@ -36,7 +36,7 @@ class _Allreduce:
         self.count, self.member = kernel.size(self.axes).offset, kernel.position(self.axes)
         # The members that are neighbouring lanes, from a multiple of their number.
         adjacent = kernel.size(present[: present.index(self.others[0])] if self.others else present).offset
-        self.lanes = min(adjacent & -adjacent, WARP_SIZE)
+        self.lanes = min(adjacent & -adjacent, WARP_SIZE if has_warps() else 1)
         self.scratch: SSAValue | None = None
 
     def combine(self, a: SSAValue, b: SSAValue) -> SSAValue:
@@ -94,7 +94,8 @@ class LowerThreadAllreduce(FunctionPass):
     """Replaces each `thread_allreduce` by a butterfly of warp shuffles among neighbouring lanes.
 
     What is left to combine, across warps or along an outer axis, goes through shared memory, with the
-    barriers for that. Any number of threads will do. Runs after `unify-thread-binding`.
+    barriers for that. On OpenCL all of it does. Any number of threads will do. Runs after
+    `unify-thread-binding`.
     """
 
     name = "lower-thread-allreduce"

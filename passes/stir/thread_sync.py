@@ -11,7 +11,7 @@ from xtir.dialects import buffers
 from xtir.dialects.errors import ArgumentError
 from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
 from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.analysis.threads import Kernel, crossing
+from xtir.passes.analysis.threads import Kernel, crossing, has_warps
 from xtir.passes.gpu.barriers import synchronize
 from xtir.passes.gpu.memory import declared_in
 from xtir.passes.infrastructure import FunctionPass
@@ -21,6 +21,8 @@ _SCOPES = ("shared", "shared.dyn", "warp", "global")
 
 def _stays_in_warps(kernel: Kernel, wanted: list[SSAValue]) -> bool:
     """Whether threads that share an element are always in one warp."""
+    if not has_warps():
+        return False
     if (kernel.size().constant or WARP_SIZE + 1) <= WARP_SIZE:
         return True
     if WARP_SIZE % (kernel.extent(THREAD_AXES[0]).constant or WARP_SIZE + 1):

@@ -35,6 +35,13 @@ def _strides(buffer: SSAValue, shape: Sequence[Expr]) -> list[Expr]:
     return strides
 
 
+def _is_image(alloc: tirx.AllocOp) -> bool:
+    """Its shape gives the width of the image, so it keeps that as a parameter does."""
+    return (
+        buffers.is_texture(alloc.buffer) and isinstance(alloc.parent_op(), FuncOp) and not alignments(alloc)
+    )
+
+
 class _Flatten(OpPattern[Operation]):
     root = (tirx.AccessOp, tirx.PlaceOp, tirx.OpaqueAccessOp, tirx.CallOp)
 
@@ -65,7 +72,9 @@ class _Flatten(OpPattern[Operation]):
 
     def _flatten(self, buffer: SSAValue) -> SSAValue:
         shape, name = buffers.shape_of(buffer), name_of(buffer)
-        if isinstance(old := buffer.owner, tirx.AllocOp):
+        if isinstance(old := buffer.owner, tirx.AllocOp) and _is_image(old):
+            return Emitter.after(old).value(tirx.ReshapeOp.get(buffer, [product(shape)]))
+        if isinstance(old, tirx.AllocOp):
             facts = self.analysis.at(old).facts
             size = _strides(buffer, [e if facts.evident(e) else maximum(e, ZERO) for e in shape])[0]
             return Emitter.before(old).value(

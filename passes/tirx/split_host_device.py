@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import arith
@@ -13,22 +14,47 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 
 from xtir.dialects import buffers, dtypes, function, stir, tirx
+from xtir.dialects.buffers import PIXEL
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ZERO
-from xtir.dialects.index.expr import variables
+from xtir.dialects.index.expr import product, variables
 from xtir.dialects.indexed import var
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.names import fresh_name
 from xtir.dialects.rewriting import clone, erase, free_values, walk
+from xtir.dialects.target import Target
 from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.memory import root_buffer
+from xtir.passes.analysis.kernels import OVERWRITES
 from xtir.passes.analysis.threads import Kernel
 from xtir.passes.infrastructure import Pass, require_lowered
 from xtir.script.module import IRModule, PrimFunc
 
+TEXTURE_WIDTHS = "tirx.texture_widths"
+"""On a kernel: for each buffer, the width of the image that it can be, or 0."""
+_IMAGE_TYPES = ("float32", "float16")
 
-def _outline(root: tirx.ForOp, name: str) -> FuncOp:
+
+def _texture_width(buffer: SSAValue) -> int:
+    """In pixels; 0 if it cannot be an image. A row takes more axes if there would be too many rows."""
+    *shape, last = (ZERO, ZERO, *buffers.shape_of(buffer))[1 + bool(buffers.shape_of(buffer)) :]
+    limit = (Target.current() or Target("opencl")).texture_spatial_limit
+    if not buffers.is_texture(buffer) or last != PIXEL or buffers.dtype_of(buffer).name not in _IMAGE_TYPES:
+        return 0
+    first = 1 if buffers.scope_of(buffer).endswith("-weight") else len(shape) - 1
+    for cut in (*reversed(range(first + 1)), *range(first + 1, len(shape) + 1)):
+        height, width = product(shape[:cut]), product(shape[cut:])
+        if (
+            not width.terms
+            and 0 < width.offset <= limit
+            and max(height.terms.values(), default=height.offset) <= limit
+        ):
+            return width.offset
+    return 0
+
+
+def _outline(root: tirx.ForOp, name: str, marks: Mapping[str, Any]) -> FuncOp:
     used = free_values(root)
     constants = [value.owner for value in used if isinstance(value.owner, arith.ConstantOp)]
     arrays = [value for value in used if buffers.is_buffer(value)]
@@ -41,6 +67,9 @@ def _outline(root: tirx.ForOp, name: str) -> FuncOp:
         raise XtirError("a kernel cannot take a vector from the host; compute it inside the launch", root)
     kernel = FuncOp(name, ([value.type for value in passed], []), visibility="private")
     kernel.attributes[function.DEVICE_KERNEL], kernel.location = to_attribute(True), root.location
+    if any(widths := [_texture_width(root_buffer(array)) for array in arrays]):
+        kernel.attributes[TEXTURE_WIDTHS] = to_attribute(widths)
+        kernel.attributes |= {key: value for key, value in marks.items() if key == OVERWRITES}
     values: dict[SSAValue, SSAValue] = dict(zip(passed, kernel.args))
     for old, new in values.items():
         new.name_hint = root_buffer(old).name_hint
@@ -74,7 +103,7 @@ def split(host: FuncOp, taken: Collection[str]) -> list[FuncOp]:
     for kernel in Kernel.all(host, SplitHostDevice.name):
         require_lowered(kernel.root, SplitHostDevice.name, {stir.BlockOp: "lower-opaque-block"})
         name = fresh_name(f"{host.sym_name.data}_kernel", {*taken, *found})
-        found[name] = _outline(kernel.root, name)
+        found[name] = _outline(kernel.root, name, host.attributes)
     return list(found.values())
 
 

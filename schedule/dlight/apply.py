@@ -14,7 +14,7 @@ from xtir.dialects.rewriting import paused_gc
 from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.schedule.api import Schedule
-from xtir.schedule.dlight import cpu, gpu
+from xtir.schedule.dlight import adreno, cpu, gpu
 from xtir.schedule.dlight.rule import ScheduleRule
 from xtir.schedule.interpreter import replace_functions
 from xtir.script.module import IRModule, PrimFunc
@@ -23,7 +23,8 @@ from xtir.script.module import IRModule, PrimFunc
 def default_rules(target: Target | None = None) -> list[ScheduleRule]:
     """What `schedule="default"` applies on `target`; with none, the rules for every target."""
     plugins.load()
-    own = [*cpu.default_rules(), *gpu.default_rules()]
+    (*for_pixels, for_any), (*for_gpus, last) = adreno.default_rules(), gpu.default_rules()
+    own = [*cpu.default_rules(), *for_pixels, *for_gpus, for_any, last]
     return [
         *plugins.scoped_rules.get()[::-1],
         *plugins.added_rules,

@@ -17,26 +17,29 @@ _LATENCY = 4
 _SHARED_CACHE = 16 << 20
 _WIDEST_VECTORS = 8
 _DECODED_OPS = 2000
+_DISPATCH_CYCLES = 3000
 
 
 class Weights(NamedTuple):
-    """Cycles for each of these. Traffic is what misses a level of the cache, in lines and in runs."""
+    """Cycles for each of these. Traffic is what misses a level of the cache, in lines and in runs.
+
+    They are fitted on a Zen 5, by `benchmarks/search.py --suite fit`.
+    """
 
     loads: float = 0.5
-    stores: float = 1
-    gathers: float = 1
-    spills: float = 0.7
-    iterations: float = 0.5
-    loops: float = 3
-    tests: float = 0.3
-    decoding: float = 0.1
-    dispatches: float = 1500
-    lines1: float = 1.5
-    runs1: float = 1
-    lines2: float = 3
-    runs2: float = 10
-    lines3: float = 4
-    runs3: float = 20
+    stores: float = 2.2
+    gathers: float = 5.4
+    spills: float = 2.1
+    iterations: float = 1.9
+    loops: float = 2.1
+    tests: float = 0.16
+    decoding: float = 0.055
+    lines1: float = 1.9
+    runs1: float = 0.3
+    lines2: float = 2.6
+    runs2: float = 16
+    lines3: float = 0.37
+    runs3: float = 23
 
 
 WEIGHTS = Weights()
@@ -174,7 +177,7 @@ def cycles_of(counts: Counter[str], weights: Weights = WEIGHTS) -> tuple[float, 
 
 
 def total_cycles(counts: Sequence[Counter[str]], weights: Weights = WEIGHTS) -> float:
-    dispatches = max((own["dispatches"] for own in counts), default=0) * weights.dispatches
+    dispatches = max((own["dispatches"] for own in counts), default=0) * _DISPATCH_CYCLES
     return sum(math.hypot(*cycles_of(own, weights)) for own in counts) + dispatches + 1
 
 
@@ -183,7 +186,7 @@ def estimate(bodies: Sequence[Body], target: Target) -> Estimate:
     parts, cycles = [cycles_of(own) for own in counts], total_cycles(counts)
     features = {
         name: sum(own[name] for own in counts) / cycles
-        for name in ("arithmetic", "latency", *Weights._fields)
+        for name in ("arithmetic", "latency", "dispatches", *Weights._fields)
     }
     core, memory = (sum(part[n] for part in parts) for n in (0, 1))
     features |= {"core": core / cycles, "memory": memory / cycles, "nests": len(bodies)}

@@ -49,7 +49,8 @@ def structure_of(func: PrimFunc) -> str:
 def target_key(target: Target) -> str:
     """All of a target that a good schedule depends on. For this host, that is what is detected of it."""
     if target.is_gpu:
-        return f"{target.kind} {target.arch} {target.max_num_threads} {target.max_shared_memory_per_block}"
+        limits = target.max_num_threads, target.max_shared_memory_per_block, target.texture_spatial_limit
+        return " ".join(map(str, (target.kind, target.arch, *limits)))
     cpu = (
         f"host/{host_unit().feature}/{target.cache_bytes(1)}/{target.cache_bytes(2)}"
         if target.is_host

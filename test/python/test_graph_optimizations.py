@@ -144,4 +144,6 @@ def test_no_tile_spills(text, shape, target):
     assembly = xtir.compile(graph(text, *shape), target).inspect_source("asm")
     loops = [found[0] for found in re.finditer(r"(?m)^(\.LBB\w+):(?:(?!\.LBB\w+:).*\n)*?.*\s\1$", assembly)]
     tiles = [loop for loop in loops if len(re.findall(r"vfmadd|fmla", loop)) >= 8]
-    assert tiles and not any(re.search(r"mm\d+.*\(%r[sb]p\)$|\(%rsp\).*mm\d|q\d+, \[sp", t, re.M) for t in tiles)
+    assert tiles and not any(
+        re.search(r"mm\d+.*\(%r[sb]p\)$|\(%rsp\).*mm\d|q\d+, \[sp", t, re.M) for t in tiles
+    )

@@ -2,7 +2,9 @@
 
 from xtir.passes.graph_pipeline import LowerRelax
 from xtir.passes.relax.annotate_tir_op_pattern import AnnotateTIROpPattern
+from xtir.passes.relax.assign_texture_scopes import AssignTextureScopes
 from xtir.passes.relax.canonicalize_bindings import CanonicalizeBindings
+from xtir.passes.relax.convert_to_channel_blocks import ConvertToChannelBlocks
 from xtir.passes.relax.convert_to_channels_last import ConvertToChannelsLast
 from xtir.passes.relax.dead_code_elimination import DeadCodeElimination
 from xtir.passes.relax.decompose_ops_for_inference import DecomposeOpsForInference
@@ -22,7 +24,9 @@ from xtir.passes.relax.use_winograd import UseWinograd
 __all__ = [
     "LowerRelax",
     "AnnotateTIROpPattern",
+    "AssignTextureScopes",
     "CanonicalizeBindings",
+    "ConvertToChannelBlocks",
     "ConvertToChannelsLast",
     "DeadCodeElimination",
     "DecomposeOpsForInference",

@@ -48,7 +48,7 @@ def _database(database: Database | Place | None, work_dir: Place | None) -> Data
 
 
 def _require_here(target: Target) -> None:
-    if target.is_gpu and not runtime.cuda().exist:
+    if target.is_gpu and not getattr(runtime, target.kind)().exist:
         raise XtirError(
             "tuning measures on the target, and there is no GPU to use here; `xtir space` needs none"
         )

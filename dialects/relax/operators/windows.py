@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from xtir.dialects.dtypes import DType
@@ -31,21 +32,54 @@ from xtir.dialects.relax.stages import (
 
 
 class Layout:
-    """An order of axes, such as "NHWC", beside the usual one in which definitions think."""
+    """An order of axes, such as "NHWC", beside the usual one in which definitions think.
 
-    def __init__(self, option: str, given: str, usual: str) -> None:
-        require(sorted(given) == sorted(usual), f"{option} must be an order of {usual!r}, not {given!r}")
-        self.given, self.usual = given, usual
+    With `may_block`, it can end in a part of one axis, as "NCHW4c" has four channels side by side.
+    """
 
-    def read(self, items: Sequence[Any]) -> list[Any]:
-        return [items[self.given.index(letter)] for letter in self.usual]
+    def __init__(self, option: str, given: str, usual: str, may_block: bool = False) -> None:
+        block = re.fullmatch(r"([A-Z]+)([1-9]\d{0,3})([a-z])", given) if may_block else None
+        self.given, self.size, self.blocked = (
+            (block[1], int(block[2]), block[3].upper()) if block else (given, 1, "")
+        )
+        is_known = sorted(self.given) == sorted(usual) and self.blocked in usual[:2]
+        hint = f", which may end in a block such as 4{usual[usual[0] == 'N'].lower()}" * may_block
+        require(is_known, f"{option} must be an order of {usual!r}{hint}, not {given!r}")
+        self.usual = usual
 
-    def write(self, items: Sequence[Any]) -> list[Any]:
-        return [items[self.usual.index(letter)] for letter in self.given]
+    def _arranged(self, items: Sequence[Any], parts: Callable[[Any], tuple[Any, Any]]) -> list[Any]:
+        found = [items[self.usual.index(letter)] for letter in self.given]
+        if self.blocked:
+            found[axis], inner = parts(found[axis := self.given.index(self.blocked)])
+            found.append(inner)
+        return found
+
+    def read(self, indices: Sequence[Any]) -> list[Any]:
+        own = ((letter, indices[self.given.index(letter)]) for letter in self.usual)
+        return [index * self.size + indices[-1] if letter == self.blocked else index for letter, index in own]
+
+    def write(self, indices: Sequence[Any]) -> list[Any]:
+        return self._arranged(indices, lambda index: (index // self.size, index % self.size))
+
+    def widths(self, pairs: Sequence[Any]) -> list[Any]:
+        return self._arranged(pairs, lambda pair: (pair, pair))
+
+    def extents(self, shape: Sequence[Expr]) -> list[Expr]:
+        def parts(size: Expr) -> tuple[Expr, Expr]:
+            same(
+                size,
+                size // self.size * self.size,
+                lambda: f"{sizes.show(size)} is no multiple of {self.size}",
+            )
+            return size // self.size, const(self.size)
+
+        return self._arranged(shape, parts)
 
     def shape(self, x: Tensor) -> list[Expr]:
-        has_rank(x, len(self.usual))
-        return self.read(x.shape)
+        has_rank(x, len(self.usual) + bool(self.blocked))
+        if self.blocked:
+            same(const(self.size), x.shape[-1], lambda: f"{x} must end in an axis of {self.size}")
+        return self.read([*x.shape[: len(self.usual)], ZERO])
 
 
 def _each(option: str, values: Sequence[Any], rank: int, least: int = 1) -> list[Any]:
@@ -93,7 +127,9 @@ class _Window:
         needed = [(n - 1) * stride + span for n, stride, span in zip(counts, self.strides, self.spans)]
         beyond = [maximum(need - size - a, ZERO) for need, size, a in zip(needed, self.extents, self.before)]
         after = list(map(sizes.simplified, beyond)) if ceil_mode else self.after
-        return padded(self.data, self.layout.write([(ZERO, ZERO)] * 2 + list(zip(self.before, after))), value)
+        return padded(
+            self.data, self.layout.widths([(ZERO, ZERO)] * 2 + list(zip(self.before, after))), value
+        )
 
     def at(self, places: Sequence[Expr], steps: Sequence[Expr]) -> list[Expr]:
         return [
@@ -120,7 +156,7 @@ def _convolve(
         element = source[window.layout.write([n, channel, *window.at(places, r[1:])])]
         return cast(element, wide) * cast(weight(f, *r), wide)
 
-    result = reduction("conv", "sum", out.write([batch, filters, *counts]), [depth, *kernel], wide, step)
+    result = reduction("conv", "sum", out.extents([batch, filters, *counts]), [depth, *kernel], wide, step)
     return converted(result, dtype)
 
 
@@ -134,12 +170,12 @@ def _convolutions(axes: str) -> None:
     ) -> Tensor:  # fmt: skip
         """`padding` is one width, one for each axis, or those before all axes and then those after."""
         require(groups > 0, "groups must be positive")
-        filters = Layout("kernel_layout", kernel_layout, f"OI{axes}")
+        filters = Layout("kernel_layout", kernel_layout, f"OI{axes}", True)
         shape = filters.shape(weight)
         window = _Window(
-            data, Layout("data_layout", data_layout, usual), shape[2:], strides, padding, dilation
+            data, Layout("data_layout", data_layout, usual, True), shape[2:], strides, padding, dilation
         )
-        out = Layout("out_layout", out_layout or data_layout, usual)
+        out = Layout("out_layout", out_layout or data_layout, usual, True)
         dtype = out_dtype or holding("numbers", data, weight)
         return _convolve(window, lambda *i: weight[filters.write(i)], shape, groups, out, dtype)
 
@@ -200,11 +236,14 @@ def _pools(axes: str, kind: str) -> None:
         out_layout: str | None = None,
     ) -> Tensor:  # fmt: skip
         dtype, kernel = holding("numbers", data), list(map(const, _each("pool_size", pool_size, rank)))
-        order, out = Layout("layout", layout, usual), Layout("out_layout", out_layout or layout, usual)
+        order, out = (
+            Layout("layout", layout, usual, True),
+            Layout("out_layout", out_layout or layout, usual, True),
+        )
         window = _Window(data, order, kernel, strides, padding, dilation)
         counts, lowest = window.places(ceil_mode), -math.inf if dtype.is_float else dtype.limits[0]
         source = window.source(counts, lowest if kind == "max" else 0, ceil_mode)
-        shape = out.write([*order.shape(data)[:2], *counts])
+        shape = out.extents([*order.shape(data)[:2], *counts])
 
         def step(i: Dims, r: Dims) -> Term:
             n, c, *places = out.read(i)

@@ -87,7 +87,7 @@ def _schedule_stages(plan: Plan, stages: list[SBlockRV], options: Options) -> No
             pointwise.bind_outer_loops(plan, last)
 
 
-def _schedule_blocks(plan: Plan, blocks: list[SBlockRV], options: Options | None) -> None:
+def schedule_blocks(plan: Plan, blocks: list[SBlockRV], options: Options | None) -> None:
     stages = [b for b in blocks if options and is_stage(plan.op(b)) and not is_hand_scheduled(plan.op(b))]
     for block in (block for block in blocks if block not in stages):
         if _is_free(plan, block):
@@ -99,5 +99,5 @@ def _schedule_blocks(plan: Plan, blocks: list[SBlockRV], options: Options | None
 def schedule_function(func: PrimFunc, target: Target, options: Options | None, choices: Choices) -> Schedule:
     """With no `options` it only binds loops. A nest that has a bound loop already is left as it is."""
     return schedule_in_pieces(
-        func, lambda sch, blocks: _schedule_blocks(Plan(sch, target, choices), blocks, options)
+        func, lambda sch, blocks: schedule_blocks(Plan(sch, target, choices), blocks, options)
     )

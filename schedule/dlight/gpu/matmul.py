@@ -87,7 +87,7 @@ def schedule_on_tensor_cores(plan: Plan, block: SBlockRV, product: Product, pend
     """Four warps each have up to 64 by 64 sums. The operands come through swizzled shared memory."""
     sch, staged = plan.sch, Staged(plan, block, product)
     factors, warps = staged.a.dtype, _WARPS_A_SIDE**2
-    plan.require(factors == staged.b.dtype and (factors, staged.dtype) in MMA_TYPES)
+    plan.require(plan.target.has_warps and factors == staged.b.dtype and (factors, staged.dtype) in MMA_TYPES)
     (rows, columns), depth = product.tile(plan, [32, 64, 128]), depth_of(factors)
     products = plan.choose("products", _PRODUCTS_A_STEP, (4,))
     stage_bytes = (rows + columns) * products * depth * dtypes.named(factors).bytes

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from xtir.s_tir.dlight import analysis, base, cpu, gpu
+from xtir.s_tir.dlight import adreno, analysis, base, cpu, gpu
 from xtir.s_tir.dlight.analysis import IterInfo, SBlockInfo, normalize_prim_func
 from xtir.s_tir.dlight.base import (
     ApplyDefaultSchedule,
@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from xtir.s_tir.dlight import benchmark
 
 __all__ = [
-    "ApplyDefaultSchedule", "IterInfo", "SBlockInfo", "ScheduleRule", "analysis", "base", "cpu", "gpu",
-    "benchmark", "normalize_prim_func", "try_inline", "try_inline_contiguous_spatial",
+    "ApplyDefaultSchedule", "IterInfo", "SBlockInfo", "ScheduleRule", "adreno", "analysis", "base",
+    "cpu", "gpu", "benchmark", "normalize_prim_func", "try_inline", "try_inline_contiguous_spatial",
 ]  # fmt: skip
 
 

@@ -1,0 +1,1 @@
+"""The OpenCL back end: kernels as OpenCL C, and a launcher on pyopencl."""
