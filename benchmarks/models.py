@@ -91,6 +91,13 @@ def prepare(engine: str, path: str, inputs: dict[str, Any]) -> Any:
     return np.asarray(found[0] if isinstance(found := call(), list | tuple) else found)
 
 
+def run_alone(engine: str, path: str, inputs: str) -> None:
+    """In a new process. The peak of its memory is counted from after the model is loaded."""
+    prepare(engine, path, dict(np.load(inputs)))
+    Path("/proc/self/clear_refs").write_text("5")
+    engines.measure(0.05)
+
+
 def _in_new_process(statement: str) -> tuple[float, float]:
     """Its seconds, with all imports; and its peak MiB."""
     peak = "[line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')][0]"
@@ -123,7 +130,7 @@ class _Run:
         )
         paths = {"xtir": artifact, "onnxruntime": source}
         np.savez(saved := str(self.folder / "inputs.npz"), **inputs)
-        running = "from models import *; prepare({!r}, {!r}, dict(np.load({!r}))); engines.measure(0.05)"
+        running = "from models import *; run_alone({!r}, {!r}, {!r})"
         peaks = [_in_new_process(running.format(*pair, saved))[1] for pair in paths.items()]
         load = min(_in_new_process(f"import xtir; xtir.load({artifact!r})")[0] for _ in range(2))
         got, want = (worker.ask(prepare, name, paths[name], inputs) for name, worker in self.workers.items())

@@ -18,6 +18,7 @@ from xtir.dialects.index import Var
 from xtir.dialects.indexed import show, var
 from xtir.dialects.signature import Signature
 from xtir.dialects.symbols import load_library
+from xtir.loading import load
 from xtir.passes.analysis.kernels import updated_in_place
 from xtir.script.module import IRModule, PrimFunc
 from xtir.tools.archives import write_archive
@@ -71,7 +72,7 @@ def _run_artifact(options: argparse.Namespace, start: float) -> None:
             "--check, --emulate, --target, --database and --schedule need the source, "
             f"and {options.file} is compiled"
         )
-    executable = compiler.load(options.file)
+    executable = load(options.file)
     name, took = (
         choose_function(list(executable), options.function, options.file),
         time.perf_counter() - start,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from xtir import ir, relax, runtime, s_tir, script, target, te, tirx, transform
-    from xtir.compiler import compile, load
+    from xtir.compiler import compile
     from xtir.dialects.errors import (
         ArgumentError,
         BoundsError,
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
         XtirError,
         XtirWarning,
     )
+    from xtir.loading import load
     from xtir.reference import execute
     from xtir.runtime import cpu, cuda, opencl
     from xtir.script.module import IRModule
@@ -34,7 +35,7 @@ __all__ = [
 _HOMES = {
     "compile": "compiler",
     "execute": "reference",
-    "load": "compiler",
+    "load": "loading",
     "cpu": "runtime",
     "cuda": "runtime",
     "opencl": "runtime",

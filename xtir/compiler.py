@@ -1,4 +1,4 @@
-"""`xtir.compile` and `xtir.load`: schedule, lower and load a module."""
+"""`xtir.compile`: schedule, lower and load a module."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.executable import Executable
 from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import paused_gc
 from xtir.dialects.target import Target
+from xtir.loading import executable_of
 from xtir.passes.pipeline import get_tir_pipeline
 from xtir.passes.sequences import Transform
 from xtir.script.module import BaseFunc, IRModule
@@ -41,17 +41,6 @@ def scheduled(mod: IRModule) -> IRModule:
     ]
     mod = mod.with_functions({name: mod[name].without_attr("target") for name in others})
     return ApplyDefaultSchedule(*default_rules())(mod)
-
-
-def _executable(binary: Binary, emulate: bool) -> Executable:
-    if binary.device is None:
-        return Executable(binary)
-    from xtir.backends.devices.executable import DeviceExecutable
-
-    executable = DeviceExecutable(binary, emulate)
-    for kernel in executable.kernels if executable.device.kind == "cuda" else ():
-        _ = kernel.ptx  # so that compiling, and not the first call, takes this time and finds any fault
-    return executable
 
 
 def compile(
@@ -100,23 +89,10 @@ def compile(
 
             options = Options(target, lower, schedule == "default", emulate, Progress(progress), host)
             if has_graphs:
-                return _executable(compile_graphs(mod, options), emulate)
+                return executable_of(compile_graphs(mod, options), emulate)
             from xtir.gpu import compile_functions
 
-            return _executable(compile_functions(mod, options.schedule_all, options), emulate)
+            return executable_of(compile_functions(mod, options.schedule_all, options), emulate)
         with paused_gc():
             lowered = lower(scheduled(mod) if schedule == "default" else mod)
             return Executable.of_kernels({name: func.op for name, func in lowered.functions_items()}, target)
-
-
-def load(path: str | os.PathLike[str]) -> Executable:
-    """Load what `xtir compile` or `Executable.export_library` wrote. It is machine code: trust its source."""
-    from xtir.backends.llvm.machine import unmet_need
-    from xtir.backends.runtime import artifact
-
-    binary = artifact.read(os.fspath(path))
-    if (missing := unmet_need(binary.needs or {})) is not None:
-        raise XtirError(
-            f"cannot load {path}: its code needs {missing}, which this machine lacks; compile it again here"
-        )
-    return _executable(binary, emulate=False)

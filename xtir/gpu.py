@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
 
 from xtir.backends.devices.code import DeviceCode
-from xtir.backends.llvm.convert import symbol_for
+from xtir.backends.llvm.abi import symbol_for
 from xtir.backends.llvm.machine import needs_of
 from xtir.backends.runtime.binary import Binary, Entry
 from xtir.compiler import scheduled

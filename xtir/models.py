@@ -10,7 +10,8 @@ from itertools import chain
 from typing import NamedTuple
 
 from xtir.backends import cache
-from xtir.backends.llvm.convert import declarations, symbol_for
+from xtir.backends.llvm.abi import symbol_for
+from xtir.backends.llvm.convert import declarations
 from xtir.backends.llvm.plans import Plans
 from xtir.backends.llvm.program import Program
 from xtir.backends.runtime.binary import Binary, Entry, Unit, failures_of

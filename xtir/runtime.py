@@ -9,10 +9,10 @@ import numpy as np
 
 from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.tensors import Tensor
-from xtir.compiler import load as load_module
 from xtir.dialects import dtypes
 from xtir.dialects.dtypes import aligned_empty
 from xtir.dialects.symbols import load_library
+from xtir.loading import load as load_module
 
 __all__ = [
     "Device",

@@ -14,7 +14,7 @@ from xdsl.parser import Parser
 from xtir.backends.cuda import convert as cuda
 from xtir.backends.devices.driver import check_host
 from xtir.backends.devices.kernel import DeviceKernel
-from xtir.backends.llvm.convert import FAILURES
+from xtir.backends.llvm.abi import FAILURES
 from xtir.backends.opencl import convert as opencl
 from xtir.backends.opencl.kernel import OpenCLKernel
 from xtir.backends.runtime.binary import failures_of

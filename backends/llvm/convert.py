@@ -11,7 +11,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import quote
 
 from xdsl.context import Context
 from xdsl.dialects import llvm
@@ -22,6 +21,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.backends.llvm import arithmetic
+from xtir.backends.llvm.abi import FAILURE_BITS, FAILURES, symbol_for
 from xtir.backends.llvm.code import POINTER, Code, integer, llvm_type
 from xtir.backends.llvm.indices import Indices
 from xtir.backends.llvm.memory import Memory, steering
@@ -41,17 +41,10 @@ from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import IRREGULAR, running_condition
 from xtir.passes.infrastructure import OpPattern, require_lowered
 
-FAILURES = "xtir.failures"
-FAILURE_BITS = 16
 _LARGEST_STACK_BUFFER = 16 << 10
 _STACK_BUDGET = 128 << 10
 _MOST_LOOPS_IN_A_ROW = 32
 """LLVM takes quadratic time over a function, so each loop of a longer row becomes a function."""
-
-
-def symbol_for(name: str) -> str:
-    """The entry point of a function. It is percent-encoded, as a symbol cannot hold every character."""
-    return "xtir.kernel." + quote(name, safe="", errors="surrogatepass")
 
 
 class Kernel:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
+import mmap
 import os
 import re
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as binding
@@ -103,6 +107,19 @@ def object_code(module: binding.ModuleRef, target: Target) -> bytes:
 def assembly(module: binding.ModuleRef, target: Target) -> str:
     with LOCK:
         return machine_for(target).emit_assembly(module)
+
+
+def release_pages() -> None:
+    """Take LLVM's code out of this process's resident memory. The system brings back what is used again.
+
+    Only mappings of its file in which no page has been changed are dropped, so nothing is lost.
+    """
+    mapping = r"(?m)^(\w+)-(\w+) r-[-x]p .*libllvmlite.*\n(?:[A-Z].*\n)*?Anonymous: +(\d+) kB"
+    with suppress(OSError), LOCK:
+        for start, end, changed in re.findall(mapping, Path("/proc/self/smaps").read_text(errors="replace")):
+            if changed == "0":
+                place = ctypes.c_void_p(int(start, 16)), ctypes.c_size_t(int(end, 16) - int(start, 16))
+                ctypes.CDLL(None).madvise(*place, mmap.MADV_DONTNEED)
 
 
 def needs_of(target: Target) -> dict[str, Any]:

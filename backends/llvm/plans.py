@@ -14,14 +14,13 @@ from xdsl.dialects.builtin import i1, i8, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
+from xtir.backends.llvm.abi import CONSTANTS, DEPTH, FAILED_LAUNCH, symbol_for
 from xtir.backends.llvm.code import POINTER
-from xtir.backends.llvm.convert import Body, Kernel, symbol_for
+from xtir.backends.llvm.convert import Body, Kernel
 from xtir.dialects import plan, relax, tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import find
 
-CONTEXT_WORDS = 3
-_CONSTANTS, FAILED_LAUNCH, _DEPTH = range(CONTEXT_WORDS)
 _DEEPEST_CALLS = 1000
 
 
@@ -59,9 +58,7 @@ class _PlanBody(Body):
                 return self.get(op.operands[0])
             case plan.ConstantOp():
                 number = self.plans.constants.setdefault(op.value.data, len(self.plans.constants))
-                return code.load(
-                    code.offset(code.load(self._word(_CONSTANTS), POINTER), i64, number), POINTER
-                )
+                return code.load(code.offset(code.load(self._word(CONSTANTS), POINTER), i64, number), POINTER)
             case tirx.LoadOp():
                 if op.exprs or op.value.type != i1:
                     raise XtirError("a plan loads only conditions, which are bools of no axes", op)
@@ -86,12 +83,12 @@ class _PlanBody(Body):
         ):
             code.store(value, code.offset(self.slots, i64, number))
         if is_plan:
-            depth = code.load(self._word(_DEPTH), i64)
+            depth = code.load(self._word(DEPTH), i64)
             failure = self.kernel.failure("error", f"calls are nested more than {_DEEPEST_CALLS} deep", op)
             self.require(code.compare("slt", depth, _DEEPEST_CALLS), code.constant(failure))
-            code.store(code.binary("add", depth, 1), self._word(_DEPTH))
+            code.store(code.binary("add", depth, 1), self._word(DEPTH))
             status = code.call(symbol_for(name), [self.slots], i64)
-            code.store(depth, self._word(_DEPTH))
+            code.store(depth, self._word(DEPTH))
         else:
             status = code.call(symbol := self.plans.symbols.get(name) or symbol_for(name), [self.slots], i64)
             launch = code.constant(self.kernel.failure("launch", symbol, op))

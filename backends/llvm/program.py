@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from xdsl.dialects import llvm
 from xdsl.dialects.builtin import VectorType
 
 from xtir.backends.llvm import machine
-from xtir.backends.llvm.text import llvm_text
 from xtir.dialects.caching import cached_property
 from xtir.dialects.target import Target
+
+if TYPE_CHECKING:
+    from xdsl.dialects import llvm
 
 
 class Program:
@@ -22,6 +23,8 @@ class Program:
 
     @staticmethod
     def of(functions: Sequence[llvm.FuncOp], target: Target) -> Program:
+        from xtir.backends.llvm.text import llvm_text
+
         results = (r for f in functions for block in f.body.blocks for op in block.ops for r in op.results)
         return Program(llvm_text(functions), not any(isinstance(r.type, VectorType) for r in results), target)
 

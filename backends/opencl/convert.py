@@ -14,7 +14,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.backends.devices.kernel import LARGEST_LOCAL_BYTES, launch_of, sole_launch
-from xtir.backends.llvm.convert import FAILURE_BITS, Kernel
+from xtir.backends.llvm.abi import FAILURE_BITS
+from xtir.backends.llvm.convert import Kernel
 from xtir.backends.opencl.arithmetic import HELPERS, MOVES, ON_VECTORS, Arithmetic
 from xtir.backends.opencl.kernel import OpenCLKernel
 from xtir.backends.opencl.memory import FAILED, Memory, images_of

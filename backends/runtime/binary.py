@@ -6,12 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from xdsl.dialects import llvm
 from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Region
 
-from xtir.backends.llvm.convert import FAILURE_BITS, FAILURES, convert_function, declarations, symbol_for
+from xtir.backends.llvm.abi import FAILURE_BITS, FAILURES, symbol_for
 from xtir.backends.llvm.program import Program
 from xtir.backends.runtime.timers import timer_symbol
 from xtir.dialects import function, tirx
@@ -56,8 +55,10 @@ class Unit:
 
     @staticmethod
     def of_kernels(lowered: Sequence[FuncOp], target: Target) -> Unit:
+        from xtir.backends.llvm.convert import convert_function, declarations
+
         converted = [convert_function(source) for source in lowered]
-        functions: list[llvm.FuncOp] = [op for ops in converted for op in ops]
+        functions = [op for ops in converted for op in ops]
         tables: dict[str, Any] = {ops[-1].sym_name.data: ops[-1].attributes[FAILURES] for ops in converted}
         timers = [timer_symbol(f, op) for f in lowered for op in find(f, tirx.StartTimerOp)]
         return Unit(

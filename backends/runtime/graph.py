@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Attribute
 
-from xtir.backends.llvm.plans import CONTEXT_WORDS, FAILED_LAUNCH
+from xtir.backends.llvm.abi import CONTEXT_WORDS, FAILED_LAUNCH
 from xtir.backends.runtime.binary import Failure, error_for
 from xtir.backends.runtime.kernel import ENTRY, MOST_REMEMBERED_SHAPES, address_of
 from xtir.backends.runtime.tensors import Tensor

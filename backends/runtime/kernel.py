@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.func import FuncOp
 
-from xtir.backends.llvm.convert import FAILURE_BITS
+from xtir.backends.llvm.abi import FAILURE_BITS
 from xtir.backends.runtime.binary import Failure, error_for
 from xtir.backends.runtime.jit import direct_call
 from xtir.dialects.signature import Signature
