@@ -2,10 +2,11 @@
 
 from xdsl.ir import Dialect
 
-from xtir.dialects.relax import operators
+from xtir.dialects.relax import distributed, operators
 from xtir.dialects.relax.arrays import Array, ArrayAttr
 from xtir.dialects.relax.calls import AnyCall, CallOp, CallTIROp
 from xtir.dialects.relax.function import PRIMITIVE, DataflowOp, FuncOp, IfOp, OutputOp, ReturnOp
+from xtir.dialects.relax.meshes import MeshAttr
 from xtir.dialects.relax.operator import OPERATORS, OperatorOp
 from xtir.dialects.relax.types import ShapeType, SizeType, TensorType, TupleType
 from xtir.dialects.relax.values import (
@@ -24,7 +25,7 @@ __all__ = [
     "OPERATORS", "PRIMITIVE", "RELAX", "AnyCall", "Array", "ArrayAttr", "AssertOp", "CallOp", "CallTIROp",
     "ConstantOp", "DataflowOp", "FuncOp", "IfOp", "ItemOp", "MatchCastOp", "OperatorOp", "OutputOp",
     "ReturnOp", "ShapeType", "SizeType", "SizesOp", "TensorType", "ToVDeviceOp", "TupleOp", "TupleType",
-    "array_of", "has_effect", "operators",
+    "array_of", "distributed", "has_effect", "operators",
 ]  # fmt: skip
 
 RELAX = Dialect(
@@ -32,7 +33,8 @@ RELAX = Dialect(
     [
         *(FuncOp, ReturnOp, DataflowOp, IfOp, OutputOp, CallOp, CallTIROp),
         *(ConstantOp, SizesOp, TupleOp, ItemOp, MatchCastOp, ToVDeviceOp, AssertOp),
+        *distributed.OPS,
         *(operator.op for operator in OPERATORS.values()),
     ],
-    [TensorType, ShapeType, SizeType, TupleType, ArrayAttr],
+    [TensorType, ShapeType, SizeType, TupleType, ArrayAttr, MeshAttr],
 )

@@ -39,6 +39,7 @@ from xtir.dialects.function import DEEPEST_NESTING
 from xtir.dialects.index import Var
 from xtir.dialects.indexed import parse_value
 from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax.distributed import mesh_of, spmd_of
 from xtir.dialects.relax.syntax import RelaxOp, parse_operands, print_operands
 from xtir.dialects.rewriting import ancestors, walk
 
@@ -237,6 +238,9 @@ class FuncOp(RelaxOp):
         known = set(sizes.solve(extents, self.sizes))
         for size in (size for size in self.sizes if size not in known):
             raise XtirError(f"{size.value} cannot be found from the parameters; pass it in an R.Shape")
+        mesh_of(self)
+        if (spmd := spmd_of(self)) is not None:
+            spmd.check(signature)
         for op in walk(block):
             self._check_member(op, known)
         if found := first_undominated(self):

@@ -21,6 +21,8 @@ from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.index import Expr, const
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.relax import stages, types
+from xtir.dialects.relax.meshes import Sharding
+from xtir.dialects.relax.splits import matching, splits_of
 from xtir.dialects.relax.stages import Equality, Tensor
 from xtir.dialects.relax.syntax import RelaxOp, parse_operands, parse_result, print_operands, print_result
 from xtir.dialects.relax.types import SizeType, TensorType, TupleType
@@ -169,10 +171,24 @@ class Operator:
         type = fields[0] if isinstance(found, Tensor) else TupleType(tuple(fields))
         return Applied(operands, results, type, equalities)
 
+    def _placed(self, type: Attribute, given: Sequence[Any], options: Mapping[str, Any]) -> Attribute:
+        """The type with the placement that the operands lead to, or else replicated, if they have a mesh."""
+        if (mesh := next((t.sharding.mesh for t in given if t.sharding), None)) is None:
+            return type
+        columns = []
+        for n, parts in enumerate(mesh.shape):
+            axes = [t.sharding.placement[n] if t.sharding and t.sharding.mesh == mesh else None for t in given]
+            found = splits_of(self, given, options, parts) if parts > 1 and set(axes) != {None} else []
+            whole = [None] * len(types.leaves(type))
+            columns.append(next((s.results for s in matching(found, axes) if not s.misfit), whole))
+        placements = iter(zip(*columns))
+        return types.map_tensors(type, lambda leaf: leaf.placed(Sharding(mesh, next(placements))))
+
     def build(self, operands: Sequence[SSAValue], **given: Any) -> OperatorOp:
         """A new op, with the type that its operands and options imply."""
         options = self.checked(given)
         type = self.apply([operand.type for operand in operands], options).type
+        type = self._placed(type, [operand.type for operand in operands], options)
         defaults = self.checked({k: v for k, v in given.items() if self.options[k].default is inspect._empty})
         stored = {
             key: _encode(value)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from xdsl.dialects.builtin import StringAttr
@@ -18,6 +18,7 @@ from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.index.expr import product
 from xtir.dialects.relax import sizes
+from xtir.dialects.relax.meshes import Sharding, parse_sharding
 
 MOST_AXES = 32
 _MOST_BYTES = 1 << 48
@@ -27,6 +28,7 @@ class _Tensor(NamedTuple):
     shape: tuple[Expr, ...]
     dtype: DType
     device: str
+    sharding: Sharding | None = None
 
 
 def parse_dtype(parser: AttrParser) -> DType:
@@ -38,13 +40,31 @@ def parse_dtype(parser: AttrParser) -> DType:
 
 @irdl_attr_definition
 class TensorType(Data[_Tensor], TypeAttribute):
-    """`!relax.tensor<[n, 64], f32>`, and optionally a virtual device such as `"llvm:0:global"`."""
+    """`!relax.tensor<[n, 64], f32>`, and optionally a virtual device such as `"llvm:0:global"`.
+
+    `!relax.tensor<[n, 64], f32, mesh [2, 2] "S[0], R">` is a tensor of that whole shape on a mesh.
+    """
 
     name = "relax.tensor"
 
     @staticmethod
-    def of(shape: Iterable[Expr | int], dtype: DType, device: str = "") -> TensorType:
-        return TensorType(_Tensor(tuple(map(sizes.simplified, shape)), dtype, device))
+    def of(
+        shape: Iterable[Expr | int], dtype: DType, device: str = "", sharding: Sharding | None = None
+    ) -> TensorType:
+        return TensorType(_Tensor(tuple(map(sizes.simplified, shape)), dtype, device, sharding))
+
+    def placed(self, sharding: Sharding | None) -> TensorType:
+        return self if sharding == self.sharding else TensorType(self.data._replace(sharding=sharding))
+
+    @property
+    def sharding(self) -> Sharding | None:
+        return self.data.sharding
+
+    @property
+    def local(self) -> TensorType:
+        """The type of one rank's shard."""
+        shape = self.shape if self.sharding is None else self.sharding.local_shape(self.shape)
+        return TensorType.of(shape, self.dtype, self.device)
 
     @property
     def shape(self) -> tuple[Expr, ...]:
@@ -70,6 +90,11 @@ class TensorType(Data[_Tensor], TypeAttribute):
             raise VerifyException(f"the shape ({sizes.show(*self.shape)}) has a negative extent")
         if product(const(max(size, 1)) for size in static).offset * self.dtype.bytes > _MOST_BYTES:
             raise VerifyException(f"a tensor of shape ({sizes.show(*self.shape)}) is too large")
+        if self.sharding is not None:
+            try:
+                self.sharding.check(self.shape, tensor_words(self.dtype, sizes.show(*self.shape)))
+            except XtirError as error:
+                raise VerifyException(error.message) from None
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> _Tensor:
@@ -77,8 +102,11 @@ class TensorType(Data[_Tensor], TypeAttribute):
             shape = tuple(map(sizes.simplified, sizes.parse_sizes(parser)))
             parser.parse_punctuation(",")
             dtype = parse_dtype(parser)
-            device = parser.parse_str_literal() if parser.parse_optional_punctuation(",") else ""
-            return _Tensor(shape, dtype, device)
+            device, more = "", parser.parse_optional_punctuation(",")
+            if more and (named := parser.parse_optional_str_literal()) is not None:
+                device, more = named, parser.parse_optional_punctuation(",")
+            sharding = parse_sharding(parser) if more and parser.parse_keyword("mesh") else None
+            return _Tensor(shape, dtype, device, sharding)
 
     def print_parameter(self, printer: Printer) -> None:
         with printer.in_angle_brackets():
@@ -86,6 +114,7 @@ class TensorType(Data[_Tensor], TypeAttribute):
             printer.print_string(
                 f", {self.dtype.storage}" + f", {StringAttr(self.device)}" * bool(self.device)
             )
+            printer.print_string("" if self.sharding is None else f", {self.sharding}")
 
 
 @irdl_attr_definition
@@ -149,6 +178,18 @@ def leaves(type: Attribute) -> list[Any]:
     return [leaf for field in type.data for leaf in leaves(field)] if isinstance(type, TupleType) else [type]
 
 
+def shardings(type: Attribute) -> list[Sharding]:
+    """Those of the tensors in a type that lie on a mesh."""
+    return [leaf.sharding for leaf in leaves(type) if isinstance(leaf, TensorType) and leaf.sharding]
+
+
+def map_tensors(type: Attribute, change: Callable[[TensorType], TensorType]) -> Any:
+    """`change` gets the tensors from left to right."""
+    if isinstance(type, TupleType):
+        return TupleType(tuple(map_tensors(field, change) for field in type.data))
+    return change(type) if isinstance(type, TensorType) else type
+
+
 def dims(type: Attribute) -> list[Expr]:
     """Every size in a type, from left to right."""
     match type:
@@ -167,7 +208,7 @@ def substitute(type: Attribute, mapping: Mapping[Var, Expr]) -> Any:
 
     match type:
         case TensorType() if mapping:
-            return TensorType.of(replaced(type.shape), type.dtype, type.device)
+            return TensorType.of(replaced(type.shape), type.dtype, type.device, type.sharding)
         case ShapeType():
             return ShapeType(replaced(type.data))
         case SizeType():
@@ -196,7 +237,7 @@ def describe(type: Attribute) -> str:
 
 
 def same_kind(lhs: Attribute, rhs: Attribute) -> bool:
-    """Whether two types differ at most in their sizes and devices."""
+    """Whether two types differ at most in their sizes, devices and placements."""
     if isinstance(lhs, TupleType) and isinstance(rhs, TupleType):
         return len(lhs.data) == len(rhs.data) and all(map(same_kind, lhs.data, rhs.data))
     if isinstance(lhs, TensorType) and isinstance(rhs, TensorType) and lhs.dtype is not rhs.dtype:
