@@ -8,10 +8,10 @@ these ops it may use `tirx.alloc`, `tirx.if`, `tirx.assert`, and index arithmeti
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import DictionaryAttr, FunctionType, ModuleOp, StringAttr
+from xdsl.dialects.builtin import DictionaryAttr, FunctionType, IntAttr, ModuleOp, StringAttr
 from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -38,8 +38,9 @@ from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.arrays import Array, ArrayAttr
 from xtir.dialects.relax.calls import functions_of
+from xtir.dialects.relax.distributed import Spmd
 from xtir.dialects.relax.syntax import parse_operands, parse_result, print_operands
-from xtir.dialects.rewriting import enclosing, walk
+from xtir.dialects.rewriting import enclosing, find, walk
 from xtir.dialects.tirx.memory import parse_buffer
 
 
@@ -53,6 +54,12 @@ class Header(NamedTuple):
     sources: Sequence[int]
     """For each tensor in the result, the updated parameter that holds it, or -1."""
     output_names: Sequence[str] = ()
+    spmd: Any = ()
+    """The function's `dist.spmd`, if it runs on a mesh."""
+
+    @property
+    def on_mesh(self) -> Spmd | None:
+        return None if self.spmd == () else Spmd.of(to_attribute(self.spmd))
 
     def attribute(self) -> Attribute:
         return to_attribute({key: value for key, value in self._asdict().items() if value != ()})
@@ -215,13 +222,69 @@ class LaunchOp(IRDLOperation):
         printer.print_string("" if self.device is None else f" on {self.device}")
 
 
+COLLECTIVES = (
+    *("allreduce sum", "allreduce prod", "reduce_scatter sum", "reduce_scatter prod"),
+    *("allgather", "scatter", "broadcast"),
+)
+"""Compiled code names one by its number here, as it does the type of the elements that are combined."""
+COLLECTIVE_DTYPES = ("uint8", "float32", "float64", "int32", "int64", "uint32", "uint64")
+
+
+@irdl_op_definition
+class CollectiveOp(IRDLOperation):
+    """An exchange among the ranks along an axis of the plan's mesh, from the first buffer to the second.
+
+    plan.collective "allreduce sum" over 0 (%from, %to)
+    """
+
+    name = "plan.collective"
+    kind = prop_def(StringAttr)
+    mesh_axis = prop_def(IntAttr)
+    source = operand_def()
+    destination = operand_def()
+
+    @classmethod
+    def get(cls, kind: str, mesh_axis: int, operands: Sequence[SSAValue]) -> Self:
+        return cls.create(operands=operands, properties={"kind": StringAttr(kind), "mesh_axis": IntAttr(mesh_axis)})
+
+    @property
+    def dtype(self) -> str:
+        """What is only moved counts as bytes."""
+        return buffers.dtype_of(self.source).name if " " in self.kind.data else "uint8"
+
+    def verify_(self) -> None:
+        if self.kind.data not in COLLECTIVES:
+            raise VerifyException(f"a collective is one of {', '.join(COLLECTIVES)}")
+        if len({buffers.checked_type(buffer).element_type for buffer in self.operands}) > 1:
+            raise VerifyException("the two buffers must have one element type")
+        if " " in self.kind.data and self.dtype not in COLLECTIVE_DTYPES[1:]:
+            raise VerifyException(f"MPI does not combine elements of {self.dtype}")
+
+    def check_on(self, spmd: Spmd | None) -> None:
+        if spmd is None or not 0 <= self.mesh_axis.data < len(spmd.mesh.shape):
+            raise XtirError(f"the plan has no mesh with an axis {self.mesh_axis.data}", self)
+        parts, kind = spmd.mesh.shape[self.mesh_axis.data], self.kind.data
+        given = bytes_of(self.source) * (parts if kind == "allgather" else 1)
+        if given != bytes_of(self.destination) * (parts if "scatter" in kind else 1):
+            raise XtirError(f"the sizes of the buffers do not fit {kind} among {parts} ranks", self)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        kind, _, mesh_axis = parser.parse_str_literal(), parser.parse_keyword("over"), parser.parse_integer()
+        return cls.get(kind, mesh_axis, parse_operands(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.kind} over {self.mesh_axis.data} ")
+        print_operands(printer, self.operands)
+
+
 def _kind(value: SSAValue) -> object:
     if not buffers.is_buffer(value):
         return value.type
     return buffers.dtype_of(value), buffers.checked_type(value).get_num_dims()
 
 
-PLAN = Dialect("plan", [ConstantOp, ViewOp, CopyOp, LaunchOp], [])
+PLAN = Dialect("plan", [ConstantOp, ViewOp, CopyOp, LaunchOp, CollectiveOp], [])
 _ALLOWED = {
     *PLAN.operations, func.ReturnOp, tirx.AllocOp, tirx.AssumeShapeOp, tirx.IfOp, tirx.AssertOp, tirx.TestOp,
     tirx.IndexOp, tirx.LoadOp,
@@ -249,3 +312,7 @@ def check_plan(op: func.FuncOp) -> None:
         raise XtirError(f"the arguments of {op.sym_name.data} do not fit its {function.PLAN}", op)
     for inner in (inner for inner in walk(op.body.block) if type(inner) not in _ALLOWED):
         raise XtirError(f"{inner.name} is not supported in a plan", inner)
+    if (spmd := header.on_mesh) is not None:
+        spmd.check(header.type)
+    for collective in find(op, CollectiveOp):
+        collective.check_on(spmd)

@@ -16,9 +16,11 @@ from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.executor import samples
 from xtir.dialects.index import const
 from xtir.dialects.names import name_of
-from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax import distributed, sizes, types
 from xtir.dialects.relax.calls import Check, equalities
 from xtir.dialects.relax.interface import Interface, Known, assemble, evaluate, shapes_of
+from xtir.dialects.relax.shards import shard_of, whole_of
+from xtir.passes.distributed.executor import PerRank, at_rank, run_distributed
 from xtir.script.kernels import operator_kernel, scalar_values
 from xtir.script.module import Function, IRModule
 
@@ -63,13 +65,12 @@ def run_kernel(op: relax.CallTIROp, kernel: FuncOp, operands: Sequence[Any], kno
 
 
 def interface_of(op: relax.FuncOp | FuncOp) -> Interface:
-    """Of a Relax function or a plan."""
+    """Of a Relax function or a plan. A function on a mesh has its whole types there."""
     if isinstance(op, FuncOp):
         header = plan.Header.of(op.attributes[function.PLAN])
         return Interface(op.sym_name.data, header.names, header.type.inputs.data)
-    return Interface(
-        op.sym_name.data, [name_of(a, f"arg{n}") for n, a in enumerate(op.args)], op.body.block.arg_types
-    )
+    type = op.function_type if (spmd := distributed.spmd_of(op)) is None else spmd.whole
+    return Interface(op.sym_name.data, [name_of(a, f"arg{n}") for n, a in enumerate(op.args)], type.inputs.data)
 
 
 class _Call:
@@ -82,9 +83,18 @@ class _Call:
         interface = interface_of(op)
         leaves = interface.collect(arguments, keywords)
         self.known = interface.solve(shapes_of(leaves))
-        tensors = (leaf for leaf in leaves if not isinstance(leaf, tuple))
-        self.values = {argument: assemble(argument.type, tensors, self.known) for argument in op.args}
-        return self._block(op.body.block)[0]
+        self.values = dict(zip(op.args, interface.assembled(leaves, self.known)))
+        if (spmd := distributed.spmd_of(op)) is None:
+            return at_rank(self._block(op.body.block)[0], 0)
+        if spmd.rank is not None:
+            raise XtirError(f"{interface.name} is for rank {spmd.rank} alone, so only a compiled job runs it", op)
+        ranks = range(spmd.mesh.size)
+        for argument, type, name in zip(op.args, interface.parameters, interface.names):
+            self.values[argument] = PerRank([shard_of(type, self.values[argument], r, name) for r in ranks])
+        local = Interface(interface.name, interface.names, op.body.block.arg_types)
+        self.known = local.solve(shapes_of(local.collect([at_rank(self.values[a], 0) for a in op.args], {})))
+        found = self._block(op.body.block)[0]
+        return whole_of(spmd.whole.outputs.data[0], [at_rank(found, rank) for rank in ranks])
 
     def _block(self, block: Block) -> list[Any]:
         *ops, last = block.ops
@@ -96,7 +106,19 @@ class _Call:
             self.values.update(zip(op.results, found if isinstance(op, relax.DataflowOp) else [found]))
         return [self.values[operand] for operand in last.operands]
 
+    def _on_each_rank(self, op: Operation, operands: list[Any], count: int) -> PerRank:
+        """A branch runs once for all the ranks that take it."""
+        rows = [[at_rank(operand, rank) for operand in operands] for rank in range(count)]
+        if not isinstance(op, relax.IfOp):
+            return PerRank([self._op(op, row) for row in rows])
+        taken = {choice: self._op(op, [choice]) for choice in {bool(row[0]) for row in rows}}
+        return PerRank([at_rank(taken[bool(row[0])], rank) for rank, row in enumerate(rows)])
+
     def _op(self, op: Operation, operands: list[Any]) -> Any:
+        if isinstance(op, distributed.DistributedOp):
+            return run_distributed(op, operands[0])
+        for operand in (operand for operand in operands if isinstance(operand, PerRank)):
+            return self._on_each_rank(op, operands, len(operand.values))
         match op:
             case relax.OperatorOp():
                 return run_operator(op, operands, self.known)
@@ -133,12 +155,19 @@ def execute_graph(module: IRModule, name: str, *arguments: Any, **keywords: Any)
     return _Call(module, 0).run(func.op, arguments, keywords)
 
 
+def sample_sizes(interface: Interface, given: Mapping[str, int]) -> Known:
+    """Those that are not `given` are small, and multiples of the number of ranks if there is a mesh."""
+    ranks = max((s.mesh.size for leaf in interface.leaves for s in types.shardings(leaf)), default=1)
+    defaults = zip(interface.sizes, itertools.cycle(samples.SIZES))
+    return {size: const(given.get(size.value, value * ranks)) for size, value in defaults}
+
+
 def sample_inputs(
     interface: Interface, seed: int, given: Mapping[str, int], whole: bool = False
 ) -> list[Any]:
     """Seeded arguments, as `sample_arguments` makes for a kernel. `given` has symbolic sizes by name."""
-    random, default = np.random.default_rng(seed), itertools.cycle(samples.SIZES)
-    known = {size: const(given.get(size.value, value)) for size, value in zip(interface.sizes, default)}
+    random = np.random.default_rng(seed)
+    known = sample_sizes(interface, given)
     tensors = (leaf for leaf in interface.leaves if isinstance(leaf, relax.TensorType))
     try:
         values = iter(

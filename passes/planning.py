@@ -16,7 +16,7 @@ from xtir.dialects.index import Expr
 from xtir.dialects.indexed import var
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.names import name_of, set_name
-from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax import distributed, sizes, types
 from xtir.dialects.relax.calls import Check, equalities
 from xtir.dialects.relax.function import OUTPUT_NAMES
 from xtir.dialects.rewriting import erase, replace_value, walk
@@ -130,6 +130,8 @@ class _Planner:
                     plan.LaunchOp.get(op.callee.data, [*given, *(b for bs in operands for b in bs), *results])
                 )
                 return results
+            case distributed.DistributedOp():
+                return [self._exchange(op, operands[0][0])]
             case relax.IfOp():
                 return self._branch(op, self.emit.value(tirx.LoadOp.get(operands[0][0], [])))
             case relax.AssertOp():
@@ -144,6 +146,16 @@ class _Planner:
                     raise XtirError(f"lower-to-plan cannot handle {op.name}; run legalize-ops first", op)
                 self._require([c for e in op.applied().equalities for c in equalities([e[:2]], e.message)])
         return list(map(self._viewed, _forwarded(op, operands) or (), _tensors(op.results[0].type)))
+
+    def _exchange(self, op: distributed.DistributedOp, source: SSAValue) -> SSAValue:
+        kind = op.name.rpartition(".")[2]
+        kind += f" {op.combiner}" if isinstance(op, distributed.CollectiveOp) and op.COMBINES else ""
+        narrow = " " in kind and op.given.dtype.bits < 32
+        if not isinstance(op, distributed.CollectiveOp) or op.axis or narrow or kind not in plan.COLLECTIVES:
+            raise XtirError(f"lower-to-plan cannot handle this {op.name}; run lower-to-rank first", op)
+        result = self._allocate(op.result, op.made)
+        self.emit.add(plan.CollectiveOp.get(kind, op.mesh_axis.data, [source, result]))
+        return result
 
     def _writable(
         self, op: relax.CallTIROp, number: int, buffer: SSAValue, tensor: relax.TensorType
@@ -212,6 +224,8 @@ class _Planner:
 
 def plan_for(graph: relax.FuncOp, graphs: Graphs, may_update: bool) -> FuncOp:
     """Only with `may_update` does the plan overwrite a parameter that is updated in place."""
+    if distributed.SPMD not in graph.attributes and distributed.meshes_in(graph):
+        raise XtirError("lower-to-plan cannot handle tensors on a mesh; run lower-dist-ir first", graph)
     planner = _Planner(graph, graphs, may_update)
     leaves = [leaf for argument in graph.args for leaf in types.leaves(argument.type)]
     numbers = (number for number, leaf in enumerate(leaves) if isinstance(leaf, relax.TensorType))
@@ -235,7 +249,8 @@ def plan_for(graph: relax.FuncOp, graphs: Graphs, may_update: bool) -> FuncOp:
     host.attributes, host.location = dict(graph.attributes), graph.location
     outputs = from_attribute(host.attributes.pop(OUTPUT_NAMES)) if OUTPUT_NAMES in host.attributes else ()
     outputs = list(map(str, outputs)) if isinstance(outputs, list) else ()
+    spmd = host.attributes.pop(distributed.SPMD, ())
     host.attributes[function.PLAN] = plan.Header(
-        names, graph.function_type, sorted(updated.values()), sources, outputs
+        names, graph.function_type, sorted(updated.values()), sources, outputs, spmd
     ).attribute()
     return host

@@ -39,6 +39,16 @@ def _changed_graph(old: IRModule, new: IRModule, name: str) -> str | None:
         return f"the function now fails: {error.message}"
 
 
+def _needs_ranks(func: BaseFunc[Any]) -> bool:
+    """Whether only an MPI job could run it."""
+    from xtir.dialects.plan import Header
+    from xtir.dialects.relax.distributed import spmd_of
+
+    if isinstance(func, HostPlan):
+        return Header.of(func.op.attributes[function.PLAN]).on_mesh is not None
+    return (spmd := spmd_of(func.op)) is not None and spmd.rank is not None
+
+
 def changed_function(before: ModuleOp, after: ModuleOp) -> tuple[BaseFunc[Any], str] | None:
     """The first function whose results differ, and how. Kernels count through their callers."""
     old, new = (IRModule.from_op(module, skip_foreign=True) for module in (before, after))
@@ -46,7 +56,7 @@ def changed_function(before: ModuleOp, after: ModuleOp) -> tuple[BaseFunc[Any], 
     kernels = [{name: func.op for name, func in mod.prim_funcs.items()} for mod in (old, new)]
     for name, func in old.functions_items():
         inner = (has_graphs and function.is_private(func.op)) or function.DEVICE_KERNEL in func.op.attributes
-        if name in new and not inner:
+        if name in new and not inner and not _needs_ranks(new[name]):
             change = (
                 changed_result(func.op, new[name].op, kernels)
                 if isinstance(func, PrimFunc)

@@ -12,7 +12,7 @@ from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.graph import Graph
 from xtir.dialects import function, relax
 from xtir.dialects.errors import ExecutionError, XtirError
-from xtir.dialects.relax.interface import Interface, assemble, shapes_of
+from xtir.dialects.relax.interface import Interface, shapes_of
 from xtir.passes.executor import execute_graph, interface_of, result_difference, sample_inputs
 from xtir.script.module import IRModule
 from xtir.tools.archives import write_archive
@@ -45,8 +45,7 @@ def _inputs(interface: Interface, options: argparse.Namespace) -> tuple[list[Any
             raise XtirError(
                 f"--size {size.value}={chosen[size.value]} does not fit the inputs, where it is {value}"
             )
-    tensors = (leaf for leaf in leaves if not isinstance(leaf, tuple))
-    return [assemble(type, tensors, known) for type in interface.parameters], known
+    return interface.assembled(leaves, known), known
 
 
 def _fields(type: Any, value: Any) -> list[Any]:

@@ -74,6 +74,10 @@ def compile(
     if not callable(lower):
         raise XtirError(f"tir_pipeline must be a pass or the name of a pipeline, not {lower!r}")
     mod = IRModule.from_expr(mod)
+    if len(mod.prim_funcs) < len(mod.functions):
+        from xtir.models import for_this_rank
+
+        mod = for_this_rank(mod)
     target = target_for(mod, target)
     if not target.is_gpu and len(mod.prim_funcs) < len(mod.functions):
         from xtir.models import gpu_of

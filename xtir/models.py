@@ -18,6 +18,8 @@ from xtir.backends.runtime.binary import Binary, Entry, Unit, failures_of
 from xtir.compiler import scheduled
 from xtir.dialects import function, plugins, relax
 from xtir.dialects.errors import XtirError, location_of
+from xtir.dialects.relax.distributed import meshes_in
+from xtir.dialects.relax.meshes import Mesh
 from xtir.dialects.rewriting import paused_gc, walk
 from xtir.dialects.target import GPU_KINDS, Target
 from xtir.passes.analysis.kernels import fingerprint
@@ -131,7 +133,7 @@ def _compile(mod: IRModule, options: Options) -> Binary:
         Program.of([*plans.functions, *declarations(plans.functions)], target),
         failures_of(plans.failures),
     )
-    binary.units.append(Unit(program, {symbol_for(name): failures for name in hosts}, []))
+    binary.units.append(Unit(program, {symbol_for(name): failures for name in hosts}, plans.externals))
     binary.constants = [array.require() for array in plans.constants]
     for name, host in hosts.items():
         if not function.is_private(host):
@@ -139,11 +141,38 @@ def _compile(mod: IRModule, options: Options) -> Binary:
     return binary
 
 
+def meshes_of(mod: IRModule) -> list[Mesh]:
+    return [mesh for func in mod.functions.values() for mesh in meshes_in(func.op)]
+
+
+def for_rank(mod: IRModule, rank: int) -> IRModule:
+    """A module on a mesh as one rank runs it, with that rank's part of the weights."""
+    from xtir.passes.graph_pipeline import TO_SPMD
+    from xtir.passes.relax.lower_to_rank import LowerToRank
+
+    for step in (*TO_SPMD, LowerToRank(rank)):
+        mod = step.transform(mod)
+    return mod
+
+
+def for_this_rank(mod: IRModule) -> IRModule:
+    """Outside an MPI job that is rank 0."""
+    if not (meshes := meshes_of(mod)):
+        return mod
+    from xtir.backends.runtime import mpi
+
+    if mpi.is_launched() and mpi.world().size > 1:
+        mpi.require_ranks(meshes, "the module")
+    return for_rank(mod, mpi.own_rank())
+
+
 def compile_graphs(mod: IRModule, options: Options) -> Binary:
     if all(function.is_private(func.op) for func in mod.functions.values()):
         raise XtirError("every function of the module is private, so none could be called")
     build = _compile
     if options.target.is_gpu:
+        if meshes_of(mod):
+            raise XtirError(f"the ranks of a mesh run on CPUs, and not on {options.target.kind}")
         from xtir.gpu import compile_model as build
     try:
         return cached(

@@ -11,3 +11,7 @@ CONSTANTS, FAILED_LAUNCH, DEPTH = range(CONTEXT_WORDS)
 def symbol_for(name: str) -> str:
     """The entry point of a function. It is percent-encoded, as a symbol cannot hold every character."""
     return "xtir.kernel." + quote(name, safe="", errors="surrogatepass")
+
+
+COLLECTIVE = "xtir_collective"
+"""What a plan calls to communicate: with a kind, a mesh axis, a dtype, two addresses and the first's bytes."""

@@ -14,7 +14,7 @@ from xdsl.dialects.builtin import i1, i8, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from xtir.backends.llvm.abi import CONSTANTS, DEPTH, FAILED_LAUNCH, symbol_for
+from xtir.backends.llvm.abi import COLLECTIVE, CONSTANTS, DEPTH, FAILED_LAUNCH, symbol_for
 from xtir.backends.llvm.code import POINTER
 from xtir.backends.llvm.convert import Body, Kernel
 from xtir.dialects import plan, relax, tirx
@@ -31,6 +31,7 @@ class Plans:
         self.names, self.symbols = {source.sym_name.data for source in sources}, symbols
         self.constants: dict[relax.Array, int] = {}
         self.failures: dict[Attribute, int] = {}
+        self.externals: list[str] = []
         self.functions = [function for source in sources for function in self._convert(source)]
 
     def _convert(self, source: FuncOp) -> list[llvm.FuncOp]:
@@ -72,6 +73,11 @@ class _PlanBody(Body):
             size = self.indices.value(plan.bytes_of(op.source))
             operands = [self.get(op.destination), self.get(op.source), size, self.code.constant(0, i1)]
             self.code.intrinsic("memmove.p0.p0.i64", operands, None)
+        elif isinstance(op, plan.CollectiveOp):
+            self.plans.externals = [COLLECTIVE]
+            numbers = plan.COLLECTIVES.index(op.kind.data), op.mesh_axis.data, plan.COLLECTIVE_DTYPES.index(op.dtype)
+            size = self.indices.value(plan.bytes_of(op.source))
+            self.code.call(COLLECTIVE, [*map(self.code.constant, numbers), *map(self.get, op.operands), size], None)
         else:
             super().statement(op)
 

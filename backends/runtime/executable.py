@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import statistics
 import time
@@ -11,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.func import FuncOp
 
+from xtir.backends.llvm.abi import COLLECTIVE
 from xtir.backends.llvm.machine import needs_of, unmet_need
 from xtir.backends.runtime import jit
 from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.kernel import Kernel
-from xtir.backends.runtime.timers import Profile, Timers, is_timer
+from xtir.backends.runtime.timers import Profile, Timers
 from xtir.dialects import tirx
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.files import write_whole
@@ -54,11 +56,16 @@ class Executable:
         self._missing = unmet_need(binary.needs or needs_of(binary.target))
         if self._missing is not None or not binary.entries:
             return
-        for name in (name for name in externals if not is_timer(name)):
+        imports = self._timers.addresses()
+        if COLLECTIVE in externals:
+            from xtir.backends.runtime.mpi import collective
+
+            imports[COLLECTIVE] = ctypes.cast(collective, ctypes.c_void_p).value or 0
+        for name in (name for name in externals if name not in imports):
             find_symbol(name)
         symbols = sorted({entry.symbol for entry in binary.entries.values()})
         library = jit.load(
-            [unit.program.object_code for unit in binary.units], symbols, self._timers.addresses()
+            [unit.program.object_code for unit in binary.units], symbols, imports
         )
         library.timers = self._timers  # a kernel may outlive this object, and keeps its library
         failures = {symbol: table for unit in binary.units for symbol, table in unit.failures.items()}
@@ -70,7 +77,11 @@ class Executable:
             else:
                 from xtir.backends.runtime.graph import Graph
 
-                self._kernels[name] = Graph(
+                kind = Graph
+                if "spmd" in getattr(entry.header, "data", ()):
+                    from xtir.backends.runtime.sharded import ShardedGraph as kind
+
+                self._kernels[name] = kind(
                     name, entry.header, library, entry.symbol, binary.constants, failures
                 )
 

@@ -358,6 +358,8 @@ def spmd_of(op: Operation) -> Spmd | None:
 
 def meshes_in(op: Operation) -> dict[Mesh, Operation]:
     """Each mesh that a function uses, with the first op that does."""
+    if not isinstance(op, RelaxOp):
+        return {}
     found: dict[Mesh, Operation] = {} if (spmd := spmd_of(op)) is None else {spmd.mesh: op}
     for inner in walk(op):
         if isinstance(inner, CollectiveOp):
@@ -377,25 +379,25 @@ def mesh_of(op: Operation) -> Mesh | None:
     return next(iter(meshes), None)
 
 
-def divisors(extents: Sequence[tuple[Expr, int]]) -> dict[Var, Expr] | Expr:
+def divisors(extents: Sequence[tuple[Expr, int]]) -> dict[Var, Expr] | tuple[Expr, int]:
     """Each size as a multiple of a new one, such that every extent is a multiple of its number.
 
-    An extent for which that is not enough comes back instead.
+    An extent for which that is not enough comes back instead, with its number.
     """
     factors: dict[Var, int] = {}
 
     def scaled(extent: Expr) -> Expr:
         return sizes.simplified(extent.substitute({v: v.expr * k for v, k in factors.items()}))
 
-    for extent, parts in sorted(extents, key=lambda pair: (len(pair[0].terms), len(pair[0].vars))):
+    for extent, parts in sorted(extents, key=lambda pair: (any(pair[0].calls()), len(pair[0].terms), len(pair[0].vars))):
         for _ in range(4 * len(extent.vars) + 1):
             if (rest := scaled(extent).split_multiple(parts)[1]) == 0:
                 break
             if not rest.terms:
-                return extent
+                return extent, parts
             monomial, coefficient = next(iter(rest.terms.items()))
             size = sizes.symbols([monomial[0].expr])[0]
             factors[size] = factors.get(size, 1) * (parts // math.gcd(parts, coefficient))
         else:
-            return extent
+            return extent, parts
     return {v: sizes.symbol(f"{v.value}_over_{k}").expr * k for v, k in factors.items()}

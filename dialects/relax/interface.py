@@ -147,6 +147,11 @@ class Interface:
                     )
         return known
 
+    def assembled(self, leaves: Sequence[Any], known: Known) -> list[Any]:
+        """The arguments, from what `collect` gave."""
+        tensors = (leaf for leaf in leaves if not isinstance(leaf, tuple))
+        return [assemble(type, tensors, known) for type in self.parameters]
+
     def shape(self, type: TensorType, known: Known) -> tuple[int, ...]:
         """The shape of a tensor that a call with these sizes makes."""
         shape = evaluate(type.shape, known)

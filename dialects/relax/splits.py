@@ -198,10 +198,11 @@ def _checked(
     operator: Operator, given: Sequence[TensorType], options: Mapping[str, Any], guess: Split, axis: int, parts: int
 ) -> Split | None:  # fmt: skip
     """The proof takes each symbolic size to be a multiple of `parts`, which is more than a call needs."""
-    used = sizes.symbols(size for t, n in zip(given, guess.operands) if n is not None for size in t.shape[n:][:1])
     results = operator.apply(given, options).results
     extent = ZERO if axis < 0 else results[0].shape[axis]
-    multiples = {size: size.expr * parts for size in (*used, *sizes.symbols([extent]))}
+    cut = {extent, *(t.shape[n] for t, n in zip(given, guess.operands) if n is not None)}
+    earlier = math.lcm(*(call.rhs.offset or 1 for size in cut for call in size.calls() if call.divides))
+    multiples = {size: size.expr * (parts * earlier) for size in sizes.symbols(cut)}
     given = [TensorType.of(_scaled(t.shape, multiples), t.dtype) for t in given]
     whole = operator.apply(given, {key: _scaled(value, multiples) for key, value in options.items()})
     for is_result, tensors, axes in ((False, whole.operands, guess.operands), (True, whole.results, guess.results)):

@@ -1,0 +1,81 @@
+"""A compiled function on a mesh as a Python callable."""
+
+from __future__ import annotations
+
+import zlib
+from typing import Any
+
+import numpy as np
+from xdsl.ir import Attribute
+
+from xtir.backends.runtime import mpi
+from xtir.backends.runtime.graph import Graph
+from xtir.backends.runtime.tensors import Tensor
+from xtir.dialects import plan, relax
+from xtir.dialects.errors import ArgumentError, ExecutionError, XtirError
+from xtir.dialects.relax import types
+from xtir.dialects.relax.interface import Interface, shapes_of
+from xtir.dialects.relax.shards import shard_of, whole_of
+
+
+class ShardedGraph(Graph):
+    """Every rank calls it, in the same order, with its own shards, and gets its own shards of the result."""
+
+    def __init__(self, name: str, header: Attribute, *rest: Any) -> None:
+        super().__init__(name, header, *rest)
+        spmd = plan.Header.of(header).on_mesh
+        assert spmd is not None
+        self.spmd, self.mesh = spmd, spmd.mesh
+        self.whole = Interface(name, self.interface.names, spmd.whole.inputs.data)
+        self.bytes_sent = 0
+        """What this rank sent in its last call, counted as a ring algorithm would send it."""
+
+    @property
+    def rank(self) -> int:
+        mpi.require_ranks([self.mesh], self.interface.name)
+        return mpi.own_rank()
+
+    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
+        rank, name = self.rank, self.interface.name
+        if self.mesh.size == 1:
+            return super().__call__(*arguments, **named)
+        world, error, key, result = mpi.world(), None, 0, None
+        try:
+            if self.spmd.rank not in (None, rank):
+                raise ExecutionError(f"{name} was compiled for rank {self.spmd.rank}, but this is rank {rank}")
+            key = zlib.crc32(repr((name, self.solved(self.interface.collect(arguments, named))[1])).encode())
+        except XtirError as refusal:
+            error = refusal
+        world.agree(error, key)
+        world.use(self.mesh)
+        before = world.sent
+        try:
+            result = super().__call__(*arguments, **named)
+        except XtirError as failure:
+            error = failure
+        self.bytes_sent = world.sent - before
+        world.agree(error, midway=True)
+        return result
+
+    def shards(self, /, *arguments: Any, **named: Any) -> list[Any]:
+        """This rank's arguments, from the whole ones. Of a memory-mapped array only its shard is read."""
+        leaves, rank = self.whole.collect(arguments, named), self.rank
+        wholes = self.whole.assembled(leaves, self.whole.solve(shapes_of(leaves)))
+        try:
+            return [
+                shard_of(type, whole, rank, name)
+                for name, type, whole in zip(self.whole.names, self.whole.parameters, wholes)
+            ]
+        except ExecutionError as error:
+            raise ArgumentError(error.message) from None
+
+    def gather(self, result: Any) -> Any:
+        """The whole result, from each rank's shards of it. Every rank calls this, and gets it."""
+        return self.joined(self.spmd.whole.outputs.data[0], result)
+
+    def joined(self, type: Attribute, value: Any) -> Any:
+        if isinstance(type, relax.TupleType):
+            return tuple(map(self.joined, type.data, value))
+        if not any(sharding.is_split for sharding in types.shardings(type)):
+            return value
+        return whole_of(type, mpi.world().collect(np.asarray(value))).view(Tensor)

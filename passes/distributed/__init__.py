@@ -1,0 +1,1 @@
+"""What the passes for tensors on a mesh share."""
