@@ -245,7 +245,9 @@ class CollectiveOp(IRDLOperation):
 
     @classmethod
     def get(cls, kind: str, mesh_axis: int, operands: Sequence[SSAValue]) -> Self:
-        return cls.create(operands=operands, properties={"kind": StringAttr(kind), "mesh_axis": IntAttr(mesh_axis)})
+        return cls.create(
+            operands=operands, properties={"kind": StringAttr(kind), "mesh_axis": IntAttr(mesh_axis)}
+        )
 
     @property
     def dtype(self) -> str:

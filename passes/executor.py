@@ -70,7 +70,9 @@ def interface_of(op: relax.FuncOp | FuncOp) -> Interface:
         header = plan.Header.of(op.attributes[function.PLAN])
         return Interface(op.sym_name.data, header.names, header.type.inputs.data)
     type = op.function_type if (spmd := distributed.spmd_of(op)) is None else spmd.whole
-    return Interface(op.sym_name.data, [name_of(a, f"arg{n}") for n, a in enumerate(op.args)], type.inputs.data)
+    return Interface(
+        op.sym_name.data, [name_of(a, f"arg{n}") for n, a in enumerate(op.args)], type.inputs.data
+    )
 
 
 class _Call:
@@ -87,7 +89,9 @@ class _Call:
         if (spmd := distributed.spmd_of(op)) is None:
             return at_rank(self._block(op.body.block)[0], 0)
         if spmd.rank is not None:
-            raise XtirError(f"{interface.name} is for rank {spmd.rank} alone, so only a compiled job runs it", op)
+            raise XtirError(
+                f"{interface.name} is for rank {spmd.rank} alone, so only a compiled job runs it", op
+            )
         ranks = range(spmd.mesh.size)
         for argument, type, name in zip(op.args, interface.parameters, interface.names):
             self.values[argument] = PerRank([shard_of(type, self.values[argument], r, name) for r in ranks])

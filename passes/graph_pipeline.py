@@ -27,8 +27,8 @@ from xtir.passes.relax.lower_dist_ir import LowerDistIR
 from xtir.passes.relax.lower_global_view_to_local_view import LowerGlobalViewToLocalView
 from xtir.passes.relax.lower_to_plan import LowerToPlan
 from xtir.passes.relax.lower_to_rank import LowerToRank
-from xtir.passes.relax.propagate_sharding import PropagateSharding
 from xtir.passes.relax.pack_weights import PackWeights
+from xtir.passes.relax.propagate_sharding import PropagateSharding
 from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
 from xtir.passes.relax.to_non_dataflow import ToNonDataflow
 from xtir.passes.relax.use_winograd import UseWinograd

@@ -12,7 +12,8 @@ from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.graph import Graph
 from xtir.dialects import function, relax
 from xtir.dialects.errors import ExecutionError, XtirError
-from xtir.dialects.relax.interface import Interface, shapes_of
+from xtir.dialects.relax.interface import Interface, Known, shapes_of
+from xtir.models import meshes_of
 from xtir.passes.executor import execute_graph, interface_of, result_difference, sample_inputs
 from xtir.script.module import IRModule
 from xtir.tools.archives import write_archive
@@ -22,12 +23,25 @@ from xtir.tools.profile import report_profile, work_of_model
 from xtir.tools.timing import report, report_time, time_calls
 
 
-def _inputs(interface: Interface, options: argparse.Namespace) -> tuple[list[Any], Any]:
-    """The arguments and the symbolic sizes. In a file, the fields of a tuple `t` are `t[0]`, `t[1]`, ..."""
+def chosen_sizes(
+    interface: Interface, options: argparse.Namespace, known: Known | None = None
+) -> dict[str, int]:
+    """Those of `--size`, which must fit any that are `known` from the inputs."""
     chosen, names = dict(options.size), [size.value for size in interface.sizes]
     for name in (name for name in chosen if name not in names):
-        known = f"; its sizes are {', '.join(names)}" if names else "; its shapes are all constant"
-        raise XtirError(f"{interface.name} has no symbolic size {name!r}{known}")
+        listed = f"; its sizes are {', '.join(names)}" if names else "; its shapes are all constant"
+        raise XtirError(f"{interface.name} has no symbolic size {name!r}{listed}")
+    for size, value in (known or {}).items():
+        if value != chosen.get(size.value, value):
+            raise XtirError(
+                f"--size {size.value}={chosen[size.value]} does not fit the inputs, where it is {value}"
+            )
+    return chosen
+
+
+def _inputs(interface: Interface, options: argparse.Namespace) -> tuple[list[Any], Any]:
+    """The arguments and the symbolic sizes. In a file, the fields of a tuple `t` are `t[0]`, `t[1]`, ..."""
+    chosen = chosen_sizes(interface, options)
     if options.inputs is None:
         arguments = sample_inputs(interface, options.seed, chosen)
         return arguments, interface.solve(shapes_of(interface.collect(arguments, {})))
@@ -40,11 +54,7 @@ def _inputs(interface: Interface, options: argparse.Namespace) -> tuple[list[Any
         [given[label] if dtype else given[label].tolist() for label, dtype in dtypes.items()], {}
     )
     known = flat.solve(shapes_of(leaves))
-    for size, value in known.items():
-        if value != chosen.get(size.value, value):
-            raise XtirError(
-                f"--size {size.value}={chosen[size.value]} does not fit the inputs, where it is {value}"
-            )
+    chosen_sizes(interface, options, known)
     return interface.assembled(leaves, known), known
 
 
@@ -52,6 +62,35 @@ def _fields(type: Any, value: Any) -> list[Any]:
     if isinstance(type, relax.TupleType):
         return [leaf for field, item in zip(type.data, value) for leaf in _fields(field, item)]
     return [np.asarray(value)]
+
+
+def report_function(interface: Interface, known: Known, preparation: tuple[str, float]) -> None:
+    values = ", ".join(f"{size.value}={known[size]}" for size in interface.sizes)
+    report("function", f"{interface.name} with {values}" if values else interface.name)
+    report(preparation[0], f"{preparation[1]:.2f} s")
+
+
+def expected_result(source: IRModule | None, name: str, arguments: list[Any]) -> Any:
+    try:
+        return None if source is None else execute_graph(source, name, *arguments)
+    except ExecutionError as error:
+        raise XtirError(f"check failed: in the reference executor, {error.message}", error.location) from None
+
+
+def report_result(graph: Graph, result: Any, expected: Any, options: argparse.Namespace) -> None:
+    fields = _fields(graph.result_type, result)
+    names = graph.output_names if len(set(graph.output_names)) == len(fields) else []
+    numbered = ["output"] if len(fields) == 1 else [f"output_{n}" for n in range(len(fields))]
+    outputs = dict(zip(names or numbered, fields))
+    for name, array in outputs.items():
+        report("result", f"{name}: {array.dtype} of shape {array.shape}")
+    if expected is not None:
+        if (difference := result_difference(expected, result)) is not None:
+            raise XtirError(f"check failed: {difference} as in the reference executor")
+        report("check", "passed")
+    if options.output is not None:
+        write_archive(options.output, outputs)
+        report("output", f"{', '.join(outputs) or 'no arrays'} in {options.output}")
 
 
 def run_graph(
@@ -62,19 +101,14 @@ def run_graph(
     source: IRModule | None = None,
 ) -> None:
     graph: Graph = executable[name]
+    if hasattr(graph, "mesh"):
+        from xtir.tools.run_ranks import run_ranks
+
+        return run_ranks(executable, name, options, preparation, source)
     interface = graph.interface
     arguments, known = _inputs(interface, options)
-    values = ", ".join(f"{size.value}={known[size]}" for size in interface.sizes)
-    report("function", f"{interface.name} with {values}" if values else interface.name)
-    report(preparation[0], f"{preparation[1]:.2f} s")
-    expected = None
-    if source is not None and options.check:
-        try:
-            expected = execute_graph(source, interface.name, *arguments)
-        except ExecutionError as error:
-            raise XtirError(
-                f"check failed: in the reference executor, {error.message}", error.location
-            ) from None
+    report_function(interface, known, preparation)
+    expected = expected_result(source, name, arguments) if options.check else None
     arrays = [number for number, value in enumerate(arguments) if isinstance(value, np.ndarray)]
     result, seconds, calls = time_calls(executable, name, arguments, arrays if interface.updated else [])
     report_time(executable, seconds, calls)
@@ -82,27 +116,17 @@ def run_graph(
         with executable.binary.target:
             sizes = {size.value: known[size].offset for size in interface.sizes}
             report_profile(executable, None if source is None else work_of_model(source, name, sizes))
-    fields = _fields(graph.result_type, result)
-    names = graph.output_names if len(set(graph.output_names)) == len(fields) else []
-    outputs = dict(
-        zip(
-            names or (["output"] if len(fields) == 1 else [f"output_{n}" for n in range(len(fields))]), fields
-        )
-    )
-    for name, array in outputs.items():
-        report("result", f"{name}: {array.dtype} of shape {array.shape}")
-    if source is not None and options.check:
-        if (difference := result_difference(expected, result)) is not None:
-            raise XtirError(f"check failed: {difference} as in the reference executor")
-        report("check", "passed")
-    if options.output is not None:
-        write_archive(options.output, outputs)
-        report("output", f"{', '.join(outputs) or 'no arrays'} in {options.output}")
+    return report_result(graph, result, expected, options)
 
 
 def compile_and_run(mod: IRModule, name: str, options: argparse.Namespace, start: float) -> None:
     if function.is_private(op := mod[name].op):
         raise XtirError(f"{name} is private, so it cannot be called from outside its module", op)
-    _inputs(interface_of(op), options)  # a mistake should not have to wait for the compiler
+    if meshes := meshes_of(mod):  # a mistake should not have to wait for the compiler
+        from xtir.backends.runtime import mpi
+
+        mpi.require_ranks(meshes, name, op)
+    else:
+        _inputs(interface_of(op), options)
     executable = compile_module(mod, options)
     run_graph(executable, name, options, ("compile", time.perf_counter() - start), mod)

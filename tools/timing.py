@@ -15,12 +15,12 @@ import numpy as np
 from xtir import runtime
 from xtir.backends.runtime.executable import Executable
 
-_BUDGET_SECONDS = 0.2
+BUDGET_SECONDS = 0.2
 _WORST_LINES = 3
 
 
 @contextmanager
-def _interruptible() -> Iterator[None]:
+def interruptible() -> Iterator[None]:
     """Python's handler for Ctrl-C cannot run while machine code does, so let the signal end the process."""
     own = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if replace := own and threading.current_thread() is threading.main_thread():
@@ -57,12 +57,12 @@ def time_calls(
         executable.wait()
         return time.perf_counter() - start, result
 
-    with _interruptible():
+    with interruptible():
         first, result = call()
         results, samples = _on_host(working if result is None else result), list[float]()
-        end = time.perf_counter() + _BUDGET_SECONDS
+        end = time.perf_counter() + BUDGET_SECONDS
         # A first call on a GPU also loads the kernels and the weights.
-        repeats = not _is_emulated(executable) and (first < _BUDGET_SECONDS or executable.device is not None)
+        repeats = not _is_emulated(executable) and (first < BUDGET_SECONDS or executable.device is not None)
         while repeats and time.perf_counter() < end:
             samples.append(call()[0])
     return results, statistics.median(samples or [first]), len(samples) or 1

@@ -75,9 +75,15 @@ class _PlanBody(Body):
             self.code.intrinsic("memmove.p0.p0.i64", operands, None)
         elif isinstance(op, plan.CollectiveOp):
             self.plans.externals = [COLLECTIVE]
-            numbers = plan.COLLECTIVES.index(op.kind.data), op.mesh_axis.data, plan.COLLECTIVE_DTYPES.index(op.dtype)
+            numbers = (
+                plan.COLLECTIVES.index(op.kind.data),
+                op.mesh_axis.data,
+                plan.COLLECTIVE_DTYPES.index(op.dtype),
+            )
             size = self.indices.value(plan.bytes_of(op.source))
-            self.code.call(COLLECTIVE, [*map(self.code.constant, numbers), *map(self.get, op.operands), size], None)
+            self.code.call(
+                COLLECTIVE, [*map(self.code.constant, numbers), *map(self.get, op.operands), size], None
+            )
         else:
             super().statement(op)
 

@@ -48,7 +48,9 @@ class World:
         if self._ended is None and not self.mpi.Is_finalized():
             self._exchange("it has exited", 0, is_leaving=True)
 
-    def _exchange(self, problem: str | None, key: int, is_leaving: bool = False, wait: float | None = None) -> Any:
+    def _exchange(
+        self, problem: str | None, key: int, is_leaving: bool = False, wait: float | None = None
+    ) -> Any:
         """What is wrong, if anything is on any rank."""
         own = np.array([problem is not None, is_leaving, key, -key], np.int64)
         request = self.control.Iallreduce(own, found := np.empty_like(own), self.mpi.MAX)
@@ -59,7 +61,11 @@ class World:
             time.sleep(0.001)
         request.Wait()
         if not found[0]:
-            return None if found[2] == -found[3] else "the ranks differ in the function that they call, or in its sizes"
+            return (
+                None
+                if found[2] == -found[3]
+                else "the ranks differ in the function that they call, or in its sizes"
+            )
         rank, text = next(pair for pair in enumerate(self.control.allgather(problem)) if pair[1] is not None)
         self._ended = f"rank {rank} failed: {text}" if found[1] else None
         return f"rank {rank} failed: {text}"

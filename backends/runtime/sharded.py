@@ -42,7 +42,9 @@ class ShardedGraph(Graph):
         world, error, key, result = mpi.world(), None, 0, None
         try:
             if self.spmd.rank not in (None, rank):
-                raise ExecutionError(f"{name} was compiled for rank {self.spmd.rank}, but this is rank {rank}")
+                raise ExecutionError(
+                    f"{name} was compiled for rank {self.spmd.rank}, but this is rank {rank}"
+                )
             key = zlib.crc32(repr((name, self.solved(self.interface.collect(arguments, named))[1])).encode())
         except XtirError as refusal:
             error = refusal

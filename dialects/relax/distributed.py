@@ -338,7 +338,9 @@ class Spmd(NamedTuple):
             and len(whole.outputs) == 1
             and rank in (None, *range(mesh.data.size))
         ):
-            raise XtirError(f"{SPMD} must have a mesh, a whole type of one result, and at most one of its ranks")
+            raise XtirError(
+                f"{SPMD} must have a mesh, a whole type of one result, and at most one of its ranks"
+            )
         return Spmd(mesh.data, whole, rank)
 
     def shardings(self, listed: Sequence[Attribute]) -> list[Sharding | None]:
@@ -374,7 +376,8 @@ def mesh_of(op: Operation) -> Mesh | None:
     """The one mesh of a function."""
     if len(meshes := list((found := meshes_in(op)).keys())) > 1:
         raise XtirError(
-            f"a function runs on one mesh, but this one uses both {meshes[0]} and {meshes[1]}", found[meshes[1]]
+            f"a function runs on one mesh, but this one uses both {meshes[0]} and {meshes[1]}",
+            found[meshes[1]],
         )
     return next(iter(meshes), None)
 
@@ -389,7 +392,9 @@ def divisors(extents: Sequence[tuple[Expr, int]]) -> dict[Var, Expr] | tuple[Exp
     def scaled(extent: Expr) -> Expr:
         return sizes.simplified(extent.substitute({v: v.expr * k for v, k in factors.items()}))
 
-    for extent, parts in sorted(extents, key=lambda pair: (any(pair[0].calls()), len(pair[0].terms), len(pair[0].vars))):
+    for extent, parts in sorted(
+        extents, key=lambda pair: (any(pair[0].calls()), len(pair[0].terms), len(pair[0].vars))
+    ):
         for _ in range(4 * len(extent.vars) + 1):
             if (rest := scaled(extent).split_multiple(parts)[1]) == 0:
                 break

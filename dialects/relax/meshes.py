@@ -38,7 +38,9 @@ class Mesh:
     @staticmethod
     def of(shape: Any, device_ids: Any = None) -> Mesh:
         if not _integers(shape) or not shape or min(shape) < 1 or math.prod(shape) > MOST_RANKS:
-            raise XtirError(f"the shape of a mesh is a list of positive integers, for up to {MOST_RANKS} ranks")
+            raise XtirError(
+                f"the shape of a mesh is a list of positive integers, for up to {MOST_RANKS} ranks"
+            )
         count = math.prod(shape := tuple(map(int, shape)))
         ids = range(count) if device_ids is None else device_ids
         if not _integers(ids[: count + 1] if isinstance(ids, range) else ids) or (

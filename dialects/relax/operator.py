@@ -177,7 +177,9 @@ class Operator:
             return type
         columns = []
         for n, parts in enumerate(mesh.shape):
-            axes = [t.sharding.placement[n] if t.sharding and t.sharding.mesh == mesh else None for t in given]
+            axes = [
+                t.sharding.placement[n] if t.sharding and t.sharding.mesh == mesh else None for t in given
+            ]
             found = splits_of(self, given, options, parts) if parts > 1 and set(axes) != {None} else []
             whole = [None] * len(types.leaves(type))
             columns.append(next((s.results for s in matching(found, axes) if not s.misfit), whole))

@@ -23,7 +23,9 @@ def require_divisible(sharding: Sharding, array: Any, subject: str) -> None:
 def shard_of(type: Attribute, whole: Any, rank: int, subject: str) -> Any:
     """One rank's part of a value, in memory of its own unless that is all of it."""
     if isinstance(type, TupleType):
-        return tuple(shard_of(t, v, rank, f"{subject}[{n}]") for n, (t, v) in enumerate(zip(type.data, whole)))
+        return tuple(
+            shard_of(t, v, rank, f"{subject}[{n}]") for n, (t, v) in enumerate(zip(type.data, whole))
+        )
     if not isinstance(type, TensorType) or type.sharding is None or not type.sharding.is_split:
         return whole
     require_divisible(type.sharding, whole, subject)
@@ -40,5 +42,3 @@ def whole_of(type: Attribute, shards: Sequence[Any]) -> Any:
     for rank in reversed(range(len(shards))):
         whole[sharding.region(shape, rank)] = shards[rank]
     return whole
-
-

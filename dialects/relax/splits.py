@@ -145,7 +145,9 @@ class _Proof:
         return facts.proves(difference) and facts.proves(-difference)
 
 
-def _local_options(options: Mapping[str, Any], extent: Expr, axis: int, parts: int) -> Iterator[dict[str, Any]]:
+def _local_options(
+    options: Mapping[str, Any], extent: Expr, axis: int, parts: int
+) -> Iterator[dict[str, Any]]:
     """The options as they are, and then with one size divided: the extent of the result, or a count."""
     yield dict(options)
     for key, value in options.items():
@@ -205,7 +207,10 @@ def _checked(
     multiples = {size: size.expr * (parts * earlier) for size in sizes.symbols(cut)}
     given = [TensorType.of(_scaled(t.shape, multiples), t.dtype) for t in given]
     whole = operator.apply(given, {key: _scaled(value, multiples) for key, value in options.items()})
-    for is_result, tensors, axes in ((False, whole.operands, guess.operands), (True, whole.results, guess.results)):
+    for is_result, tensors, axes in (
+        (False, whole.operands, guess.operands),
+        (True, whole.results, guess.results),
+    ):
         for number, (tensor, n) in enumerate(zip(tensors, axes)):
             if n is not None and tensor.shape[n] % parts != 0:
                 return guess._replace(misfit=(is_result, number, n))

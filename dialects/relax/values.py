@@ -205,7 +205,9 @@ class ToVDeviceOp(RelaxOp):
     def get(cls, source: SSAValue, device: str) -> Self:
         if not isinstance(type := source.type, TensorType):
             raise XtirError(f"only a tensor can be moved, not {types.describe(type)}")
-        return cls.create(operands=[source], result_types=[TensorType.of(type.shape, type.dtype, device, type.sharding)])
+        return cls.create(
+            operands=[source], result_types=[TensorType.of(type.shape, type.dtype, device, type.sharding)]
+        )
 
     def check(self) -> None:
         types.prove(self.source.type, self.result.type, "the result")

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
 
 import numpy as np
-from xdsl.ir import Attribute
 
-from xtir.dialects import relax
-from xtir.dialects.errors import ExecutionError, XtirError
+from xtir.dialects.errors import ExecutionError
 from xtir.dialects.relax import distributed
 from xtir.dialects.relax.meshes import Mesh, Sharding
 from xtir.dialects.relax.shards import require_divisible, shard_of, whole_of
@@ -62,6 +60,8 @@ def run_distributed(op: distributed.DistributedOp, value: Any) -> Any:
         whole = whole_of(op.made, shards := [at_rank(value, rank) for rank in range(sharding.mesh.size)])
         for rank, shard in enumerate(shards):
             if whole[sharding.region(whole.shape, rank)].tobytes() != shard.tobytes():
-                raise ExecutionError(f'the placement is "{sharding.text}", but the copy on rank {rank} differs')
+                raise ExecutionError(
+                    f'the placement is "{sharding.text}", but the copy on rank {rank} differs'
+                )
         return whole
     return value

@@ -32,7 +32,10 @@ class _Dimensions:
         self.parents: dict[Member, Member] = {}
         self.used: set[Member] = set()
         """The variables and axes that are used in some other way."""
-        for buffer in (*filter(buffers.is_buffer, kernel.args), *(a.buffer for a in find(kernel, tirx.AllocOp))):
+        for buffer in (
+            *filter(buffers.is_buffer, kernel.args),
+            *(a.buffer for a in find(kernel, tirx.AllocOp)),
+        ):
             self.extents |= {(buffer, n): size for n, size in enumerate(buffers.shape_of(buffer))}
         for op in walk(kernel.body.block):
             self._read(op)
@@ -83,7 +86,11 @@ class _Dimensions:
             return None
         if extent.terms:
             sharing = [member for member, size in self.extents.items() if size.vars & extent.vars]
-            if extent.atom not in function.sizes(self.kernel) or extent.atom in self.used or sharing != members:
+            if (
+                extent.atom not in function.sizes(self.kernel)
+                or extent.atom in self.used
+                or sharing != members
+            ):
                 return None
         return dict(places)
 
@@ -124,10 +131,14 @@ def kernel_splits(call: relax.CallTIROp, kernel: FuncOp, parts: int) -> list[Spl
             continue
         operands = tuple(axes.get(buffer_of[n]) for n in range(len(call.operands)))
         split = Split(operands, tuple(axes.get(buffer_of[n]) for n in outputs), combiner or None, number)
-        places = [(False, n, a) for n, a in enumerate(operands)] + [(True, n, a) for n, a in enumerate(split.results)]
+        places = [(False, n, a) for n, a in enumerate(operands)] + [
+            (True, n, a) for n, a in enumerate(split.results)
+        ]
         first: Any = next((place for place in places if place[2] is not None), None)
         if first is not None:
-            found.append(split._replace(misfit=first if dimensions.extents[members[0]].offset % parts else None))
+            found.append(
+                split._replace(misfit=first if dimensions.extents[members[0]].offset % parts else None)
+            )
     return sorted(found, key=lambda split: split.combiner is not None)
 
 
@@ -141,7 +152,9 @@ def shard_kernel(kernel: FuncOp, dimension: int, parts: int) -> FuncOp:
     for loop in (loop for loop in find(copy, tirx.ForOp) if loop.var in members):
         loop.set_exprs([loop.start, extent, *loop.exprs[2:]])
     for block in find(copy, stir.BlockOp):
-        block.set_axes([a._replace(stop=extent) if a.var in members else a for a in block.axes], block.predicate)
+        block.set_axes(
+            [a._replace(stop=extent) if a.var in members else a for a in block.axes], block.predicate
+        )
     for buffer, axis in (member for member in members if isinstance(member, tuple)):
         shape = [extent if n == axis else size for n, size in enumerate(buffers.shape_of(buffer))]
         if (stated := buffers.shape_op(buffer)) is not None:

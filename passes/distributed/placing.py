@@ -89,7 +89,9 @@ class Placer:
                 case distributed.ToLocalOp() | distributed.CollectiveOp():
                     self._define(op.result, True, True)
                 case distributed.PlacingOp() if is_local:
-                    raise XtirError(f"each rank has its own {given[0].name}; use R.dist.to_global to place it", op)
+                    raise XtirError(
+                        f"each rank has its own {given[0].name}; use R.dist.to_global to place it", op
+                    )
                 case distributed.DistributedOp():
                     self._define(op.result, True)
                     if isinstance(op, distributed.AnnotateShardingOp) and given[0] in self._open():
@@ -133,7 +135,9 @@ class Placer:
 
     def _fits(self, node: Node, axis: int | None) -> bool:
         extent = None if axis is None else node.type.shape[axis].constant
-        return extent is None or axis is None or extent % node.sharding.along(self.axis, axis).parts(axis) == 0
+        return (
+            extent is None or axis is None or extent % node.sharding.along(self.axis, axis).parts(axis) == 0
+        )
 
     def _sweep(self) -> None:
         for node in (node for nodes in self.nodes.values() for node in nodes):
@@ -175,14 +179,18 @@ class Placer:
                 message = f"{_title(op)} needs all of axis {axis} of {node.name}, so every rank gathers it"
                 warnings.warn(XtirWarning(str(XtirError(message, op))), stacklevel=2)
         if set(axes) <= {None}:
-            split = next((s for s in splits if list(s.results) == stated and not s.misfit and not s.combiner), None)
+            split = next(
+                (s for s in splits if list(s.results) == stated and not s.misfit and not s.combiner), None
+            )
         else:
             split = self._chosen(shard, matching(splits, axes), operands, axes)
         if split is not None:
             shard.take(self.axis, split)
             self._put(results, stated if split.combiner else split.results)
 
-    def _chosen(self, shard: Shard, found: list[Split], operands: Sequence[Any], axes: Sequence[Any]) -> Split:
+    def _chosen(
+        self, shard: Shard, found: list[Split], operands: Sequence[Any], axes: Sequence[Any]
+    ) -> Split:
         title, parts = _title(shard.op), self.mesh.shape[self.axis]
         sharded = [f"{node.name} on axis {axis}" for node, axis in zip(operands, axes) if axis is not None]
         if not found:

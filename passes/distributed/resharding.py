@@ -44,7 +44,9 @@ def reshard(
     gathered, cut = list[tuple[int, int]](), list[tuple[int, int]]()
     for axis in range(len(tensor_of(shard).shape)):
         before, after = old.cuts(axis), new.cuts(axis)
-        kept = next((n for n, (a, b) in enumerate(zip(before, after)) if a != b), min(len(before), len(after)))
+        kept = next(
+            (n for n, (a, b) in enumerate(zip(before, after)) if a != b), min(len(before), len(after))
+        )
         gathered += [(mesh_axis, axis) for mesh_axis in reversed(before[kept:])]
         cut += [(mesh_axis, axis) for mesh_axis in after[kept:]]
 

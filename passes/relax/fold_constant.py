@@ -38,7 +38,9 @@ class _Fold(OpPattern[Operation]):
             return
         assert isinstance(op, relax.OperatorOp | relax.CallTIROp)
         leaves = types.leaves(op.result.type)
-        if any(size.terms for size in op.used_sizes()) or any(leaf.device or leaf.sharding for leaf in leaves):
+        if any(size.terms for size in op.used_sizes()) or any(
+            leaf.device or leaf.sharding for leaf in leaves
+        ):
             return
         try:
             found = self._evaluate(op) if self._is_worthwhile(op) else None

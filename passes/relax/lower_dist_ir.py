@@ -40,7 +40,9 @@ def _check_lowered(op: Operation, graph: relax.FuncOp) -> None:
         case distributed.PlacingOp():
             raise XtirError(f"lower-dist-ir cannot handle {op.name}; run {_EARLIER[type(op)]} first", op)
         case relax.OperatorOp() | relax.CallTIROp() if any(given + made):
-            raise XtirError(f"{op.name} works on whole tensors; run lower-global-view-to-local-view first", op)
+            raise XtirError(
+                f"{op.name} works on whole tensors; run lower-global-view-to-local-view first", op
+            )
         case relax.ItemOp(source=SSAValue(type=relax.TupleType(data=fields))):
             agrees = _cuts(fields[op.index.data]) == made
         case relax.TupleOp() | relax.MatchCastOp() | relax.ToVDeviceOp():
@@ -59,7 +61,9 @@ def _check_branches(block: Block, varying: dict[SSAValue, set[int]]) -> None:
         axes = set[int]().union(*(varying.get(operand, ()) for operand in op.operands))
         for inner in find(op, distributed.CollectiveOp) if op.regions else ():
             if inner.mesh_axis.data in axes and not isinstance(inner, distributed.ReplicaToShardOp):
-                raise XtirError("the ranks may take different branches, so they cannot communicate here", inner)
+                raise XtirError(
+                    "the ranks may take different branches, so they cannot communicate here", inner
+                )
         for region in op.regions:
             _check_branches(region.block, varying)
             axes |= varying.get(outputs_of(region)[0], set())

@@ -50,7 +50,9 @@ def _lower(op: Computation, graph: relax.FuncOp, mesh: Mesh, graphs: Graphs) -> 
     fields: list[SSAValue] = []
     for n, leaf in enumerate(types.leaves(op.result.type)):
         field = emitter.value(relax.ItemOp.get(found, n)) if is_tuple else found
-        field = reshard(field, shard.result(n), leaf.sharding or Sharding.replicated(mesh), emitter, shard.partial)
+        field = reshard(
+            field, shard.result(n), leaf.sharding or Sharding.replicated(mesh), emitter, shard.partial
+        )
         if distributed.tensor_of(field).dtype is not leaf.dtype:
             field = emitter.value(relax.OPERATORS["astype"].build([field], dtype=leaf.dtype))
         fields.append(emitter.value(distributed.ToGlobalOp.get(field, leaf)) if leaf.sharding else field)

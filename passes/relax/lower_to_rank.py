@@ -32,7 +32,9 @@ class _Lowering:
         return x if tensor_of(x).shape == shape else self.apply("reshape", x, shape=shape, allowzero=True)
 
     def swapped(self, x: SSAValue, *shape: Any) -> SSAValue:
-        return self.apply("permute_dims", self.reshape(x, *shape), axes=(1, 0, 2)) if 1 not in shape[:2] else x
+        return (
+            self.apply("permute_dims", self.reshape(x, *shape), axes=(1, 0, 2)) if 1 not in shape[:2] else x
+        )
 
     def own_part(self, x: SSAValue) -> SSAValue:
         axis, self.uses_rank = self.op.axis, True
@@ -46,8 +48,12 @@ class _Lowering:
     def combined_here(self, x: SSAValue) -> SSAValue:
         """MPI has no 16-bit floats, and leaves open what min and max make of a NaN."""
         op = self.op
-        stacked = distributed.AllGatherOp.get(self.reshape(x, 1, *op.given.shape), op.mesh.data, op.mesh_axis.data)
-        total = self.apply("mean" if op.combiner == "avg" else op.combiner, self.emitter.value(stacked), axis=[0])
+        stacked = distributed.AllGatherOp.get(
+            self.reshape(x, 1, *op.given.shape), op.mesh.data, op.mesh_axis.data
+        )
+        total = self.apply(
+            "mean" if op.combiner == "avg" else op.combiner, self.emitter.value(stacked), axis=[0]
+        )
         return self.own_part(total) if op.GROWTH else total
 
     def exchanged(self, x: SSAValue) -> SSAValue:

@@ -60,7 +60,9 @@ class _Rewrite:
         given = [node for operand in op.operands for node in placer.nodes[operand]]
         mixed = op not in placer.shards and isinstance(op, relax.OperatorOp | relax.CallTIROp)
         for node in (node for node in given if mixed and node.sharding.is_split):
-            raise XtirError(f"{node.name} is sharded, but stands beside a rank's own tensor; use R.dist.to_local", op)
+            raise XtirError(
+                f"{node.name} is sharded, but stands beside a rank's own tensor; use R.dist.to_local", op
+            )
         for number, operand in enumerate(op.operands):
             nodes, wanted = placer.nodes[operand], placer.required(op, number)
             if wanted and wanted != [leaf.sharding or placer.whole for leaf in tensors(operand.type)]:
@@ -95,7 +97,9 @@ class PropagateSharding(MeshPass):
             InlineFunctions().run(graphs)
             for call in (call for graph in graphs.graphs for call in find(graph, relax.CallOp)):
                 if distributed.meshes_in(graphs.callee(call)):
-                    raise XtirError(f"{call.callee.data} uses a mesh, so it cannot be called recursively", call)
+                    raise XtirError(
+                        f"{call.callee.data} uses a mesh, so it cannot be called recursively", call
+                    )
             super().run(graphs)
 
     def run_on(self, graph: relax.FuncOp, mesh: Mesh, graphs: Graphs) -> None:

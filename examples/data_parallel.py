@@ -1,0 +1,40 @@
+"""A transformer block whose batch is split between two ranks, which then send nothing.
+
+mpiexec -n 2 xtir run examples/data_parallel.py --check
+"""
+
+from xtir.script import ir as I
+from xtir.script import relax as R
+from xtir.script import tirx as T
+
+WIDTH, HEADS, HIDDEN = 64, 4, 256
+
+
+@I.ir_module
+class Block:
+    I.module_global_infos({"mesh": [R.device_mesh((2,))]})
+
+    @R.function
+    def main(
+        x: R.DTensor(("batch", "length", WIDTH), "float32", "mesh[0]", "S[0]"),
+        scale1: R.Tensor((WIDTH,), "float32"),
+        shift1: R.Tensor((WIDTH,), "float32"),
+        wq: R.Tensor((WIDTH, WIDTH), "float32"),
+        wk: R.Tensor((WIDTH, WIDTH), "float32"),
+        wv: R.Tensor((WIDTH, WIDTH), "float32"),
+        wo: R.Tensor((WIDTH, WIDTH), "float32"),
+        scale2: R.Tensor((WIDTH,), "float32"),
+        shift2: R.Tensor((WIDTH,), "float32"),
+        w1: R.Tensor((WIDTH, HIDDEN), "float32"),
+        b1: R.Tensor((HIDDEN,), "float32"),
+        w2: R.Tensor((HIDDEN, WIDTH), "float32"),
+    ):
+        batch, length = T.int64(), T.int64()
+        h = R.nn.layer_norm(x, scale1, shift1, axes=[-1])
+        q = R.reshape(R.matmul(h, wq), (batch, length, HEADS, WIDTH // HEADS))
+        k = R.reshape(R.matmul(h, wk), (batch, length, HEADS, WIDTH // HEADS))
+        v = R.reshape(R.matmul(h, wv), (batch, length, HEADS, WIDTH // HEADS))
+        mixed = R.nn.attention(q, k, v, scale=0.01, causal_mask="TopLeft")
+        y = x + R.matmul(R.reshape(mixed, (batch, length, WIDTH)), wo)
+        hidden = R.nn.gelu(R.matmul(R.nn.layer_norm(y, scale2, shift2, axes=[-1]), w1) + b1)
+        return y + R.matmul(hidden, w2)
