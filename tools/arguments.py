@@ -16,7 +16,7 @@ from xtir.dialects.function import Parameter
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.indexed import show, var
 from xtir.dialects.names import name_of
-from xtir.tools.archives import Array, read_archive
+from xtir.tools.archives import Array, Region, read_archive
 
 
 def by_name(parameters: Sequence[Parameter]) -> dict[str, Parameter]:
@@ -66,12 +66,18 @@ def given_arguments(op: FuncOp, own: Sequence[Parameter], path: str, sizes: Mapp
     return arguments
 
 
-def read_arguments(path: str, dtypes: Mapping[str, DType | None]) -> dict[str, Array]:
+def read_arguments(
+    path: str, dtypes: Mapping[str, DType | None], region: Region | None = None
+) -> dict[str, Array]:
     """The arrays of a file, by the name of their parameter. `dtypes` has the parameters in order."""
-    arrays, parameters = read_archive(path), list(dtypes)
+    parameters = list(dtypes)
     names = {f"arr_{n}": name for n, name in enumerate(parameters)} | {name: name for name in parameters}
     given: dict[str, Array] = {}
-    for key, array in arrays.items():
+
+    def part(key: str, shape: tuple[int, ...]) -> tuple[slice, ...]:
+        return region(names[key], shape) if region and key in names else (slice(0, 0),) * len(shape)
+
+    for key, array in read_archive(path, region and part).items():
         if key not in names:
             hint = did_you_mean(key, parameters) or f"; the parameters are {', '.join(parameters)}"
             raise XtirError(f"{path} has an array {key!r}, which is no parameter{hint}")

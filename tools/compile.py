@@ -11,9 +11,11 @@ from xtir import compiler
 from xtir.backends.runtime.executable import Executable
 from xtir.dialects.errors import XtirError
 from xtir.dialects.files import suffix_of
+from xtir.dialects.relax.distributed import spmd_of
 from xtir.dialects.symbols import load_library
+from xtir.models import for_rank, meshes_of
 from xtir.script.module import IRModule
-from xtir.tools.sources import apply_script_file, is_artifact, read_module
+from xtir.tools.sources import RANK, apply_script_file, is_artifact, read_module
 from xtir.tools.timing import report
 
 
@@ -35,7 +37,19 @@ def run(options: argparse.Namespace) -> None:
         raise XtirError("--size fixes the sizes of an ONNX model only")
     for library in options.library:
         load_library(library)
-    executable = compile_module(read_module(options.file, sizes=dict(options.size)), options)
-    executable.export_library(output)
+    mod = read_module(options.file, sizes=dict(options.size))
+    meshes = meshes_of(mod)
+    ranks = range(max(mesh.size for mesh in meshes) if meshes and RANK in output else 1)
+    paths, names = [output.replace(RANK, str(rank)) for rank in ranks], list[str]()
+    for rank, path in enumerate(paths):
+        own = for_rank(mod, rank) if meshes else mod
+        if RANK not in output and any(
+            (s := spmd_of(f.op)) and s.rank is not None for f in own.functions.values()
+        ):
+            raise XtirError(
+                f"the ranks need code or weights of their own; put {RANK} in the name of --output"
+            )
+        names = list(executable := compile_module(own, options))
+        executable.export_library(path)
     report("compile", f"{time.perf_counter() - start:.2f} s")
-    report("output", f"{', '.join(executable) or 'no functions'} in {output}")
+    report("output", f"{', '.join(names) or 'no functions'} in {', '.join(paths)}")

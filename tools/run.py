@@ -25,7 +25,7 @@ from xtir.tools.archives import write_archive
 from xtir.tools.arguments import by_name, chosen_arguments
 from xtir.tools.flops import count_flops
 from xtir.tools.profile import Work, report_profile
-from xtir.tools.sources import apply_script_file, choose_function, is_artifact, read_module
+from xtir.tools.sources import RANK, apply_script_file, choose_function, is_artifact, read_module
 from xtir.tools.timing import report, report_time, time_calls
 
 
@@ -49,6 +49,10 @@ def run(options: argparse.Namespace) -> None:
     for library in options.library:
         load_library(library)
     start = time.perf_counter()
+    if RANK in options.file:
+        from xtir.backends.runtime.mpi import own_rank
+
+        options.file = options.file.replace(RANK, str(own_rank()))
     if is_artifact(options.file):
         return _run_artifact(options, start)
     mod = read_module(options.file, options.function)

@@ -14,4 +14,4 @@ def symbol_for(name: str) -> str:
 
 
 COLLECTIVE = "xtir_collective"
-"""What a plan calls to communicate: with a kind, a mesh axis, a dtype, two addresses and the first's bytes."""
+"""What a plan calls to communicate: a kind, a mesh axis, a dtype, two addresses and the first's bytes."""

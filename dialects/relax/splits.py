@@ -31,7 +31,7 @@ class Split(NamedTuple):
     local: Any = None
     """What the op needs to run on the shards: an operator's options, or a kernel's extents."""
     misfit: tuple[bool, int, int] | None = None
-    """With this the split is impossible: whether it is a result that does not divide, its number, its axis."""
+    """What does not divide, if anything: whether it is a result, its number, and its axis."""
 
 
 def _loads(term: Any, seen: set[int]) -> Iterator[Term]:
@@ -197,8 +197,13 @@ def _holds(whole: Applied, local: Applied, guess: Split, parts: int) -> bool:
 
 
 def _checked(
-    operator: Operator, given: Sequence[TensorType], options: Mapping[str, Any], guess: Split, axis: int, parts: int
-) -> Split | None:  # fmt: skip
+    operator: Operator,
+    given: Sequence[TensorType],
+    options: Mapping[str, Any],
+    guess: Split,
+    axis: int,
+    parts: int,
+) -> Split | None:
     """The proof takes each symbolic size to be a multiple of `parts`, which is more than a call needs."""
     results = operator.apply(given, options).results
     extent = ZERO if axis < 0 else results[0].shape[axis]

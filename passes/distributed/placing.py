@@ -43,6 +43,10 @@ def tensors(type: Any) -> list[relax.TensorType]:
     return [leaf for leaf in types.leaves(type) if isinstance(leaf, relax.TensorType)]
 
 
+def _moves(op: relax.MatchCastOp) -> bool:
+    return types.shardings(op.result.type) not in ([], types.shardings(op.source.type))
+
+
 def _title(op: Computation) -> str:
     return op.OPERATOR.name if isinstance(op, relax.OperatorOp) else op.callee.data
 
@@ -82,7 +86,7 @@ class Placer:
                 case relax.ItemOp(source=SSAValue(type=relax.TupleType(data=fields))):
                     start = sum(len(tensors(field)) for field in fields[: op.index.data])
                     self.nodes[op.result] = given[start : start + len(tensors(op.result.type))]
-                case relax.MatchCastOp() if types.shardings(op.result.type) not in ([], types.shardings(op.source.type)):  # fmt: skip
+                case relax.MatchCastOp() if _moves(op):
                     self._define(op.result, True, is_local)
                 case relax.TupleOp() | relax.MatchCastOp() | relax.ToVDeviceOp():
                     self.nodes[op.results[0]] = given
@@ -161,8 +165,8 @@ class Placer:
         (source,), (result,) = self.nodes[op.source], self.nodes[op.result]
         if None not in (axes := (self._at(source), self._at(result))) and axes[0] != axes[1]:
             raise XtirError(
-                f"{source.name} is sharded on axis {axes[0]} along mesh axis {self.axis}, which conflicts with "
-                f"this annotation of axis {axes[1]}; use R.dist.redistribute to move it",
+                f"{source.name} is sharded on axis {axes[0]} along mesh axis {self.axis}, which "
+                f"conflicts with this annotation of axis {axes[1]}; use R.dist.redistribute to move it",
                 op,
             )
 

@@ -15,7 +15,7 @@ from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame, active_builde
 from xtir.script.module import BaseFunc, Function, IRModule
 
 __all__ = [
-    "decl_function", "def_function", "dummy_global_info", "ir_module", "lookup_name", "lookup_vdevice",
+    "Range", "decl_function", "def_function", "dummy_global_info", "ir_module", "lookup_name", "lookup_vdevice",
     "meta_var", "module_attrs", "module_get_attr", "module_global_infos", "module_set_attr", "vdevice",
 ]  # fmt: skip
 
@@ -121,7 +121,7 @@ def module_set_attr(attr_key: str, attr_value: Any, allow_overwrite: bool = Fals
 
 
 def module_global_infos(global_infos: Mapping[str, Sequence[GlobalInfo]]) -> None:
-    """Give the module lists of global infos. Its virtual devices go under "vdevice"."""
+    """Give the module lists of global infos. Its virtual devices go under "vdevice", its meshes under "mesh"."""
     if not IRBuilder.is_in_scope():
         return
     own = _module("module_global_infos").global_infos
@@ -155,6 +155,13 @@ def def_function(func_name: str, func: BaseFunc[Any]) -> None:
 def lookup_name(name: str) -> bool:
     """Whether the module has a function of this name, declared or defined."""
     return (frame := enclosing_module()) is not None and name in frame.global_vars
+
+
+def Range(begin: int, end: int) -> range:
+    """The ranks from `begin` up to `end`, for `R.device_mesh`."""
+    if not isinstance(begin, int) or not isinstance(end, int):
+        raise ScriptError("I.Range takes two integers")
+    return range(begin, end)
 
 
 def dummy_global_info() -> GlobalInfo:

@@ -31,7 +31,7 @@ class _Evaluator(Evaluator):
 
     def attribute(self, value: Any, name: str) -> Any:
         if isinstance(value, Group):
-            value = Namespace("R.nn" if hasattr(value, "relu") else "R.image", vars(value))
+            value = Namespace(type(value).__name__, vars(value))
         if any(isinstance(value, kind) and name in names for kind, names in _ATTRIBUTES.items()):
             return getattr(value, name)
         return super().attribute(value, name)

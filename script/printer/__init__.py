@@ -21,7 +21,7 @@ def _header(letters: str, functions: Sequence[Any]) -> list[str]:
     return [*(f"# from tvm.script import {_IMPORTS[letter]} as {letter}" for letter in letters), ""]
 
 
-def _definitions(functions: Sequence[Any]) -> list[list[str]]:
+def _definitions(functions: Sequence[Any], meshes: Sequence[GlobalInfo] = ()) -> list[list[str]]:
     names, omitted = Names(), dict[Any, int]()
     shown = {op.sym_name.data: names.fresh(op.sym_name.data) for op in functions}
     found: list[list[str]] = []
@@ -33,18 +33,23 @@ def _definitions(functions: Sequence[Any]) -> list[list[str]]:
         else:
             from xtir.script.printer.graphs import GraphPrinter
 
-            found.append(GraphPrinter(op, shown, omitted).lines(name))
+            found.append(GraphPrinter(op, shown, omitted, meshes).lines(name))
     return found
 
 
 def _info(info: GlobalInfo) -> str:
+    if info.kind == "mesh":
+        from xtir.script.printer.graphs import mesh_text
+
+        return mesh_text(info)
     if info.kind != "vdevice":
         return "I.dummy_global_info()"
     return f"I.vdevice({literal(info.target)}, {info.vdevice_id}, {literal(info.memory_scope)})"
 
 
 def print_function(op: Any) -> str:
-    return "\n".join([*_header("T", [op]), *_definitions([op])[0]])
+    lines = _definitions([op])[0]
+    return "\n".join([*_header("IT" if any("I.Range(" in line for line in lines) else "T", [op]), *lines])
 
 
 def print_module(
@@ -53,6 +58,6 @@ def print_module(
     members = [[f"I.module_attrs({literal(attrs)})"]] if attrs else []
     lists = [f"{literal(key)}: [{', '.join(map(_info, infos))}]" for key, infos in global_infos.items()]
     members += [[f"I.module_global_infos({{{', '.join(lists)}}})"]] if lists else []
-    members += _definitions(functions)
+    members += _definitions(functions, global_infos.get("mesh", ()))
     body = "\n\n".join("\n".join(f"    {line}" for line in member) for member in members or [["pass"]])
     return "\n".join([*_header("IT", functions), "@I.ir_module", "class Module:", body])

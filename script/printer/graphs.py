@@ -10,12 +10,19 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from xtir.dialects import function, relax
 from xtir.dialects.index import Expr, Var, text
+from xtir.dialects.ir import GlobalInfo
 from xtir.dialects.names import name_of
-from xtir.dialects.relax import types
+from xtir.dialects.relax import distributed, types
 from xtir.dialects.relax.function import outputs_of
+from xtir.dialects.relax.meshes import Mesh
 from xtir.script.printer.values import Names, literal
 
 _WORDS = text.PYTHON | {"min": "T.min", "max": "T.max"}
+_TVM_NAMES = {
+    "R.ccl.broadcast": "R.ccl.broadcast_from_worker0",
+    "R.ccl.scatter": "R.ccl.scatter_from_worker0",
+    "R.dist.replica_to_shard": "R.dist.redistribute_replica_to_shard",
+}
 
 
 def _tuple(items: Sequence[str]) -> str:
@@ -29,15 +36,31 @@ def _size(size: Expr, names: Mapping[Var, str], quoted: bool = False) -> str:
     return literal(shown) if quoted and size.terms else shown
 
 
-def type_text(type: Attribute, names: Mapping[Var, str] | None = None, quoted: bool = True) -> str:
+def mesh_text(info: GlobalInfo, named: Sequence[GlobalInfo] = ()) -> str:
+    if info in named:
+        return f'"mesh[{named.index(info)}]"'
+    ranks = info.device_ids
+    listed = f"I.Range(0, {len(ranks)})" if ranks == sorted(ranks) else literal(ranks)
+    return f"R.dist.device_mesh({_tuple(list(map(str, info.shape)))}, {listed})"
+
+
+def type_text(
+    type: Attribute,
+    names: Mapping[Var, str] | None = None,
+    quoted: bool = True,
+    meshes: Sequence[GlobalInfo] = (),
+) -> str:
     """A signature has its sizes in quotes, as Python would look the names up."""
     dims = [_size(size, names or {}, quoted) for size in types.dims(type)]
     match type:
+        case relax.TensorType() if type.sharding is not None:
+            mesh = mesh_text(type.sharding.mesh.info, meshes)
+            return f'R.dist.DTensor({_tuple(dims)}, "{type.dtype}", {mesh}, "{type.sharding.text}")'
         case relax.TensorType():
             device = f", vdevice={literal(type.device)}" * bool(type.device)
             return f'R.Tensor({_tuple(dims)}, dtype="{type.dtype}"{device})'
         case relax.TupleType():
-            return f"R.Tuple({', '.join(type_text(field, names, quoted) for field in type.data)})"
+            return f"R.Tuple({', '.join(type_text(field, names, quoted, meshes) for field in type.data)})"
         case relax.SizeType():
             return f"R.Prim(value={dims[0]})"
     return f"R.Shape([{', '.join(dims)}])"
@@ -52,9 +75,15 @@ def _numbers(values: Any) -> str:
 class GraphPrinter:
     """`callees` has the names of the module's functions, and `omitted` numbers the long constants."""
 
-    def __init__(self, op: relax.FuncOp, callees: Mapping[str, str], omitted: dict[relax.Array, int]) -> None:
-        self.op, self.callees, self.omitted = op, callees, omitted
-        self.names = Names("R", "cls", "Module", "metadata", "float")
+    def __init__(
+        self,
+        op: relax.FuncOp,
+        callees: Mapping[str, str],
+        omitted: dict[relax.Array, int],
+        meshes: Sequence[GlobalInfo] = (),
+    ) -> None:
+        self.op, self.callees, self.omitted, self.meshes = op, callees, omitted, meshes
+        self.names = Names("R", "I", "cls", "Module", "metadata", "float")
         self.values: dict[SSAValue, str] = {}
         self.sizes: dict[Var, str] = {}
         self.output: list[str] = []
@@ -69,23 +98,43 @@ class GraphPrinter:
             size: scalars.get(size) or self.names.fresh("n" if numbered else size.value) for size in op.sizes
         }
         annotations = dict.fromkeys(scalars.values(), "T.int64")
-        shown = [(self.values[a], type_text(a.type, self.sizes)) for a in op.args]
+        shown = [(self.values[a], self._type(a.type, True)) for a in op.args]
         parameters = [f"{own}: {annotations.get(own, type)}" for own, type in shown]
         options = ["pure=False"] * (op.impure is not None) + ["private=True"] * function.is_private(op)
         self.output = [
             f"@R.function({', '.join(options)})" if options else "@R.function",
-            f"def {name}({', '.join(parameters)}) -> {type_text(op.result_type, self.sizes)}:",
+            f"def {name}({', '.join(parameters)}) -> {self._type(op.result_type, True)}:",
             *(f"    {shown} = T.int64()" for size, shown in self.sizes.items() if size not in scalars),
         ]
-        if attrs := function.attributes_of(op):
+        if (spmd := distributed.spmd_of(op)) is not None:
+            *given, made = (
+                type_text(t, meshes=self.meshes) for t in (*spmd.whole.inputs, *spmd.whole.outputs)
+            )
+            fields = [self._mesh(spmd.mesh), f"[{', '.join(given)}]", made]
+            fields += [] if spmd.rank is None else [f"rank={spmd.rank}"]
+            self.output.append(f"    R.dist.spmd({', '.join(fields)})")
+        if attrs := {key: v for key, v in function.attributes_of(op).items() if key != distributed.SPMD}:
             self.output.append(f"    R.func_attr({literal(attrs)})")
         if any(isinstance(inner, relax.AnyCall) for inner in op.walk()):
             self.output.append("    cls = Module")
         self._block(op.body.block, "    ")
         return self.output
 
-    def _type(self, type: Attribute) -> str:
-        return type_text(type, self.sizes, quoted=False)
+    def _type(self, type: Attribute, quoted: bool = False) -> str:
+        return type_text(type, self.sizes, quoted, self.meshes)
+
+    def _mesh(self, mesh: Mesh) -> str:
+        return mesh_text(mesh.info, self.meshes)
+
+    def _distributed(self, op: distributed.DistributedOp, source: str) -> str:
+        name = f"R.{op.name.removeprefix('relax.')}"
+        if isinstance(op, distributed.PlacingOp):
+            return f'{name}({source}, {self._mesh(op.sharding.mesh)}, "{op.sharding.text}")'
+        if not isinstance(op, distributed.CollectiveOp):
+            return f"{name}({source}, {self._type(op.made)})" if op.made.sharding else f"{name}({source})"
+        options = [literal(op.combiner)] * op.COMBINES + [f"axis={op.axis}"] * bool(op.GROWTH)
+        options += [f"device_mesh={self._mesh(op.mesh.data)}", f"mesh_axis={op.mesh_axis.data}"]
+        return f"{_TVM_NAMES.get(name, name)}({source}, {', '.join(options)})"
 
     def _bind(self, value: SSAValue) -> str:
         return self.values.setdefault(value, self.names.fresh(name_of(value, "lv")))
@@ -111,6 +160,7 @@ class GraphPrinter:
                     self.output.append(f"{indent}return {self.values[op.value]}")
                 case _ if op.results:
                     plain = isinstance(op, relax.CallTIROp | relax.MatchCastOp | relax.TupleOp)
+                    plain |= isinstance(op, distributed.PlacingOp | distributed.ToGlobalOp)
                     annotation = "" if plain or self._is_size(op) else f": {self._type(op.results[0].type)}"
                     self.output.append(
                         f"{indent}{self._bind(op.results[0])}{annotation} = {self._expression(op)}"
@@ -160,6 +210,8 @@ class GraphPrinter:
                 return f"R.match_cast({operands[0]}, {self._type(op.result.type)})"
             case relax.ToVDeviceOp():
                 return f"R.to_vdevice({operands[0]}, dst_vdevice={literal(op.result.type.device)})"
+            case distributed.DistributedOp():
+                return self._distributed(op, operands[0])
             case relax.CallOp():
                 return f"{self._callee(op)}({', '.join(operands)})"
             case relax.CallTIROp():
@@ -168,6 +220,7 @@ class GraphPrinter:
                 name, extra = (
                     ("call_tir_inplace", f", inplace_indices={op.inplace}") if op.stored else ("call_tir", "")
                 )
+                name = f"dist.{name}" if types.shardings(op.result.type) and not op.stored else name
                 return f"R.{name}({self._callee(op)}, {_tuple(operands)}, out_ty={results}{extra})"
         assert isinstance(op, relax.OperatorOp)
         given = op.OPERATOR.grouped(operands)

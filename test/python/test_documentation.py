@@ -58,7 +58,7 @@ def test_page(page, shell, tmp_path):
     for _, text in blocks(page, "console"):
         for entry in re.split(r"(?m)^\$ ", text.replace("\\\n", ""))[1:]:
             command, _, shown = entry.partition("\n")
-            if command.startswith("xtir"):
+            if command.startswith(("xtir", "mpiexec")):
                 done = shell(command)
                 assert done.returncode == bool(re.search(r"(?m)^error:", shown)), f"{command}\n{done.stderr}"
 

@@ -1,6 +1,6 @@
 """Relax under TVM's names: its values and types, its passes, and running a compiled module."""
 
-from xtir.relax import op, transform
+from xtir.relax import distributed, op, transform
 from xtir.relax.block_builder import BlockBuilder
 from xtir.relax.vm import VirtualMachine, build
 from xtir.script.ir_builder.relax.annotations import Shape as ShapeType
@@ -11,5 +11,5 @@ from xtir.script.module import Function
 
 __all__ = [
     "BlockBuilder", "Constant", "Expr", "Function", "ShapeType", "TensorType", "TupleType", "Var",
-    "VarBinding", "VirtualMachine", "build", "const", "op", "transform",
+    "VarBinding", "VirtualMachine", "build", "const", "distributed", "op", "transform",
 ]  # fmt: skip

@@ -13,7 +13,9 @@ from xtir.dialects import dtypes, relax
 from xtir.dialects.errors import ScriptError, XtirError
 from xtir.dialects.index import Expr
 from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax.meshes import Sharding
 from xtir.script.ir_builder.ir import device_name
+from xtir.script.ir_builder.relax.meshes import Placement, sharding_for
 from xtir.script.ir_builder.sizes import from_size, to_size, variable
 from xtir.script.ir_builder.tirx.operators import NAMES, TypeName
 
@@ -102,6 +104,10 @@ class Tensor(_Shaped):
 
     shape = property(_Shaped._values)
 
+    @property
+    def sharding(self) -> Sharding | None:
+        return None
+
     def refining(self, other: Annotation) -> Annotation:
         if not isinstance(other, Tensor):
             return self
@@ -119,9 +125,39 @@ class Tensor(_Shaped):
             self.vdevice if isinstance(self.vdevice, _Device) else self.vdevice and device_name(self.vdevice)
         )
         try:
-            return relax.TensorType.of(shape, dtype, str(device or (like.device if like else "")))
+            sharding = self.sharding or (like.sharding if like and len(like.shape) == len(shape) else None)
+            return relax.TensorType.of(shape, dtype, str(device or (like.device if like else "")), sharding)
         except VerifyException as error:
             raise XtirError(str(error)) from None
+
+
+class DTensor(Tensor):
+    """`R.DTensor((n, 64), "float32", "mesh[0]", "S[0]")`: a tensor of that whole shape on a mesh."""
+
+    def __init__(
+        self,
+        shape: Any = None,
+        dtype: Any = None,
+        device_mesh: Any = None,
+        placement: Any = "",
+        *,
+        ndim: int = -1,
+    ) -> None:
+        super().__init__(shape, dtype, None, ndim)
+        self._mesh, self.placement = device_mesh, Placement(str(placement))
+
+    @property
+    def sharding(self) -> Sharding:
+        """A mesh's name is looked up only now, as Python evaluates a signature before its module exists."""
+        return sharding_for(self._mesh, self.placement)
+
+    @property
+    def device_mesh(self) -> Any:
+        return self.sharding.mesh.info
+
+    @property
+    def tensor_ty(self) -> Tensor:
+        return Tensor(self._sizes, self.dtype, ndim=self.ndim)
 
 
 class _Device(str):
@@ -171,6 +207,8 @@ class Tuple(Annotation):
 
 def annotation_of(type: Attribute) -> Any:
     match type:
+        case relax.TensorType() if type.sharding is not None:
+            return DTensor(type.shape, type.dtype, type.sharding.mesh, type.sharding.text)
         case relax.TensorType():
             return Tensor(type.shape, type.dtype, _Device(type.device) if type.device else None)
         case relax.TupleType():

@@ -14,11 +14,12 @@ from xtir.dialects import index, relax
 from xtir.dialects.errors import ScriptError, XtirError
 from xtir.dialects.names import fresh_name, name_of, set_name
 from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax.distributed import RedistributeOp
 from xtir.dialects.relax.function import check_condition
 from xtir.dialects.relax.syntax import RelaxOp
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.ir import IRModuleFrame, enclosing_module
-from xtir.script.ir_builder.relax.annotations import Annotation, Prim, as_annotation
+from xtir.script.ir_builder.relax.annotations import Annotation, DTensor, Prim, as_annotation
 from xtir.script.ir_builder.relax.expr import Constant, Var, const
 from xtir.script.ir_builder.sizes import to_size
 from xtir.script.ir_builder.tirx.expr import PrimExpr
@@ -103,6 +104,17 @@ def value_of(item: Any) -> SSAValue:
     return item.value
 
 
+def placed_as(value: SSAValue, wanted: Attribute) -> SSAValue:
+    """The value with the placements that a type states."""
+    found = value.type
+    if types.shardings(wanted) == types.shardings(found) or not types.same_kind(wanted, found):
+        return value
+    if isinstance(wanted, relax.TupleType):
+        fields = [placed_as(value_of(add(relax.ItemOp.get(value, n))), t) for n, t in enumerate(wanted.data)]
+        return value_of(add(relax.TupleOp.get(fields)))
+    return next((value_of(add(RedistributeOp.get(value, s))) for s in types.shardings(wanted)), value)
+
+
 class FunctionFrame(BlockFrame):
     def __init__(self, is_pure: bool, is_private: bool) -> None:
         super().__init__()
@@ -145,6 +157,8 @@ class FunctionFrame(BlockFrame):
             self.known.add(size := sizes.symbol(fresh_name(hint, {size.value for size in self.known})))
             return size.expr
 
+        if isinstance(annotation, DTensor) and annotation.shape is not None:
+            annotation.sharding.check([to_size(size) for size in annotation.shape], name)
         if (type := annotation.complete(None, fresh)) is not None:
             self.known.update(sizes.symbols(types.dims(type)))
         return type
@@ -185,6 +199,8 @@ class FunctionFrame(BlockFrame):
                 "a function has one result, which is given outside its dataflow blocks and branches"
             )
         self.result = value_of(result)
+        if self.declared_result and (wanted := self.resolve(self.declared_result, self.result.type)):
+            self.result = placed_as(self.result, wanted)
 
     def _checked_result(self, value: SSAValue) -> SSAValue:
         """Sizes in the declared result that are not proved are checked at run time."""

@@ -14,7 +14,7 @@ from xtir.dialects import dtypes, relax
 from xtir.dialects.errors import ScriptError, XtirError, did_you_mean
 from xtir.dialects.relax.operator import Operator
 from xtir.script.ir_builder.ir import device_name
-from xtir.script.ir_builder.relax import calls, statements
+from xtir.script.ir_builder.relax import calls, collectives, distributed, statements
 from xtir.script.ir_builder.relax.annotations import Prim, Shape, Tensor, Tuple, sizes_of
 from xtir.script.ir_builder.relax.expr import Expr, Var, const
 from xtir.script.ir_builder.relax.frames import add, function_frame, value_of
@@ -164,9 +164,12 @@ class Group(SimpleNamespace):
 
 
 def _group(prefix: str, **more: Any) -> Group:
-    return Group(
-        **{name.removeprefix(prefix): f for name, f in FUNCTIONS.items() if name.startswith(prefix)}, **more
-    )
+    own = {name.removeprefix(prefix): f for name, f in FUNCTIONS.items() if name.startswith(prefix)}
+    return type(f"R.{prefix[:-1]}", (Group,), {})(**own, **more)
+
+
+def _exports(module: Any) -> dict[str, Any]:
+    return {name: getattr(module, name) for name in module.__all__}
 
 
 NAMES: dict[str, Any] = {
@@ -174,6 +177,8 @@ NAMES: dict[str, Any] = {
     **{f.__name__: f for f in (linear, shape, shape_of, prim_value, to_vdevice, assert_op, const)},
     "nn": _group("nn.", linear=linear),
     "image": _group("image."),
+    "dist": _group("dist.", **_exports(distributed)),
+    "ccl": _group("ccl.", **_exports(collectives)),
     "tuple": make_tuple,
     "call_tir": calls.call_tir,
     "call_tir_inplace": calls.call_tir_inplace,

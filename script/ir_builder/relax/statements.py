@@ -85,6 +85,11 @@ def _wanted(ty: Any, found: Any) -> Any:
 def emit(value: Any, annotate_ty: Any = None) -> Var:
     """A variable for a value. Sizes in `annotate_ty` that are not proved are checked at run time."""
     found = value_of(value)
+    if annotate_ty is not None and types.shardings(wanted := _wanted(annotate_ty, found.type)):
+        is_new = isinstance(found.owner, relax.OperatorOp) and found.first_use is None and not found.name_hint
+        if is_new and isinstance(value, Var) and not types.match(wanted, found.type, "the value"):
+            value.value = found = Rewriter.replace_value_with_new_type(found, wanted)
+        found = frames.placed_as(found, wanted)
     if annotate_ty is not None and types.match(
         wanted := _wanted(annotate_ty, found.type), found.type, "the value"
     ):
