@@ -15,8 +15,9 @@ from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame, active_builde
 from xtir.script.module import BaseFunc, Function, IRModule
 
 __all__ = [
-    "Range", "decl_function", "def_function", "dummy_global_info", "ir_module", "lookup_name", "lookup_vdevice",
-    "meta_var", "module_attrs", "module_get_attr", "module_global_infos", "module_set_attr", "vdevice",
+    "Range", "decl_function", "def_function", "dummy_global_info", "ir_module", "lookup_name",
+    "lookup_vdevice", "meta_var", "module_attrs", "module_get_attr", "module_global_infos", "module_set_attr",
+    "vdevice",
 ]  # fmt: skip
 
 
@@ -121,7 +122,7 @@ def module_set_attr(attr_key: str, attr_value: Any, allow_overwrite: bool = Fals
 
 
 def module_global_infos(global_infos: Mapping[str, Sequence[GlobalInfo]]) -> None:
-    """Give the module lists of global infos. Its virtual devices go under "vdevice", its meshes under "mesh"."""
+    """Give the module lists of global infos: virtual devices under "vdevice", and meshes under "mesh"."""
     if not IRBuilder.is_in_scope():
         return
     own = _module("module_global_infos").global_infos
