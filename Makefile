@@ -12,7 +12,7 @@ endif
 # pip compiles nothing of an editable install, and Python may be told to cache nothing itself.
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
-.PHONY: demo test lint fuzz fuzz-tvm check-mlir bench bench-search docs clean gpu-kit gpu-site test-gpu bench-gpu check-pycuda
+.PHONY: demo test lint fuzz fuzz-tvm check-mlir bench bench-search bench-ranks docs clean gpu-kit gpu-site test-gpu bench-gpu check-pycuda
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -52,6 +52,10 @@ bench: $(call needs,bench)
 bench-search: $(call needs,bench)
 	$(bytecode)
 	"$(BIN)/python" benchmarks/search.py $(ARGS)
+
+bench-ranks: $(call needs,bench mpi)
+	$(bytecode)
+	"$(BIN)/python" benchmarks/distributed.py $(ARGS)
 
 # The GPU targets use $(PYTHON) as it is, with its PyTorch, and put what it lacks in build/gpu.
 GPU_PYTHON := PYTHONPATH="$(abspath build/gpu)" $(PYTHON)
