@@ -159,9 +159,8 @@ def execute_graph(module: IRModule, name: str, *arguments: Any, **keywords: Any)
     return _Call(module, 0).run(func.op, arguments, keywords)
 
 
-def sample_sizes(interface: Interface, given: Mapping[str, int]) -> Known:
-    """Those that are not `given` are small, and multiples of the number of ranks if there is a mesh."""
-    ranks = max((s.mesh.size for leaf in interface.leaves for s in types.shardings(leaf)), default=1)
+def sample_sizes(interface: Interface, given: Mapping[str, int], ranks: int = 1) -> Known:
+    """Those that are not `given` are small, and multiples of the number of ranks."""
     defaults = zip(interface.sizes, itertools.cycle(samples.SIZES))
     return {size: const(given.get(size.value, value * ranks)) for size, value in defaults}
 

@@ -24,10 +24,12 @@ def _call(mod: IRModule, name: str, arguments: Any) -> Any:
 
 
 def _changed_graph(old: IRModule, new: IRModule, name: str) -> str | None:
-    from xtir.passes.executor import interface_of, result_difference, sample_inputs
+    from xtir.models import meshes_of
+    from xtir.passes.executor import interface_of, result_difference, sample_inputs, sample_sizes
 
-    op = old[name].op
-    arguments = sample_inputs(interface_of(op), 0, {})
+    interface = interface_of(old[name].op)
+    known = sample_sizes(interface, {}, max((mesh.size for mesh in meshes_of(old)), default=1))
+    arguments = sample_inputs(interface, 0, {size.value: value.offset for size, value in known.items()})
     try:
         expected = _call(old, name, arguments)
     except ExecutionError as error:

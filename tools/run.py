@@ -5,11 +5,13 @@ from __future__ import annotations
 import argparse
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
 
 from xtir import compiler
+from xtir.backends.runtime import mpi
 from xtir.dialects import function
 from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.executor import execute
@@ -44,15 +46,16 @@ def _check(original: FuncOp, arguments: Sequence[Any], results: Sequence[Any]) -
 
 
 def run(options: argparse.Namespace) -> None:
+    if mpi.is_launched():  # the others would wait for ever for a rank that failed before it joined
+        with suppress(XtirError):
+            mpi.world()
     if options.output == "-":
         raise XtirError("--output takes a file name, since the report goes to the standard output")
     for library in options.library:
         load_library(library)
     start = time.perf_counter()
     if RANK in options.file:
-        from xtir.backends.runtime.mpi import own_rank
-
-        options.file = options.file.replace(RANK, str(own_rank()))
+        options.file = options.file.replace(RANK, str(mpi.own_rank()))
     if is_artifact(options.file):
         return _run_artifact(options, start)
     mod = read_module(options.file, options.function)

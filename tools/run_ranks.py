@@ -36,7 +36,7 @@ def _region(graph: ShardedGraph, number: int, shape: tuple[int, ...]) -> tuple[s
 def _seeded(graph: ShardedGraph, options: argparse.Namespace) -> tuple[list[Any], Known]:
     """Each shard has a seed of its own, so no rank makes more than it holds."""
     whole, leaves = graph.whole, list[Any]()
-    known = sample_sizes(whole, chosen_sizes(whole, options))
+    known = sample_sizes(whole, chosen_sizes(whole, options), graph.mesh.size)
     for number, leaf in enumerate(whole.leaves):
         if isinstance(leaf, relax.TensorType):
             region = _region(graph, number, whole.shape(leaf, known))

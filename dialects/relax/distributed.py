@@ -73,8 +73,6 @@ class PlacingOp(DistributedOp):
 
     def check(self) -> None:
         types.prove(self.given.placed(self.sharding), self.made, "the result")
-        if self.given.sharding is not None and self.given.sharding.mesh != self.sharding.mesh:
-            raise XtirError(f"{name_of(self.source, 'the tensor')} cannot move to another mesh")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

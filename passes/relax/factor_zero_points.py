@@ -54,7 +54,10 @@ class _Factor(OpPattern[relax.OperatorOp]):
             return
 
         def emit(name: str, *operands: Any, **options: Any) -> SSAValue:
-            made = (relax.Array.copy_of(v) if isinstance(v, np.ndarray | np.generic) else v for v in operands)
+            made = (
+                relax.Array.copy_of(np.asarray(v)) if isinstance(v, np.ndarray | np.generic) else v
+                for v in operands
+            )
             values = [
                 emitter.value(relax.ConstantOp.get(v)) if isinstance(v, relax.Array) else v for v in made
             ]

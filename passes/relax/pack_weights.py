@@ -185,8 +185,9 @@ class PackWeights(CPUPass):
         uses_of = cache(_uses)
         sites: dict[relax.Array, list[tuple[relax.CallTIROp, int, BlockArgument, _Use] | None]] = {}
         for op in (op for graph in graphs.graphs for op in walk(graph)):
-            own = uses_of(graphs.callee(op)) if isinstance(op, relax.CallTIROp) else {}
-            placed = {n: p.value for p, n in op.placed(graphs.callee(op))} if own else {}  # pyright: ignore[reportAttributeAccessIssue]
+            call = op if isinstance(op, relax.CallTIROp) else None
+            own = {} if call is None else uses_of(graphs.callee(call))
+            placed = {n: p.value for p, n in call.placed(graphs.callee(call))} if call and own else {}
             for number, array in enumerate(map(relax.array_of, op.operands)):
                 if array is not None and array.count:
                     is_known = isinstance(op, relax.CallTIROp) and placed.get(number) in own

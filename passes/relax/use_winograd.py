@@ -157,7 +157,8 @@ class _Replace(OpPattern[relax.OperatorOp]):
         extents = [size.offset for size in shape[1:3]]
         if windows.shape[:2] != (3, 3) or not windows.size or not np.isfinite(windows).all():
             return
-        if (side := _best_side(shape[0].constant or 1, extents, *windows.shape[2:], self.target)) is None:
+        channels, filters = windows.shape[2:]
+        if (side := _best_side(shape[0].constant or 1, extents, channels, filters, self.target)) is None:
             return
         matrix, emitter = _matrices(side)[1], Emitter.before(op)
         values = np.tensordot(np.einsum("ap,bq->abpq", matrix, matrix), windows, 2).astype("float32")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -74,7 +74,7 @@ def _issued(body: Body, sizes: Sequence[int], target: Target) -> Counter[str]:
     copies, total = math.prod(counts[n] for n in tile), math.prod(counts)
     turns = total // copies
     entries = turns / (1 if inner is None else counts[inner])
-    found, live = Counter[str](), list[int]()
+    found, live = defaultdict[str, float](float), list[int]()
     for stream in body.streams:
         distinct = math.prod(counts[n] for n in tile if stream.strides[n])
         stays = inner is not None and not stream.strides[inner]

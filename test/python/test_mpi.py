@@ -28,7 +28,7 @@ def job(ranks, *command, **options):
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=300,
+        timeout=200,
         **options,
     )
 

@@ -68,8 +68,9 @@ class Product:
     def tile(self, under: LoopRV | None = None) -> LoopRV:
         """Returns the loop over its tasks. `under` is a loop of its consumers, in which it is to run."""
         plan, sch, block, shape, store = self.plan, self.plan.sch, self.block, self.shape, self.store
-        for moved in () if under is None else (store, block):
-            sch.compute_at(moved, under, preserve_unit_loops=True)
+        if under is not None:
+            for moved in (store, block):
+                sch.compute_at(moved, under, preserve_unit_loops=True)
         # Results that must be transposed gather in a buffer of the task, and leave it in squares.
         is_one_pass = self.tiling.depth == shape.depth
         spill = sch.cache_write(block, 0, "local") if is_one_pass and not shape.stores_tiles else None

@@ -48,7 +48,7 @@ relax.func @f(%x: !relax.tensor<[4, 6], f32>) -> !relax.tensor<[4, 6], f32> {
 
 // -----
 
-// CHECK: x cannot move to another mesh
+// CHECK: both [2] and [4]
 relax.func @f(%x: !relax.tensor<[4, 6], f32, mesh [2] "R">) -> !relax.tensor<[4, 6], f32, mesh [2] "R"> {
   %y = relax.dist.redistribute %x, mesh [4] "R"
   relax.return %x
