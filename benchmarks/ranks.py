@@ -6,7 +6,6 @@ import math
 import pickle
 import re
 import statistics
-from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -101,7 +100,7 @@ def report(root: Path, only: str) -> None:
 def fit(root: Path, only: str) -> None:
     """Least squares on the logarithms, with a free factor for each kernel and a pull to the old weights."""
     target, start = Target("llvm"), np.log(cpu_cost.WEIGHTS)
-    kernels: list[list[tuple[list[Counter[str]], float]]] = [
+    kernels: list[list[tuple[list[cpu_cost.Counts], float]]] = [
         [(cpu_cost.counts_of(sample.bodies, target), sample.relative) for sample in samples]
         for samples in _samples([w for w in FITTED if re.search(only, w.name)], root, target).values()
     ]

@@ -126,24 +126,24 @@ def _polynomial(x: _Value, coefficients: Sequence[float]) -> _Value:
     return total
 
 
-def _round(x: _Value) -> tuple[_Value, _Value]:
-    """The nearest integer as a float, and a word whose low bits are that integer."""
+def _round(x: _Value, bias: int = 0) -> tuple[_Value, _Value]:
+    """The nearest integer as a float, and a word whose low bits are that integer plus `bias`."""
     shifter, word = (1.5 * 2**23, INT32) if x.type is FLOAT32 else (1.5 * 2**52, INT64)
-    shifted = x + shifter
-    return shifted - shifter, shifted.bits(word)
+    shifted = x + (shifter + bias)
+    return shifted - (shifter + bias), shifted.bits(word)
 
 
 def _exp(x: _Value) -> _Value:
     x = x.clamp(-104.0, 89.0)
-    n, word = _round(x * math.log2(math.e))
+    n, word = _round(x * math.log2(math.e), 2 * 127)
     r = x - n * _LN2_HIGH - n * _LN2_LOW
-    mantissa = _polynomial(r, _EXP) * (r * r) + r + 1.0
+    fraction = _polynomial(r, _EXP) * (r * r) + r
     if (target := Target.current()) is not None and target.scales_floats:
-        return mantissa.apply("tirx.ldexp", word - _ROUNDED_ZERO)
+        return (fraction + 1.0).apply("tirx.ldexp", word - (_ROUNDED_ZERO + 2 * 127))
     # 2^n is applied in two halves, so that overflow and gradual underflow come out right.
-    whole = word << 23
-    half = (word >> 1) << 23
-    return mantissa * (half + (127 << 23)).bits(FLOAT32) * (whole - half + (127 << 23)).bits(FLOAT32)
+    half = word >> 1
+    first, second = ((exponent << 23).bits(FLOAT32) for exponent in (half, word - half))
+    return (fraction * first + first) * second
 
 
 def _split_exponent(x: _Value) -> tuple[_Value, _Value]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -50,6 +50,9 @@ def lanes_of(body: Body, target: Target) -> int:
     return target.vector_bytes // max(max(dtype.bytes, 4 * dtype.is_float) for dtype in types)
 
 
+Counts = defaultdict[str, float]
+
+
 def _own_sizes(body: Body, cores: int) -> list[int]:
     """The iterations of each loop on the busiest core."""
     sizes, left = list[int](), cores
@@ -59,7 +62,7 @@ def _own_sizes(body: Body, cores: int) -> list[int]:
     return sizes
 
 
-def _issued(body: Body, sizes: Sequence[int], target: Target) -> Counter[str]:
+def _issued(body: Body, sizes: Sequence[int], target: Target) -> Counts:
     """The innermost rolled loop repeats a tile of unrolled code. What it does not move is in registers."""
     lanes, loops = lanes_of(body, target), body.loops
     vector = next((n for n in reversed(range(len(loops))) if loops[n].kind == "vectorized"), None)
@@ -74,7 +77,7 @@ def _issued(body: Body, sizes: Sequence[int], target: Target) -> Counter[str]:
     copies, total = math.prod(counts[n] for n in tile), math.prod(counts)
     turns = total // copies
     entries = turns / (1 if inner is None else counts[inner])
-    found, live = defaultdict[str, float](float), list[int]()
+    found, live = Counts(float), list[int]()
     for stream in body.streams:
         distinct = math.prod(counts[n] for n in tile if stream.strides[n])
         stays = inner is not None and not stream.strides[inner]
@@ -151,7 +154,7 @@ class _Traffic:
         return lines * cold, runs * cold
 
 
-def counts_of(bodies: Sequence[Body], target: Target) -> list[Counter[str]]:
+def counts_of(bodies: Sequence[Body], target: Target) -> list[Counts]:
     sizes = {body: _own_sizes(body, target.num_cores) for body in bodies}
     traffic, found = _Traffic(bodies, sizes), [_issued(body, sizes[body], target) for body in bodies]
     capacities = target.cache_bytes(1), target.cache_bytes(2), _SHARED_CACHE / target.num_cores
@@ -159,11 +162,12 @@ def counts_of(bodies: Sequence[Body], target: Target) -> list[Counter[str]]:
         for level, capacity in enumerate(capacities, 1):
             for stream in body.streams:
                 lines, runs = traffic.misses(body, stream, capacity)
-                counts.update({f"lines{level}": lines, f"runs{level}": runs})  # pyright: ignore[reportArgumentType, reportCallIssue]
+                counts[f"lines{level}"] += lines
+                counts[f"runs{level}"] += runs
     return found
 
 
-def cycles_of(counts: Counter[str], weights: Weights = WEIGHTS) -> tuple[float, float]:
+def cycles_of(counts: Counts, weights: Weights = WEIGHTS) -> tuple[float, float]:
     """Of the core, and of memory."""
     own = {name: counts[name] * weight for name, weight in zip(weights._fields, weights)}
     busy = (
@@ -176,7 +180,7 @@ def cycles_of(counts: Counter[str], weights: Weights = WEIGHTS) -> tuple[float, 
     return math.hypot(*busy) + overhead, sum(own[name] for name in own if name[-1].isdigit())
 
 
-def total_cycles(counts: Sequence[Counter[str]], weights: Weights = WEIGHTS) -> float:
+def total_cycles(counts: Sequence[Counts], weights: Weights = WEIGHTS) -> float:
     dispatches = max((own["dispatches"] for own in counts), default=0) * _DISPATCH_CYCLES
     return sum(math.hypot(*cycles_of(own, weights)) for own in counts) + dispatches + 1
 

@@ -70,6 +70,10 @@ class Contraction:
             return 8 if step.strides[read] == 1 else 2 * lanes
 
         contiguous = column.strides[self.walk.writes[0]] == 1
+        is_plain = (
+            sum(op.dialect_name() in ("arith", "math") and bool(op.operands) for op in walk(self.walk.block))
+            == 2
+        )
         return Shape(
             batch=size_of(dim for run in self.batch for dim in run),
             lines=size_of(dim for run in self.rows[:-1] for dim in run),
@@ -88,6 +92,13 @@ class Contraction:
             static_rows=all(dim.static for run in self.rows for dim in run),
             panel=next((n for n in panels if n and n % lanes == 0 and n <= MOST_VECTORS * lanes), None),
             dots=any(has_dots(read.op) for read in self.packed),
+            last_steps=size_of(self.steps[-1]) * (is_plain and all(dim.static for dim in self.steps[-1])),
+            slides=any(
+                step.loop.var in index.vars and d.loop.var in index.vars
+                for a in self.broadcast
+                for index in a.op.exprs
+                for d in rows[-1:]
+            ),
             cores=target.num_cores,
         )
 

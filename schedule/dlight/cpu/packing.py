@@ -19,7 +19,7 @@ from xtir.schedule.dlight.cpu.blocks import schedule_block
 from xtir.schedule.dlight.cpu.contraction import Contraction, choose_reading
 from xtir.schedule.dlight.cpu.inlining import inline_if_cheap
 from xtir.schedule.dlight.cpu.plan import Plan
-from xtir.schedule.dlight.cpu.tiles import Shape, Tiling
+from xtir.schedule.dlight.cpu.tiles import Shape, Tiling, unrolled_steps
 from xtir.schedule.dlight.strides import cost_of
 from xtir.schedule.handles import LoopRV, SBlockRV
 
@@ -59,7 +59,9 @@ class Product:
         if tiling.depth < self.shape.depth:
             length = max(plan.size(steps[0]) * tiling.depth // self.shape.depth, 1)
             passes, steps[0] = plan.tile(steps[0], -(-length // DOT) * DOT if self.shape.dots else length)
-        if not self.shape.dots and (unrolled := plan.choose("unrolled_steps", 1, (2, 4, 8))) > 1:
+        usual = unrolled_steps(self.shape, plan.target, tiling.rows, tiling.columns // self.shape.lanes)
+        usual = 1 if plan.size(steps[-1]) % usual else usual
+        if not self.shape.dots and (unrolled := plan.choose("unrolled_steps", usual, (1, 2, 4, 8))) > 1:
             outer, inner = plan.tile(steps.pop(), unrolled)
             steps += [*outer, inner]
             plan.unroll(inner)

@@ -16,7 +16,7 @@ from xtir.schedule.handles import LoopRV
 
 _MOST_SHUFFLED_STRIDE = 4
 """The back end loads vectors with strides up to this by shuffles, and others by gathers."""
-_CHEAP = 12
+_CHEAP, _LONG_CHAIN = 12, 20
 _MOST_CASES = 8
 _TRANSPOSED_BLOCK = 4
 """A large transpose goes in squares of this many tiles a side, so that both sides use whole pages."""
@@ -45,7 +45,8 @@ def fuse_runs(plan: Plan, nest: Nest, dims: list[Dim]) -> Nest:
 
 def vector_width(nest: Nest, size: int) -> int:
     """Several vectors at once hide the latency of a long computation, and the loop's own cost."""
-    wanted = nest.lanes * (4 if cost_of(nest.block) <= _CHEAP else 2)
+    cost = cost_of(nest.block)
+    wanted = nest.lanes * (4 if cost <= _CHEAP or (cost > _LONG_CHAIN and nest.lanes < 16) else 2)
     while wanted > nest.lanes and (wanted > 64 or (size % wanted and size < 4 * wanted)):
         wanted //= 2
     return wanted

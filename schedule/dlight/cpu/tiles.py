@@ -7,10 +7,19 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xtir.dialects.target import Target
-from xtir.passes.analysis.register_tiles import MOST_ROWS, MOST_VECTORS, heights, line_cycles, widths
+from xtir.passes.analysis.register_tiles import (
+    MOST_ROWS,
+    MOST_VECTORS,
+    heights,
+    line_cycles,
+    step_cycles,
+    widths,
+)
 from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Plan, even_tile
 
 _TILE_OVERHEAD = 30
+_UNROLLED, _LONG_STEP, _SHORT_LOOP_CYCLES = 4, 8, 2
+"""A step of more cycles hides the work of its loop."""
 _FAR_BYTES_PER_CYCLE = 12
 """What a core gets from beyond its own caches."""
 _CACHE_LINE, _SHARED_LINE_CYCLES = 64, 30
@@ -42,6 +51,10 @@ class Shape:
     """The width of the panels in which B is stored, if it is."""
     dots: bool
     """The panels have four steps of each column side by side, for the CPU's dot products of bytes."""
+    last_steps: int
+    """The length of the innermost loop over steps, if it is static and a step is one multiply-add."""
+    slides: bool
+    """The next step reads the elements of A that this one did, a row further on."""
     cores: int
 
 
@@ -68,6 +81,20 @@ def _tiles(shape: Shape, target: Target) -> Iterator[tuple[int, int]]:
         yield from ((rows, vectors) for rows in heights(shape.rows, vectors, target, shape.close_rows))
 
 
+def unrolled_steps(shape: Shape, target: Target, rows: int, vectors: int) -> int:
+    """Only a short step gains. LLVM keeps what the steps of a sliding window share in registers."""
+    needed = (rows + 1) * vectors + (max(rows - 1, 1) if shape.slides else 1)
+    if step_cycles(rows, vectors) > _LONG_STEP or needed > target.vector_registers or not shape.last_steps:
+        return 1
+    return (
+        shape.last_steps
+        if shape.last_steps <= _UNROLLED
+        else 1
+        if shape.last_steps % _UNROLLED
+        else _UNROLLED
+    )
+
+
 def _tilings(shape: Shape, target: Target, rows: int, vectors: int) -> Iterator[Tiling]:
     width, room, cores = vectors * shape.lanes, target.cache_bytes(2) // 2, shape.cores
     panel_count, depth = _ceil(shape.columns, width), shape.depth
@@ -75,6 +102,9 @@ def _tilings(shape: Shape, target: Target, rows: int, vectors: int) -> Iterator[
     if is_reused and shape.static_depth and depth * width * shape.element_bytes > room * 5 // 4:
         depth = even_tile(depth, room // 2 // (width * shape.element_bytes))
     blocks, line = _ceil(shape.depth, depth), shape.depth * line_cycles(shape.rows, rows, vectors)
+    is_rolled = unrolled_steps(shape, target, rows, vectors) == 1 and step_cycles(rows, vectors) <= _LONG_STEP
+    if is_rolled and 1 < shape.last_steps <= _UNROLLED:
+        line += _ceil(shape.rows, rows) * shape.depth / shape.last_steps * _SHORT_LOOP_CYCLES
     line += _ceil(shape.rows, rows) * _TILE_OVERHEAD * blocks
     line += shape.rows * vectors * (shape.store_cycles + 2 * (blocks - 1))
     pieces = shape.lines if shape.lines > 1 else _ceil(shape.rows, rows)
