@@ -9,6 +9,7 @@ from typing import Any
 from xtir import compiler
 from xtir.dialects.dtypes import FLOAT32, aligned_empty
 from xtir.dialects.target import Target
+from xtir.passes.context import PassContext
 from xtir.script import from_source
 
 _CHAINS = 12
@@ -39,7 +40,8 @@ def main(x: T.handle, Y: T.Buffer(({cores}, {vectors}, {lanes}), "float32"), rep
 @cache
 def _kernel(target: Target, vectors: int, step: str) -> Any:
     text = _SOURCE.format(cores=target.num_cores, lanes=target.vector_bytes // 4, vectors=vectors, step=step)
-    return compiler.compile(from_source(text), target)["main"]
+    with PassContext():  # with no timers
+        return compiler.compile(from_source(text), target)["main"]
 
 
 def _rate(target: Target, vectors: int, step: str, length: int, repeats: int) -> float:

@@ -22,13 +22,15 @@ from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
 _LEAST_WORK = 1000
 """A timer takes about as long as a hundred ops, so it would distort a loop that runs fewer than this."""
+_SHORT_LOOP = 16
+"""What a loop of unknown length is taken for inside another, where its timer may run very often."""
 
 
-def _work(op: Operation) -> float:
-    inner = sum(_work(inner) for region in op.regions for inner in region.ops)
+def _work(op: Operation, unknown: float) -> float:
+    inner = sum(_work(inner, unknown) for region in op.regions for inner in region.ops)
     if isinstance(op, tirx.ForOp) and not op.extent.terms:
         return 1 + inner * op.extent.offset if op.extent.offset > 0 else 1
-    return math.inf if isinstance(op, tirx.ForOp | tirx.WhileOp) else 1 + inner
+    return (1 + inner) * (unknown if isinstance(op, tirx.ForOp | tirx.WhileOp) else 1)
 
 
 def _time(first: Operation, last: Operation, label: str) -> None:
@@ -48,7 +50,7 @@ class _TimeLoop(OpPattern[tirx.ForOp]):
         if (
             len(around) > self.max_depth
             or any(loop not in self.paths for loop in around)
-            or _work(op) < _LEAST_WORK
+            or _work(op, _SHORT_LOOP if around else math.inf) < _LEAST_WORK
         ):
             return
         if all(loop.kind != "vectorized" for loop in around):

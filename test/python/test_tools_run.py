@@ -242,3 +242,11 @@ def test_counting_operations(body, count):
         f'@T.prim_func\ndef f(A: T.Buffer((8,), "float32"), N: T.Buffer((1,), "int32")):\n    {body}'
     )
     assert count_flops(func.op, {}) == count
+
+
+def test_a_profile_puts_no_timers_in_its_ceilings():
+    from xtir.tools import ceilings
+
+    with xtir.transform.PassContext(config={"tirx.instrument_lwp": True, "s_tir.lwp_max_depth": 2}):
+        kernel = ceilings._kernel(xtir.target.Target("llvm"), 3, "S[v, lane] + 1.0")
+    assert not kernel._library.timers.read(False)

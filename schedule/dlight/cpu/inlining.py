@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.rewriting import enclosing, find, walk
-from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
+from xtir.passes.analysis.accesses import Analysis, is_temporary
 from xtir.schedule.dlight.cpu.contraction import readings
 from xtir.schedule.dlight.cpu.plan import Plan
 from xtir.schedule.dlight.strides import cost_of, count
@@ -17,7 +15,6 @@ _SHORTEST_VECTOR = 8
 _CHEAP = 4
 """Two loads, an operation and the store: about what keeping the result costs."""
 _LARGEST_BODY = 2000
-_MOST_TAPS = 16
 
 
 def _pads_outer_axes(block: stir.BlockOp, store: tirx.StoreOp) -> bool:
@@ -35,13 +32,6 @@ def _pads_outer_axes(block: stir.BlockOp, store: tirx.StoreOp) -> bool:
         and loads[0].exprs[-1:] == store.exprs[-1:]
         and not any(e.vars & store.exprs[-1].vars for e in tests)
     )
-
-
-def _is_small_stencil(block: stir.BlockOp, reads: Sequence[Access]) -> bool:
-    """Whether it is a stencil under another, and the two together have few taps."""
-    loads, own = find(block, tirx.LoadOp), count(Analysis(block).at(block).loops)
-    is_stencil = len(loads) > len({load.buffer for load in loads}) and cost_of(block) <= 3 * len(loads)
-    return is_stencil and len(reads) * len(loads) <= _MOST_TAPS and all(count(r.loops) <= own for r in reads)
 
 
 def inline_if_cheap(plan: Plan, block: SBlockRV) -> bool:
@@ -65,7 +55,6 @@ def inline_if_cheap(plan: Plan, block: SBlockRV) -> bool:
             return False  # as in `x @ x.T`, whose two operands could then not be told apart
         is_cheap = plain and cost_of(op) <= (_COPY if contracts else _CHEAP)
         is_cheap = is_cheap or (not contracts and _pads_outer_axes(op, stores[0]))
-        is_cheap = is_cheap or (plain and len(consumers) == 1 and _is_small_stencil(op, list(distinct)))
         if op.init is not None or not plan.choose("inline", int(is_cheap), (0, 1)):
             return False
     return plan.tries(plan.sch.compute_inline, block)
