@@ -147,3 +147,10 @@ def test_no_tile_spills(text, shape, target):
     assert tiles and not any(
         re.search(r"mm\d+.*\(%r[sb]p\)$|\(%rsp\).*mm\d|q\d+, \[sp", t, re.M) for t in tiles
     )
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("rows", [1, 2, 3, 40])
+def test_packed_weights_are_not_copied(rows, target):
+    source = xtir.compile(graph("R.matmul(x, w(512, 768))", rows, 512), target).inspect_source()
+    assert "xtir_acquire" not in source and "memcpy" not in source

@@ -52,7 +52,9 @@ class Contraction:
         width = panel_width(read.op) or 0 if has_dots(read.op) else step.strides[read]
         lanes = lanes_for(size_of(self.columns), self.walk.element_bytes, target)
         is_whole = column.strides[read] == 1 and width == size_of(self.columns) and column.static
-        fits = width % lanes == 0 and width // lanes <= min(MOST_VECTORS, target.vector_registers // 5)
+        # Packing has chosen its width for the number of rows. Any other must leave room for a few.
+        most = MOST_VECTORS if panel_width(read.op) == width else target.vector_registers // 5
+        fits = width % lanes == 0 and width // lanes <= min(MOST_VECTORS, most)
         is_stored = not is_temporary(read.buffer) and (is_whole or panel_width(read.op) == width)
         return width if fits and is_stored else None
 
