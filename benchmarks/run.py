@@ -71,6 +71,14 @@ def _gigaflops(workload: Workload, seconds: float) -> str:
     return f"{flops / seconds / 1e9:.1f}" if flops else "-"
 
 
+def _peak() -> float:
+    """In a worker: the best of several measurements."""
+    from xtir.target import Target
+    from xtir.tools.ceilings import peak_flops
+
+    return max(peak_flops.__wrapped__(Target("llvm")) for _ in range(12))
+
+
 def milliseconds(seconds: float) -> str:
     return np.format_float_positional(seconds * 1e3, 3, unique=False, fractional=False, trim="k").rstrip(".")
 
@@ -94,6 +102,8 @@ def compare(workloads: list[Workload], names: list[str], workers: dict[str, Work
         mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
         print(f"\nbest peer / xtir over {len(ratios)} workloads: geometric mean {mean:.2f}, ", end="")
         print(f"minimum {ratios[worst]:.2f} ({worst})")
+    if "xtir" in workers:
+        print(f"the FMA peak is {workers['xtir'].ask(_peak) / 1e9:.0f} GFLOP/s")
     for failure in failures:
         print(f"FAILED: {failure}", file=sys.stderr)
     return not failures

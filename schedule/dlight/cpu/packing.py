@@ -95,7 +95,9 @@ class Product:
         clear = sch.decompose_reduction(block, [*passes, *steps][0])
         for pack in self.packs:
             schedule_block(plan, pack, each_pass, parallel=False)
-        if shape.panel and plan.choose("prefetch", 1, (0,)):
+        # One row only streams its panels. Hints slow that down where a line takes several loads.
+        only_streams = shape.lines * shape.rows == 1 and plan.target.vector_bytes < 64
+        if shape.panel and plan.choose("prefetch", int(not only_streams), (0, 1)):
             plan.prefetch_next(each_pass, VECTORS)
         plan.unroll(row)
         if not (shape.dots and plan.tries(self._use_dots, steps[-1], row, column)):
