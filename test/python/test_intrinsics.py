@@ -11,7 +11,6 @@ import pytest
 from support import assert_compiles_right, parse
 
 import xtir
-from xtir.backends.llvm.machine import has_vnni
 from xtir.s_tir import Schedule, ScheduleError, TensorIntrin
 from xtir.s_tir.schedule.analysis import get_auto_tensorize_mapping_info
 from xtir.s_tir.schedule.transform import tile_with_tensor_intrin
@@ -40,7 +39,7 @@ def test_the_int8_dot_product(sizes, target):
     for run in (executable, lambda *arrays: xtir.execute(sch.mod["main"], *arrays)):
         run(a, b, c := np.zeros((m, n), "int32"))
         np.testing.assert_array_equal(c, a.astype(int) @ b.T)
-    assert ("vpdpbusd" in executable.inspect_source("asm")) == has_vnni(executable.target)
+    assert ("vpdpbusd" in executable.inspect_source("asm")) == executable.target.has_byte_dots
     assert "gather" not in executable.inspect_source()
 
 

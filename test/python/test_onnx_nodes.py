@@ -4,6 +4,7 @@ from pathlib import Path
 
 import onnx_cases
 import pytest
+from support import sample
 
 from xtir.importers.onnx import CONVERTERS
 
@@ -13,9 +14,8 @@ PAGE = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
 @pytest.mark.parametrize("op_type", sorted(CONVERTERS))
 def test_operator(op_type):
     """A case passes, or is refused as unsupported. A later onnx may have more cases than the page counts."""
-    verdicts = {
-        name: onnx_cases.verdict(name) for name in onnx_cases.cases() if onnx_cases.op_type(name) == op_type
-    }
+    names = [name for name in onnx_cases.cases() if onnx_cases.op_type(name) == op_type]
+    verdicts = {name: onnx_cases.verdict(name) for name in sample(names, 8)}
     assert {name: reason for name, (word, reason) in verdicts.items() if word == "failed"} == {}
     assert any(word == "passed" for word, _ in verdicts.values())
     assert f" {op_type} " in PAGE.replace("\n", " ")

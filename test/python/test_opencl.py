@@ -10,7 +10,7 @@ import onnx
 import pytest
 from gpu_support import build
 from operators import SMALL, program
-from support import parse
+from support import parse, sample
 from test_graph_optimizations import graph
 
 import xtir
@@ -69,7 +69,7 @@ def test_each_gpu_rule(rule, text, device):
         assert_right(func, found, emulate=emulate)
 
 
-@pytest.mark.parametrize("text", SMALL[4::9] if not os.environ.get("XTIR_TEST_ALL") else SMALL)
+@pytest.mark.parametrize("text", sample(SMALL, 10))
 def test_default_schedules(text, device):
     if "float16" in text and "cl_khr_fp16" not in device._handle.extensions:
         pytest.skip("the device has no float16")

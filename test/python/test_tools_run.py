@@ -45,7 +45,7 @@ X = np.arange(6, dtype=np.float32).reshape(3, 2)
 def command(tmp_path, monkeypatch, capsys):
     """Runs `xtir run` on some text in an empty folder, and gives the exit status and all that it printed."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(timing, "_BUDGET_SECONDS", 0.01)
+    monkeypatch.setattr(timing, "BUDGET_SECONDS", 0.01)
 
     def call(text, *options, file="kernel.py", inputs=None):
         if text is not None:
