@@ -12,7 +12,7 @@ endif
 # pip compiles nothing of an editable install, and Python may be told to cache nothing itself.
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
-.PHONY: demo test lint fuzz fuzz-tvm check-mlir bench bench-search bench-ranks docs clean gpu-kit gpu-site test-gpu bench-gpu check-pycuda
+.PHONY: demo test test-all lint fuzz fuzz-tvm check-mlir bench bench-search bench-ranks docs clean gpu-kit gpu-site test-gpu bench-gpu check-pycuda
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -23,6 +23,10 @@ test: $(call needs,test)
 	$(bytecode)
 	"$(BIN)/lit" -sv --no-progress-bar test
 	"$(BIN)/pytest" -q -rs -n auto
+
+# `make test` takes a sample of the long lists of cases.
+test-all: export XTIR_TEST_ALL := 1
+test-all: test
 
 lint: $(call needs,lint)
 	"$(BIN)/ruff" check .
@@ -68,7 +72,7 @@ gpu-site:
 	$(PYTHON) scripts/gpu_site.py install
 
 test-gpu: gpu-site
-	XTIR_TEST_GPU="$(GPU_TARGET)" $(GPU_PYTHON) -P -m pytest -q -rs -n auto --maxprocesses 8 test/python/test_gpu_*.py $(ARGS)
+	XTIR_TEST_ALL=1 XTIR_TEST_GPU="$(GPU_TARGET)" $(GPU_PYTHON) -P -m pytest -q -rs -n auto --maxprocesses 8 test/python/test_gpu_*.py $(ARGS)
 
 bench-gpu: gpu-site
 	$(GPU_PYTHON) benchmarks/gpu.py --target "$(GPU_TARGET)" $(ARGS)

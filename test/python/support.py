@@ -6,11 +6,13 @@ import xtir
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
 from xtir.script import from_source
 
+EVERYTHING = bool(os.environ.get("XTIR_TEST_ALL"))
+
 
 def sample(cases, most):
     """At most so many cases, evenly spaced. `make test-all` runs them all."""
     cases = list(cases)
-    return cases if os.environ.get("XTIR_TEST_ALL") else cases[:: -(-len(cases) // most)]
+    return cases if EVERYTHING else cases[:: -(-len(cases) // most)]
 
 
 def parse(text):

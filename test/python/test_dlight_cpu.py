@@ -3,7 +3,7 @@
 import operators as op
 import pytest
 from operators import SMALL
-from support import assert_compiles_right, parse
+from support import assert_compiles_right, parse, sample
 
 import xtir
 from xtir.dialects import stir, tirx
@@ -45,7 +45,7 @@ def test_results_are_kept(text):
 
 
 @pytest.mark.parametrize("target", UNITS[1:], ids=lambda target: target.mcpu)
-@pytest.mark.parametrize("text", SMALL[2::7])
+@pytest.mark.parametrize("text", sample(SMALL[2::7], 5))
 def test_tiles_of_other_cpus_keep_results(text, target):
     func = build(text)
     assert_compiles_right(func, scheduled(func, target))

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import fuzz
 import pytest
+from support import sample
 
 
-@pytest.mark.parametrize("first", range(0, 160, 20))
+@pytest.mark.parametrize("first", sample(range(0, 160, 20), 4))
 def test_random_schedules(first, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [report for seed in range(first, first + 20) if (report := fuzz.run(seed)[1])] == []
@@ -34,7 +35,7 @@ def test_a_failure_is_shrunk_to_a_lit_test(tmp_path, monkeypatch):
     assert "func.func @main" in subprocess.run(command, capture_output=True, text=True).stdout
 
 
-@pytest.mark.parametrize("first", range(200, 240, 20))
+@pytest.mark.parametrize("first", sample(range(200, 240, 20), 1))
 def test_random_schedules_with_optional_passes(first, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [report for seed in range(first, first + 20) if (report := fuzz.run(seed, True)[1])] == []
@@ -46,7 +47,7 @@ def test_a_timed_loop_stays_whole_in_a_pipeline(seed, tmp_path, monkeypatch):
     assert fuzz.run(seed, True)[1] is None
 
 
-@pytest.mark.parametrize("seeds", [range(20), range(20, 40), [62, 265, 358, 402]], ids=str)
+@pytest.mark.parametrize("seeds", [*sample([range(20), range(20, 40)], 1), [62, 265, 358, 402]], ids=str)
 def test_random_gpu_schedules(seeds, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [report for seed in seeds if (report := fuzz.run(seed, on_gpu=True, shrinks=False)[1])] == []

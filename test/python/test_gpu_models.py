@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from gpu_support import ON_HARDWARE, TARGET, build, close, compile_gpu
 from relax_cases import CASES, arrays, function
+from support import sample
 from test_models import benchmark_models, download  # noqa: F401
 from test_relax_operators import assert_close
 
@@ -16,7 +17,7 @@ from xtir.relax.frontend.onnx import from_onnx
 from xtir.script import from_source
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", sample(CASES, 33))
 def test_operator(name):
     specs, body, _ = CASES[name]
     func, operands = function(body, specs), list(arrays(specs))

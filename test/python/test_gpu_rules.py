@@ -3,6 +3,7 @@
 import pytest
 from gpu_support import TARGET, assert_assembles, assert_right, build, compile_gpu, needs_executor
 from operators import SMALL
+from support import sample
 
 import xtir
 from xtir import s_tir
@@ -41,7 +42,7 @@ def by(rule, func, target=TARGET):
     return rule.apply(func, Target(target), False).mod["main"]
 
 
-@pytest.mark.parametrize("text", SMALL + TENSOR_CORES + OTHERS)
+@pytest.mark.parametrize("text", sample(SMALL, 14) + TENSOR_CORES + OTHERS)
 def test_results_are_kept(text):
     executable = assert_right(build(text), schedule="default", sizes=sizes_for(text))
     assert ("nvvm.mma" in "".join(kernel.text for kernel in executable.kernels)) >= (text in TENSOR_CORES)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import EVERYTHING, sample
 
 import xtir
 from xtir.relax.frontend.onnx import from_onnx
@@ -48,12 +49,13 @@ def test_minilm_is_compiled_once_for_all_shapes(benchmark_models, tmp_path, monk
     assert same == 1 and related > unrelated + 0.2
 
 
-@pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2"])
+@pytest.mark.parametrize("name", sample(["resnet50", "mobilenet_v2"], 1))
 def test_convolutional_networks(name, benchmark_models, tmp_path):
     path = benchmark_models.Model(name, name).fetch(tmp_path)
     assert_matches_onnxruntime(path, [benchmark_models.inputs_of(path, {})])
 
 
+@pytest.mark.skipif(not EVERYTHING, reason="it takes most of a minute; `make test-all` runs it")
 def test_distilgpt2_generates_what_numpy_does():
     download("distilbert/distilgpt2", "model.safetensors")
     assert "the same tokens" in subprocess.check_output(

@@ -10,7 +10,7 @@ import onnx
 import pytest
 from gpu_support import build
 from operators import SMALL, program
-from support import parse, sample
+from support import EVERYTHING, parse, sample
 from test_graph_optimizations import graph
 
 import xtir
@@ -54,7 +54,7 @@ def assert_right(original, func=None, target="opencl", *, sizes=None, emulate=Fa
         (dl.gpu.GEMV(), "four_bit(1, 24, 256)"),
         (dl.gpu.LowBatchGEMV(), "matmul('m', 21, 150, b='j, r')"),
         (dl.gpu.RMSNorm(), "rms_norm(5, 1024)"),
-        (dl.gpu.Reduction(), "total((2, 40000), 'i')"),
+        (dl.gpu.Reduction(), "total((2, 40000), 'i')" if EVERYTHING else "total((20, 300), 'i')"),
         (dl.gpu.GeneralReduction(), "softmax('m', 300)"),
         (dl.gpu.Transpose(), "permute((70, 50), 'ji')"),
         (dl.gpu.Fallback(), "argmax(20, 37)"),

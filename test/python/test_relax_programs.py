@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 import pytest
+from support import sample
 
 import xtir
 from xtir import relax
@@ -257,7 +258,7 @@ def random_graph(seed, rows, depth=0):
     return builder.get()
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", sample(range(40), 14))
 def test_random_graph(seed):
     func = random_graph(seed, "n" if seed % 2 else 5)
     x, y = np.random.default_rng(seed).integers(-9, 10, (2, 5, 6), "int32")

@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 import pytest
 from relax_cases import CASES, arrays, function
+from support import sample
 
 import xtir
 from xtir.dialects.errors import XtirWarning
@@ -49,7 +50,7 @@ def assert_survives_as_text(mod):
 
 
 @pytest.mark.filterwarnings("ignore::xtir.dialects.errors.XtirWarning")
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", sample(CASES, 41))
 def test_every_operator_on_every_axis(name):
     specs, body, _ = CASES[name]
     operands = list(arrays(specs, EVEN))
@@ -174,7 +175,7 @@ def random_program(seed, mesh):
     return function(body, ["p 8 8"] * 3)
 
 
-@pytest.mark.parametrize("first", range(0, 60, 20))
+@pytest.mark.parametrize("first", sample(range(0, 60, 20), 1))
 def test_random_programs(first):
     operands, accepted = list(arrays(["p 8 8"] * 3)), 0
     for seed in range(first, first + 20):
