@@ -19,6 +19,7 @@ import engines
 import models
 import numpy as np
 from engines import ENGINES, Worker, print_row
+from llvmlite.binding import get_host_cpu_name
 from workloads import SUITES, Workload
 
 from xtir.dialects.target import thread_count
@@ -112,7 +113,8 @@ def compare(workloads: list[Workload], names: list[str], workers: dict[str, Work
 def describe_machine(names: list[str], threads: int) -> None:
     info = Path("/proc/cpuinfo")
     model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    print(f"{model[1] if model else platform.processor() or platform.machine()}, {threads} threads")
+    name = model[1] if model else platform.processor() or platform.machine()
+    print(f"{name} ({get_host_cpu_name()}), {threads} threads")
     packages = [ENGINES[name].distribution for name in names if ENGINES[name].installed]
     blas = np.show_config("dicts")["Build Dependencies"]["blas"]
     versions = [f"{package} {version(package)}" for package in (*packages, "xdsl", "llvmlite")]
