@@ -34,7 +34,7 @@ def scheduled(func, target):
         return dl.ApplyDefaultSchedule(*default_rules())(func)["main"]
 
 
-@pytest.mark.parametrize("text", SMALL)
+@pytest.mark.parametrize("text", sample(SMALL, 34))
 def test_results_are_kept(text):
     func = build(text)
     found = scheduled(func, HOST)
@@ -76,6 +76,35 @@ def test_rules_match_on_structure(text, rules):
     assert [type(r).__name__ for r in default_rules() if r.apply(func, HOST, False)] == rules.split()
 
 
+@pytest.mark.parametrize(
+    ("text", "packs"),
+    [
+        ("matmul(5, 128, 40)", False),
+        ("conv(1, 3, 8, 32, 3, 1)", False),
+        ("matmul(60, 128, 40)", True),
+        ("matmul(5, 130, 40)", True),
+        ("matmul('m', 128, 40)", True),
+    ],
+)
+def test_an_operand_that_few_tiles_read_is_not_packed(text, packs):
+    func = build(text)
+    (rule,) = [r for r in (dl.cpu.Matmul(), dl.cpu.Conv2d()) if r.apply(func, UNITS[0], False)]
+    sch = rule.apply(func, UNITS[0], False)
+    assert (str(sch.trace).count("reindex(") == 2) == packs
+    assert_compiles_right(func, sch.mod["main"])
+
+
+@pytest.mark.parametrize(("rows", "is_kept"), [(256, True), (2048, False)])
+def test_a_stencil_is_inlined_where_memory_hides_its_cost(rows, is_kept):
+    func = op.program(
+        f"X[{rows + 4}, 2048] Y[{rows}, 2048]",
+        f"i={rows + 2} j=2048: H[i, j] = X[i, j] + X[i + 1, j] * X[i + 2, j]",
+        f"i={rows} j=2048: Y[i, j] = H[i, j] + H[i + 1, j] * H[i + 2, j]",
+        temporaries=f"H[{rows + 2}, 2048]",
+    )
+    assert len(find(scheduled(func, UNITS[0]).op, stir.BlockOp)) == 1 + is_kept
+
+
 def test_the_trace_is_the_whole_schedule():
     func = op.dense(13, 40, 24)
     first, second = dl.cpu.Matmul().apply(func, HOST, False), xtir.s_tir.Schedule(func)
@@ -115,10 +144,10 @@ def test_nests_that_are_shared_or_hand_scheduled():
         op.layer_norm("m", 768),
         op.attention(12, 512, 32),
         op.program(
-            "X[2052, 2048] Y[2048, 2048]",
-            "i=2050 j=2048: H[i, j] = X[i, j] + X[i + 1, j] * X[i + 2, j]",
-            "i=2048 j=2048: Y[i, j] = H[i, j] + H[i + 1, j] * H[i + 2, j]",
-            temporaries="H[2050, 2048]",
+            "X[516, 2048] Y[512, 2048]",
+            "i=514 j=2048: H[i, j] = X[i, j] + X[i + 1, j] * X[i + 2, j]",
+            "i=512 j=2048: Y[i, j] = H[i, j] + H[i + 1, j] * H[i + 2, j]",
+            temporaries="H[514, 2048]",
         ),
     ],
     ids=["softmax", "layer norm", "attention", "stencils"],

@@ -58,6 +58,15 @@ class Contraction:
         is_stored = not is_temporary(read.buffer) and (is_whole or panel_width(read.op) == width)
         return width if fits and is_stored else None
 
+    def is_direct(self, read: Access, columns: int) -> bool:
+        """Whether tiles so wide could load B where it is, and packing would save no stage its buffer."""
+        column, *others = self.columns
+        steps = {dim.loop.var for run in self.steps for dim in run}
+        is_window = any(column.loop.var in index.vars and steps & index.vars for index in read.op.exprs)
+        is_whole = not others and column.static and column.size % columns == 0
+        is_stored = is_window or not is_temporary(read.buffer)
+        return is_whole and is_stored and column.strides[read] == 1 and not _is_in_panels(read.op)
+
     def shape(self, target: Target) -> Shape:
         column, step = self.columns[-1], self.steps[-1][-1]
         width, columns = self.walk.element_bytes, size_of(self.columns)

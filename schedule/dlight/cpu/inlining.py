@@ -6,7 +6,7 @@ from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.rewriting import enclosing, find, walk
 from xtir.passes.analysis.accesses import Analysis, is_temporary
 from xtir.schedule.dlight.cpu.contraction import readings
-from xtir.schedule.dlight.cpu.plan import Plan
+from xtir.schedule.dlight.cpu.plan import CACHED_BYTES, Plan
 from xtir.schedule.dlight.strides import cost_of, count
 from xtir.schedule.handles import SBlockRV
 
@@ -14,6 +14,8 @@ _COPY = 2
 _SHORTEST_VECTOR = 8
 _CHEAP = 4
 """Two loads, an operation and the store: about what keeping the result costs."""
+_HIDDEN = 64
+"""So many instructions an element are done in the time that main memory takes."""
 _LARGEST_BODY = 2000
 
 
@@ -46,7 +48,8 @@ def inline_if_cheap(plan: Plan, block: SBlockRV) -> bool:
     consumers = {enclosing(read.op, stir.BlockOp) for read in reads}
     if any(consumer is None or cost_of(consumer) > _LARGEST_BODY for consumer in consumers):
         return False
-    if sum(count(read.loops) for read in distinct) > count(analysis.at(op).loops):
+    uses, elements = sum(count(read.loops) for read in distinct), count(analysis.at(op).loops)
+    if uses > elements:
         indices = [index for access in analysis.accesses(op) for index in access.indices]
         contracts = any(readings(consumer) for consumer in consumers if consumer is not None)
         plain = not find(op, tirx.IfOp) and not any(any(index.calls()) for index in indices)
@@ -54,7 +57,10 @@ def inline_if_cheap(plan: Plan, block: SBlockRV) -> bool:
         if contracts and any(c and sources & {*stir.block_buffers(c, "reads")} for c in consumers):
             return False  # as in `x @ x.T`, whose two operands could then not be told apart
         is_cheap = plain and cost_of(op) <= (_COPY if contracts else _CHEAP)
-        is_cheap = is_cheap or (not contracts and _pads_outer_axes(op, stores[0]))
+        is_far = elements * buffers.dtype_of(stores[0].buffer).bytes > CACHED_BYTES
+        is_stencil = len(consumers) == 1 and len(distinct) > 1 and not any(c and c.init for c in consumers)
+        is_hidden = plain and is_far and is_stencil and uses * cost_of(op) <= _HIDDEN * elements
+        is_cheap = is_cheap or (not contracts and (is_hidden or _pads_outer_axes(op, stores[0])))
         if op.init is not None or not plan.choose("inline", int(is_cheap), (0, 1)):
             return False
     return plan.tries(plan.sch.compute_inline, block)

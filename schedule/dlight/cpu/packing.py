@@ -13,17 +13,19 @@ from collections.abc import Sequence
 from xtir.dialects import stir
 from xtir.dialects.index import Expr, const
 from xtir.dialects.index.expr import flat_index
+from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.register_tiles import DOT
 from xtir.passes.tirx.inject_prefetch import VECTORS
 from xtir.schedule.dlight.cpu.blocks import schedule_block
 from xtir.schedule.dlight.cpu.contraction import Contraction, choose_reading
 from xtir.schedule.dlight.cpu.inlining import inline_if_cheap
-from xtir.schedule.dlight.cpu.plan import Plan
+from xtir.schedule.dlight.cpu.plan import CACHED_BYTES, Plan
 from xtir.schedule.dlight.cpu.tiles import Shape, Tiling, unrolled_steps
 from xtir.schedule.dlight.strides import cost_of
 from xtir.schedule.handles import LoopRV, SBlockRV
 
 _MOST_UNROLLED_EPILOGUE = 16
+_FEW_TILES = 4
 
 
 def schedule_contraction(plan: Plan, block: SBlockRV, pending: list[SBlockRV]) -> None:
@@ -39,7 +41,7 @@ class Product:
         pending: list[SBlockRV],
     ) -> None:  # fmt: skip
         self.plan, self.block, self.reading, self.shape, self.tiling = plan, block, reading, shape, tiling
-        self.packs, self.store = _stage(plan, block, reading, tiling, pending)
+        self.packs, self.store = _stage(plan, block, reading, shape, tiling, pending)
 
     def _split(self, under: LoopRV | None) -> list[list[LoopRV]]:
         """The loops over tasks, passes, tiles and steps, and the two of a tile."""
@@ -124,8 +126,19 @@ def _write_tile(plan: Plan, block: SBlockRV, shape: Shape) -> None:
     plan.vectorize(column, shape.lanes)
 
 
+def _reads_to_pack(plan: Plan, reading: Contraction, shape: Shape, tiling: Tiling) -> list[Access]:
+    """A copy pays if many tiles read it, or if several do and the original is far away."""
+    loose = [read for read in reading.packed if reading.panel(read, plan.target) != tiling.columns]
+    if not loose or not all(reading.is_direct(read, tiling.columns) for read in loose):
+        return loose
+    is_far = shape.depth * shape.columns * shape.element_bytes > CACHED_BYTES
+    tiles = shape.lines * -(-shape.rows // tiling.rows)
+    pays = not shape.static_rows or tiles > (1 if is_far else _FEW_TILES)
+    return loose if plan.choose("pack", int(pays), (0, 1)) else []
+
+
 def _stage(
-    plan: Plan, block: SBlockRV, reading: Contraction, tiling: Tiling, pending: list[SBlockRV]
+    plan: Plan, block: SBlockRV, reading: Contraction, shape: Shape, tiling: Tiling, pending: list[SBlockRV]
 ) -> tuple[list[SBlockRV], SBlockRV]:
     """Give the block the axes (batch, rows, steps, columns), and buffers laid out and padded along them.
 
@@ -141,7 +154,7 @@ def _stage(
         ]
 
     reads = stir.block_buffers(old, "reads")
-    loose = [read for read in reading.packed if reading.panel(read, plan.target) != tiling.columns]
+    loose = _reads_to_pack(plan, reading, shape, tiling)
     numbers = sorted({reads.index(read.op.buffer) for read in loose if read.op.buffer in reads})
     sch.transform_block_layout(block, layout)
     packs = [sch.reindex(block, ("read", number)) for number in numbers]

@@ -14,6 +14,8 @@ from xtir.schedule.handles import LoopRV
 
 PARALLEL_CYCLES = 12_000
 """Less work than this is done before the other threads have arrived."""
+CACHED_BYTES = 12 << 20
+"""An array that is larger comes from main memory, on most machines."""
 _TASKS_PER_CORE = 8
 _CLEARLY = 8
 

@@ -20,6 +20,8 @@ _CHEAP, _LONG_CHAIN = 12, 20
 _MOST_CASES = 8
 _TRANSPOSED_BLOCK = 4
 """A large transpose goes in squares of this many tiles a side, so that both sides use whole pages."""
+_VERY_LONG, _TALL_BLOCK = 1024, 16
+"""Where both sides are this long, the blocks are taller."""
 
 
 def vector_cost(dim: Dim, size: int, lanes: int) -> float:
@@ -46,7 +48,7 @@ def fuse_runs(plan: Plan, nest: Nest, dims: list[Dim]) -> Nest:
 def vector_width(nest: Nest, size: int) -> int:
     """Several vectors at once hide the latency of a long computation, and the loop's own cost."""
     cost = cost_of(nest.block)
-    wanted = nest.lanes * (4 if cost <= _CHEAP or (cost > _LONG_CHAIN and nest.lanes < 16) else 2)
+    wanted = nest.lanes * (4 if cost <= _CHEAP or cost > _LONG_CHAIN else 2)
     while wanted > nest.lanes and (wanted > 64 or (size % wanted and size < 4 * wanted)):
         wanted //= 2
     return wanted
@@ -85,7 +87,8 @@ def _transpose_tiles(plan: Plan, nest: Nest, across: Dim, along: Dim) -> list[Lo
     usual = _TRANSPOSED_BLOCK if shortest >= 4 * side * _TRANSPOSED_BLOCK else 1
     parts: dict[Dim, list[LoopRV]] = {}
     for dim in (dim for dim in nest.dims if dim in (across, along)):
-        tiles = plan.factor("tiles", usual, (1 << n for n in range(6) if side << n < dim.size))
+        wanted = _TALL_BLOCK if shortest >= _VERY_LONG and not parts else usual
+        tiles = plan.factor("tiles", wanted, (1 << n for n in range(6) if side << n < dim.size))
         parts[dim] = plan.sch.split(nest[dim], [None, *[live(tiles)] * (tiles > 1), side])
     outer = [parts[dim][0] if dim in parts else nest[dim] for dim in nest.dims]
     middle = [loop for loops in parts.values() for loop in loops[1:-1]]
