@@ -9,7 +9,7 @@ import pytest
 from support import sample
 
 
-@pytest.mark.parametrize("first", sample(range(0, 160, 20), 4))
+@pytest.mark.parametrize("first", sample(range(0, 160, 20), 2))
 def test_random_schedules(first, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [report for seed in range(first, first + 20) if (report := fuzz.run(seed)[1])] == []

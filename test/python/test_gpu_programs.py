@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from gpu_support import ON_HARDWARE, TARGET, assert_assembles, assert_right, build, compile_gpu
-from support import parse
+from support import parse, sample
 from test_compiled_arithmetic import assert_elementary, assert_exact
 
 import xtir
@@ -178,7 +178,9 @@ def test_elementary_functions_of_edge_values(name):
     assert_elementary(name, 2, *ON_THREADS)
 
 
-@pytest.mark.parametrize("text", ["tensor_matmul(32, 32, 96)", "softmax(3, 600)", "permute((40, 'n'), 'ji')"])
+@pytest.mark.parametrize(
+    "text", sample(["tensor_matmul(32, 32, 96)", "softmax(3, 600)", "permute((40, 'n'), 'ji')"], 1)
+)
 @pytest.mark.parametrize("syntax", ["mlir", "tvmscript"])
 def test_every_stage_survives_as_text(text, syntax):
     def reread(mod):

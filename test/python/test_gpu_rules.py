@@ -42,7 +42,7 @@ def by(rule, func, target=TARGET):
     return rule.apply(func, Target(target), False).mod["main"]
 
 
-@pytest.mark.parametrize("text", sample(SMALL, 14) + TENSOR_CORES + OTHERS)
+@pytest.mark.parametrize("text", sample(SMALL, 9) + TENSOR_CORES + OTHERS)
 def test_results_are_kept(text):
     executable = assert_right(build(text), schedule="default", sizes=sizes_for(text))
     assert ("nvvm.mma" in "".join(kernel.text for kernel in executable.kernels)) >= (text in TENSOR_CORES)

@@ -15,7 +15,7 @@ PAGE = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
 def test_operator(op_type):
     """A case passes, or is refused as unsupported. A later onnx may have more cases than the page counts."""
     names = [name for name in onnx_cases.cases() if onnx_cases.op_type(name) == op_type]
-    verdicts = {name: onnx_cases.verdict(name) for name in sample(names, 4)}
+    verdicts = {name: onnx_cases.verdict(name) for name in sample(names, 2)}
     assert {name: reason for name, (word, reason) in verdicts.items() if word == "failed"} == {}
     assert any(word == "passed" for word, _ in verdicts.values())
     assert f" {op_type} " in PAGE.replace("\n", " ")

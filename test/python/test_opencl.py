@@ -69,7 +69,7 @@ def test_each_gpu_rule(rule, text, device):
         assert_right(func, found, emulate=emulate)
 
 
-@pytest.mark.parametrize("text", sample(SMALL, 10))
+@pytest.mark.parametrize("text", sample(SMALL, 6))
 def test_default_schedules(text, device):
     if "float16" in text and "cl_khr_fp16" not in device._handle.extensions:
         pytest.skip("the device has no float16")

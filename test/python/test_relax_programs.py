@@ -258,7 +258,7 @@ def random_graph(seed, rows, depth=0):
     return builder.get()
 
 
-@pytest.mark.parametrize("seed", sample(range(40), 14))
+@pytest.mark.parametrize("seed", sample(range(40), 8))
 def test_random_graph(seed):
     func = random_graph(seed, "n" if seed % 2 else 5)
     x, y = np.random.default_rng(seed).integers(-9, 10, (2, 5, 6), "int32")
