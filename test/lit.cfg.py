@@ -13,6 +13,7 @@ config.excludes = ["lit.cfg.py", "python", "fuzz", "upstream_check", "Inputs"]
 config.test_source_root = os.path.dirname(__file__)
 config.test_exec_root = os.path.join(config.test_source_root, "..", "build", "lit")
 config.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+config.environment["PYTHONPATH"] = os.environ.get("PYTHONPATH", "")
 config.environment["XTIR_TRACEBACK"] = "1"
 config.environment["XTIR_CACHE_DIR"] = ""
 
