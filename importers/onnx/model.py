@@ -42,8 +42,8 @@ def _unknown_operators(graph: Any) -> list[str]:
 class _Importer:
     """A node that is not supported is noted, and those that depend on it are skipped."""
 
-    def __init__(self, opset: int, folder: str | None) -> None:
-        self.opset, self.folder, self.shapes = opset, folder, Shapes()
+    def __init__(self, opset: int, path: str | None) -> None:
+        self.opset, self.path, self.shapes = opset, path, Shapes()
         self.values: ChainMap[str, Any] = ChainMap()
         self.skipped: set[str] = set()
         self.unsupported: list[str] = []
@@ -53,7 +53,7 @@ class _Importer:
         try:
             for tensor in graph.initializer:
                 try:
-                    self.values[tensor.name] = read_tensor(tensor, self.folder)
+                    self.values[tensor.name] = read_tensor(tensor, self.path)
                 except Unsupported as error:
                     self.skip([tensor.name], f"the initializer {tensor.name!r}: {error.message}")
             for number, node in enumerate(graph.node):
@@ -83,7 +83,7 @@ class _Importer:
 
         value = onnx.helper.get_attribute_value(attribute)
         if isinstance(value, onnx.TensorProto):
-            return read_tensor(value, self.folder)
+            return read_tensor(value, self.path)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def _node(self, proto: Any, label: str) -> None:
@@ -188,7 +188,7 @@ def import_model(
     sanitize: bool = False, *, sizes: Mapping[str, int],
 ) -> IRModule:  # fmt: skip
     """`from_onnx`, with `sizes` for the named dimensions that are to be constants."""
-    model, folder = read_model(model)
+    model, path = read_model(model)
     import onnx.inliner
 
     versions = [entry.version for entry in model.opset_import if entry.domain in _DEFAULT_DOMAINS]
@@ -206,7 +206,7 @@ def import_model(
             model = onnx.inliner.inline_local_functions(model)
         except (RuntimeError, ValueError, onnx.checker.ValidationError) as error:
             raise XtirError(f"cannot inline the model's functions: {error}") from None
-    importer = _Importer(version, folder)
+    importer = _Importer(version, path)
     with IRBuilder() as builder, R.function():
         _declare_inputs(model.graph, importer, shapes or {}, dtypes, sizes, sanitize)
         _convert(model.graph, importer)
