@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import function
+from xtir.dialects import dlpack, function
 from xtir.dialects.dtypes import INDEX
 from xtir.dialects.errors import ArgumentError, XtirError
 from xtir.dialects.function import Parameter
@@ -35,6 +35,16 @@ def may_overlap(a: Any, b: Any) -> bool:
     if isinstance(a, RemoteArray) and isinstance(b, RemoteArray):
         return max(a.address, b.address) < min(a.address + a.nbytes, b.address + b.nbytes)
     return not isinstance(a, RemoteArray) and not isinstance(b, RemoteArray) and np.may_share_memory(a, b)
+
+
+def source_of_copy(value: object) -> np.ndarray[Any, Any]:
+    """The values of an array, a DLPack tensor or nested lists."""
+    if isinstance(value, RemoteArray):
+        return np.asarray(value)
+    try:
+        return dlpack.values_of(value)
+    except BufferError as error:
+        raise ArgumentError(f"the tensor cannot be copied: {error}") from None
 
 
 NOT_ON_CPU = "is on a GPU, and the function runs on the CPU; pass its .numpy()"
@@ -141,13 +151,13 @@ class Signature:
         if isinstance(value, RemoteArray) and not self.remote:
             raise self._refuse(parameter, NOT_ON_CPU)
         if not isinstance(value, np.ndarray | RemoteArray):
-            if not hasattr(value, "__dlpack__"):
+            if not dlpack.is_tensor(value):
                 raise self._refuse(
                     parameter, f"must be a NumPy array or a DLPack tensor, not {type(value).__name__}"
                 )
             try:
-                value = np.from_dlpack(value)
-            except (BufferError, RuntimeError, TypeError, ValueError) as error:
+                value = dlpack.host_array(value)
+            except BufferError as error:
                 raise self._refuse(parameter, f"cannot be used in place on the CPU: {error}") from None
         if value.dtype != parameter.dtype.numpy:
             raise self._refuse(parameter, f"must have dtype {parameter.dtype}, but has dtype {value.dtype}")

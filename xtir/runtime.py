@@ -11,6 +11,7 @@ from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.tensors import Tensor
 from xtir.dialects import dtypes
 from xtir.dialects.dtypes import aligned_empty
+from xtir.dialects.signature import source_of_copy
 from xtir.dialects.symbols import load_library
 from xtir.loading import load as load_module
 
@@ -65,7 +66,7 @@ def empty(shape: Any, dtype: Any = "float32", device: Any = None) -> Any:
 
 def tensor(array: Any, device: Any = None) -> Any:
     """An aligned copy of `array`, on the host or on a GPU."""
-    source = np.asarray(array)
+    source = source_of_copy(array)
     copy = empty(source.shape, source.dtype, device)
     if not isinstance(copy, Tensor):
         return copy.copyfrom(source)

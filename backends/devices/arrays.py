@@ -2,40 +2,16 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from xtir.backends.devices.device import LEGACY_STREAM, Device
-from xtir.dialects import dtypes
+from xtir.dialects import dlpack
 from xtir.dialects.errors import ArgumentError
-from xtir.dialects.signature import RemoteArray
-
-_DL_CUDA, _DL_MANAGED, _DL_BFLOAT = 2, 13, 4
-_DL_KINDS = {0: "int", 1: "uint", 2: "float", _DL_BFLOAT: "bfloat", 6: "bool"}
-
-
-class _DLTensor(ctypes.Structure):
-    _fields_ = (
-        ("data", ctypes.c_uint64),
-        ("device", ctypes.c_int32 * 2),
-        ("ndim", ctypes.c_int32),
-        ("code", ctypes.c_uint8),
-        ("bits", ctypes.c_uint8),
-        ("lanes", ctypes.c_uint16),
-        ("shape", ctypes.POINTER(ctypes.c_int64)),
-        ("strides", ctypes.POINTER(ctypes.c_int64)),
-        ("byte_offset", ctypes.c_uint64),
-    )
-
-
-def _tensor_in(capsule: Any) -> _DLTensor:
-    pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
-    return _DLTensor.from_address(pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor"))
+from xtir.dialects.signature import RemoteArray, source_of_copy
 
 
 def as_bytes(array: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
@@ -68,7 +44,7 @@ class DeviceArray(RemoteArray):
         return DeviceArray(self.device, self.address, shape, self.dtype, self.owner, self.writeable)
 
     def copyfrom(self, source: Any) -> DeviceArray:
-        array = np.asarray(source, order="C")
+        array = np.asarray(source_of_copy(source), order="C")
         if (array.shape, array.dtype) != (self.shape, self.dtype):
             raise ArgumentError(f"{self!r} cannot take the values of {array.dtype} of shape {array.shape}")
         if array.size:
@@ -106,28 +82,19 @@ class DeviceArray(RemoteArray):
         }
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return (_DL_CUDA, self.device.index) if self.device.kind == "cuda" else (1, 0)
+        return (dlpack.CUDA, self.device.index) if self.device.kind == "cuda" else (dlpack.CPU, 0)
 
     def __dlpack__(self, *, stream: int | None = None, copy: bool | None = None, **_: Any) -> Any:
-        """NumPy makes the capsule and its deleter, for an array that it never reads. We relabel it."""
         if self.device.kind == "opencl":
             raise BufferError("an array of OpenCL has no address to share; copy it with .numpy()")
         if copy:
             raise BufferError("xtir exports its arrays without a copy")
         if stream != -1 and (stream or LEGACY_STREAM) != self.device.stream_handle:
             self.device.sync()
-        is_bfloat = self.dtype.name == "bfloat16"
-        layout = {
-            "version": 3,
-            "shape": self.shape,
-            "typestr": "<u2" if is_bfloat else self.dtype.str,
-            "data": (self.address, False),
-        }
-        capsule = np.asarray(SimpleNamespace(__array_interface__=layout, owner=self)).__dlpack__()
-        tensor = _tensor_in(capsule)
-        tensor.device[:] = self.__dlpack_device__()
-        tensor.code = _DL_BFLOAT if is_bfloat else tensor.code
-        return capsule
+        place = self.__dlpack_device__()
+        return dlpack.capsule_of(
+            dlpack.SharedTensor(self.address, self.shape, None, self.dtype, place, self.writeable, self)
+        )
 
 
 def _require_contiguous(shape: Sequence[int], strides: Sequence[int] | None, unit: int) -> None:
@@ -141,6 +108,16 @@ def _require_on(device: Device, kind: str, index: int) -> None:
         raise ArgumentError(f"an array is on {kind}({index}), and the function runs on {device}")
 
 
+def _adopt_tensor(value: Any, device: Device) -> Any:
+    kind, index = dlpack.device_of(value)
+    if kind not in (dlpack.CUDA, dlpack.CUDA_MANAGED):
+        return value
+    _require_on(device, "cuda", index)
+    tensor = dlpack.read(value, stream=device.stream_handle)
+    _require_contiguous(tensor.shape, tensor.strides, tensor.dtype.itemsize)
+    return DeviceArray(device, tensor.address, tensor.shape, tensor.dtype, tensor.owner, tensor.writeable)
+
+
 def adopt(value: Any, device: Device) -> Any:
     """`value`, with each array of a GPU in it as a `DeviceArray`, ordered after what produces it."""
     if isinstance(value, np.ndarray | int | float):
@@ -150,21 +127,11 @@ def adopt(value: Any, device: Device) -> Any:
     if isinstance(value, DeviceArray):
         _require_on(device, value.device.kind, value.device.index)
         return value
-    if hasattr(value, "__dlpack_device__") and (place := value.__dlpack_device__())[0] in (
-        _DL_CUDA,
-        _DL_MANAGED,
-    ):
-        _require_on(device, "cuda", place[1])
+    if dlpack.is_tensor(value):
         try:
-            tensor = _tensor_in(capsule := value.__dlpack__(stream=device.stream_handle))
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            return _adopt_tensor(value, device)
+        except BufferError as error:
             raise ArgumentError(f"an array cannot be used in place on the GPU: {error}") from None
-        kind, shape = _DL_KINDS.get(tensor.code, "unknown"), tensor.shape[: tensor.ndim]
-        dtype = dtypes.named(
-            kind if kind == "bool" else f"{kind}{tensor.bits}" + f"x{tensor.lanes}" * (tensor.lanes > 1)
-        )
-        _require_contiguous(shape, tensor.strides[: tensor.ndim] if tensor.strides else None, 1)
-        return DeviceArray(device, tensor.data + tensor.byte_offset, shape, dtype.numpy, capsule)
     if (found := getattr(value, "__cuda_array_interface__", None)) is not None:
         _require_on(device, "cuda", device.index)
         dtype, (address, read_only) = np.dtype(found["typestr"]), found["data"]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import zlib
 from typing import Any
 
-import numpy as np
 from xdsl.ir import Attribute
 
 from xtir.backends.runtime import mpi
@@ -16,6 +15,7 @@ from xtir.dialects.errors import ArgumentError, ExecutionError, XtirError
 from xtir.dialects.relax import types
 from xtir.dialects.relax.interface import Interface, shapes_of
 from xtir.dialects.relax.shards import shard_of, whole_of
+from xtir.dialects.signature import source_of_copy
 
 
 class ShardedGraph(Graph):
@@ -80,4 +80,4 @@ class ShardedGraph(Graph):
             return tuple(map(self.joined, type.data, value))
         if not any(sharding.is_split for sharding in types.shardings(type)):
             return value
-        return whole_of(type, mpi.world().collect(np.asarray(value))).view(Tensor)
+        return whole_of(type, mpi.world().collect(source_of_copy(value))).view(Tensor)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Attribute
 
+from xtir.dialects import dlpack
 from xtir.dialects.errors import ArgumentError, did_you_mean
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.relax import sizes, types
@@ -125,11 +126,11 @@ class Interface:
                 raise self._refuse(label, f"is {value}, which is not a value of {leaf.dtype}")
             with np.errstate(over="ignore"):
                 return np.array(value, leaf.dtype.numpy)
-        if not hasattr(value, "__dlpack__"):
+        if not dlpack.is_tensor(value):
             raise self._refuse(label, f"must be a NumPy array or a DLPack tensor, not {type(value).__name__}")
         try:
-            return np.from_dlpack(value)  # pyright: ignore[reportArgumentType]
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:
+            return dlpack.host_array(value)
+        except BufferError as error:
             raise self._refuse(label, f"cannot be used on the CPU: {error}") from None
 
     def solve(self, shapes: Sequence[tuple[int, ...]]) -> dict[Var, Expr]:

@@ -131,7 +131,7 @@ def test_an_unaligned_array_goes_through_a_copy(driver):
 def test_bad_device_arrays(driver):
     add = compiled(driver, build("program('A[2, 4] B[2, 4]', 'i=2 j=4: B[i, j] = A[i, j] + 1.0')"))
     a, b, wide = on_gpu(*(np.zeros((2, 4), type) for type in ("float32", "float32", "float64")))
-    elsewhere = SimpleNamespace(__dlpack_device__=lambda: (2, 1))
+    elsewhere = SimpleNamespace(__dlpack__=None, __dlpack_device__=lambda: (2, 1))
     for arguments, message in [
         ((a, a), "overlaps argument A"),
         ((wide, b), "must have dtype float32"),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from xtir.dialects import dtypes, relax
+from xtir.dialects import dlpack, dtypes, relax
 from xtir.dialects.errors import ScriptError
 from xtir.dialects.names import set_name
 from xtir.script.ir_builder.relax.annotations import annotation_of, as_annotation
@@ -109,9 +109,9 @@ class VarBinding:
 
 def const(value: Any, dtype: Any = None) -> Constant:
     """A copy of an array, a number or nested lists. Python's numbers become int32 or float32 by default."""
-    typed = hasattr(value, "__array__") or hasattr(value, "__dlpack__")
+    typed = hasattr(value, "__array__") or dlpack.is_tensor(value)
     try:
-        source = np.asarray(value) if hasattr(value, "__array__") or not typed else np.from_dlpack(value)
+        source = dlpack.values_of(value)
     except (ValueError, TypeError, BufferError) as error:
         raise ScriptError(f"this is not an array of numbers: {error}") from None
     if source.dtype.kind in "OUS":
