@@ -6,10 +6,12 @@ import argparse
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from xtir import __version__
 from xtir.tools.config import add_config, context_for
+from xtir.tools.paths import InputPath, OutputPath, guarded
 from xtir.tools.process import collect_rarely
 
 _LARGEST_NUMBER = 2**63 - 1
@@ -42,10 +44,15 @@ def _seconds(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
 
 
+def _schedule(text: str) -> str:
+    return text if text in ("default", "none") else InputPath(text)
+
+
 def _add_file(add: Callable[..., object], more: str = "") -> None:
     add(
         "file",
         metavar="FILE",
+        type=InputPath,
         help=f"TVMScript (.py), which is never executed, MLIR (.mlir), ONNX (.onnx){more}",
     )
     add(
@@ -61,11 +68,24 @@ def _add_source(add: Callable[..., object], more: str) -> None:
     add(
         "--schedule",
         metavar="default|none|SCRIPT",
+        type=_schedule,
         default="default",
         help="the target's rules (the default), none, or a transform script (.mlir)",
     )
-    add("--library", metavar="LIB.so", action="append", default=[], help="with functions for T.call_extern")
-    add("--database", metavar="D.db", help="use the schedules with which `xtir tune` has beaten the default")
+    add(
+        "--library",
+        metavar="LIB.so",
+        type=InputPath,
+        action="append",
+        default=[],
+        help="with functions for T.call_extern",
+    )
+    add(
+        "--database",
+        metavar="D.db",
+        type=InputPath,
+        help="use the schedules with which `xtir tune` has beaten the default",
+    )
 
 
 def _add_search(add: Callable[..., object], function: str) -> None:
@@ -83,8 +103,8 @@ def _add_space(add: Callable[..., object]) -> None:
     add("--top", metavar="N", type=_positive, default=5, help="how many of the best to show; default: 5")
     add("--no-bound", action="store_true", help="also list the schedules that cannot be among the best")
     add("--budget", metavar="SECONDS", type=_seconds, default=30, help="when to stop; default: 30")
-    add("--dot", metavar="OUT.dot", help="write more of the tree, for Graphviz")
-    add("--export", metavar="OUT.mlir", help="write the best as a transform script")
+    add("--dot", metavar="OUT.dot", type=OutputPath, help="write more of the tree, for Graphviz")
+    add("--export", metavar="OUT.mlir", type=OutputPath, help="write the best as a transform script")
 
 
 def _add_tune(add: Callable[..., object]) -> None:
@@ -94,11 +114,19 @@ def _add_tune(add: Callable[..., object]) -> None:
     add(
         "--database",
         metavar="D.db",
+        type=OutputPath,
         help="made or resumed; default: the name of FILE with .db, in this folder",
     )
     add("--space", choices=["all", "rules", "generic"], default="all", help="where to search; default: all")
-    add("--export", metavar="OUT.mlir|FOLDER", help="write each winner as a transform script")
-    add("--plot", metavar="OUT.png", help="plot the best time against the trials; also .svg or .pdf")
+    add(
+        "--export", metavar="OUT.mlir|FOLDER", type=OutputPath, help="write each winner as a transform script"
+    )
+    add(
+        "--plot",
+        metavar="OUT.png",
+        type=OutputPath,
+        help="plot the best time against the trials; also .svg or .pdf",
+    )
     add("--workers", metavar="N", type=_positive, help="processes that build; default: one for each CPU")
     add("--mpi", action="store_true", help="build and measure on the workers of mpi4py.futures")
     add(
@@ -113,7 +141,12 @@ def _add_tune(add: Callable[..., object]) -> None:
 
 
 def _add_call(add: Callable[..., object]) -> None:
-    add("--inputs", metavar="X.npz", help="the arguments, by parameter name or as arr_0, arr_1, ...")
+    add(
+        "--inputs",
+        metavar="X.npz",
+        type=InputPath,
+        help="the arguments, by parameter name or as arr_0, arr_1, ...",
+    )
     add("--function", metavar="NAME", help="the function to run; default: the only one, or main")
     add("--size", metavar="NAME=VALUE", type=_size, action="append", default=[], help="set a symbolic size")
     add("--seed", metavar="N", type=_natural, default=0, help="of the data used without --inputs; default: 0")
@@ -136,6 +169,7 @@ def _parser() -> argparse.ArgumentParser:
     add(
         "--output",
         metavar="Y.npz",
+        type=OutputPath,
         help="where to save the results of one call, or the buffers that it writes",
     )
     _add_call(add)
@@ -144,7 +178,13 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = commands.add_parser("compile", help=summary, description=summary).add_argument
     _add_source(add, "")
-    add("-o", "--output", metavar="OUT.xtir", help="default: the name of FILE with .xtir, in this folder")
+    add(
+        "-o",
+        "--output",
+        metavar="OUT.xtir",
+        type=OutputPath,
+        help="default: the name of FILE with .xtir, in this folder",
+    )
     add(
         "--size",
         metavar="NAME=VALUE",
@@ -156,7 +196,9 @@ def _parser() -> argparse.ArgumentParser:
     summary = "Show which rule schedules a function and why, each step and pass, the assembly and the speed."
     add = commands.add_parser("explain", help=summary, description=summary).add_argument
     _add_source(add, "")
-    add("--html", metavar="OUT.html", help="write all of it to one page, and print a summary")
+    add(
+        "--html", metavar="OUT.html", type=OutputPath, help="write all of it to one page, and print a summary"
+    )
     _add_call(add)
     summary = "Enumerate the legal schedules of a function, prune them, and show the best by the cost model."
     _add_space(commands.add_parser("space", help=summary, description=summary).add_argument)
@@ -176,15 +218,24 @@ def _database(options: argparse.Namespace) -> Any:
     return Database(options.database, create=False)
 
 
+def _name_default_outputs(options: argparse.Namespace) -> None:
+    stem = Path(options.file).stem
+    if options.command == "compile" and not options.output:
+        options.output = OutputPath(f"{stem}.xtir")
+    if options.command == "tune" and not options.database:
+        options.database = OutputPath(f"{stem}.db")
+
+
 def main(args: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(args)
+    _name_default_outputs(options)
     if args is None:
         collect_rarely()
     from xtir.tools.command import run_command
 
     def command() -> None:
         config = [*_PROFILING * getattr(options, "profile", False), *options.config]
-        with context_for(config), _database(options):
+        with guarded(options), context_for(config), _database(options):
             import_module(f"xtir.tools.{options.command}").run(options)
 
     return run_command(command)

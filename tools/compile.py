@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import argparse
-import os
 import time
-from pathlib import Path
 
 from xtir import compiler
 from xtir.backends.runtime.executable import Executable
 from xtir.dialects.errors import XtirError
-from xtir.dialects.files import suffix_of
+from xtir.dialects.files import suffix_of, will_write
 from xtir.dialects.relax.distributed import spmd_of
 from xtir.dialects.symbols import load_library
 from xtir.models import for_rank, meshes_of
 from xtir.script.module import IRModule
-from xtir.tools.sources import RANK, apply_script_file, is_artifact, read_module
+from xtir.tools.paths import RANK
+from xtir.tools.sources import apply_script_file, is_artifact, read_module
 from xtir.tools.timing import report
 
 
@@ -28,11 +27,11 @@ def compile_module(mod: IRModule, options: argparse.Namespace) -> Executable:
 
 
 def run(options: argparse.Namespace) -> None:
-    start, output = time.perf_counter(), options.output or f"{Path(options.file).stem}.xtir"
+    start, output = time.perf_counter(), options.output
     if is_artifact(options.file):
         raise XtirError(f"{options.file} is compiled already")
-    if output == "-" or os.path.realpath(output) == os.path.realpath(options.file):
-        raise XtirError("--output takes the name of a file other than the source")
+    if output == "-":
+        raise XtirError("--output takes a file name, since the report goes to the standard output")
     if options.size and suffix_of(options.file) != ".onnx":
         raise XtirError("--size fixes the sizes of an ONNX model only")
     for library in options.library:
@@ -41,6 +40,8 @@ def run(options: argparse.Namespace) -> None:
     meshes = meshes_of(mod)
     ranks = range(max(mesh.size for mesh in meshes) if meshes and RANK in output else 1)
     paths, names = [output.replace(RANK, str(rank)) for rank in ranks], list[str]()
+    for path in paths:
+        will_write(path, "--output")
     for rank, path in enumerate(paths):
         own = for_rank(mod, rank) if meshes else mod
         if RANK not in output and any(

@@ -22,6 +22,7 @@ from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.files import read_text, suffix_of, write_whole
 from xtir.dialects.parsing import parse_mlir
 from xtir.tools.config import add_config, context_for
+from xtir.tools.paths import InputPath, OutputPath, guarded
 from xtir.tools.universe import UNIVERSE
 
 _SEPARATORS = {"mlir": "// -----", "py": "# -----"}
@@ -91,8 +92,19 @@ class XtirOptMain(xDSLOptMain):
         super().setup_pipeline()
 
     def run(self) -> None:
-        with context_for(self.args.config):
+        with guarded(self._files()), context_for(self.args.config):
             self._run()
+
+    def _files(self) -> argparse.Namespace:
+        """xDSL declares the options that name files, so they get their types here."""
+        scripts = [getattr(step, "script", None) for step in self.pipeline.passes]
+        files = argparse.Namespace(
+            file=InputPath(self.args.input_file or "-"),
+            scripts=[InputPath(script) for script in scripts if isinstance(script, str)],
+        )
+        if self.args.output_file not in (None, "-"):
+            files.output_file = OutputPath(self.args.output_file)
+        return files
 
     def _run(self) -> None:
         path = self.args.input_file or "-"

@@ -171,8 +171,6 @@ def _graph(mod: IRModule, name: str, target: Target) -> list[Section]:
 def run(options: argparse.Namespace) -> None:
     if is_artifact(options.file):
         raise XtirError(f"explain needs the source, and {options.file} is compiled")
-    if options.html is not None and os.path.realpath(options.html) == os.path.realpath(options.file):
-        raise XtirError("--html takes the name of a file other than the source")
     for library in options.library:
         load_library(library)
     mod = read_module(options.file, options.function)

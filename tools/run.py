@@ -26,8 +26,9 @@ from xtir.script.module import IRModule, PrimFunc
 from xtir.tools.archives import write_archive
 from xtir.tools.arguments import by_name, chosen_arguments
 from xtir.tools.flops import count_flops
+from xtir.tools.paths import RANK
 from xtir.tools.profile import Work, report_profile
-from xtir.tools.sources import RANK, apply_script_file, choose_function, is_artifact, read_module
+from xtir.tools.sources import apply_script_file, choose_function, is_artifact, read_module
 from xtir.tools.timing import report, report_time, time_calls
 
 

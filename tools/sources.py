@@ -16,9 +16,6 @@ from xtir.script.module import IRModule, PrimFunc
 
 _LANGUAGES = (".py", ".mlir", ".onnx")
 
-RANK = "{rank}"
-"""In the name of an artifact: each rank of a mesh has a file of its own."""
-
 
 def is_artifact(path: str) -> bool:
     if suffix_of(path) in (*_LANGUAGES, ".xtir"):

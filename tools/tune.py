@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import sys
 import time
 from collections import Counter
@@ -13,8 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from xtir.dialects.errors import XtirError
-from xtir.dialects.files import suffix_of, write_whole
+from xtir.dialects.files import suffix_of, will_write, write_whole
 from xtir.dialects.rewriting import clone
+from xtir.schedule.search.tasks import ExtractedTask
 from xtir.script.module import IRModule, PrimFunc
 from xtir.tools.sources import choose_function, is_artifact, read_module
 from xtir.tools.timing import duration, report
@@ -62,18 +64,40 @@ def _report(searches: Sequence[Search]) -> None:
         report("failed", f"{count} x {message.splitlines()[0][:150]}")
 
 
-def _export(searches: Sequence[Search], path: str) -> None:
+def _script_paths(tasks: Sequence[ExtractedTask], options: argparse.Namespace) -> list[str]:
+    """Where `--export` puts the script of each task. It is checked before the search, which may be long."""
+    export = options.export
+    if export is None:
+        return []
+    if not Path(export).absolute().parent.is_dir():
+        raise XtirError(f"cannot write {export}: it must be in a folder that exists")
+    if suffix_of(export) == ".mlir":
+        if len(tasks) > 1:
+            raise XtirError(f"{options.file} has {len(tasks)} kernels; give --export a folder")
+        return [export]
+    if os.path.exists(export) and not os.path.isdir(export):
+        raise XtirError(f"--export takes a folder or a name that ends in .mlir, and {export} is neither")
+    paths = [os.path.join(export, f"{stem}.mlir") for stem in file_names([task.task_name for task in tasks])]
+    for path in paths:
+        will_write(path, "--export")
+    return paths
+
+
+def _export(searches: Sequence[Search], export: str, paths: Sequence[str]) -> None:
     """To a folder, each kernel goes with its script."""
-    traces = {own: record.trace for own in searches if (record := own.winner or own.default) is not None}
-    if suffix_of(path) == ".mlir":
-        return write_whole(path, next(iter(traces.values())).as_script().encode())
-    Path(path).mkdir(parents=True, exist_ok=True)
-    for stem, (own, trace) in zip(file_names([own.task.task_name for own in traces]), traces.items()):
-        module, kernel = trace.as_module(), clone(own.task.mod["main"].op)
+    for own, path in zip(searches, paths):
+        record = own.winner or own.default
+        if record is None:
+            continue
+        if suffix_of(export) == ".mlir":
+            write_whole(path, record.trace.as_script().encode())
+            continue
+        module = record.trace.as_module()
+        kernel = clone(own.task.mod["main"].op)
         kernel.sym_visibility = None
         module.body.block.add_op(kernel)
-        write_whole(str(Path(path, f"{stem}.mlir")), f"{module}\n".encode())
-    return None
+        Path(export).mkdir(exist_ok=True)
+        write_whole(path, f"{module}\n".encode())
 
 
 def run(options: argparse.Namespace) -> None:
@@ -89,19 +113,10 @@ def run(options: argparse.Namespace) -> None:
             )
         mod = IRModule({name: mod[name]}, mod.attrs)
     tasks = extract_tasks(mod, options.target, sizes=dict(options.size))
-    if (export := options.export) is not None:
-        if suffix_of(export) == ".mlir" and len(tasks) > 1:
-            raise XtirError(f"{options.file} has {len(tasks)} kernels; give --export a folder")
-        if (
-            not Path(export).absolute().parent.is_dir()
-            or Path(export).resolve() == Path(options.file).resolve()
-        ):
-            raise XtirError(
-                f"cannot write {export}: it must be in a folder that exists, and not be the source"
-            )
+    scripts = _script_paths(tasks, options)
     if find_spec("sklearn") is None:
         report("note", 'the cost model learns from measurements after `pip install "xtir[tune]"`')
-    path = options.database or f"{Path(options.file).stem}.db"
+    path = options.database
     try:
         with _executor(options) as executor:
             database, searches = search(
@@ -118,6 +133,6 @@ def run(options: argparse.Namespace) -> None:
     _report(searches)
     report("time", f"{time.monotonic() - start:.1f} s for {sum(own.trials for own in searches)} trials")
     report("database", f"{len(database)} trials in {path}")
-    if export is not None:
-        _export(searches, export)
-        report("export", export)
+    if options.export is not None:
+        _export(searches, options.export, scripts)
+        report("export", options.export)

@@ -114,28 +114,37 @@ class Database:
         self.path = Path(path).absolute()
         if not create and not self.path.exists():
             raise XtirError(f"there is no database {path}; `xtir tune` makes one")
-        with self._open(create) as connection:
-            if create:
-                connection.execute("BEGIN IMMEDIATE")
-            owner, version = (
-                connection.execute(f"PRAGMA {n}").fetchone()[0] for n in ("application_id", "user_version")
-            )
-            is_empty = not owner and not connection.execute("SELECT 1 FROM sqlite_master").fetchone()
-            for statement in _SCHEMA if is_empty and create else ():
-                connection.execute(statement)
-        if owner != _APPLICATION and not (is_empty and create):
+        if self.path.exists() and not self.path.is_file():
+            raise XtirError(f"{path} is not a tuning database of xtir")
+        if create and self._is_blank():
+            self._create()
+        with self._open() as connection:
+            (owner,) = connection.execute("PRAGMA application_id").fetchone()
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if owner != _APPLICATION:
             raise XtirError(f"{path} is not a tuning database of xtir")
         if version > VERSION:
             raise XtirError(
                 f"{path} has version {version}, and this xtir reads up to {VERSION}; upgrade xtir"
             )
 
+    def _is_blank(self) -> bool:
+        """SQLite would also take a file of one byte, or another program's that has no tables, for new."""
+        return not self.path.exists() or self.path.stat().st_size == 0
+
+    def _create(self) -> None:
+        with self._open(create=True) as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            if self._is_blank():  # another process may have been quicker
+                for statement in _SCHEMA:
+                    connection.execute(statement)
+
     @contextmanager
     def _open(self, create: bool = False) -> Iterator[sqlite3.Connection]:
         """A connection for each transaction, as one must not cross a fork or a thread."""
         address = f"{self.path.as_uri()}?mode={'rwc' if create else 'rw'}"
         try:
-            with closing(sqlite3.connect(address, _WAIT_SECONDS, uri=True)) as connection, connection:
+            with closing(sqlite3.connect(address, timeout=_WAIT_SECONDS, uri=True)) as connection, connection:
                 yield connection
         except (sqlite3.Error, json.JSONDecodeError) as error:
             raise XtirError(f"cannot use the database {self.path}: {error}") from None

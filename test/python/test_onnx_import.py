@@ -184,7 +184,7 @@ def test_run_and_compile(command):
         ("run embed.onnx --inputs in.npz --size n=2", {"ids": [1]}, "--size n=2 does not fit"),
         ("run embed.onnx --size m=2", {}, "no symbolic size 'm'; its sizes are n"),
         ("compile embed.onnx --size m=2", {}, "no symbolic size 'm'; it has n"),
-        ("compile embed.onnx -o embed.onnx", {}, "other than the source"),
+        ("compile embed.onnx -o embed.onnx", {}, "would overwrite embed.onnx"),
         ("compile embed.onnx -o nowhere/a.xtir", {}, "cannot write nowhere/a.xtir"),
         ("run missing.onnx", {}, "cannot read missing.onnx: No such file"),
         ("run missing.xtir", {}, "cannot read missing.xtir: No such file"),

@@ -127,7 +127,8 @@ def double(file: T.Buffer((3, 2), "bfloat16")):
         file[i, j] = file[i, j] + file[i, j]
 """
     results(command, text, inputs={"arr_0": X.astype(ml_dtypes.bfloat16)})
-    found = results(command, text, "--inputs", "out.npz")
+    Path("out.npz").rename("first.npz")
+    found = results(command, text, "--inputs", "first.npz")
     np.testing.assert_array_equal(found["file"].view(ml_dtypes.bfloat16).astype(np.float32), X * 4)
 
 

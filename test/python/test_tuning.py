@@ -233,7 +233,7 @@ def test_version_1_opens(tmp_path):
         ("tune kernel.py --database future.db", "has version 99"),
         ("tune kernel.py --database no/such.db", "cannot use the database"),
         ("tune kernel.py --plot plot.txt", "ends in .png"),
-        ("tune kernel.py --export kernel.py", "not be the source"),
+        ("tune kernel.py --export kernel.py", "would overwrite kernel.py"),
         ("tune kernel.py --size n=3", "there is no symbolic size 'n'"),
         ("tune kernel.py --target cuda", "no GPU to use here"),
         ("tune model.py", "--size n=VALUE"),
