@@ -105,6 +105,8 @@ def replace(old: Operation, *new: Operation) -> None:
 class GraphPass(ModulePass, Pass):
     """A pass on the Relax functions of a module, which may add and remove functions."""
 
+    copies_what_it_changes = True
+
     @abstractmethod
     def run(self, graphs: Graphs) -> None:
         """Rewrite the module in place."""

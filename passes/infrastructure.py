@@ -66,6 +66,9 @@ def require_flat(buffer: SSAValue, name: str, at: Operation) -> None:
 class Pass(ABC):
     """A function from one `IRModule` to another, which the instruments of the `PassContext` see."""
 
+    copies_what_it_changes: ClassVar[bool] = False
+    """Whether `transform` can do without a copy of the whole module."""
+
     @property
     def info(self) -> PassInfo:
         package = type(self).__module__.removeprefix("xtir.passes.").partition(".")[0]
@@ -77,12 +80,16 @@ class Pass(ABC):
 
     def __call__(self, mod: IRModule) -> IRModule:
         """The transformed module; `mod` is not changed."""
-        return PassContext.current().run(self.info, self.transform, IRModule.from_expr(mod))
+        mod = IRModule.from_expr(mod)
+        own = mod.with_functions({}) if self.copies_what_it_changes else mod.clone()
+        return PassContext.current().run(self.info, self.transform, own)
 
 
 @dataclass(frozen=True)
 class FunctionPass(ModulePass, Pass):
     """A pass that rewrites each primitive function on its own."""
+
+    copies_what_it_changes = True
 
     @abstractmethod
     def run(self, function: FuncOp) -> None:

@@ -28,6 +28,8 @@ class Sequential(Pass):
     It leaves out those that the `PassContext` disables, and those above its `opt_level`.
     """
 
+    copies_what_it_changes = True
+
     def __init__(
         self,
         passes: Iterable[Transform] = (),
@@ -46,11 +48,13 @@ class Sequential(Pass):
 
     def transform(self, mod: IRModule) -> IRModule:
         for step in self.passes:
-            if isinstance(step, Pass):
-                if not PassContext.current().enables(step.info):
-                    continue
+            if not isinstance(step, Pass):
+                mod = mod.clone()
+            elif PassContext.current().enables(step.info):
                 for name in step.info.required:
                     mod = _registered(name)(mod)
+            else:
+                continue
             mod = _expect(step(mod), IRModule, getattr(step, "__name__", type(step).__name__))
         return mod
 
@@ -73,9 +77,7 @@ class _ModulePass(Pass):
         return self._info
 
     def transform(self, mod: IRModule) -> IRModule:
-        return _expect(
-            self._function(mod.with_functions({}), PassContext.current()), IRModule, self.info.name
-        )
+        return _expect(self._function(mod, PassContext.current()), IRModule, self.info.name)
 
 
 class _PrimFuncPass(_ModulePass):

@@ -249,6 +249,11 @@ class IRModule:
     def functions_items(self) -> list[tuple[str, Any]]:
         return list(self.functions.items())
 
+    def clone(self) -> IRModule:
+        """A copy that shares nothing that could be changed, not even its functions' ops."""
+        functions = {name: func._copy() for name, func in self.functions.items()}
+        return IRModule(functions, copy.deepcopy(self.attrs), self.global_infos)
+
     def with_functions(self, functions: Mapping[str, BaseFunc[Any]]) -> IRModule:
         """A copy in which these functions are added, or replace those of their names."""
         return IRModule({**self.functions, **functions}, self.attrs, self.global_infos)

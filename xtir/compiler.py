@@ -11,8 +11,9 @@ from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import paused_gc
 from xtir.dialects.target import Target
 from xtir.loading import executable_of
+from xtir.passes.infrastructure import Pass
 from xtir.passes.pipeline import get_tir_pipeline
-from xtir.passes.sequences import Transform
+from xtir.passes.sequences import Sequential, Transform
 from xtir.script.module import BaseFunc, IRModule
 
 if TYPE_CHECKING:
@@ -73,6 +74,8 @@ def compile(
     lower = get_tir_pipeline(tir_pipeline) if isinstance(tir_pipeline, str) else tir_pipeline
     if not callable(lower):
         raise XtirError(f"tir_pipeline must be a pass or the name of a pipeline, not {lower!r}")
+    if not isinstance(lower, Pass):
+        lower = Sequential([lower])
     mod = IRModule.from_expr(mod)
     if len(mod.prim_funcs) < len(mod.functions):
         from xtir.models import for_this_rank

@@ -17,7 +17,7 @@ from xtir.schedule.api import Schedule
 from xtir.schedule.dlight import adreno, cpu, gpu
 from xtir.schedule.dlight.rule import ScheduleRule
 from xtir.schedule.interpreter import replace_functions
-from xtir.script.module import IRModule, PrimFunc
+from xtir.script.module import IRModule, PrimFunc, renew_defs
 
 
 def default_rules(target: Target | None = None) -> list[ScheduleRule]:
@@ -63,7 +63,7 @@ class ApplyDefaultSchedule:
         functions: dict[str, PrimFunc] = {}
         with paused_gc():
             for name, func in mod.prim_funcs.items():
-                if (sch := self.schedule(func)) is not None:
+                if (sch := self.schedule(renew_defs(func))) is not None:
                     functions[name] = sch.mod[sch.func_working_on or "main"].with_attr(IS_SCHEDULED, True)
         return mod.with_functions(functions)
 

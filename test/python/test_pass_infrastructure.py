@@ -32,6 +32,55 @@ def test_passes_leave_their_input_unchanged():
     assert mod.script() == before
 
 
+def spoil(func):
+    func.op.attributes["spoiled"] = func.op.sym_name
+    return func
+
+
+def spoil_all(mod):
+    spoil(mod["main"])
+    mod["added"] = mod["main"]
+    mod.attrs["list"].append(2)
+    return mod
+
+
+class Spoil(xtir.transform.Pass):
+    def transform(self, mod):
+        return spoil_all(mod)
+
+
+class SpoilingRule(s_tir.dlight.ScheduleRule):
+    def apply(self, func, target, tunable):
+        return s_tir.Schedule(spoil(func))
+
+
+def compile_with_added_pass(mod):
+    with PassContext(config={"tirx.add_lower_pass": [(0, spoil_all)]}):
+        xtir.compile(mod)
+
+
+@pytest.mark.parametrize(
+    "apply",
+    [
+        tirx.transform.prim_func_pass(lambda func, mod, ctx: spoil(func)),
+        tirx.transform.prim_func_pass(lambda func, mod, ctx: spoil_all(mod)["main"]),
+        module_pass(lambda mod, ctx: spoil_all(mod)),
+        Sequential([spoil_all]),
+        Spoil(),
+        s_tir.dlight.ApplyDefaultSchedule(SpoilingRule()),
+        lambda mod: xtir.compile(mod, tir_pipeline=lambda own: LowerSTir()(spoil_all(own))),
+        compile_with_added_pass,
+        lambda mod: Sequential([])(mod).functions.clear(),
+    ],
+)
+def test_no_kind_of_pass_can_change_its_input(apply):
+    mod = xtir.IRModule({"main": parse(DOUBLE)}, {"list": [1], "target": xtir.target.Target("llvm")})
+    before = mod.script()
+    with xtir.target.Target("llvm"):
+        apply(mod)
+    assert mod.script() == before
+
+
 def test_a_lowered_function_compiles():
     func = parse(DOUBLE)
     assert_compiles_right(func, LowerSTir()(func)["main"])
