@@ -201,6 +201,15 @@ class _KernelBody(Body):
         return given[0]
 
 
+def _promises(argument: SSAValue, nest: threads.Kernel) -> DictionaryAttr:
+    if not buffers.is_buffer(argument):
+        return DictionaryAttr({})
+    marks: dict[str, Attribute] = {"llvm.align": integer(WIDEST_BYTES)}
+    if threads.changes_across_barriers(argument, nest):
+        return DictionaryAttr(marks)
+    return DictionaryAttr({"llvm.noalias": UnitAttr(), **marks})
+
+
 def convert_kernel(source: FuncOp, target: Target) -> llvm.FuncOp:
     kernel, nest = Kernel(source), sole_launch(source, ConvertTirxToNVVM.name)
     body = _KernelBody(kernel, nest)
@@ -208,8 +217,8 @@ def convert_kernel(source: FuncOp, target: Target) -> llvm.FuncOp:
     body.code.add(llvm.ReturnOp())
     launch = launch_of(source, nest, body.shared_bytes, target)
     types = body.code.prologue.arg_types
-    marks = {"llvm.noalias": UnitAttr(), "llvm.align": integer(WIDEST_BYTES)}
-    attributes = ArrayAttr([DictionaryAttr(marks if type == nvvm.GLOBAL else {}) for type in types])
+    status = DictionaryAttr({"llvm.noalias": UnitAttr(), "llvm.align": integer(WIDEST_BYTES)})
+    attributes = ArrayAttr([*(_promises(argument, nest) for argument in source.args), status])
     converted = llvm.FuncOp(
         symbol_for(source.sym_name.data),
         llvm.LLVMFunctionType(types),

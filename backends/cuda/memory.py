@@ -16,7 +16,7 @@ from xtir.dialects import buffers, dtypes, tirx
 from xtir.dialects.index import LANE, Expr, const, simplify
 from xtir.dialects.tirx import intrinsics
 from xtir.passes.analysis.accesses import is_vector
-from xtir.passes.analysis.threads import fits_32_bits
+from xtir.passes.analysis.threads import fits_32_bits, is_written
 
 WIDEST_BYTES = 16
 
@@ -66,7 +66,8 @@ class DeviceMemory(Memory):
         type = dtypes.vector(self._element(op.buffer), width if width > 1 else 0)
         alignment = self._alignment(op, pointer, width)
         value = self.code.op(llvm.LoadOp, [pointer], type, alignment=alignment, ordering=integer(0))
-        if any(tirx.is_intrinsic(use.operation, intrinsics.LDG32) for use in op.value.uses):
+        is_marked = any(tirx.is_intrinsic(use.operation, intrinsics.LDG32) for use in op.value.uses)
+        if is_marked and not is_written(op.buffer):
             value.owner.attributes["invariant"] = UnitAttr()  # a property upstream, which xDSL's op lacks
         return value
 

@@ -33,10 +33,9 @@ from xtir.dialects.target import Target
 from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES
-from xtir.passes.analysis.accesses import users_of
 from xtir.passes.analysis.kernels import OVERWRITES
 from xtir.passes.analysis.loops import IRREGULAR, running_condition
-from xtir.passes.analysis.threads import fits_32_bits
+from xtir.passes.analysis.threads import changes_across_barriers, fits_32_bits, is_written
 
 _SAMPLER = (
     "__constant sampler_t nearest = CLK_NORMALIZED_COORDS_FALSE | CLK_ADDRESS_CLAMP | CLK_FILTER_NEAREST;"
@@ -70,6 +69,9 @@ class _Writer:
         may_fail = any(isinstance(op, tirx.AssertOp | tirx.CheckIndexOp) for op in ops)
         waits = any(tirx.is_intrinsic(op, intrinsics.BARRIER) for op in ops)
         self.memory = Memory(self.text, images_of(source), may_fail and waits)
+        arrays = filter(buffers.is_buffer, source.args)
+        self.exchanged = {array for array in arrays if changes_across_barriers(array, self.nest)}
+        """The arrays through which work-items may pass values to each other."""
         self.parameters = list(map(self._parameter, source.args))
         if self.memory.goes_on:
             self.text.line(f"bool {FAILED} = false;")
@@ -81,8 +83,12 @@ class _Writer:
         if (image := self.memory.images.get(argument)) is not None:
             return f"__{'write' if image.is_written else 'read'}_only image2d_t {name}"
         if buffers.is_buffer(argument):
-            constant = "const " * (not any(map(tirx.is_write, users_of(argument))))
-            return f"__global {constant}{self.memory.storage(buffers.dtype_of(argument))} *restrict {name}"
+            type = self.memory.storage(buffers.dtype_of(argument))
+            if argument in self.exchanged:
+                return f"__global {type} *{name}"
+            if is_written(argument):
+                return f"__global {type} *restrict {name}"
+            return f"__global const {type} *restrict {name}"
         if (dtype := dtypes.of(argument.type)) is not INT64:
             word = dtypes.DTYPES.get(f"int{dtype.bits}", dtype)
             bits = self.arithmetic.apply("trunci", [name], INT64, word)
@@ -219,7 +225,9 @@ class _Writer:
 
     def _call(self, op: tirx.CallOp) -> None:
         if tirx.is_intrinsic(op, intrinsics.BARRIER):
-            fences = "CLK_LOCAL_MEM_FENCE" + " | CLK_GLOBAL_MEM_FENCE" * (op.arguments == ["global"])
+            fences = "CLK_LOCAL_MEM_FENCE"
+            if self.exchanged:  # whichever scope it names, as on CUDA
+                fences += " | CLK_GLOBAL_MEM_FENCE"
             self.text.line(f"barrier({fences});")
         elif tirx.is_intrinsic(op, intrinsics.ALLREDUCE):
             raise XtirError(f"{op.callee.data} has no instruction; run lower-thread-allreduce first", op)

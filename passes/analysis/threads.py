@@ -15,9 +15,9 @@ from xtir.dialects.index.expr import product
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.rewriting import ancestors, is_statement, walk
 from xtir.dialects.target import Target
-from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES
+from xtir.dialects.tirx.intrinsics import BARRIER, BLOCK_AXES, THREAD_AXES, WAIT
 from xtir.dialects.tirx.memory import root_buffer
-from xtir.passes.analysis.accesses import Access, Context
+from xtir.passes.analysis.accesses import Access, Context, users_of
 from xtir.passes.analysis.dependence import Dependence, Meeting, conflicting_pairs
 from xtir.passes.analysis.images import Image, Span
 
@@ -205,6 +205,24 @@ def for_all_threads(region: Image, context: Context, depth: int) -> Image:
     return (
         Image(spans, region.conditions, True) if ranges and all(s.lows and s.highs for s in spans) else region
     )
+
+
+def is_written(buffer: SSAValue) -> bool:
+    return any(map(tirx.is_write, users_of(root_buffer(buffer))))
+
+
+def changes_across_barriers(buffer: SSAValue, kernel: Kernel) -> bool:
+    """Whether the kernel writes a buffer, and may wait for other threads or a copy between two uses of it.
+
+    A compiler that is told that nothing else reaches the buffer would move those uses across the wait.
+    """
+    if not is_written(buffer):
+        return False
+    statements = {op: number for number, op in enumerate(kernel.body.ops)}
+    holders = [kernel.body.find_ancestor_op_in_block(user) for user in users_of(buffer)]
+    places = [statements[holder] for holder in holders if holder is not None]
+    between = [op for op, number in statements.items() if min(places) <= number <= max(places)]
+    return any(tirx.is_intrinsic(inner, BARRIER, WAIT) for op in between for inner in walk(op))
 
 
 def is_aligned_vector(op: tirx.AccessOp) -> bool:
