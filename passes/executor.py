@@ -21,6 +21,7 @@ from xtir.dialects.relax.calls import Check, equalities
 from xtir.dialects.relax.interface import Interface, Known, assemble, evaluate, shapes_of
 from xtir.dialects.relax.shards import shard_of, whole_of
 from xtir.passes.distributed.executor import PerRank, at_rank, run_distributed
+from xtir.passes.stir.launch_cooperating_threads import as_launched
 from xtir.script.kernels import operator_kernel, scalar_values
 from xtir.script.module import Function, IRModule
 
@@ -60,7 +61,8 @@ def run_kernel(op: relax.CallTIROp, kernel: FuncOp, operands: Sequence[Any], kno
     ]
     given += [output for output, number in zip(outputs, op.inplace) if number < 0]
     numbers = {parameter.value: number for parameter, number in op.placed(kernel)}
-    executor.execute(kernel, *(given[numbers[parameter.value]] for parameter in function.parameters(kernel)))
+    arguments = [given[numbers[parameter.value]] for parameter in function.parameters(kernel)]
+    executor.execute(as_launched(kernel), *arguments)
     return assemble(op.result.type, iter(outputs), known)
 
 

@@ -29,6 +29,7 @@ from xtir.passes.stir.inject_software_pipeline import InjectSoftwarePipeline
 from xtir.passes.stir.inject_virtual_thread import InjectVirtualThread
 from xtir.passes.stir.instrument_bound_checkers import InstrumentBoundCheckers
 from xtir.passes.stir.instrument_profile_intrinsics import InstrumentProfileIntrinsics
+from xtir.passes.stir.launch_cooperating_threads import LaunchCooperatingThreads
 from xtir.passes.stir.lift_thread_binding import LiftThreadBinding
 from xtir.passes.stir.loop_partition import LoopPartition
 from xtir.passes.stir.lower_async_dma import LowerAsyncDMA
@@ -63,6 +64,7 @@ from xtir.passes.tirx.vectorize_loop import VectorizeLoop
 from xtir.script.module import IRModule
 
 LOWERING: tuple[FunctionPass, ...] = (
+    LaunchCooperatingThreads(),
     RemoveAssume(),
     CanonicalizeLoop(),
     LowerInitBlock(),
@@ -96,6 +98,7 @@ LOWERING: tuple[FunctionPass, ...] = (
     InstrumentProfileIntrinsics(),
 )
 GPU_LOWERING: tuple[FunctionPass, ...] = (
+    LaunchCooperatingThreads(),
     RemoveAssume(),
     CanonicalizeLoop(),
     LowerCrossThreadReduction(),

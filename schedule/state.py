@@ -22,10 +22,12 @@ from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, CONCURRENT_KINDS, obstacle
+from xtir.passes.stir.launch_cooperating_threads import as_launched
 from xtir.schedule.conflicts import carried_error
 from xtir.schedule.errors import ScheduleError, describe
 from xtir.schedule.primitives import PRIMITIVES
 from xtir.schedule.step import Mark, Step, known_primitives, scope_of
+from xtir.schedule.threads_by_hand import KernelsByHand
 from xtir.schedule.views import flags_of
 from xtir.script.module import IRModule, PrimFunc
 
@@ -152,6 +154,9 @@ class State:
 
         step = Step(function or FuncOp("none", ((), ())), lookup, options.enable_check, generator)
         pattern = replace(PRIMITIVES[type(op)], step=step)
+        by_hand = None
+        if function is not None and function is not original and options.enable_check:
+            by_hand = KernelsByHand(function)
         try:
             pattern.match_and_rewrite(op, None)
         except XtirError as error:
@@ -161,6 +166,8 @@ class State:
         if original is None or function is None or function is original:
             return self, step
         _check_scoping(function)
+        if by_hand is not None:
+            by_hand.check(op.primitive())
         if options.verify:
             verify_op(function)
             for block in find(function, stir.BlockOp):
@@ -211,5 +218,7 @@ def _check_concurrent_loops(function: FuncOp, originals: Mapping[Operation, Oper
 def _check_results(before: FuncOp, after: FuncOp) -> None:
     from xtir.dialects.executor.samples import changed_result
 
-    if before.function_type == after.function_type and (change := changed_result(before, after)):
+    if before.function_type == after.function_type and (
+        change := changed_result(as_launched(before), as_launched(after))
+    ):
         raise ScheduleError("changes the result on seeded arguments", detail=f"After it, {change}.")

@@ -10,6 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xtir.dialects import function
 from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.executor.samples import changed_result
+from xtir.passes.stir.launch_cooperating_threads import as_launched
 from xtir.script.module import BaseFunc, HostPlan, IRModule, PrimFunc
 
 
@@ -60,7 +61,7 @@ def changed_function(before: ModuleOp, after: ModuleOp) -> tuple[BaseFunc[Any], 
         inner = (has_graphs and function.is_private(func.op)) or function.DEVICE_KERNEL in func.op.attributes
         if name in new and not inner and not _needs_ranks(new[name]):
             change = (
-                changed_result(func.op, new[name].op, kernels)
+                changed_result(as_launched(func.op), as_launched(new[name].op), kernels)
                 if isinstance(func, PrimFunc)
                 else _changed_graph(old, new, name)
             )

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from xdsl.dialects.func import FuncOp
+
 from xtir.dialects import executor
-from xtir.script.module import Function, IRModule
+from xtir.passes.stir.launch_cooperating_threads import as_launched
+from xtir.script.module import Function, IRModule, PrimFunc
 
 
 def execute(function: Any, /, *arguments: Any, **named: Any) -> Any:
@@ -18,5 +21,9 @@ def execute(function: Any, /, *arguments: Any, **named: Any) -> Any:
         return execute_graph(IRModule.from_expr(function), "main", *arguments, **named)
     if isinstance(function, IRModule) and "main" in function:
         kernels = {name: func.op for name, func in function.prim_funcs.items()}
-        return executor.execute(kernels["main"], *arguments, kernels=kernels, **named)
+        return executor.execute(as_launched(kernels["main"]), *arguments, kernels=kernels, **named)
+    if isinstance(function, PrimFunc):
+        function = function.op
+    if isinstance(function, FuncOp):
+        function = as_launched(function)
     return executor.execute(function, *arguments, **named)

@@ -252,7 +252,8 @@ class Body:
                 self.memory.store(op, self.get(op.value), None if op.mask is None else self.get(op.mask))
             case tirx.ForOp() if op.is_lockstep:
                 raise XtirError(
-                    'launched threads need a GPU; compile for "cuda", with emulate=True to run here', op
+                    'threads that run together need a GPU; compile for "cuda", with emulate=True to run here',
+                    op,
                 )
             case tirx.ForOp() if self._forks(op):
                 self._parallel(op)

@@ -21,6 +21,7 @@ from xtir.dialects.executor import batches, lockstep
 from xtir.dialects.executor.operations import compute
 from xtir.dialects.index import LANE, Atom, Expr, Var
 from xtir.dialects.names import name_of
+from xtir.dialects.rewriting import ancestors
 from xtir.dialects.signature import Signature
 from xtir.dialects.symbols import find_function
 from xtir.dialects.tirx import intrinsics
@@ -190,6 +191,9 @@ class Interpreter:
             function.check_launch(op, kernel)
             self.values.update(zip(kernel.args, given))
             return self.run(kernel.body.block, None)
+        axes = [loop.axis for loop in ancestors(op) if isinstance(loop, tirx.ForOp)]
+        if name in intrinsics.COLLECTIVES and any(axis in intrinsics.THREAD_AXES for axis in axes):
+            raise XtirError(f"{name} needs its threads launched; run launch-cooperating-threads first", op)
         if name in intrinsics.COLLECTIVES - {intrinsics.BARRIER}:
             raise XtirError(f"{name} has a meaning only in a launch of threadIdx", op)
         return given[0] if op.results else None

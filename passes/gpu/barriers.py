@@ -38,17 +38,20 @@ class _Hazard(Exception):
     before: Operation
 
 
+def _lands_late(op: Operation) -> bool:
+    """Whether it is a store that is, or will become, an asynchronous copy."""
+    if isinstance(op, tirx.StoreOp) and tirx.is_intrinsic(op.value.owner, intrinsics.ASYNC_COPY):
+        return True
+    return tirx.is_write(op) and any(COMMITTED in outer.attributes for outer in ancestors(op))
+
+
 class _Scan:
     def __init__(self, kernel: Kernel, wanted: Callable[[SSAValue], bool], exempt: Exemption | None) -> None:
         self.kernel, self.exempt, self.analysis = kernel, exempt, Analysis(kernel.root)
         accesses = self.analysis.accesses(kernel.root)
         written = {access.buffer for access in accesses if access.writes and wanted(access.buffer)}
         self.accesses = {access.op: access for access in accesses if access.buffer in written}
-        self.deferred = [
-            access
-            for access in self.accesses.values()
-            if access.writes and any(COMMITTED in op.attributes for op in ancestors(access.op))
-        ]
+        self.deferred = [access for access in self.accesses.values() if _lands_late(access.op)]
         self.relevant = {op for inner in self.accesses for op in (inner, *ancestors(inner))}
         self.relevant |= {
             a for op in walk(kernel.root) if isinstance(op, tirx.CallOp) for a in (op, *ancestors(op))

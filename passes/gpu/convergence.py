@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeGuard
 
 from xdsl.ir import Block, Operation, SSAValue
 
@@ -13,10 +14,10 @@ from xtir.dialects.index import ONE, ZERO, const
 from xtir.dialects.index.expr import negate
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.indexed import var
-from xtir.dialects.rewriting import ancestors, erase, is_pure, move, replace_value
+from xtir.dialects.rewriting import ancestors, erase, find, is_pure, move, replace_value
 from xtir.dialects.tirx import intrinsics
 from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.analysis.threads import Kernel, Variance
+from xtir.passes.analysis.threads import Kernel, Variance, has_warps, is_bound
 from xtir.passes.stir.canonicalize_loop import canonicalize
 from xtir.passes.stir.lower_opaque_block import dissolve
 
@@ -36,6 +37,31 @@ def converge(op: tirx.CallOp, kernel: Kernel) -> None:
             _push_down(divergent, op, variance)
         else:
             raise _refusal(divergent)
+
+
+def is_uneven(op: Operation, variance: Variance) -> bool:
+    """Whether it is a loop that threads may run a different number of times."""
+    if isinstance(op, tirx.WhileOp):
+        return bool(variance.of(op.header, op.body))
+    return isinstance(op, tirx.ForOp) and not is_bound(op) and bool(variance.deciding(op))
+
+
+def _is_for_whole_warps(op: Operation) -> TypeGuard[tirx.CallOp]:
+    if tirx.is_intrinsic(op, *intrinsics.SHUFFLES):
+        return scalar.constant_value(op.operands[0]) in (-1, 0xFFFFFFFF)
+    return tirx.is_intrinsic(op, intrinsics.BARRIER) and op.arguments == ["warp"] and has_warps()
+
+
+def converge_explicit(kernel: Kernel) -> None:
+    """Have all threads reach the barriers and the shuffles that the program has itself."""
+    for op in find(kernel.root, tirx.CallOp):
+        if _is_for_whole_warps(op):
+            # Warps need not wait for each other, so each may have a loop of its own length.
+            variance = Variance(kernel.root, buffers.is_per_thread)
+            if not any(is_uneven(outer, variance) or outer.results for outer in ancestors(op)):
+                converge(op, kernel)
+        elif tirx.is_intrinsic(op, intrinsics.BARRIER):
+            converge(op, kernel)
 
 
 def _refusal(at: Operation) -> XtirError:

@@ -37,8 +37,11 @@ class _Sink(OpPattern[tirx.AllocOp]):
             move([op], Emitter.before(home.body.first_op))
 
     def _is_home(self, op: tirx.AllocOp, loop: tirx.ForOp) -> bool:
-        if buffers.is_shared(op.buffer) and any(p.is_lockstep for p in (loop, *threads_around(loop))):
+        launches = [p for p in (loop, *threads_around(loop)) if p.is_lockstep]
+        if buffers.is_shared(op.buffer) and launches:
             return False
+        if not buffers.is_per_thread(op.buffer) and not all(p.is_ancestor(op) for p in launches):
+            return False  # another thread may overwrite what this one wrote
         if not is_private(self.analysis, op.buffer, loop):
             return False
         # Lanes that have their own elements anyway gain nothing from a buffer each.

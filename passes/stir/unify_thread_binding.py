@@ -27,6 +27,7 @@ from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES, WARP_SIZE
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis, users_of
+from xtir.passes.analysis.cooperation import first_collective, thread_loops
 from xtir.passes.analysis.reductions import Update
 from xtir.passes.analysis.threads import (
     Kernel,
@@ -40,6 +41,7 @@ from xtir.passes.analysis.threads import (
 from xtir.passes.gpu import memory
 from xtir.passes.gpu.admission import Admission, same_axis_around
 from xtir.passes.gpu.barriers import synchronize
+from xtir.passes.gpu.convergence import converge_explicit, is_uneven
 from xtir.passes.infrastructure import FunctionPass, require_lowered
 from xtir.passes.stir.canonicalize_loop import canonicalize
 
@@ -96,6 +98,8 @@ class _Unifier:
             )
             for alloc in find(self.root, tirx.AllocOp)
         }
+        self.uneven = {op for op in walk(self.root) if is_uneven(op, admission.variance)}
+        """The loops that threads may run a different number of times."""
         self.common: dict[SSAValue, _Temporary] = {}
         """The temporaries that are not a thread's own."""
         self.own: set[SSAValue] = set()
@@ -132,9 +136,11 @@ class _Unifier:
             facts, scope = self.temporaries[alloc.buffer], buffers.scope_of(alloc.buffer)
             self._place(memory.redeclare(alloc, Emitter.before(kernel.body.first_op), scope, shape), facts)
         self._leave_to_one_thread(stores)
-        if any(loop.kind != "launch" and loop.axis in THREAD_AXES for loop in self.loops):
-            outside = lambda b: not memory.declared_in(kernel, b) and b not in self.own  # noqa: E731
-            synchronize(kernel, outside, "global", self._are_independent)
+        converge_explicit(kernel)
+        synchronize(kernel, self._is_global, "global", self._needs_no_barrier)
+
+    def _is_global(self, buffer: SSAValue) -> bool:
+        return not memory.declared_in(self.kernel, buffer) and buffer not in self.own
 
     def _require_whole_warps(self) -> None:
         for op in walk(self.root):
@@ -250,6 +256,14 @@ class _Unifier:
             first = [-self.kernel.index(axis) for axis in THREAD_AXES if axis in axes]
             move(run, Emitter.after(unit).guard(first))
 
+    def _needs_no_barrier(self, first: Operation, second: Operation, carrier: Operation | None) -> bool:
+        chains = [*self.chains[first], *self.chains[second]]
+        if not chains or not all(loop.is_lockstep for loop in chains):
+            return self._are_independent(first, second, carrier)
+        # Threads that each go round a loop as often as they like have no place in it where all could wait.
+        around = [op for op in ancestors(first) if op.is_ancestor(second)]
+        return any(op in self.uneven for op in around)
+
     def _are_independent(self, first: Operation, second: Operation, carrier: Operation | None) -> bool:
         """The loops around both have been proved so, in each pass through them."""
         chain, axes = self.chains[first], {loop.axis for loop in self.kernel.threads if loop.stop != 1}
@@ -264,6 +278,9 @@ def unify(root: tirx.ForOp) -> None:
     for block in (op for op in (*walk(root), *ancestors(root)) if isinstance(op, stir.BlockOp)):
         if block.kinds or block.init is not None:
             raise XtirError(f'block "{block.label}" is not opaque; run convert-blocks-to-opaque first', block)
+    for loop in thread_loops(root):
+        if not loop.is_lockstep and (meeting := first_collective(loop)) is not None:
+            raise XtirError("these threads work together; run launch-cooperating-threads first", meeting)
     for loop in bound_loops(root):
         canonicalize(loop)
     for inner in (

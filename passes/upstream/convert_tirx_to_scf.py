@@ -246,6 +246,8 @@ class _Converter:
                 self.store(op, to)
             case tirx.IfOp():
                 self.branch(op, to)
+            case tirx.ForOp() if op.is_lockstep:
+                raise XtirError('threads that run together have no form in scf; compile for "cuda"', op)
             case tirx.ForOp():
                 (start, stop, step), body = self.indices(op.exprs, to), Block(arg_types=[INDEX])
                 self.values[op.value], body.args[0].name_hint = body.args[0], op.value.name_hint

@@ -12,6 +12,7 @@ from xtir.dialects import plugins
 from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import paused_gc
 from xtir.dialects.target import Target
+from xtir.passes.analysis.cooperation import kernels_by_hand
 from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.schedule.api import Schedule
 from xtir.schedule.dlight import adreno, cpu, gpu
@@ -35,7 +36,8 @@ def default_rules(target: Target | None = None) -> list[ScheduleRule]:
 class ApplyDefaultSchedule:
     """Schedules each function by the first of `rules` that fits it, and marks it `tirx.is_scheduled`.
 
-    Functions that have the mark are left alone. The target is the function's own, or else the current one.
+    Functions that have the mark, or whose threads are written by hand, are left alone. The target is the
+    function's own, or else the current one.
     """
 
     def __init__(self, *rules: ScheduleRule) -> None:
@@ -45,7 +47,7 @@ class ApplyDefaultSchedule:
 
     def schedule(self, func: PrimFunc) -> Schedule | None:
         """What the first rule that fits makes of one function. Its trace has the steps."""
-        if func.attrs.get(IS_SCHEDULED):
+        if func.attrs.get(IS_SCHEDULED) or kernels_by_hand(func.op):
             return None
         target = Target(func.attrs["target"]) if "target" in func.attrs else Target.current(allow_none=False)
         assert target is not None

@@ -37,7 +37,6 @@ def run(func, without=()):
         ('S[t] = 1\nT.tvm_storage_sync("shared")\nB[t] = S[63 - t]\nS[t] = 2\nT.tvm_storage_sync("shared")\nB[t + 64] = S[t // 2]', r":9:.*race: .* writes .* read; no barrier"),
         ('S[t] = 1\nT.tvm_storage_sync("warp")\nB[t] = S[63 - t]', "race"),
         ("B[t // 2] = t", r":6:.*race: thread \(0, 0, 0\).* writes byte 0 of B, which thread \(1, 0, 0\)"),
-        ('if t < 40:\n    T.tvm_storage_sync("shared")\nB[t] = 1', r":7:.*barrier.*thread \(40, 0, 0\)"),
         ('if t < 63:\n    S[t] = t\nT.tvm_storage_sync("shared")\nB[t] = S[63 - t]', r":9:.*thread \(0, 0, 0\).* nothing has written"),
         ('L = T.alloc_buffer((4,), "int32", scope="local")\nL[t // 4 % 4] = 1\nB[t] = L[(t + 1) // 4 % 4]', r":8:.*uninitialised read: thread .* a local buffer"),
         ("B[t] = A[t * 66]", r":6:.*thread \(63, 0, 0\)"),
@@ -47,6 +46,14 @@ def run(func, without=()):
 def test_faults(body, message):
     with pytest.raises(xtir.ExecutionError, match=f"(?s){message}"):
         run(launched(body), without=["s_tir.ThreadSync"])
+
+
+def test_a_barrier_that_only_some_threads_reach(monkeypatch):
+    func = launched('if t < 40:\n    T.tvm_storage_sync("shared")\n    B[t] = 1')
+    assert run(func)[1].sum() == 40
+    monkeypatch.setattr("xtir.passes.stir.unify_thread_binding.converge_explicit", lambda kernel: None)
+    with pytest.raises(xtir.ExecutionError, match=r"(?s):7:.*barrier.*thread \(40, 0, 0\)"):
+        run(func)
 
 
 def test_blocks_cannot_wait_for_each_other():
