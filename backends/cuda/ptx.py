@@ -67,8 +67,7 @@ def _optimized(texts: Sequence[str], target: Target) -> binding.ModuleRef:
             _link_libdevice(module, needed)
         options = binding.create_pipeline_tuning_options(speed_level=3)
         options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = False
-        builder = binding.create_pass_builder(gpu, options)
-        builder.getModulePassManager().run(module, builder)
+        machine.run_passes(module, gpu, options)
         return module
 
 

@@ -117,7 +117,7 @@ class DeviceExecutable(Executable):
         self._timers, self._missing, on_cpu = Timers([]), None, dict[str, HostKernel]()
         if code.on_cpu:
             symbols = sorted({symbol for symbol, _ in code.on_cpu.values()})
-            library = jit.load([unit.program.object_code for unit in binary.units], symbols, {})
+            library = jit.Library([unit.program.object_code for unit in binary.units], symbols, {})
             failures = {symbol: table for unit in binary.units for symbol, table in unit.failures.items()}
             for name, (symbol, written) in code.on_cpu.items():
                 on_cpu[name] = HostKernel(entry := ENTRY(library[symbol]), failures[symbol], written)

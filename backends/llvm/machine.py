@@ -7,8 +7,8 @@ import mmap
 import os
 import re
 import sys
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -78,25 +78,38 @@ def machine_for(target: Target) -> binding.TargetMachine:
     )
 
 
-def parsed(text: str, target: Target) -> binding.ModuleRef:
-    with LOCK:
+@contextmanager
+def parsed(text: str, target: Target) -> Iterator[binding.ModuleRef]:
+    """The module has a context of its own, as the global one keeps every constant that it has seen."""
+    with LOCK, binding.create_context() as context, binding.parse_assembly(text, context) as module:
         machine = machine_for(target)
-        module = binding.parse_assembly(text)
-        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        module.triple = machine.triple
+        module.data_layout = str(machine.target_data)
         module.verify()
-        return module
+        yield module
 
 
-def optimized(text: str, target: Target, *, automatic: bool) -> binding.ModuleRef:
+def run_passes(
+    module: binding.ModuleRef, machine: binding.TargetMachine, options: binding.PipelineTuningOptions
+) -> None:
+    builder = binding.create_pass_builder(machine, options)
+    passes = builder.getModulePassManager()
+    try:
+        passes.run(module, builder)
+    finally:
+        binding.NewPassManager._dispose(passes)  # its own `close` finds an empty method first, and leaks
+        passes.detach()
+
+
+@contextmanager
+def optimized(text: str, target: Target, *, automatic: bool) -> Iterator[binding.ModuleRef]:
     """`automatic` lets LLVM unroll and vectorize loops, which would only undo a schedule's own choices."""
-    with LOCK:
-        machine, module = machine_for(target), parsed(text, target)
+    with parsed(text, target) as module:
         options = binding.create_pipeline_tuning_options(speed_level=2)
         options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = automatic
         options.slp_vectorization = False
-        builder = binding.create_pass_builder(machine, options)
-        builder.getModulePassManager().run(module, builder)
-        return module
+        run_passes(module, machine_for(target), options)
+        yield module
 
 
 def object_code(module: binding.ModuleRef, target: Target) -> bytes:

@@ -32,11 +32,14 @@ class Program:
         return machine.optimized(self.text, self.target, automatic=self.automatic)
 
     def optimized_text(self) -> str:
-        return str(self._optimized())
+        with self._optimized() as module:
+            return str(module)
 
     def assembly(self) -> str:
-        return machine.assembly(self._optimized(), self.target)
+        with self._optimized() as module:
+            return machine.assembly(module, self.target)
 
     @cached_property
     def object_code(self) -> bytes:
-        return machine.object_code(self._optimized(), self.target)
+        with self._optimized() as module:
+            return machine.object_code(module, self.target)

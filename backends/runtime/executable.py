@@ -64,7 +64,7 @@ class Executable:
         for name in (name for name in externals if name not in imports):
             find_symbol(name)
         symbols = sorted({entry.symbol for entry in binary.entries.values()})
-        library = jit.load([unit.program.object_code for unit in binary.units], symbols, imports)
+        library = jit.Library([unit.program.object_code for unit in binary.units], symbols, imports)
         library.timers = self._timers  # a kernel may outlive this object, and keeps its library
         failures = {symbol: table for unit in binary.units for symbol, table in unit.failures.items()}
         for name, entry in binary.entries.items():

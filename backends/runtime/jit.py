@@ -5,8 +5,9 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
+import weakref
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from importlib import resources
 from typing import Any
 
@@ -18,16 +19,32 @@ from xtir.dialects.target import Target, thread_count
 
 _SUPPORT = (
     *("xtir_parallel", "xtir_reset_threads", "xtir_acquire", "xtir_release", "xtir_start_workspace"),
+    *("xtir_reset_workspace", "xtir_trim_workspace"),
     *("xtir_call", "xtir_clock", "xtir_add_time"),
     *("__extendhfsf2", "__extendhfdf2", "__truncsfhf2", "__truncdfhf2"),
 )
 _PYTHON = ("PyBytes_AsString", "PyLong_FromLongLong", "PyEval_SaveThread", "PyEval_RestoreThread")
 _METH_FASTCALL = 0x80
 _PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32 1)"}
+_LIBRARIES_PER_ENGINE = 32
+"""An engine takes 180 kB, and keeps 9 kB of each library that it has unloaded, until it goes itself."""
 _libraries = itertools.count()
 
 
-def _link(engine: Any, objects: Sequence[bytes], imports: dict[str, int], exports: Sequence[str]) -> Any:
+def _new_engine() -> Any:
+    """JITLink keeps an object's sections together. LLVM's older linker aborts if they land 2 GiB apart."""
+    machine.initialize()
+    return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+
+
+@lru_cache(maxsize=1)
+def _engine(generation: int) -> Any:
+    return _new_engine()
+
+
+def _link(
+    engine: Any, library: str, objects: Sequence[bytes], imports: dict[str, int], exports: Sequence[str]
+) -> Any:
     builder = binding.JITLibraryBuilder().add_current_process()
     for code in objects:
         builder.add_object_img(code)
@@ -36,7 +53,7 @@ def _link(engine: Any, objects: Sequence[bytes], imports: dict[str, int], export
     for name in exports:
         builder.export_symbol(name)
     try:
-        return builder.link(engine, f"xtir{next(_libraries)}")
+        return builder.link(engine, library)
     except RuntimeError as error:
         raise XtirError(f"cannot load the compiled code: {error}") from None
 
@@ -45,9 +62,8 @@ def _keep_forever(value: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
-@cache
-def _support() -> tuple[Any, dict[str, int]]:
-    threads, host = thread_count(), Target("llvm")
+def _support_code() -> bytes:
+    host = Target("llvm")
     sources = [
         resources.files("xtir.backends.runtime").joinpath(f"{name}.ll").read_text()
         for name in ("threads", "workspace", "half", "call", "timers")
@@ -55,30 +71,60 @@ def _support() -> tuple[Any, dict[str, int]]:
     sources.append(
         f"define internal void @pause_spinning() {{\n  call void {_PAUSE[host.architecture]}\n  ret void\n}}"
     )
-    code = machine.object_code(machine.parsed("\n".join(sources), host), host)
-    engine = binding.create_lljit_compiler(suppress_errors=True)
+    with machine.parsed("\n".join(sources), host) as module:
+        return machine.object_code(module, host)
+
+
+@cache
+def _support() -> dict[str, int]:
+    """Starts the run time, and returns its entry points."""
+    threads = thread_count()
+    engine = _new_engine()
     python = {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _PYTHON}
-    library = _link(engine, [code], python, _SUPPORT)
+    library = _link(engine, "support", [_support_code()], python, _SUPPORT)
     _keep_forever((engine, library))  # the workers run this code until the process ends
-    ctypes.CFUNCTYPE(None)(library["xtir_start_workspace"])()
-    reset = ctypes.CFUNCTYPE(None, ctypes.c_int64)(library["xtir_reset_threads"])
-    reset(threads)
-    os.register_at_fork(after_in_child=lambda: reset(threads))
-    return engine, {name: library[name] for name in _SUPPORT}
+
+    def reset() -> None:
+        ctypes.PYFUNCTYPE(None)(library["xtir_reset_workspace"])()
+        ctypes.PYFUNCTYPE(None, ctypes.c_int64)(library["xtir_reset_threads"])(threads)
+
+    ctypes.PYFUNCTYPE(None)(library["xtir_start_workspace"])()
+    reset()
+    os.register_at_fork(after_in_child=reset)
+    return {name: library[name] for name in _SUPPORT}
 
 
-def load(objects: Sequence[bytes], symbols: Sequence[str], imports: dict[str, int]) -> Any:
-    """A library that maps `symbols` to addresses. The code is unloaded with it, so keep it alive."""
-    with machine.LOCK:
-        engine, support = _support()
-        return _link(engine, objects, support | imports, symbols)
+class Library:
+    """Loaded code, which maps `symbols` to addresses. The code is unloaded with it, so keep it alive."""
+
+    timers: object = None
+    """The counters that the code writes to."""
+
+    def __init__(self, objects: Sequence[bytes], symbols: Sequence[str], imports: dict[str, int]) -> None:
+        with machine.LOCK:
+            imports = _support() | imports
+            number = next(_libraries)
+            engine = _engine(number // _LIBRARIES_PER_ENGINE)
+            self._tracker = _link(engine, f"xtir{number}", objects, imports, symbols)
+        # Not at exit, when a daemon thread may still run the code.
+        weakref.finalize(self, _unload, self._tracker, engine).atexit = False
+
+    def __getitem__(self, symbol: str) -> int:
+        return self._tracker[symbol]
+
+
+def _unload(tracker: Any, engine: Any) -> None:
+    """It takes `engine` so that the engine outlives the tracker."""
+    tracker.close()
+    # This keeps the GIL, so no fork finds a block of the workspace half freed.
+    ctypes.PYFUNCTYPE(None)(_support()["xtir_trim_workspace"])()
 
 
 @cache
 def _call_method() -> Any:
     """CPython's `PyMethodDef` for call.ll: a name, a function, flags and a docstring."""
     name = ctypes.create_string_buffer(b"kernel")
-    method = (ctypes.c_void_p * 4)(ctypes.addressof(name), _support()[1]["xtir_call"], _METH_FASTCALL, None)
+    method = (ctypes.c_void_p * 4)(ctypes.addressof(name), _support()["xtir_call"], _METH_FASTCALL, None)
     _keep_forever((name, method))
     return method
 

@@ -1,19 +1,125 @@
 ; Memory for temporaries that do not fit the stack. They are released in reverse order, so each thread
 ; keeps a stack of blocks and reuses them on its next call: fresh pages would cost more than many kernels.
+; When code is unloaded, the blocks that no thread is using go back to the system.
 
-%block = type { ptr, ptr, ptr, i64 }  ; the block below, the block above, memory, its size
+; The block below, the block above, memory, its size, whether it is taken, and the next of all blocks.
+%block = type { ptr, ptr, ptr, i64, i64, ptr }
 
 @key = internal global i64 0  ; of the thread's topmost block in use, which starts as an empty one
+@blocks = internal global ptr null  ; of all threads
+@blocks_mutex = internal global [16 x i64] zeroinitializer, align 64
 
 declare ptr @calloc(i64, i64)
 declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
+declare i32 @madvise(ptr, i64, i32)
 declare i32 @pthread_key_create(ptr, ptr)
 declare ptr @pthread_getspecific(i64)
 declare i32 @pthread_setspecific(i64, ptr)
 
 define void @xtir_start_workspace() {
   call i32 @pthread_key_create(ptr @key, ptr @free_blocks)
+  ret void
+}
+
+; Called at start-up, and in the child of a fork, where the thread that held the mutex is gone.
+define void @xtir_reset_workspace() {
+  call i32 @pthread_mutex_init(ptr @blocks_mutex, ptr null)
+  ret void
+}
+
+define internal ptr @new_block() {
+entry:
+  %block = call ptr @calloc(i64 1, i64 48)
+  %missing = icmp eq ptr %block, null
+  br i1 %missing, label %done, label %list
+list:
+  %next.ptr = getelementptr %block, ptr %block, i64 0, i32 5
+  call i32 @pthread_mutex_lock(ptr @blocks_mutex)
+  %next = load ptr, ptr @blocks
+  store ptr %next, ptr %next.ptr
+  store atomic ptr %block, ptr @blocks release, align 8
+  call i32 @pthread_mutex_unlock(ptr @blocks_mutex)
+  br label %done
+done:
+  ret ptr %block
+}
+
+define internal void @delete_block(ptr %block) {
+entry:
+  call i32 @pthread_mutex_lock(ptr @blocks_mutex)
+  br label %search
+search:
+  %link = phi ptr [@blocks, %entry], [%next.ptr, %search]
+  %current = load ptr, ptr %link
+  %next.ptr = getelementptr %block, ptr %current, i64 0, i32 5
+  %found = icmp eq ptr %current, %block
+  br i1 %found, label %unlink, label %search
+unlink:
+  %next = load ptr, ptr %next.ptr
+  store ptr %next, ptr %link
+  call i32 @pthread_mutex_unlock(ptr @blocks_mutex)
+  call void @empty_block(ptr %block)
+  call void @free(ptr %block)
+  ret void
+}
+
+; Only the one who has taken a block touches its memory: its own thread, or one that trims.
+define internal i1 @take_block(ptr %block) {
+  %taken.ptr = getelementptr %block, ptr %block, i64 0, i32 4
+  %before = atomicrmw xchg ptr %taken.ptr, i64 1 acquire
+  %was.idle = icmp eq i64 %before, 0
+  ret i1 %was.idle
+}
+
+define internal void @leave_block(ptr %block) {
+  %taken.ptr = getelementptr %block, ptr %block, i64 0, i32 4
+  store atomic i64 0, ptr %taken.ptr release, align 8
+  ret void
+}
+
+; `free` alone may keep a block's pages for the thread's next `malloc`. A page has 64 KiB at most.
+define internal void @discard_pages(ptr %block) {
+entry:
+  %memory.ptr = getelementptr %block, ptr %block, i64 0, i32 2
+  %size.ptr = getelementptr %block, ptr %block, i64 0, i32 3
+  %start = load i64, ptr %memory.ptr
+  %size = load i64, ptr %size.ptr
+  %end = add i64 %start, %size
+  %raised = add i64 %start, 65535
+  %first = and i64 %raised, -65536
+  %last = and i64 %end, -65536
+  %any = icmp ult i64 %first, %last
+  br i1 %any, label %discard, label %done
+discard:
+  %pages = inttoptr i64 %first to ptr
+  %length = sub i64 %last, %first
+  call i32 @madvise(ptr %pages, i64 %length, i32 4)  ; MADV_DONTNEED
+  br label %done
+done:
+  ret void
+}
+
+define void @xtir_trim_workspace() {
+entry:
+  call i32 @pthread_mutex_lock(ptr @blocks_mutex)
+  br label %next
+next:
+  %link = phi ptr [@blocks, %entry], [%next.ptr, %try], [%next.ptr, %trim]
+  %block = load ptr, ptr %link
+  %next.ptr = getelementptr %block, ptr %block, i64 0, i32 5
+  %end = icmp eq ptr %block, null
+  br i1 %end, label %done, label %try
+try:
+  %taken = call i1 @take_block(ptr %block)
+  br i1 %taken, label %trim, label %next
+trim:
+  call void @discard_pages(ptr %block)
+  call void @empty_block(ptr %block)
+  call void @leave_block(ptr %block)
+  br label %next
+done:
+  call i32 @pthread_mutex_unlock(ptr @blocks_mutex)
   ret void
 }
 
@@ -35,8 +141,7 @@ next:
   %block = phi ptr [%bottom, %entry], [%above, %next]
   %above.ptr = getelementptr %block, ptr %block, i64 0, i32 1
   %above = load ptr, ptr %above.ptr
-  call void @empty_block(ptr %block)
-  call void @free(ptr %block)
+  call void @delete_block(ptr %block)
   %last = icmp eq ptr %above, null
   br i1 %last, label %done, label %next
 done:
@@ -51,7 +156,7 @@ entry:
   %first = icmp eq ptr %found, null
   br i1 %first, label %begin, label %climb
 begin:
-  %bottom = call ptr @calloc(i64 1, i64 32)
+  %bottom = call ptr @new_block()
   call i32 @pthread_setspecific(i64 %key, ptr %bottom)
   %no.bottom = icmp eq ptr %bottom, null
   br i1 %no.bottom, label %fail, label %climb
@@ -60,17 +165,23 @@ climb:
   %above.ptr = getelementptr %block, ptr %top, i64 0, i32 1
   %above = load ptr, ptr %above.ptr
   %highest = icmp eq ptr %above, null
-  br i1 %highest, label %add, label %measure
+  br i1 %highest, label %add, label %take
 add:
-  %added = call ptr @calloc(i64 1, i64 32)
+  %added = call ptr @new_block()
   %no.block = icmp eq ptr %added, null
   br i1 %no.block, label %fail, label %link
 link:
   store ptr %top, ptr %added
   store ptr %added, ptr %above.ptr
-  br label %measure
+  br label %take
+take:
+  %block = phi ptr [%above, %climb], [%added, %link], [%block, %wait]
+  %taken = call i1 @take_block(ptr %block)
+  br i1 %taken, label %measure, label %wait
+wait:
+  call i32 @sched_yield()
+  br label %take
 measure:
-  %block = phi ptr [%above, %climb], [%added, %link]
   %memory.ptr = getelementptr %block, ptr %block, i64 0, i32 2
   %size.ptr = getelementptr %block, ptr %block, i64 0, i32 3
   %size = load i64, ptr %size.ptr
@@ -78,14 +189,14 @@ measure:
   br i1 %fits, label %done, label %check
 check:
   %plausible = icmp ult i64 %bytes, u0x1000000000000
-  br i1 %plausible, label %grow, label %fail
+  br i1 %plausible, label %grow, label %give.up
 grow:
   call void @empty_block(ptr %block)
   %almost = or i64 %bytes, 63
   %rounded = add i64 %almost, 1
   %fresh = call ptr @aligned_alloc(i64 64, i64 %rounded)
   %no.memory = icmp eq ptr %fresh, null
-  br i1 %no.memory, label %fail, label %keep
+  br i1 %no.memory, label %give.up, label %keep
 keep:
   store ptr %fresh, ptr %memory.ptr
   store i64 %rounded, ptr %size.ptr
@@ -94,6 +205,9 @@ done:
   call i32 @pthread_setspecific(i64 %key, ptr %block)
   %memory = load ptr, ptr %memory.ptr
   ret ptr %memory
+give.up:
+  call void @leave_block(ptr %block)
+  br label %fail
 fail:
   ret ptr null
 }
@@ -113,5 +227,6 @@ return:
   call void @empty_block(ptr %block)
   br label %done
 done:
+  call void @leave_block(ptr %block)
   ret void
 }

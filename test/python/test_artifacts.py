@@ -1,5 +1,6 @@
 """Compiled code in files: artifacts and the disk cache."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -171,3 +172,33 @@ def test_a_stored_file_of_version_1_still_runs():
     loaded, out = xtir.load(Path(__file__).parent / "data/version1.xtir"), np.empty(2, "float32")
     loaded["twice"](loaded["main"](IDS), 2, out)
     assert out.tolist() == [6, 600]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on the order in which Linux hands out pages")
+def test_code_loads_between_far_apart_free_pages(saved):
+    program = f"""
+import ctypes, mmap, numpy as np, xtir
+first = xtir.load({str(saved)!r})
+address = lambda pages: ctypes.addressof(ctypes.c_char.from_buffer(pages))
+weights = mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE | 0x4000)  # MAP_NORESERVE
+above = [mmap.mmap(-1, mmap.PAGESIZE)]
+while address(above[-1]) > address(weights):
+    above.append(mmap.mmap(-1, mmap.PAGESIZE))
+for page in above[-4:]:
+    page.close()
+    assert xtir.load({str(saved)!r})["main"](np.array([2, 299])).tolist() == [3, 300]
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_engines_go_with_the_last_of_their_libraries(saved):
+    def engines():
+        gc.collect()
+        return sum(type(value) is machine.binding.LLJIT for value in gc.get_objects())
+
+    kept = xtir.load(saved)
+    before = engines()
+    for _ in range(100):
+        type(kept)(kept.binary)
+    assert engines() <= before + 1
+    assert kept["main"](IDS).tolist() == [3, 300]

@@ -123,3 +123,47 @@ def test_many_temporaries_fit_a_small_stack():
         in_threads(lambda: deep(a, b), 1)
         assert (b == a).all()
         """)
+
+
+LARGE_TEMPORARIES = """
+    import gc, psutil
+
+    large = from_source('''
+    @T.prim_func
+    def main(A: T.Buffer((8,), "int32"), n: T.int64):
+        for i in T.parallel(8):
+            row = T.alloc_buffer((n,), "int32")
+            for j in range(n):
+                row[j] = j
+            A[i] = row[A[i]] + 1
+    ''')
+"""
+
+
+def test_the_workspace_goes_with_the_code():
+    code = """
+    resident = lambda: psutil.Process().memory_info().rss
+    for _ in range(2):  # the second time, malloc takes such blocks from its heaps
+        compiled = xtir.compile(large)
+        compiled(np.zeros(8, "int32"), 6 << 20)
+        before = resident()
+        del compiled
+        gc.collect()
+        assert before - resident() > 20 << 20
+    check()
+    """
+    assert_runs(LARGE_TEMPORARIES + code)
+
+
+def test_unloading_leaves_the_workspace_of_running_kernels_alone():
+    code = """
+    compiled = xtir.compile(large)
+    counts = np.zeros(8, "int32")
+    caller = threading.Thread(target=lambda: [compiled(counts, 100_000) for _ in range(500)])
+    caller.start()
+    while caller.is_alive():
+        in_threads(lambda: check(type(compiled)(small.binary)["main"]), 1)
+        gc.collect(1)
+    assert counts.tolist() == [500] * 8
+    """
+    assert_runs(LARGE_TEMPORARIES + "    small = xtir.compile(func)" + code)
