@@ -41,6 +41,7 @@ class CudaDevice(Device):
         self._depth = threading.local()
         self._functions = weakref.WeakKeyDictionary[DeviceKernel, list[Any]]()
         self._idle: dict[int, list[Any]] = {}
+        self._exported: set[int] = set()
         self._retired: list[Any] = []
         """Modules that wait for the context to be current, which releasing them needs."""
 
@@ -121,31 +122,50 @@ class CudaDevice(Device):
         with self.current():
             (self._driver.Context if everything or self._stream is None else self._stream).synchronize()
 
+    def mark_exported(self, address: int) -> None:
+        self._exported.add(address)
+
+    def is_exported(self, address: int) -> bool:
+        return address in self._exported
+
     def empty_cache(self) -> None:
         """Give the driver the memory of arrays that are gone, which is otherwise kept for new ones."""
         with self.current():
-            self.sync()
+            self.sync(everything=True)
             for blocks in self._idle.values():
                 blocks.clear()
 
     def allocate(self, size: int) -> Allocation:
         with self.current():
-            idle = self._idle.setdefault(rounded := self.block_size(size), [])
+            rounded = self.block_size(size)
+            idle = self._idle.setdefault(rounded, [])
             for _ in range(2):
                 try:
                     block = idle.pop() if idle else self._driver.mem_alloc(rounded)
+                    self._reclaim(int(block))
                     return Allocation(int(block), _Loan(block, idle))
                 except (self._driver.MemoryError, OverflowError):
                     self.empty_cache()
         raise ExecutionError(f"the GPU is out of memory for {size} bytes")
 
+    def _reclaim(self, address: int) -> None:
+        """A library lets go of an array as soon as it has queued its last use."""
+        self._wait_for_others(address)
+        self._exported.discard(address)
+
+    def _wait_for_others(self, address: int) -> None:
+        if self.is_exported(address):
+            self.sync(everything=True)
+
     def upload(self, address: int, data: np.ndarray[Any, Any]) -> None:
         with self.current():
+            self._wait_for_others(address)
             self._driver.memcpy_htod_async(address, data, self._stream)
             self.sync()
 
     def download(self, address: int, data: np.ndarray[Any, Any]) -> None:
         with self.current():
+            self._wait_for_others(address)
             self._driver.memcpy_dtoh_async(data, address, self._stream)
             self.sync()
 

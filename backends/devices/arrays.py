@@ -72,6 +72,7 @@ class DeviceArray(RemoteArray):
             raise AttributeError(f"an array on {self.device} has no __cuda_array_interface__")
         place = (self.address if self.nbytes else 0, not self.writeable)
         stream = self.device.stream_handle
+        self.device.mark_exported(self.address)
         return {
             "version": 3,
             "shape": self.shape,
@@ -91,6 +92,7 @@ class DeviceArray(RemoteArray):
             raise BufferError("xtir exports its arrays without a copy")
         if stream != -1 and (stream or LEGACY_STREAM) != self.device.stream_handle:
             self.device.sync()
+        self.device.mark_exported(self.address)
         place = self.__dlpack_device__()
         return dlpack.capsule_of(
             dlpack.SharedTensor(self.address, self.shape, None, self.dtype, place, self.writeable, self)
@@ -136,7 +138,8 @@ def adopt(value: Any, device: Device) -> Any:
         _require_on(device, "cuda", device.index)
         dtype, (address, read_only) = np.dtype(found["typestr"]), found["data"]
         _require_contiguous(found["shape"], found.get("strides"), dtype.itemsize)
-        if found.get("stream") not in (None, device.stream_handle):
+        names_its_stream = found.get("version", 0) >= 3
+        if not names_its_stream or found.get("stream") not in (None, device.stream_handle):
             device.sync(everything=True)
         return DeviceArray(device, int(address), found["shape"], dtype, value, not read_only)
     return value

@@ -66,6 +66,12 @@ class Device(ABC):
     def sync(self, everything: bool = False) -> None:
         """Wait for what is queued; with `everything`, on other libraries' streams too."""
 
+    def mark_exported(self, address: int) -> None:  # noqa: B027
+        """Another library has the array at `address`, and may queue work on it on any stream."""
+
+    def is_exported(self, address: int) -> bool:
+        return False
+
     def empty_cache(self) -> None:  # noqa: B027
         """Release the memory that is kept for new arrays."""
 

@@ -12,9 +12,10 @@ from xdsl.ir import Attribute
 
 from xtir.backends.cuda import ptx
 from xtir.backends.cuda.device import CudaDevice
-from xtir.backends.devices.arrays import DeviceArray, adopt
+from xtir.backends.devices.arrays import DeviceArray
 from xtir.backends.devices.device import Device
 from xtir.backends.devices.driver import Driver, HostKernel, Memory
+from xtir.backends.devices.streams import borrowed
 from xtir.backends.emulator.counters import Traffic
 from xtir.backends.emulator.device import EmulatedDevice
 from xtir.backends.opencl.device import OpenCLDevice
@@ -47,8 +48,8 @@ class DeviceFunction:
 
     def __call__(self, *arguments: Any) -> None:
         device, parameters = self._driver.device, self.signature.parameters
-        with device.current():
-            values, sizes = self.signature.check(adopt(arguments, device))
+        with device.current(), borrowed(arguments, device) as adopted:
+            values, sizes = self.signature.check(adopted)
             given: dict[Any, Any] = {size.value: np.int64(value) for size, value in sizes.items()}
             for parameter, value in zip(parameters, values):
                 with np.errstate(over="ignore"):
@@ -76,10 +77,8 @@ class DeviceGraph(GraphInterface):
 
     def __call__(self, /, *arguments: Any, **named: Any) -> Any:
         device = self._driver.device
-        with device.current():
-            leaves = self.interface.collect(
-                adopt(arguments, device), {k: adopt(v, device) for k, v in named.items()}
-            )
+        with device.current(), borrowed([arguments, [*named.values()]], device) as (by_place, by_name):
+            leaves = self.interface.collect(by_place, dict(zip(named, by_name)))
             known, sizes, shapes = self.solved(leaves)
             inputs = {n: Memory.of(leaf, device) for n, leaf in enumerate(leaves) if type(leaf) is not tuple}
             stays, results = any(isinstance(leaf, DeviceArray) for leaf in leaves), list[Any]()

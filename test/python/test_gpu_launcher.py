@@ -92,14 +92,17 @@ def by_interface(array, **changes):
     return SimpleNamespace(__cuda_array_interface__=array.__cuda_array_interface__ | changes)
 
 
-@pytest.mark.parametrize("foreign", [lambda array: array, by_dlpack, by_interface])
-def test_device_arrays_are_used_in_place(driver, foreign):
+@pytest.mark.parametrize(
+    ("foreign", "waits"), [(lambda array: array, []), (by_dlpack, ["CtxSynchronize"]), (by_interface, [])]
+)
+def test_device_arrays_are_used_in_place(driver, foreign, waits):
     turn = compiled(driver, build("permute((40, 24), 'ji')"))
     a, b = on_gpu(x := np.arange(960, dtype="float32").reshape(40, 24), np.zeros((24, 40), "float32"))
     turn(foreign(a), foreign(b))
     work(driver)
     turn(foreign(a), foreign(b))
-    assert work(driver) == ["LaunchKernel"] and (b.numpy() == x.T).all()
+    assert work(driver) == ["LaunchKernel", *waits]
+    assert (b.numpy() == x.T).all()
 
 
 def test_memory_serves_again_until_the_cache_is_emptied(driver):
@@ -168,8 +171,72 @@ def test_streams(driver):
         assert b.__cuda_array_interface__["stream"] == stream.handle
     assert asked == [stream.handle] == [entry[5] for entry in driver.log if entry[0] == "LaunchKernel"]
     assert work(driver)[-1] == "StreamSynchronize"
-    add(by_interface(a, stream=stream.handle), b)
-    assert work(driver) == ["CtxSynchronize", "LaunchKernel"] and (b.numpy() == 2).all()
+    for changes in ({"stream": stream.handle}, {"version": 2, "stream": None}):
+        add(by_interface(a, **changes), by_interface(b))
+        assert work(driver) == ["CtxSynchronize", "LaunchKernel", "CtxSynchronize"]
+    assert (b.numpy() == 2).all()
+
+
+@pytest.fixture
+def torch(monkeypatch, driver):
+    """The parts of PyTorch that xtir meets. A tensor logs the stream that it is asked to have wait."""
+    stream = SimpleNamespace(cuda_stream=0)
+
+    class Tensor:
+        def __init__(self, array):
+            self.array = array
+            self.__dlpack_device__ = array.__dlpack_device__
+
+        def __dlpack__(self, stream):
+            driver.log.append((f"wait on {stream}",))
+            return self.array.__dlpack__(stream=-1)
+
+    mock = SimpleNamespace(Tensor=Tensor, cuda=SimpleNamespace(current_stream=lambda index: stream))
+    monkeypatch.setitem(sys.modules, "torch", mock)
+    return mock
+
+
+@pytest.mark.parametrize(("stream", "waits"), [(0, []), (0x500, ["CtxSynchronize"])])
+def test_pytorchs_current_stream_is_ordered_on_both_sides_of_a_call(driver, torch, stream, waits):
+    add = compiled(driver, build("program('A[8] B[8]', 'i=8: B[i] = A[i] + 1.0')"))
+    model = compiled(driver, from_source(MODEL))
+    a, b, x = map(torch.Tensor, on_gpu(*(np.ones(shape, "float32") for shape in (8, 8, (3, 4)))))
+    add(a, b)
+    model(x)
+    work(driver)
+    torch.cuda.current_stream(0).cuda_stream = stream
+    add(a, b)
+    assert work(driver) == ["wait on 1", "wait on 1", "LaunchKernel", *waits]
+    model(x=x)
+    assert work(driver) == ["wait on 1", *["LaunchKernel"] * len(model.kernels), *waits]
+
+
+def test_pytorchs_default_stream_is_ordered_with_a_stream_of_ours(driver, torch):
+    add = compiled(driver, build("program('A[8] B[8]', 'i=8: B[i] = A[i] + 1.0')"))
+    a, b = on_gpu(np.ones(8, "float32"), np.zeros(8, "float32"))
+    with xtir.cuda().stream():
+        add(torch.Tensor(a), b)
+        assert driver.names("CtxP")[-2:] == ["LaunchKernel", "StreamSynchronize"]
+
+
+@pytest.mark.parametrize("export", [lambda array: array.__dlpack__(stream=0x500), by_interface])
+def test_an_exported_array_may_be_in_use_on_any_stream(driver, export):
+    add = compiled(driver, build("program('A[8] B[8]', 'i=8: B[i] = A[i] + 1.0')"))
+    a, b = on_gpu(np.ones(8, "float32"), np.zeros(8, "float32"))
+    add(a, b)
+    export(b)
+    work(driver)
+    add(a, b)
+    assert work(driver) == ["CtxSynchronize", "LaunchKernel", "CtxSynchronize"]
+    b.numpy()
+    assert work(driver)[:2] == ["CtxSynchronize", "MemcpyDtoHAsync"]
+    address = b.address
+    del b
+    gc.collect()
+    again = xtir.runtime.empty(8, device=xtir.cuda())
+    assert again.address == address
+    add(a, again)
+    assert work(driver) == ["CtxSynchronize", "LaunchKernel"]
 
 
 def test_much_shared_memory_is_asked_for(driver):
