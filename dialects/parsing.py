@@ -32,6 +32,10 @@ class _LocatingParser(Parser):
         start = self.pos
         try:
             op = super().parse_operation()
+            if op.dialect_name() == "linalg":
+                from xtir.dialects.linalg import correct_body  # which loads that dialect
+
+                correct_body(op)
         except VerifyException as error:  # the parser has read on to the next op by now
             self.raise_error(str(error), start)
         except XtirError as error:

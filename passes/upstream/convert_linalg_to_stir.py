@@ -16,7 +16,7 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.dialects.func import FuncOp
 from xdsl.dialects.linalg import ops as linalg
-from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation
+from xdsl.dialects.linalg.abstract_ops import LinalgStructuredOperation, NamedOperation
 from xdsl.ir import Operation, SSAValue
 from xdsl.ir.affine import (
     AffineBinaryOpExpr,
@@ -39,6 +39,7 @@ from xtir.dialects.index import (
     const,
 )
 from xtir.dialects.indexed import var
+from xtir.dialects.linalg import cast, compute
 from xtir.dialects.names import fresh_name, set_name
 from xtir.dialects.rewriting import (
     clone,
@@ -158,8 +159,23 @@ class _ConvertNumberExtreme(OpPattern[Operation]):
         rewriter.replace(op, [], [emitter.op(op.name.replace("numf", "imumf"), *numbers)])
 
 
-def _stored(value: SSAValue, buffer: SSAValue, emitter: Emitter) -> SSAValue:
-    return emitter.cast(value, dtypes.of(value.type), buffers.dtype_of(buffer))
+def _results(op: Operation, places: list[list[Expr]], axes: list[Expr], emitter: Emitter) -> list[SSAValue]:
+    """The new element of each output. What is loaded and not used is removed later."""
+    values = {value: _local(value, emitter) for value in free_values(op) if not buffers.is_buffer(value)}
+    elements: list[SSAValue] = []
+    for operand, place in zip(op.operands, places):
+        elements.append(values.get(operand) or emitter.value(tirx.LoadOp.get(operand, place)))
+    if isinstance(op, NamedOperation):
+        return [compute(op, elements, emitter)]
+    body = op.regions[0].block
+    values.update(zip(body.args, elements))
+    *steps, end = body.ops
+    for step in steps:
+        if isinstance(step, linalg.IndexOp):
+            values[step.result] = emitter.index(axes[step.dim.value.data])
+        else:
+            emitter.add(clone(step, values))
+    return [values[value] for value in end.operands]
 
 
 @dataclass
@@ -174,10 +190,13 @@ class _ConvertStructured(OpPattern[Operation]):
             self.inits[reduction] = op.operands[0]
             rewriter.erase(op)
             return
-        (maps, kinds, inputs), emitter = _structure(op), Emitter.before(op)
+        maps, kinds, inputs = _structure(op)
+        emitter = Emitter.before(op)
         extents = self._extents(op, emitter)
-        self.names.add(name := fresh_name(op.name.removeprefix("linalg."), self.names))
-        block, axes = stir.BlockOp.get(name), list[Expr]()
+        name = fresh_name(op.name.removeprefix("linalg."), self.names)
+        self.names.add(name)
+        block = stir.BlockOp.get(name)
+        axes: list[Expr] = []
         for number, (kind, extent) in enumerate(zip(kinds, extents)):
             loop = emitter.add(tirx.ForOp.get(f"i{number}", extent))
             axes.append(block.add_axis(f"v{number}", kind, ZERO, extent, loop.var.expr).expr)
@@ -186,21 +205,14 @@ class _ConvertStructured(OpPattern[Operation]):
         places = [[_index(e, axes) for e in map.results] for map in maps]
         if op in self.inits:
             start = emitter.into(emitter.add(stir.InitOp.get()).body)
-            number = _stored(_local(self.inits[op], start), op.operands[-1], start)
+            number = _local(self.inits[op], start)
+            number = cast(number, dtypes.of(number.type), buffers.dtype_of(op.operands[-1]), start)
             start.add(tirx.StoreOp.get(number, op.operands[-1], places[-1]))
-        body = op.regions[0].block
-        values = {value: _local(value, emitter) for value in free_values(op) if not buffers.is_buffer(value)}
-        for argument, operand, place in zip(body.args, op.operands, places):
-            if argument.first_use is not None:
-                values[argument] = values.get(operand) or emitter.value(tirx.LoadOp.get(operand, place))
-        for inner in body.ops:
-            if isinstance(inner, linalg.IndexOp):
-                values[inner.result] = emitter.index(axes[inner.dim.value.data])
-            elif isinstance(inner, linalg.YieldOp):
-                for value, output, place in zip(inner.operands, op.operands[inputs:], places[inputs:]):
-                    emitter.add(tirx.StoreOp.get(_stored(values[value], output, emitter), output, place))
-            else:
-                emitter.add(clone(inner, values))
+        results = _results(op, places, axes, emitter)
+        for value, output, place in zip(results, op.operands[inputs:], places[inputs:]):
+            if value.type != buffers.dtype_of(output).value:
+                raise XtirError(f"{op.name} yields {value.type} into a {output.type}", op)
+            emitter.add(tirx.StoreOp.get(value, output, place))
         rewriter.erase(op)
 
     @staticmethod
@@ -249,9 +261,10 @@ class ConvertLinalgToSTir(ModulePass):
     """Turns the `linalg` ops of each function into loops and blocks, ready to be scheduled.
 
     It takes `linalg.generic` and the named ops, on contiguous memrefs, and `memref.alloc`, `dealloc`, `dim`,
-    `load` and `store` between them. A block is named after its op: "matmul", "generic", "generic1". A
-    `linalg.fill` becomes the init of the reduction that follows it, if that has a constant length. Unknown
-    extents become leading `index` arguments, which `convert-tirx-to-scf` takes away again.
+    `load` and `store` between them. A named op computes what upstream MLIR specifies, casts included. A block
+    is named after its op: "matmul", "generic", "generic1". A `linalg.fill` becomes the init of the reduction
+    that follows it, if that has a constant length. Unknown extents become leading `index` arguments, which
+    `convert-tirx-to-scf` takes away again.
     """
 
     name = "convert-linalg-to-stir"
