@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from xdsl.dialects.builtin import UNKNOWN_LOC
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from xtir.dialects import dtypes, scalar, tirx
+from xtir.dialects import dtypes, edits, scalar, tirx
 from xtir.dialects.dtypes import DType
 from xtir.dialects.index import LANE, Expr, Var
 from xtir.dialects.tirx import intrinsics
@@ -44,6 +44,7 @@ class Emitter:
         if op.location is UNKNOWN_LOC:
             op.location = self.location
         self._place(op)
+        edits.notify_inserted(op)
         return op
 
     def value(self, op: Operation) -> SSAValue:

@@ -18,7 +18,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import buffers, dtypes, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, scalar, stir, tirx
 from xtir.dialects.dominance import first_undominated
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import XtirError
@@ -116,10 +116,10 @@ def attributes_of(function: Operation) -> dict[str, Any]:
 
 def update_signature(function: func.FuncOp, scalars: dict[SSAValue, DType] | None = None) -> None:
     """Make the function's type follow its arguments; `scalars` are the index ones that callers pass."""
-    function.function_type = FunctionType.from_lists(function.body.block.arg_types, [])
+    edits.set_property(function, "function_type", FunctionType.from_lists(function.body.block.arg_types, []))
     if scalars:
         marks = [{SCALAR: scalars[a].storage} if a in scalars else {} for a in function.args]
-        function.arg_attrs = ArrayAttr([DictionaryAttr(mark) for mark in marks])
+        edits.set_property(function, "arg_attrs", ArrayAttr([DictionaryAttr(mark) for mark in marks]))
 
 
 def verify_op(op: Operation) -> None:

@@ -13,7 +13,7 @@ from xdsl.parser import AttrParser, Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes
+from xtir.dialects import dtypes, edits
 from xtir.dialects.index import LANE, Expr, Var, text
 from xtir.dialects.index.expr import variables
 from xtir.dialects.index.reader import Reader
@@ -134,8 +134,12 @@ class IndexedOp(IRDLOperation):
 
     def set_exprs(self, exprs: Sequence[Expr]) -> None:
         attribute, used = _pack(exprs)
-        self.operands = [*tuple(self._operands)[: self.fixed], *used]
-        self.properties["exprs"] = attribute
+        operands = (*tuple(self._operands)[: self.fixed], *used)
+        if operands == self._operands and attribute.data == self.index_exprs.data:
+            return
+        with edits.modifying(self):
+            self.operands = operands
+            self.properties["exprs"] = attribute
         vars(self)["_unpacked"] = (self._operands, attribute, tuple(exprs))
 
     @property

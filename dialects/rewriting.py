@@ -9,10 +9,11 @@ from typing import TypeVar
 
 from xdsl.dialects import arith
 from xdsl.ir import Block, Operation, Region, SSAValue
-from xdsl.rewriter import Rewriter
 
-from xtir.dialects import dtypes, scalar, stir, tirx
+from xtir.dialects import dtypes, edits, scalar, stir, tirx
 from xtir.dialects.buffers import is_buffer
+from xtir.dialects.edits import erase as erase
+from xtir.dialects.edits import replace_value as replace_value
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.indexed import IndexedOp, var
@@ -141,20 +142,10 @@ def instantiate(
     return values
 
 
-def erase(op: Operation) -> None:
-    Rewriter.erase_op(op)
-
-
 def move(ops: Iterable[Operation], to: Emitter) -> None:
     for op in list(ops):
-        op.detach()
+        edits.detach(op)
         to.add(op)
-
-
-def replace_value(old: SSAValue, new: SSAValue) -> None:
-    """Redirect the uses of `old`, without passing its name on."""
-    for use in tuple(old.uses):
-        use.operation.operands[use.index] = new
 
 
 def substitute(mapping: Mapping[Var, Expr], within: Operation | None = None) -> None:
@@ -168,7 +159,7 @@ def substitute(mapping: Mapping[Var, Expr], within: Operation | None = None) -> 
             for number, operand in enumerate(op.operands):
                 if operand in replacements:
                     lanes = dtypes.lanes(operand.type)
-                    op.operands[number] = Emitter.before(op).index(replacements[operand], lanes)
+                    edits.set_operand(op, number, Emitter.before(op).index(replacements[operand], lanes))
 
 
 def is_statement(op: Operation) -> bool:

@@ -21,6 +21,7 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, NoTerminator, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
+from xtir.dialects import edits
 from xtir.dialects.buffers import checked_type
 from xtir.dialects.dominance import verify_outermost
 from xtir.dialects.dtypes import INDEX
@@ -84,7 +85,7 @@ class BlockOp(IndexedOp):
         return self.block_name.data
 
     def rename(self, name: str) -> None:
-        self.properties["name"] = StringAttr(name)
+        edits.set_property(self, "name", StringAttr(name))
 
     @property
     def body(self) -> Block:
@@ -112,14 +113,14 @@ class BlockOp(IndexedOp):
 
     def add_axis(self, name: str, kind: str, start: Expr, stop: Expr, binding: Expr) -> Var:
         axes, predicate = self.axes, self.predicate
-        argument = self.body.insert_arg(INDEX, len(axes))
+        argument = edits.insert_argument(self.body, len(axes), INDEX)
         set_name(argument, name)
         self.set_axes([*axes, Axis(kind, var(argument), start, stop, binding)], predicate)
         return var(argument)
 
     def set_axes(self, axes: Sequence[Axis], predicate: Sequence[Expr]) -> None:
         """Set the kinds, ranges and bindings of the body's arguments, in their order."""
-        self.properties["kinds"] = string("".join(axis.kind for axis in axes))
+        edits.set_property(self, "kinds", string("".join(axis.kind for axis in axes)))
         self.set_exprs([*(e for axis in axes for e in axis[2:]), *predicate])
 
     def verify_op(self) -> None:

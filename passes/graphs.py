@@ -12,7 +12,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.passes import ModulePass
 
-from xtir.dialects import function, relax
+from xtir.dialects import edits, function, relax
+from xtir.dialects.emitter import Emitter
 from xtir.dialects.names import fresh_name, name_of, set_name
 from xtir.dialects.relax.calls import find_callee, functions_of
 from xtir.dialects.rewriting import erase, paused_gc, replace_value
@@ -41,6 +42,7 @@ class Graphs:
         """Put a function in the module, under a free name that is like its own."""
         op.sym_name = StringAttr(name := fresh_name(op.sym_name.data, self.functions))
         self.module.body.block.insert_op_before(op, before)
+        edits.notify_inserted(op)
         self.functions[name] = op
         return name
 
@@ -82,20 +84,20 @@ def is_constant(value: SSAValue) -> bool:
 
 def retype(kernel: FuncOp, number: int, type: Attribute) -> None:
     """Give an argument of a kernel another type."""
-    old, new = kernel.args[number], kernel.body.block.insert_arg(type, number)
+    old = kernel.args[number]
+    new = edits.insert_argument(kernel.body.block, number, type)
     set_name(new, name_of(old))
     replace_value(old, new)
-    kernel.body.block.erase_arg(old)
+    edits.erase_argument(old)
     function.update_signature(kernel)
 
 
 def replace(old: Operation, *new: Operation) -> None:
     """Put ops in the place of `old`. The last gives its result, and they all get its position."""
-    block = old.parent
-    assert block is not None
+    emitter = Emitter.before(old)
     for op in new:
         op.location = old.location
-        block.insert_op_before(op, old)
+        emitter.add(op)
     new[-1].results[0].name_hint = old.results[0].name_hint
     replace_value(old.results[0], new[-1].results[0])
     erase(old)

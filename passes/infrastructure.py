@@ -5,15 +5,18 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from types import UnionType
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
+from xdsl.rewriter import InsertPoint
 
+from xtir.dialects import edits
 from xtir.dialects import function as functions
 from xtir.dialects.buffers import shape_of
 from xtir.dialects.errors import XtirError
@@ -29,26 +32,43 @@ _NAMESPACES = {"stir": "s_tir.", "tirx": "tirx."}
 
 
 class OpPattern(RewritePattern, Generic[OpT]):
-    """A rewrite pattern for the ops of one class."""
+    """A rewrite pattern for the ops of one class. `Emitter` and `edits` report to its rewriter."""
 
-    root: ClassVar[Any]
+    root: ClassVar[type[Operation] | UnionType | tuple[type[Operation], ...]]
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if isinstance(op, self.root):
-            self.rewrite(op, rewriter)  # pyright: ignore[reportArgumentType]
+            with edits.Reporting(rewriter, op):
+                self.rewrite(cast(OpT, op), rewriter)
 
     @abstractmethod
     def rewrite(self, op: OpT, rewriter: PatternRewriter) -> None: ...
 
 
-def apply_patterns(root: Operation, *patterns: OpPattern[Any], inner_first: bool = False) -> None:
-    """Offer each op that is in `root` now to the patterns, once, until one of them removes it."""
-    ops, roots = walk(root), tuple(pattern.root for pattern in patterns)
-    for op in reversed(ops) if inner_first else ops:
-        if isinstance(op, roots):
-            for pattern in patterns:
-                if op.parent is not None and isinstance(op, pattern.root):
-                    pattern.match_and_rewrite(op, PatternRewriter(op))
+def apply_patterns(root: Operation, *patterns: RewritePattern, inner_first: bool = False) -> None:
+    """Offer each op that is in `root` now to the patterns, once, until one of them removes it.
+
+    If this is called from a pattern, the rewriter of that pattern hears of the edits too.
+    """
+    kinds = tuple(pattern.root if isinstance(pattern, OpPattern) else Operation for pattern in patterns)
+    ops = [op for op in walk(root) if isinstance(op, kinds)]
+    if inner_first:
+        ops.reverse()
+    rewriter = PatternRewriter(InsertPoint.at_end(Block()))
+    outer = edits.reporting_for(root)
+    if outer is not None:
+        rewriter.extend_from_listener(outer.rewriter)
+    with edits.Reporting(rewriter, root, None if outer is None else outer.guard):
+        for op in ops:
+            for pattern, kind in zip(patterns, kinds):
+                if op.parent is None or not isinstance(op, kind):
+                    continue
+                rewriter.has_done_action = False
+                rewriter.current_operation = op
+                rewriter.insertion_point = InsertPoint.before(op)
+                pattern.match_and_rewrite(op, rewriter)
+                if outer is not None and rewriter.has_done_action:
+                    outer.rewriter.has_done_action = True
 
 
 def require_lowered(function: Operation, name: str, earlier: Mapping[type[Operation], str]) -> None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError, XtirWarning
 from xtir.dialects.index import (
@@ -167,7 +167,7 @@ class Pipeline:
         canonicalize(loop)
         for block in find(loop, stir.BlockOp):
             pass_layouts_on(block)
-            block.attributes.pop(stir.DIM_ALIGN, None)
+            edits.pop_attribute(block, stir.DIM_ALIGN)
         move([op for op in loop.body.ops if isinstance(op, tirx.AllocOp)], emitter)
         for buffer, count in self.versions.items():
             assert isinstance(alloc := buffer.owner, tirx.AllocOp)

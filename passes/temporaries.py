@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import (
@@ -30,7 +30,7 @@ def pass_layouts_on(block: stir.BlockOp) -> None:
         else ()
     ):
         if isinstance(buffer.owner, tirx.AllocOp) and buffers.is_shared(buffer):
-            buffer.owner.attributes[PERMUTED] = to_attribute(1)
+            edits.set_attribute(buffer.owner, PERMUTED, to_attribute(1))
     if (wishes := block.attributes.get(stir.DIM_ALIGN)) is None:
         return
     entries = from_attribute(wishes)
@@ -38,7 +38,7 @@ def pass_layouts_on(block: stir.BlockOp) -> None:
     for number, buffer in enumerate(stir.block_buffers(block, "writes")):
         own = [e[1:] for e in entries if e[0] == number and all(isinstance(n, int) for n in e) and e[2] > 0]
         if own and isinstance(buffer.owner, tirx.AllocOp) and not has_fixed_layout(buffer):
-            buffer.owner.attributes[stir.DIM_ALIGN] = to_attribute(own)
+            edits.set_attribute(buffer.owner, stir.DIM_ALIGN, to_attribute(own))
 
 
 def alignments(alloc: tirx.AllocOp) -> list[list[int]]:
@@ -57,7 +57,7 @@ def with_versions(alloc: tirx.AllocOp, count: Expr | int, emitter: Emitter) -> S
     new = emitter.add(tirx.AllocOp.get(name_of(old), buffers.dtype_of(old), shape, buffers.scope_of(old)))
     new.attributes = dict(alloc.attributes)
     if wishes := alignments(alloc):
-        new.attributes[stir.DIM_ALIGN] = to_attribute([[axis + 1, *rest] for axis, *rest in wishes])
+        edits.set_attribute(new, stir.DIM_ALIGN, to_attribute([[axis + 1, *rest] for axis, *rest in wishes]))
     return new.buffer
 
 
@@ -70,5 +70,5 @@ def can_have_versions(buffer: SSAValue) -> bool:
 def use_version(op: Operation, versions: SSAValue, version: Expr) -> None:
     """Redirect an access or a prefetch to one version in what `with_versions` has made."""
     assert isinstance(op, IndexedOp)
-    op.operands[0] = versions
+    edits.set_operand(op, 0, versions)
     op.set_exprs([version, *op.exprs])

@@ -8,8 +8,9 @@ from xdsl.context import Context
 from xdsl.dialects import transform
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
-from xdsl.rewriter import Rewriter
 
+from xtir.dialects import edits
+from xtir.dialects.emitter import Emitter
 from xtir.dialects.files import read_text
 from xtir.dialects.function import is_kernel
 from xtir.dialects.parsing import parse_mlir
@@ -28,7 +29,8 @@ def apply_script(mod: IRModule, script: ModuleOp) -> IRModule:
 
 def replace_functions(module: ModuleOp, mod: IRModule) -> None:
     for function in [op for op in module.ops if is_kernel(op)]:
-        Rewriter.replace_op(function, clone(mod[function.sym_name.data].op))
+        Emitter.before(function).add(clone(mod[function.sym_name.data].op))
+        edits.erase(function)
 
 
 @dataclass(frozen=True)
@@ -47,4 +49,4 @@ class ApplySchedule(ModulePass):
         replace_functions(op, apply_script(IRModule.from_op(op, skip_foreign=True), script))
         for sequence in [s for s in op.ops if isinstance(s, transform.NamedSequenceOp) and script is op]:
             if sequence.sym_name.data == ENTRY:
-                Rewriter.erase_op(sequence)
+                edits.erase(sequence)

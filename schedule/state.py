@@ -11,6 +11,8 @@ from typing import Any
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
+from xdsl.pattern_rewriter import PatternRewriter
+from xdsl.rewriter import InsertPoint
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.dominance import first_undominated
@@ -158,7 +160,7 @@ class State:
         if function is not None and function is not original and options.enable_check:
             by_hand = KernelsByHand(function)
         try:
-            pattern.match_and_rewrite(op, None)
+            pattern.match_and_rewrite(op, PatternRewriter(InsertPoint.at_start(step.function.body.block)))
         except XtirError as error:
             raise (
                 error if isinstance(error, ScheduleError) else ScheduleError(f"fails: {error.message}")

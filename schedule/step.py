@@ -12,7 +12,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from xtir.dialects import plugins, stir, tirx
+from xtir.dialects import edits, plugins, stir, tirx
 from xtir.dialects.rewriting import ancestors
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import map_leaves
@@ -60,11 +60,12 @@ class Primitive(RewritePattern):
     """When it is refused, the message lists the other values of `loop` that would be accepted."""
     step: Step | None = None
 
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter | None, /) -> None:
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
         if isinstance(op, self.kind) and (step := self.step) is not None:
             arguments = map_leaves(op.arguments, lambda v: step.lookup(v) if isinstance(v, SSAValue) else v)
             _refuse_root(op, arguments)
-            results = self.rewrite(step, **arguments)
+            with edits.Reporting(rewriter, step.function):
+                results = self.rewrite(step, **arguments)
             step.results = results if op.MANY else [] if op.RESULT is None else [results]
 
 

@@ -26,8 +26,9 @@ from xtir.backends.llvm.code import POINTER, Code, integer, llvm_type
 from xtir.backends.llvm.indices import Indices
 from xtir.backends.llvm.memory import Memory, steering
 from xtir.backends.runtime.timers import timer_symbol
-from xtir.dialects import buffers, dtypes, function, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, function, scalar, stir, tirx
 from xtir.dialects.caching import cached_property
+from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError, location_of
 from xtir.dialects.index import Facts
 from xtir.dialects.index.expr import product
@@ -39,7 +40,7 @@ from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import IRREGULAR, running_condition
-from xtir.passes.infrastructure import OpPattern, require_lowered
+from xtir.passes.infrastructure import OpPattern, apply_patterns, require_lowered
 
 _LARGEST_STACK_BUFFER = 16 << 10
 _STACK_BUDGET = 128 << 10
@@ -436,9 +437,12 @@ class ConvertTirxToLLVM(ModulePass):
         ]:
             from xtir.backends.llvm.plans import Plans
 
-            op.body.block.insert_ops_before(Plans(hosts, {}).functions, hosts[0])
+            emitter = Emitter.before(hosts[0])
+            for converted in Plans(hosts, {}).functions:
+                emitter.add(converted)
             for host in hosts:
                 erase(host)
-        for inner in list(op.ops):
-            _ConvertFunction().match_and_rewrite(inner, PatternRewriter(inner))
-        op.body.block.add_ops(declarations([inner for inner in op.ops if isinstance(inner, llvm.FuncOp)]))
+        apply_patterns(op, _ConvertFunction())
+        edits.append(
+            op.body.block, declarations([inner for inner in op.ops if isinstance(inner, llvm.FuncOp)])
+        )

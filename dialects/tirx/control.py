@@ -24,6 +24,7 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
+from xtir.dialects import edits
 from xtir.dialects.dominance import verify_outermost
 from xtir.dialects.dtypes import INDEX
 from xtir.dialects.index import ONE, ZERO, Expr, Var
@@ -98,10 +99,8 @@ class ForOp(IndexedOp):
         return self.kind == "launch" and self.axis in THREAD_AXES
 
     def set_kind(self, kind: str, thread: str | None = None) -> None:
-        self.properties["kind"] = string(kind)
-        self.properties.pop("thread", None)
-        if thread is not None:
-            self.properties["thread"] = string(thread)
+        edits.set_property(self, "kind", string(kind))
+        edits.set_property(self, "thread", None if thread is None else string(thread))
 
     @property
     def start(self) -> Expr:

@@ -22,7 +22,7 @@ from xdsl.traits import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes
+from xtir.dialects import dtypes, edits
 from xtir.dialects.buffers import ShapeOp, buffer_type, checked_type, dtype_of, scope_of, shape_of
 from xtir.dialects.dtypes import DType
 from xtir.dialects.index import Expr
@@ -256,7 +256,7 @@ class AccessOp(IndexedOp):
         return dtypes.lanes(self.value.type)
 
     def retarget(self, buffer: SSAValue, indices: Sequence[Expr]) -> None:
-        self.operands[0] = buffer
+        edits.set_operand(self, 0, buffer)
         self.set_exprs(indices)
 
     def verify_op(self) -> None:

@@ -7,7 +7,7 @@ from typing import TypeGuard
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ONE, ZERO, const
@@ -116,7 +116,7 @@ def _push_down(branch: tirx.IfOp, target: tirx.CallOp, variance: Variance) -> No
         if target.callee.data == intrinsics.ALLREDUCE:
             before, value = Emitter.before(target), target.operands[0]
             nothing = before.constant(scalar.neutral(str(target.arguments[0]), t := dtypes.of(value.type)), t)
-            target.operands[0] = before.op("arith.select", condition, value, nothing)
+            edits.set_operand(target, 0, before.op("arith.select", condition, value, nothing))
     elif isinstance(statement, tirx.WhileOp) or statement.results:
         raise _refusal(statement)
     elif isinstance(statement, tirx.IfOp) and variance.deciding(statement):
@@ -124,7 +124,7 @@ def _push_down(branch: tirx.IfOp, target: tirx.CallOp, variance: Variance) -> No
         if statement.else_body.first_op is not None:
             otherwise = before.op("arith.andi", condition, _negation(statement.condition, before))
             _under(otherwise, list(statement.else_body.ops), emitter)
-        statement.operands[0] = before.op("arith.andi", condition, statement.condition)
+        edits.set_operand(statement, 0, before.op("arith.andi", condition, statement.condition))
     else:
         for region in statement.regions:
             _guard_body(region.block, condition, statement)

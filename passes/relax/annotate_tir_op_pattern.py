@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
+from xtir.dialects import edits
 from xtir.dialects.ir import to_attribute
 from xtir.passes.analysis.kernels import OP_PATTERN, pattern_of
 from xtir.passes.infrastructure import FunctionPass
@@ -21,4 +22,5 @@ class AnnotateTIROpPattern(FunctionPass):
     name = "annotate-tir-op-pattern"
 
     def run(self, function: FuncOp) -> None:
-        function.attributes.setdefault(OP_PATTERN, to_attribute(int(pattern_of(function))))
+        if OP_PATTERN not in function.attributes:
+            edits.set_attribute(function, OP_PATTERN, to_attribute(int(pattern_of(function))))

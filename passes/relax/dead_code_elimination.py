@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, Region
 
-from xtir.dialects import relax
+from xtir.dialects import edits, relax
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.relax.function import outputs_of
@@ -18,9 +18,9 @@ def _drop_unused_outputs(op: relax.DataflowOp) -> relax.DataflowOp:
     kept = [(result, value) for result, value in zip(op.results, outputs_of(op.region)) if result.first_use]
     if len(kept) == len(op.results):
         return op
+    assert op.region.block.last_op is not None
+    edits.set_operands(op.region.block.last_op, [value for _, value in kept])
     block = op.region.detach_block(0)
-    assert block.last_op is not None
-    block.last_op.operands = [value for _, value in kept]
     smaller = Emitter.before(op).add(relax.DataflowOp.get(Region(block)))
     for (old, _), new in zip(kept, smaller.results):
         new.name_hint = old.name_hint

@@ -7,9 +7,8 @@ from typing import Any
 
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
-from xdsl.rewriter import Rewriter
 
-from xtir.dialects import relax
+from xtir.dialects import edits, relax
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.names import name_of
@@ -120,16 +119,21 @@ class LowerDistIR(MeshPass):
             new.name_hint = old.name_hint
         if (ops := specialize(graph.body.ops, multiples, dict(zip(graph.args, body.args)))) is None:
             raise XtirError("an operator here means something else on a shard of symbolic size", graph)
-        body.add_ops(ops)
-        graph.body.erase_block(graph.body.block, safe_erase=False)
-        graph.body.add_block(body)
+        for op in reversed(list(graph.body.ops)):
+            erase(op)
+        with edits.modifying(graph):
+            graph.body.erase_block(graph.body.block)
+            graph.body.add_block(body)
+        edits.append(body, ops)
         for value in (*body.args, *(result for op in walk(body) for result in op.results)):
-            Rewriter.replace_value_with_new_type(value, _local(value.type))
+            edits.set_type(value, _local(value.type))
         for op in find(body, distributed.DistributedOp):
             if not isinstance(op, distributed.CollectiveOp) and op.source.type != op.result.type:
                 replace(op, relax.MatchCastOp.get(op.source, op.result.type, "a shard"))
             elif not isinstance(op, distributed.CollectiveOp):
                 replace_value(op.result, op.source)
                 erase(op)
-        graph.function_type = FunctionType.from_lists(body.arg_types, [graph.returned.type])
-        graph.attributes[distributed.SPMD] = distributed.Spmd(mesh, whole).attribute()
+        edits.set_property(
+            graph, "function_type", FunctionType.from_lists(body.arg_types, [graph.returned.type])
+        )
+        edits.set_attribute(graph, distributed.SPMD, distributed.Spmd(mesh, whole).attribute())

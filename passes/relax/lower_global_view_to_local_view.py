@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import relax
+from xtir.dialects import edits, relax
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.relax import distributed, types
 from xtir.dialects.relax.meshes import Mesh, Sharding
@@ -82,7 +82,7 @@ class LowerGlobalViewToLocalView(MeshPass):
             if isinstance(op, Computation) and any(map(types.shardings, (*op.operand_types, op.result.type))):
                 _lower(op, graph, mesh, graphs)
             elif isinstance(op, distributed.CollectiveOp):
-                op.operands[0] = to_local(op.source, Emitter.before(op))
+                edits.set_operand(op, 0, to_local(op.source, Emitter.before(op)))
             elif (source := _forwarded(op)) is not None and source.type == op.results[0].type:
                 replace_value(op.results[0], source)
                 erase(op)

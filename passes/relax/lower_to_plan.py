@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.rewriter import Rewriter
-
-from xtir.dialects import relax
+from xtir.dialects import edits, relax
+from xtir.dialects.emitter import Emitter
 from xtir.dialects.relax.copying import flatten_dataflow
 from xtir.dialects.rewriting import find
 from xtir.passes.graphs import GraphPass, Graphs
@@ -31,5 +30,6 @@ class LowerToPlan(GraphPass):
             (graph, plan_for(graph, graphs, graph.sym_name.data not in called)) for graph in graphs.graphs
         ]
         for graph, plan in plans:
-            Rewriter.replace_op(graph, plan)
+            Emitter.before(graph).add(plan)
+            edits.erase(graph)
             graphs.functions[plan.sym_name.data] = plan

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from xtir.dialects import relax
+from xtir.dialects import edits, relax
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index.expr import product
@@ -109,4 +109,4 @@ class LowerToRank(MeshPass):
             if isinstance(source.owner, relax.ConstantOp) and source.first_use is None:
                 erase(source.owner)
             if lowering.uses_rank and spmd.rank is None:
-                graph.attributes[distributed.SPMD] = spmd._replace(rank=self.rank).attribute()
+                edits.set_attribute(graph, distributed.SPMD, spmd._replace(rank=self.rank).attribute())

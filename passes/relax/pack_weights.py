@@ -11,7 +11,7 @@ from typing import NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument
 
-from xtir.dialects import buffers, function, relax, stir, tirx
+from xtir.dialects import buffers, edits, function, relax, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.rewriting import clone, enclosing, erase, find, walk
@@ -207,7 +207,7 @@ class PackWeights(CPUPass):
                 packed = layout.packed(array)
                 for call, number, parameter, _ in alike:
                     old = call.operands[number]
-                    call.operands[number] = Emitter.before(call).value(relax.ConstantOp.get(packed))
+                    edits.set_operand(call, number, Emitter.before(call).value(relax.ConstantOp.get(packed)))
                     changes.setdefault(call, []).append((parameter.index, layout))
                     if old.first_use is None and isinstance(old.owner, relax.ConstantOp):
                         erase(old.owner)

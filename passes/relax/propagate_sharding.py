@@ -8,9 +8,8 @@ from typing import Any
 
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Operation, SSAValue
-from xdsl.rewriter import Rewriter
 
-from xtir.dialects import relax
+from xtir.dialects import edits, relax
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.names import name_of
@@ -32,7 +31,7 @@ class _Rewrite:
         nodes = self.placer.nodes[value]
         own = iter([None if n.is_local else n.sharding for n in nodes] if shardings is None else shardings)
         if (type := types.map_tensors(value.type, lambda leaf: leaf.placed(next(own)))) != value.type:
-            self.placer.nodes[Rewriter.replace_value_with_new_type(value, type)] = nodes
+            self.placer.nodes[edits.set_type(value, type)] = nodes
 
     def conform(self, value: SSAValue, wanted: Iterator[tuple[Node, Sharding]], user: Operation) -> SSAValue:
         emitter = Emitter.before(user)
@@ -66,7 +65,7 @@ class _Rewrite:
         for number, operand in enumerate(op.operands):
             nodes, wanted = placer.nodes[operand], placer.required(op, number)
             if wanted and wanted != [leaf.sharding or placer.whole for leaf in tensors(operand.type)]:
-                op.operands[number] = self.conform(operand, zip(nodes, wanted), op)
+                edits.set_operand(op, number, self.conform(operand, zip(nodes, wanted), op))
         if isinstance(op, distributed.PlacingOp):
             placer.nodes.setdefault(op.source, placer.nodes[op.result])
             op.source.name_hint = op.source.name_hint or op.result.name_hint
@@ -112,4 +111,5 @@ class PropagateSharding(MeshPass):
             rewrite.retype(argument)
         for op in placer.ops:
             rewrite.op(op)
-        graph.function_type = FunctionType.from_lists(graph.body.block.arg_types, [graph.returned.type])
+        signature = FunctionType.from_lists(graph.body.block.arg_types, [graph.returned.type])
+        edits.set_property(graph, "function_type", signature)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import tirx
+from xtir.dialects import edits, tirx
 from xtir.dialects.ir import to_attribute
 from xtir.passes.analysis.loops import IRREGULAR, running_condition
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
@@ -18,7 +18,7 @@ class _Annotate(OpPattern[tirx.ForOp]):
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
         if running_condition(op) is not None:
-            op.attributes[IRREGULAR] = to_attribute(1)
+            edits.set_attribute(op, IRREGULAR, to_attribute(1))
 
 
 @dataclass(frozen=True)

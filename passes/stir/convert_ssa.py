@@ -6,9 +6,10 @@ from collections import Counter
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
+from xtir.dialects import edits
 from xtir.dialects.names import name_of, set_name
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
@@ -17,18 +18,19 @@ class _Rename(OpPattern[Operation]):
     root = Operation
 
     def __init__(self) -> None:
-        self.taken: set[str] = set()
+        self.taken: dict[str, SSAValue] = {}
         self.counts = Counter[str]()
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         arguments = (argument for region in op.regions for argument in region.block.args)
         for value in (value for value in (*op.results, *arguments) if value.name_hint is not None):
             name = base = name_of(value)
-            while name in self.taken:
+            while self.taken.setdefault(name, value) is not value:
                 self.counts[base] += 1
                 name = f"{base}_{self.counts[base]}"
-            self.taken.add(name)
-            set_name(value, name)
+            if name != base:
+                with edits.modifying(op):
+                    set_name(value, name)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import stir, tirx
+from xtir.dialects import edits, stir, tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.names import name_of
@@ -36,7 +36,9 @@ class InferFragment(FunctionPass):
                         f"the fragment {name} must be a temporary; run lower-match-buffer first", access
                     )
                 for key, value in ((SHAPE, shape), (LAYOUT, f"{layout}_major")):
-                    if alloc.attributes.setdefault(key, to_attribute(value)) != to_attribute(value):
+                    if key not in alloc.attributes:
+                        edits.set_attribute(alloc, key, to_attribute(value))
+                    elif alloc.attributes[key] != to_attribute(value):
                         problem = (
                             f"this product needs the {key} {value} of {name}, and an earlier one another"
                         )

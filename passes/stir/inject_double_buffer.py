@@ -8,7 +8,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import stir, tirx
+from xtir.dialects import edits, stir, tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import (
     ancestors,
@@ -61,7 +61,7 @@ class _Inject(OpPattern[Operation]):
             refuse(error, "this cannot be double buffered", self.strict)
             pipeline = None
         for other in marked:
-            del other.attributes[_SCOPE]
+            edits.pop_attribute(other, _SCOPE)
         if pipeline is not None:
             pipeline.emit(max(self.split_loop, 1))
 

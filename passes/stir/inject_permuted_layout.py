@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import simplify
 from xtir.dialects.names import name_of
@@ -25,7 +25,7 @@ class _Permute(OpPattern[tirx.AllocOp]):
     analysis: Analysis
 
     def rewrite(self, op: tirx.AllocOp, rewriter: PatternRewriter) -> None:
-        if op.attributes.pop(PERMUTED, None) is None:
+        if edits.pop_attribute(op, PERMUTED) is None:
             return
         width = _CHUNK_BYTES // buffers.dtype_of(op.buffer).bytes
         length = op.shape[-1].constant if len(op.shape) > 1 else None
@@ -57,5 +57,5 @@ class InjectPermutedLayout(FunctionPass):
     def run(self, function: FuncOp) -> None:
         for block in find(function, stir.BlockOp):
             pass_layouts_on(block)
-            block.attributes.pop(PERMUTED, None)
+            edits.pop_attribute(block, PERMUTED)
         apply_patterns(function, _Permute(Analysis(function)))

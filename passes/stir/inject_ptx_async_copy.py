@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, dtypes, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import erase, find, move, walk
 from xtir.dialects.tirx import intrinsics
@@ -84,7 +84,9 @@ class InjectPTXAsyncCopy(FunctionPass):
             for scope in [loop for loop in find(kernel.root, tirx.ForOp) if ASYNC in loop.attributes][::-1]:
                 stores = [store for store in find(scope, tirx.StoreOp) if _can_be_late(store, scope, kernel)]
                 for store in stores:
-                    store.operands[1] = Emitter.before(store).intrinsic(intrinsics.ASYNC_COPY, store.value)
+                    edits.set_operand(
+                        store, 1, Emitter.before(store).intrinsic(intrinsics.ASYNC_COPY, store.value)
+                    )
                 if stores and COMMITTED not in scope.attributes:
                     end = Emitter(scope.body.add_op, scope.location)
                     end.intrinsic(intrinsics.COMMIT)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import buffers, tirx
+from xtir.dialects import buffers, edits, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import find, walk
 from xtir.dialects.tirx import intrinsics
@@ -39,4 +39,4 @@ class InjectPTXLDG32(FunctionPass):
                     if buffers.dtype_of(buffer).bits == 32:
                         marked = Emitter.after(load).intrinsic(intrinsics.LDG32, load.value)
                         for use in uses:
-                            use.operation.operands[use.index] = marked
+                            edits.set_operand(use.operation, use.index, marked)

@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, const, simplify, simplify_conditions
 from xtir.dialects.ir import from_attribute, to_attribute
@@ -71,9 +71,10 @@ class _ShareOut(OpPattern[stir.BlockOp]):
             position //= loop.stop
         move(nest[-1].body.ops, Emitter.before(nest[0]))
         erase(nest[0])
-        del op.attributes["auto_copy"]
-        if from_attribute(op.attributes.pop("local_stage", to_attribute(0))):
-            op.attributes[LOCAL_STAGE] = to_attribute(1)
+        edits.pop_attribute(op, "auto_copy")
+        local_stage = edits.pop_attribute(op, "local_stage")
+        if local_stage is not None and from_attribute(local_stage):
+            edits.set_attribute(op, LOCAL_STAGE, to_attribute(1))
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import tirx
+from xtir.dialects import edits, tirx
 from xtir.dialects.index import ONE
 from xtir.dialects.rewriting import replace_value
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
@@ -24,8 +24,7 @@ def inline_view(view: tirx.ViewOp) -> None:
             dropped = [ONE] * (len(view.origin) - len(view.shape))
             user.set_exprs([*view.source_indices(user.origin), *dropped, *user.sizes])
     replace_value(view.buffer, view.source)
-    assert view.parent is not None
-    view.parent.erase_op(view)
+    edits.erase(view)
 
 
 class _InlineView(OpPattern[tirx.ViewOp]):

@@ -8,7 +8,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.names import name_of
@@ -26,7 +26,7 @@ class _Stage(OpPattern[stir.BlockOp]):
     strict: bool
 
     def rewrite(self, op: stir.BlockOp, rewriter: PatternRewriter) -> None:
-        if op.attributes.pop(LOCAL_STAGE, None) is None:
+        if edits.pop_attribute(op, LOCAL_STAGE) is None:
             return
         stores = [inner for inner in walk(op) if tirx.is_write(inner)]
         read = {root_buffer(load.buffer) for load in find(op, tirx.LoadOp)}
@@ -52,7 +52,9 @@ class _Stage(OpPattern[stir.BlockOp]):
         block.attributes = {}
         for order in find(block, stir.OrderOp):
             erase(order)
-        store.operands[1] = Emitter.before(store).value(tirx.LoadOp.get(stage, [p.var.expr for p in nest]))
+        edits.set_operand(
+            store, 1, Emitter.before(store).value(tirx.LoadOp.get(stage, [p.var.expr for p in nest]))
+        )
         remove_dead_code(op)
 
 

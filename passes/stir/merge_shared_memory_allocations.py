@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import buffers, tirx
+from xtir.dialects import buffers, edits, tirx
 from xtir.dialects.dtypes import DType
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, maximum
@@ -44,7 +44,7 @@ def _merge(allocs: list[tirx.AllocOp], type: DType, kernel: Kernel) -> None:
     for alloc, start, _, _ in placed:
         for user in users_of(alloc.buffer):
             assert isinstance(user, IndexedOp)
-            user.operands[0] = merged
+            edits.set_operand(user, 0, merged)
             user.set_exprs([user.exprs[0] + start])
         erase(alloc)
 

@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import dtypes, scalar, tirx
+from xtir.dialects import dtypes, edits, scalar, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import (
     find,
@@ -61,10 +61,12 @@ class _RemoveStore(OpPattern[tirx.StoreOp]):
                 move([op], emitter.into(emitter.add(tirx.IfOp.get(condition)).then_body))
                 kept = int(undefined[0])
                 if not branches:
-                    op.operands[1] = arms[kept]
+                    edits.set_operand(op, 1, arms[kept])
                 elif all(map(is_pure, walk(choice.regions[kept].block)[:-1])) or _is_just_before(choice, op):
                     ops = list(choice.regions[kept].block.ops)[:-1]
-                    op.operands[1] = instantiate(ops, {}, Emitter.before(op)).get(arms[kept], arms[kept])
+                    edits.set_operand(
+                        op, 1, instantiate(ops, {}, Emitter.before(op)).get(arms[kept], arms[kept])
+                    )
 
 
 def _is_just_before(choice: Operation, store: tirx.StoreOp) -> bool:

@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, function, relax, stir, tirx
+from xtir.dialects import buffers, edits, function, relax, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.executor import execute
@@ -80,13 +80,14 @@ class _Remove(OpPattern[stir.BlockOp]):
                     f"{name_of(weight)} changes its layout, so this call must pass a constant", call
                 )
             constant = relax.ConstantOp.get(_rewritten(array, nest, weight, copy, self.skip_tensor_rewrite))
-            old, call.operands[number] = call.operands[number], Emitter.before(call).value(constant)
+            old = call.operands[number]
+            edits.set_operand(call, number, Emitter.before(call).value(constant))
             if old.first_use is None and isinstance(old.owner, Operation):
                 erase(old.owner)
         erase(nest)
         assert isinstance(alloc := copy.owner, Operation)
         type = buffers.buffer_type(buffers.dtype_of(copy), buffers.shape_of(copy))
-        replace_value(copy, rewriter.replace_value_with_new_type(weight, type))
+        replace_value(copy, edits.set_type(weight, type))
         erase(alloc)
         function.update_signature(self.kernel)
 

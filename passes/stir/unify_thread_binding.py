@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, scalar, stir, tirx
+from xtir.dialects import buffers, edits, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ZERO, Expr, maximum, simplify, simplify_conditions
@@ -159,7 +159,7 @@ class _Unifier:
             intrinsics.ALLREDUCE, update.combiner, store.value, *(p.axis for p in loops)
         )
         move([update.load], emitter)
-        store.operands[1] = emitter.op(update.combiner, update.load.value, total)
+        edits.set_operand(store, 1, emitter.op(update.combiner, update.load.value, total))
 
     def _dissolve(self, loop: tirx.ForOp, active: Expr | None) -> None:
         """`active` threads share out the loop, if it is inside another on its axis."""

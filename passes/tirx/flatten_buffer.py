@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO, Expr, maximum, simplify
 from xtir.dialects.index.expr import product
@@ -61,7 +61,7 @@ class _Flatten(OpPattern[Operation]):
             op.set_exprs([simplify(place, self.analysis.facts_for(op)) for place in places])
         for number, operand in enumerate(op.operands):
             if buffers.is_buffer(operand):
-                op.operands[number] = self._flat(root_buffer(operand))
+                edits.set_operand(op, number, self._flat(root_buffer(operand)))
 
     def _flat(self, root: SSAValue) -> SSAValue:
         if root not in self.flat:

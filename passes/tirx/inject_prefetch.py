@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import LANE, Expr, const, minimum
 from xtir.dialects.index.expr import flat_index, product
@@ -60,7 +60,7 @@ class _Inject(OpPattern[tirx.ForOp]):
     root = tirx.ForOp
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
-        if (wanted := op.attributes.pop(PREFETCH_NEXT, None)) is None:
+        if (wanted := edits.pop_attribute(op, PREFETCH_NEXT)) is None:
             return
         analysis = Analysis(op)
         if (busiest := _busiest(analysis, op)) is None or busiest.body.first_op is None:

@@ -13,7 +13,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, dtypes, scalar, tirx
+from xtir.dialects import buffers, dtypes, edits, scalar, tirx
 from xtir.dialects.dtypes import DType
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import ArgumentError
@@ -126,4 +126,4 @@ class NarrowDataType(FunctionPass):
             apply_patterns(function, _Narrow(Analysis(function), dtypes.named(f"int{self.target_bits}")))
             remove_dead_code(function)
             if _indices_fit(function, dtypes.INT32):
-                function.attributes.pop(INDEX_TYPE, None)
+                edits.pop_attribute(function, INDEX_TYPE)

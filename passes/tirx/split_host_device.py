@@ -120,7 +120,9 @@ class SplitHostDevice(ModulePass, Pass):
         for host in [inner for inner in op.ops if function.is_kernel(inner)]:
             function.check_supported(host)
             taken = {inner.sym_name.data for inner in op.ops if isinstance(inner, FuncOp)}
-            op.body.block.insert_ops_after(split(host, taken), host)
+            emitter = Emitter.after(host)
+            for kernel in split(host, taken):
+                emitter.add(kernel)
 
     def transform(self, mod: IRModule) -> IRModule:
         found = {name: PrimFunc(clone(func.op)) for name, func in mod.prim_funcs.items()}

@@ -8,7 +8,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, dtypes, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, simplify, simplify_conditions
 from xtir.dialects.indexed import IndexedOp
@@ -90,8 +90,9 @@ class _FoldMask(OpPattern[tirx.AccessOp]):
             return
         if enabled:
             operands = list(op.operands)
-            del operands[op.FIXED], op.properties["masked"]
-            op.operands = operands
+            del operands[op.FIXED]
+            edits.set_operands(op, operands)
+            edits.set_property(op, "masked", None)
         elif isinstance(op, tirx.LoadOp):
             _replace(op, Emitter.before(op).constant(0, buffers.dtype_of(op.buffer), op.lanes), rewriter)
         else:

@@ -10,7 +10,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, dtypes, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import LANE, ONE, ZERO, Expr, const
 from xtir.dialects.index.expr import negate
@@ -233,7 +233,7 @@ def _strip_mine(loop: tirx.ForOp, lanes: int, kind: str) -> None:
     body, position = list(loop.body.ops), outer.var.expr * lanes + loop.var.expr
     instantiate(body, {loop.var: position}, emitter.into(loop.body).guard([loop.stop - 1 - position]))
     for op in reversed(body):
-        loop.body.erase_op(op)
+        edits.erase(op)
     loop.set_exprs([ZERO, const(lanes), ONE])
     move([loop], emitter.into(outer.body))
 

@@ -30,7 +30,7 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import buffers, dtypes, function, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, function, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import (
@@ -110,7 +110,8 @@ def _state_shapes(kernel: FuncOp) -> None:
                 group = classes.get(place, [place])
                 sizes = (buffers.checked_type(other).get_shape()[axis] for other, axis in group)
                 if (known := next((const(size) for size in sizes if size != DYNAMIC_INDEX), None)) is None:
-                    set_name(argument := kernel.body.block.insert_arg(dtypes.INDEX, count), f"n{count}")
+                    argument = edits.insert_argument(kernel.body.block, count, dtypes.INDEX)
+                    set_name(argument, f"n{count}")
                     known, count = var(argument).expr, count + 1
                 extents.update(dict.fromkeys(group, known))
         if DYNAMIC_INDEX in shape:
@@ -120,7 +121,7 @@ def _state_shapes(kernel: FuncOp) -> None:
             Emitter.before(first).add(tirx.AssumeShapeOp.make(own, [buffer]))
     function.update_signature(kernel)
     if kernel.arg_attrs is not None:
-        kernel.arg_attrs = ArrayAttr([*[DictionaryAttr({})] * count, *kernel.arg_attrs])
+        edits.set_property(kernel, "arg_attrs", ArrayAttr([*[DictionaryAttr({})] * count, *kernel.arg_attrs]))
 
 
 class _ConvertMemref(OpPattern[Operation]):

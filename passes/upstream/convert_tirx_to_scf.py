@@ -21,7 +21,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, dtypes, function, ir, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, function, ir, scalar, stir, tirx
 from xtir.dialects.dtypes import INDEX
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
@@ -297,7 +297,7 @@ def convert_module(module: ModuleOp, by_lane: bool) -> None:
             erase(op)
     apply_patterns(module, pattern := _ConvertFunction(by_lane))
     defined = {op.sym_name.data for op in module.ops if isinstance(op, FuncOp)}
-    module.body.block.add_ops(op for name, op in pattern.callees.items() if name not in defined)
+    edits.append(module.body.block, [op for name, op in pattern.callees.items() if name not in defined])
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import did_you_mean
 from xtir.dialects.function import ROOT_ANNOTATIONS, sizes_by_name
@@ -33,11 +33,11 @@ def _annotations(op: Operation) -> dict[str, Attribute]:
 
 def _set_annotations(op: Operation, annotations: dict[str, Attribute]) -> None:
     if not isinstance(op, FuncOp):
-        op.attributes = annotations
+        edits.set_attributes(op, annotations)
     elif annotations:
-        op.attributes[ROOT_ANNOTATIONS] = DictionaryAttr(annotations)
+        edits.set_attribute(op, ROOT_ANNOTATIONS, DictionaryAttr(annotations))
     else:
-        del op.attributes[ROOT_ANNOTATIONS]
+        edits.pop_attribute(op, ROOT_ANNOTATIONS)
 
 
 @primitive(ops.AnnotateOp)
@@ -97,7 +97,7 @@ def annotate_buffer_access(
     Emitter(block.body.add_op, block.location).add(tirx.OpaqueAccessOp.get(buf_type, buffer, begins, sizes))
     earlier = block.attributes.get(key := stir.EXPLICIT_REGIONS[access])
     numbers = from_attribute(earlier) if isinstance(earlier, ArrayAttr) else []
-    block.attributes[key] = to_attribute([*(n for n in numbers if n != number), number])
+    edits.set_attribute(block, key, to_attribute([*(n for n in numbers if n != number), number]))
 
 
 @primitive(ops.UnsafeHideBufferAccessOp)

@@ -8,7 +8,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import stir, tirx
+from xtir.dialects import edits, stir, tirx
 from xtir.dialects.buffers import dtype_of, shape_of
 from xtir.dialects.dtypes import DType
 from xtir.dialects.emitter import Emitter
@@ -132,7 +132,7 @@ def redirect(root: Operation, old: SSAValue, new: SSAValue, *, stores: bool = Tr
             tirx.is_write(op) or (isinstance(op, stir.OrderOp) and "writes" in op.access.data)
         ):
             for number in [number for number, operand in enumerate(op.operands) if operand is old]:
-                op.operands[number] = new
+                edits.set_operand(op, number, new)
 
 
 def discard(buffer: SSAValue) -> None:

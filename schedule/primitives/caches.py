@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import stir, tirx
+from xtir.dialects import edits, stir, tirx
 from xtir.dialects.buffers import shape_of
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.indexed import show
@@ -244,7 +244,7 @@ def _require_around(loop: tirx.ForOp, block: stir.BlockOp) -> None:
 def _as_auto_copy(copy: stir.BlockOp) -> stir.BlockOp:
     """One block for the whole copy, with the loops inside it."""
     outer = enclose([whole_nest(copy)], copy.label)
-    outer.attributes["auto_copy"] = to_attribute(True)
+    edits.set_attribute(outer, "auto_copy", to_attribute(True))
     remove_axes(copy)
     move(copy.body.ops, Emitter.before(copy).guard(copy.predicate))
     erase(copy)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, scalar, stir, tirx
+from xtir.dialects import buffers, edits, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, Var, minimum, simplify_conditions
 from xtir.dialects.names import name_of
@@ -170,6 +170,6 @@ def _start_from(
     value = instantiate(computation_of(epilogue.body, store), inverse, emitter).get(bias, bias)
     if scalar.constant_value(seed.value) != 0:
         value = emitter.op(total.name, seed.value, value)
-    seed.operands[1] = value
+    edits.set_operand(seed, 1, value)
     assert (init := seed.parent_op()) is not None
     remove_dead_code(init)

@@ -8,7 +8,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, function, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, function, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, Facts, Var, simplify_conditions
 from xtir.dialects.index.digits import invert, is_injective
@@ -105,14 +105,14 @@ def replace_buffer(
         erase(stated)
         return new
     assert isinstance(old, BlockArgument) and op.body.block.first_op is not None
-    new = op.body.block.insert_arg(buffers.buffer_type(dtype, shape, storage), old.index)
+    new = edits.insert_argument(op.body.block, old.index, buffers.buffer_type(dtype, shape, storage))
     set_name(new, name_of(old))
     if any(extent.terms for extent in shape):
         Emitter.before(stated or op.body.block.first_op).add(tirx.AssumeShapeOp.make(shape, [new]))
     if stated is not None:
         erase(stated)
     replace_value(old, new)
-    op.body.block.erase_arg(old)
+    edits.erase_argument(old)
     function.update_signature(op)
     return new
 

@@ -6,7 +6,7 @@ import re
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.rewriting import enclosing
 from xtir.dialects.sched import ops
@@ -32,7 +32,7 @@ def _make_concurrent(step: Step, loop: tirx.ForOp, kind: str) -> None:
                 else "Write to a second buffer."
             )
             raise carried_error(f"would change the result of {owner(found.second)}", found, loop, remedy)
-        loop.attributes[ASSUME_INDEPENDENT] = to_attribute(1)
+        edits.set_attribute(loop, ASSUME_INDEPENDENT, to_attribute(1))
     loop.set_kind(kind)
 
 
@@ -87,5 +87,5 @@ def bind(step: Step, loop: tirx.ForOp, thread_axis: str) -> None:
         remedy = "Bind a reduction to threadIdx, or give each iteration its own partial result with rfactor."
         raise carried_error(f"would change the result of {owner(found.second)}", found, loop, remedy)
     if not step.checked:
-        loop.attributes[ASSUME_INDEPENDENT] = to_attribute(1)
+        edits.set_attribute(loop, ASSUME_INDEPENDENT, to_attribute(1))
     loop.set_kind("thread_binding", thread_axis)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from xtir.dialects import tirx
+from xtir.dialects import edits, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO, Expr, Var, const, maximum, simplify, simplify_conditions
 from xtir.dialects.index.expr import flat_index, product
@@ -178,7 +178,7 @@ def reorder(step: Step, ordered_loops: list[tirx.ForOp]) -> None:
 
     emitter, body = Emitter.after(old[0]), list(old[-1].body.ops)
     for op in (*body, *old):
-        op.detach()
+        edits.detach(op)
     for loop in new:
         emitter = emitter.into(emitter.add(loop).body)
     for op in body:

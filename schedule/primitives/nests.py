@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from xdsl.ir import Block, Operation
 
-from xtir.dialects import stir, tirx
+from xtir.dialects import edits, stir, tirx
 from xtir.dialects.buffers import ShapeOp
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, Var, simplify, simplify_conditions
@@ -70,7 +70,7 @@ def statements_between(first: Operation, last: Operation) -> list[Operation]:
 def take_out(op: Operation) -> None:
     """Detach `op`, and remove the loops and branches that this leaves without any effect."""
     parent = op.parent_op()
-    op.detach()
+    edits.detach(op)
     if isinstance(op, stir.BlockOp):
         op.set_axes([axis._replace(binding=axis.start) for axis in op.axes], [])
     while isinstance(parent, tirx.ForOp | tirx.IfOp) and is_dead(parent):

@@ -7,7 +7,7 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr
 from xtir.dialects.index.digits import is_injective
@@ -125,7 +125,9 @@ class _Staging:
             assert isinstance(access.op, tirx.AccessOp)
             access.op.retarget(staged, indices)
         for order in (op for op in block.body.ops if isinstance(op, stir.OrderOp)):
-            order.operands = [staged if operand is self.buffer else operand for operand in order.operands]
+            edits.set_operands(
+                order, [staged if operand is self.buffer else operand for operand in order.operands]
+            )
         simplify_body(block)
         return copy
 

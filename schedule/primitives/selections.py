@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import dtypes, stir, tirx
+from xtir.dialects import dtypes, edits, stir, tirx
 from xtir.dialects.buffers import dtype_of
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO, Expr
@@ -34,9 +34,10 @@ def keep_nans(selection: Selection, partial: stir.BlockOp, keys: SSAValue) -> No
         assert twin is not None
         emitter = Emitter.before(store)
         unordered = _compare(selection, "uno", twin.old, twin.term, emitter)
-        store.operands[1] = emitter.op(
+        key = emitter.op(
             "arith.select", unordered, emitter.constant(float("nan"), dtype_of(keys)), store.value
         )
+        edits.set_operand(store, 1, key)
 
 
 def combine(

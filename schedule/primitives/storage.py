@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, dtypes, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.names import name_of
@@ -49,7 +49,7 @@ def storage_align(
     kept = (
         [e for e in earlier if isinstance(e, list) and e[:2] != wish[:2]] if isinstance(earlier, list) else []
     )
-    block.attributes[stir.DIM_ALIGN] = to_attribute([*kept, wish])
+    edits.set_attribute(block, stir.DIM_ALIGN, to_attribute([*kept, wish]))
 
 
 @primitive(ops.SetScopeOp)
@@ -80,7 +80,7 @@ def unsafe_set_dtype(step: Step, block: stir.BlockOp, buffer_index: int | str, d
     for op in users_of(new):
         emitter = Emitter.before(op)
         if isinstance(op, tirx.StoreOp):
-            op.operands[1] = emitter.cast(op.value, source, target)
+            edits.set_operand(op, 1, emitter.cast(op.value, source, target))
         elif isinstance(op, tirx.LoadOp):
             loaded = emitter.value(tirx.LoadOp.get(new, op.exprs, op.lanes, op.mask))
             replace_value(op.value, emitter.cast(loaded, target, source))

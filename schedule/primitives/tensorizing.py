@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.dtypes import INDEX
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, Var, const, simplify
@@ -246,6 +246,6 @@ def _sharpen_footprints(desc: FuncOp, analysis: Analysis, views: list[SSAValue])
         for op in users_of(view):
             if isinstance(op, tirx.OpaqueAccessOp) and tirx.is_write(op):
                 if not writes:
-                    op.mode = StringAttr("read")
+                    edits.set_property(op, "mode", StringAttr("read"))
                 elif fills and op.parent is view.owner.parent and op.sizes == buffers.shape_of(view):
-                    op.mode = StringAttr("fill")
+                    edits.set_property(op, "mode", StringAttr("fill"))
