@@ -27,8 +27,8 @@ _ABANDONED_SECONDS = 24 * 3600
 def folder() -> Path | None:
     """None if `XTIR_CACHE_DIR` is set to nothing."""
     if (given := os.environ.get("XTIR_CACHE_DIR")) is not None:
-        return Path(given) if given else None
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "xtir")
+        return Path(os.path.expanduser(given)) if given else None
+    return Path(os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "xtir")
 
 
 def _limit() -> int:

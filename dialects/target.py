@@ -5,15 +5,16 @@ from __future__ import annotations
 import json
 import math
 import os
-import platform
 import shlex
 import threading
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from xtir.dialects import cpus
+from xtir.dialects.caching import cached_property
 from xtir.dialects.errors import XtirError, did_you_mean
 
 MOST_THREADS = 256
@@ -31,18 +32,19 @@ _AVX512 = VectorUnit("x86_64", 64, 32, "avx512f")
 _AVX2 = VectorUnit("x86_64", 32, 16, "avx2")
 _SSE = VectorUnit("x86_64", 16, 16, "sse2")
 _NEON = VectorUnit("aarch64", 16, 32, "neon")
+_AVX512_PARTS = ("avx512vl", "avx512bw", "avx512dq")
+"""AVX-512 is on with all of these or not at all: LLVM aborts on some masked stores with only a part of it."""
 _CPUS = {
-    name: unit
-    for unit, names in {
-        _AVX512: "x86-64-v4 skylake-avx512 cascadelake cooperlake icelake-client icelake-server tigerlake "
-        "rocketlake sapphirerapids emeraldrapids graniterapids znver4 znver5",
-        _AVX2: "x86-64-v3 core-avx2 haswell broadwell skylake alderlake raptorlake meteorlake znver1 znver2 "
-        "znver3",
-        _SSE: "x86-64 x86-64-v2 core2 nehalem westmere sandybridge ivybridge",
-        _NEON: "cortex-a53 cortex-a55 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 "
-        "neoverse-v2 apple-m1 apple-m2 apple-m3 apple-m4",
-    }.items()
-    for name in names.split()
+    "x86_64": """
+        x86-64 x86-64-v2 x86-64-v3 x86-64-v4 core2 nehalem westmere sandybridge ivybridge core-avx2 haswell
+        broadwell skylake alderlake raptorlake meteorlake skylake-avx512 cascadelake cooperlake icelake-client
+        icelake-server tigerlake rocketlake sapphirerapids emeraldrapids graniterapids znver1 znver2 znver3
+        znver4 znver5
+    """.split(),
+    "aarch64": """
+        cortex-a53 cortex-a55 cortex-a72 cortex-a76 cortex-a78 neoverse-n1 neoverse-n2 neoverse-v1 neoverse-v2
+        apple-m1 apple-m2 apple-m3 apple-m4
+    """.split(),
 }
 _OPTIONS = {
     "kind": str,
@@ -88,20 +90,14 @@ def _read(path: str | Path) -> str:
         return ""
 
 
-def _architecture(name: str) -> str:
-    return {"arm64": "aarch64", "amd64": "x86_64"}.get(name.lower(), name.lower())
-
-
-@cache
-def _host_flags() -> set[str]:
-    return set(_read("/proc/cpuinfo").split())
-
-
-@cache
-def host_unit() -> VectorUnit:
-    if _architecture(platform.machine()) == "aarch64":
+def _widest_unit(architecture: str, features: Collection[str]) -> VectorUnit:
+    if architecture == "aarch64":
         return _NEON
-    return next((unit for unit in (_AVX512, _AVX2) if unit.feature in _host_flags()), _SSE)
+    return next((unit for unit in (_AVX512, _AVX2) if unit.feature in features), _SSE)
+
+
+def host_unit() -> VectorUnit:
+    return _widest_unit(cpus.host_architecture(), cpus.host_features())
 
 
 @cache
@@ -178,7 +174,7 @@ class Target:
                 options[key] is int and value < (key not in ("vtcm-capacity", "texture_spatial_limit"))
             ):
                 raise XtirError(f"{value!r} is not a valid value for the target option {key!r}")
-        self._unit = self._vector_unit()
+        self.architecture = self._architecture()
         if self.kind == "cuda":
             self._check_gpu()
         elif self.is_gpu and (self.attrs.get("device", "") not in _OPENCL_LIMITS or "arch" in self.attrs):
@@ -235,25 +231,52 @@ class Target:
         usual = limits[1] if (limits := self._opencl_limits) else _SHARED_KIB[self.arch] << 10
         return self.attrs.get("max_shared_memory_per_block", usual)
 
-    def _vector_unit(self) -> VectorUnit:
-        architecture = _architecture(self.mtriple.split("-")[0])
-        if architecture not in ("", "x86_64", "aarch64"):
+    @property
+    def _triple_architecture(self) -> str:
+        return cpus.architecture_named(self.mtriple.split("-")[0])
+
+    def _architecture(self) -> str:
+        given = self._triple_architecture
+        if given and given not in _CPUS:
             raise XtirError(f"unsupported triple {self.mtriple!r}; xtir compiles for x86_64 and aarch64")
         if self.mcpu in ("", "native", "generic"):
-            architecture = architecture or host_unit().architecture
-            unit = host_unit() if self.is_host else _NEON if architecture == "aarch64" else _SSE
-        elif self.mcpu not in _CPUS:
-            hint = did_you_mean(self.mcpu, _CPUS) or f"; the CPUs are {', '.join(_CPUS)}"
-            raise XtirError(f"unknown mcpu {self.mcpu!r}{hint}")
-        else:
-            unit = _CPUS[self.mcpu]
-            if architecture not in ("", unit.architecture):
-                raise XtirError(f"mcpu {self.mcpu!r} does not belong to the triple {self.mtriple!r}")
-        for wider, narrower in ((_AVX512, _AVX2), (_AVX2, _SSE)):
-            if unit.bytes >= wider.bytes and f"-{wider.feature}" in self.mattr:
-                unit = narrower
-        wanted = [u for u in (_AVX512, _AVX2) if f"+{u.feature}" in self.mattr and u.bytes > unit.bytes]
-        return wanted[0] if wanted and unit.architecture == "x86_64" else unit
+            return given or cpus.host_architecture()
+        for architecture, names in _CPUS.items():
+            if self.mcpu in names:
+                if given not in ("", architecture):
+                    raise XtirError(f"mcpu {self.mcpu!r} does not belong to the triple {self.mtriple!r}")
+                return architecture
+        known = [name for names in _CPUS.values() for name in names]
+        hint = did_you_mean(self.mcpu, known) or f"; the CPUs are {', '.join(known)}"
+        raise XtirError(f"unknown mcpu {self.mcpu!r}{hint}")
+
+    @cached_property
+    def llvm_cpu(self) -> tuple[str, tuple[str, ...]]:
+        """The `mcpu` and `mattr` that LLVM is given."""
+        for feature in self.mattr:
+            cpus.check_feature(self.architecture, feature)
+        mcpu = self.mcpu.removeprefix("native")
+        detected: tuple[str, ...] = ()
+        if self.is_host:
+            mcpu, detected = cpus.host_cpu()
+        mattr = (*detected, *self.mattr)
+        if self.mattr and "avx512f" in cpus.features_of(self.architecture, mcpu, mattr):
+            if any(f"-{name}" in self.mattr for name in _AVX512_PARTS):
+                mattr += ("-avx512f",)
+            else:
+                mattr += tuple(f"+{name}" for name in _AVX512_PARTS)
+        return mcpu, mattr
+
+    @cached_property
+    def features(self) -> frozenset[str]:
+        """The optional instruction sets that code for this CPU may use."""
+        if self.is_host and not self.mattr:
+            return cpus.host_features().intersection(cpus.OPTIONAL_FEATURES.get(self.architecture, ()))
+        return cpus.features_of(self.architecture, *self.llvm_cpu)
+
+    @cached_property
+    def _unit(self) -> VectorUnit:
+        return _widest_unit(self.architecture, self.features)
 
     @property
     def mcpu(self) -> str:
@@ -270,12 +293,7 @@ class Target:
     @property
     def is_host(self) -> bool:
         """Whether the target leaves the CPU to be detected."""
-        architecture = _architecture(self.mtriple.split("-")[0])
-        return self.mcpu in ("", "native") and architecture in ("", host_unit().architecture)
-
-    @property
-    def architecture(self) -> str:
-        return self._unit.architecture
+        return self.mcpu in ("", "native") and self._triple_architecture in ("", cpus.host_architecture())
 
     @property
     def vector_bytes(self) -> int:
@@ -288,15 +306,12 @@ class Target:
     @property
     def scales_floats(self) -> bool:
         """Whether one instruction multiplies a vector by powers of two."""
-        return self._unit == _AVX512 and not self.is_gpu
+        return not self.is_gpu and self._unit == _AVX512
 
     @property
     def has_byte_dots(self) -> bool:
         """Whether it has AVX-512's dot products of bytes, as every such CPU after Skylake does."""
-        if self._unit != _AVX512 or self.is_gpu or "-avx512vnni" in self.mattr:
-            return False
-        is_newer = _CPUS.get(self.mcpu) == _AVX512 and self.mcpu not in ("x86-64-v4", "skylake-avx512")
-        return is_newer or "+avx512vnni" in self.mattr or (self.is_host and "avx512_vnni" in _host_flags())
+        return not self.is_gpu and "avx512vnni" in self.features
 
     @property
     def num_cores(self) -> int:

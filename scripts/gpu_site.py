@@ -75,7 +75,7 @@ def build_pycuda(work: Path) -> None:
     """Without cuRAND, and against a libcuda with one symbol, which makes the linker record the need of it."""
     if (compiler := shutil.which("nvcc")) is None and "CUDA_HOME" not in os.environ:
         sys.exit("error: pycuda needs the CUDA headers; put nvcc on PATH, or set CUDA_HOME")
-    home = os.environ.get("CUDA_HOME") or Path(compiler).resolve().parents[1]
+    home = os.path.expanduser(os.environ.get("CUDA_HOME", "")) or Path(compiler).resolve().parents[1]
     if not Path(home, "include/cuda.h").exists():
         home = "/usr/local/cuda"
     if not KIT.exists():

@@ -24,7 +24,9 @@ _INSTALL = "install a CUDA toolkit and set CUDA_HOME, or run `pip install nvidia
 
 
 def _toolkits() -> Iterator[Path]:
-    yield from (Path(home) for key in ("CUDA_HOME", "CUDA_PATH") if (home := os.environ.get(key)))
+    for key in ("CUDA_HOME", "CUDA_PATH"):
+        if home := os.environ.get(key):
+            yield Path(os.path.expanduser(home))
     if (compiler := shutil.which("nvcc")) is not None:
         yield Path(compiler).resolve().parents[1]
     yield Path("/usr/local/cuda")

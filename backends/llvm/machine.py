@@ -15,8 +15,9 @@ from typing import Any
 
 import llvmlite.binding as binding
 
-from xtir.dialects.errors import XtirError, did_you_mean
-from xtir.dialects.target import Target, host_unit
+from xtir.dialects import cpus
+from xtir.dialects.errors import XtirError
+from xtir.dialects.target import Target
 
 LOCK = binding.ffi.lib._lock
 """Held while LLVM is in use, since target machines are shared. llvmlite holds it for each of its calls."""
@@ -30,13 +31,12 @@ def _unlock() -> None:
 os.register_at_fork(before=LOCK.__enter__, after_in_parent=_unlock, after_in_child=_unlock)
 
 
-# LLVM ends the process on some triples, and without some features, so these are checked first.
+# LLVM ends the process on some triples, so these are checked first.
 _SYSTEMS = {
     "linux": r"(-\w+)?-linux(-gnu|-musl|-android\d*)?",
     "darwin": r"-apple-(darwin|macosx?|ios)[\d.]*",
     "win32": r"-(pc|w64|unknown)-windows-(msvc|gnu)",
 }
-_BASELINE = ("64bit", "sse", "sse2", "neon", "fp-armv8")
 
 
 def _system(target: Target) -> str:
@@ -60,21 +60,15 @@ def initialize() -> None:
 def machine_for(target: Target) -> binding.TargetMachine:
     initialize()
     _system(target)
-    native = target.architecture == host_unit().architecture
-    triple = target.mtriple or (
-        binding.get_process_triple() if native else f"{target.architecture}-unknown-linux-gnu"
-    )
-    features = binding.get_host_cpu_features()
-    for feature in target.mattr:
-        if feature[:1] == "-" and feature[1:] in _BASELINE:
-            raise XtirError(f"the CPU feature {feature[1:]} cannot be turned off, as all code needs it")
-        if feature[:1] not in ("+", "-") or (native and feature[1:] not in {*features, "neon"}):
-            hint = did_you_mean(feature, (f"+{name}" for name in features)) or "; write it as +name or -name"
-            raise XtirError(f"unknown CPU feature {feature!r}{hint}")
-    cpu = binding.get_host_cpu_name() if target.is_host else "" if target.mcpu == "native" else target.mcpu
-    enabled = ",".join([features.flatten()] * target.is_host + target.mattr)
+    if target.mtriple:
+        triple = target.mtriple
+    elif target.architecture == cpus.host_architecture():
+        triple = binding.get_process_triple()
+    else:
+        triple = f"{target.architecture}-unknown-linux-gnu"
+    mcpu, mattr = target.llvm_cpu
     return binding.Target.from_triple(triple).create_target_machine(
-        cpu=cpu, features=enabled, opt=2, reloc="pic", codemodel="small"
+        cpu=mcpu, features=",".join(mattr), opt=2, reloc="pic", codemodel="small"
     )
 
 
@@ -136,55 +130,22 @@ def release_pages() -> None:
 
 
 def needs_of(target: Target) -> dict[str, Any]:
-    """What a machine must have to run the target's code. For this host, that is all it has that LLVM uses."""
+    """What a machine must have to run the target's code."""
     if target.is_gpu:
         return {}
-    features = [f[1:] for f in target.mattr if f[0] == "+"] + _NEWER_FEATURES.get(target.mcpu, "").split()
-    if target.is_host:
-        own = [
-            name
-            for name, present in binding.get_host_cpu_features().items()
-            if present and f"-{name}" not in target.mattr
-        ]
-        features += sorted(name for name in own if _GENERATED.fullmatch(name))
     return {
         "architecture": target.architecture,
         "system": _system(target),
-        "vector_bytes": target.vector_bytes,
-        "features": features,
+        "features": sorted(target.features),
     }
 
 
 def unmet_need(needs: Mapping[str, Any]) -> str | None:
     """What this host lacks of `needs_of` some target, if anything."""
-    host, features = host_unit(), binding.get_host_cpu_features()
     if not needs:
         return None
-    if needs["architecture"] != host.architecture:
+    if needs["architecture"] != cpus.host_architecture():
         return needs["architecture"]
     if needs["system"] != sys.platform:
         return f"the system {needs['system']}"
-    if needs["vector_bytes"] > host.bytes:
-        return f"{needs['vector_bytes'] * 8}-bit vectors"
-    return ", ".join(name for name in needs["features"] if not features.get(name, name == "neon")) or None
-
-
-_GENERATED = re.compile(
-    r"sss?e.*|avx.*|fma4?|xop|tbm|f16c|bmi2?|lzcnt|popcnt|movbe|adx|gfni|egpr|ndd|sve.*|.*fp16.*|bf16|dotprod|i8mm|rdm"
-)
-"""The features whose instructions LLVM may choose by itself; the others need an intrinsic."""
-_NEWER_FEATURES = {
-    cpu: features
-    for features, cpus in {
-        "avx": "sandybridge ivybridge",
-        "avx512vnni": "cascadelake",
-        "avx512bf16": "cooperlake znver4 znver5",
-        "avx512vbmi2 gfni": "icelake-client icelake-server tigerlake rocketlake",
-        "avx512fp16": "sapphirerapids emeraldrapids graniterapids",
-        "avxvnni gfni": "alderlake raptorlake meteorlake",
-        "sve": "neoverse-v1",
-        "sve2": "neoverse-n2 neoverse-v2",
-    }.items()
-    for cpu in cpus.split()
-}
-"""What LLVM may use on a CPU beyond its vector width."""
+    return ", ".join(name for name in needs["features"] if name not in cpus.host_features()) or None

@@ -7,6 +7,7 @@
     the index, as JSON; then the blobs that it places by offset and length, each on a multiple of 64
 
 The code calls the run time of the xtir that loads it, so those entry points are part of the format.
+Version 2 added `xtir_poll` to them, and lists all the CPU features that the code may use.
 """
 
 from __future__ import annotations
@@ -24,13 +25,13 @@ from xdsl.parser import Parser
 from xtir.backends.llvm import machine
 from xtir.backends.llvm.program import Program
 from xtir.backends.runtime.binary import Binary, Entry, Unit
-from xtir.dialects import dtypes
+from xtir.dialects import cpus, dtypes
 from xtir.dialects.dtypes import ALIGNMENT, aligned_empty
 from xtir.dialects.errors import XtirError
 from xtir.dialects.parsing import default_context, parse_mlir
 from xtir.dialects.target import Target
 
-MAGIC, VERSION = b"xtir-bin", 1
+MAGIC, VERSION = b"xtir-bin", 2
 _HEAD = struct.Struct("<8sIIQ")
 
 
@@ -99,6 +100,17 @@ def _contents(path: str) -> np.ndarray[Any, Any]:
     return data[:filled]
 
 
+def _needs_of_version_1(needs: dict[str, Any], target: Target) -> dict[str, Any]:
+    """It listed what it detected of a host. Of any other CPU it had only `mattr` and a feature or two."""
+    if not needs:
+        return needs
+    implied = [f"+{name}" for name in needs["features"]]
+    implied += {32: ["+avx2"], 64: ["+avx512f"]}.get(needs["vector_bytes"], [])
+    mcpu = "" if target.mcpu == "native" else target.mcpu
+    features = cpus.features_of(needs["architecture"], mcpu, (*target.mattr, *implied))
+    return needs | {"features": sorted(features)}
+
+
 def read(path: str) -> Binary:
     data = _contents(path)
     if data[: len(MAGIC)].tobytes() != MAGIC:
@@ -141,6 +153,6 @@ def read(path: str) -> Binary:
         list(map(unit, index["units"])),
         entries,
         list(map(blob, index["constants"])),
-        index["needs"],
+        _needs_of_version_1(index["needs"], target) if version == 1 else index["needs"],
         device,
     )

@@ -13,6 +13,7 @@ import xtir
 from xtir import models
 from xtir.backends.llvm import machine
 from xtir.backends.runtime import artifact
+from xtir.dialects import cpus
 from xtir.script import from_source
 from xtir.script import relax as R
 from xtir.tools.cli import main
@@ -85,7 +86,7 @@ def test_the_command_compiles_kernels_too(tmp_path, capsys):
         (lambda data: data[:10], "damaged or cut short"),
         (lambda data: data[:-70], "damaged or cut short"),
         (lambda data: data[:2000] + bytes([data[2000] ^ 1]) + data[2001:], "damaged or cut short"),
-        (lambda data: data[:8] + b"\x09" + data[9:], "format version 9, and this xtir reads up to 1"),
+        (lambda data: data[:8] + b"\x09" + data[9:], "format version 9, and this xtir reads up to 2"),
     ],
 )
 def test_a_damaged_artifact_is_refused(saved, damage, message):
@@ -97,11 +98,28 @@ def test_a_damaged_artifact_is_refused(saved, damage, message):
 def test_a_cpu_that_lacks_a_feature_refuses(saved, monkeypatch):
     needed = artifact.read(str(saved)).needs["features"]
     if not needed:
-        pytest.skip("LLVM reports no optional feature of this CPU")
-    poorer = {**machine.binding.get_host_cpu_features(), needed[0]: False}
-    monkeypatch.setattr(machine.binding, "get_host_cpu_features", lambda: poorer)
+        pytest.skip("this CPU has no optional feature")
+    poorer = cpus.host_features() - {needed[0]}
+    monkeypatch.setattr(cpus, "host_features", lambda: poorer)
     with pytest.raises(xtir.XtirError, match=f"needs {needed[0]}, which this machine lacks"):
         xtir.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("mcpu", "stored", "implied"),
+    [
+        ("neoverse-n1", {"architecture": "aarch64", "vector_bytes": 16, "features": []}, "dotprod"),
+        ("haswell", {"architecture": "x86_64", "vector_bytes": 32, "features": []}, "bmi2"),
+        ("generic", {"architecture": "x86_64", "vector_bytes": 16, "features": ["gfni"]}, "gfni"),
+    ],
+)
+def test_version_1_gets_the_needs_that_it_left_out(tmp_path, monkeypatch, mcpu, stored, implied):
+    compiled = xtir.compile(module(), f"llvm -mcpu={mcpu} -mtriple={stored['architecture']}-linux-gnu")
+    compiled.binary.needs = stored | {"system": "linux"}
+    with monkeypatch.context() as patch:
+        patch.setattr(artifact, "VERSION", 1)
+        compiled.export_library(tmp_path / "old.xtir")
+    assert implied in artifact.read(str(tmp_path / "old.xtir")).needs["features"]
 
 
 def test_code_for_another_architecture_is_written_but_not_loaded(tmp_path):
@@ -126,6 +144,17 @@ def test_the_cache_spares_the_compiler_and_tells_weights_apart(cache):
     with xtir.transform.PassContext(config={"tirx.disable_vectorize": True}):
         xtir.compile(module())
     assert len(cache[1]) == 4
+
+
+@pytest.mark.parametrize(("variable", "folder"), [("XTIR_CACHE_DIR", "x"), ("XDG_CACHE_HOME", "x/xtir")])
+def test_a_tilde_in_the_folder_is_the_home(tmp_path, monkeypatch, variable, folder):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("XTIR_CACHE_DIR")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv(variable, "~/x")
+    xtir.compile(module())
+    assert os.listdir(tmp_path) == ["home"]
+    assert list((tmp_path / "home" / folder).glob("*.xtir"))
 
 
 def test_a_damaged_entry_is_rebuilt(cache):

@@ -41,7 +41,7 @@ def imports(text, package):
 def allowed(layer, module):
     top, _, rest = module.partition(".")
     if top != "xtir":
-        return layer == "backends" if top == "llvmlite" else top not in LEVELS
+        return layer in ("backends", "dialects") if top == "llvmlite" else top not in LEVELS
     used = folder if (folder := rest.partition(".")[0]) in LEVELS else "xtir"
     return used == layer or LEVELS[used] < LEVELS[layer]
 
