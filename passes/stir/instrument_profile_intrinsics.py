@@ -46,6 +46,8 @@ class _TimeLoop(OpPattern[tirx.ForOp]):
     counts: Counter[str] = field(default_factory=Counter)
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
+        if op in self.paths:
+            return
         around = [loop for loop in ancestors(op) if isinstance(loop, tirx.ForOp)]
         if (
             len(around) > self.max_depth

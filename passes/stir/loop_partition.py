@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from itertools import takewhile
 
 from xdsl.dialects.func import FuncOp
@@ -19,7 +19,7 @@ from xtir.dialects.ir import from_attribute
 from xtir.dialects.rewriting import ancestors, clone, find, instantiate, is_statement, move, walk
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.threads import touches_lockstep
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
+from xtir.passes.infrastructure import FunctionPass, OpPattern, OpT, apply_patterns, require_lowered
 
 HINT = "pragma_loop_partition_hint"
 _MOST_COPIED_OPS = 600
@@ -79,8 +79,13 @@ class _Partition(OpPattern[tirx.ForOp]):
     constant_loops: bool
     keep_single_iterations: bool
     unroll_hinted: bool
+    finished: set[Operation] = field(default_factory=set)
+    """A head or a tail keeps its guards, and could be partitioned again without end."""
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
+        if op in self.finished:
+            return
+        self.finished.add(op)
         hinted = HINT in op.attributes and bool(from_attribute(op.attributes[HINT]))
         if op.kind in ("vectorized", "unrolled") or not (self.constant_loops or hinted or op.extent.terms):
             return
@@ -112,6 +117,11 @@ class _Partition(OpPattern[tirx.ForOp]):
             self._split(op, edges)
         else:
             self._version({nest: found for nest, found in groups.items() if found[0].spread is not None})
+
+    def _copy(self, op: OpT, emitter: Emitter) -> OpT:
+        copy = emitter.add(clone(op))
+        self.finished.update(walk(copy))
+        return copy
 
     def _edges(self, loop: tirx.ForOp) -> Iterator[_Edge]:
         analysis = None
@@ -150,7 +160,7 @@ class _Partition(OpPattern[tirx.ForOp]):
                 if bounds[1] - bounds[0] == 1 and not self.keep_single_iterations:
                     instantiate(loop.body.ops, {loop.var: bounds[0]}, place(loop))
                 else:
-                    place(loop).add(clone(loop)).set_exprs([*bounds, ONE])
+                    self._copy(loop, place(loop)).set_exprs([*bounds, ONE])
         loop.set_exprs([first, last, ONE])
         _drop(edges)
 
@@ -166,7 +176,7 @@ class _Partition(OpPattern[tirx.ForOp]):
             emitter = Emitter.before(nest)
             if previous is None or previous[0] is not nest.prev_op or set(previous[1]) != set(interior):
                 previous = emitter.add(tirx.IfOp.get(emitter.test(interior))), interior
-            emitter.into(previous[0].else_body).add(clone(nest))
+            self._copy(nest, emitter.into(previous[0].else_body))
             move([nest], emitter.into(previous[0].then_body))
             _drop(edges)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -118,8 +118,13 @@ class _Overcompute(OpPattern[tirx.IfOp]):
     root = tirx.IfOp
     known: list[_Known]
     analysis: Analysis
+    tried: set[Operation] = field(default_factory=set)
+    """An attempt that fails leaves unused ops behind, so each branch gets one."""
 
     def rewrite(self, op: tirx.IfOp, rewriter: PatternRewriter) -> None:
+        if op in self.tried:
+            return
+        self.tried.add(op)
         if not op.results or dtypes.lanes(op.results[0].type) or any(map(is_statement, walk(op))):
             return
         for padding, other, holds in (

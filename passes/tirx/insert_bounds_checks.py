@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
@@ -21,8 +21,12 @@ class CheckAccess(OpPattern[tirx.AccessOp]):
     root = tirx.AccessOp
     analysis: Analysis
     everywhere: bool = False
+    checked: set[tirx.AccessOp] = field(default_factory=set)
 
     def rewrite(self, op: tirx.AccessOp, rewriter: PatternRewriter) -> None:
+        if op in self.checked:
+            return
+        self.checked.add(op)
         context, facts = self.analysis.at(op), self.analysis.facts_for(op)
         enabled, exact = ([], True) if op.mask is None else conditions_of(op.mask, True)
         facts = facts.assume(map(context.resolve, enabled))

@@ -49,6 +49,8 @@ class _Narrow(OpPattern[Operation]):
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         opcode, result = scalar.opcode(op), op.results[0]
+        if result in self.narrow:
+            return
         numbers = op.operands[1:] if opcode == "arith.select" else op.operands
         twins = [self.narrow[value][0] if value in self.narrow else value for value in op.operands]
         has_twins = bool(numbers) and all(value in self.narrow for value in numbers)
