@@ -22,7 +22,7 @@ def name_of(value: SSAValue, default: str = "v") -> str:
     hint = value.name_hint
     if hint is None:
         return default
-    return re.sub(r"\$([0-9a-f]{1,5})\$", lambda m: chr(int(m[1], 16)), hint.replace(".", "_"))
+    return re.sub(r"\$(10[0-9a-f]{4}|[0-9a-f]{1,5})\$", lambda m: chr(int(m[1], 16)), hint.replace(".", "_"))
 
 
 def fresh_name(hint: str, taken: Container[str]) -> str:

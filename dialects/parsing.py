@@ -13,13 +13,29 @@ from xdsl.ir import Dialect, Operation
 from xdsl.parser import Parser
 from xdsl.universe import Universe
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
-from xdsl.utils.mlir_lexer import MLIRLexer
+from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from xtir.dialects import get_all_dialects
 from xtir.dialects.errors import XtirError, location, remember_source
 
 # xDSL's pattern takes exponential time on a string that is not closed. This one never backtracks.
 MLIRLexer._unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
+_lex_string_literal = MLIRLexer._lex_string_literal
+
+
+def _lex_utf8_literal(self: MLIRLexer, start_pos: int) -> MLIRToken:
+    """xDSL prints a string as escaped UTF-8, but reads it back as bytes unless it is ASCII."""
+    token = _lex_string_literal(self, start_pos)
+    if token.kind is MLIRTokenKind.STRING_LIT:
+        return token
+    try:
+        StringLiteral.from_span(token.span).bytes_contents.decode()
+    except UnicodeDecodeError:
+        return token
+    return MLIRToken(MLIRTokenKind.STRING_LIT, token.span)
+
+
+MLIRLexer._lex_string_literal = _lex_utf8_literal
 
 
 class _LocatingParser(Parser):

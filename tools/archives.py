@@ -68,6 +68,8 @@ def write_archive(path: str, arrays: Mapping[str, Array]) -> None:
     data = io.BytesIO()
     with zipfile.ZipFile(data, "w") as archive:
         for name, array in arrays.items():
+            if "\0" in name:  # a zip file would cut the name short
+                raise XtirError(f"cannot write {path}: an .npz file cannot hold the name {name!r}")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as stream:
                 npy.write_array(stream, array, allow_pickle=False)
     write_whole(path, data.getvalue())

@@ -11,6 +11,7 @@ import ast
 import builtins
 import math
 import operator
+import re
 from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -30,6 +31,7 @@ from xtir.script.ir_builder.tirx.frames import function_frame
 _LARGEST_CONSTANT = 1 << 16
 """The most bits in an integer, or items in a sequence, that a script may compute."""
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _OPERATORS: dict[type, Any] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
     ast.FloorDiv: operator.floordiv, ast.Mod: operator.mod, ast.Pow: operator.pow,
@@ -228,6 +230,10 @@ class Evaluator:
 
     def _evaluate(self, node: ast.expr) -> Any:
         match node:
+            case ast.Constant(value=str() as text) if _SURROGATE.search(text):
+                raise ScriptError(
+                    "this string has a surrogate, which is no character; write \\U and 8 digits"
+                )
             case ast.Constant():
                 return node.value
             case ast.Name():

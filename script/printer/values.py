@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import keyword
 import math
 import unicodedata
@@ -57,11 +56,15 @@ _INDEX_WORDS = text.PYTHON | {
 }
 
 
+def _escaped(character: str) -> str:
+    return '\\"' if character == '"' else repr(character)[1:-1]
+
+
 def literal(value: Any) -> str:
     """A Python value of an attribute as source text."""
     match value:
         case str():
-            return json.dumps(value, ensure_ascii=not value.isprintable())
+            return f'"{"".join(map(_escaped, value))}"'
         case float() if not math.isfinite(value):
             return f'T.float64("{value}")'
         case list() | tuple():
