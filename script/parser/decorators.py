@@ -15,10 +15,12 @@ from xtir.dialects.errors import ScriptError
 from xtir.script import ir_builder
 from xtir.script.module import IRModule
 from xtir.script.parser.expressions import Evaluator, Origin
+from xtir.script.parser.limits import deep_stack
 from xtir.script.parser.modules import Deferred, parse_module
 from xtir.script.parser.statements import Macro, check_macro_options, parse_function
 
 
+@deep_stack()
 def _syntax(definition: Any) -> tuple[Any, Origin]:
     try:
         lines, first = inspect.getsourcelines(definition)

@@ -146,7 +146,7 @@ def _apply(op: ast.AST, lhs: Any, rhs: Any) -> Any:
     if type(op) not in _OPERATORS or (isinstance(op, ast.Mod) and isinstance(lhs, str)):
         raise ScriptError("this operator is not supported")
     if isinstance(op, ast.Pow | ast.LShift) and isinstance(lhs, int) and isinstance(rhs, int):
-        _check_size(rhs * lhs.bit_length() if isinstance(op, ast.Pow) else rhs)
+        _check_size(rhs * (lhs.bit_length() - 1) if isinstance(op, ast.Pow) else rhs)
     if isinstance(op, ast.Mult):
         for sequence, count in ((lhs, rhs), (rhs, lhs)):
             if isinstance(sequence, str | tuple | list) and isinstance(count, int):

@@ -16,6 +16,7 @@ from xtir.script.ir_builder.sizes import from_size, variable
 from xtir.script.ir_builder.tirx.expr import Var as SizeVar
 from xtir.script.module import Function
 from xtir.script.parser.expressions import Evaluator, Namespace, Origin, unpack
+from xtir.script.parser.limits import check_text, deep_stack
 
 _ATTRIBUTES: dict[type, tuple[str, ...]] = {
     expr.Expr: ("ty", "struct_info", "astype"),
@@ -168,7 +169,8 @@ def parse_graph(
     options: Mapping[str, Any],
     started: Callable[[frames.FunctionFrame], Any] = lambda _: None,
 ) -> Function:
-    with IRBuilder() as builder, origin.blame(node):
+    check_text(node, origin)
+    with deep_stack(), IRBuilder() as builder, origin.blame(node):
         builder.location = origin.locate(node)
         with statements.function(bool(options.get("pure", True)), bool(options.get("private"))) as frame:
             started(frame)

@@ -12,8 +12,10 @@ from typing import Any, TypeVar
 
 from xtir.dialects.caching import cached_property
 from xtir.dialects.errors import ScriptError, location, remember_source
+from xtir.dialects.rewriting import paused_gc
 from xtir.script.module import BaseFunc, IRModule
 from xtir.script.parser.expressions import MATH, Evaluator, Namespace, Origin, Unavailable, unpack
+from xtir.script.parser.limits import DEEPEST_EXPRESSION, deep_stack
 from xtir.script.parser.modules import Deferred, parse_module
 from xtir.script.parser.statements import Macro, check_macro_options, parse_function
 
@@ -166,15 +168,17 @@ def _syntax(text: str, filename: str) -> list[ast.stmt]:
         (line[0].isspace() for line in text.split("\n") if line.strip() and line.strip()[0] != "#"), False
     )
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), deep_stack():
             warnings.simplefilter("ignore")
             tree = ast.parse(f"if 1:\n{text}" if indented else text)
     except SyntaxError as error:
         raise ScriptError(
             error.msg, location(filename, (error.lineno or 1) - indented, error.offset or 1)
         ) from None
-    except (RecursionError, MemoryError, ValueError) as error:
-        message = str(error) if isinstance(error, ValueError) else "the text is nested too deeply"
+    except ValueError as error:
+        raise ScriptError(str(error), location(filename, 1, 1)) from None
+    except (RecursionError, MemoryError):
+        message = f"the text is nested too deeply; an expression may be {DEEPEST_EXPRESSION:,} operators deep"
         raise ScriptError(message, location(filename, 1, 1)) from None
     if indented and isinstance(wrapper := ast.increment_lineno(tree, -1).body[0], ast.If):
         return wrapper.body + tree.body[1:]
@@ -200,7 +204,8 @@ def from_source(
         for name, value in (extra_vars or {}).items()
     }
     names = {"T": _T, "R": _R, "I": _I, "tvm": _PACKAGE, "xtir": _PACKAGE, **_TYPING.names, **given}
-    found = _Reader(Origin(filename, trusted=False), names).read(_syntax(text, filename))
+    with paused_gc():
+        found = _Reader(Origin(filename, trusted=False), names).read(_syntax(text, filename))
     if not found:
         raise ScriptError(
             "there is no @T.prim_func, @R.function or @I.ir_module at the top level", location(filename, 1, 1)

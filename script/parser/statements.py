@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from xtir.dialects.caching import cached_property
 from xtir.dialects.errors import ScriptError
 from xtir.script.ir_builder import ir as module_builder
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
@@ -20,9 +21,8 @@ from xtir.script.ir_builder.tirx.frames import ForFrame, HintFrame, function_fra
 from xtir.script.ir_builder.tirx.statements import evaluate
 from xtir.script.module import PrimFunc
 from xtir.script.parser.expressions import Evaluator, Origin, Range, TakesVariables, spread, unpack
-
-_MOST_STATEMENTS = 50_000
-"""A bound on a function after its macros are expanded."""
+from xtir.script.parser.limits import MOST_STATEMENTS, TOO_MANY_STATEMENTS, check_text, deep_stack
+from xtir.script.parser.lookahead import Lookahead, assigned, calls
 
 
 @dataclass
@@ -33,12 +33,19 @@ class Macro(TakesVariables):
     origin: Origin
     outer: Mapping[str, Any]
 
-    @property
+    def __post_init__(self) -> None:
+        check_text(self.node, self.origin)
+
+    @cached_property
+    def least_statements(self) -> int:
+        return _least_statements(self.node.body, self.outer)
+
+    @cached_property
     def may_assign_arguments(self) -> bool:
         """As in TVM, a variable is passed by reference. It may also be passed on to another macro."""
         parameters = {a.arg for a in ast.walk(self.node.args) if isinstance(a, ast.arg)}
-        callees = [self.outer.get(callee) for callee, passed in _calls(self.node) if passed & parameters]
-        return bool(parameters & _assigned(self.node)) or any(isinstance(c, Macro) for c in callees)
+        callees = [self.outer.get(callee) for callee, passed in calls(self.node) if passed & parameters]
+        return bool(parameters & assigned(self.node)) or any(isinstance(c, Macro) for c in callees)
 
     def _signature(self, evaluate: Evaluator) -> inspect.Signature:
         spec, kinds = self.node.args, inspect.Parameter
@@ -56,7 +63,7 @@ class Macro(TakesVariables):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         parser, builder = FunctionParser(self.origin, self.outer), IRBuilder.current()
-        _count_statement()
+        _count_statement(ahead=self.least_statements)
         bound = self._signature(parser.evaluate).bind(*args, **kwargs)
         bound.apply_defaults()
         parser.evaluate.scope.update(bound.arguments)
@@ -72,71 +79,55 @@ def check_macro_options(options: Mapping[Any, Any]) -> None:
         raise ScriptError("hygienic=False is not supported; pass the caller's names as arguments")
 
 
-def _count_statement() -> None:
+def _least_statements(nodes: Sequence[ast.stmt], names: Mapping[str, Any]) -> int:
+    """How many statements `nodes` surely expand to. Either branch of an `if` may be left out."""
+    count = 0
+    for node in nodes:
+        match node:
+            case ast.For() | ast.While() | ast.With():
+                count += 1 + _least_statements(node.body, names)
+            case ast.Expr(value=ast.Call(func=ast.Name(id=name))) if isinstance(names.get(name), Macro):
+                count += 2 + names[name].least_statements
+            case ast.Return():
+                pass
+            case _:
+                count += 1
+    return count
+
+
+def _count_statement(ahead: int = 0) -> None:
+    """`ahead` more are sure to follow."""
     frame = function_frame()
     frame.statements += 1
-    if frame.statements > _MOST_STATEMENTS:
-        raise ScriptError(f"the function has more than {_MOST_STATEMENTS} statements")
+    if frame.statements + ahead > MOST_STATEMENTS:
+        raise ScriptError(f"{TOO_MANY_STATEMENTS} after its macros are expanded")
 
 
 def _is_size_type(node: ast.expr | None) -> bool:
     return isinstance(node, ast.Attribute) and node.attr in ("int32", "int64")
 
 
-def _assigned(node: ast.AST) -> set[str]:
-    """The names that `node` and the statements in it assign to."""
-    targets = [
-        target
-        for inner in ast.walk(node)
-        if isinstance(inner, ast.Assign | ast.AugAssign)
-        for target in (inner.targets if isinstance(inner, ast.Assign) else [inner.target])
-    ]
-    names = [part for t in targets for part in (t.elts if isinstance(t, ast.Tuple) else [t])]
-    return {name.id for name in names if isinstance(name, ast.Name)}
-
-
-def _calls(node: ast.AST) -> list[tuple[str, set[str]]]:
-    """For each call of a plain name, such as a macro's, that name and the plain names passed to it."""
-    return [
-        (
-            call.func.id,
-            {a.id for a in (*call.args, *(k.value for k in call.keywords)) if isinstance(a, ast.Name)},
-        )
-        for call in ast.walk(node)
-        if isinstance(call, ast.Call) and isinstance(call.func, ast.Name)
-    ]
-
-
 class FunctionParser:
     def __init__(self, origin: Origin, outer: Mapping[str, Any]) -> None:
         self.origin = origin
         self.evaluate = Evaluator(origin, outer)
-        self._following: Sequence[ast.stmt] = ()
+        self._following = Lookahead(())
         self._variables: dict[int, PrimExpr] = {}
         """The let bindings that a later assignment may replace."""
-        self._changes: dict[ast.stmt, set[str]] = {}
 
-    def _changed_by(self, node: ast.stmt) -> set[str]:
-        """The names that `node` may assign to from a nested scope, or through a macro."""
-        if node not in self._changes:
-            names = self._changes[node] = _assigned(node) if hasattr(node, "body") else set()
-            for callee, passed in _calls(node):
-                macro = self.evaluate.scope.get(callee, self.evaluate.outer.get(callee))
-                if (
-                    macro.may_assign_arguments
-                    if isinstance(macro, Macro)
-                    else self._assigns_arguments(callee)
-                ):
-                    names |= passed
-        return self._changes[node]
+    def _is_changed_later(self, name: str) -> bool:
+        """Whether the statements that follow may assign to `name` from a nested scope, or through a macro."""
+        if self._following.assigns(name):
+            return True
+        return any(map(self._may_assign_arguments, self._following.callees_given(name)))
 
-    def _assigns_arguments(self, name: str) -> bool:
-        """Whether a macro that the function defines further down may assign to its arguments."""
-        return any(
-            Macro(node, self.origin, self.evaluate.outer).may_assign_arguments
-            for node in self._following
-            if isinstance(node, ast.FunctionDef) and node.name == name
-        )
+    def _may_assign_arguments(self, callee: str) -> bool:
+        """The function may also define the macro further down."""
+        known = self.evaluate.scope.get(callee, self.evaluate.outer.get(callee))
+        if isinstance(known, Macro):
+            return known.may_assign_arguments
+        later = self._following.definitions_of(callee)
+        return any(Macro(node, self.origin, self.evaluate.outer).may_assign_arguments for node in later)
 
     def function(self, node: ast.FunctionDef, private: bool) -> None:
         builder = IRBuilder.current()
@@ -146,6 +137,9 @@ class FunctionParser:
             statements.func_name(node.name)
             if spec.vararg or spec.kwarg or spec.kwonlyargs or spec.defaults:
                 raise ScriptError("a prim_func takes positional parameters with no defaults")
+            check_text(node, self.origin)
+            if _least_statements(node.body, self.evaluate.outer) > MOST_STATEMENTS:
+                raise ScriptError(f"{TOO_MANY_STATEMENTS} after its macros are expanded")
             self._declare_sizes(node)
             for parameter in (*spec.posonlyargs, *spec.args):
                 with self.origin.blame(parameter):
@@ -206,15 +200,16 @@ class FunctionParser:
         except ScriptError as error:
             raise ScriptError(error.message) from None
 
-    def statements(self, nodes: Sequence[ast.stmt], after: Sequence[ast.stmt] = ()) -> None:
+    def statements(self, nodes: Sequence[ast.stmt], after: Lookahead | None = None) -> None:
         """Parse `nodes`. `after` are the statements that follow them in the same scope."""
         builder = IRBuilder.current()
+        following = Lookahead(nodes, after)
         for number, node in enumerate(nodes):
             with self.origin.blame(node):
                 _count_statement()
                 builder.location = self.origin.locate(node)
-                defines = isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.If)
-                self._following = [*nodes[number + 1 :], *after] if defines else ()
+                following.position = number
+                self._following = following
                 if (scope := self._statement(node)) is not None:
                     self._body(
                         scope, node.targets[0] if isinstance(node, ast.Assign) else None, nodes[number + 1 :]
@@ -329,8 +324,7 @@ class FunctionParser:
         elif isinstance(value, AxisValue) and not value.named:
             scope[name] = IRBuilder.name(name, value)
         elif not isinstance(value, PrimExpr | numbers.Real):
-            named = isinstance(value, buffers.BufferValue) and any(value is v for v in scope.values())
-            scope[name] = value if named else IRBuilder.name(name, value)
+            scope[name] = value if self._is_known_buffer(value) else IRBuilder.name(name, value)
         elif isinstance(earlier, buffers.LocalScalar):
             earlier.assign(value)
         elif isinstance(earlier, PrimExpr | numbers.Real) and name not in scope.maps[0]:
@@ -343,10 +337,16 @@ class FunctionParser:
         else:
             self._define(name, value)
 
+    def _is_known_buffer(self, value: Any) -> bool:
+        """Such a one keeps its first name. A new one has the default name, which saves the search."""
+        if not isinstance(value, buffers.BufferValue) or value.value.name_hint in (None, "buffer"):
+            return False
+        return any(value is other for other in self.evaluate.scope.values())
+
     def _define(self, name: str, value: Any) -> None:
         """A name that nested statements assign to becomes a variable; any other, a let binding."""
         scope = self.evaluate.scope
-        if any(name in self._changed_by(node) for node in self._following):
+        if self._is_changed_later(name):
             scope[name] = variable = IRBuilder.name(name, buffers.LocalScalar(convert(value).dtype))
             variable.assign(value)
         elif isinstance(value, PrimExpr):
@@ -370,6 +370,6 @@ class FunctionParser:
 def parse_function(
     node: ast.FunctionDef, origin: Origin, outer: Mapping[str, Any], private: bool
 ) -> PrimFunc:
-    with IRBuilder() as builder:
+    with deep_stack(), IRBuilder() as builder:
         FunctionParser(origin, outer).function(node, private)
     return builder.get()

@@ -86,7 +86,7 @@ class FunctionPrinter(ValuePrinter):
         if len(self.output) == length:
             self.line("T.evaluate(0)")
         self.depth -= 1
-        del self.names.taken[scope:]
+        self.names.keep_first(scope)
 
     def shape(self, extents: Sequence[Expr]) -> str:
         return f"({', '.join(map(self.extent, extents))}{',' * (len(extents) == 1)})"

@@ -82,16 +82,29 @@ class Names:
     """Hands out Python identifiers that are unique among those in scope."""
 
     def __init__(self, *reserved: str) -> None:
-        self.taken: list[str] = ["T", "I", "range", *reserved]
+        self.taken = {name: (name, 0) for name in ("T", "I", "range", *reserved)}
+        """The stem and the number of each, oldest first."""
+        self._next: dict[str, int] = {}
+        """By stem, where the search for a free number starts."""
 
     def fresh(self, hint: str) -> str:
-        base = "".join(c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", hint))
-        base = base if base.isidentifier() and not keyword.iskeyword(base) else f"_{base}"
-        name, number = base, 0
+        stem = "".join(c if f"_{c}".isidentifier() else "_" for c in unicodedata.normalize("NFKC", hint))
+        if not stem.isidentifier() or keyword.iskeyword(stem):
+            stem = f"_{stem}"
+        number = self._next.get(stem, 0)
+        name = f"{stem}_{number}" if number else stem
         while name in self.taken:
-            name = f"{base}_{(number := number + 1)}"
-        self.taken.append(name)
+            number += 1
+            name = f"{stem}_{number}"
+        self.taken[name] = stem, number
+        self._next[stem] = number + 1
         return name
+
+    def keep_first(self, count: int) -> None:
+        """Free the later names, as their scope ends."""
+        while len(self.taken) > count:
+            _, (stem, number) = self.taken.popitem()
+            self._next[stem] = number
 
 
 class Printed(NamedTuple):

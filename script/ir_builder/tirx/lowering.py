@@ -7,7 +7,7 @@ wraps in its own type, so it is written as an index expression only where bounds
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from xdsl.ir import SSAValue
@@ -43,6 +43,8 @@ OPCODES: dict[str, tuple[str | None, str | None, str | None]] = {
 _RING = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _ORDERED = {"floordiv": operator.floordiv, "floormod": operator.mod, "min": minimum, "max": maximum}
 _ORDERED |= {"truncdiv": operator.floordiv, "truncmod": operator.mod}
+_INDEX_OPS = {*_RING, *_ORDERED, "cast", "ramp", "broadcast", "shl", "shr", "and"}
+_CONNECTIVES = {"and", "or", "not", "logical_and", "logical_or"}
 
 _MOST_CONDITIONS = 64
 
@@ -51,6 +53,17 @@ Mode = Literal["value", "comparison", "subscript"]
 
 def opcode_for(op: str, type: dtypes.DType) -> str | None:
     return OPCODES[op][0 if type.is_float else 1 if type.kind == "int" else 2]
+
+
+def _chain(expr: PrimExpr, starts_with_operand: Callable[[PrimExpr], bool]) -> Iterator[PrimExpr]:
+    """The first operand of `expr`, that one's first operand, and so on: the innermost first, `expr` last.
+
+    A long `a + b + c + ...` leans left. With its links remembered in this order, no recursion goes deep.
+    """
+    links = [expr]
+    while starts_with_operand(links[-1]):
+        links.append(links[-1].args[0])
+    return reversed(links)
 
 
 class Lowering:
@@ -73,10 +86,11 @@ class Lowering:
             return tuple(map(self._number, item))
         if not isinstance(item, PrimExpr):
             return repr(item) if isinstance(item, float) else item
-        if id(item) not in self._numbers:
-            parts = id(item) if isinstance(item, Var) else self._number(item.args)
-            form = item.op, item.type, item.lanes, parts
-            self._numbers[id(item)] = item, self._forms.setdefault(form, len(self._forms))
+        for link in _chain(item, lambda link: link.op in OPCODES and id(link) not in self._numbers):
+            if id(link) not in self._numbers:
+                parts = id(link) if isinstance(link, Var) else self._number(link.args)
+                form = link.op, link.type, link.lanes, parts
+                self._numbers[id(link)] = link, self._forms.setdefault(form, len(self._forms))
         return self._numbers[id(item)][1]
 
     def index(self, value: Any) -> Expr:
@@ -84,6 +98,14 @@ class Lowering:
         expr = convert(value)
         if expr.type.is_float:
             raise ScriptError(f"an index must be an integer, but this is a {expr.type}")
+        return [self._index(link) for link in _chain(expr, self._is_new_sum)][-1]
+
+    def _is_new_sum(self, expr: PrimExpr) -> bool:
+        if expr.op not in _RING or expr.type not in (INT32, INT64):
+            return False
+        return self.as_index(expr, "subscript") is None and self._number(expr) not in self._subscripts
+
+    def _index(self, expr: PrimExpr) -> Expr:
         if (found := self.as_index(expr, "subscript")) is not None:
             return found
         # One statement stores nothing before its end, so `A[p[0] : p[0] + 4]` has one `p[0]`, and length 4.
@@ -113,11 +135,16 @@ class Lowering:
 
     def as_index(self, expr: PrimExpr, mode: Mode) -> Expr | None:
         """`expr` as an index expression, if it is made of index variables only and cannot wrap."""
-        if (id(expr), mode) not in self._indices:
-            found = None if expr.type.is_float or expr.type is BOOL else self._as_index(expr, mode)
-            exact = "value" if expr.op == "cast" and expr.type.bits < expr.args[0].type.bits else mode
-            fits = found is not None and self._fits(found, expr.type, exact)
-            self._indices[id(expr), mode] = expr, found if fits else None
+        if expr.type.is_float or expr.type is BOOL:
+            return None
+        for link in _chain(
+            expr, lambda link: link.op in _INDEX_OPS and (id(link), mode) not in self._indices
+        ):
+            if (id(link), mode) not in self._indices:
+                found = None if link.type.is_float or link.type is BOOL else self._as_index(link, mode)
+                exact = "value" if link.op == "cast" and link.type.bits < link.args[0].type.bits else mode
+                fits = found is not None and self._fits(found, link.type, exact)
+                self._indices[id(link), mode] = link, found if fits else None
         return self._indices[id(expr), mode][1]
 
     def _as_index(self, expr: PrimExpr, mode: Mode) -> Expr | None:
@@ -127,7 +154,7 @@ class Lowering:
         if op in ("value", "size"):
             value = self.size(expr) if isinstance(expr, Var) else expr.args[0]
             return var(value).expr if value.type == INDEX else None
-        if op not in (*_RING, *_ORDERED, "cast", "ramp", "broadcast", "shl", "shr", "and"):
+        if op not in _INDEX_OPS:
             return None
         operands = [self.as_index(a, mode) for a in expr.args]
         a, b = operands[0], operands[-1]
@@ -147,13 +174,14 @@ class Lowering:
 
     def conditions(self, expr: PrimExpr) -> list[Expr] | None:
         """A boolean expression as index conditions, if it compares index expressions only."""
-        if id(expr) not in self._conditions:
-            found = self._as_conditions(expr)
-            if found is not None:
-                found = list(dict.fromkeys(c for c in found if c.terms or c.offset < 0))
-                size = len(found) + sum(1 for c in found for _ in c.calls())
-                found = found if size <= _MOST_CONDITIONS else None
-            self._conditions[id(expr)] = expr, found
+        for link in _chain(expr, lambda link: link.op in _CONNECTIVES and id(link) not in self._conditions):
+            if id(link) not in self._conditions:
+                found = self._as_conditions(link)
+                if found is not None:
+                    found = list(dict.fromkeys(c for c in found if c.terms or c.offset < 0))
+                    size = len(found) + sum(1 for c in found for _ in c.calls())
+                    found = found if size <= _MOST_CONDITIONS else None
+                self._conditions[id(link)] = link, found
         return self._conditions[id(expr)][1]
 
     def _as_conditions(self, expr: PrimExpr) -> list[Expr] | None:
@@ -167,7 +195,7 @@ class Lowering:
             equal = [a - b, b - a]
             table = {"lt": [b - a - 1], "le": [b - a], "gt": [a - b - 1], "ge": [a - b], "eq": equal}
             return negate(equal) if op == "ne" else table[op]
-        if op.removeprefix("logical_") not in ("and", "or", "not"):
+        if op not in _CONNECTIVES:
             return None
         parts = [self.conditions(arg) for arg in expr.args]
         first, last = parts[0], parts[-1]
@@ -182,9 +210,18 @@ class Lowering:
         )
 
     def value(self, expr: PrimExpr) -> SSAValue:
-        if id(expr) not in self._values:
-            self._values[id(expr)] = expr, self._value(expr)
+        for link in _chain(expr, self._is_new_operation):
+            if id(link) not in self._values:
+                self._values[id(link)] = link, self._value(link)
         return self._values[id(expr)][1]
+
+    def _is_new_operation(self, expr: PrimExpr) -> bool:
+        """Whether `_value` is yet to be called, and will start with the value of the first operand."""
+        if id(expr) in self._values or not (expr.op in OPCODES or expr.op in _CONNECTIVES):
+            return False
+        if expr.type is BOOL:
+            return self.conditions(expr) is None
+        return self.as_index(expr, "value") is None
 
     def _value(self, expr: PrimExpr) -> SSAValue:
         emit, op, type = self.emitter, expr.op, expr.type

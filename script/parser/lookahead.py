@@ -1,0 +1,78 @@
+"""What statements may do to names, as far as their text tells."""
+
+from __future__ import annotations
+
+import ast
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from xtir.dialects.caching import cached_property
+
+
+def assigned(node: ast.AST) -> set[str]:
+    """The names that `node` and the statements in it assign to."""
+    targets: list[ast.expr] = []
+    for inner in ast.walk(node):
+        if isinstance(inner, ast.Assign):
+            targets += inner.targets
+        elif isinstance(inner, ast.AugAssign):
+            targets.append(inner.target)
+    parts = [part for t in targets for part in (t.elts if isinstance(t, ast.Tuple) else [t])]
+    return {part.id for part in parts if isinstance(part, ast.Name)}
+
+
+def calls(node: ast.AST) -> Iterator[tuple[str, set[str]]]:
+    """For each call of a plain name, such as a macro's, that name and the plain names passed to it."""
+    for call in ast.walk(node):
+        if isinstance(call, ast.Call) and isinstance(call.func, ast.Name):
+            arguments = [*call.args, *(keyword.value for keyword in call.keywords)]
+            yield call.func.id, {argument.id for argument in arguments if isinstance(argument, ast.Name)}
+
+
+@dataclass
+class _Positions:
+    """The last statement that does each thing."""
+
+    assigns: dict[str, int]
+    passes: dict[str, dict[str, int]]
+    """By the name that is passed, then by the callee."""
+    defines: dict[str, dict[ast.FunctionDef, int]]
+
+
+class Lookahead:
+    """The statements of a scope after `position`. An `if` on a Python value goes on with those of `outer`."""
+
+    def __init__(self, nodes: Sequence[ast.stmt], outer: Lookahead | None = None) -> None:
+        self.nodes = nodes
+        self.outer = outer
+        self.position = 0
+
+    @cached_property
+    def _last(self) -> _Positions:
+        last = _Positions({}, defaultdict(dict), defaultdict(dict))
+        for position, node in enumerate(self.nodes):
+            if hasattr(node, "body"):
+                last.assigns.update(dict.fromkeys(assigned(node), position))
+            if isinstance(node, ast.FunctionDef):
+                last.defines[node.name][node] = position
+            for callee, passed in calls(node):
+                for name in passed:
+                    last.passes[name][callee] = position
+        return last
+
+    def assigns(self, name: str) -> bool:
+        """Whether a nested statement assigns to `name`."""
+        if self._last.assigns.get(name, -1) > self.position:
+            return True
+        return self.outer is not None and self.outer.assigns(name)
+
+    def callees_given(self, name: str) -> Iterator[str]:
+        yield from (callee for callee, at in self._last.passes[name].items() if at > self.position)
+        if self.outer is not None:
+            yield from self.outer.callees_given(name)
+
+    def definitions_of(self, name: str) -> Iterator[ast.FunctionDef]:
+        yield from (node for node, at in self._last.defines[name].items() if at > self.position)
+        if self.outer is not None:
+            yield from self.outer.definitions_of(name)
