@@ -20,7 +20,8 @@ def load_library(path: str | os.PathLike[str]) -> None:
 
 def require_host_code(op: tirx.CallOp) -> None:
     if op.intrinsic is not None:
-        raise XtirError(f"{op.callee.data} is a GPU intrinsic, and has no form on the CPU", op)
+        remedy = 'compile for "cuda", with emulate=True to run here'
+        raise XtirError(f"{op.callee.data} is a GPU intrinsic, and has no form on the CPU; {remedy}", op)
 
 
 def find_function(op: tirx.CallOp) -> Any:

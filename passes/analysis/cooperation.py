@@ -98,10 +98,11 @@ def reduced_across(loop: tirx.ForOp) -> tirx.StoreOp | None:
             if not moves and any(loop.var in binding.vars for binding in bindings):
                 return store
         buffer = root_buffer(store.buffer)
-        is_own = buffers.is_per_thread(buffer) or (
-            loop.is_ancestor(buffer.owner) and not buffers.is_shared(buffer)
-        )
-        if not is_own and not buffers.is_shared(buffer) and not _follows(analysis.access(store), loop):
+        if buffers.is_shared(buffer):
+            is_common = not _is_shared_out(store, loop)
+        else:
+            is_common = not buffers.is_per_thread(buffer) and not loop.is_ancestor(buffer.owner)
+        if is_common and not _follows(analysis.access(store), loop):
             return store
     return None
 

@@ -71,17 +71,18 @@ def test_other_steps_are_refused(step):
         step(s_tir.Schedule(CASES["matmul_in_blocks"].function("block")))
 
 
-def test_a_sum_over_threads_that_run_together_is_refused():
-    func = parse("""
+@pytest.mark.parametrize("total", ["B", "S"])
+def test_a_sum_over_threads_that_run_together_is_refused(total):
+    func = parse(f"""
         @T.prim_func
         def main(A: T.Buffer((32,)), B: T.Buffer((1,))):
             for t in T.thread_binding(32, thread="threadIdx.x"):
                 S = T.alloc_buffer((32,), scope="shared")
                 S[t] = A[t]
                 T.tvm_storage_sync("shared")
-                B[0] = B[0] + S[31 - t]
+                {total}[0] = {total}[0] + A[31 - t]
         """)
-    with pytest.raises(xtir.XtirError, match="all update one element of B; combine their values"):
+    with pytest.raises(xtir.XtirError, match=f"all update one element of {total}; combine their values"):
         compile_gpu(func)
 
 
