@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import combinations
 from typing import Any
 
 from xdsl.context import Context
@@ -80,9 +81,35 @@ class _Converter:
             self.values[found.value] = found.value
             solved = (found.expr - extent.substitute({size: ZERO})) // (extent.stride(size) or 1)
             self.values[size.value] = to.index(solved, self.lookup)
+        self.check_shapes(signature, to)
+        if not by_lane:  # xDSL's interpreter has no addresses
+            self.check_overlaps(signature, to)
         self.region(source.body.block, to)
         to.emitter.add(ReturnOp())
         return result
+
+    def check_shapes(self, signature: Signature, to: Numbers) -> None:
+        solved = {(number, axis): size for size, number, axis in signature.solutions}
+        for number, parameter in enumerate(signature.parameters):
+            if parameter.shape is None:
+                continue
+            for axis, extent in enumerate(buffers.shape_of(parameter.value)):
+                size = solved.get((number, axis))
+                if extent.terms and (size is None or extent != size.expr):
+                    found = to.emitter.value(memref.DimOp(self.values[parameter.value], to.constant(axis)))
+                    fits = to.compare("eq", found, to.index(extent, self.lookup))
+                    to.emitter.add(cf.AssertOp(fits, f"axis {axis} of {parameter.name} has the wrong extent"))
+
+    def check_overlaps(self, signature: Signature, to: Numbers) -> None:
+        """Schedules and lowering count on a written buffer being no part of another."""
+        arrays = [parameter for parameter in signature.parameters if parameter.shape is not None]
+        pairs = [pair for pair in combinations(arrays, 2) if pair[0].written or pair[1].written]
+        starts = {array.value: self.address(array.value, ZERO, to) for array in arrays if pairs}
+        ends = {buffer: self.address(buffer, product(buffers.shape_of(buffer)), to) for buffer in starts}
+        for first, second in pairs:
+            start = to.plain("arith.maxui", starts[first.value], starts[second.value])
+            end = to.plain("arith.minui", ends[first.value], ends[second.value])
+            to.emitter.add(cf.AssertOp(to.compare("uge", start, end), f"{first.name} overlaps {second.name}"))
 
     def region(self, block: Block, to: Numbers) -> list[SSAValue]:
         """Convert the ops of `block`, and return what it yields."""
@@ -304,10 +331,11 @@ def convert_module(module: ModuleOp, by_lane: bool) -> None:
 class ConvertTirxToSCF(ModulePass):
     """Converts each function to `scf`, `memref`, `arith`, `math`, `vector` and `cf.assert`.
 
-    Symbolic sizes are read with `memref.dim`, so the arguments are those that a caller passes; nothing checks
-    their shapes. Integers lose their signs, and buffers their scopes. Comparisons, selects and casts that
-    xDSL does not define on vectors are done lane by lane; the output format `upstream` keeps them whole. Runs
-    after `lower-s-tir`, or after `lower-opaque-block` to leave the loops as they are.
+    Symbolic sizes are read with `memref.dim`, so the arguments are those that a caller passes, and their
+    shapes are asserted. Integers lose their signs, and buffers their scopes. Comparisons, selects and casts
+    that xDSL does not define on vectors are done lane by lane. The output format `upstream` keeps them whole,
+    and also asserts that a written buffer overlaps no other. Runs after `lower-s-tir`, or after
+    `lower-opaque-block` to leave the loops as they are.
     """
 
     name = "convert-tirx-to-scf"

@@ -3,7 +3,10 @@
 import numpy as np
 import pytest
 from support import parse
-from xdsl.interpreter import Interpreter
+from xdsl.dialects import arith, cf
+from xdsl.dialects import memref as memrefs
+from xdsl.dialects.builtin import IndexType, IntegerAttr
+from xdsl.interpreter import Interpreter, InterpreterFunctions, impl, register_impls
 from xdsl.interpreters import register_implementations
 from xdsl.interpreters.shaped_array import ShapedArray
 from xdsl.interpreters.utils.ptr import TypedPtr
@@ -11,7 +14,7 @@ from xdsl.interpreters.utils.ptr import TypedPtr
 import xtir
 from xtir.dialects.parsing import default_context
 from xtir.passes.upstream.convert_linalg_to_stir import ConvertLinalgToSTir
-from xtir.passes.upstream.convert_tirx_to_scf import ConvertTirxToSCF
+from xtir.passes.upstream.convert_tirx_to_scf import ConvertTirxToSCF, convert_module
 
 
 def memref(shape):
@@ -110,3 +113,54 @@ def test_scf_keeps_the_results():
     ]
     interpreter.call_op("main", tuple(arrays))
     assert arrays[2].data == (a @ b).ravel().tolist()
+
+
+@register_impls
+class Addresses(InterpreterFunctions):
+    """What xDSL's interpreter lacks. A memref is a NumPy array."""
+
+    @impl(memrefs.DimOp)
+    def dim(self, interpreter, op, values):
+        return (IntegerAttr(values[0].shape[values[1].value.data], IndexType()),)
+
+    @impl(memrefs.ExtractAlignedPointerAsIndexOp)
+    def address(self, interpreter, op, values):
+        return (IntegerAttr(values[0].ctypes.data, IndexType()),)
+
+    @impl(arith.MaxUIOp)
+    def maximum(self, interpreter, op, values):
+        return (max(values, key=lambda number: number.value.data),)
+
+    @impl(arith.MinUIOp)
+    def minimum(self, interpreter, op, values):
+        return (min(values, key=lambda number: number.value.data),)
+
+    @impl(cf.AssertOp)
+    def check(self, interpreter, op, values):
+        if not values[0].value.data:
+            raise ValueError(op.msg.data)
+        return ()
+
+
+def test_the_export_checks_its_arguments():
+    func = parse("""
+        @T.prim_func
+        def main(a: T.handle, b: T.handle):
+            n = T.int64()
+            A = T.match_buffer(a, (n,))
+            B = T.match_buffer(b, (n + 1,))
+            for i in range(n - 8):
+                B[i] = A[i]
+        """)
+    module = xtir.IRModule.from_expr(func).op
+    convert_module(module, by_lane=False)
+    interpreter = Interpreter(module, index_bitwidth=64)
+    register_implementations(interpreter, default_context())
+    interpreter.register_implementations(Addresses())
+    memory = np.zeros(9, "float32")
+    interpreter.call_op("main", (memory[:4], memory[4:]))
+    interpreter.call_op("main", (memory[5:], memory[:5]))
+    with pytest.raises(ValueError, match="A overlaps B"):
+        interpreter.call_op("main", (memory[:4], memory[3:8]))
+    with pytest.raises(ValueError, match="axis 0 of B has the wrong extent"):
+        interpreter.call_op("main", (memory[:4], memory[5:]))
