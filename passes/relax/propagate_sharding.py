@@ -86,6 +86,7 @@ class PropagateSharding(MeshPass):
 
     How an operator or a kernel can be split follows from its indices. A parameter with no placement gets
     the one that its uses want, the result keeps its own, and a `redistribute` stands wherever two differ.
+    In a function with collectives, a parameter that nothing splits may be a rank's own, and gets none.
     Calls are inlined first.
     """
 
@@ -104,11 +105,16 @@ class PropagateSharding(MeshPass):
     def run_on(self, graph: relax.FuncOp, mesh: Mesh, graphs: Graphs) -> None:
         if distributed.SPMD in graph.attributes:
             return
-        rewrite = _Rewrite(placer := Placer(graph, mesh, graphs))
+        placer = Placer(graph, mesh, graphs)
+        rewrite = _Rewrite(placer)
+        has_collectives = bool(find(graph, distributed.CollectiveOp))
         for argument in graph.args:
+            shardings: list[Sharding | None] = []
             for node in placer.nodes[argument]:
                 node.sharding.check(node.type.shape, name_of(argument))
-            rewrite.retype(argument)
+                is_own = has_collectives and node.type.sharding is None and not node.sharding.is_split
+                shardings.append(None if is_own else node.sharding)
+            rewrite.retype(argument, shardings)
         for op in placer.ops:
             rewrite.op(op)
         signature = FunctionType.from_lists(graph.body.block.arg_types, [graph.returned.type])

@@ -79,6 +79,24 @@ def mistakes():
     assert main(np.ones(2, "float32")) == 4
 
 
+def copies():
+    """On a grid, `x` is replicated along one axis and `y` along both."""
+    scaled = function(
+        lambda x, y: R.multiply(R.dist.annotate_sharding(x, GRID, "S[0], R"), y), ["f 4", "f 1"]
+    )
+    main = xtir.compile(scaled)["main"]
+    row, column = (np.full(2, n, "float32") for n in divmod(GRID.device_ids.index(main.rank), 2))
+    two = np.full(1, 2, "float32")
+    refused(lambda: main(column, two), "ranks 3 and 1 pass different values")
+    refused(lambda: main(row, row[:1]), "ranks 3 and 0 pass different values")
+    assert main.gather(main(row, two)).tolist() == [0, 0, 2, 2]
+
+
+def own_tensors():
+    main = xtir.compile(function(lambda x: R.ccl.allreduce(x, "sum", device_mesh=ROW), ["f 1"]))["main"]
+    assert main(np.full(1, main.rank + 1, "float32")) == 3
+
+
 def exception():
     if (main := summing()).rank == 1:
         raise RuntimeError("the user's own")

@@ -71,7 +71,10 @@ def test_a_transformer_block_gives_the_single_process_result(name, ranks, sent, 
     assert np.linalg.norm(found - expected) <= 1e-5 * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize(("ranks", "names"), [(4, ["programs"]), (2, ["collectives", "weights", "mistakes"])])
+@pytest.mark.parametrize(
+    ("ranks", "names"),
+    [(4, ["programs", "copies"]), (2, ["collectives", "weights", "mistakes", "own_tensors"])],
+)
 def test_from_python(ranks, names):
     done = script(ranks, *names)
     assert (done.returncode, done.stdout.count("finished")) == (0, ranks), done.stderr
