@@ -16,7 +16,7 @@ from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.executor import samples
 from xtir.dialects.index import const
 from xtir.dialects.names import name_of
-from xtir.dialects.relax import distributed, sizes, types
+from xtir.dialects.relax import distributed, sizes, types, widths
 from xtir.dialects.relax.calls import Check, equalities
 from xtir.dialects.relax.interface import Interface, Known, assemble, evaluate, shapes_of
 from xtir.dialects.relax.shards import shard_of, whole_of
@@ -39,13 +39,16 @@ def _new(type: relax.TensorType, known: Known) -> np.ndarray[Any, Any]:
     return aligned_empty(shape, type.dtype)
 
 
-def run_operator(op: relax.OperatorOp, operands: Sequence[Any], known: Known) -> Any:
+def run_operator(op: relax.OperatorOp, operands: Sequence[Any], known: Known, wide: bool = False) -> Any:
+    """A 16-bit operand may be given in float32, and with `wide` the results are too."""
     applied = op.applied(scalar_values(op))
     _require([c for e in applied.equalities for c in equalities([(e.kept, e.other)], e.message)], known)
-    outputs = [_new(leaf, known) for leaf in types.leaves(op.result.type)]
+    type = widths.widened(op.result.type) if wide else op.result.type
+    outputs = [_new(leaf, known) for leaf in types.leaves(type)]
     if op.OPERATOR.is_view:
         return operands[0].reshape(outputs[0].shape)
-    kernel = operator_kernel(op.OPERATOR.name, applied)
+    wide_operands = [operand.dtype == np.float32 for operand in operands]
+    kernel = operator_kernel(op.OPERATOR.name, applied, wide_operands, wide, exact_sums=True)
     executor.execute(
         kernel.func, *(operands[n] for n in kernel.inputs), *evaluate(kernel.sizes, known), *outputs
     )
@@ -82,8 +85,10 @@ class _Call:
         self.module, self.depth = module, depth
         self.values: dict[SSAValue, Any] = {}
         self.known: Known = {}
+        self.unrounded: set[SSAValue] = set()
 
     def run(self, op: relax.FuncOp, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        self.unrounded = widths.unrounded(op)
         interface = interface_of(op)
         leaves = interface.collect(arguments, keywords)
         self.known = interface.solve(shapes_of(leaves))
@@ -127,7 +132,7 @@ class _Call:
             return self._on_each_rank(op, operands, len(operand.values))
         match op:
             case relax.OperatorOp():
-                return run_operator(op, operands, self.known)
+                return run_operator(op, operands, self.known, op.result in self.unrounded)
             case relax.CallTIROp():
                 return run_kernel(op, self.module[op.callee.data].op, operands, self.known)
             case relax.CallOp():

@@ -48,6 +48,7 @@ from xtir.passes.stir.transform_mma_buffer_layout import TransformMmaBufferLayou
 from xtir.passes.stir.unify_thread_binding import UnifyThreadBinding
 from xtir.passes.stir.verify_vtcm_limit import VerifyVTCMLimit
 from xtir.passes.tirx.align_vector_guards import AlignVectorGuards
+from xtir.passes.tirx.block_long_sums import BlockLongSums
 from xtir.passes.tirx.collapse_parallel_loops import CollapseParallelLoops
 from xtir.passes.tirx.expand_math import ExpandMath
 from xtir.passes.tirx.flatten_buffer import FlattenBuffer
@@ -86,6 +87,7 @@ LOWERING: tuple[FunctionPass, ...] = (
     StageTransposedLoads(),
     LoopPartition(),
     InjectPrefetch(),  # a hint inside a nest would keep that from being partitioned as a whole
+    BlockLongSums(),
     VectorizeLoop(proved=True),
     UnrollLoop(),
     StmtSimplify(),
@@ -127,6 +129,7 @@ GPU_LOWERING: tuple[FunctionPass, ...] = (
     InjectPermutedLayout(),
     FlattenBuffer(),
     StmtSimplify(),
+    BlockLongSums(),
     AlignVectorGuards(),
     VectorizeLoop(proved=True),
     InjectPTXAsyncCopy(),

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 from xtir.dialects import index, relax
-from xtir.dialects.dtypes import BOOL, INT64
+from xtir.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType
 from xtir.dialects.index import Expr
 from xtir.dialects.relax import sizes, stages
 from xtir.dialects.relax.operator import Applied
@@ -94,25 +95,39 @@ def placeholder(type: relax.TensorType, name: str) -> te.Tensor:
 
 
 class _Translation:
-    """Turns an operator's stages into tensor expressions."""
+    """Turns an operator's stages into tensor expressions, with arithmetic on 16-bit floats in float32."""
 
-    def __init__(self) -> None:
+    def __init__(self, stored: Mapping[stages.Tensor, DType], exact_sums: bool) -> None:
+        self.exact_sums = exact_sums
+        self.stored = stored
+        """The dtypes of the operands and of the results."""
         self.tensors: dict[stages.Tensor, te.Tensor] = {}
         self.axes: dict[index.Var, Var] = {}
-        self.terms: dict[int, tuple[stages.Term, Any]] = {}
+        self.terms: dict[int, tuple[stages.Term, PrimExpr]] = {}
 
     def tensor(self, stage: stages.Tensor) -> te.Tensor:
         if stage in self.tensors:
             return self.tensors[stage]
         name = stage.name.replace("[", "").replace("]", "")
-        tensor = self.tensors[stage] = placeholder(relax.TensorType.of(stage.shape, stage.dtype), name)
-        if stage.body is not None:
-            tensor.axes, tensor.scan = [Var(f"i{n}", INT64) for n in range(stage.ndim)], stage.scan
-            steps = [te.reduce_axis((0, to_expr(size)), f"k{n}") for n, size in enumerate(stage.steps)]
-            own = {index.Var(axis.name): axis for axis in (*tensor.axes, *steps)}
-            self.axes |= own
-            value = cast(self.value(stage.body(*(axis.expr for axis in own))), stage.dtype)
-            tensor.body = value if stage.combiner is None else te.reduce(stage.combiner, value, steps)
+        type = relax.TensorType.of(stage.shape, self.stored.get(stage, stage.dtype))
+        tensor = placeholder(type, name)
+        self.tensors[stage] = tensor
+        if stage.body is None:
+            return tensor
+        tensor.axes = [Var(f"i{n}", INT64) for n in range(stage.ndim)]
+        tensor.scan = stage.scan
+        steps = [te.reduce_axis((0, to_expr(size)), f"k{n}") for n, size in enumerate(stage.steps)]
+        own = {index.Var(axis.name): axis for axis in (*tensor.axes, *steps)}
+        self.axes |= own
+        value = self.value(stage.body(*(axis.expr for axis in own)))
+        is_inner_half = stage not in self.stored and stages.is_half(stage.dtype)
+        if is_inner_half and isinstance(value, PrimExpr) and value.type is FLOAT32:
+            tensor.type = FLOAT32
+        if self.exact_sums and stage.combiner == "sum" and stage.dtype is FLOAT32:
+            tensor.type = FLOAT64
+        tensor.body = cast(value, tensor.type)
+        if stage.combiner is not None:
+            tensor.body = te.reduce(stage.combiner, tensor.body, steps)
         return tensor
 
     def value(self, term: Any) -> Any:
@@ -128,20 +143,32 @@ class _Translation:
         if term.op == "load":
             return self.tensor(term.args[0])[[self.value(place) for place in term.args[1:]]]
         operands = [self.value(operand) for operand in term.args]
+        if term.op == "Cast":
+            return NAMES["Cast"](*operands)
+        if term.op in ("Select", "if_then_else"):
+            return NAMES[term.op](operands[0], *_with_typed_numbers(operands[1:]))
+        operands = [_widened(operand) for operand in operands]
         if term.op == "negative":
             return -convert(operands[0])
-        # A number takes the type of the operand beside it, which `T` would widen to 32 bits.
-        values = operands[1:] if term.op in ("Select", "if_then_else") else operands
-        typed = next((value.type for value in values if isinstance(value, PrimExpr)), BOOL)
-        if term.op != "Cast" and typed is not BOOL:
-            operands = [
-                constant(v, typed) if isinstance(v, int if not typed.is_float else int | float) else v
-                for v in operands
-            ]
-        return NAMES[term.op](*operands)
+        return NAMES[term.op](*_with_typed_numbers(operands))
 
 
-def scalar_values(op: relax.OperatorOp) -> tuple[Any, ...]:
+def _widened(operand: Any) -> Any:
+    if isinstance(operand, PrimExpr) and stages.is_half(operand.type):
+        return cast(operand, FLOAT32)
+    return operand
+
+
+def _with_typed_numbers(operands: list[Any]) -> list[Any]:
+    """A number takes the type of the operand beside it, which `T` would widen to 32 bits."""
+    dtype = next((operand.type for operand in operands if isinstance(operand, PrimExpr)), BOOL)
+    if dtype is BOOL:
+        return operands
+    numbers = (int, float) if dtype.is_float else int
+    return [constant(operand, dtype) if isinstance(operand, numbers) else operand for operand in operands]
+
+
+def scalar_values(op: relax.OperatorOp) -> tuple[float | int | None, ...]:
     """The number in each operand that is a constant of one element. Kernels hold these in their code."""
     arrays = map(relax.array_of, op.operands)
     return tuple(
@@ -149,7 +176,32 @@ def scalar_values(op: relax.OperatorOp) -> tuple[Any, ...]:
     )
 
 
-def operator_kernel(name: str, applied: Applied) -> Kernel:
-    translation = _Translation()
+def operator_kernel(
+    name: str,
+    applied: Applied,
+    wide_operands: Sequence[bool] = (),
+    wide_results: bool = False,
+    exact_sums: bool = False,
+) -> Kernel:
+    """The `wide` flags say which operands, and whether the results, hold their 16-bit floats in float32.
+
+    With `exact_sums`, float32 is summed in float64, for a kernel that will run in the order written.
+    """
+
+    def stored(tensor: stages.Tensor, is_wide: bool) -> DType:
+        return stages.accumulator(tensor.dtype) if is_wide else tensor.dtype
+
+    dtypes = {result: stored(result, wide_results) for result in applied.results}
+    for operand, is_wide in zip_longest(applied.operands, wide_operands, fillvalue=False):
+        assert isinstance(operand, stages.Tensor)
+        dtypes[operand] = stored(operand, is_wide)
+    translation = _Translation(dtypes, exact_sums)
     operands = [translation.tensor(operand) for operand in applied.operands]
-    return kernel_of(name.rpartition(".")[2], operands, [translation.tensor(r) for r in applied.results])
+    results = [_converted(translation.tensor(r), stored(r, wide_results)) for r in applied.results]
+    return kernel_of(name.rpartition(".")[2], operands, results)
+
+
+def _converted(tensor: te.Tensor, dtype: DType) -> te.Tensor:
+    if tensor.type is dtype:
+        return tensor
+    return te.compute(tensor.shape, lambda *i: cast(tensor[i], dtype), f"{tensor.name}_cast")

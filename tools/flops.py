@@ -10,7 +10,7 @@ from xdsl.ir import Operation
 from xtir.dialects import buffers, dtypes, scalar, stir, tirx
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.index.expr import product
-from xtir.passes.analysis.accesses import Analysis, Loop
+from xtir.passes.analysis.accesses import Analysis, Context, Loop
 
 _BINARY = ("addf", "subf", "mulf", "divf", "maximumf", "minimumf")
 _COSTS = {
@@ -54,15 +54,22 @@ def _cost(op: Operation) -> int:
     return cost and cost * max(dtypes.lanes(op.results[0].type), 1)
 
 
-def count_flops(function: FuncOp, sizes: Mapping[Var, int]) -> int | None:
-    """Arithmetic and elementary functions count one each; None if a loop's length depends on the data.
+def _is_in_optional_loop(context: Context) -> bool:
+    """Whether a loop around this place runs only for some data."""
+    return any(not guard.exact and guard.depth < len(context.loops) for guard in context.guards)
 
-    Conditions are taken to hold, and an init counts once for each element that it starts.
+
+def count_flops(function: FuncOp, sizes: Mapping[Var, int]) -> int | None:
+    """Arithmetic and elementary functions count one each; None if the data decide how often a loop runs.
+
+    Other conditions are taken to hold, and an init counts once for each element that it starts.
     """
     analysis, known = Analysis(function), {size: const(value) for size, value in sizes.items()}
     costs: dict[tuple[Loop, ...], int] = {}
     for op in function.walk():
         if cost := _cost(op):
+            if _is_in_optional_loop(analysis.at(op)):
+                return None
             loops = _repeating(analysis, op)
             costs[loops] = costs.get(loops, 0) + cost
     try:
@@ -77,7 +84,8 @@ def count_bytes(function: FuncOp, sizes: Mapping[Var, int]) -> dict[int, int]:
     found: dict[int, int] = {}
     for argument in filter(buffers.is_buffer, function.args):
         elements = product(buffers.shape_of(argument)).substitute(known).offset
-        counts = (product(loop.extent for loop in access.loops) for access in analysis.accesses_to(argument))
+        certain = [a for a in analysis.accesses_to(argument) if not _is_in_optional_loop(a.context)]
+        counts = (product(loop.extent for loop in access.loops) for access in certain)
         accesses = sum(count.substitute(known).constant or elements for count in counts)
         found[argument.index] = min(elements, accesses) * buffers.dtype_of(argument).bytes
     return found

@@ -1,7 +1,8 @@
 """The language in which operators are defined: tensors whose elements are terms over other tensors.
 
 Running a definition gives the shapes and dtypes of its results. The terms are built only on demand, by
-whatever turns the stages into loops or evaluates them.
+whatever turns the stages into loops or evaluates them. Arithmetic on 16-bit floats is done in float32, and
+only an operator's results are rounded: a definition need not ask for that.
 """
 
 from __future__ import annotations
@@ -110,6 +111,8 @@ def reduction(
     body: Callable[[Dims, Dims], Any],
 ) -> Tensor:  # fmt: skip
     """`body` takes the indices of the result, and then those of the steps."""
+    if combiner in ("sum", "prod") and is_half(dtype):
+        return converted(reduction(name, combiner, shape, steps, accumulator(dtype), body), dtype)
     dims = tuple(map(sizes.simplified, shape))
     extents = tuple(map(const, steps)) or (ONE,)
     return Tensor(dims, dtype, name, lambda *i: body(i[: len(dims)], i[len(dims) :]), extents, combiner)
@@ -119,9 +122,46 @@ def converted(x: Tensor, dtype: DType) -> Tensor:
     return x if x.dtype is dtype else compute(f"{x.name}_cast", x.shape, dtype, lambda *i: x[i])
 
 
+def is_half(dtype: DType) -> bool:
+    return dtype.is_float and dtype.bits == 16
+
+
 def accumulator(dtype: DType) -> DType:
-    """Sums of 16-bit floats are kept in float32."""
-    return dtypes.FLOAT32 if dtype.is_float and dtype.bits < 32 else dtype
+    """The type that arithmetic on `dtype` is done in."""
+    return dtypes.FLOAT32 if is_half(dtype) else dtype
+
+
+def average(
+    name: str, dtype: DType, total: Callable[[str, DType, Callable[[Term, Dims], Term]], Tensor],
+    count: Callable[[Dims], Expr],
+) -> Tensor:  # fmt: skip
+    """A mean whose sum cannot overflow. That of integers is truncated toward zero.
+
+    `total(name, dtype, summand)` sums `summand(element, place)` for each place of the result, at which
+    `count(place)` is the number of elements.
+    """
+    if dtype.is_float:
+        wide = accumulator(dtype)
+    else:
+        wide = dtypes.DTYPES["uint64" if dtype.kind == "uint" else "int64"]
+
+    def divisor(place: Dims) -> Term:
+        return cast(count(place), wide)
+
+    if dtype.is_float or dtype.bits < 64:
+        sums = total(f"{name}_sum", wide, lambda x, _: cast(x, wide))
+        return compute(name, sums.shape, dtype, lambda *i: sums[i] / divisor(i))
+
+    # No type is wider, so each element is divided, and the remainders are summed apart.
+    quotients = total(f"{name}_quotients", wide, lambda x, i: F.floordiv(x, divisor(i)))
+    remainders = total(f"{name}_remainders", wide, lambda x, i: F.floormod(x, divisor(i)))
+
+    def truncated(*i: Expr) -> Term:
+        floor = quotients[i] + F.floordiv(remainders[i], divisor(i))
+        is_inexact = F.NE(F.floormod(remainders[i], divisor(i)), 0)
+        return F.Select((floor < 0) & is_inexact, floor + 1, floor)
+
+    return compute(name, quotients.shape, dtype, truncated)
 
 
 def replaced(items: Sequence[Any], axis: int, *new: Any) -> list[Any]:

@@ -53,6 +53,9 @@ class TensorType(Data[_Tensor], TypeAttribute):
     ) -> TensorType:
         return TensorType(_Tensor(tuple(map(sizes.simplified, shape)), dtype, device, sharding))
 
+    def holding(self, dtype: DType) -> TensorType:
+        return TensorType(self.data._replace(dtype=dtype))
+
     def placed(self, sharding: Sharding | None) -> TensorType:
         return self if sharding == self.sharding else TensorType(self.data._replace(sharding=sharding))
 

@@ -7,9 +7,13 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from xtir.dialects import dtypes
 from xtir.importers.onnx.node import CONVERTERS, Node, converts, dtype_name, shape
+from xtir.importers.onnx.precision import as_result, common_float, in_float32, widened
 from xtir.script.ir_builder import relax as R
+from xtir.script.ir_builder.relax.frames import value_of
 
 _SAME_NAME = (
     "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Round Sigmoid Sign Sin "
@@ -32,7 +36,11 @@ def _hard_sigmoid(x: Any, alpha: float, beta: float) -> Any:
 
 
 def _elu(x: Any, alpha: float, inner: float = 1.0) -> Any:
-    return R.where(x > 0, x, (R.exp(x / inner) - 1) * alpha)
+    return R.where(x > 0, x, R.expm1(x / inner) * alpha)
+
+
+def _selu(node: Node) -> Any:
+    return _elu(node.x, node.attr("alpha", 1.6732631921768188)) * node.attr("gamma", 1.0507010221481323)
 
 
 CONVERTERS.update(
@@ -42,15 +50,15 @@ CONVERTERS.update(
     Softplus=lambda n: R.nn.softplus(n.x),
     Softsign=lambda n: n.x / (R.abs(n.x) + 1),
     Mish=lambda n: n.x * R.tanh(R.nn.softplus(n.x)),
-    Swish=lambda n: n.x * R.sigmoid(n.x * n.attr("alpha", 1.0)),
-    Elu=lambda n: _elu(n.x, n.attr("alpha", 1.0)),
-    Celu=lambda n: _elu(n.x, n.attr("alpha", 1.0), n.attr("alpha", 1.0)),
-    Selu=lambda n: _elu(n.x, n.attr("alpha", 1.6732631921768188)) * n.attr("gamma", 1.0507010221481323),
+    Swish=in_float32(lambda n: n.x * R.sigmoid(n.x * n.attr("alpha", 1.0))),
+    Elu=in_float32(lambda n: _elu(n.x, n.attr("alpha", 1.0))),
+    Celu=in_float32(lambda n: _elu(n.x, n.attr("alpha", 1.0), n.attr("alpha", 1.0))),
+    Selu=in_float32(_selu),
     LeakyRelu=lambda n: R.nn.leakyrelu(n.x, n.attr("alpha", 0.01)),
     PRelu=lambda n: R.where(n.x < 0, n.x * n[1], n.x),
-    ThresholdedRelu=lambda n: R.where(n.x > n.attr("alpha", 1.0), n.x, 0),
-    HardSigmoid=lambda n: _hard_sigmoid(n.x, n.attr("alpha", 0.2), n.attr("beta", 0.5)),
-    HardSwish=lambda n: n.x * _hard_sigmoid(n.x, 1 / 6, 0.5),
+    ThresholdedRelu=in_float32(lambda n: R.where(n.x > n.attr("alpha", 1.0), n.x, 0)),
+    HardSigmoid=in_float32(lambda n: _hard_sigmoid(n.x, n.attr("alpha", 0.2), n.attr("beta", 0.5))),
+    HardSwish=in_float32(lambda n: n.x * _hard_sigmoid(n.x, 1 / 6, 0.5)),
     Gelu=lambda n: n.choice("approximate", "none", {"none": R.nn.gelu, "tanh": R.nn.gelu_tanh})(n.x),
     Mod=lambda n: (R.mod if n.attr("fmod", 0) else R.floor_mod)(n.x, n[1]),
     BitShift=lambda n: n.choice("direction", "", {"LEFT": R.left_shift, "RIGHT": R.right_shift})(n.x, n[1]),
@@ -63,12 +71,30 @@ CONVERTERS.update(
 )
 
 
+def _is_exact_in(node: Node, value: Any, dtype: str) -> bool:
+    """Whether `value` is a known constant that a cast to `dtype` would not change."""
+    known = node.shapes.values(value_of(value))
+    if known is None or not all(isinstance(number, int | float) for number in known.ravel().tolist()):
+        return False
+    exact = known.astype("float64")
+    with np.errstate(over="ignore"):
+        return bool((exact.astype(dtypes.named(dtype).numpy).astype("float64") == exact).all())
+
+
 @converts("Pow")
 def _power(node: Node) -> Any:
-    base, exponent = node.x, node[1]
-    if dtypes.named(exponent.ty.dtype).is_float and not dtypes.named(base.ty.dtype).is_float:
-        return R.power(base.astype("float64"), exponent.astype("float64")).astype(base.ty.dtype)
-    return R.power(base, exponent.astype(base.ty.dtype))
+    base = node.x
+    exponent = node[1]
+    dtype = base.ty.dtype
+    if exponent.ty.dtype == dtype:
+        return R.power(base, exponent)
+    if dtypes.named(dtype).is_float and _is_exact_in(node, exponent, dtype):
+        return R.power(base, exponent.astype(dtype))
+    if dtypes.named(dtype).is_float or dtypes.named(exponent.ty.dtype).is_float:
+        common = common_float(base, exponent)
+    else:
+        common = "int64"
+    return as_result(R.power(base.astype(common), exponent.astype(common)), dtype)
 
 
 @converts("IsInf")
@@ -82,7 +108,7 @@ def _is_infinite(node: Node) -> Any:
 @converts("Shrink")
 def _shrink(node: Node) -> Any:
     x, bias, limit = widened(node.x), node.attr("bias", 0.0), node.attr("lambd", 0.5)
-    return R.where(x < -limit, x + bias, R.where(x > limit, x - bias, 0)).astype(node.x.ty.dtype)
+    return as_result(R.where(x < -limit, x + bias, R.where(x > limit, x - bias, 0)), node.x.ty.dtype)
 
 
 @converts("Clip")
@@ -92,13 +118,6 @@ def _clip(node: Node) -> Any:
         bound = node.attr(name, None) if node.optional(number) is None else node[number]
         x = x if bound is None else limit(x, bound)
     return x
-
-
-def widened(x: Any) -> Any:
-    """`x` in a float type that loses little."""
-    return x.astype(
-        "float64" if x.ty.dtype in ("float64", "int32", "int64", "uint32", "uint64") else "float32"
-    )
 
 
 def _log_sum_exp(x: Any, axes: list[int]) -> Any:
@@ -125,7 +144,7 @@ def _reduce(node: Node) -> Any:
     axes = node.values(1, "axes", []) or (
         [] if node.attr("noop_with_empty_axes", 0) else list(range(node.x.ty.ndim))
     )
-    result = _REDUCTIONS[node.op_type](node.x, axes).astype(node.x.ty.dtype)
+    result = as_result(_REDUCTIONS[node.op_type](node.x, axes), node.x.ty.dtype)
     return result if node.attr("keepdims", 1) else R.squeeze(result, axes)
 
 

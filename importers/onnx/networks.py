@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import reduce
 from typing import Any
 
+from xtir.dialects import dtypes
 from xtir.dialects.index import const
-from xtir.importers.onnx.arithmetic import widened
 from xtir.importers.onnx.node import Node, converts, shape
+from xtir.importers.onnx.precision import as_result, at_least_float32, common_float, in_float32, widened
 from xtir.script.ir_builder import relax as R
 
 
@@ -16,15 +18,17 @@ def _gemm(node: Node) -> Any:
     def operand(x: Any, name: str) -> Any:
         return R.permute_dims(x, [*range(x.ty.ndim - 2), -1, -2]) if node.attr(name, 0) else x
 
-    def scaled(x: Any, name: str) -> Any:
-        return x if node.attr(name, 1) == 1 else x * node.attr(name)
-
-    product = scaled(R.matmul(operand(node.x, "transA"), operand(node[1], "transB")), "alpha")
-    return (
-        product
-        if node.optional(2) is None or node.attr("beta", 1) == 0
-        else product + scaled(node[2], "beta")
-    )
+    dtype = node.x.ty.dtype
+    alpha = node.attr("alpha", 1)
+    beta = node.attr("beta", 1)
+    terms = [(R.matmul(operand(node.x, "transA"), operand(node[1], "transB")), alpha)]
+    if node.optional(2) is not None and beta != 0:
+        terms.append((node[2], beta))
+    if any(factor != 1 for _, factor in terms):
+        is_whole = not dtypes.named(dtype).is_float and float(alpha).is_integer() and float(beta).is_integer()
+        terms = [(x if is_whole else widened(x), factor) for x, factor in terms]
+    total = reduce(R.add, [x if factor == 1 else x * factor for x, factor in terms])
+    return as_result(total, dtype)
 
 
 @converts("MatMulInteger")
@@ -50,13 +54,13 @@ def _dropout(node: Node) -> Any:
 def _batch_norm(node: Node) -> Any:
     training = node.attr("training_mode", 0)
     node.refuse(node.wants(1) and not training, "training before opset 14")
-    statistics = (node[number].astype(node.x.ty.dtype) for number in range(1, 5))
+    inputs = [node[number] for number in range(5)]
+    if len({x.ty.dtype for x in inputs}) > 1:
+        inputs = [x.astype(common_float(*inputs)) for x in inputs]
+    epsilon = node.attr("epsilon", 1e-5)
     momentum = 1 - node.attr("momentum", 0.9)
-    return list(
-        R.nn.batch_norm(
-            node.x, *statistics, 1, node.attr("epsilon", 1e-5), momentum=momentum, training=training
-        )
-    )
+    results = R.nn.batch_norm(*inputs, 1, epsilon, momentum=momentum, training=training)
+    return [as_result(result, like.ty.dtype) for result, like in zip(results, (node.x, node[3], node[4]))]
 
 
 @converts("InstanceNormalization")
@@ -89,7 +93,7 @@ def _layer_norm(node: Node) -> Any:
         )
     mean = R.mean(wide := widened(x), axes, True)
     inverse = 1 / R.sqrt(R.variance(wide, axes, True) + epsilon)
-    result = ((wide - mean) * inverse).astype(x.ty.dtype) * scale
+    result = as_result((wide - mean) * inverse, x.ty.dtype) * scale
     return [result if bias is None else result + bias, mean.astype("float32"), inverse.astype("float32")]
 
 
@@ -97,7 +101,7 @@ def _layer_norm(node: Node) -> Any:
 def _rms_norm(node: Node) -> Any:
     wide, axes = widened(node.x), list(range(node.axis(-1), node.x.ty.ndim))
     factor = 1 / R.sqrt(R.mean(R.square(wide), axes, True) + node.attr("epsilon", 1e-5))
-    return (wide * factor).astype(node[1].ty.dtype) * node[1]
+    return as_result(wide * factor, node[1].ty.dtype) * node[1]
 
 
 @converts("LpNormalization")
@@ -108,6 +112,7 @@ def _lp_norm(node: Node) -> Any:
 
 
 @converts("MeanVarianceNormalization")
+@in_float32
 def _standardize(node: Node) -> Any:
     axes = node.attr("axes", [0, 2, 3])
     return (node.x - R.mean(node.x, axes, True)) / (R.std(node.x, axes, True) + node.attr("epsilon", 1e-9))
@@ -189,11 +194,15 @@ def _attention(node: Node) -> Any:
     )
     node.refuse(depth.terms and "scale" not in node.attributes, "a symbolic head size without a scale")
     scale = node.attr("scale") if "scale" in node.attributes else depth.offset**-0.5
-    steps = [R.matmul(query, R.permute_dims(keys_by_head, [0, 1, 3, 2])) * scale]
-    steps.append(R.tanh(steps[0] / cap) * cap if (cap := node.attr("softcap", 0.0)) else steps[0])
+    scores = at_least_float32(R.matmul(query, R.permute_dims(keys_by_head, [0, 1, 3, 2]))) * scale
+    cap = node.attr("softcap", 0.0)
+    capped = R.tanh(scores / cap) * cap if cap else scores
     bias = _attention_bias(node, queries, keys, past)
-    steps.append(steps[1] if bias is None else steps[1] + bias)
-    weights = R.nn.softmax(steps[2])
-    steps.append(weights if bias is None else R.where(R.equal(R.max(bias, -1, True), -math.inf), 0, weights))
-    result = R.matmul(steps[3].astype(value.ty.dtype), values_by_head).astype(query.ty.dtype)
-    return [_as_given(node, result), key, value, steps[node.attr("qk_matmul_output_mode", 0)]]
+    masked = capped if bias is None else capped + at_least_float32(bias)
+    weights = R.nn.softmax(masked)
+    if bias is not None:
+        sees_nothing = R.equal(R.max(bias, -1, True), -math.inf)
+        weights = R.where(sees_nothing, 0, weights)
+    result = as_result(R.matmul(as_result(weights, value.ty.dtype), values_by_head), query.ty.dtype)
+    shown = [scores, capped, masked, weights][node.attr("qk_matmul_output_mode", 0)]
+    return [_as_given(node, result), key, value, as_result(shown, query.ty.dtype)]

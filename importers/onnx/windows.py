@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from xtir.dialects.index import ZERO, Expr, const, maximum
-from xtir.importers.onnx.arithmetic import widened
 from xtir.importers.onnx.node import Node, converts, shape
+from xtir.importers.onnx.precision import as_result, widened
 from xtir.script.ir_builder import relax as R
 
 
@@ -130,7 +130,7 @@ def _local_response(node: Node) -> Any:
         squares, [size, 1], padding=[(size - 1) // 2, 0, size // 2, 0], count_include_pad=True
     )
     base = R.reshape(mean, dims, True) * node.attr("alpha", 1e-4) + node.attr("bias", 1.0)
-    return (x / base ** node.attr("beta", 0.75)).astype(node.x.ty.dtype)
+    return as_result(x / base ** node.attr("beta", 0.75), node.x.ty.dtype)
 
 
 def _scaled(size: Expr, scale: float) -> Expr:

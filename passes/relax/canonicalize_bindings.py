@@ -8,9 +8,12 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax
+from xtir.dialects.relax.stages import is_half
 from xtir.dialects.rewriting import erase, replace_value
 from xtir.passes.graphs import GraphPass, Graphs
 from xtir.passes.infrastructure import OpPattern, apply_patterns
+
+_CONVERSIONS = ("astype", "demote", "broadcast_to")
 
 
 def _source(op: Operation) -> SSAValue | None:
@@ -18,20 +21,32 @@ def _source(op: Operation) -> SSAValue | None:
     match op:
         case relax.ItemOp() if isinstance(made := op.source.owner, relax.TupleOp):
             return made.operands[op.index.data]
-        case relax.OperatorOp() if op.OPERATOR.is_view or op.OPERATOR.name in ("astype", "broadcast_to"):
-            return (
-                None if op.result.type != op.operands[0].type or op.applied().equalities else op.operands[0]
-            )
+        case relax.OperatorOp() if op.OPERATOR.is_view or op.OPERATOR.name in _CONVERSIONS:
+            if op.result.type == op.operands[0].type and not op.applied().equalities:
+                return op.operands[0]
         case relax.MatchCastOp() | relax.ToVDeviceOp():
             return op.source
     return None
+
+
+def _may_round(op: Operation) -> bool:
+    """Whether it casts a computed 16-bit float, which can have more digits than its type."""
+    if not isinstance(op, relax.OperatorOp) or op.OPERATOR.name != "astype":
+        return False
+    maker = op.operands[0].owner
+    if isinstance(maker, relax.OperatorOp):
+        is_computed = maker.OPERATOR.name != "astype"
+    else:
+        is_computed = isinstance(maker, relax.ItemOp | relax.MatchCastOp)
+    return is_computed and is_half(op.options["dtype"])
 
 
 class _Forward(OpPattern[Operation]):
     root = Operation
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        if (source := _source(op)) is not None and source.type == op.results[0].type:
+        source = _source(op)
+        if source is not None and source.type == op.results[0].type and not _may_round(op):
             replace_value(op.results[0], source)
             erase(op)
 

@@ -3,17 +3,39 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax
 from xtir.dialects.emitter import Emitter
+from xtir.dialects.relax import types
 from xtir.dialects.relax.stages import accumulator
 from xtir.passes.graphs import GraphPass, Graphs, replace
 from xtir.passes.infrastructure import OpPattern, apply_patterns
+
+_FARTHEST_MEAN = 32
+"""In spreads. Folding the mean into the shift multiplies the rounding error by about this much."""
+
+
+def _values(statistic: SSAValue) -> NDArray[np.float64] | None:
+    """Of a constant, which may have been cast."""
+    maker = statistic.owner
+    if isinstance(maker, relax.OperatorOp) and maker.OPERATOR.name == "astype":
+        statistic = maker.operands[0]
+    array = relax.array_of(statistic)
+    return None if array is None else array.require().astype("float64")
+
+
+def _mean_is_small(mean: SSAValue, variance: SSAValue, epsilon: float) -> bool:
+    means = _values(mean)
+    variances = _values(variance)
+    if means is None or variances is None:
+        return False
+    with np.errstate(all="ignore"):
+        return bool((abs(means) <= _FARTHEST_MEAN * np.sqrt(variances + epsilon)).all())
 
 
 @dataclass
@@ -22,41 +44,52 @@ class _Decompose(OpPattern[relax.OperatorOp]):
     keep_training: bool
 
     def rewrite(self, op: relax.OperatorOp, rewriter: PatternRewriter) -> None:
-        options, emitter, (data, *statistics) = op.options, Emitter.before(op), op.operands
+        options = op.options
         if options["training"] and self.keep_training:
             return
-        type = data.type
+        emitter = Emitter.before(op)
+        type = op.operands[0].type
         assert isinstance(type, relax.TensorType)
-        wide, axis = accumulator(type.dtype), options["axis"] % len(type.shape)
+        wide = accumulator(type.dtype)
+        later_axes = len(type.shape) - 1 - options["axis"] % len(type.shape)
 
-        def emit(name: str, *operands: SSAValue, **given: Any) -> SSAValue:
+        def emit(name: str, *operands: SSAValue, **given: object) -> SSAValue:
             return emitter.value(relax.OPERATORS[name].build(operands, **given))
-
-        def cast(value: SSAValue, dtype: Any) -> SSAValue:
-            return value if wide is type.dtype else emit("astype", value, dtype=dtype)
 
         def number(value: float) -> SSAValue:
             return emitter.value(relax.ConstantOp.get(relax.Array.copy_of(np.array(value, wide.numpy))))
 
         def along(vector: SSAValue) -> SSAValue:
-            return emit("expand_dims", vector, axis=list(range(1, len(type.shape) - axis)))
+            return emit("expand_dims", vector, axis=list(range(1, later_axes + 1)))
 
-        gamma, beta, mean, variance = (cast(value, wide) for value in statistics)
+        operands = list(op.operands)
+        if wide is not type.dtype:
+            operands = [emit("astype", operand, dtype=wide) for operand in operands]
+        data, gamma, beta, mean, variance = operands
         spread = emit("sqrt", emit("add", variance, number(options["epsilon"])))
         scale = emit("divide", gamma if options["scale"] else number(1), spread)
-        shift = emit("subtract", beta if options["center"] else number(0), emit("multiply", mean, scale))
-        result = emit("add", emit("multiply", cast(data, wide), along(scale)), along(shift))
-        fields = relax.TupleOp.get([cast(result, type.dtype), *statistics[2:]])
-        exact = fields.result.type == op.result.type
-        replace(op, fields, *([] if exact else [relax.MatchCastOp.get(fields.result, op.result.type)]))
+        shift = beta if options["center"] else number(0)
+        if _mean_is_small(op.operands[3], op.operands[4], options["epsilon"]):
+            shift = emit("subtract", shift, emit("multiply", mean, scale))
+        else:
+            data = emit("subtract", data, along(mean))
+        result = emit("multiply", data, along(scale))
+        result = emit("add", result, along(shift) if types.dims(shift.type) else shift)
+        if wide is not type.dtype:
+            result = emit("demote", result, dtype=type.dtype)
+        fields = relax.TupleOp.get([result, *op.operands[3:]])
+        if fields.result.type == op.result.type:
+            replace(op, fields)
+        else:
+            replace(op, fields, relax.MatchCastOp.get(fields.result, op.result.type))
 
 
 @dataclass(frozen=True)
 class DecomposeOpsForInference(GraphPass):
-    """Turns `relax.nn.batch_norm` into one scale and one shift, which fold if the statistics are constant.
+    """Turns `relax.nn.batch_norm` into a scale and a shift, which fold if the statistics are constant.
 
-    This changes rounding. One in training mode is turned to its moving statistics too, unless
-    `keep-training` is set.
+    The mean is subtracted first, unless the constants show that it is small beside the spread. One in
+    training mode is turned to its moving statistics too, unless `keep-training` is set.
     """
 
     name = "decompose-ops-for-inference"
@@ -64,5 +97,6 @@ class DecomposeOpsForInference(GraphPass):
     keep_training: bool = False
 
     def run(self, graphs: Graphs) -> None:
-        for graph in (graph for graph in graphs.graphs if self.func_name in (None, graph.sym_name.data)):
-            apply_patterns(graph, _Decompose(self.keep_training))
+        for graph in graphs.graphs:
+            if self.func_name in (None, graph.sym_name.data):
+                apply_patterns(graph, _Decompose(self.keep_training))

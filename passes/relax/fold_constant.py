@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
-from xdsl.ir import Operation
+import numpy as np
+from numpy.typing import NDArray
+from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax, tirx
 from xtir.dialects.errors import ExecutionError
 from xtir.dialects.index.expr import product
-from xtir.dialects.relax import types
+from xtir.dialects.relax import types, widths
 from xtir.dialects.relax.interface import assemble
 from xtir.dialects.rewriting import erase, find, replace_value
 from xtir.passes.analysis.kernels import work_of
@@ -24,60 +25,100 @@ _SMALL = 1 << 16
 _MOST_WORK = 1 << 24
 
 
+Foldable = relax.OperatorOp | relax.CallTIROp
+
+
+def _rounded(values: NDArray[np.generic], type: relax.TensorType) -> NDArray[np.generic] | None:
+    """Values that would be held in float32, in their declared type; None if that would lose too much.
+
+    Weights may lose digits, as they would else be computed on each call, but not their range.
+    """
+    with np.errstate(over="ignore"):
+        narrow = values.astype(type.dtype.numpy)
+    back = narrow.astype(values.dtype)
+    if narrow.nbytes > _SMALL:
+        is_kept = np.array_equal(np.isfinite(back), np.isfinite(values))
+    else:
+        is_kept = np.array_equal(back, values, equal_nan=True)
+    return narrow if is_kept else None
+
+
 @dataclass
 class _Fold(OpPattern[Operation]):
     root = relax.OperatorOp, relax.CallTIROp, relax.ItemOp
     graphs: Graphs
+    unrounded: set[SSAValue]
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if isinstance(op, relax.ItemOp):
-            made = op.source.owner
-            if isinstance(made, relax.TupleOp) and relax.array_of(field := made.operands[op.index.data]):
-                replace_value(op.result, field)
-                erase(op)
+            self._forward_field(op)
             return
-        assert isinstance(op, relax.OperatorOp | relax.CallTIROp)
+        assert isinstance(op, Foldable)
         leaves = types.leaves(op.result.type)
-        if any(size.terms for size in op.used_sizes()) or any(
-            leaf.device or leaf.sharding for leaf in leaves
-        ):
+        is_symbolic = any(size.terms for size in op.used_sizes())
+        if is_symbolic or any(leaf.device or leaf.sharding for leaf in leaves) or not self._is_worthwhile(op):
             return
         try:
-            found = self._evaluate(op) if self._is_worthwhile(op) else None
+            values = self._evaluate(op)
         except ExecutionError:  # left for the call to report, as the op may stand in a branch
             return
-        if found is not None:
-            values = found if isinstance(found, tuple) else [found]
-            made = [relax.ConstantOp.get(relax.Array(leaf, value)) for leaf, value in zip(leaves, values)]
-            sources = {operand.owner for operand in op.operands}
-            replace(op, *made, *([relax.TupleOp.get([c.result for c in made])] if values is found else []))
-            for source in (s for s in sources if isinstance(s, Operation) and s.results[0].first_use is None):
+        if values is None:
+            return
+        made: list[Operation] = []
+        for leaf, value in zip(leaves, values):
+            if op.result in self.unrounded:
+                value = _rounded(value, leaf)
+            if value is None:
+                return
+            made.append(relax.ConstantOp.get(relax.Array(leaf, value)))
+        if isinstance(op.result.type, relax.TupleType):
+            made.append(relax.TupleOp.get([constant.results[0] for constant in made]))
+        sources = {operand.owner for operand in op.operands}
+        replace(op, *made)
+        for source in sources:
+            if isinstance(source, Operation) and source.results[0].first_use is None:
                 erase(source)
 
-    def _is_worthwhile(self, op: relax.OperatorOp | relax.CallTIROp) -> bool:
+    def _forward_field(self, op: relax.ItemOp) -> None:
+        made = op.source.owner
+        if isinstance(made, relax.TupleOp) and relax.array_of(made.operands[op.index.data]):
+            replace_value(op.result, made.operands[op.index.data])
+            erase(op)
+
+    def _is_worthwhile(self, op: Foldable) -> bool:
         """Whether the operands are known, and folding takes neither much more memory nor much time."""
         freed = 0
         for operand in dict.fromkeys(op.operands):
-            if (array := relax.array_of(operand)) is not None:
-                freed += array.type.bytes.offset * all(use.operation is op for use in operand.uses)
-            elif not isinstance(operand.type, relax.SizeType) or operand.type.data.terms:
-                return False
+            array = relax.array_of(operand)
+            if array is None:
+                if not isinstance(operand.type, relax.SizeType) or operand.type.data.terms:
+                    return False
+            elif all(use.operation is op for use in operand.uses):
+                freed += array.type.bytes.offset
         if isinstance(op, relax.OperatorOp) and op.OPERATOR.is_view:
             return True
-        growth = 1 if isinstance(op, relax.OperatorOp) and op.OPERATOR.name == "astype" else 2
-        return sum(leaf.bytes.offset for leaf in types.leaves(op.result.type)) <= max(_SMALL, growth * freed)
+        is_cast = isinstance(op, relax.OperatorOp) and op.OPERATOR.name in ("astype", "demote")
+        allowed = freed if is_cast else 2 * freed
+        return sum(leaf.bytes.offset for leaf in types.leaves(op.result.type)) <= max(_SMALL, allowed)
 
-    def _evaluate(self, op: relax.OperatorOp | relax.CallTIROp) -> Any:
-        arrays = [relax.array_of(operand) for operand in op.operands]
-        operands = [a.require() if a else assemble(v.type, iter(()), {}) for a, v in zip(arrays, op.operands)]
+    def _evaluate(self, op: Foldable) -> tuple[NDArray[np.generic], ...] | None:
+        """An array for each result, unless that would take long."""
+        operands: list[object] = []
+        for operand in op.operands:
+            array = relax.array_of(operand)
+            operands.append(array.require() if array else assemble(operand.type, iter(()), {}))
         if isinstance(op, relax.OperatorOp):
             work = max(product([*r.shape, *r.steps]).offset for r in op.applied().results)
-            return run_operator(op, operands, {}) if work <= _MOST_WORK or op.OPERATOR.is_view else None
-        kernel = self.graphs.callee(op)
-        work = work_of(kernel).substitute(op.bind(kernel).sizes).constant
-        if work is None or work > _MOST_WORK or find(kernel, tirx.CallOp) or find(kernel, tirx.WhileOp):
-            return None
-        return run_kernel(op, kernel, operands, {})
+            if work > _MOST_WORK and not op.OPERATOR.is_view:
+                return None
+            found = run_operator(op, operands, {}, op.result in self.unrounded)
+        else:
+            kernel = self.graphs.callee(op)
+            work = work_of(kernel).substitute(op.bind(kernel).sizes).constant
+            if work is None or work > _MOST_WORK or find(kernel, tirx.CallOp) or find(kernel, tirx.WhileOp):
+                return None
+            found = run_kernel(op, kernel, operands, {})
+        return found if isinstance(found, tuple) else (found,)
 
 
 @dataclass(frozen=True)
@@ -85,11 +126,12 @@ class FoldConstant(GraphPass):
     """Replaces an operator or a `relax.call_tir` on constants by its result, from the reference executor.
 
     It leaves those that would need much more memory, such as a broadcast, a weight in a wider type, or the
-    transpose of one that has another use. A reshaped constant shares the memory of its source.
+    transpose of one that has another use. A reshaped constant shares the memory of its source. It also leaves
+    a small 16-bit result that would lose digits, if other operators would have read it in float32.
     """
 
     name = "fold-constant"
 
     def run(self, graphs: Graphs) -> None:
         for graph in graphs.graphs:
-            apply_patterns(graph, _Fold(graphs))
+            apply_patterns(graph, _Fold(graphs, widths.unrounded(graph)))

@@ -54,7 +54,7 @@ def _lower(op: Computation, graph: relax.FuncOp, mesh: Mesh, graphs: Graphs) -> 
             field, shard.result(n), leaf.sharding or Sharding.replicated(mesh), emitter, shard.partial
         )
         if distributed.tensor_of(field).dtype is not leaf.dtype:
-            field = emitter.value(relax.OPERATORS["astype"].build([field], dtype=leaf.dtype))
+            field = emitter.value(relax.OPERATORS["demote"].build([field], dtype=leaf.dtype))
         fields.append(emitter.value(distributed.ToGlobalOp.get(field, leaf)) if leaf.sharding else field)
     replace_value(op.result, emitter.value(relax.TupleOp.get(fields)) if is_tuple else fields[0])
     erase(op)

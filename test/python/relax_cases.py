@@ -1,6 +1,7 @@
 """A use of each Relax operator, beside what NumPy computes for it.
 
 Operands are written as a dtype and a shape, such as "f n 4". A letter in a shape is a symbolic size.
+`function` also takes the full name of a dtype.
 """
 
 import itertools
@@ -44,7 +45,7 @@ def function(body, specs, sizes=None):
         operands = []
         for name, (kind, *dims) in zip("xyzuvw", map(str.split, specs)):
             shape = [int(d) if d.isdigit() else (sizes or {}).get(d, d) for d in dims]
-            operands.append(R.arg(name, R.Tensor(shape, DTYPES[kind])))
+            operands.append(R.arg(name, R.Tensor(shape, DTYPES.get(kind, kind))))
         R.func_ret_value(body(*operands))
     return builder.get()
 
@@ -52,6 +53,11 @@ def function(body, specs, sizes=None):
 def softmax(x, axis=-1):
     exp = np.exp(x - x.max(axis, keepdims=True))
     return exp / exp.sum(axis, keepdims=True)
+
+
+def log_softmax(x):
+    shifted = x - x.max(-1, keepdims=True)
+    return shifted - np.logaddexp.reduce(shifted, -1, keepdims=True)
 
 
 def normalized(x, axes):
@@ -123,7 +129,7 @@ def case(name, specs, expected, *args, label="", **options):
     CASES[name + label] = specs.split(","), lambda *x: operator(name)(*x, *args, **options), expected
 
 
-for name in "cos cosh exp sin sinh tanh abs ceil floor round trunc negative square sign isnan isinf isfinite asinh atan".split():
+for name in "cos cosh exp expm1 sin sinh tanh abs ceil floor round trunc negative square sign isnan isinf isfinite asinh atan".split():
     case(name, "f n 19", getattr(np, name))
 for name in "acos asin atanh log sqrt tan".split():
     case(name, "p n 19", getattr(np, name))
@@ -162,7 +168,9 @@ for rank, dims in enumerate(("m", "6 m", "4 5 m"), 1):
     case(
         f"nn.avg_pool{rank}d",
         f"f n 2 {dims}",
-        lambda x, r=rank, s=steps: np.nanmean(windows(x, [3] * r, 2, 1, value=np.nan), s),
+        lambda x, r=rank, s=steps: (
+            windows(x, [3] * r, 2, 1).sum(s) / windows(np.ones_like(x), [3] * r, 2, 1).sum(s)
+        ),
         3,
         2,
         1,
@@ -170,9 +178,9 @@ for rank, dims in enumerate(("m", "6 m", "4 5 m"), 1):
     )
     case(f"nn.adaptive_avg_pool{rank}d", f"f n 2 {dims}", lambda x: adaptive(x, 3), 3)
 
-case("acosh", "p n", lambda x: np.full_like(x, np.nan))
+case("acosh", "p n", np.acosh)
 case("erf", "f n 19", erf)
-case("rsqrt", "p n", lambda x: x**-0.5)
+case("rsqrt", "p n", lambda x: 1 / np.sqrt(x))
 case("sigmoid", "f n", lambda x: 1 / (1 + np.exp(-x)))
 case("bitwise_not", "i n", np.invert)
 case("logical_not", "b n", np.logical_not)
@@ -185,7 +193,7 @@ case("nn.gelu_tanh", "d n", lambda x: x * (1 + np.tanh((2 / np.pi) ** 0.5 * (x +
 case("nn.selu", "f n", lambda x: 1.05070099 * np.where(x > 0, x, 1.67326324 * np.expm1(x)))
 case("nn.leakyrelu", "f n", lambda x: np.where(x < 0, x * 0.2, x), 0.2)
 case("nn.prelu", "f n 3 2,f 3", lambda x, a: np.where(x < 0, x * a[:, None], x))
-case("nn.softplus", "f n", lambda x: np.log1p(np.exp(2 * x)) / 2, 2.0)
+case("nn.softplus", "f n", lambda x: np.where(2 * x > 20, x, np.logaddexp(0, 2 * x) / 2), 2.0)
 case("divide", "i n m,i m", lambda x, y: np.trunc(x / y), label=" integers")
 case("floor_divide", "i n m,i m", np.floor_divide, label=" integers")
 case("mod", "i n m,i m", np.fmod)
@@ -197,6 +205,7 @@ case("log_add_exp", "f n,f n", np.logaddexp)
 case("where", "b n 1,f m,f n m", np.where)
 case("ewise_fma", "f n,f n,f n", lambda x, y, z: x * y + z)
 case("astype", "f n m", np.trunc, "int8")
+case("demote", "f n m", lambda x: x, "float16")
 case("clip", "f n m", lambda x: np.clip(x, -1, 0.5), -1, 0.5)
 case("full_like", "i n 2,f", lambda x, v: np.full_like(x, v))
 case("zeros_like", "f n 2", np.zeros_like)
@@ -241,7 +250,7 @@ case("cumsum", "f n m", lambda x: x.cumsum(0), 0)
 case("cumsum", "i n m", lambda x: x.cumsum(1) - x, 1, exclusive=True, label=" exclusive")
 case("cumprod", "p n m", np.cumprod)
 case("nn.softmax", "f n m 3", lambda x: softmax(x, 1), 1)
-case("nn.log_softmax", "f n m", lambda x: np.log(softmax(x)))
+case("nn.log_softmax", "f n m", log_softmax)
 case("nn.layer_norm", "f n m,f m,f m", lambda x, g, b: normalized(x, 1) * g + b, -1)
 case("nn.rms_norm", "f n m,f m", lambda x, g: x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5) * g)
 case("nn.instance_norm", "f n m 3,f 3,f 3", lambda x, g, b: normalized(x, 1) * g + b, 2, [1])

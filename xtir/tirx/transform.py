@@ -4,6 +4,7 @@ from xtir.passes.hoisting import HoistedConditionals, HoistedLetBindings
 from xtir.passes.sequences import prim_func_pass
 from xtir.passes.stir.convert_ssa import ConvertSSA
 from xtir.passes.tirx.align_vector_guards import AlignVectorGuards
+from xtir.passes.tirx.block_long_sums import BlockLongSums
 from xtir.passes.tirx.collapse_parallel_loops import CollapseParallelLoops
 from xtir.passes.tirx.expand_math import ExpandMath
 from xtir.passes.tirx.flatten_buffer import FlattenBuffer
@@ -22,6 +23,7 @@ from xtir.passes.tirx.vectorize_loop import VectorizeLoop
 
 __all__ = [
     "AlignVectorGuards",
+    "BlockLongSums",
     "SplitHostDevice",
     "CollapseParallelLoops",
     "ConvertSSA",

@@ -26,10 +26,8 @@ from xtir.dialects.relax.stages import (
 
 
 def mapped(name: str, dtype: DType, function: Callable[..., Any], *operands: Tensor) -> Tensor:
-    """A formula on 16-bit floats is rounded once, at its end."""
-
     def body(*i: Any) -> Any:
-        return function(*(cast(x.broadcast(i), accumulator(x.dtype)) for x in operands))
+        return function(*(x.broadcast(i) for x in operands))
 
     return compute(name, broadcast_shape(*operands), dtype, body)
 
@@ -62,7 +60,9 @@ def _gelu_tanh(x: Term) -> Term:
     return x * 0.5 * (1 + F.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
 
 
-_FUNCTIONS = "acos acosh asin asinh atan atanh cos cosh erf exp log rsqrt sigmoid sin sinh sqrt tan tanh"
+_FUNCTIONS = (
+    "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log rsqrt sigmoid sin sinh sqrt tan tanh"
+)
 for _name in _FUNCTIONS.split():
     _unary(_name, "floats", getattr(F, _name))
 for _name in ("abs", "ceil", "floor", "round", "trunc", "negative"):
@@ -105,10 +105,16 @@ for _name, _function in _COMPARISONS.items():
 
 @operator()
 def floor_divide(x1: Tensor, x2: Tensor) -> Tensor:
+    """The floor of the exact quotient, as in Python."""
+
+    def of_floats(a: Term, b: Term) -> Term:
+        rest = F.fmod(a, b)
+        truncated = F.round((a - rest) / b)
+        is_above = F.NE(rest, 0) & F.NE(rest < 0, b < 0)
+        return F.Select(F.EQ(b, 0), a / b, F.Select(is_above, truncated - 1, truncated))
+
     dtype = holding("numbers", x1, x2)
-    return mapped(
-        "floor_divide", dtype, (lambda a, b: F.floor(a / b)) if dtype.is_float else F.floordiv, x1, x2
-    )
+    return mapped("floor_divide", dtype, of_floats if dtype.is_float else F.floordiv, x1, x2)
 
 
 @operator()
@@ -154,7 +160,13 @@ def ewise_fma(x1: Tensor, x2: Tensor, x3: Tensor) -> Tensor:
 
 @operator()
 def astype(x: Tensor, dtype: DType) -> Tensor:
-    """A float becomes an integer by truncation, saturating."""
+    """A float becomes an integer by truncation, saturating. A cast to a 16-bit float always rounds."""
+    return compute("cast", x.shape, dtype, lambda *i: x[i])
+
+
+@operator()
+def demote(x: Tensor, dtype: DType) -> Tensor:
+    """As `astype`, but a 16-bit result is rounded only where that of any other operator is."""
     return compute("cast", x.shape, dtype, lambda *i: x[i])
 
 

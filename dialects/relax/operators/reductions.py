@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xtir.dialects.dtypes import INT64, DType
+from xtir.dialects.dtypes import FLOAT32, INT64, DType
 from xtir.dialects.index import ONE, ZERO, Expr
 from xtir.dialects.index.expr import product
+from xtir.dialects.relax import sizes
 from xtir.dialects.relax.operator import operator
 from xtir.dialects.relax.operators.layout import flatten, reshaped
 from xtir.dialects.relax.stages import (
@@ -17,6 +18,7 @@ from xtir.dialects.relax.stages import (
     Tensor,
     Term,
     accumulator,
+    average,
     axes_of,
     axis_of,
     cast,
@@ -28,6 +30,8 @@ from xtir.dialects.relax.stages import (
     require,
     where,
 )
+
+_SCAN_BLOCK = 2048
 
 
 class Along:
@@ -60,9 +64,10 @@ class Along:
         return reduction(name, combiner, self.outer(self.x.shape, ONE), steps, dtype or self.dtype, step)
 
     def average(self, name: str, body: Callable[[list[Expr]], Any]) -> Tensor:
-        total = self.reduce(f"{name}_sum", "sum", body)
-        count = cast(self.count, self.dtype) if self.dtype.is_float else self.count
-        return compute(name, total.shape, self.dtype, lambda *i: total[i] / count)
+        def total(name: str, dtype: DType, summand: Callable[[Term, Dims], Term]) -> Tensor:
+            return self.reduce(name, "sum", lambda i: summand(body(i), ()), dtype)
+
+        return average(name, self.dtype, total, lambda _: self.count)
 
     def moments(self) -> tuple[Tensor, Tensor]:
         """The mean and the variance, in two passes: one would lose a small spread around a large mean."""
@@ -123,22 +128,55 @@ def _position_of(extreme: str) -> None:
     operator(f"arg{extreme}")(definition)
 
 
+def _scan(
+    name: str, shape: Dims, dtype: DType, axis: int, combine: Callable[..., Term],
+    term: Callable[[Dims], Term], period: int | None = None,
+) -> Tensor:  # fmt: skip
+    """Combines the terms so far along an axis, and starts anew after each `period` of them."""
+
+    def element(*i: Expr) -> Term:
+        position = i[axis] if period is None else i[axis] % period
+        before = scan[replaced(i, axis, i[axis] - 1)]
+        return where([position - 1], combine(before, term(i)), term(i))
+
+    scan = Tensor(shape, dtype, name, element, scan=axis)
+    return scan
+
+
+def _sums_by_blocks(shape: Dims, axis: int, term: Callable[[Dims], Term], dtype: DType) -> Tensor:
+    """A running float32 sum would stop growing once it dwarfs its terms."""
+    within = _scan("cumsum_within", shape, FLOAT32, axis, F.Add, term, _SCAN_BLOCK)
+
+    def block_before(i: Dims) -> Term:
+        end = within[replaced(i, axis, i[axis] * _SCAN_BLOCK - 1)]
+        return where([i[axis] - 1], end, cast(-0.0, FLOAT32))
+
+    blocks = tuple(replaced(shape, axis, sizes.simplified(shape[axis].ceildiv(_SCAN_BLOCK))))
+    earlier = _scan("cumsum_earlier", blocks, FLOAT32, axis, F.Add, block_before)
+    return compute(
+        "cumsum", shape, dtype, lambda *i: earlier[replaced(i, axis, i[axis] // _SCAN_BLOCK)] + within[i]
+    )
+
+
 def _cumulative(name: str, combine: Callable[..., Term], identity: int) -> None:
     def definition(
         data: Tensor, axis: int | None = None, dtype: DType | None = None, exclusive: bool = False
     ) -> Tensor:
-        x, result = flatten(data) if axis is None else data, dtype or holding("numbers", data)
-        along, wide = axis_of(x, axis or 0), accumulator(result)
+        x = flatten(data) if axis is None else data
+        result = dtype or holding("numbers", data)
+        along = axis_of(x, axis or 0)
+        wide = accumulator(result)
 
-        def element(*i: Expr) -> Any:
-            before = replaced(i, along, i[along] - 1)
-            first = cast(identity if exclusive else x[i], wide)
-            return where(
-                [before[along]], combine(scan[before], cast(x[before if exclusive else i], wide)), first
-            )
+        def term(i: Dims) -> Term:
+            if not exclusive:
+                return cast(x[i], wide)
+            before = i[along] - 1
+            return where([before], cast(x[replaced(i, along, before)], wide), cast(identity, wide))
 
-        scan = Tensor(x.shape, wide, name, element, scan=along)
-        return converted(scan, result)
+        is_short = sizes.holds(_SCAN_BLOCK - x.shape[along])
+        if name == "cumsum" and wide is FLOAT32 and not is_short:
+            return _sums_by_blocks(x.shape, along, term, result)
+        return converted(_scan(name, x.shape, wide, along, combine, term), result)
 
     operator(name)(definition)
 

@@ -19,6 +19,7 @@ from xtir.dialects.relax.stages import (
     Tensor,
     Term,
     accumulator,
+    average,
     cast,
     compute,
     converted,
@@ -219,11 +220,16 @@ def _convolutions(axes: str) -> None:
     operator(f"nn.conv{rank}d_transpose")(transposed)
 
 
-def _average(total: Tensor, dtype: DType, out: Layout, count: Any) -> Tensor:
-    """`count` gives the number of elements in the window at some place."""
-    return compute(
-        "avg_pool", total.shape, dtype, lambda *i: total[i] / cast(count(out.read(i)[2:]), total.dtype)
-    )
+def _average(
+    shape: Sequence[Expr], window: Sequence[Expr], dtype: DType, step: Callable[[Dims, Dims], Term],
+    count: Callable[[Dims], Expr],
+) -> Tensor:  # fmt: skip
+    """`count` gives the number of elements in the window at some place of the result."""
+
+    def total(name: str, wide: DType, summand: Callable[[Term, Dims], Term]) -> Tensor:
+        return reduction(name, "sum", shape, window, wide, lambda i, r: summand(step(i, r), i))
+
+    return average("pool", dtype, total, count)
 
 
 def _pools(axes: str, kind: str) -> None:
@@ -262,9 +268,7 @@ def _pools(axes: str, kind: str) -> None:
 
         if kind == "max":
             return reduction("max_pool", "max", shape, kernel, dtype, step)
-        return _average(
-            reduction("pool_sum", "sum", shape, kernel, accumulator(dtype), step), dtype, out, count
-        )
+        return _average(shape, kernel, dtype, step, lambda i: count(out.read(i)[2:]))
 
     operator(f"nn.{kind}_pool{rank}d")(pool)
 
@@ -298,10 +302,11 @@ def _adaptive_pool(axes: str) -> None:
 
         longest = [size // n + 2 * uneven for size, n, uneven in zip(extents, counts, ragged)]
         shape = out.write([batch, channels, *counts])
-        total = reduction("pool_sum", "sum", shape, longest, accumulator(dtype), step)
-        return _average(
-            total, dtype, out, lambda places: product(end - start for start, end in spans(places))
-        )
+
+        def count(i: Dims) -> Expr:
+            return product(end - start for start, end in spans(out.read(i)[2:]))
+
+        return _average(shape, longest, dtype, step, count)
 
     operator(f"nn.adaptive_avg_pool{rank}d")(pool)
 

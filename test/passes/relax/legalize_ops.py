@@ -32,3 +32,24 @@ def main(x: R.Tensor(("n",), "float32")):
 def main(x: R.Tensor(("n",), "float32")):
     short = R.strided_slice(x, [0], [0], [99])
     return R.exp(R.tile(x + short, 2))
+
+
+# -----
+
+
+# Only operators read the square, so it stays float32. The cast rounds, and so does an operator that is left.
+# CHECK: relax.func @main
+# CHECK-NEXT: %square = relax.call_tir {{.*}} : !relax.tensor<[4], f32>
+# CHECK-NEXT: %flat = relax.reshape(%square) {{.*}} : !relax.tensor<[2, 2], f32>
+# CHECK-NEXT: %root = relax.call_tir {{.*}} : !relax.tensor<[2, 2], f16>
+# CHECK-NEXT: %rounded = relax.call_tir {{.*}} : !relax.tensor<[2, 2], f16>
+# CHECK-NEXT: %twice = relax.call_tir {{.*}} : !relax.tensor<[2, 2], f16>
+# CHECK-NEXT: relax.tanh(%twice)
+@R.function
+def main(x: R.Tensor((4,), "float16")):
+    square = x * x
+    flat = R.reshape(square, (2, 2))
+    root = R.sqrt(flat)
+    rounded = R.astype(root, "float16")
+    twice = rounded + rounded
+    return R.tanh(twice)

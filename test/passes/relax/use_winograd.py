@@ -4,6 +4,7 @@ from xtir.script import relax as R
 
 
 # CHECK: relax.func @main
+# CHECK: relax.call_tir @winograd_guard(%x, {{.*}}!relax.tensor<[1, 3, 3], i1>
 # CHECK: relax.call_tir @winograd_input(%x) : !relax.tensor<[6, 6, 1, 3, 3, 32], f32>
 # CHECK-NEXT: relax.constant <[6, 6, 32, 32], f32
 # CHECK-NEXT: relax.call_tir @winograd_product
