@@ -26,6 +26,8 @@ from xtir.script.kernels import operator_kernel, scalar_values
 from xtir.script.module import Function, IRModule
 
 _DEEPEST_CALLS = 100
+_LONGEST_PLAIN_SUM = 1024
+"""Compiled code adds longer float32 sums in blocks, and the executor in float64."""
 
 
 def _require(checks: Sequence[Check], known: Known) -> None:
@@ -48,7 +50,8 @@ def run_operator(op: relax.OperatorOp, operands: Sequence[Any], known: Known, wi
     if op.OPERATOR.is_view:
         return operands[0].reshape(outputs[0].shape)
     wide_operands = [operand.dtype == np.float32 for operand in operands]
-    kernel = operator_kernel(op.OPERATOR.name, applied, wide_operands, wide, exact_sums=True)
+    exact_sums = any(operand.size > _LONGEST_PLAIN_SUM for operand in operands)
+    kernel = operator_kernel(op.OPERATOR.name, applied, wide_operands, wide, exact_sums)
     executor.execute(
         kernel.func, *(operands[n] for n in kernel.inputs), *evaluate(kernel.sizes, known), *outputs
     )

@@ -28,7 +28,8 @@ def widened(type: Attribute) -> Attribute:
 
 
 def _float_dtypes(type: Attribute) -> set[DType]:
-    return {leaf.dtype for leaf in types.leaves(type) if leaf.dtype.is_float}
+    tensors = [leaf for leaf in types.leaves(type) if isinstance(leaf, types.TensorType)]
+    return {tensor.dtype for tensor in tensors if tensor.dtype.is_float}
 
 
 def _has_halves(value: SSAValue) -> bool:

@@ -87,7 +87,7 @@ ROW = R.device_mesh((2,))
 # The only use wants rows, and 16-bit sums are rounded once.
 # CHECK: relax.matmul({{.*}}) {out_dtype = "float32"} : !relax.tensor<[4, 8], f32>
 # CHECK-NEXT: relax.ccl.reduce_scatter {{.*}} sum axis 0 over 0
-# CHECK-NEXT: relax.astype
+# CHECK-NEXT: relax.demote
 # CHECK-NOT: relax.ccl
 @R.function
 def main(
