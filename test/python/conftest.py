@@ -1,5 +1,7 @@
 import os
 
+from skips import pytest_make_collect_report, pytest_runtest_makereport  # noqa: F401
+
 from xtir.tools.process import collect_rarely
 
 collect_rarely()

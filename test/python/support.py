@@ -1,6 +1,10 @@
 """What the Python tests share."""
 
 import os
+from importlib import import_module
+from importlib.util import find_spec
+
+import pytest
 
 import xtir
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
@@ -13,6 +17,13 @@ def sample(cases, most):
     """At most so many cases, evenly spaced. `make test-all` runs them all."""
     cases = list(cases)
     return cases if EVERYTHING else cases[:: -(-len(cases) // most)]
+
+
+def optional_module(name):
+    """The test is skipped if the package is missing, and fails if it is broken."""
+    if find_spec(name) is None:
+        pytest.skip(f"{name} is not installed")
+    return import_module(name)
 
 
 def parse(text):

@@ -1,6 +1,7 @@
 """What a call of a compiled function accepts, refuses and reports."""
 
 import ctypes
+import errno
 import mmap
 
 import numpy as np
@@ -212,7 +213,8 @@ def test_indices_beyond_32_bits():
         """)
     try:
         a = np.frombuffer(mmap.mmap(-1, 4 * 1_100_000_000), np.int8).reshape(4, -1)
-    except OSError:
+    except OSError as error:
+        assert error.errno == errno.ENOMEM
         pytest.skip("this machine will not reserve 4.4 GB of address space")
     a[:, -1], b = [1, 2, 3, 4], np.zeros(4, np.int8)
     kernel(a, b)

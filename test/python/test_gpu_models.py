@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gpu_support import ON_HARDWARE, TARGET, build, close, compile_gpu
 from relax_cases import CASES, arrays, function
-from support import sample
+from support import optional_module, sample
 from test_models import benchmark_models, download  # noqa: F401
 from test_relax_operators import assert_close
 
@@ -72,7 +72,7 @@ def test_the_command_runs_and_checks_a_kernel(tmp_path):
 
 @pytest.mark.skipif(not ON_HARDWARE, reason="it needs a GPU")
 def test_beside_pytorch():
-    torch = pytest.importorskip("torch")
+    torch = optional_module("torch")
     double = compile_gpu(function(lambda x: x + x, ["f m n"]))
     x = torch.arange(12.0, device="cuda").reshape(3, 4)
     with torch.cuda.stream(torch.cuda.Stream()):

@@ -6,7 +6,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 import pytest
+from huggingface_hub import hf_hub_download
+from huggingface_hub.errors import LocalEntryNotFoundError
 from support import EVERYTHING, sample
 
 import xtir
@@ -16,15 +19,14 @@ ROOT = Path(__file__).parents[2]
 
 
 def download(repository, file):
-    hub = pytest.importorskip("huggingface_hub")
     try:
-        return hub.hf_hub_download(repository, file)
-    except Exception as error:
-        pytest.skip(f"{repository} cannot be downloaded: {type(error).__name__}")
+        return hf_hub_download(repository, file)
+    except LocalEntryNotFoundError:
+        pytest.skip(f"the Hugging Face hub cannot be reached, and its cache lacks {repository}")
 
 
 def assert_matches_onnxruntime(path, feeds):
-    session = pytest.importorskip("onnxruntime").InferenceSession(path)
+    session = onnxruntime.InferenceSession(path)
     compiled = xtir.compile(from_onnx(path))
     for feed in feeds:
         expected = session.run(None, feed)[0]

@@ -5,6 +5,7 @@ from typing import TypeVar
 import numpy as np
 import pytest
 from script_support import assert_round_trips, function_text, parse_one, results
+from support import optional_module
 
 import xtir
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
@@ -236,8 +237,8 @@ OPERATORS = {
 
 @pytest.mark.parametrize("name", OPERATORS)
 def test_what_tvm_prints_gives_tvms_results(name):
-    tvm = pytest.importorskip("tvm", reason="compares with TVM, from the bench extra")
-    topi = pytest.importorskip("tvm.topi", reason="compares with TVM, from the bench extra")
+    tvm = optional_module("tvm")
+    topi = optional_module("tvm.topi")
     x = tvm.te.placeholder((tvm.te.var("n", "int64"), 5), name="x")
     theirs = tvm.te.create_prim_func([x, OPERATORS[name](topi, x)])
     ours = from_source(theirs.script())

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from script_support import assert_round_trips, function_text, parse_one, results
+from support import optional_module
 
 from xtir.dialects.executor.samples import copies
 
@@ -281,7 +282,7 @@ def test_result_and_round_trip(name):
 
 @pytest.mark.parametrize("name", CASES)
 def test_tvm_reads_the_printed_text(name):
-    tvm = pytest.importorskip("tvm", reason="compares with TVM, from the bench extra")
+    tvm = optional_module("tvm")
     body, expected = CASES[name]
     text = parse_one(function_text(SIGNATURE, body)).script()
     if name in ("!mask", "!shuffle and reduce"):

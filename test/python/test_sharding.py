@@ -54,10 +54,7 @@ def assert_survives_as_text(mod):
 def test_every_operator_on_every_axis(name):
     specs, body, _ = CASES[name]
     operands = list(arrays(specs, EVEN))
-    try:
-        expected = xtir.execute(function(body, specs, EVEN), *operands)
-    except xtir.XtirError:
-        pytest.skip("this case needs odd sizes")
+    expected = xtir.execute(function(body, specs, EVEN), *operands)
     places = [(n, axis) for n, x in enumerate(operands) for axis, size in enumerate(x.shape) if size % 2 == 0]
     for turn, (number, axis) in enumerate(places):
 

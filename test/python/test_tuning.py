@@ -195,8 +195,6 @@ def test_concurrent_tuners_lose_nothing_when_they_are_killed(source):
 
 
 def test_mpi_workers_measure(source):
-    if not (BIN / "mpiexec").exists():
-        pytest.skip("the mpich wheel is not installed")
     command = [
         BIN / "mpiexec",
         "-n",
@@ -242,7 +240,7 @@ def test_version_1_opens(tmp_path):
 )
 def test_refusals(arguments, message, source, capsys):
     if "cuda" in arguments and xtir.cuda().exist:
-        pytest.skip("there is a GPU")
+        pytest.skip("this machine has a GPU")
     Path("model.py").write_text(MODEL)
     sqlite3.connect("other.db").execute("CREATE TABLE t (x)")
     sqlite3.connect(ms.Database("future.db").path).execute("PRAGMA user_version = 99")
