@@ -73,6 +73,14 @@ def _imported(path: str) -> Any:
     return value
 
 
+def _mutable_parts(value: Any) -> set[int]:
+    """The identities of the lists and dicts in `value`."""
+    if not isinstance(value, tuple | list | dict):
+        return set()
+    parts = set[int]() if isinstance(value, tuple) else {id(value)}
+    return parts.union(*map(_mutable_parts, value.values() if isinstance(value, dict) else value))
+
+
 class _Reader:
     """Reads the definitions and constants of a file or of a module's class, and skips the rest."""
 
@@ -114,15 +122,27 @@ class _Reader:
 
     def _forget(self, node: ast.stmt, reason: str) -> None:
         """The names that a skipped statement would have changed have no known value."""
+        changed: set[str] = set()
         for inner in ast.walk(node):
-            if isinstance(inner, ast.Attribute) and isinstance(inner.value, ast.Name):
-                if isinstance(self.names.get(inner.value.id), list | dict):  # such as `shape.append(4)`
-                    self.names[inner.value.id] = Unavailable(reason)
-            elif isinstance(getattr(inner, "ctx", None), ast.Store | ast.Del):
-                while isinstance(inner, ast.Subscript):
-                    inner = inner.value
-                if isinstance(inner, ast.Name):
-                    self.names[inner.id] = Unavailable(reason)
+            is_target = isinstance(getattr(inner, "ctx", None), ast.Store | ast.Del)
+            if isinstance(inner, ast.Name) and is_target:
+                changed.add(inner.id)
+            elif isinstance(inner, ast.Attribute):  # such as `shape.append(4)`
+                changed |= self._sharers(inner.value)
+            elif isinstance(inner, ast.Subscript) and is_target:
+                changed |= self._sharers(inner)
+            elif isinstance(inner, ast.AugAssign):
+                changed |= self._sharers(inner.target)
+        self.names.update(dict.fromkeys(changed, Unavailable(reason)))
+
+    def _sharers(self, node: ast.expr) -> set[str]:
+        """The names that would see a change in place of `node`, which is a name or a part of one."""
+        while isinstance(node, ast.Subscript):
+            node = node.value
+        parts = _mutable_parts(self.names.get(node.id)) if isinstance(node, ast.Name) else set()
+        if not parts:
+            return set()
+        return {name for name, value in self.names.items() if parts & _mutable_parts(value)}
 
     def _definition(self, node: ast.FunctionDef | ast.ClassDef) -> None:
         self.names[node.name] = Unavailable("a script is read without running it; make it a @T.macro")

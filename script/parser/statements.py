@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from xtir.dialects.caching import cached_property
+from xtir.dialects.dtypes import FLOAT64
 from xtir.dialects.errors import ScriptError
 from xtir.script.ir_builder import ir as module_builder
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
@@ -107,6 +108,19 @@ def _is_size_type(node: ast.expr | None) -> bool:
     return isinstance(node, ast.Attribute) and node.attr in ("int32", "int64")
 
 
+def _check_nothing_is_lost(name: str, first: Any, value: Any) -> None:
+    """A variable has the type of its first value, which in `total = 0` nobody chose."""
+    own = convert(first).type
+    given = convert(value).type
+    loses_fraction = given.is_float and not own.is_float
+    loses_digits = isinstance(first, float) and given is FLOAT64
+    if loses_fraction or loses_digits:
+        raise ScriptError(
+            f"{name} has the type {own} of its first value, and cannot hold this {given}; "
+            f"start with `{name}: T.{given} = ...`, or use T.Cast here"
+        )
+
+
 class FunctionParser:
     def __init__(self, origin: Origin, outer: Mapping[str, Any]) -> None:
         self.origin = origin
@@ -114,6 +128,8 @@ class FunctionParser:
         self._following = Lookahead(())
         self._variables: dict[int, PrimExpr] = {}
         """The let bindings that a later assignment may replace."""
+        self._declared: set[str] = set()
+        """The names that are annotated with a type."""
 
     def _is_changed_later(self, name: str) -> bool:
         """Whether the statements that follow may assign to `name` from a nested scope, or through a macro."""
@@ -326,6 +342,8 @@ class FunctionParser:
         elif not isinstance(value, PrimExpr | numbers.Real):
             scope[name] = value if self._is_known_buffer(value) else IRBuilder.name(name, value)
         elif isinstance(earlier, buffers.LocalScalar):
+            if earlier.first_value is not None:
+                _check_nothing_is_lost(name, earlier.first_value, value)
             earlier.assign(value)
         elif isinstance(earlier, PrimExpr | numbers.Real) and name not in scope.maps[0]:
             raise ScriptError(
@@ -333,6 +351,8 @@ class FunctionParser:
                 "assigned to; copy it to a new name first"
             )
         elif (binding := self._variables.get(id(earlier))) is not None:
+            if name not in self._declared:
+                _check_nothing_is_lost(name, binding, value)
             self._define(name, cast(value, binding.type))
         else:
             self._define(name, value)
@@ -349,6 +369,8 @@ class FunctionParser:
         if self._is_changed_later(name):
             scope[name] = variable = IRBuilder.name(name, buffers.LocalScalar(convert(value).dtype))
             variable.assign(value)
+            if name not in self._declared:
+                variable.first_value = value
         elif isinstance(value, PrimExpr):
             bound = buffers.bind(value)
             scope[name] = bound if bound is value or value.op == "value" else IRBuilder.name(name, bound)
@@ -364,6 +386,7 @@ class FunctionParser:
         elif value is None:
             self.evaluate.scope[name] = IRBuilder.name(name, buffers.LocalScalar(annotation))
         else:
+            self._declared.add(name)
             self._define(name, annotation(value) if annotation.lanes else cast(value, annotation))
 
 

@@ -119,6 +119,7 @@ STATEMENTS = {
     "declared variable": ("for i in range(8):\n  v: T.float32\n  if i < n:\n    v = A[i]\n  else:\n    v = x\n  O[i] = v", np.where(I < 5, A, 0.5)),
     "!variable from a static branch": ("if 2 > 1:\n  s = 1\nelse:\n  s = 2\nfor i in range(8):\n  s *= 2\n  O[i] = s", 2 ** (I + 1)),
     "let keeps its value": ("O[0] = 1\nv: T.let = O[0]\nw = O[0] + 1\nO[0] = 5\nO[1] = v\nO[2] = w", [5, 1, 2, 0, 0, 0, 0, 0]),
+    "!declared variable converts": ("s: T.int32 = 0\nfor i in range(8):\n  s = s + 1.5\n  O[i] = s", I + 1),
     "!swap": ("a = 0\nb = 1\nfor i in range(8):\n  O[i] = a\n  a, b = b, a + b", [0, 1, 1, 2, 3, 5, 8, 13]),
     "!swap of elements": ("O[0] = 1\nO[0], O[1] = O[1], O[0]", I == 1),
     "!two targets": ("O[0] = O[1] = O[0] + 1", I < 2),

@@ -372,6 +372,8 @@ class LocalScalar:
         type, lanes = split_dtype(dtype)
         self.buffer = alloc_local((lanes or 1,), type)
         self.rename = self.buffer.rename
+        self.first_value: Any = None
+        """What gave the variable its type, if that was not declared."""
 
     def as_expr(self) -> PrimExpr:
         return self.buffer.vload([0], self.type)
