@@ -119,7 +119,9 @@ def read_tensor(tensor: Any, path: str | None) -> Constant:
     """`path` is that of the model."""
     import onnx
 
-    dtype_name(tensor.data_type)
+    dtype = dtype_name(tensor.data_type)
+    if onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name != dtype:
+        raise XtirError(f"onnx {onnx.__version__} misreads {dtype} data; upgrade the onnx package")
     location = _location(tensor)
     if location is not None and path is None:
         raise XtirError(
