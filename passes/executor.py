@@ -21,7 +21,7 @@ from xtir.dialects.relax.calls import Check, equalities
 from xtir.dialects.relax.interface import Interface, Known, assemble, evaluate, shapes_of
 from xtir.dialects.relax.shards import shard_of, whole_of
 from xtir.passes.distributed.executor import PerRank, at_rank, run_distributed
-from xtir.passes.stir.launch_cooperating_threads import as_launched
+from xtir.passes.gpu.launch_cooperating_threads import as_launched
 from xtir.script.kernels import operator_kernel, scalar_values
 from xtir.script.module import Function, IRModule
 

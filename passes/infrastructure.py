@@ -27,7 +27,7 @@ from xtir.script.module import IRModule, PrimFunc
 
 OpT = TypeVar("OpT", bound=Operation)
 
-_NAMESPACES = {"stir": "s_tir.", "tirx": "tirx."}
+_NAMESPACES = {"stir": "s_tir.", "gpu": "s_tir.", "tirx": "tirx."}
 """TVM names a pass after its Python module."""
 
 

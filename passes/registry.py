@@ -18,8 +18,8 @@ def _load_named(module: str, name: str) -> Any:
 def get_all_passes() -> dict[str, Callable[[], Any]]:
     """Pass classes by name. The file `some_pass.py` holds the one that is named `some-pass`."""
     modules = {"lower-relax": "xtir.passes.graph_pipeline", "lower-s-tir": "xtir.passes.pipeline"}
-    for folder in ("relax", "stir", "tirx", "upstream"):
-        for _, file, _ in pkgutil.iter_modules([str(Path(__file__).with_name(folder))]):
-            if folder != "upstream" or file.startswith("convert_"):
+    for folder in ("relax", "stir", "tirx", "gpu", "upstream"):
+        for _, file, is_folder in pkgutil.iter_modules([str(Path(__file__).with_name(folder))]):
+            if not is_folder and (folder != "upstream" or file.startswith("convert_")):
                 modules[file.replace("_", "-")] = f"xtir.passes.{folder}.{file}"
     return {name: partial(_load_named, module, name) for name, module in modules.items()}

@@ -24,7 +24,7 @@ from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, CONCURRENT_KINDS, obstacle
-from xtir.passes.stir.launch_cooperating_threads import as_launched
+from xtir.passes.gpu.launch_cooperating_threads import as_launched
 from xtir.schedule.conflicts import carried_error
 from xtir.schedule.errors import ScheduleError, describe
 from xtir.schedule.primitives import PRIMITIVES

@@ -17,8 +17,8 @@ from xtir.dialects.rewriting import find, paused_gc
 from xtir.dialects.target import Target
 from xtir.models import Options, cached, compile_kernel
 from xtir.passes.analysis.kernels import fingerprint
+from xtir.passes.gpu.split_host_device import SplitHostDevice
 from xtir.passes.graph_pipeline import LowerRelax
-from xtir.passes.tirx.split_host_device import SplitHostDevice
 from xtir.script.module import HostPlan, IRModule
 
 

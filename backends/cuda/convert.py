@@ -46,8 +46,8 @@ from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.intrinsics import WARP_SIZE
 from xtir.passes.analysis import threads
 from xtir.passes.analysis.threads import is_aligned_vector
-from xtir.passes.stir.inject_ptx_async_copy import COPY_BYTES, source_of
-from xtir.passes.stir.merge_shared_memory_allocations import SHARED_ALIGNMENT
+from xtir.passes.gpu.inject_ptx_async_copy import COPY_BYTES, source_of
+from xtir.passes.gpu.merge_shared_memory_allocations import SHARED_ALIGNMENT
 
 LAUNCH = "xtir.launch"
 SHARED_MEMORY = "xtir_shared_memory"

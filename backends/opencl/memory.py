@@ -16,7 +16,7 @@ from xtir.dialects.index import LANE, Expr, simplify
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import is_vector, users_of
-from xtir.passes.tirx.split_host_device import TEXTURE_WIDTHS
+from xtir.passes.gpu.split_host_device import TEXTURE_WIDTHS
 
 FAILED = "failed"
 """A thread that has failed cannot leave while others wait at a barrier. It goes on, and touches no memory."""

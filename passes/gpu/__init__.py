@@ -1,1 +1,1 @@
-"""What the GPU passes share: convergence, barriers, and the memory of a kernel."""
+"""The passes that only a GPU needs."""

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from xtir.dialects import buffers
 from xtir.dialects.target import Target
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES, WARP_SIZE
-from xtir.passes.gpu.fragments import WARP_TILE
+from xtir.passes.gpu.support.fragments import WARP_TILE
 from xtir.schedule.dlight.gpu.plan import MULTIPROCESSORS
 from xtir.schedule.search.geometry import Body, Estimate, Level, Stream
 

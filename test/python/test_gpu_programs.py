@@ -11,8 +11,8 @@ from xtir import s_tir
 from xtir.backends.cuda import ptx
 from xtir.compiler import scheduled
 from xtir.dialects import dtypes
+from xtir.passes.gpu.split_host_device import SplitHostDevice
 from xtir.passes.pipeline import LowerSTir
-from xtir.passes.tirx.split_host_device import SplitHostDevice
 from xtir.s_tir.tensor_intrin import get_wmma_intrin_group
 from xtir.script import from_source
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xtir.dialects import dtypes
 from xtir.dialects.tirx.intrinsics import MMA_TYPES, WARP_SIZE
-from xtir.passes.gpu.fragments import SIDE, WARP_TILE, A, B, C
+from xtir.passes.gpu.support.fragments import SIDE, WARP_TILE, A, B, C
 from xtir.passes.temporaries import PERMUTED
 from xtir.schedule.dlight.choices import live
 from xtir.schedule.dlight.gpu.plan import Plan

@@ -10,7 +10,7 @@ from typing import Any
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.rewriting import find, walk
 from xtir.passes.analysis.accesses import Access, is_temporary
-from xtir.passes.stir.manifest_shared_memory_local_stage import LOCAL_STAGE
+from xtir.passes.gpu.manifest_shared_memory_local_stage import LOCAL_STAGE
 from xtir.schedule.dlight.gpu.plan import (
     MULTIPROCESSORS,
     VECTOR_BYTES,

@@ -22,7 +22,7 @@ from xtir.passes.analysis.cooperation import (
     thread_loops,
 )
 from xtir.passes.analysis.threads import bound_loops, is_bound, kernel_roots
-from xtir.passes.gpu.admission import same_axis_around
+from xtir.passes.gpu.support.admission import same_axis_around
 from xtir.passes.infrastructure import FunctionPass
 from xtir.passes.stir.canonicalize_loop import canonicalize
 

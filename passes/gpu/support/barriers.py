@@ -14,7 +14,7 @@ from xtir.dialects.rewriting import ancestors, walk
 from xtir.dialects.tirx import intrinsics
 from xtir.passes.analysis.accesses import Access, Accessor, Analysis
 from xtir.passes.analysis.threads import Kernel, may_cross
-from xtir.passes.gpu.convergence import converge
+from xtir.passes.gpu.support.convergence import converge
 from xtir.passes.pipelining import COMMITTED
 
 Exemption = Callable[[Operation, Operation, Operation | None], bool]

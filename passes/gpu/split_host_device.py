@@ -28,6 +28,7 @@ from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.kernels import OVERWRITES
 from xtir.passes.analysis.threads import Kernel
+from xtir.passes.context import PassInfo
 from xtir.passes.infrastructure import Pass, require_lowered
 from xtir.script.module import IRModule, PrimFunc
 
@@ -115,6 +116,10 @@ class SplitHostDevice(ModulePass, Pass):
     """
 
     name = "split-host-device"
+
+    @property
+    def info(self) -> PassInfo:
+        return PassInfo(0, "tirx.SplitHostDevice")
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         for host in [inner for inner in op.ops if function.is_kernel(inner)]:

@@ -10,7 +10,7 @@ from xtir.dialects import edits, stir, tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.names import name_of
-from xtir.passes.gpu.fragments import LAYOUT, SHAPE, Product, tile_axes, tile_nests
+from xtir.passes.gpu.support.fragments import LAYOUT, SHAPE, Product, tile_axes, tile_nests
 from xtir.passes.infrastructure import FunctionPass, require_lowered
 
 

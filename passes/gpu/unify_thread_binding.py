@@ -38,10 +38,10 @@ from xtir.passes.analysis.threads import (
     may_cross,
     threads_around,
 )
-from xtir.passes.gpu import memory
-from xtir.passes.gpu.admission import Admission, same_axis_around
-from xtir.passes.gpu.barriers import synchronize
-from xtir.passes.gpu.convergence import converge_explicit, is_uneven
+from xtir.passes.gpu.support import memory
+from xtir.passes.gpu.support.admission import Admission, same_axis_around
+from xtir.passes.gpu.support.barriers import synchronize
+from xtir.passes.gpu.support.convergence import converge_explicit, is_uneven
 from xtir.passes.infrastructure import FunctionPass, require_lowered
 from xtir.passes.stir.canonicalize_loop import canonicalize
 

@@ -17,8 +17,8 @@ from xtir.dialects.rewriting import erase, replace_value, walk
 from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
 from xtir.passes.analysis.threads import Kernel, has_warps
-from xtir.passes.gpu.barriers import synchronize
-from xtir.passes.gpu.convergence import converge
+from xtir.passes.gpu.support.barriers import synchronize
+from xtir.passes.gpu.support.convergence import converge
 from xtir.passes.infrastructure import FunctionPass
 
 _MOST_READ_BY_ALL = 8

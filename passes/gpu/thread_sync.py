@@ -12,8 +12,8 @@ from xtir.dialects.errors import ArgumentError
 from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.threads import Kernel, crossing, has_warps
-from xtir.passes.gpu.barriers import synchronize
-from xtir.passes.gpu.memory import declared_in
+from xtir.passes.gpu.support.barriers import synchronize
+from xtir.passes.gpu.support.memory import declared_in
 from xtir.passes.infrastructure import FunctionPass
 
 _SCOPES = ("shared", "shared.dyn", "warp", "global")

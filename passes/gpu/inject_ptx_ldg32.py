@@ -12,8 +12,8 @@ from xtir.dialects.rewriting import find, walk
 from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.threads import kernel_roots
+from xtir.passes.gpu.inject_ptx_async_copy import source_of
 from xtir.passes.infrastructure import FunctionPass
-from xtir.passes.stir.inject_ptx_async_copy import source_of
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.dependence import may_carry
 from xtir.passes.analysis.threads import Kernel, is_aligned_vector
-from xtir.passes.gpu.memory import declared_in
+from xtir.passes.gpu.support.memory import declared_in
 from xtir.passes.infrastructure import FunctionPass, require_flat, require_lowered
 from xtir.passes.pipelining import ASYNC, COMMITTED
 

@@ -18,8 +18,8 @@ from xtir.dialects.tirx.intrinsics import THREAD_AXES
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import obstacle
 from xtir.passes.analysis.threads import bound_loops, is_bound, threads_around
+from xtir.passes.gpu.manifest_shared_memory_local_stage import LOCAL_STAGE
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.stir.manifest_shared_memory_local_stage import LOCAL_STAGE
 
 _WIDEST_BYTES = 16
 

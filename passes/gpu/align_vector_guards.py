@@ -10,6 +10,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import tirx
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.rewriting import find
+from xtir.passes.context import PassInfo
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 from xtir.passes.tirx.vectorize_loop import VECTOR_REDUCE
 
@@ -39,6 +40,10 @@ class AlignVectorGuards(FunctionPass):
     """
 
     name = "align-vector-guards"
+
+    @property
+    def info(self) -> PassInfo:
+        return PassInfo(0, "tirx.AlignVectorGuards")
 
     def run(self, function: FuncOp) -> None:
         apply_patterns(function, _Align())

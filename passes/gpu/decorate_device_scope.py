@@ -17,8 +17,8 @@ from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES
 from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.passes.analysis.threads import bound_loops, is_bound
+from xtir.passes.gpu.unify_thread_binding import unify
 from xtir.passes.infrastructure import FunctionPass
-from xtir.passes.stir.unify_thread_binding import unify
 
 
 def _launches(op: Operation) -> bool:
