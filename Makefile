@@ -12,7 +12,7 @@ endif
 # pip compiles nothing of an editable install, and Python may be told to cache nothing itself.
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
-.PHONY: demo test test-all lint fuzz fuzz-tvm check-mlir bench bench-search bench-ranks docs clean gpu-kit gpu-site test-gpu bench-gpu check-pycuda
+.PHONY: demo test test-all test-arm lint fuzz fuzz-tvm check-mlir bench bench-search bench-ranks docs clean gpu-kit gpu-site test-gpu bench-gpu check-pycuda
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -27,6 +27,28 @@ test: $(call needs,test)
 # `make test` takes a sample of the long lists of cases.
 test-all: export XTIR_TEST_ALL := 1
 test-all: test
+
+# xtir itself on an old and a new AArch64 CPU, under qemu. For example: make test-arm ARM_CPUS=cortex-a53
+ARM := $(abspath build/arm)
+ARM_CPUS ?= cortex-a53 max
+MICROMAMBA ?= micromamba
+
+test-arm: $(ARM)/.ready
+	for cpu in $(ARM_CPUS); do \
+	  QEMU_CPU=$$cpu QEMU_LD_PREFIX="$(ARM)/qemu/aarch64-conda-linux-gnu/sysroot" \
+	  PYTHONPATH="$(CURDIR):$(ARM)/site" XTIR_CACHE_DIR= XTIR_NUM_THREADS=4 \
+	  "$(ARM)/qemu/bin/qemu-execve-aarch64" "$(ARM)/python/bin/python" -m pytest -q test/arm $(ARGS) || exit; \
+	done
+
+$(ARM)/.ready: pyproject.toml
+	@command -v "$(MICROMAMBA)" >/dev/null || { echo "error: test-arm needs micromamba, to install qemu and Python" >&2; exit 1; }
+	rm -rf "$(ARM)"
+	"$(MICROMAMBA)" create -qy -p "$(ARM)/qemu" --override-channels -c conda-forge qemu-execve-aarch64 python=3.12 pip
+	"$(MICROMAMBA)" create -qy -p "$(ARM)/python" --override-channels -c conda-forge --platform linux-aarch64 python=3.12 libstdcxx
+	"$(ARM)/qemu/bin/python" -m pip install -q --target "$(ARM)/site" --only-binary=:all: \
+	  $(foreach glibc,2014 _2_27 _2_28,--platform manylinux$(glibc)_aarch64) . pytest
+	rm -r "$(ARM)/site/xtir"
+	@touch $@
 
 lint: $(call needs,lint)
 	"$(BIN)/ruff" check .

@@ -1,4 +1,4 @@
-"""Runs the `RUN:` lines of the .mlir and .py files under test/, except those in python/, fuzz/ and upstream_check/."""
+"""Runs the `RUN:` lines of the .mlir and .py files under test/, except those in python/, arm/, fuzz/ and upstream_check/."""
 
 import os
 import sys
@@ -9,7 +9,7 @@ config = globals()["config"]
 config.name = "xtir"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".py"]
-config.excludes = ["lit.cfg.py", "python", "fuzz", "upstream_check", "Inputs"]
+config.excludes = ["lit.cfg.py", "python", "arm", "fuzz", "upstream_check", "Inputs"]
 config.test_source_root = os.path.dirname(__file__)
 config.test_exec_root = os.path.join(config.test_source_root, "..", "build", "lit")
 config.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])

@@ -21,7 +21,7 @@ _WORST_LINES = 3
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Python's handler for Ctrl-C cannot run while machine code does, so let the signal end the process."""
+    """Let Ctrl-C end the process, also in a C function or a wait for a GPU, which never poll."""
     own = signal.getsignal(signal.SIGINT) is signal.default_int_handler
     if replace := own and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGINT, signal.SIG_DFL)

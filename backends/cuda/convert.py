@@ -62,6 +62,7 @@ def symbol_for(name: str) -> str:
 class _KernelBody(Body):
     indices: NarrowIndices
     memory: DeviceMemory
+    polls = False
 
     def __init__(self, kernel: Kernel, nest: threads.Kernel) -> None:
         arguments = kernel.source.args

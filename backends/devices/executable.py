@@ -24,7 +24,6 @@ from xtir.backends.runtime import jit
 from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.graph import GraphInterface
-from xtir.backends.runtime.kernel import ENTRY
 from xtir.backends.runtime.tensors import Tensor
 from xtir.backends.runtime.timers import Timers
 from xtir.dialects import dtypes
@@ -119,8 +118,7 @@ class DeviceExecutable(Executable):
             library = jit.Library([unit.program.object_code for unit in binary.units], symbols, {})
             failures = {symbol: table for unit in binary.units for symbol, table in unit.failures.items()}
             for name, (symbol, written) in code.on_cpu.items():
-                on_cpu[name] = HostKernel(entry := ENTRY(library[symbol]), failures[symbol], written)
-                vars(entry)["library"] = library  # the code goes with it
+                on_cpu[name] = HostKernel(library.entry(symbol), failures[symbol], written)
         distinct = {(a.ctypes.data, a.nbytes): Memory.of(a, self.device) for a in binary.constants}
         constants: Any = {
             op: distinct[a.ctypes.data, a.nbytes] for op, a in zip(code.constant_ops(), binary.constants)

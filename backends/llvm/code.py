@@ -137,6 +137,16 @@ class Code:
 
         return self._hoisted(object(), build)
 
+    def variable(self, initial: int) -> SSAValue:
+        """The address of an integer that has this value when the function starts."""
+
+        def build() -> SSAValue:
+            pointer = self.stack(1, element=i64, alignment=8)
+            self.store(self.constant(initial), pointer)
+            return pointer
+
+        return self._hoisted(object(), build)
+
     def binary(self, name: str, lhs: SSAValue, rhs: SSAValue | float, *, exact: bool = False) -> SSAValue:
         """An instruction such as "add". `exact` promises that an integer result does not wrap."""
         rhs = rhs if isinstance(rhs, SSAValue) else self.constant(rhs, lhs.type)

@@ -25,6 +25,7 @@ from xtir.backends.llvm.abi import FAILURE_BITS, FAILURES, symbol_for
 from xtir.backends.llvm.code import POINTER, Code, integer, llvm_type
 from xtir.backends.llvm.indices import Indices
 from xtir.backends.llvm.memory import Memory, steering
+from xtir.backends.llvm.polling import BUDGET, Budget, Counting, Work
 from xtir.backends.runtime.timers import timer_symbol
 from xtir.dialects import buffers, dtypes, edits, function, scalar, stir, tirx
 from xtir.dialects.caching import cached_property
@@ -44,6 +45,7 @@ from xtir.passes.infrastructure import OpPattern, apply_patterns, require_lowere
 
 _LARGEST_STACK_BUFFER = 16 << 10
 _STACK_BUDGET = 128 << 10
+_LARGEST_INDEX = (1 << 63) - 1
 _MOST_LOOPS_IN_A_ROW = 32
 """LLVM takes quadratic time over a function, so each loop of a longer row becomes a function."""
 
@@ -54,6 +56,7 @@ class Kernel:
     def __init__(self, source: FuncOp) -> None:
         self.source, self.name = source, symbol_for(source.sym_name.data)
         self.analysis = Analysis(source)
+        self.work = Work(self.analysis)
         self.functions: list[llvm.FuncOp] = []
         self.failures: dict[Attribute, int] = {}
 
@@ -130,6 +133,9 @@ def _captured(op: Operation) -> list[SSAValue]:
 class Body:
     """Lowers the ops of a kernel, or of one parallel loop, into one function."""
 
+    polls = True
+    """Whether long loops call the run time, so that a signal can stop them."""
+
     def __init__(
         self,
         kernel: Kernel,
@@ -143,6 +149,7 @@ class Body:
         self.values: dict[SSAValue, SSAValue] = dict(zip(inputs, self.code.prologue.args[len(hidden) :]))
         self.indices = Indices(self.code, self.get, self._facts)
         self.memory = Memory(self.indices)
+        self.budget = Budget(self.code, self.require)
         self._current: Any = None
         self.stack_budget = _STACK_BUDGET
         self._exits: list[Block | None] = []
@@ -198,6 +205,8 @@ class Body:
         callee.properties["no_inline"] = UnitAttr()
         status = self.code.call(callee.sym_name.data, list(map(self.get, captured)), i64)
         self.require(self.code.compare("eq", status, 0), status)
+        if self.kernel.work.is_long(op):
+            self.budget.poll()
 
     def _leave(self, status: SSAValue) -> None:
         code = self.code
@@ -263,14 +272,7 @@ class Body:
             case tirx.IfOp():
                 self._branch(op)
             case tirx.WhileOp():
-                header, body, done = code.new_block(), code.new_block(), code.new_block()
-                code.jump(header)
-                code.block = header
-                code.branch(self.region(op.header)[0], body, done)
-                code.block = body
-                self.region(op.body)
-                code.jump(header)
-                code.block = done
+                self._while(op)
             case tirx.AssertOp():
                 self.require(
                     self.get(op.condition), code.constant(self.kernel.failure("error", op.message.data, op))
@@ -341,9 +343,66 @@ class Body:
         code.block = done
         return done.args
 
+    def _while(self, op: tirx.WhileOp) -> None:
+        code = self.code
+        header = code.new_block()
+        body = code.new_block()
+        done = code.new_block()
+        code.jump(header)
+        code.block = header
+        code.branch(self.region(op.header)[0], body, done)
+        code.block = body
+        self.region(op.body)
+        if self.polls:
+            self.budget.spend_and_poll(code.constant(self.kernel.work.of_iteration(op)))
+        code.jump(header)
+        code.block = done
+
     def loop(self, op: tirx.ForOp, start: SSAValue, stop: SSAValue) -> None:
         code = self.code
-        header, body, done = code.new_block(start.type), code.new_block(), code.new_block()
+        counting = self.kernel.work.counting(op) if self.polls else Counting.NONE
+        if counting is Counting.STRIPS:
+            self._strips(op, start, stop)
+            return
+        self._iterate(op, start, stop, counts=counting is Counting.ITERATIONS)
+        if counting is Counting.WHOLE:
+            self.budget.spend(self._ops_between(op, start, code.intrinsic("smax.i64", [start, stop], i64)))
+
+    def _ops_between(self, op: tirx.ForOp, start: SSAValue, stop: SSAValue) -> SSAValue:
+        iterations = self.code.binary("udiv", self.code.binary("sub", stop, start), op.step)
+        return self.code.binary("mul", iterations, self.kernel.work.of_iteration(op))
+
+    def _strips(self, op: tirx.ForOp, start: SSAValue, stop: SSAValue) -> None:
+        code = self.code
+        iterations = 1 << (BUDGET // self.kernel.work.of_iteration(op)).bit_length()
+        longest = code.constant(op.step * min(iterations, _LARGEST_INDEX // op.step))
+        header = code.new_block(i64)
+        strip = code.new_block()
+        done = code.new_block()
+        code.jump(header, start)
+        code.block = header
+        first = header.args[0]
+        code.branch(code.compare("slt", first, stop), strip, done)
+        code.block = strip
+        length = code.intrinsic("umin.i64", [code.binary("sub", stop, first), longest], i64)
+        last = code.binary("add", first, length, exact=True)
+        self._iterate(op, first, last, on_break=done)
+        self.budget.spend_and_poll(self._ops_between(op, first, last))
+        code.jump(header, last)
+        code.block = done
+
+    def _iterate(
+        self,
+        op: tirx.ForOp,
+        start: SSAValue,
+        stop: SSAValue,
+        counts: bool = False,
+        on_break: Block | None = None,
+    ) -> None:
+        code = self.code
+        header = code.new_block(start.type)
+        body = code.new_block()
+        done = code.new_block()
         code.jump(header, start)
         code.block = header
         counter = header.args[0]
@@ -351,8 +410,11 @@ class Body:
         code.branch(code.compare("slt", counter, stop), body, done)
         code.block = body
         self.region(op.body)
+        if counts:
+            self.budget.spend_and_poll(code.constant(self.kernel.work.of_iteration(op)))
         if IRREGULAR in op.attributes and (condition := running_condition(op)) is not None:
-            code.branch(self.get(condition), following := code.new_block(), done)
+            following = code.new_block()
+            code.branch(self.get(condition), following, done if on_break is None else on_break)
             code.block = following
         code.jump(header, code.binary("add", counter, op.step, exact=True))
         code.block = done
@@ -376,6 +438,8 @@ class Body:
             i64,
         )
         self.require(code.compare("eq", status, 0), status)
+        if self.kernel.work.is_long(op):
+            self.budget.poll()
 
 
 def convert_function(source: FuncOp) -> list[llvm.FuncOp]:

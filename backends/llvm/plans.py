@@ -109,3 +109,4 @@ class _PlanBody(Body):
                 self._word(FAILED_LAUNCH),
             )
         self.require(code.compare("eq", status, 0), status)
+        self.budget.poll()

@@ -1,4 +1,6 @@
-; A Python builtin that checks NumPy arrays against a table and calls a kernel, in a tenth of Python's time.
+; The Python builtins through which compiled code is called.
+;
+; @xtir_call checks NumPy arrays against a table and calls a kernel, in a tenth of Python's time.
 ; It only recognizes calls that are like one which `Signature.check` has passed; kernel.py handles the rest.
 ;
 ; The table, in 64-bit words: the kernel, NumPy's array type, the size of an object's header, the status of
@@ -14,7 +16,38 @@ declare ptr @PyBytes_AsString(ptr)
 declare ptr @PyLong_FromLongLong(i64)
 declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyErr_Occurred()
 declare i32 @memcmp(ptr, ptr, i64)
+
+; Runs a kernel without the GIL. Returns its status, or null if a signal handler has raised an exception.
+define internal ptr @run_kernel(ptr %kernel, ptr %slots) {
+entry:
+  call void @begin_call()
+  %thread = call ptr @PyEval_SaveThread()
+  %status = call i64 %kernel(ptr %slots)
+  call void @PyEval_RestoreThread(ptr %thread)
+  %fine = icmp eq i64 %status, 0
+  br i1 %fine, label %answer, label %failed
+failed:
+  %exception = call ptr @PyErr_Occurred()
+  %own = icmp eq ptr %exception, null
+  br i1 %own, label %answer, label %raise
+raise:
+  ret ptr null
+answer:
+  %number = call ptr @PyLong_FromLongLong(i64 %status)
+  ret ptr %number
+}
+
+; Its table has the kernel alone, and its one argument is the bytes of the slots.
+define ptr @xtir_enter(ptr %self, ptr %arguments, i64 %given) {
+  %table = call ptr @PyBytes_AsString(ptr %self)
+  %kernel = load ptr, ptr %table
+  %argument = load ptr, ptr %arguments
+  %slots = call ptr @PyBytes_AsString(ptr %argument)
+  %result = call ptr @run_kernel(ptr %kernel, ptr %slots)
+  ret ptr %result
+}
 
 define internal i64 @word_at(ptr %table, i64 %number) {
   %place = getelementptr i64, ptr %table, i64 %number
@@ -134,12 +167,9 @@ record:
   %wanted_next = getelementptr %expected, ptr %wanted, i64 0, i32 5, i64 %rank
   br i1 %shared, label %finish, label %next
 run:
-  %thread = call ptr @PyEval_SaveThread()
-  %result = call i64 %kernel(ptr %slots)
-  call void @PyEval_RestoreThread(ptr %thread)
-  br label %finish
+  %result = call ptr @run_kernel(ptr %kernel, ptr %slots)
+  ret ptr %result
 finish:
-  %status = phi i64 [ %mismatch, %entry ], [ %mismatch, %check_type ], [ %mismatch, %check_array ], [ %mismatch, %record ], [ %result, %run ]
-  %answer = call ptr @PyLong_FromLongLong(i64 %status)
+  %answer = call ptr @PyLong_FromLongLong(i64 %mismatch)
   ret ptr %answer
 }

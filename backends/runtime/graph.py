@@ -12,7 +12,8 @@ from xdsl.ir import Attribute
 
 from xtir.backends.llvm.abi import CONTEXT_WORDS, FAILED_LAUNCH
 from xtir.backends.runtime.binary import Failure, error_for
-from xtir.backends.runtime.kernel import ENTRY, MOST_REMEMBERED_SHAPES, address_of
+from xtir.backends.runtime.jit import Library
+from xtir.backends.runtime.kernel import MOST_REMEMBERED_SHAPES, address_of
 from xtir.backends.runtime.tensors import Tensor
 from xtir.dialects import plan, relax
 from xtir.dialects.dtypes import aligned_empty
@@ -62,11 +63,12 @@ class Graph(GraphInterface):
     """
 
     def __init__(
-        self, name: str, header: Attribute, library: Any, symbol: str, constants: Sequence[Any],
+        self, name: str, header: Attribute, library: Library, symbol: str, constants: Sequence[Any],
         failures: Mapping[str, Sequence[Failure]],
     ) -> None:  # fmt: skip
         super().__init__(name, header)
-        self._library, self._constants, self._entry = library, constants, ENTRY(library[symbol])
+        self._constants = constants
+        self._entry = library.entry(symbol)
         self._table = np.array([address_of(array) for array in constants], np.uint64)
         self._failures, self._own_failures = failures, failures[symbol]
 

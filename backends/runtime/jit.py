@@ -5,6 +5,8 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
+import struct
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
@@ -17,13 +19,16 @@ from xtir.backends.llvm import machine
 from xtir.dialects.errors import XtirError
 from xtir.dialects.target import Target, thread_count
 
-_SUPPORT = (
-    *("xtir_parallel", "xtir_reset_threads", "xtir_acquire", "xtir_release", "xtir_start_workspace"),
-    *("xtir_reset_workspace", "xtir_trim_workspace"),
-    *("xtir_call", "xtir_clock", "xtir_add_time"),
-    *("__extendhfsf2", "__extendhfdf2", "__truncsfhf2", "__truncdfhf2"),
-)
-_PYTHON = ("PyBytes_AsString", "PyLong_FromLongLong", "PyEval_SaveThread", "PyEval_RestoreThread")
+_SUPPORT = """
+    xtir_parallel xtir_start_threads xtir_reset_threads
+    xtir_acquire xtir_release xtir_start_workspace xtir_reset_workspace xtir_trim_workspace
+    xtir_call xtir_enter xtir_poll xtir_set_main_thread xtir_clock xtir_add_time
+    __extendhfsf2 __extendhfdf2 __truncsfhf2 __truncdfhf2
+""".split()
+_PYTHON = """
+    PyBytes_AsString PyLong_FromLongLong PyEval_SaveThread PyEval_RestoreThread
+    PyGILState_Ensure PyGILState_Release PyErr_CheckSignals PyErr_Occurred
+""".split()
 _METH_FASTCALL = 0x80
 _PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32 1)"}
 _LIBRARIES_PER_ENGINE = 32
@@ -66,7 +71,7 @@ def _support_code() -> bytes:
     host = Target("llvm")
     sources = [
         resources.files("xtir.backends.runtime").joinpath(f"{name}.ll").read_text()
-        for name in ("threads", "workspace", "half", "call", "timers")
+        for name in ("threads", "workspace", "half", "call", "signals", "timers")
     ]
     sources.append(
         f"define internal void @pause_spinning() {{\n  call void {_PAUSE[host.architecture]}\n  ret void\n}}"
@@ -84,13 +89,18 @@ def _support() -> dict[str, int]:
     library = _link(engine, "support", [_support_code()], python, _SUPPORT)
     _keep_forever((engine, library))  # the workers run this code until the process ends
 
-    def reset() -> None:
-        ctypes.PYFUNCTYPE(None)(library["xtir_reset_workspace"])()
-        ctypes.PYFUNCTYPE(None, ctypes.c_int64)(library["xtir_reset_threads"])(threads)
+    def call(name: str, *words: int) -> None:
+        ctypes.PYFUNCTYPE(None, *[ctypes.c_uint64] * len(words))(library[name])(*words)
 
-    ctypes.PYFUNCTYPE(None)(library["xtir_start_workspace"])()
-    reset()
-    os.register_at_fork(after_in_child=reset)
+    def reset(main_thread: int) -> None:
+        call("xtir_reset_workspace")
+        call("xtir_reset_threads", threads)
+        call("xtir_set_main_thread", main_thread)
+
+    call("xtir_start_workspace")
+    call("xtir_start_threads")
+    reset(threading.main_thread().ident or 0)
+    os.register_at_fork(after_in_child=lambda: reset(threading.get_ident()))
     return {name: library[name] for name in _SUPPORT}
 
 
@@ -112,6 +122,14 @@ class Library:
     def __getitem__(self, symbol: str) -> int:
         return self._tracker[symbol]
 
+    def entry(self, symbol: str) -> Callable[[bytes], int]:
+        """A function from the bytes of the slots to the status. It keeps the library alive."""
+        return _builtin("xtir_enter", struct.pack("Q", self[symbol]), self)
+
+    def direct_call(self, table: bytes) -> Callable[..., int]:
+        """A function from arrays to the status, for a table as call.ll describes it."""
+        return _builtin("xtir_call", table, self)
+
 
 def _unload(tracker: Any, engine: Any) -> None:
     """It takes `engine` so that the engine outlives the tracker."""
@@ -121,15 +139,15 @@ def _unload(tracker: Any, engine: Any) -> None:
 
 
 @cache
-def _call_method() -> Any:
-    """CPython's `PyMethodDef` for call.ll: a name, a function, flags and a docstring."""
+def _method(symbol: str) -> Any:
+    """CPython's `PyMethodDef` for a builtin of call.ll: a name, a function, flags and a docstring."""
     name = ctypes.create_string_buffer(b"kernel")
-    method = (ctypes.c_void_p * 4)(ctypes.addressof(name), _support()["xtir_call"], _METH_FASTCALL, None)
+    method = (ctypes.c_void_p * 4)(ctypes.addressof(name), _support()[symbol], _METH_FASTCALL, None)
     _keep_forever((name, method))
     return method
 
 
-def direct_call(table: bytes) -> Callable[..., int]:
-    """The builtin of call.ll, bound to a table."""
-    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p)
-    return make(("PyCFunction_NewEx", ctypes.pythonapi))(_call_method(), table, None)
+def _builtin(symbol: str, table: bytes, library: Library) -> Callable[..., int]:
+    """The table is the builtin's `__self__`, and the library its `__module__`."""
+    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
+    return make(("PyCFunction_NewEx", ctypes.pythonapi))(_method(symbol), table, library)

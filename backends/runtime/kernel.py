@@ -12,10 +12,9 @@ from xdsl.dialects.func import FuncOp
 
 from xtir.backends.llvm.abi import FAILURE_BITS
 from xtir.backends.runtime.binary import Failure, error_for
-from xtir.backends.runtime.jit import direct_call
+from xtir.backends.runtime.jit import Library
 from xtir.dialects.signature import Signature
 
-ENTRY = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p)
 MOST_REMEMBERED_SHAPES = 256
 _ndarray, _pointer_at = np.ndarray, ctypes.c_size_t.from_address
 _DATA_FIELD = object.__basicsize__
@@ -33,11 +32,16 @@ class Kernel:
     """Call it with NumPy arrays, DLPack tensors and Python scalars. It writes its results in place."""
 
     def __init__(
-        self, source: FuncOp, written: Sequence[bool], failures: Sequence[Failure], library: Any, symbol: str
+        self,
+        source: FuncOp,
+        written: Sequence[bool],
+        failures: Sequence[Failure],
+        library: Library,
+        symbol: str,
     ) -> None:
         self.signature = Signature(source, written)
         self._failures, self._library = failures, library
-        self._entry = ENTRY(library[symbol])
+        self._entry = library.entry(symbol)
         parameters = self.signature.parameters
         self._arrays = [
             (n, p.dtype.numpy, p.written) for n, p in enumerate(parameters) if p.shape is not None
@@ -85,7 +89,7 @@ class Kernel:
         for (number, dtype, written), array in zip(self._arrays, arrays):
             flags = _CONTIGUOUS | _WRITEABLE * written
             words += [self._order.index(number), id(dtype), flags, array.nbytes, array.ndim, *array.shape]
-        return direct_call(struct.pack(f"{len(words)}q", *words))
+        return self._library.direct_call(struct.pack(f"{len(words)}q", *words))
 
     def _collect(self, arguments: Sequence[Any], checked: list[int] | None = None) -> list[int] | None:
         """The slots of a call; or None if the arguments are not plainly right, and need `Signature.check`."""

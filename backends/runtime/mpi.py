@@ -70,13 +70,14 @@ class World:
         self._ended = f"rank {rank} failed: {text}" if found[1] else None
         return f"rank {rank} failed: {text}"
 
-    def agree(self, error: Exception | None = None, key: int = 0, *, midway: bool = False) -> None:
+    def agree(self, error: BaseException | None = None, key: int = 0, *, midway: bool = False) -> None:
         """Raise on all ranks if any has an `error`, has exited, or gives another `key`.
 
         After an error `midway`, the others may be inside a collective, which only ending the job interrupts.
         """
         wait = _PATIENCE if midway and error is not None else None
-        problem = self._ended or self._exchange(None if error is None else str(error), key, wait=wait)
+        own = None if error is None else str(error) or type(error).__name__
+        problem = self._ended or self._exchange(own, key, wait=wait)
         if error is not None:
             raise error
         if problem is not None:

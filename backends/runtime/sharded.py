@@ -73,7 +73,7 @@ class ShardedGraph(Graph):
         before = world.sent
         try:
             result = super().__call__(*arguments, **named)
-        except XtirError as failure:
+        except BaseException as failure:  # also that of a signal handler, such as KeyboardInterrupt
             error = failure
         self.bytes_sent = world.sent - before
         world.agree(error, midway=True)

@@ -16,6 +16,7 @@
 @closure = internal global ptr null
 @chunk = internal global i64 0
 @status = internal global i64 0
+@worker_key = internal global i64 0  ; its value is not null on a worker
 @shares = internal global [256 x %share] zeroinitializer, align 128
 @mutex = internal global [16 x i64] zeroinitializer, align 64
 @wakeup = internal global [16 x i64] zeroinitializer, align 64
@@ -29,6 +30,25 @@ declare i32 @pthread_cond_init(ptr, ptr)
 declare i32 @pthread_cond_wait(ptr, ptr)
 declare i32 @pthread_cond_broadcast(ptr)
 declare i32 @sched_yield()
+
+define void @xtir_start_threads() {
+  call i32 @pthread_key_create(ptr @worker_key, ptr null)
+  ret void
+}
+
+; A worker gives up its iterations once another has failed.
+define internal i64 @status_for_worker() {
+entry:
+  %key = load i64, ptr @worker_key
+  %mark = call ptr @pthread_getspecific(i64 %key)
+  %outsider = icmp eq ptr %mark, null
+  br i1 %outsider, label %none, label %read
+read:
+  %status = load atomic i64, ptr @status monotonic, align 8
+  ret i64 %status
+none:
+  ret i64 0
+}
 
 ; Called at start-up, and in the child of a fork, which has none of the workers.
 define void @xtir_reset_threads(i64 %count) {
@@ -80,7 +100,11 @@ run:
   %last = call i64 @llvm.smin.i64(i64 %wanted, i64 %end)
   %status = call i64 %task(ptr %closure, i64 %first, i64 %last)
   %fine = icmp eq i64 %status, 0
-  br i1 %fine, label %take, label %fail
+  br i1 %fine, label %look, label %fail
+look:
+  %others = load atomic i64, ptr @status monotonic, align 8
+  %all.fine = icmp eq i64 %others, 0
+  br i1 %all.fine, label %take, label %done
 fail:
   cmpxchg ptr @status, i64 0, i64 %status monotonic monotonic
   ret void
@@ -128,6 +152,8 @@ get.up:
 define internal ptr @worker(ptr %argument) {
 entry:
   %self = ptrtoint ptr %argument to i64
+  %key = load i64, ptr @worker_key
+  call i32 @pthread_setspecific(i64 %key, ptr %argument)
   br label %idle
 idle:
   %seen = phi i64 [0, %entry], [%now, %idle], [%now, %leave]
@@ -168,6 +194,27 @@ detach:
   %thread = load i64, ptr %handle
   call i32 @pthread_detach(i64 %thread)
   br label %check
+done:
+  ret void
+}
+
+; The caller polls while it waits for the workers, unless the loop has failed already.
+define internal void @poll_in_join(i64 %spins) {
+entry:
+  %phase = and i64 %spins, 255
+  %turn = icmp eq i64 %phase, 255
+  br i1 %turn, label %look, label %done
+look:
+  %status = load atomic i64, ptr @status monotonic, align 8
+  %fine = icmp eq i64 %status, 0
+  br i1 %fine, label %poll, label %done
+poll:
+  %polled = call i64 @xtir_poll()
+  %go.on = icmp eq i64 %polled, 0
+  br i1 %go.on, label %done, label %fail
+fail:
+  cmpxchg ptr @status, i64 0, i64 %polled monotonic monotonic
+  br label %done
 done:
   ret void
 }
@@ -229,6 +276,7 @@ join:
   br i1 %empty, label %done, label %wait
 wait:
   call void @spin(i64 %spins)
+  call void @poll_in_join(i64 %spins)
   %count = add i64 %spins, 1
   br label %join
 done:
