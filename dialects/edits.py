@@ -7,9 +7,10 @@ of ops that are not in the IR yet: the rewriter hears of those when they are ins
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Protocol
 
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
@@ -25,15 +26,19 @@ def outermost(op: Operation) -> Operation:
         op = block.parent.parent
 
 
+class Guard(Protocol):
+    """It is asked before each edit, and may raise to prevent it."""
+
+    def before_change(self, op: Operation) -> None:
+        """`op` is about to be modified or moved; or it is new, and is taken out again if this raises."""
+
+    def before_erase(self, op: Operation) -> None: ...
+
+
 class Reporting:
-    """In `with Reporting(rewriter, op):`, the edits of the IR that holds `op` are reported to `rewriter`.
+    """In `with Reporting(rewriter, op):`, the edits of the IR that holds `op` are reported to `rewriter`."""
 
-    `guard` is called with each op that is about to be changed, moved or erased, and may raise.
-    """
-
-    def __init__(
-        self, rewriter: PatternRewriter, op: Operation, guard: Callable[[Operation], None] | None = None
-    ) -> None:
+    def __init__(self, rewriter: PatternRewriter, op: Operation, guard: Guard | None = None) -> None:
         self.rewriter = rewriter
         self.root = outermost(op)
         self.guard = guard
@@ -67,7 +72,7 @@ def _start(op: Operation | None) -> Reporting | None:
         return None
     current = reporting_for(op)
     if current is not None and current.guard is not None:
-        current.guard(op)
+        current.guard.before_change(op)
     return current
 
 
@@ -90,6 +95,12 @@ def notify_inserted(op: Operation) -> None:
     current = reporting_for(op)
     if current is None:
         return
+    if current.guard is not None:
+        try:
+            current.guard.before_change(op)
+        except Exception:
+            op.detach()
+            raise
     rewriter = current.rewriter
     rewriter.has_done_action = True
     if rewriter.operation_insertion_handler:
@@ -115,8 +126,10 @@ def detach(op: Operation) -> None:
 
 def erase(op: Operation) -> None:
     """Erase an op whose results are not used. It may be detached."""
-    current = _start(op)
+    current = reporting_for(op)
     if current is not None:
+        if current.guard is not None:
+            current.guard.before_erase(op)
         current.rewriter.erase(op)
     elif op.parent is not None:
         op.parent.erase_op(op)

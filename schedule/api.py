@@ -1,389 +1,238 @@
-"""`Schedule`: each primitive as a method with TVM's signature, which builds its `sched` op and runs it."""
+"""`Schedule`: it runs each primitive that the `sched` dialect declares, and records it in its trace."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
-from typing import Any
+import numbers
+import random
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
 
-from xtir.dialects.buffers import shape_of
-from xtir.dialects.errors import XtirError
-from xtir.dialects.sched import ops
-from xtir.dialects.sched.index_map import IndexMap
-from xtir.schedule import primitives
-from xtir.schedule.core import ScheduleCore
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation, SSAValue
+
+from xtir.dialects import stir
+from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.sched import OPS, Primitives, SchedOp
+from xtir.dialects.sched.arguments import map_leaves
+from xtir.dialects.sched.handles import Formula, Handle, LoopRV, wrap
+from xtir.dialects.sched.primitives import Block
+from xtir.schedule import python_arguments
+from xtir.schedule.applying import Checks
 from xtir.schedule.errors import ScheduleError
-from xtir.schedule.handles import ExprRV, LoopRV, SBlockRV
-from xtir.schedule.primitives.buffers import chosen_buffer
+from xtir.schedule.state import State
+from xtir.schedule.step import known_primitives
+from xtir.schedule.trace import Trace, new_payload
+from xtir.schedule.views import ScheduleState, StmtSRef, parse_debug_mask
+from xtir.script.highlighting import show
+from xtir.script.module import IRModule, PrimFunc
 
-Block = SBlockRV | str
-"""A handle, or a name."""
-Buffer = tuple[str, int] | str
-"""A name, `("read", index)` or `("write", index)`."""
-Map = IndexMap | Callable[..., Any]
+_LARGEST_SEED = 2147483647
 
 
-class Schedule(ScheduleCore):
+class Schedule(Primitives):
     """Changes the order of a module's computations, and refuses any step that might change their results."""
 
-    def _op(self, block: Block) -> Any:
-        """The op of a block, without a step in the trace."""
-        if not isinstance(block, str):
-            return self.get(block)
-        probe = copy.copy(self)
-        return probe.get(probe.get_sblock(block))
-
-    def _map(self, name: str, index_map: Any, ndim: Callable[[], int]) -> Any:
-        """A Python function as an index map; anything else is left for the op to check."""
-        try:
-            return IndexMap.from_func(index_map, ndim()) if callable(index_map) else index_map
-        except ScheduleError:
-            raise
-        except (XtirError, AttributeError) as error:
-            raise ScheduleError(f"{name}: {getattr(error, 'message', 'expected a block')}") from None
-
-    def get_sblock(self, name: str, func_name: str | None = None) -> SBlockRV:
-        return SBlockRV(self._block_named(name, func_name))
-
-    get_block = get_sblock
-
-    def get_loops(self, block: Block) -> list[LoopRV]:
-        return self._step(ops.GetLoopsOp, block=block)
-
-    def get_child_blocks(self, block_or_loop: Block | LoopRV) -> list[SBlockRV]:
-        return self._step(ops.GetChildBlocksOp, block_or_loop=block_or_loop)
-
-    def get_producers(self, block: Block) -> list[SBlockRV]:
-        return self._step(ops.GetProducersOp, block=block)
-
-    def get_consumers(self, block: Block) -> list[SBlockRV]:
-        return self._step(ops.GetConsumersOp, block=block)
-
-    def get_output_blocks(self, scope_block: Block) -> list[SBlockRV]:
-        return self._step(ops.GetOutputBlocksOp, scope_block=scope_block)
-
-    def sample_categorical(
-        self, candidates: Sequence[int], probs: Sequence[float], decision: int | None = None
-    ) -> ExprRV:
-        return self._step(ops.SampleCategoricalOp, candidates=candidates, probs=probs, decision=decision)
-
-    def sample_perfect_tile(
-        self, loop: LoopRV, n: int, max_innermost_factor: int = 16, decision: Sequence[int] | None = None
-    ) -> list[ExprRV]:
-        return self._step(
-            ops.SamplePerfectTileOp,
-            loop=loop,
-            n=n,
-            max_innermost_factor=max_innermost_factor,
-            decision=decision,
-        )
-
-    def sample_partitioned_tile(
+    def __init__(
         self,
-        loop: LoopRV,
-        n: int,
-        partition_pos: int = 0,
-        innerpart_factor: int = 1,
-        decision: Sequence[int] | None = None,
-    ) -> list[ExprRV]:
-        return self._step(
-            ops.SamplePartitionedTileOp,
-            loop=loop,
-            n=n,
-            partition_pos=partition_pos,
-            innerpart_factor=innerpart_factor,
-            decision=decision,
-        )
-
-    def sample_compute_location(self, block: Block, decision: int | None = None) -> LoopRV:
-        return self._step(ops.SampleComputeLocationOp, block=block, decision=decision)
-
-    def calculate(self, operator: str, lhs: int | ExprRV, rhs: int | ExprRV) -> ExprRV:
-        return self._step(ops.CalculateOp, operator=operator, lhs=lhs, rhs=rhs)
-
-    def enter_postproc(self) -> None:
-        self._step(ops.EnterPostprocOp)
-
-    def split(
-        self,
-        loop: LoopRV,
-        factors: Sequence[int | ExprRV | None],
-        preserve_unit_iters: bool = True,
-        disable_predication: bool = False,
-    ) -> list[LoopRV]:
-        return self._step(
-            ops.SplitOp,
-            loop=loop,
-            factors=factors,
-            preserve_unit_iters=preserve_unit_iters,
-            disable_predication=disable_predication,
-        )
-
-    def fuse(self, *loops: LoopRV, preserve_unit_iters: bool = True) -> LoopRV:
-        return self._step(ops.FuseOp, loops=loops, preserve_unit_iters=preserve_unit_iters)
-
-    def merge(self, *loops: LoopRV) -> LoopRV:
-        return self._step(ops.MergeOp, loops=loops)
-
-    def loop_partition(
-        self, loop: LoopRV, factors: Sequence[int | ExprRV | None], preserve_unit_iters: bool = True
-    ) -> list[LoopRV]:
-        return self._step(
-            ops.LoopPartitionOp, loop=loop, factors=factors, preserve_unit_iters=preserve_unit_iters
-        )
-
-    def reorder_block_iter_var(self, block: Block, new_order: Sequence[int]) -> None:
-        self._step(ops.ReorderBlockIterVarOp, block=block, new_order=new_order)
-
-    def reorder(self, *ordered_loops: LoopRV) -> None:
-        self._step(ops.ReorderOp, ordered_loops=ordered_loops)
-
-    def add_unit_loop(self, block_or_loop: Block | LoopRV) -> LoopRV:
-        return self._step(ops.AddUnitLoopOp, block_or_loop=block_or_loop)
-
-    def parallel(self, loop: LoopRV) -> None:
-        self._step(ops.ParallelOp, loop=loop)
-
-    def vectorize(self, loop: LoopRV) -> None:
-        self._step(ops.VectorizeOp, loop=loop)
-
-    def bind(self, loop: LoopRV, thread_axis: str) -> None:
-        self._step(ops.BindOp, loop=loop, thread_axis=thread_axis)
-
-    def unroll(self, loop: LoopRV) -> None:
-        self._step(ops.UnrollOp, loop=loop)
-
-    def cache_read(
-        self,
-        block: Block,
-        read_buffer_index: int | str,
-        storage_scope: str,
-        consumer_blocks: Sequence[Block] | None = None,
-    ) -> SBlockRV:
-        return self._step(
-            ops.CacheReadOp,
-            block=block,
-            read_buffer_index=read_buffer_index,
-            storage_scope=storage_scope,
-            consumer_blocks=consumer_blocks,
-        )
-
-    def cache_write(
-        self,
-        block: Block,
-        write_buffer_index: int | str,
-        storage_scope: str,
-        consumer_blocks: Sequence[Block] | None = None,
-    ) -> SBlockRV:
-        return self._step(
-            ops.CacheWriteOp,
-            block=block,
-            write_buffer_index=write_buffer_index,
-            storage_scope=storage_scope,
-            consumer_blocks=consumer_blocks,
-        )
-
-    def cache_inplace(self, block: Block, read_buffer_index: int | str, storage_scope: str) -> list[SBlockRV]:
-        return self._step(
-            ops.CacheInplaceOp, block=block, read_buffer_index=read_buffer_index, storage_scope=storage_scope
-        )
-
-    def cache_index(self, block: Block, storage_scope: str, cse_thresh: int = 0) -> list[SBlockRV]:
-        return self._step(ops.CacheIndexOp, block=block, storage_scope=storage_scope, cse_thresh=cse_thresh)
-
-    def read_at(
-        self, loop: LoopRV, block: Block, read_buffer_index: int | str, storage_scope: str
-    ) -> SBlockRV:
-        return self._step(
-            ops.ReadAtOp,
-            loop=loop,
-            block=block,
-            read_buffer_index=read_buffer_index,
-            storage_scope=storage_scope,
-        )
-
-    def write_at(
-        self, loop: LoopRV, block: Block, write_buffer_index: int | str, storage_scope: str
-    ) -> SBlockRV:
-        return self._step(
-            ops.WriteAtOp,
-            loop=loop,
-            block=block,
-            write_buffer_index=write_buffer_index,
-            storage_scope=storage_scope,
-        )
-
-    def rolling_buffer(self, block: Block, write_buffer_index: int | str) -> None:
-        self._step(ops.RollingBufferOp, block=block, write_buffer_index=write_buffer_index)
-
-    def reindex(self, block: Block, buffer: Buffer) -> SBlockRV:
-        return self._step(ops.ReindexOp, block=block, buffer=buffer)
-
-    def reindex_cache_read(
-        self, block: Block, read_buffer_index: int | str, storage_scope: str, index_map: Map
-    ) -> SBlockRV:
-        index_map = self._map("reindex_cache_read", index_map, lambda: len(self._op(block).kinds))
-        return self._step(
-            ops.ReindexCacheReadOp,
-            block=block,
-            read_buffer_index=read_buffer_index,
-            storage_scope=storage_scope,
-            index_map=index_map,
-        )
-
-    def reindex_cache_write(
-        self, block: Block, write_buffer_index: int | str, storage_scope: str, index_map: Map
-    ) -> SBlockRV:
-        index_map = self._map("reindex_cache_write", index_map, lambda: len(self._op(block).kinds))
-        return self._step(
-            ops.ReindexCacheWriteOp,
-            block=block,
-            write_buffer_index=write_buffer_index,
-            storage_scope=storage_scope,
-            index_map=index_map,
-        )
-
-    def compute_at(
-        self, block: Block, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
-    ) -> None:
-        self._step(
-            ops.ComputeAtOp, block=block, loop=loop, preserve_unit_loops=preserve_unit_loops, index=index
-        )
-
-    def reverse_compute_at(
-        self, block: Block, loop: LoopRV, preserve_unit_loops: bool = False, index: int = -1
-    ) -> None:
-        self._step(
-            ops.ReverseComputeAtOp,
-            block=block,
-            loop=loop,
-            preserve_unit_loops=preserve_unit_loops,
-            index=index,
-        )
-
-    def compute_inline(self, block: Block) -> None:
-        self._step(ops.ComputeInlineOp, block=block)
-
-    def reverse_compute_inline(self, block: Block) -> None:
-        self._step(ops.ReverseComputeInlineOp, block=block)
-
-    def fuse_reduction_epilogue(self, reduction_block: Block, epilogue_block: Block) -> None:
-        self._step(
-            ops.FuseReductionEpilogueOp, reduction_block=reduction_block, epilogue_block=epilogue_block
-        )
-
-    def decompose_reduction(self, block: Block, loop: LoopRV) -> SBlockRV:
-        return self._step(ops.DecomposeReductionOp, block=block, loop=loop)
-
-    def rfactor(self, loop: LoopRV, factor_axis: int) -> SBlockRV:
-        return self._step(ops.RfactorOp, loop=loop, factor_axis=factor_axis)
-
-    def storage_align(
-        self, block: Block, buffer_index: int | str, axis: int, factor: int, offset: int
-    ) -> None:
-        self._step(
-            ops.StorageAlignOp,
-            block=block,
-            buffer_index=buffer_index,
-            axis=axis,
-            factor=factor,
-            offset=offset,
-        )
-
-    def set_scope(self, block: Block, buffer_index: int | str, storage_scope: str) -> None:
-        self._step(ops.SetScopeOp, block=block, buffer_index=buffer_index, storage_scope=storage_scope)
-
-    def unsafe_set_dtype(self, block: Block, buffer_index: int | str, dtype: str) -> None:
-        self._step(ops.UnsafeSetDtypeOp, block=block, buffer_index=buffer_index, dtype=dtype)
-
-    def blockize(self, target: LoopRV | Sequence[Block], preserve_unit_iters: bool = True) -> SBlockRV:
-        return self._step(ops.BlockizeOp, target=target, preserve_unit_iters=preserve_unit_iters)
-
-    def tensorize(
-        self, block_or_loop: Block | LoopRV, tensor_intrin: str, preserve_unit_iters: bool = True
-    ) -> None:
-        self._step(
-            ops.TensorizeOp,
-            block_or_loop=block_or_loop,
-            tensor_intrin=tensor_intrin,
-            preserve_unit_iters=preserve_unit_iters,
-        )
-
-    def transform_layout(
-        self,
-        block: Block,
-        buffer: Buffer,
-        index_map: Map,
-        pad_value: float | Map | None = None,
+        mod: PrimFunc | IRModule,
         *,
-        assume_injective_transform: bool = False,
+        seed: int | None = None,
+        debug_mask: str | int = "none",
+        error_render_level: str = "detail",
+        enable_check: bool = True,
+        check_results: bool = False,
     ) -> None:
-        layout: IndexMap = self._map(
-            "transform_layout", index_map, lambda: len(shape_of(chosen_buffer(self._op(block), buffer)))
-        )
-        pad_value = self._map("transform_layout", pad_value, lambda: len(layout.final_indices))
-        self._step(
-            ops.TransformLayoutOp,
-            block=block,
-            buffer=buffer,
-            index_map=layout,
-            pad_value=pad_value,
-            assume_injective_transform=assume_injective_transform,
-        )
+        """A lone function becomes `main`.
 
-    def transform_block_layout(self, block: Block, index_map: Map) -> None:
-        index_map = self._map("transform_block_layout", index_map, lambda: len(self._op(block).kinds))
-        self._step(ops.TransformBlockLayoutOp, block=block, index_map=index_map)
+        `debug_mask` verifies the function, and derives the flags of its blocks, after each step.
+        `enable_check=False` skips the proofs that results are kept. `check_results=True` runs the function
+        before and after each step, and refuses a step that changes a result.
+        """
+        if error_render_level not in ("detail", "fast", "none"):
+            raise XtirError(
+                f'error_render_level must be "detail", "fast" or "none", not {error_render_level!r}'
+            )
+        self._state = State(IRModule.from_expr(mod).with_functions({}))
+        self._debug_mask = parse_debug_mask(debug_mask)
+        self._checks = Checks(bool(enable_check), bool(self._debug_mask), bool(check_results))
+        self._render_level = error_render_level
+        self._working_on: str | None = None
+        self.payload = new_payload()
+        """The handle on the module, which the first steps of the trace take."""
+        self.seed(seed)
 
-    def decompose_padding(self, block: Block, loop: LoopRV) -> SBlockRV:
-        return self._step(ops.DecomposePaddingOp, block=block, loop=loop)
+    @property
+    def mod(self) -> IRModule:
+        """The module as it is now. Later steps do not change it."""
+        return self._state.module()
+
+    @property
+    def state(self) -> ScheduleState:
+        """The references and the dependences of the module as it is now."""
+        return ScheduleState(self.mod, debug_mask=self._debug_mask, enable_check=self._checks.enable_check)
+
+    @property
+    def trace(self) -> Trace:
+        """The steps so far."""
+        return Trace.of(self._state.steps)
+
+    @property
+    def func_working_on(self) -> str | None:
+        """The name of the function in which blocks are looked up."""
+        try:
+            return self._state.function_name(self._working_on)
+        except ScheduleError:
+            return None
+
+    def work_on(self, func_name: str) -> None:
+        try:
+            self._state.function_name(func_name)
+        except ScheduleError as error:
+            raise ScheduleError(f"work_on {error.message}", remedy=error.remedy) from None
+        self._working_on = func_name
+
+    def __copy__(self) -> Self:
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        other._state = self._state.fork()
+        return other
+
+    def copy(self) -> Self:
+        """An independent schedule in the same state, in which the handles so far are valid too."""
+        other = copy.copy(self)
+        other.seed(self.fork_seed())
+        return other
+
+    def seed(self, seed: int | None) -> None:
+        """Seed the sampling primitives; None and -1 take a seed from the system."""
+        if seed is None or seed == -1:
+            self._random = random.Random()
+        elif isinstance(seed, numbers.Integral) and 1 <= int(seed) <= _LARGEST_SEED:
+            self._random = random.Random(int(seed))
+        else:
+            raise XtirError(f"a seed is None, -1, or an integer from 1 to {_LARGEST_SEED}, not {seed!r}")
+
+    def fork_seed(self) -> int:
+        return self._random.randint(1, _LARGEST_SEED)
+
+    def show(self, style: str | None = None, *_: object, **__: object) -> None:
+        """Print the module and the trace."""
+        show(f"{self.mod.script()}\n\n{self.trace}", style)
+
+    def get(self, rand_var_or_sref: Handle | Formula | StmtSRef | int) -> Any:
+        """The integer, `tirx.for` or `stir.block` behind a handle. The op must not be changed."""
+        match rand_var_or_sref:
+            case Handle(value):
+                try:
+                    found = self._state.lookup(value)
+                except ScheduleError as error:
+                    raise ScheduleError(f"get {error.message}", remedy=error.remedy) from None
+                if isinstance(found, FuncOp):
+                    return self.mod[found.sym_name.data].op  # so later steps leave all of it alone
+                return found
+            case Formula():
+                with self._state.transaction(keep=False):
+                    return self.get(self._calculated(rand_var_or_sref))
+            case StmtSRef():
+                return rand_var_or_sref.stmt
+            case int():
+                return rand_var_or_sref
+        raise ScheduleError(f"get takes a handle, not {type(rand_var_or_sref).__name__}")
+
+    def get_sref(self, rand_var_or_stmt: Handle | Operation | PrimFunc) -> StmtSRef | None:
+        """The reference to a block or a loop, given by its handle or as an op."""
+        if isinstance(rand_var_or_stmt, Handle):
+            return self.state.get_sref(self.get(rand_var_or_stmt))
+        return self.state.get_sref(rand_var_or_stmt)
+
+    def remove_rv(self, rand_var: Handle) -> None:
+        """Forget a handle."""
+        if not isinstance(rand_var, Handle):
+            raise ScheduleError(f"remove_rv takes a handle, not {type(rand_var).__name__}")
+        self._state.forget(rand_var.value)
 
     def can_decompose_padding(self, block: Block, loop: LoopRV) -> bool:
         """Whether `decompose_padding` would be accepted."""
         try:
-            copy.copy(self).decompose_padding(block, loop)
+            with self._state.transaction(keep=False):
+                self.decompose_padding(block, loop)
         except ScheduleError:
             return False
         return True
 
-    def pad_einsum(self, block: Block, padding: Sequence[int]) -> None:
-        self._step(ops.PadEinsumOp, block=block, padding=padding)
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """Take back all the steps in the `with` statement if it ends in an exception."""
+        try:
+            with self._state.transaction():
+                yield
+        except ScheduleError as error:
+            error.render_level = self._render_level
+            raise
 
-    def annotate(self, block_or_loop: Block | LoopRV, ann_key: str, ann_val: Any) -> None:
-        self._step(ops.AnnotateOp, block_or_loop=block_or_loop, ann_key=ann_key, ann_val=ann_val)
+    def run(self, op: SchedOp) -> SchedOp:
+        """Apply an op. The one that is returned and recorded has its decision and all its results."""
+        return self._state.run(op, self._checks, self._random)
 
-    def unannotate(self, block_or_loop: Block | LoopRV, ann_key: str) -> None:
-        self._step(ops.UnannotateOp, block_or_loop=block_or_loop, ann_key=ann_key)
+    if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
-    def unsafe_hide_buffer_access(self, block: Block, buf_type: str, buf_index_array: Sequence[int]) -> None:
-        self._step(
-            ops.UnsafeHideBufferAccessOp, block=block, buf_type=buf_type, buf_index_array=buf_index_array
-        )
+        def __getattr__(self, name: str) -> Callable[..., Any]:
+            """The method for a plugin's primitive, whose parameters are those of its op."""
+            kind = None if name.startswith("_") else known_primitives().get(name)
+            if kind is None:
+                raise AttributeError(f"a Schedule has no {name}{did_you_mean(name, dir(type(self)))}")
+            return partial(self._call, kind)
 
-    def annotate_buffer_access(
-        self, block: Block, buffer_index: int | str, buf_type: str, gen_new_ranges: Map
-    ) -> None:
-        def ends(*axes: Any) -> list[Any]:
-            found = gen_new_ranges(*axes)  # pyright: ignore[reportCallIssue]
-            ranges = [
-                r if isinstance(r, list | tuple) else (r, r + 1)
-                for r in (found if isinstance(found, list | tuple) else [found])
-            ]
-            return [end for pair in ranges for end in pair]
+    def _call(self, kind: type[SchedOp], /, *values: object, **named: object) -> Any:
+        arguments = python_arguments.by_name(kind, values, named, self.payload)
+        if arguments.get("func_name", "") is None and not self._state.has_one_function:
+            arguments["func_name"] = self._working_on
+        with self.transaction():
+            arguments = map_leaves(arguments, self._plain)
+            for key, parameter in kind.PARAMETERS.items():
+                if parameter.takes_blocks:
+                    arguments[key] = map_leaves(arguments[key], self._block_handle)
+            try:
+                self._make_index_maps(kind, arguments)
+                op = kind.get(arguments)
+            except ScheduleError:
+                raise
+            except XtirError as error:
+                raise ScheduleError(f"{kind.primitive()}: {error.message}") from None
+            results = [wrap(result) for result in self.run(op).results]
+        if kind.MANY:
+            return results
+        return results[0] if results else None
 
-        index_map = self._map(
-            "annotate_buffer_access",
-            ends if callable(gen_new_ranges) else gen_new_ranges,
-            lambda: len(self._op(block).kinds),
-        )
-        self._step(
-            ops.AnnotateBufferAccessOp,
-            block=block,
-            buffer_index=buffer_index,
-            buf_type=buf_type,
-            gen_new_ranges=index_map,
-        )
+    def _calculated(self, formula: Formula) -> Handle:
+        return self._call(OPS["calculate"], formula.operator, formula.lhs, formula.rhs)
 
+    def _plain(self, value: object) -> object:
+        if isinstance(value, Formula):
+            value = self._calculated(value)
+        return python_arguments.plain(value)
 
-for _kind, _pattern in primitives.PRIMITIVES.items():
-    getattr(Schedule, _kind.primitive()).__doc__ = _pattern.rewrite.__doc__
+    def _block_handle(self, value: object) -> object:
+        """A block may be given by its name."""
+        return self.get_sblock(value).value if isinstance(value, str) else value
+
+    def _make_index_maps(self, kind: type[SchedOp], arguments: dict[str, Any]) -> None:
+        """Trace the Python functions among the arguments. Anything else is left for the op to check."""
+        for key, parameter in kind.PARAMETERS.items():
+            if not parameter.takes_maps:
+                continue
+            if callable(arguments[key]):
+                arguments[key] = python_arguments.index_map_for(
+                    key, arguments, self._block(arguments["block"])
+                )
+            elif not parameter.accepts(arguments[key]):
+                return
+
+    def _block(self, handle: object) -> stir.BlockOp:
+        found = self.get(wrap(handle)) if isinstance(handle, SSAValue) else handle
+        if not isinstance(found, stir.BlockOp):
+            raise XtirError("expected a block")
+        return found

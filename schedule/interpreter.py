@@ -15,14 +15,14 @@ from xtir.dialects.files import read_text
 from xtir.dialects.function import is_kernel
 from xtir.dialects.parsing import parse_mlir
 from xtir.dialects.rewriting import clone
-from xtir.schedule.core import ScheduleCore
+from xtir.schedule.api import Schedule
 from xtir.schedule.trace import ENTRY, Trace
 from xtir.script.module import IRModule
 
 
 def apply_script(mod: IRModule, script: ModuleOp) -> IRModule:
     """`mod` after the steps of the sequence `@__transform_main` in `script`."""
-    schedule = ScheduleCore(mod, seed=1)
+    schedule = Schedule(mod, seed=1)
     Trace.from_module(script).apply_to_schedule(schedule)
     return schedule.mod
 

@@ -17,7 +17,7 @@ from xtir.dialects.sched.index_map import IndexMap
 from xtir.schedule.api import Schedule
 from xtir.schedule.handles import LoopRV, SBlockRV
 from xtir.schedule.intrinsics import TensorIntrin
-from xtir.schedule.primitives.nests import own_nest
+from xtir.schedule.lookups import own_nest
 from xtir.script.module import PrimFunc
 
 

@@ -141,7 +141,7 @@ def schedule_in_pieces(func: PrimFunc, strategy: Strategy) -> Schedule:
         strategy(part, own)
         steps += [rebuilt(op, handles) for op in part.trace.ops[first:]]
         placed = piece.put_back(part.mod["main"].op)
-        found: dict[SSAValue, Any] = {new: part._state.handles[old] for old, new in handles.items()}
+        found: dict[SSAValue, Any] = {new: part._state.peek(old) for old, new in handles.items()}
         meanings |= {handle: placed.get(meaning, meaning) for handle, meaning in found.items()}
-    sch._adopt(PrimFunc(whole), steps, meanings)
+    sch._state.adopt(whole, steps, meanings)
     return sch

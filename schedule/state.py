@@ -1,37 +1,31 @@
-"""The functions of a schedule and what its handles stand for, and the way from one state to the next."""
+"""The functions of a schedule, what its handles stand for, and the steps so far."""
 
 from __future__ import annotations
 
+import copy
 import random
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from itertools import takewhile
-from typing import Any
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
-from xdsl.pattern_rewriter import PatternRewriter
-from xdsl.rewriter import InsertPoint
 
-from xtir.dialects import stir, tirx
-from xtir.dialects.dominance import first_undominated
+from xtir.dialects import edits, stir, tirx
 from xtir.dialects.errors import XtirError, did_you_mean, location_of
-from xtir.dialects.function import verify_op
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import ancestors, clone, find, paused_gc, walk
+from xtir.dialects.rewriting import paused_gc
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED
-from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, CONCURRENT_KINDS, obstacle
-from xtir.passes.gpu.launch_cooperating_threads import as_launched
-from xtir.schedule.conflicts import carried_error
+from xtir.schedule.applying import Checks, Targets, apply_edit, apply_query, loops_that_would_work
 from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.primitives import PRIMITIVES
-from xtir.schedule.step import Mark, Step, known_primitives, scope_of
-from xtir.schedule.threads_by_hand import KernelsByHand
-from xtir.schedule.views import flags_of
+from xtir.schedule.step import PRIMITIVES, Step, Target, known_primitives
+from xtir.schedule.versions import Version
 from xtir.script.module import IRModule, PrimFunc
+
+KeyT = TypeVar("KeyT")
+ValueT = TypeVar("ValueT")
 
 
 @dataclass(frozen=True)
@@ -42,23 +36,106 @@ class Erased:
     by: str
 
 
-@dataclass(frozen=True)
-class Options:
-    enable_check: bool = True
-    verify: bool = False
-    """Run every op's verifier after each step."""
-    check_results: bool = False
+class _Identity:
+    """A block, a loop or a number through all versions. The handles on one op share it."""
 
 
-@dataclass(frozen=True)
 class State:
-    """It never changes, and neither do its functions: schedules that are copies of each other share them."""
+    """Each change is logged while a transaction is open, so that it can be taken back."""
 
-    mod: IRModule
-    handles: Mapping[SSAValue, Operation | int | Mark | Erased] = field(default_factory=dict)
+    def __init__(self, mod: IRModule) -> None:
+        self.steps: list[SchedOp] = []
+        self._original = mod
+        self._versions = {name: Version.of(func.op, shared=True) for name, func in mod.prim_funcs.items()}
+        self._identity_of_handle: dict[SSAValue, _Identity] = {}
+        self._identities_of_op: dict[Operation, tuple[_Identity, ...]] = {}
+        self._targets: dict[_Identity, Target | Erased] = {}
+        self._log: list[tuple[dict[Any, Any], object, object]] | None = None
 
-    def lookup(self, handle: SSAValue) -> Operation | int | Mark:
-        found = self.handles.get(handle)
+    def _set(self, table: dict[KeyT, ValueT], key: KeyT, value: ValueT | None) -> None:
+        """None removes the entry."""
+        if self._log is not None:
+            self._log.append((table, key, table.get(key)))
+        _store(table, key, value)
+
+    @contextmanager
+    def transaction(self, *, keep: bool = True) -> Iterator[None]:
+        """The changes inside are taken back if it ends in an exception, and also without `keep`."""
+        outer = self._log
+        self._log = log = [] if outer is None else outer
+        changes = len(log)
+        steps = len(self.steps)
+        finished = False
+        try:
+            yield
+            finished = True
+        finally:
+            if not (finished and keep):
+                del self.steps[steps:]
+                self._take_back(log, changes)
+            self._log = outer
+
+    def _take_back(self, log: list[tuple[dict[Any, Any], Any, object]], length: int) -> None:
+        names: set[str] = set()
+        while len(log) > length:
+            table, key, old = log.pop()
+            _store(table, key, old)
+            if table is self._versions:
+                names.add(key)
+        for name in names:
+            version = self._versions[name]
+            if version.function.linked is version.statements:
+                continue
+            if version.function.shared:
+                copies: dict[Operation, Operation] = {}
+                self._set(self._versions, name, Version.of(version.copy(copies), shared=False))
+                for old_op, new_op in copies.items():
+                    self._hand_over(old_op, new_op)
+            else:
+                version.function.restore(version.statements)
+
+    def _share(self) -> None:
+        for version in self._versions.values():
+            version.function.shared = True
+
+    def module(self) -> IRModule:
+        """The module as it is now. The next step on one of its functions has to copy all of that."""
+        self._share()
+        changed = {
+            name: PrimFunc(version.function.op)
+            for name, version in self._versions.items()
+            if version.function.op is not self._original[name].op
+        }
+        return self._original.with_functions(changed)
+
+    def fork(self) -> State:
+        self._share()
+        other = copy.copy(self)
+        other.steps = list(self.steps)
+        other._versions = dict(self._versions)
+        other._identity_of_handle = dict(self._identity_of_handle)
+        other._identities_of_op = dict(self._identities_of_op)
+        other._targets = dict(self._targets)
+        other._log = None
+        return other
+
+    def adopt(
+        self, function: FuncOp, steps: list[SchedOp], targets: Mapping[SSAValue, Target | Erased]
+    ) -> None:
+        """Go to the state that `steps` lead to, which the caller has worked out. Other handles are lost."""
+        for handle in list(self._identity_of_handle):
+            self.forget(handle)
+        self._set(self._versions, function.sym_name.data, Version.of(function, shared=False))
+        self.steps += steps
+        for handle, target in targets.items():
+            self._bind(handle, target)
+
+    def peek(self, handle: SSAValue) -> Target | Erased | None:
+        identity = self._identity_of_handle.get(handle)
+        return None if identity is None else self._targets[identity]
+
+    def lookup(self, handle: SSAValue) -> Target:
+        found = self.peek(handle)
         if found is None:
             raise ScheduleError("got a handle that this schedule does not have")
         if isinstance(found, Erased):
@@ -66,161 +143,163 @@ class State:
             raise ScheduleError(f"got a handle on {found.what}, which {found.by} removed", remedy=remedy)
         return found
 
-    def function_named(self, name: str | None) -> FuncOp:
-        """With no name, `main` or the only function."""
-        names = list(self.mod.prim_funcs)
-        name = name if name is not None else names[0] if len(names) == 1 else "main"
-        if name not in names:
-            raise ScheduleError(
-                f"finds no function {name!r}{did_you_mean(name, names)}",
-                remedy=f"Choose one of {', '.join(names)} with work_on or func_name." if names else "",
-            )
-        return self.mod[name].op
+    def forget(self, handle: SSAValue) -> None:
+        self._set(self._identity_of_handle, handle, None)
 
-    def bound(self, op: SchedOp, results: list[Any]) -> State:
-        return replace(self, handles={**self.handles, **dict(zip(op.results, results))})
+    def _bind(self, handle: SSAValue, target: Target | Erased) -> None:
+        if isinstance(target, Operation) and target in self._identities_of_op:
+            identity = self._identities_of_op[target][0]
+        else:
+            identity = _Identity()
+            self._set(self._targets, identity, target)
+            if isinstance(target, Operation):
+                self._set(self._identities_of_op, target, (identity,))
+        self._set(self._identity_of_handle, handle, identity)
+
+    def _hand_over(self, old: Operation, new: Operation | Erased) -> None:
+        """Make the handles on `old` stand for `new`."""
+        identities = self._identities_of_op.get(old)
+        if identities is None:
+            return
+        self._set(self._identities_of_op, old, None)
+        for identity in identities:
+            self._set(self._targets, identity, new)
+        if isinstance(new, Operation):
+            self._set(self._identities_of_op, new, (*self._identities_of_op.get(new, ()), *identities))
+
+    @property
+    def has_one_function(self) -> bool:
+        return len(self._original.functions) == 1
+
+    def function_name(self, name: str | None) -> str:
+        """With no name, `main` or the only function."""
+        names = self._versions.keys()
+        if name is None:
+            name = next(iter(names)) if len(names) == 1 else "main"
+        if name not in names:
+            remedy = f"Choose one of {', '.join(names)} with work_on or func_name." if names else ""
+            raise ScheduleError(f"finds no function {name!r}{did_you_mean(name, names)}", remedy=remedy)
+        return name
+
+    def _shown(self, value: object) -> str:
+        if isinstance(value, SSAValue):
+            target = self.peek(value)
+            value = "?" if target is None else target
+        match value:
+            case list():
+                return f"[{', '.join(map(self._shown, value))}]"
+            case tirx.ForOp():
+                return value.label
+            case stir.BlockOp():
+                return f'"{value.label}"'
+            case FuncOp():
+                return '"root"'
+            case Erased():
+                return value.what.partition(" ")[2]
+            case str():
+                return f'"{value}"'
+        return repr(value)
 
     def call_text(self, op: SchedOp) -> str:
         """The step as a message shows it: `split(i, [None, 4])`."""
-
-        def show(value: Any) -> str:
-            found = self.handles.get(value, "?") if isinstance(value, SSAValue) else value
-            if isinstance(found, list):
-                return f"[{', '.join(map(show, found))}]"
-            if isinstance(found, tirx.ForOp | Erased):
-                return found.label if isinstance(found, tirx.ForOp) else found.what.partition(" ")[2]
-            found = (
-                found.label
-                if isinstance(found, stir.BlockOp)
-                else "root"
-                if isinstance(found, FuncOp)
-                else found
-            )
-            return f'"{found}"' if isinstance(found, str) else repr(found)
-
-        arguments, parts = op.arguments, []
+        arguments = op.arguments
+        parts: list[str] = []
         for key, kind in op.PARAMETERS.items():
-            if kind.default is REQUIRED and kind is not PAYLOAD:
-                parts.append(show(arguments[key])[1:-1] if kind.variadic else show(arguments[key]))
+            if kind.variadic:
+                parts += map(self._shown, arguments[key] or ())
+            elif kind.default is REQUIRED and kind is not PAYLOAD:
+                parts.append(self._shown(arguments[key]))
         return f"{op.primitive()}({', '.join(parts)})"
 
-    def apply(self, op: SchedOp, options: Options, generator: random.Random) -> tuple[State, Step]:
-        """The state after `op`, whose results are not bound yet, and the finished step."""
+    def run(self, op: SchedOp, checks: Checks, generator: random.Random) -> SchedOp:
+        """Apply an op. The one that is returned and recorded has its decision and all its results."""
         if type(op) not in PRIMITIVES and type(op) not in known_primitives().values():
             raise XtirError(f"{op.name} has no pattern; give it one with @primitive", op)
         try:
             with paused_gc():
-                return self._apply(op, options, generator)
+                step = self._apply(op, checks, generator)
         except ScheduleError as error:
             error.message = f"{self.call_text(op)} {error.message}"
-            error.args, error.location = (error.message,), location_of(op)
-            if PRIMITIVES[type(op)].lists_loops:
-                error.alternatives = lambda: self._loops_that_work(op, options)
+            error.args = (error.message,)
+            error.location = location_of(op)
             raise
+        assert step.results is not None
+        if step.decision is not None:
+            location = op.location
+            op = op.get(op.arguments | {"decision": step.decision}, len(step.results))
+            op.location = location
+        elif len(op.results) != len(step.results):
+            op = op.with_results(len(step.results))
+        for handle, target in zip(op.results, step.results):
+            self._bind(handle, target)
+        self.steps.append(op)
+        return op
 
-    def _loops_that_work(self, op: SchedOp, options: Options) -> str:
-        given = self.handles.get(handle := op.arguments["loop"])
-        if not isinstance(given, tirx.ForOp):
-            return ""
-        scope, related = scope_of(given), "block" in op.arguments
-        loops = [
-            p for p in find(scope, tirx.ForOp) if related or p.is_ancestor(given) or given.is_ancestor(p)
-        ]
-        names: dict[str, list[str]] = {}
-        for loop in (
-            loop for loop in loops if scope_of(loop) is scope and loop is not given and loop.extent != 1
-        ):
-            with suppress(ScheduleError):
-                replace(self, handles={**self.handles, handle: loop})._apply(op, options, random.Random(1))
-                names.setdefault(describe([scope, *find(loop, stir.BlockOp)][-1]), []).append(loop.label)
-        listing = "; ".join(f"{', '.join(labels)} around {block}" for block, labels in names.items())
-        return listing and f"These loops would work: {listing}."
-
-    def _target(self, op: SchedOp) -> FuncOp | None:
-        """The function that the op's handles point into."""
-        if any(map(PAYLOAD.accepts, op.operands)):
-            return self.function_named(op.arguments.get("func_name"))
-        targets = [self.lookup(handle) for handle in op.operands]
-        functions = {[found, *ancestors(found)][-1] for found in targets if isinstance(found, Operation)}
+    def _resolve(self, op: SchedOp) -> tuple[str | None, Targets]:
+        """The name of the function that the op's handles point into, and what each stands for."""
+        targets: dict[SSAValue, Target] = {}
+        for handle in op.operands:
+            if PAYLOAD.accepts(handle):
+                name = self.function_name(op.arguments.get("func_name"))
+                targets[handle] = self._versions[name].function.op
+            else:
+                targets[handle] = self.lookup(handle)
+        functions = {edits.outermost(target) for target in targets.values() if isinstance(target, Operation)}
         if len(functions) > 1:
             raise ScheduleError("got handles into different functions")
-        return next((function for function in functions if isinstance(function, FuncOp)), None)
+        if not functions:
+            return None, targets
+        (function,) = functions
+        assert isinstance(function, FuncOp)
+        return function.sym_name.data, targets
 
-    def _apply(self, op: SchedOp, options: Options, generator: random.Random) -> tuple[State, Step]:
-        original, copies = self._target(op), {}
-        function = original if original is None or op.PURE else clone(original, ops=copies)
-
-        def lookup(handle: SSAValue) -> Any:
-            found = function if PAYLOAD.accepts(handle) else self.lookup(handle)
-            return copies.get(found, found)
-
-        step = Step(function or FuncOp("none", ((), ())), lookup, options.enable_check, generator)
-        pattern = replace(PRIMITIVES[type(op)], step=step)
-        by_hand = None
-        if function is not None and function is not original and options.enable_check:
-            by_hand = KernelsByHand(function)
+    def _apply(self, op: SchedOp, checks: Checks, generator: random.Random) -> Step:
+        name, targets = self._resolve(op)
+        if name is None or op.PURE:
+            version = None if name is None else self._versions[name]
+            step = apply_query(op, version, targets, checks, generator)
+            _require_result_count(step)
+            return step
+        version = self._versions[name]
         try:
-            pattern.match_and_rewrite(op, PatternRewriter(InsertPoint.at_start(step.function.body.block)))
-        except XtirError as error:
-            raise (
-                error if isinstance(error, ScheduleError) else ScheduleError(f"fails: {error.message}")
-            ) from None
-        if original is None or function is None or function is original:
-            return self, step
-        _check_scoping(function)
-        if by_hand is not None:
-            by_hand.check(op.primitive())
-        if options.verify:
-            verify_op(function)
-            for block in find(function, stir.BlockOp):
-                flags_of(block)
-        if pattern.moves and options.enable_check:
-            _check_concurrent_loops(function, {copy: old for old, copy in copies.items()})
-        if options.check_results:
-            _check_results(original, function)
-        alive, handles = set(walk(function)), dict(self.handles)
-        for handle, old in self.handles.items():
-            if isinstance(old, Operation) and old in copies:
-                new: Operation = step.successors.get(copies[old]) or copies[old]
-                handles[handle] = new if new in alive else Erased(describe(old), self.call_text(op))
-        mod = self.mod.with_functions({function.sym_name.data: PrimFunc(function)})
-        return State(mod, handles), step
+            step, draft = apply_edit(op, version, targets, checks, generator)
+        except ScheduleError as error:
+            if PRIMITIVES[type(op)].lists_loops:
+                error.alternatives = partial(loops_that_would_work, op, version, targets, checks)
+            raise
+        try:
+            _require_result_count(step)
+        except ScheduleError:
+            draft.abandon()
+            raise
+        self._set(self._versions, name, draft.commit())
+        self._follow(step, draft.copies)
+        return step
+
+    def _follow(self, step: Step, copies: Mapping[Operation, Operation]) -> None:
+        """Move the handles from the ops that a step has copied to what has become of the copies."""
+        fates: dict[Operation, Operation | Erased] = {}
+        for old, new in copies.items():
+            if old in self._identities_of_op:
+                successor = step.successors.get(new, new)
+                if edits.outermost(successor) is step.function:
+                    fates[old] = successor
+                else:
+                    fates[old] = Erased(describe(old), self.call_text(step.op))
+        for old, fate in fates.items():
+            self._hand_over(old, fate)
 
 
-def _check_scoping(function: FuncOp) -> None:
-    for init in find(function, stir.InitOp):
-        earlier = takewhile(lambda op, init=init: op is not init, init.parent.ops if init.parent else ())
-        if not all(isinstance(op, tirx.AllocOp | tirx.ViewOp | stir.OrderOp) for op in earlier):
-            remedy = "Use decompose_reduction before blockize."
-            raise ScheduleError("would put a statement before the init of its block", init, remedy=remedy)
-    if (found := first_undominated(function)) is not None:
-        raise ScheduleError(
-            f"would use {name_of(found[1], 'a value')} where it is not defined",
-            found[0],
-            remedy="Allocate buffers at the top of their block, and pass loop variables to blocks as axes.",
-        )
+def _store(table: dict[KeyT, ValueT], key: KeyT, value: ValueT | None) -> None:
+    if value is None:
+        table.pop(key, None)
+    else:
+        table[key] = value
 
 
-def _check_concurrent_loops(function: FuncOp, originals: Mapping[Operation, Operation]) -> None:
-    """A parallel or vectorized loop that was proved independent must still be."""
-    analysis = Analysis(function)
-    for loop in find(function, tirx.ForOp):
-        if loop.kind in CONCURRENT_KINDS and ASSUME_INDEPENDENT not in loop.attributes:
-            found, old = obstacle(analysis, loop, privatize=True), originals.get(loop)
-            if found and not (isinstance(old, tirx.ForOp) and obstacle(Analysis(old), old, privatize=True)):
-                remedy = f"Choose a place outside loop {loop.label}, or leave that loop serial."
-                raise carried_error(
-                    f"would tie together the iterations of the {loop.kind} loop {loop.label}",
-                    found,
-                    loop,
-                    remedy,
-                )
-
-
-def _check_results(before: FuncOp, after: FuncOp) -> None:
-    from xtir.dialects.executor.samples import changed_result
-
-    if before.function_type == after.function_type and (
-        change := changed_result(as_launched(before), as_launched(after))
-    ):
-        raise ScheduleError("changes the result on seeded arguments", detail=f"After it, {change}.")
+def _require_result_count(step: Step) -> None:
+    """An op from a script says how many handles it expects."""
+    expected = len(step.op.results)
+    found = len(step.results or ())
+    if expected not in (0, found):
+        raise ScheduleError(f"gives {found} handles, not {expected}")

@@ -1,9 +1,10 @@
-"""One step of a schedule: a `sched` op, applied by its rewrite pattern to a copy of one function."""
+"""One step of a schedule: a `sched` op, applied by its rewrite pattern to one function."""
 
 from __future__ import annotations
 
+import inspect
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, TypeVar
@@ -12,13 +13,14 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from xtir.dialects import edits, plugins, stir, tirx
-from xtir.dialects.rewriting import ancestors
+from xtir.dialects import edits, plugins, stir
+from xtir.dialects.rewriting import find
 from xtir.dialects.sched import SchedOp
-from xtir.dialects.sched.arguments import map_leaves
+from xtir.dialects.sched.arguments import leaves, map_leaves
+from xtir.dialects.sched.signatures import DECLARED
 from xtir.schedule.errors import ScheduleError
 
-FunctionT = TypeVar("FunctionT", bound=Callable[..., Any])
+FunctionT = TypeVar("FunctionT", bound=Callable[..., object])
 
 
 class Mark(Enum):
@@ -31,55 +33,99 @@ class Mark(Enum):
         return self.value
 
 
+Target = Operation | int | Mark
+"""What a handle stands for."""
+
+
 @dataclass
 class Step:
     """What a primitive works on. It may leave `function` in any state when it raises a `ScheduleError`."""
 
+    op: SchedOp
     function: FuncOp
-    lookup: Callable[[SSAValue], Any]
-    """The op in `function`, or the integer, that a handle stands for."""
+    targets: Mapping[SSAValue, Target]
+    """For each handle of the op."""
     checked: bool
     """False if the user has switched off the proofs that results are kept."""
     random: random.Random
-    results: list[Any] = field(default_factory=list)
-    decision: Any = None
+    results: list[Target] | None = None
+    """None until the step is done."""
+    decision: int | list[int] | None = None
     """What a sampling primitive drew. The trace records it."""
     successors: dict[Operation, Operation] = field(default_factory=dict)
     """The handles on each key go to its value."""
+    guard: edits.Guard | None = None
+
+    def claim(self, ops: Iterable[Operation]) -> None:
+        """Announce edits of `ops`, if they may be outside the loop nests that the handles point into.
+
+        Their nests may be replaced by copies, so they must be looked up again. An edit that was not announced
+        is as right, but costs a copy of the whole function.
+        """
+
+    def blocks_named(self, label: str) -> list[stir.BlockOp]:
+        """In no particular order."""
+        return [block for block in find(self.function, stir.BlockOp) if block.label == label]
 
 
-@dataclass
-class Primitive(RewritePattern):
-    """Matches one op of the `sched` dialect, and rewrites the function that its handles point into."""
+@dataclass(frozen=True)
+class Primitive:
+    """What `@primitive` registers."""
 
-    kind: type[SchedOp]
     rewrite: Callable[..., Any]
     moves: bool
     """It may give a parallel or vectorized loop new dependences."""
     lists_loops: bool
     """When it is refused, the message lists the other values of `loop` that would be accepted."""
-    step: Step | None = None
-
-    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, self.kind) and (step := self.step) is not None:
-            arguments = map_leaves(op.arguments, lambda v: step.lookup(v) if isinstance(v, SSAValue) else v)
-            _refuse_root(op, arguments)
-            with edits.Reporting(rewriter, step.function):
-                results = self.rewrite(step, **arguments)
-            step.results = results if op.MANY else [] if op.RESULT is None else [results]
+    reports_edits: bool
+    """It makes no edit behind the rewriter's back, so it needs no copy of what it leaves alone."""
 
 
 PRIMITIVES: dict[type[SchedOp], Primitive] = {}
 _TAKE_ROOT = ("payload", "block_or_loop", "scope_block")
 
 
+@dataclass
+class StepPattern(RewritePattern):
+    """Matches the `sched` op of a step, once, and rewrites the function that its handles point into."""
+
+    step: Step
+
+    def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
+        step = self.step
+        if op is not step.op or step.results is not None:
+            return
+        arguments = map_leaves(step.op.arguments, self._resolved)
+        _refuse_marks_and_root(step.op, arguments)
+        with edits.Reporting(rewriter, step.function, step.guard):
+            results = PRIMITIVES[type(step.op)].rewrite(step, **arguments)
+        if step.op.MANY:
+            step.results = list(results)
+        elif step.op.RESULT is None:
+            step.results = []
+        else:
+            step.results = [results]
+
+    def _resolved(self, value: object) -> object:
+        return self.step.targets[value] if isinstance(value, SSAValue) else value
+
+
 def primitive(
-    kind: type[SchedOp], *, moves: bool = False, lists_loops: bool = False
+    kind: type[SchedOp] | Callable[..., object], *, moves: bool = False, lists_loops: bool = False
 ) -> Callable[[FunctionT], FunctionT]:
-    """Make a function the pattern of an op. It gets a `Step`, then the arguments, with handles resolved."""
+    """Make a function the pattern of an op. It gets a `Step`, then the arguments, with handles resolved.
+
+    `kind` is the op, or its declaration among `sched.Primitives`, which gets the function's docstring.
+    """
 
     def register(rewrite: FunctionT) -> FunctionT:
-        PRIMITIVES[kind] = Primitive(kind, rewrite, moves, lists_loops)
+        if isinstance(kind, type):
+            PRIMITIVES[kind] = Primitive(rewrite, moves, lists_loops, reports_edits=False)
+            return rewrite
+        op = DECLARED[kind]
+        assert list(inspect.signature(rewrite).parameters) == ["step", *op.PARAMETERS], op.name
+        PRIMITIVES[op] = Primitive(rewrite, moves, lists_loops, reports_edits=True)
+        kind.__doc__ = rewrite.__doc__
         return rewrite
 
     return register
@@ -91,24 +137,9 @@ def known_primitives() -> dict[str, type[SchedOp]]:
     return {kind.primitive(): kind for kind in PRIMITIVES}
 
 
-def _refuse_root(op: SchedOp, arguments: dict[str, Any]) -> None:
-    leaves: list[Any] = []
-    map_leaves(arguments, leaves.append)
-    if op.primitive() != "compute_at" and any(isinstance(leaf, Mark) for leaf in leaves):
+def _refuse_marks_and_root(op: SchedOp, arguments: Mapping[str, object]) -> None:
+    found = [(key, leaf) for key, value in arguments.items() for leaf in leaves(value)]
+    if op.primitive() != "compute_at" and any(isinstance(leaf, Mark) for _, leaf in found):
         raise ScheduleError("got a sampled location that is no loop", remedy="Pass it to compute_at.")
-    for key, value in arguments.items() if not op.PURE else ():
-        if key not in _TAKE_ROOT and any(
-            isinstance(v, FuncOp) for v in (value if isinstance(value, list) else [value])
-        ):
-            raise ScheduleError("cannot take the root block", remedy="Pass one of the blocks inside it.")
-
-
-def scope_of(op: Operation) -> stir.BlockOp | FuncOp:
-    """The block around `op`, or else the function."""
-    return next(parent for parent in ancestors(op) if isinstance(parent, stir.BlockOp | FuncOp))
-
-
-def loops_around(op: Operation) -> list[tirx.ForOp]:
-    """The loops between `op` and its scope, outermost first."""
-    scope = scope_of(op)
-    return [loop for loop in ancestors(op) if isinstance(loop, tirx.ForOp) and scope.is_ancestor(loop)][::-1]
+    if not op.PURE and any(isinstance(leaf, FuncOp) and key not in _TAKE_ROOT for key, leaf in found):
+        raise ScheduleError("cannot take the root block", remedy="Pass one of the blocks inside it.")

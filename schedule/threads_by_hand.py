@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from xdsl.dialects.func import FuncOp
+from collections.abc import Iterable
+
 from xdsl.ir import Operation
 
 from xtir.dialects import tirx
@@ -26,13 +27,18 @@ def _contents(root: tirx.ForOp) -> list[object]:
 class KernelsByHand:
     """The kernels of a function whose threads run together, as they are before a step."""
 
-    def __init__(self, function: FuncOp) -> None:
-        self._function = function
-        self._before = {root: (_axes(root), _contents(root)) for root in kernels_by_hand(function)}
+    def __init__(self) -> None:
+        self._before: dict[tirx.ForOp, tuple[list[tuple[Operation, str, str]], list[object]]] = {}
 
-    def check(self, primitive: str) -> None:
+    def remember(self, statements: Iterable[Operation]) -> None:
+        """Before the step edits them."""
+        for statement in statements:
+            for root in kernels_by_hand(statement):
+                self._before[root] = (_axes(root), _contents(root))
+
+    def check(self, statements: Iterable[Operation], primitive: str) -> None:
         """After the step: it has changed the meaning of none of them, and made no new one."""
-        after = kernels_by_hand(self._function)
+        after = [root for statement in statements for root in kernels_by_hand(statement)]
         for root, (axes, contents) in self._before.items():
             if root in after and primitive in _KEEP_THE_ORDER and _axes(root) == axes:
                 continue

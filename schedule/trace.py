@@ -17,13 +17,13 @@ from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.function import verify_op
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED, map_leaves
+from xtir.dialects.sched.handles import wrap
 from xtir.dialects.sched.index_map import IndexMap
-from xtir.schedule.handles import wrap
 from xtir.schedule.step import known_primitives
 from xtir.script.highlighting import show
 
 if TYPE_CHECKING:
-    from xtir.schedule.core import ScheduleCore
+    from xtir.schedule.api import Schedule
 
 ENTRY = "__transform_main"
 JSON_FORMAT, JSON_VERSION = "xtir.trace", 1
@@ -171,7 +171,7 @@ class Trace:
 
     def apply_to_schedule(
         self,
-        sch: ScheduleCore,
+        sch: Schedule,
         remove_postproc: bool = False,
         decision_provider: Callable[..., Any] | None = None,
     ) -> None:
@@ -327,5 +327,5 @@ class Trace:
         return Trace.of(ops)
 
     @staticmethod
-    def apply_json_to_schedule(json_obj: Any, sch: ScheduleCore) -> None:
+    def apply_json_to_schedule(json_obj: Any, sch: Schedule) -> None:
         Trace.from_json(json_obj).apply_to_schedule(sch)

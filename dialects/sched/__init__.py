@@ -2,15 +2,14 @@
 
 from xdsl.ir import Dialect
 
-from xtir.dialects.sched import ops
 from xtir.dialects.sched.arguments import BlockType, IntType, LoopType, MapAttr, OperandAttr
 from xtir.dialects.sched.base import SchedOp
+from xtir.dialects.sched.primitives import Primitives
+from xtir.dialects.sched.signatures import DECLARED
 
-OPS: dict[str, type[SchedOp]] = {
-    op.primitive(): op
-    for op in vars(ops).values()
-    if isinstance(op, type) and issubclass(op, SchedOp) and op is not SchedOp
-}
+__all__ = ["OPS", "SCHED", "Primitives", "SchedOp"]
+
+OPS: dict[str, type[SchedOp]] = {op.primitive(): op for op in DECLARED.values()}
 """The ops by the names of their primitives."""
 
 SCHED = Dialect("sched", list(OPS.values()), [BlockType, LoopType, IntType, OperandAttr, MapAttr])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,11 +9,10 @@ from typing import Any
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from xdsl.ir import Attribute, Data, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
-from xdsl.parser import AttrParser, Parser
+from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects.indexed import parse_value
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.sched.index_map import IndexMap
 
@@ -70,7 +68,7 @@ class MapAttr(Data[IndexMap]):
         printer.print_string(f"<{self.data.mlir()}>")
 
 
-REQUIRED: Any = object()
+REQUIRED = object()
 
 
 @dataclass(frozen=True)
@@ -78,21 +76,25 @@ class Kind:
     """What a parameter accepts."""
 
     description: str
-    accepts: Callable[[Any], bool]
-    default: Any = REQUIRED
+    accepts: Callable[[object], bool]
+    default: object = REQUIRED
     variadic: bool = False
     """It is a list that is written without brackets."""
     takes_blocks: bool = False
+    takes_maps: bool = False
 
     def __or__(self, other: Kind) -> Kind:
         return Kind(
             f"{self.description} or {other.description}",
             lambda value: self.accepts(value) or other.accepts(value),
             takes_blocks=self.takes_blocks or other.takes_blocks,
+            takes_maps=self.takes_maps or other.takes_maps,
         )
 
-    def optional(self, default: Any = None) -> Kind:
-        return replace(self | NONE if default is None else self, default=default)
+    def optional(self, default: object = None) -> Kind:
+        if default is None:
+            return replace(self | NONE, default=None)
+        return replace(self, default=default)
 
 
 def _handle(description: str, type: type[Attribute]) -> Kind:
@@ -104,7 +106,7 @@ def _handle(description: str, type: type[Attribute]) -> Kind:
 
 
 def list_of(kind: Kind, *, variadic: bool = False) -> Kind:
-    def accepts(value: Any) -> bool:
+    def accepts(value: object) -> bool:
         return isinstance(value, list) and all(map(kind.accepts, value))
 
     return Kind(
@@ -118,13 +120,25 @@ def one_of(*words: str) -> Kind:
     )
 
 
-def _is_data(value: Any) -> bool:
-    if isinstance(value, list | dict):
-        return all(map(_is_data, value.values() if isinstance(value, dict) else value))
+def _is_data(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(map(_is_data, value.values()))
+    if isinstance(value, list):
+        return all(map(_is_data, value))
     return isinstance(value, int | float | str) or SAMPLE.accepts(value)
 
 
-BLOCK, LOOP = _handle("a block", BlockType), _handle("a loop", LoopType)
+def _is_buffer(value: object) -> bool:
+    match value:
+        case str():
+            return True
+        case ["read" | "write", index]:
+            return INTEGER.accepts(index)
+    return False
+
+
+BLOCK = _handle("a block", BlockType)
+LOOP = _handle("a loop", LoopType)
 SAMPLE = _handle("a sampled integer", IntType)
 PAYLOAD = Kind(
     "the argument of the sequence", lambda v: isinstance(v, SSAValue) and v.type.name == "transform.any_op"
@@ -134,112 +148,53 @@ FLAG = Kind("True or False", lambda value: isinstance(value, bool))
 INTEGER = Kind("an integer", lambda value: isinstance(value, int) and not isinstance(value, bool))
 NUMBER = Kind("a number", lambda value: isinstance(value, int | float))
 STRING = Kind("a string", lambda value: isinstance(value, str))
-MAP = Kind("an index map", lambda value: isinstance(value, IndexMap))
+MAP = Kind("an index map", lambda value: isinstance(value, IndexMap), takes_maps=True)
 DATA = Kind("a number, a string, or a list or dict of them", _is_data)
-FACTORS = list_of(INTEGER | SAMPLE | NONE)
 LOOPS = list_of(LOOP, variadic=True)
 BUFFER_INDEX = INTEGER | Kind("a buffer's name", STRING.accepts)
-BUFFER = Kind(
-    'a buffer\'s name, ("read", index) or ("write", index)',
-    lambda v: (
-        isinstance(v, str)
-        or (isinstance(v, list) and len(v) == 2 and v[0] in ("read", "write") and INTEGER.accepts(v[1]))
-    ),
-)
+BUFFER = Kind('a buffer\'s name, ("read", index) or ("write", index)', _is_buffer)
 
 
-def map_leaves(value: Any, convert: Callable[[Any], Any]) -> Any:
+def map_leaves(value: object, convert: Callable[[Any], object]) -> Any:
     """`value` with `convert` applied to everything that is not a list, a tuple or a dict."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [map_leaves(item, convert) for item in value]
     if isinstance(value, Mapping):
         return {key: map_leaves(item, convert) for key, item in value.items()}
     return convert(value)
 
 
-def encode(arguments: Mapping[str, Any]) -> tuple[Attribute, list[SSAValue]]:
+def leaves(value: object) -> list[object]:
+    found: list[object] = []
+    map_leaves(value, found.append)
+    return found
+
+
+def encode(arguments: Mapping[str, object]) -> tuple[Attribute, list[SSAValue]]:
     """The arguments as an attribute, and the handles that it numbers."""
     operands: list[SSAValue] = []
 
-    def leaf(value: Any) -> Any:
+    def leaf(value: object) -> object:
         if isinstance(value, SSAValue):
             operands.append(value)
             return OperandAttr(len(operands) - 1)
-        return MapAttr(value) if isinstance(value, IndexMap) else value
+        if isinstance(value, IndexMap):
+            return MapAttr(value)
+        return value
 
     return to_attribute(map_leaves(arguments, leaf)), operands
 
 
 def decode(attribute: Attribute, operands: Sequence[SSAValue]) -> Any:
     match attribute:
-        case ArrayAttr():
-            return [decode(item, operands) for item in attribute.data]
+        case OperandAttr():
+            if attribute.data >= len(operands):
+                raise VerifyException(f"there is no operand {attribute.data}")
+            return operands[attribute.data]
         case DictionaryAttr():
             return {key: decode(item, operands) for key, item in attribute.data.items()}
-        case OperandAttr() if attribute.data >= len(operands):
-            raise VerifyException(f"there is no operand {attribute.data}")
-        case OperandAttr():
-            return operands[attribute.data]
-    return attribute.data if isinstance(attribute, MapAttr) else from_attribute(attribute)
-
-
-def parse_argument(parser: Parser) -> Any:
-    if parser.lexer.input.content.startswith("%", parser.pos):
-        return parse_value(parser)
-    if parser.parse_optional_punctuation("?"):
-        return None
-    if parser.parse_optional_keyword("map"):
-        return IndexMap.parse(parser)
-    for simple in (
-        parser.parse_optional_boolean,
-        parser.parse_optional_number,
-        parser.parse_optional_str_literal,
-    ):
-        if (value := simple()) is not None:
-            return value
-    for text in ("inf", "minus_inf", "nan"):
-        if parser.parse_optional_keyword(text):
-            return float(text.replace("minus_", "-"))
-    items = parser.parse_optional_comma_separated_list(
-        parser.Delimiter.SQUARE, lambda: parse_argument(parser)
-    )
-    if items is None and (items := parse_entries(parser)) is None:
-        parser.raise_error("expected a handle, a number, a string, `?`, a list or a map")
-    return items
-
-
-def parse_entries(parser: Parser) -> dict[str, Any] | None:
-    """`{key = value, ...}`, if it comes next."""
-
-    def entry() -> tuple[str, Any]:
-        key = parser.parse_identifier_or_str_literal()
-        parser.parse_punctuation("=")
-        return key, parse_argument(parser)
-
-    entries = parser.parse_optional_comma_separated_list(parser.Delimiter.BRACES, entry)
-    return None if entries is None else dict(entries)
-
-
-def print_argument(printer: Printer, value: Any) -> None:
-    def entry(item: tuple[str, Any]) -> None:
-        printer.print_identifier_or_string_literal(item[0])
-        printer.print_string(" = ")
-        print_argument(printer, item[1])
-
-    match value:
-        case SSAValue():
-            printer.print_ssa_value(value)
-        case str():
-            printer.print_string_literal(value)
-        case list():
-            with printer.in_square_brackets():
-                printer.print_list(value, lambda item: print_argument(printer, item))
-        case dict():
-            with printer.in_braces():
-                printer.print_list(value.items(), entry)
-        case IndexMap():
-            printer.print_string(f"map {value.mlir()}")
-        case float() if math.isfinite(value):  # MLIR's floats need a point before any exponent
-            printer.print_string(repr(value) if "." in repr(value) else repr(value).replace("e", ".0e"))
-        case _:
-            printer.print_string("?" if value is None else str(value).lower().replace("-inf", "minus_inf"))
+        case ArrayAttr():
+            return [decode(item, operands) for item in attribute.data]
+        case MapAttr():
+            return attribute.data
+    return from_attribute(attribute)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
@@ -14,10 +13,10 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects.errors import XtirError, did_you_mean
-from xtir.dialects.sched import arguments as kinds
-from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED, Kind
+from xtir.dialects.sched import syntax
+from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED, Kind, decode, encode, map_leaves
 
-_NAMES = re.compile(r"(?:%[\w$.-]+(?::\d+)?\s*,\s*)*%[\w$.-]+(?::\d+)?\s*=\s*$")
+_MOST_RESULTS = 1 << 16
 
 
 class SchedOp(IRDLOperation):
@@ -43,7 +42,15 @@ class SchedOp(IRDLOperation):
         return cls.name.removeprefix("sched.").replace(".", "_")
 
     @classmethod
-    def get(cls, arguments: Mapping[str, Any], results: int = 0) -> Self:
+    def _result_types(cls, count: int) -> list[Attribute]:
+        if cls.RESULT is None:
+            return []
+        if cls.MANY:
+            return [cls.RESULT] * count
+        return [cls.RESULT]
+
+    @classmethod
+    def get(cls, arguments: Mapping[str, object], results: int = 0) -> Self:
         """The op; `results` counts only for one that has many."""
         cls.check(arguments)
         given = {
@@ -51,25 +58,35 @@ class SchedOp(IRDLOperation):
             for key, kind in cls.PARAMETERS.items()
             if arguments.get(key, kind.default) != kind.default
         }
-        attribute, operands = kinds.encode(given)
-        types = [] if cls.RESULT is None else [cls.RESULT] * (results if cls.MANY else 1)
+        attribute, operands = encode(given)
+        types = cls._result_types(results)
         return cls.create(operands=operands, result_types=types, properties={"arguments": attribute})
 
+    def with_results(self, count: int) -> Self:
+        """A copy that has so many results."""
+        return self.create(
+            operands=self.operands,
+            result_types=self._result_types(count),
+            properties=self.properties,
+            location=self.location,
+        )
+
     @classmethod
-    def check(cls, arguments: Mapping[str, Any]) -> None:
-        for key in (key for key in arguments if key not in cls.PARAMETERS):
-            raise XtirError(f"there is no parameter {key}{did_you_mean(key, cls.PARAMETERS)}")
+    def check(cls, arguments: Mapping[str, object]) -> None:
+        for key in arguments:
+            if key not in cls.PARAMETERS:
+                raise XtirError(f"there is no parameter {key}{did_you_mean(key, cls.PARAMETERS)}")
         for key, kind in cls.PARAMETERS.items():
-            if not kind.accepts(value := arguments.get(key, kind.default)):
-                found = (
-                    "it is missing" if value is REQUIRED else f"it is {kinds.map_leaves(value, _describe)}"
-                )
-                raise XtirError(f"{key} must be {kind.description}, but {found}")
+            value = arguments.get(key, kind.default)
+            if value is REQUIRED:
+                raise XtirError(f"{key} must be {kind.description}, but it is missing")
+            if not kind.accepts(value):
+                raise XtirError(f"{key} must be {kind.description}, but it is {map_leaves(value, _describe)}")
 
     @property
     def arguments(self) -> dict[str, Any]:
         """Every parameter's value, defaults included."""
-        given = kinds.decode(self.encoded, self.operands)
+        given = decode(self.encoded, self.operands)
         return {key: kind.default for key, kind in self.PARAMETERS.items()} | given
 
     def verify_(self) -> None:
@@ -77,51 +94,58 @@ class SchedOp(IRDLOperation):
             self.check(self.arguments)
         except XtirError as error:
             raise VerifyException(error.message) from None
-        counted = self.MANY or len(self.results) == (self.RESULT is not None)
-        if not counted or any(type != self.RESULT for type in self.result_types):
-            raise VerifyException(
-                f"expected {'no result' if self.RESULT is None else f'results of type {self.RESULT}'}"
-            )
+        if list(self.result_types) != self._result_types(len(self.results)):
+            if self.RESULT is None:
+                raise VerifyException("expected no result")
+            raise VerifyException(f"expected results of type {self.RESULT}")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        # xDSL does not tell an op how many results it is given, so they are read from the text before it.
-        source = parser.lexer.input.content
-        start = source.rfind(cls.name, 0, parser.pos)
-        names = _NAMES.search(source, max(start - 2000, 0), start) if cls.MANY else None
-        count = sum(int(n or 1) for n in re.findall(r"%[\w$.-]+(?::(\d+))?", names[0])) if names else 0
-        arguments: dict[str, Any] = {}
+        start, results = syntax.op_head(parser)
+        arguments: dict[str, object] = {}
         for key, kind in cls.PARAMETERS.items():
-            if kind.default is REQUIRED:
-                if kind is PAYLOAD and arguments:
-                    parser.parse_keyword("in")
-                elif arguments:
-                    parser.parse_optional_punctuation(",")
-                arguments[key] = kinds.parse_argument(parser)
-                if kind.variadic and not isinstance(arguments[key], list):
-                    arguments[key] = [arguments[key]]
-                    while parser.parse_optional_punctuation(","):
-                        arguments[key].append(kinds.parse_argument(parser))
+            if kind.default is not REQUIRED:
+                continue
+            if arguments and kind is PAYLOAD:
+                parser.parse_keyword("in")
+            elif arguments:
+                parser.parse_optional_punctuation(",")
+            if kind.variadic:
+                arguments[key] = syntax.parse_variadic(parser)
+            else:
+                arguments[key] = syntax.parse_argument(parser)
+        arguments |= syntax.parse_entries(parser) or {}
         try:
-            return cls.get(arguments | (kinds.parse_entries(parser) or {}), min(count, 1 << 16))
+            return cls.get(arguments, min(results, _MOST_RESULTS))
         except XtirError as error:
             parser.raise_error(f"{cls.name}: {error.message}", start)
 
     def print(self, printer: Printer) -> None:
-        given, previous = kinds.decode(self.encoded, self.operands), None
+        given = decode(self.encoded, self.operands)
+        previous = None
         for key, kind in self.PARAMETERS.items():
-            if kind.default is REQUIRED:
-                value = given.pop(key)
-                for item in value if kind.variadic and value else [value]:
-                    after_handle = isinstance(previous, SSAValue) and isinstance(item, SSAValue)
-                    printer.print_string(
-                        " in " if kind is PAYLOAD and previous is not None else ", " if after_handle else " "
-                    )
-                    kinds.print_argument(printer, previous := item)
+            if kind.default is not REQUIRED:
+                continue
+            value = given.pop(key)
+            items = value if kind.variadic and value else [value]
+            for item in items:
+                printer.print_string(_separator(previous, item, kind))
+                syntax.print_argument(printer, item)
+                previous = item
         if given:
             printer.print_string(" ")
-            kinds.print_argument(printer, given)
+            syntax.print_argument(printer, given)
 
 
-def _describe(value: Any) -> Any:
-    return f"a {value.type.name.removeprefix('sched.')}" if isinstance(value, SSAValue) else value
+def _separator(previous: object, item: object, kind: Kind) -> str:
+    if kind is PAYLOAD and previous is not None:
+        return " in "
+    if isinstance(previous, SSAValue) and isinstance(item, SSAValue):
+        return ", "
+    return " "
+
+
+def _describe(value: object) -> object:
+    if isinstance(value, SSAValue):
+        return f"a {value.type.name.removeprefix('sched.')}"
+    return value

@@ -6,10 +6,12 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
+from xdsl.context import Context
 from xdsl.ir import SSAValue
-from xdsl.parser import AttrParser
+from xdsl.parser import AttrParser, Parser
+from xdsl.utils.exceptions import ParseError
 
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ZERO, Call, Expr, Facts, Var, const, simplify, text
@@ -20,8 +22,12 @@ from xtir.dialects.index.reader import Reader
 from xtir.dialects.indexed import position
 from xtir.dialects.names import name_of
 
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import ArrayLike
 
-def _expr(value: Any) -> Expr:
+
+def _expr(value: object) -> Expr:
     if isinstance(value, numbers.Integral):
         return const(int(value))
     if not isinstance(value, Expr):
@@ -29,8 +35,22 @@ def _expr(value: Any) -> Expr:
     return value
 
 
-def _plain(exprs: Sequence[Expr]) -> list[Any]:
+def _plain(exprs: Sequence[Expr]) -> list[int | Expr]:
     return [e if e.terms else e.offset for e in exprs]
+
+
+def _index_count(function: Callable[..., object], ndim: int | None) -> int:
+    """How many indices a function takes."""
+    count = 0
+    for parameter in inspect.signature(function).parameters.values():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            if ndim is None:
+                raise XtirError("a map that takes *indices needs ndim")
+            return max(count, ndim)
+        is_positional = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+        if is_positional and parameter.default is parameter.empty:
+            count += 1
+    return count
 
 
 class IndexMap:
@@ -50,9 +70,9 @@ class IndexMap:
 
     @staticmethod
     def from_func(
-        mapping_function: Callable[..., Any],
+        mapping_function: Callable[..., object],
         ndim: int | None = None,
-        inverse_index_map: Any = None,
+        inverse_index_map: object = None,
         *,
         index_dtype: str = "int64",
     ) -> IndexMap:
@@ -62,20 +82,14 @@ class IndexMap:
         """
         if not callable(mapping_function):
             raise XtirError(f"expected a function or an IndexMap, not {type(mapping_function).__name__}")
-        parameters = inspect.signature(mapping_function).parameters.values()
-        count = sum(
-            p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) and p.default is p.empty
-            for p in parameters
-        )
-        if any(p.kind is p.VAR_POSITIONAL for p in parameters):
-            if ndim is None:
-                raise XtirError("a map that takes *indices needs ndim")
-            count = max(count, ndim)
+        count = _index_count(mapping_function, ndim)
         try:
             result = mapping_function(*(position(n).expr for n in range(count)))
         except TypeError as error:
             raise XtirError(f"an index map may use +, -, *, // and % on its indices: {error}") from None
-        final = [_expr(e) for e in (result if isinstance(result, list | tuple) else [result])]
+        if not isinstance(result, list | tuple):
+            result = [result]
+        final = [_expr(e) for e in result]
         sizes = [v for v in variables(final) if isinstance(v.value, SSAValue)]
         renamed = {size: position(count + n).expr for n, size in enumerate(sizes)}
         return IndexMap(
@@ -85,10 +99,12 @@ class IndexMap:
     def apply(self, indices: Sequence[Expr], sizes: Mapping[str, Expr]) -> list[Expr]:
         if len(indices) != self.ndim:
             raise XtirError(f"the index map takes {self.ndim} indices, not {len(indices)}")
-        if missing := [name for name in self.symbols if name not in sizes]:
-            raise XtirError(f"the index map uses {missing[0]}, which is not a size of the function")
+        for name in self.symbols:
+            if name not in sizes:
+                raise XtirError(f"the index map uses {name}, which is not a size of the function")
         values = [*indices, *(sizes[name] for name in self.symbols)]
-        return [e.substitute({position(n): v for n, v in enumerate(values)}) for e in self.final_indices]
+        mapping = {position(number): value for number, value in enumerate(values)}
+        return [e.substitute(mapping) for e in self.final_indices]
 
     def bounds(
         self, shape: Sequence[Expr], sizes: Mapping[str, Expr], facts: Facts
@@ -97,49 +113,54 @@ class IndexMap:
         ranges = {Var("index"): (ZERO, extent) for extent in shape}
         for index, (start, stop) in ranges.items():
             facts = facts.with_range(index, start, stop)
-        # As in TVM, a remainder takes its whole period, even where the indices do not reach the end of it.
-        found = [
-            (ZERO, e.atom.rhs - 1)
-            if isinstance(e.atom, Call) and e.atom.kind == "mod" and facts.evident(e.atom.rhs - 1)
-            else interval(e, ranges, facts)
-            for e in self.apply([index.expr for index in ranges], sizes)
-        ]
-        if None in found:
-            raise XtirError("the range of the index map cannot be bounded")
-        return [(simplify(b[0], facts), simplify(b[1], facts)) for b in found if b is not None]
+        found: list[tuple[Expr, Expr]] = []
+        for final in self.apply([index.expr for index in ranges], sizes):
+            atom = final.atom
+            if isinstance(atom, Call) and atom.kind == "mod" and facts.evident(atom.rhs - 1):
+                # As in TVM, a remainder takes its whole period, even where the indices do not reach its end.
+                ends = (ZERO, atom.rhs - 1)
+            else:
+                ends = interval(final, ranges, facts)
+            if ends is None:
+                raise XtirError("the range of the index map cannot be bounded")
+            found.append((simplify(ends[0], facts), simplify(ends[1], facts)))
+        return found
 
-    def map_indices(self, indices: Sequence[Any]) -> list[Any]:
+    def map_indices(self, indices: Sequence[int | Expr]) -> list[int | Expr]:
         return _plain(self.apply([_expr(index) for index in indices], {}))
 
-    def map_shape(self, shape: Sequence[Any]) -> list[Any]:
+    def map_shape(self, shape: Sequence[int | Expr]) -> list[int | Expr]:
         """The shape that holds every mapped index."""
         return _plain([high + 1 for _, high in self.bounds([_expr(e) for e in shape], {}, Facts())])
 
-    def map_tensor(self, arr_src: Any) -> Any:
+    def map_tensor(self, arr_src: ArrayLike) -> np.ndarray:
         """A NumPy array in the new layout, with zeros in any padding."""
         import numpy as np
 
         source = np.asarray(arr_src)
-        result = np.zeros(self.map_shape(source.shape), source.dtype)
+        result = np.zeros([int(extent) for extent in self.map_shape(source.shape)], source.dtype)
         grid = np.indices(source.shape)
         operators = {"floordiv": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum}
 
-        def value(expr: Expr) -> Any:
+        def factor(atom: Var | Call) -> np.ndarray:
+            if isinstance(atom, Var):
+                return grid[atom.value]
+            return operators[atom.kind](value(atom.lhs), value(atom.rhs))
+
+        def value(expr: Expr) -> np.ndarray:
             total = np.full(source.shape, expr.offset)
             for monomial, coefficient in expr.terms.items():
-                factors = (
-                    grid[a.value] if isinstance(a, Var) else operators[a.kind](value(a.lhs), value(a.rhs))
-                    for a in monomial
-                )
-                total += math.prod(factors, start=coefficient)
+                total += math.prod(map(factor, monomial), start=coefficient)
             return total
 
         result[tuple(map(value, self.final_indices))] = source
         return result
 
-    def non_surjective_inverse(self, shape: Sequence[Any]) -> tuple[IndexMap, Callable[..., bool]]:
+    def non_surjective_inverse(self, shape: Sequence[int | Expr]) -> tuple[IndexMap, Callable[..., bool]]:
         """The inverse on a box of indices, and a function that tells whether a mapped index is padding."""
-        extents, indices, facts = [_expr(e) for e in shape], [Var("index") for _ in shape], Facts()
+        extents = [_expr(e) for e in shape]
+        indices = [Var("index") for _ in shape]
+        facts = Facts()
         for index, extent in zip(indices, extents):
             facts = facts.with_range(index, ZERO, extent)
         final = self.apply([index.expr for index in indices], {})
@@ -147,21 +168,20 @@ class IndexMap:
         if len(solved) < len(indices) or any(extent.terms for extent in extents):
             raise XtirError(f"cannot invert {self} on the shape {tuple(shape)}")
         for number, extent in enumerate(self.map_shape(shape)):
-            facts = facts.with_range(position(number), ZERO, const(extent))
+            facts = facts.with_range(position(number), ZERO, _expr(extent))
         inverse = IndexMap(len(final), [simplify(solved[index], facts) for index in indices])
 
         def is_padding(*point: int) -> bool:
             old = inverse.map_indices(point)
-            return self.map_indices(old) != list(point) or not all(
-                0 <= i < int(n) for i, n in zip(old, extents)
-            )
+            is_inside = all(0 <= int(index) < int(extent) for index, extent in zip(old, extents))
+            return not is_inside or self.map_indices(old) != list(point)
 
         return inverse, is_padding
 
-    def inverse(self, shape: Sequence[Any]) -> IndexMap:
+    def inverse(self, shape: Sequence[int | Expr]) -> IndexMap:
         """The inverse on a box of indices, which the map must take to a box without padding."""
         inverse = self.non_surjective_inverse(shape)[0]
-        if math.prod(self.map_shape(shape)) != math.prod(map(int, shape)):
+        if math.prod(map(int, self.map_shape(shape))) != math.prod(map(int, shape)):
             raise XtirError(f"{self} pads the shape {tuple(shape)}; use non_surjective_inverse")
         return inverse
 
@@ -170,33 +190,35 @@ class IndexMap:
         return self._form == other_map._form and all(Facts().proves_equal(a, b) for a, b in pairs)
 
     @property
-    def _form(self) -> tuple[Any, ...]:
+    def _form(self) -> tuple[int, int, tuple[str, ...]]:
         return self.ndim, len(self.final_indices), self.symbols
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, IndexMap) and (self._form, self.final_indices) == (
-            other._form,
-            other.final_indices,
-        )
+        if not isinstance(other, IndexMap):
+            return False
+        return self._form == other._form and self.final_indices == other.final_indices
 
     def __hash__(self) -> int:
         return hash((self._form, self.final_indices))
 
     def _texts(self, words: dict[str, str]) -> tuple[str, str]:
         def name(variable: Var) -> str:
-            return f"i{variable.value}" if variable.value < self.ndim else f"s{variable.value - self.ndim}"
+            if variable.value < self.ndim:
+                return f"i{variable.value}"
+            return f"s{variable.value - self.ndim}"
 
         writer = text.Writer(name, lambda variable: variable.key, words)
-        initial, final = (
-            ", ".join(writer.expr(e)[0] for e in side) for side in (self.initial_indices, self.final_indices)
-        )
+        initial = ", ".join(writer.expr(e)[0] for e in self.initial_indices)
+        final = ", ".join(writer.expr(e)[0] for e in self.final_indices)
         return initial, final
 
     def mlir(self) -> str:
         """`(i0, i1)[s0 = "n"] -> [i0 * s0 + i1]`"""
         initial, final = self._texts(text.MLIR)
         symbols = ", ".join(f's{n} = "{name}"' for n, name in enumerate(self.symbols))
-        return f"({initial}){f'[{symbols}]' * bool(symbols)} -> [{final}]"
+        if symbols:
+            return f"({initial})[{symbols}] -> [{final}]"
+        return f"({initial}) -> [{final}]"
 
     @staticmethod
     def parse(parser: AttrParser) -> IndexMap:
@@ -224,10 +246,6 @@ class IndexMap:
     @staticmethod
     def from_text(source: str) -> IndexMap:
         """The map that a transform script spells as `map` followed by `source`."""
-        from xdsl.context import Context
-        from xdsl.parser import Parser
-        from xdsl.utils.exceptions import ParseError
-
         try:
             return IndexMap.parse(Parser(Context(), source))
         except ParseError as error:

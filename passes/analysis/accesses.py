@@ -18,6 +18,7 @@ from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import walk
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.memory import root_buffer
+from xtir.passes.analysis.text_order import TextOrder
 
 Accessor = tirx.AccessOp | tirx.OpaqueAccessOp
 
@@ -166,7 +167,7 @@ class Access(Site):
 
     def before(self, other: Access) -> bool:
         """Whether it comes first in the text."""
-        return self.analysis.position[self.op] < self.analysis.position[other.op]
+        return self.analysis.position.precedes(self.op, other.op)
 
     def __str__(self) -> str:
         return name_of(self.buffer)
@@ -231,9 +232,9 @@ class Analysis:
         return len(self.inside(block).loops)
 
     @cached_property
-    def position(self) -> dict[Operation, int]:
+    def position(self) -> TextOrder:
         """The place of each op in the text."""
-        return {op: number for number, op in enumerate(walk(self.root))}
+        return TextOrder(self.root)
 
     def access(self, op: Accessor) -> Access:
         if op in self._accesses:

@@ -68,8 +68,10 @@ def runs_before(first: Access, second: Access, depth: int) -> Callable[[Iteratio
     """The pairs in which `first` comes first, within one iteration of `depth` loops."""
     shared = [loop.var for loop in first.loops[: first.shared_depth(second)]]
 
+    is_first_in_text = first.before(second)
+
     def wanted(a: Iteration, b: Iteration) -> bool:
         early, late = ([iteration[variable].offset for variable in shared] for iteration in (a, b))
-        return early[:depth] == late[:depth] and (early < late or (early == late and first.before(second)))
+        return early[:depth] == late[:depth] and (early < late or (early == late and is_first_in_text))
 
     return wanted

@@ -104,7 +104,7 @@ def _assumptions(function: FuncOp, analysis: Analysis) -> Iterator[_Known]:
             if (
                 assumed
                 and all(g.exact for g in load.context.guards)
-                and max(writes, default=0) < analysis.position[outermost]
+                and all(place < analysis.position[outermost] for place in writes)
             ):
                 yield known
 

@@ -12,8 +12,7 @@ from xtir.schedule.api import Schedule
 from xtir.schedule.dlight.strides import Walk
 from xtir.schedule.errors import ScheduleError
 from xtir.schedule.handles import LoopRV, SBlockRV
-from xtir.schedule.primitives.nests import child_blocks, own_nest
-from xtir.schedule.step import loops_around
+from xtir.schedule.lookups import child_blocks, loops_around, own_nest
 
 
 def plain(expr: Expr) -> int | Expr:

@@ -15,7 +15,7 @@ from xtir.schedule.dlight.choices import Choices, live
 from xtir.schedule.dlight.strides import Dim, Walk, cost_of, count, estimate
 from xtir.schedule.errors import ScheduleError
 from xtir.schedule.handles import LoopRV, SBlockRV
-from xtir.schedule.primitives.nests import own_nest
+from xtir.schedule.lookups import own_nest
 
 
 class Nest(Walk):
@@ -83,12 +83,11 @@ class BasePlan:
     def exists(self, block: SBlockRV) -> bool:
         return self.tries(self.sch.get, block)
 
-    def position(self, block: SBlockRV) -> int:
+    def position(self, block: SBlockRV) -> tuple[int, int]:
         return Analysis(self.op(block)).position[self.op(block)]
 
     def precedes(self, first: SBlockRV, second: SBlockRV) -> bool:
-        position = Analysis(self.op(first)).position
-        return position[self.op(first)] < position[self.op(second)]
+        return Analysis(self.op(first)).position.precedes(self.op(first), self.op(second))
 
     def size(self, loop: LoopRV) -> int:
         return estimate(self.sch.get(loop).extent)

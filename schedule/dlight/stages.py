@@ -10,7 +10,7 @@ from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
 from xtir.schedule.dlight.plan import BasePlan, Nest
 from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, count, panel_width
 from xtir.schedule.handles import LoopRV, SBlockRV
-from xtir.schedule.primitives.nests import child_blocks, whole_nest
+from xtir.schedule.lookups import child_blocks, whole_nest
 
 _NEAR = 4
 """Elements up to so far apart are as good as neighbours."""

@@ -3,9 +3,5 @@
 import pkgutil
 from importlib import import_module
 
-from xtir.schedule.step import PRIMITIVES
-
-__all__ = ["PRIMITIVES"]
-
 for _module in pkgutil.iter_modules(__path__):
     import_module(f"{__name__}.{_module.name}")

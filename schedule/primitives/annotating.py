@@ -15,12 +15,12 @@ from xtir.dialects.function import ROOT_ANNOTATIONS, sizes_by_name
 from xtir.dialects.index import maximum, minimum
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.names import name_of
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT
 from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.primitives.buffers import numbered_buffer
+from xtir.schedule.lookups import numbered_buffer
 from xtir.schedule.step import Step, primitive
 
 
@@ -40,7 +40,7 @@ def _set_annotations(op: Operation, annotations: dict[str, Attribute]) -> None:
         edits.pop_attribute(op, ROOT_ANNOTATIONS)
 
 
-@primitive(ops.AnnotateOp)
+@primitive(Primitives.annotate)
 def annotate(step: Step, block_or_loop: Operation, ann_key: str, ann_val: Any) -> None:
     """Attaches a value to a block or a loop, in place of any other under that key.
 
@@ -54,7 +54,7 @@ def annotate(step: Step, block_or_loop: Operation, ann_key: str, ann_val: Any) -
     _set_annotations(block_or_loop, _annotations(block_or_loop) | {ann_key: to_attribute(ann_val)})
 
 
-@primitive(ops.UnannotateOp)
+@primitive(Primitives.unannotate)
 def unannotate(step: Step, block_or_loop: Operation, ann_key: str) -> None:
     """Removes an annotation, which must exist."""
     annotations = _annotations(block_or_loop)
@@ -66,7 +66,7 @@ def unannotate(step: Step, block_or_loop: Operation, ann_key: str) -> None:
     _set_annotations(block_or_loop, annotations)
 
 
-@primitive(ops.AnnotateBufferAccessOp, moves=True)
+@primitive(Primitives.annotate_buffer_access, moves=True)
 def annotate_buffer_access(
     step: Step, block: stir.BlockOp, buffer_index: int | str, buf_type: str, gen_new_ranges: IndexMap
 ) -> None:
@@ -100,7 +100,7 @@ def annotate_buffer_access(
     edits.set_attribute(block, key, to_attribute([*(n for n in numbers if n != number), number]))
 
 
-@primitive(ops.UnsafeHideBufferAccessOp)
+@primitive(Primitives.unsafe_hide_buffer_access)
 def unsafe_hide_buffer_access(
     step: Step, block: stir.BlockOp, buf_type: str, buf_index_array: list[int]
 ) -> None:

@@ -7,27 +7,23 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, simplify, simplify_conditions
 from xtir.dialects.index.expr import flat_index
 from xtir.dialects.rewriting import instantiate
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.passes.analysis.blocks import instances
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import hull
 from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.lookups import whole_nest
 from xtir.schedule.primitives.buffers import (
     whole,
 )
 from xtir.schedule.primitives.layout import Relayout
-from xtir.schedule.primitives.nests import (
-    emit_over,
-    remove,
-    simplify_body,
-    whole_nest,
-)
+from xtir.schedule.primitives.nests import emit_over, remove, simplify_body
 from xtir.schedule.primitives.stages import Stage
 from xtir.schedule.step import Step, primitive
 
 
-@primitive(ops.TransformBlockLayoutOp, moves=True)
+@primitive(Primitives.transform_block_layout, moves=True)
 def transform_block_layout(step: Step, block: stir.BlockOp, index_map: IndexMap) -> None:
     """Gives a block the axes `index_map(axes)`, and a new loop for each.
 

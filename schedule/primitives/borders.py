@@ -7,15 +7,16 @@ from xtir.dialects.buffers import dtype_of
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO, Expr, maximum, minimum, simplify, simplify_conditions
 from xtir.dialects.rewriting import erase, move, remove_dead_code, replace_value
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.dialects.tirx.control import yielded
 from xtir.passes.analysis.accesses import Analysis, conditions_of
 from xtir.schedule.conflicts import require_none_precedes
 from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.lookups import loops_around, own_nest
 from xtir.schedule.primitives.inlining import sole_store
-from xtir.schedule.primitives.nests import copy_loop, own_nest, rebuilt_block, simplify_body
+from xtir.schedule.primitives.nests import copy_loop, rebuilt_block, simplify_body
 from xtir.schedule.primitives.stages import Stage
-from xtir.schedule.step import Step, loops_around, primitive
+from xtir.schedule.step import Step, primitive
 
 
 def _pattern(block: stir.BlockOp, store: tirx.StoreOp) -> tuple[tirx.IfOp, list[Expr], float]:
@@ -33,7 +34,7 @@ def _pattern(block: stir.BlockOp, store: tirx.StoreOp) -> tuple[tirx.IfOp, list[
     )
 
 
-@primitive(ops.DecomposePaddingOp, moves=True, lists_loops=True)
+@primitive(Primitives.decompose_padding, moves=True, lists_loops=True)
 def decompose_padding(step: Step, block: stir.BlockOp, loop: tirx.ForOp) -> stir.BlockOp:
     """Fills what a padding block writes with its constant, just before a loop, and then writes the inside.
 

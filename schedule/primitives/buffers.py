@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
@@ -12,7 +11,6 @@ from xtir.dialects import edits, stir, tirx
 from xtir.dialects.buffers import dtype_of, shape_of
 from xtir.dialects.dtypes import DType
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import did_you_mean
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.names import name_of, set_name
 from xtir.dialects.rewriting import erase, replace_value, walk
@@ -21,35 +19,6 @@ from xtir.passes.analysis.accesses import Access, is_temporary, users_of
 from xtir.passes.analysis.images import Image, Span
 from xtir.passes.stir.lower_match_buffer import inline_view
 from xtir.schedule.errors import ScheduleError, describe
-
-
-def numbered_buffer(block: stir.BlockOp, access: str, which: int | str) -> SSAValue:
-    """One of the buffers that a block "reads" or "writes", by its number or its name."""
-    buffers = stir.block_buffers(block, access)
-    names = [name_of(buffer) for buffer in buffers]
-    if which in names and names.count(str(which)) == 1:
-        return buffers[names.index(str(which))]
-    if isinstance(which, int) and 0 <= which < len(buffers):
-        return buffers[which]
-    listing = ", ".join(f"{number}: {name}" for number, name in enumerate(names)) or "nothing"
-    raise ScheduleError(
-        f"finds no buffer {which!r} among those that {describe(block)} {access}",
-        block,
-        remedy=f"It {access} {listing}.",
-    )
-
-
-def chosen_buffer(block: stir.BlockOp, which: Any) -> SSAValue:
-    """A buffer of a block by its name, or by `("read", index)` or `("write", index)`."""
-    if isinstance(which, list | tuple) and len(which) == 2 and which[0] in ("read", "write"):
-        return numbered_buffer(block, f"{which[0]}s", which[1])
-    buffers = list(dict.fromkeys([*stir.block_buffers(block, "reads"), *stir.block_buffers(block, "writes")]))
-    found = [buffer for buffer in buffers if name_of(buffer) == which]
-    if len(found) != 1:
-        hint = did_you_mean(str(which), map(name_of, buffers))
-        problem = f"finds {len(found)} buffers named {which!r} in {describe(block)}{hint * (not found)}"
-        raise ScheduleError(problem, block, remedy='Name one, or pass ("read", index) or ("write", index).')
-    return found[0]
 
 
 def without_views(buffer: SSAValue, keep_inside: Sequence[Operation] = ()) -> SSAValue:

@@ -13,7 +13,7 @@ from xtir.dialects.indexed import show
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import erase, move
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Access, Context
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import bounding_image, image_within, is_covered
@@ -21,26 +21,27 @@ from xtir.passes.analysis.threads import for_all_threads
 from xtir.passes.stir.convert_blocks_to_opaque import remove_axes
 from xtir.schedule.conflicts import owner, require_none_precedes
 from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.lookups import (
+    child_blocks,
+    container_of,
+    loops_around,
+    numbered_buffer,
+    scope_of,
+    statement_of,
+    statements_between,
+    whole_nest,
+)
 from xtir.schedule.primitives.buffers import (
     copy_block,
     declare,
-    numbered_buffer,
     redirect,
     require_transparent,
     whole,
     without_views,
 )
-from xtir.schedule.primitives.nests import (
-    child_blocks,
-    container_of,
-    emit_over,
-    enclose,
-    statement_of,
-    statements_between,
-    whole_nest,
-)
+from xtir.schedule.primitives.nests import emit_over, enclose
 from xtir.schedule.primitives.stages import scope_analysis
-from xtir.schedule.step import Step, loops_around, primitive, scope_of
+from xtir.schedule.step import Step, primitive
 
 
 def cache_names(buffer: SSAValue, storage_scope: str) -> tuple[str, str]:
@@ -71,7 +72,7 @@ def _require_same_scope(block: stir.BlockOp, consumers: Sequence[stir.BlockOp]) 
         )
 
 
-@primitive(ops.CacheReadOp, moves=True)
+@primitive(Primitives.cache_read, moves=True)
 def cache_read(
     step: Step,
     block: stir.BlockOp,
@@ -172,7 +173,7 @@ def require_own_values(block: stir.BlockOp, accesses: Sequence[Access], depth: i
         )
 
 
-@primitive(ops.CacheWriteOp, moves=True)
+@primitive(Primitives.cache_write, moves=True)
 def cache_write(
     step: Step,
     block: stir.BlockOp,
@@ -251,7 +252,7 @@ def _as_auto_copy(copy: stir.BlockOp) -> stir.BlockOp:
     return outer
 
 
-@primitive(ops.ReadAtOp, moves=True, lists_loops=True)
+@primitive(Primitives.read_at, moves=True, lists_loops=True)
 def read_at(
     step: Step, loop: tirx.ForOp, block: stir.BlockOp, read_buffer_index: int | str, storage_scope: str
 ) -> stir.BlockOp:
@@ -263,7 +264,7 @@ def read_at(
     return _as_auto_copy(_read_through(step, block, read_buffer_index, storage_scope, [block], loop))
 
 
-@primitive(ops.WriteAtOp, moves=True, lists_loops=True)
+@primitive(Primitives.write_at, moves=True, lists_loops=True)
 def write_at(
     step: Step, loop: tirx.ForOp, block: stir.BlockOp, write_buffer_index: int | str, storage_scope: str
 ) -> stir.BlockOp:
@@ -272,7 +273,7 @@ def write_at(
     return _as_auto_copy(_write_through(step, block, write_buffer_index, storage_scope, [], loop))
 
 
-@primitive(ops.CacheInplaceOp, moves=True)
+@primitive(Primitives.cache_inplace, moves=True)
 def cache_inplace(
     step: Step, block: stir.BlockOp, read_buffer_index: int | str, storage_scope: str
 ) -> list[stir.BlockOp]:

@@ -9,7 +9,7 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, Var, minimum, simplify_conditions
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find, instantiate, remove_dead_code
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.regions import image_within
 from xtir.schedule.conflicts import owner, require_none_precedes
@@ -65,7 +65,7 @@ def _bias(store: tirx.StoreOp, reads: list[Access], source: Stage) -> SSAValue |
     return None
 
 
-@primitive(ops.FuseReductionEpilogueOp, moves=True)
+@primitive(Primitives.fuse_reduction_epilogue, moves=True)
 def fuse_reduction_epilogue(step: Step, reduction_block: stir.BlockOp, epilogue_block: stir.BlockOp) -> None:
     """Folds an elementwise block into the reduction whose results it reads.
 

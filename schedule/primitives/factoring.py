@@ -14,24 +14,18 @@ from xtir.dialects.index import ZERO, Expr, Var, simplify_conditions
 from xtir.dialects.index.digits import is_injective
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import erase, find, instantiate, is_statement
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.reductions import Selection, Update
 from xtir.passes.stir.canonicalize_loop import canonicalize
 from xtir.passes.stir.lower_match_buffer import inline_view
 from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.lookups import child_blocks, loops_around, own_nest, statement_of
 from xtir.schedule.primitives import selections
 from xtir.schedule.primitives.buffers import declare
-from xtir.schedule.primitives.nests import (
-    child_blocks,
-    copy_loop,
-    enclose,
-    own_nest,
-    simplify_body,
-    statement_of,
-)
+from xtir.schedule.primitives.nests import copy_loop, enclose, simplify_body
 from xtir.schedule.primitives.reductions import block_like, copy_axes
 from xtir.schedule.primitives.stages import Stage
-from xtir.schedule.step import Step, loops_around, primitive
+from xtir.schedule.step import Step, primitive
 
 
 def _require_reduction(stage: Stage, selection: Selection | None) -> list[Update]:
@@ -94,7 +88,7 @@ def _reduction_loops(stage: Stage, loop: tirx.ForOp, nest: list[tirx.ForOp]) -> 
     return reducing
 
 
-@primitive(ops.RfactorOp, moves=True, lists_loops=True)
+@primitive(Primitives.rfactor, moves=True, lists_loops=True)
 def rfactor(step: Step, loop: tirx.ForOp, factor_axis: int) -> stir.BlockOp:
     """Gives each iteration of a reduction loop its own partial result, and combines those afterwards.
 

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.errors import did_you_mean
 from xtir.dialects.rewriting import find
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.scopes import block_dependences, is_output_block
 from xtir.schedule.errors import UnknownBlockError
-from xtir.schedule.primitives.nests import child_blocks
-from xtir.schedule.step import Step, loops_around, primitive, scope_of
+from xtir.schedule.lookups import child_blocks, loops_around, scope_of
+from xtir.schedule.step import Step, primitive
 
 
-@primitive(ops.GetBlockOp)
+@primitive(Primitives.get_block)
 def get_block(step: Step, name: str, payload: FuncOp, func_name: str | None) -> Operation:
     """The one block that has this name; "root" is the function itself. In Python it is also `get_sblock`.
 
     The function is `func_name`, or the one chosen by `work_on`, or `main`, or the only one.
     """
+    found = step.blocks_named(name)
+    if len(found) == 1:
+        return found[0]
+    if not found and name == "root":
+        return payload
     blocks = find(payload, stir.BlockOp)
-    found: list[Any] = [block for block in blocks if block.label == name] or [payload] * (name == "root")
+    found = [block for block in blocks if block.label == name]
     if len(found) > 1:
         remedy = "Reach it through get_child_blocks, get_producers or get_consumers."
         raise UnknownBlockError(f"finds {len(found)} blocks of this name", found[1], remedy=remedy)
@@ -35,13 +38,13 @@ def get_block(step: Step, name: str, payload: FuncOp, func_name: str | None) -> 
     return found[0]
 
 
-@primitive(ops.GetLoopsOp)
+@primitive(Primitives.get_loops)
 def get_loops(step: Step, block: Operation) -> list[tirx.ForOp]:
     """The loops around a block, up to the enclosing block, outermost first."""
     return [] if isinstance(block, FuncOp) else loops_around(block)
 
 
-@primitive(ops.GetChildBlocksOp)
+@primitive(Primitives.get_child_blocks)
 def get_child_blocks(step: Step, block_or_loop: Operation) -> list[stir.BlockOp]:
     """The blocks in a block or a loop that are in no other block there."""
     return child_blocks(block_or_loop)
@@ -54,19 +57,19 @@ def _neighbours(block: Operation, own: int) -> list[stir.BlockOp]:
     )
 
 
-@primitive(ops.GetProducersOp)
+@primitive(Primitives.get_producers)
 def get_producers(step: Step, block: Operation) -> list[stir.BlockOp]:
     """The earlier blocks of the same scope that write a buffer which the block reads or writes."""
     return _neighbours(block, 1)
 
 
-@primitive(ops.GetConsumersOp)
+@primitive(Primitives.get_consumers)
 def get_consumers(step: Step, block: Operation) -> list[stir.BlockOp]:
     """The later blocks of the same scope that read or write a buffer which the block writes."""
     return _neighbours(block, 0)
 
 
-@primitive(ops.GetOutputBlocksOp)
+@primitive(Primitives.get_output_blocks)
 def get_output_blocks(step: Step, scope_block: Operation) -> list[stir.BlockOp]:
     """The child blocks that write a buffer which is not allocated in the scope."""
     return [block for block in child_blocks(scope_block) if is_output_block(block, scope_block)]

@@ -13,12 +13,13 @@ from xtir.dialects.index import Expr, Var, simplify_conditions
 from xtir.dialects.indexed import show
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import enclosing, erase, find, instantiate, is_statement, replace_value, walk
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Access, Accessor
 from xtir.passes.analysis.regions import covers, image_within
 from xtir.passes.stir.lower_match_buffer import inline_view
 from xtir.schedule.conflicts import owner, require_none_precedes
 from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.lookups import container_of, statement_of, statements_between
 from xtir.schedule.primitives.buffers import (
     discard,
     keep_bounds_checks,
@@ -26,13 +27,7 @@ from xtir.schedule.primitives.buffers import (
     require_transparent,
     without_views,
 )
-from xtir.schedule.primitives.nests import (
-    container_of,
-    remove,
-    simplify_body,
-    statement_of,
-    statements_between,
-)
+from xtir.schedule.primitives.nests import remove, simplify_body
 from xtir.schedule.primitives.stages import Move, Stage, scope_analysis
 from xtir.schedule.step import Step, primitive
 
@@ -87,7 +82,7 @@ def _reuse_earlier_load(load: tirx.LoadOp) -> bool:
     return False
 
 
-@primitive(ops.ComputeInlineOp, moves=True)
+@primitive(Primitives.compute_inline, moves=True)
 def compute_inline(step: Step, block: stir.BlockOp) -> None:
     """Computes a block's value wherever it is read, and removes the block and its buffer.
 
@@ -194,7 +189,7 @@ def _last_producer(stage: Stage) -> tuple[stir.BlockOp, SSAValue]:
     return producer, last.buffer
 
 
-@primitive(ops.ReverseComputeInlineOp, moves=True)
+@primitive(Primitives.reverse_compute_inline, moves=True)
 def reverse_compute_inline(step: Step, block: stir.BlockOp) -> None:
     """Folds a block into the last block that produces an input of it, and removes the buffer between them.
 
@@ -248,8 +243,9 @@ def reverse_compute_inline(step: Step, block: stir.BlockOp) -> None:
     for read in reads:
         replace_value(read.op.results[0], produced.value)
         erase(read.op)
+    old = set(find(producer, tirx.AccessOp))
     instantiate([*computation_of(block.body, store), store], inverse, Emitter.before(produced))
-    added = [op for op in find(producer, tirx.AccessOp) if op not in stage.analysis.position]
+    added = [op for op in find(producer, tirx.AccessOp) if op not in old]
     remove(block)
     discard(buffer)
     if step.checked:

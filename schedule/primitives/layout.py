@@ -16,31 +16,24 @@ from xtir.dialects.index.expr import negate, product
 from xtir.dialects.indexed import show
 from xtir.dialects.names import name_of, set_name
 from xtir.dialects.rewriting import enclosing, erase, instantiate, is_statement, replace_value, walk
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.dialects.signature import Signature
 from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
 from xtir.passes.analysis.blocks import BlockFacts
 from xtir.schedule.errors import ScheduleError
+from xtir.schedule.lookups import chosen_buffer, own_nest, scope_of, statement_of, whole_nest
 from xtir.schedule.primitives.buffers import (
     block_over,
-    chosen_buffer,
     keep_bounds_checks,
     require_transparent,
     whole,
     without_views,
 )
 from xtir.schedule.primitives.inlining import computation_of
-from xtir.schedule.primitives.nests import (
-    emit_over,
-    own_nest,
-    remove,
-    simplify_body,
-    statement_of,
-    whole_nest,
-)
+from xtir.schedule.primitives.nests import emit_over, remove, simplify_body
 from xtir.schedule.primitives.reductions import block_like
-from xtir.schedule.step import Step, primitive, scope_of
+from xtir.schedule.step import Step, primitive
 
 
 class Relayout:
@@ -117,7 +110,7 @@ def replace_buffer(
     return new
 
 
-@primitive(ops.TransformLayoutOp, moves=True)
+@primitive(Primitives.transform_layout, moves=True)
 def transform_layout(
     step: Step,
     block: stir.BlockOp,

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.rewriting import enclosing
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, obstacle
@@ -36,7 +36,7 @@ def _make_concurrent(step: Step, loop: tirx.ForOp, kind: str) -> None:
     loop.set_kind(kind)
 
 
-@primitive(ops.ParallelOp, lists_loops=True)
+@primitive(Primitives.parallel, lists_loops=True)
 def parallel(step: Step, loop: tirx.ForOp) -> None:
     """Runs the iterations of a loop on all threads.
 
@@ -46,7 +46,7 @@ def parallel(step: Step, loop: tirx.ForOp) -> None:
     _make_concurrent(step, loop, "parallel")
 
 
-@primitive(ops.VectorizeOp, lists_loops=True)
+@primitive(Primitives.vectorize, lists_loops=True)
 def vectorize(step: Step, loop: tirx.ForOp) -> None:
     """Runs the iterations of a loop as the lanes of a vector, under the conditions of `parallel`.
 
@@ -55,13 +55,13 @@ def vectorize(step: Step, loop: tirx.ForOp) -> None:
     _make_concurrent(step, loop, "vectorized")
 
 
-@primitive(ops.UnrollOp)
+@primitive(Primitives.unroll)
 def unroll(step: Step, loop: tirx.ForOp) -> None:
     """Writes out the iterations of a loop when it is lowered. One of unknown length stays a loop."""
     loop.set_kind("unrolled")
 
 
-@primitive(ops.BindOp, lists_loops=True)
+@primitive(Primitives.bind, lists_loops=True)
 def bind(step: Step, loop: tirx.ForOp, thread_axis: str) -> None:
     """Binds a loop to `blockIdx`, `threadIdx` or `vthread`, with `.x`, `.y` or `.z`. A CPU runs it in order.
 

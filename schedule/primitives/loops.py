@@ -14,7 +14,7 @@ from xtir.dialects.index import ONE, ZERO, Expr, Var, const, maximum, simplify, 
 from xtir.dialects.index.expr import flat_index, product
 from xtir.dialects.indexed import show
 from xtir.dialects.rewriting import ancestors, erase, find, move
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.dependence import Dependence, conflicting_pairs, may_swap
 from xtir.passes.analysis.loops import is_private
@@ -23,7 +23,8 @@ from xtir.passes.analysis.witness import Iteration, runs_before
 from xtir.passes.stir.canonicalize_loop import canonicalize
 from xtir.schedule.conflicts import conflict_error, owner
 from xtir.schedule.errors import ScheduleError
-from xtir.schedule.primitives.nests import add_guard, only_child, replace_variables
+from xtir.schedule.lookups import only_child
+from xtir.schedule.primitives.nests import add_guard, replace_variables
 from xtir.schedule.step import Step, primitive
 
 _MOST_ITERATIONS = 1 << 62
@@ -56,7 +57,7 @@ def _require_independent_bounds(nest: Sequence[tirx.ForOp], outer: Sequence[tirx
             )
 
 
-@primitive(ops.SplitOp)
+@primitive(Primitives.split)
 def split(
     step: Step,
     loop: tirx.ForOp,
@@ -106,7 +107,7 @@ def split(
     return nest
 
 
-@primitive(ops.FuseOp)
+@primitive(Primitives.fuse)
 def fuse(step: Step, loops: list[tirx.ForOp], preserve_unit_iters: bool) -> tirx.ForOp:
     """Fuses nested loops, given outermost first, into one.
 
@@ -142,7 +143,7 @@ def fuse(step: Step, loops: list[tirx.ForOp], preserve_unit_iters: bool) -> tirx
     return fused
 
 
-@primitive(ops.ReorderOp, moves=True)
+@primitive(Primitives.reorder, moves=True)
 def reorder(step: Step, ordered_loops: list[tirx.ForOp]) -> None:
     """Puts loops of one nest in the given order. The loops between them stay where they are.
 
@@ -217,7 +218,7 @@ def _require_dependences_kept(old: list[tirx.ForOp], new: list[tirx.ForOp]) -> N
             )
 
 
-@primitive(ops.AddUnitLoopOp)
+@primitive(Primitives.add_unit_loop)
 def add_unit_loop(step: Step, block_or_loop: Operation) -> tirx.ForOp:
     """Wraps a block or a loop in a new loop `u` of one iteration."""
     if isinstance(block_or_loop, FuncOp):

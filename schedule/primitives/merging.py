@@ -8,21 +8,22 @@ from xtir.dialects.index import ONE, ZERO, Expr, const, minimum, simplify
 from xtir.dialects.indexed import show
 from xtir.dialects.names import set_name
 from xtir.dialects.rewriting import clone, erase, move, substitute, walk
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Accessor, Analysis
 from xtir.passes.stir.canonicalize_loop import canonicalize
 from xtir.schedule.conflicts import require_none_precedes
 from xtir.schedule.errors import ScheduleError
-from xtir.schedule.primitives.loops import require_plain
-from xtir.schedule.primitives.nests import (
+from xtir.schedule.lookups import (
     child_blocks,
     container_of,
-    enclose,
     own_nest,
+    scope_of,
     statement_of,
     statements_between,
 )
-from xtir.schedule.step import Step, primitive, scope_of
+from xtir.schedule.primitives.loops import require_plain
+from xtir.schedule.primitives.nests import enclose
+from xtir.schedule.step import Step, primitive
 
 
 def _nests(loops: list[tirx.ForOp]) -> list[list[tirx.ForOp]]:
@@ -45,7 +46,7 @@ def _nests(loops: list[tirx.ForOp]) -> list[list[tirx.ForOp]]:
     return sorted(nests, key=lambda nest: container.get_operation_index(nest[0]))
 
 
-@primitive(ops.MergeOp, moves=True)
+@primitive(Primitives.merge, moves=True)
 def merge(step: Step, loops: list[tirx.ForOp]) -> tirx.ForOp:
     """Makes one loop of loops that follow each other, and likewise of the loops around them.
 
@@ -111,7 +112,7 @@ def _lengths(loop: tirx.ForOp, factors: list[int | None]) -> list[Expr]:
     ]
 
 
-@primitive(ops.LoopPartitionOp, moves=True)
+@primitive(Primitives.loop_partition, moves=True)
 def loop_partition(
     step: Step, loop: tirx.ForOp, factors: list[int | None], preserve_unit_iters: bool
 ) -> list[tirx.ForOp]:

@@ -11,23 +11,24 @@ from xtir.dialects.index.digits import invert
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.indexed import IndexedOp, show
 from xtir.dialects.rewriting import find, move, walk
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.stir.canonicalize_loop import canonicalize
 from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.primitives.nests import (
+from xtir.schedule.lookups import (
     child_blocks,
     container_of,
-    enclose,
-    rebuilt_block,
+    loops_around,
+    scope_of,
     statement_of,
     statements_between,
 )
+from xtir.schedule.primitives.nests import enclose, rebuilt_block
 from xtir.schedule.primitives.reductions import decompose_reduction
-from xtir.schedule.step import Step, loops_around, primitive, scope_of
+from xtir.schedule.step import Step, primitive
 
 
-@primitive(ops.ReorderBlockIterVarOp)
+@primitive(Primitives.reorder_block_iter_var)
 def reorder_block_iter_var(step: Step, block: stir.BlockOp, new_order: list[int]) -> None:
     """Lists the axes of a block in another order. Its loops, and so its results, stay as they are."""
     if sorted(new_order) != list(range(len(block.axes))):
@@ -138,7 +139,7 @@ def _close(outer: stir.BlockOp, outside: set[Var]) -> None:
             op.set_exprs([e.substitute(solved) for e in op.exprs])
 
 
-@primitive(ops.BlockizeOp, moves=True)
+@primitive(Primitives.blockize, moves=True)
 def blockize(step: Step, target: tirx.ForOp | list[stir.BlockOp], preserve_unit_iters: bool) -> stir.BlockOp:
     """Puts a new block around a loop, or around some blocks that follow each other.
 

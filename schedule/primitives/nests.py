@@ -17,54 +17,7 @@ from xtir.passes.analysis.accesses import Analysis, Context
 from xtir.passes.analysis.blocks import axis_out_of_range
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import tile
-from xtir.schedule.step import loops_around, scope_of
-
-
-def only_child(loop: tirx.ForOp) -> Operation | None:
-    return loop.body.first_op if loop.body.first_op is loop.body.last_op else None
-
-
-def own_nest(op: Operation) -> list[tirx.ForOp]:
-    """The loops around `op` that hold nothing else, outermost first."""
-    nest: list[tirx.ForOp] = []
-    while isinstance(parent := op.parent_op(), tirx.ForOp) and only_child(parent) is op:
-        nest.insert(0, op := parent)
-    return nest
-
-
-def whole_nest(op: Operation) -> Operation:
-    """`op` with the loops that hold nothing else."""
-    return [*own_nest(op), op][0]
-
-
-def child_blocks(root: Operation) -> list[stir.BlockOp]:
-    """The blocks in `root` that are in no other block there."""
-    blocks = [op for op in walk(root)[1:] if isinstance(op, stir.BlockOp)]
-    return [block for block in blocks if scope_of(block) is root or not root.is_ancestor(scope_of(block))]
-
-
-def container_of(first: Operation, *others: Operation) -> Block:
-    """The innermost region body that holds all the ops."""
-    body = first.parent
-    while body is not None and not all(body.is_ancestor(op) for op in others):
-        body = body.parent_block()
-    assert body is not None
-    return body
-
-
-def statement_of(op: Operation, container: Block) -> Operation:
-    """The op directly in `container` that is, or holds, `op`."""
-    found = container.find_ancestor_op_in_block(op)
-    assert found is not None
-    return found
-
-
-def statements_between(first: Operation, last: Operation) -> list[Operation]:
-    """Two ops of one region and those between them, whichever of the two comes first."""
-    assert first.parent is not None
-    ops = list(first.parent.ops)
-    a, b = sorted((ops.index(first), ops.index(last)))
-    return ops[a : b + 1]
+from xtir.schedule.lookups import loops_around, scope_of
 
 
 def take_out(op: Operation) -> None:

@@ -12,13 +12,14 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO, Expr, Var, simplify
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Access, is_temporary
 from xtir.passes.stir.lower_match_buffer import inline_view
 from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.lookups import own_nest, whole_nest
 from xtir.schedule.primitives.buffers import block_over, copy_block, declare, redirect, whole, without_views
 from xtir.schedule.primitives.caches import require_own_values, written_region
-from xtir.schedule.primitives.nests import emit_over, own_nest, whole_nest
+from xtir.schedule.primitives.nests import emit_over
 from xtir.schedule.primitives.stages import Stage
 from xtir.schedule.step import Step, primitive
 
@@ -114,7 +115,7 @@ def _has_room(
     return all(facts.proves_all(whole(buffers.shape_of(buffer)).contains(own)) for own in indices)
 
 
-@primitive(ops.PadEinsumOp, moves=True)
+@primitive(Primitives.pad_einsum, moves=True)
 def pad_einsum(step: Step, block: stir.BlockOp, padding: list[int]) -> None:
     """Rounds each axis of a block up to a multiple of its `padding`, on padded copies of the buffers.
 

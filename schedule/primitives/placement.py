@@ -11,16 +11,17 @@ from xtir.dialects.buffers import is_shared
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import simplify
 from xtir.dialects.rewriting import find, is_statement
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Access, Accessor, Context
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import hull, is_covered, union
 from xtir.passes.analysis.threads import for_all_threads
 from xtir.schedule.conflicts import owner, require_none_precedes
 from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.lookups import statement_of
 from xtir.schedule.primitives.buffers import require_temporary
 from xtir.schedule.primitives.inlining import compute_inline
-from xtir.schedule.primitives.nests import emit_over, statement_of, take_out
+from xtir.schedule.primitives.nests import emit_over, take_out
 from xtir.schedule.primitives.stages import Move, Stage
 from xtir.schedule.step import Mark, Step, primitive
 
@@ -89,7 +90,7 @@ def _number(access: Access, loop: tirx.ForOp) -> int:
     return sum(statement.is_before_in_block(op) for statement in _statements(loop) if statement is not op)
 
 
-@primitive(ops.ComputeAtOp, moves=True, lists_loops=True)
+@primitive(Primitives.compute_at, moves=True, lists_loops=True)
 def compute_at(
     step: Step, block: stir.BlockOp, loop: tirx.ForOp | Mark, preserve_unit_loops: bool, index: int
 ) -> None:
@@ -169,7 +170,7 @@ def _require_recomputable(stage: Stage, move: Move, domain: Image, reads: Sequen
             raise ScheduleError(problem, read.op, remedy="Move the block before it joins other loops.")
 
 
-@primitive(ops.ReverseComputeAtOp, moves=True, lists_loops=True)
+@primitive(Primitives.reverse_compute_at, moves=True, lists_loops=True)
 def reverse_compute_at(
     step: Step, block: stir.BlockOp, loop: tirx.ForOp, preserve_unit_loops: bool, index: int
 ) -> None:

@@ -8,12 +8,13 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, Var, simplify_conditions
 from xtir.dialects.rewriting import erase, free_values, instantiate
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.schedule.conflicts import require_none_precedes
 from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.lookups import loops_around
 from xtir.schedule.primitives.nests import copy_loop
 from xtir.schedule.primitives.stages import scope_analysis
-from xtir.schedule.step import Step, loops_around, primitive
+from xtir.schedule.step import Step, primitive
 
 
 def block_like(block: stir.BlockOp, name: str) -> stir.BlockOp:
@@ -30,7 +31,7 @@ def copy_axes(source: Sequence[stir.Axis], block: stir.BlockOp, mapping: dict[Va
     }
 
 
-@primitive(ops.DecomposeReductionOp, moves=True, lists_loops=True)
+@primitive(Primitives.decompose_reduction, moves=True, lists_loops=True)
 def decompose_reduction(step: Step, block: stir.BlockOp, loop: tirx.ForOp) -> stir.BlockOp:
     """Makes the init of a reduction a block of its own, just before a loop around it.
 

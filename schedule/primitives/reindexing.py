@@ -13,22 +13,16 @@ from xtir.dialects.index import Expr
 from xtir.dialects.index.digits import is_injective
 from xtir.dialects.indexed import show
 from xtir.dialects.names import name_of
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.images import Image
 from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.primitives.buffers import (
-    chosen_buffer,
-    declare,
-    numbered_buffer,
-    require_transparent,
-    whole,
-    without_views,
-)
+from xtir.schedule.lookups import chosen_buffer, numbered_buffer, whole_nest
+from xtir.schedule.primitives.buffers import declare, require_transparent, whole, without_views
 from xtir.schedule.primitives.caches import cache_names, require_own_values, start_for
 from xtir.schedule.primitives.layout import Relayout
-from xtir.schedule.primitives.nests import emit_over, simplify_body, whole_nest
+from xtir.schedule.primitives.nests import emit_over, simplify_body
 from xtir.schedule.primitives.stages import Stage
 from xtir.schedule.step import Step, primitive
 
@@ -132,7 +126,7 @@ class _Staging:
         return copy
 
 
-@primitive(ops.ReindexOp, moves=True)
+@primitive(Primitives.reindex, moves=True)
 def reindex(step: Step, block: stir.BlockOp, buffer: Any) -> stir.BlockOp:
     """Stages a buffer in a new one that has an axis for each block axis that indexes it, in their order.
 
@@ -171,7 +165,7 @@ def _cache(
     )
 
 
-@primitive(ops.ReindexCacheReadOp, moves=True)
+@primitive(Primitives.reindex_cache_read, moves=True)
 def reindex_cache_read(
     step: Step, block: stir.BlockOp, read_buffer_index: int | str, storage_scope: str, index_map: IndexMap
 ) -> stir.BlockOp:
@@ -185,7 +179,7 @@ def reindex_cache_read(
     return _cache(step, block, numbered_buffer(block, "reads", read_buffer_index), storage_scope, index_map)
 
 
-@primitive(ops.ReindexCacheWriteOp, moves=True)
+@primitive(Primitives.reindex_cache_write, moves=True)
 def reindex_cache_write(
     step: Step, block: stir.BlockOp, write_buffer_index: int | str, storage_scope: str, index_map: IndexMap
 ) -> stir.BlockOp:

@@ -8,21 +8,20 @@ from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.index import Expr, const, maximum, simplify_conditions
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import enclosing
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Access, Context, Loop, users_of
 from xtir.passes.analysis.images import Image, Span
 from xtir.passes.analysis.regions import image_within, is_covered, tile
 from xtir.schedule.conflicts import owner
 from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.lookups import container_of, numbered_buffer
 from xtir.schedule.primitives.buffers import (
     keep_bounds_checks,
-    numbered_buffer,
     require_temporary,
     require_transparent,
     without_views,
 )
 from xtir.schedule.primitives.layout import replace_buffer
-from xtir.schedule.primitives.nests import container_of
 from xtir.schedule.primitives.placement import starts_its_chains
 from xtir.schedule.primitives.stages import Stage
 from xtir.schedule.step import Step, primitive
@@ -119,7 +118,7 @@ def _is_pure_stage(stage: Stage, context: Context, slide: _Slide) -> bool:
     return True
 
 
-@primitive(ops.RollingBufferOp, moves=True)
+@primitive(Primitives.rolling_buffer, moves=True)
 def rolling_buffer(step: Step, block: stir.BlockOp, write_buffer_index: int | str) -> None:
     """Computes each element of a sliding window once, and folds the buffer to the length of the window.
 

@@ -6,23 +6,23 @@ import math
 import operator as operators
 import random
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.rewriting import clone
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.lookups import loops_around
 from xtir.schedule.primitives.getters import get_consumers
 from xtir.schedule.primitives.placement import compute_at
-from xtir.schedule.step import Mark, Step, loops_around, primitive
+from xtir.schedule.step import Mark, Step, primitive
 
 _MOST_FACTORS = 64
 
 
-@primitive(ops.SampleCategoricalOp)
+@primitive(Primitives.sample_categorical)
 def sample_categorical(step: Step, candidates: list[int], probs: list[float], decision: int | None) -> int:
     """One of `candidates`, drawn with the weights `probs`. The decision is its position."""
     if len(probs) != len(candidates) or min(probs, default=-1) < 0 or not 0 < sum(probs) < math.inf:
@@ -81,7 +81,7 @@ def _tile(step: Step, loop: tirx.ForOp, n: int, decision: list[int] | None, draw
     return factors
 
 
-@primitive(ops.SamplePerfectTileOp)
+@primitive(Primitives.sample_perfect_tile)
 def sample_perfect_tile(
     step: Step, loop: tirx.ForOp, n: int, max_innermost_factor: int, decision: list[int] | None
 ) -> list[int]:
@@ -95,7 +95,7 @@ def sample_perfect_tile(
     )
 
 
-@primitive(ops.SamplePartitionedTileOp)
+@primitive(Primitives.sample_partitioned_tile)
 def sample_partitioned_tile(
     step: Step,
     loop: tirx.ForOp,
@@ -122,7 +122,7 @@ def sample_partitioned_tile(
     return _tile(step, loop, n, None if decision and decision[0] == -1 else decision, draw)
 
 
-@primitive(ops.SampleComputeLocationOp)
+@primitive(Primitives.sample_compute_location)
 def sample_compute_location(step: Step, block: Operation, decision: int | None) -> tirx.ForOp | Mark:
     """A place that `compute_at` accepts for the block.
 
@@ -139,7 +139,7 @@ def sample_compute_location(step: Step, block: Operation, decision: int | None) 
 
     def accepted(place: Any) -> bool:
         copies: dict[Any, Any] = {}
-        trial = replace(step, function=clone(step.function, ops=copies))
+        trial = Step(step.op, clone(step.function, ops=copies), {}, step.checked, step.random)
         with suppress(ScheduleError):
             compute_at(trial, copies[block], copies.get(place, place), False, -1)
             return True
@@ -151,7 +151,7 @@ def sample_compute_location(step: Step, block: Operation, decision: int | None) 
     return places[decision]
 
 
-@primitive(ops.CalculateOp)
+@primitive(Primitives.calculate)
 def calculate(step: Step, operator: str, lhs: int, rhs: int) -> int:
     """Arithmetic on sampled integers. In Python, write `+`, `-`, `*`, `//` or `%` on their handles."""
     if operator in ("floordiv", "mod") and rhs == 0:
@@ -159,6 +159,6 @@ def calculate(step: Step, operator: str, lhs: int, rhs: int) -> int:
     return getattr(operators, operator)(lhs, rhs)
 
 
-@primitive(ops.EnterPostprocOp)
+@primitive(Primitives.enter_postproc)
 def enter_postproc(step: Step) -> None:
     """Marks where the clean-up steps of a trace begin. `remove_postproc` leaves them out."""

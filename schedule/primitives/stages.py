@@ -17,8 +17,7 @@ from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import image_within
 from xtir.schedule.conflicts import owner, require_none_precedes
 from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.primitives.nests import container_of, statement_of, statements_between, whole_nest
-from xtir.schedule.step import scope_of
+from xtir.schedule.lookups import container_of, scope_of, statement_of, statements_between, whole_nest
 
 
 def scope_analysis(op: Operation) -> Analysis:

@@ -9,11 +9,12 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import erase, replace_value
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import is_temporary, users_of
 from xtir.schedule.errors import ScheduleError
-from xtir.schedule.primitives.buffers import numbered_buffer, redirect, require_transparent, without_views
+from xtir.schedule.lookups import numbered_buffer
+from xtir.schedule.primitives.buffers import redirect, require_transparent, without_views
 from xtir.schedule.primitives.caches import cache_names
 from xtir.schedule.primitives.layout import replace_buffer
 from xtir.schedule.step import Step, primitive
@@ -32,7 +33,7 @@ def _temporary(block: stir.BlockOp, which: int | str) -> SSAValue:
     return buffer
 
 
-@primitive(ops.StorageAlignOp)
+@primitive(Primitives.storage_align)
 def storage_align(
     step: Step, block: stir.BlockOp, buffer_index: int | str, axis: int, factor: int, offset: int
 ) -> None:
@@ -52,7 +53,7 @@ def storage_align(
     edits.set_attribute(block, stir.DIM_ALIGN, to_attribute([*kept, wish]))
 
 
-@primitive(ops.SetScopeOp)
+@primitive(Primitives.set_scope)
 def set_scope(step: Step, block: stir.BlockOp, buffer_index: int | str, storage_scope: str) -> None:
     """Moves a temporary that the block writes to another storage scope, and adds that to its name."""
     if buffers.scope_of(numbered_buffer(block, "writes", buffer_index)) != storage_scope:
@@ -67,7 +68,7 @@ def set_scope(step: Step, block: stir.BlockOp, buffer_index: int | str, storage_
         erase(alloc)
 
 
-@primitive(ops.UnsafeSetDtypeOp)
+@primitive(Primitives.unsafe_set_dtype)
 def unsafe_set_dtype(step: Step, block: stir.BlockOp, buffer_index: int | str, dtype: str) -> None:
     """Stores a temporary that the block writes in another type, with a cast at each store and load.
 

@@ -8,15 +8,16 @@ from xtir.dialects import dtypes, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Call
 from xtir.dialects.indexed import var
-from xtir.dialects.sched import ops
+from xtir.dialects.sched import Primitives
 from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.lookups import statement_of
 from xtir.schedule.primitives.buffers import block_over, declare, whole
-from xtir.schedule.primitives.nests import emit_over, statement_of
+from xtir.schedule.primitives.nests import emit_over
 from xtir.schedule.primitives.stages import Stage
 from xtir.schedule.step import Step, primitive
 
 
-@primitive(ops.CacheIndexOp, moves=True)
+@primitive(Primitives.cache_index, moves=True)
 def cache_index(step: Step, block: stir.BlockOp, storage_scope: str, cse_thresh: int) -> list[stir.BlockOp]:
     """Computes the divisions, minima and maxima in the indices of a block's inputs ahead, into tables.
 

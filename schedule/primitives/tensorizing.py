@@ -16,13 +16,14 @@ from xtir.dialects.index import ZERO, Expr, Var, const, simplify
 from xtir.dialects.index.expr import product
 from xtir.dialects.indexed import IndexedOp, show, var
 from xtir.dialects.names import name_of, set_name
-from xtir.dialects.rewriting import erase, find, instantiate, is_statement
-from xtir.dialects.sched import ops
+from xtir.dialects.rewriting import erase, find, instantiate, is_statement, walk
+from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.analysis.regions import image_within
 from xtir.passes.stir.lower_match_buffer import inline_view
 from xtir.schedule.errors import ScheduleError, describe
 from xtir.schedule.intrinsics import TensorIntrin
+from xtir.schedule.lookups import container_of, statement_of, statements_between
 from xtir.schedule.primitives.buffers import whole
 from xtir.schedule.primitives.nesting import blockize_loop
 from xtir.schedule.step import Step, primitive
@@ -157,9 +158,10 @@ def _kind(op: Operation) -> str:
 
 
 def _stores_between(load: Operation, statement: Operation) -> int:
-    analysis = Analysis(load)
-    first, last = analysis.position[load], analysis.position[statement]
-    return sum(tirx.is_write(op) for op, place in analysis.position.items() if first < place < last)
+    container = container_of(load, statement)
+    ends = (statement_of(load, container), statement_of(statement, container))
+    ops = [op for outer in statements_between(*ends) for op in walk(outer)]
+    return sum(map(tirx.is_write, ops[ops.index(load) + 1 : ops.index(statement)]))
 
 
 def _require_contiguous(view: SSAValue, name: str, emitter: Emitter) -> None:
@@ -174,7 +176,7 @@ def _require_contiguous(view: SSAValue, name: str, emitter: Emitter) -> None:
     emitter.add(tirx.AssertOp.get(emitter.test([gap * sign for gap in gaps for sign in (1, -1)]), message))
 
 
-@primitive(ops.TensorizeOp, moves=True)
+@primitive(Primitives.tensorize, moves=True)
 def tensorize(step: Step, block_or_loop: Operation, tensor_intrin: str, preserve_unit_iters: bool) -> None:
     """Replaces what a block or a loop computes by the implementation of a `TensorIntrin`.
 

@@ -11,7 +11,7 @@ from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.target import Target
 from xtir.schedule.api import Schedule
 from xtir.schedule.handles import LoopRV, SBlockRV
-from xtir.schedule.primitives.nests import only_child
+from xtir.schedule.lookups import only_child
 
 STRUCTURE = (
     "split", "fuse", "reorder", "cache_read", "cache_write", "rfactor", "compute_at", "reverse_compute_at",

@@ -19,9 +19,9 @@ from xtir.schedule.dlight.gpu.pointwise import bind_outer_loops
 from xtir.schedule.dlight.rule import BlockRule, ScheduleRule
 from xtir.schedule.dlight.stages import is_hand_scheduled, is_stage
 from xtir.schedule.handles import SBlockRV
+from xtir.schedule.lookups import loops_around
 from xtir.schedule.pieces import schedule_in_pieces
 from xtir.schedule.search import generic, generic_gpu
-from xtir.schedule.step import loops_around
 from xtir.schedule.trace import Instruction
 from xtir.script.module import PrimFunc
 

@@ -20,8 +20,8 @@ from xtir.schedule.dlight.stages import (
 )
 from xtir.schedule.dlight.strides import count
 from xtir.schedule.handles import SBlockRV
+from xtir.schedule.lookups import child_blocks, whole_nest
 from xtir.schedule.pieces import schedule_in_pieces
-from xtir.schedule.primitives.nests import child_blocks, whole_nest
 from xtir.script.module import PrimFunc
 
 

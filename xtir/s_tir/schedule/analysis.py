@@ -7,6 +7,7 @@ from xtir.dialects.rewriting import find
 from xtir.passes.analysis import scopes
 from xtir.schedule.api import Schedule
 from xtir.schedule.handles import SBlockRV
+from xtir.schedule.lookups import scope_of
 from xtir.schedule.mapping import (
     AutoTensorizeMappingInfo,
     TensorizeInfo,
@@ -14,7 +15,6 @@ from xtir.schedule.mapping import (
     get_tensorize_loop_mapping,
     suggest_index_map,
 )
-from xtir.schedule.step import scope_of
 
 __all__ = [
     "AutoTensorizeMappingInfo", "TensorizeInfo", "get_auto_tensorize_mapping_info",
