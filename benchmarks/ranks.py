@@ -21,7 +21,7 @@ from xtir.schedule.search import cpu_cost
 from xtir.schedule.search.cost import CostModel
 from xtir.schedule.search.database import DEFAULT
 from xtir.schedule.search.evolution import Proposal
-from xtir.schedule.search.geometry import Body, bodies_of
+from xtir.schedule.search.geometry import NestBody, bodies_of
 from xtir.schedule.search.spaces import RuleSpace, spaces_for
 from xtir.script.module import IRModule
 from xtir.tuning import jobs
@@ -41,7 +41,7 @@ _CANDIDATES = 40
 
 
 class Sample(NamedTuple):
-    bodies: list[Body]
+    bodies: list[NestBody]
     relative: float
 
 

@@ -15,7 +15,7 @@ from xtir.dialects.buffers import is_buffer
 from xtir.dialects.edits import erase as erase
 from xtir.dialects.edits import replace_value as replace_value
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import Expr, Var
+from xtir.dialects.index import ONE, ZERO, Expr, Var
 from xtir.dialects.indexed import IndexedOp, var
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -195,3 +195,31 @@ def free_values(root: Operation) -> list[SSAValue]:
     inside = walk(root)
     defined = {v for op in inside for v in (*op.results, *(a for r in op.regions for a in r.block.args))}
     return list({operand: None for op in inside for operand in op._operands if operand not in defined})
+
+
+def inline_view(view: tirx.ViewOp) -> None:
+    for user in {use.operation: None for use in view.buffer.uses}:
+        if isinstance(user, tirx.ViewOp):
+            inline_view(user)
+    for user in {use.operation: None for use in view.buffer.uses}:
+        if isinstance(user, tirx.AccessOp | tirx.PlaceOp):
+            user.set_exprs(view.source_indices(user.exprs))
+        elif isinstance(user, tirx.OpaqueAccessOp):
+            dropped = [ONE] * (len(view.origin) - len(view.shape))
+            user.set_exprs([*view.source_indices(user.origin), *dropped, *user.sizes])
+    replace_value(view.buffer, view.source)
+    edits.erase(view)
+
+
+def canonicalize(loop: tirx.ForOp) -> None:
+    if not loop.is_canonical:
+        start, step, extent = loop.start, loop.step, loop.extent
+        loop.set_exprs([ZERO, extent, ONE])
+        substitute({loop.var: start + loop.var.expr * step})
+
+
+def remove_axes(block: stir.BlockOp) -> None:
+    substitute({axis.var: axis.binding for axis in block.axes})
+    block.set_axes([], block.predicate)
+    for argument in reversed(block.body.args):
+        edits.erase_argument(argument)

@@ -19,7 +19,7 @@ from xtir.dialects.sched.arguments import REQUIRED
 from xtir.passes.context import CONFIG
 from xtir.passes.graph_pipeline import GRAPH_LOWERING
 from xtir.passes.pipeline import GPU_LOWERING, LOWERING, SWITCHES
-from xtir.schedule.step import PRIMITIVES
+from xtir.schedule.core.step import PRIMITIVES
 from xtir.tools.universe import get_all_passes
 
 _NOTE = "<!-- Written by `make docs` from the docstrings. Edit those, not this file. -->"

@@ -20,8 +20,8 @@ from xtir.dialects.relax import distributed, sizes, types, widths
 from xtir.dialects.relax.calls import Check, equalities
 from xtir.dialects.relax.interface import Interface, Known, assemble, evaluate, shapes_of
 from xtir.dialects.relax.shards import shard_of, whole_of
+from xtir.passes.analysis.launching import as_launched
 from xtir.passes.distributed.executor import PerRank, at_rank, run_distributed
-from xtir.passes.gpu.launch_cooperating_threads import as_launched
 from xtir.script.kernels import operator_kernel, scalar_values
 from xtir.script.module import Function, IRModule
 

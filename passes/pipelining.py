@@ -23,9 +23,11 @@ from xtir.dialects.ir import to_attribute
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import (
     ancestors,
+    canonicalize,
     erase,
     find,
     free_values,
+    inline_view,
     instantiate,
     is_statement,
     move,
@@ -39,8 +41,6 @@ from xtir.passes.analysis.accesses import (
 )
 from xtir.passes.analysis.dependence import conflicting_pairs, may_carry, may_meet
 from xtir.passes.analysis.loops import is_private
-from xtir.passes.stir.canonicalize_loop import canonicalize
-from xtir.passes.stir.lower_match_buffer import inline_view
 from xtir.passes.temporaries import can_have_versions, pass_layouts_on, use_version, with_versions
 
 ASYNC = "async_scope"

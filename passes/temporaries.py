@@ -14,12 +14,10 @@ from xtir.dialects.index import (
 from xtir.dialects.indexed import IndexedOp
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.names import name_of
+from xtir.dialects.tirx.annotations import PERMUTED
 from xtir.passes.analysis.accesses import (
     has_fixed_layout,
 )
-
-PERMUTED = "permuted_layout"
-"""On a block, and then on the shared buffers that it writes: the wish for `inject-permuted-layout`."""
 
 
 def pass_layouts_on(block: stir.BlockOp) -> None:

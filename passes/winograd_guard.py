@@ -22,8 +22,8 @@ from xtir.dialects.index import Expr, const
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.kernel_builder import KernelBuilder
+from xtir.dialects.tirx.annotations import VECTOR_REDUCE
 from xtir.passes.analysis.kernels import IS_SCHEDULED
-from xtir.passes.tirx.vectorize_loop import VECTOR_REDUCE
 
 _LARGEST_RATIO = 1024
 """Of the sums of squares of a tile and of a window in it. Even data give 4, or less for small tiles."""

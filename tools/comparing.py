@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xtir.dialects import function
 from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.executor.samples import changed_result
-from xtir.passes.gpu.launch_cooperating_threads import as_launched
+from xtir.passes.analysis.launching import as_launched
 from xtir.script.module import BaseFunc, HostPlan, IRModule, PrimFunc
 
 

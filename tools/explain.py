@@ -22,9 +22,9 @@ from xtir.passes.analysis.kernels import IS_SCHEDULED, updated_in_place
 from xtir.passes.context import PassContext, PassInfo, PassInstrument
 from xtir.passes.graph_pipeline import LowerRelax
 from xtir.passes.pipeline import LowerSTir
-from xtir.schedule.api import Schedule
+from xtir.schedule.core.schedule import Schedule
+from xtir.schedule.core.trace import Trace, rebuilt
 from xtir.schedule.dlight.apply import ApplyDefaultSchedule, default_rules
-from xtir.schedule.trace import Trace, rebuilt
 from xtir.script.module import HostPlan, IRModule, PrimFunc
 from xtir.tools.arguments import chosen_arguments
 from xtir.tools.explanation import Entry, Section, as_html, as_text

@@ -43,7 +43,7 @@ def work_of_model(mod: IRModule, name: str, sizes: Mapping[str, int]) -> dict[st
     """By the name under which each distinct kernel is compiled, for the current target."""
     from xtir.passes.executor import interface_of
     from xtir.passes.graph_pipeline import LowerRelax
-    from xtir.schedule.search.tasks import launches
+    from xtir.tuning.extraction import launches
 
     mod, first, found = LowerRelax()(mod), dict[tuple[str, bool], str](), dict[str, Work]()
     names = {

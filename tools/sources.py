@@ -82,6 +82,6 @@ def read_script(path: str) -> ModuleOp:
 
 
 def apply_script_file(mod: IRModule, path: str) -> IRModule:
-    from xtir.schedule.interpreter import apply_script
+    from xtir.schedule.core.interpreter import apply_script
 
     return apply_script(mod, read_script(path))

@@ -11,10 +11,10 @@ from xtir import compiler
 from xtir.dialects.errors import XtirError
 from xtir.dialects.files import write_whole
 from xtir.schedule.search.enumeration import Enumeration, Node
-from xtir.schedule.search.tasks import extract
 from xtir.script.module import IRModule
 from xtir.tools.sources import read_kernel
 from xtir.tools.timing import duration, report
+from xtir.tuning.extraction import extract
 
 _FATES = {"illegal": "illegal", "equal": "equal to another", "bounded": "cut by the bound"}
 _MOST_DRAWN = 300

@@ -20,7 +20,7 @@ def _load(module: str, name: str) -> Any:
 def get_all_passes() -> dict[str, Callable[[], Any]]:
     """Pass classes by name."""
     return registry.get_all_passes() | {
-        "apply-schedule": partial(_load, "schedule.interpreter", "ApplySchedule"),
+        "apply-schedule": partial(_load, "schedule.core.interpreter", "ApplySchedule"),
         "apply-default-schedule": partial(_load, "schedule.dlight.apply", "ApplyTargetRules"),
         "convert-tirx-to-llvm": partial(_load, "backends.llvm.convert", "ConvertTirxToLLVM"),
         "convert-tirx-to-nvvm": partial(_load, "backends.cuda.convert", "ConvertTirxToNVVM"),

@@ -18,8 +18,8 @@ from xtir.dialects.sched.base import SchedOp
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import obstacle
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.schedule.core.step import Step, primitive
 from xtir.schedule.dlight.rule import register_rule
-from xtir.schedule.step import Step, primitive
 
 __all__ = [
     "BLOCK", "FLAG", "INTEGER", "LOOP", "LOOPS", "NUMBER", "STRING", "Analysis", "BlockType", "Emitter",

@@ -7,7 +7,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 
 from xtir.dialects import executor
-from xtir.passes.gpu.launch_cooperating_threads import as_launched
+from xtir.passes.analysis.launching import as_launched
 from xtir.script.module import Function, IRModule, PrimFunc
 
 

@@ -10,6 +10,8 @@ FMA_PER_CYCLE = _LOADS_PER_CYCLE = 2
 _FMA_LATENCY = 4
 DOT = 4
 """How many products of bytes one instruction adds to each lane."""
+TILE_SIZES = (4, 8, 16)
+"""The sides of the squares that are transposed in registers."""
 MOST_VECTORS = 4
 MOST_ROWS = 14
 _MOST_DISTANT_ROWS = 8

@@ -53,13 +53,13 @@ def touches_lockstep(op: Operation) -> bool:
 
 
 @dataclass
-class Kernel:
+class LaunchNest:
     """A nest of launch loops, one for each axis, with every statement in the innermost."""
 
     loops: list[tirx.ForOp]
 
     @staticmethod
-    def at(root: tirx.ForOp, needed_by: str) -> Kernel:
+    def at(root: tirx.ForOp, needed_by: str) -> LaunchNest:
         loops = bound_loops(root)
         for outer, inner in zip(loops, [*loops[1:], None]):
             alone = inner is None or [op for op in outer.body.ops if is_statement(op)] == [inner]
@@ -67,11 +67,11 @@ class Kernel:
                 raise XtirError(
                     f"{needed_by} needs one launch of each axis; run unify-thread-binding first", outer
                 )
-        return Kernel(loops)
+        return LaunchNest(loops)
 
     @staticmethod
-    def all(function: Operation, needed_by: str) -> list[Kernel]:
-        return [Kernel.at(root, needed_by) for root in kernel_roots(function)]
+    def all(function: Operation, needed_by: str) -> list[LaunchNest]:
+        return [LaunchNest.at(root, needed_by) for root in kernel_roots(function)]
 
     @property
     def root(self) -> tirx.ForOp:
@@ -211,7 +211,7 @@ def is_written(buffer: SSAValue) -> bool:
     return any(map(tirx.is_write, users_of(root_buffer(buffer))))
 
 
-def changes_across_barriers(buffer: SSAValue, kernel: Kernel) -> bool:
+def changes_across_barriers(buffer: SSAValue, kernel: LaunchNest) -> bool:
     """Whether the kernel writes a buffer, and may wait for other threads or a copy between two uses of it.
 
     A compiler that is told that nothing else reaches the buffer would move those uses across the wait.
@@ -242,3 +242,7 @@ def fits_32_bits(expr: Expr, facts: Facts) -> bool:
     return all(sum(terms) + abs(e.offset) < limit for terms, e in zip(sizes, sums)) and all(
         max(map(abs, facts.bounds(atom.expr))) < limit for atom in atoms
     )
+
+
+def same_axis_around(loop: tirx.ForOp) -> list[tirx.ForOp]:
+    return [outer for outer in ancestors(loop) if is_bound(outer) and outer.axis == loop.axis]

@@ -10,9 +10,9 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import tirx
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.rewriting import find
+from xtir.dialects.tirx.annotations import VECTOR_REDUCE
 from xtir.passes.context import PassInfo
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.tirx.vectorize_loop import VECTOR_REDUCE
 
 
 class _Align(OpPattern[tirx.ForOp]):

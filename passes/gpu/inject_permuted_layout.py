@@ -12,9 +12,10 @@ from xtir.dialects.errors import XtirError
 from xtir.dialects.index import simplify
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find
+from xtir.dialects.tirx.annotations import PERMUTED
 from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.temporaries import PERMUTED, can_have_versions, pass_layouts_on
+from xtir.passes.temporaries import can_have_versions, pass_layouts_on
 
 _CHUNK_BYTES, _CHUNKS_IN_ALL_BANKS = 16, 8
 

@@ -15,7 +15,7 @@ from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.dependence import may_carry
-from xtir.passes.analysis.threads import Kernel, is_aligned_vector
+from xtir.passes.analysis.threads import LaunchNest, is_aligned_vector
 from xtir.passes.gpu.support.memory import declared_in
 from xtir.passes.infrastructure import FunctionPass, require_flat, require_lowered
 from xtir.passes.pipelining import ASYNC, COMMITTED
@@ -36,7 +36,7 @@ def source_of(value: SSAValue) -> tirx.LoadOp | None:
     return value.owner if isinstance(value.owner, tirx.LoadOp) and value.owner.mask is None else None
 
 
-def _can_be_late(store: tirx.StoreOp, scope: tirx.ForOp, kernel: Kernel) -> bool:
+def _can_be_late(store: tirx.StoreOp, scope: tirx.ForOp, kernel: LaunchNest) -> bool:
     load, target = source_of(store.value), root_buffer(store.buffer)
     if (
         load is None
@@ -80,7 +80,7 @@ class InjectPTXAsyncCopy(FunctionPass):
 
     def run(self, function: FuncOp) -> None:
         require_lowered(function, self.name, {stir.BlockOp: "lower-opaque-block"})
-        for kernel in Kernel.all(function, self.name):
+        for kernel in LaunchNest.all(function, self.name):
             for scope in [loop for loop in find(kernel.root, tirx.ForOp) if ASYNC in loop.attributes][::-1]:
                 stores = [store for store in find(scope, tirx.StoreOp) if _can_be_late(store, scope, kernel)]
                 for store in stores:

@@ -14,11 +14,11 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, const, simplify, simplify_conditions
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.rewriting import ancestors, erase, find, free_values, move, substitute
+from xtir.dialects.tirx.annotations import LOCAL_STAGE
 from xtir.dialects.tirx.intrinsics import THREAD_AXES
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import obstacle
 from xtir.passes.analysis.threads import bound_loops, is_bound, threads_around
-from xtir.passes.gpu.manifest_shared_memory_local_stage import LOCAL_STAGE
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
 _WIDEST_BYTES = 16

@@ -13,14 +13,13 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, Var, simplify_conditions
 from xtir.dialects.index.digits import is_injective
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import ancestors, erase, free_values, instantiate
+from xtir.dialects.rewriting import ancestors, canonicalize, erase, free_values, instantiate
 from xtir.dialects.tirx.intrinsics import THREAD_AXES
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.reductions import Update
 from xtir.passes.analysis.threads import is_known_outside
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.stir.canonicalize_loop import canonicalize
 
 
 def _copies(loops: Sequence[tirx.ForOp], mapping: dict[Var, Expr], emitter: Emitter) -> Emitter:

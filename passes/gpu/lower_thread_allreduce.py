@@ -16,7 +16,7 @@ from xtir.dialects.index import ONE, Expr, const
 from xtir.dialects.rewriting import erase, replace_value, walk
 from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
-from xtir.passes.analysis.threads import Kernel, has_warps
+from xtir.passes.analysis.threads import LaunchNest, has_warps
 from xtir.passes.gpu.support.barriers import synchronize
 from xtir.passes.gpu.support.convergence import converge
 from xtir.passes.infrastructure import FunctionPass
@@ -26,7 +26,7 @@ _MOST_READ_BY_ALL = 8
 
 
 class _Allreduce:
-    def __init__(self, op: tirx.CallOp, kernel: Kernel) -> None:
+    def __init__(self, op: tirx.CallOp, kernel: LaunchNest) -> None:
         if kernel.size().terms:
             raise XtirError("a reduction across threads needs a constant number of them", op)
         self.kernel, self.emitter, self.combiner = kernel, Emitter.before(op), str(op.arguments[0])
@@ -101,7 +101,7 @@ class LowerThreadAllreduce(FunctionPass):
     name = "lower-thread-allreduce"
 
     def run(self, function: FuncOp) -> None:
-        for kernel in Kernel.all(function, self.name):
+        for kernel in LaunchNest.all(function, self.name):
             scratch: list[SSAValue | None] = []
             for op in [op for op in walk(kernel.root) if tirx.is_intrinsic(op, intrinsics.ALLREDUCE)]:
                 converge(op, kernel)

@@ -13,11 +13,10 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import clone, erase, find, remove_dead_code, walk
+from xtir.dialects.tirx.annotations import LOCAL_STAGE
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 from xtir.passes.pipelining import refuse
-
-LOCAL_STAGE = "tirx.manifest_shared_memory_local_stage"
 
 
 @dataclass

@@ -15,7 +15,7 @@ from xtir.dialects.rewriting import erase, find, walk
 from xtir.dialects.tirx import intrinsics
 from xtir.passes.analysis.accesses import users_of
 from xtir.passes.analysis.lifetimes import lifetimes
-from xtir.passes.analysis.threads import Kernel
+from xtir.passes.analysis.threads import LaunchNest
 from xtir.passes.infrastructure import FunctionPass, require_flat
 from xtir.passes.temporaries import can_have_versions
 
@@ -23,7 +23,7 @@ SHARED_ALIGNMENT = 128
 """Each buffer starts in the first bank."""
 
 
-def _merge(allocs: list[tirx.AllocOp], type: DType, kernel: Kernel) -> None:
+def _merge(allocs: list[tirx.AllocOp], type: DType, kernel: LaunchNest) -> None:
     ops, grain = list(kernel.body.ops), SHARED_ALIGNMENT // type.bytes
     barriers = [
         n
@@ -60,7 +60,7 @@ class MergeSharedMemoryAllocations(FunctionPass):
     name = "merge-shared-memory-allocations"
 
     def run(self, function: FuncOp) -> None:
-        for kernel in Kernel.all(function, self.name):
+        for kernel in LaunchNest.all(function, self.name):
             kinds: dict[DType, list[tirx.AllocOp]] = {}
             for alloc in (op for op in find(kernel.root, tirx.AllocOp) if buffers.is_shared(op.buffer)):
                 require_flat(alloc.buffer, self.name, alloc)

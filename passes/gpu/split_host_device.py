@@ -27,7 +27,7 @@ from xtir.dialects.target import Target
 from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.kernels import OVERWRITES
-from xtir.passes.analysis.threads import Kernel
+from xtir.passes.analysis.threads import LaunchNest
 from xtir.passes.context import PassInfo
 from xtir.passes.infrastructure import Pass, require_lowered
 from xtir.script.module import IRModule, PrimFunc
@@ -101,7 +101,7 @@ def split(host: FuncOp, taken: Collection[str]) -> list[FuncOp]:
     if function.DEVICE_KERNEL in host.attributes:
         return []
     found: dict[str, FuncOp] = {}
-    for kernel in Kernel.all(host, SplitHostDevice.name):
+    for kernel in LaunchNest.all(host, SplitHostDevice.name):
         require_lowered(kernel.root, SplitHostDevice.name, {stir.BlockOp: "lower-opaque-block"})
         name = fresh_name(f"{host.sym_name.data}_kernel", {*taken, *found})
         found[name] = _outline(kernel.root, name, host.attributes)

@@ -11,7 +11,7 @@ from xtir.dialects import buffers
 from xtir.dialects.errors import ArgumentError
 from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
 from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.analysis.threads import Kernel, crossing, has_warps
+from xtir.passes.analysis.threads import LaunchNest, crossing, has_warps
 from xtir.passes.gpu.support.barriers import synchronize
 from xtir.passes.gpu.support.memory import declared_in
 from xtir.passes.infrastructure import FunctionPass
@@ -19,7 +19,7 @@ from xtir.passes.infrastructure import FunctionPass
 _SCOPES = ("shared", "shared.dyn", "warp", "global")
 
 
-def _stays_in_warps(kernel: Kernel, wanted: list[SSAValue]) -> bool:
+def _stays_in_warps(kernel: LaunchNest, wanted: list[SSAValue]) -> bool:
     """Whether threads that share an element are always in one warp."""
     if not has_warps():
         return False
@@ -52,7 +52,7 @@ class ThreadSync(FunctionPass):
             raise ArgumentError(f"storage_scope is one of {', '.join(_SCOPES)}, not {self.storage_scope!r}")
 
     def run(self, function: FuncOp) -> None:
-        for kernel in Kernel.all(function, self.name):
+        for kernel in LaunchNest.all(function, self.name):
             used = dict.fromkeys(access.buffer for access in Analysis(function).accesses(kernel.root))
             scopes = {b: buffers.scope_of(b) if declared_in(kernel, b) else "global" for b in used}
             if wanted := [buffer for buffer, scope in scopes.items() if scope == self.storage_scope]:

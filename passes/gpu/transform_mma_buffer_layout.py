@@ -16,11 +16,12 @@ from xtir.dialects.ir import from_attribute
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import erase, find, move, substitute
 from xtir.dialects.tirx import intrinsics
+from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, B
 from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
 from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.analysis.loops import obstacle
 from xtir.passes.gpu.support import fragments
-from xtir.passes.gpu.support.fragments import LAYOUT, SIDE, WARP_TILE, B, Product, corner, packed, tile_axes
+from xtir.passes.gpu.support.fragments import LAYOUT, Product, corner, packed, tile_axes
 from xtir.passes.infrastructure import FunctionPass, require_lowered
 from xtir.passes.temporaries import alignments
 

@@ -14,6 +14,7 @@ from xtir.dialects.index import ZERO, Expr, maximum, simplify, simplify_conditio
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import (
     ancestors,
+    canonicalize,
     erase,
     find,
     free_values,
@@ -30,20 +31,20 @@ from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.analysis.cooperation import first_collective, thread_loops
 from xtir.passes.analysis.reductions import Update
 from xtir.passes.analysis.threads import (
-    Kernel,
+    LaunchNest,
     bound_loops,
     bound_outside,
     is_bound,
     kernel_roots,
     may_cross,
+    same_axis_around,
     threads_around,
 )
 from xtir.passes.gpu.support import memory
-from xtir.passes.gpu.support.admission import Admission, same_axis_around
+from xtir.passes.gpu.support.admission import Admission
 from xtir.passes.gpu.support.barriers import synchronize
 from xtir.passes.gpu.support.convergence import converge_explicit, is_uneven
 from xtir.passes.infrastructure import FunctionPass, require_lowered
-from xtir.passes.stir.canonicalize_loop import canonicalize
 
 _LARGEST_OWN_BYTES = 32 << 10
 """A larger temporary that no one has asked to be shared goes to global memory."""
@@ -105,7 +106,7 @@ class _Unifier:
         self.own: set[SSAValue] = set()
         self.kernel = self._launch(analysis)
 
-    def _launch(self, analysis: Analysis) -> Kernel:
+    def _launch(self, analysis: Analysis) -> LaunchNest:
         sizes: dict[str, list[Expr]] = {}
         for loop in (loop for loop in self.loops if not same_axis_around(loop)):
             size = bound_outside(self.extents[loop], self.root, analysis.at(loop).facts)
@@ -118,7 +119,7 @@ class _Unifier:
             )
             loops[-1].set_kind("launch", axis)
             emitter = emitter.into(loops[-1].body)
-        return Kernel(loops)
+        return LaunchNest(loops)
 
     def run(self) -> None:
         kernel, stores = self.kernel, [op for op in walk(self.root) if tirx.is_write(op)]

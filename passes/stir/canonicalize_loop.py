@@ -8,16 +8,8 @@ from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import tirx
-from xtir.dialects.index import ONE, ZERO
-from xtir.dialects.rewriting import substitute
+from xtir.dialects.rewriting import canonicalize
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-
-
-def canonicalize(loop: tirx.ForOp) -> None:
-    if not loop.is_canonical:
-        start, step, extent = loop.start, loop.step, loop.extent
-        loop.set_exprs([ZERO, extent, ONE])
-        substitute({loop.var: start + loop.var.expr * step})
 
 
 class _Canonicalize(OpPattern[tirx.ForOp]):

@@ -7,16 +7,9 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import edits, stir
-from xtir.dialects.rewriting import substitute
+from xtir.dialects import stir
+from xtir.dialects.rewriting import remove_axes
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
-
-
-def remove_axes(block: stir.BlockOp) -> None:
-    substitute({axis.var: axis.binding for axis in block.axes})
-    block.set_axes([], block.predicate)
-    for argument in reversed(block.body.args):
-        edits.erase_argument(argument)
 
 
 class _RemoveAxes(OpPattern[stir.BlockOp]):

@@ -12,6 +12,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import (
+    canonicalize,
     erase,
     move,
     substitute,
@@ -24,7 +25,6 @@ from xtir.passes.analysis.accesses import (
 )
 from xtir.passes.analysis.loops import obstacle
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
-from xtir.passes.stir.canonicalize_loop import canonicalize
 from xtir.passes.temporaries import can_have_versions, use_version, with_versions
 
 

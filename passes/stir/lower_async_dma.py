@@ -20,6 +20,7 @@ from xtir.dialects.index import (
 )
 from xtir.dialects.rewriting import (
     ancestors,
+    canonicalize,
 )
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import (
@@ -27,7 +28,6 @@ from xtir.passes.analysis.accesses import (
 )
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_flat, require_lowered
 from xtir.passes.pipelining import ASYNC
-from xtir.passes.stir.canonicalize_loop import canonicalize
 
 
 def _nest(loop: tirx.ForOp) -> list[tirx.ForOp]:

@@ -7,24 +7,9 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import edits, tirx
-from xtir.dialects.index import ONE
-from xtir.dialects.rewriting import replace_value
+from xtir.dialects import tirx
+from xtir.dialects.rewriting import inline_view
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-
-
-def inline_view(view: tirx.ViewOp) -> None:
-    for user in {use.operation: None for use in view.buffer.uses}:
-        if isinstance(user, tirx.ViewOp):
-            inline_view(user)
-    for user in {use.operation: None for use in view.buffer.uses}:
-        if isinstance(user, tirx.AccessOp | tirx.PlaceOp):
-            user.set_exprs(view.source_indices(user.exprs))
-        elif isinstance(user, tirx.OpaqueAccessOp):
-            dropped = [ONE] * (len(view.origin) - len(view.shape))
-            user.set_exprs([*view.source_indices(user.origin), *dropped, *user.sizes])
-    replace_value(view.buffer, view.source)
-    edits.erase(view)
 
 
 class _InlineView(OpPattern[tirx.ViewOp]):

@@ -196,7 +196,7 @@ class _Block(OpPattern[tirx.ForOp]):
     sums: dict[tirx.ForOp, list[_Sum]]
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
-        sums = self.sums.get(op)
+        sums = self.sums.pop(op, None)
         if not sums:
             return
         emitter = Emitter.before(op)

@@ -10,9 +10,8 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO, maximum
-from xtir.dialects.rewriting import erase, move, replace_value
+from xtir.dialects.rewriting import canonicalize, erase, move, replace_value
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.stir.canonicalize_loop import canonicalize
 
 
 class _Collapse(OpPattern[tirx.ForOp]):

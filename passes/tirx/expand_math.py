@@ -222,11 +222,6 @@ _ANY_PRECISION: dict[str, Callable[..., _Value]] = {
 }
 
 
-def expanded_size(op: Operation) -> int:
-    """About how many ops `op` becomes."""
-    return 50 if op.name in _SINGLE_PRECISION or op.name == "tirx.sigmoid" else 1
-
-
 class _Expand(OpPattern[Operation]):
     root = tuple(scalar.OPS[name] for name in (*_SINGLE_PRECISION, *_ANY_PRECISION))
 

@@ -16,13 +16,11 @@ from xtir.dialects.index import LANE, Expr, const, minimum
 from xtir.dialects.index.expr import flat_index, product
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.rewriting import find, walk
+from xtir.dialects.tirx.annotations import PREFETCH_NEXT, VECTORS
 from xtir.passes.analysis.accesses import Access, Analysis, Loop
+from xtir.passes.analysis.op_costs import expanded_size
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
-from xtir.passes.tirx.expand_math import expanded_size
 
-PREFETCH_NEXT = "prefetch_next"
-"""A loop annotation."""
-VECTORS = "vectors"
 _LINE_BYTES = 64
 _MOST_HINTS = 8
 """For one buffer in one iteration of the busiest loop."""

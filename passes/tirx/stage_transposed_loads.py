@@ -15,9 +15,8 @@ from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import enclosing, find, replace_value
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.register_tiles import TILE_SIZES
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
-
-TILE_SIZES = (4, 8, 16)
 
 
 def _transpose(rows: list[SSAValue], emitter: Emitter) -> list[SSAValue]:

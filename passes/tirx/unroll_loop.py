@@ -10,8 +10,8 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import instantiate, walk
+from xtir.passes.analysis.op_costs import expanded_size
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.tirx.expand_math import expanded_size
 
 MOST_UNROLLED_OPS = 4096
 

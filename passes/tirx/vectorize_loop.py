@@ -16,18 +16,16 @@ from xtir.dialects.index import LANE, ONE, ZERO, Expr, const
 from xtir.dialects.index.expr import negate
 from xtir.dialects.indexed import IndexedOp, var
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import enclosing, find, instantiate, move, walk
+from xtir.dialects.rewriting import canonicalize, enclosing, find, instantiate, move, walk
+from xtir.dialects.tirx.annotations import VECTOR_REDUCE
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis, is_vector
 from xtir.passes.analysis.reductions import Update, update_of
 from xtir.passes.context import PassContext
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
-from xtir.passes.stir.canonicalize_loop import canonicalize
 from xtir.passes.tirx.serialize_dependent_loops import SerializeDependentLoops
 
-VECTOR_REDUCE = "vector_reduce"
-"""A loop annotation: the loop accumulates into one element, and its terms may be regrouped across lanes."""
 _MOST_LANES = 256
 _MOST_IRREGULAR_LANES = 64
 """LLVM takes many seconds over longer vectors with masks or gathers, if the CPU has none for their type."""

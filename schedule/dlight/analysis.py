@@ -8,11 +8,11 @@ from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find
-from xtir.schedule.api import Schedule
+from xtir.dialects.sched.handles import LoopRV, SBlockRV
+from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.lookups import child_blocks, loops_around, own_nest
+from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.strides import Walk
-from xtir.schedule.errors import ScheduleError
-from xtir.schedule.handles import LoopRV, SBlockRV
-from xtir.schedule.lookups import child_blocks, loops_around, own_nest
 
 
 def plain(expr: Expr) -> int | Expr:

@@ -14,10 +14,10 @@ from xtir.dialects.rewriting import paused_gc
 from xtir.dialects.target import Target
 from xtir.passes.analysis.cooperation import kernels_by_hand
 from xtir.passes.analysis.kernels import IS_SCHEDULED
-from xtir.schedule.api import Schedule
+from xtir.schedule.core.interpreter import replace_functions
+from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight import adreno, cpu, gpu
 from xtir.schedule.dlight.rule import ScheduleRule
-from xtir.schedule.interpreter import replace_functions
 from xtir.script.module import IRModule, PrimFunc, renew_defs
 
 

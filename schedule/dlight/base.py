@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from xtir.dialects import tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr
+from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.target import Target
-from xtir.schedule.api import Schedule
+from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.analysis import SBlockInfo, plain
-from xtir.schedule.errors import ScheduleError
-from xtir.schedule.handles import LoopRV, SBlockRV
 
 _USUAL_THREADS = 256
 

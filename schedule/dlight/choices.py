@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Mapping
 from random import Random
 from typing import Any, NamedTuple
 
-from xtir.schedule.api import Schedule
-from xtir.schedule.handles import ExprRV, SBlockRV
+from xtir.dialects.sched.handles import ExprRV, SBlockRV
+from xtir.schedule.core.schedule import Schedule
 
 _MOST_VARIANTS = 8
 

@@ -10,7 +10,7 @@ from xtir.dialects import plugins, stir
 from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import find
 from xtir.dialects.target import Target
-from xtir.schedule.api import Schedule
+from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices, variants
 from xtir.script.module import PrimFunc
 

@@ -6,11 +6,11 @@ from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.rewriting import ancestors, find
+from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
-from xtir.schedule.dlight.plan import BasePlan, Nest
+from xtir.schedule.core.lookups import child_blocks, whole_nest
+from xtir.schedule.dlight.scheduler import Nest, Scheduler
 from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, count, panel_width
-from xtir.schedule.handles import LoopRV, SBlockRV
-from xtir.schedule.lookups import child_blocks, whole_nest
 
 _NEAR = 4
 """Elements up to so far apart are as good as neighbours."""
@@ -30,15 +30,17 @@ def is_hand_scheduled(block: stir.BlockOp) -> bool:
     return any(loop.kind != "serial" or loop.attributes for loop in find(statement_of(block), tirx.ForOp))
 
 
-def instances(plan: BasePlan, block: SBlockRV) -> int:
-    return count(Analysis(plan.op(block)).at(plan.op(block)).loops)
+def instances(scheduler: Scheduler, block: SBlockRV) -> int:
+    return count(Analysis(scheduler.op(block)).at(scheduler.op(block)).loops)
 
 
-def feeding_stages(plan: BasePlan, last: SBlockRV, candidates: list[SBlockRV]) -> list[tuple[SBlockRV, Walk]]:
+def feeding_stages(
+    scheduler: Scheduler, last: SBlockRV, candidates: list[SBlockRV]
+) -> list[tuple[SBlockRV, Walk]]:
     """The candidates whose results reach `last` and nothing else, from the last to the first."""
-    members, found = [plan.op(last)], []
+    members, found = [scheduler.op(last)], []
     for block in reversed(candidates):
-        stage = Walk.over_axes(plan.op(block))
+        stage = Walk.over_axes(scheduler.op(block))
         outputs = [write.buffer for write in stage.writes]
         users = [use.operation for buffer in outputs for use in buffer.uses]
         outside = [user for user in users if not stage.block.is_ancestor(user)]
@@ -63,20 +65,22 @@ def _cut(walk: Walk, keep_panels: bool = False) -> tuple[Dim, int] | None:
     return next(((dim, size) for dim, size in cuts if 1 < size < dim.size and dim.size % size == 0), None)
 
 
-def untangled(plan: BasePlan, block: SBlockRV, under: LoopRV | None = None) -> Nest:
+def untangled(scheduler: Scheduler, block: SBlockRV, under: LoopRV | None = None) -> Nest:
     """The block's nest, with each loop split where an index divides it, as those of a reshape do."""
-    while (cut := _cut(nest := plan.nest(block, under))) is not None:
-        if not plan.tries(plan.sch.split, nest[cut[0]], [None, cut[1]]):
+    while (cut := _cut(nest := scheduler.nest(block, under))) is not None:
+        if not scheduler.tries(scheduler.sch.split, nest[cut[0]], [None, cut[1]]):
             break
     return nest
 
 
-def untangle_axes(plan: BasePlan, block: SBlockRV) -> None:
+def untangle_axes(scheduler: Scheduler, block: SBlockRV) -> None:
     """The same for the axes of a reduction, so that a grouped convolution shows its groups as a batch."""
-    while plan.op(block).init is not None and (cut := _cut(walk := Walk.over_axes(plan.op(block)), True)):
+    while scheduler.op(block).init is not None and (
+        cut := _cut(walk := Walk.over_axes(scheduler.op(block)), True)
+    ):
         n, size = [loop.var for loop in walk.loops].index(cut[0].loop.var), cut[1]
         split = lambda *i, n=n, size=size: (*i[:n], i[n] // size, i[n] % size, *i[n + 1 :])  # noqa: E731
-        if not plan.tries(plan.sch.transform_block_layout, block, split):
+        if not scheduler.tries(scheduler.sch.transform_block_layout, block, split):
             break
 
 

@@ -20,13 +20,12 @@ from xtir.dialects.index.expr import flat_index
 from xtir.dialects.rewriting import find, walk
 from xtir.passes.analysis.accesses import Access, Analysis, Loop, is_temporary
 from xtir.passes.analysis.blocks import BlockFacts
+from xtir.passes.analysis.op_costs import op_cost
 from xtir.passes.analysis.register_tiles import DOT
-from xtir.passes.tirx.expand_math import expanded_size
 
 GUESSED_SIZE = 500
 IRREGULAR = 1 << 40
 """The stride of an access whose steps along a loop are not all equal."""
-_SLOW_OPS = {"arith.divf": 8, "math.sqrt": 8, "math.rsqrt": 16, "arith.divsi": 40, "arith.remsi": 40}
 
 
 def estimate(expr: Expr) -> int:
@@ -53,10 +52,6 @@ def has_dots(load: Any) -> bool:
 def panel_width(load: Any) -> int | None:
     """If it reads a parameter so, or as `W[..., j // n, ..., j % n]`: that `n`."""
     return _inner_digit(load, -1 - has_dots(load))
-
-
-def op_cost(op: Operation) -> int:
-    return _SLOW_OPS.get(op.name) or expanded_size(op)
 
 
 def cost_of(block: stir.BlockOp) -> int:

@@ -19,9 +19,9 @@ from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import numbered_buffer
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import numbered_buffer
+from xtir.schedule.core.step import Step, primitive
 
 
 def _annotations(op: Operation) -> dict[str, Attribute]:

@@ -12,15 +12,15 @@ from xtir.dialects.sched.index_map import IndexMap
 from xtir.passes.analysis.blocks import instances
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import hull
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import whole_nest
-from xtir.schedule.primitives.buffers import (
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import whole_nest
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.stages import Stage
+from xtir.schedule.primitives.edits.buffers import (
     whole,
 )
-from xtir.schedule.primitives.layout import Relayout
-from xtir.schedule.primitives.nests import emit_over, remove, simplify_body
-from xtir.schedule.primitives.stages import Stage
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.primitives.edits.nests import emit_over, remove, simplify_body
+from xtir.schedule.primitives.edits.relayout import Relayout
 
 
 @primitive(Primitives.transform_block_layout, moves=True)

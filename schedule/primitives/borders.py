@@ -10,13 +10,13 @@ from xtir.dialects.rewriting import erase, move, remove_dead_code, replace_value
 from xtir.dialects.sched import Primitives
 from xtir.dialects.tirx.control import yielded
 from xtir.passes.analysis.accesses import Analysis, conditions_of
-from xtir.schedule.conflicts import require_none_precedes
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import loops_around, own_nest
-from xtir.schedule.primitives.inlining import sole_store
-from xtir.schedule.primitives.nests import copy_loop, rebuilt_block, simplify_body
-from xtir.schedule.primitives.stages import Stage
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.core.conflicts import require_none_precedes
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import loops_around, own_nest
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.stages import Stage
+from xtir.schedule.primitives.edits.bodies import sole_store
+from xtir.schedule.primitives.edits.nests import copy_loop, rebuilt_block, simplify_body
 
 
 def _pattern(block: stir.BlockOp, store: tirx.StoreOp) -> tuple[tirx.IfOp, list[Expr], float]:

@@ -4,59 +4,43 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block
 
 from xtir.dialects import edits, stir, tirx
 from xtir.dialects.buffers import shape_of
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.indexed import show
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import erase, move
+from xtir.dialects.rewriting import erase, move, remove_axes
 from xtir.dialects.sched import Primitives
-from xtir.passes.analysis.accesses import Access, Context
-from xtir.passes.analysis.images import Image
-from xtir.passes.analysis.regions import bounding_image, image_within, is_covered
+from xtir.passes.analysis.accesses import Access
+from xtir.passes.analysis.regions import bounding_image, is_covered
 from xtir.passes.analysis.threads import for_all_threads
-from xtir.passes.stir.convert_blocks_to_opaque import remove_axes
-from xtir.schedule.conflicts import owner, require_none_precedes
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import (
+from xtir.schedule.core.conflicts import owner, require_none_precedes
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import (
     child_blocks,
     container_of,
-    loops_around,
     numbered_buffer,
     scope_of,
     statement_of,
     statements_between,
     whole_nest,
 )
-from xtir.schedule.primitives.buffers import (
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.buffers import require_own_values, require_transparent, written_region
+from xtir.schedule.primitives.checks.loops import require_around
+from xtir.schedule.primitives.checks.stages import scope_analysis
+from xtir.schedule.primitives.edits.buffers import (
+    cache_names,
     copy_block,
     declare,
     redirect,
-    require_transparent,
+    start_for,
     whole,
     without_views,
 )
-from xtir.schedule.primitives.nests import emit_over, enclose
-from xtir.schedule.primitives.stages import scope_analysis
-from xtir.schedule.step import Step, primitive
-
-
-def cache_names(buffer: SSAValue, storage_scope: str) -> tuple[str, str]:
-    """The names of a cache's buffer and of its block."""
-    if not storage_scope:
-        raise ScheduleError('needs a storage scope, such as "global", "local" or "shared"')
-    name = f"{name_of(buffer)}_{storage_scope}"
-    return name.replace(".", "_"), name
-
-
-def start_for(reader: Operation) -> Operation:
-    """A copy of an input comes before the other statements, where they do not define what it needs."""
-    while (earlier := reader.prev_op) is not None and isinstance(earlier, tirx.ForOp | stir.BlockOp):
-        reader = earlier
-    return reader
+from xtir.schedule.primitives.edits.nests import emit_over, enclose
 
 
 def _inside(accesses: Sequence[Access], blocks: Sequence[stir.BlockOp]) -> list[Access]:
@@ -143,36 +127,6 @@ def _read_through(
     return copy
 
 
-def written_region(block: stir.BlockOp, writes: Sequence[Access], context: Context) -> Image:
-    """Exactly what `writes` set in one pass through a region, so that no other element is copied back."""
-    images = [image_within(write.indices, write, context) for write in writes]
-    bounds = [image or bounding_image([write], context) for image, write in zip(images, writes)]
-    for image in filter(None, images[::-1]):
-        if all(other is image or image.includes(other, context.facts) for other in bounds):
-            return image
-    raise ScheduleError(
-        f"cannot tell exactly which elements of {writes[0]} {describe(block)} writes",
-        writes[-1].op,
-        detail=(
-            f"The values of [{show(*writes[-1].indices)}] do not fill a box, "
-            "and the copy back would overwrite the rest of it."
-        ),
-        remedy="Use reindex_cache_write, whose copy has the block's own loops.",
-    )
-
-
-def require_own_values(block: stir.BlockOp, accesses: Sequence[Access], depth: int) -> None:
-    """The block is about to get a fresh buffer, so it must write each element before it reads it."""
-    for read in (
-        access for access in accesses if not access.writes and not is_covered(access, depth, accesses)
-    ):
-        raise ScheduleError(
-            f"would lose the old values of {read}, which {describe(block)} may read",
-            read.op,
-            remedy="Use cache_inplace, or do this step while the block still has its init.",
-        )
-
-
 @primitive(Primitives.cache_write, moves=True)
 def cache_write(
     step: Step,
@@ -237,11 +191,6 @@ def _write_through(
     return copy
 
 
-def _require_around(loop: tirx.ForOp, block: stir.BlockOp) -> None:
-    if loop not in loops_around(block):
-        raise ScheduleError(f"needs loop {loop.label} to be around {describe(block)}", loop)
-
-
 def _as_auto_copy(copy: stir.BlockOp) -> stir.BlockOp:
     """One block for the whole copy, with the loops inside it."""
     outer = enclose([whole_nest(copy)], copy.label)
@@ -260,7 +209,7 @@ def read_at(
 
     The copy is one block with its loops inside, and has the annotation `auto_copy`.
     """
-    _require_around(loop, block)
+    require_around(loop, block)
     return _as_auto_copy(_read_through(step, block, read_buffer_index, storage_scope, [block], loop))
 
 
@@ -269,7 +218,7 @@ def write_at(
     step: Step, loop: tirx.ForOp, block: stir.BlockOp, write_buffer_index: int | str, storage_scope: str
 ) -> stir.BlockOp:
     """A `cache_write` that copies back in each iteration of a loop around the block. See `read_at`."""
-    _require_around(loop, block)
+    require_around(loop, block)
     return _as_auto_copy(_write_through(step, block, write_buffer_index, storage_scope, [], loop))
 
 

@@ -12,14 +12,20 @@ from xtir.dialects.rewriting import find, instantiate, remove_dead_code
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.regions import image_within
-from xtir.schedule.conflicts import owner, require_none_precedes
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.primitives.buffers import discard, require_temporary, require_transparent, without_views
-from xtir.schedule.primitives.inlining import computation_of, require_solved, sole_store
-from xtir.schedule.primitives.nests import remove, simplify_body
-from xtir.schedule.primitives.placement import starts_its_chains
-from xtir.schedule.primitives.stages import Move, Stage, scope_analysis
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.core.conflicts import owner, require_none_precedes
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.buffers import require_temporary, require_transparent
+from xtir.schedule.primitives.checks.stages import (
+    Relocation,
+    Stage,
+    require_solved,
+    scope_analysis,
+    starts_its_chains,
+)
+from xtir.schedule.primitives.edits.bodies import computation_of, sole_store
+from xtir.schedule.primitives.edits.buffers import discard, without_views
+from xtir.schedule.primitives.edits.nests import remove, simplify_body
 
 
 def _sole_result(source: Stage, stage: Stage) -> list[Access]:
@@ -81,7 +87,7 @@ def fuse_reduction_epilogue(step: Step, reduction_block: stir.BlockOp, epilogue_
     for buffer in stir.block_buffers(reduction_block, "writes"):
         require_transparent(without_views(buffer))
     stage, source = Stage(epilogue_block), Stage(reduction_block)
-    move = Move(stage, reduction_block)
+    move = Relocation(stage, reduction_block)
     move.require_direction(reduction_block, forward=False)
     reads = _sole_result(source, stage)
     result = source.facts.writes[0]
@@ -139,7 +145,7 @@ def fuse_reduction_epilogue(step: Step, reduction_block: stir.BlockOp, epilogue_
     simplify_body(reduction_block)
 
 
-def _require_one_to_one(stage: Stage, source: Stage, move: Move, read: Access) -> None:
+def _require_one_to_one(stage: Stage, source: Stage, move: Relocation, read: Access) -> None:
     """Each result must have one instance of the epilogue, and each instance a result."""
     context, domain = move.context, stage.domain(move.context)
     ends = (

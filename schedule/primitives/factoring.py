@@ -13,19 +13,16 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, Var, simplify_conditions
 from xtir.dialects.index.digits import is_injective
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import erase, find, instantiate, is_statement
+from xtir.dialects.rewriting import canonicalize, erase, find, inline_view, instantiate, is_statement
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.reductions import Selection, Update
-from xtir.passes.stir.canonicalize_loop import canonicalize
-from xtir.passes.stir.lower_match_buffer import inline_view
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import child_blocks, loops_around, own_nest, statement_of
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import child_blocks, loops_around, own_nest, statement_of
+from xtir.schedule.core.step import Step, primitive
 from xtir.schedule.primitives import selections
-from xtir.schedule.primitives.buffers import declare
-from xtir.schedule.primitives.nests import copy_loop, enclose, simplify_body
-from xtir.schedule.primitives.reductions import block_like, copy_axes
-from xtir.schedule.primitives.stages import Stage
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.primitives.checks.stages import Stage
+from xtir.schedule.primitives.edits.buffers import declare
+from xtir.schedule.primitives.edits.nests import block_like, copy_axes, copy_loop, enclose, simplify_body
 
 
 def _require_reduction(stage: Stage, selection: Selection | None) -> list[Update]:

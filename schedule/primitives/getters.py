@@ -10,9 +10,9 @@ from xtir.dialects.errors import did_you_mean
 from xtir.dialects.rewriting import find
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.scopes import block_dependences, is_output_block
-from xtir.schedule.errors import UnknownBlockError
-from xtir.schedule.lookups import child_blocks, loops_around, scope_of
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.core.errors import UnknownBlockError
+from xtir.schedule.core.lookups import child_blocks, loops_around, scope_of
+from xtir.schedule.core.step import Step, primitive
 
 
 @primitive(Primitives.get_block)

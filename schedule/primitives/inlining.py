@@ -2,72 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import SSAValue
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.buffers import shape_of
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import Expr, Var, simplify_conditions
-from xtir.dialects.indexed import show
+from xtir.dialects.index import simplify_conditions
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import enclosing, erase, find, instantiate, is_statement, replace_value, walk
+from xtir.dialects.rewriting import (
+    enclosing,
+    erase,
+    find,
+    instantiate,
+    is_statement,
+    replace_value,
+    walk,
+)
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Access, Accessor
 from xtir.passes.analysis.regions import covers, image_within
-from xtir.passes.stir.lower_match_buffer import inline_view
-from xtir.schedule.conflicts import owner, require_none_precedes
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import container_of, statement_of, statements_between
-from xtir.schedule.primitives.buffers import (
-    discard,
-    keep_bounds_checks,
-    require_temporary,
-    require_transparent,
-    without_views,
-)
-from xtir.schedule.primitives.nests import remove, simplify_body
-from xtir.schedule.primitives.stages import Move, Stage, scope_analysis
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.core.conflicts import owner, require_none_precedes
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import container_of, statement_of, statements_between
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.buffers import require_temporary, require_transparent
+from xtir.schedule.primitives.checks.stages import Relocation, Stage, require_solved, scope_analysis
+from xtir.schedule.primitives.edits.bodies import computation_of, sole_store
+from xtir.schedule.primitives.edits.buffers import discard, keep_bounds_checks
+from xtir.schedule.primitives.edits.nests import remove, simplify_body
 
 _MOST_INLINED_OPS = 20_000
-
-
-def sole_store(block: stir.BlockOp) -> tirx.StoreOp:
-    """The store of a block that does nothing else. Its views are dissolved."""
-    for view in find(block, tirx.ViewOp)[::-1]:
-        inline_view(view)
-    effects = [op for op in walk(block)[1:] if is_statement(op) or isinstance(op, tirx.AllocOp)]
-    effects = [op for op in effects if not isinstance(op, tirx.CheckIndexOp)]
-    if len(effects) != 1 or not isinstance(store := effects[0], tirx.StoreOp) or store.lanes:
-        remedy = (
-            "Move a reduction with compute_at, or fold its consumer into it with fuse_reduction_epilogue."
-        )
-        problem = f"needs the body of {describe(block)} to be one store of a scalar"
-        raise ScheduleError(
-            problem, block, remedy=remedy if block.init is not None else "Move it with compute_at instead."
-        )
-    without_views(store.buffer)
-    return store
-
-
-def computation_of(body: Block, store: tirx.StoreOp) -> list[Operation]:
-    return [
-        op
-        for op in body.ops
-        if op is not store and op.is_before_in_block(store) and not isinstance(op, stir.OrderOp | stir.InitOp)
-    ]
-
-
-def require_solved(stage: Stage, inverse: Mapping[Var, Expr], access: Access, verb: str) -> None:
-    for axis in (axis for axis in stage.block.axes if axis.var not in inverse):
-        raise ScheduleError(
-            f"cannot tell axis {axis.name} of {describe(stage.block)} from the element that it {verb}",
-            access.op,
-            detail=f"Several of its values may give one element of {access}[{show(*access.op.exprs)}].",
-            remedy="Move the block with compute_at or reverse_compute_at instead.",
-        )
 
 
 def _reuse_earlier_load(load: tirx.LoadOp) -> bool:
@@ -203,7 +167,7 @@ def reverse_compute_inline(step: Step, block: stir.BlockOp) -> None:
     producer, buffer = _last_producer(Stage(block))
     produced = sole_store(producer)
     stage, source = Stage(block), Stage(producer)
-    move = Move(stage, producer)
+    move = Relocation(stage, producer)
     move.require_direction(producer, forward=False)
     require_temporary(buffer, stage.scope, producer)
     for other in (access for access in stage.others(buffer) if access.op is not produced):

@@ -5,109 +5,34 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, edits, function, stir, tirx
+from xtir.dialects import buffers, dtypes, function, stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import ZERO, Expr, Facts, Var, simplify_conditions
-from xtir.dialects.index.digits import invert, is_injective
-from xtir.dialects.index.expr import negate, product
+from xtir.dialects.index import ZERO, Expr, simplify_conditions
+from xtir.dialects.index.expr import negate
 from xtir.dialects.indexed import show
-from xtir.dialects.names import name_of, set_name
-from xtir.dialects.rewriting import enclosing, erase, instantiate, is_statement, replace_value, walk
+from xtir.dialects.names import name_of
+from xtir.dialects.rewriting import enclosing, instantiate, is_statement, walk
 from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.dialects.signature import Signature
 from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
 from xtir.passes.analysis.blocks import BlockFacts
-from xtir.schedule.errors import ScheduleError
-from xtir.schedule.lookups import chosen_buffer, own_nest, scope_of, statement_of, whole_nest
-from xtir.schedule.primitives.buffers import (
+from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.lookups import chosen_buffer, own_nest, scope_of, statement_of, whole_nest
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.buffers import require_transparent
+from xtir.schedule.primitives.edits.bodies import computation_of
+from xtir.schedule.primitives.edits.buffers import (
     block_over,
     keep_bounds_checks,
-    require_transparent,
+    replace_buffer,
     whole,
     without_views,
 )
-from xtir.schedule.primitives.inlining import computation_of
-from xtir.schedule.primitives.nests import emit_over, remove, simplify_body
-from xtir.schedule.primitives.reductions import block_like
-from xtir.schedule.step import Step, primitive
-
-
-class Relayout:
-    """An index map on the box of one shape: the box that holds its values, and its inverse."""
-
-    def __init__(
-        self, op: FuncOp, index_map: IndexMap, shape: Sequence[Expr], facts: Facts, about: Operation
-    ) -> None:
-        self.index_map, self.old_shape, self.about = index_map, shape, about
-        self.sizes = function.sizes_by_name(op)
-        self.indices = [Var("index") for _ in shape]
-        self.final = self.forward([index.expr for index in self.indices])
-        bounds = index_map.bounds(shape, self.sizes, facts)
-        self.shape = [high + 1 for _, high in bounds]
-        for index, extent in zip(self.indices, shape):
-            facts = facts.with_range(index, ZERO, extent)
-        self.facts = facts
-        if not facts.proves_all(self.final):
-            raise ScheduleError("needs a map whose values are not negative", about)
-
-    def forward(self, indices: Sequence[Expr]) -> list[Expr]:
-        return self.index_map.apply(indices, self.sizes)
-
-    def require_injective(self, what: str) -> None:
-        if not is_injective(self.final, self.indices, self.facts):
-            remedy = "Keep every digit of each index, as in (i // 4, i % 4)."
-            raise ScheduleError(
-                f"cannot prove that the map gives each {what} a place of its own", self.about, remedy=remedy
-            )
-
-    @property
-    def is_padded(self) -> bool:
-        return product(self.shape) != product(self.old_shape)
-
-    def backward(self, point: Sequence[Expr]) -> tuple[list[Expr], list[Expr]]:
-        """The old indices of a new point, and the conditions under which it has any."""
-        targets = [Var("place") for _ in point]
-        solved = invert(self.final, targets, self.indices, self.facts)
-        if len(solved) < len(self.indices):
-            raise ScheduleError(
-                "cannot invert the map",
-                self.about,
-                remedy="Build it from splits, fusions, shifts and permutations.",
-            )
-        old = [solved[index].substitute(dict(zip(targets, point))) for index in self.indices]
-        same = [(a - b) * sign for a, b in zip(self.forward(old), point) for sign in (1, -1)]
-        return old, [*whole(self.old_shape).contains(old), *same] if self.is_padded else []
-
-
-def replace_buffer(
-    op: FuncOp,
-    old: SSAValue,
-    shape: Sequence[Expr],
-    dtype: dtypes.DType | None = None,
-    storage: str | None = None,
-) -> SSAValue:
-    """Give a parameter or a temporary another type. The caller rewrites the indices."""
-    dtype, storage = dtype or buffers.dtype_of(old), storage or buffers.scope_of(old)
-    if (stated := buffers.shape_op(old)) is not None and isinstance(stated, tirx.AllocOp):
-        new = Emitter.before(stated).value(tirx.AllocOp.get(name_of(old), dtype, shape, storage))
-        replace_value(old, new)
-        erase(stated)
-        return new
-    assert isinstance(old, BlockArgument) and op.body.block.first_op is not None
-    new = edits.insert_argument(op.body.block, old.index, buffers.buffer_type(dtype, shape, storage))
-    set_name(new, name_of(old))
-    if any(extent.terms for extent in shape):
-        Emitter.before(stated or op.body.block.first_op).add(tirx.AssumeShapeOp.make(shape, [new]))
-    if stated is not None:
-        erase(stated)
-    replace_value(old, new)
-    edits.erase_argument(old)
-    function.update_signature(op)
-    return new
+from xtir.schedule.primitives.edits.nests import block_like, emit_over, remove, simplify_body
+from xtir.schedule.primitives.edits.relayout import Relayout
 
 
 @primitive(Primitives.transform_layout, moves=True)

@@ -14,9 +14,9 @@ from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, obstacle
 from xtir.passes.analysis.reductions import update_of
-from xtir.schedule.conflicts import carried_error, owner
-from xtir.schedule.errors import ScheduleError
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.core.conflicts import carried_error, owner
+from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.step import Step, primitive
 
 
 def _make_concurrent(step: Step, loop: tirx.ForOp, kind: str) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
@@ -13,48 +12,20 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO, Expr, Var, const, maximum, simplify, simplify_conditions
 from xtir.dialects.index.expr import flat_index, product
 from xtir.dialects.indexed import show
-from xtir.dialects.rewriting import ancestors, erase, find, move
+from xtir.dialects.rewriting import ancestors, canonicalize, erase, find, move
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.dependence import Dependence, conflicting_pairs, may_swap
 from xtir.passes.analysis.loops import is_private
 from xtir.passes.analysis.reductions import update_of
 from xtir.passes.analysis.witness import Iteration, runs_before
-from xtir.passes.stir.canonicalize_loop import canonicalize
-from xtir.schedule.conflicts import conflict_error, owner
-from xtir.schedule.errors import ScheduleError
-from xtir.schedule.lookups import only_child
-from xtir.schedule.primitives.nests import add_guard, replace_variables
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.core.conflicts import conflict_error, owner
+from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.loops import require_independent_bounds, require_perfect, require_plain
+from xtir.schedule.primitives.edits.nests import add_guard, replace_variables
 
 _MOST_ITERATIONS = 1 << 62
-
-
-def require_plain(loop: tirx.ForOp) -> None:
-    """The loop is about to be replaced, so it must have nothing that would be lost."""
-    if loop.attributes or loop.thread is not None:
-        problem = (
-            f"would lose the {'annotations' if loop.attributes else 'thread binding'} of loop {loop.label}"
-        )
-        raise ScheduleError(problem, loop, remedy="Annotate and bind loops after they have their final form.")
-
-
-def _require_perfect(nest: Sequence[tirx.ForOp]) -> None:
-    for outer, inner in zip(nest, nest[1:]):
-        if only_child(outer) is not inner:
-            problem = f"needs loop {inner.label} to be the only statement of loop {outer.label}"
-            raise ScheduleError(
-                problem, outer, remedy="Do this step before other blocks are moved between the loops."
-            )
-
-
-def _require_independent_bounds(nest: Sequence[tirx.ForOp], outer: Sequence[tirx.ForOp]) -> None:
-    for loop in nest:
-        for other in (other for other in outer if other.var in loop.start.vars | loop.stop.vars):
-            problem = f"needs the bounds of loop {loop.label} not to depend on loop {other.label}"
-            raise ScheduleError(
-                problem, loop, remedy="Give the loop constant bounds, and its block a T.where."
-            )
 
 
 @primitive(Primitives.split)
@@ -119,8 +90,8 @@ def fuse(step: Step, loops: list[tirx.ForOp], preserve_unit_iters: bool) -> tirx
     """
     if not loops:
         raise ScheduleError("needs at least one loop")
-    _require_perfect(loops)
-    _require_independent_bounds(loops, loops)
+    require_perfect(loops)
+    require_independent_bounds(loops, loops)
     for loop in loops:
         require_plain(loop)
         canonicalize(loop)
@@ -169,11 +140,11 @@ def reorder(step: Step, ordered_loops: list[tirx.ForOp]) -> None:
         for op in [chosen[-1], *ancestors(chosen[-1])]
         if isinstance(op, tirx.ForOp) and chosen[0].is_ancestor(op)
     ][::-1]
-    _require_perfect(old)
+    require_perfect(old)
     wanted = iter(ordered_loops)
     new = [next(wanted) if loop in chosen else loop for loop in old]
     for number, loop in enumerate(new):
-        _require_independent_bounds([loop], new[number + 1 :])
+        require_independent_bounds([loop], new[number + 1 :])
     if step.checked and new != old:
         _require_dependences_kept(old, new)
 

@@ -7,13 +7,12 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO, Expr, const, minimum, simplify
 from xtir.dialects.indexed import show
 from xtir.dialects.names import set_name
-from xtir.dialects.rewriting import clone, erase, move, substitute, walk
+from xtir.dialects.rewriting import canonicalize, clone, erase, move, substitute, walk
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Accessor, Analysis
-from xtir.passes.stir.canonicalize_loop import canonicalize
-from xtir.schedule.conflicts import require_none_precedes
-from xtir.schedule.errors import ScheduleError
-from xtir.schedule.lookups import (
+from xtir.schedule.core.conflicts import require_none_precedes
+from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.lookups import (
     child_blocks,
     container_of,
     own_nest,
@@ -21,9 +20,9 @@ from xtir.schedule.lookups import (
     statement_of,
     statements_between,
 )
-from xtir.schedule.primitives.loops import require_plain
-from xtir.schedule.primitives.nests import enclose
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.loops import require_plain
+from xtir.schedule.primitives.edits.nests import enclose
 
 
 def _nests(loops: list[tirx.ForOp]) -> list[list[tirx.ForOp]]:

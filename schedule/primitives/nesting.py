@@ -10,12 +10,11 @@ from xtir.dialects.index import ONE, ZERO, Expr, Var, simplify, simplify_conditi
 from xtir.dialects.index.digits import invert
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.indexed import IndexedOp, show
-from xtir.dialects.rewriting import find, move, walk
+from xtir.dialects.rewriting import canonicalize, find, move, walk
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.stir.canonicalize_loop import canonicalize
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import (
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import (
     child_blocks,
     container_of,
     loops_around,
@@ -23,9 +22,9 @@ from xtir.schedule.lookups import (
     statement_of,
     statements_between,
 )
-from xtir.schedule.primitives.nests import enclose, rebuilt_block
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.edits.nests import enclose, rebuilt_block
 from xtir.schedule.primitives.reductions import decompose_reduction
-from xtir.schedule.step import Step, primitive
 
 
 @primitive(Primitives.reorder_block_iter_var)

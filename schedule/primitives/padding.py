@@ -11,17 +11,23 @@ from xtir.dialects import buffers, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO, Expr, Var, simplify
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import find
+from xtir.dialects.rewriting import find, inline_view
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Access, is_temporary
-from xtir.passes.stir.lower_match_buffer import inline_view
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import own_nest, whole_nest
-from xtir.schedule.primitives.buffers import block_over, copy_block, declare, redirect, whole, without_views
-from xtir.schedule.primitives.caches import require_own_values, written_region
-from xtir.schedule.primitives.nests import emit_over
-from xtir.schedule.primitives.stages import Stage
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import own_nest, whole_nest
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.buffers import require_own_values, written_region
+from xtir.schedule.primitives.checks.stages import Stage
+from xtir.schedule.primitives.edits.buffers import (
+    block_over,
+    copy_block,
+    declare,
+    redirect,
+    whole,
+    without_views,
+)
+from xtir.schedule.primitives.edits.nests import emit_over
 
 _KEEP_ZERO = ("extf", "truncf", "extsi", "extui", "trunci", "sitofp", "uitofp", "fptosi", "fptoui", "negf")
 

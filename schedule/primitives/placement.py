@@ -12,18 +12,18 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import simplify
 from xtir.dialects.rewriting import find, is_statement
 from xtir.dialects.sched import Primitives
-from xtir.passes.analysis.accesses import Access, Accessor, Context
+from xtir.passes.analysis.accesses import Access, Accessor
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import hull, is_covered, union
 from xtir.passes.analysis.threads import for_all_threads
-from xtir.schedule.conflicts import owner, require_none_precedes
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import statement_of
-from xtir.schedule.primitives.buffers import require_temporary
+from xtir.schedule.core.conflicts import owner, require_none_precedes
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import statement_of
+from xtir.schedule.core.step import Mark, Step, primitive
+from xtir.schedule.primitives.checks.buffers import require_temporary
+from xtir.schedule.primitives.checks.stages import Relocation, Stage, starts_its_chains
+from xtir.schedule.primitives.edits.nests import emit_over, take_out
 from xtir.schedule.primitives.inlining import compute_inline
-from xtir.schedule.primitives.nests import emit_over, take_out
-from xtir.schedule.primitives.stages import Move, Stage
-from xtir.schedule.step import Mark, Step, primitive
 
 
 def _involved(
@@ -108,7 +108,7 @@ def compute_at(
     if isinstance(loop, Mark):
         return compute_inline(step, block) if loop is Mark.INLINE else None
     stage = Stage(block)
-    move, facts = Move(stage, loop), stage.facts
+    move, facts = Relocation(stage, loop), stage.facts
     reads: list[Access] = []
     for buffer in facts.outputs:
         require_temporary(buffer, stage.scope, block)
@@ -137,19 +137,7 @@ def compute_at(
     return _place(stage, loop, region, position, preserve_unit_loops)
 
 
-def starts_its_chains(stage: Stage, domain: Image, context: Context) -> bool:
-    """Whether the block's results follow from its inputs alone, in each pass through the common region."""
-    facts = context.facts
-    starts = [
-        axis.start - low
-        for axis, span in zip(stage.block.axes, domain.spans)
-        if axis in stage.facts.carrying
-        for low in span.lows
-    ]
-    return not stage.facts.self_reads or (stage.facts.is_self_contained and facts.proves_all(starts))
-
-
-def _require_recomputable(stage: Stage, move: Move, domain: Image, reads: Sequence[Access]) -> None:
+def _require_recomputable(stage: Stage, move: Relocation, domain: Image, reads: Sequence[Access]) -> None:
     block = stage.block
     if not starts_its_chains(stage, domain, move.context):
         read = stage.facts.self_reads[0]
@@ -185,7 +173,7 @@ def reverse_compute_at(
     that only overwrites its outputs may also run earlier, on partial results. `index` is as for `compute_at`.
     """
     stage = Stage(block)
-    move, facts = Move(stage, loop), stage.facts
+    move, facts = Relocation(stage, loop), stage.facts
     inputs = {access.buffer for access in facts.inputs}
     writes = [access for access in stage.analysis.accesses(loop) if access.writes and access.buffer in inputs]
     move.require_direction(loop, forward=False)
@@ -205,7 +193,13 @@ def reverse_compute_at(
 
 
 def _require_same_effect(
-    moved: Stage, move: Move, loop: tirx.ForOp, domain: Image, ahead: list[Accessor], *, repeatable: bool
+    moved: Stage,
+    move: Relocation,
+    loop: tirx.ForOp,
+    domain: Image,
+    ahead: list[Accessor],
+    *,
+    repeatable: bool,
 ) -> None:
     analysis, block = moved.analysis, moved.block
     context = analysis.inside(move.container)

@@ -2,33 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from xtir.dialects import stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import Expr, Var, simplify_conditions
+from xtir.dialects.index import simplify_conditions
 from xtir.dialects.rewriting import erase, free_values, instantiate
 from xtir.dialects.sched import Primitives
-from xtir.schedule.conflicts import require_none_precedes
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import loops_around
-from xtir.schedule.primitives.nests import copy_loop
-from xtir.schedule.primitives.stages import scope_analysis
-from xtir.schedule.step import Step, primitive
-
-
-def block_like(block: stir.BlockOp, name: str) -> stir.BlockOp:
-    copy = stir.BlockOp.get(name)
-    copy.attributes, copy.location = dict(block.attributes), block.location
-    return copy
-
-
-def copy_axes(source: Sequence[stir.Axis], block: stir.BlockOp, mapping: dict[Var, Expr]) -> dict[Var, Expr]:
-    """Give `block` axes like `source`, with `mapping` applied to their ranges and bindings."""
-    return {
-        axis.var: block.add_axis(axis.name, axis.kind, *(e.substitute(mapping) for e in axis[2:])).expr
-        for axis in source
-    }
+from xtir.schedule.core.conflicts import require_none_precedes
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import loops_around
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.stages import scope_analysis
+from xtir.schedule.primitives.edits.nests import block_like, copy_axes, copy_loop
 
 
 @primitive(Primitives.decompose_reduction, moves=True, lists_loops=True)

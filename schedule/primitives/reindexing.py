@@ -17,14 +17,14 @@ from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.images import Image
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import chosen_buffer, numbered_buffer, whole_nest
-from xtir.schedule.primitives.buffers import declare, require_transparent, whole, without_views
-from xtir.schedule.primitives.caches import cache_names, require_own_values, start_for
-from xtir.schedule.primitives.layout import Relayout
-from xtir.schedule.primitives.nests import emit_over, simplify_body
-from xtir.schedule.primitives.stages import Stage
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import chosen_buffer, numbered_buffer, whole_nest
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.buffers import require_own_values, require_transparent
+from xtir.schedule.primitives.checks.stages import Stage
+from xtir.schedule.primitives.edits.buffers import cache_names, declare, start_for, whole, without_views
+from xtir.schedule.primitives.edits.nests import emit_over, simplify_body
+from xtir.schedule.primitives.edits.relayout import Relayout
 
 
 class _Staging:

@@ -12,19 +12,13 @@ from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Access, Context, Loop, users_of
 from xtir.passes.analysis.images import Image, Span
 from xtir.passes.analysis.regions import image_within, is_covered, tile
-from xtir.schedule.conflicts import owner
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import container_of, numbered_buffer
-from xtir.schedule.primitives.buffers import (
-    keep_bounds_checks,
-    require_temporary,
-    require_transparent,
-    without_views,
-)
-from xtir.schedule.primitives.layout import replace_buffer
-from xtir.schedule.primitives.placement import starts_its_chains
-from xtir.schedule.primitives.stages import Stage
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.core.conflicts import owner
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import container_of, numbered_buffer
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.buffers import require_temporary, require_transparent
+from xtir.schedule.primitives.checks.stages import Stage, starts_its_chains
+from xtir.schedule.primitives.edits.buffers import keep_bounds_checks, replace_buffer, without_views
 
 
 @dataclass

@@ -13,11 +13,11 @@ from xdsl.ir import Operation
 from xtir.dialects import stir, tirx
 from xtir.dialects.rewriting import clone
 from xtir.dialects.sched import Primitives
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import loops_around
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import loops_around
+from xtir.schedule.core.step import Mark, Step, primitive
 from xtir.schedule.primitives.getters import get_consumers
 from xtir.schedule.primitives.placement import compute_at
-from xtir.schedule.step import Mark, Step, primitive
 
 _MOST_FACTORS = 64
 

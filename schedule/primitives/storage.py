@@ -12,12 +12,11 @@ from xtir.dialects.rewriting import erase, replace_value
 from xtir.dialects.sched import Primitives
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import is_temporary, users_of
-from xtir.schedule.errors import ScheduleError
-from xtir.schedule.lookups import numbered_buffer
-from xtir.schedule.primitives.buffers import redirect, require_transparent, without_views
-from xtir.schedule.primitives.caches import cache_names
-from xtir.schedule.primitives.layout import replace_buffer
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.lookups import numbered_buffer
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.buffers import require_transparent
+from xtir.schedule.primitives.edits.buffers import cache_names, redirect, replace_buffer, without_views
 
 
 def _temporary(block: stir.BlockOp, which: int | str) -> SSAValue:

@@ -9,12 +9,12 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Call
 from xtir.dialects.indexed import var
 from xtir.dialects.sched import Primitives
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import statement_of
-from xtir.schedule.primitives.buffers import block_over, declare, whole
-from xtir.schedule.primitives.nests import emit_over
-from xtir.schedule.primitives.stages import Stage
-from xtir.schedule.step import Step, primitive
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import statement_of
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks.stages import Stage
+from xtir.schedule.primitives.edits.buffers import block_over, declare, whole
+from xtir.schedule.primitives.edits.nests import emit_over
 
 
 @primitive(Primitives.cache_index, moves=True)

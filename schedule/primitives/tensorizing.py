@@ -16,17 +16,16 @@ from xtir.dialects.index import ZERO, Expr, Var, const, simplify
 from xtir.dialects.index.expr import product
 from xtir.dialects.indexed import IndexedOp, show, var
 from xtir.dialects.names import name_of, set_name
-from xtir.dialects.rewriting import erase, find, instantiate, is_statement, walk
+from xtir.dialects.rewriting import erase, find, inline_view, instantiate, is_statement, walk
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.analysis.regions import image_within
-from xtir.passes.stir.lower_match_buffer import inline_view
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.intrinsics import TensorIntrin
-from xtir.schedule.lookups import container_of, statement_of, statements_between
-from xtir.schedule.primitives.buffers import whole
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import container_of, statement_of, statements_between
+from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.intrinsics.registry import TensorIntrin
+from xtir.schedule.primitives.edits.buffers import whole
 from xtir.schedule.primitives.nesting import blockize_loop
-from xtir.schedule.step import Step, primitive
 
 _COMMUTATIVE = ("arith.addf", "arith.addi", "arith.mulf", "arith.muli")
 """Their operands may come in the other order, if the kinds of the operands show that."""

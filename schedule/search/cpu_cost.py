@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from xtir.dialects import buffers
 from xtir.dialects.target import Target
-from xtir.schedule.search.geometry import Body, Estimate, Footprint, Level, Stream
+from xtir.schedule.search.geometry import Estimate, Footprint, Level, NestBody, Stream
 
 CYCLE = 1 / 3.5e9
 PORTS = 2
@@ -45,7 +45,7 @@ class Weights(NamedTuple):
 WEIGHTS = Weights()
 
 
-def lanes_of(body: Body, target: Target) -> int:
+def lanes_of(body: NestBody, target: Target) -> int:
     types = [buffers.dtype_of(stream.buffer) for stream in body.streams]
     return target.vector_bytes // max(max(dtype.bytes, 4 * dtype.is_float) for dtype in types)
 
@@ -53,7 +53,7 @@ def lanes_of(body: Body, target: Target) -> int:
 Counts = defaultdict[str, float]
 
 
-def _own_sizes(body: Body, cores: int) -> list[int]:
+def _own_sizes(body: NestBody, cores: int) -> list[int]:
     """The iterations of each loop on the busiest core."""
     sizes, left = list[int](), cores
     for loop in body.loops:
@@ -62,7 +62,7 @@ def _own_sizes(body: Body, cores: int) -> list[int]:
     return sizes
 
 
-def _issued(body: Body, sizes: Sequence[int], target: Target) -> Counts:
+def _issued(body: NestBody, sizes: Sequence[int], target: Target) -> Counts:
     """The innermost rolled loop repeats a tile of unrolled code. What it does not move is in registers."""
     lanes, loops = lanes_of(body, target), body.loops
     vector = next((n for n in reversed(range(len(loops))) if loops[n].kind == "vectorized"), None)
@@ -125,7 +125,7 @@ def _least_stride(stream: Stream, sizes: Sequence[int]) -> int:
 class _Traffic:
     """What fits in a cache through one iteration of a loop is fetched once for the whole loop."""
 
-    def __init__(self, bodies: Sequence[Body], sizes: dict[Body, list[int]]) -> None:
+    def __init__(self, bodies: Sequence[NestBody], sizes: dict[NestBody, list[int]]) -> None:
         self.sizes, self.prints = sizes, dict[Stream, list[Footprint]]()
         self.largest: dict[Level | None, dict[object, tuple[Footprint, Stream]]] = {}
         """For one iteration of each loop, and for the function, the widest access to each buffer."""
@@ -141,7 +141,7 @@ class _Traffic:
     def _fits(self, loop: Level | None, capacity: float) -> float:
         return min(max(1.6 - self.room[loop] / capacity, 0), 1)
 
-    def misses(self, body: Body, stream: Stream, capacity: float) -> tuple[float, float]:
+    def misses(self, body: NestBody, stream: Stream, capacity: float) -> tuple[float, float]:
         lines, runs = self.prints[stream][-1].bytes / 64, 1.0
         for depth in reversed(range(len(body.loops))):
             loop, size, own = body.loops[depth], self.sizes[body][depth], self.prints[stream][depth]
@@ -154,7 +154,7 @@ class _Traffic:
         return lines * cold, runs * cold
 
 
-def counts_of(bodies: Sequence[Body], target: Target) -> list[Counts]:
+def counts_of(bodies: Sequence[NestBody], target: Target) -> list[Counts]:
     sizes = {body: _own_sizes(body, target.num_cores) for body in bodies}
     traffic, found = _Traffic(bodies, sizes), [_issued(body, sizes[body], target) for body in bodies]
     capacities = target.cache_bytes(1), target.cache_bytes(2), _SHARED_CACHE / target.num_cores
@@ -185,7 +185,7 @@ def total_cycles(counts: Sequence[Counts], weights: Weights = WEIGHTS) -> float:
     return sum(math.hypot(*cycles_of(own, weights)) for own in counts) + dispatches + 1
 
 
-def estimate(bodies: Sequence[Body], target: Target) -> Estimate:
+def estimate(bodies: Sequence[NestBody], target: Target) -> Estimate:
     counts = counts_of(bodies, target)
     parts, cycles = [cycles_of(own) for own in counts], total_cycles(counts)
     features = {

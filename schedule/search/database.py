@@ -19,11 +19,11 @@ from typing import Any
 from xtir.dialects.errors import XtirError, XtirWarning
 from xtir.dialects.plugins import scoped_rules
 from xtir.dialects.target import Target
-from xtir.schedule.api import Schedule
+from xtir.schedule.core.schedule import Schedule
+from xtir.schedule.core.trace import Trace
 from xtir.schedule.dlight.rule import ScheduleRule
 from xtir.schedule.search.geometry import Estimate
 from xtir.schedule.search.tasks import ExtractedTask, structure_of, target_key
-from xtir.schedule.trace import Trace
 from xtir.script.module import IRModule, PrimFunc
 
 VERSION = 1

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from xtir.dialects.errors import XtirError
 from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import is_temporary
-from xtir.schedule.api import Schedule
-from xtir.schedule.errors import ScheduleError
+from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.search import cpu_cost, gpu_cost
 from xtir.schedule.search.cost import estimate
 from xtir.schedule.search.geometry import Estimate, bodies_of

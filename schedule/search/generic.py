@@ -13,12 +13,12 @@ from typing import Any
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.rewriting import find
+from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
-from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Plan, even_tile
-from xtir.schedule.dlight.plan import BasePlan, Nest
+from xtir.schedule.dlight.cpu.scheduler import PARALLEL_CYCLES, CPUScheduler, even_tile
+from xtir.schedule.dlight.scheduler import Nest, Scheduler
 from xtir.schedule.dlight.stages import in_memory_order, instances, transposed_pair, untangled
 from xtir.schedule.dlight.strides import Dim, count, size_of
-from xtir.schedule.handles import LoopRV, SBlockRV
 
 _TASK_RESULTS = 1 << 14
 _MOST_REPEATED = 2.5
@@ -27,15 +27,17 @@ _REUSE = 4
 _HEIGHTS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16)
 
 
-def inline_by_choice(plan: BasePlan, block: SBlockRV) -> bool:
+def inline_by_choice(scheduler: Scheduler, block: SBlockRV) -> bool:
     """By default, if no element is then computed twice."""
-    op = plan.op(block)
+    op = scheduler.op(block)
     stores, analysis = find(op, tirx.StoreOp), Analysis(op)
     if op.init is not None or len(stores) != 1 or not is_temporary(stores[0].buffer):
         return False
     reads = {(a.op.parent, a.op.exprs): a for a in analysis.accesses_to(stores[0].buffer) if not a.writes}
-    once = sum(count(read.loops) for read in reads.values()) <= instances(plan, block)
-    return bool(plan.choose("inline", int(once), (0, 1))) and plan.tries(plan.sch.compute_inline, block)
+    once = sum(count(read.loops) for read in reads.values()) <= instances(scheduler, block)
+    return bool(scheduler.choose("inline", int(once), (0, 1))) and scheduler.tries(
+        scheduler.sch.compute_inline, block
+    )
 
 
 def is_reused(nest: Nest, read: Access) -> bool:
@@ -49,13 +51,19 @@ def tile_sizes(total: int) -> set[int]:
 class _Tiler:
     """Tiles the loops that one block has to itself. A `copy` has no knobs."""
 
-    def __init__(self, plan: Plan, nest: Nest, homes: list[LoopRV], copy: bool) -> None:
-        self.plan, self.sch, self.nest, self.homes, self.copy = plan, plan.sch, nest, homes, copy
+    def __init__(self, scheduler: CPUScheduler, nest: Nest, homes: list[LoopRV], copy: bool) -> None:
+        self.scheduler, self.sch, self.nest, self.homes, self.copy = (
+            scheduler,
+            scheduler.sch,
+            nest,
+            homes,
+            copy,
+        )
         self.free = in_memory_order(nest, [dim for dim in nest.dims if not dim.carries])
         self.steps = [dim for dim in nest.dims if dim.carries]
         self.regroups = nest.facts.updates is not None and len(nest.writes) == 1
         options = sorted([*self.steps[::-1] * self.regroups, *self.free[::-1]], key=self._vector_cost)
-        plan.require(bool(options))
+        scheduler.require(bool(options))
         self.vector = options[self.choose("vector", 0, range(min(len(options), 3)))]
         axes = nest.block.axes
         self.axis = {
@@ -69,7 +77,7 @@ class _Tiler:
         self.reads = {read: reads.index(read.op.buffer) for read in nest.inputs if read.op.buffer in reads}
 
     def choose(self, name: str, default: int, options: Iterable[int]) -> int:
-        return default if self.copy else self.plan.choose(name, default, options)
+        return default if self.copy else self.scheduler.choose(name, default, options)
 
     def _vector_cost(self, dim: Dim) -> float:
         nest, lanes = self.nest, self.nest.lanes
@@ -82,7 +90,7 @@ class _Tiler:
         return (1 + extra) * -(-dim.size // lanes) / max(dim.size, 1)
 
     def _register_tile(self) -> dict[Dim, int]:
-        nest, vector, room = self.nest, self.vector, self.plan.target.vector_registers - 2
+        nest, vector, room = self.nest, self.vector, self.scheduler.target.vector_registers - 2
         needed, pair = -(-vector.size // nest.lanes), None if self.steps else transposed_pair(nest)
         turns = pair is not None and pair[1] is vector
         is_small = (
@@ -104,19 +112,19 @@ class _Tiler:
 
     def _split_free(self, tile: dict[Dim, int]) -> tuple[list[LoopRV], list[LoopRV], dict[Dim, LoopRV]]:
         """The loops over tasks, over the tiles of a task, and inside a tile."""
-        plan, tasks, tiles, inner = self.plan, list[LoopRV](), list[LoopRV](), dict[Dim, LoopRV]()
-        results = min(_TASK_RESULTS, size_of(self.free) // (4 * plan.cores))
+        scheduler, tasks, tiles, inner = self.scheduler, list[LoopRV](), list[LoopRV](), dict[Dim, LoopRV]()
+        results = min(_TASK_RESULTS, size_of(self.free) // (4 * scheduler.cores))
         room = results // math.prod(min(tile[dim], dim.size) or 1 for dim in self.free)
         for dim in reversed(self.free):
             outer = [self.nest[dim]]
             if tile[dim] > 1:
-                outer, inner[dim] = plan.tile(self.nest[dim], tile[dim])
+                outer, inner[dim] = scheduler.tile(self.nest[dim], tile[dim])
             if outer and self.nest.under is None:
-                total = max(plan.size(outer[0]), 1)
+                total = max(scheduler.size(outer[0]), 1)
                 size = self.choose(
                     f"tiles{self.free.index(dim)}", even_tile(total, min(room, total)), tile_sizes(total)
                 )
-                own, *outer = plan.tile(outer[0], size) if size > 1 else (outer,)
+                own, *outer = scheduler.tile(outer[0], size) if size > 1 else (outer,)
                 tasks, room = own + tasks, room // size
             tiles = outer + tiles
         if tiles:
@@ -127,59 +135,59 @@ class _Tiler:
         self, tile: dict[Dim, int], inner: dict[Dim, LoopRV]
     ) -> tuple[list[LoopRV], list[LoopRV]]:
         """The loops over passes, and over the steps of one."""
-        plan, steps, passes = self.plan, list[LoopRV](), list[LoopRV]()
+        scheduler, steps, passes = self.scheduler, list[LoopRV](), list[LoopRV]()
         for dim in self.steps:
             outer = [self.nest[dim]]
             if dim is self.vector:
-                outer, inner[dim] = plan.tile(outer[0], tile[dim])
+                outer, inner[dim] = scheduler.tile(outer[0], tile[dim])
             steps += outer
         if steps and self.regroups and not self.vector.carries and self.steps[0].static:
             total = self.steps[0].size
             depths = (n for n in tile_sizes(max(total, 1)) if n * size_of(self.steps[1:]) >= 32)
-            passes, steps[0] = plan.tile(steps[0], self.choose("depth", total, depths))
+            passes, steps[0] = scheduler.tile(steps[0], self.choose("depth", total, depths))
         if steps and (unrolled := self.choose("unrolled_steps", 1, (2, 4, 8))) > 1:
-            outer, last = plan.tile(steps.pop(), unrolled)
+            outer, last = scheduler.tile(steps.pop(), unrolled)
             steps += [*outer, last]
-            plan.unroll(last)
+            scheduler.unroll(last)
         return passes, steps
 
     def run(self) -> None:
-        plan, sch, nest, block = self.plan, self.sch, self.nest, self.nest.handle
+        scheduler, sch, nest, block = self.scheduler, self.sch, self.nest, self.nest.handle
         tile = self._register_tile()
         tasks, tiles, inner = self._split_free(tile)
         passes, steps = self._split_steps(tile, inner)
         lane = inner.pop(self.vector)
         rows = [inner[dim] for dim in self.free if dim in inner]
-        plan.reorder(*tasks, *passes, *tiles, *steps, *rows, lane)
+        scheduler.reorder(*tasks, *passes, *tiles, *steps, *rows, lane)
         if tasks and self.choose("parallel", int(nest.cycles >= PARALLEL_CYCLES), (1,)):
-            tasks = plan.share(tasks)
+            tasks = scheduler.share(tasks)
         self.homes += [*tasks[-1:], *dict.fromkeys([*passes, *tiles[:1], *tiles[-1:]])]
         outside = [nest.under, *tasks, *([] if passes else tiles)][-1]
         if self.vector.carries:
             block = self._gather_lanes(lane, outside)
         elif self.steps and self.regroups:
-            plan.tries(self._cache_results, outside, [nest.under, *tasks][-1])
+            scheduler.tries(self._cache_results, outside, [nest.under, *tasks][-1])
         if self.steps and not self.vector.carries:
             for read in (read for read in self.reads if is_reused(nest, read)):
-                plan.tries(self._pack, read, [*[*tasks, *passes][-1:], *tiles[:1]])
-        if self.steps and plan.op(block).init is not None:
+                scheduler.tries(self._pack, read, [*[*tasks, *passes][-1:], *tiles[:1]])
+        if self.steps and scheduler.op(block).init is not None:
             first = [*passes, *steps, *rows, lane][0]
-            plan.tries(
-                lambda: tile_block(plan, sch.decompose_reduction(block, first), outside, [], copy=True)
+            scheduler.tries(
+                lambda: tile_block(scheduler, sch.decompose_reduction(block, first), outside, [], copy=True)
             )
-        plan.unroll(*rows)
-        plan.vectorize(lane, nest.lanes)
+        scheduler.unroll(*rows)
+        scheduler.vectorize(lane, nest.lanes)
 
     def _gather_lanes(self, lane: LoopRV, outside: LoopRV | None) -> SBlockRV:
         """Give each lane a partial result. Returns the block that makes those."""
-        plan, block = self.plan, self.nest.handle
+        scheduler, block = self.scheduler, self.nest.handle
         partial = self.sch.rfactor(lane, -1)
         if outside is not None and outside is not self.nest.under:
             self.sch.reverse_compute_at(block, outside)
-        total = plan.nest(block, outside)
-        plan.reorder(*(total[dim] for dim in sorted(total.dims, key=lambda dim: dim.carries)))
+        total = scheduler.nest(block, outside)
+        scheduler.reorder(*(total[dim] for dim in sorted(total.dims, key=lambda dim: dim.carries)))
         for dim in (dim for dim in total.dims if dim.carries):
-            plan.reduce_across_lanes(total[dim])
+            scheduler.reduce_across_lanes(total[dim])
         return partial
 
     def _layout(self, access: Access) -> Any:
@@ -199,41 +207,43 @@ class _Tiler:
             copy = self.sch.reindex_cache_write(self.nest.handle, 0, "local", self._layout(write))
             if home is not self.nest.under:
                 self.sch.reverse_compute_at(copy, home)
-            tile_block(self.plan, copy, home, [], copy=True)
+            tile_block(self.scheduler, copy, home, [], copy=True)
 
     def _pack(self, read: Access, homes: Sequence[LoopRV]) -> None:
         number, needed = self.reads[read], self.vector.strides[read] not in (0, 1)
         if level := self.choose(f"pack{number}", int(needed and bool(homes)), range(len(homes) + 1)):
             copy = self.sch.reindex_cache_read(self.nest.handle, number, "local", self._layout(read))
             self.sch.compute_at(copy, homes[level - 1])
-            tile_block(self.plan, copy, homes[level - 1], [], copy=True)
+            tile_block(self.scheduler, copy, homes[level - 1], [], copy=True)
 
 
 def tile_block(
-    plan: Plan, block: SBlockRV, under: LoopRV | None, homes: list[LoopRV], copy: bool = False
+    scheduler: CPUScheduler, block: SBlockRV, under: LoopRV | None, homes: list[LoopRV], copy: bool = False
 ) -> None:
     """`homes` receives the loops at which other stages may be computed."""
-    nest, found = untangled(plan, block, under), list[LoopRV]()
+    nest, found = untangled(scheduler, block, under), list[LoopRV]()
     if nest.dims and nest.writes and not find(nest.block, tirx.ForOp):
-        if plan.tries(lambda: _Tiler(plan, nest, found, copy).run()):
+        if scheduler.tries(lambda: _Tiler(scheduler, nest, found, copy).run()):
             homes += found
 
 
-def _place(plan: Plan, block: SBlockRV, homes: list[LoopRV]) -> LoopRV | None:
+def _place(scheduler: CPUScheduler, block: SBlockRV, homes: list[LoopRV]) -> LoopRV | None:
     """Move a stage under a loop that is around all its consumers, unless that repeats much of its work."""
-    sch, before = plan.sch, instances(plan, block)
-    consumers = [plan.op(consumer) for consumer in sch.get_consumers(block)]
+    sch, before = scheduler.sch, instances(scheduler, block)
+    consumers = [scheduler.op(consumer) for consumer in sch.get_consumers(block)]
     around = [home for home in homes if consumers and all(map(sch.get(home).is_ancestor, consumers))]
 
     def move(home: LoopRV) -> None:
         sch.compute_at(block, home)
-        plan.require(instances(plan, block) <= before * _MOST_REPEATED)
+        scheduler.require(instances(scheduler, block) <= before * _MOST_REPEATED)
 
-    level = plan.choose("level", min(len(around), 1), range(len(around) + 1))
-    return next((home for home in around[:level][::-1] if plan.tries(move, home)), None)
+    level = scheduler.choose("level", min(len(around), 1), range(len(around) + 1))
+    return next((home for home in around[:level][::-1] if scheduler.tries(move, home)), None)
 
 
-def tile_stages(plan: Plan, stages: list[SBlockRV]) -> None:
+def tile_stages(scheduler: CPUScheduler, stages: list[SBlockRV]) -> None:
     homes: list[LoopRV] = []
-    for block in plan.each([b for b in plan.each(stages[::-1]) if not inline_by_choice(plan, b)]):
-        tile_block(plan, block, _place(plan, block, homes), homes)
+    for block in scheduler.each(
+        [b for b in scheduler.each(stages[::-1]) if not inline_by_choice(scheduler, b)]
+    ):
+        tile_block(scheduler, block, _place(scheduler, block, homes), homes)

@@ -18,9 +18,10 @@ from xtir.dialects.index.expr import flat_index, product
 from xtir.dialects.indexed import var
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import enclosing, walk
+from xtir.dialects.tirx.annotations import VECTOR_REDUCE
 from xtir.passes.analysis.accesses import Access, Analysis, Loop, is_temporary
-from xtir.passes.tirx.vectorize_loop import VECTOR_REDUCE
-from xtir.schedule.dlight.strides import GUESSED_SIZE, op_cost
+from xtir.passes.analysis.op_costs import op_cost
+from xtir.schedule.dlight.strides import GUESSED_SIZE
 
 LINE = 64
 _PAGE = 4096
@@ -89,7 +90,7 @@ class Stream:
 
 
 @dataclass(eq=False)
-class Body:
+class NestBody:
     """The statements that one block has directly in one nest."""
 
     loops: list[Level]
@@ -142,16 +143,16 @@ class _Reader:
         return Stream(access.buffer, width, elements, access.writes, strides, regular, start)
 
 
-def bodies_of(function: FuncOp, sizes: Mapping[str, int]) -> list[Body]:
+def bodies_of(function: FuncOp, sizes: Mapping[str, int]) -> list[NestBody]:
     """`sizes` has symbolic sizes by name. A buffer's `home` is where lowering would allocate it."""
-    reader, found = _Reader(function, sizes), dict[tuple[Operation | None, tuple[Loop, ...]], Body]()
+    reader, found = _Reader(function, sizes), dict[tuple[Operation | None, tuple[Loop, ...]], NestBody]()
     for op in walk(function):
         computes = bool(op.results) and op.name.startswith(("arith.", "math.")) or op.name == "tirx.sigmoid"
         if isinstance(op, arith.ConstantOp) or not (computes or isinstance(op, tirx.AccessOp | tirx.IfOp)):
             continue
         block, loops = enclosing(op, stir.BlockOp), reader.analysis.at(op).loops
         if (body := found.get((block, loops))) is None:
-            body = found[block, loops] = Body(list(map(reader.level, loops)))
+            body = found[block, loops] = NestBody(list(map(reader.level, loops)))
             body.conditions, body.seeded = (
                 (len(block.predicate), block.init is not None) if block else (0, False)
             )

@@ -11,10 +11,10 @@ from collections.abc import Sequence
 
 from xtir.dialects import buffers
 from xtir.dialects.target import Target
+from xtir.dialects.tirx.annotations import WARP_TILE
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES, WARP_SIZE
-from xtir.passes.gpu.support.fragments import WARP_TILE
-from xtir.schedule.dlight.gpu.plan import MULTIPROCESSORS
-from xtir.schedule.search.geometry import Body, Estimate, Level, Stream
+from xtir.schedule.dlight.gpu.scheduler import MULTIPROCESSORS
+from xtir.schedule.search.geometry import Estimate, Level, NestBody, Stream
 
 CYCLE = 1 / 1.4e9
 _WARPS_A_CYCLE = 2
@@ -31,7 +31,7 @@ def _is_bound(loop: Level) -> bool:
     return loop.axis in BLOCK_AXES or loop.axis in THREAD_AXES
 
 
-def _sectors(body: Body, stream: Stream, extents: Counter[str], lanes: int) -> int:
+def _sectors(body: NestBody, stream: Stream, extents: Counter[str], lanes: int) -> int:
     """How many one warp touches in one instruction."""
     strides = {loop.axis: stride for loop, stride in zip(body.loops, stream.strides)}
     step = next((s for loop, s in zip(body.loops, stream.strides) if loop.kind == "vectorized"), 0)
@@ -42,7 +42,7 @@ def _sectors(body: Body, stream: Stream, extents: Counter[str], lanes: int) -> i
     return len({place * stream.width // _SECTOR for place in places})
 
 
-def _kernel(bodies: Sequence[Body], target: Target, totals: Counter[str]) -> float:
+def _kernel(bodies: Sequence[NestBody], target: Target, totals: Counter[str]) -> float:
     """The cycles of all its launches. `totals` receives the features."""
     extents, held, unique = Counter[str](), dict[object, float](), dict[object, float]()
     for loop in (loop for body in bodies for loop in body.loops if _is_bound(loop)):
@@ -111,8 +111,8 @@ def _kernel(bodies: Sequence[Body], target: Target, totals: Counter[str]) -> flo
     return cycles
 
 
-def estimate(bodies: Sequence[Body], target: Target) -> Estimate:
-    kernels: dict[object, list[Body]] = {}
+def estimate(bodies: Sequence[NestBody], target: Target) -> Estimate:
+    kernels: dict[object, list[NestBody]] = {}
     for body in bodies:
         kernels.setdefault(next(filter(_is_bound, body.loops), body), []).append(body)
     totals = Counter[str]()

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from xtir.dialects import stir
 from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.target import Target
-from xtir.schedule.api import Schedule
-from xtir.schedule.handles import LoopRV, SBlockRV
-from xtir.schedule.lookups import only_child
+from xtir.schedule.core.lookups import only_child
+from xtir.schedule.core.schedule import Schedule
 
 STRUCTURE = (
     "split", "fuse", "reorder", "cache_read", "cache_write", "rfactor", "compute_at", "reverse_compute_at",

@@ -9,20 +9,20 @@ from typing import Any
 
 from xtir.dialects import plugins
 from xtir.dialects.errors import XtirError
+from xtir.dialects.sched.handles import SBlockRV
 from xtir.dialects.target import Target
-from xtir.schedule.api import Schedule
+from xtir.schedule.core.lookups import loops_around
+from xtir.schedule.core.pieces import schedule_in_pieces
+from xtir.schedule.core.schedule import Schedule
+from xtir.schedule.core.trace import Instruction
 from xtir.schedule.dlight.apply import ApplyDefaultSchedule, default_rules
 from xtir.schedule.dlight.choices import Choices
-from xtir.schedule.dlight.cpu.plan import Plan
-from xtir.schedule.dlight.gpu.plan import Plan as GPUPlan
+from xtir.schedule.dlight.cpu.scheduler import CPUScheduler
 from xtir.schedule.dlight.gpu.pointwise import bind_outer_loops
+from xtir.schedule.dlight.gpu.scheduler import GPUScheduler
 from xtir.schedule.dlight.rule import BlockRule, ScheduleRule
 from xtir.schedule.dlight.stages import is_hand_scheduled, is_stage
-from xtir.schedule.handles import SBlockRV
-from xtir.schedule.lookups import loops_around
-from xtir.schedule.pieces import schedule_in_pieces
 from xtir.schedule.search import generic, generic_gpu
-from xtir.schedule.trace import Instruction
 from xtir.script.module import PrimFunc
 
 Space = Callable[[PrimFunc, Target, Choices], Schedule]
@@ -34,16 +34,16 @@ def generic_space(func: PrimFunc, target: Target, choices: Choices) -> Schedule:
     """Multi-level tiling of every block that has a nest to itself."""
 
     def strategy(sch: Schedule, blocks: list[SBlockRV]) -> None:
-        plan: Any = (GPUPlan if target.is_gpu else Plan)(sch, target, choices)
-        free = [block for block in plan.each(blocks) if not is_hand_scheduled(plan.op(block))]
-        stages = [block for block in free if is_stage(plan.op(block))]
-        for block in (b for b in free if b not in stages and not is_hand_scheduled(plan.op(b))):
+        scheduler: Any = (GPUScheduler if target.is_gpu else CPUScheduler)(sch, target, choices)
+        free = [block for block in scheduler.each(blocks) if not is_hand_scheduled(scheduler.op(block))]
+        stages = [block for block in free if is_stage(scheduler.op(block))]
+        for block in (b for b in free if b not in stages and not is_hand_scheduled(scheduler.op(b))):
             if target.is_gpu:
-                bind_outer_loops(plan, block)
-            elif loops_around(plan.op(block)):
-                plan.tries(sch.parallel, sch.get_loops(block)[0])
-        (generic_gpu if target.is_gpu else generic).tile_stages(plan, stages)
-        plan.finish()
+                bind_outer_loops(scheduler, block)
+            elif loops_around(scheduler.op(block)):
+                scheduler.tries(sch.parallel, sch.get_loops(block)[0])
+        (generic_gpu if target.is_gpu else generic).tile_stages(scheduler, stages)
+        scheduler.finish()
 
     return schedule_in_pieces(func, strategy)
 

@@ -23,7 +23,7 @@ import xtir
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
 from xtir.dialects.rewriting import find
-from xtir.schedule.lookups import loops_around
+from xtir.schedule.core.lookups import loops_around
 from xtir.script import from_source
 
 _LEFT_OUT = ("sample_", "tensorize", "enter_postproc")

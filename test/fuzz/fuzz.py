@@ -30,7 +30,7 @@ from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
 from xtir.dialects.parsing import parse_mlir
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.s_tir import Schedule, ScheduleError, TensorIntrin, Trace
-from xtir.schedule.lookups import chosen_buffer
+from xtir.schedule.core.lookups import chosen_buffer
 from xtir.script import from_source
 
 _TRIES = 5

@@ -11,7 +11,7 @@ from xtir.backends.emulator import memory
 from xtir.dialects import stir, tirx
 from xtir.dialects.rewriting import find
 from xtir.passes.analysis.threads import threads_around
-from xtir.schedule.lookups import loops_around
+from xtir.schedule.core.lookups import loops_around
 
 AXES = ["threadIdx.x", "threadIdx.x", "threadIdx.y", "threadIdx.z"]
 LIMITS = (

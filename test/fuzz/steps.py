@@ -5,7 +5,7 @@ They mean the same to xtir's `Schedule` and to TVM's.
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.rewriting import find
-from xtir.schedule.lookups import loops_around
+from xtir.schedule.core.lookups import loops_around
 
 INTRINSICS = {
     "fuzz_dot": ("A: T.Buffer((2,), 'int32'), B: T.Buffer((2,), 'int32'), C: T.Buffer((), 'int32')", "R", "C[()] = C[()] + A[v] * B[v]", "C[()] = C[()] + A[1] * B[1] + A[0] * B[0]"),

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from xtir.s_tir import dlight, pipeline, schedule, transform
 from xtir.s_tir.schedule import SBlockScope, Schedule, ScheduleError, ScheduleState, StmtSRef, Trace
-from xtir.schedule.intrinsics import TensorIntrin
+from xtir.schedule.intrinsics.registry import TensorIntrin
 from xtir.script.module import renew_defs
 
 if TYPE_CHECKING:

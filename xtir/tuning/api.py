@@ -15,11 +15,12 @@ from xtir.backends.llvm.machine import needs_of, unmet_need
 from xtir.backends.runtime.executable import Executable
 from xtir.dialects.errors import XtirError
 from xtir.dialects.target import Target
-from xtir.schedule.api import Schedule
+from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.search.database import Database
 from xtir.schedule.search.spaces import spaces_for
-from xtir.schedule.search.tasks import ExtractedTask, extract
+from xtir.schedule.search.tasks import ExtractedTask
 from xtir.script.module import BaseFunc, IRModule
+from xtir.tuning.extraction import extract
 from xtir.tuning.progress import Progress, check_plot, write_plot
 from xtir.tuning.tuner import Limits, Search, Tuner
 from xtir.tuning.workers import Workers

@@ -23,8 +23,9 @@ from xtir.dialects.names import name_of
 from xtir.dialects.signature import Signature
 from xtir.passes.executor import interface_of
 from xtir.passes.graph_pipeline import LowerRelax
-from xtir.schedule.search.tasks import launches, size_names
+from xtir.schedule.search.tasks import size_names
 from xtir.script.module import HostPlan, IRModule, PrimFunc
+from xtir.tuning.extraction import launches
 
 ArgumentInfo = tuple[tuple[int | str, ...], str]
 """A shape, in which a symbolic extent is text, and a dtype."""

@@ -23,13 +23,13 @@ from xtir.dialects.parsing import parse_mlir
 from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import updated_in_place
 from xtir.passes.context import PassContext
-from xtir.schedule.api import Schedule
+from xtir.schedule.core.schedule import Schedule
+from xtir.schedule.core.trace import Trace
 from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.search.cost import estimate
 from xtir.schedule.search.database import TuningRecord
 from xtir.schedule.search.evolution import Proposal
 from xtir.schedule.search.tasks import size_names, structure_of
-from xtir.schedule.trace import Trace
 from xtir.script.module import IRModule, PrimFunc
 from xtir.tuning.isolation import Watch, isolated
 
@@ -71,7 +71,7 @@ class Problem:
             yield target
 
 
-class Timing(NamedTuple):
+class Comparison(NamedTuple):
     seconds: float
     relative: float
     upper: float
@@ -163,9 +163,9 @@ class _Bench:
         return max(int(_BLOCK_SECONDS / 8 / self.block(executable, 1)), 1)
 
 
-def _timing(own: Sequence[float], baseline: Sequence[float]) -> Timing:
+def _timing(own: Sequence[float], baseline: Sequence[float]) -> Comparison:
     ratios = sorted(a / b for a, b in zip(own, baseline))
-    return Timing(statistics.median(own), statistics.median(ratios), ratios[len(ratios) * 3 // 4])
+    return Comparison(statistics.median(own), statistics.median(ratios), ratios[len(ratios) * 3 // 4])
 
 
 def _compiled(problem: Problem, watch: Watch, make: Callable[[], PrimFunc]) -> Executable:
@@ -177,7 +177,7 @@ def measure_default(problem: Problem, text: str, patience: float) -> Any:
     """It is checked against the function as it is written, where that is quick to run."""
     _arguments(problem)
 
-    def job(watch: Watch) -> Timing:
+    def job(watch: Watch) -> Comparison:
         executable, target = _compiled(problem, watch, partial(_parse, text)), Target(problem.target)
         is_quick = (
             not target.is_gpu and estimate(problem.func, target, problem.known).seconds < _QUICK_AS_WRITTEN
@@ -191,7 +191,7 @@ def measure_default(problem: Problem, text: str, patience: float) -> Any:
             ):
                 bench.check(executable, expected)  # narrow sums round too differently in another order
             calls = bench.calls_for(executable)
-            return Timing(min(bench.block(executable, calls) for _ in range(_FEWEST_ROUNDS)), 1, 1)
+            return Comparison(min(bench.block(executable, calls) for _ in range(_FEWEST_ROUNDS)), 1, 1)
 
     return isolated(job, patience)
 
@@ -206,7 +206,7 @@ def measure(problem: Problem, default: str, text: str, best: float, patience: fl
     """Check a candidate against the default, and time the two in turns. `best` is the ratio to beat."""
     baseline = _prepared(problem, default)
 
-    def job(watch: Watch) -> Timing:
+    def job(watch: Watch) -> Comparison:
         executable = _compiled(problem, watch, partial(_parse, text))
         with watch.turn("running", 4 * problem.timeout, alone=True):
             bench, start = _Bench(problem, baseline.device), time.perf_counter()
@@ -233,7 +233,7 @@ def final(problem: Problem, default: str, traces: Sequence[Any], patience: float
         Trace.from_json(steps).apply_to_schedule(sch := Schedule(problem.func))
         return sch.mod["main"]
 
-    def job(watch: Watch) -> list[Timing]:
+    def job(watch: Watch) -> list[Comparison]:
         field = [baseline, *(_compiled(problem, watch, partial(replayed, steps)) for steps in traces)]
         with watch.turn("running", 4 * problem.timeout * len(field), alone=True):
             bench, times = _Bench(problem, baseline.device), [list[float]() for _ in field]

@@ -8,16 +8,19 @@ from xdsl.ir import SSAValue
 
 from xtir.dialects import tirx
 from xtir.dialects.errors import XtirError, XtirWarning
-from xtir.dialects.rewriting import ancestors, walk
+from xtir.dialects.rewriting import walk
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, obstacle
 from xtir.passes.analysis.reductions import Update, update_of
-from xtir.passes.analysis.threads import Variance, bound_loops, bound_outside, crossing, is_bound
-
-
-def same_axis_around(loop: tirx.ForOp) -> list[tirx.ForOp]:
-    return [outer for outer in ancestors(loop) if is_bound(outer) and outer.axis == loop.axis]
+from xtir.passes.analysis.threads import (
+    Variance,
+    bound_loops,
+    bound_outside,
+    crossing,
+    is_bound,
+    same_axis_around,
+)
 
 
 class Admission:

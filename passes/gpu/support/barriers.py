@@ -13,7 +13,7 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import ancestors, walk
 from xtir.dialects.tirx import intrinsics
 from xtir.passes.analysis.accesses import Access, Accessor, Analysis
-from xtir.passes.analysis.threads import Kernel, may_cross
+from xtir.passes.analysis.threads import LaunchNest, may_cross
 from xtir.passes.gpu.support.convergence import converge
 from xtir.passes.pipelining import COMMITTED
 
@@ -46,7 +46,9 @@ def _lands_late(op: Operation) -> bool:
 
 
 class _Scan:
-    def __init__(self, kernel: Kernel, wanted: Callable[[SSAValue], bool], exempt: Exemption | None) -> None:
+    def __init__(
+        self, kernel: LaunchNest, wanted: Callable[[SSAValue], bool], exempt: Exemption | None
+    ) -> None:
         self.kernel, self.exempt, self.analysis = kernel, exempt, Analysis(kernel.root)
         accesses = self.analysis.accesses(kernel.root)
         written = {access.buffer for access in accesses if access.writes and wanted(access.buffer)}
@@ -132,7 +134,7 @@ class _Scan:
 
 
 def synchronize(
-    kernel: Kernel, wanted: Callable[[SSAValue], bool], scope: str, exempt: Exemption | None = None
+    kernel: LaunchNest, wanted: Callable[[SSAValue], bool], scope: str, exempt: Exemption | None = None
 ) -> None:
     """Put barriers of `scope` between the conflicting accesses of different threads to `wanted` buffers."""
     if kernel.size() == 1:

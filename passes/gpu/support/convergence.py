@@ -14,15 +14,14 @@ from xtir.dialects.index import ONE, ZERO, const
 from xtir.dialects.index.expr import negate
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.indexed import var
-from xtir.dialects.rewriting import ancestors, erase, find, is_pure, move, replace_value
+from xtir.dialects.rewriting import ancestors, canonicalize, erase, find, is_pure, move, replace_value
 from xtir.dialects.tirx import intrinsics
 from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.analysis.threads import Kernel, Variance, has_warps, is_bound
-from xtir.passes.stir.canonicalize_loop import canonicalize
+from xtir.passes.analysis.threads import LaunchNest, Variance, has_warps, is_bound
 from xtir.passes.stir.lower_opaque_block import dissolve
 
 
-def converge(op: tirx.CallOp, kernel: Kernel) -> None:
+def converge(op: tirx.CallOp, kernel: LaunchNest) -> None:
     """What stands around `op` keeps its conditions. An allreduce takes nothing from the threads that join."""
     while True:
         variance = Variance(kernel.root, buffers.is_per_thread)
@@ -52,7 +51,7 @@ def _is_for_whole_warps(op: Operation) -> TypeGuard[tirx.CallOp]:
     return tirx.is_intrinsic(op, intrinsics.BARRIER) and op.arguments == ["warp"] and has_warps()
 
 
-def converge_explicit(kernel: Kernel) -> None:
+def converge_explicit(kernel: LaunchNest) -> None:
     """Have all threads reach the barriers and the shuffles that the program has itself."""
     for op in find(kernel.root, tirx.CallOp):
         if _is_for_whole_warps(op):
@@ -72,7 +71,7 @@ def _refusal(at: Operation) -> XtirError:
     )
 
 
-def _run_equally_long(loop: tirx.ForOp, kernel: Kernel, variance: Variance) -> None:
+def _run_equally_long(loop: tirx.ForOp, kernel: LaunchNest, variance: Variance) -> None:
     canonicalize(loop)
     context, stop = Analysis(loop).at(loop), loop.stop
     if (most := context.facts.upper_bound(context.resolve(stop))) is not None:

@@ -11,17 +11,14 @@ from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find, is_statement
+from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, A, B, C
 from xtir.dialects.tirx.intrinsics import MMA_TYPES
 from xtir.passes.analysis.reductions import update_of
 
-WARP_TILE = "warp_tile"
-"""A loop annotation: the lanes of a warp do this nest together, on one tile of each fragment in it."""
 LAYOUT = "fragment_layout"
 """On an allocation: "row_major" or "col_major", as a matrix of M by K, K by N or M by N."""
 SHAPE = "fragment_shape"
 """On an allocation: the M, N and K of one product."""
-A, B, C = "wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator"
-SIDE = 16
 
 
 def is_fragment(buffer: SSAValue) -> bool:

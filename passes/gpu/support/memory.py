@@ -14,7 +14,7 @@ from xtir.dialects.index.expr import product
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import erase, replace_value
 from xtir.passes.analysis.accesses import Access, Analysis, users_of
-from xtir.passes.analysis.threads import Kernel, bound_outside
+from xtir.passes.analysis.threads import LaunchNest, bound_outside
 from xtir.passes.temporaries import can_have_versions, use_version, with_versions
 
 
@@ -34,7 +34,7 @@ def redeclare(
     return new
 
 
-def steady_shape(alloc: tirx.AllocOp, kernel: Kernel, analysis: Analysis) -> list[Expr]:
+def steady_shape(alloc: tirx.AllocOp, kernel: LaunchNest, analysis: Analysis) -> list[Expr]:
     """Extents that the host knows, and that every instance of a temporary fits in."""
     context, shape = analysis.at(alloc), list[Expr]()
     for extent in map(context.resolve, alloc.shape):
@@ -65,7 +65,7 @@ def separate(alloc: tirx.AllocOp, count: Expr, index: Expr) -> tirx.AllocOp:
     return versions.owner
 
 
-def keep_own_part(alloc: tirx.AllocOp, accesses: Sequence[Access], kernel: Kernel) -> tirx.AllocOp:
+def keep_own_part(alloc: tirx.AllocOp, accesses: Sequence[Access], kernel: LaunchNest) -> tirx.AllocOp:
     """Shrink a buffer of which each thread uses its own elements alone to just those."""
     if (
         not accesses
@@ -85,7 +85,7 @@ def keep_own_part(alloc: tirx.AllocOp, accesses: Sequence[Access], kernel: Kerne
 
 
 def _squeezed(
-    indices: list[Expr], accesses: Sequence[Access], kernel: Kernel
+    indices: list[Expr], accesses: Sequence[Access], kernel: LaunchNest
 ) -> tuple[list[Expr], Expr] | None:
     """The indices along one axis without the thread's offset and the gaps that leaves, and their extent."""
     threads = {loop.var for loop in kernel.threads}
@@ -105,5 +105,5 @@ def _squeezed(
     return None if (size := extent(rests)) == float("inf") else (rests, const(int(size)))
 
 
-def declared_in(kernel: Kernel, buffer: SSAValue) -> bool:
+def declared_in(kernel: LaunchNest, buffer: SSAValue) -> bool:
     return isinstance(buffer.owner, tirx.AllocOp) and kernel.root.is_ancestor(buffer.owner)

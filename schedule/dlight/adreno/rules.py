@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xtir.dialects import stir
 from xtir.dialects.target import Target
-from xtir.schedule.api import Schedule
+from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.adreno.pixels import channel_dim, has_pixels, schedule_function
 from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.rule import BlockRule, ScheduleRule

@@ -4,45 +4,47 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from xtir.dialects.sched.handles import SBlockRV
 from xtir.schedule.dlight.cpu.blocks import schedule_block
 from xtir.schedule.dlight.cpu.contraction import choose_reading
 from xtir.schedule.dlight.cpu.groups import schedule_group
-from xtir.schedule.dlight.cpu.packing import Product
-from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Plan
-from xtir.schedule.dlight.cpu.tiles import Shape
+from xtir.schedule.dlight.cpu.packing import TiledContraction
+from xtir.schedule.dlight.cpu.scheduler import PARALLEL_CYCLES, CPUScheduler
+from xtir.schedule.dlight.cpu.tiles import ContractionShape
 from xtir.schedule.dlight.stages import feeding_stages
-from xtir.schedule.handles import SBlockRV
 
 _CACHE_SHARE = 4
 """What passes between the two may fill one part in so many of the level 2 cache."""
 
 
-def schedule_chain(plan: Plan, first: SBlockRV, last: SBlockRV, pending: list[SBlockRV]) -> None:
+def schedule_chain(scheduler: CPUScheduler, first: SBlockRV, last: SBlockRV, pending: list[SBlockRV]) -> None:
     """`first` makes the rows that `last` sums over. Takes the stages between them out of `pending`."""
-    sch, (reading, shape, tiling) = plan.sch, choose_reading(plan, plan.op(last))
-    blocks = sorted([first, *filter(plan.exists, pending)], key=plan.position)
-    feeding = dict(feeding_stages(plan, last, blocks))
+    sch, (reading, shape, tiling) = scheduler.sch, choose_reading(scheduler, scheduler.op(last))
+    blocks = sorted([first, *filter(scheduler.exists, pending)], key=scheduler.position)
+    feeding = dict(feeding_stages(scheduler, last, blocks))
     passed = {write.buffer for walk in feeding.values() for write in walk.writes}
-    plan.require(first in feeding and not any(read.buffer in passed for read in reading.packed))
-    plan.require(shape.batch >= plan.cores and shape.lines == 1 and tiling.depth == shape.depth)
-    plan.require(bool(plan.choose("chain", 1, (0,))))
-    fitting = plan.target.cache_bytes(2) // _CACHE_SHARE // (shape.depth * shape.element_bytes)
+    scheduler.require(first in feeding and not any(read.buffer in passed for read in reading.packed))
+    scheduler.require(shape.batch >= scheduler.cores and shape.lines == 1 and tiling.depth == shape.depth)
+    scheduler.require(bool(scheduler.choose("chain", 1, (0,))))
+    fitting = scheduler.target.cache_bytes(2) // _CACHE_SHARE // (shape.depth * shape.element_bytes)
     chunks, panels = -(-shape.rows // max(fitting, 4 * tiling.rows)), -(-shape.columns // tiling.columns)
 
-    def of_one_task(whole: Shape) -> Shape:
+    def of_one_task(whole: ContractionShape) -> ContractionShape:
         return replace(whole, batch=1, rows=-(-whole.rows // chunks), cores=1)
 
-    plan.choices.focus(first)
-    inner = Product(plan, first, *choose_reading(plan, plan.op(first), of_one_task), pending)
-    between = [block for block in feeding if block != first and plan.exists(block)]
-    plan.choices.focus(last)
+    scheduler.choices.focus(first)
+    inner = TiledContraction(
+        scheduler, first, *choose_reading(scheduler, scheduler.op(first), of_one_task), pending
+    )
+    between = [block for block in feeding if block != first and scheduler.exists(block)]
+    scheduler.choices.focus(last)
     tiling = tiling._replace(chunks=chunks, panels=panels, parallel=tiling.cycles * 4 > PARALLEL_CYCLES)
-    task = Product(plan, last, reading, shape, tiling, pending).tile()
-    while between := [block for block in between if plan.exists(block)]:
+    task = TiledContraction(scheduler, last, reading, shape, tiling, pending).tile()
+    while between := [block for block in between if scheduler.exists(block)]:
         sch.compute_at(block := between.pop(0), task)
         taken = [block]
-        if not plan.tries(schedule_group, plan, block, between[::-1], taken, False):
-            schedule_block(plan, block, task, parallel=False)
+        if not scheduler.tries(schedule_group, scheduler, block, between[::-1], taken, False):
+            schedule_block(scheduler, block, task, parallel=False)
         between = [block for block in between if block not in taken]
     inner.tile(task)
     pending[:] = [block for block in pending if block not in feeding]

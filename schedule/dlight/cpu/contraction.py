@@ -12,9 +12,9 @@ from xtir.dialects.rewriting import find, walk
 from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Access, is_temporary
 from xtir.passes.analysis.register_tiles import MOST_VECTORS, lanes_for
-from xtir.schedule.dlight.cpu.plan import Plan
 from xtir.schedule.dlight.cpu.reducing import reusing_dims
-from xtir.schedule.dlight.cpu.tiles import Shape, Tiling, best_tiling, choose_tiling
+from xtir.schedule.dlight.cpu.scheduler import CPUScheduler
+from xtir.schedule.dlight.cpu.tiles import ContractionShape, ContractionTiling, best_tiling, choose_tiling
 from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, has_dots, panel_width, runs, size_of
 
 Run = list[Dim]
@@ -67,7 +67,7 @@ class Contraction:
         is_stored = is_window or not is_temporary(read.buffer)
         return is_whole and is_stored and column.strides[read] == 1 and not _is_in_panels(read.op)
 
-    def shape(self, target: Target) -> Shape:
+    def shape(self, target: Target) -> ContractionShape:
         column, step = self.columns[-1], self.steps[-1][-1]
         width, columns = self.walk.element_bytes, size_of(self.columns)
         lanes, rows = lanes_for(columns, width, target), self.rows[-1] if self.rows else []
@@ -85,7 +85,7 @@ class Contraction:
             sum(op.dialect_name() in ("arith", "math") and bool(op.operands) for op in walk(self.walk.block))
             == 2
         )
-        return Shape(
+        return ContractionShape(
             batch=size_of(dim for run in self.batch for dim in run),
             lines=size_of(dim for run in self.rows[:-1] for dim in run),
             rows=size_of(rows),
@@ -160,12 +160,14 @@ def readings(block: stir.BlockOp) -> list[Contraction]:
 
 
 def choose_reading(
-    plan: Plan, block: stir.BlockOp, part: Callable[[Shape], Shape] = lambda whole: whole
-) -> tuple[Contraction, Shape, Tiling]:
-    shapes = [(reading, part(reading.shape(plan.target))) for reading in readings(block)]
-    plan.require(bool(shapes))
+    scheduler: CPUScheduler,
+    block: stir.BlockOp,
+    part: Callable[[ContractionShape], ContractionShape] = lambda whole: whole,
+) -> tuple[Contraction, ContractionShape, ContractionTiling]:
+    shapes = [(reading, part(reading.shape(scheduler.target))) for reading in readings(block)]
+    scheduler.require(bool(shapes))
     stored = [option for option in shapes if any(_is_in_panels(read.op) for read in option[0].packed)]
     shapes = stored or shapes
-    shapes.sort(key=lambda option: best_tiling(option[1], plan.target).cycles)
-    reading, shape = shapes[plan.choose("reading", 0, range(len(shapes)))]
-    return reading, shape, choose_tiling(plan, shape)
+    shapes.sort(key=lambda option: best_tiling(option[1], scheduler.target).cycles)
+    reading, shape = shapes[scheduler.choose("reading", 0, range(len(shapes)))]
+    return reading, shape, choose_tiling(scheduler, shape)

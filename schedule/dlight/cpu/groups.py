@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
+from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.passes.analysis.accesses import Access
 from xtir.schedule.dlight.cpu.blocks import schedule_block
-from xtir.schedule.dlight.cpu.plan import Plan, even_tile
 from xtir.schedule.dlight.cpu.reducing import reusing_dims, streamed_width, vector_dim
-from xtir.schedule.dlight.plan import Nest
+from xtir.schedule.dlight.cpu.scheduler import CPUScheduler, even_tile
+from xtir.schedule.dlight.scheduler import Nest
 from xtir.schedule.dlight.stages import (
     feeding_stages,
     in_memory_order,
@@ -17,7 +18,6 @@ from xtir.schedule.dlight.stages import (
     untangled,
 )
 from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, cost_of, count, size_of
-from xtir.schedule.handles import LoopRV, SBlockRV
 
 _TILE_ELEMENTS = 1024
 """How many instances the busiest stage has in one tile."""
@@ -64,10 +64,10 @@ def _has_halo(nest: Nest, dim: Dim, stages: list[Walk]) -> bool:
     return len(places) > len({buffer for buffer, _ in places})
 
 
-def _tile_loops(plan: Plan, nest: Nest, stages: list[Walk]) -> list[LoopRV]:
+def _tile_loops(scheduler: CPUScheduler, nest: Nest, stages: list[Walk]) -> list[LoopRV]:
     """Cut the last stage into tiles, and return the loops over them."""
     shared = _shared_dims(nest, stages)
-    plan.require(bool(shared))
+    scheduler.require(bool(shared))
     inner = [dim for dim in nest.dims if dim not in shared]
     elements = max(count(stage.loops) for stage in (nest, *stages)) / max(size_of(shared), 1)
     windows = [size_of(d for d in s.dims if d.carries) for s in stages if any(slides(s, d) for d in s.dims)]
@@ -76,14 +76,15 @@ def _tile_loops(plan: Plan, nest: Nest, stages: list[Walk]) -> list[LoopRV]:
     )
     for number, dim in reversed(list(enumerate(shared))):
         row = math.ceil(elements * size_of(shared[number + 1 :]))
-        rows = min(_BAND, plan.target.cache_bytes(2) // 2 // max(row * nest.element_bytes, 1))
+        rows = min(_BAND, scheduler.target.cache_bytes(2) // 2 // max(row * nest.element_bytes, 1))
         if _has_halo(nest, dim, stages) and rows >= _BAND // 4:
             usual = max(usual, rows * row)
-    budget = plan.choose("tile_elements", usual, (1 << n for n in range(7, 18)))
+    budget = scheduler.choose("tile_elements", usual, (1 << n for n in range(7, 18)))
     streamed = [
         width
         for stage in stages
-        if (vector := vector_dim(stage, plan.lanes(stage))) and (width := streamed_width(plan, stage, vector))
+        if (vector := vector_dim(stage, scheduler.lanes(stage)))
+        and (width := streamed_width(scheduler, stage, vector))
     ]
     # A window slides along the inner loops of a pooling, and tiles there would compute their borders twice.
     while len(shared) > 1 and (elements * shared[-1].size <= budget or slides(nest, shared[-1])):
@@ -93,35 +94,39 @@ def _tile_loops(plan: Plan, nest: Nest, stages: list[Walk]) -> list[LoopRV]:
     multiple = nest.lanes if any(cut.strides[write] == 1 for write in nest.writes) else 1
     size = even_tile(cut.size, wanted, multiple) if cut.static else -(-wanted // multiple) * multiple
     size = max(streamed) if streamed and multiple > 1 else size
-    tiles, tile = ([nest[cut]], None) if size == 1 else plan.tile(nest[cut], size)
+    tiles, tile = ([nest[cut]], None) if size == 1 else scheduler.tile(nest[cut], size)
     outer = [*(nest[dim] for dim in shared), *tiles]
-    plan.require(bool(outer))
-    plan.reorder(*outer, *filter(None, [tile]), *(nest[dim] for dim in inner))
+    scheduler.require(bool(outer))
+    scheduler.reorder(*outer, *filter(None, [tile]), *(nest[dim] for dim in inner))
     return outer
 
 
 def schedule_group(
-    plan: Plan, last: SBlockRV, candidates: list[SBlockRV], taken: list[SBlockRV], parallel: bool = True
+    scheduler: CPUScheduler,
+    last: SBlockRV,
+    candidates: list[SBlockRV],
+    taken: list[SBlockRV],
+    parallel: bool = True,
 ) -> None:
     """Move stages that feed `last` into the loops over its tiles. `taken` receives those that went."""
-    feeding = feeding_stages(plan, last, candidates)
-    plan.require(bool(feeding) and bool(plan.choose("together", 1, (0,))))
-    stages, nest = [stage for _, stage in feeding], untangled(plan, last)
-    cycles = nest.cycles + sum(count(s.loops) * cost_of(s.block) / plan.lanes(s) for s in stages)
-    home = plan.spread(_tile_loops(plan, nest, stages), cycles * parallel)[-1]
+    feeding = feeding_stages(scheduler, last, candidates)
+    scheduler.require(bool(feeding) and bool(scheduler.choose("together", 1, (0,))))
+    stages, nest = [stage for _, stage in feeding], untangled(scheduler, last)
+    cycles = nest.cycles + sum(count(s.loops) * cost_of(s.block) / scheduler.lanes(s) for s in stages)
+    home = scheduler.spread(_tile_loops(scheduler, nest, stages), cycles * parallel)[-1]
 
     def move(block: SBlockRV) -> None:
-        before = instances(plan, block)
-        plan.sch.compute_at(block, home)
-        plan.require(instances(plan, block) <= before * max(_MOST_REPEATED, padding * 1.01))
+        before = instances(scheduler, block)
+        scheduler.sch.compute_at(block, home)
+        scheduler.require(instances(scheduler, block) <= before * max(_MOST_REPEATED, padding * 1.01))
 
-    padding = instances(plan, last) / max(count(nest.context.loops), 1)
-    moved = [block for block, _ in feeding if plan.tries(move, block)]
-    plan.require(bool(moved))
+    padding = instances(scheduler, last) / max(count(nest.context.loops), 1)
+    moved = [block for block, _ in feeding if scheduler.tries(move, block)]
+    scheduler.require(bool(moved))
     for block in (*reversed(moved), last):
-        schedule_block(plan, block, home, parallel=False)
+        schedule_block(scheduler, block, home, parallel=False)
     # Memory stands idle while a costly stage works on what is in the cache.
-    large = count(nest.loops) * nest.element_bytes > plan.cores * plan.target.cache_bytes(2)
-    if large and plan.choose("prefetch", int(_is_costly([nest, *stages])), (0, 1)):
-        plan.prefetch_next(home)
+    large = count(nest.loops) * nest.element_bytes > scheduler.cores * scheduler.target.cache_bytes(2)
+    if large and scheduler.choose("prefetch", int(_is_costly([nest, *stages])), (0, 1)):
+        scheduler.prefetch_next(home)
     taken += moved

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.rewriting import enclosing, find, walk
+from xtir.dialects.sched.handles import SBlockRV
 from xtir.passes.analysis.accesses import Analysis, is_temporary
 from xtir.schedule.dlight.cpu.contraction import readings
-from xtir.schedule.dlight.cpu.plan import CACHED_BYTES, Plan
+from xtir.schedule.dlight.cpu.scheduler import CACHED_BYTES, CPUScheduler
 from xtir.schedule.dlight.strides import cost_of, count
-from xtir.schedule.handles import SBlockRV
 
 _COPY = 2
 _SHORTEST_VECTOR = 8
@@ -36,9 +36,9 @@ def _pads_outer_axes(block: stir.BlockOp, store: tirx.StoreOp) -> bool:
     )
 
 
-def inline_if_cheap(plan: Plan, block: SBlockRV) -> bool:
+def inline_if_cheap(scheduler: CPUScheduler, block: SBlockRV) -> bool:
     """Inline a stage unless that repeats real work, or puts divisions in a contraction's inner loop."""
-    op = plan.op(block)
+    op = scheduler.op(block)
     stores = find(op, tirx.StoreOp)
     if len(stores) != 1 or not is_temporary(stores[0].buffer):
         return False
@@ -61,6 +61,6 @@ def inline_if_cheap(plan: Plan, block: SBlockRV) -> bool:
         is_stencil = len(consumers) == 1 and len(distinct) > 1 and not any(c and c.init for c in consumers)
         is_hidden = plain and is_far and is_stencil and uses * cost_of(op) <= _HIDDEN * elements
         is_cheap = is_cheap or (not contracts and (is_hidden or _pads_outer_axes(op, stores[0])))
-        if op.init is not None or not plan.choose("inline", int(is_cheap), (0, 1)):
+        if op.init is not None or not scheduler.choose("inline", int(is_cheap), (0, 1)):
             return False
-    return plan.tries(plan.sch.compute_inline, block)
+    return scheduler.tries(scheduler.sch.compute_inline, block)

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from xtir.dialects.sched.handles import LoopRV
 from xtir.passes.analysis.accesses import Access
-from xtir.passes.tirx.stage_transposed_loads import TILE_SIZES
+from xtir.passes.analysis.register_tiles import TILE_SIZES
 from xtir.schedule.dlight.choices import live
-from xtir.schedule.dlight.cpu.plan import Plan
-from xtir.schedule.dlight.plan import Nest
+from xtir.schedule.dlight.cpu.scheduler import CPUScheduler
+from xtir.schedule.dlight.scheduler import Nest
 from xtir.schedule.dlight.stages import (
     in_memory_order,
     transposed_pair,
 )
 from xtir.schedule.dlight.strides import Dim, cost_of, runs
-from xtir.schedule.handles import LoopRV
 
 _MOST_SHUFFLED_STRIDE = 4
 """The back end loads vectors with strides up to this by shuffles, and others by gathers."""
@@ -36,13 +36,13 @@ def vector_cost(dim: Dim, size: int, lanes: int) -> float:
     return (sum(cost(*item) for item in dim.strides.items()) + 1) * -(-size // lanes) / max(size, 1)
 
 
-def fuse_runs(plan: Plan, nest: Nest, dims: list[Dim]) -> Nest:
+def fuse_runs(scheduler: CPUScheduler, nest: Nest, dims: list[Dim]) -> Nest:
     """Put `dims` in this order, and fuse those that are one run in memory where vectors gain by it."""
-    plan.reorder(*(nest[dim] for dim in dims))
+    scheduler.reorder(*(nest[dim] for dim in dims))
     for run in runs(dims):
         if len(run) > 1 and 1 in run[-1].strides.values() and run[-1].size % (2 * nest.lanes):
-            plan.fuse([nest[dim] for dim in run])
-    return nest if plan.op(nest.handle) is nest.block else plan.nest(nest.handle, nest.under)
+            scheduler.fuse([nest[dim] for dim in run])
+    return nest if scheduler.op(nest.handle) is nest.block else scheduler.nest(nest.handle, nest.under)
 
 
 def vector_width(nest: Nest, size: int) -> int:
@@ -60,40 +60,40 @@ def _chooses_formula(nest: Nest, dim: Dim) -> bool:
     return is_short and any(not dim.strides[read] for read in nest.inputs if nest.footprint(read) > dim.size)
 
 
-def schedule_pointwise(plan: Plan, nest: Nest, parallel: bool) -> None:
-    nest = fuse_runs(plan, nest, in_memory_order(nest, nest.dims))
+def schedule_pointwise(scheduler: CPUScheduler, nest: Nest, parallel: bool) -> None:
+    nest = fuse_runs(scheduler, nest, in_memory_order(nest, nest.dims))
     pair = transposed_pair(nest)
     if pair is not None and min(dim.size for dim in pair) >= TILE_SIZES[0]:
-        outer = _transpose_tiles(plan, nest, *pair)
+        outer = _transpose_tiles(scheduler, nest, *pair)
     else:
         vector = min(nest.dims[::-1], key=lambda dim: vector_cost(dim, dim.size, nest.lanes))
         cases = [dim for dim in nest.dims if dim is not vector and _chooses_formula(nest, dim)][-1:]
         width = nest.lanes if cases else vector_width(nest, vector.size if vector.static else 1)
-        tiles, lanes = plan.tile(
-            nest[vector], plan.factor("width", width, plan.widths(nest.lanes, vector.size))
+        tiles, lanes = scheduler.tile(
+            nest[vector], scheduler.factor("width", width, scheduler.widths(nest.lanes, vector.size))
         )
         outer = [loop for d in nest.dims if d not in cases for loop in (tiles if d is vector else [nest[d]])]
-        plan.reorder(*outer, *(nest[dim] for dim in cases), lanes)
-        plan.unroll(*(nest[dim] for dim in cases))
-        plan.vectorize(lanes, nest.lanes)
-    plan.spread(outer, nest.cycles * parallel)
+        scheduler.reorder(*outer, *(nest[dim] for dim in cases), lanes)
+        scheduler.unroll(*(nest[dim] for dim in cases))
+        scheduler.vectorize(lanes, nest.lanes)
+    scheduler.spread(outer, nest.cycles * parallel)
 
 
-def _transpose_tiles(plan: Plan, nest: Nest, across: Dim, along: Dim) -> list[LoopRV]:
+def _transpose_tiles(scheduler: CPUScheduler, nest: Nest, across: Dim, along: Dim) -> list[LoopRV]:
     """Square tiles, which `stage-transposed-loads` turns in registers. Returns the loops outside them."""
     shortest = min(across.size, along.size)
     side = max(n for n in TILE_SIZES if n == TILE_SIZES[0] or (n <= nest.lanes and n < 2 * shortest))
-    side = plan.choose("side", side, (n for n in TILE_SIZES if n < side))
+    side = scheduler.choose("side", side, (n for n in TILE_SIZES if n < side))
     usual = _TRANSPOSED_BLOCK if shortest >= 4 * side * _TRANSPOSED_BLOCK else 1
     parts: dict[Dim, list[LoopRV]] = {}
     for dim in (dim for dim in nest.dims if dim in (across, along)):
         wanted = _TALL_BLOCK if shortest >= _VERY_LONG and not parts else usual
-        tiles = plan.factor("tiles", wanted, (1 << n for n in range(6) if side << n < dim.size))
-        parts[dim] = plan.sch.split(nest[dim], [None, *[live(tiles)] * (tiles > 1), side])
+        tiles = scheduler.factor("tiles", wanted, (1 << n for n in range(6) if side << n < dim.size))
+        parts[dim] = scheduler.sch.split(nest[dim], [None, *[live(tiles)] * (tiles > 1), side])
     outer = [parts[dim][0] if dim in parts else nest[dim] for dim in nest.dims]
     middle = [loop for loops in parts.values() for loop in loops[1:-1]]
-    plan.reorder(*outer, *middle, parts[across][-1], parts[along][-1])
-    plan.vectorize(parts[along][-1], side)
+    scheduler.reorder(*outer, *middle, parts[across][-1], parts[along][-1])
+    scheduler.vectorize(parts[along][-1], side)
     if cost_of(nest.block) <= _CHEAP:
-        plan.unroll(parts[across][-1])
+        scheduler.unroll(parts[across][-1])
     return outer

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xtir.dialects import stir
 from xtir.dialects.target import Target
-from xtir.schedule.api import Schedule
+from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.analysis import has_window, is_matrix_product, is_matrix_vector
 from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.cpu.function import schedule_function

@@ -15,7 +15,7 @@ from xtir.passes.analysis.register_tiles import (
     step_cycles,
     widths,
 )
-from xtir.schedule.dlight.cpu.plan import PARALLEL_CYCLES, Plan, even_tile
+from xtir.schedule.dlight.cpu.scheduler import PARALLEL_CYCLES, CPUScheduler, even_tile
 
 _TILE_OVERHEAD = 30
 _UNROLLED, _LONG_STEP, _SHORT_LOOP_CYCLES = 4, 8, 2
@@ -27,7 +27,7 @@ _CACHE_LINE, _SHARED_LINE_CYCLES = 64, 30
 
 
 @dataclass(frozen=True)
-class Shape:
+class ContractionShape:
     """`C[batch, lines, rows, columns] += A[batch, lines, rows, depth] * B[batch, depth, columns]`"""
 
     batch: int
@@ -58,7 +58,7 @@ class Shape:
     cores: int
 
 
-class Tiling(NamedTuple):
+class ContractionTiling(NamedTuple):
     cycles: float
     rows: int
     columns: int
@@ -76,12 +76,12 @@ def _ceil(a: int, b: int) -> int:
     return -(-a // b)
 
 
-def _tiles(shape: Shape, target: Target) -> Iterator[tuple[int, int]]:
+def _tiles(shape: ContractionShape, target: Target) -> Iterator[tuple[int, int]]:
     for vectors in [_ceil(shape.panel, shape.lanes)] if shape.panel else widths(shape.columns, shape.lanes):
         yield from ((rows, vectors) for rows in heights(shape.rows, vectors, target, shape.close_rows))
 
 
-def unrolled_steps(shape: Shape, target: Target, rows: int, vectors: int) -> int:
+def unrolled_steps(shape: ContractionShape, target: Target, rows: int, vectors: int) -> int:
     """Only a short step gains. LLVM keeps what the steps of a sliding window share in registers."""
     needed = (rows + 1) * vectors + (max(rows - 1, 1) if shape.slides else 1)
     if step_cycles(rows, vectors) > _LONG_STEP or needed > target.vector_registers or not shape.last_steps:
@@ -95,7 +95,7 @@ def unrolled_steps(shape: Shape, target: Target, rows: int, vectors: int) -> int
     )
 
 
-def _tilings(shape: Shape, target: Target, rows: int, vectors: int) -> Iterator[Tiling]:
+def _tilings(shape: ContractionShape, target: Target, rows: int, vectors: int) -> Iterator[ContractionTiling]:
     width, room, cores = vectors * shape.lanes, target.cache_bytes(2) // 2, shape.cores
     panel_count, depth = _ceil(shape.columns, width), shape.depth
     is_reused = shape.lines * shape.rows > rows
@@ -130,32 +130,34 @@ def _tilings(shape: Shape, target: Target, rows: int, vectors: int) -> Iterator[
             if shape.batch * chunks % cores and shape.columns * shape.element_bytes % _CACHE_LINE:
                 shared += shape.lines * shape.rows * _SHARED_LINE_CYCLES
             alone = task * groups * chunks
-            yield Tiling(min(shared, alone), rows, width, panels, chunks, depth, shared < alone)
+            yield ContractionTiling(min(shared, alone), rows, width, panels, chunks, depth, shared < alone)
 
 
-def best_tiling(shape: Shape, target: Target) -> Tiling:
+def best_tiling(shape: ContractionShape, target: Target) -> ContractionTiling:
     return min(tiling for tile in _tiles(shape, target) for tiling in _tilings(shape, target, *tile))
 
 
-def choose_tiling(plan: Plan, shape: Shape) -> Tiling:
+def choose_tiling(scheduler: CPUScheduler, shape: ContractionShape) -> ContractionTiling:
     """Each knob defaults to what the model finds best with the decisions before it."""
-    target, tiling = plan.target, best_tiling(shape, plan.target)
+    target, tiling = scheduler.target, best_tiling(shape, scheduler.target)
     most = min(MOST_VECTORS + 2, _ceil(shape.columns, shape.lanes), target.vector_registers // 3)
-    vectors = plan.choose("vectors", tiling.columns // shape.lanes, () if shape.panel else range(1, most + 1))
+    vectors = scheduler.choose(
+        "vectors", tiling.columns // shape.lanes, () if shape.panel else range(1, most + 1)
+    )
     fitting = min(shape.rows, (target.vector_registers - vectors) // vectors)
     if vectors * shape.lanes != tiling.columns:
         options = [rows for rows, own in _tiles(shape, target) if own == vectors] or [fitting]
         tiling = min(found for rows in options for found in _tilings(shape, target, rows, vectors))
-    rows = plan.factor("rows", tiling.rows, range(_ceil(min(fitting, MOST_ROWS), 3), fitting + 1))
+    rows = scheduler.factor("rows", tiling.rows, range(_ceil(min(fitting, MOST_ROWS), 3), fitting + 1))
     tiling = min(_tilings(shape, target, rows, vectors))
     count, cores = _ceil(shape.columns, tiling.columns), shape.cores
     is_short = tiling.cycles < 8 * PARALLEL_CYCLES
     depths = [even_tile(shape.depth, n) for n in (64, 128, 256, 512, 1024) if n < shape.depth]
     return tiling._replace(
-        panels=plan.choose(
+        panels=scheduler.choose(
             "panels", tiling.panels, (n for n in range(1, min(count, 32) + 1) if count % n == 0)
         ),
-        chunks=plan.choose("chunks", tiling.chunks, (1, *(cores << n for n in range(4)))),
-        depth=plan.choose("depth", tiling.depth, [*depths, shape.depth] if shape.static_depth else ()),
-        parallel=bool(plan.choose("parallel", int(tiling.parallel), (0, 1) if is_short else ())),
+        chunks=scheduler.choose("chunks", tiling.chunks, (1, *(cores << n for n in range(4)))),
+        depth=scheduler.choose("depth", tiling.depth, [*depths, shape.depth] if shape.static_depth else ()),
+        parallel=bool(scheduler.choose("parallel", int(tiling.parallel), (0, 1) if is_short else ())),
     )

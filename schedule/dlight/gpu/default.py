@@ -12,9 +12,9 @@ from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.passes.context import PassInfo
 from xtir.passes.infrastructure import Pass
+from xtir.schedule.core.interpreter import replace_functions
 from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.gpu.function import schedule_function
-from xtir.schedule.interpreter import replace_functions
 from xtir.script.module import IRModule
 
 

@@ -9,18 +9,18 @@ from typing import Any
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.rewriting import find, walk
+from xtir.dialects.sched.handles import LoopRV, SBlockRV
+from xtir.dialects.tirx.annotations import LOCAL_STAGE
 from xtir.passes.analysis.accesses import Access, is_temporary
-from xtir.passes.gpu.manifest_shared_memory_local_stage import LOCAL_STAGE
-from xtir.schedule.dlight.gpu.plan import (
+from xtir.schedule.dlight.gpu.scheduler import (
     MULTIPROCESSORS,
     VECTOR_BYTES,
-    Plan,
+    GPUScheduler,
     aligned_lanes,
     power_of_two,
     step_along,
 )
 from xtir.schedule.dlight.strides import Dim, Walk, cost_of, size_of
-from xtir.schedule.handles import LoopRV, SBlockRV
 
 LOW_BATCH = 8
 _COSTLIEST_PROLOGUE = 40
@@ -29,7 +29,7 @@ _SECTOR_WORDS = 8
 
 
 @dataclass
-class Product:
+class MatrixProduct:
     """`C[outer, m, n] += f(A[outer, m, k], B[outer, k, n])`, where each of m, n and k is a run of axes.
 
     The columns are the side along which the result is contiguous. A convolution is such a product too.
@@ -44,7 +44,7 @@ class Product:
     k: list[Dim]
 
     @staticmethod
-    def of(block: stir.BlockOp) -> Product | None:
+    def of(block: stir.BlockOp) -> MatrixProduct | None:
         if block.init is None or any(isinstance(op, tirx.ForOp | tirx.WhileOp) for op in walk(block)):
             return None
         found = Walk.over_axes(block)
@@ -65,7 +65,7 @@ class Product:
         m, n = (run[max([0, *(i for i, dim in enumerate(run) if not dim.static)]) :] for run in (m, n))
         if not all(dim.static for dim in k[1:]) or any(dim.size == 0 for dim in found.dims):
             return None
-        return Product(found, a, b, [dim for dim in free if dim not in (*m, *n)], m, n, k)
+        return MatrixProduct(found, a, b, [dim for dim in free if dim not in (*m, *n)], m, n, k)
 
     @property
     def batch(self) -> list[Dim]:
@@ -78,7 +78,7 @@ class Product:
         axes = (*self.outer, *self.m, *self.n)
         return min(([dim for dim in axes if not dim.strides[read]] for read in (self.a, self.b)), key=rank)
 
-    def tile(self, plan: Plan, sides: Sequence[int]) -> tuple[int, int]:
+    def tile(self, scheduler: GPUScheduler, sides: Sequence[int]) -> tuple[int, int]:
         """The rows and the columns of the largest tile that leaves enough blocks, and little padding."""
         rows, columns, others = size_of(self.m), size_of(self.n), size_of(self.outer)
 
@@ -88,7 +88,7 @@ class Product:
 
         tiles = [(m, n) for m in sides for n in sides]
         best = min([tile for tile in tiles if tile[0] * tile[1] >= _SMALLEST_TILE] or tiles[-1:], key=cost)
-        return plan.choose("rows", best[0], sides), plan.choose("columns", best[1], sides)
+        return scheduler.choose("rows", best[0], sides), scheduler.choose("columns", best[1], sides)
 
 
 @dataclass
@@ -105,11 +105,11 @@ class Operand:
 class Staged:
     """The product with the axes (outer, m, n, k), each a multiple of its tile, on buffers of its own."""
 
-    def __init__(self, plan: Plan, block: SBlockRV, product: Product) -> None:
-        self.plan, self.block, self.product = plan, block, product
+    def __init__(self, scheduler: GPUScheduler, block: SBlockRV, product: MatrixProduct) -> None:
+        self.scheduler, self.block, self.product = scheduler, block, product
         self.a, self.b = (
             Operand(
-                plan.read_index(block, read),
+                scheduler.read_index(block, read),
                 buffers.dtype_of(read.buffer).name,
                 min(step_along(product.walk, read, dim) for dim in product.k[-1:])
                 < step_along(product.walk, read, own[-1]),
@@ -122,7 +122,7 @@ class Staged:
         self, tile: Sequence[int], k_last: Sequence[bool], scopes: tuple[str, str], pending: list[SBlockRV]
     ) -> None:
         """`k_last` gives the layout of each operand in shared memory. Stages from `pending` are fused in."""
-        plan, sch, block, product = self.plan, self.plan.sch, self.block, self.product
+        scheduler, sch, block, product = self.scheduler, self.scheduler.sch, self.block, self.product
         place = {
             dim: [loop.var for loop in product.walk.loops].index(dim.loop.var) for dim in product.walk.dims
         }
@@ -142,35 +142,35 @@ class Staged:
         self.result = sch.reindex_cache_write(block, 0, scopes[1], lambda *axes: axes[:-1])
         sch.pad_einsum(block, [1] * len(product.outer) + list(tile))
         for operand in (self.a, self.b):
-            if plan.op(padded := sch.get_consumers(operand.fetch)[0]) is not plan.op(block):
+            if scheduler.op(padded := sch.get_consumers(operand.fetch)[0]) is not scheduler.op(block):
                 sch.compute_inline(operand.fetch)
                 operand.fetch = padded
             self._fuse_prologue(operand.fetch, pending)
-        if plan.op(padded := sch.get_consumers(block)[0]) is not plan.op(self.result):
+        if scheduler.op(padded := sch.get_consumers(block)[0]) is not scheduler.op(self.result):
             sch.reverse_compute_inline(self.result)
             self.result = padded
         for epilogue in self._among(sch.get_consumers(self.result), pending):
-            plan.tries(sch.reverse_compute_inline, epilogue)
+            scheduler.tries(sch.reverse_compute_inline, epilogue)
 
     def _among(self, found: Sequence[SBlockRV], pending: Sequence[SBlockRV]) -> list[SBlockRV]:
-        ops = [self.plan.op(block) for block in found]
+        ops = [self.scheduler.op(block) for block in found]
         return [
             b
             for b in pending
-            if self.plan.exists(b) and self.plan.op(b) in ops and self.plan.op(b).init is None
+            if self.scheduler.exists(b) and self.scheduler.op(b) in ops and self.scheduler.op(b).init is None
         ]
 
     def _fuse_prologue(self, fetch: SBlockRV, pending: list[SBlockRV]) -> None:
-        sch = self.plan.sch
+        sch = self.scheduler.sch
         for producer in self._among(sch.get_producers(fetch), pending):
-            stores = find(op := self.plan.op(producer), tirx.StoreOp)
+            stores = find(op := self.scheduler.op(producer), tirx.StoreOp)
             if cost_of(op) <= _COSTLIEST_PROLOGUE and all(is_temporary(store.buffer) for store in stores):
-                self.plan.tries(sch.compute_inline, producer)
+                self.scheduler.tries(sch.compute_inline, producer)
 
     def fetch_together(self, operand: Operand, home: LoopRV, threads: Mapping[str, int]) -> bool:
         """All threads fetch a tile. Returns whether that is a plain copy of whole vectors."""
-        plan, sch = self.plan, self.plan.sch
-        source = Walk.over_axes(plan.op(operand.fetch))
+        scheduler, sch = self.scheduler, self.scheduler.sch
+        source = Walk.over_axes(scheduler.op(operand.fetch))
         main = max(source.inputs, key=source.footprint)
         dims = sorted(source.dims[-2:], key=lambda dim: dim.strides[source.writes[0]])
         inner = min(dims, key=lambda dim: step_along(source, main, dim) or 1 << 62)
@@ -183,24 +183,28 @@ class Staged:
         sch.compute_at(operand.fetch, home, preserve_unit_loops=True)
         loops = sch.get_loops(operand.fetch)[-2:]
         axes = [loop.var for loop in source.loops[-2:]]
-        plan.reorder(*(loops := loops if inner.loop.var is axes[1] else loops[::-1]))
+        scheduler.reorder(*(loops := loops if inner.loop.var is axes[1] else loops[::-1]))
         count = reduce(int.__mul__, threads.values())
         lanes = min(
-            lanes, power_of_two(plan.size(loops[0]) * plan.size(loops[1]) / count), plan.size(loops[1])
+            lanes,
+            power_of_two(scheduler.size(loops[0]) * scheduler.size(loops[1]) / count),
+            scheduler.size(loops[1]),
         )
-        if not is_last and size == 4 and plan.size(loops[1]) > _SECTOR_WORDS:
+        if not is_last and size == 4 and scheduler.size(loops[1]) > _SECTOR_WORDS:
             # A warp then reads whole sectors of more rows, and stores them as columns with no bank conflict.
             parts = sch.split(loops[1], [None, _SECTOR_WORDS])
-            plan.reorder(*(loops := [parts[0], loops[0], parts[1]]))
-        rounds, vector = plan.share_out(loops, threads, lanes)
-        plan.unroll(rounds)
-        plan.vectorize(vector)
+            scheduler.reorder(*(loops := [parts[0], loops[0], parts[1]]))
+        rounds, vector = scheduler.share_out(loops, threads, lanes)
+        scheduler.unroll(rounds)
+        scheduler.vectorize(vector)
         return is_copy and is_last and lanes * size >= 4
 
     def pipeline(self, loop: LoopRV, stages: int) -> None:
         """With `stages`, copies run that many steps ahead in the background; with 0, through registers."""
-        sch, steps = self.plan.sch, self.plan.extent(loop)
-        if (steps is not None and steps < (2 if stages else 3)) or not self.plan.choose("pipeline", 1, (0,)):
+        sch, steps = self.scheduler.sch, self.scheduler.extent(loop)
+        if (steps is not None and steps < (2 if stages else 3)) or not self.scheduler.choose(
+            "pipeline", 1, (0,)
+        ):
             return
         if stages:
             marks = {"stage": [0, 0, min(stages, steps or stages) - 1], "async_stages": [0]}

@@ -9,11 +9,11 @@ from xtir.dialects.errors import ArgumentError
 from xtir.dialects.rewriting import enclosing, find, walk
 from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Analysis
-from xtir.schedule.api import Schedule
+from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.analysis import is_matrix_vector
 from xtir.schedule.dlight.choices import Choices
-from xtir.schedule.dlight.gpu.function import Options, is_low_batch, schedule_function
-from xtir.schedule.dlight.gpu.product import Product
+from xtir.schedule.dlight.gpu.function import Teamwork, is_low_batch, schedule_function
+from xtir.schedule.dlight.gpu.product import MatrixProduct
 from xtir.schedule.dlight.rule import BlockRule, ScheduleRule
 from xtir.schedule.dlight.stages import transposed_pair
 from xtir.schedule.dlight.strides import Walk
@@ -23,7 +23,7 @@ _LARGEST_BUCKET = 16
 
 
 class GPURule(BlockRule):
-    options = Options()
+    options = Teamwork()
 
     def is_target_available(self, target: Target) -> bool:
         return target.is_gpu
@@ -43,7 +43,7 @@ class Matmul(GPURule):
     NEEDS = "sums products of two inputs that each lack an axis of the result"
 
     def matches(self, block: stir.BlockOp) -> bool:
-        return Product.of(block) is not None
+        return MatrixProduct.of(block) is not None
 
 
 class GEMV(GPURule):
@@ -63,10 +63,10 @@ class LowBatchGEMV(GPURule):
     def __init__(self, bucket: int = 4) -> None:
         if not isinstance(bucket, int) or not 1 <= bucket <= _LARGEST_BUCKET:
             raise ArgumentError(f"bucket is from 1 to {_LARGEST_BUCKET}, not {bucket!r}")
-        self.bucket, self.options = bucket, Options(bucket=bucket)
+        self.bucket, self.options = bucket, Teamwork(bucket=bucket)
 
     def matches(self, block: stir.BlockOp) -> bool:
-        return (product := Product.of(block)) is not None and is_low_batch(product, symbolic=True)
+        return (product := MatrixProduct.of(block)) is not None and is_low_batch(product, symbolic=True)
 
 
 def _squares(op: Operation) -> bool:
@@ -141,7 +141,7 @@ class Fallback(GPURule):
     """Any function with a block. Each thread makes one result, or one vector of them, on its own."""
 
     NEEDS = "exists"
-    options = Options(cooperate=False)
+    options = Teamwork(cooperate=False)
 
     def matches(self, block: stir.BlockOp) -> bool:
         return True

@@ -1,11 +1,18 @@
 """Schedules, their handles, their state and their traces."""
 
+from xtir.dialects.sched.handles import ExprRV, LoopRV, SBlockRV
 from xtir.s_tir.schedule import analysis, transform
-from xtir.schedule.api import Schedule
-from xtir.schedule.errors import ScheduleError
-from xtir.schedule.handles import ExprRV, LoopRV, SBlockRV
-from xtir.schedule.trace import Instruction, InstructionKind, Trace
-from xtir.schedule.views import Dependency, DepKind, SBlockScope, ScheduleDebugMask, ScheduleState, StmtSRef
+from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.schedule import Schedule
+from xtir.schedule.core.trace import Instruction, InstructionKind, Trace
+from xtir.schedule.core.views import (
+    Dependency,
+    DepKind,
+    SBlockScope,
+    ScheduleDebugMask,
+    ScheduleState,
+    StmtSRef,
+)
 
 BlockRV = SBlockRV
 

@@ -4,11 +4,11 @@ from xdsl.dialects.func import FuncOp
 
 from xtir.dialects import stir
 from xtir.dialects.rewriting import find
+from xtir.dialects.sched.handles import SBlockRV
 from xtir.passes.analysis import scopes
-from xtir.schedule.api import Schedule
-from xtir.schedule.handles import SBlockRV
-from xtir.schedule.lookups import scope_of
-from xtir.schedule.mapping import (
+from xtir.schedule.core.lookups import scope_of
+from xtir.schedule.core.schedule import Schedule
+from xtir.schedule.intrinsics.mapping import (
     AutoTensorizeMappingInfo,
     TensorizeInfo,
     get_auto_tensorize_mapping_info,

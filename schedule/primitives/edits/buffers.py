@@ -5,20 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from xtir.dialects import edits, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, function, stir, tirx
 from xtir.dialects.buffers import dtype_of, shape_of
 from xtir.dialects.dtypes import DType
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.names import name_of, set_name
-from xtir.dialects.rewriting import erase, replace_value, walk
+from xtir.dialects.rewriting import erase, inline_view, replace_value, walk
 from xtir.dialects.tirx.memory import root_buffer
-from xtir.passes.analysis.accesses import Access, is_temporary, users_of
+from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.images import Image, Span
-from xtir.passes.stir.lower_match_buffer import inline_view
-from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.core.errors import ScheduleError
 
 
 def without_views(buffer: SSAValue, keep_inside: Sequence[Operation] = ()) -> SSAValue:
@@ -35,26 +34,6 @@ def without_views(buffer: SSAValue, keep_inside: Sequence[Operation] = ()) -> SS
                 remedy=remedy,
             )
     return buffer
-
-
-def require_temporary(buffer: SSAValue, scope: Operation, block: stir.BlockOp) -> None:
-    if not is_temporary(buffer) or not scope.is_ancestor(buffer.owner):
-        name = name_of(buffer)
-        problem = f"needs a temporary, but {describe(block)} writes {name}, an output of {describe(scope)}"
-        raise ScheduleError(
-            problem, block, remedy="Give the block a buffer of its own with cache_write first."
-        )
-
-
-def require_transparent(buffer: SSAValue) -> None:
-    """The indices into the buffer are about to change, so no call may have its address."""
-    for user in users_of(buffer):
-        if isinstance(user, tirx.OpaqueAccessOp | tirx.CallOp | tirx.AddressOp | tirx.OffsetOp):
-            problem = (
-                f"cannot rewrite the accesses to {name_of(buffer)}, as some are a call's or an annotation's"
-            )
-            remedy = "Do this step before tensorize and annotate_buffer_access, or on a cache of the buffer."
-            raise ScheduleError(problem, user, remedy=remedy)
 
 
 def declare(
@@ -140,3 +119,45 @@ def keep_bounds_checks(access: Access, implied: Sequence[tuple[Expr, Expr]] = ()
         inside = access.in_bounds[2 * axis : 2 * axis + 2]
         if access.loaded(inside) and (index, extent) not in implied and not access.facts.proves_all(inside):
             Emitter.before(access.op).add(tirx.CheckIndexOp.get(index, extent, f"axis {axis} of {access}"))
+
+
+def cache_names(buffer: SSAValue, storage_scope: str) -> tuple[str, str]:
+    """The names of a cache's buffer and of its block."""
+    if not storage_scope:
+        raise ScheduleError('needs a storage scope, such as "global", "local" or "shared"')
+    name = f"{name_of(buffer)}_{storage_scope}"
+    return name.replace(".", "_"), name
+
+
+def start_for(reader: Operation) -> Operation:
+    """A copy of an input comes before the other statements, where they do not define what it needs."""
+    while (earlier := reader.prev_op) is not None and isinstance(earlier, tirx.ForOp | stir.BlockOp):
+        reader = earlier
+    return reader
+
+
+def replace_buffer(
+    op: FuncOp,
+    old: SSAValue,
+    shape: Sequence[Expr],
+    dtype: dtypes.DType | None = None,
+    storage: str | None = None,
+) -> SSAValue:
+    """Give a parameter or a temporary another type. The caller rewrites the indices."""
+    dtype, storage = dtype or buffers.dtype_of(old), storage or buffers.scope_of(old)
+    if (stated := buffers.shape_op(old)) is not None and isinstance(stated, tirx.AllocOp):
+        new = Emitter.before(stated).value(tirx.AllocOp.get(name_of(old), dtype, shape, storage))
+        replace_value(old, new)
+        erase(stated)
+        return new
+    assert isinstance(old, BlockArgument) and op.body.block.first_op is not None
+    new = edits.insert_argument(op.body.block, old.index, buffers.buffer_type(dtype, shape, storage))
+    set_name(new, name_of(old))
+    if any(extent.terms for extent in shape):
+        Emitter.before(stated or op.body.block.first_op).add(tirx.AssumeShapeOp.make(shape, [new]))
+    if stated is not None:
+        erase(stated)
+    replace_value(old, new)
+    edits.erase_argument(old)
+    function.update_signature(op)
+    return new

@@ -17,7 +17,7 @@ from xtir.passes.analysis.accesses import Analysis, Context
 from xtir.passes.analysis.blocks import axis_out_of_range
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import tile
-from xtir.schedule.lookups import loops_around, scope_of
+from xtir.schedule.core.lookups import loops_around, scope_of
 
 
 def take_out(op: Operation) -> None:
@@ -161,3 +161,17 @@ def enclose(statements: Sequence[Operation], name: str) -> stir.BlockOp:
     move(statements, Emitter(outer.body.add_op))
     substitute(mapping, within=outer)
     return outer
+
+
+def block_like(block: stir.BlockOp, name: str) -> stir.BlockOp:
+    copy = stir.BlockOp.get(name)
+    copy.attributes, copy.location = dict(block.attributes), block.location
+    return copy
+
+
+def copy_axes(source: Sequence[stir.Axis], block: stir.BlockOp, mapping: dict[Var, Expr]) -> dict[Var, Expr]:
+    """Give `block` axes like `source`, with `mapping` applied to their ranges and bindings."""
+    return {
+        axis.var: block.add_axis(axis.name, axis.kind, *(e.substitute(mapping) for e in axis[2:])).expr
+        for axis in source
+    }

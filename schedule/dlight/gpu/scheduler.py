@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 
 from xtir.dialects import buffers, stir
 from xtir.dialects.index import ONE, ZERO, Expr, Facts, Var, const, simplify
+from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.target import Target
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES
 from xtir.passes.analysis.accesses import Access
-from xtir.schedule.api import Schedule
+from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices, live
-from xtir.schedule.dlight.plan import BasePlan
+from xtir.schedule.dlight.scheduler import Scheduler
 from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, estimate
-from xtir.schedule.handles import LoopRV, SBlockRV
 
 VECTOR_BYTES = 16
 MULTIPROCESSORS = 108
@@ -54,7 +54,7 @@ def aligned_lanes(walk: Walk, access: Access, dim: Dim) -> int:
     return lanes
 
 
-class Plan(BasePlan):
+class GPUScheduler(Scheduler):
     def __init__(self, sch: Schedule, target: Target, choices: Choices) -> None:
         super().__init__(sch, target, VECTOR_BYTES, choices)
         self.most_threads = power_of_two(target.max_num_threads)

@@ -17,7 +17,7 @@ from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED
 from xtir.dialects.sched.handles import Handle
 from xtir.dialects.sched.index_map import IndexMap
-from xtir.schedule.lookups import chosen_buffer
+from xtir.schedule.core.lookups import chosen_buffer
 from xtir.script.ir_builder.tirx.expr import PrimExpr
 
 

@@ -16,8 +16,8 @@ from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.blocks import instances
 from xtir.passes.analysis.regions import image_within, is_covered
 from xtir.passes.analysis.scopes import block_dependences
-from xtir.schedule.lookups import child_blocks, scope_of
-from xtir.schedule.step import Mark
+from xtir.schedule.core.lookups import child_blocks, scope_of
+from xtir.schedule.core.step import Mark
 from xtir.script.module import IRModule, PrimFunc
 
 _REFERENCED = (tirx.ForOp, stir.BlockOp, FuncOp)

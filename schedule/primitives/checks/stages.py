@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from xdsl.dialects import arith
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import stir
 from xtir.dialects.buffers import is_buffer
 from xtir.dialects.caching import cached_property
+from xtir.dialects.index import Expr, Var
 from xtir.dialects.indexed import show
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import free_values
@@ -15,9 +18,9 @@ from xtir.passes.analysis.accesses import Access, Accessor, Analysis, Context
 from xtir.passes.analysis.blocks import BlockFacts, axis_out_of_range, instances, keeps_order
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import image_within
-from xtir.schedule.conflicts import owner, require_none_precedes
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import container_of, scope_of, statement_of, statements_between, whole_nest
+from xtir.schedule.core.conflicts import owner, require_none_precedes
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import container_of, scope_of, statement_of, statements_between, whole_nest
 
 
 def scope_analysis(op: Operation) -> Analysis:
@@ -136,7 +139,7 @@ class Stage:
             )
 
 
-class Move:
+class Relocation:
     """The way from a block to another place: within one pass through the innermost region that holds both."""
 
     def __init__(self, stage: Stage, place: Operation) -> None:
@@ -174,3 +177,25 @@ class Move:
             behind, self.stage.accesses, self.depth, "after the move they are the other way round", remedy
         )
         return [access.op for access in self.passed if access not in behind]
+
+
+def require_solved(stage: Stage, inverse: Mapping[Var, Expr], access: Access, verb: str) -> None:
+    for axis in (axis for axis in stage.block.axes if axis.var not in inverse):
+        raise ScheduleError(
+            f"cannot tell axis {axis.name} of {describe(stage.block)} from the element that it {verb}",
+            access.op,
+            detail=f"Several of its values may give one element of {access}[{show(*access.op.exprs)}].",
+            remedy="Move the block with compute_at or reverse_compute_at instead.",
+        )
+
+
+def starts_its_chains(stage: Stage, domain: Image, context: Context) -> bool:
+    """Whether the block's results follow from its inputs alone, in each pass through the common region."""
+    facts = context.facts
+    starts = [
+        axis.start - low
+        for axis, span in zip(stage.block.axes, domain.spans)
+        if axis in stage.facts.carrying
+        for low in span.lows
+    ]
+    return not stage.facts.self_reads or (stage.facts.is_self_contained and facts.proves_all(starts))

@@ -10,7 +10,7 @@ from xtir.dialects.rewriting import enclosing
 from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.dependence import Dependence, may_precede
 from xtir.passes.analysis.witness import Iteration, runs_before, witness
-from xtir.schedule.errors import ScheduleError, Text, describe
+from xtir.schedule.core.errors import ScheduleError, Text, describe
 
 
 def owner(access: Access) -> str:

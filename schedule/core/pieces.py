@@ -15,9 +15,9 @@ from xtir.dialects.index import Facts
 from xtir.dialects.names import name_of, set_name
 from xtir.dialects.rewriting import clone, erase, free_values, walk
 from xtir.dialects.sched import SchedOp
-from xtir.schedule.api import Schedule
-from xtir.schedule.handles import SBlockRV
-from xtir.schedule.trace import rebuilt
+from xtir.dialects.sched.handles import SBlockRV
+from xtir.schedule.core.schedule import Schedule
+from xtir.schedule.core.trace import rebuilt
 from xtir.script.module import PrimFunc
 
 Strategy = Callable[[Schedule, list[SBlockRV]], None]

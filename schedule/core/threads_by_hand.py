@@ -10,7 +10,7 @@ from xtir.dialects import tirx
 from xtir.dialects.rewriting import walk
 from xtir.passes.analysis.cooperation import kernels_by_hand, thread_loops
 from xtir.passes.analysis.threads import bound_loops
-from xtir.schedule.errors import ScheduleError
+from xtir.schedule.core.errors import ScheduleError
 
 _KEEP_THE_ORDER = ("split", "fuse", "unroll", "vectorize", "annotate", "unannotate", "add_unit_loop")
 """Each thread runs its statements in the same order after these. Lowering proves a vector's lanes itself."""

@@ -11,7 +11,7 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.errors import did_you_mean
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import ancestors
-from xtir.schedule.errors import ScheduleError, describe
+from xtir.schedule.core.errors import ScheduleError, describe
 
 Scope = stir.BlockOp | FuncOp
 ChosenBuffer = str | Sequence[str | int]

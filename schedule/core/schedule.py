@@ -19,13 +19,13 @@ from xtir.dialects.sched import OPS, Primitives, SchedOp
 from xtir.dialects.sched.arguments import map_leaves
 from xtir.dialects.sched.handles import Formula, Handle, LoopRV, wrap
 from xtir.dialects.sched.primitives import Block
-from xtir.schedule import python_arguments
-from xtir.schedule.applying import Checks
-from xtir.schedule.errors import ScheduleError
-from xtir.schedule.state import State
-from xtir.schedule.step import known_primitives
-from xtir.schedule.trace import Trace, new_payload
-from xtir.schedule.views import ScheduleState, StmtSRef, parse_debug_mask
+from xtir.schedule.core import python_arguments
+from xtir.schedule.core.applying import Checks
+from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.state import State
+from xtir.schedule.core.step import known_primitives
+from xtir.schedule.core.trace import Trace, new_payload
+from xtir.schedule.core.views import ScheduleState, StmtSRef, parse_debug_mask
 from xtir.script.highlighting import show
 from xtir.script.module import IRModule, PrimFunc
 

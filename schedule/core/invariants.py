@@ -12,11 +12,11 @@ from xtir.dialects.dominance import first_undominated
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find
 from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.launching import as_launched
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, CONCURRENT_KINDS, obstacle
-from xtir.passes.gpu.launch_cooperating_threads import as_launched
-from xtir.schedule.conflicts import carried_error
-from xtir.schedule.errors import ScheduleError
-from xtir.schedule.versions import Version
+from xtir.schedule.core.conflicts import carried_error
+from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.versions import Version
 
 
 def require_scoping(root: Operation) -> None:

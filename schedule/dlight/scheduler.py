@@ -7,36 +7,36 @@ from contextlib import suppress
 from typing import Any
 
 from xtir.dialects import stir
+from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.target import Target
+from xtir.dialects.tirx.annotations import VECTOR_REDUCE
 from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.tirx.vectorize_loop import VECTOR_REDUCE
-from xtir.schedule.api import Schedule
+from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.lookups import own_nest
+from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices, live
 from xtir.schedule.dlight.strides import Dim, Walk, cost_of, count, estimate
-from xtir.schedule.errors import ScheduleError
-from xtir.schedule.handles import LoopRV, SBlockRV
-from xtir.schedule.lookups import own_nest
 
 
 class Nest(Walk):
     """A block with the loops that it has to itself below `under`, and the handles on them."""
 
-    def __init__(self, plan: BasePlan, block: SBlockRV, under: LoopRV | None) -> None:
-        sch, op = plan.sch, plan.sch.get(block)
+    def __init__(self, scheduler: Scheduler, block: SBlockRV, under: LoopRV | None) -> None:
+        sch, op = scheduler.sch, scheduler.sch.get(block)
         own, analysis = own_nest(op), Analysis(op)
         if under is not None and sch.get(under) in own:
             own = own[own.index(sch.get(under)) + 1 :]
         super().__init__(op, analysis, analysis.depth(op) - len(own))
         self.handle, self.under = block, under
         self.handles = dict(zip(self.loops[::-1], sch.get_loops(block)[::-1]))
-        self.lanes = plan.lanes(self)
+        self.lanes = scheduler.lanes(self)
         self.cycles = count(self.loops) * cost_of(op) / self.lanes
 
     def __getitem__(self, dim: Dim) -> LoopRV:
         return self.handles[dim.loop]
 
 
-class BasePlan:
+class Scheduler:
     """The kinds of loops are set last, as each later move of a block would have to prove them again."""
 
     def __init__(self, sch: Schedule, target: Target, vector_bytes: int, choices: Choices) -> None:

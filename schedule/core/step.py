@@ -18,7 +18,7 @@ from xtir.dialects.rewriting import find
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import leaves, map_leaves
 from xtir.dialects.sched.signatures import DECLARED
-from xtir.schedule.errors import ScheduleError
+from xtir.schedule.core.errors import ScheduleError
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., object])
 
@@ -33,7 +33,7 @@ class Mark(Enum):
         return self.value
 
 
-Target = Operation | int | Mark
+Referent = Operation | int | Mark
 """What a handle stands for."""
 
 
@@ -43,12 +43,12 @@ class Step:
 
     op: SchedOp
     function: FuncOp
-    targets: Mapping[SSAValue, Target]
+    targets: Mapping[SSAValue, Referent]
     """For each handle of the op."""
     checked: bool
     """False if the user has switched off the proofs that results are kept."""
     random: random.Random
-    results: list[Target] | None = None
+    results: list[Referent] | None = None
     """None until the step is done."""
     decision: int | list[int] | None = None
     """What a sampling primitive drew. The trace records it."""

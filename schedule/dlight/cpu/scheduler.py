@@ -5,12 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from xtir.dialects.sched.handles import LoopRV
 from xtir.dialects.target import Target
-from xtir.passes.tirx.inject_prefetch import PREFETCH_NEXT
-from xtir.schedule.api import Schedule
+from xtir.dialects.tirx.annotations import PREFETCH_NEXT
+from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices
-from xtir.schedule.dlight.plan import BasePlan
-from xtir.schedule.handles import LoopRV
+from xtir.schedule.dlight.scheduler import Scheduler
 
 PARALLEL_CYCLES = 12_000
 """Less work than this is done before the other threads have arrived."""
@@ -20,7 +20,7 @@ _TASKS_PER_CORE = 8
 _CLEARLY = 8
 
 
-class Plan(BasePlan):
+class CPUScheduler(Scheduler):
     def __init__(self, sch: Schedule, target: Target, choices: Choices) -> None:
         super().__init__(sch, target, target.vector_bytes, choices)
         self.cores = target.num_cores

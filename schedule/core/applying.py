@@ -16,15 +16,15 @@ from xtir.dialects.errors import XtirError
 from xtir.dialects.function import verify_op
 from xtir.dialects.rewriting import find
 from xtir.dialects.sched import SchedOp
-from xtir.schedule import invariants
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.lookups import scope_of
-from xtir.schedule.step import PRIMITIVES, Step, StepPattern, Target
-from xtir.schedule.threads_by_hand import KernelsByHand
-from xtir.schedule.versions import Draft, NeedsWholeFunction, Version, WholeDraft, WorkingFunction
-from xtir.schedule.views import flags_of
+from xtir.schedule.core import invariants
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import scope_of
+from xtir.schedule.core.step import PRIMITIVES, Referent, Step, StepPattern
+from xtir.schedule.core.threads_by_hand import KernelsByHand
+from xtir.schedule.core.versions import Draft, NeedsWholeFunction, Version, WholeDraft, WorkingFunction
+from xtir.schedule.core.views import flags_of
 
-Targets = Mapping[SSAValue, Target]
+Targets = Mapping[SSAValue, Referent]
 
 
 @dataclass(frozen=True)
@@ -99,7 +99,7 @@ def apply_edit(
     return _attempt(op, version, whole, targets, checks, generator), whole
 
 
-def _copied(targets: Targets, copies: Mapping[Operation, Operation]) -> dict[SSAValue, Target]:
+def _copied(targets: Targets, copies: Mapping[Operation, Operation]) -> dict[SSAValue, Referent]:
     return {
         handle: copies[target] if isinstance(target, Operation) else target
         for handle, target in targets.items()

@@ -8,7 +8,7 @@ from typing import Any
 
 from xtir.dialects import plugins
 from xtir.dialects.errors import XtirError, did_you_mean
-from xtir.schedule.wmma import WMMA
+from xtir.schedule.intrinsics.wmma import WMMA
 from xtir.script.module import PrimFunc
 
 _DOT_16X4_U8I8 = """

@@ -15,8 +15,8 @@ from xtir.dialects.files import read_text
 from xtir.dialects.function import is_kernel
 from xtir.dialects.parsing import parse_mlir
 from xtir.dialects.rewriting import clone
-from xtir.schedule.api import Schedule
-from xtir.schedule.trace import ENTRY, Trace
+from xtir.schedule.core.schedule import Schedule
+from xtir.schedule.core.trace import ENTRY, Trace
 from xtir.script.module import IRModule
 
 

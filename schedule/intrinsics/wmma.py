@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping
 
 from xtir.dialects import dtypes
 from xtir.dialects.errors import XtirError
+from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, A, B, C
 from xtir.dialects.tirx.intrinsics import MMA_TYPES
-from xtir.passes.gpu.support.fragments import SIDE, WARP_TILE, A, B, C
 
 _SHORT = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int8": "s8", "int32": "s32"}
 _SHARED = ("shared", "shared.dyn")

@@ -19,11 +19,11 @@ from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED, map_leaves
 from xtir.dialects.sched.handles import wrap
 from xtir.dialects.sched.index_map import IndexMap
-from xtir.schedule.step import known_primitives
+from xtir.schedule.core.step import known_primitives
 from xtir.script.highlighting import show
 
 if TYPE_CHECKING:
-    from xtir.schedule.api import Schedule
+    from xtir.schedule.core.schedule import Schedule
 
 ENTRY = "__transform_main"
 JSON_FORMAT, JSON_VERSION = "xtir.trace", 1

@@ -18,10 +18,10 @@ from xtir.dialects.errors import XtirError, did_you_mean, location_of
 from xtir.dialects.rewriting import paused_gc
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED
-from xtir.schedule.applying import Checks, Targets, apply_edit, apply_query, loops_that_would_work
-from xtir.schedule.errors import ScheduleError, describe
-from xtir.schedule.step import PRIMITIVES, Step, Target, known_primitives
-from xtir.schedule.versions import Version
+from xtir.schedule.core.applying import Checks, Targets, apply_edit, apply_query, loops_that_would_work
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.step import PRIMITIVES, Referent, Step, known_primitives
+from xtir.schedule.core.versions import Version
 from xtir.script.module import IRModule, PrimFunc
 
 KeyT = TypeVar("KeyT")
@@ -49,7 +49,7 @@ class State:
         self._versions = {name: Version.of(func.op, shared=True) for name, func in mod.prim_funcs.items()}
         self._identity_of_handle: dict[SSAValue, _Identity] = {}
         self._identities_of_op: dict[Operation, tuple[_Identity, ...]] = {}
-        self._targets: dict[_Identity, Target | Erased] = {}
+        self._targets: dict[_Identity, Referent | Erased] = {}
         self._log: list[tuple[dict[Any, Any], object, object]] | None = None
 
     def _set(self, table: dict[KeyT, ValueT], key: KeyT, value: ValueT | None) -> None:
@@ -120,7 +120,7 @@ class State:
         return other
 
     def adopt(
-        self, function: FuncOp, steps: list[SchedOp], targets: Mapping[SSAValue, Target | Erased]
+        self, function: FuncOp, steps: list[SchedOp], targets: Mapping[SSAValue, Referent | Erased]
     ) -> None:
         """Go to the state that `steps` lead to, which the caller has worked out. Other handles are lost."""
         for handle in list(self._identity_of_handle):
@@ -130,11 +130,11 @@ class State:
         for handle, target in targets.items():
             self._bind(handle, target)
 
-    def peek(self, handle: SSAValue) -> Target | Erased | None:
+    def peek(self, handle: SSAValue) -> Referent | Erased | None:
         identity = self._identity_of_handle.get(handle)
         return None if identity is None else self._targets[identity]
 
-    def lookup(self, handle: SSAValue) -> Target:
+    def lookup(self, handle: SSAValue) -> Referent:
         found = self.peek(handle)
         if found is None:
             raise ScheduleError("got a handle that this schedule does not have")
@@ -146,7 +146,7 @@ class State:
     def forget(self, handle: SSAValue) -> None:
         self._set(self._identity_of_handle, handle, None)
 
-    def _bind(self, handle: SSAValue, target: Target | Erased) -> None:
+    def _bind(self, handle: SSAValue, target: Referent | Erased) -> None:
         if isinstance(target, Operation) and target in self._identities_of_op:
             identity = self._identities_of_op[target][0]
         else:
@@ -237,7 +237,7 @@ class State:
 
     def _resolve(self, op: SchedOp) -> tuple[str | None, Targets]:
         """The name of the function that the op's handles point into, and what each stands for."""
-        targets: dict[SSAValue, Target] = {}
+        targets: dict[SSAValue, Referent] = {}
         for handle in op.operands:
             if PAYLOAD.accepts(handle):
                 name = self.function_name(op.arguments.get("func_name"))

@@ -13,11 +13,11 @@ from xtir.dialects.index import ZERO, Expr, Var
 from xtir.dialects.index.expr import flat_index
 from xtir.dialects.indexed import position
 from xtir.dialects.rewriting import find, walk
+from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.sched.index_map import IndexMap
-from xtir.schedule.api import Schedule
-from xtir.schedule.handles import LoopRV, SBlockRV
-from xtir.schedule.intrinsics import TensorIntrin
-from xtir.schedule.lookups import own_nest
+from xtir.schedule.core.lookups import own_nest
+from xtir.schedule.core.schedule import Schedule
+from xtir.schedule.intrinsics.registry import TensorIntrin
 from xtir.script.module import PrimFunc
 
 

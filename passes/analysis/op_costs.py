@@ -1,0 +1,19 @@
+"""About what one op costs, for the passes, rules and cost models that weigh work against memory."""
+
+from __future__ import annotations
+
+from xdsl.ir import Operation
+
+_POLYNOMIALS = {"math.exp", "math.log", "math.tanh", "math.erf", "math.powf", "tirx.sigmoid"}
+_OPS_OF_A_POLYNOMIAL = 50
+_SLOW_OPS = {"arith.divf": 8, "math.sqrt": 8, "math.rsqrt": 16, "arith.divsi": 40, "arith.remsi": 40}
+
+
+def expanded_size(op: Operation) -> int:
+    """About how many ops `op` becomes."""
+    return _OPS_OF_A_POLYNOMIAL if op.name in _POLYNOMIALS else 1
+
+
+def op_cost(op: Operation) -> int:
+    """In the time of a plain instruction."""
+    return _SLOW_OPS.get(op.name) or expanded_size(op)

@@ -1,3 +1,0 @@
-from xtir.dialects.sched.handles import ExprRV, LoopRV, SBlockRV
-
-__all__ = ["ExprRV", "LoopRV", "SBlockRV"]

@@ -1,0 +1,1 @@
+"""Tensor intrinsics, and how the loops of a block map to one."""

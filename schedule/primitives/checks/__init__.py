@@ -1,0 +1,1 @@
+"""The preconditions that several primitives share. Each `require_` function raises a `ScheduleError`."""

@@ -1,0 +1,41 @@
+"""The preconditions on the loops that a primitive is given."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xtir.dialects import stir, tirx
+from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.lookups import loops_around, only_child
+
+
+def require_plain(loop: tirx.ForOp) -> None:
+    """The loop is about to be replaced, so it must have nothing that would be lost."""
+    if loop.attributes or loop.thread is not None:
+        problem = (
+            f"would lose the {'annotations' if loop.attributes else 'thread binding'} of loop {loop.label}"
+        )
+        raise ScheduleError(problem, loop, remedy="Annotate and bind loops after they have their final form.")
+
+
+def require_perfect(nest: Sequence[tirx.ForOp]) -> None:
+    for outer, inner in zip(nest, nest[1:]):
+        if only_child(outer) is not inner:
+            problem = f"needs loop {inner.label} to be the only statement of loop {outer.label}"
+            raise ScheduleError(
+                problem, outer, remedy="Do this step before other blocks are moved between the loops."
+            )
+
+
+def require_independent_bounds(nest: Sequence[tirx.ForOp], outer: Sequence[tirx.ForOp]) -> None:
+    for loop in nest:
+        for other in (other for other in outer if other.var in loop.start.vars | loop.stop.vars):
+            problem = f"needs the bounds of loop {loop.label} not to depend on loop {other.label}"
+            raise ScheduleError(
+                problem, loop, remedy="Give the loop constant bounds, and its block a T.where."
+            )
+
+
+def require_around(loop: tirx.ForOp, block: stir.BlockOp) -> None:
+    if loop not in loops_around(block):
+        raise ScheduleError(f"needs loop {loop.label} to be around {describe(block)}", loop)

@@ -1,0 +1,1 @@
+"""The edits of nests and buffers that several primitives share."""
