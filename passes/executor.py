@@ -49,6 +49,8 @@ def run_operator(op: relax.OperatorOp, operands: Sequence[Any], known: Known, wi
     outputs = [_new(leaf, known) for leaf in types.leaves(type)]
     if op.OPERATOR.is_view:
         return operands[0].reshape(outputs[0].shape)
+    if not any(output.size for output in outputs):
+        return assemble(op.result.type, iter(outputs), known)
     wide_operands = [operand.dtype == np.float32 for operand in operands]
     exact_sums = any(operand.size > _LONGEST_PLAIN_SUM for operand in operands)
     kernel = operator_kernel(op.OPERATOR.name, applied, wide_operands, wide, exact_sums)

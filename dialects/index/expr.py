@@ -16,6 +16,8 @@ from typing import Any, Literal
 Kind = Literal["floordiv", "mod", "min", "max"]
 _RANK = {"floordiv": 1, "mod": 2, "min": 3, "max": 4}
 _serials = itertools.count()
+LARGEST_MERGED_DIVISOR = 1 << 40
+"""Nested divisions become one only up to this, lest its dividend leave 64 bits."""
 
 
 class Var:
@@ -297,6 +299,10 @@ def product(factors: Iterable[Expr]) -> Expr:
     return reduce(Expr.__mul__, factors, ONE)
 
 
+def count_calls(expr: Expr) -> int:
+    return sum(1 for _ in expr.calls())
+
+
 def variables(exprs: Iterable[Expr]) -> list[Var]:
     """The variables of `exprs`, oldest first."""
     return sorted(frozenset().union(*[e.vars for e in exprs]), key=atom_key)
@@ -327,7 +333,8 @@ def _floordiv(value: Expr, divisor: int) -> Expr:
     if (common := math.gcd(divisor, *rest.terms.values())) > 1:
         return quotient + _floordiv(rest.split_multiple(common)[0], divisor // common)
     for call, inner, coefficient in _inner_calls(rest, "floordiv"):
-        if coefficient == 1:  # (x // a + y) // b = (x + y * a) // (a * b)
+        # (x // a + y) // b = (x + y * a) // (a * b)
+        if coefficient == 1 and inner * divisor <= LARGEST_MERGED_DIVISOR:
             return quotient + _floordiv(call.lhs + (rest - call.expr) * inner, inner * divisor)
     for call, inner, _ in _inner_calls(rest, "mod"):
         if rest.atom == call and inner % divisor == 0:  # x % (a * b) // a = x // a % b

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from xtir.dialects.index.expr import Atom, Call, Expr, Var, apply, const, maximum, operands_of
+from xtir.dialects.index.expr import Atom, Call, Expr, Var, apply, const, count_calls, maximum, operands_of
 from xtir.dialects.index.facts import Facts
 
 
@@ -88,10 +88,6 @@ def _divide_by_symbol(value: Expr, divisor: Expr, facts: Facts) -> tuple[Expr, E
     return None
 
 
-def _size(expr: Expr) -> int:
-    return sum(1 for _ in expr.calls())
-
-
 def _recombine(expr: Expr, facts: Facts) -> Expr:
     """Put digits back together: `x // c * c + x % c` is `x`."""
     calls = [atom for monomial in expr.terms for atom in monomial if isinstance(atom, Call) and atom.divides]
@@ -101,6 +97,6 @@ def _recombine(expr: Expr, facts: Facts) -> Expr:
         if call.kind == "mod" and facts.evident(call.rhs - 1):
             expanded = call.lhs - call.rhs * simplify(call.lhs // call.rhs, facts)
             candidate = expr.map_atoms({call: expanded}.get)  # pyright: ignore[reportArgumentType]
-            if _size(candidate) < _size(expr):
+            if count_calls(candidate) < count_calls(expr):
                 return _recombine(candidate, facts)
     return expr

@@ -31,10 +31,15 @@ class Check(NamedTuple):
 
 
 def equalities(pairs: Sequence[tuple[Expr, Expr]], message: str | None) -> list[Check]:
-    return [
-        Check((a - b, b - a), f"{message}: " * bool(message) + f"{sizes.show(b)} must equal {sizes.show(a)}")
-        for a, b in pairs
-    ]
+    checks: list[Check] = []
+    for wanted, found in pairs:
+        text = f"{sizes.show(found)} must equal {sizes.show(wanted)}"
+        if message:
+            # That is the form of `Equality.of_condition`, whose message says it all.
+            is_condition = wanted == 0 and sizes.holds(-found)
+            text = message if is_condition else f"{message}: {text}"
+        checks.append(Check((wanted - found, found - wanted), text))
+    return checks
 
 
 class Binding(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -74,6 +75,12 @@ _KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "int | Dims": ("sizes", lambda v: _several(_dim)(v) if isinstance(v, list | tuple) else _integer(v)),
 }
 """What an option may be, by its annotation in the definition."""
+
+
+def _differs(value: Any, default: Any) -> bool:
+    if isinstance(value, float) and value == default:
+        return math.copysign(1, value) != math.copysign(1, default)
+    return value != default
 
 
 def _encode(value: Any) -> Attribute:
@@ -195,7 +202,7 @@ class Operator:
         stored = {
             key: _encode(value)
             for key, value in options.items()
-            if self.options[key].default is inspect._empty or value != defaults[key]
+            if self.options[key].default is inspect._empty or _differs(value, defaults[key])
         }
         return self.op.create(
             operands=operands, result_types=[type], properties={"options": DictionaryAttr(stored)}

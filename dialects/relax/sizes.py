@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
 from xtir.dialects.index import LANE, Expr, Facts, Var, const, simplify, text
+from xtir.dialects.index.expr import count_calls
+from xtir.dialects.index.pieces import shortened
 from xtir.dialects.index.reader import Reader
 
 _KEYWORDS = ("min", "max", "mod", "floordiv", "lane")
+BEYOND = 1 << 48
+"""No extent is this large."""
 
 
 @cache
@@ -32,7 +36,14 @@ def facts(*exprs: Expr) -> Facts:
 
 def simplified(expr: Expr | int) -> Expr:
     expr = const(expr)
-    return simplify(expr, facts(expr)) if any(expr.calls()) else expr
+    return _simplified(expr) if any(expr.calls()) else expr
+
+
+@lru_cache(maxsize=1024)
+def _simplified(expr: Expr) -> Expr:
+    known = facts(expr)
+    expr = simplify(expr, known)
+    return shortened(expr, known) if count_calls(expr) > 1 else expr
 
 
 def holds(condition: Expr) -> bool:

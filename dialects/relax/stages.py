@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 from xtir.dialects import dtypes
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import ONE, ZERO, Expr, const
+from xtir.dialects.index import ONE, ZERO, Expr, const, minimum
 from xtir.dialects.relax import sizes
 
 Dim = Expr
@@ -176,6 +176,11 @@ class Equality(NamedTuple):
     other: Expr
     message: str
 
+    @staticmethod
+    def of_condition(condition: Expr, message: str) -> Equality:
+        """Holds where `condition` is at least zero."""
+        return Equality(ZERO, minimum(condition, ZERO), message)
+
 
 EQUALITIES: ContextVar[list[Equality]] = ContextVar("equalities")
 
@@ -183,6 +188,13 @@ EQUALITIES: ContextVar[list[Equality]] = ContextVar("equalities")
 def require(condition: object, message: str) -> None:
     if not condition:
         raise XtirError(message)
+
+
+def expect(condition: Expr, message: str) -> None:
+    """`condition` must be at least zero. If that depends on the sizes, each call checks it."""
+    if not sizes.holds(condition):
+        require(not sizes.holds(-condition - 1), message)
+        EQUALITIES.get().append(Equality.of_condition(condition, message))
 
 
 def same(lhs: Expr, rhs: Expr, message: Callable[[], str]) -> Expr:

@@ -26,6 +26,7 @@ from xtir.dialects.indexed import parse_value
 from xtir.dialects.relax import types
 from xtir.dialects.relax.arrays import Array, ArrayAttr
 from xtir.dialects.relax.function import check_condition
+from xtir.dialects.relax.stages import Equality
 from xtir.dialects.relax.syntax import RelaxOp, parse_operands, parse_result, print_operands, print_result
 from xtir.dialects.relax.types import ShapeType, SizeType, TensorType, TupleType
 
@@ -187,6 +188,12 @@ class MatchCastOp(RelaxOp):
     def print(self, printer: Printer) -> None:
         _print_value(printer, self.source, "" if self.message is None else f", {self.message}")
         print_result(printer, self.result.type)
+
+
+def checking_ops(equality: Equality) -> tuple[SizesOp, MatchCastOp]:
+    """Ops that check two sizes, with no tensor involved."""
+    size = SizesOp.get(equality.other)
+    return size, MatchCastOp.get(size.result, SizeType(equality.kept), equality.message)
 
 
 @irdl_op_definition

@@ -9,15 +9,19 @@ from typing import Any
 import numpy as np
 
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import const
+from xtir.dialects.index import ONE, ZERO, Expr, const, maximum, minimum
+from xtir.dialects.relax import sizes
 from xtir.importers.onnx.node import CONVERTERS, Node, converts, dtype_name, shape
+from xtir.importers.onnx.shapes import expect
 from xtir.script.ir_builder import relax as R
 from xtir.script.ir_builder.relax.frames import value_of
+
+_OPEN_END = (1 << 31) - 1
+"""Some exporters write this for the end of an axis, and ONNX Runtime reads it so."""
 
 CONVERTERS.update(
     Shape=lambda n: R.shape_to_tensor(shape(n.x)[n.attr("start", 0) : n.attr("end", None)]),
     Size=lambda n: R.reshape(R.shape_to_tensor([math.prod(shape(n.x))]), []),
-    Reshape=lambda n: R.reshape(n.x, n.values(1, "shape"), n.attr("allowzero", 0)),
     Squeeze=lambda n: R.squeeze(n.x, n.values(1, "axes", None) or None),
     Unsqueeze=lambda n: R.expand_dims(n.x, n.values(1, "axes")),
     Transpose=lambda n: R.permute_dims(n.x, n.attr("perm", None)),
@@ -55,6 +59,20 @@ def _range(node: Node) -> Any:
     return R.arange(*bounds, node.x.ty.dtype)
 
 
+@converts("Reshape")
+def _reshape(node: Node) -> Any:
+    wanted = node.values(1, "shape")
+    allows_zero = node.attr("allowzero", 0)
+    for axis, (size, own) in enumerate(zip(wanted, shape(node.x))):
+        if isinstance(size, Expr) and size != own and not allows_zero:
+            expect(
+                size - minimum(own, ONE),
+                f"Reshape would copy axis {axis} of its input when {sizes.show(size)} is 0; "
+                "fix the shapes with shape_dict",
+            )
+    return R.reshape(node.x, wanted, allows_zero)
+
+
 @converts("Flatten")
 def _flatten(node: Node) -> Any:
     dims, axis = shape(node.x), node.attr("axis", 1)
@@ -76,23 +94,42 @@ def _split(node: Node) -> Any:
     axis, lengths = node.axis(0), node.values(1, "split", None)
     if lengths is None:
         return list(R.split(node.x, len(node.outputs), axis)) if len(node.outputs) > 1 else node.x
-    ends, dims = list(accumulate(map(const, lengths), initial=const(0))), shape(node.x)
-    whole = (
-        R.match_cast(node.x, R.Tensor([*dims[:axis], ends[-1], *dims[axis + 1 :]]))
-        if ends[-1] != dims[axis]
-        else node.x
-    )
+    for length in map(const, lengths):
+        expect(length, f"the length {sizes.show(length)} of a part must not be negative")
+    ends = list(accumulate(map(const, lengths), initial=ZERO))
+    dims = shape(node.x)
+    whole = node.x
+    if ends[-1] != dims[axis]:
+        whole = R.match_cast(whole, R.Tensor([*dims[:axis], ends[-1], *dims[axis + 1 :]]))
     return [
         R.strided_slice(whole, [axis], [start], [end], assume_inbound=True)
         for start, end in zip(ends, ends[1:])
     ]
 
 
+def _backward_start(start: Expr, size: Expr) -> Expr:
+    """ONNX moves a start before the axis to its first element, where Python would take nothing."""
+    if sizes.holds(start + 1):
+        return start
+    if sizes.holds(-start - sizes.BEYOND):
+        return ZERO
+    return maximum(start, -maximum(size, ONE))
+
+
 @converts("Slice")
 def _slice(node: Node) -> Any:
     starts = node.values(1, "starts")
+    ends = node.values(2, "ends")
     axes = node.values(3, "axes", list(range(len(starts))))
-    return R.strided_slice(node.x, axes, starts, node.values(2, "ends"), node.values(4, "steps", None))
+    steps = node.values(4, "steps", [1] * len(starts))
+    dims = shape(node.x)
+    for number, (axis, step, _, end) in enumerate(zip(axes, steps, starts, ends)):
+        node.refuse(isinstance(step, Expr), "a step that depends on symbolic sizes")
+        if step < 0 and -len(dims) <= axis < len(dims):
+            starts[number] = _backward_start(const(starts[number]), dims[axis])
+        elif end == _OPEN_END:
+            ends[number] = sizes.BEYOND
+    return R.strided_slice(node.x, axes, starts, ends, steps)
 
 
 @converts("Pad")

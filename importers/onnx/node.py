@@ -80,6 +80,11 @@ class Node:
         if self.optional(number) is None:
             return self.attr(name, default)
         if (found := self.shapes.values(value_of(self[number]))) is None:
+            if self.shapes.follows_from_sizes(value_of(self[number])):
+                raise Unsupported(
+                    f"{name} is computed from symbolic sizes in a way that xtir cannot follow exactly; "
+                    "fix the shapes with shape_dict"
+                )
             raise Unsupported(
                 f"{name} must follow from constants and from the shapes of the inputs, not from data"
             )

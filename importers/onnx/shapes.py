@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 from functools import reduce
@@ -13,14 +14,30 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from xtir.dialects import dtypes, relax
-from xtir.dialects.errors import ExecutionError
+from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.index import ONE, ZERO, Expr, const, maximum, minimum
 from xtir.dialects.relax import sizes, stages
+from xtir.dialects.relax.syntax import RelaxOp
+from xtir.dialects.relax.values import checking_ops
 from xtir.passes.executor import run_operator
+from xtir.script.ir_builder.relax.frames import add
+
+Conditions = dict[Expr, str]
+"""What the sizes must satisfy for exact arithmetic to give what the model's types do, with messages."""
 
 _MOST_ELEMENTS = 1024
 _FINEST = 1 << 10
 """A float takes part only if it is a multiple of one over this, so that products with sizes are exact."""
+
+
+def expect(condition: Expr, message: str) -> None:
+    """`condition` must be at least zero. If that depends on the sizes, each call checks it."""
+    if sizes.holds(condition):
+        return
+    if sizes.holds(-condition - 1):
+        raise XtirError(message)
+    for op in checking_ops(stages.Equality.of_condition(condition, message)):
+        add(op)
 
 
 class _Unknown(Exception):
@@ -30,6 +47,8 @@ class _Unknown(Exception):
 class _Ratio(NamedTuple):
     over: Expr
     under: int = 1
+    roundings: int = 0
+    """How often the float that this stands for may have been rounded."""
 
     @property
     def whole(self) -> Expr:
@@ -49,12 +68,17 @@ def _ratio(value: Any) -> _Ratio:
 
 
 def _truncated(over: Expr, under: Expr) -> Expr:
-    if sizes.holds(-over):
-        return -(-over // under)
+    """The quotient rounded toward zero, whatever the signs turn out to be."""
     quotient, rest = over.divide(under)
-    if rest != 0 and not (sizes.holds(over) and sizes.holds(under)):
-        raise _Unknown
-    return quotient if rest == 0 else over // under
+    if rest == 0:
+        return quotient
+    # Of these four quotients, only one has no zero in it, and dividing by zero gives zero.
+    total = ZERO
+    for sign, other_sign in itertools.product((1, -1), repeat=2):
+        dividend = sizes.simplified(maximum(over * sign, ZERO))
+        divisor = sizes.simplified(maximum(under * other_sign, ZERO))
+        total += dividend // divisor * sign * other_sign
+    return total
 
 
 def _at_least(a: _Ratio, b: _Ratio, strictly: bool = False) -> bool:
@@ -101,11 +125,36 @@ def _constant(value: _Ratio) -> int:
     return number
 
 
+def _is_power_of_two(number: int) -> bool:
+    return number.bit_count() == 1
+
+
+def _with_roundings(op: str, operands: Sequence[_Ratio], result: _Ratio) -> _Ratio:
+    """Counts the roundings of a float, as long as they cannot move it off or past a whole number.
+
+    They can in `n / 49 * 49`, or in `n / 3 + m / 3`. They cannot in `n / 3 + 1`.
+    """
+    rounded = [operand for operand in operands if operand.roundings]
+    exact = [operand for operand in operands if not operand.roundings]
+    if len(rounded) > 1:
+        raise _Unknown
+    if rounded and op == "Mul" and not _is_power_of_two(exact[0].over.constant or 0):
+        raise _Unknown
+    common = math.gcd(result.under, result.over.offset, *result.over.terms.values())
+    over = result.over // common
+    under = result.under // common
+    if rounded:
+        return _Ratio(over, under, rounded[0].roundings + 1)
+    return _Ratio(over, under, 0 if _is_power_of_two(under) else 1)
+
+
 class _Stages:
     """Evaluates the definition of one operator on operands that hold sizes."""
 
     def __init__(self, operands: dict[stages.Tensor, Any], dtype: dtypes.DType) -> None:
-        self.operands, self.dtype = operands, dtype
+        self.operands = operands
+        self.dtype = dtype
+        self.conditions: Conditions = {}
 
     def element(self, tensor: stages.Tensor, place: Sequence[int]) -> _Ratio:
         if not all(0 <= index < size.offset for index, size in zip(place, tensor.shape)):
@@ -124,13 +173,34 @@ class _Stages:
             tensor.dtype,
         )
 
-    @staticmethod
-    def _cast(value: _Ratio, dtype: dtypes.DType) -> _Ratio:
+    def _cast(self, value: _Ratio, dtype: dtypes.DType) -> _Ratio:
         if dtype is dtypes.BOOL:
             return _ratio(not _equal(value, _Ratio(ZERO)))
         if dtype.bits < 32:
             raise _Unknown
-        return value if dtype.is_float else _Ratio(_truncated(value.over, const(value.under)))
+        if dtype.is_float:
+            digits = np.finfo(dtype.numpy).nmant + 1
+            largest = (1 << digits) >> 2 * max(value.roundings - 1, 0)
+            if digits < sizes.BEYOND.bit_length():
+                self._limit(value.over, -largest, largest, dtype)
+            return value
+        whole = _truncated(value.over, const(value.under))
+        if not whole.terms:
+            return _Ratio(const(dtype.wrap(whole.offset)))
+        if dtype is not dtypes.INT64:
+            low, high = dtype.limits
+            self._limit(whole, int(low), min(int(high), sizes.BEYOND), dtype)
+        return _Ratio(whole)
+
+    def _limit(self, value: Expr, low: int, high: int, dtype: dtypes.DType) -> None:
+        if not value.terms:
+            return
+        message = (
+            f"the model computes a shape in {dtype}, which needs {sizes.show(value)} to be from {low} "
+            f"to {high}; fix the shapes with shape_dict"
+        )
+        self.conditions[value - low] = message
+        self.conditions[high - value] = message
 
     def term(self, term: Any) -> _Ratio:
         if not isinstance(term, stages.Term):
@@ -146,28 +216,52 @@ class _Stages:
                 a, b = self.term(lhs), self.term(rhs)
                 if not self.dtype.is_float:
                     return _Ratio(_truncated(a.whole, b.whole))
-                if b.over.terms or b.over.offset <= 0:
+                if b.over.terms or b.over.offset <= 0 or b.roundings:
                     raise _Unknown
-                return _Ratio(a.over * b.under, a.under * b.over.offset)
+                return _with_roundings("div", [a, b], _Ratio(a.over * b.under, a.under * b.over.offset))
         if term.op not in _FUNCTIONS:
             raise _Unknown
-        return _ratio(_FUNCTIONS[term.op](*map(self.term, term.args)))
+        operands = [self.term(operand) for operand in term.args]
+        result = _ratio(_FUNCTIONS[term.op](*operands))
+        if term.op in ("Add", "Sub", "Mul", "negative", "abs"):
+            return _with_roundings(term.op, operands, result)
+        return result
 
 
 class Shapes:
     def __init__(self) -> None:
         self._found: dict[SSAValue, Any] = {}
+        self._conditions: defaultdict[SSAValue, Conditions] = defaultdict(dict)
 
     def values(self, value: SSAValue) -> np.ndarray[Any, Any] | None:
-        """The elements of a tensor, as numbers and sizes; or None if they are known only at run time."""
+        """The elements of a tensor, as numbers and sizes; or None if they are known only at run time.
+
+        Adds the checks under which they are right.
+        """
         try:
             found = self._array(value)
-            if found.dtype != object:
-                return found
-            items = [sizes.simplified(item.whole) for item in found.flat]
+            if found.dtype == object:
+                items = [sizes.simplified(item.whole) for item in found.flat]
+                found = _objects([item if item.terms else item.offset for item in items], found.shape)
         except (_Unknown, RecursionError):
             return None
-        return _objects([item if item.terms else item.offset for item in items], found.shape)
+        for condition, message in self._conditions[value].items():
+            expect(condition, message)
+        return found
+
+    @staticmethod
+    def follows_from_sizes(value: SSAValue) -> bool:
+        """Whether it depends on symbolic sizes, and on no input's data."""
+        pending = [value.owner]
+        seen: set[RelaxOp] = set()
+        while pending:
+            op = pending.pop()
+            if not isinstance(op, relax.ConstantOp | relax.OperatorOp | relax.ItemOp):
+                return False
+            if op not in seen:
+                seen.add(op)
+                pending += [operand.owner for operand in op.operands]
+        return any(size.terms for op in seen for size in op.used_sizes())
 
     def _array(self, value: SSAValue) -> Any:
         if value not in self._found:
@@ -184,7 +278,9 @@ class Shapes:
         if isinstance(op, relax.ConstantOp):
             return op.value.data.require()
         if isinstance(op, relax.ItemOp):
-            return self._array(op.source)[op.index.data]
+            fields = self._array(op.source)
+            self._conditions[value] = self._conditions[op.source]
+            return fields[op.index.data]
         if not isinstance(op, relax.OperatorOp):
             raise _Unknown
         applied = op.applied()
@@ -192,6 +288,8 @@ class Shapes:
         if any(None in shape or math.prod(n or 0 for n in shape) > _MOST_ELEMENTS for shape in shapes):
             raise _Unknown
         operands = [self._array(operand) for operand in op.operands]
+        for operand in op.operands:
+            self._conditions[value] |= self._conditions[operand]
         if not any(size.terms for size in op.used_sizes()) and all(
             array.dtype != object for array in operands
         ):
@@ -201,6 +299,7 @@ class Shapes:
             _narrowed(r, [evaluator.element(r, place) for place in np.ndindex(*shape)], shape)
             for r, shape in zip(applied.results, shapes)
         ]
+        self._conditions[value] |= evaluator.conditions
         return found if isinstance(value.type, relax.TupleType) else found[0]
 
 

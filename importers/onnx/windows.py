@@ -1,13 +1,10 @@
-"""Converts convolutions, pools and resizing."""
+"""Converts convolutions and pools."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import Any
-
-import numpy as np
 
 from xtir.dialects.index import ZERO, Expr, const, maximum
 from xtir.importers.onnx.node import Node, converts, shape
@@ -131,49 +128,3 @@ def _local_response(node: Node) -> Any:
     )
     base = R.reshape(mean, dims, True) * node.attr("alpha", 1e-4) + node.attr("bias", 1.0)
     return as_result(x / base ** node.attr("beta", 0.75), node.x.ty.dtype)
-
-
-def _scaled(size: Expr, scale: float) -> Expr:
-    if not size.terms:
-        return const(int(np.float32(size.offset) * np.float32(scale)))
-    ratio = Fraction(scale).limit_denominator(1 << 20)
-    return size * ratio.numerator // ratio.denominator
-
-
-def _resized(node: Node) -> tuple[list[Any], list[float] | None]:
-    """The shape of the result, and the scale of each axis if the coordinates follow those."""
-    dims = shape(node.x)
-    axes = node.attr("axes", range(len(dims)))
-    given = node.values(2 if node.op_type == "Resize" and node.opset >= 11 else 1, "scales", [])
-    sizes = [_scaled(dims[axis], scale) for axis, scale in zip(axes, given)] or node.values(3, "sizes")
-    policies = {"stretch": None, "not_larger": min, "not_smaller": max}
-    if not given and (pick := node.choice("keep_aspect_ratio_policy", "stretch", policies)):
-        node.refuse(
-            any(const(size).terms for size in (*sizes, *(dims[a] for a in axes))),
-            "keeping the ratio of symbolic sizes",
-        )
-        given = [pick(size / dims[axis].offset for axis, size in zip(axes, sizes))] * len(axes)
-        sizes = [math.floor(dims[axis].offset * given[0] + 0.5) for axis in axes]
-    scales = [1.0] * len(dims)
-    for axis, size, scale in zip(axes, sizes, given or [1.0] * len(axes), strict=True):
-        dims[axis], scales[axis] = size, scale
-    return dims, scales if given else None
-
-
-@converts("Resize", "Upsample")
-def _resize(node: Node) -> Any:
-    node.refuse(node.attr("antialias", 0), "antialias")
-    is_old, (dims, scales) = node.op_type == "Upsample" or node.opset < 11, _resized(node)
-    modes = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
-    return R.image.resize(
-        node.x,
-        dims,
-        scales,
-        node.choice("mode", "nearest", {"nearest": "nearest_neighbor", "linear": "linear", "cubic": "cubic"}),
-        node.choice(
-            "coordinate_transformation_mode", "asymmetric" if is_old else "half_pixel", {m: m for m in modes}
-        ),
-        node.attr("nearest_mode", "floor" if is_old else "round_prefer_floor"),
-        node.attr("cubic_coeff_a", -0.75),
-        node.attr("exclude_outside", 0),
-    )

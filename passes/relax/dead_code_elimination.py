@@ -10,6 +10,7 @@ from xtir.dialects import edits, relax
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.relax.function import outputs_of
+from xtir.dialects.relax.values import checking_ops
 from xtir.dialects.rewriting import erase, replace_value
 from xtir.passes.graphs import GraphPass, Graphs
 
@@ -29,10 +30,20 @@ def _drop_unused_outputs(op: relax.DataflowOp) -> relax.DataflowOp:
     return smaller
 
 
+def _keep_checks(op: relax.OperatorOp) -> None:
+    """Other types may have been derived from the shape of its result, which is right only if these pass."""
+    emitter = Emitter.before(op)
+    for equality in dict.fromkeys(op.applied().equalities):
+        for check in checking_ops(equality):
+            emitter.add(check)
+
+
 def remove_dead_ops(block: Block) -> None:
     op: Operation
     for op in reversed(list(block.ops)[:-1]):
         if not any(result.first_use for result in op.results) and not relax.has_effect(op):
+            if isinstance(op, relax.OperatorOp):
+                _keep_checks(op)
             erase(op)
             continue
         for region in (_drop_unused_outputs(op) if isinstance(op, relax.DataflowOp) else op).regions:
@@ -43,7 +54,8 @@ def remove_dead_ops(block: Block) -> None:
 class DeadCodeElimination(GraphPass):
     """Removes the unused pure ops, and then the private functions that nothing calls.
 
-    A `relax.match_cast` that has something to check stays, and so do the `entry-functions`.
+    A `relax.match_cast` that has something to check stays, and so do the `entry-functions`. An operator
+    leaves its checks of sizes behind.
     """
 
     name = "dead-code-elimination"

@@ -14,6 +14,7 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.relax import widths
 from xtir.dialects.relax.stages import Equality
+from xtir.dialects.relax.values import checking_ops
 from xtir.dialects.rewriting import erase, walk
 from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import may_fail
@@ -67,8 +68,8 @@ class _Legalize(OpPattern[relax.OperatorOp]):
             if value in self.unrounded:
                 self.unrounded.add(found[number])
         if found == operands:
-            size = emitter.value(relax.SizesOp.get(equality.other))
-            emitter.add(relax.MatchCastOp.get(size, relax.SizeType(equality.kept), equality.message))
+            for check in checking_ops(equality):
+                emitter.add(check)
         return found
 
     def _kernel(self, op: relax.OperatorOp, given: tuple[Attribute, ...]) -> tuple[Kernel, str]:

@@ -51,7 +51,7 @@ def to_size(value: Any) -> Expr:
     if len(size.terms) + sum(1 for _ in size.calls()) > _MOST_TERMS or any(
         len(m) > _MOST_TERMS for m in size.terms
     ):
-        raise ScriptError("this size is too complicated")
+        raise ScriptError("this size is too complicated; give its variables fixed values")
     return size
 
 

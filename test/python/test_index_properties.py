@@ -24,6 +24,7 @@ from xtir.dialects.index import (
     text,
 )
 from xtir.dialects.index.expr import apply, negate
+from xtir.dialects.index.pieces import shortened
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.index.reader import Reader
 
@@ -226,6 +227,23 @@ def test_simplify_keeps_the_value():
             facts.limits,
             facts.known,
         )
+
+
+def test_shortening_keeps_the_value():
+    rng = random.Random(11)
+    facts = Facts({N: (0, math.inf), I: (0, math.inf)})
+    points = dict(zip((N, I), np.array(list(itertools.product(range(70), range(9)))).T))
+    shorter = 0
+    for _ in range(ROUNDS):
+        expr = N.expr
+        for _ in range(3):
+            other = rng.choice([const(rng.randint(-2, 6)), I.expr, expr - 2, 5 - expr, expr // 2])
+            combine = rng.choice([minimum, maximum, minimum, maximum, operator.sub])
+            expr = (combine(expr, other) + rng.randint(-2, 1)) // rng.choice([1, 1, 2, 3])
+        found = shortened(expr, facts)
+        assert (evaluate(found, points) == evaluate(expr, points)).all(), expr
+        shorter += found != expr
+    assert shorter > ROUNDS // 3
 
 
 def test_simplify_conditions_keeps_the_truth():

@@ -60,6 +60,39 @@ def test_a_large_unsigned_index_does_not_count_from_the_end():
         xtir.compile(func)(np.zeros(3, "float32"), np.array([-1]))
 
 
+def test_an_index_into_a_constant_of_one_element_is_checked():
+    func = function(lambda i: R.take(R.const([1.0]), i), ["k 1"])
+    with pytest.raises(xtir.BoundsError):
+        xtir.compile(func)(np.array([1]))
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "float64"])
+def test_constants_that_compare_equal_are_not_confused(dtype):
+    """Each zero and the NaN survive as options, operands and arrays, through text and merging alike."""
+    numbers = [0.0, -0.0, np.nan]
+
+    def uses(x, number):
+        return [
+            R.nn.pad(x, [1, -1], pad_value=number),
+            R.full([1], number, dtype),
+            R.nn.leakyrelu(-x, number),
+            x * number,
+            x * R.const([number] * 2, dtype),
+        ]
+
+    def body(x):
+        return R.concat([use for number in numbers for use in uses(x.astype(dtype), number)]).astype(
+            "float64"
+        )
+
+    func = function(body, ["f 2"])
+    expected = [value for zero in numbers for value in (zero, 1, zero, -zero, -zero, zero, zero, zero, zero)]
+    parsed = xtir.IRModule.from_op(xtir.ir.parse_mlir(str(xtir.IRModule.from_expr(func).op)))
+    for program in (func, from_source(func.script()), parsed):
+        found = xtir.compile(program)(np.ones(2, "float32"))
+        assert repr(found.tolist()) == repr(list(map(float, expected)))
+
+
 def test_numbers_and_sizes_take_the_dtype_beside_them():
     func = function(
         lambda x, y: (2 - x / x.ty.shape[0], y * np.int64(100), R.where(y > 2, 1.5, 0)), ["h n", "u n"]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from xtir.dialects.dtypes import FLOAT32, INT64
@@ -33,6 +34,11 @@ def _index(indices: Tensor, place: Any) -> Term:
     return cast(F.min(index, INT64.limits[1]) if indices.dtype.name == "uint64" else index, INT64)
 
 
+def _looked_up(x: Tensor, place: Sequence[Any]) -> Term:
+    """A load even from a constant of one element, so that its index is checked."""
+    return Term("load", x, *place)
+
+
 def _position(wide: Term, size: Expr) -> Term:
     """An index that is still out of range keeps its value, for the error to show."""
     return F.Select((wide < 0) & (wide + size >= 0), wide + size, wide)
@@ -51,7 +57,7 @@ def take(x: Tensor, indices: Tensor, axis: int | None = None, mode: str = "fast"
         index = _index(indices, i[along : along + indices.ndim])
         clipped = F.min(F.max(index, 0), size - 1)
         chosen = {"fast": _position(index, size), "wrap": F.floormod(index, size)}.get(mode, clipped)
-        found = source[[*i[:along], chosen, *i[along + indices.ndim :]]]
+        found = _looked_up(source, [*i[:along], chosen, *i[along + indices.ndim :]])
         return F.Select(F.EQ(index, clipped), found, float("nan")) if mode == "nan" else found
 
     return compute("take", replaced(source.shape, along, *indices.shape), x.dtype, element)
@@ -69,7 +75,7 @@ def gather_elements(data: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
         "gather",
         indices.shape,
         data.dtype,
-        lambda *i: data[replaced(i, axis, _position(_index(indices, i), size))],
+        lambda *i: _looked_up(data, replaced(i, axis, _position(_index(indices, i), size))),
     )
 
 
@@ -88,7 +94,7 @@ def gather_nd(data: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
         chosen = [
             _position(_index(indices, [*i[:outer], n]), data.shape[batch_dims + n]) for n in range(depth)
         ]
-        return data[[*i[:batch_dims], *chosen, *i[outer:]]]
+        return _looked_up(data, [*i[:batch_dims], *chosen, *i[outer:]])
 
     return compute("gather", [*indices.shape[:-1], *data.shape[batch_dims + depth :]], data.dtype, element)
 

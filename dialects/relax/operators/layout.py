@@ -8,7 +8,7 @@ from itertools import accumulate
 from typing import Any
 
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import ONE, ZERO, Expr, const, maximum, minimum
+from xtir.dialects.index import ONE, ZERO, Expr, const, maximum, minimum, simplify
 from xtir.dialects.index.expr import flat_index, product
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.operator import operator
@@ -24,6 +24,7 @@ from xtir.dialects.relax.stages import (
     cast,
     common_dtype,
     compute,
+    expect,
     has_rank,
     has_shape,
     one_of,
@@ -34,8 +35,6 @@ from xtir.dialects.relax.stages import (
 )
 
 _MOST_SECTIONS = 4096
-_HUGE = (1 << 31) - 1
-"""A bound of a slice that is this far out stands for the end of a symbolic axis, as in exported models."""
 
 
 def equal_cuts(old: Dims, new: Dims) -> list[tuple[int, int]]:
@@ -61,7 +60,7 @@ def reshaped(x: Tensor, shape: Sequence[Expr]) -> Tensor:
 
 @operator(is_view=True)
 def reshape(x: Tensor, shape: Dims, allowzero: bool = False) -> Tensor:
-    """An extent of -1 is inferred. One of 0 is copied from `x`, unless `allowzero` is set."""
+    """An extent of -1 is inferred. The constant 0 is copied from `x`, unless `allowzero` is set."""
     total = product(x.shape)
     dims = [x.shape[axis_of(x, n)] if size == 0 and not allowzero else size for n, size in enumerate(shape)]
     require(dims.count(const(-1)) <= 1, "only one extent can be -1")
@@ -92,8 +91,18 @@ def expand_dims(x: Tensor, axis: Ints) -> Tensor:
 
 @operator(is_view=True)
 def squeeze(x: Tensor, axis: Ints | None = None) -> Tensor:
-    """Without `axis`, drops the axes whose extent is the constant 1."""
-    dropped = [n for n, size in enumerate(x.shape) if size == 1] if axis is None else axes_of(x, axis)
+    """Without `axis`, drops the axes of extent 1. A call in which a symbolic extent is 1 is then refused."""
+    if axis is None:
+        dropped = [n for n, size in enumerate(x.shape) if size == 1]
+        for size in x.shape:
+            if size.terms:
+                expect(
+                    maximum(size - 2, -size),
+                    f"{x} would lose another axis when {sizes.show(size)} is 1; "
+                    "name the axes to squeeze, or compile for a fixed shape",
+                )
+    else:
+        dropped = axes_of(x, axis)
     for n in dropped:
         same(ONE, x.shape[n], lambda n=n: f"{x} does not have extent 1 on axis {n}")
     return reshaped(x, [size for n, size in enumerate(x.shape) if n not in dropped])
@@ -174,11 +183,13 @@ def split(x: Tensor, indices_or_sections: int | Dims, axis: int = 0) -> Tensors 
 def _bound(index: Expr, size: Expr, step: int, inside: bool) -> Expr:
     """A bound of a slice, as Python reads it."""
     low, high = (ZERO, size) if step > 0 else (const(-1), size - 1)
-    if not index.terms and abs(index.offset) >= (_HUGE if size.terms else size.offset + 1):
+    if not index.terms and abs(index.offset) >= (sizes.BEYOND - 1 if size.terms else size.offset + 1):
         return high if index.offset > 0 else low
     if sizes.holds(-index - 1):
         index += size
-    elif not inside and not sizes.holds(index):
+    elif inside:
+        expect(index, f"with assume_inbound, the bound {sizes.show(index)} must not be negative")
+    elif not sizes.holds(index):
         index -= size * maximum(minimum(index, ZERO), const(-1))
     return index if inside else sizes.simplified(minimum(maximum(index, low), high))
 
@@ -195,9 +206,19 @@ def strided_slice(
     require(0 not in steps, "a stride cannot be zero")
     cuts: dict[int, tuple[Expr, Expr, int]] = {}
     for axis, first, last, step in zip(axes_of(x, axes), begin, end, steps):
-        start, stop = (_bound(index, x.shape[axis], step, assume_inbound) for index in (first, last))
-        length = ((stop - start) * (1 if step > 0 else -1)).ceildiv(min(abs(step), _HUGE << 16))
-        cuts[axis] = start, length if assume_inbound else maximum(length, ZERO), step if length != 1 else 1
+        start = _bound(first, x.shape[axis], step, assume_inbound)
+        stop = _bound(last, x.shape[axis], step, assume_inbound)
+        distance = stop - start if step > 0 else start - stop
+        if abs(step) >= sizes.BEYOND:
+            length = minimum(distance, ONE)
+            step = 1
+        else:
+            length = distance.ceildiv(abs(step))
+        if not assume_inbound:
+            length = sizes.simplified(maximum(length, ZERO))
+            # The start matters only if there are elements.
+            start = simplify(start, sizes.facts(start, length).assume([length - 1]))
+        cuts[axis] = start, length, step if length != 1 else 1
     return _sliced(x, cuts)
 
 

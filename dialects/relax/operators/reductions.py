@@ -24,10 +24,10 @@ from xtir.dialects.relax.stages import (
     cast,
     compute,
     converted,
+    expect,
     holding,
     reduction,
     replaced,
-    require,
     where,
 )
 
@@ -116,7 +116,7 @@ def _position_of(extreme: str) -> None:
             found = definition(flatten(x), 0)
             return reshaped(found, [ONE] * x.ndim) if keepdims else found
         along = Along(x, (axis,), keepdims)
-        require(along.count != 0, f"{x} is empty on axis {axis}")
+        expect(along.count - 1, f"{x} is empty on axis {axis}")
         best = along.reduce(extreme, extreme, along.element)
 
         def candidate(i: list[Expr]) -> Term:

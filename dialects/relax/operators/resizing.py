@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
 from typing import Any
+
+import numpy as np
 
 from xtir.dialects.dtypes import FLOAT32, FLOAT64, INT64, DType
 from xtir.dialects.index import ZERO, Expr, const, maximum, minimum
@@ -25,10 +28,30 @@ from xtir.dialects.relax.stages import (
     one_of,
     replaced,
     require,
+    where,
 )
 
 _MODES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
 _ROUNDINGS = ("round", "round_prefer_ceil", "round_prefer_floor", "floor", "ceil")
+_FINEST = 20
+"""The bits in the denominator of a scale."""
+
+
+def is_coarse(scale: float) -> bool:
+    """Whether a scale has so few digits, as 2 and 0.75 have, that it is applied with no rounding."""
+    return Fraction(scale).denominator <= 64
+
+
+def as_fraction(scale: float) -> Fraction:
+    """A simple fraction that is the same float32, such as 21 / 20 for 1.05."""
+    exact = Fraction(scale)
+    if is_coarse(scale):
+        return exact
+    for bits in range(_FINEST):
+        fraction = exact.limit_denominator(1 << bits)
+        if np.float32(float(fraction)) == np.float32(scale):
+            return fraction
+    return exact.limit_denominator(1 << _FINEST)
 
 
 @dataclass
@@ -49,7 +72,7 @@ class _Interpolation:
         if self.mode == "align_corners":
             return i * (old - 1), maximum(new - 1, const(1))
         if scale is not None:
-            ratio = Fraction(scale).limit_denominator(1 << 20)
+            ratio = as_fraction(scale)
             up, down = const(ratio.numerator), const(ratio.denominator)
         else:
             up, down = (const(n) for n in _ratio(new, old))
@@ -65,44 +88,99 @@ class _Interpolation:
     def _weights(self, t: Term) -> dict[int, Any]:
         if self.method == "linear":
             return {0: 1 - t, 1: t}
+        # Keys's kernel, factored so that all weights but one are exactly zero at an element.
         a = self.alpha
+        s = 1 - t
+        return {
+            -1: a * t * s * s,
+            0: ((a + 2) * t - (a + 3)) * t * t + 1,
+            1: ((2 * a + 3 - (a + 2) * t) * t - a) * t,
+            2: a * t * t * s,
+        }
 
-        def near(d: Term) -> Term:
-            return ((a + 2) * d - (a + 3)) * d * d + 1
+    def _nearest(self, over: Expr, under: Expr) -> Expr:
+        if self.rounding == "floor":
+            return over // under
+        if self.rounding == "ceil":
+            return over.ceildiv(under)
+        if self.rounding == "round_prefer_floor":
+            return (over * 2 - under).ceildiv(under * 2)
+        return (over * 2 + under) // (under * 2)
 
-        def far(d: Term) -> Term:
-            return ((a * d - 5 * a) * d + 8 * a) * d - 4 * a
+    def _nearest_in_floats(self, i: Expr, old: Expr, new: Expr, scale: float) -> Term:
+        """A scale such as 0.6 is not exactly its fraction. Its rounding decides the ties, as in ONNX."""
+        factor = cast(scale, FLOAT32)
+        if self.mode == "asymmetric":
+            place = cast(i, FLOAT32) / factor
+        elif self.mode == "half_pixel_symmetric":
+            extent = cast(old, FLOAT32)
+            margin = extent / 2 * (1 - cast(new, FLOAT32) / (factor * extent))
+            place = margin + (cast(i, FLOAT32) + 0.5) / factor - 0.5
+        else:
+            place = (cast(i, FLOAT32) + 0.5) / factor - 0.5
+        if self.mode == "pytorch_half_pixel":
+            place = where([new - 2], place, cast(0, FLOAT32))
+        if self.rounding in ("floor", "ceil"):
+            rounded = Term(self.rounding, place)
+        elif self.rounding == "round_prefer_floor":
+            rounded = F.ceil(place - 0.5)
+        else:
+            rounded = F.floor(place + 0.5)
+        return F.min(F.max(cast(rounded, INT64), 0), old - 1)
 
-        return {-1: far(t + 1), 0: near(t), 1: near(1 - t), 2: far(2 - t)}
+    def _blend(
+        self, at: Callable[[Expr], Term], over: Expr, under: Expr, old: Expr, wide: DType, whole: bool
+    ) -> Term:
+        """With `whole`, the result is to be truncated, so equal neighbours must give exactly their value."""
+        first = over // under
+        weights = self._weights(cast(over % under, wide) / cast(under, wide))
+        if self.exclude:
+            inside = {n: (cast(first + n, INT64) >= 0) & F.LT(first + n, old) for n in weights}
+            weights = {n: F.Select(inside[n], weight, 0) for n, weight in weights.items()}
+        values = {n: cast(at(first + n), wide) for n in weights}
+        if whole:
+            total = reduce(F.Add, [(values[n] - values[0]) * weights[n] for n in weights if n != 0])
+        else:
+            total = reduce(F.Add, [_weighted(values[n], weights[n]) for n in weights])
+        if self.exclude:
+            total = total / reduce(F.Add, weights.values())
+        return values[0] + total if whole else total
 
-    def along(self, x: Tensor, axis: int, new: Expr, scale: float | None) -> Tensor:
-        old, nearest = x.shape[axis], self.method == "nearest_neighbor"
-        wide = x.dtype if nearest or x.dtype is FLOAT64 else FLOAT32
+    def along(self, x: Tensor, axis: int, new: Expr, scale: float | None, whole: bool) -> Tensor:
+        old = x.shape[axis]
+        nearest = self.method == "nearest_neighbor"
+        if nearest:
+            wide = x.dtype
+        elif x.dtype is FLOAT64 or not x.dtype.is_float:
+            wide = FLOAT64
+        else:
+            wide = FLOAT32
 
         def element(*i: Expr) -> Any:
             def at(index: Expr) -> Term:
                 return x[replaced(i, axis, minimum(maximum(index, ZERO), old - 1))]
 
+            if nearest and scale is not None and not is_coarse(scale) and self.mode != "align_corners":
+                return x[replaced(i, axis, self._nearest_in_floats(i[axis], old, new, scale))]
             over, under = self._source(i[axis], old, new, scale)
             if nearest:
-                rounded = {"floor": over // under, "ceil": over.ceildiv(under)}
-                rounded["round_prefer_floor"] = (over * 2 - under).ceildiv(under * 2)
-                return at(rounded.get(self.rounding, (over * 2 + under) // (under * 2)))
-            first, weights = over // under, self._weights(cast(over % under, wide) / cast(under, wide))
-            if self.exclude:
-                inside = {n: (cast(first + n, INT64) >= 0) & F.LT(first + n, old) for n in weights}
-                weights = {n: F.Select(inside[n], weight, 0) for n, weight in weights.items()}
-            total = reduce(F.Add, [cast(at(first + n), wide) * weight for n, weight in weights.items()])
-            return total / reduce(F.Add, weights.values()) if self.exclude else total
+                return at(self._nearest(over, under))
+            return self._blend(at, over, under, old, wide, whole)
 
         return compute("resize", replaced(x.shape, axis, new), wide, element)
 
     def resize(self, x: Tensor, shape: Dims, scales: tuple[float, ...] | None, dtype: DType) -> Tensor:
+        whole = not dtype.is_float
         for axis, size in enumerate(shape):
             scale = None if scales is None else scales[axis]
             if size != x.shape[axis] or scale not in (None, 1):
-                x = self.along(x, axis, size, scale)
+                x = self.along(x, axis, size, scale, whole)
         return converted(x, dtype)
+
+
+def _weighted(value: Term, weight: Term) -> Term:
+    """A tap of weight zero adds nothing, even if it is an infinity or a NaN."""
+    return F.Select(F.EQ(weight, 0), -0.0, value * weight)
 
 
 def _ratio(new: Expr, old: Expr) -> tuple[Expr | int, Expr | int]:

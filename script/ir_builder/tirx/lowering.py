@@ -302,7 +302,7 @@ def _is_too_large(op: str, a: Expr, b: Expr) -> bool:
     if op == "mul":
         degree = sum(max(map(len, e.terms), default=0) for e in (a, b))
         return len(a.terms) * len(b.terms) > 16 or degree > 16
-    return sum(1 for e in (a, b) for _ in e.calls()) > 64
+    return sum(1 for e in (a, b) for _ in e.calls()) > 256
 
 
 def _reads_memory(expr: PrimExpr) -> bool:

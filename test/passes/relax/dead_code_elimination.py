@@ -43,3 +43,18 @@ class Module:
 @R.function
 def main(x: R.Tensor((2,), "float32")):
     return x
+
+
+# -----
+
+
+# The result has the shape of the sum, which is (n) only if the check passes.
+# CHECK-NOT: relax.add
+# CHECK: relax.match_cast {{.*}}do not broadcast
+# CHECK-NEXT: relax.ones
+@I.ir_module
+class Module:
+    @R.function
+    def kept(x: R.Tensor(("n",), "float32")):
+        total = x + R.strided_slice(x, [0], [0], [99])
+        return R.ones(R.shape_of(total), "float32")

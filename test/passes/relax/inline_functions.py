@@ -26,17 +26,17 @@ class Module:
 # -----
 
 
-# With m = 1 the squeeze would drop an axis.
-# CHECK: relax.call @squeezed(%x)
+# With k = 0 the reshape would copy an extent.
+# CHECK: relax.call @turned(%x)
 @I.ir_module
 class Module:
     @R.function(private=True)
-    def squeezed(a: R.Tensor(("m", 1), "float32")):
-        return R.squeeze(a)
+    def turned(a: R.Tensor(("m", "k"), "float32")):
+        return R.reshape(a, (k, m))
 
     @R.function
-    def main(x: R.Tensor((1, 1), "float32")):
-        return Module.squeezed(x)
+    def main(x: R.Tensor((2, 0), "float32")):
+        return Module.turned(x)
 
 
 # -----

@@ -63,7 +63,7 @@ relax.func @split(%x: !relax.tensor<[2, m], f32>) -> !relax.tuple<!relax.tensor<
 }
 
 relax.func @strided_slice(%x: !relax.tensor<[n, m], f32>) -> !relax.tensor<[max(max(n - 1, 0) - min(n, 1), 0), (min(m - 1, 100) - min(m - 1, 0) + 1) floordiv 2], f32> {
-  // CHECK: relax.strided_slice({{.*}} : !relax.tensor<[max(max(n - 1, 0) - min(n, 1), 0), (min(m - 1, 100) - min(m - 1, 0) + 1) floordiv 2], f32>
+  // CHECK: relax.strided_slice({{.*}} : !relax.tensor<[max(n - 2, 0), min(m floordiv 2, 50)], f32>
   %0 = relax.strided_slice(%x) {axes = [0 : i64, 1 : i64], begin = [1 : i64, 100 : i64], end = [-1 : i64, 0 : i64], strides = [1 : i64, -2 : i64]}
   relax.return %0
 }

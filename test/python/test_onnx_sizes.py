@@ -1,0 +1,188 @@
+"""Imported models are right for every value of their symbolic sizes, or the call is refused."""
+
+import numpy as np
+import onnx
+import onnx.parser
+import pytest
+from onnx.numpy_helper import from_array
+from support import sample
+
+import xtir
+from xtir.dialects.index.expr import const, count_calls
+from xtir.dialects.relax.sizes import symbol
+from xtir.relax.frontend.onnx import from_onnx
+
+END = 2**63 - 1
+
+
+def model(inputs, body, opset=19, **constants):
+    header = f'<ir_version: 10, opset_import: ["" : {opset}]>'
+    proto = onnx.parser.parse_model(f"{header} net ({inputs}) => (y) {{ {body} }}")
+    for name, value in constants.items():
+        array = np.asarray(value)
+        proto.graph.initializer.append(
+            from_array(array.astype("f4") if array.dtype == float else array, name)
+        )
+    return proto
+
+
+def compiled(*arguments, **constants):
+    return xtir.compile(from_onnx(model(*arguments, **constants)))["main"]
+
+
+def ramp(*shape):
+    return np.arange(np.prod(shape), dtype="float32").reshape(shape)
+
+
+def extent(module, n):
+    return module["main"].op.result_type.shape[0].substitute({symbol("n"): const(n)})
+
+
+LINKS = {
+    "both ends": ("Y = Slice(X, one, back)", lambda x: x[1:-1]),
+    "backward": ("Y = Slice(X, back, zero, zero, back)", lambda x: x[:0:-1]),
+    "every other": ("Y = Slice(X, zero, end, zero, two)", lambda x: x[::2]),
+    "window": ("aY = Slice(X, one, wide) Y = Slice(aY, far, end)", lambda x: x[1:100][-90:]),
+    "to a size": ("sY = Shape(X) eY = Sub(sY, one) Y = Slice(X, zero, eY)", lambda x: x[: len(x) - 1]),
+    "second half": ("sY = Shape(X) hY = Div(sY, two) Y = Slice(X, hY, sY)", lambda x: x[len(x) // 2 :]),
+    "roll": (
+        "aY = Slice(X, one, end) bY = Slice(X, zero, one) Y = Concat<axis = 0>(aY, bY)",
+        lambda x: np.roll(x, -1),
+    ),
+}
+
+
+def chain(link, length):
+    body = " ".join(link.replace("X", f"x{n}").replace("Y", f"x{n + 1}") for n in range(length))
+    constants = {"zero": [0], "one": [1], "two": [2], "back": [-1], "end": [END], "wide": [100], "far": [-90]}
+    return from_onnx(model("float[n] x0", f"{body} y = Neg(x{length})", **constants))
+
+
+@pytest.mark.parametrize("name", LINKS)
+def test_the_size_after_a_chain_of_slices_stays_short(name):
+    (size,) = chain(LINKS[name][0], 30)["main"].op.result_type.shape
+    assert count_calls(size) <= 3
+
+
+@pytest.mark.parametrize("name", sample(LINKS, 3))
+def test_a_chain_of_slices(name):
+    link, in_numpy = LINKS[name]
+    function = xtir.compile(chain(link, 6))["main"]
+    for n in (0, 1, 2, 7, 13, 131):
+        expected = ramp(n)
+        for _ in range(6):
+            expected = in_numpy(expected)
+        np.testing.assert_array_equal(function(ramp(n)), -expected, strict=True)
+
+
+@pytest.mark.parametrize("size", ["n", "4"])
+@pytest.mark.parametrize("start", [-6, -END])
+def test_a_backward_slice_from_before_the_axis_takes_the_first_element(size, start):
+    module = from_onnx(
+        model(f"float[{size}] x", "y = Slice(x, a, b, c, d)", a=[start], b=[-END], c=[0], d=[-1])
+    )
+    assert xtir.execute(module, ramp(4) + 1).tolist() == [1]
+
+
+def test_a_bound_beyond_32_bits_is_not_the_end():
+    module = from_onnx(model("uint8[n] x", "y = Slice(x, a, b)", a=[0], b=[2**31 + 5]))
+    assert extent(module, 2**32) == 2**31 + 5
+
+
+@pytest.mark.parametrize("divisor", [2, -2, -3])
+def test_sizes_divide_toward_zero(divisor):
+    body = "s = Shape(x) d = Sub(four, s) q = Div(d, k) y = Slice(x, q, end)"
+    module = from_onnx(model("float[n] x", body, four=[4], k=[divisor], end=[END]))
+    for n in range(10):
+        assert xtir.execute(module, ramp(n)).tolist() == ramp(n)[int((4 - n) / divisor) :].tolist()
+
+
+@pytest.mark.parametrize("scale", [1.05, 0.6, 0.9, 1.3, 1 / 3, 0.7071, 2.1, 1.9999999, 0.013])
+def test_the_extent_of_a_resize_is_a_float32_product(scale):
+    module = from_onnx(model("float[n] x", "y = Resize(x, , s)", s=[scale]))
+    for n in [*range(130), *range(130, 200_000, 1970)]:
+        assert extent(module, n) == int(np.float32(n) * np.float32(scale))
+
+
+def test_a_resize_by_a_rounded_scale():
+    function = compiled("float[n] x", "y = Resize(x, , s)", s=[1.05])
+    assert [len(function(ramp(n))) for n in (0, 20, 60)] == [0, 21, 62]
+    with pytest.raises(xtir.ExecutionError, match=r"Resize by 1\.05 needs n to be at most"):
+        function(ramp(1 << 20))
+
+
+@pytest.mark.parametrize(
+    ("opset", "body"),
+    [
+        (10, "y = Resize(x, s)"),
+        (19, 'y = Resize<coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">(x, , s)'),
+        (19, 'y = Resize<coordinate_transformation_mode = "half_pixel_symmetric">(x, , s)'),
+    ],
+)
+def test_nearest_elements_are_those_of_onnxruntime(opset, body):
+    proto = model("float[h, w] x", body, opset, s=[1.5, 0.6])
+    session = pytest.importorskip("onnxruntime").InferenceSession(proto.SerializeToString())
+    x = ramp(5, 100)
+    np.testing.assert_array_equal(xtir.compile(from_onnx(proto))(x), session.run(None, {"x": x})[0])
+
+
+@pytest.mark.parametrize(("dtype", "base"), [("int32", 2**30 + 1), ("int64", 2**40 + 1), ("uint8", 240)])
+def test_integers_are_interpolated_with_all_their_digits(dtype, base):
+    body = 'y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, , , s)'
+    function = compiled(f"{dtype}[n] x", body, s=[13])
+    assert function(np.array([0, 4, 8, 12], dtype) + base).tolist() == list(range(base, base + 13))
+    assert function(np.full(6, base, dtype)).tolist() == [base] * 13
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+def test_a_tap_of_weight_zero_spreads_nothing(mode):
+    options = f'mode = "{mode}", coordinate_transformation_mode = "asymmetric", cubic_coeff_a = -0.6'
+    function = compiled("float[n] x", f"y = Resize<{options}>(x, , s)", s=[2.0])
+    x = np.array([1, np.inf, -0.0, np.nan, 2], "float32")
+    assert repr(function(x)[::2]) == repr(x)
+
+
+def test_an_axis_that_turns_out_to_keep_its_extent_is_copied():
+    function = compiled("float[n] x", 'y = Resize<mode = "linear">(x, , , s)', s=[3])
+    assert function(np.array([1, np.inf, 2], "float32")).tolist() == [1, np.inf, 2]
+
+
+@pytest.mark.parametrize(
+    ("body", "good", "bad", "message"),
+    [
+        ("y = Squeeze(x)", (3, 2), (1, 2), "would lose another axis when n is 1"),
+        ("s = Squeeze(x) y = Shape(s)", (0, 2), (2, 1), "would lose another axis when m is 1"),
+        ("t = Transpose(x) s = Add(x, t) y = Shape(s)", (2, 2), (1, 4), "do not broadcast"),
+        ("y = ArgMax(x)", (2, 0), (0, 2), "is empty on axis 0"),
+        ("t = Transpose(x) s = Shape(t) y = Reshape(x, s)", (0, 0), (2, 0), "would copy axis 0"),
+        (
+            "s = Shape(x) f = Cast<to = 1>(s) i = Cast<to = 7>(f) y = ConstantOfShape(i)",
+            (2**24, 0),
+            (2**24 + 1, 0),
+            "computes a shape in float32",
+        ),
+        (
+            "s = Shape(x) f = Cast<to = 6>(s) i = Cast<to = 7>(f) y = ConstantOfShape(i)",
+            (2**31 - 1, 0),
+            (2**32, 0),
+            "computes a shape in int32",
+        ),
+    ],
+)
+def test_sizes_that_would_change_the_meaning_are_refused(body, good, bad, message):
+    function = compiled("float[n, m] x", body)
+    fixed = from_onnx(model("float[n, m] x", body), {"x": good})
+    np.testing.assert_array_equal(function(ramp(*good)), xtir.execute(fixed, ramp(*good)), strict=True)
+    with pytest.raises(xtir.ExecutionError, match=message):
+        function(ramp(*bad))
+
+
+def test_a_shape_whose_rounding_matters_is_refused():
+    body = "s = Shape(x) f = Cast<to = 1>(s) q = Div(f, k) p = Mul(q, k) i = Cast<to = 7>(p) y = Expand(k, i)"
+    with pytest.raises(xtir.XtirError, match="cannot follow exactly; fix the shapes with shape_dict"):
+        from_onnx(model("float[n] x", body, k=41.0))
+
+
+def test_a_pad_of_negative_zero():
+    function = compiled("float[n] x", "y = Pad(x, pads, value)", pads=[1, 0], value=-0.0)
+    assert np.signbit(function(ramp(1))).tolist() == [True, False]
