@@ -247,6 +247,7 @@ class OperatorOp(RelaxOp):
             op = cls.OPERATOR.build(operands, **given)
         except XtirError as error:
             parser.raise_error(f"{cls.name}: {error.message}", start)
+        op.drop_all_references()
         type = parse_result(parser, op.result.type)
         return cls.create(operands=operands, result_types=[type], properties=op.properties)
 
