@@ -119,14 +119,18 @@ def assembly(module: binding.ModuleRef, target: Target) -> str:
 def release_pages() -> None:
     """Take LLVM's code out of this process's resident memory. The system brings back what is used again.
 
-    Only mappings of its file in which no page has been changed are dropped, so nothing is lost.
+    Only read-only mappings of its file in which no page has been changed are dropped, so nothing is lost.
+    The last of them holds relocated data, which an emulator such as qemu reports as unchanged.
     """
     mapping = r"(?m)^(\w+)-(\w+) r-[-x]p .*libllvmlite.*\n(?:[A-Z].*\n)*?Anonymous: +(\d+) kB"
-    with suppress(OSError), LOCK:
-        for start, end, changed in re.findall(mapping, Path("/proc/self/smaps").read_text(errors="replace")):
+    with suppress(OSError):
+        mappings = re.findall(mapping, Path("/proc/self/smaps").read_text(errors="replace"))
+        for start, end, changed in mappings[:-1]:
             if changed == "0":
-                place = ctypes.c_void_p(int(start, 16)), ctypes.c_size_t(int(end, 16) - int(start, 16))
-                ctypes.CDLL(None).madvise(*place, mmap.MADV_DONTNEED)
+                address = int(start, 16)
+                length = int(end, 16) - address
+                libc = ctypes.CDLL(None)
+                libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
 
 
 def needs_of(target: Target) -> dict[str, Any]:
