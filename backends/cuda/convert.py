@@ -64,7 +64,7 @@ class _KernelBody(Body):
     memory: DeviceMemory
     polls = False
 
-    def __init__(self, kernel: Kernel, nest: threads.Kernel) -> None:
+    def __init__(self, kernel: Kernel, nest: threads.LaunchNest) -> None:
         arguments = kernel.source.args
         super().__init__(kernel, [], extra=0, in_task=True, hidden=[*map(self._slot, arguments), nvvm.GLOBAL])
         code, self.nest, self.shared_bytes = self.code, nest, ZERO
@@ -202,7 +202,7 @@ class _KernelBody(Body):
         return given[0]
 
 
-def _promises(argument: SSAValue, nest: threads.Kernel) -> DictionaryAttr:
+def _promises(argument: SSAValue, nest: threads.LaunchNest) -> DictionaryAttr:
     if not buffers.is_buffer(argument):
         return DictionaryAttr({})
     marks: dict[str, Attribute] = {"llvm.align": integer(WIDEST_BYTES)}

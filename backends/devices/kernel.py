@@ -44,9 +44,9 @@ def exceeded_limit(sizes: list[int | None], target: Target) -> str | None:
     return None
 
 
-def sole_launch(source: FuncOp, name: str) -> threads.Kernel:
+def sole_launch(source: FuncOp, name: str) -> threads.LaunchNest:
     require_lowered(source, name, {stir.BlockOp: "lower-s-tir", tirx.ViewOp: "lower-match-buffer"})
-    nests = threads.Kernel.all(source, name)
+    nests = threads.LaunchNest.all(source, name)
     if (
         len(nests) != 1
         or nests[0].root.parent_op() is not source
@@ -63,7 +63,7 @@ def sole_launch(source: FuncOp, name: str) -> threads.Kernel:
     return nests[0]
 
 
-def launch_of(source: FuncOp, nest: threads.Kernel, shared_bytes: Expr, target: Target) -> ExprsAttr:
+def launch_of(source: FuncOp, nest: threads.LaunchNest, shared_bytes: Expr, target: Target) -> ExprsAttr:
     """The grid, the block and the bytes of shared memory, in terms of the arguments."""
     sizes = [*map(nest.extent, (*BLOCK_AXES, *THREAD_AXES)), shared_bytes]
     if (problem := exceeded_limit([size.constant for size in sizes], target)) is not None:
