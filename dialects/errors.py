@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import difflib
 import linecache
+import warnings
 from collections.abc import Iterable
 
 from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
 from xdsl.ir import Operation
 from xdsl.utils.exceptions import DiagnosticException
+
+from xtir.dialects.settings import Setting
 
 _SOURCES: dict[str, list[str]] = {}
 _WIDEST_QUOTE = 200
@@ -102,3 +105,14 @@ class RaceError(ExecutionError):
 
 class XtirWarning(UserWarning):
     """The program compiles and is right, but not in the way that it asked for."""
+
+
+WARNING_LOGS: Setting[list[str]] = Setting()
+"""Each list that is entered gets the text of every warning, whatever Python's filters do with it."""
+
+
+def warn(message: str, at: Operation | FileLineColLoc | None = None) -> None:
+    text = str(XtirError(message, at))
+    for log in WARNING_LOGS.all():
+        log.append(text)
+    warnings.warn(text, XtirWarning, stacklevel=2)

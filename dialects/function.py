@@ -143,9 +143,9 @@ def is_kernel(op: Operation) -> TypeGuard[func.FuncOp]:
     """Whether passes work on a function. They leave alone one that is written in other dialects."""
     if not is_primitive(op) or op.is_declaration:
         return False
-    inside = [inner for inner in op.walk() if inner is not op]
-    own = any(inner.name.startswith(("tirx.", "stir.")) for inner in inside)
-    return own or (not op.function_type.outputs and all(type(inner) in _ALLOWED for inner in inside))
+    if any(inner.name.startswith(("tirx.", "stir.")) for inner in op.body.walk()):
+        return True
+    return not op.function_type.outputs and all(type(inner) in _ALLOWED for inner in op.body.walk())
 
 
 def is_private(op: Operation) -> bool:

@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
+import hashlib
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
-from contextvars import ContextVar
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from xtir.dialects.errors import XtirError
 
 GROUP = "xtir.plugins"
 """Each entry point of this group names a module, whose import registers what it adds."""
 
-added_rules: list[Any] = []
-"""What `register_rule` has been given."""
-scoped_rules: ContextVar[tuple[Any, ...]] = ContextVar("scoped_rules", default=())
-"""Those of the tuning databases that are in use. Each has a `digest()` of its contents, for the cache."""
-
 
 @cache
 def _entry_points() -> list[metadata.EntryPoint]:
     return sorted(metadata.entry_points(group=GROUP), key=lambda entry: entry.name)
+
+
+def _package_of(module: str) -> str:
+    return module.partition(".")[0]
 
 
 def load() -> None:
@@ -35,20 +32,30 @@ def load() -> None:
             raise XtirError(f"the plugin {entry.name} cannot be loaded: {error}") from error
 
 
-def sources() -> Iterator[bytes]:
+def _source_files(package: str) -> list[Path]:
+    module = sys.modules[package]
+    if not hasattr(module, "__path__"):
+        return [Path(module.__file__ or "")]
+    return sorted(file for folder in module.__path__ for file in Path(folder).rglob("*.py"))
+
+
+def digest() -> bytes:
     """What tells one version of the plugins from another, for the cache."""
     load()
+    found = hashlib.sha256()
     for entry in _entry_points():
-        yield f"{entry.value} {entry.dist and entry.dist.version}".encode()
-        package = entry.module.partition(".")[0]
-        for folder in getattr(sys.modules[package], "__path__", None) or [None]:
-            files = (
-                sorted(Path(folder).rglob("*.py")) if folder else [Path(sys.modules[package].__file__ or "")]
-            )
+        found.update(f"{entry.value} {entry.dist and entry.dist.version}".encode())
+        for file in _source_files(_package_of(entry.module)):
             with suppress(OSError):
-                yield from (file.read_bytes() for file in files)
+                found.update(file.read_bytes())
+    return found.digest()
 
 
-def is_installed(module: str) -> bool:
-    """Whether `sources` covers a module."""
-    return any(module.partition(".")[0] == entry.module.partition(".")[0] for entry in _entry_points())
+def is_built_in(kind: type) -> bool:
+    return _package_of(kind.__module__) == "xtir"
+
+
+def is_versioned(kind: type) -> bool:
+    """Whether the cache notices a change to this class: it belongs to xtir, or to an installed plugin."""
+    packages = {_package_of(entry.module) for entry in _entry_points()}
+    return is_built_in(kind) or _package_of(kind.__module__) in packages

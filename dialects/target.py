@@ -6,7 +6,6 @@ import json
 import math
 import os
 import shlex
-import threading
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cache
@@ -16,6 +15,7 @@ from typing import Any, NamedTuple
 from xtir.dialects import cpus
 from xtir.dialects.caching import cached_property
 from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.settings import Setting
 
 MOST_THREADS = 256
 GPU_KINDS = ("cuda", "opencl")
@@ -125,12 +125,7 @@ def thread_count() -> int:
     return min(count, MOST_THREADS)
 
 
-class _Entered(threading.local):
-    def __init__(self) -> None:
-        self.stack: list[Target] = []
-
-
-_entered = _Entered()
+_ENTERED: Setting[Target] = Setting()
 
 
 def _parse(text: str) -> dict[str, Any]:
@@ -325,16 +320,17 @@ class Target:
     @staticmethod
     def current(allow_none: bool = True) -> Target | None:
         """The target of the innermost `with` statement of this thread."""
-        if not _entered.stack and not allow_none:
+        target = _ENTERED.innermost()
+        if target is None and not allow_none:
             raise XtirError('no target is set; run this under `with xtir.target.Target("llvm"):`')
-        return _entered.stack[-1] if _entered.stack else None
+        return target
 
     def __enter__(self) -> Target:
-        _entered.stack.append(self)
+        _ENTERED.enter(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _entered.stack.pop()
+        _ENTERED.leave()
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Target) and self.attrs == other.attrs

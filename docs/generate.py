@@ -16,15 +16,17 @@ from typing import Any
 
 from xtir.dialects import get_all_dialects, relax, sched
 from xtir.dialects.sched.arguments import REQUIRED
-from xtir.passes.context import CONFIG
+from xtir.passes.config import CONFIG
+from xtir.passes.cpu.pipeline import CPU_LOWERING
+from xtir.passes.gpu.pipeline import GPU_LOWERING
 from xtir.passes.graph_pipeline import GRAPH_LOWERING
-from xtir.passes.pipeline import GPU_LOWERING, LOWERING, SWITCHES
+from xtir.passes.sequences import Place
 from xtir.schedule.core.step import PRIMITIVES
 from xtir.tools.universe import get_all_passes
 
 _NOTE = "<!-- Written by `make docs` from the docstrings. Edit those, not this file. -->"
 _PIPELINES = {
-    "lower-s-tir": {"For a CPU:": LOWERING, "For a GPU:": GPU_LOWERING},
+    "lower-s-tir": {"For a CPU:": CPU_LOWERING, "For a GPU:": GPU_LOWERING},
     "lower-relax": {"In this order:": GRAPH_LOWERING},
 }
 
@@ -104,9 +106,15 @@ def _option(field: dataclasses.Field[Any]) -> list[str]:
     return [f"`{field.name.replace('_', '-')}`", f"`{str(field.type).removesuffix(' | None')}`", default]
 
 
-def _switch(step: object) -> str:
-    key, value = SWITCHES.get(type(step), (None, None))
-    return "" if key is None else f", {'with' if value else 'without'} the config `{key}`"
+def _step(step: Any) -> str:
+    if isinstance(step, Place):
+        return f'The place `"{step.name}"`'
+    link = f"[`{step.name}`](#{step.name})"
+    if step.runs_with is not None:
+        return f"{link}, with the config `{step.runs_with}`"
+    if step.runs_without is not None:
+        return f"{link}, without the config `{step.runs_without}`"
+    return link
 
 
 def _passes() -> list[str]:
@@ -115,7 +123,7 @@ def _passes() -> list[str]:
         parts += [f"## `{name}`", _text(load())]
         parts += _table(["Option", "Type", "Default"], map(_option, dataclasses.fields(load())))
         for title, steps in _PIPELINES.get(name, {}).items():
-            lines = (f"{n}. [`{p.name}`](#{p.name}){_switch(p)}" for n, p in enumerate(steps, 1))
+            lines = (f"{number}. {_step(step)}" for number, step in enumerate(steps, 1))
             parts += [title, "\n".join(lines)]
     rows = ([f"`{key}`", f"`{json.dumps(value)}`", meaning] for key, (value, meaning) in CONFIG.items())
     parts += [

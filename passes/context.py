@@ -2,61 +2,16 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
-from xtir.dialects.errors import XtirError, did_you_mean
-
-if TYPE_CHECKING:
-    from xtir.script.module import IRModule
-
-CONFIG: dict[str, tuple[Any, str]] = {
-    "strict_math": (False, "Leave out the graph passes that change rounding."),
-    "tirx.disable_vectorize": (False, "Run vectorized loops in order."),
-    "tirx.disable_storage_rewrite": (False, "Leave out `storage-rewrite`."),
-    "tirx.use_async_copy": (False, "Add `lower-async-dma` on a CPU. A GPU always has its copies."),
-    "tirx.instrument_bound_checkers": (False, "Add `instrument-bound-checkers`."),
-    "tirx.instrument_lwp": (False, "Add `instrument-profile-intrinsics`."),
-    "tirx.s_tir.ldg32": (False, "Add `inject-ptx-ldg32` on a GPU."),
-    "tirx.vtcm_capacity": (
-        0,
-        "The bytes of `global.vtcm` memory, if the target does not say; 0 is no limit.",
-    ),
-    "tirx.add_lower_pass": ([], "Pairs `(phase, pass)` to add to the default pipeline."),
-    "s_tir.lwp_max_depth": (0, "How many levels below the outermost loops are profiled."),
-    "s_tir.HoistIfThenElse": ({"support_block_scope_hoisting": False}, "Options of that pass."),
-    "s_tir.HoistExpression": (
-        {"hoisted_conditionals": 7, "hoisted_let_bindings": 7},
-        "Options of that pass.",
-    ),
-    "s_tir.InjectDoubleBuffer": ({"split_loop": 1}, "Options of that pass."),
-    "s_tir.LoopPartition": (
-        {
-            "partition_const_loop": True,
-            "no_unroll_loop_with_extent_one": True,
-            "unroll_loop_with_partition_hint_no_interval": False,
-        },
-        "Options of that pass.",
-    ),
-}
-"""The default and the meaning of each key of a `PassContext`'s config."""
-
-_KINDS = {bool: "true or false", int: "a whole number", list: "a list", dict: "a dict"}
-
-
-def _checked(value: Any, default: Any, key: str) -> Any:
-    if isinstance(default, dict) and isinstance(value, Mapping):
-        for name in (name for name in value if name not in default):
-            hint = did_you_mean(str(name), default) or f"; it has {', '.join(default)}"
-            raise XtirError(f"the config {key} has no option {name!r}{hint}")
-        return {name: _checked(value.get(name, own), own, f"{key}.{name}") for name, own in default.items()}
-    if isinstance(default, list) and isinstance(value, list | tuple):
-        return list(value)
-    if isinstance(default, int) and isinstance(value, int) and value >= 0:
-        return type(default)(value)
-    raise XtirError(f"the config {key} takes {_KINDS[type(default)]}, not {value!r}")
+from xtir.dialects.errors import XtirError
+from xtir.dialects.settings import Setting
+from xtir.passes.config import CONFIG, checked_config
+from xtir.script.module import IRModule
 
 
 def plain_name(name: str) -> str:
@@ -93,18 +48,14 @@ class PassInstrument:
         """Called with its result."""
 
 
-class _Entered(threading.local):
-    def __init__(self) -> None:
-        self.stack: list[PassContext] = []
-
-
-_entered = _Entered()
+_ENTERED: Setting[PassContext] = Setting()
 
 
 def _instruments(given: Iterable[PassInstrument] | None) -> list[PassInstrument]:
     found = list(given or ())
-    for other in (other for other in found if not isinstance(other, PassInstrument)):
-        raise XtirError(f"{other!r} is not an instrument; decorate its class with @pass_instrument")
+    for instrument in found:
+        if not isinstance(instrument, PassInstrument):
+            raise XtirError(f"{instrument!r} is not an instrument; decorate its class with @pass_instrument")
     return found
 
 
@@ -122,17 +73,14 @@ class PassContext:
         if isinstance(required_pass, str) or isinstance(disabled_pass, str):
             raise XtirError("required_pass and disabled_pass are lists of names")
         self.opt_level = opt_level
-        self.required_pass, self.disabled_pass = list(required_pass or ()), list(disabled_pass or ())
+        self.required_pass = list(required_pass or ())
+        self.disabled_pass = list(disabled_pass or ())
         self.instruments = _instruments(instruments)
-        self.config: dict[str, Any] = {}
-        for key, value in (config or {}).items():
-            if key not in CONFIG:
-                raise XtirError(f"unknown config key {key!r}{did_you_mean(str(key), CONFIG)}")
-            self.config[key] = _checked(value, CONFIG[key][0], key)
+        self.config = checked_config(config or {})
 
     @staticmethod
     def current() -> PassContext:
-        return _entered.stack[-1] if _entered.stack else PassContext()
+        return _ENTERED.innermost() or PassContext()
 
     @staticmethod
     def list_configs() -> dict[str, dict[str, Any]]:
@@ -156,16 +104,19 @@ class PassContext:
             return False
         return info.opt_level <= self.opt_level or self.requires(info)
 
-    def run(self, info: PassInfo, transform: Callable[[IRModule], IRModule], mod: IRModule) -> IRModule:
-        """`transform(mod)`, as the instruments want it."""
-        if not self.requires(info) and not all([each.should_run(mod, info) for each in self.instruments]):  # noqa: C419
-            return mod
-        for instrument in self.instruments:
-            instrument.run_before_pass(mod, info)
-        mod = transform(mod)
-        for instrument in self.instruments:
-            instrument.run_after_pass(mod, info)
-        return mod
+    def adjusted(
+        self, config: Mapping[str, Any] | None = None, disabled_pass: Iterable[str] = ()
+    ) -> AbstractContextManager[PassContext]:
+        """For a `with` statement inside this context: the same, with more config or fewer passes."""
+        inner = copy.copy(self)
+        inner.config = self.config | checked_config(config or {})
+        inner.disabled_pass = [*self.disabled_pass, *disabled_pass]
+        return _ENTERED.entered(inner)
+
+    def cache_key(self) -> str:
+        """All that passes may read here. The passes that the config adds are in their pipeline's key."""
+        config = {key: value for key, value in self.config.items() if not isinstance(value, list)}
+        return repr((self.opt_level, self.required_pass, self.disabled_pass, sorted(config.items())))
 
     def _start(self) -> None:
         for number, instrument in enumerate(self.instruments):
@@ -182,9 +133,9 @@ class PassContext:
 
     def __enter__(self) -> Self:
         self._start()
-        _entered.stack.append(self)
+        _ENTERED.enter(self)
         return self
 
     def __exit__(self, *_: object) -> None:
-        _entered.stack.pop()
+        _ENTERED.leave()
         self._leave(self.instruments)

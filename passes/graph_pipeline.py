@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from xtir.dialects.relax.distributed import meshes_in
-from xtir.dialects.target import Target
 from xtir.passes.context import PassContext
-from xtir.passes.distributed.base import MeshPass
-from xtir.passes.graphs import GraphPass, Graphs
+from xtir.passes.infrastructure import Pass
+from xtir.passes.python_passes import PassLike
 from xtir.passes.relax.assign_texture_scopes import AssignTextureScopes
 from xtir.passes.relax.canonicalize_bindings import CanonicalizeBindings
 from xtir.passes.relax.convert_to_channel_blocks import ConvertToChannelBlocks
@@ -32,15 +32,15 @@ from xtir.passes.relax.propagate_sharding import PropagateSharding
 from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
 from xtir.passes.relax.to_non_dataflow import ToNonDataflow
 from xtir.passes.relax.use_winograd import UseWinograd
-from xtir.passes.sequences import Sequential
-from xtir.script.module import IRModule
+from xtir.passes.sequences import Pipeline, PipelineMap, Place, Sequential
 
 TO_SPMD = (PropagateSharding(), LegalizeRedistribute(), LowerGlobalViewToLocalView(), LowerDistIR())
-GRAPH_LOWERING: tuple[GraphPass, ...] = (
+GRAPH_LOWERING: tuple[Pass | Place, ...] = (
     ToNonDataflow(),
     InlineFunctions(),
     *TO_SPMD,
     LowerToRank(),
+    Place("operators"),
     DecomposeOpsForInference(keep_training=True),
     CanonicalizeBindings(),
     FactorZeroPoints(),
@@ -50,22 +50,23 @@ GRAPH_LOWERING: tuple[GraphPass, ...] = (
     FoldConstant(),
     UseWinograd(),
     EliminateCommonSubexpr(),
+    Place("optimized"),
     LegalizeOps(keep_views=True),
     EliminateCommonSubexpr(),
+    Place("legalized"),
     FuseOps(),
     FuseTIR(),
+    Place("fused"),
     PackWeights(),
     AssignTextureScopes(),
     DeadCodeElimination(),
     LowerToPlan(),
     StaticPlanBlockMemory(),
 )
-_CHANGES_ROUNDING = (DecomposeOpsForInference, UseWinograd)
-_FOR_ADRENO = (ConvertToChannelBlocks, AssignTextureScopes)
 
 
 @dataclass(frozen=True)
-class LowerRelax(GraphPass):
+class LowerRelax(Pipeline):
     """Runs the default graph pipeline, which leaves host plans, and kernels that are not yet scheduled.
 
     With `strict-math`, or that key in the `PassContext`, it leaves out the passes that change rounding.
@@ -74,22 +75,53 @@ class LowerRelax(GraphPass):
     """
 
     name = "lower-relax"
+    ADDED_BY = "relax.add_lower_pass"
+
     strict_math: bool = False
 
-    def steps(self, on_mesh: bool = False) -> list[GraphPass]:
-        context = PassContext.current()
-        left_out = _CHANGES_ROUNDING if self.strict_math or context.option("strict_math") else ()
-        left_out += () if (target := Target.current()) is not None and target.is_adreno else _FOR_ADRENO
-        left_out += () if on_mesh else (MeshPass,)
-        return [
-            step for step in GRAPH_LOWERING if not isinstance(step, left_out) and context.enables(step.info)
-        ]
+    def in_force(self) -> AbstractContextManager[object]:
+        if self.strict_math:
+            return PassContext.current().adjusted(config={"strict_math": True})
+        return nullcontext()
 
-    def run(self, graphs: Graphs) -> None:
-        for step in self.steps(any(map(meshes_in, graphs.graphs))):
-            step.run(Graphs(graphs.module))
+    def layout(self) -> Sequence[Pass | Place]:
+        return GRAPH_LOWERING
 
-    def transform(self, mod: IRModule) -> IRModule:
-        if PassContext.current().instruments:
-            return Sequential(self.steps(any(meshes_in(f.op) for f in mod.functions.values()))).transform(mod)
-        return super().transform(mod)  # which copies the module once, and not for each step
+
+def default_build_pipeline() -> Pass:
+    """What a graph needs in order to run, and no optimization. It finishes the work of any other pipeline."""
+    steps = [
+        ToNonDataflow(),
+        InlineFunctions(),
+        *TO_SPMD,
+        LowerToRank(),
+        LegalizeOps(keep_views=True),
+        DeadCodeElimination(),
+        LowerToPlan(),
+        StaticPlanBlockMemory(),
+    ]
+    return Sequential(steps, name="default_build")
+
+
+def zero_pipeline() -> Pass:
+    """Folds constants, legalizes and fuses. The result is still a graph."""
+    steps = [FoldConstant(), LegalizeOps(keep_views=True), FuseOps(), FuseTIR(), DeadCodeElimination()]
+    return Sequential(steps, name="zero")
+
+
+PIPELINE_MAP = PipelineMap(default=LowerRelax, default_build=default_build_pipeline, zero=zero_pipeline)
+"""For `xtir.compile(relax_pipeline=name)`."""
+
+
+def register_pipeline(name: str) -> Callable[[Callable[..., PassLike]], Callable[..., PassLike]]:
+    """A decorator for a function that makes a pipeline."""
+
+    def register(factory: Callable[..., PassLike]) -> Callable[..., PassLike]:
+        PIPELINE_MAP[name] = factory
+        return factory
+
+    return register
+
+
+def get_pipeline(name: str = "zero", **kwargs: object) -> PassLike:
+    return PIPELINE_MAP.make(name, **kwargs)

@@ -6,21 +6,18 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.passes import ModulePass
 
 from xtir.dialects import edits, function, relax
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.names import fresh_name, name_of, set_name
 from xtir.dialects.relax.calls import find_callee, functions_of
-from xtir.dialects.rewriting import erase, paused_gc, replace_value
+from xtir.dialects.rewriting import erase, replace_value
 from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import fingerprint
-from xtir.passes.infrastructure import Pass
-from xtir.script.module import IRModule
+from xtir.passes.infrastructure import NamedPass
 
 
 class Graphs:
@@ -104,24 +101,24 @@ def replace(old: Operation, *new: Operation) -> None:
 
 
 @dataclass(frozen=True)
-class GraphPass(ModulePass, Pass):
+class GraphPass(NamedPass):
     """A pass on the Relax functions of a module, which may add and remove functions."""
-
-    copies_what_it_changes = True
 
     @abstractmethod
     def run(self, graphs: Graphs) -> None:
         """Rewrite the module in place."""
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for kernel in (f for f in op.ops if function.is_kernel(f)):
-            function.check_supported(kernel)
-        self.run(Graphs(op))
+    def rewrite(self, module: ModuleOp) -> None:
+        self.run(Graphs(module))
 
-    def transform(self, mod: IRModule) -> IRModule:
-        with paused_gc():
-            self.run(Graphs(module := mod.op))
-            return mod.with_ops(list(module.ops))
+
+@dataclass(frozen=True)
+class AdrenoPass(GraphPass):
+    """A graph pass that the default pipeline runs only for an Adreno."""
+
+    def applies(self, module: ModuleOp) -> bool:
+        target = Target.current()
+        return target is not None and target.is_adreno
 
 
 @dataclass(frozen=True)

@@ -16,18 +16,18 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.rewriter import InsertPoint
 
-from xtir.dialects import edits
+from xtir.dialects import edits, plugins
 from xtir.dialects import function as functions
 from xtir.dialects.buffers import shape_of
 from xtir.dialects.errors import XtirError
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import clone, walk
+from xtir.dialects.rewriting import paused_gc, walk
 from xtir.passes.context import PassContext, PassInfo
-from xtir.script.module import IRModule, PrimFunc
+from xtir.script.module import BaseFunc, IRModule
 
 OpT = TypeVar("OpT", bound=Operation)
 
-_NAMESPACES = {"stir": "s_tir.", "gpu": "s_tir.", "tirx": "tirx."}
+_NAMESPACES = {"stir": "s_tir.", "gpu": "s_tir.", "optional": "s_tir.", "tirx": "tirx.", "cpu": "tirx."}
 """TVM names a pass after its Python module."""
 
 
@@ -84,49 +84,110 @@ def require_flat(buffer: SSAValue, name: str, at: Operation) -> None:
 
 
 class Pass(ABC):
-    """A function from one `IRModule` to another, which the instruments of the `PassContext` see."""
+    """A rewrite of a module. Calling it on an `IRModule` gives a new one."""
 
-    copies_what_it_changes: ClassVar[bool] = False
-    """Whether `transform` can do without a copy of the whole module."""
+    namespace: ClassVar[str | None] = None
+    """What comes before its name, if not what its folder implies."""
+    runs_with: ClassVar[str | None] = None
+    """A config key that must be true for a default pipeline to run it."""
+    runs_without: ClassVar[str | None] = None
+    """One that must be false."""
 
     @property
     def info(self) -> PassInfo:
         package = type(self).__module__.removeprefix("xtir.passes.").partition(".")[0]
-        return PassInfo(0, _NAMESPACES.get(package, "") + type(self).__name__)
+        return PassInfo(0, (self.namespace or _NAMESPACES.get(package, "")) + type(self).__name__)
+
+    @property
+    def is_built_in(self) -> bool:
+        """The verifier runs after any other pass."""
+        return plugins.is_built_in(type(self))
+
+    def applies(self, module: ModuleOp) -> bool:
+        """Whether a default pipeline runs it here. A pass that the user names always runs."""
+        context = PassContext.current()
+        if self.runs_with is not None and not context.option(self.runs_with):
+            return False
+        return self.runs_without is None or not context.option(self.runs_without)
+
+    def cache_key(self) -> str | None:
+        """Text that stands for all that it does; None if it runs code that the cache cannot know."""
+        return None
 
     @abstractmethod
-    def transform(self, mod: IRModule) -> IRModule:
-        """The work of the pass."""
+    def rewrite(self, module: ModuleOp) -> None:
+        """The work of the pass, in place."""
 
-    def __call__(self, mod: IRModule) -> IRModule:
+    def __call__(self, mod: IRModule | BaseFunc[Any] | Operation) -> IRModule:
         """The transformed module; `mod` is not changed."""
-        mod = IRModule.from_expr(mod)
-        own = mod.with_functions({}) if self.copies_what_it_changes else mod.clone()
-        return PassContext.current().run(self.info, self.transform, own)
+        with paused_gc():
+            module = IRModule.from_expr(mod).op
+            run_pass(self, module)
+            return IRModule.taken_from(module)
+
+
+def run_pass(step: Pass, module: ModuleOp) -> None:
+    """Run one pass as the current context wants it. Every driver and every sequence comes through here."""
+    context = PassContext.current()
+    if context.instruments:
+        before = IRModule.snapshot_of(module)
+        if not context.requires(step.info):
+            votes = [instrument.should_run(before, step.info) for instrument in context.instruments]
+            if not all(votes):
+                return
+        for instrument in context.instruments:
+            instrument.run_before_pass(before, step.info)
+    step.rewrite(module)
+    if not step.is_built_in:
+        verify_after(step.info.name, module)
+    if context.instruments:
+        after = IRModule.snapshot_of(module)
+        for instrument in context.instruments:
+            instrument.run_after_pass(after, step.info)
+
+
+def verify_after(name: str, module: ModuleOp) -> None:
+    try:
+        functions.verify_op(module)
+    except XtirError as error:
+        raise XtirError(f"the pass {name} left invalid IR: {error.message}", error.location) from None
+
+
+def check_kernels(module: ModuleOp) -> None:
+    """Built-in passes rely on this, and keep it true."""
+    for op in module.ops:
+        if functions.is_kernel(op):
+            functions.check_supported(op)
 
 
 @dataclass(frozen=True)
-class FunctionPass(ModulePass, Pass):
-    """A pass that rewrites each primitive function on its own."""
+class NamedPass(ModulePass, Pass):
+    """A pass that xDSL's drivers run too, by its `name`. Its fields are its options."""
 
-    copies_what_it_changes = True
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        check_kernels(op)
+        run_pass(self, op)
+
+    def cache_key(self) -> str | None:
+        return repr(self) if plugins.is_versioned(type(self)) else None
+
+    def option(self, name: str) -> Any:
+        """A field of the pass; or, if that is unset, the entry of that name in the pass's config."""
+        own = getattr(self, name)
+        if own is not None:
+            return own
+        return PassContext.current().option(self.info.name)[name]
+
+
+@dataclass(frozen=True)
+class FunctionPass(NamedPass):
+    """A pass that rewrites each primitive function on its own."""
 
     @abstractmethod
     def run(self, function: FuncOp) -> None:
         """Rewrite `function` in place."""
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for function in [f for f in op.ops if functions.is_kernel(f)]:
-            functions.check_supported(function)
-            self.run(function)
-
-    def transform(self, mod: IRModule) -> IRModule:
-        copies = {name: clone(func.op) for name, func in mod.prim_funcs.items()}
-        for function in copies.values():
-            self.run(function)
-        return mod.with_functions({name: PrimFunc(op) for name, op in copies.items()})
-
-    def option(self, name: str) -> Any:
-        """A field of the pass; or, if that is unset, the entry of that name in the pass's config."""
-        own = getattr(self, name)
-        return PassContext.current().option(self.info.name)[name] if own is None else own
+    def rewrite(self, module: ModuleOp) -> None:
+        for op in list(module.ops):
+            if functions.is_kernel(op):
+                self.run(op)

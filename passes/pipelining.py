@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import buffers, dtypes, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError, XtirWarning
+from xtir.dialects.errors import XtirError, warn
 from xtir.dialects.index import (
     ONE,
     ZERO,
@@ -213,4 +212,4 @@ def refuse(error: XtirError, what: str, strict: bool) -> None:
     """Raise, or else warn: an annotation is a wish, and the loop is right as it stands."""
     if strict:
         raise XtirError(f"{what}: {error.message}", error.location) from None
-    warnings.warn(str(XtirError(f"{what}: {error.message}", error.location)), XtirWarning, stacklevel=1)
+    warn(f"{what}: {error.message}", error.location)

@@ -1,25 +1,52 @@
-"""Passes that are written as Python functions on modules, and sequences of passes."""
+"""Passes that run other passes: a user's `Sequential`, and the default pipelines with their places."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from typing import Any
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import ClassVar
 
+from xdsl.dialects.builtin import ModuleOp
+
+from xtir.dialects import plugins
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.passes.context import PassContext, PassInfo, plain_name
-from xtir.passes.infrastructure import Pass
+from xtir.passes.infrastructure import NamedPass, Pass, check_kernels, run_pass
+from xtir.passes.python_passes import PassLike, as_pass
 from xtir.passes.registry import get_all_passes
-from xtir.script.module import IRModule, PrimFunc
-
-Transform = Callable[[IRModule], IRModule]
 
 
-def _registered(name: str) -> Transform:
-    known = {plain_name(own): load for own, load in get_all_passes().items()}
-    if plain_name(name) not in known or not issubclass(kind := known[plain_name(name)](), Pass):
-        raise XtirError(f"there is no pass {name!r} to require{did_you_mean(name, get_all_passes())}")
-    return kind()  # pyright: ignore[reportAbstractUsage]
+def _required(name: str) -> Pass:
+    known = get_all_passes()
+    for own, load in known.items():
+        if plain_name(own) == plain_name(name):
+            return as_pass(load()(), "required")
+    raise XtirError(f"there is no pass {name!r} to require{did_you_mean(name, known)}")
+
+
+def run_passes(steps: Iterable[Pass], module: ModuleOp) -> None:
+    """Run those of `steps` that the context enables, each after the passes that it requires."""
+    is_checked = False
+    for step in steps:
+        if not PassContext.current().enables(step.info):
+            continue
+        for each in [*map(_required, step.info.required), step]:
+            if each.is_built_in and not is_checked:
+                check_kernels(module)
+            run_pass(each, module)
+            is_checked = each.is_built_in
+
+
+def cache_key_of(steps: Iterable[Pass]) -> str | None:
+    keys: list[str] = []
+    for step in steps:
+        key = step.cache_key()
+        if key is None:
+            return None
+        keys.append(key)
+    return f"[{', '.join(keys)}]"
 
 
 class Sequential(Pass):
@@ -28,110 +55,101 @@ class Sequential(Pass):
     It leaves out those that the `PassContext` disables, and those above its `opt_level`.
     """
 
-    copies_what_it_changes = True
-
     def __init__(
         self,
-        passes: Iterable[Transform] = (),
+        passes: Iterable[PassLike] = (),
         opt_level: int = 0,
         name: str = "sequential",
         required: Sequence[str] | None = None,
     ) -> None:
-        self.passes = list(passes)
-        for step in (step for step in self.passes if not callable(step) or isinstance(step, type)):
-            raise XtirError(f"Sequential takes passes, such as CanonicalizeLoop(), not {step!r}")
-        self.name, self._info = name, PassInfo(opt_level, name, tuple(required or ()))
+        self.passes = [as_pass(step, "Sequential") for step in passes]
+        self.name = name
+        self._info = PassInfo(opt_level, name, tuple(required or ()))
 
     @property
     def info(self) -> PassInfo:
         return self._info
 
-    def transform(self, mod: IRModule) -> IRModule:
-        for step in self.passes:
-            if not isinstance(step, Pass):
-                mod = mod.clone()
-            elif PassContext.current().enables(step.info):
-                for name in step.info.required:
-                    mod = _registered(name)(mod)
-            else:
-                continue
-            mod = _expect(step(mod), IRModule, getattr(step, "__name__", type(step).__name__))
-        return mod
+    def cache_key(self) -> str | None:
+        key = cache_key_of(self.passes)
+        if key is None or not plugins.is_versioned(type(self)):
+            return None
+        return f"{self.info} {key}"
+
+    def rewrite(self, module: ModuleOp) -> None:
+        run_passes(self.passes, module)
 
 
-def _expect(result: Any, kind: type, name: str) -> Any:
-    if not isinstance(result, kind):
-        raise XtirError(
-            f"the pass {name} must return an object of {kind.__name__}, not {type(result).__name__}"
-        )
-    return result
+@dataclass(frozen=True)
+class Place:
+    """A point of a pipeline, where the config may add passes."""
+
+    name: str
 
 
-class _ModulePass(Pass):
-    _info: PassInfo
-    _function: Callable[..., Any]
-    METHOD = "transform_module"
+@dataclass(frozen=True)
+class Pipeline(NamedPass):
+    """A list of passes and places. Each of its passes says itself whether it applies."""
 
-    @property
-    def info(self) -> PassInfo:
-        return self._info
+    ADDED_BY: ClassVar[str]
+    """The config key with pairs of a place, by its name or its number, and a pass."""
 
-    def transform(self, mod: IRModule) -> IRModule:
-        return _expect(self._function(mod, PassContext.current()), IRModule, self.info.name)
+    @abstractmethod
+    def layout(self) -> Sequence[Pass | Place]: ...
 
+    def in_force(self) -> AbstractContextManager[object]:
+        """What its own options change for its passes."""
+        return nullcontext()
 
-class _PrimFuncPass(_ModulePass):
-    METHOD = "transform_function"
+    def _added(self, places: Sequence[str]) -> dict[str, list[Pass]]:
+        added: dict[str, list[Pass]] = {place: [] for place in places}
+        for entry in PassContext.current().option(self.ADDED_BY):
+            match entry:
+                case (int(number), step) if number >= 0:
+                    place = places[min(number, len(places) - 1)]
+                case (str(place), step) if place in places:
+                    pass
+                case _:
+                    raise XtirError(
+                        f"{self.ADDED_BY} takes pairs of a place and a pass, not {entry!r}; "
+                        f"a place is a number from 0, or one of {', '.join(places)}"
+                    )
+            added[place].append(as_pass(step, self.ADDED_BY))
+        return added
 
-    def transform(self, mod: IRModule) -> IRModule:
-        context, name = PassContext.current(), self.info.name
-        return mod.with_functions(
-            {
-                key: _expect(self._function(f, mod, context), PrimFunc, name)
-                for key, f in mod.prim_funcs.items()
-            }
-        )
+    def _steps(self, is_wanted: Callable[[Pass], bool]) -> Iterator[Pass]:
+        layout = self.layout()
+        added = self._added([entry.name for entry in layout if isinstance(entry, Place)])
+        for entry in layout:
+            if isinstance(entry, Place):
+                yield from added[entry.name]
+            elif is_wanted(entry):
+                yield entry
 
+    def steps(self, module: ModuleOp) -> list[Pass]:
+        """The passes that apply to a module, in the current context."""
+        with self.in_force():
+            return list(self._steps(lambda step: step.applies(module)))
 
-def _define(
-    base: type[_ModulePass], opt_level: int | None, name: str | None, required: Any, defined: Any
-) -> Any:
-    info = PassInfo(opt_level or 0, name or getattr(defined, "__name__", "pass"), tuple(required or ()))
-    if not isinstance(defined, type):
-        return type(info.name, (base,), {"_info": info, "_function": staticmethod(defined)})()
-    if not hasattr(defined, base.METHOD):
-        raise XtirError(f"the class {defined.__name__} needs a method {base.METHOD}")
-    members = {"_info": info, "_function": getattr(defined, base.METHOD), "__doc__": defined.__doc__}
-    return type(defined.__name__, (base, defined), members)
+    def cache_key(self) -> str | None:
+        with self.in_force():
+            key = cache_key_of(self._steps(lambda _: True))
+        if key is None or super().cache_key() is None:
+            return None
+        return f"{self!r} {key}"
 
-
-def module_pass(
-    pass_func: Any = None,
-    opt_level: int | None = None,
-    name: str | None = None,
-    required: Sequence[str] | None = None,
-) -> Any:
-    """Make a pass of a function `(mod, ctx)`, or a class of passes of one with `transform_module`."""
-    define = partial(_define, _ModulePass, opt_level, name, required)
-    return define if pass_func is None else define(pass_func)
-
-
-def prim_func_pass(
-    pass_func: Any = None,
-    opt_level: int | None = None,
-    name: str | None = None,
-    required: Sequence[str] | None = None,
-) -> Any:
-    """Make a pass of a function `(func, mod, ctx)`, or a class of passes of one with `transform_function`."""
-    define = partial(_define, _PrimFuncPass, opt_level, name, required)
-    return define if pass_func is None else define(pass_func)
+    def rewrite(self, module: ModuleOp) -> None:
+        with self.in_force():
+            # Each pass is asked only when its turn comes, as those before it change the module.
+            run_passes(self._steps(lambda step: step.applies(module)), module)
 
 
-def PrintIR(header: str = "") -> Pass:
-    """A pass that prints the module."""
+class PipelineMap(dict[str, Callable[..., PassLike]]):
+    """The functions that make pipelines, by the names that `xtir.compile` takes."""
 
-    def show(mod: IRModule, _: PassContext) -> IRModule:
-        print(f"# {header}\n" * bool(header) + str(mod))
-        return mod
-
-    return module_pass(show, name="PrintIR")
+    def make(self, name: str, **options: object) -> PassLike:
+        if name not in self:
+            plugins.load()
+        if name not in self:
+            raise XtirError(f"there is no pipeline {name!r}{did_you_mean(name, self)}")
+        return self[name](**options)

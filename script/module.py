@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
+from xdsl.rewriter import InsertPoint, Rewriter
 
-from xtir.dialects import function, ir
+from xtir.dialects import edits, function, ir
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.names import fresh_name, name_of
 from xtir.dialects.rewriting import clone, walk
@@ -132,13 +133,11 @@ class HostPlan(BaseFunc[FuncOp]):
 
 def wrap(op: Any) -> BaseFunc[Any]:
     """The handle for a detached function."""
-    return (
-        Function(op)
-        if op.name == RELAX_FUNCTION
-        else PrimFunc(op)
-        if function.is_primitive(op)
-        else HostPlan(op)
-    )
+    if op.name == RELAX_FUNCTION:
+        return Function(op)
+    if function.is_primitive(op):
+        return PrimFunc(op)
+    return HostPlan(op)
 
 
 def renew_defs(func: PrimFunc) -> PrimFunc:
@@ -148,6 +147,14 @@ def renew_defs(func: PrimFunc) -> PrimFunc:
 
 def is_function(op: Operation) -> bool:
     return isinstance(op, FuncOp) or op.name == RELAX_FUNCTION
+
+
+def _functions_in(module: ModuleOp, skip_foreign: bool) -> list[Operation]:
+    """A foreign function is one that is written in other dialects."""
+    found = [op for op in module.ops if is_function(op)]
+    if skip_foreign:
+        return [op for op in found if not function.is_primitive(op) or function.is_kernel(op)]
+    return found
 
 
 def _named(func: Any, name: str) -> BaseFunc[Any]:
@@ -193,26 +200,61 @@ class IRModule:
     @staticmethod
     def from_op(module: ModuleOp, *, skip_foreign: bool = False) -> IRModule:
         """Verified copies of an xDSL module's functions. One in other dialects is refused, or skipped."""
-        info = [op for op in module.ops if isinstance(op, ir.InfoOp)]
-        skipped = {
-            op
-            for op in module.ops
-            if skip_foreign and function.is_primitive(op) and not function.is_kernel(op)
-        }
-        functions = [_checked_copy(op) for op in module.ops if is_function(op) and op not in skipped]
-        return IRModule(
-            {func.name: func for func in functions},
-            {key: ir.from_attribute(value) for op in info for key, value in op.attributes.items()},
-            {k: v for op in info if op.global_infos for k, v in ir.from_attribute(op.global_infos).items()},
-        )
+        functions = [_checked_copy(op) for op in _functions_in(module, skip_foreign)]
+        return IRModule._with_info_of(module, functions)
+
+    @staticmethod
+    def snapshot_of(module: ModuleOp) -> IRModule:
+        """Unverified copies of the functions that xtir's passes work on."""
+        functions = [wrap(clone(op)) for op in _functions_in(module, skip_foreign=True)]
+        return IRModule._with_info_of(module, functions)
+
+    @staticmethod
+    def taken_from(module: ModuleOp, *, skip_foreign: bool = False) -> IRModule:
+        """The functions themselves, which leave the xDSL module unverified."""
+        ops = _functions_in(module, skip_foreign)
+        for op in ops:
+            edits.detach(op)
+        return IRModule._with_info_of(module, [wrap(op) for op in ops])
+
+    @staticmethod
+    def _with_info_of(module: ModuleOp, functions: Iterable[BaseFunc[Any]]) -> IRModule:
+        mod = IRModule({func.name: func for func in functions})
+        for op in module.ops:
+            if isinstance(op, ir.InfoOp):
+                mod.attrs |= {key: ir.from_attribute(value) for key, value in op.attributes.items()}
+                if op.global_infos:
+                    mod.global_infos |= ir.from_attribute(op.global_infos)
+        return mod
+
+    def _info(self) -> ir.InfoOp:
+        info = ir.InfoOp({key: ir.to_attribute(value) for key, value in self.attrs.items()})
+        if self.global_infos:
+            infos = {key: ir.to_attribute(value) for key, value in self.global_infos.items()}
+            info.global_infos = DictionaryAttr(infos)
+        return info
 
     @property
     def op(self) -> ModuleOp:
         """A new xDSL module with copies of the functions, which the caller may change."""
-        info = ir.InfoOp({key: ir.to_attribute(value) for key, value in self.attrs.items()})
-        if self.global_infos:
-            info.global_infos = DictionaryAttr({k: ir.to_attribute(v) for k, v in self.global_infos.items()})
-        return ModuleOp([info, *(clone(func.op) for func in self.functions.values())])
+        return ModuleOp([self._info(), *(clone(func.op) for func in self.functions.values())])
+
+    def copy_into(self, module: ModuleOp) -> None:
+        """Put copies of the functions first in an xDSL module, and replace its attributes and infos."""
+        ops: list[Operation] = [clone(func.op) for func in self.functions.values()]
+        old_infos = [op for op in module.ops if isinstance(op, ir.InfoOp)]
+        if old_infos or self.attrs or self.global_infos:
+            ops.insert(0, self._info())
+        for op in old_infos:
+            edits.erase(op)
+        Rewriter.insert_op(ops, InsertPoint.at_start(module.body.block))
+        for op in ops:
+            edits.notify_inserted(op)
+
+    @property
+    def has_graphs(self) -> bool:
+        """Whether any function is a Relax function or its plan."""
+        return not all(isinstance(func, PrimFunc) for func in self.functions.values())
 
     @property
     def prim_funcs(self) -> dict[str, PrimFunc]:
@@ -257,13 +299,6 @@ class IRModule:
     def with_functions(self, functions: Mapping[str, BaseFunc[Any]]) -> IRModule:
         """A copy in which these functions are added, or replace those of their names."""
         return IRModule({**self.functions, **functions}, self.attrs, self.global_infos)
-
-    def with_ops(self, ops: Iterable[Operation]) -> IRModule:
-        """A copy whose functions are those among `ops`, which are taken from their module unverified."""
-        functions = [wrap(op) for op in ops if is_function(op)]
-        for func in functions:
-            func.op.detach()
-        return IRModule({func.name: func for func in functions}, self.attrs, self.global_infos)
 
     def with_attr(self, key: str, value: Any) -> IRModule:
         return IRModule(self.functions, {**self.attrs, key: value}, self.global_infos)

@@ -25,7 +25,7 @@ def _call(mod: IRModule, name: str, arguments: Any) -> Any:
 
 
 def _changed_graph(old: IRModule, new: IRModule, name: str) -> str | None:
-    from xtir.models import meshes_of
+    from xtir.compiler.ranks import meshes_of
     from xtir.passes.executor import interface_of, result_difference, sample_inputs, sample_sizes
 
     interface = interface_of(old[name].op)

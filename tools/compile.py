@@ -7,11 +7,11 @@ import time
 
 from xtir import compiler
 from xtir.backends.runtime.executable import Executable
+from xtir.compiler.ranks import for_rank, meshes_of
 from xtir.dialects.errors import XtirError
 from xtir.dialects.files import suffix_of, will_write
 from xtir.dialects.relax.distributed import spmd_of
 from xtir.dialects.symbols import load_library
-from xtir.models import for_rank, meshes_of
 from xtir.script.module import IRModule
 from xtir.tools.paths import RANK
 from xtir.tools.sources import apply_script_file, is_artifact, read_module

@@ -153,19 +153,30 @@ class XtirOptMain(xDSLOptMain):
         return IRModule.from_expr(from_source(text, filename=filename)).op
 
     def apply_passes(self, prog: ModuleOp) -> None:
-        self._verify(prog)
+        if self._verifies(prog):
+            from xtir.dialects.function import verify_op
+
+            verify_op(prog)
         for step in self.pipeline.passes:
-            before, start = prog.clone() if self.args.check_results else None, time.perf_counter()
-            self._apply(step, prog)
-            if self.args.time_passes:
-                print(f"{step.name} took {time.perf_counter() - start:.4f} s", file=sys.stderr)
-            self._verify(prog)
-            if before is not None:
-                _compare(before, prog, step)
-            if self.args.print_between_passes and step is not self.pipeline.passes[-1]:
-                _show(prog, step, sys.stdout)
-            if self.args.print_ir_after_all:
-                _show(prog, step, sys.stderr)
+            self._run_pass(step, prog)
+
+    def _run_pass(self, step: ModulePass, module: ModuleOp) -> None:
+        """xtir's passes go through the pass manager by themselves, as under any driver of xDSL's."""
+        from xtir.passes.infrastructure import verify_after
+
+        before = module.clone() if self.args.check_results else None
+        start = time.perf_counter()
+        self._apply(step, module)
+        if self.args.time_passes:
+            print(f"{step.name} took {time.perf_counter() - start:.4f} s", file=sys.stderr)
+        if self._verifies(module):
+            verify_after(step.name, module)
+        if before is not None:
+            _compare(before, module, step)
+        if self.args.print_between_passes and step is not self.pipeline.passes[-1]:
+            _show(module, step, sys.stdout)
+        if self.args.print_ir_after_all:
+            _show(module, step, sys.stderr)
 
     def _apply(self, step: ModulePass, module: ModuleOp) -> None:
         try:
@@ -176,11 +187,8 @@ class XtirOptMain(xDSLOptMain):
             # xDSL's own passes refuse their input with exceptions of any class.
             raise XtirError(f"the pass {step.name} failed: {str(error) or type(error).__name__}") from None
 
-    def _verify(self, module: ModuleOp) -> None:
-        if not self.args.disable_verify and module.body.block.first_op is not None:
-            from xtir.dialects.function import verify_op
-
-            verify_op(module)
+    def _verifies(self, module: ModuleOp) -> bool:
+        return not self.args.disable_verify and module.body.block.first_op is not None
 
     def _output(self, module: ModuleOp) -> str:
         try:

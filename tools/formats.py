@@ -15,7 +15,6 @@ from xdsl.utils.target import Target as Format
 
 from xtir.dialects import ir
 from xtir.dialects.errors import XtirError
-from xtir.dialects.function import is_private
 from xtir.dialects.rewriting import erase
 from xtir.script.module import RELAX_FUNCTION, IRModule
 
@@ -55,8 +54,7 @@ def _program(module: ModuleOp, target: str | None) -> Program:
 
     from xtir.backends.llvm.convert import ConvertTirxToLLVM
     from xtir.backends.llvm.program import Program
-    from xtir.compiler import scheduled, target_for
-    from xtir.passes.pipeline import LowerSTir
+    from xtir.compiler import CompileOptions, lowered, target_for
 
     mod = IRModule.from_op(module)
     with target_for(mod, target) as machine:
@@ -68,16 +66,8 @@ def _program(module: ModuleOp, target: str | None) -> Program:
             _require_only(module, [llvm.FuncOp.name], "beside functions of the llvm dialect")
         else:
             _require_only(module, _FUNCTIONS, "as LLVM IR or assembly")
-            if len(mod.prim_funcs) < len(mod.functions):
-                from xtir.passes.graph_pipeline import LowerRelax
-
-                mod = LowerRelax()(mod)
-                mod = mod.with_functions(
-                    scheduled(
-                        IRModule({n: f for n, f in mod.prim_funcs.items() if is_private(f.op)})
-                    ).functions
-                )
-            ConvertTirxToLLVM().apply(Context(), module := LowerSTir()(mod).op)
+            module = lowered(mod, CompileOptions(machine)).op
+            ConvertTirxToLLVM().apply(Context(), module)
         return Program.of([op for op in module.ops if isinstance(op, llvm.FuncOp)], machine)
 
 
@@ -172,7 +162,7 @@ class UpstreamFormat(Format):
                     erase(host)
             return print_upstream(module, output)
         # Upstream has elementary functions of its own.
-        with PassContext(disabled_pass=["expand-math"], config=PassContext.current().config):
+        with PassContext.current().adjusted(disabled_pass=["expand-math"]):
             LowerSTir().apply(ctx, module)
         convert_module(module, by_lane=False)
         Printer(output).print_op(module)

@@ -10,10 +10,10 @@ import numpy as np
 
 from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.graph import Graph
+from xtir.compiler.ranks import meshes_of
 from xtir.dialects import function, relax
 from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.relax.interface import Interface, Known, shapes_of
-from xtir.models import meshes_of
 from xtir.passes.executor import execute_graph, interface_of, result_difference, sample_inputs
 from xtir.script.module import IRModule
 from xtir.tools.archives import write_archive

@@ -112,7 +112,15 @@ def _needs_of_version_1(needs: dict[str, Any], target: Target) -> dict[str, Any]
 
 
 def read(path: str) -> Binary:
-    data = _contents(path)
+    return _parse(_contents(path), path)
+
+
+def from_bytes(data: bytes) -> Binary:
+    """For code with no weights, which would have to be aligned."""
+    return _parse(np.frombuffer(data, np.uint8), "<memory>")
+
+
+def _parse(data: np.ndarray[Any, Any], path: str) -> Binary:
     if data[: len(MAGIC)].tobytes() != MAGIC:
         raise XtirError(f"cannot load {path}: it is not a file that `xtir compile` wrote")
     _, version, checksum, length = _HEAD.unpack(data[: _HEAD.size].tobytes().ljust(_HEAD.size, b"\0"))

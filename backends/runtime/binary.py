@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Region
 
-from xtir.backends.llvm.abi import FAILURE_BITS, FAILURES, symbol_for
+from xtir.backends.llvm.abi import FAILURE_BITS, FAILURES
 from xtir.backends.llvm.program import Program
 from xtir.backends.runtime.timers import timer_symbol
 from xtir.dialects import function, tirx
@@ -106,8 +106,3 @@ class Binary:
     """What the code needs of a machine, if it was compiled on another."""
     device: DeviceCode | None = None
     """For a GPU. The units are then the kernels that its plans run on the CPU."""
-
-    @staticmethod
-    def of_kernels(lowered: Mapping[str, FuncOp], target: Target) -> Binary:
-        entries = {name: Entry.of_kernel(op, symbol_for(op.sym_name.data)) for name, op in lowered.items()}
-        return Binary(target, [Unit.of_kernels(list(lowered.values()), target)], entries)

@@ -6,7 +6,7 @@ import ctypes
 import os
 import statistics
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +18,9 @@ from xtir.backends.runtime import jit
 from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.kernel import Kernel
 from xtir.backends.runtime.timers import Profile, Timers
-from xtir.dialects import tirx
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.files import write_whole
-from xtir.dialects.rewriting import find
-from xtir.dialects.symbols import find_function, find_symbol
-from xtir.dialects.target import Target
+from xtir.dialects.symbols import find_symbol
 
 if TYPE_CHECKING:
     from xtir.backends.emulator.counters import Traffic
@@ -82,16 +79,6 @@ class Executable:
                 self._kernels[name] = kind(
                     name, entry.header, library, entry.symbol, binary.constants, failures
                 )
-
-    @staticmethod
-    def of_kernels(lowered: Mapping[str, FuncOp], target: Target) -> Executable:
-        binary = Binary.of_kernels(lowered, target)
-        if unmet_need(needs_of(target)) is None:
-            for call in (
-                op for source in lowered.values() for op in find(source, tirx.CallOp) if not op.intrinsic
-            ):
-                find_function(call)  # here the error can point at the call
-        return Executable(binary)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._kernels)

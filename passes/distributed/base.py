@@ -5,9 +5,11 @@ from __future__ import annotations
 from abc import abstractmethod
 from dataclasses import dataclass
 
+from xdsl.dialects.builtin import ModuleOp
+
 from xtir.dialects import relax
 from xtir.dialects.relax.copying import flatten_dataflow
-from xtir.dialects.relax.distributed import mesh_of
+from xtir.dialects.relax.distributed import mesh_of, meshes_in
 from xtir.dialects.relax.meshes import Mesh
 from xtir.passes.graphs import GraphPass, Graphs
 
@@ -17,6 +19,9 @@ class MeshPass(GraphPass):
     @abstractmethod
     def run_on(self, graph: relax.FuncOp, mesh: Mesh, graphs: Graphs) -> None:
         """Rewrite one function, which has no dataflow regions."""
+
+    def applies(self, module: ModuleOp) -> bool:
+        return any(meshes_in(op) for op in module.ops)
 
     def run(self, graphs: Graphs) -> None:
         for graph in graphs.graphs:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.errors import XtirError, XtirWarning
+from xtir.dialects.errors import XtirError, warn
 from xtir.dialects.names import name_of
 from xtir.dialects.relax import distributed, sizes, types
 from xtir.dialects.relax.function import outputs_of
@@ -181,7 +180,7 @@ class Placer:
             if node and axis is not None and all(split.operands[number] != axis for split in splits):
                 axes[number] = None
                 message = f"{_title(op)} needs all of axis {axis} of {node.name}, so every rank gathers it"
-                warnings.warn(XtirWarning(str(XtirError(message, op))), stacklevel=2)
+                warn(message, op)
         if set(axes) <= {None}:
             split = next(
                 (s for s in splits if list(s.results) == stated and not s.misfit and not s.combiner), None

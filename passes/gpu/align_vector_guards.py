@@ -40,6 +40,7 @@ class AlignVectorGuards(FunctionPass):
     """
 
     name = "align-vector-guards"
+    namespace = "tirx."
 
     @property
     def info(self) -> PassInfo:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -10,7 +9,7 @@ from xdsl.ir import Block, Operation
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError, XtirWarning
+from xtir.dialects.errors import warn
 from xtir.dialects.index import ONE
 from xtir.dialects.rewriting import find, is_pure, move, walk
 from xtir.dialects.tirx import intrinsics
@@ -67,5 +66,5 @@ class DecorateDeviceScope(FunctionPass):
                     f"{function.sym_name.data} runs on one thread of the GPU, as none of its loops is bound; "
                     'bind them, or compile with schedule="default"'
                 )
-                warnings.warn(str(XtirError(message, loops[0])), XtirWarning, stacklevel=1)
+                warn(message, loops[0])
         _decorate(function.body.block)

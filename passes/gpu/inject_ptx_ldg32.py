@@ -24,6 +24,7 @@ class InjectPTXLDG32(FunctionPass):
     """
 
     name = "inject-ptx-ldg32"
+    runs_with = "tirx.s_tir.ldg32"
 
     enable_inject_ptx_intrin: bool = True
 

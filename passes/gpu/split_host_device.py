@@ -6,12 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from xdsl.context import Context
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import SSAValue
-from xdsl.passes import ModulePass
 
 from xtir.dialects import buffers, dtypes, function, stir, tirx
 from xtir.dialects.buffers import PIXEL
@@ -29,8 +27,7 @@ from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.kernels import OVERWRITES
 from xtir.passes.analysis.threads import LaunchNest
 from xtir.passes.context import PassInfo
-from xtir.passes.infrastructure import Pass, require_lowered
-from xtir.script.module import IRModule, PrimFunc
+from xtir.passes.infrastructure import NamedPass, require_lowered
 
 TEXTURE_WIDTHS = "tirx.texture_widths"
 """On a kernel: for each buffer, the width of the image that it can be, or 0."""
@@ -109,28 +106,22 @@ def split(host: FuncOp, taken: Collection[str]) -> list[FuncOp]:
 
 
 @dataclass(frozen=True)
-class SplitHostDevice(ModulePass, Pass):
+class SplitHostDevice(NamedPass):
     """Moves each launch into a function marked `tirx.is_global_func`, which the host calls by `call_kernel`.
 
     Its arguments are the buffers, the sizes and the numbers that it uses. Runs after `unify-thread-binding`.
     """
 
     name = "split-host-device"
+    namespace = "tirx."
 
     @property
     def info(self) -> PassInfo:
         return PassInfo(0, "tirx.SplitHostDevice")
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for host in [inner for inner in op.ops if function.is_kernel(inner)]:
-            function.check_supported(host)
-            taken = {inner.sym_name.data for inner in op.ops if isinstance(inner, FuncOp)}
+    def rewrite(self, module: ModuleOp) -> None:
+        for host in [op for op in module.ops if function.is_kernel(op)]:
+            taken = {op.sym_name.data for op in module.ops if isinstance(op, FuncOp)}
             emitter = Emitter.after(host)
             for kernel in split(host, taken):
                 emitter.add(kernel)
-
-    def transform(self, mod: IRModule) -> IRModule:
-        found = {name: PrimFunc(clone(func.op)) for name, func in mod.prim_funcs.items()}
-        for host in list(found.values()):
-            found |= {op.sym_name.data: PrimFunc(op) for op in split(host.op, {*mod, *found})}
-        return mod.with_functions(found)

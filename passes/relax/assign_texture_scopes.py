@@ -13,7 +13,7 @@ from xtir.dialects.buffers import PIXEL, TEXTURE
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.rewriting import clone, find
 from xtir.passes.analysis.kernels import OVERWRITES, Pattern, pattern_of
-from xtir.passes.graphs import GraphPass, Graphs, replace, retype
+from xtir.passes.graphs import AdrenoPass, Graphs, replace, retype
 
 
 def _with_scopes(kernel: FuncOp, scopes: tuple[tuple[int, str], ...]) -> FuncOp:
@@ -25,7 +25,7 @@ def _with_scopes(kernel: FuncOp, scopes: tuple[tuple[int, str], ...]) -> FuncOp:
 
 
 @dataclass(frozen=True)
-class AssignTextureScopes(GraphPass):
+class AssignTextureScopes(AdrenoPass):
     """Gives the scope `global.texture` to each float tensor of five axes, the last 4, that only kernels use.
 
     A constant gets `global.texture-weight`. The scope is that of the kernels' parameters, and the kernels are

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xtir.dialects import relax
 from xtir.dialects.buffers import PIXEL
 from xtir.dialects.index import ONE, const
-from xtir.passes.graphs import GraphPass, Graphs
+from xtir.passes.graphs import AdrenoPass, Graphs
 from xtir.passes.layouts import Converter, is_elementwise, shape_of
 
 _DATA, _FILTERS = f"NCHW{PIXEL}c", f"OIHW{PIXEL}o"
@@ -81,7 +81,7 @@ class _ChannelBlocks(Converter):
 
 
 @dataclass(frozen=True)
-class ConvertToChannelBlocks(GraphPass):
+class ConvertToChannelBlocks(AdrenoPass):
     """Gives each dense or depthwise `conv2d` whose filters are a multiple of 4 the layouts NCHW4c and OIHW4o.
 
     Other numbers of input channels are padded with zeros. Elementwise operators, pools, concatenations and

@@ -93,6 +93,7 @@ class DecomposeOpsForInference(GraphPass):
     """
 
     name = "decompose-ops-for-inference"
+    runs_without = "strict_math"
     func_name: str | None = None
     keep_training: bool = False
 

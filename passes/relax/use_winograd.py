@@ -228,6 +228,7 @@ class UseWinograd(CPUPass):
     """
 
     name = "use-winograd"
+    runs_without = "strict_math"
 
     def run_for(self, graphs: Graphs, target: Target) -> None:
         for graph in graphs.graphs:

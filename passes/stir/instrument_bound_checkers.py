@@ -24,6 +24,7 @@ class InstrumentBoundCheckers(FunctionPass):
     """
 
     name = "instrument-bound-checkers"
+    runs_with = "tirx.instrument_bound_checkers"
 
     def run(self, function: FuncOp) -> None:
         require_lowered(function, self.name, {tirx.ViewOp: "lower-match-buffer"})

@@ -75,6 +75,7 @@ class InstrumentProfileIntrinsics(FunctionPass):
     """
 
     name = "instrument-profile-intrinsics"
+    runs_with = "tirx.instrument_lwp"
     max_depth: int | None = None
 
     def run(self, function: FuncOp) -> None:

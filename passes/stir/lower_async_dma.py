@@ -98,6 +98,7 @@ class LowerAsyncDMA(FunctionPass):
     """
 
     name = "lower-async-dma"
+    runs_with = "tirx.use_async_copy"
 
     def run(self, function: FuncOp) -> None:
         require_lowered(

@@ -117,6 +117,7 @@ class NarrowDataType(FunctionPass):
     """
 
     name = "narrow-data-type"
+    namespace = "tirx."
     target_bits: int = 32
 
     def __post_init__(self) -> None:

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import tirx
-from xtir.dialects.errors import XtirError, XtirWarning
+from xtir.dialects.errors import warn
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, CONCURRENT_KINDS, obstacle
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
@@ -28,7 +27,7 @@ class _Serialize(OpPattern[tirx.ForOp]):
                 f"the {op.kind} loop {op.label} runs in order, because it may be that one iteration {found}; "
                 f'if that cannot happen, annotate the loop with "{ASSUME_INDEPENDENT}"'
             )
-            warnings.warn(str(XtirError(message, op)), XtirWarning, stacklevel=1)
+            warn(message, op)
             op.set_kind("serial")
 
 

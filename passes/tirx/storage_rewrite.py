@@ -110,6 +110,7 @@ class StorageRewrite(FunctionPass):
     """
 
     name = "storage-rewrite"
+    runs_without = "tirx.disable_storage_rewrite"
     smallest_bytes: int = 0
 
     def run(self, function: FuncOp) -> None:

@@ -4,36 +4,36 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.context import Context
 from xdsl.dialects.builtin import ModuleOp
-from xdsl.passes import ModulePass
 
 from xtir.dialects import plugins
 from xtir.dialects.errors import XtirError
-from xtir.dialects.rewriting import paused_gc
 from xtir.dialects.target import Target
 from xtir.passes.analysis.cooperation import kernels_by_hand
 from xtir.passes.analysis.kernels import IS_SCHEDULED
-from xtir.schedule.core.interpreter import replace_functions
+from xtir.passes.context import PassInfo
+from xtir.passes.infrastructure import NamedPass, Pass
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight import adreno, cpu, gpu
-from xtir.schedule.dlight.rule import ScheduleRule
-from xtir.script.module import IRModule, PrimFunc, renew_defs
+from xtir.schedule.dlight.rule import ADDED_RULES, SCOPED_RULES, ScheduleRule
+from xtir.schedule.dlight.scheduling_pass import schedule_functions
+from xtir.script.module import PrimFunc
+
+_INFO = PassInfo(0, "s_tir.ApplyDefaultSchedule")
 
 
 def default_rules(target: Target | None = None) -> list[ScheduleRule]:
     """What `schedule="default"` applies on `target`; with none, the rules for every target."""
     plugins.load()
-    (*for_pixels, for_any), (*for_gpus, last) = adreno.default_rules(), gpu.default_rules()
-    own = [*cpu.default_rules(), *for_pixels, *for_gpus, for_any, last]
-    return [
-        *plugins.scoped_rules.get()[::-1],
-        *plugins.added_rules,
-        *(rule for rule in own if target is None or rule.is_target_available(target)),
-    ]
+    *for_pixels, adreno_fallback = adreno.default_rules()
+    *for_gpus, gpu_fallback = gpu.default_rules()
+    built_in = [*cpu.default_rules(), *for_pixels, *for_gpus, adreno_fallback, gpu_fallback]
+    if target is not None:
+        built_in = [rule for rule in built_in if rule.is_target_available(target)]
+    return [*reversed(SCOPED_RULES.all()), *ADDED_RULES, *built_in]
 
 
-class ApplyDefaultSchedule:
+class ApplyDefaultSchedule(Pass):
     """Schedules each function by the first of `rules` that fits it, and marks it `tirx.is_scheduled`.
 
     Functions that have the mark, or whose threads are written by hand, are left alone. The target is the
@@ -41,37 +41,43 @@ class ApplyDefaultSchedule:
     """
 
     def __init__(self, *rules: ScheduleRule) -> None:
-        for rule in (rule for rule in rules if not isinstance(rule, ScheduleRule)):
-            raise XtirError(f"ApplyDefaultSchedule takes rules, such as dl.cpu.Matmul(), not {rule!r}")
+        for rule in rules:
+            if not isinstance(rule, ScheduleRule):
+                raise XtirError(f"ApplyDefaultSchedule takes rules, such as dl.cpu.Matmul(), not {rule!r}")
         self.rules = rules
+
+    @property
+    def info(self) -> PassInfo:
+        return _INFO
+
+    def cache_key(self) -> str | None:
+        keys = [rule.cache_key() for rule in self.rules]
+        return None if None in keys else repr(keys)
 
     def schedule(self, func: PrimFunc) -> Schedule | None:
         """What the first rule that fits makes of one function. Its trace has the steps."""
         if func.attrs.get(IS_SCHEDULED) or kernels_by_hand(func.op):
             return None
-        target = Target(func.attrs["target"]) if "target" in func.attrs else Target.current(allow_none=False)
-        assert target is not None
-        for rule in (rule for rule in self.rules if rule.is_target_available(target)):
-            if (space := rule.apply(func, target, False)) is not None:
-                first, *others = space if isinstance(space, list) and space else [space]
-                if others or not isinstance(first, Schedule):
-                    raise XtirError(f"the rule {type(rule).__name__} must return None or one Schedule")
-                return first
+        target = Target(func.attrs.get("target") or Target.current(allow_none=False) or "llvm")
+        for rule in self.rules:
+            if not rule.is_target_available(target):
+                continue
+            space = rule.apply(func, target, False)
+            if space is None:
+                continue
+            if isinstance(space, list) and len(space) == 1:
+                space = space[0]
+            if not isinstance(space, Schedule):
+                raise XtirError(f"the rule {type(rule).__name__} must return None or one Schedule")
+            return space
         return None
 
-    def __call__(self, mod: IRModule) -> IRModule:
-        """The scheduled module; `mod` is not changed."""
-        mod = IRModule.from_expr(mod)
-        functions: dict[str, PrimFunc] = {}
-        with paused_gc():
-            for name, func in mod.prim_funcs.items():
-                if (sch := self.schedule(renew_defs(func))) is not None:
-                    functions[name] = sch.mod[sch.func_working_on or "main"].with_attr(IS_SCHEDULED, True)
-        return mod.with_functions(functions)
+    def rewrite(self, module: ModuleOp) -> None:
+        schedule_functions(module, self.schedule)
 
 
 @dataclass(frozen=True)
-class ApplyTargetRules(ModulePass):
+class ApplyTargetRules(NamedPass):
     """Schedules each function by the DLight rules of its target, and marks it `tirx.is_scheduled`.
 
     `target` is for the functions that name none. It defaults to the current one, and then to this host.
@@ -80,8 +86,14 @@ class ApplyTargetRules(ModulePass):
     name = "apply-default-schedule"
     target: str | None = None
 
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
+    @property
+    def info(self) -> PassInfo:
+        return _INFO
+
+    def cache_key(self) -> str | None:
+        rules = ApplyDefaultSchedule(*default_rules()).cache_key()
+        return None if rules is None else f"{self!r} {rules}"
+
+    def rewrite(self, module: ModuleOp) -> None:
         with Target(self.target or Target.current() or "llvm"):
-            replace_functions(
-                op, ApplyDefaultSchedule(*default_rules())(IRModule.from_op(op, skip_foreign=True))
-            )
+            ApplyDefaultSchedule(*default_rules()).rewrite(module)

@@ -9,6 +9,7 @@ from typing import ClassVar
 from xtir.dialects import plugins, stir
 from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import find
+from xtir.dialects.settings import Setting
 from xtir.dialects.target import Target
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices, variants
@@ -31,6 +32,10 @@ class ScheduleRule:
     def is_target_available(self, target: Target) -> bool:
         """A rule is passed over on the targets for which this is false."""
         return True
+
+    def cache_key(self) -> str | None:
+        """Text that stands for what it does; None if it is code that the cache cannot know."""
+        return type(self).__qualname__ if plugins.is_versioned(type(self)) else None
 
     @staticmethod
     def from_callable(name: str) -> Callable[[Callable[[PrimFunc, Target, bool], Space]], ScheduleRule]:
@@ -75,9 +80,15 @@ class BlockRule(ScheduleRule):
         return f"no block {self.NEEDS}; the blocks are {', '.join(labels[:8])}{', ...' * (len(labels) > 8)}"
 
 
+ADDED_RULES: list[ScheduleRule] = []
+"""What `register_rule` has been given."""
+SCOPED_RULES: Setting[ScheduleRule] = Setting()
+"""Those of the tuning databases that are in use."""
+
+
 def register_rule(rule: ScheduleRule) -> ScheduleRule:
     """Have `schedule="default"` try a rule before the built-in ones."""
     if not isinstance(rule, ScheduleRule):
         raise XtirError(f"register_rule takes an instance of ScheduleRule, not {rule!r}")
-    plugins.added_rules.append(rule)
+    ADDED_RULES.append(rule)
     return rule

@@ -9,19 +9,17 @@ import os
 import sqlite3
 import tempfile
 import time
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from xtir.dialects.errors import XtirError, XtirWarning
-from xtir.dialects.plugins import scoped_rules
+from xtir.dialects.errors import XtirError, warn
 from xtir.dialects.target import Target
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.core.trace import Trace
-from xtir.schedule.dlight.rule import ScheduleRule
+from xtir.schedule.dlight.rule import SCOPED_RULES, ScheduleRule
 from xtir.schedule.search.geometry import Estimate
 from xtir.schedule.search.tasks import ExtractedTask, structure_of, target_key
 from xtir.script.module import IRModule, PrimFunc
@@ -263,18 +261,21 @@ class Database:
         return f"Database({str(self.path)!r})"
 
     def __enter__(self) -> Database:
-        scoped_rules.set((*scoped_rules.get(), Tuned(self)))
+        SCOPED_RULES.enter(Tuned(self))
         return self
 
     def __exit__(self, *_: object) -> None:
-        scoped_rules.set(scoped_rules.get()[:-1])
+        SCOPED_RULES.leave()
 
 
 class Tuned(ScheduleRule):
     """Replays the trace that beat the default schedule in a search. Each step is proved again."""
 
     def __init__(self, database: Database) -> None:
-        self.database, self.digest = database, database.digest
+        self.database = database
+
+    def cache_key(self) -> str:
+        return self.database.digest()
 
     def why_not(self, func: PrimFunc) -> str:
         return "the database has nothing for this function and target that beats the default"
@@ -289,6 +290,6 @@ class Tuned(ScheduleRule):
             message = (
                 f"{func.name} gets its default schedule, as the tuned one does not replay: {error.message}"
             )
-            warnings.warn(message, XtirWarning, stacklevel=1)
+            warn(message)
             return None
         return sch

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from xtir.dialects import plugins
 from xtir.dialects.errors import XtirError
 from xtir.dialects.sched.handles import SBlockRV
 from xtir.dialects.target import Target
@@ -20,7 +19,7 @@ from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.cpu.scheduler import CPUScheduler
 from xtir.schedule.dlight.gpu.pointwise import bind_outer_loops
 from xtir.schedule.dlight.gpu.scheduler import GPUScheduler
-from xtir.schedule.dlight.rule import BlockRule, ScheduleRule
+from xtir.schedule.dlight.rule import SCOPED_RULES, BlockRule, ScheduleRule
 from xtir.schedule.dlight.stages import is_hand_scheduled, is_stage
 from xtir.schedule.search import generic, generic_gpu
 from xtir.script.module import PrimFunc
@@ -74,7 +73,7 @@ class RuleSpace:
     @staticmethod
     def built_in() -> RuleSpace:
         """Without those of a database, which would move the default that all times are relative to."""
-        return RuleSpace([rule for rule in default_rules() if rule not in plugins.scoped_rules.get()])
+        return RuleSpace([rule for rule in default_rules() if rule not in SCOPED_RULES.all()])
 
     def default(self, func: PrimFunc, target: Target, choices: Choices | None = None) -> Schedule:
         with target:

@@ -10,12 +10,15 @@ from xtir.dialects.function import verify_op
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import clone, find, replace_value
-from xtir.passes.pipeline import LOWERING, SWITCHES
+from xtir.passes.cpu.pipeline import CPU_LOWERING
 from xtir.passes.pipelining import units_of
+from xtir.passes.sequences import Place
 from xtir.plugin import Emitter
 from xtir.s_tir import transform as S
 from xtir.script import from_source
 from xtir.tirx import transform as X
+
+LOWERING = [step for step in CPU_LOWERING if not isinstance(step, Place)]
 
 
 def _place(kind):
@@ -99,6 +102,6 @@ class RandomPipeline:
                 mod = self.annotate(mod) if number == OPAQUE else mod
                 for place, (_, extra) in zip(places, chosen):
                     mod = self.watched(extra, mod) if place == number else mod
-                if type(step) not in SWITCHES:
+                if step.runs_with is None and step.runs_without is None:
                     mod = self.watched(step, mod) if isinstance(step, WATCHED) else step(mod)
         return mod

@@ -20,8 +20,6 @@ from xtir.dialects.executor.samples import copies
 from xtir.dialects.function import verify_op
 from xtir.dialects.rewriting import paused_gc
 from xtir.passes.pipeline import LowerSTir
-from xtir.runtime import Executable
-from xtir.target import Target
 
 KINDS = ["serial", "serial", "parallel", "vectorized", "vectorized", "unroll"]
 SIZE = 80
@@ -222,7 +220,7 @@ def check(seed, target="llvm"):
         func = parse(program.text())
         lowered = pipeline(xtir.IRModule({"main": func}))["main"].op
         verify_op(lowered)
-        kernel = Executable.of_kernels({"main": lowered}, Target(target))["main"]
+        kernel = xtir.compile(lowered, target, tir_pipeline=xtir.transform.Sequential())["main"]
     for n in (0, 5, 11):
         arguments = program.arguments(n)
         expected, found = outcome(partial(xtir.execute, func), arguments), outcome(kernel, arguments)

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import xtir
-from xtir import models
 from xtir.backends.llvm import machine
 from xtir.backends.runtime import artifact
+from xtir.compiler import progress
+from xtir.compiler.jobs import Job
 from xtir.dialects import cpus
 from xtir.script import from_source
 from xtir.script import relax as R
@@ -133,8 +134,8 @@ def test_code_for_another_architecture_is_written_but_not_loaded(tmp_path):
 def cache(tmp_path, monkeypatch):
     """The folder, and the names of the kernels that have been compiled."""
     monkeypatch.setenv("XTIR_CACHE_DIR", str(folder := tmp_path / "cache"))
-    compiled, original = [], models.compile_kernel
-    monkeypatch.setattr(models, "compile_kernel", lambda *a: compiled.append(a[1]) or original(*a))
+    compiled, original = [], Job.run
+    monkeypatch.setattr(Job, "run", lambda job: compiled.extend(job.mod) or original(job))
     return folder, compiled
 
 
@@ -187,10 +188,11 @@ def test_processes_share_a_cache(cache):
 
 
 def test_a_long_compile_reports_progress(monkeypatch, capsys):
-    monkeypatch.setattr(models, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     xtir.compile(module())
+    assert not capsys.readouterr().err
     xtir.compile(module(), progress=True)
-    assert capsys.readouterr().err.startswith("compiling kernel 1 of 2: twice")
+    assert "compiling kernels: 0 of 2" in capsys.readouterr().err
 
 
 @pytest.mark.skipif(

@@ -9,11 +9,11 @@ from test_compiled_arithmetic import assert_elementary, assert_exact
 import xtir
 from xtir import s_tir
 from xtir.backends.cuda import ptx
-from xtir.compiler import scheduled
 from xtir.dialects import dtypes
 from xtir.passes.gpu.split_host_device import SplitHostDevice
 from xtir.passes.pipeline import LowerSTir
 from xtir.s_tir.tensor_intrin import get_wmma_intrin_group
+from xtir.schedule.dlight.apply import ApplyTargetRules
 from xtir.script import from_source
 
 
@@ -191,9 +191,9 @@ def test_every_stage_survives_as_text(text, syntax):
         )
 
     with xtir.target.Target(TARGET):
-        mod = scheduled(xtir.IRModule.from_expr(func := build(text)))
+        mod = ApplyTargetRules()(xtir.IRModule.from_expr(func := build(text)))
         direct = compile_gpu(mod).inspect_source()
-        for step in (*LowerSTir().steps(), SplitHostDevice()):
+        for step in (*LowerSTir().steps(mod.op), SplitHostDevice()):
             mod = reread(step(mod))
     executable = assert_right(func, mod, tir_pipeline=lambda mod: mod)
     for instruction in ("bar.sync", "shfl.sync", "ldmatrix", "cp.async.cg"):

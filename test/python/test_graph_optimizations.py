@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import xtir
-from xtir.compiler import scheduled
 from xtir.passes.executor import interface_of, result_difference, sample_inputs
 from xtir.relax import transform
+from xtir.schedule.dlight.apply import ApplyTargetRules
 from xtir.script import tirx as T
 from xtir.script.ir_builder import IRBuilder
 from xtir.script.ir_builder import relax as R
@@ -34,7 +34,7 @@ def graph(text, *shape, dtype="float32"):
 def assert_right(mod, target="llvm"):
     """Lowered for `target`, and run here."""
     with Target(target):
-        steps = transform.LowerRelax().steps()
+        steps = transform.LowerRelax().steps(mod.op)
         fused = xtir.transform.Sequential(steps[: steps.index(transform.LowerToPlan())])(mod)
     executable = xtir.compile(mod if target == "llvm" else fused)
     for size in (5, 1, 23)[: 1 + 2 * bool(interface_of(mod["main"].op).sizes)]:
@@ -127,7 +127,7 @@ def test_attention_is_one_nest(shape):
     scores = "R.matmul(x, R.permute_dims(x, [0, 1, 3, 2])) * 0.5"
     fused, _ = assert_right(mod := graph(f"R.matmul(R.nn.softmax({scores}), x)", *shape))
     with Target("llvm -num-cores=2"):
-        (kernel,) = scheduled(fused).prim_funcs.values()
+        (kernel,) = ApplyTargetRules()(fused).prim_funcs.values()
     assert sum(op.name == "tirx.for" for op in kernel.op.body.ops) <= 2  # the other may transpose
 
 

@@ -15,14 +15,13 @@ from test_graph_optimizations import graph
 
 import xtir
 from xtir import s_tir
-from xtir.compiler import scheduled
 from xtir.dialects import dtypes
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
 from xtir.passes.executor import result_difference
 from xtir.relax import transform
 from xtir.relax.frontend.onnx import from_onnx
 from xtir.s_tir import dlight as dl
-from xtir.schedule.dlight.apply import default_rules
+from xtir.schedule.dlight.apply import ApplyTargetRules, default_rules
 from xtir.target import Target
 
 ADRENO = Target("adreno")
@@ -218,7 +217,7 @@ def test_a_cache_becomes_a_texture(device):
     sch = s_tir.Schedule(func := kernel_of(*KERNELS[0][1:], "global"))
     sch.cache_read(sch.get_sblock("conv"), 1, "global.texture")
     with ADRENO:
-        source = assert_right(func, scheduled(sch.mod)["main"], ADRENO)
+        source = assert_right(func, ApplyTargetRules()(sch.mod)["main"], ADRENO)
     assert "write_imagef" in source and "read_imagef" in source
 
 

@@ -2,15 +2,19 @@
 
 import sys
 import types
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 from support import assert_compiles_right, parse
+from xdsl.passes import ModulePass
+from xdsl.transforms.common_subexpression_elimination import CommonSubexpressionElimination
 
 import xtir
 from xtir import s_tir, tirx
 from xtir.ir import instrument
 from xtir.passes.pipeline import LowerSTir
+from xtir.plugin import FunctionPass
 from xtir.s_tir.pipeline import PIPELINE_MAP, default_s_tir_pipeline
 from xtir.transform import PassContext, Sequential, module_pass
 
@@ -28,7 +32,7 @@ DOUBLE = """
 def test_passes_leave_their_input_unchanged():
     mod = xtir.IRModule.from_expr(parse(DOUBLE))
     before = mod.script()
-    assert Sequential(LowerSTir().steps())(mod).script() == LowerSTir()(mod).script() != before
+    assert Sequential(LowerSTir().steps(mod.op))(mod).script() == LowerSTir()(mod).script() != before
     assert mod.script() == before
 
 
@@ -45,8 +49,8 @@ def spoil_all(mod):
 
 
 class Spoil(xtir.transform.Pass):
-    def transform(self, mod):
-        return spoil_all(mod)
+    def rewrite(self, module):
+        module.body.block.last_op.attributes["spoiled"] = module.body.block.last_op.sym_name
 
 
 class SpoilingRule(s_tir.dlight.ScheduleRule):
@@ -198,3 +202,61 @@ def test_show_highlights_where_it_can(capsys, monkeypatch):
     )
     func.show()
     assert "<span" in shown[0]["text/html"] and not capsys.readouterr().out
+
+
+def test_passes_keep_the_names_that_tvm_gives_them():
+    assert s_tir.transform.ThreadSync("shared").info.name == "s_tir.ThreadSync"
+    assert s_tir.transform.HoistExpression().info.name == "s_tir.HoistExpression"
+    assert tirx.transform.NarrowDataType(32).info.name == "tirx.NarrowDataType"
+    assert tirx.transform.SplitHostDevice().info.name == "tirx.SplitHostDevice"
+
+
+def store_before_its_value(func):
+    store = next(op for op in func.walk() if op.name == "tirx.store")
+    block = store.parent
+    store.detach()
+    block.insert_op_before(store, block.first_op)
+
+
+@dataclass(frozen=True)
+class Faulty(FunctionPass):
+    name = "faulty"
+
+    def run(self, function):
+        store_before_its_value(function)
+
+
+@dataclass(frozen=True)
+class PlainFaulty(ModulePass):
+    name = "plain-faulty"
+
+    def apply(self, ctx, op):
+        store_before_its_value(op)
+
+
+def faulty_function(mod):
+    store_before_its_value(mod["main"].op)
+    return mod
+
+
+@pytest.mark.parametrize(
+    ("step", "name"),
+    [(Faulty(), "Faulty"), (PlainFaulty(), "plain-faulty"), (faulty_function, "faulty_function")],
+)
+def test_the_verifier_names_a_pass_that_leaves_invalid_ir(step, name):
+    message = f"the pass {name} left invalid IR"
+    with pytest.raises(xtir.XtirError, match=message):
+        Sequential([step])(parse(DOUBLE))
+    with (
+        PassContext(config={"tirx.add_lower_pass": [("blocks", step)]}),
+        pytest.raises(xtir.XtirError, match=message),
+    ):
+        xtir.compile(parse(DOUBLE))
+
+
+def test_a_pass_of_xdsl_runs_in_a_pipeline():
+    with PassContext(config={"tirx.add_lower_pass": [("vectors", CommonSubexpressionElimination())]}):
+        assert_compiles_right(parse(DOUBLE))
+    misspelled = PassContext(config={"tirx.add_lower_pass": [("vector", lambda mod: mod)]})
+    with misspelled, pytest.raises(xtir.XtirError, match="one of blocks, flat, vectors, storage"):
+        xtir.compile(parse(DOUBLE))

@@ -18,11 +18,11 @@ import numpy as np
 
 import xtir
 from xtir.backends.llvm.convert import ConvertTirxToLLVM
-from xtir.compiler import scheduled
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
 from xtir.dialects.parsing import default_context
 from xtir.passes.pipeline import LowerSTir
 from xtir.passes.upstream.convert_tirx_to_scf import ConvertTirxToSCF
+from xtir.schedule.dlight.apply import ApplyTargetRules
 from xtir.tools.formats import UpstreamFormat
 from xtir.tools.sources import read_module
 
@@ -67,7 +67,7 @@ def call(text, func, arguments):
 
 def check_function(func, opt, translate, arguments=None):
     with xtir.target.Target("llvm"):
-        mod = scheduled(xtir.IRModule({"main": func}))
+        mod = ApplyTargetRules()(xtir.IRModule({"main": func}))
         lowered = LowerSTir()(mod)
         ConvertTirxToLLVM().apply(default_context(), module := lowered.op)
         tool([translate, "--mlir-to-llvmir"], tool([opt], exported(module)))

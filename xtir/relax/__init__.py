@@ -1,5 +1,6 @@
 """Relax under TVM's names: its values and types, its passes, and running a compiled module."""
 
+from xtir.passes.graph_pipeline import get_pipeline, register_pipeline
 from xtir.relax import distributed, op, transform
 from xtir.relax.block_builder import BlockBuilder
 from xtir.relax.vm import VirtualMachine, build
@@ -11,5 +12,6 @@ from xtir.script.module import Function
 
 __all__ = [
     "BlockBuilder", "Constant", "Expr", "Function", "ShapeType", "TensorType", "TupleType", "Var",
-    "VarBinding", "VirtualMachine", "build", "const", "distributed", "op", "transform",
+    "VarBinding", "VirtualMachine", "build", "const", "distributed", "get_pipeline", "op",
+    "register_pipeline", "transform",
 ]  # fmt: skip

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from xtir.backends.runtime.executable import Executable
+from xtir.compiler import compile
 
-def build(mod: Any, target: Any = None) -> Any:
+
+def build(mod: Any, target: Any = None, **options: Any) -> Executable:
     """`xtir.compile`."""
-    from xtir.compiler import compile
-
-    return compile(mod, target)
+    return compile(mod, target, **options)
 
 
 class VirtualMachine:

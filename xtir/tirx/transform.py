@@ -3,7 +3,7 @@
 from xtir.passes.gpu.align_vector_guards import AlignVectorGuards
 from xtir.passes.gpu.split_host_device import SplitHostDevice
 from xtir.passes.hoisting import HoistedConditionals, HoistedLetBindings
-from xtir.passes.sequences import prim_func_pass
+from xtir.passes.python_passes import prim_func_pass
 from xtir.passes.stir.convert_ssa import ConvertSSA
 from xtir.passes.tirx.block_long_sums import BlockLongSums
 from xtir.passes.tirx.collapse_parallel_loops import CollapseParallelLoops

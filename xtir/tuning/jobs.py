@@ -21,6 +21,7 @@ from xtir.dialects.errors import XtirError
 from xtir.dialects.executor.samples import TOLERANCES, difference, sample_arguments
 from xtir.dialects.parsing import parse_mlir
 from xtir.dialects.target import Target
+from xtir.loading import executable_of
 from xtir.passes.analysis.kernels import updated_in_place
 from xtir.passes.context import PassContext
 from xtir.schedule.core.schedule import Schedule
@@ -105,10 +106,16 @@ def draft(problem: Problem, proposal: Proposal, patience: float) -> Any:
     return isolated(job, patience)
 
 
+def _executable(func: PrimFunc, target: Target) -> Executable:
+    """Candidates would only crowd the cache."""
+    binary = compiler.build(IRModule.from_expr(func), compiler.CompileOptions(target, use_cache=False))
+    return executable_of(binary, emulate=False)
+
+
 @lru_cache(maxsize=64)
 def _baseline(problem: Problem, text: str) -> Executable:
     with problem.context() as target:
-        return compiler.compile(_parse(text), target)
+        return _executable(_parse(text), target)
 
 
 @lru_cache(maxsize=2)
@@ -170,7 +177,7 @@ def _timing(own: Sequence[float], baseline: Sequence[float]) -> Comparison:
 
 def _compiled(problem: Problem, watch: Watch, make: Callable[[], PrimFunc]) -> Executable:
     with watch.turn("compiling", problem.timeout), problem.context() as target:
-        return compiler.compile(make(), target)
+        return _executable(make(), target)
 
 
 def measure_default(problem: Problem, text: str, patience: float) -> Any:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
-import signal
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
@@ -14,23 +11,19 @@ from typing import Any, TypeVar
 
 import loky
 
+from xtir.compiler.workers import follow_parent
 from xtir.dialects.errors import XtirError
 from xtir.dialects.target import thread_count
 from xtir.tuning.isolation import WAITING, Failure
 
 KeyT = TypeVar("KeyT")
-_SET_PARENT_DEATH_SIGNAL = 1
 _IDLE_SECONDS = 60
 _MOST_WORKERS = 16
 _LONGEST_WAIT = 600
 
 
 def _start(parent: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the tuner ends its workers
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
-    if os.getppid() != parent:
-        os._exit(1)
+    follow_parent(parent)
     import_module("xtir.tuning.jobs")
 
 

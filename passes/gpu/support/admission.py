@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import warnings
-
 from xdsl.ir import SSAValue
 
 from xtir.dialects import tirx
-from xtir.dialects.errors import XtirError, XtirWarning
+from xtir.dialects.errors import XtirError, warn
 from xtir.dialects.rewriting import walk
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES
 from xtir.passes.analysis.accesses import Analysis
@@ -36,7 +34,7 @@ class Admission:
                 if loop.kind == "launch":
                     raise XtirError(f"{loop.axis} cannot be launched here: {problem}", loop)
                 message = f"the loop {loop.label} runs in order and not on {loop.axis}, because {problem}"
-                warnings.warn(str(XtirError(message, loop)), XtirWarning, stacklevel=1)
+                warn(message, loop)
                 loop.set_kind("serial")
 
     def _problem(self, loop: tirx.ForOp) -> str | None:

@@ -1,0 +1,1 @@
+"""The passes that only a CPU needs, and its pipeline."""

@@ -1,0 +1,28 @@
+"""What the passes that schedule each function of a module have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from xdsl.dialects.builtin import ModuleOp
+
+from xtir.dialects import edits, function
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.rewriting import clone
+from xtir.passes.analysis.kernels import IS_SCHEDULED
+from xtir.schedule.core.schedule import Schedule
+from xtir.script.module import PrimFunc
+
+
+def schedule_functions(module: ModuleOp, schedule: Callable[[PrimFunc], Schedule | None]) -> None:
+    """Replace each function by what `schedule` makes of a copy, if anything, and mark it as scheduled."""
+    for op in list(module.ops):
+        if not function.is_kernel(op):
+            continue
+        sch = schedule(PrimFunc(clone(op)))
+        if sch is None:
+            continue
+        scheduled = sch.mod[sch.func_working_on or "main"].with_attr(IS_SCHEDULED, True).op
+        scheduled.sym_name = op.sym_name
+        Emitter.before(op).add(scheduled)
+        edits.erase(op)

@@ -1,0 +1,57 @@
+"""The names under which the cache keeps a module or a kernel."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from functools import cache
+
+from xtir.backends.cache import compiler_digest
+from xtir.backends.llvm import machine
+from xtir.dialects import plugins, relax
+from xtir.dialects.errors import location_of
+from xtir.dialects.rewriting import walk
+from xtir.dialects.target import Target
+from xtir.passes.analysis.kernels import fingerprint
+from xtir.passes.context import PassContext
+from xtir.script.module import BaseFunc, IRModule, PrimFunc
+
+_plugins_digest = cache(plugins.digest)
+
+
+def _graph_parts(func: BaseFunc) -> Iterator[str | bytes]:
+    """Its text, its weights, and the positions that its errors show."""
+    yield str(func.op)
+    positions: list[tuple[str, int, int]] = []
+    for op in walk(func.op):
+        if (at := location_of(op)) is not None:
+            positions.append((at.filename.data, at.line.data, at.column.data))
+        value = op.properties.get("value")
+        if isinstance(value, relax.ArrayAttr):
+            yield "omitted" if value.data.values is None else value.data.digest
+    yield repr(positions)
+
+
+def _module_parts(mod: IRModule) -> Iterator[str | bytes]:
+    yield repr((mod.attrs, mod.global_infos))
+    for name, func in mod.functions.items():
+        yield name
+        if isinstance(func, PrimFunc):
+            yield fingerprint(func.op, exact=True)
+        else:
+            yield from _graph_parts(func)
+
+
+def _machine_of(target: Target) -> str:
+    caches = [target.cache_bytes(level) for level in (1, 2, 3)]
+    return repr((target.attrs, machine.needs_of(target), target.num_cores, caches))
+
+
+def key_for(mod: IRModule, targets: Iterable[Target], recipe: str) -> str:
+    """For `mod` as this compiler translates it, in the current context, by the passes that `recipe` lists."""
+    digest = hashlib.sha256(compiler_digest() + _plugins_digest())
+    setup = [recipe, PassContext.current().cache_key(), *map(_machine_of, targets)]
+    for part in (*setup, *_module_parts(mod)):
+        data = part if isinstance(part, bytes) else part.encode(errors="surrogatepass")
+        digest.update(hashlib.sha256(data).digest())
+    return digest.hexdigest()[:40]
