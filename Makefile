@@ -12,7 +12,7 @@ endif
 # pip compiles nothing of an editable install, and Python may be told to cache nothing itself.
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
-.PHONY: demo test test-all test-arm lint fuzz fuzz-tvm check-mlir bench bench-search bench-ranks docs clean gpu-kit gpu-site test-gpu bench-gpu check-pycuda
+.PHONY: demo test test-all test-arm test-oldest lint fuzz fuzz-tvm check-mlir bench bench-search bench-ranks docs clean gpu-kit gpu-site test-gpu bench-gpu check-pycuda
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -48,6 +48,21 @@ $(ARM)/.ready: pyproject.toml
 	"$(ARM)/qemu/bin/python" -m pip install -q --target "$(ARM)/site" --only-binary=:all: \
 	  $(foreach glibc,2014 _2_27 _2_28,--platform manylinux$(glibc)_aarch64) . pytest
 	rm -r "$(ARM)/site/xtir"
+	@touch $@
+
+# The tests that lean most on other packages, with each at its lower bound in pyproject.toml.
+OLDEST := build/oldest
+OLDEST_TESTS := artifacts compiled_calls dlpack executor models mpi odd_names onnx_external_data onnx_import \
+  opencl packaging pass_infrastructure tools_run tuning
+
+test-oldest: $(OLDEST)/.has-test
+	$(OLDEST)/bin/lit -sv --no-progress-bar test/tools
+	$(OLDEST)/bin/pytest -q -rs -n auto $(OLDEST_TESTS:%=test/python/test_%.py) $(ARGS)
+
+$(OLDEST)/.has-test: pyproject.toml
+	$(PYTHON) -m venv --clear $(OLDEST)
+	$(OLDEST)/bin/python scripts/oldest.py > $(OLDEST)/constraints.txt
+	$(OLDEST)/bin/python -m pip install -q --disable-pip-version-check -c $(OLDEST)/constraints.txt -e ".[test]"
 	@touch $@
 
 lint: $(call needs,lint)

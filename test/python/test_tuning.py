@@ -76,7 +76,8 @@ def test_a_nearby_shape_starts_from_the_best_decisions(pool):
     func, decisions = op.matmul(24, 64, 32), {"0.rows": 3, "0.unrolled_steps": 4}
     database = stored(func, None, decisions=decisions)
     ms.tune_tir(op.matmul(48, 64, 64), max_trials_global=1, database=database, executor=pool, space="rules")
-    assert database.get_all_tuning_records()[-1].decisions == decisions
+    knobs = database.get_all_tuning_records()[-1].knobs
+    assert {name: knobs[name][0] for name in decisions} == decisions
 
 
 def test_a_crash_a_hang_and_a_wrong_result_cost_a_trial_each():
