@@ -14,6 +14,8 @@ from functools import reduce
 from typing import Any, Literal
 
 Kind = Literal["floordiv", "mod", "min", "max"]
+Key = tuple[Any, ...]
+"""Nested tuples of integers, which order atoms and expressions."""
 _RANK = {"floordiv": 1, "mod": 2, "min": 3, "max": 4}
 _serials = itertools.count()
 LARGEST_MERGED_DIVISOR = 1 << 40
@@ -27,13 +29,14 @@ class Var:
 
     def __init__(self, value: Any = None, serial: int | None = None) -> None:
         self.value = value
-        self.key: tuple[Any, ...] = (0, next(_serials) if serial is None else serial)
+        self.key: Key = (0, next(_serials) if serial is None else serial)
         self.vars: frozenset[Var] = frozenset((self,))
         self.expr = Expr({(self,): 1}, 0)
 
     def __repr__(self) -> str:
-        name = self.value if isinstance(self.value, str) else getattr(self.value, "name_hint", None)
-        return name or f"v{self.key[1]}"
+        if isinstance(self.value, str) and self.value:
+            return self.value
+        return getattr(self.value, "name_hint", None) or f"v{self.key[1]}"
 
 
 class Call:
@@ -43,8 +46,9 @@ class Call:
 
     def __init__(self, kind: Kind, lhs: Expr, rhs: Expr) -> None:
         self.kind: Kind = kind
-        self.lhs, self.rhs = lhs, rhs
-        self.key: tuple[Any, ...] = (_RANK[kind], lhs.key, rhs.key)
+        self.lhs = lhs
+        self.rhs = rhs
+        self.key: Key = (_RANK[kind], lhs.key, rhs.key)
         self.vars: frozenset[Var] = lhs.vars | rhs.vars
         self._hash = hash(self.key)
 
@@ -68,36 +72,53 @@ class Call:
 
 Atom = Var | Call
 Monomial = tuple[Atom, ...]
+_NO_VARIABLES: frozenset[Var] = frozenset()
 
 
-def atom_key(atom: Atom) -> tuple[Any, ...]:
+def atom_key(atom: Atom) -> Key:
     """The sort key of atoms: by creation, never by hash."""
     return atom.key
+
+
+def _monomial_key(monomial: Monomial) -> Key:
+    return tuple([atom.key for atom in monomial])
+
+
+def _without_zeros(terms: dict[Monomial, int]) -> dict[Monomial, int]:
+    if 0 not in terms.values():
+        return terms
+    return {monomial: coefficient for monomial, coefficient in terms.items() if coefficient}
 
 
 class Expr:
     """`offset` plus a sum of products of atoms, each with a non-zero coefficient."""
 
-    __slots__ = ("_key", "_vars", "offset", "terms")
+    __slots__ = ("_hash", "_key", "_vars", "offset", "terms")
 
     def __init__(self, terms: dict[Monomial, int], offset: int) -> None:
         self.terms = terms
         self.offset = offset
-        self._key: tuple[Any, ...] | None = None
+        self._hash: int | None = None
+        self._key: Key | None = None
         self._vars: frozenset[Var] | None = None
 
     @property
-    def key(self) -> tuple[Any, ...]:
+    def key(self) -> Key:
         if self._key is None:
-            terms = sorted((tuple([a.key for a in m]), c) for m, c in self.terms.items())
-            self._key = (tuple(terms), self.offset)
+            terms = [(_monomial_key(monomial), factor) for monomial, factor in self.terms.items()]
+            self._key = (tuple(sorted(terms)), self.offset)
         return self._key
 
     @property
     def vars(self) -> frozenset[Var]:
-        if self._vars is None:
-            self._vars = frozenset().union(*[a.vars for m in self.terms for a in m])
-        return self._vars
+        found = self._vars
+        if found is None:
+            found = _NO_VARIABLES
+            for monomial in self.terms:
+                for atom in monomial:
+                    found = found | atom.vars
+            self._vars = found
+        return found
 
     @property
     def constant(self) -> int | None:
@@ -123,6 +144,14 @@ class Expr:
                 return monomial[0]
         return None
 
+    @property
+    def has_calls(self) -> bool:
+        for monomial in self.terms:
+            for atom in monomial:
+                if type(atom) is Call:
+                    return True
+        return False
+
     def calls(self) -> Iterator[Call]:
         """Every call in the expression, inner ones first."""
         for monomial in self.terms:
@@ -138,13 +167,19 @@ class Expr:
         rest: dict[Monomial, int] = {}
         scalar = 0
         for monomial, coefficient in self.terms.items():
-            others = tuple([a for a in monomial if a != atom])
-            if len(others) + 1 < len(monomial) or any(atom in a.vars for a in others):
-                return None
+            others: list[Atom] = []
+            for factor in monomial:
+                if factor == atom:
+                    continue
+                if atom in factor.vars:
+                    return None
+                others.append(factor)
             if len(others) == len(monomial):
                 rest[monomial] = coefficient
+            elif len(others) + 1 < len(monomial):
+                return None
             elif others:
-                slope[others] = coefficient
+                slope[tuple(others)] = coefficient
             else:
                 scalar = coefficient
         return Expr(slope, scalar), Expr(rest, self.offset)
@@ -159,28 +194,41 @@ class Expr:
     def partition(self, variables: Iterable[Var]) -> tuple[Expr, Expr]:
         """The terms that involve any of `variables`, and the rest."""
         chosen = self.vars.intersection(variables)
-        terms = {m: c for m, c in self.terms.items() if any(not a.vars.isdisjoint(chosen) for a in m)}
-        return Expr(terms, 0), Expr({m: c for m, c in self.terms.items() if m not in terms}, self.offset)
+        involved: dict[Monomial, int] = {}
+        rest: dict[Monomial, int] = {}
+        for monomial, coefficient in self.terms.items():
+            if all(chosen.isdisjoint(atom.vars) for atom in monomial):
+                rest[monomial] = coefficient
+            else:
+                involved[monomial] = coefficient
+        return Expr(involved, 0), Expr(rest, self.offset)
 
     def map_atoms(self, replace: Callable[[Atom], Expr | None]) -> Expr:
         """Replace each top-level atom for which `replace` gives an expression."""
         terms: dict[Monomial, int] = {}
-        offset, changed = self.offset, False
+        offset = self.offset
+        is_changed = False
         for monomial, coefficient in self.terms.items():
-            factors = [replace(atom) for atom in monomial]
-            if all(factor is None for factor in factors):
+            if len(monomial) == 1:
+                value = replace(monomial[0])
+            else:
+                value = _mapped_product(monomial, replace)
+            if value is None:
                 terms[monomial] = terms.get(monomial, 0) + coefficient
                 continue
-            changed = True
-            value = reduce(Expr.__mul__, [a.expr if f is None else f for a, f in zip(monomial, factors)])
+            if coefficient == 1 and not self.offset and len(self.terms) == 1:
+                return value
+            is_changed = True
             offset += coefficient * value.offset
-            for m, c in value.terms.items():
-                terms[m] = terms.get(m, 0) + c * coefficient
-        return Expr({m: c for m, c in terms.items() if c}, offset) if changed else self
+            for inner, factor in value.terms.items():
+                terms[inner] = terms.get(inner, 0) + factor * coefficient
+        if not is_changed:
+            return self
+        return Expr(_without_zeros(terms), offset)
 
     def substitute(self, mapping: Mapping[Var, Expr]) -> Expr:
         """Replace all the variables in `mapping` at once."""
-        if mapping.keys().isdisjoint(self.vars):
+        if not self.terms or not mapping:
             return self
 
         def replace(atom: Atom) -> Expr | None:
@@ -192,16 +240,23 @@ class Expr:
 
         return self.map_atoms(replace)
 
-    def __add__(self, other: Expr | int) -> Expr:
-        if isinstance(other, int):
-            return Expr(self.terms, self.offset + other) if other else self
-        terms = dict(self.terms)
+    def _plus(self, other: Expr, sign: int) -> Expr:
+        offset = self.offset + other.offset * sign
+        if not other.terms:
+            return Expr(self.terms, offset)
+        terms = self.terms.copy()
         for monomial, coefficient in other.terms.items():
-            if total := terms.get(monomial, 0) + coefficient:
+            total = terms.get(monomial, 0) + coefficient * sign
+            if total:
                 terms[monomial] = total
             else:
                 del terms[monomial]
-        return Expr(terms, self.offset + other.offset)
+        return Expr(terms, offset)
+
+    def __add__(self, other: Expr | int) -> Expr:
+        if isinstance(other, int):
+            return Expr(self.terms, self.offset + other) if other else self
+        return self._plus(other, 1)
 
     __radd__ = __add__
 
@@ -209,41 +264,50 @@ class Expr:
         return Expr({m: -c for m, c in self.terms.items()}, -self.offset)
 
     def __sub__(self, other: Expr | int) -> Expr:
-        return self + -other
+        if isinstance(other, int):
+            return Expr(self.terms, self.offset - other) if other else self
+        return self._plus(other, -1)
 
     def __rsub__(self, other: int) -> Expr:
         return -self + other
 
+    def _scaled(self, factor: int) -> Expr:
+        if factor == 0:
+            return ZERO
+        if factor == 1:
+            return self
+        return Expr({m: c * factor for m, c in self.terms.items()}, self.offset * factor)
+
     def __mul__(self, other: Expr | int) -> Expr:
         if isinstance(other, int):
-            if other in (0, 1):
-                return self if other else ZERO
-            return Expr({m: c * other for m, c in self.terms.items()}, self.offset * other)
+            return self._scaled(other)
         if not other.terms:
-            return self * other.offset
+            return self._scaled(other.offset)
         if not self.terms:
-            return other * self.offset
+            return other._scaled(self.offset)
         terms: dict[Monomial, int] = {}
         for left, a in (*self.terms.items(), ((), self.offset)):
             for right, b in (*other.terms.items(), ((), other.offset)):
                 monomial = tuple(sorted(left + right, key=atom_key))
                 terms[monomial] = terms.get(monomial, 0) + a * b
         offset = terms.pop(())
-        return Expr({m: c for m, c in terms.items() if c}, offset)
+        return Expr(_without_zeros(terms), offset)
 
     __rmul__ = __mul__
 
     def __floordiv__(self, other: Expr | int) -> Expr:
-        divisor = other if isinstance(other, int) else other.constant
-        if divisor is not None:
-            return _floordiv(self, divisor)
-        return ZERO if self == 0 else Call("floordiv", self, const(other)).expr
+        if isinstance(other, int):
+            return _floordiv(self, other)
+        if not other.terms:
+            return _floordiv(self, other.offset)
+        return ZERO if self == 0 else Call("floordiv", self, other).expr
 
     def __mod__(self, other: Expr | int) -> Expr:
-        divisor = other if isinstance(other, int) else other.constant
-        if divisor is not None:
-            return _mod(self, divisor)
-        return ZERO if self == 0 else Call("mod", self, const(other)).expr
+        if isinstance(other, int):
+            return _mod(self, other)
+        if not other.terms:
+            return _mod(self, other.offset)
+        return ZERO if self == 0 else Call("mod", self, other).expr
 
     def ceildiv(self, other: Expr | int) -> Expr:
         """The quotient rounded up, for a positive divisor."""
@@ -251,25 +315,28 @@ class Expr:
 
     def split_multiple(self, factor: int) -> tuple[Expr, Expr]:
         """`(q, r)` such that this is `q * factor + r`; `q` takes the terms that `factor` divides."""
-        quotient = {m: c // factor for m, c in self.terms.items() if c % factor == 0}
-        rest = {m: c for m, c in self.terms.items() if c % factor}
+        quotient: dict[Monomial, int] = {}
+        rest: dict[Monomial, int] = {}
+        for monomial, coefficient in self.terms.items():
+            if coefficient % factor:
+                rest[monomial] = coefficient
+            else:
+                quotient[monomial] = coefficient // factor
         return Expr(quotient, self.offset // factor), Expr(rest, self.offset % factor)
 
     def divide(self, divisor: Expr) -> tuple[Expr, Expr]:
         """Polynomial division: `(q, r)` such that this is `q * divisor + r`."""
+        if divisor == 0:
+            return ZERO, self
         if not divisor.terms:
-            return self.split_multiple(divisor.offset) if divisor.offset else (ZERO, self)
-        lead = max(divisor.terms, key=lambda m: (len(m), [a.key for a in m]))
-        quotient, rest = ZERO, self
-        while True:
-            for monomial, coefficient in rest.terms.items():
-                others = _without(monomial, lead)
-                if others is not None and coefficient % divisor.terms[lead] == 0:
-                    term = (Expr({others: 1}, 0) if others else ONE) * (coefficient // divisor.terms[lead])
-                    quotient, rest = quotient + term, rest - term * divisor
-                    break
-            else:
-                return quotient, rest
+            return self.split_multiple(divisor.offset)
+        lead = max(divisor.terms, key=lambda monomial: (len(monomial), _monomial_key(monomial)))
+        quotient = ZERO
+        rest = self
+        while (term := _term_over(rest, lead, divisor.terms[lead])) is not None:
+            quotient += term
+            rest -= term * divisor
+        return quotient, rest
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Expr):
@@ -277,11 +344,22 @@ class Expr:
         return not self.terms and self.offset == other
 
     def __hash__(self) -> int:
-        return hash((frozenset(self.terms.items()), self.offset)) if self.terms else hash(self.offset)
+        if not self.terms:
+            return hash(self.offset)
+        if self._hash is None:
+            self._hash = hash((frozenset(self.terms.items()), self.offset))
+        return self._hash
 
     def __repr__(self) -> str:
-        terms = [" * ".join([*map(repr, m), *([str(c)] * (c != 1))]) for m, c in self.terms.items()]
-        return " + ".join(terms + [str(self.offset)] * bool(self.offset or not terms))
+        terms: list[str] = []
+        for monomial, coefficient in self.terms.items():
+            factors = list(map(repr, monomial))
+            if coefficient != 1:
+                factors.append(str(coefficient))
+            terms.append(" * ".join(factors))
+        if self.offset or not terms:
+            terms.append(str(self.offset))
+        return " + ".join(terms)
 
 
 ZERO = Expr({}, 0)
@@ -308,6 +386,13 @@ def variables(exprs: Iterable[Expr]) -> list[Var]:
     return sorted(frozenset().union(*[e.vars for e in exprs]), key=atom_key)
 
 
+def _mapped_product(monomial: Monomial, replace: Callable[[Atom], Expr | None]) -> Expr | None:
+    factors = [replace(atom) for atom in monomial]
+    if all(factor is None for factor in factors):
+        return None
+    return product(atom.expr if factor is None else factor for atom, factor in zip(monomial, factors))
+
+
 def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
     rest = list(monomial)
     for factor in factors:
@@ -317,16 +402,33 @@ def _without(monomial: Monomial, factors: Monomial) -> Monomial | None:
     return tuple(rest)
 
 
-def _inner_calls(expr: Expr, kind: Kind) -> Iterator[tuple[Call, int, int]]:
+def _term_over(expr: Expr, factors: Monomial, factor: int) -> Expr | None:
+    """The first term that is a multiple of `factors` times `factor`, divided by that."""
+    for monomial, coefficient in expr.terms.items():
+        others = _without(monomial, factors)
+        if others is not None and coefficient % factor == 0:
+            if not others:
+                return const(coefficient // factor)
+            return Expr({others: coefficient // factor}, 0)
+    return None
+
+
+def _inner_calls(expr: Expr, kind: Kind) -> list[tuple[Call, int, int]]:
     """The terms that are one call of `kind` by a constant: the call, that constant, the coefficient."""
-    for (atom, *others), coefficient in sorted(expr.terms.items(), key=lambda t: t[0][0].key):
-        if not others and isinstance(atom, Call) and atom.kind == kind and not atom.rhs.terms:
-            yield atom, atom.rhs.offset, coefficient
+    found: list[tuple[Call, int, int]] = []
+    for monomial, coefficient in expr.terms.items():
+        atom = monomial[0]
+        if isinstance(atom, Call) and atom.kind == kind and len(monomial) == 1 and not atom.rhs.terms:
+            found.append((atom, atom.rhs.offset, coefficient))
+    found.sort(key=lambda term: term[0].key)
+    return found
 
 
 def _floordiv(value: Expr, divisor: int) -> Expr:
-    if divisor <= 0:
-        return _floordiv(-value, -divisor) if divisor else ZERO
+    if divisor == 0:
+        return ZERO
+    if divisor < 0:
+        return _floordiv(-value, -divisor)
     quotient, rest = value.split_multiple(divisor)
     if not rest.terms:
         return quotient
@@ -343,8 +445,10 @@ def _floordiv(value: Expr, divisor: int) -> Expr:
 
 
 def _mod(value: Expr, divisor: int) -> Expr:
-    if divisor <= 0:
-        return -_mod(-value, -divisor) if divisor else ZERO
+    if divisor == 0:
+        return ZERO
+    if divisor < 0:
+        return -_mod(-value, -divisor)
     rest = value.split_multiple(divisor)[1]
     if not rest.terms:
         return rest
@@ -360,7 +464,9 @@ def _mod(value: Expr, divisor: int) -> Expr:
 def _extreme(kind: Kind, lhs: Expr, rhs: Expr) -> Expr:
     if lhs.terms == rhs.terms:
         return lhs if (lhs.offset <= rhs.offset) == (kind == "min") else rhs
-    return (Call(kind, lhs, rhs) if lhs.key > rhs.key else Call(kind, rhs, lhs)).expr
+    if lhs.key > rhs.key:
+        return Call(kind, lhs, rhs).expr
+    return Call(kind, rhs, lhs).expr
 
 
 def minimum(*values: Expr) -> Expr:
@@ -375,7 +481,9 @@ def apply(kind: Kind, lhs: Expr, rhs: Expr) -> Expr:
     """The canonical form of `kind(lhs, rhs)`."""
     if kind == "floordiv":
         return lhs // rhs
-    return lhs % rhs if kind == "mod" else _extreme(kind, lhs, rhs)
+    if kind == "mod":
+        return lhs % rhs
+    return _extreme(kind, lhs, rhs)
 
 
 def operands_of(kind: Kind, expr: Expr) -> list[Expr]:
@@ -386,15 +494,25 @@ def operands_of(kind: Kind, expr: Expr) -> list[Expr]:
     return [expr]
 
 
+def conjunction(conditions: Sequence[Expr]) -> Expr:
+    """One condition that holds exactly when all of these do."""
+    return minimum(*conditions) if conditions else ZERO
+
+
+def _opposite(condition: Expr) -> list[Expr]:
+    found: list[Expr] = []
+    for option in operands_of("max", condition):
+        found.append(maximum(*[-part - 1 for part in operands_of("min", option)]))
+    return found
+
+
 def negate(conditions: Sequence[Expr]) -> list[Expr]:
     """The conjunction that holds exactly when `conditions` does not."""
     if not conditions:
         return [const(-1)]
-    alternatives = [
-        [maximum(*[-c - 1 for c in operands_of("min", option)]) for option in operands_of("max", condition)]
-        for condition in conditions
-    ]
-    return alternatives[0] if len(alternatives) == 1 else [maximum(*[minimum(*a) for a in alternatives])]
+    if len(conditions) == 1:
+        return _opposite(conditions[0])
+    return [maximum(*[conjunction(_opposite(condition)) for condition in conditions])]
 
 
 def flat_index(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
+from functools import reduce
 
 from xtir.dialects.index import linear
 from xtir.dialects.index.expr import Atom, Call, Expr, Monomial, Var, operands_of
@@ -17,9 +18,11 @@ Interval = tuple[float, float]
 
 _ANYTHING: Interval = (-math.inf, math.inf)
 _MOST_CASE_SPLITS = 5
+_LARGEST_SOUGHT_BOUND = 1 << 12
 
 
 def _times(a: Interval, b: Interval) -> Interval:
+    """Zero times an infinite bound is zero."""
     corners = [x * y if x and y else 0 for x in a for y in b]
     return min(corners), max(corners)
 
@@ -27,7 +30,31 @@ def _times(a: Interval, b: Interval) -> Interval:
 def _over(value: float, divisor: float) -> float:
     if math.isinf(value):
         return value
-    return -(value < 0) if math.isinf(divisor) else value // divisor
+    if math.isinf(divisor):
+        return -1 if value < 0 else 0
+    return value // divisor
+
+
+def _remainder_bounds(dividend: Interval, divisor: Interval) -> Interval:
+    low, high = dividend
+    least, most = divisor
+    if least == most and math.isfinite(high - low) and low // least == high // least:
+        return low % least, high % least
+    if low >= 0:
+        return 0, min(most - 1, high)
+    return 0, most - 1
+
+
+def _quotient_bounds(dividend: Interval, divisor: Interval) -> Interval:
+    least, most = divisor
+    corners = [_over(x, y) for x in dividend for y in (max(least, 1), most)]
+    if least == 0:
+        corners.append(0)
+    return min(corners), max(corners)
+
+
+def _is_linear(expr: Expr) -> bool:
+    return all(len(monomial) == 1 for monomial in expr.terms)
 
 
 class Facts:
@@ -52,12 +79,15 @@ class Facts:
 
     def with_range(self, var: Var, start: Expr, stop: Expr) -> Facts:
         """These facts and `start <= var < stop`."""
-        if (facts := self._narrowed.get((var, start, stop))) is None:
-            facts = self._narrowed[var, start, stop] = self._with_range(var, start, stop)
+        key = (var, start, stop)
+        facts = self._narrowed.get(key)
+        if facts is None:
+            facts = self._narrowed[key] = self._with_range(var, start, stop)
         return facts
 
     def _with_range(self, var: Var, start: Expr, stop: Expr) -> Facts:
-        low, high = self.bounds(start)[0], self.bounds(stop)[1] - 1
+        low = self.bounds(start)[0]
+        high = self.bounds(stop)[1] - 1
         facts = Facts({**self.limits, var: (low, high)}, self.known, self.impossible or low > high)
         if not start.terms and not stop.terms:
             return facts
@@ -80,16 +110,19 @@ class Facts:
         self.impossible |= high < 0
         if low >= 0 or high < 0:
             return
-        monomials = list(condition.terms)
-        if len(monomials) == 1 and len(monomials[0]) == 1:
-            coefficient = condition.terms[monomials[0]]
+        first, *others = condition.terms
+        if not others and len(first) == 1:
+            coefficient = condition.terms[first]
             bound = condition.offset // abs(coefficient)
-            self._limit(monomials[0][0], (-bound, math.inf) if coefficient > 0 else (-math.inf, bound))
-            if isinstance(monomials[0][0], Var):
+            if coefficient > 0:
+                self._limit(first[0], (-bound, math.inf))
+            else:
+                self._limit(first[0], (-math.inf, bound))
+            if isinstance(first[0], Var):
                 return
         elif condition.offset < 0:  # a positive product has no zero factor
-            for atom in monomials[0]:
-                if all(atom in m for m in monomials) and self._atom_bounds(atom)[0] == 0:
+            for atom in first:
+                if all(atom in monomial for monomial in others) and self._atom_bounds(atom)[0] == 0:
                     self._limit(atom, (1, math.inf))
         if condition not in self.known:
             self.known += (condition,)
@@ -103,36 +136,41 @@ class Facts:
         """Constant bounds of `expr`, by interval arithmetic."""
         low = high = expr.offset
         for monomial, coefficient in expr.terms.items():
-            a, b = self._atom_bounds(monomial[0])
-            for atom in monomial[1:]:
-                a, b = _times((a, b), self._atom_bounds(atom))
+            atom = monomial[0]
+            if len(monomial) > 1:
+                least, most = reduce(_times, map(self._atom_bounds, monomial))
+            elif type(atom) is Var:
+                least, most = self.limits.get(atom, _ANYTHING)
+            else:
+                least, most = self._atom_bounds(atom)
             if coefficient < 0:
-                a, b = b, a
-            low, high = low + a * coefficient, high + b * coefficient
+                least, most = most, least
+            low += least * coefficient
+            high += most * coefficient
         return low, high
 
     def _atom_bounds(self, atom: Atom) -> Interval:
         if isinstance(atom, Var):
             return self.limits.get(atom, _ANYTHING)
-        if (interval := self._cache.get(atom)) is None:
-            (a, b), (c, d) = self._call_bounds(atom), self.limits.get(atom, _ANYTHING)
-            interval = self._cache[atom] = max(a, c), min(b, d)
+        interval = self._cache.get(atom)
+        if interval is None:
+            low, high = self._call_bounds(atom)
+            least, most = self.limits.get(atom, _ANYTHING)
+            interval = self._cache[atom] = max(low, least), min(high, most)
         return interval
 
     def _call_bounds(self, call: Call) -> Interval:
-        (a, b), (c, d) = self.bounds(call.lhs), self.bounds(call.rhs)
+        lhs = self.bounds(call.lhs)
+        rhs = self.bounds(call.rhs)
         if call.kind == "min":
-            return min(a, c), min(b, d)
+            return min(lhs[0], rhs[0]), min(lhs[1], rhs[1])
         if call.kind == "max":
-            return max(a, c), max(b, d)
-        if c < 0 or d < 1:
+            return max(lhs[0], rhs[0]), max(lhs[1], rhs[1])
+        if rhs[0] < 0 or rhs[1] < 1:
             return _ANYTHING
         if call.kind == "mod":
-            if c == d and math.isfinite(b - a) and a // c == b // c:
-                return a % c, b % c
-            return 0, min(d - 1, b) if a >= 0 else d - 1
-        corners = [_over(x, y) for x in (a, b) for y in (max(c, 1), d)] + [0] * (c == 0)
-        return min(corners), max(corners)
+            return _remainder_bounds(lhs, rhs)
+        return _quotient_bounds(lhs, rhs)
 
     def evident(self, condition: Expr) -> bool:
         """A cheap proof of `condition`: by intervals, or from one known fact."""
@@ -142,21 +180,25 @@ class Facts:
         if high < 0:
             return False
         used = condition.vars
-        return any(
-            not used.isdisjoint(fact.vars) and self.bounds(condition - fact)[0] >= 0 for fact in self.known
-        )
+        for fact in self.known:
+            if not used.isdisjoint(fact.vars) and self.bounds(condition - fact)[0] >= 0:
+                return True
+        return False
 
     def proves(self, condition: Expr) -> bool:
         """Whether `condition >= 0` follows."""
+        proved = self._proved.get(condition)
+        if proved is None:
+            proved = self._proved[condition] = self._proves(condition)
+        return proved
+
+    def _proves(self, condition: Expr) -> bool:
         if self.evident(condition):
             return True
-        used = condition.vars
-        plain = all(len(m) == 1 and isinstance(m[0], Var) for m in condition.terms)
-        if plain and all(used.isdisjoint(fact.vars) for fact in self.known):
+        is_plain = _is_linear(condition) and not condition.has_calls
+        if is_plain and all(condition.vars.isdisjoint(fact.vars) for fact in self.known):
             return False  # intervals are exact here
-        if (proved := self._proved.get(condition)) is None:
-            proved = self._proved[condition] = self.refutes([-condition - 1])
-        return proved
+        return self.refutes([-condition - 1])
 
     def proves_all(self, conditions: Iterable[Expr]) -> bool:
         return all(self.proves(condition) for condition in conditions)
@@ -170,7 +212,8 @@ class Facts:
             return True
         if any(low > 0 or high < 0 for low, high in map(self.bounds, zeros)):
             return True
-        relevant, others = list(conditions), list(self.known)
+        relevant = list(conditions)
+        others = list(self.known)
         used = frozenset().union(*[e.vars for e in (*conditions, *zeros)])
         while linked := [fact for fact in others if not used.isdisjoint(fact.vars)]:
             others = [fact for fact in others if used.isdisjoint(fact.vars)]
@@ -181,23 +224,33 @@ class Facts:
     def upper_bound(self, expr: Expr) -> int | None:
         """A constant that `expr` never exceeds, sharper than intervals where terms cancel."""
         high = self.bounds(expr)[1]
-        if not any(expr.calls()) and math.isfinite(high):
+        if not expr.has_calls and math.isfinite(high):
             return int(high)
-        low, limit = -1, 1
+        exceeded = -1
+        limit = 1
         while limit < high and not self.proves(limit - expr):
-            if limit > 1 << 12:
+            if limit > _LARGEST_SOUGHT_BOUND:
                 return int(high) if math.isfinite(high) else None
-            low, limit = limit, limit * 16
+            exceeded = limit
+            limit *= 16
         limit = int(min(limit, high))
-        while limit - low > 1:
-            middle = (low + limit) // 2
-            low, limit = (low, middle) if self.proves(middle - expr) else (middle, limit)
+        while limit - exceeded > 1:
+            middle = (exceeded + limit) // 2
+            if self.proves(middle - expr):
+                limit = middle
+            else:
+                exceeded = middle
         return limit
 
 
 def _limit_conditions(expr: Expr, limits: Interval) -> list[Expr]:
     low, high = limits
-    return [(expr - int(bound)) * sign for sign, bound in ((1, low), (-1, high)) if math.isfinite(bound)]
+    conditions: list[Expr] = []
+    if math.isfinite(low):
+        conditions.append(expr - int(low))
+    if math.isfinite(high):
+        conditions.append(int(high) - expr)
+    return conditions
 
 
 class _System:
@@ -229,7 +282,8 @@ class _System:
         return terms, expr.offset
 
     def define(self, monomial: Monomial) -> None:
-        value, atom = Expr({monomial: 1}, 0), monomial[0]
+        value = Expr({monomial: 1}, 0)
+        atom = monomial[0]
         low, high = self.facts.bounds(value)
         if math.isfinite(low):
             self.rows.append(({self.columns[monomial]: 1}, -int(low)))
@@ -241,12 +295,14 @@ class _System:
             self.define_division(atom)
         elif isinstance(atom, Call):
             sign = 1 if atom.kind == "min" else -1
+            # Neither gap is negative, and one of them is zero.
             gaps = self.row((atom.lhs - value) * sign), self.row((atom.rhs - value) * sign)
             self.rows += gaps
             self.choices.append(gaps)
 
     def define_division(self, call: Call) -> None:
-        numerator, divisor = call.lhs, call.rhs
+        numerator = call.lhs
+        divisor = call.rhs
         if not self.facts.evident(divisor - 1):
             return
         remainder = numerator - divisor * (numerator // divisor)
@@ -272,8 +328,7 @@ class _System:
             floor = self.facts.bounds(others)[0]
             if floor < 0:
                 continue
-            about = [c for c in self.conditions if (atom,) in c.terms and len(c.terms) <= 2]
-            about = [c for c in about if all(len(m) == 1 for m in c.terms)]
+            about = [c for c in self.conditions if (atom,) in c.terms and len(c.terms) <= 2 and _is_linear(c)]
             if isinstance(atom, Call) and atom.kind == "mod" and self.facts.evident(atom.rhs - 1):
                 about.append(atom.rhs - 1 - atom.expr)
             for condition in about + _limit_conditions(atom.expr, self.facts.bounds(atom.expr)):

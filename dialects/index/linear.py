@@ -8,9 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 
 Row = tuple[dict[int, int], int]
 """Coefficients by column, and a constant term."""
+
+_FrozenRows = tuple[tuple[tuple[tuple[int, int], ...], int], ...]
 
 _MOST_ROWS = 300
 
@@ -21,14 +24,30 @@ class _Contradiction(Exception):
 
 def refuted(inequalities: list[Row], equalities: list[Row]) -> bool:
     """True only if no integer point has all `inequalities` >= 0 and all `equalities` == 0."""
+    return _refuted(_frozen(inequalities), _frozen(equalities))
+
+
+def _frozen(rows: list[Row]) -> _FrozenRows:
+    return tuple([(tuple(terms.items()), offset) for terms, offset in rows])
+
+
+def _thawed(rows: _FrozenRows) -> list[Row]:
+    return [(dict(terms), offset) for terms, offset in rows]
+
+
+@lru_cache(maxsize=512)
+def _refuted(given: _FrozenRows, zeros: _FrozenRows) -> bool:
+    """Rows name no variable, so each copy of a loop nest asks the same questions."""
+    rows = _thawed(given)
+    equalities = _thawed(zeros)
     try:
-        rows = inequalities
         while True:
-            rows, equalities = _tighten(_eliminate_equalities(rows, list(equalities)))
-            if not equalities:
-                if not rows or len(rows) > _MOST_ROWS:
-                    return False
-                rows = _eliminate_column(rows)
+            rows, equalities = _tighten(_eliminate_equalities(rows, equalities))
+            if equalities:
+                continue
+            if not rows or len(rows) > _MOST_ROWS:
+                return False
+            rows = _eliminate_column(rows)
     except _Contradiction:
         return True
 
@@ -43,6 +62,10 @@ def _combine(a: Row, a_times: int, b: Row, b_times: int) -> Row:
     return terms, a[1] * a_times + b[1] * b_times
 
 
+def _divided(terms: dict[int, int], offset: int, divisor: int) -> Row:
+    return {column: c // divisor for column, c in terms.items()}, offset // divisor
+
+
 def _shift(rows: Iterable[Row], column: int, change: Row) -> list[Row]:
     """Replace the variable of `column` by itself plus `change`."""
     return [_combine(row, 1, change, row[0][column]) if column in row[0] else row for row in rows]
@@ -51,19 +74,22 @@ def _shift(rows: Iterable[Row], column: int, change: Row) -> list[Row]:
 def _eliminate_equalities(rows: list[Row], equalities: list[Row]) -> list[Row]:
     while equalities:
         terms, offset = equalities.pop()
-        common = math.gcd(*terms.values())
-        if offset % common if terms else offset:
-            raise _Contradiction
         if not terms:
+            if offset:
+                raise _Contradiction
             continue
-        terms, offset = {k: c // common for k, c in terms.items()}, offset // common
+        common = math.gcd(*terms.values())
+        if offset % common:
+            raise _Contradiction
+        terms, offset = _divided(terms, offset, common)
         column, pivot = min(terms.items(), key=lambda item: abs(item[1]))
         if abs(pivot) == 1:
             change = ({k: -c * pivot for k, c in terms.items()}, -offset * pivot)
         else:  # a step of Euclid's algorithm, as a change of variables that keeps the integer points
             change = ({k: -(c // pivot) for k, c in terms.items() if k != column}, 0)
             equalities.append((terms, offset))
-        rows, equalities = _shift(rows, column, change), _shift(equalities, column, change)
+        rows = _shift(rows, column, change)
+        equalities = _shift(equalities, column, change)
     return rows
 
 
@@ -76,7 +102,7 @@ def _tighten(rows: list[Row]) -> tuple[list[Row], list[Row]]:
                 raise _Contradiction
             continue
         if (common := math.gcd(*terms.values())) > 1:
-            terms, offset = {k: c // common for k, c in terms.items()}, offset // common
+            terms, offset = _divided(terms, offset, common)
         key = tuple(sorted(terms.items()))
         if key not in tightest or offset < tightest[key][1]:
             tightest[key] = terms, offset
@@ -91,18 +117,28 @@ def _tighten(rows: list[Row]) -> tuple[list[Row], list[Row]]:
 
 
 def _eliminate_column(rows: list[Row]) -> list[Row]:
-    signs: dict[int, tuple[list[int], list[int]]] = {}
+    positive: dict[int, list[int]] = {}
+    negative: dict[int, list[int]] = {}
     for terms, _ in rows:
         for column, c in terms.items():
-            signs.setdefault(column, ([], []))[c < 0].append(abs(c))
-    if one_sided := {column for column, (lower, upper) in signs.items() if not lower or not upper}:
+            if column not in positive:
+                positive[column] = []
+                negative[column] = []
+            if c > 0:
+                positive[column].append(c)
+            else:
+                negative[column].append(-c)
+    one_sided = {column for column in positive if not positive[column] or not negative[column]}
+    if one_sided:
         return [row for row in rows if one_sided.isdisjoint(row[0])]
 
     def cost(column: int) -> tuple[int, int]:
-        lower, upper = signs[column]  # with unit coefficients on one side, no precision is lost
+        """With unit coefficients on one side, no precision is lost. Then fewer new rows are better."""
+        lower = positive[column]
+        upper = negative[column]
         return min(max(lower), max(upper)), len(lower) * len(upper) - len(lower) - len(upper)
 
-    column = min(signs, key=cost)
+    column = min(positive, key=cost)
     lower = [row for row in rows if row[0].get(column, 0) > 0]
     upper = [row for row in rows if row[0].get(column, 0) < 0]
     combined = [_combine(a, -b[0][column], b, a[0][column]) for a in lower for b in upper]

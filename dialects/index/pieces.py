@@ -133,10 +133,13 @@ def _forms(pieces: list[_Piece]) -> Iterator[Expr]:
     values = sorted(dict.fromkeys(values), key=lambda value: (count_calls(value), len(value.terms)))
     negated = [_Piece(piece.facts, -piece.value) for piece in pieces]
     for limit in dict.fromkeys([None, ZERO, *values]):
-        if chosen := _least_of(pieces, values, limit):
+        chosen = _least_of(pieces, values, limit)
+        if chosen:
             least = minimum(*chosen)
             yield least if limit is None else maximum(least, limit)
-        if chosen := _least_of(negated, [-value for value in values], None if limit is None else -limit):
+        floor = None if limit is None else -limit
+        chosen = _least_of(negated, [-value for value in values], floor)
+        if chosen:
             greatest = maximum(*(-value for value in chosen))
             yield greatest if limit is None else minimum(greatest, limit)
 

@@ -12,51 +12,77 @@ Ranges = Mapping[Var, tuple[Expr, Expr]]
 """The start and the stop of each variable. They may depend on the other variables."""
 
 
-def interval(expr: Expr, ranges: Ranges, facts: Facts) -> tuple[Expr, Expr] | None:
+_Bounds = tuple[Expr, Expr]
+
+
+def interval(expr: Expr, ranges: Ranges, facts: Facts) -> _Bounds | None:
     """Inclusive bounds of `expr` that are free of the variables in `ranges`, if there are any."""
     moving, fixed = expr.partition(ranges)
     low = high = fixed
     for monomial, coefficient in moving.terms.items():
-        a = b = const(coefficient)
+        term: _Bounds | None = const(coefficient), const(coefficient)
         for atom in sorted(monomial, key=lambda atom: ranges.keys().isdisjoint(atom.vars)):
-            bounds = _atom_interval(atom, ranges, facts)
-            if bounds is None:
+            factor = _atom_interval(atom, ranges, facts)
+            if factor is None:
                 return None
-            if not a.terms and a == b:
-                a, b = (bounds[0] * a, bounds[1] * a) if a.offset > 0 else (bounds[1] * a, bounds[0] * a)
-            elif not facts.evident(bounds[0]):
+            term = _times(term, factor, facts)
+            if term is None:
                 return None
-            elif bounds[0] == bounds[1] or facts.evident(a):
-                a, b = a * bounds[0], b * bounds[1]
-            elif facts.evident(-b):
-                a, b = a * bounds[1], b * bounds[0]
-            else:
-                return None
-        low, high = low + a, high + b
+        low += term[0]
+        high += term[1]
     return low, high
 
 
-def _atom_interval(atom: Atom, ranges: Ranges, facts: Facts) -> tuple[Expr, Expr] | None:
+def _times(term: _Bounds, factor: _Bounds, facts: Facts) -> _Bounds | None:
+    low, high = term
+    least, most = factor
+    if not low.terms and low == high:
+        if low.offset > 0:
+            return least * low, most * low
+        return most * low, least * low
+    if not facts.evident(least):
+        return None
+    if least == most or facts.evident(low):
+        return low * least, high * most
+    if facts.evident(-high):
+        return low * most, high * least
+    return None
+
+
+def _atom_interval(atom: Atom, ranges: Ranges, facts: Facts) -> _Bounds | None:
     if ranges.keys().isdisjoint(atom.vars):
         return atom.expr, atom.expr
     if isinstance(atom, Var):
-        start, last = interval(ranges[atom][0], ranges, facts), interval(ranges[atom][1] - 1, ranges, facts)
-        return None if start is None or last is None else (start[0], last[1])
-    lhs, rhs = interval(atom.lhs, ranges, facts), interval(atom.rhs, ranges, facts)
+        start, stop = ranges[atom]
+        first = interval(start, ranges, facts)
+        last = interval(stop - 1, ranges, facts)
+        if first is None or last is None:
+            return None
+        return first[0], last[1]
+    lhs = interval(atom.lhs, ranges, facts)
+    rhs = interval(atom.rhs, ranges, facts)
+    if rhs is None:
+        return None
     if not atom.divides:
-        if lhs is None or rhs is None:
+        if lhs is None:
             return None
         return apply(atom.kind, lhs[0], rhs[0]), apply(atom.kind, lhs[1], rhs[1])
-    if rhs is None or rhs[0] != rhs[1] or not facts.evident(rhs[0] - 1):
-        return None
     divisor = rhs[0]
-    whole_period = (ZERO, divisor - 1) if atom.kind == "mod" else None
-    if lhs is None:
-        return whole_period
-    first, last = simplify(lhs[0] // divisor, facts), simplify(lhs[1] // divisor, facts)
-    if atom.kind == "floordiv":
-        return first, last
-    if first != last:
-        return whole_period
-    low = simplify(lhs[0] % divisor, facts)
-    return low, low + lhs[1] - lhs[0]
+    if divisor != rhs[1] or not facts.evident(divisor - 1):
+        return None
+    if atom.kind == "mod":
+        return _remainder_interval(lhs, divisor, facts)
+    return None if lhs is None else _quotient_interval(lhs, divisor, facts)
+
+
+def _quotient_interval(dividend: _Bounds, divisor: Expr, facts: Facts) -> _Bounds:
+    return simplify(dividend[0] // divisor, facts), simplify(dividend[1] // divisor, facts)
+
+
+def _remainder_interval(dividend: _Bounds | None, divisor: Expr, facts: Facts) -> _Bounds:
+    if dividend is not None:
+        first, last = _quotient_interval(dividend, divisor, facts)
+        if first == last:
+            low = simplify(dividend[0] % divisor, facts)
+            return low, low + dividend[1] - dividend[0]
+    return ZERO, divisor - 1

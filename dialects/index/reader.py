@@ -7,7 +7,7 @@ from collections.abc import Callable
 from xdsl.parser import AttrParser
 from xdsl.utils.exceptions import ParseError
 
-from xtir.dialects.index.expr import LANE, ZERO, Expr, Var, const, maximum, minimum
+from xtir.dialects.index.expr import LANE, Expr, Var, conjunction, const, maximum, minimum
 
 
 class Reader:
@@ -44,7 +44,8 @@ class Reader:
                 return value
 
     def _primary(self) -> Expr:
-        parser, start = self.parser, self.parser.pos
+        parser = self.parser
+        start = parser.pos
         if parser.parse_optional_punctuation("-"):
             return -self._primary()
         if parser.parse_optional_punctuation("("):
@@ -60,14 +61,18 @@ class Reader:
         for word, combine in (("min", minimum), ("max", maximum)):
             if parser.parse_optional_keyword(word):
                 values = parser.parse_comma_separated_list(parser.Delimiter.PAREN, self.expr)
-                return combine(*values) if values else parser.raise_error(f"{word} needs operands", start)
+                if not values:
+                    parser.raise_error(f"{word} needs operands", start)
+                return combine(*values)
         return parser.expect(self.variable, "expected an index expression").expr
 
     def conditions(self) -> list[Expr]:
         options = [self._conjunction()]
         while self.parser.parse_optional_keyword("or"):
             options.append(self._conjunction())
-        return options[0] if len(options) == 1 else [maximum(*[minimum(*o or [ZERO]) for o in options])]
+        if len(options) == 1:
+            return options[0]
+        return [maximum(*map(conjunction, options))]
 
     def _conjunction(self) -> list[Expr]:
         parts = self._comparison()
@@ -76,7 +81,8 @@ class Reader:
         return parts
 
     def _comparison(self) -> list[Expr]:
-        parser, start = self.parser, self.parser.pos
+        parser = self.parser
+        start = parser.pos
         if (truth := parser.parse_optional_boolean()) is not None:
             return [] if truth else [const(-1)]
         if parser.parse_optional_punctuation("("):
@@ -89,8 +95,9 @@ class Reader:
         lhs = self.expr()
         for symbol, sign in (("<", 1), (">", -1)):
             if parser.parse_optional_characters(symbol):
-                strict = parser.parse_optional_punctuation("=") is None
-                return [(self.expr() - lhs) * sign - int(strict)]
+                is_strict = parser.parse_optional_punctuation("=") is None
+                gap = (self.expr() - lhs) * sign
+                return [gap - 1 if is_strict else gap]
         for _ in "==":
             parser.parse_punctuation("=", " or another comparison")
         difference = lhs - self.expr()

@@ -9,12 +9,21 @@ from xtir.dialects.index.expr import Atom, Call, Expr, Var, apply, const, count_
 from xtir.dialects.index.facts import Facts
 
 
+def single_values(variables: Iterable[Var], facts: Facts) -> dict[Var, Expr]:
+    """The value of each variable that can take one only."""
+    found: dict[Var, Expr] = {}
+    for variable in variables:
+        low, high = facts.bounds(variable.expr)
+        if low == high:
+            found[variable] = const(int(low))
+    return found
+
+
 def simplify(expr: Expr, facts: Facts, *, fold_variables: bool = False) -> Expr:
     """Simplify `expr`. With `fold_variables`, a variable that can take one value only becomes it."""
     if fold_variables:
-        points = {v: facts.bounds(v.expr) for v in expr.vars}
-        expr = expr.substitute({v: const(int(low)) for v, (low, high) in points.items() if low == high})
-    if all(isinstance(atom, Var) for monomial in expr.terms for atom in monomial):
+        expr = expr.substitute(single_values(expr.vars, facts))
+    if not expr.has_calls:
         return expr
     return _recombine(expr.map_atoms(lambda atom: _simplify_atom(atom, facts)), facts)
 
@@ -25,8 +34,9 @@ def simplify_conditions(
     """Simplify a conjunction: `[]` if it always holds, `[-1]` if it never does."""
     kept: list[Expr] = []
     given = facts
-    for condition in (part for c in conditions for part in operands_of("min", c)):
-        options = [simplify(o, given, fold_variables=fold_variables) for o in operands_of("max", condition)]
+    parts = [part for condition in conditions for part in operands_of("min", condition)]
+    for part in parts:
+        options = [simplify(o, given, fold_variables=fold_variables) for o in operands_of("max", part)]
         if any(facts.proves(option) for option in options):
             continue
         options = [option for option in options if not facts.proves(-option - 1)]
@@ -45,7 +55,8 @@ def _simplify_atom(atom: Atom, facts: Facts) -> Expr | None:
     low, high = facts.bounds(atom.expr)
     if low == high:
         return const(int(low))
-    lhs, rhs = simplify(atom.lhs, facts), simplify(atom.rhs, facts)
+    lhs = simplify(atom.lhs, facts)
+    rhs = simplify(atom.rhs, facts)
     if lhs != atom.lhs or rhs != atom.rhs:
         return simplify(apply(atom.kind, lhs, rhs), facts)
     if not atom.divides:
@@ -53,8 +64,14 @@ def _simplify_atom(atom: Atom, facts: Facts) -> Expr | None:
             if facts.proves(large - small):
                 return small if atom.kind == "min" else large
         return None
-    parts = _divide_by_symbol(lhs, rhs, facts) if rhs.terms else _divide(lhs, rhs.offset, facts)
-    return None if parts is None else simplify(parts[atom.kind == "mod"], facts)
+    if rhs.terms:
+        parts = _divide_by_symbol(lhs, rhs, facts)
+    else:
+        parts = _divide(lhs, rhs.offset, facts)
+    if parts is None:
+        return None
+    quotient, remainder = parts
+    return simplify(remainder if atom.kind == "mod" else quotient, facts)
 
 
 def _period(value: Expr, divisor: int, facts: Facts) -> int | None:
@@ -71,8 +88,10 @@ def _divide(value: Expr, divisor: int, facts: Facts) -> tuple[Expr, Expr] | None
     factors = {divisor, *(math.gcd(divisor, c) for c in value.terms.values())} - {1}
     for factor in sorted(factors, reverse=True):
         high, low = value.split_multiple(factor)
-        if (period := _period(low, factor, facts)) is not None:
-            high, rest = high + period, divisor // factor
+        period = _period(low, factor, facts)
+        if period is not None:
+            high += period
+            rest = divisor // factor
             return high // rest, high % rest * factor + low - period * factor
     return None
 
@@ -96,7 +115,8 @@ def _recombine(expr: Expr, facts: Facts) -> Expr:
     for call in calls:
         if call.kind == "mod" and facts.evident(call.rhs - 1):
             expanded = call.lhs - call.rhs * simplify(call.lhs // call.rhs, facts)
-            candidate = expr.map_atoms({call: expanded}.get)  # pyright: ignore[reportArgumentType]
+            replacements: dict[Atom, Expr] = {call: expanded}
+            candidate = expr.map_atoms(replacements.get)
             if count_calls(candidate) < count_calls(expr):
                 return _recombine(candidate, facts)
     return expr

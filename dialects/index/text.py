@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xtir.dialects.index.expr import Atom, Expr, Var, operands_of
+from xtir.dialects.index.expr import Atom, Expr, Key, Monomial, Var, operands_of
 
 OR, AND, COMPARE, SUM, PRODUCT, PRIMARY = 1, 2, 4, 9, 10, 12
 """Precedences, on Python's scale."""
@@ -20,7 +20,12 @@ PYTHON = {"floordiv": "//", "mod": "%", "min": "min", "max": "max", "true": "Tru
 
 def wrap(text: Text, least: int) -> str:
     """`text`, in parentheses if it binds less tightly than `least`."""
-    return text[0] if text[1] >= least else f"({text[0]})"
+    spelling, precedence = text
+    return spelling if precedence >= least else f"({spelling})"
+
+
+def _sign(number: int) -> str:
+    return "-" if number < 0 else "+"
 
 
 @dataclass
@@ -35,35 +40,58 @@ class Writer:
     def _atom(self, atom: Atom) -> Text:
         if isinstance(atom, Var):
             return self.name(atom), PRIMARY
-        word, lhs, rhs = self.words[atom.kind], self.expr(atom.lhs), self.expr(atom.rhs)
+        word = self.words[atom.kind]
+        lhs = self.expr(atom.lhs)
+        rhs = self.expr(atom.rhs)
         if atom.divides:
             return f"{wrap(lhs, PRODUCT)} {word} {wrap(rhs, PRIMARY)}", PRODUCT
-        first, second = sorted([(not atom.lhs.terms, lhs[0]), (not atom.rhs.terms, rhs[0])])
-        return f"{word}({first[1]}, {second[1]})", PRIMARY
+        # A constant comes last.
+        (_, first), (_, second) = sorted([(not atom.lhs.terms, lhs[0]), (not atom.rhs.terms, rhs[0])])
+        return f"{word}({first}, {second})", PRIMARY
 
     def _term(self, factors: Sequence[Text], coefficient: int) -> Text:
         first, *rest = factors
-        others = [wrap(factor, PRIMARY) for factor in rest] + [self.number(coefficient)] * (coefficient != 1)
-        return (" * ".join([first[0], *others]), PRODUCT) if others else first
+        others = [wrap(factor, PRIMARY) for factor in rest]
+        if coefficient != 1:
+            others.append(self.number(coefficient))
+        if not others:
+            return first
+        return " * ".join([first[0], *others]), PRODUCT
+
+    def _terms(self, expr: Expr) -> list[tuple[str, Text]]:
+        """The sign and the text of each term, in order."""
+        # Each atom is written once, or the time would be exponential in the depth of the expression.
+        atoms = dict.fromkeys(atom for monomial in expr.terms for atom in monomial)
+        texts = {atom: self._atom(atom) for atom in atoms}
+        places = {atom: (sorted(map(self.rank, atom.vars)), texts[atom][0]) for atom in atoms}
+
+        def place(monomial: Monomial) -> Key:
+            coefficient = expr.terms[monomial]
+            return coefficient < 0, -len(monomial), -abs(coefficient), sorted(places[a] for a in monomial)
+
+        found: list[tuple[str, Text]] = []
+        for monomial in sorted(expr.terms, key=place):
+            factors = [texts[atom] for atom in sorted(monomial, key=places.__getitem__)]
+            coefficient = expr.terms[monomial]
+            found.append((_sign(coefficient), self._term(factors, abs(coefficient))))
+        return found
 
     def expr(self, expr: Expr) -> Text:
-        # Each atom is written once, or the time would be exponential in the depth of the expression.
-        texts = {atom: self._atom(atom) for atom in dict.fromkeys(a for m in expr.terms for a in m)}
-
-        def order(atom: Atom) -> tuple[Any, ...]:
-            return sorted(map(self.rank, atom.vars)), texts[atom][0]
-
-        terms = sorted(
-            expr.terms.items(), key=lambda t: (t[1] < 0, -len(t[0]), -abs(t[1]), sorted(map(order, t[0])))
-        )
-        parts = [(c < 0, self._term([texts[a] for a in sorted(m, key=order)], abs(c))) for m, c in terms]
-        if not parts or parts[0][0]:
-            parts.insert(0, (False, (self.number(expr.offset), PRIMARY)))
-        elif expr.offset:
-            parts.append((expr.offset < 0, (self.number(abs(expr.offset)), PRIMARY)))
-        if len(parts) == 1:
-            return parts[0][1]
-        return parts[0][1][0] + "".join(f" {'+-'[minus]} {text[0]}" for minus, text in parts[1:]), SUM
+        if not expr.terms:
+            return self.number(expr.offset), PRIMARY
+        if expr.atom is not None:
+            return self._atom(expr.atom)
+        parts = self._terms(expr)
+        sign, first = parts[0]
+        if sign == "-":
+            first = self.number(expr.offset), PRIMARY
+        else:
+            del parts[0]
+            if expr.offset:
+                parts.append((_sign(expr.offset), (self.number(abs(expr.offset)), PRIMARY)))
+        if not parts:
+            return first
+        return first[0] + "".join(f" {sign} {text[0]}" for sign, text in parts), SUM
 
     def _comparison(self, condition: Expr, equality: bool) -> Text:
         if not condition.terms:
@@ -74,15 +102,19 @@ class Writer:
             return f"{self.expr(small)[0]} == {self.expr(large)[0]}", COMPARE
         if small.terms:
             return f"{self.expr(small)[0]} < {self.expr(large + 1)[0]}", COMPARE
-        bound, value = self.number(-large.offset), self.expr(large - large.offset)[0]
-        return f"{value} == {bound}" if equality else f"{bound} <= {value}", COMPARE
+        bound = self.number(-large.offset)
+        value = self.expr(large - large.offset)[0]
+        if equality:
+            return f"{value} == {bound}", COMPARE
+        return f"{bound} <= {value}", COMPARE
 
     def conditions(self, conditions: Sequence[Expr]) -> Text:
         pending = [part for condition in conditions for part in operands_of("min", condition)]
         parts: list[Text] = []
         while pending:
             condition = pending.pop(0)
-            if len(options := operands_of("max", condition)) > 1:
+            options = operands_of("max", condition)
+            if len(options) > 1:
                 parts.append((" or ".join(sorted(self.conditions([o])[0] for o in options)), OR))
             elif condition.terms and -condition in pending:
                 pending.remove(-condition)
@@ -90,6 +122,8 @@ class Writer:
                 parts.append(min(texts, key=lambda text: (len(text[0]), text[0])))
             else:
                 parts.append(self._comparison(condition, False))
-        if len(parts) <= 1:
-            return parts[0] if parts else (self.words["true"], PRIMARY)
+        if not parts:
+            return self.words["true"], PRIMARY
+        if len(parts) == 1:
+            return parts[0]
         return " and ".join(wrap(part, AND) for part in parts), AND

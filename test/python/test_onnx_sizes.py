@@ -139,7 +139,7 @@ def test_a_tap_of_weight_zero_spreads_nothing(mode):
     options = f'mode = "{mode}", coordinate_transformation_mode = "asymmetric", cubic_coeff_a = -0.6'
     function = compiled("float[n] x", f"y = Resize<{options}>(x, , s)", s=[2.0])
     x = np.array([1, np.inf, -0.0, np.nan, 2], "float32")
-    assert repr(function(x)[::2]) == repr(x)
+    assert repr(function(x)[::2].tolist()) == repr(x.tolist())
 
 
 def test_an_axis_that_turns_out_to_keep_its_extent_is_copied():
