@@ -112,6 +112,14 @@ class SharedTensor:
     owner: object
 
 
+def code_of(dtype: dtypes.DType) -> int:
+    """The four bytes of a `DLDataType`, as one little-endian number."""
+    kind = dtype.name.rstrip("0123456789")
+    code = next(code for code, name in _KINDS.items() if name == kind)
+    lanes = 1
+    return code | dtype.bytes * 8 << 8 | lanes << 16
+
+
 def is_tensor(value: object) -> bool:
     return hasattr(value, "__dlpack__")
 

@@ -7,7 +7,8 @@ these ops it may use `tirx.alloc`, `tirx.if`, `tirx.assert`, and index arithmeti
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 from xdsl.dialects import func
@@ -39,8 +40,11 @@ from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.arrays import Array, ArrayAttr
 from xtir.dialects.relax.calls import functions_of
 from xtir.dialects.relax.distributed import Spmd
+from xtir.dialects.relax.interface import graph_signature
+from xtir.dialects.relax.recursion import recursive_functions
 from xtir.dialects.relax.syntax import parse_operands, parse_result, print_operands
 from xtir.dialects.rewriting import enclosing, find, walk
+from xtir.dialects.signature import Ranks, Signature
 from xtir.dialects.tirx.memory import parse_buffer
 
 
@@ -60,6 +64,14 @@ class Header(NamedTuple):
     @property
     def on_mesh(self) -> Spmd | None:
         return None if self.spmd == () else Spmd.of(to_attribute(self.spmd))
+
+    def signature(self, name: str) -> Signature:
+        own = graph_signature(name, self.names, self.type, self.updated, self.sources)
+        ranks = None
+        if (spmd := self.on_mesh) is not None:
+            whole = graph_signature(name, self.names, spmd.whole)
+            ranks = Ranks(spmd.mesh.shape, spmd.mesh.device_ids, whole, spmd.rank)
+        return replace(own, output_names=tuple(self.output_names), ranks=ranks)
 
     def attribute(self) -> Attribute:
         return to_attribute({key: value for key, value in self._asdict().items() if value != ()})
@@ -291,6 +303,13 @@ _ALLOWED = {
     *PLAN.operations, func.ReturnOp, tirx.AllocOp, tirx.AssumeShapeOp, tirx.IfOp, tirx.AssertOp, tirx.TestOp,
     tirx.IndexOp, tirx.LoadOp,
 }  # fmt: skip
+
+
+def recursive_plans(plans: Iterable[func.FuncOp]) -> set[str]:
+    callees: dict[str, set[str]] = {}
+    for op in plans:
+        callees[op.sym_name.data] = {launch.callee.data for launch in find(op, LaunchOp)}
+    return recursive_functions(callees)
 
 
 def check_plan(op: func.FuncOp) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,14 +17,16 @@ from xtir.dialects.index import const
 from xtir.dialects.names import name_of
 from xtir.dialects.relax import distributed, sizes, types, widths
 from xtir.dialects.relax.calls import Check, equalities
-from xtir.dialects.relax.interface import Interface, Known, assemble, evaluate, shapes_of
+from xtir.dialects.relax.interface import Known, assemble, evaluate, graph_signature
+from xtir.dialects.relax.recursion import DEEPEST_CALLS, TOO_DEEP, Frame, recursive_functions, run_frames
 from xtir.dialects.relax.shards import shard_of, whole_of
+from xtir.dialects.rewriting import find
+from xtir.dialects.signature import Signature, Sizes
 from xtir.passes.analysis.launching import as_launched
 from xtir.passes.distributed.executor import PerRank, at_rank, run_distributed
 from xtir.script.kernels import operator_kernel, scalar_values
 from xtir.script.module import Function, IRModule
 
-_DEEPEST_CALLS = 100
 _LONGEST_PLAIN_SUM = 1024
 """Compiled code adds longer float32 sums in blocks, and the executor in float64."""
 
@@ -74,77 +75,106 @@ def run_kernel(op: relax.CallTIROp, kernel: FuncOp, operands: Sequence[Any], kno
     return assemble(op.result.type, iter(outputs), known)
 
 
-def interface_of(op: relax.FuncOp | FuncOp) -> Interface:
+def signature_of(op: relax.FuncOp | FuncOp) -> Signature:
     """Of a Relax function or a plan. A function on a mesh has its whole types there."""
     if isinstance(op, FuncOp):
-        header = plan.Header.of(op.attributes[function.PLAN])
-        return Interface(op.sym_name.data, header.names, header.type.inputs.data)
+        return plan.Header.of(op.attributes[function.PLAN]).signature(op.sym_name.data)
     type = op.function_type if (spmd := distributed.spmd_of(op)) is None else spmd.whole
-    return Interface(
-        op.sym_name.data, [name_of(a, f"arg{n}") for n, a in enumerate(op.args)], type.inputs.data
-    )
+    return graph_signature(op.sym_name.data, [name_of(a, f"arg{n}") for n, a in enumerate(op.args)], type)
+
+
+def _known(sizes: Sizes) -> Known:
+    return {size: const(value) for size, value in sizes.items()}
 
 
 class _Call:
-    def __init__(self, module: IRModule, depth: int) -> None:
-        self.module, self.depth = module, depth
+    """Only calls of the `recursive` functions count towards `depth`."""
+
+    def __init__(self, module: IRModule, recursive: set[str], depth: int) -> None:
+        self.module = module
+        self.recursive = recursive
+        self.depth = depth
         self.values: dict[SSAValue, Any] = {}
         self.known: Known = {}
         self.unrounded: set[SSAValue] = set()
 
-    def run(self, op: relax.FuncOp, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+    def run(self, op: relax.FuncOp, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Frame:
         self.unrounded = widths.unrounded(op)
-        interface = interface_of(op)
-        leaves = interface.collect(arguments, keywords)
-        self.known = interface.solve(shapes_of(leaves))
-        self.values = dict(zip(op.args, interface.assembled(leaves, self.known)))
+        signature = signature_of(op)
+        leaves, found = signature.check(*arguments, **keywords)
+        self.known = _known(found)
+        self.values = dict(zip(op.args, signature.arguments_of(leaves)))
         if (spmd := distributed.spmd_of(op)) is None:
-            return at_rank(self._block(op.body.block)[0], 0)
+            (result,) = yield from self._block(op.body.block)
+            return at_rank(result, 0)
         if spmd.rank is not None:
             raise XtirError(
-                f"{interface.name} is for rank {spmd.rank} alone, so only a compiled job runs it", op
+                f"{signature.name} is for rank {spmd.rank} alone, so only a compiled job runs it", op
             )
         ranks = range(spmd.mesh.size)
-        for argument, type, name in zip(op.args, interface.parameters, interface.names):
+        for argument, type, name in zip(op.args, spmd.whole.inputs, signature.names):
             self.values[argument] = PerRank([shard_of(type, self.values[argument], r, name) for r in ranks])
-        local = Interface(interface.name, interface.names, op.body.block.arg_types)
-        self.known = local.solve(shapes_of(local.collect([at_rank(self.values[a], 0) for a in op.args], {})))
-        found = self._block(op.body.block)[0]
-        return whole_of(spmd.whole.outputs.data[0], [at_rank(found, rank) for rank in ranks])
+        local = graph_signature(signature.name, signature.names, op.function_type)
+        _, found = local.check(*[at_rank(self.values[argument], 0) for argument in op.args])
+        self.known = _known(found)
+        (result,) = yield from self._block(op.body.block)
+        return whole_of(spmd.whole.outputs.data[0], [at_rank(result, rank) for rank in ranks])
 
-    def _block(self, block: Block) -> list[Any]:
+    def _block(self, block: Block) -> Frame:
         *ops, last = block.ops
         for op in ops:
             try:
-                found = self._op(op, [self.values[operand] for operand in op.operands])
+                found = yield from self._op(op, [self.values[operand] for operand in op.operands])
             except XtirError as error:
                 raise type(error)(error.message, error.location or op) from None
             self.values.update(zip(op.results, found if isinstance(op, relax.DataflowOp) else [found]))
         return [self.values[operand] for operand in last.operands]
 
-    def _on_each_rank(self, op: Operation, operands: list[Any], count: int) -> PerRank:
+    def _on_each_rank(self, op: Operation, operands: list[Any], count: int) -> Frame:
         """A branch runs once for all the ranks that take it."""
-        rows = [[at_rank(operand, rank) for operand in operands] for rank in range(count)]
-        if not isinstance(op, relax.IfOp):
-            return PerRank([self._op(op, row) for row in rows])
-        taken = {choice: self._op(op, [choice]) for choice in {bool(row[0]) for row in rows}}
-        return PerRank([at_rank(taken[bool(row[0])], rank) for rank, row in enumerate(rows)])
+        taken: dict[bool, Any] = {}
+        results: list[Any] = []
+        for rank in range(count):
+            own = [at_rank(operand, rank) for operand in operands]
+            if isinstance(op, relax.IfOp):
+                choice = bool(own[0])
+                if choice not in taken:
+                    taken[choice] = yield from self._op(op, [choice])
+                results.append(at_rank(taken[choice], rank))
+            else:
+                results.append((yield from self._op(op, own)))
+        return PerRank(results)
 
-    def _op(self, op: Operation, operands: list[Any]) -> Any:
+    def _call(self, op: relax.CallOp, operands: list[Any]) -> Frame:
+        depth = self.depth + 1 if op.callee.data in self.recursive else self.depth
+        if depth > DEEPEST_CALLS:
+            raise ExecutionError(TOO_DEEP)
+        callee = self.module[op.callee.data].op
+        _require(op.bind(callee).checks, self.known)
+        return (yield _Call(self.module, self.recursive, depth).run(callee, operands, {}))
+
+    def _op(self, op: Operation, operands: list[Any]) -> Frame:
         if isinstance(op, distributed.DistributedOp):
             return run_distributed(op, operands[0])
-        for operand in (operand for operand in operands if isinstance(operand, PerRank)):
-            return self._on_each_rank(op, operands, len(operand.values))
+        for operand in operands:
+            if isinstance(operand, PerRank):
+                return (yield from self._on_each_rank(op, operands, len(operand.values)))
+        match op:
+            case relax.CallOp():
+                return (yield from self._call(op, operands))
+            case relax.DataflowOp():
+                return (yield from self._block(op.region.block))
+            case relax.IfOp():
+                (result,) = yield from self._block(op.regions[0 if operands[0] else 1].block)
+                return result
+        return self._value(op, operands)
+
+    def _value(self, op: Operation, operands: list[Any]) -> Any:
         match op:
             case relax.OperatorOp():
                 return run_operator(op, operands, self.known, op.result in self.unrounded)
             case relax.CallTIROp():
                 return run_kernel(op, self.module[op.callee.data].op, operands, self.known)
-            case relax.CallOp():
-                if self.depth > _DEEPEST_CALLS:
-                    raise ExecutionError(f"calls are nested more than {_DEEPEST_CALLS} deep")
-                _require(op.bind(callee := self.module[op.callee.data].op).checks, self.known)
-                return _Call(self.module, self.depth + 1).run(callee, operands, {})
             case relax.ConstantOp():
                 return op.value.data.require()
             case relax.SizesOp():
@@ -153,10 +183,6 @@ class _Call:
                 return tuple(operands)
             case relax.ItemOp():
                 return operands[0][op.index.data]
-            case relax.DataflowOp():
-                return self._block(op.region.block)
-            case relax.IfOp():
-                return self._block(op.regions[0 if operands[0] else 1].block)[0]
             case relax.MatchCastOp():
                 _require(equalities(op.unproven, op.message and op.message.data), self.known)
             case relax.AssertOp() if not operands[0]:
@@ -164,35 +190,15 @@ class _Call:
         return operands[0]
 
 
-def execute_graph(module: IRModule, name: str, *arguments: Any, **keywords: Any) -> Any:
+def execute_graph(module: IRModule, name: str, /, *arguments: Any, **keywords: Any) -> Any:
     """The result of a Relax function of the module. No argument is changed."""
     if not isinstance(func := module[name], Function):
         raise XtirError(f"{name} is not a Relax function")
-    return _Call(module, 0).run(func.op, arguments, keywords)
-
-
-def sample_sizes(interface: Interface, given: Mapping[str, int], ranks: int = 1) -> Known:
-    """Those that are not `given` are small, and multiples of the number of ranks."""
-    defaults = zip(interface.sizes, itertools.cycle(samples.SIZES))
-    return {size: const(given.get(size.value, value * ranks)) for size, value in defaults}
-
-
-def sample_inputs(
-    interface: Interface, seed: int, given: Mapping[str, int], whole: bool = False
-) -> list[Any]:
-    """Seeded arguments, as `sample_arguments` makes for a kernel. `given` has symbolic sizes by name."""
-    random = np.random.default_rng(seed)
-    known = sample_sizes(interface, given)
-    tensors = (leaf for leaf in interface.leaves if isinstance(leaf, relax.TensorType))
-    try:
-        values = iter(
-            [samples.sample_values(random, t.dtype, interface.shape(t, known), whole) for t in tensors]
-        )
-    except (MemoryError, ValueError) as error:
-        raise (
-            error if isinstance(error, XtirError) else XtirError("there is no memory for the inputs")
-        ) from None
-    return [assemble(type, values, known) for type in interface.parameters]
+    callees: dict[str, set[str]] = {}
+    for caller, graph in module.functions.items():
+        if isinstance(graph, Function):
+            callees[caller] = {call.callee.data for call in find(graph.op, relax.CallOp)}
+    return run_frames(_Call(module, recursive_functions(callees), depth=0).run(func.op, arguments, keywords))
 
 
 def result_difference(want: Any, got: Any, name: str = "result") -> str | None:

@@ -3,67 +3,61 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from xdsl.dialects.func import FuncOp
 
-from xtir.dialects.dtypes import INDEX, DType, named
+from xtir.dialects.dtypes import DType, named
 from xtir.dialects.errors import XtirError, did_you_mean
-from xtir.dialects.executor.samples import sample_arguments
-from xtir.dialects.function import Parameter
+from xtir.dialects.executor.samples import sample_inputs
 from xtir.dialects.index import Expr, Var, const
-from xtir.dialects.indexed import show, var
-from xtir.dialects.names import name_of
+from xtir.dialects.signature import Leaf, Signature
 from xtir.tools.archives import Array, Region, read_archive
 
 
-def by_name(parameters: Sequence[Parameter]) -> dict[str, Parameter]:
-    """The parameters under their names in .npz files. As in MLIR text, a second `A` is `A_1`."""
-    found: dict[str, Parameter] = {}
-    for parameter in parameters:
-        name, count = parameter.name, 0
+def by_name(signature: Signature) -> dict[str, Leaf]:
+    """The leaves under their names in .npz files. As in MLIR text, a second `A` is `A_1`."""
+    found: dict[str, Leaf] = {}
+    for leaf in signature.leaves:
+        name = leaf.name
+        count = 0
         while name in found:
-            name = f"{parameter.name}_{(count := count + 1)}"
-        found[name] = parameter
+            count += 1
+            name = f"{leaf.name}_{count}"
+        found[name] = leaf
     return found
 
 
-def _chosen_sizes(op: FuncOp, sizes: Mapping[str, int]) -> dict[Var, Expr]:
-    indices = {name_of(argument): var(argument) for argument in op.args if argument.type == INDEX}
-    for name in (name for name in sizes if name not in indices):
-        known = f"; its sizes are {', '.join(indices)}" if indices else "; its shapes are all constant"
-        raise XtirError(f"{op.sym_name.data} has no symbolic size {name!r}{known}")
-    return {indices[name]: const(value) for name, value in sizes.items()}
+def named_sizes(signature: Signature, sizes: Mapping[str, int]) -> dict[Var, Expr]:
+    """Those of `--size`."""
+    own = {name: size for size, name in signature.size_names.items()}
+    for name in sizes:
+        if name not in own:
+            known = f"; its sizes are {', '.join(own)}" if own else "; its shapes are all constant"
+            raise XtirError(f"{signature.name} has no symbolic size {name!r}{known}")
+    return {own[name]: const(value) for name, value in sizes.items()}
 
 
-def seeded_arguments(op: FuncOp, seed: int, sizes: Mapping[str, int]) -> list[Any]:
-    _chosen_sizes(op, sizes)
-    return sample_arguments(op, seed, sizes)
-
-
-def given_arguments(op: FuncOp, own: Sequence[Parameter], path: str, sizes: Mapping[str, int]) -> list[Any]:
+def given_arguments(signature: Signature, path: str, sizes: Mapping[str, int]) -> list[Any]:
     """The arrays of the file at `path`, and zeros for the written buffers that it leaves out."""
-    parameters = by_name(own)
-    given = read_arguments(path, {name: parameter.dtype for name, parameter in parameters.items()})
-    known = _solve(parameters, given, chosen := _chosen_sizes(op, sizes))
-    arguments: list[Any] = []
-    for name, parameter in parameters.items():
+    leaves = by_name(signature)
+    given = read_arguments(path, {name: leaf.dtype for name, leaf in leaves.items()})
+    chosen = named_sizes(signature, sizes)
+    known = _solve(signature, given, chosen)
+    arguments: dict[str, Any] = dict(given)
+    for name, leaf in leaves.items():
+        if name in given or leaf.written:
+            continue
+        if leaf.is_tensor or not leaf.dims or leaf.dims[0].atom not in known:
+            raise XtirError(f"{path} has no array {name}, which is an input of {signature.name}")
+        arguments[name] = leaf.dims[0].substitute(known).offset
+    for name, leaf in leaves.items():
         if name in given:
-            arguments.append(given[name])
-        elif var(parameter.value) in known:
-            arguments.append(known[var(parameter.value)].offset)
-        elif not parameter.written:
-            raise XtirError(f"{path} has no array {name}, which is an input of {op.sym_name.data}")
-        else:
-            arguments.append(None)
-    for number, (name, parameter) in enumerate(parameters.items()):
-        if arguments[number] is None:
-            arguments[number] = _zeros(name, parameter, known)
-        elif name in given:
-            _check_chosen(name, parameter, given[name], chosen, known)
-    return arguments
+            _check_chosen(signature, name, leaf, given[name], chosen, known)
+        elif leaf.written:
+            arguments[name] = _zeros(signature, name, leaf, known)
+    return [arguments[name] for name in leaves]
 
 
 def read_arguments(
@@ -90,21 +84,26 @@ def read_arguments(
     return given
 
 
-def _solve(
-    parameters: Mapping[str, Parameter], given: Mapping[str, Array], chosen: Mapping[Var, Expr]
-) -> dict[Var, Expr]:
+def _equations(leaf: Leaf, array: Array) -> list[tuple[Expr, int]]:
+    if leaf.is_tensor:
+        return list(zip(leaf.dims, array.shape))
+    return [(size, int(array)) for size in leaf.dims]
+
+
+def _solve(signature: Signature, given: Mapping[str, Array], chosen: Mapping[Var, Expr]) -> dict[Var, Expr]:
     """The chosen sizes, and those that follow from the arrays. The call checks that they all agree."""
+    leaves = by_name(signature)
     equations: list[tuple[Expr, int]] = []
     for name, array in given.items():
-        parameter = parameters[name]
-        if parameter.shape is not None:
-            if array.ndim != len(parameter.shape):
-                raise XtirError(f"{name} must have shape ({show(*parameter.shape)}), not {array.shape}")
-            equations += zip(parameter.shape, array.shape)
-        elif parameter.value.type == INDEX:
+        leaf = leaves[name]
+        if leaf.is_tensor:
+            if array.ndim != len(leaf.dims):
+                raise XtirError(f"{name} must have shape ({signature.show(*leaf.dims)}), not {array.shape}")
+            equations += _equations(leaf, array)
+        elif leaf.dims:
             if array.shape or array.dtype.kind not in "iu":
                 raise XtirError(f"{name} must be one integer, not {array.dtype} of shape {array.shape}")
-            equations.insert(0, (var(parameter.value).expr, int(array)))
+            equations[:0] = _equations(leaf, array)
     known = dict(chosen)
     for extent, value in sorted(equations, key=lambda pair: pair[0].atom is None) * len(equations):
         extent = extent.substitute(known)
@@ -114,31 +113,37 @@ def _solve(
 
 
 def _check_chosen(
-    name: str, parameter: Parameter, array: Array, chosen: Mapping[Var, Expr], known: Mapping[Var, Expr]
+    signature: Signature,
+    name: str,
+    leaf: Leaf,
+    array: Array,
+    chosen: Mapping[Var, Expr],
+    known: Mapping[Var, Expr],
 ) -> None:
-    if parameter.shape is not None:
-        pairs = list(zip(parameter.shape, array.shape))
-    else:
-        pairs = [(var(parameter.value).expr, int(array))] if parameter.value.type == INDEX else []
-    for extent, value in pairs:
-        for size in (size for size in chosen if size in extent.vars):
-            if not (found := extent.substitute(known)).vars and found != value:
-                has = f"is {value}" if parameter.shape is None else f"has shape {array.shape}"
-                raise XtirError(f"--size {show(size.expr)}={chosen[size]} does not fit {name}, which {has}")
+    for extent, value in _equations(leaf, array):
+        found = extent.substitute(known)
+        for size in chosen:
+            if size in extent.vars and not found.vars and found != value:
+                has = f"has shape {array.shape}" if leaf.is_tensor else f"is {value}"
+                option = f"--size {signature.size_names[size]}={chosen[size]}"
+                raise XtirError(f"{option} does not fit {name}, which {has}")
 
 
-def _zeros(name: str, parameter: Parameter, known: Mapping[Var, Expr]) -> Array:
-    extents = [extent.substitute(known) for extent in parameter.shape or ()]
-    if unknown := sorted(show(size.expr) for extent in extents for size in extent.vars):
+def _zeros(signature: Signature, name: str, leaf: Leaf, known: Mapping[Var, Expr]) -> Array:
+    extents = [extent.substitute(known) for extent in leaf.dims]
+    if unknown := sorted(signature.size_names[size] for extent in extents for size in extent.vars):
         raise XtirError(f"the inputs do not give the shape of {name}; add --size {unknown[0]}=VALUE")
     shape = [max(extent.offset, 0) for extent in extents]
     try:
-        return np.zeros(shape, parameter.dtype.numpy)
+        return np.zeros(shape, leaf.numpy)
     except (MemoryError, ValueError):
         raise XtirError(f"there is no memory for {name}, of shape {shape}") from None
 
 
-def chosen_arguments(op: FuncOp, parameters: Sequence[Parameter], options: argparse.Namespace) -> list[Any]:
-    if options.inputs is None:
-        return seeded_arguments(op, options.seed, dict(options.size))
-    return given_arguments(op, parameters, options.inputs, dict(options.size))
+def chosen_arguments(signature: Signature, options: argparse.Namespace) -> tuple[list[Any], dict[Var, int]]:
+    """The checked arguments of a kernel, and its symbolic sizes."""
+    sizes = dict(options.size)
+    if options.inputs is not None:
+        return signature.check(*given_arguments(signature, options.inputs, sizes))
+    named_sizes(signature, sizes)
+    return signature.check(*sample_inputs(signature, options.seed, sizes))

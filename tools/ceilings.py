@@ -41,7 +41,7 @@ def main(x: T.handle, Y: T.Buffer(({cores}, {vectors}, {lanes}), "float32"), rep
 def _kernel(target: Target, vectors: int, step: str) -> Any:
     text = _SOURCE.format(cores=target.num_cores, lanes=target.vector_bytes // 4, vectors=vectors, step=step)
     with PassContext():  # with no timers
-        return compiler.compile(from_source(text), target)["main"]
+        return compiler.compile(from_source(text), target)
 
 
 def _rate(target: Target, vectors: int, step: str, length: int, repeats: int) -> float:

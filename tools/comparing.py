@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xtir.dialects import function
 from xtir.dialects.errors import ExecutionError, XtirError
-from xtir.dialects.executor.samples import changed_result
+from xtir.dialects.executor.samples import changed_result, sample_inputs, sample_sizes
 from xtir.passes.analysis.launching import as_launched
 from xtir.script.module import BaseFunc, HostPlan, IRModule, PrimFunc
 
@@ -26,11 +26,11 @@ def _call(mod: IRModule, name: str, arguments: Any) -> Any:
 
 def _changed_graph(old: IRModule, new: IRModule, name: str) -> str | None:
     from xtir.compiler.ranks import meshes_of
-    from xtir.passes.executor import interface_of, result_difference, sample_inputs, sample_sizes
+    from xtir.passes.executor import result_difference, signature_of
 
-    interface = interface_of(old[name].op)
-    known = sample_sizes(interface, {}, max((mesh.size for mesh in meshes_of(old)), default=1))
-    arguments = sample_inputs(interface, 0, {size.value: value.offset for size, value in known.items()})
+    signature = signature_of(old[name].op)
+    known = sample_sizes(signature, {}, max((mesh.size for mesh in meshes_of(old)), default=1))
+    arguments = sample_inputs(signature, 0, {size.value: value for size, value in known.items()})
     try:
         expected = _call(old, name, arguments)
     except ExecutionError as error:

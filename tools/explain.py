@@ -13,7 +13,6 @@ import numpy as np
 from xtir import compiler
 from xtir.dialects.errors import XtirError
 from xtir.dialects.files import write_whole
-from xtir.dialects.function import parameters
 from xtir.dialects.indexed import show, var
 from xtir.dialects.signature import Signature
 from xtir.dialects.symbols import load_library
@@ -97,7 +96,7 @@ def _speed(
     original: PrimFunc, func: PrimFunc, executable: Any, options: argparse.Namespace
 ) -> list[tuple[str, str]]:
     op = func.op
-    arguments, sizes = Signature(op).check(chosen_arguments(op, parameters(op), options))
+    arguments, sizes = chosen_arguments(Signature.of_kernel(op), options)
     flops = count_flops(
         original.op, {var(a): sizes[var(b)] for a, b in zip(original.op.args, op.args) if var(b) in sizes}
     )

@@ -41,7 +41,7 @@ class Work:
 
 def work_of_model(mod: IRModule, name: str, sizes: Mapping[str, int]) -> dict[str, Work]:
     """By the name under which each distinct kernel is compiled, for the current target."""
-    from xtir.passes.executor import interface_of
+    from xtir.passes.executor import signature_of
     from xtir.passes.graph_pipeline import LowerRelax
     from xtir.tuning.extraction import launches
 
@@ -51,7 +51,7 @@ def work_of_model(mod: IRModule, name: str, sizes: Mapping[str, int]) -> dict[st
         for key, func in mod.prim_funcs.items()
     }
     for op, values in launches(
-        mod, mod[name].op, [const(sizes[s.value]) for s in interface_of(mod[name].op).sizes]
+        mod, mod[name].op, [const(sizes[s.value]) for s in signature_of(mod[name].op).sizes]
     ):
         kernel = mod[op.callee.data].op
         known = dict(zip((var(a) for a in kernel.args if a.type == INDEX), (v.offset for v in values)))

@@ -16,7 +16,6 @@ from xtir.dialects import function
 from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.executor import execute
 from xtir.dialects.executor.samples import copies, mismatch
-from xtir.dialects.index import Var
 from xtir.dialects.indexed import show, var
 from xtir.dialects.signature import Signature
 from xtir.dialects.symbols import load_library
@@ -29,7 +28,7 @@ from xtir.tools.flops import count_flops
 from xtir.tools.paths import RANK
 from xtir.tools.profile import Work, report_profile
 from xtir.tools.sources import apply_script_file, choose_function, is_artifact, read_module
-from xtir.tools.timing import report, report_time, time_calls
+from xtir.tools.timing import report, report_function, report_time, time_calls
 
 
 def _layout(op: FuncOp) -> list[str]:
@@ -85,32 +84,25 @@ def _run_artifact(options: argparse.Namespace, start: float) -> None:
         choose_function(list(executable), options.function, options.file),
         time.perf_counter() - start,
     )
-    entry = executable.binary.entries[name]
-    if not isinstance(op := entry.header, FuncOp):
+    signature = executable[name].signature
+    if signature.result is not None:
         from xtir.tools.run_graph import run_graph
 
         return run_graph(executable, name, options, ("load", took))
-    signature = executable[name].signature
-    arguments, sizes = signature.check(chosen_arguments(op, signature.parameters, options))
-    _report_function(name, op, sizes)
-    report("load", f"{took:.2f} s")
-    results, seconds, calls = time_calls(
-        executable, name, arguments, [n for n, w in enumerate(entry.written) if w]
-    )
+    arguments, sizes = chosen_arguments(signature, options)
+    report_function(signature, sizes, ("load", took))
+    results, seconds, calls = time_calls(executable, name, arguments, signature.written)
     report_time(executable, seconds, calls)
     if options.profile:
         report_profile(executable)
-    return _save(signature.parameters, results, options.output)
+    return _save(signature, results, options.output)
 
 
-def _report_function(name: str, op: FuncOp, sizes: dict[Var, int]) -> None:
-    values = [f"{show(var(a).expr)}={sizes[var(a)]}" for a in op.args if var(a) in sizes]
-    report("function", f"{name} with {', '.join(values)}" if values else name)
-
-
-def _save(parameters: Sequence[function.Parameter], results: Sequence[Any], path: str | None) -> None:
+def _save(signature: Signature, results: Sequence[Any], path: str | None) -> None:
     if path is not None:
-        written = {key: result for (key, p), result in zip(by_name(parameters).items(), results) if p.written}
+        written = {
+            key: result for (key, leaf), result in zip(by_name(signature).items(), results) if leaf.written
+        }
         write_archive(path, written)
         report("output", f"{', '.join(written) or 'no arrays'} in {path}")
 
@@ -132,15 +124,15 @@ def _run_kernel(mod: IRModule, options: argparse.Namespace, start: float) -> Non
     if options.check and _layout(op) != _layout(original.op):
         raise XtirError(f"--check cannot compare results, as the script changes the parameters of {name}")
 
-    arguments, sizes = Signature(op).check(chosen_arguments(op, function.parameters(op), options))
+    signature = Signature.of_kernel(op)
+    arguments, sizes = chosen_arguments(signature, options)
 
     start = time.perf_counter()
     executable = compiler.compile(
         mod, target, schedule=None if scripted else options.schedule, emulate=options.emulate
     )
     seconds += time.perf_counter() - start
-    _report_function(name, op, sizes)
-    report("compile", f"{seconds:.2f} s")
+    report_function(signature, sizes, ("compile", seconds))
 
     results, seconds, calls = time_calls(executable, name, arguments, updated_in_place(op))
     report_time(executable, seconds, calls)
@@ -152,4 +144,4 @@ def _run_kernel(mod: IRModule, options: argparse.Namespace, start: float) -> Non
     if options.check:
         _check(original.op, arguments, results)
         report("check", "passed")
-    _save(function.parameters(op), results, options.output)
+    _save(signature, results, options.output)

@@ -9,65 +9,57 @@ from typing import Any
 import numpy as np
 
 from xtir.backends.runtime.executable import Executable
-from xtir.backends.runtime.graph import Graph
 from xtir.compiler.ranks import meshes_of
-from xtir.dialects import function, relax
+from xtir.dialects import function
 from xtir.dialects.errors import ExecutionError, XtirError
-from xtir.dialects.relax.interface import Interface, Known, shapes_of
-from xtir.passes.executor import execute_graph, interface_of, result_difference, sample_inputs
+from xtir.dialects.executor.samples import sample_inputs
+from xtir.dialects.signature import Signature, Sizes, Tree
+from xtir.passes.executor import execute_graph, result_difference, signature_of
 from xtir.script.module import IRModule
-from xtir.tools.archives import write_archive
-from xtir.tools.arguments import read_arguments
+from xtir.tools.archives import Region, write_archive
+from xtir.tools.arguments import named_sizes, read_arguments
 from xtir.tools.compile import compile_module
 from xtir.tools.profile import report_profile, work_of_model
-from xtir.tools.timing import report, report_time, time_calls
+from xtir.tools.timing import report, report_function, report_time, time_calls
 
 
 def chosen_sizes(
-    interface: Interface, options: argparse.Namespace, known: Known | None = None
+    signature: Signature, options: argparse.Namespace, known: Sizes | None = None
 ) -> dict[str, int]:
     """Those of `--size`, which must fit any that are `known` from the inputs."""
-    chosen, names = dict(options.size), [size.value for size in interface.sizes]
-    for name in (name for name in chosen if name not in names):
-        listed = f"; its sizes are {', '.join(names)}" if names else "; its shapes are all constant"
-        raise XtirError(f"{interface.name} has no symbolic size {name!r}{listed}")
-    for size, value in (known or {}).items():
-        if value != chosen.get(size.value, value):
-            raise XtirError(
-                f"--size {size.value}={chosen[size.value]} does not fit the inputs, where it is {value}"
-            )
+    chosen = dict(options.size)
+    for size, value in named_sizes(signature, chosen).items():
+        if known is not None and known[size] != value:
+            raise XtirError(f"--size {size.value}={value} does not fit the inputs, where it is {known[size]}")
     return chosen
 
 
-def _inputs(interface: Interface, options: argparse.Namespace) -> tuple[list[Any], Any]:
-    """The arguments and the symbolic sizes. In a file, the fields of a tuple `t` are `t[0]`, `t[1]`, ..."""
-    chosen = chosen_sizes(interface, options)
+def read_leaves(signature: Signature, path: str, region: Region | None = None) -> list[Any]:
+    """In a file, the fields of a tuple `t` are `t[0]`, `t[1]`, ..."""
+    dtypes = {leaf.name: leaf.dtype if leaf.is_tensor else None for leaf in signature.leaves}
+    given = read_arguments(path, dtypes, region)
+    for name in dtypes:
+        if name not in given:
+            raise XtirError(f"{path} has no array {name}, which is an input of {signature.name}")
+    return signature.accept([given[leaf.name] for leaf in signature.leaves])
+
+
+def _inputs(signature: Signature, options: argparse.Namespace) -> tuple[list[Any], Sizes]:
+    """The arguments and the symbolic sizes."""
+    chosen = chosen_sizes(signature, options)
     if options.inputs is None:
-        arguments = sample_inputs(interface, options.seed, chosen)
-        return arguments, interface.solve(shapes_of(interface.collect(arguments, {})))
-    dtypes = {label: getattr(leaf, "dtype", None) for label, leaf in zip(interface.labels, interface.leaves)}
-    given = read_arguments(options.inputs, dtypes)
-    for label in (label for label in dtypes if label not in given):
-        raise XtirError(f"{options.inputs} has no array {label}, which is an input of {interface.name}")
-    flat = Interface(interface.name, interface.labels, interface.leaves)
-    leaves = flat.collect(
-        [given[label] if dtype else given[label].tolist() for label, dtype in dtypes.items()], {}
-    )
-    known = flat.solve(shapes_of(leaves))
-    chosen_sizes(interface, options, known)
-    return interface.assembled(leaves, known), known
+        arguments = sample_inputs(signature, options.seed, chosen)
+        return arguments, signature.check(*arguments)[1]
+    leaves = read_leaves(signature, options.inputs)
+    known = signature.relate(leaves)
+    chosen_sizes(signature, options, known)
+    return signature.arguments_of(leaves), known
 
 
-def _fields(type: Any, value: Any) -> list[Any]:
-    if isinstance(type, relax.TupleType):
-        return [leaf for field, item in zip(type.data, value) for leaf in _fields(field, item)]
+def _fields(tree: Tree | None, value: Any) -> list[Any]:
+    if isinstance(tree, tuple):
+        return [leaf for field, item in zip(tree, value) for leaf in _fields(field, item)]
     return [np.asarray(value)]
-
-
-def report_function(interface: Interface, known: Known, preparation: tuple[str, float]) -> None:
-    values = ", ".join(f"{size.value}={known[size]}" for size in interface.sizes)
-    report("function", f"{interface.name} with {values}" if values else interface.name)
-    report(preparation[0], f"{preparation[1]:.2f} s")
 
 
 def expected_result(source: IRModule | None, name: str, arguments: list[Any]) -> Any:
@@ -77,9 +69,9 @@ def expected_result(source: IRModule | None, name: str, arguments: list[Any]) ->
         raise XtirError(f"check failed: in the reference executor, {error.message}", error.location) from None
 
 
-def report_result(graph: Graph, result: Any, expected: Any, options: argparse.Namespace) -> None:
-    fields = _fields(graph.result_type, result)
-    names = graph.output_names if len(set(graph.output_names)) == len(fields) else []
+def report_result(signature: Signature, result: Any, expected: Any, options: argparse.Namespace) -> None:
+    fields = _fields(signature.result, result)
+    names = signature.output_names if len(set(signature.output_names)) == len(fields) else []
     numbered = ["output"] if len(fields) == 1 else [f"output_{n}" for n in range(len(fields))]
     outputs = dict(zip(names or numbered, fields))
     for name, array in outputs.items():
@@ -100,23 +92,22 @@ def run_graph(
     preparation: tuple[str, float],
     source: IRModule | None = None,
 ) -> None:
-    graph: Graph = executable[name]
-    if hasattr(graph, "mesh"):
+    signature: Signature = executable[name].signature
+    if signature.ranks is not None:
         from xtir.tools.run_ranks import run_ranks
 
         return run_ranks(executable, name, options, preparation, source)
-    interface = graph.interface
-    arguments, known = _inputs(interface, options)
-    report_function(interface, known, preparation)
+    arguments, known = _inputs(signature, options)
+    report_function(signature, known, preparation)
     expected = expected_result(source, name, arguments) if options.check else None
     arrays = [number for number, value in enumerate(arguments) if isinstance(value, np.ndarray)]
-    result, seconds, calls = time_calls(executable, name, arguments, arrays if interface.updated else [])
+    result, seconds, calls = time_calls(executable, name, arguments, arrays if signature.written else [])
     report_time(executable, seconds, calls)
     if options.profile:
         with executable.binary.target:
-            sizes = {size.value: known[size].offset for size in interface.sizes}
+            sizes = {size.value: value for size, value in known.items()}
             report_profile(executable, None if source is None else work_of_model(source, name, sizes))
-    return report_result(graph, result, expected, options)
+    return report_result(signature, result, expected, options)
 
 
 def compile_and_run(mod: IRModule, name: str, options: argparse.Namespace, start: float) -> None:
@@ -127,6 +118,6 @@ def compile_and_run(mod: IRModule, name: str, options: argparse.Namespace, start
 
         mpi.require_ranks(meshes, name, op)
     else:
-        _inputs(interface_of(op), options)
+        _inputs(signature_of(op), options)
     executable = compile_module(mod, options)
     run_graph(executable, name, options, ("compile", time.perf_counter() - start), mod)

@@ -14,6 +14,7 @@ import numpy as np
 
 from xtir import runtime
 from xtir.backends.runtime.executable import Executable
+from xtir.dialects.signature import Signature, Sizes
 
 BUDGET_SECONDS = 0.2
 _WORST_LINES = 3
@@ -77,6 +78,12 @@ def _on_host(value: Any) -> Any:
 
 def report(label: str, text: str) -> None:
     print(f"{label:<9}{text}", flush=True)
+
+
+def report_function(signature: Signature, sizes: Sizes, preparation: tuple[str, float]) -> None:
+    values = signature.describe(sizes)
+    report("function", f"{signature.name} with {values}" if values else signature.name)
+    report(preparation[0], f"{preparation[1]:.2f} s")
 
 
 def duration(seconds: float) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 
 from xtir.dialects import executor
+from xtir.dialects.executor.interpreter import run_function
 from xtir.passes.analysis.launching import as_launched
 from xtir.script.module import Function, IRModule, PrimFunc
 
@@ -21,7 +22,7 @@ def execute(function: Any, /, *arguments: Any, **named: Any) -> Any:
         return execute_graph(IRModule.from_expr(function), "main", *arguments, **named)
     if isinstance(function, IRModule) and "main" in function:
         kernels = {name: func.op for name, func in function.prim_funcs.items()}
-        return executor.execute(as_launched(kernels["main"]), *arguments, kernels=kernels, **named)
+        return run_function(as_launched(kernels["main"]), arguments, named, kernels)
     if isinstance(function, PrimFunc):
         function = function.op
     if isinstance(function, FuncOp):

@@ -1,1 +1,1 @@
-"""The back end for CPUs."""
+"""Compiles kernels, plans and their entries for a CPU."""

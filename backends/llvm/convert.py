@@ -21,12 +21,11 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.backends.llvm import arithmetic
-from xtir.backends.llvm.abi import FAILURE_BITS, FAILURES, symbol_for
+from xtir.backends.llvm.abi import FAILURE_BITS, FAILURES, symbol_for, timer_symbol
 from xtir.backends.llvm.code import POINTER, Code, integer, llvm_type
 from xtir.backends.llvm.indices import Indices
 from xtir.backends.llvm.memory import Memory, steering
 from xtir.backends.llvm.polling import BUDGET, Budget, Counting, Work
-from xtir.backends.runtime.timers import timer_symbol
 from xtir.dialects import buffers, dtypes, edits, function, scalar, stir, tirx
 from xtir.dialects.caching import cached_property
 from xtir.dialects.emitter import Emitter
@@ -286,7 +285,9 @@ class Body:
             case tirx.StartTimerOp():
                 self._started[op.parent, op.label.data] = code.call("xtir_clock", [], i64)
             case tirx.StopTimerOp():
-                counters = llvm.AddressOfOp(timer_symbol(self.kernel.source, op), POINTER)
+                counters = llvm.AddressOfOp(
+                    timer_symbol(self.kernel.source.sym_name.data, op.label.data), POINTER
+                )
                 code.call(
                     "xtir_add_time", [code.add(counters), self._started[op.parent, op.label.data]], None
                 )

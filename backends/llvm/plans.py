@@ -14,14 +14,13 @@ from xdsl.dialects.builtin import i1, i8, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from xtir.backends.llvm.abi import COLLECTIVE, CONSTANTS, DEPTH, FAILED_LAUNCH, symbol_for
+from xtir.backends.llvm.abi import COLLECTIVE, CallField, symbol_for
 from xtir.backends.llvm.code import POINTER
 from xtir.backends.llvm.convert import Body, Kernel
 from xtir.dialects import plan, relax, tirx
 from xtir.dialects.errors import XtirError
+from xtir.dialects.relax.recursion import DEEPEST_CALLS, TOO_DEEP
 from xtir.dialects.rewriting import find
-
-_DEEPEST_CALLS = 1000
 
 
 class Plans:
@@ -29,6 +28,7 @@ class Plans:
 
     def __init__(self, sources: Sequence[FuncOp], symbols: Mapping[str, str]) -> None:
         self.names, self.symbols = {source.sym_name.data for source in sources}, symbols
+        self.recursive = plan.recursive_plans(sources)
         self.constants: dict[relax.Array, int] = {}
         self.failures: dict[Attribute, int] = {}
         self.externals: list[str] = []
@@ -49,8 +49,8 @@ class _PlanBody(Body):
         most = max((len(launch.operands) for launch in find(source, plan.LaunchOp)), default=0)
         self.slots = self.code.stack(8 * (most + 1))
 
-    def _word(self, number: int) -> SSAValue:
-        return self.code.offset(self.context, i64, number)
+    def _word(self, field: CallField) -> SSAValue:
+        return self.code.offset(self.context, i64, field.value)
 
     def value(self, op: Operation) -> SSAValue:
         code = self.code
@@ -59,7 +59,9 @@ class _PlanBody(Body):
                 return self.get(op.operands[0])
             case plan.ConstantOp():
                 number = self.plans.constants.setdefault(op.value.data, len(self.plans.constants))
-                return code.load(code.offset(code.load(self._word(CONSTANTS), POINTER), i64, number), POINTER)
+                return code.load(
+                    code.offset(code.load(self._word(CallField.CONSTANTS), POINTER), i64, number), POINTER
+                )
             case tirx.LoadOp():
                 if op.exprs or op.value.type != i1:
                     raise XtirError("a plan loads only conditions, which are bools of no axes", op)
@@ -94,19 +96,21 @@ class _PlanBody(Body):
             [self.context] * is_plan + [self.get(operand) for operand in op.operands]
         ):
             code.store(value, code.offset(self.slots, i64, number))
-        if is_plan:
-            depth = code.load(self._word(DEPTH), i64)
-            failure = self.kernel.failure("error", f"calls are nested more than {_DEEPEST_CALLS} deep", op)
-            self.require(code.compare("slt", depth, _DEEPEST_CALLS), code.constant(failure))
-            code.store(code.binary("add", depth, 1), self._word(DEPTH))
+        if name in self.plans.recursive:
+            depth = code.load(self._word(CallField.DEPTH), i64)
+            failure = self.kernel.failure("error", TOO_DEEP, op)
+            self.require(code.compare("slt", depth, DEEPEST_CALLS), code.constant(failure))
+            code.store(code.binary("add", depth, 1), self._word(CallField.DEPTH))
             status = code.call(symbol_for(name), [self.slots], i64)
-            code.store(depth, self._word(DEPTH))
+            code.store(depth, self._word(CallField.DEPTH))
+        elif is_plan:
+            status = code.call(symbol_for(name), [self.slots], i64)
         else:
             status = code.call(symbol := self.plans.symbols.get(name) or symbol_for(name), [self.slots], i64)
             launch = code.constant(self.kernel.failure("launch", symbol, op))
             code.store(
                 code.select(code.compare("eq", status, 0), code.constant(0), launch),
-                self._word(FAILED_LAUNCH),
+                self._word(CallField.LAUNCH),
             )
         self.require(code.compare("eq", status, 0), status)
         self.budget.poll()

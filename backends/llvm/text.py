@@ -202,6 +202,7 @@ def _aligned(op: Any) -> str:
 _INLINE: dict[Any, Callable[[Any], str]] = {
     llvm.ConstantOp: _literal,
     llvm.UndefOp: lambda op: "undef",
+    llvm.ZeroOp: lambda op: "zeroinitializer",
     llvm.AddressOfOp: lambda op: symbol(op.global_name.string_value()),
 }
 _INSTRUCTIONS: dict[Any, Callable[[_Function, Any], str]] = {

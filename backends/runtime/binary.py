@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Region
 
-from xtir.backends.llvm.abi import FAILURE_BITS, FAILURES
+from xtir.backends.llvm.abi import FAILURE_BITS, FAILURES, timer_symbol
 from xtir.backends.llvm.program import Program
-from xtir.backends.runtime.timers import timer_symbol
-from xtir.dialects import function, tirx
+from xtir.dialects import function, plan, tirx
 from xtir.dialects.errors import BoundsError, ExecutionError, location
 from xtir.dialects.rewriting import clone, find
+from xtir.dialects.signature import Signature
 from xtir.dialects.target import Target
 
 if TYPE_CHECKING:
@@ -60,7 +60,9 @@ class Unit:
         converted = [convert_function(source) for source in lowered]
         functions = [op for ops in converted for op in ops]
         tables: dict[str, Any] = {ops[-1].sym_name.data: ops[-1].attributes[FAILURES] for ops in converted}
-        timers = [timer_symbol(f, op) for f in lowered for op in find(f, tirx.StartTimerOp)]
+        timers = [
+            timer_symbol(f.sym_name.data, op.label.data) for f in lowered for op in find(f, tirx.StartTimerOp)
+        ]
         return Unit(
             Program.of([*functions, *declarations(functions)], target),
             {symbol: failures_of(table.data) for symbol, table in tables.items()},
@@ -80,6 +82,13 @@ class Entry:
     symbol: str
     header: FuncOp | Attribute
     written: list[bool] = field(default_factory=list)
+
+    def signature(self, name: str) -> Signature:
+        if not isinstance(self.header, FuncOp):
+            return plan.Header.of(self.header).signature(name)
+        signature = Signature.of_kernel(self.header)
+        leaves = [replace(leaf, written=flag) for leaf, flag in zip(signature.leaves, self.written)]
+        return replace(signature, leaves=tuple(leaves))
 
     @staticmethod
     def of_kernel(source: FuncOp, symbol: str) -> Entry:

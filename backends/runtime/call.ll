@@ -1,37 +1,60 @@
 ; The Python builtins through which compiled code is called.
 ;
-; @xtir_call checks NumPy arrays against a table and calls a kernel, in a tenth of Python's time.
-; It only recognizes calls that are like one which `Signature.check` has passed; kernel.py handles the rest.
-;
-; The table, in 64-bit words: the kernel, NumPy's array type, the size of an object's header, the status of
-; a mismatch, the number of arrays, the number of slots, and the slots with the symbolic sizes filled in.
-; Then for each array: its slot, its dtype, the flags that it needs, its bytes, its rank and its shape.
+; @xtir_call describes NumPy arrays and numbers to an entry, and makes arrays of its results. It gives a tuple of
+; those, or else the outcome as a number. It refuses whatever is not plainly of the right dtype, for `Signature`
+; to convert or to explain. native.py makes its table.
 
+; The entry, its constants, the size of an object's header, NumPy's array type, that of the results, what
+; raises a failure, and the numbers of arguments and of results. A row for each of these follows.
+%table = type { ptr, ptr, i64, ptr, ptr, ptr, i64, i64 }
+; NumPy's dtype, DLPack's, the flags that an argument needs, and the argument that a result borrows or -1.
+; Then Python's type of the numbers that may stand for the argument, if any, and the range of an int.
+%row = type { ptr, i32, i32, i64, ptr, i64, i64 }
 ; The public fields of an array after its header: data, rank, shape, strides, base, dtype, flags.
-%array = type { i64, i32, ptr, ptr, ptr, i64, i32 }
-%expected = type { i64, i64, i64, i64, i64, [0 x i64] }
-%extent = type { i64, i64, i1 }
+%array = type { ptr, i32, ptr, ptr, ptr, ptr, i32 }
+; XtirCall: constants, launch, depth, detail.
+%call = type { ptr, i64, i64, i64 }
 
 declare ptr @PyBytes_AsString(ptr)
-declare ptr @PyLong_FromLongLong(i64)
-declare ptr @PyEval_SaveThread()
-declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyCapsule_GetPointer(ptr, ptr)
+declare ptr @PyCapsule_New(ptr, ptr, ptr)
 declare ptr @PyErr_Occurred()
-declare i32 @memcmp(ptr, ptr, i64)
+declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyEval_SaveThread()
+declare double @PyFloat_AsDouble(ptr)
+declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
+declare ptr @PyLong_FromLongLong(i64)
+declare ptr @PyObject_CallFunction(ptr, ptr, ...)
+declare ptr @PyTuple_New(i64)
+declare i32 @PyTuple_SetItem(ptr, i64, ptr)
+declare i32 @PyType_IsSubtype(ptr, ptr)
+declare void @Py_DecRef(ptr)
+declare void @Py_IncRef(ptr)
+declare ptr @PyArray_NewFromDescr(ptr, ptr, i32, ptr, ptr, ptr, i32, ptr)
+declare i32 @PyArray_SetBaseObject(ptr, ptr)
 
-; Runs a kernel without the GIL. Returns its status, or null if a signal handler has raised an exception.
-define internal ptr @run_kernel(ptr %kernel, ptr %slots) {
+@two_numbers = internal constant [3 x i8] c"LL\00"
+
+; Whether a signal handler has raised an exception in code that failed.
+define internal i1 @is_interrupted() {
+  %exception = call ptr @PyErr_Occurred()
+  %raised = icmp ne ptr %exception, null
+  ret i1 %raised
+}
+
+; Launches one kernel. Its table has the kernel alone, and its argument is the bytes of the slots.
+define ptr @xtir_launch(ptr %self, ptr %arguments, i64 %given) {
 entry:
+  %table = call ptr @PyBytes_AsString(ptr %self)
+  %kernel = load ptr, ptr %table
+  %argument = load ptr, ptr %arguments
+  %slots = call ptr @PyBytes_AsString(ptr %argument)
   call void @begin_call()
   %thread = call ptr @PyEval_SaveThread()
   %status = call i64 %kernel(ptr %slots)
   call void @PyEval_RestoreThread(ptr %thread)
-  %fine = icmp eq i64 %status, 0
-  br i1 %fine, label %answer, label %failed
-failed:
-  %exception = call ptr @PyErr_Occurred()
-  %own = icmp eq ptr %exception, null
-  br i1 %own, label %answer, label %raise
+  %interrupted = call i1 @is_interrupted()
+  br i1 %interrupted, label %raise, label %answer
 raise:
   ret ptr null
 answer:
@@ -39,137 +62,225 @@ answer:
   ret ptr %number
 }
 
-; Its table has the kernel alone, and its one argument is the bytes of the slots.
-define ptr @xtir_enter(ptr %self, ptr %arguments, i64 %given) {
-  %table = call ptr @PyBytes_AsString(ptr %self)
-  %kernel = load ptr, ptr %table
-  %argument = load ptr, ptr %arguments
-  %slots = call ptr @PyBytes_AsString(ptr %argument)
-  %result = call ptr @run_kernel(ptr %kernel, ptr %slots)
-  ret ptr %result
+; Puts a Python number in %word as the row's dtype, and tells whether it fits.
+define internal i1 @store_number(ptr %object, ptr %word, %row %row) {
+entry:
+  %overflow.ptr = alloca i32
+  %code = extractvalue %row %row, 1
+  switch i32 %code, label %integer [
+    i32 u0x12002, label %float32
+    i32 u0x14002, label %float64
+  ]
+float32:
+  %wide = call double @PyFloat_AsDouble(ptr %object)
+  %narrow = fptrunc double %wide to float
+  store float %narrow, ptr %word
+  ret i1 true
+float64:
+  %real = call double @PyFloat_AsDouble(ptr %object)
+  store double %real, ptr %word
+  ret i1 true
+integer:
+  %whole = call i64 @PyLong_AsLongLongAndOverflow(ptr %object, ptr %overflow.ptr)
+  store i64 %whole, ptr %word  ; a narrower dtype has the low bytes
+  %overflow = load i32, ptr %overflow.ptr
+  %low = extractvalue %row %row, 5
+  %high = extractvalue %row %row, 6
+  %exact = icmp eq i32 %overflow, 0
+  %above = icmp sge i64 %whole, %low
+  %below = icmp sle i64 %whole, %high
+  %inside = and i1 %above, %below
+  %fits = and i1 %exact, %inside
+  ret i1 %fits
 }
 
-define internal i64 @word_at(ptr %table, i64 %number) {
-  %place = getelementptr i64, ptr %table, i64 %number
-  %word = load i64, ptr %place
-  ret i64 %word
-}
-
-define internal i1 @is_expected(ptr %fields, ptr %wanted) {
+; Fills in the descriptor if the object fits its row, and tells whether it does. A number goes in %word.
+define internal i1 @describe_argument(ptr %object, ptr %descriptor, ptr %word, ptr %row.ptr, ptr %table.ptr) {
+entry:
+  %table = load %table, ptr %table.ptr
+  %header = extractvalue %table %table, 2
+  %array.type = extractvalue %table %table, 3
+  %row = load %row, ptr %row.ptr
+  %code = extractvalue %row %row, 1
+  %fields = getelementptr i8, ptr %object, i64 %header
+  %type.ptr = getelementptr ptr, ptr %fields, i64 -1
+  %type = load ptr, ptr %type.ptr
+  %exact = icmp eq ptr %type, %array.type
+  br i1 %exact, label %compare, label %other
+other:
+  %number.type = extractvalue %row %row, 4
+  %is.number = icmp eq ptr %type, %number.type
+  br i1 %is.number, label %number, label %derived
+number:
+  call void @describe(ptr %descriptor, ptr %word, i32 %code, i32 0, ptr null)
+  %stored = call i1 @store_number(ptr %object, ptr %word, %row %row)
+  ret i1 %stored
+derived:
+  %subtype = call i32 @PyType_IsSubtype(ptr %type, ptr %array.type)
+  %is.array = icmp ne i32 %subtype, 0
+  br i1 %is.array, label %compare, label %differs
+compare:
   %array = load %array, ptr %fields
-  %short_rank = extractvalue %array %array, 1
+  %data = extractvalue %array %array, 0
+  %rank = extractvalue %array %array, 1
   %shape = extractvalue %array %array, 2
   %dtype = extractvalue %array %array, 5
-  %short_flags = extractvalue %array %array, 6
-  %rank = zext i32 %short_rank to i64
-  %flags = zext i32 %short_flags to i64
-  %wanted_dtype = call i64 @word_at(ptr %wanted, i64 1)
-  %wanted_flags = call i64 @word_at(ptr %wanted, i64 2)
-  %wanted_rank = call i64 @word_at(ptr %wanted, i64 4)
-  %present = and i64 %flags, %wanted_flags
-  %same_dtype = icmp eq i64 %dtype, %wanted_dtype
-  %same_flags = icmp eq i64 %present, %wanted_flags
-  %same_rank = icmp eq i64 %rank, %wanted_rank
-  %same_kind = and i1 %same_dtype, %same_flags
-  %alike = and i1 %same_kind, %same_rank
-  br i1 %alike, label %compare, label %differs
-compare:
-  %wanted_shape = getelementptr %expected, ptr %wanted, i64 0, i32 5
-  %bytes = mul i64 %rank, 8
-  %order = call i32 @memcmp(ptr %shape, ptr %wanted_shape, i64 %bytes)
-  %same_shape = icmp eq i32 %order, 0
-  ret i1 %same_shape
+  %flags = extractvalue %array %array, 6
+  %wanted.dtype = extractvalue %row %row, 0
+  %wanted.flags = extractvalue %row %row, 2
+  call void @describe(ptr %descriptor, ptr %data, i32 %code, i32 %rank, ptr %shape)
+  %present = and i32 %flags, %wanted.flags
+  %same.flags = icmp eq i32 %present, %wanted.flags
+  %same.dtype = icmp eq ptr %dtype, %wanted.dtype
+  %fits = and i1 %same.flags, %same.dtype
+  ret i1 %fits
 differs:
   ret i1 false
 }
 
-; Whether extent number %last meets an earlier one, with either of the two written.
-define internal i1 @overlaps(ptr %extents, i64 %last) {
+define internal void @delete_capsule(ptr %capsule) {
+  %result = call ptr @PyCapsule_GetPointer(ptr %capsule, ptr null)
+  call void @free(ptr %result)
+  ret void
+}
+
+; A reference to what keeps the data of a result alive, or null. It takes the result over.
+define internal ptr @owner_of(ptr %result, i64 %source, ptr %arguments) {
 entry:
-  %own_place = getelementptr %extent, ptr %extents, i64 %last
-  %own = load %extent, ptr %own_place
-  %start = extractvalue %extent %own, 0
-  %end = extractvalue %extent %own, 1
-  %written = extractvalue %extent %own, 2
-  br label %next
+  %is.new = icmp slt i64 %source, 0
+  br i1 %is.new, label %own, label %borrow
+borrow:
+  %argument.ptr = getelementptr ptr, ptr %arguments, i64 %source
+  %argument = load ptr, ptr %argument.ptr
+  call void @Py_IncRef(ptr %argument)
+  br label %delete
+own:
+  %capsule = call ptr @PyCapsule_New(ptr %result, ptr null, ptr @delete_capsule)
+  %missing = icmp eq ptr %capsule, null
+  br i1 %missing, label %delete, label %keep
+keep:
+  ret ptr %capsule
+delete:
+  %owner = phi ptr [%argument, %borrow], [null, %own]
+  call void @free(ptr %result)
+  ret ptr %owner
+}
+
+; An array of the shape that the result itself gives, or null. It takes the result over.
+define internal ptr @array_of(ptr %result, ptr %row.ptr, ptr %type, ptr %arguments) {
+entry:
+  %descriptor = getelementptr %managed, ptr %result, i64 0, i32 5
+  %tensor = load %tensor, ptr %descriptor
+  %data = extractvalue %tensor %tensor, 0
+  %rank = extractvalue %tensor %tensor, 3
+  %shape = extractvalue %tensor %tensor, 5
+  %row = load %row, ptr %row.ptr
+  %dtype = extractvalue %row %row, 0
+  %source = extractvalue %row %row, 3
+  call void @Py_IncRef(ptr %dtype)
+  %array = call ptr @PyArray_NewFromDescr(  ; 1024 makes it writeable
+    ptr %type, ptr %dtype, i32 %rank, ptr %shape, ptr null, ptr %data, i32 1024, ptr null)
+  %missing = icmp eq ptr %array, null
+  br i1 %missing, label %delete, label %attach
+delete:
+  call void @free(ptr %result)
+  ret ptr null
+attach:
+  %owner = call ptr @owner_of(ptr %result, i64 %source, ptr %arguments)
+  %status = call i32 @PyArray_SetBaseObject(ptr %array, ptr %owner)  ; it fails on a null
+  %attached = icmp eq i32 %status, 0
+  br i1 %attached, label %answer, label %drop
+drop:
+  call void @Py_DecRef(ptr %array)
+  ret ptr null
+answer:
+  ret ptr %array
+}
+
+; A tuple of arrays, or null. It takes the results over.
+define internal ptr @tuple_of(ptr %results, i64 %count, ptr %rows, ptr %type, ptr %arguments) {
+entry:
+  %tuple = call ptr @PyTuple_New(i64 %count)
+  %no.tuple = icmp eq ptr %tuple, null
+  br i1 %no.tuple, label %fail, label %next
 next:
-  %number = phi i64 [ 0, %entry ], [ %following, %compare ]
-  %done = icmp eq i64 %number, %last
-  br i1 %done, label %apart, label %compare
-compare:
-  %place = getelementptr %extent, ptr %extents, i64 %number
-  %other = load %extent, ptr %place
-  %other_start = extractvalue %extent %other, 0
-  %other_end = extractvalue %extent %other, 1
-  %other_written = extractvalue %extent %other, 2
-  %starts_before = icmp ult i64 %start, %other_end
-  %ends_after = icmp ult i64 %other_start, %end
-  %meets = and i1 %starts_before, %ends_after
-  %matters = or i1 %written, %other_written
-  %conflict = and i1 %meets, %matters
+  %number = phi i64 [0, %entry], [%following, %convert]
+  %done = icmp eq i64 %number, %count
+  br i1 %done, label %answer, label %convert
+convert:
+  %place = getelementptr ptr, ptr %results, i64 %number
+  %result = load ptr, ptr %place
+  store ptr null, ptr %place
+  %row = getelementptr %row, ptr %rows, i64 %number
+  %array = call ptr @array_of(ptr %result, ptr %row, ptr %type, ptr %arguments)
+  call i32 @PyTuple_SetItem(ptr %tuple, i64 %number, ptr %array)
   %following = add i64 %number, 1
-  br i1 %conflict, label %together, label %next
-together:
-  ret i1 true
-apart:
-  ret i1 false
+  %no.array = icmp eq ptr %array, null
+  br i1 %no.array, label %fail, label %next
+fail:
+  call void @xtir_delete_results(ptr %results, i64 %count)
+  call void @Py_DecRef(ptr %tuple)
+  ret ptr null
+answer:
+  ret ptr %tuple
 }
 
 define ptr @xtir_call(ptr %self, ptr %arguments, i64 %given) {
 entry:
-  %table = call ptr @PyBytes_AsString(ptr %self)
-  %kernel = load ptr, ptr %table
-  %array_type = call i64 @word_at(ptr %table, i64 1)
-  %header = call i64 @word_at(ptr %table, i64 2)
-  %mismatch = call i64 @word_at(ptr %table, i64 3)
-  %count = call i64 @word_at(ptr %table, i64 4)
-  %slot_count = call i64 @word_at(ptr %table, i64 5)
-  %template = getelementptr i64, ptr %table, i64 6
-  %first = getelementptr i64, ptr %template, i64 %slot_count
-  %slots = alloca i64, i64 %slot_count
-  %extents = alloca %extent, i64 %count
-  %slot_bytes = mul i64 %slot_count, 8
-  call void @llvm.memcpy.p0.p0.i64(ptr %slots, ptr %template, i64 %slot_bytes, i1 false)
+  %table.ptr = call ptr @PyBytes_AsString(ptr %self)
+  %table = load %table, ptr %table.ptr
+  %function = extractvalue %table %table, 0
+  %constants = extractvalue %table %table, 1
+  %result.type = extractvalue %table %table, 4
+  %raise = extractvalue %table %table, 5
+  %count = extractvalue %table %table, 6
+  %result.count = extractvalue %table %table, 7
+  %rows = getelementptr %table, ptr %table.ptr, i64 1
+  %call = alloca %call
+  %descriptors = alloca %tensor, i64 %count
+  %words = alloca i64, i64 %count
+  %results = alloca ptr, i64 %result.count
   %counted = icmp eq i64 %given, %count
-  br i1 %counted, label %next, label %finish
+  br i1 %counted, label %next, label %refuse
 next:
-  %number = phi i64 [ 0, %entry ], [ %following, %record ]
-  %wanted = phi ptr [ %first, %entry ], [ %wanted_next, %record ]
+  %number = phi i64 [0, %entry], [%following, %describe]
+  %row = getelementptr %row, ptr %rows, i64 %number
   %done = icmp eq i64 %number, %count
-  br i1 %done, label %run, label %check_type
-check_type:
-  %argument = getelementptr ptr, ptr %arguments, i64 %number
-  %object = load ptr, ptr %argument
-  %fields = getelementptr i8, ptr %object, i64 %header
-  %type = call i64 @word_at(ptr %fields, i64 -1)
-  %is_array = icmp eq i64 %type, %array_type
-  br i1 %is_array, label %check_array, label %finish
-check_array:
-  %fits = call i1 @is_expected(ptr %fields, ptr %wanted)
-  br i1 %fits, label %record, label %finish
-record:
-  %start = load i64, ptr %fields
-  %slot = load i64, ptr %wanted
-  %slot_place = getelementptr i64, ptr %slots, i64 %slot
-  store i64 %start, ptr %slot_place
-  %flags = call i64 @word_at(ptr %wanted, i64 2)
-  %bytes = call i64 @word_at(ptr %wanted, i64 3)
-  %rank = call i64 @word_at(ptr %wanted, i64 4)
-  %end = add i64 %start, %bytes
-  %written = icmp ugt i64 %flags, 1  ; more than contiguous
-  %with_start = insertvalue %extent poison, i64 %start, 0
-  %with_end = insertvalue %extent %with_start, i64 %end, 1
-  %whole = insertvalue %extent %with_end, i1 %written, 2
-  %extent_place = getelementptr %extent, ptr %extents, i64 %number
-  store %extent %whole, ptr %extent_place
-  %shared = call i1 @overlaps(ptr %extents, i64 %number)
+  br i1 %done, label %run, label %describe
+describe:
+  %argument.ptr = getelementptr ptr, ptr %arguments, i64 %number
+  %argument = load ptr, ptr %argument.ptr
+  %descriptor = getelementptr %tensor, ptr %descriptors, i64 %number
+  %word = getelementptr i64, ptr %words, i64 %number
+  %fits = call i1 @describe_argument(ptr %argument, ptr %descriptor, ptr %word, ptr %row, ptr %table.ptr)
   %following = add i64 %number, 1
-  %wanted_next = getelementptr %expected, ptr %wanted, i64 0, i32 5, i64 %rank
-  br i1 %shared, label %finish, label %next
+  br i1 %fits, label %next, label %refuse
 run:
-  %result = call ptr @run_kernel(ptr %kernel, ptr %slots)
-  ret ptr %result
-finish:
-  %answer = call ptr @PyLong_FromLongLong(i64 %mismatch)
-  ret ptr %answer
+  store ptr %constants, ptr %call
+  call void @begin_call()
+  %thread = call ptr @PyEval_SaveThread()
+  %outcome = call i64 %function(ptr %call, ptr %descriptors, i64 %count, ptr %results)
+  call void @PyEval_RestoreThread(ptr %thread)
+  switch i64 %outcome, label %refuse [
+    i64 0, label %answer  ; XTIR_DONE
+    i64 3, label %failed  ; XTIR_FAILED
+  ]
+answer:
+  %tuple = call ptr @tuple_of(ptr %results, i64 %result.count, ptr %row, ptr %result.type, ptr %arguments)
+  ret ptr %tuple
+refuse:
+  %reason = phi i64 [1, %entry], [1, %describe], [%outcome, %run]  ; XTIR_REFUSED, or what the entry said
+  %reason.object = call ptr @PyLong_FromLongLong(i64 %reason)
+  ret ptr %reason.object
+failed:
+  %interrupted = call i1 @is_interrupted()
+  br i1 %interrupted, label %pass.on, label %explain
+pass.on:
+  ret ptr null
+explain:
+  %state = load %call, ptr %call
+  %launch = extractvalue %call %state, 1
+  %status = extractvalue %call %state, 3
+  %raised = call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %raise, ptr @two_numbers, i64 %status, i64 %launch)
+  ret ptr %raised
 }

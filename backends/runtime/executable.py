@@ -10,13 +10,15 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from xdsl.dialects.func import FuncOp
-
-from xtir.backends.llvm.abi import COLLECTIVE
+from xtir.backends.cpu.entries import entry_function
+from xtir.backends.llvm.abi import COLLECTIVE, entry_symbol
+from xtir.backends.llvm.convert import declarations
 from xtir.backends.llvm.machine import needs_of, unmet_need
+from xtir.backends.llvm.program import Program
 from xtir.backends.runtime import jit
 from xtir.backends.runtime.binary import Binary
-from xtir.backends.runtime.kernel import Kernel
+from xtir.backends.runtime.native import NativeFunction, bind_entry
+from xtir.backends.runtime.sharded import ShardedFunction
 from xtir.backends.runtime.timers import Profile, Timers
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.files import write_whole
@@ -60,25 +62,19 @@ class Executable:
             imports[COLLECTIVE] = ctypes.cast(collective, ctypes.c_void_p).value or 0
         for name in (name for name in externals if name not in imports):
             find_symbol(name)
-        symbols = sorted({entry.symbol for entry in binary.entries.values()})
-        library = jit.Library([unit.program.object_code for unit in binary.units], symbols, imports)
+        signatures = {name: entry.signature(name) for name, entry in binary.entries.items()}
+        entries = [entry_function(name, signatures[name], e.symbol) for name, e in binary.entries.items()]
+        programs = [unit.program for unit in binary.units]
+        programs.append(Program.of([*entries, *declarations(entries)], binary.target))
+        symbols = list(map(entry_symbol, binary.entries))
+        library = jit.Library([program.object_code for program in programs], symbols, imports)
         library.timers = self._timers  # a kernel may outlive this object, and keeps its library
         failures = {symbol: table for unit in binary.units for symbol, table in unit.failures.items()}
-        for name, entry in binary.entries.items():
-            if isinstance(entry.header, FuncOp):
-                self._kernels[name] = Kernel(
-                    entry.header, entry.written, failures[entry.symbol], library, entry.symbol
-                )
-            else:
-                from xtir.backends.runtime.graph import Graph
-
-                kind = Graph
-                if "spmd" in getattr(entry.header, "data", ()):
-                    from xtir.backends.runtime.sharded import ShardedGraph as kind
-
-                self._kernels[name] = kind(
-                    name, entry.header, library, entry.symbol, binary.constants, failures
-                )
+        for name, signature in signatures.items():
+            callee = binary.entries[name].symbol
+            entry = bind_entry(library, name, signature, callee, binary.constants, failures)
+            kind = NativeFunction if signature.ranks is None else ShardedFunction
+            self._kernels[name] = kind(signature, entry)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._kernels)

@@ -5,12 +5,13 @@ from __future__ import annotations
 import ctypes
 import itertools
 import os
+import re
 import struct
 import threading
 import weakref
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache
-from importlib import resources
+from importlib import import_module, resources
 from typing import Any
 
 import llvmlite.binding as binding
@@ -22,13 +23,12 @@ from xtir.dialects.target import Target, thread_count
 _SUPPORT = """
     xtir_parallel xtir_start_threads xtir_reset_threads
     xtir_acquire xtir_release xtir_start_workspace xtir_reset_workspace xtir_trim_workspace
-    xtir_call xtir_enter xtir_poll xtir_set_main_thread xtir_clock xtir_add_time
+    xtir_data xtir_has_form xtir_overlaps xtir_new_result xtir_delete_results
+    xtir_call xtir_launch xtir_poll xtir_set_main_thread xtir_clock xtir_add_time
     __extendhfsf2 __extendhfdf2 __truncsfhf2 __truncdfhf2
 """.split()
-_PYTHON = """
-    PyBytes_AsString PyLong_FromLongLong PyEval_SaveThread PyEval_RestoreThread
-    PyGILState_Ensure PyGILState_Release PyErr_CheckSignals PyErr_Occurred
-""".split()
+_NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
+"""Places in NumPy's table of C functions, which are part of its ABI."""
 _METH_FASTCALL = 0x80
 _PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32 1)"}
 _LIBRARIES_PER_ENGINE = 32
@@ -67,17 +67,34 @@ def _keep_forever(value: object) -> None:
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
-def _support_code() -> bytes:
-    host = Target("llvm")
+def _support_text(host: Target) -> str:
     sources = [
         resources.files("xtir.backends.runtime").joinpath(f"{name}.ll").read_text()
-        for name in ("threads", "workspace", "half", "call", "signals", "timers")
+        for name in ("threads", "workspace", "half", "entry", "call", "signals", "timers")
     ]
     sources.append(
         f"define internal void @pause_spinning() {{\n  call void {_PAUSE[host.architecture]}\n  ret void\n}}"
     )
-    with machine.parsed("\n".join(sources), host) as module:
+    return "\n".join(sources)
+
+
+def _support_code(text: str, host: Target) -> bytes:
+    with machine.parsed(text, host) as module:
         return machine.object_code(module, host)
+
+
+def _python_functions(text: str) -> dict[str, int]:
+    """The addresses of the functions of CPython and NumPy that `text` declares."""
+    pointer_in = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
+    numpy_api = import_module("numpy._core._multiarray_umath")._ARRAY_API
+    numpy_table = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(numpy_api, None)
+    addresses: dict[str, int] = {}
+    for name in re.findall(r"(?m)^declare \w+ @(Py\w+)", text):
+        if name in _NUMPY_API:
+            addresses[name] = numpy_table[_NUMPY_API[name]]
+        else:
+            addresses[name] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
+    return addresses
 
 
 @cache
@@ -85,8 +102,9 @@ def _support() -> dict[str, int]:
     """Starts the run time, and returns its entry points."""
     threads = thread_count()
     engine = _new_engine()
-    python = {name: ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0 for name in _PYTHON}
-    library = _link(engine, "support", [_support_code()], python, _SUPPORT)
+    host = Target("llvm")
+    text = _support_text(host)
+    library = _link(engine, "support", [_support_code(text, host)], _python_functions(text), _SUPPORT)
     _keep_forever((engine, library))  # the workers run this code until the process ends
 
     def call(name: str, *words: int) -> None:
@@ -122,13 +140,14 @@ class Library:
     def __getitem__(self, symbol: str) -> int:
         return self._tracker[symbol]
 
-    def entry(self, symbol: str) -> Callable[[bytes], int]:
-        """A function from the bytes of the slots to the status. It keeps the library alive."""
-        return _builtin("xtir_enter", struct.pack("Q", self[symbol]), self)
+    def builtin(self, symbol: str, table: bytes, *owners: object) -> Callable[..., Any]:
+        """A builtin of call.ll. The table is its `__self__`, and its `__module__` keeps the rest alive."""
+        make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
+        return make(("PyCFunction_NewEx", ctypes.pythonapi))(_method(symbol), table, (self, *owners))
 
-    def direct_call(self, table: bytes) -> Callable[..., int]:
-        """A function from arrays to the status, for a table as call.ll describes it."""
-        return _builtin("xtir_call", table, self)
+    def kernel(self, symbol: str) -> Callable[[bytes], int]:
+        """A function from the bytes of the slots to the status."""
+        return self.builtin("xtir_launch", struct.pack("Q", self[symbol]))
 
 
 def _unload(tracker: Any, engine: Any) -> None:
@@ -145,9 +164,3 @@ def _method(symbol: str) -> Any:
     method = (ctypes.c_void_p * 4)(ctypes.addressof(name), _support()[symbol], _METH_FASTCALL, None)
     _keep_forever((name, method))
     return method
-
-
-def _builtin(symbol: str, table: bytes, library: Library) -> Callable[..., int]:
-    """The table is the builtin's `__self__`, and the library its `__module__`."""
-    make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
-    return make(("PyCFunction_NewEx", ctypes.pythonapi))(_method(symbol), table, library)

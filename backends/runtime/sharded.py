@@ -1,118 +1,139 @@
-"""A compiled function on a mesh as a Python callable."""
+"""Calls a function on a mesh, in step with the other ranks."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from xdsl.ir import Attribute
+import numpy as np
 
 from xtir.backends.runtime import mpi
-from xtir.backends.runtime.graph import Graph
+from xtir.backends.runtime.function import Arrays
+from xtir.backends.runtime.native import NativeFunction
 from xtir.backends.runtime.tensors import Tensor
-from xtir.dialects import plan, relax
 from xtir.dialects.errors import ArgumentError, ExecutionError, XtirError
-from xtir.dialects.relax import types
-from xtir.dialects.relax.interface import Interface, shapes_of
+from xtir.dialects.relax.meshes import Mesh, Sharding
 from xtir.dialects.relax.shards import shard_of, whole_of
-from xtir.dialects.signature import source_of_copy
+from xtir.dialects.relax.types import TensorType
+from xtir.dialects.signature import Argument, Leaf, Signature, Tree, source_of_copy
 
 
-def _copies(leaves: Sequence[Attribute]) -> dict[int, list[tuple[int, int]]]:
-    """For each replicated tensor, by its number, pairs of ranks that hold the same part of it."""
-    found: dict[int, list[tuple[int, int]]] = {}
-    for number, leaf in enumerate(leaves):
-        for mesh, placement in types.shardings(leaf):
-            axes = [axis for axis, cut in enumerate(placement) if cut is None]
-            pairs = [(mesh.group(rank, axis)[0], rank) for axis in axes for rank in mesh.device_ids]
-            pairs = [(first, rank) for first, rank in pairs if first != rank]
-            if pairs:
-                found[number] = pairs
-    return found
-
-
-class ShardedGraph(Graph):
+class ShardedFunction(NativeFunction):
     """Every rank calls it, in the same order, with its own shards, and gets its own shards of the result."""
 
-    def __init__(self, name: str, header: Attribute, *rest: Any) -> None:
-        super().__init__(name, header, *rest)
-        spmd = plan.Header.of(header).on_mesh
-        assert spmd is not None
-        self.spmd, self.mesh = spmd, spmd.mesh
-        self.whole = Interface(name, self.interface.names, spmd.whole.inputs.data)
-        self._copies = _copies(self.whole.leaves)
+    def __init__(self, signature: Signature, entry: Callable[..., Arrays | int]) -> None:
+        super().__init__(signature, entry, direct=False)
+        assert signature.ranks is not None
+        self.mesh = Mesh(signature.ranks.shape, signature.ranks.device_ids)
+        self.whole = signature.ranks.whole
         self.bytes_sent = 0
         """What this rank sent in its last call, counted as a ring algorithm would send it."""
+        self._only_rank = signature.ranks.only
+        self._copies: dict[int, list[tuple[int, int]]] = {}
+        """For each replicated tensor, by its number, pairs of ranks that hold the same part of it."""
+        for number, leaf in enumerate(self.whole.leaves):
+            if pairs := self._ranks_with_copies(leaf):
+                self._copies[number] = pairs
+
+    def _ranks_with_copies(self, leaf: Leaf) -> list[tuple[int, int]]:
+        pairs: list[tuple[int, int]] = []
+        for mesh_axis, cut in enumerate(leaf.placement or ()):
+            for rank in self.mesh.device_ids:
+                first = self.mesh.group(rank, mesh_axis)[0]
+                if cut is None and first != rank:
+                    pairs.append((first, rank))
+        return pairs
 
     @property
     def rank(self) -> int:
-        mpi.require_ranks([self.mesh], self.interface.name)
+        mpi.require_ranks([self.mesh], self.signature.name)
         return mpi.own_rank()
 
-    def __call__(self, /, *arguments: Any, **named: Any) -> Any:
-        rank, name = self.rank, self.interface.name
+    def sharding(self, leaf: Leaf) -> Sharding:
+        """That of a leaf of `whole`."""
+        if leaf.placement is None:
+            return Sharding.replicated(self.mesh)
+        return Sharding(self.mesh, leaf.placement)
+
+    def run(self, arguments: Sequence[object], named: Mapping[str, object]) -> Arrays:
+        rank = self.rank
         if self.mesh.size == 1:
-            return super().__call__(*arguments, **named)
+            return super().run(arguments, named)
+        values = self._agree_on(arguments, named, rank)
+        self._require_equal_copies(values)
         world = mpi.world()
-        error = result = None
-        key = 0
-        leaves: list[Any] = []
-        try:
-            if self.spmd.rank not in (None, rank):
-                raise ExecutionError(
-                    f"{name} was compiled for rank {self.spmd.rank}, but this is rank {rank}"
-                )
-            leaves = self.interface.collect(arguments, named)
-            key = zlib.crc32(repr((name, self.solved(leaves)[1])).encode())
-        except XtirError as refusal:
-            error = refusal
-        world.agree(error, key)
-        self._require_equal_copies(leaves)
         world.use(self.mesh)
         before = world.sent
+        results: Arrays = ()
+        error = None
         try:
-            result = super().__call__(*arguments, **named)
+            results = self.enter(values)
         except BaseException as failure:  # also that of a signal handler, such as KeyboardInterrupt
             error = failure
         self.bytes_sent = world.sent - before
         world.agree(error, midway=True)
-        return result
+        return results
 
-    def _require_equal_copies(self, leaves: list[Any]) -> None:
+    def _agree_on(
+        self, arguments: Sequence[object], named: Mapping[str, object], rank: int
+    ) -> list[Argument]:
+        """The checked arguments. No rank goes on unless all can, with the same function and sizes."""
+        name = self.signature.name
+        try:
+            if self._only_rank not in (None, rank):
+                raise ExecutionError(
+                    f"{name} was compiled for rank {self._only_rank}, but this is rank {rank}"
+                )
+            values, sizes = self.signature.check(*arguments, **named)
+        except XtirError as refusal:
+            mpi.world().agree(refusal)
+            raise
+        mpi.world().agree(key=zlib.crc32(repr((name, *sizes.values())).encode()))
+        return values
+
+    def _require_equal_copies(self, values: Sequence[Argument]) -> None:
         """Every rank sees all the checksums, so all of them raise or none does."""
         if not self._copies:
             return
-        own = {number: zlib.crc32(leaves[number].reshape(-1).view("uint8")) for number in self._copies}
+        own = {number: zlib.crc32(np.ravel(values[number]).view("uint8").data) for number in self._copies}
         checksums = mpi.world().control.allgather(own)
         for number, pairs in self._copies.items():
             for first, second in pairs:
                 if checksums[first][number] != checksums[second][number]:
                     raise ArgumentError(
-                        f"argument {self.whole.labels[number]} of {self.interface.name} is replicated, but "
+                        f"argument {self.whole.leaves[number].name} of {self.whole.name} is replicated, but "
                         f"ranks {first} and {second} pass different values; pass the same, "
                         "or give it a placement that splits it"
                     )
 
-    def shards(self, /, *arguments: Any, **named: Any) -> list[Any]:
+    def _type(self, leaf: Leaf) -> TensorType:
+        return TensorType.of(leaf.dims, leaf.dtype, sharding=self.sharding(leaf))
+
+    def shards(self, /, *arguments: object, **named: object) -> list[Any]:
         """This rank's arguments, from the whole ones. Of a memory-mapped array only its shard is read."""
-        leaves, rank = self.whole.collect(arguments, named), self.rank
-        wholes = self.whole.assembled(leaves, self.whole.solve(shapes_of(leaves)))
-        try:
-            return [
-                shard_of(type, whole, rank, name)
-                for name, type, whole in zip(self.whole.names, self.whole.parameters, wholes)
-            ]
-        except ExecutionError as error:
-            raise ArgumentError(error.message) from None
+        values, _ = self.whole.check(*arguments, **named)
+        for number, leaf in enumerate(self.whole.leaves):
+            if leaf.is_tensor:
+                try:
+                    values[number] = shard_of(self._type(leaf), values[number], self.rank, leaf.name)
+                except ExecutionError as error:
+                    raise ArgumentError(error.message) from None
+        return self.whole.arguments_of(values)
 
-    def gather(self, result: Any) -> Any:
+    def gather(self, result: object) -> Any:
         """The whole result, from each rank's shards of it. Every rank calls this, and gets it."""
-        return self.joined(self.spmd.whole.outputs.data[0], result)
+        assert self.whole.result is not None
+        return self._joined(self.whole.result, self.whole.results, result)
 
-    def joined(self, type: Attribute, value: Any) -> Any:
-        if isinstance(type, relax.TupleType):
-            return tuple(map(self.joined, type.data, value))
-        if not any(sharding.is_split for sharding in types.shardings(type)):
+    def gather_arguments(self, arguments: Sequence[object]) -> list[Any]:
+        """The inverse of `shards`."""
+        return list(self._joined(self.whole.parameters, self.whole.leaves, arguments))
+
+    def _joined(self, tree: Tree, leaves: Sequence[Leaf], value: Any) -> Any:
+        if isinstance(tree, tuple):
+            return tuple(self._joined(field, leaves, item) for field, item in zip(tree, value))
+        if not self.sharding(leaves[tree]).is_split:
             return value
-        return whole_of(type, mpi.world().collect(source_of_copy(value))).view(Tensor)
+        shards = mpi.world().collect(source_of_copy(value))
+        return whole_of(self._type(leaves[tree]), shards).view(Tensor)

@@ -5,13 +5,8 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterable
 from typing import NamedTuple
-from urllib.parse import quote, unquote
 
-from xdsl.dialects.func import FuncOp
-
-from xtir.dialects import tirx
-
-_PREFIX = "xtir.timer."
+from xtir.backends.llvm.abi import is_timer, timer_names
 
 
 class Profile(NamedTuple):
@@ -21,15 +16,6 @@ class Profile(NamedTuple):
     label: str
     calls: int
     seconds: float
-
-
-def timer_symbol(function: FuncOp, op: tirx.TimerOp) -> str:
-    parts = (quote(text, safe="", errors="surrogatepass") for text in (function.sym_name.data, op.label.data))
-    return _PREFIX + "$".join(parts)
-
-
-def is_timer(symbol: str) -> bool:
-    return symbol.startswith(_PREFIX)
 
 
 class Timers:
@@ -42,9 +28,9 @@ class Timers:
     def read(self, reset: bool) -> list[Profile]:
         rows: list[Profile] = []
         for symbol, counters in self._counters.items():
-            function, _, label = symbol.removeprefix(_PREFIX).partition("$")
-            names = (unquote(text, errors="surrogatepass") for text in (function, label))
-            rows.append(Profile(next(names), next(names), counters[0], counters[1] / 1e9))
+            function, label = timer_names(symbol)
+            calls, nanoseconds = counters
+            rows.append(Profile(function, label, calls, nanoseconds / 1e9))
             if reset:
                 counters[:] = [0, 0]
         return rows

@@ -54,25 +54,30 @@ class _Window:
         ]
 
 
-def execute(function: Any, *arguments: Any, kernels: Mapping[str, FuncOp] | None = None) -> None:
-    """Run a `PrimFunc` or a `func.func` in place on NumPy arrays and Python scalars.
-
-    `kernels` are the functions that it may launch.
-    """
+def execute(function: Any, /, *arguments: object, **named: object) -> None:
+    """Run a `PrimFunc` or a `func.func` in place on NumPy arrays and Python scalars."""
     op = getattr(function, "op", function)
     if not isinstance(op, FuncOp):
         raise XtirError(f'execute takes one function, such as mod["main"], not {type(function).__name__}')
-    signature = Signature(op)
-    values, sizes = signature.check(arguments)
-    interpreter = Interpreter(kernels or {})
+    run_function(op, arguments, named, {})
+
+
+def run_function(
+    op: FuncOp, arguments: Sequence[object], named: Mapping[str, object], kernels: Mapping[str, FuncOp]
+) -> None:
+    """`kernels` are the functions that it may launch."""
+    signature = Signature.of_kernel(op)
+    values, sizes = signature.check(*arguments, **named)
+    interpreter = Interpreter(kernels)
     with np.errstate(all="ignore"):
-        for parameter, value in zip(signature.parameters, values):
-            if parameter.shape is not None:
-                value = _Window(value, parameter.name, [0] * value.ndim)
+        for argument, (kind, number) in zip(op.args, signature.operands):
+            if kind == "size":
+                interpreter.values[argument] = sizes[signature.sizes[number]]
+            elif isinstance(array := values[number], np.ndarray):
+                interpreter.values[argument] = _Window(array, signature.names[number], [0] * array.ndim)
             else:
-                value = np.array(value).astype(dtypes.of(parameter.dtype.value).numpy)[()]
-            interpreter.values[parameter.value] = value
-        interpreter.values.update({size.value: value for size, value in sizes.items()})
+                signless = dtypes.of(signature.leaves[number].dtype.value)
+                interpreter.values[argument] = np.array(values[number]).astype(signless.numpy)[()]
         interpreter.run(op.body.block, None)
 
 

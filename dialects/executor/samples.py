@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,12 +10,11 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 
 from xtir.dialects import function
-from xtir.dialects.dtypes import INDEX, DType
+from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import ExecutionError, XtirError
-from xtir.dialects.executor.interpreter import execute
-from xtir.dialects.index import const
-from xtir.dialects.indexed import var
-from xtir.dialects.names import name_of
+from xtir.dialects.executor.interpreter import run_function
+from xtir.dialects.index import Var
+from xtir.dialects.signature import Signature
 
 SIZES = (37, 19, 11, 7, 5)
 """Primes, so that no tile divides a symbolic size and no two sizes are confused."""
@@ -30,29 +30,43 @@ def sample_values(random: np.random.Generator, dtype: DType, shape: Sequence[int
     return np.asarray(drawn).astype(dtype.numpy)
 
 
+def sample_sizes(signature: Signature, given: Mapping[str, int], ranks: int = 1) -> dict[Var, int]:
+    """Those that are not `given` by name are small, and multiples of the number of ranks."""
+    sizes: dict[Var, int] = {}
+    for (size, name), usual in zip(signature.size_names.items(), itertools.cycle(SIZES)):
+        sizes[size] = given.get(name, usual * ranks)
+    return sizes
+
+
+def sample_inputs(
+    signature: Signature, seed: int, given: Mapping[str, int], whole: bool = False
+) -> list[Any]:
+    """Floats from 0.1 to 1 and integers from {0, 1}; with `whole`, small whole numbers, which add exactly."""
+    random = np.random.default_rng(seed)
+    sizes = sample_sizes(signature, given)
+    values: list[object] = []
+    for leaf in signature.leaves:
+        dims = tuple(dim.evaluate(sizes) for dim in leaf.dims)
+        if leaf.is_tensor:
+            shape = [max(extent, 0) for extent in dims]
+            try:
+                values.append(sample_values(random, leaf.dtype, shape, whole))
+            except (MemoryError, ValueError):
+                raise XtirError(f"there is no memory for {leaf.name}, of shape {shape}") from None
+        elif leaf.kind == "shape":
+            values.append(dims)
+        elif dims:
+            values.append(dims[0])
+        else:
+            values.append(sample_values(random, leaf.dtype, (), whole).item())
+    return signature.arguments_of(values)
+
+
 def sample_arguments(
     op: FuncOp, seed: int = 0, sizes: Mapping[str, int] | None = None, *, whole: bool = False
 ) -> list[Any]:
-    """Floats from 0.1 to 1 and integers from {0, 1}; with `whole`, small whole numbers, which add exactly.
-
-    `sizes` gives symbolic sizes and index scalars by name; the others get small values.
-    """
-    random, given = np.random.default_rng(seed), sizes or {}
-    indices = [argument for argument in op.args if argument.type == INDEX]
-    known = {var(a): const(given.get(name_of(a), SIZES[n % len(SIZES)])) for n, a in enumerate(indices)}
-    arguments: list[Any] = []
-    for parameter in function.parameters(op):
-        if parameter.shape is not None:
-            shape = [max(extent.substitute(known).offset, 0) for extent in parameter.shape]
-            try:
-                arguments.append(sample_values(random, parameter.dtype, shape, whole))
-            except (MemoryError, ValueError):
-                raise XtirError(f"there is no memory for {parameter.name}, of shape {shape}", op) from None
-        elif parameter.value.type == INDEX:
-            arguments.append(known[var(parameter.value)].offset)
-        else:
-            arguments.append(sample_values(random, parameter.dtype, (), whole).item())
-    return arguments
+    """`sample_inputs` for a kernel. `sizes` gives symbolic sizes and index scalars."""
+    return sample_inputs(Signature.of_kernel(op), seed, sizes or {}, whole)
 
 
 def copies(arguments: Sequence[Any]) -> list[Any]:
@@ -94,12 +108,12 @@ def changed_result(before: FuncOp, after: FuncOp, kernels: Sequence[Any] = (None
     arguments = sample_arguments(before, whole=True)
     expected, found = copies(arguments), copies(arguments)
     try:
-        execute(before, *expected, kernels=kernels[0])
+        run_function(before, expected, {}, kernels[0] or {})
     except ExecutionError as error:
         message = f"results cannot be compared, as the function fails on seeded arguments: {error.message}"
         raise XtirError(message, error.location) from None
     try:
-        execute(after, *found, kernels=kernels[1])
+        run_function(after, found, {}, kernels[1] or {})
     except ExecutionError as error:
         return f"the function now fails: {error.message}"
     return mismatch(before, expected, found)

@@ -240,6 +240,20 @@ class Expr:
 
         return self.map_atoms(replace)
 
+    def evaluate(self, values: Mapping[Var, int]) -> int:
+        """The number for these values of all the variables."""
+        total = self.offset
+        for monomial, term in self.terms.items():
+            for atom in monomial:
+                if isinstance(atom, Var):
+                    term *= values[atom]
+                else:
+                    lhs = const(atom.lhs.evaluate(values))
+                    rhs = const(atom.rhs.evaluate(values))
+                    term *= apply(atom.kind, lhs, rhs).offset
+            total += term
+        return total
+
     def _plus(self, other: Expr, sign: int) -> Expr:
         offset = self.offset + other.offset * sign
         if not other.terms:

@@ -26,6 +26,7 @@ from xtir.dialects import buffers, dtypes, edits, function, ir, scalar, stir, ti
 from xtir.dialects.dtypes import INDEX
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
+from xtir.dialects.function import Parameter
 from xtir.dialects.index import (
     LANE,
     ZERO,
@@ -63,8 +64,9 @@ class _Converter:
         return self.values[variable.value]
 
     def function(self, source: FuncOp, by_lane: bool, callees: dict[str, FuncOp]) -> FuncOp:
-        signature = Signature(source)
-        passed = [parameter.value for parameter in signature.parameters]
+        signature = Signature.of_kernel(source)
+        parameters = function.parameters(source)
+        passed = [parameter.value for parameter in parameters]
         result = FuncOp(
             source.sym_name.data,
             ([_plain_type(a.type) for a in passed], []),
@@ -75,22 +77,21 @@ class _Converter:
         for old, new in zip(passed, result.args):
             self.values[old], new.name_hint = new, old.name_hint
         to = Numbers(Emitter(result.body.block.add_op, source.location), by_lane, callees)
-        for size, number, axis in signature.solutions:
-            extent = buffers.shape_of(passed[number])[axis]
-            found = Var(to.emitter.value(memref.DimOp(result.args[number], to.constant(axis))))
-            self.values[found.value] = found.value
-            solved = (found.expr - extent.substitute({size: ZERO})) // (extent.stride(size) or 1)
-            self.values[size.value] = to.index(solved, self.lookup)
-        self.check_shapes(signature, to)
+        for size, number, axis, stride, rest in signature.solutions:
+            if signature.leaves[number].is_tensor:
+                found = Var(to.emitter.value(memref.DimOp(result.args[number], to.constant(axis))))
+                self.values[found.value] = found.value
+                self.values[size.value] = to.index((found.expr - rest) // stride, self.lookup)
+        self.check_shapes(signature, parameters, to)
         if not by_lane:  # xDSL's interpreter has no addresses
-            self.check_overlaps(signature, to)
+            self.check_overlaps(parameters, to)
         self.region(source.body.block, to)
         to.emitter.add(ReturnOp())
         return result
 
-    def check_shapes(self, signature: Signature, to: Numbers) -> None:
-        solved = {(number, axis): size for size, number, axis in signature.solutions}
-        for number, parameter in enumerate(signature.parameters):
+    def check_shapes(self, signature: Signature, parameters: list[Parameter], to: Numbers) -> None:
+        solved = {(solution.leaf, solution.axis): solution.size for solution in signature.solutions}
+        for number, parameter in enumerate(parameters):
             if parameter.shape is None:
                 continue
             for axis, extent in enumerate(buffers.shape_of(parameter.value)):
@@ -100,9 +101,9 @@ class _Converter:
                     fits = to.compare("eq", found, to.index(extent, self.lookup))
                     to.emitter.add(cf.AssertOp(fits, f"axis {axis} of {parameter.name} has the wrong extent"))
 
-    def check_overlaps(self, signature: Signature, to: Numbers) -> None:
+    def check_overlaps(self, parameters: list[Parameter], to: Numbers) -> None:
         """Schedules and lowering count on a written buffer being no part of another."""
-        arrays = [parameter for parameter in signature.parameters if parameter.shape is not None]
+        arrays = [parameter for parameter in parameters if parameter.shape is not None]
         pairs = [pair for pair in combinations(arrays, 2) if pair[0].written or pair[1].written]
         starts = {array.value: self.address(array.value, ZERO, to) for array in arrays if pairs}
         ends = {buffer: self.address(buffer, product(buffers.shape_of(buffer)), to) for buffer in starts}

@@ -81,7 +81,7 @@ def transform_layout(
         user.set_exprs(layout.forward(user.exprs))
     for changed in filter(None, {enclosing(user, stir.BlockOp): None for user in users}):
         simplify_body(changed)
-    if not is_temporary(new) and [p.name for p in Signature(step.function).parameters] != parameters:
+    if not is_temporary(new) and list(Signature.of_kernel(step.function).names) != parameters:
         raise ScheduleError(f"would drop a size of {name} from the shapes of the parameters", block)
     writes = [access.op for access in accesses if access.writes]
     if pad_value is None or not layout.is_padded or not writes:

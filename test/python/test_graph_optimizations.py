@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import xtir
-from xtir.passes.executor import interface_of, result_difference, sample_inputs
+from xtir.dialects.executor.samples import sample_inputs
+from xtir.passes.executor import result_difference, signature_of
 from xtir.relax import transform
 from xtir.schedule.dlight.apply import ApplyTargetRules
 from xtir.script import tirx as T
@@ -37,9 +38,9 @@ def assert_right(mod, target="llvm"):
         steps = transform.LowerRelax().steps(mod.op)
         fused = xtir.transform.Sequential(steps[: steps.index(transform.LowerToPlan())])(mod)
     executable = xtir.compile(mod if target == "llvm" else fused)
-    for size in (5, 1, 23)[: 1 + 2 * bool(interface_of(mod["main"].op).sizes)]:
-        sizes = {symbol.value: size for symbol in interface_of(mod["main"].op).sizes}
-        arguments = sample_inputs(interface_of(mod["main"].op), 0, sizes)
+    for size in (5, 1, 23)[: 1 + 2 * bool(signature_of(mod["main"].op).sizes)]:
+        sizes = {symbol.value: size for symbol in signature_of(mod["main"].op).sizes}
+        arguments = sample_inputs(signature_of(mod["main"].op), 0, sizes)
         if arguments[0].itemsize == 1:
             arguments[0][...] = np.random.default_rng(0).integers(0, 256, arguments[0].shape)
         assert result_difference(xtir.execute(mod, *arguments), executable(*arguments)) is None

@@ -250,4 +250,4 @@ def test_a_profile_puts_no_timers_in_its_ceilings():
 
     with xtir.transform.PassContext(config={"tirx.instrument_lwp": True, "s_tir.lwp_max_depth": 2}):
         kernel = ceilings._kernel(xtir.target.Target("llvm"), 3, "S[v, lane] + 1.0")
-    assert not kernel._library.timers.read(False)
+    assert not kernel.profile()

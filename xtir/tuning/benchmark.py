@@ -21,7 +21,7 @@ from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.indexed import show, var
 from xtir.dialects.names import name_of
 from xtir.dialects.signature import Signature
-from xtir.passes.executor import interface_of
+from xtir.passes.executor import signature_of
 from xtir.passes.graph_pipeline import LowerRelax
 from xtir.schedule.search.tasks import size_names
 from xtir.script.module import HostPlan, IRModule, PrimFunc
@@ -66,20 +66,22 @@ def extract_func_info_from_prim_func(func: PrimFunc) -> tuple[list[ArgumentInfo]
 
 def _sizes_from(func: PrimFunc, args: Sequence[Any], sample: Mapping[str, int]) -> dict[str, int]:
     """The sizes that give the parameters the shapes in `args`, where an extent may name one of `sample`."""
-    signature, arrays = Signature(func.op), list[Any]()
+    signature = Signature.of_kernel(func.op)
+    found: list[tuple[int, ...]] = []
     if len(args) != len(signature.parameters):
         raise XtirError(
             f"args has {len(args)} entries, and {func.name} has {len(signature.parameters)} parameters"
         )
-    for parameter, info in zip(signature.parameters, args):
+    for leaf, info in zip(signature.leaves, args):
         shape = info[0] if isinstance(info, tuple | list) else info.shape
         extents = [sample.get(str(extent), extent) for extent in shape]
         if not all(hasattr(extent, "__index__") for extent in extents):
             return dict(sample)
-        arrays.append(
-            sample.get(parameter.name, 0) if parameter.shape is None else np.broadcast_to(0, extents)
-        )
-    return {name_of(size.value): value for size, value in signature.solve(arrays).items()}
+        if leaf.is_tensor:
+            found.append(tuple(map(int, extents)))
+        else:
+            found.append(tuple(sample.get(leaf.name, 0) for _ in leaf.dims))
+    return {signature.size_names[size]: value for size, value in signature.solve(found).items()}
 
 
 def benchmark(
@@ -166,7 +168,7 @@ class _Model:
         self.calls: dict[str, dict[tuple[str, tuple[Expr, ...]], int]] = {}
         for name, host in self.mod.functions_items():
             if isinstance(host, HostPlan) and not function.is_private(host.op):
-                self.sizes[name] = {size.value: size for size in interface_of(host.op).sizes}
+                self.sizes[name] = {size.value: size for size in signature_of(host.op).sizes}
                 calls = self.calls[name] = {}
                 for op, values in launches(
                     self.mod, host.op, [size.expr for size in self.sizes[name].values()]

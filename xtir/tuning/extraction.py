@@ -15,7 +15,7 @@ from xtir.dialects.rewriting import find
 from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.kernels import IS_SCHEDULED
-from xtir.passes.executor import interface_of
+from xtir.passes.executor import signature_of
 from xtir.passes.graph_pipeline import LowerRelax
 from xtir.schedule.search.tasks import ExtractedTask, size_names
 from xtir.script.module import HostPlan, IRModule
@@ -63,7 +63,7 @@ def extract(mod: IRModule, target: Target, sizes: Mapping[str, int]) -> list[Ext
         if has_graphs and function.is_private(func.op):
             continue
         is_plan = isinstance(func, HostPlan)
-        names = [size.value for size in interface_of(func.op).sizes] if is_plan else size_names(func.op)
+        names = [size.value for size in signature_of(func.op).sizes] if is_plan else size_names(func.op)
         used.update(own := _require_sizes(names, sizes, name))
         if not is_plan:
             add(name, own)

@@ -1,0 +1,103 @@
+"""What a plan does with a device. Steps name memory by slots, so that a later call can take them again."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from xtir.backends.devices.device import Allocation, Device, Span
+from xtir.backends.devices.kernel import DeviceKernel
+from xtir.backends.devices.mirror import Mirror
+from xtir.backends.runtime.binary import Failure, error_for
+from xtir.dialects.errors import ExecutionError
+
+_STATUS_BYTES = 8
+
+
+class HostKernel(NamedTuple):
+    """A kernel that was compiled for the CPU."""
+
+    run: Callable[[bytes], int]
+    failures: Sequence[Failure]
+    written: Sequence[bool]
+
+
+class Use(NamedTuple):
+    """A buffer among the arguments of a launch."""
+
+    slot: int
+    size: int
+    writes: bool
+    name: str
+
+
+class StatusWord:
+    """Memory on a device that is zero between launches. A kernel that fails puts its status there."""
+
+    def __init__(self, device: Device) -> None:
+        self._device = device
+        self._memory: Allocation | None = None
+
+    def span(self) -> Span:
+        if self._memory is None:
+            self._memory = self._device.allocate(_STATUS_BYTES)
+            self._device.upload(self._memory.address, np.zeros(_STATUS_BYTES, np.uint8))
+        return Span(self._memory.address, _STATUS_BYTES, "status")
+
+    def error(self, kernel: DeviceKernel) -> ExecutionError | None:
+        word = np.empty(_STATUS_BYTES, np.uint8)
+        self._device.download(self.span().address, word)
+        status = int(word.view(np.int64)[0])
+        if not status:
+            return None
+        self._memory = None
+        error = error_for(kernel.failures, status)
+        return type(error)(error.message + self._device.failing_thread(), error.location)
+
+
+class Steps:
+    """The memory of one call, and the steps on it."""
+
+    def __init__(self, device: Device, status: StatusWord, slots: dict[int, Mirror]) -> None:
+        self.device = device
+        self.status = status
+        self.slots = slots
+
+    def allocate(self, slot: int, size: int) -> None:
+        self.slots[slot] = Mirror(size)
+
+    def bind(self, slot: int, mirror: Mirror) -> None:
+        self.slots[slot] = mirror
+
+    def release(self, slot: int) -> None:
+        del self.slots[slot]
+
+    def copy(self, source: int, destination: int, size: int) -> None:
+        if size:
+            to = self.slots[destination].address(self.device, writes=True)
+            self.device.copy(to, self.slots[source].address(self.device, writes=False), size)
+
+    def launch(self, kernel: DeviceKernel, sizes: list[int], arguments: list[Use | int]) -> None:
+        given: list[Span | int] = []
+        for argument in arguments:
+            if isinstance(argument, Use):
+                address = self.slots[argument.slot].address(self.device, argument.writes)
+                given.append(Span(address, argument.size, argument.name, argument.writes))
+            else:
+                given.append(argument)
+        self.device.launch(kernel, sizes, [*given, self.status.span()])
+        if kernel.failures and (error := self.status.error(kernel)) is not None:
+            raise error
+
+    def run_on_cpu(self, kernel: HostKernel, arguments: list[Use | int]) -> None:
+        words: list[int] = []
+        for argument in arguments:
+            if isinstance(argument, Use):
+                words.append(self.slots[argument.slot].bytes(self.device, argument.writes).ctypes.data)
+            else:
+                words.append(argument)
+        if status := kernel.run(struct.pack(f"{len(words)}q", *words)):
+            raise error_for(kernel.failures, status)

@@ -1,0 +1,50 @@
+"""A compiled function as a Python callable."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from xtir.dialects.errors import ExecutionError
+from xtir.dialects.signature import Signature, Sizes
+from xtir.dialects.signature.signature import nest
+
+Arrays = tuple[Any, ...]
+"""An array, of the host or of a device, for each leaf of a result."""
+
+
+class Function(ABC):
+    """Call it with arrays, DLPack tensors and numbers, by position or by name.
+
+    A PrimFunc writes its results in place. A Relax function returns new arrays, but for a result that is a
+    parameter updated in place, which shares that parameter's memory.
+    """
+
+    def __init__(self, signature: Signature) -> None:
+        self.signature = signature
+        self._try_directly: Callable[..., Arrays | int | None] = lambda *_: None
+        """Runs a call whose arguments are plainly right. If it gives no tuple, nothing has run."""
+        self._gives_numbers = not all(leaf.is_tensor for leaf in signature.results)
+
+    @abstractmethod
+    def run(self, arguments: Sequence[object], named: Mapping[str, object]) -> Arrays:
+        """Check the arguments of any call, and run it."""
+
+    def __call__(self, /, *arguments: object, **named: object) -> Any:
+        results = None if named else self._try_directly(*arguments)
+        if type(results) is not tuple:
+            results = self.run(arguments, named)
+        tree = self.signature.result
+        if tree is None:
+            return None
+        if self._gives_numbers:
+            results = [leaf.from_array(array) for leaf, array in zip(self.signature.results, results)]
+        return nest(tree, results)
+
+    def no_memory(self, sizes: Sizes) -> ExecutionError:
+        """The error for results that could not be allocated, unless the shape of one is at fault."""
+        tensors = [leaf for leaf in self.signature.results if leaf.is_tensor]
+        shapes = [self.signature.dims_at(leaf, sizes) for leaf in tensors]
+        return ExecutionError(f"out of memory for a result of shape {max(shapes, key=math.prod, default=())}")

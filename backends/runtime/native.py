@@ -1,0 +1,100 @@
+"""Calls the entry of a function that was compiled for the CPU."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import NoReturn
+
+import numpy as np
+
+from xtir.backends.llvm.abi import Outcome, entry_symbol
+from xtir.backends.runtime.binary import Failure, error_for
+from xtir.backends.runtime.function import Arrays, Function
+from xtir.backends.runtime.jit import Library
+from xtir.backends.runtime.tensors import Tensor
+from xtir.dialects import dlpack
+from xtir.dialects.dtypes import INT64
+from xtir.dialects.errors import ArgumentError
+from xtir.dialects.signature import Argument, Leaf, Signature
+
+_CONTIGUOUS = 0x1
+_WRITEABLE = 0x400
+"""NumPy's flags."""
+
+
+def _raise_failure(
+    failures: Mapping[str, Sequence[Failure]], callee: str, status: int, launch: int
+) -> NoReturn:
+    if not launch:
+        raise error_for(failures[callee], status)
+    _, kernel, place = failures[callee][launch - 1]
+    raise error_for(failures[kernel], status, place)
+
+
+def _numbers(leaf: Leaf) -> tuple[int, int, int]:
+    """The address of the type of the Python numbers that call.ll takes for a leaf, and their range."""
+    if leaf.kind not in ("scalar", "size") or leaf.dtype.name in ("float16", "bfloat16"):
+        return 0, 0, 0
+    if leaf.dtype.is_float:
+        return id(float), 0, 0
+    low, high = leaf.dtype.limits
+    return id(int), low, min(high, INT64.limits[1])
+
+
+def _row(leaf: Leaf) -> bytes:
+    flags = _CONTIGUOUS | _WRITEABLE if leaf.written else _CONTIGUOUS
+    source = -1 if leaf.source is None else leaf.source
+    return struct.pack("QIIqQqq", id(leaf.numpy), dlpack.code_of(leaf.dtype), flags, source, *_numbers(leaf))
+
+
+def bind_entry(
+    library: Library,
+    name: str,
+    signature: Signature,
+    callee: str,
+    constants: Sequence[np.ndarray],
+    failures: Mapping[str, Sequence[Failure]],
+) -> Callable[..., Arrays | int]:
+    """A builtin from an array for each leaf to the results or an `Outcome`. call.ll describes its table."""
+    addresses = np.array([array.ctypes.data for array in constants], np.uint64)
+    raise_failure = partial(_raise_failure, failures, callee)
+    head = [
+        library[entry_symbol(name)],
+        addresses.ctypes.data,
+        object.__basicsize__,
+        id(np.ndarray),
+        id(Tensor),
+        id(raise_failure),
+        len(signature.leaves),
+        len(signature.results),
+    ]
+    rows = [_row(leaf) for leaf in (*signature.leaves, *signature.results)]
+    table = struct.pack(f"{len(head)}Q", *head) + b"".join(rows)
+    return library.builtin("xtir_call", table, signature, constants, addresses, raise_failure)
+
+
+class NativeFunction(Function):
+    """The entry checks how the arguments relate. Python converts them, and explains a refusal."""
+
+    def __init__(self, signature: Signature, entry: Callable[..., Arrays | int], direct: bool = True) -> None:
+        super().__init__(signature)
+        self._entry = entry
+        if direct and signature.is_flat:
+            self._try_directly = entry
+
+    def run(self, arguments: Sequence[object], named: Mapping[str, object]) -> Arrays:
+        return self.enter(self.signature.accept(self.signature.flatten(arguments, named)))
+
+    def enter(self, values: Sequence[Argument]) -> Arrays:
+        signature = self.signature
+        outcome = self._entry(*[leaf.array_of(value) for leaf, value in zip(signature.leaves, values)])
+        if isinstance(outcome, tuple):
+            return outcome
+        sizes = signature.relate(values)
+        if outcome == Outcome.NO_RESULT.value:
+            raise self.no_memory(sizes)
+        raise ArgumentError(
+            f"with {signature.describe(sizes)}, the shapes of {signature.name} exceed 64 bits"
+        )
