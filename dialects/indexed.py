@@ -18,6 +18,7 @@ from xtir.dialects.index import LANE, Expr, Var, text
 from xtir.dialects.index.expr import variables
 from xtir.dialects.index.reader import Reader
 from xtir.dialects.names import name_of
+from xtir.dialects.nodes import new_op
 
 
 def var(value: SSAValue) -> Var:
@@ -83,7 +84,8 @@ class ExprsAttr(Data[tuple[Expr, ...]]):
         printer.print_string(f"<[{', '.join(writer.expr(e)[0] for e in self.data)}]>")
 
 
-def _pack(exprs: Sequence[Expr]) -> tuple[ExprsAttr, list[SSAValue]]:
+def pack(exprs: Sequence[Expr]) -> tuple[ExprsAttr, list[SSAValue]]:
+    """The attribute for some expressions, and the operands that it numbers."""
     used = [v for v in variables(exprs) if v is not LANE]
     mapping = {v: position(n).expr for n, v in enumerate(used)}
     return ExprsAttr(tuple([e.substitute(mapping) for e in exprs])), [v.value for v in used]
@@ -110,15 +112,14 @@ class IndexedOp(IRDLOperation):
         properties: Mapping[str, Attribute] | None = None,
         regions: Sequence[Region] = (),
     ) -> Self:
-        attribute, used = _pack(exprs)
-        op = cls.create(
-            operands=[*operands, *used],
-            result_types=results,
-            properties={"exprs": attribute, **(properties or {})},
-            regions=regions,
-        )
-        vars(op)["_unpacked"] = (op._operands, attribute, tuple(exprs))
+        attribute, used = pack(exprs)
+        op = new_op(cls, [*operands, *used], results, {"exprs": attribute, **(properties or {})}, regions)
+        op.remember_exprs(exprs)
         return op
+
+    def remember_exprs(self, exprs: Sequence[Expr]) -> None:
+        """Say what `exprs` is for the operands and the attribute that the op has now."""
+        vars(self)["_unpacked"] = (self._operands, self.properties["exprs"], tuple(exprs))
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
@@ -133,14 +134,14 @@ class IndexedOp(IRDLOperation):
         return cached[2]
 
     def set_exprs(self, exprs: Sequence[Expr]) -> None:
-        attribute, used = _pack(exprs)
+        attribute, used = pack(exprs)
         operands = (*tuple(self._operands)[: self.fixed], *used)
         if operands == self._operands and attribute.data == self.index_exprs.data:
             return
         with edits.modifying(self):
             self.operands = operands
             self.properties["exprs"] = attribute
-        vars(self)["_unpacked"] = (self._operands, attribute, tuple(exprs))
+        self.remember_exprs(exprs)
 
     @property
     def lanes(self) -> int:

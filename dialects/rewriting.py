@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from xdsl.dialects import arith
-from xdsl.ir import Block, Operation, Region, SSAValue
+from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
 from xtir.dialects import dtypes, edits, scalar, stir, tirx
 from xtir.dialects.buffers import is_buffer
@@ -16,7 +16,9 @@ from xtir.dialects.edits import erase as erase
 from xtir.dialects.edits import replace_value as replace_value
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO, Expr, Var
-from xtir.dialects.indexed import IndexedOp, var
+from xtir.dialects.indexed import IndexedOp, pack, var
+from xtir.dialects.nodes import append_new, members_of, new_op
+from xtir.dialects.nodes import walk as walk
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -44,27 +46,9 @@ def paused_gc() -> Iterator[None]:
             gc.enable()
 
 
-def walk(root: Operation | Block) -> list[Operation]:
-    """`root` and the ops in it, in program order. A list, so the IR may be edited meanwhile."""
-    found: list[Operation] = []
-
-    def visit(op: Operation | None) -> None:
-        while op is not None:
-            found.append(op)
-            for region in op.regions:
-                for block in region.blocks:
-                    visit(block.first_op)
-            op = op.next_op
-
-    if isinstance(root, Operation):
-        found.append(root)
-    for block in [root] if isinstance(root, Block) else [b for r in root.regions for b in r.blocks]:
-        visit(block.first_op)
-    return found
-
-
 def find(root: Operation | Block, kind: type[OpT]) -> list[OpT]:
-    return [op for op in walk(root) if isinstance(op, kind)]
+    is_wanted = members_of(kind)
+    return cast(list[OpT], [op for op in walk(root) if is_wanted[type(op)]])
 
 
 def ancestors(op: Operation) -> Iterator[Operation]:
@@ -87,25 +71,41 @@ def clone(
     values = {} if values is None else values
     regions: list[Region] = []
     for region in op.regions:
-        old = region.block
-        block = Block(arg_types=old.arg_types)
-        for before, after in zip(old.args, block.args):
-            after._name, values[before] = before._name, after
-        for inner in old.ops:
-            block.add_op(clone(inner, values, ops))
+        block = _block_like(region.block, values)
+        inner = region.block.first_op
+        while inner is not None:
+            append_new(block, clone(inner, values, ops))
+            inner = inner.next_op
         regions.append(Region(block))
-    copy = op.create(
-        operands=[values.get(operand, operand) for operand in op._operands],
-        result_types=[result.type for result in op.results],
-        properties=op.properties,
-        attributes=op.attributes,
-        location=op.location,
-        regions=regions,
-    )
-    for before, after in zip(op.results, copy.results):
-        after._name, values[before] = before._name, after
+    operands = [values.get(operand, operand) for operand in op._operands]
+    copy = _op_like(op, operands, op.properties, regions, values)
     if ops is not None:
         ops[op] = copy
+    return copy
+
+
+def _block_like(old: Block, values: dict[SSAValue, SSAValue]) -> Block:
+    """An empty block, whose arguments stand for those of `old`."""
+    block = Block(arg_types=old.arg_types)
+    for before, after in zip(old.args, block.args):
+        after._name = before._name
+        values[before] = after
+    return block
+
+
+def _op_like(
+    op: OpT,
+    operands: Sequence[SSAValue],
+    properties: Mapping[str, Attribute],
+    regions: Sequence[Region],
+    values: dict[SSAValue, SSAValue],
+) -> OpT:
+    """A new op, whose results stand for those of `op`."""
+    types = [result._type for result in op.results]
+    copy = new_op(type(op), operands, types, properties, regions, op.attributes, op.location)
+    for before, after in zip(op.results, copy.results):
+        after._name = before._name
+        values[before] = after
     return copy
 
 
@@ -116,28 +116,29 @@ def instantiate(
     values: dict[SSAValue, SSAValue] | None = None,
 ) -> dict[SSAValue, SSAValue]:
     """Emit copies of `ops` with index variables replaced by expressions. Returns the copies of values."""
-    values, indices = {} if values is None else values, dict(indices)
+    values = {} if values is None else values
     replaced = {variable.value: expr for variable, expr in indices.items()}
+    is_indexed = members_of(IndexedOp)
+
+    def operand_for(old: SSAValue) -> SSAValue:
+        return to.index(replaced[old]) if old in replaced else values.get(old, old)
+
     for op in list(ops):
-        operands = tuple(op._operands)[: op.fixed] if isinstance(op, IndexedOp) else op._operands
-        operands = [to.index(replaced[o]) if o in replaced else values.get(o, o) for o in operands]
-        regions = [Region(Block(arg_types=region.block.arg_types)) for region in op.regions]
-        if isinstance(op, IndexedOp):
-            renamed = {var(o): var(values[o]).expr for o in tuple(op._operands)[op.fixed :] if o in values}
-            exprs = [e.substitute(renamed | indices) for e in op.exprs]
-            properties = {key: value for key, value in op.properties.items() if key != "exprs"}
-            copy = op.make(exprs, operands, op.result_types, properties, regions)
+        regions = [Region(_block_like(region.block, values)) for region in op.regions]
+        if is_indexed[type(op)]:
+            indexed = cast(IndexedOp, op)
+            given = tuple(op._operands)
+            mapping = {var(old): var(values[old]).expr for old in given[indexed.fixed :] if old in values}
+            mapping.update(indices)
+            exprs = [expr.substitute(mapping) for expr in indexed.exprs]
+            attribute, used = pack(exprs)
+            operands = [*map(operand_for, given[: indexed.fixed]), *used]
+            copy = _op_like(indexed, operands, op.properties | {"exprs": attribute}, regions, values)
+            copy.remember_exprs(exprs)
         else:
-            copy = op.create(
-                operands=operands, result_types=op.result_types, properties=op.properties, regions=regions
-            )
-        copy.attributes, copy.location = dict(op.attributes), op.location
+            copy = _op_like(op, [operand_for(old) for old in op._operands], op.properties, regions, values)
         to.add(copy)
-        for before, after in zip(op.results, copy.results):
-            after._name, values[before] = before._name, after
         for old, new in zip(op.regions, regions):
-            for before, after in zip(old.block.args, new.block.args):
-                after._name, values[before] = before._name, after
             instantiate(old.block.ops, indices, to.into(new.block), values)
     return values
 

@@ -21,6 +21,7 @@ from xtir.dialects import function as functions
 from xtir.dialects.buffers import shape_of
 from xtir.dialects.errors import XtirError
 from xtir.dialects.names import name_of
+from xtir.dialects.nodes import members_of
 from xtir.dialects.rewriting import paused_gc, walk
 from xtir.passes.context import PassContext, PassInfo
 from xtir.script.module import BaseFunc, IRModule
@@ -37,7 +38,7 @@ class OpPattern(RewritePattern, Generic[OpT]):
     root: ClassVar[type[Operation] | UnionType | tuple[type[Operation], ...]]
 
     def match_and_rewrite(self, op: Operation, rewriter: PatternRewriter, /) -> None:
-        if isinstance(op, self.root):
+        if members_of(self.root)[type(op)]:
             with edits.Reporting(rewriter, op):
                 self.rewrite(cast(OpT, op), rewriter)
 
@@ -51,7 +52,9 @@ def apply_patterns(root: Operation, *patterns: RewritePattern, inner_first: bool
     If this is called from a pattern, the rewriter of that pattern hears of the edits too.
     """
     kinds = tuple(pattern.root if isinstance(pattern, OpPattern) else Operation for pattern in patterns)
-    ops = [op for op in walk(root) if isinstance(op, kinds)]
+    is_offered = members_of(kinds)
+    ops = [op for op in walk(root) if is_offered[type(op)]]
+    matches = [(pattern, members_of(kind)) for pattern, kind in zip(patterns, kinds)]
     if inner_first:
         ops.reverse()
     rewriter = PatternRewriter(InsertPoint.at_end(Block()))
@@ -60,8 +63,8 @@ def apply_patterns(root: Operation, *patterns: RewritePattern, inner_first: bool
         rewriter.extend_from_listener(outer.rewriter)
     with edits.Reporting(rewriter, root, None if outer is None else outer.guard):
         for op in ops:
-            for pattern, kind in zip(patterns, kinds):
-                if op.parent is None or not isinstance(op, kind):
+            for pattern, is_root in matches:
+                if op.parent is None or not is_root[type(op)]:
                     continue
                 rewriter.has_done_action = False
                 rewriter.current_operation = op

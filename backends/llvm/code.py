@@ -24,6 +24,7 @@ from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
 
 from xtir.dialects import dtypes, llvmx, scalar
+from xtir.dialects.nodes import append_new, new_op
 from xtir.dialects.tirx.control import string
 
 POINTER = llvm.LLVMPointerType()
@@ -91,16 +92,14 @@ class Code:
 
     def add(self, op: Operation) -> Any:
         op.location = self.location
-        self.block.add_op(op)
+        append_new(self.block, op)
         return op.results[0] if op.results else None
 
     def op(
         self, kind: Any, operands: Sequence[SSAValue], result: Attribute | None, /, **properties: Attribute
     ) -> Any:
         results = () if result is None else (result,)
-        return self.add(
-            kind.create(operands=operands, result_types=results, properties=_defaults(kind) | properties)
-        )
+        return self.add(new_op(kind, operands, results, _defaults(kind) | properties))
 
     def _hoisted(self, key: Any, build: Any) -> SSAValue:
         if key not in self._constants:
