@@ -1,0 +1,76 @@
+"""The time of a first compile of whole models, beside that of another checkout of xtir."""
+
+from __future__ import annotations
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from engines import print_row
+from models import Model
+
+MODELS = [Model("MiniLM-L6", "minilm"), Model("ResNet-50", "resnet50"), Model("DenseNet-121", "densenet121")]
+_OWN_CHECKOUT = Path(__file__).parents[1]
+_PROGRAM = """
+import sys, xtir
+from xtir.relax.frontend.onnx import from_onnx
+assert xtir.__file__.startswith(sys.argv[2]), f"{sys.argv[2]} is no checkout of xtir"
+xtir.compile(from_onnx(sys.argv[1]))
+"""
+
+
+class Seconds(NamedTuple):
+    wall: float
+    cpu: float
+    """Of the process and its workers."""
+
+
+def _cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _compile(path: str, checkout: Path, cache: str) -> Seconds:
+    """From the start of a new process to its end."""
+    environment = os.environ | {"PYTHONPATH": str(checkout), "XTIR_CACHE_DIR": cache}
+    command = [sys.executable, "-P", "-c", _PROGRAM, path, str(checkout)]
+    start = time.perf_counter()
+    used = _cpu_seconds()
+    subprocess.run(command, env=environment, check=True)
+    return Seconds(time.perf_counter() - start, _cpu_seconds() - used)
+
+
+def _compare(path: str, other: Path | None, rounds: int) -> list[str]:
+    """The checkouts take turns, and the best round of each counts."""
+    first: list[Seconds] = []
+    again: list[Seconds] = []
+    others: list[Seconds] = []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as cache:
+            first.append(_compile(path, _OWN_CHECKOUT, cache))
+            again.append(_compile(path, _OWN_CHECKOUT, cache))
+        if other is not None:
+            with tempfile.TemporaryDirectory() as cache:
+                others.append(_compile(path, other, cache))
+    figures = [*min(first), min(again).wall]
+    if others:
+        figures += [min(others).wall, min(others).wall / min(first).wall]
+    return [f"{figure:.2f}" for figure in figures]
+
+
+def report(models: list[Model], other: Path | None, rounds: int) -> None:
+    heads = ["empty cache", "its CPU time", "full cache"]
+    if other is not None:
+        other = other.resolve()
+        heads += ["the other", "other/own"]
+    for checkout in filter(None, [_OWN_CHECKOUT, other]):
+        subprocess.run([sys.executable, "-m", "compileall", "-qq", checkout, "-x", r"/\.|/build/"])
+    print_row("seconds to compile", *heads)
+    with tempfile.TemporaryDirectory() as folder:
+        for model in models:
+            print_row(model.name, *_compare(model.fetch(Path(folder)), other, rounds))
