@@ -16,6 +16,8 @@ __all__ = ["from_source", "ir", "relax", "tir", "tirx"]
 def __getattr__(name: str) -> Any:
     if name == "from_source":
         return import_module("xtir.script.parser.source").from_source
+    if name == "tir":
+        return import_module("xtir.script.tirx")
     if name in __all__:
-        return import_module(f"xtir.script.{'tirx' if name == 'tir' else name}")
+        return import_module(f"xtir.script.{name}")
     raise AttributeError(f"module 'xtir.script' has no attribute {name!r}")

@@ -11,27 +11,28 @@ from xtir.dialects import stir
 from xtir.dialects.rewriting import clone, walk
 from xtir.script.module import BaseFunc, Function, IRModule
 from xtir.script.printer import print_function
+from xtir.script.printer.graphs import canonical_text
 
 Program = BaseFunc[Any] | IRModule
 
 
 def _canonical(program: Program) -> str:
     if isinstance(program, IRModule):
-        texts = [f"{name}:\n{_canonical(program[name])}" for name in sorted(program)]
-        return "\n".join(
-            [repr(sorted(program.attrs.items())), repr(sorted(program.global_infos.items())), *texts]
-        )
+        texts = [repr(sorted(program.attrs.items())), repr(sorted(program.global_infos.items()))]
+        texts += [f"{name}:\n{_canonical(program[name])}" for name in sorted(program)]
+        return "\n".join(texts)
     function = clone(program.op)
     function.sym_name = StringAttr("main")
     for op in walk(function):
         op.attributes = dict(sorted(op.attributes.items()))
-        for value in (*op.results, *(argument for region in op.regions for argument in region.block.args)):
-            value.name_hint = None
+        for result in op.results:
+            result.name_hint = None
+        for region in op.regions:
+            for argument in region.block.args:
+                argument.name_hint = None
         if isinstance(op, stir.BlockOp):
             op.rename("")
     if isinstance(program, Function):
-        from xtir.script.printer.graphs import canonical_text
-
         return canonical_text(function)
     return print_function(function)
 
@@ -43,6 +44,7 @@ def structural_equal(lhs: Program, rhs: Program) -> bool:
 
 def assert_structural_equal(lhs: Program, rhs: Program) -> None:
     """Raise a ValueError that shows the difference, unless the two are the same program."""
-    left, right = _canonical(lhs).splitlines(), _canonical(rhs).splitlines()
+    left = _canonical(lhs).splitlines()
+    right = _canonical(rhs).splitlines()
     if left != right:
         raise ValueError("\n".join(["the programs differ:", *difflib.unified_diff(left, right, lineterm="")]))

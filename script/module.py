@@ -61,8 +61,10 @@ class BaseFunc(Generic[OpT]):
 
     def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> Self:
         """A copy with one more attribute, or with all those of a dict."""
+        if isinstance(key, str):
+            key = {key: value}
         other = self._copy()
-        for name, item in ({key: value} if isinstance(key, str) else key).items():
+        for name, item in key.items():
             set_function_attribute(other.op, name, item)
         return other
 
@@ -119,9 +121,9 @@ class Function(BaseFunc["relax.FuncOp"]):
 
     def __call__(self, *arguments: Any) -> Var:
         """Call it from the function that is being built."""
-        from xtir.script.ir_builder.relax.calls import call
+        from xtir.script.ir_builder.base import emit_call
 
-        return call(self, *arguments)
+        return emit_call(self, arguments)
 
 
 class HostPlan(BaseFunc[FuncOp]):
@@ -266,7 +268,8 @@ class IRModule:
         return self.functions[name]
 
     def __setitem__(self, name: str, func: BaseFunc[Any]) -> None:
-        self.functions[name] = func = _named(func, name)
+        func = _named(func, name)
+        self.functions[name] = func
         if isinstance(func, Function) and func.callees:
             self.functions[name] = Function(self._adopt(clone(func.op), func.callees))
 
@@ -276,10 +279,12 @@ class IRModule:
         for wanted, callee in callees.items():
             name = next((key for key, own in self.functions.items() if own is callee), None)
             if name is None:
-                self[name := fresh_name(wanted, self.functions)] = callee
+                name = fresh_name(wanted, self.functions)
+                self[name] = callee
             names[StringAttr(wanted)] = StringAttr(name)
-        for op in (op for op in walk(caller) if op.properties.get("callee") in names):
-            op.properties["callee"] = names[op.properties["callee"]]
+        for op in walk(caller):
+            if op.properties.get("callee") in names:
+                op.properties["callee"] = names[op.properties["callee"]]
         return caller
 
     def __contains__(self, name: object) -> bool:
@@ -314,8 +319,9 @@ class IRModule:
         highlighting.show(repr(self), style)
 
     def __repr__(self) -> str:
-        planned = any(isinstance(func, HostPlan) for func in self.functions.values())
-        return str(self.op) if planned else self.script()
+        if any(isinstance(func, HostPlan) for func in self.functions.values()):
+            return str(self.op)
+        return self.script()
 
 
 def _checked_copy(op: Any) -> BaseFunc[Any]:

@@ -6,11 +6,13 @@ The builders of dialects, such as `relax` and `tirx`, load on first use. Another
 
 from __future__ import annotations
 
+import os
 import sys
 from importlib import import_module
+from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from xtir.dialects.errors import ScriptError, did_you_mean
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
@@ -41,27 +43,28 @@ def _home(name: str) -> str | None:
     return _REGISTRY.get(name)
 
 
-def __getattr__(name: str) -> Any:
-    if (home := _home(name)) is None:
-        raise AttributeError(
-            f"no builder is registered for the dialect {name}{did_you_mean(name, _REGISTRY)}"
-        )
+def __getattr__(name: str) -> ModuleType:
+    home = _home(name)
+    if home is None:
+        hint = did_you_mean(name, _REGISTRY)
+        raise AttributeError(f"no builder is registered for the dialect {name}{hint}")
     globals()[name] = import_module(home)
     return globals()[name]
 
 
-class _Redirect:
+class _Redirect(Loader):
     """Serves `from xtir.script.ir_builder.<name> import ...` for the builders of other packages."""
 
-    def find_spec(self, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        package, _, name = fullname.rpartition(".")
-        return ModuleSpec(fullname, self) if package == __name__ and _home(name) else None  # pyright: ignore[reportArgumentType]
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        return None
+    def find_spec(self, fullname: str, target: ModuleType | None = None) -> ModuleSpec | None:
+        if _home(fullname.rpartition(".")[2]) is None:
+            return None
+        return ModuleSpec(fullname, self)
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = import_module(_REGISTRY[module.__name__.rpartition(".")[2]])
+        name = module.__name__.rpartition(".")[2]
+        sys.modules[module.__name__] = import_module(_REGISTRY[name])
 
 
-sys.meta_path.append(_Redirect())
+# As the last entry of this package's path, it is asked about no other import of the process.
+__path__.append(os.path.join(__path__[0], "<other packages>"))
+sys.path_importer_cache[__path__[-1]] = _Redirect()

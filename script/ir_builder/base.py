@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self, TypeVar
@@ -26,6 +27,13 @@ _active = _Active()
 def active_builders() -> Sequence[IRBuilder]:
     """This thread's builders, outermost first."""
     return _active.builders
+
+
+def listed(value: Any) -> list[Any]:
+    """The items of a list or a tuple, or else the value alone."""
+    if isinstance(value, list | tuple):
+        return list(value)
+    return [value]
 
 
 class Span(NamedTuple):
@@ -77,9 +85,10 @@ class IRBuilder:
     def with_source_span(self, span: Span | FileLineColLoc | None) -> Iterator[None]:
         """Ops built inside get this position, and so do errors. The innermost span counts."""
         outer = self.location
-        if span is not None:
-            own = isinstance(span, FileLineColLoc)
-            self.location = span if own else location(str(span.source_name), span.line, span.column)  # pyright: ignore[reportAttributeAccessIssue]
+        if isinstance(span, FileLineColLoc):
+            self.location = span
+        elif span is not None:
+            self.location = location(str(span.source_name), span.line, span.column)
         try:
             yield
         except XtirError as error:
@@ -104,7 +113,10 @@ class IRBuilder:
 
     def find(self, kind: type[FrameT]) -> FrameT | None:
         """The innermost open frame of a kind."""
-        return next((frame for frame in reversed(self.frames) if isinstance(frame, kind)), None)
+        for frame in reversed(self.frames):
+            if isinstance(frame, kind):
+                return frame
+        return None
 
 
 class IRBuilderFrame:
@@ -139,3 +151,20 @@ class IRBuilderFrame:
             del builder.frames[builder.frames.index(self) :]
         if error is None:
             self.close(builder)
+
+
+class CallerFrame(IRBuilderFrame, ABC):
+    """The frame of a function that may call the other functions of its module."""
+
+    @abstractmethod
+    def call(self, callee: object, arguments: Sequence[object]) -> Any:
+        """Emit a call, and return its result."""
+
+
+def emit_call(callee: object, arguments: Sequence[object]) -> Any:
+    """Call a function from the one that is being built."""
+    if IRBuilder.is_in_scope():
+        frame = IRBuilder.current().find(CallerFrame)
+        if frame is not None:
+            return frame.call(callee, arguments)
+    raise ScriptError("this can only be used in a Relax function, such as inside `with R.function():`")

@@ -11,7 +11,8 @@ from xdsl.dialects.builtin import DictionaryAttr
 from xtir.dialects.errors import ScriptError
 from xtir.dialects.ir import GlobalInfo, to_attribute
 from xtir.dialects.target import Target
-from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame, active_builders
+from xtir.script.ir_builder.attributes import plain
+from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame, active_builders, emit_call
 from xtir.script.module import BaseFunc, Function, IRModule
 
 __all__ = [
@@ -28,10 +29,8 @@ class GlobalVar:
     name_hint: str
     signature: BaseFunc[Any]
 
-    def __call__(self, *arguments: Any) -> Any:
-        from xtir.script.ir_builder.relax.calls import call
-
-        return call(self, *arguments)
+    def __call__(self, *arguments: object) -> Any:
+        return emit_call(self, arguments)
 
 
 def is_declaration(func: BaseFunc[Any]) -> bool:
@@ -47,7 +46,7 @@ class IRModuleFrame(IRBuilderFrame):
         self.attrs: dict[str, Any] = {}
         self.global_infos: dict[str, list[GlobalInfo]] = {}
 
-    def open(self, builder: IRBuilder) -> Any:
+    def open(self, builder: IRBuilder) -> IRModuleFrame:
         if builder.frames:
             raise ScriptError("a module cannot be built inside a function or another module")
         return self
@@ -61,10 +60,12 @@ class IRModuleFrame(IRBuilderFrame):
         self.global_vars.setdefault(name, GlobalVar(name, func))
 
     def close(self, builder: IRBuilder) -> None:
-        for name in (name for name in self.global_vars if name not in self.functions):
-            raise ScriptError(f"{name} is declared, but never defined; use I.def_function")
-        builder.result = module = IRModule(self.functions, self.attrs, self.global_infos)
-        if len(module.prim_funcs) < len(module.functions):
+        for name in self.global_vars:
+            if name not in self.functions:
+                raise ScriptError(f"{name} is declared, but never defined; use I.def_function")
+        module = IRModule(self.functions, self.attrs, self.global_infos)
+        builder.result = module
+        if module.has_graphs:
             from xtir.dialects.relax.calls import check_calls
 
             check_calls({name: func.op for name, func in module.functions_items()})
@@ -77,7 +78,11 @@ def ir_module() -> IRModuleFrame:
 
 def enclosing_module() -> IRModuleFrame | None:
     """A function may be built apart, in a builder of its own, and still see the module."""
-    return next(filter(None, (builder.find(IRModuleFrame) for builder in reversed(active_builders()))), None)
+    for builder in reversed(active_builders()):
+        frame = builder.find(IRModuleFrame)
+        if frame is not None:
+            return frame
+    return None
 
 
 def _module(what: str) -> IRModuleFrame:
@@ -86,25 +91,23 @@ def _module(what: str) -> IRModuleFrame:
     return frame
 
 
-def module_attrs(attrs: Mapping[str, Any], allow_overwrite: bool = False) -> None:
+def module_attrs(attrs: Mapping[str, object], allow_overwrite: bool = False) -> None:
     """Add attributes to the module."""
-    if (
-        IRBuilder.is_in_scope()
-    ):  # else Python is running the body of a class, which the parser reads afterwards
-        _module("module_attrs")
-        if not isinstance(attrs, Mapping):
-            raise ScriptError("attributes are given as a dict")
-        for key, value in attrs.items():
-            _set(key, value, allow_overwrite)
+    if not IRBuilder.is_in_scope():
+        return  # Python is running the body of a class, which the parser reads afterwards
+    _module("module_attrs")
+    if not isinstance(attrs, Mapping):
+        raise ScriptError("attributes are given as a dict")
+    for key, value in attrs.items():
+        _set(key, value, allow_overwrite)
 
 
-def _set(key: str, value: Any, allow_overwrite: bool) -> None:
-    from xtir.script.ir_builder.tirx.frames import plain
-
+def _set(key: str, value: object, allow_overwrite: bool) -> None:
     attrs = _module("module_set_attr").attrs
     if key in attrs and not allow_overwrite:
         raise ScriptError(f"the module already has the attribute {key!r}; pass allow_overwrite=True")
-    to_attribute(value := plain(value))
+    value = plain(value)
+    to_attribute(value)  # refuses what a module cannot hold
     attrs[str(key)] = value
 
 
@@ -146,7 +149,8 @@ def decl_function(func_name: str, func_signature: BaseFunc[Any]) -> GlobalVar:
 
 def def_function(func_name: str, func: BaseFunc[Any]) -> None:
     """Give a declared function its body."""
-    if func_name not in (frame := _module("def_function")).global_vars:
+    frame = _module("def_function")
+    if func_name not in frame.global_vars:
         raise ScriptError(f"{func_name} is not declared; use I.decl_function first")
     if not isinstance(func, BaseFunc):
         raise ScriptError(f"the definition of {func_name} must be a function, not {type(func).__name__}")
@@ -155,7 +159,8 @@ def def_function(func_name: str, func: BaseFunc[Any]) -> None:
 
 def lookup_name(name: str) -> bool:
     """Whether the module has a function of this name, declared or defined."""
-    return (frame := enclosing_module()) is not None and name in frame.global_vars
+    frame = enclosing_module()
+    return frame is not None and name in frame.global_vars
 
 
 def Range(begin: int, end: int) -> range:
@@ -169,10 +174,16 @@ def dummy_global_info() -> GlobalInfo:
     return GlobalInfo("dummy", DictionaryAttr({}))
 
 
-def vdevice(target: Any = None, vdevice_id: int = 0, memory_scope: str = "global") -> GlobalInfo:
+def vdevice(
+    target: Target | str | Mapping[str, Any] | None = None, vdevice_id: int = 0, memory_scope: str = "global"
+) -> GlobalInfo:
     """A virtual device. `target` is a `Target`, or the text or the dict of one."""
-    given = target.attrs if isinstance(target, Target) else target or "llvm"
-    kind = given.get("kind") if isinstance(given, Mapping) else given
+    given = target or "llvm"
+    if isinstance(given, Target):
+        given = given.attrs
+    kind = given
+    if isinstance(given, Mapping):
+        kind = given.get("kind")
     if not isinstance(kind, str) or not kind.strip() or not isinstance(vdevice_id, int):
         raise ScriptError('a virtual device needs a target, such as "llvm", and a number')
     fields = {
@@ -186,15 +197,16 @@ def vdevice(target: Any = None, vdevice_id: int = 0, memory_scope: str = "global
 
 def _devices(kind: str | None) -> list[GlobalInfo]:
     frame = enclosing_module()
-    infos = [
-        info for info in (frame.global_infos.get("vdevice", []) if frame else []) if info.kind == "vdevice"
-    ]
+    if frame is None:
+        return []
+    infos = [info for info in frame.global_infos.get("vdevice", []) if info.kind == "vdevice"]
     return [info for info in infos if kind in (None, "vdevice", info.target_kind)]
 
 
 def lookup_vdevice(target_kind: str | None = None, device_index: int = -1) -> GlobalInfo:
     """One of the module's virtual devices of a kind, by its number among those; by default the first."""
-    if not -1 <= device_index < len(devices := _devices(target_kind)) or not devices:
+    devices = _devices(target_kind)
+    if not devices or not -1 <= device_index < len(devices):
         wanted = f"{target_kind or 'vdevice'}:{max(device_index, 0)}"
         raise ScriptError(f"the module has no virtual device {wanted}; add it with I.module_global_infos")
     return devices[max(device_index, 0)]
@@ -212,7 +224,9 @@ def device_name(device: str | GlobalInfo) -> str:
     if not isinstance(device, GlobalInfo) or device.kind != "vdevice":
         raise ScriptError(f"expected a virtual device, found {type(device).__name__}")
     peers = _devices(device.target_kind)
-    number = peers.index(device) if device in peers else device.vdevice_id
+    number = device.vdevice_id
+    if device in peers:
+        number = peers.index(device)
     return f"{device.target_kind}:{number}:{device.memory_scope}"
 
 

@@ -36,8 +36,10 @@ def to_size(value: Any) -> Expr:
         return value
     if isinstance(value, numbers.Integral) and abs(int(value)) <= 1 << 63:
         return const(int(value))
-    if isinstance(value, str | TypeVar):
-        return symbol(value if isinstance(value, str) else value.__name__).expr
+    if isinstance(value, str):
+        return symbol(value).expr
+    if isinstance(value, TypeVar):
+        return symbol(value.__name__).expr
     if not isinstance(value, PrimExpr) or value.type.is_float or value.type is BOOL:
         raise ScriptError(f"expected a size, found {getattr(value, 'dtype', type(value).__name__)}")
     if isinstance(value, Var):
@@ -48,9 +50,9 @@ def to_size(value: Any) -> Expr:
     if value.op not in _OPERATORS:
         raise ScriptError("a size is made of integers and variables with +, -, *, //, %, T.min and T.max")
     size = _OPERATORS[value.op](*map(to_size, value.args))
-    if len(size.terms) + sum(1 for _ in size.calls()) > _MOST_TERMS or any(
-        len(m) > _MOST_TERMS for m in size.terms
-    ):
+    length = len(size.terms) + len(list(size.calls()))
+    degree = max(map(len, size.terms), default=0)
+    if max(length, degree) > _MOST_TERMS:
         raise ScriptError("this size is too complicated; give its variables fixed values")
     return size
 
@@ -65,16 +67,21 @@ def to_expr(size: Expr, leaf: Callable[[index.Var], PrimExpr] = _by_name) -> Pri
     def atom(part: index.Atom) -> PrimExpr:
         if isinstance(part, index.Var):
             return leaf(part)
-        return binary(
-            "floormod" if part.kind == "mod" else part.kind, to_expr(part.lhs, leaf), to_expr(part.rhs, leaf)
-        )
+        op = "floormod" if part.kind == "mod" else part.kind
+        return binary(op, to_expr(part.lhs, leaf), to_expr(part.rhs, leaf))
 
-    terms = [
-        reduce(operator.mul, [*map(atom, monomial), *[constant(factor, INT64)] * (factor != 1)])
-        for monomial, factor in size.terms.items()
-    ]
-    return reduce(operator.add, terms + [constant(size.offset, INT64)] * bool(size.offset or not terms))
+    terms: list[PrimExpr] = []
+    for monomial, coefficient in size.terms.items():
+        factors = [atom(part) for part in monomial]
+        if coefficient != 1:
+            factors.append(constant(coefficient, INT64))
+        terms.append(reduce(operator.mul, factors))
+    if size.offset or not terms:
+        terms.append(constant(size.offset, INT64))
+    return reduce(operator.add, terms)
 
 
 def from_size(size: Expr) -> int | PrimExpr:
-    return to_expr(size) if size.terms else size.offset
+    if size.terms:
+        return to_expr(size)
+    return size.offset

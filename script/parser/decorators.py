@@ -8,11 +8,14 @@ import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from types import FrameType
 from typing import Any
 
 from xtir.dialects.errors import ScriptError
-from xtir.script import ir_builder
+from xtir.script.ir_builder import ir as module_builder
+from xtir.script.ir_builder.base import IRBuilderFrame
+from xtir.script.ir_builder.tirx import statements
 from xtir.script.module import IRModule
 from xtir.script.parser.expressions import Evaluator, Origin
 from xtir.script.parser.limits import deep_stack
@@ -44,16 +47,16 @@ def _caller() -> FrameType:
     return frame
 
 
-def _visible_names(definition: Any) -> Mapping[str, Any]:
+def _is_class_body(frame: FrameType) -> bool:
+    return not frame.f_code.co_flags & inspect.CO_NEWLOCALS and frame.f_locals is not frame.f_globals
+
+
+def _visible_names(definition: object) -> Mapping[str, Any]:
     """The names around a definition. Annotations may use locals that its closure lacks."""
     frame = _caller()
     scopes = [dict(frame.f_locals)]
-    if (
-        not frame.f_code.co_flags & inspect.CO_NEWLOCALS
-        and frame.f_locals is not frame.f_globals
-        and frame.f_back
-    ):
-        scopes.append(dict(frame.f_back.f_locals))  # the scope around a class's body
+    if _is_class_body(frame) and frame.f_back is not None:
+        scopes.append(dict(frame.f_back.f_locals))
     closure: dict[str, Any] = {}
     if inspect.isfunction(definition):
         for name, cell in zip(definition.__code__.co_freevars, definition.__closure__ or ()):
@@ -65,19 +68,25 @@ def _visible_names(definition: Any) -> Mapping[str, Any]:
 class _Configured:
     """A decorator with its options. In a `with` statement it is the IR builder's frame instead."""
 
-    def __init__(self, decorate: Callable[[Any], Any], dialect: str, frame: str, *options: Any) -> None:
+    def __init__(self, decorate: Callable[[Any], Any], make_frame: Callable[[], IRBuilderFrame]) -> None:
         self._decorate = decorate
-        self._open = lambda: getattr(getattr(ir_builder, dialect), frame)(*options)
+        self._make_frame = make_frame
 
-    def __call__(self, definition: Any) -> Any:
+    def __call__(self, definition: object) -> Any:
         return self._decorate(definition)
 
     def __enter__(self) -> Any:
-        self._frame = self._open()
+        self._frame = self._make_frame()
         return self._frame.__enter__()
 
-    def __exit__(self, *error: Any) -> None:
+    def __exit__(self, *error: object) -> None:
         self._frame.__exit__(*error)
+
+
+def _relax_frame(pure: bool, private: bool) -> IRBuilderFrame:
+    from xtir.script.ir_builder.relax.frames import FunctionFrame  # Relax loads only when it is used
+
+    return FunctionFrame(pure, private)
 
 
 def prim_func(
@@ -85,7 +94,7 @@ def prim_func(
 ) -> Any:
     """Parse the decorated function as a `PrimFunc`. Every function is verified and can be scheduled."""
     if func is None:
-        return _Configured(lambda func: prim_func(func, private), "tirx", "prim_func", private)
+        return _Configured(partial(prim_func, private=private), partial(statements.prim_func, private))
     if not inspect.isfunction(func):
         raise ScriptError("@T.prim_func decorates a function")
     return parse_function(*_syntax(func), _visible_names(func), private)
@@ -94,7 +103,9 @@ def prim_func(
 def macro(func: Any = None, hygienic: bool = True) -> Any:
     """Make the decorated function's statements part of each `PrimFunc` that calls it."""
     check_macro_options({"hygienic": hygienic})
-    return macro if func is None else Macro(*_syntax(func), _visible_names(func))
+    if func is None:
+        return macro
+    return Macro(*_syntax(func), _visible_names(func))
 
 
 inline = macro
@@ -103,16 +114,20 @@ inline = macro
 def function(f: Any = None, pure: bool = True, private: bool = False, check_well_formed: bool = True) -> Any:
     """Parse the decorated function as a Relax function."""
     if f is None:
-        return _Configured(lambda f: function(f, pure, private), "relax", "function", pure, private)
+        return _Configured(lambda f: function(f, pure, private), partial(_relax_frame, pure, private))
     if not inspect.isfunction(f):
         raise ScriptError("@R.function decorates a function")
     deferred = Deferred(*_syntax(f), _visible_names(f), {"pure": pure, "private": private})
-    return deferred if "__qualname__" in _caller().f_locals else deferred.alone
+    if "__qualname__" in _caller().f_locals:  # in a class, which may be a module
+        return deferred
+    return deferred.alone
 
 
 def ir_module(mod: Any = None, check_well_formed: bool = True, s_tir: bool = False) -> Any:
     """Collect the functions of the decorated class in an `IRModule`."""
-    return _Configured(module_of, "ir", "ir_module") if mod is None else module_of(mod)
+    if mod is None:
+        return _Configured(module_of, module_builder.ir_module)
+    return module_of(mod)
 
 
 def module_of(mod: Any) -> IRModule:
@@ -121,7 +136,8 @@ def module_of(mod: Any) -> IRModule:
     try:
         node, origin = _syntax(mod)
     except ScriptError:  # a notebook keeps the source of functions only
-        node, origin = ast.parse("class Module: pass").body[0], Origin("<unknown>", True)
-        node.name = mod.__name__  # pyright: ignore[reportAttributeAccessIssue]
-    assert isinstance(node, ast.ClassDef)
+        node = ast.parse("class Module: pass").body[0]
+        assert isinstance(node, ast.ClassDef)
+        node.name = mod.__name__
+        origin = Origin("<unknown>", True)
     return parse_module(node, Evaluator(origin, _visible_names(mod)), vars(mod))

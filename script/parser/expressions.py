@@ -13,7 +13,7 @@ import math
 import operator
 import re
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import reduce
@@ -79,7 +79,7 @@ class TakesVariables:
 
 
 @dataclass(frozen=True)
-class Range:
+class LoopRange:
     """`range(...)`, whose bounds may be expressions."""
 
     start: Any
@@ -92,15 +92,22 @@ class Range:
         return iter(values)
 
 
-def _range(*bounds: Any) -> Range:
-    if not 1 <= len(bounds) <= 3:
-        raise ScriptError("range takes one to three arguments")
-    return Range(0, bounds[0], 1) if len(bounds) == 1 else Range(*(*bounds, 1)[:3])
+def _range(*bounds: object) -> LoopRange:
+    match bounds:
+        case [stop]:
+            return LoopRange(0, stop, 1)
+        case [start, stop]:
+            return LoopRange(start, stop, 1)
+        case [start, stop, step]:
+            return LoopRange(start, stop, step)
+    raise ScriptError("range takes one to three arguments")
 
 
-def _numeric(python: Any, name: str) -> Any:
-    def call(*values: Any) -> Any:
-        return (operators.NAMES[name] if any(isinstance(v, PrimExpr) for v in values) else python)(*values)
+def _numeric(python: Callable[..., object], name: str) -> Callable[..., object]:
+    def call(*values: object) -> object:
+        if any(isinstance(value, PrimExpr) for value in values):
+            return operators.NAMES[name](*values)
+        return python(*values)
 
     return call
 
@@ -115,42 +122,68 @@ _IN_MATH = "pi e tau inf nan sqrt exp log log2 log10 floor ceil gcd"
 MATH = Namespace("math", {name: getattr(math, name) for name in _IN_MATH.split()})
 
 
+def _open_attributes(value: object) -> tuple[str, ...]:
+    """Those that untrusted text may read."""
+    if value is statements.axis:
+        return _AXIS_ATTRIBUTES
+    for kind, names in _ATTRIBUTES.items():
+        if isinstance(value, kind):
+            return names
+    return ()
+
+
 def _check_size(size: int) -> None:
     if size > _LARGEST_CONSTANT:
         raise ScriptError("this constant is too large")
 
 
 def _as_value(value: Any) -> Any:
-    return value.as_expr() if isinstance(value, buffers.BufferRegion) else value
+    if isinstance(value, buffers.BufferRegion):
+        return value.as_expr()
+    return value
 
 
 def _checked(value: Any) -> Any:
     """`value`, unless it is too large. Shared parts count each time, as whatever reads it visits them."""
     if not isinstance(value, int | str | tuple | list | dict):
         return value
-    size, pending = 0, [value]
+    size = 0
+    pending: list[object] = [value]
     while pending:
         item = pending.pop()
         if isinstance(item, str | tuple | list | dict):
-            _check_size(size := size + len(item))
-            pending += () if isinstance(item, str) else item.items() if isinstance(item, dict) else item
-        elif isinstance(item, int) and (bits := item.bit_length()) > 64:
-            _check_size(size := size + bits)
+            size += len(item)
+        elif isinstance(item, int) and item.bit_length() > 64:
+            size += item.bit_length()
+        _check_size(size)
+        if isinstance(item, dict):
+            pending += item.items()
+        elif isinstance(item, tuple | list):
+            pending += item
     return value
 
 
+def _check_result_size(op: ast.AST, lhs: object, rhs: object) -> None:
+    """Refuse a result that is too large before Python spends time on it."""
+    match op, lhs, rhs:
+        case ast.Pow(), int() as base, int() as exponent:
+            _check_size(exponent * (base.bit_length() - 1))
+        case ast.LShift(), int(), int() as bits:
+            _check_size(bits)
+        case ast.Mult(), str() | tuple() | list() as sequence, int() as count:
+            _check_size(len(sequence) * count)
+        case ast.Mult(), int() as count, str() | tuple() | list() as sequence:
+            _check_size(len(sequence) * count)
+
+
 def _apply(op: ast.AST, lhs: Any, rhs: Any) -> Any:
-    lhs, rhs = _as_value(lhs), _as_value(rhs)
+    lhs = _as_value(lhs)
+    rhs = _as_value(rhs)
     if isinstance(op, ast.Pow) and (isinstance(lhs, PrimExpr) or isinstance(rhs, PrimExpr)):
         return operators.NAMES["pow"](lhs, rhs)
     if type(op) not in _OPERATORS or (isinstance(op, ast.Mod) and isinstance(lhs, str)):
         raise ScriptError("this operator is not supported")
-    if isinstance(op, ast.Pow | ast.LShift) and isinstance(lhs, int) and isinstance(rhs, int):
-        _check_size(rhs * (lhs.bit_length() - 1) if isinstance(op, ast.Pow) else rhs)
-    if isinstance(op, ast.Mult):
-        for sequence, count in ((lhs, rhs), (rhs, lhs)):
-            if isinstance(sequence, str | tuple | list) and isinstance(count, int):
-                _check_size(len(sequence) * count)
+    _check_result_size(op, lhs, rhs)
     return _checked(_OPERATORS[type(op)](lhs, rhs))
 
 
@@ -176,10 +209,13 @@ class Origin:
     def error(self, error: Exception, node: ast.AST) -> ScriptError:
         if isinstance(error, XtirError):
             return ScriptError(error.message, error.location or self.locate(node))
-        message = "this is nested too deeply" if isinstance(error, RecursionError) else str(error)
-        if isinstance(error, KeyError):
+        if isinstance(error, RecursionError):
+            message = "this is nested too deeply"
+        elif isinstance(error, KeyError):
             message = f"there is no key {error}"
-        return ScriptError(message or type(error).__name__, self.locate(node))
+        else:
+            message = str(error) or type(error).__name__
+        return ScriptError(message, self.locate(node))
 
 
 class Evaluator:
@@ -202,10 +238,16 @@ class Evaluator:
                     raise ScriptError(f"{name} cannot be used: {value.reason}")
                 if isinstance(value, TypeVar):  # how TVM prints a 64-bit symbolic size
                     return function_frame().sizes_by_name.setdefault(name, Var(name, "int64"))
-                return value.as_expr() if isinstance(value, buffers.LocalScalar) else value
+                if isinstance(value, buffers.LocalScalar):
+                    return value.as_expr()
+                return value
         if self.origin.trusted and hasattr(builtins, name):
             return getattr(builtins, name)
         raise ScriptError(f"the name {name} is not defined{did_you_mean(name, self.scope)}")
+
+    def known(self, name: str) -> object:
+        """What a name stands for, as it was given; None if it is not defined."""
+        return self.scope.get(name, self.outer.get(name))
 
     def attribute(self, value: Any, name: str) -> Any:
         if isinstance(value, Namespace):
@@ -216,8 +258,7 @@ class Evaluator:
             return value.names[name]
         if self.origin.trusted:
             return getattr(value, name)
-        allowed = _AXIS_ATTRIBUTES if value is statements.axis else ()
-        allowed += sum((names for kind, names in _ATTRIBUTES.items() if isinstance(value, kind)), ())
+        allowed = _open_attributes(value)
         if name not in allowed:
             raise ScriptError(
                 f"the attribute {name} is not available in a script{did_you_mean(name, allowed)}"
@@ -225,8 +266,18 @@ class Evaluator:
         return getattr(value, name)
 
     def _items(self, nodes: list[ast.expr]) -> list[Any]:
-        items = [i for n in nodes for i in (self(n.value) if isinstance(n, ast.Starred) else [self(n)])]
+        items: list[Any] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                items += self(node.value)
+            else:
+                items.append(self(node))
         return _checked(items)
+
+    def optional(self, node: ast.expr | None) -> Any:
+        if node is None:
+            return None
+        return self(node)
 
     def _evaluate(self, node: ast.expr) -> Any:
         match node:
@@ -244,33 +295,30 @@ class Evaluator:
                 return self._call(node)
             case ast.Subscript():
                 return self(node.value)[self(node.slice)]
-            case ast.Slice():
-                return slice(
-                    *(None if part is None else self(part) for part in (node.lower, node.upper, node.step))
-                )
-            case ast.Tuple():
-                return tuple(self._items(node.elts))
-            case ast.List():
-                return self._items(node.elts)
-            case ast.Dict():
-                pairs = [self(v) if k is None else {self(k): self(v)} for k, v in zip(node.keys, node.values)]
-                return _checked(reduce(operator.or_, pairs, {}))
             case ast.BinOp():
                 return self._chain(node)
-            case ast.UnaryOp(op=ast.Not()):
-                value = self(node.operand)
-                return expr.logical_not(value) if isinstance(value, PrimExpr) else not value
             case ast.UnaryOp():
-                return _OPERATORS[type(node.op)](_as_value(self(node.operand)))
+                return self._unary(node)
             case ast.Compare():
                 values = [self(operand) for operand in (node.left, *node.comparators)]
                 return reduce(_and, map(_apply, node.ops, values, values[1:]))
             case ast.BoolOp():
                 return self._logical(node)
             case ast.IfExp():
-                if isinstance(condition := self(node.test), PrimExpr):
-                    return operators.if_then_else(condition, self(node.body), self(node.orelse))
-                return self(node.body if condition else node.orelse)
+                return self._conditional(node)
+        return self._display(node)
+
+    def _display(self, node: ast.expr) -> Any:
+        """A slice, a collection or a formatted string."""
+        match node:
+            case ast.Slice():
+                return slice(self.optional(node.lower), self.optional(node.upper), self.optional(node.step))
+            case ast.Tuple():
+                return tuple(self._items(node.elts))
+            case ast.List():
+                return self._items(node.elts)
+            case ast.Dict():
+                return self._dict(node)
             case ast.JoinedStr():
                 return _checked("".join(self._items(node.values)))
             case ast.FormattedValue(format_spec=None):
@@ -279,20 +327,53 @@ class Evaluator:
                 return self._comprehension(node.elt, loop)
         raise ScriptError("this kind of expression is not supported in a script")
 
-    def _call(self, node: ast.Call) -> Any:
-        def argument(part: ast.expr) -> Any:
-            if isinstance(callee, TakesVariables) and isinstance(part, ast.Name):
-                variable = self.scope.get(part.id, self.outer.get(part.id))
-                if isinstance(variable, buffers.LocalScalar):
-                    return variable
-            return self(part)
+    def _dict(self, node: ast.Dict) -> dict[Any, Any]:
+        found: dict[Any, Any] = {}
+        for key, value in zip(node.keys, node.values):
+            if key is None:
+                found |= {**self(value)}
+            else:
+                found |= {self(key): self(value)}
+        return _checked(found)
 
-        callee, arguments, keywords = self(node.func), [], {}
+    def _unary(self, node: ast.UnaryOp) -> Any:
+        value = self(node.operand)
+        if not isinstance(node.op, ast.Not):
+            return _OPERATORS[type(node.op)](_as_value(value))
+        if isinstance(value, PrimExpr):
+            return expr.logical_not(value)
+        return not value
+
+    def _conditional(self, node: ast.IfExp) -> Any:
+        condition = self(node.test)
+        if isinstance(condition, PrimExpr):
+            return operators.if_then_else(condition, self(node.body), self(node.orelse))
+        if condition:
+            return self(node.body)
+        return self(node.orelse)
+
+    def _argument(self, node: ast.expr, callee: object) -> Any:
+        if isinstance(callee, TakesVariables) and isinstance(node, ast.Name):
+            variable = self.known(node.id)
+            if isinstance(variable, buffers.LocalScalar):
+                return variable
+        return self(node)
+
+    def _call(self, node: ast.Call) -> Any:
+        callee = self(node.func)
+        arguments: list[Any] = []
         for part in node.args:
-            arguments += self(part.value) if isinstance(part, ast.Starred) else [argument(part)]
+            if isinstance(part, ast.Starred):
+                arguments += self(part.value)
+            else:
+                arguments.append(self._argument(part, callee))
             _check_size(len(arguments))
+        keywords: dict[str, Any] = {}
         for keyword in node.keywords:
-            keywords |= self(keyword.value) if keyword.arg is None else {keyword.arg: argument(keyword.value)}
+            if keyword.arg is None:
+                keywords |= self(keyword.value)
+            else:
+                keywords[keyword.arg] = self._argument(keyword.value, callee)
         return callee(*arguments, **keywords)
 
     def _chain(self, node: ast.BinOp) -> Any:
@@ -307,7 +388,8 @@ class Evaluator:
         return value
 
     def _logical(self, node: ast.BoolOp) -> Any:
-        conjunction, value = isinstance(node.op, ast.And), self(node.values[0])
+        conjunction = isinstance(node.op, ast.And)
+        value = self(node.values[0])
         for operand in node.values[1:]:
             if isinstance(value, PrimExpr):
                 value = expr.logical("and" if conjunction else "or", value, self(operand))
@@ -337,25 +419,27 @@ class Evaluator:
 
 
 def _and(lhs: Any, rhs: Any) -> Any:
-    return (
-        expr.logical("and", lhs, rhs)
-        if isinstance(lhs, PrimExpr) or isinstance(rhs, PrimExpr)
-        else lhs and rhs
-    )
+    if isinstance(lhs, PrimExpr) or isinstance(rhs, PrimExpr):
+        return expr.logical("and", lhs, rhs)
+    return lhs and rhs
 
 
 def spread(target: ast.expr, value: Any) -> list[tuple[ast.expr, Any]]:
     """Pair the parts of a target such as `i, j` with the parts of a value."""
     if not isinstance(target, ast.Tuple | ast.List):
         return [(target, value)]
-    values = list(value) if isinstance(value, list | tuple | meta_var) else [value]
+    values = [value]
+    if isinstance(value, list | tuple | meta_var):
+        values = list(value)
     if len(values) != len(target.elts):
         raise ScriptError(f"{len(target.elts)} names are given for {len(values)} values")
     return [pair for part, item in zip(target.elts, values) for pair in spread(part, item)]
 
 
 def unpack(target: ast.expr, value: Any) -> list[tuple[str, Any]]:
-    pairs = spread(target, value)
-    if not all(isinstance(part, ast.Name) for part, _ in pairs):
-        raise ScriptError("expected names here")
-    return [(part.id, item) for part, item in pairs if isinstance(part, ast.Name)]
+    named: list[tuple[str, Any]] = []
+    for part, item in spread(target, value):
+        if not isinstance(part, ast.Name):
+            raise ScriptError("expected names here")
+        named.append((part.id, item))
+    return named

@@ -11,12 +11,13 @@ from xtir.dialects.errors import ScriptError
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.ir import meta_var
 from xtir.script.ir_builder.relax import annotations, expr, frames, statements
-from xtir.script.ir_builder.relax.operators import Group
+from xtir.script.ir_builder.relax.operators import OperatorGroup
 from xtir.script.ir_builder.sizes import from_size, variable
 from xtir.script.ir_builder.tirx.expr import Var as SizeVar
 from xtir.script.module import Function
 from xtir.script.parser.expressions import Evaluator, Namespace, Origin, unpack
 from xtir.script.parser.limits import check_text, deep_stack
+from xtir.script.parser.lookahead import declarations, is_size_type
 
 _ATTRIBUTES: dict[type, tuple[str, ...]] = {
     expr.Expr: ("ty", "struct_info", "astype"),
@@ -26,12 +27,12 @@ _ATTRIBUTES: dict[type, tuple[str, ...]] = {
 
 class _Evaluator(Evaluator):
     def lookup(self, name: str) -> Any:
-        if isinstance(self.scope.get(name, self.outer.get(name)), TypeVar):
+        if isinstance(self.known(name), TypeVar):
             return variable(name)
         return super().lookup(name)
 
     def attribute(self, value: Any, name: str) -> Any:
-        if isinstance(value, Group):
+        if isinstance(value, OperatorGroup):
             value = Namespace(type(value).__name__, vars(value))
         if any(isinstance(value, kind) and name in names for kind, names in _ATTRIBUTES.items()):
             return getattr(value, name)
@@ -41,18 +42,13 @@ class _Evaluator(Evaluator):
 def _declared_sizes(node: ast.FunctionDef) -> list[str]:
     """Types in the signature may use a size that `n = T.int64()` in the body declares."""
     names = [parameter.name for parameter in getattr(node, "type_params", ())]
-    for statement in (statement for statement in node.body if isinstance(statement, ast.Assign)):
-        target, value = statement.targets[0], statement.value
-        several = isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple)
-        for name, call in zip(target.elts, value.elts) if several else [(target, value)]:  # pyright: ignore[reportAttributeAccessIssue]
-            match name, call:
-                case ast.Name(), ast.Call(func=ast.Attribute(attr="int64" | "int32"), args=[]):
-                    names.append(name.id)
-    return names
+    return names + [name for name, type in declarations(node) if is_size_type(type)]
 
 
 def _last_name(nodes: Sequence[ast.stmt]) -> str | None:
-    match nodes[-1] if nodes else None:
+    if not nodes:
+        return None
+    match nodes[-1]:
         case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
             return name
         case ast.If(body=body):
@@ -66,7 +62,8 @@ class GraphParser:
         self.evaluate = _Evaluator(origin, outer)
 
     def function(self, node: ast.FunctionDef, frame: frames.FunctionFrame) -> None:
-        spec, scope = node.args, self.evaluate.scope
+        spec = node.args
+        scope = self.evaluate.scope
         if spec.vararg or spec.kwarg or spec.kwonlyargs or spec.defaults:
             raise ScriptError("a Relax function takes positional parameters with no defaults")
         frame.name = node.name
@@ -103,26 +100,33 @@ class GraphParser:
                 for target in node.targets:
                     self._assign(target, value)
             case ast.AnnAssign(value=ast.expr() as given):
-                self._assign(
-                    node.target, statements.emit(self.evaluate(given), self.evaluate(node.annotation))
-                )
+                value = statements.emit(self.evaluate(given), self.evaluate(node.annotation))
+                self._assign(node.target, value)
             case ast.AugAssign():
                 self._assign(node.target, self.evaluate.augmented(node))
             case ast.With(items=[item]):
-                if not isinstance(frame := self.evaluate(item.context_expr), frames.DataflowFrame):
-                    raise ScriptError("`with` takes R.dataflow()")
-                with frame:
-                    self.statements(node.body)
+                self._dataflow(item, node.body)
             case ast.If():
                 self._branch(node)
+            case ast.Return(value=ast.expr() as result):
+                statements.func_ret_value(self.evaluate(result))
             case ast.Return():
-                statements.func_ret_value(() if node.value is None else self.evaluate(node.value))
+                statements.func_ret_value(())
             case ast.Pass():
                 pass
             case _:
                 word = ast.unparse(node).split()[0].rstrip(":")
-                remedy = "; define both functions in an @I.ir_module" * isinstance(node, ast.FunctionDef)
-                raise ScriptError(f"this `{word}` statement is not supported in a Relax function{remedy}")
+                message = f"this `{word}` statement is not supported in a Relax function"
+                if isinstance(node, ast.FunctionDef):
+                    message += "; define both functions in an @I.ir_module"
+                raise ScriptError(message)
+
+    def _dataflow(self, item: ast.withitem, body: Sequence[ast.stmt]) -> None:
+        frame = self.evaluate(item.context_expr)
+        if not isinstance(frame, frames.DataflowFrame):
+            raise ScriptError("`with` takes R.dataflow()")
+        with frame:
+            self.statements(body)
 
     def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Tuple | ast.List) and isinstance(value, expr.Expr):
@@ -137,10 +141,12 @@ class GraphParser:
             self.evaluate.scope[name] = item
 
     def _branch(self, node: ast.If) -> None:
-        if not isinstance(condition := self.evaluate(node.test), expr.Expr):
+        condition = self.evaluate(node.test)
+        if not isinstance(condition, expr.Expr):
             self.statements(node.body if condition else node.orelse)
             return
-        if (name := _last_name(node.body)) is None or name != _last_name(node.orelse):
+        name = _last_name(node.body)
+        if name is None or name != _last_name(node.orelse):
             raise ScriptError("both branches of an `if` must end by assigning to one name")
         with statements.If(condition) as choice:
             for frame, body in ((statements.Then(), node.body), (statements.Else(), node.orelse)):
@@ -158,8 +164,9 @@ def _is_value(item: Any) -> bool:
 
 def _plain(value: expr.Var) -> Any:
     """A single size takes part in arithmetic as itself."""
-    type = value.value and value.value.type
-    return from_size(type.data) if isinstance(type, relax.SizeType) else value
+    if value.value is not None and isinstance(value.value.type, relax.SizeType):
+        return from_size(value.value.type.data)
+    return value
 
 
 def parse_graph(

@@ -10,6 +10,12 @@ from dataclasses import dataclass
 from xtir.dialects.caching import cached_property
 
 
+def _parts(node: ast.expr) -> list[ast.expr]:
+    if isinstance(node, ast.Tuple):
+        return node.elts
+    return [node]
+
+
 def assigned(node: ast.AST) -> set[str]:
     """The names that `node` and the statements in it assign to."""
     targets: list[ast.expr] = []
@@ -18,8 +24,21 @@ def assigned(node: ast.AST) -> set[str]:
             targets += inner.targets
         elif isinstance(inner, ast.AugAssign):
             targets.append(inner.target)
-    parts = [part for t in targets for part in (t.elts if isinstance(t, ast.Tuple) else [t])]
-    return {part.id for part in parts if isinstance(part, ast.Name)}
+    return {part.id for target in targets for part in _parts(target) if isinstance(part, ast.Name)}
+
+
+def is_size_type(node: ast.expr | None) -> bool:
+    return isinstance(node, ast.Attribute) and node.attr in ("int32", "int64")
+
+
+def declarations(function: ast.FunctionDef) -> Iterator[tuple[str, ast.expr]]:
+    """For each `n = T.int64()` or the like at the top level of a function, the name and the callee."""
+    for statement in function.body:
+        if not isinstance(statement, ast.Assign):
+            continue
+        for name, value in zip(_parts(statement.targets[0]), _parts(statement.value)):
+            if isinstance(name, ast.Name) and isinstance(value, ast.Call) and not value.args:
+                yield name.id, value.func
 
 
 def calls(node: ast.AST) -> Iterator[tuple[str, set[str]]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections import ChainMap
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,10 +24,12 @@ class Deferred:
     outer: Mapping[str, Any]
     options: Mapping[str, Any]
 
-    def parse(self, names: Mapping[str, Any], started: Any = lambda _: None) -> Function:
-        from xtir.script.parser.graphs import parse_graph
+    def parse(self, names: Mapping[str, object], started: Callable[[Any], None] = lambda _: None) -> Function:
+        """`started` is given the function's frame, before its body is parsed."""
+        from xtir.script.parser.graphs import parse_graph  # Relax loads only when it is used
 
-        return parse_graph(self.node, self.origin, ChainMap(dict(names), self.outer), self.options, started)  # pyright: ignore[reportArgumentType]
+        visible = ChainMap(dict(names), self.outer)  # pyright: ignore[reportArgumentType]
+        return parse_graph(self.node, self.origin, visible, self.options, started)
 
     @cached_property
     def alone(self) -> Function:
@@ -55,14 +57,15 @@ class _Members(Mapping[str, ir.GlobalVar]):
         return name in self.functions
 
     def __getitem__(self, name: str) -> ir.GlobalVar:
-        if isinstance(member := self.functions[name], Deferred):
-            if name in self.unfinished:
-                return ir.GlobalVar(name, self.unfinished[name].signature())
-            names = {self.name: Namespace(self.name, self)}
-            member = self.functions[name] = member.parse(
-                names, lambda frame: self.unfinished.update({name: frame})
-            )
-        return ir.GlobalVar(name, member)
+        member = self.functions[name]
+        if not isinstance(member, Deferred):
+            return ir.GlobalVar(name, member)
+        if name in self.unfinished:
+            return ir.GlobalVar(name, self.unfinished[name].signature())
+        names = {self.name: Namespace(self.name, self)}
+        function = member.parse(names, lambda frame: self.unfinished.update({name: frame}))
+        self.functions[name] = function
+        return ir.GlobalVar(name, function)
 
 
 def parse_module(node: ast.ClassDef, evaluate: Evaluator, members: Mapping[str, Any]) -> IRModule:

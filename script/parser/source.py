@@ -38,7 +38,8 @@ class _Exports(Mapping[str, Any]):
 
     @cached_property
     def names(self) -> dict[str, Any]:
-        module, decorators = import_module(self.path), _Decorator.__members__
+        module = import_module(self.path)
+        decorators = _Decorator.__members__
         return {name: decorators.get(name) or getattr(module, name) for name in module.__all__}
 
     def __getitem__(self, name: str) -> Any:
@@ -73,12 +74,15 @@ def _imported(path: str) -> Any:
     return value
 
 
-def _mutable_parts(value: Any) -> set[int]:
+def _mutable_parts(value: object) -> set[int]:
     """The identities of the lists and dicts in `value`."""
-    if not isinstance(value, tuple | list | dict):
-        return set()
-    parts = set[int]() if isinstance(value, tuple) else {id(value)}
-    return parts.union(*map(_mutable_parts, value.values() if isinstance(value, dict) else value))
+    if isinstance(value, dict):
+        return {id(value)}.union(*map(_mutable_parts, value.values()))
+    if isinstance(value, list):
+        return {id(value)}.union(*map(_mutable_parts, value))
+    if isinstance(value, tuple):
+        return set[int]().union(*map(_mutable_parts, value))
+    return set()
 
 
 class _Reader:
@@ -101,24 +105,30 @@ class _Reader:
         match node:
             case ast.Import():
                 for alias in node.names:
-                    path = alias.name if alias.asname else alias.name.partition(".")[0]
-                    self.names[alias.asname or path] = _imported(path)
+                    if alias.asname:
+                        self.names[alias.asname] = _imported(alias.name)
+                    else:
+                        package = alias.name.partition(".")[0]
+                        self.names[package] = _imported(package)
             case ast.ImportFrom():
                 for alias in node.names:
                     self.names[alias.asname or alias.name] = _imported(f"{node.module}.{alias.name}")
-            case ast.Assign(value=value) | ast.AnnAssign(value=ast.expr() as value):
-                try:
-                    constant = self.evaluate(value)
-                    for target in node.targets if isinstance(node, ast.Assign) else [node.target]:
-                        self.names.update(unpack(target, constant))
-                except ScriptError as error:
-                    self._forget(
-                        node, f"its definition on line {node.lineno} is not a constant ({error.message})"
-                    )
+            case ast.Assign():
+                self._constant(node, node.targets, node.value)
+            case ast.AnnAssign(value=ast.expr() as value):
+                self._constant(node, [node.target], value)
             case ast.FunctionDef() | ast.ClassDef():
                 self._definition(node)
             case _:
                 self._forget(node, f"the statement on line {node.lineno} changes it, and is not run")
+
+    def _constant(self, node: ast.stmt, targets: Sequence[ast.expr], value: ast.expr) -> None:
+        try:
+            constant = self.evaluate(value)
+            for target in targets:
+                self.names.update(unpack(target, constant))
+        except ScriptError as error:
+            self._forget(node, f"its definition on line {node.lineno} is not a constant ({error.message})")
 
     def _forget(self, node: ast.stmt, reason: str) -> None:
         """The names that a skipped statement would have changed have no known value."""
@@ -139,7 +149,9 @@ class _Reader:
         """The names that would see a change in place of `node`, which is a name or a part of one."""
         while isinstance(node, ast.Subscript):
             node = node.value
-        parts = _mutable_parts(self.names.get(node.id)) if isinstance(node, ast.Name) else set()
+        if not isinstance(node, ast.Name):
+            return set()
+        parts = _mutable_parts(self.names.get(node.id))
         if not parts:
             return set()
         return {name for name, value in self.names.items() if parts & _mutable_parts(value)}
@@ -147,30 +159,36 @@ class _Reader:
     def _definition(self, node: ast.FunctionDef | ast.ClassDef) -> None:
         self.names[node.name] = Unavailable("a script is read without running it; make it a @T.macro")
         for decorator in node.decorator_list:
-            call = decorator if isinstance(decorator, ast.Call) else None
-            head = root = call.func if call else decorator
-            while isinstance(root, ast.Attribute):
-                root = root.value
-            if not isinstance(root, ast.Name) or isinstance(self.names.get(root.id), Unavailable | None):
-                continue
-            kind = self.evaluate(head)
-            options = {
-                keyword.arg: self.evaluate(keyword.value) for keyword in (call.keywords if call else [])
-            }
-            if kind is _Decorator.macro and isinstance(node, ast.FunctionDef):
+            keywords: list[ast.keyword] = []
+            if isinstance(decorator, ast.Call):
+                keywords = decorator.keywords
+                decorator = decorator.func
+            if self._is_available(decorator):
+                kind = self.evaluate(decorator)
+                options = {str(keyword.arg): self.evaluate(keyword.value) for keyword in keywords}
+                self._decorate(node, kind, options)
+
+    def _is_available(self, node: ast.expr) -> bool:
+        """Whether it is a name that has a value, or an attribute of one."""
+        while isinstance(node, ast.Attribute):
+            node = node.value
+        return isinstance(node, ast.Name) and not isinstance(self.names.get(node.id), Unavailable | None)
+
+    def _decorate(self, node: ast.FunctionDef | ast.ClassDef, kind: object, options: dict[str, Any]) -> None:
+        match node:
+            case ast.FunctionDef() if kind is _Decorator.macro:
                 check_macro_options(options)
                 self.names[node.name] = Macro(node, self.origin, self.names)
-            elif kind is _Decorator.prim_func and isinstance(node, ast.FunctionDef):
-                self._add(
-                    node.name, parse_function(node, self.origin, self.names, bool(options.get("private")))
-                )
-            elif kind is _Decorator.function and isinstance(node, ast.FunctionDef):
-                deferred = Deferred(node, self.origin, self.names, {str(k): v for k, v in options.items()})
+            case ast.FunctionDef() if kind is _Decorator.prim_func:
+                private = bool(options.get("private"))
+                self._add(node.name, parse_function(node, self.origin, self.names, private))
+            case ast.FunctionDef() if kind is _Decorator.function:
+                deferred = Deferred(node, self.origin, self.names, options)
                 self._add(node.name, deferred if self.in_class else deferred.alone)
-            elif kind is _Decorator.ir_module and isinstance(node, ast.ClassDef):
+            case ast.ClassDef() if kind is _Decorator.ir_module:
                 members = _Reader(self.origin, self.names, in_class=True)
                 self._add(node.name, parse_module(node, members.evaluate, members.read(node.body)))
-            else:
+            case _:
                 raise ScriptError(
                     "expected @T.prim_func, @R.function or @T.macro on a function, or @I.ir_module on a class"
                 )
@@ -183,32 +201,74 @@ class _Reader:
             self.names[name] = definition
 
 
+def _is_indented(text: str) -> bool:
+    for line in text.split("\n"):
+        if line.strip() and not line.lstrip().startswith("#"):
+            return line[0].isspace()
+    return False
+
+
 def _syntax(text: str, filename: str) -> list[ast.stmt]:
-    indented = next(
-        (line[0].isspace() for line in text.split("\n") if line.strip() and line.strip()[0] != "#"), False
-    )
+    added_lines = 0
+    if _is_indented(text):  # it parses as the body of a statement, with its columns kept
+        text = f"if 1:\n{text}"
+        added_lines = 1
     try:
         with warnings.catch_warnings(), deep_stack():
             warnings.simplefilter("ignore")
-            tree = ast.parse(f"if 1:\n{text}" if indented else text)
+            tree = ast.parse(text)
     except SyntaxError as error:
-        raise ScriptError(
-            error.msg, location(filename, (error.lineno or 1) - indented, error.offset or 1)
-        ) from None
+        line = (error.lineno or 1) - added_lines
+        raise ScriptError(error.msg, location(filename, line, error.offset or 1)) from None
     except ValueError as error:
         raise ScriptError(str(error), location(filename, 1, 1)) from None
     except (RecursionError, MemoryError):
         message = f"the text is nested too deeply; an expression may be {DEEPEST_EXPRESSION:,} operators deep"
         raise ScriptError(message, location(filename, 1, 1)) from None
-    if indented and isinstance(wrapper := ast.increment_lineno(tree, -1).body[0], ast.If):
-        return wrapper.body + tree.body[1:]
-    return tree.body
+    if not added_lines:
+        return tree.body
+    wrapper, *rest = ast.increment_lineno(tree, -added_lines).body
+    assert isinstance(wrapper, ast.If)
+    return wrapper.body + rest
+
+
+def _predefined(extra_vars: Mapping[str, object]) -> dict[str, object]:
+    """The names that text starts with. A module of `xtir.script` is given as its safe namespace."""
+    names = {"T": _T, "R": _R, "I": _I, "tvm": _PACKAGE, "xtir": _PACKAGE, **_TYPING.names}
+    modules = {f"xtir.script.{name}": namespace for name, namespace in _SCRIPT.names.items()}
+    for name, value in extra_vars.items():
+        if isinstance(value, ModuleType):
+            value = modules.get(value.__name__, value)
+        names[name] = value
+    return names
+
+
+def _merged(found: Mapping[str, object]) -> IRModule:
+    merged = IRModule({name: func for name, func in found.items() if isinstance(func, BaseFunc)})
+    for name, module in found.items():
+        if not isinstance(module, IRModule):
+            continue
+        may_have_calls = module.has_graphs
+        for key, function in module.functions_items():
+            if key not in merged:
+                merged[key] = function
+            elif may_have_calls:
+                raise ScriptError(f"{key} of {name} is defined twice in the file", function.op)
+            else:
+                merged[f"{name}_{key}"] = function
+        merged.attrs |= module.attrs
+        merged.global_infos |= module.global_infos
+    return merged
 
 
 def from_source(
-    program: str, extra_vars: Mapping[str, Any] | None = None, check_well_formed: bool = True,
-    s_tir: bool = False, *, filename: str = "<string>",
-) -> Any:  # fmt: skip
+    program: str,
+    extra_vars: Mapping[str, Any] | None = None,
+    check_well_formed: bool = True,
+    s_tir: bool = False,
+    *,
+    filename: str = "<string>",
+) -> Any:
     """Parse text that defines a function or a module. Several definitions are collected in one module.
 
     The text is never executed. It may import from `tvm` or `xtir`, or use `T`, `R` and `I` without imports,
@@ -218,12 +278,7 @@ def from_source(
         raise ScriptError(f"from_source takes text, not {type(program).__name__}")
     text = program.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     remember_source(filename, text)
-    modules = {f"xtir.script.{name}": namespace for name, namespace in _SCRIPT.names.items()}
-    given = {
-        name: modules.get(value.__name__, value) if isinstance(value, ModuleType) else value
-        for name, value in (extra_vars or {}).items()
-    }
-    names = {"T": _T, "R": _R, "I": _I, "tvm": _PACKAGE, "xtir": _PACKAGE, **_TYPING.names, **given}
+    names = _predefined(extra_vars or {})
     with paused_gc():
         found = _Reader(Origin(filename, trusted=False), names).read(_syntax(text, filename))
     if not found:
@@ -232,13 +287,4 @@ def from_source(
         )
     if len(found) == 1:
         return next(iter(found.values()))
-    merged = IRModule({name: func for name, func in found.items() if isinstance(func, BaseFunc)})
-    for name, module in found.items():
-        if isinstance(module, IRModule):
-            for key, function in module.functions_items():
-                if key in merged and len(module.prim_funcs) < len(module.functions):
-                    raise ScriptError(f"{key} of {name} is defined twice in the file", function.op)
-                merged[f"{name}_{key}" if key in merged else key] = function
-            merged.attrs |= module.attrs
-            merged.global_infos |= module.global_infos
-    return merged
+    return _merged(found)

@@ -16,14 +16,14 @@ from xtir.dialects.errors import ScriptError
 from xtir.script.ir_builder import ir as module_builder
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.tirx import buffers, operators, statements
-from xtir.script.ir_builder.tirx.calls import Call
-from xtir.script.ir_builder.tirx.expr import AxisValue, PrimExpr, Var, cast, convert
+from xtir.script.ir_builder.tirx.calls import ExternalCall
+from xtir.script.ir_builder.tirx.expr import AxisValue, Operand, PrimExpr, Var, cast, convert
 from xtir.script.ir_builder.tirx.frames import ForFrame, HintFrame, function_frame
 from xtir.script.ir_builder.tirx.statements import evaluate
 from xtir.script.module import PrimFunc
-from xtir.script.parser.expressions import Evaluator, Origin, Range, TakesVariables, spread, unpack
+from xtir.script.parser.expressions import Evaluator, LoopRange, Origin, TakesVariables, spread, unpack
 from xtir.script.parser.limits import MOST_STATEMENTS, TOO_MANY_STATEMENTS, check_text, deep_stack
-from xtir.script.parser.lookahead import Lookahead, assigned, calls
+from xtir.script.parser.lookahead import Lookahead, assigned, calls, declarations, is_size_type
 
 
 @dataclass
@@ -49,30 +49,44 @@ class Macro(TakesVariables):
         return bool(parameters & assigned(self.node)) or any(isinstance(c, Macro) for c in callees)
 
     def _signature(self, evaluate: Evaluator) -> inspect.Signature:
-        spec, kinds = self.node.args, inspect.Parameter
+        spec = self.node.args
+        parameters: list[inspect.Parameter] = []
+
+        def add(name: ast.arg | None, kind: Any, default: ast.expr | None = None) -> None:
+            if name is not None and default is not None:
+                parameters.append(inspect.Parameter(name.arg, kind, default=evaluate(default)))
+            elif name is not None:
+                parameters.append(inspect.Parameter(name.arg, kind))
+
         positional = [*spec.posonlyargs, *spec.args]
         defaults = [None] * (len(positional) - len(spec.defaults)) + spec.defaults
-        parameters = [
-            *((a, kinds.POSITIONAL_OR_KEYWORD, default) for a, default in zip(positional, defaults)),
-            (spec.vararg, kinds.VAR_POSITIONAL, None),
-            *((a, kinds.KEYWORD_ONLY, default) for a, default in zip(spec.kwonlyargs, spec.kw_defaults)),
-            (spec.kwarg, kinds.VAR_KEYWORD, None),
-        ]
-        return inspect.Signature(
-            [kinds(a.arg, k, default=evaluate(d) if d else kinds.empty) for a, k, d in parameters if a]
-        )
+        for name, default in zip(positional, defaults):
+            add(name, inspect.Parameter.POSITIONAL_OR_KEYWORD, default)
+        add(spec.vararg, inspect.Parameter.VAR_POSITIONAL)
+        for name, default in zip(spec.kwonlyargs, spec.kw_defaults):
+            add(name, inspect.Parameter.KEYWORD_ONLY, default)
+        add(spec.kwarg, inspect.Parameter.VAR_KEYWORD)
+        return inspect.Signature(parameters)
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        parser, builder = FunctionParser(self.origin, self.outer), IRBuilder.current()
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        builder = IRBuilder.current()
+        parser = FunctionParser(self.origin, self.outer)
         _count_statement(ahead=self.least_statements)
         bound = self._signature(parser.evaluate).bind(*args, **kwargs)
         bound.apply_defaults()
         parser.evaluate.scope.update(bound.arguments)
-        caller, last = builder.location, self.node.body[-1]
-        returns = isinstance(last, ast.Return)
-        parser.statements(self.node.body[:-1] if returns else self.node.body)
+        caller = builder.location
+        body, result = _split_return(self.node.body)
+        parser.statements(body)
         builder.location = caller
-        return parser.evaluate(last.value) if isinstance(last, ast.Return) and last.value else None
+        return parser.evaluate.optional(result)
+
+
+def _split_return(body: list[ast.stmt]) -> tuple[list[ast.stmt], ast.expr | None]:
+    """The statements before a closing `return`, and its value."""
+    if isinstance(body[-1], ast.Return):
+        return body[:-1], body[-1].value
+    return body, None
 
 
 def check_macro_options(options: Mapping[Any, Any]) -> None:
@@ -104,8 +118,22 @@ def _count_statement(ahead: int = 0) -> None:
         raise ScriptError(f"{TOO_MANY_STATEMENTS} after its macros are expanded")
 
 
-def _is_size_type(node: ast.expr | None) -> bool:
-    return isinstance(node, ast.Attribute) and node.attr in ("int32", "int64")
+def _fixed_first(target: ast.expr, value: Any) -> Any:
+    """`value` with its expressions bound, so that no store to a part of `target` can change them."""
+    if isinstance(target, ast.Tuple | ast.List) and isinstance(value, list | tuple):
+        spread(target, value)  # refuses a wrong number of values
+        return [_fixed_first(part, item) for part, item in zip(target.elts, value)]
+    if type(value) is PrimExpr:
+        return buffers.bind(value)
+    return value
+
+
+def _plain_names(tree: ast.expr) -> list[str]:
+    """The names in an expression, but for those of functions and namespaces."""
+    nodes = list(ast.walk(tree))
+    others = {node.func for node in nodes if isinstance(node, ast.Call)}
+    others |= {node.value for node in nodes if isinstance(node, ast.Attribute)}
+    return [node.id for node in nodes if isinstance(node, ast.Name) and node not in others]
 
 
 def _check_nothing_is_lost(name: str, first: Any, value: Any) -> None:
@@ -139,7 +167,7 @@ class FunctionParser:
 
     def _may_assign_arguments(self, callee: str) -> bool:
         """The function may also define the macro further down."""
-        known = self.evaluate.scope.get(callee, self.evaluate.outer.get(callee))
+        known = self.evaluate.known(callee)
         if isinstance(known, Macro):
             return known.may_assign_arguments
         later = self._following.definitions_of(callee)
@@ -160,54 +188,51 @@ class FunctionParser:
             for parameter in (*spec.posonlyargs, *spec.args):
                 with self.origin.blame(parameter):
                     builder.location = self.origin.locate(parameter)
-                    self.evaluate.scope[parameter.arg] = buffers.arg(
-                        parameter.arg, self._parameter_type(parameter)
-                    )
-            last = node.body[-1]
-            self.statements(
-                node.body[:-1] if isinstance(last, ast.Return) and last.value is None else node.body
-            )
+                    type = self._parameter_type(parameter)
+                    self.evaluate.scope[parameter.arg] = buffers.arg(parameter.arg, type)
+            body, result = _split_return(node.body)
+            if result is not None:
+                body = node.body  # whose `return` is then refused
+            self.statements(body)
 
     def _declare_sizes(self, node: ast.FunctionDef) -> None:
         """Shapes may use a size that a later parameter declares, or that `n = T.int64()` in the body does."""
         types = {parameter.arg: parameter.annotation for parameter in node.args.args}
-        for statement in node.body:
-            match statement:
-                case ast.Assign(targets=[ast.Tuple(elts=names)], value=ast.Tuple(elts=values)):
-                    pairs = zip(names, values)
-                case ast.Assign(targets=[name], value=value):
-                    pairs = [(name, value)]
-                case _:
-                    continue
-            for name, value in pairs:
-                if isinstance(name, ast.Name) and isinstance(value, ast.Call) and not value.args:
-                    types.setdefault(name.id, value.func)
-        sizes = {
-            name: Var(name, self.evaluate(t).type) for name, t in types.items() if t and _is_size_type(t)
-        }
-        sizes |= {p.name: Var(p.name, "int64") for p in getattr(node, "type_params", ())}  # def f[n](...)
+        for name, type in declarations(node):
+            types.setdefault(name, type)
+        sizes: dict[str, Var] = {}
+        for name, type in types.items():
+            if type is not None and is_size_type(type):
+                sizes[name] = Var(name, self.evaluate(type).type)
+        for parameter in getattr(node, "type_params", ()):  # def f[n](...)
+            sizes[parameter.name] = Var(parameter.name, "int64")
         function_frame().sizes_by_name.update(sizes)
         self.evaluate.scope.update(sizes)
 
     def _parameter_type(self, parameter: ast.arg) -> Any:
-        if _is_size_type(parameter.annotation) and parameter.arg in self.evaluate.scope:
+        if is_size_type(parameter.annotation) and parameter.arg in self.evaluate.scope:
             return self.evaluate.scope[parameter.arg]
-        spec = None if parameter.annotation is None else self.evaluate(parameter.annotation)
+        spec = self.evaluate.optional(parameter.annotation)
         if spec is buffers.handle or isinstance(spec, operators.TypeName):
             return spec()
         if isinstance(spec, buffers.Buffer):
             spec = copy.copy(spec)  # other functions may share it
-            extents = [e.__name__ if isinstance(e, TypeVar) else e for e in spec.shape]
-            spec.shape = [self._size(e) if isinstance(e, str) else e for e in extents]
+            spec.shape = [self._extent(extent) for extent in spec.shape]
         return spec
 
-    def _size(self, text: str) -> Any:
+    def _extent(self, extent: Operand | str | TypeVar) -> Operand:
+        if isinstance(extent, TypeVar):
+            return self._size(extent.__name__)
+        if isinstance(extent, str):
+            return self._size(extent)
+        return extent
+
+    def _size(self, text: str) -> Operand:
         """An extent written as a string, such as "n" or "n * 2"."""
         try:
-            tree, sizes = ast.parse(text.strip(), mode="eval").body, function_frame().sizes_by_name
-            called = {n.func for n in ast.walk(tree) if isinstance(n, ast.Call)}
-            called |= {n.value for n in ast.walk(tree) if isinstance(n, ast.Attribute)}
-            for name in (n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and n not in called):
+            tree = ast.parse(text.strip(), mode="eval").body
+            sizes = function_frame().sizes_by_name
+            for name in _plain_names(tree):
                 type = "int64" if isinstance(self.evaluate.outer.get(name), TypeVar) else "int32"
                 self.evaluate.scope[name] = sizes.setdefault(name, Var(name, type))
             return self.evaluate(tree)
@@ -226,78 +251,60 @@ class FunctionParser:
                 builder.location = self.origin.locate(node)
                 following.position = number
                 self._following = following
-                if (scope := self._statement(node)) is not None:
-                    self._body(
-                        scope, node.targets[0] if isinstance(node, ast.Assign) else None, nodes[number + 1 :]
-                    )
+                scope = self._statement(node)
+                if scope is not None:
+                    target = node.targets[0] if isinstance(node, ast.Assign) else None
+                    self._body(scope, target, nodes[number + 1 :])
                     break
 
     def _body(self, frame: IRBuilderFrame, target: ast.expr | None, nodes: Sequence[ast.stmt]) -> None:
         with self.evaluate.nested(), frame as value:
             if isinstance(target, ast.Name) and isinstance(value, list):
                 IRBuilder.name_many([f"{target.id}{n}" for n in range(len(value))], value)
-            for name, item in [] if target is None else unpack(target, value):
-                self.evaluate.scope[name] = item if item is frame else IRBuilder.name(name, item)
+            if target is not None:
+                for name, item in unpack(target, value):
+                    if item is not frame:
+                        IRBuilder.name(name, item)
+                    self.evaluate.scope[name] = item
             self.statements(nodes)
 
     def _statement(self, node: ast.stmt) -> IRBuilderFrame | None:
         """Returns a `T.attr` or a `T.launch_thread` without `with`: it is around the statements after it."""
         match node:
             case ast.Expr():
-                if isinstance(value := self.evaluate(node.value), statements.LaunchFrame):
-                    return value
-                if isinstance(value, IRBuilderFrame) and not isinstance(value, HintFrame):
-                    raise ScriptError("this must be used in a `with` or a `for` statement")
-                if isinstance(value, Call):
-                    evaluate(value)
-                return value if isinstance(value, HintFrame) and value.annotations else None
+                return self._expression(node)
             case ast.Assign():
-                if isinstance(value := self.evaluate(node.value), statements.LaunchFrame):
-                    return value
-                for target in node.targets:
-                    pairs = spread(target, value)
-                    if len(pairs) > 1 or len(node.targets) > 1:  # every value is read before any is stored
-                        pairs = [(t, buffers.bind(v) if type(v) is PrimExpr else v) for t, v in pairs]
-                        value = pairs[0][1] if len(pairs) == 1 else [v for _, v in pairs]
-                    for part, item in pairs:
-                        self._assign(part, item)
+                return self._assignment(node)
             case ast.AugAssign():
                 self._assign(node.target, self.evaluate.augmented(node))
             case ast.AnnAssign(target=ast.Name(id=name)):
-                self._declare(name, self.evaluate(node.annotation), node.value and self.evaluate(node.value))
-            case ast.For(orelse=[]):
-                loop = self.evaluate(node.iter)
-                loop = (
-                    statements.serial(loop.start, loop.stop, step=loop.step)
-                    if isinstance(loop, Range)
-                    else loop
-                )
-                if not isinstance(loop, ForFrame):
-                    raise ScriptError(
-                        "a loop runs over range, T.grid, T.serial, T.parallel, T.vectorized or T.unroll"
-                    )
-                self._body(loop, node.target, node.body)
-            case ast.While(orelse=[]):
-                self._body(statements.While(self.evaluate(node.test)), None, node.body)
-            case ast.If():
-                self._branch(node)
-            case ast.With(items=[item, *others]):
-                frame = self.evaluate(item.context_expr)
-                if not isinstance(frame, IRBuilderFrame):
-                    raise ScriptError("`with` takes a frame, such as T.sblock(...) or T.init()")
-                inner = [ast.copy_location(ast.With(others, node.body), node)] if others else node.body
-                self._body(frame, item.optional_vars, inner)
+                self._declare(name, self.evaluate(node.annotation), self.evaluate.optional(node.value))
+            case ast.Assert(msg=ast.expr() as message):
+                statements.Assert(self.evaluate(node.test), self.evaluate(message))
             case ast.Assert():
-                statements.Assert(
-                    self.evaluate(node.test), self.evaluate(node.msg) if node.msg else ast.unparse(node.test)
-                )
+                statements.Assert(self.evaluate(node.test), ast.unparse(node.test))
             case ast.FunctionDef(decorator_list=[_]):
                 visible = {**self.evaluate.outer, **self.evaluate.scope}
-                self.evaluate.scope[node.name] = visible[node.name] = Macro(node, self.origin, visible)
-            case ast.Pass():
-                pass
+                visible[node.name] = Macro(node, self.origin, visible)
+                self.evaluate.scope[node.name] = visible[node.name]
+            case _:
+                self._control_flow(node)
+        return None
+
+    def _control_flow(self, node: ast.stmt) -> None:
+        match node:
+            case ast.For(orelse=[]):
+                self._loop(node)
+            case ast.While(orelse=[]):
+                self._body(statements.While(self.evaluate(node.test)), None, node.body)
             case ast.For() | ast.While():
                 raise ScriptError("an `else` on a loop is not supported")
+            case ast.If():
+                self._branch(node)
+            case ast.With():
+                self._with(node)
+            case ast.Pass():
+                pass
             case ast.Break():
                 statements.break_loop()
             case ast.Continue():
@@ -307,7 +314,50 @@ class FunctionParser:
             case _:
                 word = ast.unparse(node).split()[0].rstrip(":")
                 raise ScriptError(f"this `{word}` statement is not supported in a prim_func")
+
+    def _expression(self, node: ast.Expr) -> IRBuilderFrame | None:
+        match self.evaluate(node.value):
+            case statements.LaunchFrame() as frame:
+                return frame
+            case HintFrame() as frame:
+                if frame.annotations:
+                    return frame
+            case IRBuilderFrame():
+                raise ScriptError("this must be used in a `with` or a `for` statement")
+            case ExternalCall() as call:
+                evaluate(call)
         return None
+
+    def _assignment(self, node: ast.Assign) -> IRBuilderFrame | None:
+        value = self.evaluate(node.value)
+        if isinstance(value, statements.LaunchFrame):
+            return value
+        for target in node.targets:
+            if len(node.targets) > 1 or len(spread(target, value)) > 1:
+                value = _fixed_first(target, value)
+            for part, item in spread(target, value):
+                self._assign(part, item)
+        return None
+
+    def _loop(self, node: ast.For) -> None:
+        loop = self.evaluate(node.iter)
+        if isinstance(loop, LoopRange):
+            loop = statements.serial(loop.start, loop.stop, step=loop.step)
+        if not isinstance(loop, ForFrame):
+            raise ScriptError(
+                "a loop runs over range, T.grid, T.serial, T.parallel, T.vectorized or T.unroll"
+            )
+        self._body(loop, node.target, node.body)
+
+    def _with(self, node: ast.With) -> None:
+        item, *others = node.items
+        frame = self.evaluate(item.context_expr)
+        if not isinstance(frame, IRBuilderFrame):
+            raise ScriptError("`with` takes a frame, such as T.sblock(...) or T.init()")
+        body = node.body
+        if others:
+            body = [ast.copy_location(ast.With(others, body), node)]
+        self._body(frame, item.optional_vars, body)
 
     def _branch(self, node: ast.If) -> None:
         condition = self.evaluate(node.test)
@@ -319,43 +369,55 @@ class FunctionParser:
             self._body(statements.Else(), None, node.orelse)
 
     def _assign(self, target: ast.expr, value: Any) -> None:
-        if isinstance(target, ast.Subscript):
-            if not isinstance(buffer := self.evaluate(target.value), buffers.BufferValue):
-                raise ScriptError("only a buffer can be stored to")
-            with self.origin.blame(target):
-                buffer[self.evaluate(target.slice)] = value
+        if isinstance(target, ast.Name):
+            self._assign_name(target.id, value)
             return
-        if not isinstance(target, ast.Name):
+        if not isinstance(target, ast.Subscript):
             raise ScriptError("only a name or an element of a buffer can be assigned to")
-        name, scope = target.id, self.evaluate.scope
-        captured = self.evaluate.outer.get(name)
-        earlier = scope.get(name, captured if isinstance(captured, buffers.LocalScalar) else None)
+        buffer = self.evaluate(target.value)
+        if not isinstance(buffer, buffers.BufferValue):
+            raise ScriptError("only a buffer can be stored to")
+        with self.origin.blame(target):
+            buffer[self.evaluate(target.slice)] = value
+
+    def _assign_name(self, name: str, value: Any) -> None:
+        scope = self.evaluate.scope
         if isinstance(value, buffers.BufferRegion) and sum(isinstance(i, slice) for i in value.indices) == 1:
             value = value.as_expr()
         if isinstance(value, module_builder.meta_var):
             scope[name] = value.value
         elif isinstance(value, Var) and not value.name:
-            if not isinstance(earlier, Var):  # else it was declared with the signature
+            if not isinstance(scope.get(name), Var):  # else it was declared with the signature
                 scope[name] = IRBuilder.name(name, value)
         elif isinstance(value, AxisValue) and not value.named:
             scope[name] = IRBuilder.name(name, value)
-        elif not isinstance(value, PrimExpr | numbers.Real):
-            scope[name] = value if self._is_known_buffer(value) else IRBuilder.name(name, value)
-        elif isinstance(earlier, buffers.LocalScalar):
-            if earlier.first_value is not None:
-                _check_nothing_is_lost(name, earlier.first_value, value)
-            earlier.assign(value)
-        elif isinstance(earlier, PrimExpr | numbers.Real) and name not in scope.maps[0]:
+        elif isinstance(value, PrimExpr | numbers.Real):
+            self._assign_number(name, value)
+        elif self._is_known_buffer(value):
+            scope[name] = value
+        else:
+            scope[name] = IRBuilder.name(name, value)
+
+    def _assign_number(self, name: str, value: Any) -> None:
+        variable = self.evaluate.known(name)
+        if isinstance(variable, buffers.LocalScalar):
+            if variable.first_value is not None:
+                _check_nothing_is_lost(name, variable.first_value, value)
+            variable.assign(value)
+            return
+        scope = self.evaluate.scope
+        earlier = scope.get(name)
+        if isinstance(earlier, PrimExpr | numbers.Real) and name not in scope.maps[0]:
             raise ScriptError(
                 f"{name} is a parameter, an index or a let binding of an outer scope, and cannot be "
                 "assigned to; copy it to a new name first"
             )
-        elif (binding := self._variables.get(id(earlier))) is not None:
+        binding = self._variables.get(id(earlier))
+        if binding is not None:
             if name not in self._declared:
                 _check_nothing_is_lost(name, binding, value)
-            self._define(name, cast(value, binding.type))
-        else:
-            self._define(name, value)
+            value = cast(value, binding.type)
+        self._define(name, value)
 
     def _is_known_buffer(self, value: Any) -> bool:
         """Such a one keeps its first name. A new one has the default name, which saves the search."""
@@ -367,13 +429,16 @@ class FunctionParser:
         """A name that nested statements assign to becomes a variable; any other, a let binding."""
         scope = self.evaluate.scope
         if self._is_changed_later(name):
-            scope[name] = variable = IRBuilder.name(name, buffers.LocalScalar(convert(value).dtype))
+            variable = IRBuilder.name(name, buffers.LocalScalar(convert(value).dtype))
+            scope[name] = variable
             variable.assign(value)
             if name not in self._declared:
                 variable.first_value = value
         elif isinstance(value, PrimExpr):
             bound = buffers.bind(value)
-            scope[name] = bound if bound is value or value.op == "value" else IRBuilder.name(name, bound)
+            if bound is not value and value.op != "value":
+                IRBuilder.name(name, bound)
+            scope[name] = bound
             self._variables[id(bound)] = bound
         else:
             scope[name] = value
@@ -387,7 +452,10 @@ class FunctionParser:
             self.evaluate.scope[name] = IRBuilder.name(name, buffers.LocalScalar(annotation))
         else:
             self._declared.add(name)
-            self._define(name, annotation(value) if annotation.lanes else cast(value, annotation))
+            if annotation.lanes:
+                self._define(name, annotation(value))
+            else:
+                self._define(name, cast(value, annotation))
 
 
 def parse_function(

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
 
 from xtir.dialects import function
 from xtir.dialects.errors import XtirError
@@ -13,16 +14,19 @@ from xtir.dialects.ir import GlobalInfo
 from xtir.script.printer.statements import FunctionPrinter
 from xtir.script.printer.values import Names, literal
 
-_IMPORTS = {"I": "ir", "T": "tirx", "R": "relax"}
 
-
-def _header(letters: str, functions: Sequence[Any]) -> list[str]:
-    letters += "R" * any(not isinstance(op, FuncOp) for op in functions)
-    return [*(f"# from tvm.script import {_IMPORTS[letter]} as {letter}" for letter in letters), ""]
+def _header(uses_ir: bool, functions: Sequence[Operation]) -> list[str]:
+    lines = ["# from tvm.script import tirx as T"]
+    if uses_ir:
+        lines.insert(0, "# from tvm.script import ir as I")
+    if not all(isinstance(op, FuncOp) for op in functions):
+        lines.append("# from tvm.script import relax as R")
+    return [*lines, ""]
 
 
 def _definitions(functions: Sequence[Any], meshes: Sequence[GlobalInfo] = ()) -> list[list[str]]:
-    names, omitted = Names(), dict[Any, int]()
+    names = Names()
+    omitted: dict[Any, int] = {}
     shown = {op.sym_name.data: names.fresh(op.sym_name.data) for op in functions}
     found: list[list[str]] = []
     for op, name in zip(functions, shown.values()):
@@ -49,15 +53,20 @@ def _info(info: GlobalInfo) -> str:
 
 def print_function(op: Any) -> str:
     lines = _definitions([op])[0]
-    return "\n".join([*_header("IT" if any("I.Range(" in line for line in lines) else "T", [op]), *lines])
+    uses_ir = any("I.Range(" in line for line in lines)
+    return "\n".join([*_header(uses_ir, [op]), *lines])
 
 
 def print_module(
     functions: Sequence[Any], attrs: Mapping[str, Any], global_infos: Mapping[str, Sequence[GlobalInfo]]
 ) -> str:
-    members = [[f"I.module_attrs({literal(attrs)})"]] if attrs else []
-    lists = [f"{literal(key)}: [{', '.join(map(_info, infos))}]" for key, infos in global_infos.items()]
-    members += [[f"I.module_global_infos({{{', '.join(lists)}}})"]] if lists else []
+    members: list[list[str]] = []
+    if attrs:
+        members.append([f"I.module_attrs({literal(attrs)})"])
+    if global_infos:
+        lists = [f"{literal(key)}: [{', '.join(map(_info, infos))}]" for key, infos in global_infos.items()]
+        members.append([f"I.module_global_infos({{{', '.join(lists)}}})"])
     members += _definitions(functions, global_infos.get("mesh", ()))
-    body = "\n\n".join("\n".join(f"    {line}" for line in member) for member in members or [["pass"]])
-    return "\n".join([*_header("IT", functions), "@I.ir_module", "class Module:", body])
+    texts = ["\n".join(f"    {line}" for line in member) for member in members]
+    body = "\n\n".join(texts) or "    pass"
+    return "\n".join([*_header(True, functions), "@I.ir_module", "class Module:", body])

@@ -15,7 +15,7 @@ from xtir.dialects.names import name_of
 from xtir.dialects.relax import distributed, types
 from xtir.dialects.relax.function import outputs_of
 from xtir.dialects.relax.meshes import Mesh
-from xtir.script.printer.values import Names, literal
+from xtir.script.printer.syntax import Names, literal, tuple_text
 
 _WORDS = text.PYTHON | {"min": "T.min", "max": "T.max"}
 _TVM_NAMES = {
@@ -24,24 +24,33 @@ _TVM_NAMES = {
     "R.dist.replica_to_shard": "R.dist.redistribute_replica_to_shard",
 }
 
-
-def _tuple(items: Sequence[str]) -> str:
-    return f"({', '.join(items)}{',' * (len(items) == 1)})"
+_SHOWING_THEIR_TYPE = (
+    relax.CallTIROp,
+    relax.MatchCastOp,
+    relax.TupleOp,
+    distributed.PlacingOp,
+    distributed.ToGlobalOp,
+)
 
 
 def _size(size: Expr, names: Mapping[Var, str], quoted: bool = False) -> str:
-    shown = text.Writer(
-        lambda v: names.get(v, str(v.value)), lambda v: names.get(v, str(v.value)), _WORDS
-    ).expr(size)[0]
-    return literal(shown) if quoted and size.terms else shown
+    def name(variable: Var) -> str:
+        return names.get(variable, str(variable.value))
+
+    shown, _ = text.Writer(name, name, _WORDS).expr(size)
+    if quoted and size.terms:
+        return literal(shown)
+    return shown
 
 
 def mesh_text(info: GlobalInfo, named: Sequence[GlobalInfo] = ()) -> str:
     if info in named:
         return f'"mesh[{named.index(info)}]"'
     ranks = info.device_ids
-    listed = f"I.Range(0, {len(ranks)})" if ranks == sorted(ranks) else literal(ranks)
-    return f"R.dist.device_mesh({_tuple(list(map(str, info.shape)))}, {listed})"
+    listed = literal(ranks)
+    if ranks == sorted(ranks):
+        listed = f"I.Range(0, {len(ranks)})"
+    return f"R.dist.device_mesh({tuple_text(list(map(str, info.shape)))}, {listed})"
 
 
 def type_text(
@@ -55,10 +64,11 @@ def type_text(
     match type:
         case relax.TensorType() if type.sharding is not None:
             mesh = mesh_text(type.sharding.mesh.info, meshes)
-            return f'R.dist.DTensor({_tuple(dims)}, "{type.dtype}", {mesh}, "{type.sharding.text}")'
+            return f'R.dist.DTensor({tuple_text(dims)}, "{type.dtype}", {mesh}, "{type.sharding.text}")'
+        case relax.TensorType() if type.device:
+            return f'R.Tensor({tuple_text(dims)}, dtype="{type.dtype}", vdevice={literal(type.device)})'
         case relax.TensorType():
-            device = f", vdevice={literal(type.device)}" * bool(type.device)
-            return f'R.Tensor({_tuple(dims)}, dtype="{type.dtype}"{device})'
+            return f'R.Tensor({tuple_text(dims)}, dtype="{type.dtype}")'
         case relax.TupleType():
             return f"R.Tuple({', '.join(type_text(field, names, quoted, meshes) for field in type.data)})"
         case relax.SizeType():
@@ -69,7 +79,9 @@ def type_text(
 def _numbers(values: Any) -> str:
     if isinstance(values, list):
         return f"[{', '.join(map(_numbers, values))}]"
-    return repr(values) if math.isfinite(values) else f'float("{values}")'
+    if math.isfinite(values):
+        return repr(values)
+    return f'float("{values}")'
 
 
 class GraphPrinter:
@@ -82,43 +94,63 @@ class GraphPrinter:
         omitted: dict[relax.Array, int],
         meshes: Sequence[GlobalInfo] = (),
     ) -> None:
-        self.op, self.callees, self.omitted, self.meshes = op, callees, omitted, meshes
+        self.op = op
+        self.callees = callees
+        self.omitted = omitted
+        self.meshes = meshes
         self.names = Names("R", "I", "cls", "Module", "metadata", "float")
         self.values: dict[SSAValue, str] = {}
         self.sizes: dict[Var, str] = {}
         self.output: list[str] = []
 
     def lines(self, name: str, numbered: bool = False) -> list[str]:
-        op, scalars = self.op, dict[Var, str]()
+        """With `numbered`, sizes are named by their order."""
+        op = self.op
+        scalars: dict[Var, str] = {}
         for argument in op.args:
             self.values[argument] = self.names.fresh(name_of(argument, "x"))
             if isinstance(argument.type, relax.SizeType) and isinstance(size := argument.type.data.atom, Var):
                 scalars.setdefault(size, self.values[argument])
-        self.sizes = {
-            size: scalars.get(size) or self.names.fresh("n" if numbered else size.value) for size in op.sizes
-        }
-        annotations = dict.fromkeys(scalars.values(), "T.int64")
-        shown = [(self.values[a], self._type(a.type, True)) for a in op.args]
-        parameters = [f"{own}: {annotations.get(own, type)}" for own, type in shown]
-        options = ["pure=False"] * (op.impure is not None) + ["private=True"] * function.is_private(op)
-        self.output = [
-            f"@R.function({', '.join(options)})" if options else "@R.function",
-            f"def {name}({', '.join(parameters)}) -> {self._type(op.result_type, True)}:",
-            *(f"    {shown} = T.int64()" for size, shown in self.sizes.items() if size not in scalars),
-        ]
+        for size in op.sizes:
+            self.sizes[size] = scalars.get(size) or self.names.fresh("n" if numbered else size.value)
+        parameters: list[str] = []
+        for argument in op.args:
+            own = self.values[argument]
+            if own in scalars.values():
+                parameters.append(f"{own}: T.int64")
+            else:
+                parameters.append(f"{own}: {self._type(argument.type, quoted=True)}")
+        result = self._type(op.result_type, quoted=True)
+        self.output = [self._decorator(), f"def {name}({', '.join(parameters)}) -> {result}:"]
+        for size, shown in self.sizes.items():
+            if size not in scalars:
+                self.output.append(f"    {shown} = T.int64()")
         if (spmd := distributed.spmd_of(op)) is not None:
-            *given, made = (
-                type_text(t, meshes=self.meshes) for t in (*spmd.whole.inputs, *spmd.whole.outputs)
-            )
-            fields = [self._mesh(spmd.mesh), f"[{', '.join(given)}]", made]
-            fields += [] if spmd.rank is None else [f"rank={spmd.rank}"]
-            self.output.append(f"    R.dist.spmd({', '.join(fields)})")
+            self.output.append(f"    {self._spmd(spmd)}")
         if attrs := {key: v for key, v in function.attributes_of(op).items() if key != distributed.SPMD}:
             self.output.append(f"    R.func_attr({literal(attrs)})")
         if any(isinstance(inner, relax.AnyCall) for inner in op.walk()):
             self.output.append("    cls = Module")
         self._block(op.body.block, "    ")
         return self.output
+
+    def _decorator(self) -> str:
+        options: list[str] = []
+        if self.op.impure is not None:
+            options.append("pure=False")
+        if function.is_private(self.op):
+            options.append("private=True")
+        if not options:
+            return "@R.function"
+        return f"@R.function({', '.join(options)})"
+
+    def _spmd(self, spmd: distributed.Spmd) -> str:
+        parameters = [type_text(type, meshes=self.meshes) for type in spmd.whole.inputs]
+        (result,) = (type_text(type, meshes=self.meshes) for type in spmd.whole.outputs)
+        fields = [self._mesh(spmd.mesh), f"[{', '.join(parameters)}]", result]
+        if spmd.rank is not None:
+            fields.append(f"rank={spmd.rank}")
+        return f"R.dist.spmd({', '.join(fields)})"
 
     def _type(self, type: Attribute, quoted: bool = False) -> str:
         return type_text(type, self.sizes, quoted, self.meshes)
@@ -131,8 +163,14 @@ class GraphPrinter:
         if isinstance(op, distributed.PlacingOp):
             return f'{name}({source}, {self._mesh(op.sharding.mesh)}, "{op.sharding.text}")'
         if not isinstance(op, distributed.CollectiveOp):
-            return f"{name}({source}, {self._type(op.made)})" if op.made.sharding else f"{name}({source})"
-        options = [literal(op.combiner)] * op.COMBINES + [f"axis={op.axis}"] * bool(op.GROWTH)
+            if op.made.sharding:
+                return f"{name}({source}, {self._type(op.made)})"
+            return f"{name}({source})"
+        options: list[str] = []
+        if op.COMBINES:
+            options.append(literal(op.combiner))
+        if op.GROWTH:
+            options.append(f"axis={op.axis}")
         options += [f"device_mesh={self._mesh(op.mesh.data)}", f"mesh_axis={op.mesh_axis.data}"]
         return f"{_TVM_NAMES.get(name, name)}({source}, {', '.join(options)})"
 
@@ -153,18 +191,15 @@ class GraphPrinter:
                         self._block(region.block, indent + "    ")
                         self.output.append(f"{indent}    {name} = {self.values[outputs_of(region)[0]]}")
                 case relax.AssertOp():
-                    self.output.append(
-                        f"{indent}R.assert_op({self.values[op.condition]}, format={literal(op.message.data)})"
-                    )
+                    condition = self.values[op.condition]
+                    self.output.append(f"{indent}R.assert_op({condition}, format={literal(op.message.data)})")
                 case relax.ReturnOp():
                     self.output.append(f"{indent}return {self.values[op.value]}")
                 case _ if op.results:
-                    plain = isinstance(op, relax.CallTIROp | relax.MatchCastOp | relax.TupleOp)
-                    plain |= isinstance(op, distributed.PlacingOp | distributed.ToGlobalOp)
-                    annotation = "" if plain or self._is_size(op) else f": {self._type(op.results[0].type)}"
-                    self.output.append(
-                        f"{indent}{self._bind(op.results[0])}{annotation} = {self._expression(op)}"
-                    )
+                    target = self._bind(op.results[0])
+                    if not isinstance(op, _SHOWING_THEIR_TYPE) and not self._is_size(op):
+                        target += f": {self._type(op.results[0].type)}"
+                    self.output.append(f"{indent}{target} = {self._expression(op)}")
 
     @staticmethod
     def _is_size(op: Operation) -> bool:
@@ -185,13 +220,16 @@ class GraphPrinter:
             return f"[{', '.join(map(self._option, value))}]"
         if isinstance(value, Expr):
             return _size(value, self.sizes)
-        return _numbers(value) if isinstance(value, float) else literal(value)
+        if isinstance(value, float):
+            return _numbers(value)
+        return literal(value)
 
     def _constant(self, array: relax.Array) -> str:
         if not array.spelled:
             return f'metadata["ir.GenericConst"][{self.omitted.setdefault(array, len(self.omitted))}]'
         if not array.count:
-            return f'R.zeros({_tuple([str(size.offset) for size in array.type.shape])}, "{array.type.dtype}")'
+            shape = tuple_text([str(size.offset) for size in array.type.shape])
+            return f'R.zeros({shape}, "{array.type.dtype}")'
         return f'R.const({_numbers(array.require().tolist())}, "{array.type.dtype}")'
 
     def _expression(self, op: Operation) -> str:
@@ -201,9 +239,13 @@ class GraphPrinter:
                 return self._constant(op.value.data)
             case relax.SizesOp():
                 dims = [_size(size, self.sizes) for size in types.dims(op.result.type)]
-                return f"R.prim_value({dims[0]})" if self._is_size(op) else f"R.shape([{', '.join(dims)}])"
+                if self._is_size(op):
+                    return f"R.prim_value({dims[0]})"
+                return f"R.shape([{', '.join(dims)}])"
+            case relax.TupleOp() if not operands:
+                return "R.tuple()"
             case relax.TupleOp():
-                return _tuple(operands) if operands else "R.tuple()"
+                return tuple_text(operands)
             case relax.ItemOp():
                 return f"{operands[0]}[{op.index.data}]"
             case relax.MatchCastOp():
@@ -215,29 +257,37 @@ class GraphPrinter:
             case relax.CallOp():
                 return f"{self._callee(op)}({', '.join(operands)})"
             case relax.CallTIROp():
-                results = [self._type(output) for output in op.outputs]
-                results = results[0] if len(results) == 1 else f"[{', '.join(results)}]"
-                name, extra = (
-                    ("call_tir_inplace", f", inplace_indices={op.inplace}") if op.stored else ("call_tir", "")
-                )
-                name = f"dist.{name}" if types.shardings(op.result.type) and not op.stored else name
-                return f"R.{name}({self._callee(op)}, {_tuple(operands)}, out_ty={results}{extra})"
+                return self._call_tir(op, operands)
         assert isinstance(op, relax.OperatorOp)
-        given = op.OPERATOR.grouped(operands)
-        shown = {key: _tuple(item) if isinstance(item, list) else item for key, item in given.items()}
+        return self._operator(op, operands)
+
+    def _call_tir(self, op: relax.CallTIROp, operands: Sequence[str]) -> str:
+        results = ", ".join(self._type(output) for output in op.outputs)
+        if len(op.outputs) != 1:
+            results = f"[{results}]"
+        arguments = f"{self._callee(op)}, {tuple_text(operands)}, out_ty={results}"
+        if op.stored:
+            return f"R.call_tir_inplace({arguments}, inplace_indices={op.inplace})"
+        if types.shardings(op.result.type):
+            return f"R.dist.call_tir({arguments})"
+        return f"R.call_tir({arguments})"
+
+    def _operator(self, op: relax.OperatorOp, operands: list[str]) -> str:
+        operator = op.OPERATOR
+        tensors = operator.grouped(operands)
+        shown = {key: tuple_text(item) if isinstance(item, list) else item for key, item in tensors.items()}
         shown |= {key: self._option(value) for key, value in op.given.items()}
-        shown |= {"expr": f"R.shape({shown['expr']})"} if "expr" in shown else {}  # TVM takes no list here
+        if "expr" in shown:  # TVM takes no list here
+            shown["expr"] = f"R.shape({shown['expr']})"
         arguments: list[str] = []
-        for number, key in enumerate(op.OPERATOR.signature.parameters):
-            if key in shown:
-                positional = len(arguments) == number and not any(
-                    "=" in a.partition("(")[0] for a in arguments
-                )
-                bare = positional and (
-                    key in given or op.OPERATOR.options[key].default is op.OPERATOR.signature.empty
-                )
-                arguments.append(shown[key] if bare else f"{key}={shown[key]}")
-        return f"R.{op.OPERATOR.name}({', '.join(arguments)})"
+        is_positional = True
+        for key, parameter in operator.signature.parameters.items():
+            is_positional &= key in shown and (key in tensors or parameter.default is parameter.empty)
+            if is_positional:
+                arguments.append(shown[key])
+            elif key in shown:
+                arguments.append(f"{key}={shown[key]}")
+        return f"R.{operator.name}({', '.join(arguments)})"
 
     def _callee(self, op: relax.AnyCall) -> str:
         return f"cls.{self.callees.get(op.callee.data) or Names().fresh(op.callee.data)}"
@@ -247,6 +297,9 @@ def canonical_text(op: relax.FuncOp) -> str:
     """The function with its sizes numbered, and with a digest for each long constant."""
     omitted: dict[relax.Array, int] = {}
     lines = GraphPrinter(op, {}, omitted).lines("main", numbered=True)
-    return "\n".join(
-        [*lines, *(f"# {array.type} {array.values is not None and array.digest.hex()}" for array in omitted)]
-    )
+    for array in omitted:
+        if array.values is None:
+            lines.append(f"# {array.type}")
+        else:
+            lines.append(f"# {array.type} {array.digest.hex()}")
+    return "\n".join(lines)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import groupby
 
 from xdsl.dialects import arith
 from xdsl.dialects.builtin import DictionaryAttr
@@ -11,15 +12,16 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from xtir.dialects import buffers, dtypes, function, stir, tirx
-from xtir.dialects.dtypes import INT32, INT64
-from xtir.dialects.index import Expr, Facts, Var
+from xtir.dialects.dtypes import FLOAT32, INT32, INT64, DType
+from xtir.dialects.index import ZERO, Expr, Facts, Var
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.index.text import AND, PRIMARY, wrap
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.rewriting import ancestors, find, is_statement, walk
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.memory import root_buffer
-from xtir.script.printer.values import ValuePrinter, literal
+from xtir.script.printer.syntax import literal, tuple_text
+from xtir.script.printer.values import ValuePrinter
 
 _LOOPS = {
     "serial": "T.serial",
@@ -38,30 +40,101 @@ def _is_plain(op: Operation | None) -> bool:
     return isinstance(op, tirx.ForOp) and op.kind == "serial" and op.is_canonical and not op.attributes
 
 
+def _grid(outermost: tirx.ForOp) -> list[tirx.ForOp]:
+    """The loops from this one inwards that one `T.grid` can stand for."""
+    nest = [outermost]
+    while _is_plain(outermost):
+        inner = nest[-1].body.first_op
+        if not isinstance(inner, tirx.ForOp) or not _is_plain(inner) or inner is not nest[-1].body.last_op:
+            break
+        if not inner.stop.vars.isdisjoint(loop.var for loop in nest):
+            break
+        nest.append(inner)
+    return nest
+
+
+def _are_expressions(ops: Sequence[Operation]) -> bool:
+    return not any(is_statement(op) or isinstance(op, buffers.ShapeOp) for op in ops)
+
+
 def _is_expression(op: Operation) -> bool:
     """Whether an op with a result can be written as one expression."""
-    return not any(is_statement(inner) or isinstance(inner, buffers.ShapeOp) for inner in walk(op)[1:])
+    return _are_expressions(walk(op)[1:])
 
 
-def _ends(op: tirx.AccessOp | tirx.OpaqueAccessOp, buffer: SSAValue, axis: int) -> list[Expr | None]:
-    """The first and the last index of an access along an axis of `buffer`, where they are known."""
+def _can_move_to(op: Operation, user: Operation) -> bool:
+    """Whether `op` gives the same value if it is evaluated as a part of `user`."""
+    while user.parent is not op.parent:
+        branch = user.parent_op()
+        if not isinstance(branch, tirx.IfOp) or not branch.results or not _is_expression(branch):
+            return False
+        user = branch
+    between = op.next_op
+    while between is not None and between is not user:
+        if is_statement(between) and not isinstance(between, tirx.OpaqueAccessOp):
+            return False
+        if not _is_expression(between):
+            return False
+        between = between.next_op
+    return True
+
+
+def _corners(op: tirx.AccessOp | tirx.OpaqueAccessOp, buffer: SSAValue) -> list[Sequence[Expr]] | None:
+    """The first and the last element of an access, in `buffer`, if they are known."""
     corners: list[Sequence[Expr]] = [op.exprs]
     if isinstance(op, tirx.OpaqueAccessOp):
         corners = [op.origin, [start + size - 1 for start, size in zip(op.origin, op.sizes)]]
     own = op.buffer
-    while own is not buffer and isinstance(view := own.owner, tirx.ViewOp):
+    while own is not buffer:
+        view = own.owner
+        if not isinstance(view, tirx.ViewOp):
+            return None
         corners = [view.source_indices(corner) for corner in corners]
         own = view.source
-    return [corner[axis] if own is buffer else None for corner in corners]
+    return corners
 
 
 def _flag(condition: Expr) -> SSAValue | None:
+    """The boolean `b`, if the condition is `1 <= b`."""
     atom = (condition + 1).atom
-    cast = atom.value.owner if isinstance(atom, Var) else None
-    widening = cast.input.owner if isinstance(cast, arith.IndexCastOp) else None
+    if not isinstance(atom, Var) or not isinstance(atom.value.owner, arith.IndexCastOp):
+        return None
+    widening = atom.value.owner.input.owner
     if isinstance(widening, arith.ExtUIOp) and widening.input.type == dtypes.BOOL.value:
         return widening.input
     return None
+
+
+class _Interior:
+    """The loops and blocks in a block, over which the indices of its accesses range."""
+
+    def __init__(self, block: stir.BlockOp) -> None:
+        self.ops = walk(block)[1:]
+        self.bindings: dict[Var, Expr] = {}
+        self.ranges: dict[Var, tuple[Expr, Expr]] = {}
+        for op in self.ops:
+            if isinstance(op, stir.BlockOp):
+                self.bindings.update({axis.var: axis.binding for axis in op.axes})
+            elif isinstance(op, tirx.ForOp):
+                self.ranges[op.var] = op.start, op.stop
+
+    def corners(self, buffer: SSAValue, writes: bool) -> list[Sequence[Expr]] | None:
+        """Those of all the reads, or all the writes, of `buffer`; None unless they are all known."""
+        found: list[Sequence[Expr]] = []
+        for op in self.ops:
+            if not isinstance(op, tirx.AccessOp | tirx.OpaqueAccessOp) or tirx.is_write(op) != writes:
+                continue
+            if root_buffer(op.buffer) is root_buffer(buffer):
+                own = _corners(op, buffer)
+                if own is None:
+                    return None
+                found += own
+        return found
+
+    def bounds(self, index: Expr) -> tuple[Expr, Expr] | None:
+        while not index.vars.isdisjoint(self.bindings):
+            index = index.substitute(self.bindings)
+        return interval(index, self.ranges, Facts())
 
 
 class FunctionPrinter(ValuePrinter):
@@ -80,57 +153,73 @@ class FunctionPrinter(ValuePrinter):
     def suite(self, header: str, declared: int | None = None) -> Iterator[None]:
         """An indented body. Names made from `declared` on go out of scope with it."""
         self.line(f"{header}:")
-        scope, length = len(self.names.taken) if declared is None else declared, len(self.output)
+        if declared is None:
+            declared = len(self.names.taken)
+        length = len(self.output)
         self.depth += 1
         yield
         if len(self.output) == length:
             self.line("T.evaluate(0)")
         self.depth -= 1
-        self.names.keep_first(scope)
+        self.names.keep_first(declared)
 
     def shape(self, extents: Sequence[Expr]) -> str:
-        return f"({', '.join(map(self.extent, extents))}{',' * (len(extents) == 1)})"
+        return tuple_text([self.extent(extent) for extent in extents])
 
-    def buffer_type(self, buffer: SSAValue) -> str:
-        scope = buffers.scope_of(buffer)
-        options = "" if scope == "global" else f", scope={literal(scope)}"
-        return f'{self.shape(buffers.shape_of(buffer))}, "{buffers.dtype_of(buffer)}"{options}'
+    def buffer_type(self, buffer: SSAValue, default_dtype: DType | None = None) -> str:
+        parts = [self.shape(buffers.shape_of(buffer))]
+        if buffers.dtype_of(buffer) is not default_dtype:
+            parts.append(f'"{buffers.dtype_of(buffer)}"')
+        if buffers.scope_of(buffer) != "global":
+            parts.append(f"scope={literal(buffers.scope_of(buffer))}")
+        return ", ".join(parts)
+
+    def _signature(self) -> tuple[list[str], list[str]]:
+        """The parameters, and the statements that declare their sizes and shapes."""
+        parameters = function.parameters(self.function)
+        names = [self.bind(parameter.value, parameter.dtype, parameter.name) for parameter in parameters]
+        signature: list[str] = []
+        declarations: list[str] = []
+        for size in function.sizes(self.function):
+            declarations.append(f"{self.bind(size.value, self.index_type, 'n')} = T.{self.index_type}()")
+        for parameter, name in zip(parameters, names):
+            if parameter.shape is None:
+                signature.append(f"{name}: T.{parameter.dtype}")
+            elif any(extent.terms for extent in parameter.shape):
+                handle = self.names.fresh(f"var_{name}")
+                signature.append(f"{handle}: T.handle")
+                declarations.append(f"{name} = T.match_buffer({handle}, {self.buffer_type(parameter.value)})")
+            else:
+                signature.append(f"{name}: T.Buffer({self.buffer_type(parameter.value)})")
+        return signature, declarations
 
     def lines(self, name: str) -> list[str]:
-        op, parameters = self.function, function.parameters(self.function)
-        prologue = [f"T.func_attr({literal(attrs)})"] if (attrs := function.attributes_of(op)) else []
-        names = [self.bind(p.value, p.dtype, p.name) for p in parameters]
-        prologue += [
-            f"{self.bind(s.value, self.index_type, 'n')} = T.{self.index_type}()" for s in function.sizes(op)
-        ]
-        signature: list[str] = []
-        for parameter, shown in zip(parameters, names):
-            if parameter.shape is None:
-                signature.append(f"{shown}: T.{parameter.dtype}")
-            elif any(extent.terms for extent in parameter.shape):
-                signature.append(f"{(handle := self.names.fresh(f'var_{shown}'))}: T.handle")
-                prologue.append(f"{shown} = T.match_buffer({handle}, {self.buffer_type(parameter.value)})")
-            else:
-                signature.append(f"{shown}: T.Buffer({self.buffer_type(parameter.value)})")
-        private = op.sym_visibility is not None and op.sym_visibility.data == "private"
-        self.line(f"@T.prim_func({'private=True, ' * private}s_tir=True)")
+        op = self.function
+        signature, declarations = self._signature()
+        if function.is_private(op):
+            self.line("@T.prim_func(private=True, s_tir=True)")
+        else:
+            self.line("@T.prim_func(s_tir=True)")
         with self.suite(f"def {name}({', '.join(signature)})"):
-            for text in prologue:
+            if attrs := function.attributes_of(op):
+                self.line(f"T.func_attr({literal(attrs)})")
+            for text in declarations:
                 self.line(text)
-            if isinstance(annotations := op.attributes.get(function.ROOT_ANNOTATIONS), DictionaryAttr):
-                with self.suite('with T.sblock("root")'):
-                    for text in (
-                        "T.reads()",
-                        "T.writes()",
-                        f"T.sblock_attr({_attributes(annotations.data)})",
-                    ):
-                        self.line(text)
-                    self.body(op.body.block)
-            else:
-                if self.has_blocks:
-                    self.line('# with T.sblock("root"):')
-                self.body(op.body.block)
+            self._root_block()
         return self.output
+
+    def _root_block(self) -> None:
+        annotations = self.function.attributes.get(function.ROOT_ANNOTATIONS)
+        if not isinstance(annotations, DictionaryAttr):
+            if self.has_blocks:
+                self.line('# with T.sblock("root"):')
+            self.body(self.function.body.block)
+            return
+        with self.suite('with T.sblock("root")'):
+            self.line("T.reads()")
+            self.line("T.writes()")
+            self.line(f"T.sblock_attr({_attributes(annotations.data)})")
+            self.body(self.function.body.block)
 
     def body(self, block: Block) -> None:
         for op in block.ops:
@@ -141,49 +230,40 @@ class FunctionPrinter(ValuePrinter):
             elif isinstance(op, tirx.IfOp) and not _is_expression(op):
                 self.branch_with_result(op)
             elif self.needs_name(op):
-                printed = self.value(op.results[0])
-                annotation = "T.let" if dtypes.lanes(op.results[0].type) else f"T.let[T.{printed.type}]"
-                self.line(f"{self.bind(op.results[0], printed.type)}: {annotation} = {printed.text}")
+                self.let(op.results[0])
+
+    def let(self, value: SSAValue) -> None:
+        printed = self.value(value)
+        annotation = "T.let"
+        if not dtypes.lanes(value.type):
+            annotation += f"[T.{printed.type}]"
+        self.line(f"{self.bind(value, printed.type)}: {annotation} = {printed.text}")
 
     def needs_name(self, op: Operation) -> bool:
         """Whether printing the value at its use would repeat it, or move a load past a store."""
         result = op.results[0]
-        if (
-            result.first_use is None
-            or isinstance(op, arith.ConstantOp | tirx.PlaceOp)
-            or op.name.startswith("builtin.")
-        ):
+        if result.first_use is None or op.name.startswith("builtin."):
+            return False
+        if isinstance(op, arith.ConstantOp | tirx.PlaceOp):
             return False
         if isinstance(op, tirx.CallOp) and isinstance(op.prev_op, tirx.OpaqueAccessOp):
             return True
         if isinstance(op, tirx.IndexOp) and all(isinstance(o.owner, tirx.OffsetOp) for o in op.operands):
             return False
-        inlined = [o.owner for inner in walk(op) for o in inner.operands if o not in self.bound]
+        inside = walk(op)
+        inlined = [o.owner for inner in inside for o in inner.operands if o not in self.bound]
         height = 1 + max((self._heights.get(o, 0) for o in inlined if isinstance(o, Operation)), default=0)
         self._heights[op] = height
-        reads = any(isinstance(o, tirx.LoadOp | tirx.CallOp) for o in walk(op))
+        if result.name_hint is not None or height > _DEEPEST_EXPRESSION:
+            return True
+        reads = any(isinstance(o, tirx.LoadOp | tirx.CallOp) for o in inside)
         reads = reads or any(isinstance(o, tirx.LoadOp | tirx.IfOp | tirx.CallOp) for o in inlined)
-        if not reads and height <= 2 and result.name_hint is None:
+        if not reads and height <= 2:
             return False
         user = result.get_user_of_unique_use()
-        if user is None or result.name_hint is not None or height > _DEEPEST_EXPRESSION:
-            return True
         if isinstance(user, tirx.AllocOp | tirx.ReshapeOp):  # later statements print its shape again
             return True
-        while user.parent is not op.parent:
-            user = user.parent_op()
-            if not isinstance(user, tirx.IfOp) or not user.results or not _is_expression(user):
-                return True
-        between = op.next_op
-        while between is not None and between is not user:
-            if (
-                is_statement(between)
-                and not isinstance(between, tirx.OpaqueAccessOp)
-                or not _is_expression(between)
-            ):
-                return True
-            between = between.next_op
-        return False
+        return user is None or not _can_move_to(op, user)
 
     def declaration(self, op: buffers.ShapeOp) -> None:
         if isinstance(op, tirx.AssumeShapeOp):
@@ -197,11 +277,13 @@ class FunctionPrinter(ValuePrinter):
         elif isinstance(op, tirx.ReshapeOp):
             text = f"T.decl_buffer({self.buffer_type(op.buffer)}, data={self.name(op.source)}.data)"
         else:
-            in_block = self.has_blocks and isinstance(op.parent_op(), FuncOp | stir.BlockOp)
-            type = self.buffer_type(op.buffer).replace('), "float32"', ")", 1)
-            text = f"T.{'sblock_' * in_block}alloc_buffer({type})"
+            type = self.buffer_type(op.buffer, default_dtype=FLOAT32)
             if op.attributes:
                 text = f"T.alloc_buffer({type}, annotations={_attributes(op.attributes)})"
+            elif self.has_blocks and isinstance(op.parent_op(), FuncOp | stir.BlockOp):
+                text = f"T.sblock_alloc_buffer({type})"
+            else:
+                text = f"T.alloc_buffer({type})"
         self.line(f"{self.bind(op.buffer, INT64, 'buffer')} = {text}")
 
     def span(self, start: Expr, stop: Expr) -> str:
@@ -209,16 +291,6 @@ class FunctionPrinter(ValuePrinter):
 
     def statement(self, op: Operation) -> None:
         match op:
-            case tirx.StoreOp():
-                place, value = (
-                    self.place(op.buffer, op.exprs, op.lanes),
-                    self.typed(op.value, buffers.dtype_of(op.buffer)),
-                )
-                masked = (
-                    op.mask is not None
-                    and f"T.masked_store({place}, {value.text}, {self.value(op.mask).text})"
-                )
-                self.line(masked or f"{place} = {value.text}")
             case tirx.ForOp():
                 self.loop(op)
             case stir.BlockOp():
@@ -230,87 +302,109 @@ class FunctionPrinter(ValuePrinter):
                 self.branch(op)
             case tirx.WhileOp():
                 self.while_loop(op)
+            case _:
+                text = self.simple_statement(op)
+                if text is not None:
+                    self.line(text)
+
+    def simple_statement(self, op: Operation) -> str | None:
+        """None for an op that the text implies."""
+        match op:
+            case tirx.StoreOp():
+                place = self.place(op.buffer, op.exprs, op.lanes)
+                value = self.typed(op.value, buffers.dtype_of(op.buffer))
+                if op.mask is None:
+                    return f"{place} = {value.text}"
+                return f"T.masked_store({place}, {value.text}, {self.value(op.mask).text})"
             case tirx.AssertOp():
-                self.line(f"assert {self.value(op.condition).text}, {literal(op.message.data)}")
+                return f"assert {self.value(op.condition).text}, {literal(op.message.data)}"
             case tirx.AssumeOp():
-                self.line(f"T.assume({self.value(op.condition).text})")
-            case tirx.TimerOp():
-                end = "start" if isinstance(op, tirx.StartTimerOp) else "end"
-                self.line(f"T.{end}_profile_intrinsic({literal(op.label.data)})")
+                return f"T.assume({self.value(op.condition).text})"
+            case tirx.StartTimerOp():
+                return f"T.start_profile_intrinsic({literal(op.label.data)})"
+            case tirx.StopTimerOp():
+                return f"T.end_profile_intrinsic({literal(op.label.data)})"
             case tirx.CheckIndexOp():
                 index, extent = (self.index(e)[0] for e in op.exprs)
-                self.line(f"T.check_index({index}, {extent}, {literal(op.subject.data)})")
+                return f"T.check_index({index}, {extent}, {literal(op.subject.data)})"
             case tirx.CallOp():
-                self.line(self.call(op))
+                return self.call(op)
             case tirx.PrefetchOp():
-                self.line(f"T.prefetch({self.place(op.buffer, op.exprs)})")
+                return f"T.prefetch({self.place(op.buffer, op.exprs)})"
+        return None
 
     def while_loop(self, op: tirx.WhileOp) -> None:
         """A condition that has statements, such as checks, is worked out inside the loop."""
-        plain = not any(
-            is_statement(inner) or isinstance(inner, buffers.ShapeOp) for inner in walk(op.header)
-        )
-        with self.suite(f"while {self.value(yielded(op.header)).text if plain else 'T.bool(True)'}"):
-            if not plain:
-                self.body(op.header)
-                with self.suite(f"if not {self.value(yielded(op.header)).at(PRIMARY)}"):
-                    self.line("break")
+        if _are_expressions(walk(op.header)):
+            with self.suite(f"while {self.value(yielded(op.header)).text}"):
+                self.body(op.body)
+            return
+        with self.suite("while T.bool(True)"):
+            self.body(op.header)
+            with self.suite(f"if not {self.value(yielded(op.header)).at(PRIMARY)}"):
+                self.line("break")
             self.body(op.body)
 
     def branch(self, op: tirx.IfOp, result: str | None = None) -> None:
-        for header, block in ((f"if {self.value(op.condition).text}", op.then_body), ("else", op.else_body)):
-            if block.first_op is not None or header != "else":
-                with self.suite(header):
-                    self.body(block)
-                    if result is not None:
-                        self.line(
-                            f"{result} = {self.typed(yielded(block), dtypes.of(op.results[0].type)).text}"
-                        )
+        self._arm(f"if {self.value(op.condition).text}", op.then_body, result)
+        if op.else_body.first_op is not None:
+            self._arm("else", op.else_body, result)
+
+    def _arm(self, header: str, block: Block, result: str | None) -> None:
+        with self.suite(header):
+            self.body(block)
+            if result is not None:
+                value = yielded(block)
+                self.line(f"{result} = {self.typed(value, dtypes.of(value.type)).text}")
 
     def branch_with_result(self, op: tirx.IfOp) -> None:
         """A branch that has statements hands its result over in a buffer."""
-        type, lanes = dtypes.of(op.results[0].type), dtypes.lanes(op.results[0].type)
+        type = dtypes.of(op.results[0].type)
+        lanes = dtypes.lanes(op.results[0].type)
         holder = self.names.fresh("result")
         self.line(f'{holder} = T.alloc_buffer(({lanes or 1},), "{type}", scope="local")')
         place = f"{holder}[0:{lanes}]" if lanes else f"{holder}[0]"
         self.branch(op, place)
         self.line(f"{self.bind(op.results[0], type)}: T.let = {place}")
 
-    def loop(self, op: tirx.ForOp) -> None:
-        nest, scope = [op], len(self.names.taken)
-        if op.kind == "launch":
-            head = f"with T.launch_thread({literal(op.axis)}, {self.extent(op.stop)})"
-            with self.suite(f"{head} as {self.bind(op.value, self.index_type, 'i')}", scope):
-                return self.body(op.body)
-        while _is_plain(op) and _is_plain(inner := nest[-1].body.first_op) and inner is nest[-1].body.last_op:
-            assert isinstance(inner, tirx.ForOp)
-            if not inner.stop.vars.isdisjoint(loop.var for loop in nest):
-                break
-            nest.append(inner)
-        bounds = [self.extent(loop.stop) for loop in nest]
+    def _iterable(self, op: tirx.ForOp) -> str:
+        arguments = [self.extent(op.stop)]
         if not op.is_canonical:
-            bounds.insert(0, self.extent(op.start))
-        if len(nest) > 1:
-            head = "T.grid"
-        elif op.kind == "serial" and not op.attributes:
-            head, bounds = "range", bounds + [self.extent(op.exprs[2])] * (op.step != 1)
+            arguments.insert(0, self.extent(op.start))
+        if op.kind == "serial" and not op.attributes:
+            if op.step != 1:
+                arguments.append(self.extent(op.exprs[2]))
+            return f"range({', '.join(arguments)})"
+        if op.step != 1:
+            arguments.append(f"step={op.step}")
+        if op.attributes:
+            arguments.append(f"annotations={_attributes(op.attributes)}")
+        if op.thread is not None:
+            arguments.append(f"thread={literal(op.thread.data)}")
+        return f"{_LOOPS.get(op.kind, 'T.thread_binding')}({', '.join(arguments)})"
+
+    def loop(self, op: tirx.ForOp) -> None:
+        scope = len(self.names.taken)
+        nest = _grid(op)
+        if op.kind == "launch":
+            frame = f"T.launch_thread({literal(op.axis)}, {self.extent(op.stop)})"
+        elif len(nest) > 1:
+            frame = f"T.grid({', '.join(self.extent(loop.stop) for loop in nest)})"
         else:
-            head = _LOOPS.get(op.kind, "T.thread_binding")
-            bounds += [f"step={op.step}"] * (op.step != 1) + [
-                f"annotations={_attributes(op.attributes)}"
-            ] * bool(op.attributes)
-            bounds += [] if op.thread is None else [f"thread={literal(op.thread.data)}"]
+            frame = self._iterable(op)
         variables = ", ".join(self.bind(loop.value, self.index_type, "i") for loop in nest)
-        with self.suite(f"for {variables} in {head}({', '.join(bounds)})", scope):
-            return self.body(nest[-1].body)
+        header = f"with {frame} as {variables}" if op.kind == "launch" else f"for {variables} in {frame}"
+        with self.suite(header, scope):
+            self.body(nest[-1].body)
 
     def block(self, op: stir.BlockOp) -> None:
         with self.suite(f"with T.sblock({literal(op.label)})"):
             self.axes(op)
             if op.predicate:
                 self.line(f"T.where({self.predicate(op.predicate)})")
+            interior = _Interior(op)
             for access in stir.OrderOp.ACCESSES:
-                regions = (self.region(op, buffer, access) for buffer in stir.block_buffers(op, access))
+                regions = (self.region(interior, buffer, access) for buffer in stir.block_buffers(op, access))
                 self.line(f"T.{access}({', '.join(regions)})")
             if op.attributes:
                 self.line(f"T.sblock_attr({_attributes(op.attributes)})")
@@ -320,64 +414,68 @@ class FunctionPrinter(ValuePrinter):
         """A computed condition stands among the others as `1 <= flag`, and is printed as it was written."""
         flags = {condition: flag for condition in conditions if (flag := _flag(condition)) is not None}
         plain = [condition for condition in conditions if condition not in flags]
-        parts = [self.conditions(plain)] * bool(plain) + [self.value(flag)[:2] for flag in flags.values()]
-        return parts[0][0] if len(parts) == 1 else " and ".join(wrap(part, AND) for part in parts)
+        parts = [self.value(flag)[:2] for flag in flags.values()]
+        if plain:
+            parts.insert(0, self.conditions(plain))
+        if len(parts) == 1:
+            return parts[0][0]
+        return " and ".join(wrap(part, AND) for part in parts)
 
     def axes(self, op: stir.BlockOp) -> None:
-        def is_remapped(axis: stir.Axis) -> bool:
-            loop = loops.get(axis.binding)
-            return (
-                axis.kind in "SR" and loop is not None and (loop.start, loop.stop) == (axis.start, axis.stop)
-            )
-
         loops = {loop.var.expr: loop for loop in ancestors(op) if isinstance(loop, tirx.ForOp)}
-        pending = op.axes
-        while pending:
-            count = next((n for n, axis in enumerate(pending) if not is_remapped(axis)), len(pending))
-            run, pending = pending[: max(count, 1)], pending[max(count, 1) :]
-            if len(run) > 1:
-                bindings = ", ".join(self.index(axis.binding)[0] for axis in run)
-                text = f'remap("{"".join(axis.kind for axis in run)}", [{bindings}])'
-            else:
-                (axis,) = run
-                domain = self.extent(axis.stop) if axis.start == 0 else self.shape([axis.start, axis.stop])
-                text = f"{stir.AXIS_KINDS[axis.kind]}({domain}, {self.extent(axis.binding)})"
-            self.line(
-                f"{', '.join(self.bind(axis.var.value, self.index_type) for axis in run)} = T.axis.{text}"
-            )
 
-    def region(self, block: stir.BlockOp, buffer: SSAValue, access: str) -> str:
-        """A box around what the block reads or writes of `buffer`, in terms of the block's axes."""
-        inner = [op for op in walk(block)[1:] if isinstance(op, tirx.ForOp | stir.BlockOp)]
-        bindings = {a.var: a.binding for op in inner if isinstance(op, stir.BlockOp) for a in op.axes}
-        ranges = {op.var: (op.start, op.stop) for op in inner if isinstance(op, tirx.ForOp)}
-        accesses = [
-            op
-            for op in walk(block)
-            if isinstance(op, tirx.AccessOp | tirx.OpaqueAccessOp)
-            and tirx.is_write(op) == (access == "writes")
-            if root_buffer(op.buffer) is root_buffer(buffer)
-        ]
+        def has_range_of_its_loop(axis: stir.Axis) -> bool:
+            loop = loops.get(axis.binding)
+            if loop is None or axis.kind not in "SR":
+                return False
+            return (loop.start, loop.stop) == (axis.start, axis.stop)
+
+        for can_remap, group in groupby(op.axes, has_range_of_its_loop):
+            run = list(group)
+            if can_remap and len(run) > 1:
+                kinds = "".join(axis.kind for axis in run)
+                bindings = ", ".join(self.index(axis.binding)[0] for axis in run)
+                self._declare_axes(run, f'remap("{kinds}", [{bindings}])')
+                continue
+            for axis in run:
+                domain = self.extent(axis.stop) if axis.start == 0 else self.shape([axis.start, axis.stop])
+                self._declare_axes(
+                    [axis], f"{stir.AXIS_KINDS[axis.kind]}({domain}, {self.extent(axis.binding)})"
+                )
+
+    def _declare_axes(self, axes: Sequence[stir.Axis], call: str) -> None:
+        names = ", ".join(self.bind(axis.var.value, self.index_type) for axis in axes)
+        self.line(f"{names} = T.axis.{call}")
+
+    def region(self, interior: _Interior, buffer: SSAValue, access: str) -> str:
+        """A box around what a block reads or writes of `buffer`, in terms of the block's axes."""
+        corners = interior.corners(buffer, access == "writes")
         parts: list[str] = []
         for axis, extent in enumerate(buffers.shape_of(buffer)):
-            spans = []
-            for index in (end for op in accesses for end in _ends(op, buffer, axis)):
-                while index is not None and not index.vars.isdisjoint(bindings):
-                    index = index.substitute(bindings)
-                spans.append(None if index is None else interval(index, ranges, Facts()))
-            known = [
-                s
-                for s in spans
-                if s is not None and all(v.value in self.bound for v in s[0].vars | s[1].vars)
-            ]
-            if len(known) < len(spans) or any(
-                (a - known[0][0]).terms or (b - known[0][1]).terms for a, b in known
-            ):
-                parts.append(self.span(Expr({}, 0), extent))
-                continue
-            low, high = (
-                min((a for a, _ in known), key=lambda e: e.offset),
-                max((b for _, b in known), key=lambda e: e.offset),
-            )
-            parts.append(self.index(low)[0] if low == high else self.span(low, high + 1))
+            hull = self._hull(interior, [corner[axis] for corner in corners or ()])
+            if hull is None:
+                parts.append(self.span(ZERO, extent))
+            elif hull[0] == hull[1]:
+                parts.append(self.index(hull[0])[0])
+            else:
+                parts.append(self.span(hull[0], hull[1] + 1))
         return f"{self.name(buffer)}[{', '.join(parts) or '()'}]"
+
+    def _hull(self, interior: _Interior, indices: Sequence[Expr]) -> tuple[Expr, Expr] | None:
+        """The least and the greatest of the indices, if they differ by constants and can be written here."""
+        lows: list[Expr] = []
+        highs: list[Expr] = []
+        for index in indices:
+            bounds = interior.bounds(index)
+            if bounds is None:
+                return None
+            low, high = bounds
+            lows.append(low)
+            highs.append(high)
+            if not all(v.value in self.bound for v in low.vars | high.vars):
+                return None
+            if (low - lows[0]).terms or (high - highs[0]).terms:
+                return None
+        if not indices:
+            return None
+        return min(lows, key=lambda e: e.offset), max(highs, key=lambda e: e.offset)

@@ -12,12 +12,17 @@ from xdsl.utils.exceptions import VerifyException
 from xtir.dialects import dtypes, relax
 from xtir.dialects.errors import ScriptError, XtirError
 from xtir.dialects.index import Expr
+from xtir.dialects.ir import GlobalInfo
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.meshes import Sharding
+from xtir.script.ir_builder.base import listed
 from xtir.script.ir_builder.ir import device_name
 from xtir.script.ir_builder.relax.meshes import Placement, sharding_for
 from xtir.script.ir_builder.sizes import from_size, to_size, variable
+from xtir.script.ir_builder.tirx.expr import DTypeLike, PrimExpr
 from xtir.script.ir_builder.tirx.operators import NAMES, TypeName
+from xtir.script.parser.expressions import Evaluator, Namespace, Origin
+from xtir.script.printer.graphs import type_text
 
 Fill = Callable[[], Expr]
 
@@ -26,7 +31,6 @@ def _written(size: Any) -> Expr:
     """A size, where text may be an expression such as "n * 2"."""
     if not isinstance(size, str) or size.isidentifier():
         return to_size(size)
-    from xtir.script.parser.expressions import Evaluator, Namespace, Origin
 
     try:
         tree = ast.parse(size.strip(), mode="eval").body
@@ -61,10 +65,10 @@ class Annotation:
         return self
 
     def __repr__(self) -> str:
-        from xtir.script.printer.graphs import type_text
-
         type = self.complete(None, lambda: sizes.symbol("?").expr)
-        return f"R.{self.__class__.__name__}" if type is None else type_text(type)
+        if type is None:
+            return f"R.{self.__class__.__name__}"
+        return type_text(type)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Annotation) and repr(self) == repr(other)
@@ -74,32 +78,49 @@ class Annotation:
 
 
 class _Shaped(Annotation):
-    def __init__(self, values: Any, ndim: int) -> None:
-        self._sizes = None if values is None else sizes_of(values)
+    def __init__(self, values: object, ndim: int) -> None:
         if not isinstance(ndim, int) or not -1 <= ndim <= types.MOST_AXES:
             raise ScriptError(f"ndim must be from -1 to {types.MOST_AXES}")
-        self.ndim = ndim if self._sizes is None else len(self._sizes)
+        self._sizes: list[Expr] | None = None
+        self.ndim = ndim
+        if values is not None:
+            self._sizes = sizes_of(values)
+            self.ndim = len(self._sizes)
         if ndim not in (-1, self.ndim):
             raise ScriptError(f"ndim is {ndim}, but the shape has {self.ndim} axes")
 
-    def _values(self) -> tuple[Any, ...] | None:
-        return None if self._sizes is None else tuple(map(from_size, self._sizes))
+    def _values(self) -> tuple[int | PrimExpr, ...] | None:
+        if self._sizes is None:
+            return None
+        return tuple(map(from_size, self._sizes))
 
     def _dims(self, like: Attribute | None, fill: Fill) -> Sequence[Expr] | None:
         if self._sizes is not None:
             return self._sizes
         if like is not None and self.ndim in (-1, len(types.dims(like))):
             return types.dims(like)
-        return None if self.ndim == -1 else [fill() for _ in range(self.ndim)]
+        if self.ndim == -1:
+            return None
+        return [fill() for _ in range(self.ndim)]
 
 
 class Tensor(_Shaped):
     """`R.Tensor((n, 64), "float32")`. An extent may be text, such as "n" or "n * 2"."""
 
-    def __init__(self, shape: Any = None, dtype: Any = None, vdevice: Any = None, ndim: int = -1) -> None:
-        shape, dtype = (None, shape) if isinstance(shape, str) and dtype is None else (shape, dtype)
+    def __init__(
+        self,
+        shape: object = None,
+        dtype: DTypeLike | None = None,
+        vdevice: str | GlobalInfo | None = None,
+        ndim: int = -1,
+    ) -> None:
+        if isinstance(shape, str) and dtype is None:
+            dtype = shape
+            shape = None
         super().__init__(shape, ndim)
-        self.dtype = None if dtype in (None, "", "void") else dtypes.named(dtype).name
+        self.dtype: str | None = None
+        if dtype not in (None, "", "void"):
+            self.dtype = dtypes.named(dtype).name
         self.vdevice = vdevice
 
     shape = property(_Shaped._values)
@@ -111,22 +132,39 @@ class Tensor(_Shaped):
     def refining(self, other: Annotation) -> Annotation:
         if not isinstance(other, Tensor):
             return self
-        shape = other._sizes if self._sizes is None else self._sizes
-        return Tensor(
-            shape, other.dtype or self.dtype, self.vdevice or other.vdevice, max(self.ndim, other.ndim)
-        )
+        shape = self._sizes
+        if shape is None:
+            shape = other._sizes
+        ndim = max(self.ndim, other.ndim)
+        return Tensor(shape, other.dtype or self.dtype, self.vdevice or other.vdevice, ndim)
+
+    def _device(self) -> str:
+        if not self.vdevice:
+            return ""
+        if isinstance(self.vdevice, _DeviceName):
+            return str(self.vdevice)
+        return device_name(self.vdevice)
 
     def complete(self, like: Attribute | None, fill: Fill) -> Attribute | None:
-        like = like if isinstance(like, relax.TensorType) else None
-        shape, dtype = self._dims(like, fill), dtypes.named(self.dtype) if self.dtype else like and like.dtype
-        if shape is None or not isinstance(dtype, dtypes.DType):
+        if not isinstance(like, relax.TensorType):
+            like = None
+        shape = self._dims(like, fill)
+        if shape is None:
             return None
-        device = (
-            self.vdevice if isinstance(self.vdevice, _Device) else self.vdevice and device_name(self.vdevice)
-        )
+        if self.dtype:
+            dtype = dtypes.named(self.dtype)
+        elif like is not None:
+            dtype = like.dtype
+        else:
+            return None
         try:
-            sharding = self.sharding or (like.sharding if like and len(like.shape) == len(shape) else None)
-            return relax.TensorType.of(shape, dtype, str(device or (like.device if like else "")), sharding)
+            device = self._device()
+            sharding = self.sharding
+            if like is not None:
+                device = device or like.device
+                if len(like.shape) == len(shape):
+                    sharding = sharding or like.sharding
+            return relax.TensorType.of(shape, dtype, device, sharding)
         except VerifyException as error:
             raise XtirError(str(error)) from None
 
@@ -136,15 +174,16 @@ class DTensor(Tensor):
 
     def __init__(
         self,
-        shape: Any = None,
-        dtype: Any = None,
-        device_mesh: Any = None,
-        placement: Any = "",
+        shape: object = None,
+        dtype: object = None,
+        device_mesh: object = None,
+        placement: object = "",
         *,
         ndim: int = -1,
     ) -> None:
         super().__init__(shape, dtype, None, ndim)
-        self._mesh, self.placement = device_mesh, Placement(str(placement))
+        self._mesh = device_mesh
+        self.placement = Placement(str(placement))
 
     @property
     def sharding(self) -> Sharding:
@@ -152,7 +191,7 @@ class DTensor(Tensor):
         return sharding_for(self._mesh, self.placement)
 
     @property
-    def device_mesh(self) -> Any:
+    def device_mesh(self) -> GlobalInfo:
         return self.sharding.mesh.info
 
     @property
@@ -160,57 +199,72 @@ class DTensor(Tensor):
         return Tensor(self._sizes, self.dtype, ndim=self.ndim)
 
 
-class _Device(str):
+class _DeviceName(str):
     """The name of a device that has been looked up."""
 
 
 class Shape(_Shaped):
     """`R.Shape(["n", 64])`."""
 
-    def __init__(self, values: Any = None, ndim: int = -1) -> None:
+    def __init__(self, values: object = None, ndim: int = -1) -> None:
         super().__init__(values, ndim)
 
     values = property(_Shaped._values)
 
     def complete(self, like: Attribute | None, fill: Fill) -> Attribute | None:
-        dims = self._dims(like if isinstance(like, relax.ShapeType) else None, fill)
-        return None if dims is None else relax.ShapeType(tuple(dims))
+        if not isinstance(like, relax.ShapeType):
+            like = None
+        dims = self._dims(like, fill)
+        if dims is None:
+            return None
+        return relax.ShapeType(tuple(dims))
 
 
 class Prim(Annotation):
     """One size: `R.Prim("int64")` or `T.int64`, or `R.Prim(value="n")` to name it."""
 
-    def __init__(self, dtype: Any = "int64", value: Any = None) -> None:
+    def __init__(self, dtype: object = "int64", value: object = None) -> None:
         if dtypes.named(dtype or "int64").kind != "int":
             raise ScriptError(f'a scalar in Relax is a size; use R.Tensor((), "{dtype}") for a {dtype}')
-        self.size = None if value is None else _written(value)
+        self.size: Expr | None = None
+        if value is not None:
+            self.size = _written(value)
 
     def complete(self, like: Attribute | None, fill: Fill) -> Attribute | None:
         if self.size is not None:
             return relax.SizeType(self.size)
-        return like if isinstance(like, relax.SizeType) else relax.SizeType(fill())
+        if isinstance(like, relax.SizeType):
+            return like
+        return relax.SizeType(fill())
 
 
 class Tuple(Annotation):
     """`R.Tuple(R.Tensor(...), R.Shape(...))`."""
 
-    def __init__(self, *fields: Any) -> None:
-        listed = len(fields) == 1 and isinstance(fields[0], list | tuple)
-        self.fields = [as_annotation(field) for field in (fields[0] if listed else fields)]
+    def __init__(self, *fields: object) -> None:
+        if len(fields) == 1:
+            fields = tuple(listed(fields[0]))
+        self.fields = [as_annotation(field) for field in fields]
 
     def complete(self, like: Attribute | None, fill: Fill) -> Attribute | None:
-        others = like.data if isinstance(like, relax.TupleType) else ()
-        others = others if len(others) == len(self.fields) else [None] * len(self.fields)
-        fields: list[Any] = [field.complete(other, fill) for field, other in zip(self.fields, others)]
-        return None if None in fields else relax.TupleType(tuple(fields))
+        others: Sequence[Attribute | None] = [None] * len(self.fields)
+        if isinstance(like, relax.TupleType) and len(like.data) == len(self.fields):
+            others = like.data
+        fields = [field.complete(other, fill) for field, other in zip(self.fields, others)]
+        complete = tuple(field for field in fields if field is not None)
+        if len(complete) < len(fields):
+            return None
+        return relax.TupleType(complete)
 
 
 def annotation_of(type: Attribute) -> Any:
     match type:
         case relax.TensorType() if type.sharding is not None:
             return DTensor(type.shape, type.dtype, type.sharding.mesh, type.sharding.text)
+        case relax.TensorType() if type.device:
+            return Tensor(type.shape, type.dtype, _DeviceName(type.device))
         case relax.TensorType():
-            return Tensor(type.shape, type.dtype, _Device(type.device) if type.device else None)
+            return Tensor(type.shape, type.dtype)
         case relax.TupleType():
             return Tuple(*map(annotation_of, type.data))
         case relax.SizeType():
@@ -218,7 +272,7 @@ def annotation_of(type: Attribute) -> Any:
     return Shape(types.dims(type))
 
 
-def as_annotation(value: Any) -> Annotation:
+def as_annotation(value: object) -> Annotation:
     if isinstance(value, type) and issubclass(value, Annotation):
         return value()
     if isinstance(value, TypeName):

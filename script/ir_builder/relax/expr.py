@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
-from xdsl.ir import SSAValue
+from xdsl.ir import OpResult, SSAValue
 
 from xtir.dialects import dlpack, dtypes, relax
 from xtir.dialects.errors import ScriptError
 from xtir.dialects.names import set_name
 from xtir.script.ir_builder.relax.annotations import annotation_of, as_annotation
 
+OPERATIONS: dict[str, Callable[..., Var]] = {}
+"""What emits each Python operator of an `Expr`. `operators.py` fills it, as it defines the operators."""
 
-def _operators() -> Any:
-    return import_module("xtir.script.ir_builder.relax.operators")
+
+def _method(name: str) -> Callable[..., Var]:
+    return lambda *operands: OPERATIONS[name](*operands)
 
 
-def _method(name: str, reflected: bool = False) -> Any:
-    return lambda *operands: _operators().FUNCTIONS[name](*(operands[::-1] if reflected else operands))
+def _reflected(name: str) -> Callable[..., Var]:
+    return lambda self, other: OPERATIONS[name](other, self)
 
 
 class Expr:
@@ -31,24 +33,36 @@ class Expr:
     ty: Any
     __array_ufunc__ = None
 
-    __add__, __radd__ = _method("add"), _method("add", True)
-    __sub__, __rsub__ = _method("subtract"), _method("subtract", True)
-    __mul__, __rmul__ = _method("multiply"), _method("multiply", True)
-    __truediv__, __rtruediv__ = _method("divide"), _method("divide", True)
-    __floordiv__, __rfloordiv__ = _method("floor_divide"), _method("floor_divide", True)
-    __mod__, __rmod__ = _method("floor_mod"), _method("floor_mod", True)
-    __pow__, __rpow__ = _method("power"), _method("power", True)
-    __matmul__, __rmatmul__ = _method("matmul"), _method("matmul", True)
-    __lt__, __le__, __gt__, __ge__ = map(_method, ("less", "less_equal", "greater", "greater_equal"))
-    __neg__, astype = _method("negative"), _method("astype")
+    __add__ = _method("add")
+    __sub__ = _method("subtract")
+    __mul__ = _method("multiply")
+    __truediv__ = _method("divide")
+    __floordiv__ = _method("floor_divide")
+    __mod__ = _method("floor_mod")
+    __pow__ = _method("power")
+    __matmul__ = _method("matmul")
+
+    __radd__ = _reflected("add")
+    __rsub__ = _reflected("subtract")
+    __rmul__ = _reflected("multiply")
+    __rtruediv__ = _reflected("divide")
+    __rfloordiv__ = _reflected("floor_divide")
+    __rmod__ = _reflected("floor_mod")
+    __rpow__ = _reflected("power")
+    __rmatmul__ = _reflected("matmul")
+
+    __lt__ = _method("less")
+    __le__ = _method("less_equal")
+    __gt__ = _method("greater")
+    __ge__ = _method("greater_equal")
+    __neg__ = _method("negative")
+    __getitem__ = _method("item")
+    astype = _method("astype")
 
     @property
     def struct_info(self) -> Any:
         """The name of `ty` in earlier TVM releases."""
         return self.ty
-
-    def __getitem__(self, index: int) -> Var:
-        return _operators().item(self, index)
 
     def __iter__(self) -> Iterator[Var]:
         if not hasattr(self.ty, "fields"):
@@ -62,8 +76,11 @@ class Expr:
 class Var(Expr):
     """A value in a function. One made by `Var(name, ty)` has none until it is bound."""
 
-    def __init__(self, name: str = "", ty: Any = None) -> None:
-        self.name_hint, self._declared = name, None if ty is None else as_annotation(ty)
+    def __init__(self, name: str = "", ty: object = None) -> None:
+        self.name_hint = name
+        self._declared = None
+        if ty is not None:
+            self._declared = as_annotation(ty)
         self.value: SSAValue | None = None
 
     @staticmethod
@@ -78,13 +95,17 @@ class Var(Expr):
 
     @property
     def ty(self) -> Any:
-        return self._declared if self.value is None else annotation_of(self.value.type)
+        if self.value is None:
+            return self._declared
+        return annotation_of(self.value.type)
 
     def rename(self, name: str) -> None:
+        """A parameter keeps its name in the IR, and so does a named value that has been used."""
         self.name_hint = name
-        if self.value is not None and (self.value.name_hint is None or self.value.first_use is None):
-            if self.value.owner is not getattr(self.value, "block", None):
-                set_name(self.value, name)
+        if not isinstance(self.value, OpResult):
+            return
+        if self.value.name_hint is None or self.value.first_use is None:
+            set_name(self.value, name)
 
     def __repr__(self) -> str:
         return f"{self.name_hint or 'value'}: {self.ty}"
@@ -94,7 +115,8 @@ class Constant(Expr):
     """A tensor of known values. It belongs to no function, and all that use it share its memory."""
 
     def __init__(self, array: relax.Array) -> None:
-        self.array, self.ty = array, annotation_of(array.type)
+        self.array = array
+        self.ty = annotation_of(array.type)
 
     @property
     def data(self) -> np.ndarray[Any, Any]:
@@ -104,10 +126,10 @@ class Constant(Expr):
 @dataclass
 class VarBinding:
     var: Var
-    value: Any
+    value: object
 
 
-def const(value: Any, dtype: Any = None) -> Constant:
+def const(value: object, dtype: object = None) -> Constant:
     """A copy of an array, a number or nested lists. Python's numbers become int32 or float32 by default."""
     typed = hasattr(value, "__array__") or dlpack.is_tensor(value)
     try:
@@ -116,8 +138,10 @@ def const(value: Any, dtype: Any = None) -> Constant:
         raise ScriptError(f"this is not an array of numbers: {error}") from None
     if source.dtype.kind in "OUS":
         raise ScriptError(f"a constant holds numbers of at most 64 bits, not {type(value).__name__}")
-    narrowed = {"int64": "int32", "float64": "float32"}.get(source.dtype.name) if not typed else None
-    wanted = dtypes.named(dtype or narrowed or source.dtype.name)
+    default = source.dtype.name
+    if not typed:
+        default = {"int64": "int32", "float64": "float32"}.get(default, default)
+    wanted = dtypes.named(dtype or default)
     with np.errstate(all="ignore"):
         converted = source.astype(wanted.numpy, copy=False)
     if not typed and not wanted.is_float and (converted != source).any():

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from xdsl.ir import Attribute, Block, Region, SSAValue
@@ -14,11 +14,12 @@ from xtir.dialects import index, relax
 from xtir.dialects.errors import ScriptError, XtirError
 from xtir.dialects.names import fresh_name, name_of, set_name
 from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax.calls import bind_function
 from xtir.dialects.relax.distributed import RedistributeOp
 from xtir.dialects.relax.function import check_condition
 from xtir.dialects.relax.syntax import RelaxOp
-from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
-from xtir.script.ir_builder.ir import IRModuleFrame, enclosing_module
+from xtir.script.ir_builder.base import CallerFrame, IRBuilder, IRBuilderFrame
+from xtir.script.ir_builder.ir import GlobalVar, IRModuleFrame, enclosing_module, is_declaration
 from xtir.script.ir_builder.relax.annotations import Annotation, DTensor, Prim, as_annotation
 from xtir.script.ir_builder.relax.expr import Constant, Var, const
 from xtir.script.ir_builder.sizes import to_size
@@ -41,15 +42,17 @@ class BlockFrame(IRBuilderFrame):
 
 
 def function_frame() -> FunctionFrame:
-    frame = IRBuilder.current().find(FunctionFrame) if IRBuilder.is_in_scope() else None
-    if frame is None:
-        raise ScriptError("this can only be used in a Relax function, such as inside `with R.function():`")
-    return frame
+    if IRBuilder.is_in_scope():
+        frame = IRBuilder.current().find(FunctionFrame)
+        if frame is not None:
+            return frame
+    raise ScriptError("this can only be used in a Relax function, such as inside `with R.function():`")
 
 
 def block_frame() -> BlockFrame:
     function_frame()
-    if not isinstance(frame := IRBuilder.current().frames[-1], BlockFrame):
+    frame = IRBuilder.current().frames[-1]
+    if not isinstance(frame, BlockFrame):
         raise ScriptError("a value cannot be computed here; open R.Then or R.Else first")
     return frame
 
@@ -70,19 +73,31 @@ def add(op: RelaxOp) -> Var:
         raise ScriptError(getattr(error, "message", str(error))) from None
     op.location = IRBuilder.current().location
     frame.block.add_op(op)
-    return Var.of(op.results[0]) if op.results else Var()
+    if not op.results:
+        return Var()
+    return Var.of(op.results[0])
 
 
-def value_of(item: Any) -> SSAValue:
+def _open_blocks() -> list[BlockFrame]:
+    return [frame for frame in IRBuilder.current().frames if isinstance(frame, BlockFrame)]
+
+
+def _constant(array: relax.Array) -> SSAValue:
+    """An array is emitted once for all the places that can see it."""
+    for frame in _open_blocks():
+        if array in frame.constants:
+            return frame.constants[array]
+    value = value_of(add(relax.ConstantOp.get(array)))
+    block_frame().constants[array] = value
+    return value
+
+
+def value_of(item: object) -> SSAValue:
     """The SSA value for a variable, a constant, an array, a size, or a tuple of those."""
     if isinstance(item, np.ndarray | np.generic | float | bool):
         item = const(item)
     if isinstance(item, Constant):
-        frames = [frame for frame in IRBuilder.current().frames if isinstance(frame, BlockFrame)]
-        found = next((frame.constants[item.array] for frame in frames if item.array in frame.constants), None)
-        return found or block_frame().constants.setdefault(
-            item.array, value_of(add(relax.ConstantOp.get(item.array)))
-        )
+        return _constant(item.array)
     if isinstance(item, tuple | list):
         item = add(relax.TupleOp.get([value_of(field) for field in item]))
     elif isinstance(item, numbers.Integral | PrimExpr | index.Expr):
@@ -96,8 +111,10 @@ def value_of(item: Any) -> SSAValue:
         raise ScriptError(
             f"{name} needs a dtype and a rank; write them in its type, or use R.match_cast first"
         )
-    home = owner if isinstance(owner := item.value.owner, Block) else owner.parent
-    if not any(isinstance(frame, BlockFrame) and frame.block is home for frame in IRBuilder.current().frames):
+    home = item.value.owner
+    if not isinstance(home, Block):
+        home = home.parent
+    if not any(frame.block is home for frame in _open_blocks()):
         raise ScriptError(
             f"{name} is not visible here; a value leaves its dataflow block only through R.output"
         )
@@ -110,15 +127,21 @@ def placed_as(value: SSAValue, wanted: Attribute) -> SSAValue:
     if types.shardings(wanted) == types.shardings(found) or not types.same_kind(wanted, found):
         return value
     if isinstance(wanted, relax.TupleType):
-        fields = [placed_as(value_of(add(relax.ItemOp.get(value, n))), t) for n, t in enumerate(wanted.data)]
+        fields: list[SSAValue] = []
+        for number, type in enumerate(wanted.data):
+            field = value_of(add(relax.ItemOp.get(value, number)))
+            fields.append(placed_as(field, type))
         return value_of(add(relax.TupleOp.get(fields)))
-    return next((value_of(add(RedistributeOp.get(value, s))) for s in types.shardings(wanted)), value)
+    if isinstance(wanted, relax.TensorType) and wanted.sharding is not None:
+        return value_of(add(RedistributeOp.get(value, wanted.sharding)))
+    return value
 
 
-class FunctionFrame(BlockFrame):
+class FunctionFrame(BlockFrame, CallerFrame):
     def __init__(self, is_pure: bool, is_private: bool) -> None:
         super().__init__()
-        self.is_pure, self.is_private = is_pure, is_private
+        self.is_pure = is_pure
+        self.is_private = is_private
         self.name = "main"
         self.attrs: dict[str, Any] = {}
         self.declared_result: Annotation | None = None
@@ -129,32 +152,36 @@ class FunctionFrame(BlockFrame):
         """The sizes that a match_cast has named."""
         self.open_parameters: dict[SSAValue, Var] = {}
 
-    def open(self, builder: IRBuilder) -> Any:
+    def open(self, builder: IRBuilder) -> Self:
         if not all(isinstance(frame, IRModuleFrame) for frame in builder.frames):
             raise ScriptError("a function cannot be defined inside another; put both in a module")
         self.location = builder.location
         return self
 
-    def size(self, value: Any) -> index.Expr:
+    def size(self, value: object) -> index.Expr:
         return sizes.simplified(to_size(value).substitute(self.aliases))
 
     def require_sizes(self, exprs: Sequence[index.Expr]) -> None:
-        for size in (size for size in sizes.symbols(exprs) if size not in self.known):
-            raise ScriptError(
-                f"the size {size.value} has no value: no parameter or R.match_cast gives it one"
-            )
+        for size in sizes.symbols(exprs):
+            if size not in self.known:
+                raise ScriptError(
+                    f"the size {size.value} has no value: no parameter or R.match_cast gives it one"
+                )
 
-    def resolve(self, annotation: Any, like: Attribute | None = None) -> Attribute | None:
+    def resolve(self, annotation: object, like: Attribute | None = None) -> Attribute | None:
         """The type that an annotation stands for here, if it and `like` say enough."""
         type = as_annotation(annotation).complete(like, lambda: sizes.symbol("?").expr)
-        return None if type is None else types.substitute(type, self.aliases)
+        if type is None:
+            return None
+        return types.substitute(type, self.aliases)
 
     def parameter_type(self, name: str, annotation: Annotation) -> Attribute | None:
         """Extents that the annotation leaves open become sizes of their own."""
         hint = name if isinstance(annotation, Prim) else f"{name}_dim"
 
         def fresh() -> index.Expr:
-            self.known.add(size := sizes.symbol(fresh_name(hint, {size.value for size in self.known})))
+            size = sizes.symbol(fresh_name(hint, {size.value for size in self.known}))
+            self.known.add(size)
             return size.expr
 
         if isinstance(annotation, DTensor) and annotation.shape is not None:
@@ -171,17 +198,43 @@ class FunctionFrame(BlockFrame):
             self.open_parameters[variable.value] = variable
         return variable
 
-    def adopt(self, callee: BaseFunc[Any]) -> str:
+    def _adopt(self, callee: BaseFunc[Any]) -> str:
         """The name under which this function calls one that is in no module."""
+        for name, own in self.callees.items():
+            if own is callee:
+                return name
+        taken = set(self.callees)
         module = enclosing_module()
-        name = next((name for name, own in self.callees.items() if own is callee), None)
-        name = name or fresh_name(callee.name, {*self.callees, *(module.global_vars if module else ())})
+        if module is not None:
+            taken.update(module.global_vars)
+        name = fresh_name(callee.name, taken)
         self.callees[name] = callee
         return name
 
+    def callee(self, target: object) -> tuple[str, BaseFunc[Any]]:
+        """The name and the signature of a function that this one is about to call."""
+        if isinstance(target, GlobalVar):
+            return target.name_hint, target.signature
+        if not isinstance(target, BaseFunc) or is_declaration(target):
+            raise ScriptError(
+                f"expected a function of the module, such as cls.kernel, found {type(target).__name__}"
+            )
+        return self._adopt(target), target
+
+    def call(self, callee: object, arguments: Sequence[object]) -> Var:
+        name, function = self.callee(callee)
+        if not isinstance(function, Function):
+            raise ScriptError(f"{name} is a PrimFunc; call it with R.call_tir")
+        values = [value_of(argument) for argument in arguments]
+        binding = bind_function(function.op, [value.type for value in values])
+        result = types.substitute(function.op.result_type, binding.sizes)
+        return add(relax.CallOp.get(name, values, result, not function.is_pure))
+
     def signature(self) -> Function:
         """A declaration with the parameters so far, and the declared result."""
-        result = None if self.declared_result is None else self.resolve(self.declared_result)
+        result = None
+        if self.declared_result is not None:
+            result = self.resolve(self.declared_result)
         if result is None or self.open_parameters or not self.known >= set(sizes.symbols(types.dims(result))):
             raise ScriptError(
                 f"{self.name} needs complete types for its parameters and its result to be called here"
@@ -193,7 +246,7 @@ class FunctionFrame(BlockFrame):
             relax.FuncOp.get(self.name, block, result, private=self.is_private, pure=self.is_pure)
         )
 
-    def finish(self, result: Any) -> None:
+    def finish(self, result: object) -> None:
         if IRBuilder.current().frames[-1] is not self or self.result is not None:
             raise ScriptError(
                 "a function has one result, which is given outside its dataflow blocks and branches"
@@ -204,18 +257,20 @@ class FunctionFrame(BlockFrame):
 
     def _checked_result(self, value: SSAValue) -> SSAValue:
         """Sizes in the declared result that are not proved are checked at run time."""
-        wanted = self.declared_result and self.resolve(self.declared_result, value.type)
-        if self.declared_result is not None and wanted is None:
+        if self.declared_result is None:
+            return value
+        wanted = self.resolve(self.declared_result, value.type)
+        if wanted is None:
             raise ScriptError(
                 f"the result must be {self.declared_result}, but is {types.describe(value.type)}"
             )
-        if wanted is not None:
-            wanted = self.bind_sizes(wanted, value.type)
-            if types.match(wanted, value.type, "the result"):
-                self.block.add_op(cast := relax.MatchCastOp.get(value, wanted, "the result"))
-                cast.location = self.location
-                return cast.result
-        return value
+        wanted = self.bind_sizes(wanted, value.type)
+        if not types.match(wanted, value.type, "the result"):
+            return value
+        cast = relax.MatchCastOp.get(value, wanted, "the result")
+        cast.location = self.location
+        self.block.add_op(cast)
+        return cast.result
 
     def bind_sizes(self, wanted: Attribute, found: Attribute) -> Attribute:
         """`wanted`, whose new sizes now stand for the extents of `found` in their places."""
@@ -226,8 +281,9 @@ class FunctionFrame(BlockFrame):
         return types.substitute(wanted, self.aliases)
 
     def close(self, builder: IRBuilder) -> None:
-        for value in self.open_parameters:
-            raise ScriptError(f"the parameter {name_of(value)} needs a dtype and a rank", self.location)
+        if self.open_parameters:
+            name = name_of(next(iter(self.open_parameters)))
+            raise ScriptError(f"the parameter {name} needs a dtype and a rank", self.location)
         if self.result is None:
             if self.declared_result is None or self.block.first_op is not None:
                 raise ScriptError(
@@ -264,33 +320,37 @@ class DataflowFrame(BlockFrame):
         super().__init__()
         self.output_vars: list[Var] = []
 
-    def open(self, builder: IRBuilder) -> Any:
+    def open(self, builder: IRBuilder) -> Self:
         _straight("another dataflow block")
         self.location = builder.location
         return self
 
     def close(self, builder: IRBuilder) -> None:
         values = list(dict.fromkeys(v.value for v in self.output_vars if v.value is not None))
-        add(op := relax.DataflowOp.get(_region(self, values)))
+        op = relax.DataflowOp.get(_region(self, values))
+        add(op)
         op.location = self.location
         for value, result in zip(values, op.results):
             result.name_hint = value.name_hint
-            for variable in (variable for variable in self.output_vars if variable.value is value):
-                variable.value = result
+        results: dict[SSAValue | None, SSAValue] = dict(zip(values, op.results))
+        for variable in self.output_vars:
+            if variable.value in results:
+                variable.value = results[variable.value]
 
 
 class IfFrame(IRBuilderFrame):
     """After it closes, `var` is the value that the chosen branch emitted last."""
 
-    def __init__(self, condition: Any) -> None:
+    def __init__(self, condition: object) -> None:
         super().__init__()
-        self.condition = condition
+        self._given = condition
         self.regions: dict[int, Region] = {}
         self.var = Var()
 
-    def open(self, builder: IRBuilder) -> Any:
+    def open(self, builder: IRBuilder) -> Self:
         _straight("a branch")
-        self.condition, self.location = value_of(self.condition), builder.location
+        self.condition = value_of(self._given)
+        self.location = builder.location
         check_condition(self.condition.type)
         return self
 
@@ -308,15 +368,13 @@ class BranchFrame(BlockFrame):
         self.number = number
         self.add_callback(self._finish)
 
-    def open(self, builder: IRBuilder) -> Any:
-        if (
-            not builder.frames
-            or not isinstance(parent := builder.frames[-1], IfFrame)
-            or self.number in parent.regions
-        ):
-            raise ScriptError("R.Then and R.Else each stand once, directly in an R.If")
-        self.parent, self.aliases = parent, dict(function_frame().aliases)
-        return self
+    def open(self, builder: IRBuilder) -> Self:
+        match builder.frames:
+            case [*_, IfFrame() as parent] if self.number not in parent.regions:
+                self.parent = parent
+                self.aliases = dict(function_frame().aliases)
+                return self
+        raise ScriptError("R.Then and R.Else each stand once, directly in an R.If")
 
     def _finish(self) -> None:
         if self.last is None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from xtir.dialects.errors import ScriptError
 from xtir.dialects.ir import GlobalInfo
@@ -35,8 +34,9 @@ class Placement:
     dim_specs: tuple[PlacementSpec, ...]
 
     def __init__(self, dim_specs: Sequence[PlacementSpec] | str) -> None:
-        specs = map(PlacementSpec, placement_of(dim_specs)) if isinstance(dim_specs, str) else dim_specs
-        object.__setattr__(self, "dim_specs", tuple(specs))
+        if isinstance(dim_specs, str):
+            dim_specs = [PlacementSpec(axis) for axis in placement_of(dim_specs)]
+        object.__setattr__(self, "dim_specs", tuple(dim_specs))
 
     @staticmethod
     def from_text(text: str) -> Placement:
@@ -47,13 +47,17 @@ class Placement:
 
 
 def module_meshes(key: str = "mesh") -> list[GlobalInfo]:
-    return frame.global_infos.get(key, []) if (frame := enclosing_module()) else []
+    frame = enclosing_module()
+    if frame is None:
+        return []
+    return frame.global_infos.get(key, [])
 
 
-def lookup_mesh(given: Any) -> Mesh:
+def lookup_mesh(given: object) -> Mesh:
     """A mesh, or a name such as "mesh[0]" among the module's global infos."""
     if isinstance(given, str) and (named := re.fullmatch(r"(\w+)\[(\d{1,9})\]", given)):
-        if int(named[2]) >= len(infos := module_meshes(named[1])):
+        infos = module_meshes(named[1])
+        if int(named[2]) >= len(infos):
             raise ScriptError(f"the module has no {given}; add an R.device_mesh with I.module_global_infos")
         given = infos[int(named[2])]
     if isinstance(given, Mesh):
@@ -63,5 +67,5 @@ def lookup_mesh(given: Any) -> Mesh:
     return Mesh.of(given.shape, given.device_ids)
 
 
-def sharding_for(device_mesh: Any, placement: Any) -> Sharding:
+def sharding_for(device_mesh: object, placement: object) -> Sharding:
     return Sharding(lookup_mesh(device_mesh), placement_of(str(placement)))

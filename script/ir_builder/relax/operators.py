@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 from xdsl.ir import SSAValue
 
-from xtir.dialects import dtypes, relax
+from xtir.dialects import relax
 from xtir.dialects.errors import ScriptError, XtirError, did_you_mean
 from xtir.dialects.relax.operator import Operator
+from xtir.script.ir_builder.base import listed
 from xtir.script.ir_builder.ir import device_name
 from xtir.script.ir_builder.relax import calls, collectives, distributed, statements
 from xtir.script.ir_builder.relax.annotations import Prim, Shape, Tensor, Tuple, sizes_of
-from xtir.script.ir_builder.relax.expr import Expr, Var, const
+from xtir.script.ir_builder.relax.expr import OPERATIONS, Expr, Var, const
 from xtir.script.ir_builder.relax.frames import add, function_frame, value_of
-from xtir.script.ir_builder.tirx.expr import PrimExpr
+from xtir.script.ir_builder.tirx.expr import DTypeLike, PrimExpr
 
 
 def _option(value: Any, is_size: bool) -> Any:
@@ -32,50 +33,73 @@ def _option(value: Any, is_size: bool) -> Any:
             value = list(value)
     if isinstance(value, list | tuple):
         return [_option(item, is_size) for item in value]
+    if isinstance(value, PrimExpr) and value.op == "const":
+        return value.args[0]
     if isinstance(value, PrimExpr):
-        return value.args[0] if value.op == "const" else function_frame().size(value)
-    return function_frame().size(sizes_of([value])[0]) if is_size and isinstance(value, str) else value
+        return function_frame().size(value)
+    if is_size and isinstance(value, str):
+        return function_frame().size(sizes_of([value])[0])
+    return value
 
 
-def _operands(given: dict[str, Any], dtype: Any) -> list[SSAValue]:
-    """A Python number or a size takes the dtype of the tensors beside it."""
-    tensors = [item for key, item in given.items() if isinstance(item, Expr) and key != "condition"]
-    like = next((item.ty.dtype for item in tensors if isinstance(item.ty, Tensor)), None)
-    given = {
-        key: item.item() if like and isinstance(item, np.number) else item for key, item in given.items()
-    }
-    floats = any(isinstance(item, float) for item in given.values())
-    values: list[SSAValue] = []
+def _tensor_dtype(given: dict[str, object]) -> str | None:
     for key, item in given.items():
-        wanted = "bool" if key == "condition" else (key == "fill_value" and dtype) or like
-        if isinstance(item, PrimExpr) and item.op == "const":
-            item = const(item.args[0], wanted or item.dtype)
-        elif isinstance(item, PrimExpr) or isinstance(getattr(item, "ty", None), Prim):
-            item = FUNCTIONS["reshape"](FUNCTIONS["shape_to_tensor"]([item]), ()).astype(wanted or "int64")
-        elif isinstance(item, numbers.Real) and not isinstance(item, np.generic):
-            try:
-                item = const(item, "int64" if key == "indices" else wanted or ("float32" if floats else None))
-            except ScriptError as error:
-                raise ScriptError(f"{key}: {error.message}; convert the tensor with R.astype") from None
-        values.append(value_of(item))
-    return values
+        if key != "condition" and isinstance(item, Expr) and isinstance(item.ty, Tensor):
+            return item.ty.dtype
+    return None
+
+
+def _as_tensor(key: str, item: object, wanted: DTypeLike | None, beside_floats: bool) -> object:
+    """A number or a size as a tensor, of the dtype `wanted` if there is one. Anything else as it is."""
+    if isinstance(item, PrimExpr) and item.op == "const":
+        return const(item.args[0], wanted or item.dtype)
+    if isinstance(item, PrimExpr) or isinstance(getattr(item, "ty", None), Prim):
+        return FUNCTIONS["reshape"](FUNCTIONS["shape_to_tensor"]([item]), ()).astype(wanted or "int64")
+    if not isinstance(item, numbers.Real) or isinstance(item, np.generic):
+        return item
+    if key == "indices":
+        wanted = "int64"
+    elif not wanted and beside_floats:
+        wanted = "float32"
+    try:
+        return const(item, wanted)
+    except ScriptError as error:
+        raise ScriptError(f"{key}: {error.message}; convert the tensor with R.astype") from None
+
+
+def _operands(given: dict[str, object], dtype: DTypeLike | None) -> list[SSAValue]:
+    """A Python number or a size takes the dtype of the tensors beside it."""
+    like = _tensor_dtype(given)
+    if like:
+        given = given | {key: item.item() for key, item in given.items() if isinstance(item, np.number)}
+    has_floats = any(isinstance(item, float) for item in given.values())
+    wanted = {"condition": "bool", "fill_value": dtype or like}
+    return [value_of(_as_tensor(key, item, wanted.get(key, like), has_floats)) for key, item in given.items()]
+
+
+def _given_operands(operator: Operator, given: dict[str, Any]) -> dict[str, object]:
+    """By name. Those of a list `tensors` are `tensors[0]`, `tensors[1]` and so on."""
+    operands: dict[str, object] = {}
+    for parameter in operator.operands:
+        item = given.get(parameter.name)
+        if item is None:
+            continue
+        if parameter.annotation == "Tensors":
+            for number, tensor in enumerate(item):
+                operands[f"{parameter.name}[{number}]"] = tensor
+        else:
+            operands[parameter.name] = item
+    return operands
 
 
 def _function(operator: Operator) -> Callable[..., Var]:
-    def emit(*args: Any, **kwargs: Any) -> Var:
+    def emit(*args: object, **kwargs: Any) -> Var:
         function_frame()
         try:
             given = operator.signature.bind(*args, **kwargs).arguments
         except TypeError as error:
             raise ScriptError(f"R.{operator.name}: {error}") from None
-        operands: dict[str, Any] = {}
-        for parameter in (p for p in operator.operands if given.get(p.name) is not None):
-            item, listed = given[parameter.name], parameter.annotation == "Tensors"
-            operands |= (
-                {f"{parameter.name}[{n}]": x for n, x in enumerate(item)}
-                if listed
-                else {parameter.name: item}
-            )
+        operands = _given_operands(operator, given)
         try:
             options = {
                 key: _option(value, "Dim" in operator.options[key].annotation)
@@ -86,7 +110,8 @@ def _function(operator: Operator) -> Callable[..., Var]:
         except XtirError as error:
             raise ScriptError(f"R.{operator.name}: {error.message}") from None
 
-    emit.__name__, emit.__doc__ = operator.name.rpartition(".")[2], operator.definition.__doc__
+    emit.__name__ = operator.name.rpartition(".")[2]
+    emit.__doc__ = operator.definition.__doc__
     vars(emit)["__signature__"] = operator.signature
     return emit
 
@@ -94,23 +119,30 @@ def _function(operator: Operator) -> Callable[..., Var]:
 FUNCTIONS = {name: _function(operator) for name, operator in relax.OPERATORS.items()}
 
 
-def linear(data: Any, weight: Any, bias: Any = None, out_dtype: Any = None) -> Var:
+def linear(data: object, weight: object, bias: object = None, out_dtype: object = None) -> Var:
     """`data @ weight.T + bias`."""
     product = FUNCTIONS["matmul"](data, FUNCTIONS["permute_dims"](weight), out_dtype)
-    return product if bias is None else product + bias
+    if bias is None:
+        return product
+    return product + bias
 
 
-def make_tuple(*fields: Any) -> Var:
+def make_tuple(*fields: object) -> Var:
     return Var.of(value_of(fields))
 
 
-def item(source: Any, index: int) -> Var:
+def item(source: object, index: int) -> Var:
     value = value_of(source)
     if not isinstance(index, int) or not isinstance(value.type, relax.TupleType):
         raise ScriptError(
             "only a tuple can be indexed, by an integer; use R.strided_slice or R.take on a tensor"
         )
-    return add(relax.ItemOp.get(value, index + len(value.type.data) * (index < 0)))
+    if index < 0:
+        index += len(value.type.data)
+    return add(relax.ItemOp.get(value, index))
+
+
+OPERATIONS.update(FUNCTIONS, item=item)
 
 
 def shape(value: Sequence[Any]) -> Var:
@@ -118,27 +150,26 @@ def shape(value: Sequence[Any]) -> Var:
     return add(relax.SizesOp.get([function_frame().size(size) for size in sizes_of(value)]))
 
 
-def shape_of(expr: Any) -> Var:
-    if not isinstance(type := value_of(expr).type, relax.TensorType):
+def shape_of(expr: object) -> Var:
+    type = value_of(expr).type
+    if not isinstance(type, relax.TensorType):
         raise ScriptError("R.shape_of takes a tensor")
     return add(relax.SizesOp.get(type.shape))
 
 
-def prim_value(value: Any) -> Any:
+def prim_value(value: object) -> Any:
     """A size as a value. A float stays a Python number."""
-    return (
-        value
-        if isinstance(value, float) or getattr(value, "type", dtypes.INT64).is_float
-        else Var.of(value_of(value))
-    )
+    if isinstance(value, float) or (isinstance(value, PrimExpr) and value.type.is_float):
+        return value
+    return Var.of(value_of(value))
 
 
-def to_vdevice(data: Any, dst_vdevice: Any) -> Var:
+def to_vdevice(data: object, dst_vdevice: Any) -> Var:
     """The tensor on a virtual device of the module, or on one named as "llvm" or "cuda:0"."""
     return add(relax.ToVDeviceOp.get(value_of(data), device_name(dst_vdevice)))
 
 
-def assert_op(condition: Any, format_args: Any = None, format: str = "") -> Var:
+def assert_op(condition: object, format_args: object = None, format: str = "") -> Var:
     """End the call with the message `format` unless `condition` holds."""
     if format_args is not None and format_args != []:
         raise ScriptError("the message of R.assert_op cannot show values")
@@ -146,29 +177,32 @@ def assert_op(condition: Any, format_args: Any = None, format: str = "") -> Var:
     return Var()
 
 
-def emit_with_type(op: str, args: Any, ty_args: Any = None) -> Var:
+def emit_with_type(op: str, args: object, ty_args: object = None) -> Var:
     """Emit the op of a name such as "relax.add" on a list of operands. `ty_args` types its results."""
-    name, operands = str(op).removeprefix("relax."), list(args) if isinstance(args, list | tuple) else [args]
+    name = str(op).removeprefix("relax.")
+    operands = listed(args)
     if name == "call_tir" and len(operands) == 2:
         return statements.emit(calls.call_tir(operands[0], operands[1], ty_args))
     if name not in FUNCTIONS:
         raise ScriptError(f"there is no operator {op}{did_you_mean(name, FUNCTIONS)}")
-    listed = list(ty_args) if isinstance(ty_args, list | tuple) else [ty_args]
-    return statements.emit(
-        FUNCTIONS[name](*operands), Tuple(listed) if len(listed) > 1 else next(iter(listed), None)
-    )
+    result = FUNCTIONS[name](*operands)
+    annotations = listed(ty_args)
+    if len(annotations) > 1:
+        return statements.emit(result, Tuple(annotations))
+    return statements.emit(result, *annotations)
 
 
-class Group(SimpleNamespace):
+class OperatorGroup(SimpleNamespace):
     """The operators under a prefix, such as `R.nn`."""
 
 
-def _group(prefix: str, **more: Any) -> Group:
+def _group(prefix: str, **more: object) -> OperatorGroup:
     own = {name.removeprefix(prefix): f for name, f in FUNCTIONS.items() if name.startswith(prefix)}
-    return type(f"R.{prefix[:-1]}", (Group,), {})(**own, **more)
+    named_class = type(f"R.{prefix.removesuffix('.')}", (OperatorGroup,), {})  # errors show its name
+    return named_class(**own, **more)
 
 
-def _exports(module: Any) -> dict[str, Any]:
+def _exports(module: ModuleType) -> dict[str, Any]:
     return {name: getattr(module, name) for name in module.__all__}
 
 

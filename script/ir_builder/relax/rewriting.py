@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xdsl.dialects.builtin import StringAttr
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from xtir.dialects import relax
 from xtir.dialects.errors import ScriptError, XtirError
@@ -16,6 +16,7 @@ from xtir.dialects.relax.calls import bind_function
 from xtir.dialects.relax.copying import flatten_dataflow, specialize
 from xtir.dialects.rewriting import clone, erase, replace_value, walk
 from xtir.script.module import BaseFunc, Function, IRModule
+from xtir.script.parser.decorators import module_of
 
 _COMMUTATIVE = {f"relax.{name}" for name in ("add", "multiply", "equal", "not_equal")}
 Match = dict[SSAValue, SSAValue]
@@ -25,17 +26,28 @@ def _matches(pairs: Sequence[tuple[SSAValue, SSAValue]], found: Match) -> list[M
     """The ways to extend `found` so that each value of the pattern has the structure of its partner."""
     if not pairs:
         return [found]
-    (wanted, given), rest = pairs[0], pairs[1:]
-    if wanted in found or isinstance(wanted, BlockArgument):
-        return _matches(rest, found | {wanted: given}) if found.get(wanted, given) is given else []
-    a, b = wanted.owner, given.owner
-    if not isinstance(a, Operation) or type(a) is not type(b) or len(a.operands) != len(b.operands):  # pyright: ignore[reportAttributeAccessIssue]
+    (wanted, given), *rest = pairs
+    if found.get(wanted, given) is not given:
         return []
-    assert isinstance(b, Operation)
-    orders = [list(b.operands), *[list(b.operands)[::-1]] * (a.name in _COMMUTATIVE)]
-    return [
-        m for order in orders for m in _matches([*zip(a.operands, order), *rest], found | {wanted: given})
-    ]
+    extended = found | {wanted: given}
+    if wanted in found or not isinstance(wanted, OpResult):
+        return _matches(rest, extended)
+    if not isinstance(given, OpResult) or type(wanted.op) is not type(given.op):
+        return []
+    if len(wanted.op.operands) != len(given.op.operands):
+        return []
+    matches = _matches([*zip(wanted.op.operands, given.op.operands), *rest], extended)
+    if wanted.op.name in _COMMUTATIVE:
+        matches += _matches([*zip(wanted.op.operands, reversed(given.op.operands)), *rest], extended)
+    return matches
+
+
+def _erase_unused(matched: set[Operation]) -> None:
+    while unused := [op for op in matched if op.results[0].first_use is None]:
+        matched.difference_update(unused)
+        for op in unused:
+            if not relax.has_effect(op):
+                erase(op)
 
 
 class _Rule:
@@ -47,8 +59,9 @@ class _Rule:
         self.pattern, self.replacement = (clone(module[name].op) for name in ("pattern", "replacement"))
         for func in (self.pattern, self.replacement):
             flatten_dataflow(func)
-            for op in (op for op in func.body.ops if op.regions):
-                raise ScriptError("a rewriter cannot have branches", op)
+            for op in func.body.ops:
+                if op.regions:
+                    raise ScriptError("a rewriter cannot have branches", op)
         binding = bind_function(self.replacement, [argument.type for argument in self.pattern.args])
         if binding.checks:
             raise ScriptError(
@@ -56,10 +69,9 @@ class _Rule:
             )
         result = types.substitute(self.replacement.result_type, binding.sizes)
         types.prove(self.pattern.result_type, result, "the result of replacement")
-        reached = _matches([(self.pattern.returned,) * 2], {})[0]
-        if isinstance(self.pattern.returned, BlockArgument) or not all(
-            a in reached for a in self.pattern.args
-        ):
+        returned = self.pattern.returned
+        reached = _matches([(returned, returned)], {})[0]
+        if isinstance(returned, BlockArgument) or not set(self.pattern.args) <= set(reached):
             raise ScriptError(
                 "the result of pattern must be computed, from all of its parameters", self.pattern
             )
@@ -71,44 +83,55 @@ class _Rule:
             binding = bind_function(func, [argument.type for argument in arguments])
         except XtirError:
             return None
+        if binding.checks:
+            return None
         values: Match = dict(zip(func.args, arguments))
-        ops = None if binding.checks else specialize(list(func.body.ops)[:-1], binding.sizes, values)
-        return None if ops is None else (ops, values)
+        ops = specialize(list(func.body.ops)[:-1], binding.sizes, values)
+        if ops is None:
+            return None
+        return ops, values
 
     def _agrees(self, found: Match) -> bool:
         """Whether the matched ops also have the options and the types of the pattern, for these sizes."""
-        if (instance := self._instance(self.pattern, [found[a] for a in self.pattern.args])) is None:
-            return False
-        pairs = [
-            (instance[1][own], given) for own, given in found.items() if not isinstance(own, BlockArgument)
-        ]
-        same = all(a.type == b.type and a.owner.properties == b.owner.properties for a, b in pairs)  # pyright: ignore[reportAttributeAccessIssue]
-        for op in instance[0]:
-            op.drop_all_references()
-        return same
-
-    def apply(self, op: Operation, callees: dict[str, BaseFunc[Any]], taken: set[str]) -> bool:
-        found = next(filter(self._agrees, _matches([(self.pattern.returned, op.results[0])], {})), None)
-        if (
-            found is None
-            or (instance := self._instance(self.replacement, [found[a] for a in self.pattern.args])) is None
-        ):
+        instance = self._instance(self.pattern, [found[argument] for argument in self.pattern.args])
+        if instance is None:
             return False
         ops, values = instance
-        block = op.parent
-        assert block is not None
-        block.insert_ops_before(ops, op)
-        for call in (new for new in ops if isinstance(new, relax.AnyCall)):
-            callee = self.module[call.callee.data]
-            name = next((key for key, own in callees.items() if own is callee), None)
-            callees[name := name or fresh_name(call.callee.data, {*taken, *callees})] = callee
-            call.callee = StringAttr(name)
+        agrees = True
+        for own, given in found.items():
+            wanted = values[own]
+            if isinstance(own, OpResult) and isinstance(wanted, OpResult) and isinstance(given, OpResult):
+                agrees &= wanted.type == given.type and wanted.op.properties == given.op.properties
+        for op in ops:
+            op.drop_all_references()
+        return agrees
+
+    def _adopt(self, call: relax.AnyCall, callees: dict[str, BaseFunc[Any]], taken: set[str]) -> None:
+        """Make the function that a replacement calls one of `callees`, under a free name."""
+        callee = self.module[call.callee.data]
+        name = next((key for key, own in callees.items() if own is callee), None)
+        if name is None:
+            name = fresh_name(call.callee.data, {*taken, *callees})
+            callees[name] = callee
+        call.callee = StringAttr(name)
+
+    def apply(self, op: Operation, callees: dict[str, BaseFunc[Any]], taken: set[str]) -> bool:
+        candidates = _matches([(self.pattern.returned, op.results[0])], {})
+        found = next(filter(self._agrees, candidates), None)
+        if found is None:
+            return False
+        instance = self._instance(self.replacement, [found[argument] for argument in self.pattern.args])
+        if instance is None:
+            return False
+        ops, values = instance
+        assert op.parent is not None
+        op.parent.insert_ops_before(ops, op)
+        for new in ops:
+            if isinstance(new, relax.AnyCall):
+                self._adopt(new, callees, taken)
         replace_value(op.results[0], values[self.replacement.returned])
-        matched = {given.owner for own, given in found.items() if not isinstance(own, BlockArgument)}
-        while dead := [m for m in matched if isinstance(m, Operation) and m.results[0].first_use is None]:
-            matched.difference_update(dead)
-            for unused in (unused for unused in dead if not relax.has_effect(unused)):
-                erase(unused)
+        computed = [given for own, given in found.items() if isinstance(own, OpResult)]
+        _erase_unused({value.op for value in computed if isinstance(value, OpResult)})
         return True
 
 
@@ -123,10 +146,14 @@ class PatternMatchingRewriter:
 
     def _rewrite(self, func: Function, taken: set[str]) -> Function:
         """One sweep from the last op to the first, so that a replacement is not matched again."""
-        op, callees = clone(func.op), dict(func.callees)
+        op = clone(func.op)
+        callees = dict(func.callees)
         for inner in reversed(walk(op)):
-            if len(inner.results) == 1 and inner.parent is not None:
-                any(rule.apply(inner, callees, taken) for rule in self._rules)
+            if len(inner.results) != 1 or inner.parent is None:
+                continue
+            for rule in self._rules:
+                if rule.apply(inner, callees, taken):
+                    break
         return Function(op, callees)
 
     def __call__(self, program: Any) -> Any:
@@ -140,7 +167,5 @@ class PatternMatchingRewriter:
 def rewriter(rewriter_mod: Any) -> PatternMatchingRewriter:
     """A rewrite from a module or a class with the functions `pattern` and `replacement`."""
     if isinstance(rewriter_mod, type):
-        from xtir.script.parser.decorators import module_of
-
         rewriter_mod = module_of(rewriter_mod)
     return PatternMatchingRewriter([_Rule(IRModule.from_expr(rewriter_mod))])

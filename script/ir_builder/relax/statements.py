@@ -5,16 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from xdsl.ir import Attribute, SSAValue
 from xdsl.rewriter import Rewriter
 
 from xtir.dialects import relax
 from xtir.dialects.errors import ScriptError
 from xtir.dialects.relax import types
+from xtir.script.ir_builder.attributes import annotations_of
 from xtir.script.ir_builder.relax import frames
 from xtir.script.ir_builder.relax.annotations import as_annotation
 from xtir.script.ir_builder.relax.expr import Var, VarBinding
 from xtir.script.ir_builder.relax.frames import add, block_frame, function_frame, value_of
-from xtir.script.ir_builder.tirx.frames import annotations_of
 
 
 def function(is_pure: bool = True, is_private: bool = False) -> frames.FunctionFrame:
@@ -22,7 +23,7 @@ def function(is_pure: bool = True, is_private: bool = False) -> frames.FunctionF
     return frames.FunctionFrame(is_pure, is_private)
 
 
-def arg(name: str, ty: Any) -> Var:
+def arg(name: str, ty: object) -> Var:
     """Add a parameter."""
     return function_frame().add_parameter(Var(name, as_annotation(ty)))
 
@@ -38,12 +39,12 @@ def func_attr(attrs: Mapping[str, Any]) -> None:
     function_frame().attrs |= annotations_of(attrs)
 
 
-def func_ret_type(ret_ty: Any) -> None:
+def func_ret_type(ret_ty: object) -> None:
     """Declare the type of the result."""
     function_frame().declared_result = as_annotation(ret_ty)
 
 
-def func_ret_value(value: Any) -> None:
+def func_ret_value(value: object) -> None:
     """Give the function its result."""
     function_frame().finish(value)
 
@@ -53,17 +54,20 @@ def dataflow() -> frames.DataflowFrame:
     return frames.DataflowFrame()
 
 
-def output(*values: Any) -> None:
+def output(*values: object) -> None:
     """Make values visible after their dataflow block, both as they are and as its `output_vars`."""
-    if not isinstance(frame := block_frame(), frames.DataflowFrame):
+    frame = block_frame()
+    if not isinstance(frame, frames.DataflowFrame):
         raise ScriptError("R.output must stand directly in a dataflow block")
     for item in values:
         value = value_of(item)
-        local = isinstance(item, Var) and value.owner.parent is frame.block
-        frame.output_vars.append(item if local else Var.of(value))
+        if isinstance(item, Var) and value.owner.parent is frame.block:
+            frame.output_vars.append(item)
+        else:
+            frame.output_vars.append(Var.of(value))
 
 
-def If(condition: Any) -> frames.IfFrame:
+def If(condition: object) -> frames.IfFrame:
     return frames.IfFrame(condition)
 
 
@@ -75,30 +79,40 @@ def Else() -> frames.BranchFrame:
     return frames.BranchFrame(1)
 
 
-def _wanted(ty: Any, found: Any) -> Any:
+def _wanted(ty: object, found: Attribute) -> Attribute:
     frame = function_frame()
-    if (wanted := frame.resolve(ty, found)) is None:
+    wanted = frame.resolve(ty, found)
+    if wanted is None:
         raise ScriptError(f"the value must be {as_annotation(ty)}, but is {types.describe(found)}")
     return frame.bind_sizes(wanted, found)
 
 
-def emit(value: Any, annotate_ty: Any = None) -> Var:
-    """A variable for a value. Sizes in `annotate_ty` that are not proved are checked at run time."""
+def _annotated(value: object, annotation: object) -> SSAValue:
     found = value_of(value)
-    if annotate_ty is not None and types.shardings(wanted := _wanted(annotate_ty, found.type)):
+    wanted = _wanted(annotation, found.type)
+    if types.shardings(wanted):
         is_new = isinstance(found.owner, relax.OperatorOp) and found.first_use is None and not found.name_hint
         if is_new and isinstance(value, Var) and not types.match(wanted, found.type, "the value"):
-            value.value = found = Rewriter.replace_value_with_new_type(found, wanted)
+            found = Rewriter.replace_value_with_new_type(found, wanted)
+            value.value = found
         found = frames.placed_as(found, wanted)
-    if annotate_ty is not None and types.match(
-        wanted := _wanted(annotate_ty, found.type), found.type, "the value"
-    ):
-        found = value_of(add(relax.MatchCastOp.get(found, wanted)))
-    block_frame().last = variable = Var.of(found)
+        wanted = _wanted(annotation, found.type)
+    if types.match(wanted, found.type, "the value"):
+        return value_of(add(relax.MatchCastOp.get(found, wanted)))
+    return found
+
+
+def emit(value: object, annotate_ty: object = None) -> Var:
+    """A variable for a value. Sizes in `annotate_ty` that are not proved are checked at run time."""
+    if annotate_ty is None:
+        variable = Var.of(value_of(value))
+    else:
+        variable = Var.of(_annotated(value, annotate_ty))
+    block_frame().last = variable
     return variable
 
 
-def emit_match_cast(value: Any, ty: Any) -> Var:
+def emit_match_cast(value: object, ty: object) -> Var:
     """The value under a type. New sizes in it name the value's extents; the others are checked."""
     frame = function_frame()
     if isinstance(value, Var) and value.value in frame.open_parameters:
@@ -110,7 +124,8 @@ def emit_match_cast(value: Any, ty: Any) -> Var:
             del frame.open_parameters[value.value]
             value.value = Rewriter.replace_value_with_new_type(value.value, type)
     found = value_of(value)
-    block_frame().last = variable = add(relax.MatchCastOp.get(found, _wanted(ty, found.type)))
+    variable = add(relax.MatchCastOp.get(found, _wanted(ty, found.type)))
+    block_frame().last = variable
     return variable
 
 

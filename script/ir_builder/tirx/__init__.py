@@ -26,7 +26,7 @@ _NAMES: dict[str, Any] = {
     **{name: getattr(_statements, name) for name in _STATEMENTS.split()},
     **{name: getattr(_calls, name) for name in ("call_extern", "address_of", "tvm_access_ptr")},
     **{name: _calls.intrinsic(name) for name in _calls.INTRINSICS},
-    "index_argument": _calls.Size,
+    "index_argument": _calls.IndexArgument,
     "tvm_warp_activemask": lambda: _operators.NAMES["uint32"](0xFFFFFFFF),
     "call_pure_extern": _calls.call_extern,
     "type_annotation": str,

@@ -12,100 +12,107 @@ from xtir.dialects import buffers, dtypes, tirx
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import ScriptError
 from xtir.dialects.index import ZERO
-from xtir.dialects.index.expr import product
 from xtir.dialects.tirx import intrinsics
 from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.ir_builder.tirx.buffers import BufferData, BufferValue, load_of
-from xtir.script.ir_builder.tirx.expr import PrimExpr, cast, convert, split_dtype
+from xtir.script.ir_builder.tirx.expr import DTypeLike, Operand, PrimExpr, cast, convert, split_dtype
 from xtir.script.ir_builder.tirx.frames import SBlockFrame
 from xtir.script.ir_builder.tirx.lowering import Lowering
+from xtir.script.ir_builder.tirx.pointers import READS_AND_WRITES, BufferPointer, pointer_into
 
 INTRINSICS = (
     "tvm_mma_sync tvm_bmma_sync tvm_load_matrix_sync tvm_store_matrix_sync tvm_fill_fragment "
     "ptx_mma ptx_mma_sp ptx_ldmatrix ptx_cp_async mma_store mma_fill"
 ).split() + sorted(intrinsics.KNOWN)
-_ACCESS = {1: ("reads",), 2: ("writes",), 3: ("reads", "writes")}
 
 
 @dataclass(eq=False)
-class Pointer:
-    """The address of an element: at `indices`, or `offset` elements into the buffer."""
-
-    buffer: SSAValue
-    indices: Sequence[Any] | None
-    offset: Any = 0
-    access: Sequence[str] = _ACCESS[3]
-
-    def emit(self, lower: Lowering) -> SSAValue:
-        if self.indices is not None:
-            places = [lower.index(index) for index in self.indices]
-        else:
-            flat, shape = lower.index(self.offset), buffers.shape_of(self.buffer)
-            digits = [flat // product(shape[axis + 1 :]) for axis in range(len(shape))]
-            places = digits[:1] + [digit % extent for digit, extent in zip(digits[1:], shape[1:])]
-        return lower.emitter.value(tirx.AddressOp.get(self.buffer, places))
-
-
-@dataclass(eq=False)
-class Size:
+class IndexArgument:
     """`T.index_argument(n)`: an argument of `T.call_kernel` that the kernel uses in shapes and indices."""
 
-    value: Any
+    value: Operand
 
 
-def address_of(place: Any) -> Pointer:
+Argument = str | BufferPointer | BufferData | IndexArgument | PrimExpr
+
+
+def address_of(place: BufferValue | Operand) -> BufferPointer:
     """The address of `A[i, j]`, or of the first element of `A`."""
     if isinstance(place, BufferValue):
-        return Pointer(place.value, None)
-    return Pointer(*load_of(place).args[:2])
+        return BufferPointer(place.value, None)
+    buffer, indices, _ = load_of(place).args
+    return BufferPointer(buffer, indices)
 
 
-def access_ptr(
-    buffer: BufferValue, access_mask: Any, ptr_type: str = "handle", offset: Any = 0, **_: Any
-) -> Pointer:
-    mask = {"r": 1, "w": 2, "rw": 3, "wr": 3}.get(access_mask, access_mask)
-    if mask not in _ACCESS:
-        raise ScriptError('the access of a pointer is "r", "w" or "rw"')
-    return Pointer(buffer.value, None, offset, _ACCESS[mask])
-
-
-def tvm_access_ptr(ptype: Any, data: Any, offset: Any, extent: Any, rw_mask: int) -> Pointer:
+def tvm_access_ptr(
+    ptype: object, data: BufferData, offset: Operand, extent: object, rw_mask: int
+) -> BufferPointer:
     """`A.access_ptr` as TVM prints it."""
     if not isinstance(data, BufferData):
         raise ScriptError("T.tvm_access_ptr takes A.data for a buffer A")
-    first, *rest = offset.args if getattr(offset, "op", None) == "add" else [offset]
-    if getattr(first, "op", None) == "offset":
-        offset = rest[0] if rest else 0
-    elif isinstance(data.buffer.value.owner, tirx.ViewOp):
-        raise ScriptError("the offset of a pointer into a view A starts with A.elem_offset")
-    return access_ptr(data.buffer, rw_mask, offset=offset)
+    match offset:
+        case PrimExpr(op="offset"):
+            offset = 0
+        case PrimExpr(op="add", args=(PrimExpr(op="offset"), rest)):
+            offset = rest
+        case _ if isinstance(data.buffer.value.owner, tirx.ViewOp):
+            raise ScriptError("the offset of a pointer into a view A starts with A.elem_offset")
+    return pointer_into(data.buffer.value, rw_mask, offset)
 
 
 def _footprint(buffer: SSAValue, access: Sequence[str], lower: Lowering) -> list[tirx.OpaqueAccessOp]:
     """What a call may touch through a pointer: the regions that the block declares, or all of `buffer`."""
-    block, shape = IRBuilder.current().find(SBlockFrame), buffers.shape_of(buffer)
+    block = IRBuilder.current().find(SBlockFrame)
     declared = {} if block is None else block.regions
-    source = buffer.owner.source if isinstance(buffer.owner, tirx.ViewOp) else buffer
-    known = [kind for kind in _ACCESS[3] if (kind, source) in declared]
+    source = buffer
+    if isinstance(buffer.owner, tirx.ViewOp):
+        source = buffer.owner.source
+    declared_kinds = [kind for kind in access if (kind, source) in declared]
+    shape = buffers.shape_of(buffer)
+    whole = ([ZERO] * len(shape), shape)
     found: list[tirx.OpaqueAccessOp] = []
-    for kind in [kind for kind in known if kind in access] or access:
-        boxes = [box(lower) for box in declared.get((kind, buffer), ())] or [([ZERO] * len(shape), shape)]
-        found += [tirx.OpaqueAccessOp.get(kind[:-1], buffer, *box) for box in boxes]
+    for kind in declared_kinds or access:
+        boxes = [box(lower) for box in declared.get((kind, buffer), ())]
+        for origin, sizes in boxes or [whole]:
+            found.append(tirx.OpaqueAccessOp.get(kind.removesuffix("s"), buffer, origin, sizes))
     return found
 
 
-class Call(PrimExpr):
-    def __init__(self, callee: str, arguments: Sequence[Any], dtype: Any, intrinsic: bool) -> None:
+def _argument(given: Argument | Operand, is_intrinsic: bool) -> Argument:
+    if isinstance(given, str | BufferPointer | BufferData | IndexArgument):
+        return given
+    expr = convert(given)
+    if not is_intrinsic and not expr.type.is_float and expr.type.bits < 32:
+        return cast(expr, dtypes.INT32)  # as C does
+    return expr
+
+
+def _emit_argument(argument: Argument, lower: Lowering) -> tuple[SSAValue | str, list[tirx.OpaqueAccessOp]]:
+    """Its value, and what the call may touch through it."""
+    match argument:
+        case BufferPointer():
+            return argument.emit(lower), _footprint(argument.buffer, argument.access, lower)
+        case BufferData():
+            return argument.buffer.value, _footprint(argument.buffer.value, READS_AND_WRITES, lower)
+        case IndexArgument():
+            return lower.emitter.index(lower.index(argument.value)), []
+        case str():
+            return argument, []
+    return lower.value(argument), []
+
+
+class ExternalCall(PrimExpr):
+    """A call of a C function or of a GPU intrinsic."""
+
+    def __init__(
+        self, callee: str, arguments: Sequence[Argument | Operand], dtype: DTypeLike, intrinsic: bool
+    ) -> None:
         self.void = str(dtype) in ("", "void", "handle")
-        type, lanes = (dtypes.INT32, 0) if self.void else split_dtype(dtype)
+        type, lanes = split_dtype(dtypes.INT32 if self.void else dtype)
         super().__init__("emitted", [id(self)], type, lanes)
-        self.callee, self.intrinsic = callee, intrinsic
-        self.arguments = [
-            a if isinstance(a, str | Pointer | BufferData | Size) else convert(a) for a in arguments
-        ]
-        for number, argument in enumerate(self.arguments) if not intrinsic else ():
-            if isinstance(argument, PrimExpr) and not argument.type.is_float and argument.type.bits < 32:
-                self.arguments[number] = cast(argument, dtypes.INT32)  # as C does
+        self.callee = callee
+        self.intrinsic = intrinsic
+        self.arguments = [_argument(argument, intrinsic) for argument in arguments]
 
     def emit(self, lower: Lowering) -> SSAValue:
         if self.void:
@@ -116,40 +123,34 @@ class Call(PrimExpr):
         values: list[SSAValue | str] = []
         touched: dict[tuple[object, ...], tirx.OpaqueAccessOp] = {}
         for argument in self.arguments:
-            if isinstance(argument, Pointer):
-                values.append(argument.emit(lower))
-                ops = _footprint(argument.buffer, argument.access, lower)
-            elif isinstance(argument, BufferData):
-                values.append(argument.buffer.value)
-                ops = _footprint(argument.buffer.value, _ACCESS[3], lower)
-            elif isinstance(argument, Size):
-                values.append(lower.emitter.index(lower.index(argument.value)))
-                ops = []
-            else:
-                values.append(argument if isinstance(argument, str) else lower.value(argument))
-                ops = []
-            for op in ops:
+            value, accesses = _emit_argument(argument, lower)
+            values.append(value)
+            for op in accesses:
                 if touched.setdefault((op.mode, op.buffer, op.exprs), op) is not op:
                     op.erase()
         for op in sorted(touched.values(), key=lambda op: op.mode.data):
             lower.emitter.add(op)
-        result = None if type is None else dtypes.vector(type.value, self.lanes)
+        result = None
+        if type is not None:
+            result = dtypes.vector(type.value, self.lanes)
         return lower.emitter.add(tirx.CallOp.get(self.callee, values, result, self.intrinsic))
 
 
-def call_extern(*arguments: Any, dtype: Any = None) -> Call:
+def call_extern(*arguments: Any, dtype: DTypeLike | None = None) -> ExternalCall:
     """`T.call_extern("float32", "cbrtf", x)`; the type may also be given as `dtype`."""
-    given = arguments if dtype is None else (dtype, *arguments)
-    if len(given) < 2 or not isinstance(given[1], str):
+    if dtype is not None:
+        arguments = (dtype, *arguments)
+    if len(arguments) < 2 or not isinstance(arguments[1], str):
         raise ScriptError("T.call_extern takes a result type, the name of a function, and its arguments")
-    return Call(given[1], given[2:], given[0], False)
+    result_type, callee, *passed = arguments
+    return ExternalCall(callee, passed, result_type, intrinsic=False)
 
 
-def intrinsic(name: str) -> Callable[..., Call]:
-    def call(*arguments: Any, dtype: Any = "void") -> Call:
+def intrinsic(name: str) -> Callable[..., ExternalCall]:
+    def call(*arguments: Any, dtype: DTypeLike = "void") -> ExternalCall:
         number = intrinsics.typed_argument(name)
         if dtype == "void" and number is not None and number < len(arguments):
             dtype = convert(arguments[number]).dtype
-        return Call(name, arguments, dtype, True)
+        return ExternalCall(name, arguments, dtype, intrinsic=True)
 
     return call

@@ -28,6 +28,18 @@ def _only_if(flag: SSAValue, ops: list[Operation]) -> None:
     move(ops, emitter.into(branch.then_body))
 
 
+def _test_first(running: SSAValue, loop: tirx.WhileOp) -> None:
+    """Evaluate the loop's condition only while `running` is set."""
+    ops = list(loop.header.ops)
+    type = yielded(loop.header).type
+    emitter = Emitter(loop.header.add_op, loop.location)
+    branch = emitter.add(tirx.IfOp.get(emitter.value(tirx.LoadOp.get(running, [ZERO])), [type]))
+    move(ops, emitter.into(branch.then_body))
+    otherwise = emitter.into(branch.else_body)
+    otherwise.add(tirx.YieldOp.get(otherwise.constant(False, BOOL)))
+    emitter.add(tirx.YieldOp.get(branch.results[0]))
+
+
 class Exits:
     """The early exits of one loop. `running` is cleared by a break, and `active` by either kind of exit."""
 
@@ -37,33 +49,35 @@ class Exits:
         """A placeholder for each exit, and whether it is a break."""
 
     def leave(self, emitter: Emitter, for_good: bool) -> None:
-        self.places[emitter.constant(False, BOOL).owner] = for_good  # pyright: ignore[reportArgumentType]
+        placeholder = emitter.constant(False, BOOL).owner
+        assert isinstance(placeholder, Operation)
+        self.places[placeholder] = for_good
 
     def finish(self) -> None:
-        loop, first = self.loop, self.loop.body.first_op
-        if not self.places or first is None:
+        loop = self.loop
+        if not self.places or loop.body.first_op is None:
             return
-        running = _new_flag("running", Emitter.before(loop)) if any(self.places.values()) else None
-        active = running if all(self.places.values()) else _new_flag("active", Emitter.before(first))
-        assert active is not None
+        running = None
+        if any(self.places.values()):
+            running = _new_flag("running", Emitter.before(loop))
+        if running is not None and all(self.places.values()):
+            active = running
+        else:
+            active = _new_flag("active", Emitter.before(loop.body.first_op))
         leaving: set[Operation] = set()
         for place, for_good in self.places.items():
-            for flag in dict.fromkeys([active, running] if for_good else [active]):
-                assert flag is not None
-                store = _set(flag, False, Emitter.before(place))
-            leaving.update([store, *ancestors(store)])  # pyright: ignore[reportPossiblyUnboundVariable]
+            store = _set(active, False, Emitter.before(place))
+            if for_good and running is not None and running is not active:
+                store = _set(running, False, Emitter.before(place))
+            leaving.update([store, *ancestors(store)])
             erase(place)
         self._skip_after(leaving, loop.body, active)
-        if running is not None and isinstance(loop, tirx.ForOp):
+        if running is None:
+            return
+        if isinstance(loop, tirx.ForOp):
             _only_if(running, list(loop.body.ops))
-        elif running is not None and isinstance(loop, tirx.WhileOp):
-            ops, emitter = list(loop.header.ops), Emitter(loop.header.add_op, loop.location)
-            type = yielded(loop.header).type
-            branch = emitter.add(tirx.IfOp.get(emitter.value(tirx.LoadOp.get(running, [ZERO])), [type]))
-            move(ops, emitter.into(branch.then_body))
-            otherwise = emitter.into(branch.else_body)
-            otherwise.add(tirx.YieldOp.get(otherwise.constant(False, BOOL)))
-            emitter.add(tirx.YieldOp.get(branch.results[0]))
+        else:
+            _test_first(running, loop)
 
     def _skip_after(self, leaving: set[Operation], block: Block, active: SSAValue) -> None:
         for op in reversed([op for op in block.ops if op in leaving]):

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from xdsl.ir import SSAValue
 
 from xtir.dialects import dtypes
-from xtir.dialects.dtypes import BOOL, FLOAT32, INT32, INT64, DType
+from xtir.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
 from xtir.dialects.errors import ScriptError
 from xtir.dialects.names import set_name
 
@@ -22,11 +22,37 @@ _SYMBOLS = {
 }  # fmt: skip
 
 
-def _operator(op: str, reflected: bool = False) -> Any:
-    def method(self: PrimExpr, other: Any) -> PrimExpr:
-        return binary(op, other, self) if reflected else binary(op, self, other)
+@runtime_checkable
+class HasValue(Protocol):
+    """What may stand where an expression does: a variable, or a slice of a buffer."""
 
-    return method
+    def as_expr(self) -> PrimExpr: ...
+
+
+Operand: TypeAlias = "PrimExpr | HasValue | float"
+DTypeLike: TypeAlias = object
+"""A `DType`, or anything whose text is the name of one, such as `T.float32x4`."""
+
+
+def _operator(op: str) -> Callable[[PrimExpr, Operand], Any]:
+    return lambda self, other: binary(op, self, other)
+
+
+def _reflected(op: str) -> Callable[[PrimExpr, Operand], PrimExpr]:
+    return lambda self, other: binary(op, other, self)
+
+
+def _common_lanes(args: Sequence[object]) -> int:
+    widths = {arg.lanes for arg in args if isinstance(arg, PrimExpr)} - {0}
+    if len(widths) > 1:
+        raise ScriptError(f"vectors of {' and '.join(map(str, sorted(widths)))} lanes cannot be combined")
+    return max(widths, default=0)
+
+
+def dtype_name(type: DType, lanes: int) -> str:
+    if lanes:
+        return f"{type.name}x{lanes}"
+    return type.name
 
 
 class PrimExpr:
@@ -36,42 +62,64 @@ class PrimExpr:
         self.op = op
         self.args = tuple(args)
         self.type = type
-        widths = {a.lanes for a in args if isinstance(a, PrimExpr)} - {0} if lanes is None else {lanes}
-        if len(widths) > 1:
-            raise ScriptError(f"vectors of {' and '.join(map(str, sorted(widths)))} lanes cannot be combined")
-        self.lanes: int = max(widths, default=0)
+        self.lanes: int = _common_lanes(args) if lanes is None else lanes
 
     @property
     def dtype(self) -> str:
-        return f"{self.type.name}x{self.lanes}" if self.lanes else self.type.name
+        return dtype_name(self.type, self.lanes)
 
     def astype(self, dtype: str) -> PrimExpr:
         return cast(self, dtype)
 
-    __add__, __radd__ = _operator("add"), _operator("add", True)
-    __sub__, __rsub__ = _operator("sub"), _operator("sub", True)
-    __mul__, __rmul__ = _operator("mul"), _operator("mul", True)
-    __truediv__, __rtruediv__ = _operator("div"), _operator("div", True)
-    __floordiv__, __rfloordiv__ = _operator("floordiv"), _operator("floordiv", True)
-    __mod__, __rmod__ = _operator("floormod"), _operator("floormod", True)
-    __and__, __rand__ = _operator("and"), _operator("and", True)
-    __or__, __ror__ = _operator("or"), _operator("or", True)
-    __xor__, __rxor__ = _operator("xor"), _operator("xor", True)
-    __lshift__, __rlshift__ = _operator("shl"), _operator("shl", True)
-    __rshift__, __rrshift__ = _operator("shr"), _operator("shr", True)
-    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_operator, COMPARISONS)
+    def as_constant(self) -> float:
+        """The Python number, for an attribute."""
+        if self.op != "const":
+            raise ScriptError("an attribute must be a constant")
+        if self.type is BOOL:
+            return bool(self.args[0])
+        return self.args[0]
+
+    __add__ = _operator("add")
+    __sub__ = _operator("sub")
+    __mul__ = _operator("mul")
+    __truediv__ = _operator("div")
+    __floordiv__ = _operator("floordiv")
+    __mod__ = _operator("floormod")
+    __and__ = _operator("and")
+    __or__ = _operator("or")
+    __xor__ = _operator("xor")
+    __lshift__ = _operator("shl")
+    __rshift__ = _operator("shr")
+
+    __radd__ = _reflected("add")
+    __rsub__ = _reflected("sub")
+    __rmul__ = _reflected("mul")
+    __rtruediv__ = _reflected("div")
+    __rfloordiv__ = _reflected("floordiv")
+    __rmod__ = _reflected("floormod")
+    __rand__ = _reflected("and")
+    __ror__ = _reflected("or")
+    __rxor__ = _reflected("xor")
+    __rlshift__ = _reflected("shl")
+    __rrshift__ = _reflected("shr")
+
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = map(_operator, COMPARISONS)  # pyright: ignore[reportAssignmentType]
     __hash__ = object.__hash__
 
     def __neg__(self) -> PrimExpr:
         if self.op == "const":
             return constant(-self.args[0], self.type)
-        return PrimExpr("neg", [self], self.type) if self.type.is_float else binary("sub", zero(self), self)
+        if self.type.is_float:
+            return PrimExpr("neg", [self], self.type)
+        return binary("sub", zero(self), self)
 
     def __pos__(self) -> PrimExpr:
         return self
 
     def __invert__(self) -> PrimExpr:
-        return logical_not(self) if self.type is BOOL else binary("xor", self, constant(-1, self.type))
+        if self.type is BOOL:
+            return logical_not(self)
+        return binary("xor", self, constant(-1, self.type))
 
     def __bool__(self) -> bool:
         raise ScriptError(
@@ -113,44 +161,54 @@ class Var(PrimExpr):
         return self.name or f"T.{self.type}()"
 
 
-def constant(value: Any, type: DType) -> PrimExpr:
+def constant(value: float, type: DType) -> PrimExpr:
     if type.is_float:
         return PrimExpr("const", [float(value)], type)
     if value != value or value in (float("inf"), float("-inf")):
         raise ScriptError(f"{value} is not a value of {type}")
-    return PrimExpr("const", [int(bool(value)) if type is BOOL else type.wrap(int(value))], type)
+    if type is BOOL:
+        return PrimExpr("const", [int(bool(value))], type)
+    return PrimExpr("const", [type.wrap(int(value))], type)
 
 
 def zero(like: PrimExpr) -> PrimExpr:
     return constant(0, like.type)
 
 
-def convert(value: Any, like: DType | None = None) -> PrimExpr:
+def _integer(value: int, like: DType | None) -> PrimExpr:
+    candidates = [INT32, INT64, dtypes.DTYPES["uint64"]]
+    if like is not None and (like.is_float or like.bits >= 32):
+        candidates.insert(0, like)
+    for type in candidates:
+        if type.is_float or type.limits[0] <= value <= type.limits[1]:
+            return constant(value, type)
+    raise ScriptError("this integer does not fit in 64 bits")
+
+
+def convert(value: object, like: DType | None = None) -> PrimExpr:
     """`value` as an expression. As in TVM, a Python number has 32 bits unless `like` needs more."""
     if isinstance(value, PrimExpr):
         return value
-    if (as_expr := getattr(value, "as_expr", None)) is not None:
-        return as_expr()
     if isinstance(value, bool):
         return constant(value, BOOL)
     if isinstance(value, numbers.Integral):
-        preferred = like if like is not None and (like.is_float or like.bits >= 32) else INT32
-        for type in (preferred, INT32, INT64, dtypes.DTYPES["uint64"]):
-            if type.is_float or type.limits[0] <= int(value) <= type.limits[1]:
-                return constant(value, type)
-        raise ScriptError("this integer does not fit in 64 bits")
+        return _integer(int(value), like)
     if isinstance(value, numbers.Real):
-        return constant(value, dtypes.FLOAT64 if like is dtypes.FLOAT64 else FLOAT32)
+        return constant(float(value), FLOAT64 if like is FLOAT64 else FLOAT32)
+    if isinstance(value, HasValue):
+        return value.as_expr()
     raise ScriptError(f"expected a number or an expression, found {value.__class__.__name__}")
 
 
-def split_dtype(dtype: Any) -> tuple[DType, int]:
+def split_dtype(dtype: DTypeLike) -> tuple[DType, int]:
     """The element type and the lanes of a name such as "float32x4"."""
     name, _, lanes = str(dtype).partition("x")
-    return (dtypes.named(name), int(lanes)) if lanes.isdecimal() else (dtypes.named(dtype), 0)
+    if lanes.isdecimal():
+        return dtypes.named(name), int(lanes)
+    return dtypes.named(dtype), 0
 
 
-def cast(value: Any, dtype: Any) -> PrimExpr:
+def cast(value: Operand, dtype: DTypeLike) -> PrimExpr:
     """Convert to another element type."""
     type = split_dtype(dtype)[0]
     if isinstance(value, float) and type.is_float:
@@ -163,7 +221,7 @@ def cast(value: Any, dtype: Any) -> PrimExpr:
     return PrimExpr("cast", [expr], type)
 
 
-def unify(lhs: Any, rhs: Any) -> tuple[PrimExpr, PrimExpr]:
+def unify(lhs: Operand, rhs: Operand) -> tuple[PrimExpr, PrimExpr]:
     """Both operands in their common type: a float over an integer, then the wider, then the unsigned."""
     if isinstance(lhs, numbers.Number):
         b = convert(rhs)
@@ -177,18 +235,19 @@ def unify(lhs: Any, rhs: Any) -> tuple[PrimExpr, PrimExpr]:
     return cast(a, type), cast(b, type)
 
 
-def _literal_like(value: Any, other: Any) -> Any:
+def _literal_like(value: Operand, other: Operand) -> Any:
     """As in TVM, a Python integer takes the type of the other operand of a bitwise operator."""
     if isinstance(value, numbers.Integral) and not isinstance(other, numbers.Number):
         type = convert(other).type
         if not type.is_float and type.limits[0] <= int(value) <= type.limits[1]:
-            return constant(value, type)
+            return constant(int(value), type)
     return value
 
 
-def binary(op: str, lhs: Any, rhs: Any) -> PrimExpr:
+def binary(op: str, lhs: Operand, rhs: Operand) -> PrimExpr:
     if op in _BITWISE:
-        lhs, rhs = _literal_like(lhs, rhs), _literal_like(rhs, lhs)
+        lhs = _literal_like(lhs, rhs)
+        rhs = _literal_like(rhs, lhs)
     a, b = unify(lhs, rhs)
     if op == "truncmod" and a.type.is_float:
         return PrimExpr("tirx.fmod", [a, b], a.type)
@@ -196,25 +255,29 @@ def binary(op: str, lhs: Any, rhs: Any) -> PrimExpr:
         raise ScriptError("`/` is ambiguous on integers; use `//` or T.truncdiv, or cast to a float first")
     if op in _INTEGER_ONLY and a.type.is_float:
         raise ScriptError(f"{_SYMBOLS.get(op, op)} needs integers, but the operands are {a.type}")
-    return PrimExpr(op, [a, b], BOOL if op in COMPARISONS else a.type)
+    if op in COMPARISONS:
+        return PrimExpr(op, [a, b], BOOL)
+    return PrimExpr(op, [a, b], a.type)
 
 
-def truth(value: Any) -> PrimExpr:
+def truth(value: Operand) -> PrimExpr:
     expr = convert(value)
     if expr.type.is_float:
         raise ScriptError(f"a condition cannot be a {expr.type}; compare it with something")
-    return expr if expr.type is BOOL else binary("ne", expr, zero(expr))
+    if expr.type is BOOL:
+        return expr
+    return binary("ne", expr, zero(expr))
 
 
-def logical_not(value: Any) -> PrimExpr:
+def logical_not(value: Operand) -> PrimExpr:
     return PrimExpr("not", [truth(value)], BOOL)
 
 
-def logical(op: str, lhs: Any, rhs: Any) -> PrimExpr:
+def logical(op: str, lhs: Operand, rhs: Operand) -> PrimExpr:
     """`and` or `or`. The right operand is not evaluated where the left one decides."""
     return PrimExpr(f"logical_{op}", [truth(lhs), truth(rhs)], BOOL)
 
 
-def choice(op: str, condition: Any, if_true: Any, if_false: Any) -> PrimExpr:
+def choice(op: str, condition: Operand, if_true: Operand, if_false: Operand) -> PrimExpr:
     a, b = unify(if_true, if_false)
     return PrimExpr(op, [truth(condition), a, b], a.type)

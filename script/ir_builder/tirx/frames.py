@@ -4,30 +4,34 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, i64
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FileLineColLoc, StringAttr, i64
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.ir import Block, SSAValue
 
 from xtir.dialects import function, stir, tirx
 from xtir.dialects.dtypes import INDEX, INT32, INT64, DType
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import ScriptError
-from xtir.dialects.index import ZERO, Expr, Facts, const
+from xtir.dialects.index import ZERO, Atom, Expr, Facts, const
 from xtir.dialects.index import Var as IndexVar
 from xtir.dialects.indexed import var
-from xtir.dialects.ir import from_attribute, to_attribute
+from xtir.dialects.ir import from_attribute
 from xtir.dialects.names import name_of, set_name
 from xtir.dialects.rewriting import erase, is_statement, move, replace_value
+from xtir.script.ir_builder.attributes import annotations_of
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.ir import IRModuleFrame
 from xtir.script.ir_builder.tirx.exits import Exits
-from xtir.script.ir_builder.tirx.expr import PrimExpr, Value, Var, convert, truth
+from xtir.script.ir_builder.tirx.expr import Operand, PrimExpr, Value, Var, convert, truth
 from xtir.script.ir_builder.tirx.lowering import Lowering
 from xtir.script.module import PrimFunc
 
 FrameT = TypeVar("FrameT", bound=IRBuilderFrame)
+
+Box = tuple[list[Expr], list[Expr]]
+"""The origin and the sizes of a region."""
 
 
 class BodyFrame(IRBuilderFrame):
@@ -59,32 +63,13 @@ def lowering(emitter: Emitter | None = None) -> Lowering:
     return Lowering(emitter, Facts(frame.limits), frame.size)
 
 
-def annotations_of(values: Mapping[str, Any] | None) -> dict[str, Attribute]:
-    if not isinstance(values, Mapping | None):
-        raise ScriptError("annotations are given as a dict")
-    return {str(key): to_attribute(plain(value)) for key, value in (values or {}).items()}
-
-
-def plain(value: Any) -> Any:
-    """`value` with constant expressions, such as `T.bool(True)`, turned into Python numbers."""
-    if isinstance(value, PrimExpr):
-        if value.op != "const":
-            raise ScriptError("an attribute must be a constant")
-        return bool(value.args[0]) if value.type.kind == "bool" else value.args[0]
-    if isinstance(buffer := getattr(value, "value", None), SSAValue):
-        return name_of(buffer)  # TVM's operators list buffers in "layout_free_placeholders"
-    if isinstance(value, Mapping):
-        return {key: plain(item) for key, item in value.items()}
-    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
-
-
 class PrimFuncFrame(BodyFrame):
     def __init__(self, private: bool) -> None:
         super().__init__()
         self.op = FuncOp("main", ([], []), visibility="private" if private else None)
         self.body = self.op.body.block
-        self.limits: dict[Any, tuple[float, float]] = {}
-        self.bound: dict[Any, SSAValue] = {}
+        self.limits: dict[Atom, tuple[float, float]] = {}
+        self.bound: dict[object, SSAValue] = {}
         """The values of variables, and the buffers of `te` tensors."""
         self.sizes_by_name: dict[str, Var] = {}
         self.derived: dict[Var, Callable[[], SSAValue]] = {}
@@ -92,10 +77,10 @@ class PrimFuncFrame(BodyFrame):
         self.scalars: dict[SSAValue, DType] = {}
         self.unmatched: dict[SSAValue, None] = {}
         """The `T.handle` parameters that have no `T.match_buffer` yet."""
-        self._sizes: dict[SSAValue, Any] = {}
+        self._sizes: dict[SSAValue, FileLineColLoc] = {}
         self.statements = 0
 
-    def open(self, builder: IRBuilder) -> Any:
+    def open(self, builder: IRBuilder) -> Self:
         if not all(isinstance(frame, IRModuleFrame) for frame in builder.frames):
             raise ScriptError("a prim_func cannot be defined inside another function")
         self.op.location = builder.location
@@ -108,7 +93,8 @@ class PrimFuncFrame(BodyFrame):
         if variable not in self.bound:
             if type(variable) is not Var or variable.type not in (INT32, INT64):
                 raise ScriptError(f"the variable {variable.name} has no value")
-            argument = self.bound[variable] = self.body.insert_arg(INDEX, len(self._sizes))
+            argument = self.body.insert_arg(INDEX, len(self._sizes))
+            self.bound[variable] = argument
             set_name(argument, variable.name or "n")
             self._sizes[argument] = IRBuilder.current().location
             self.limits[var(argument)] = (0, float("inf"))
@@ -122,7 +108,7 @@ class PrimFuncFrame(BodyFrame):
         replace_value(size, argument)
         self.body.erase_arg(self.body.args[self.body.args.index(size)])
 
-    def index_type(self, *extents: Any) -> DType:
+    def index_type(self, *extents: Operand) -> DType:
         """The type of a variable that ranges over `extents`; a 64-bit one is remembered for printing."""
         if any(convert(extent).type.bits == 64 for extent in extents):
             self.op.attributes[function.INDEX_TYPE] = i64
@@ -152,12 +138,15 @@ class PrimFuncFrame(BodyFrame):
     def _unwrap_root_block(self) -> None:
         """The function is its own root block."""
         statements = [op for op in self.body.ops if is_statement(op)]
-        root = statements[0] if len(statements) == 1 else None
-        if isinstance(root, stir.BlockOp) and root.label == "root" and not root.exprs and root.init is None:
-            move([op for op in root.body.ops if not isinstance(op, stir.OrderOp)], Emitter.before(root))
-            if root.attributes:
-                self.op.attributes[function.ROOT_ANNOTATIONS] = DictionaryAttr(root.attributes)
-            erase(root)
+        if len(statements) != 1:
+            return
+        (root,) = statements
+        if not isinstance(root, stir.BlockOp) or root.label != "root" or root.exprs or root.init is not None:
+            return
+        move([op for op in root.body.ops if not isinstance(op, stir.OrderOp)], Emitter.before(root))
+        if root.attributes:
+            self.op.attributes[function.ROOT_ANNOTATIONS] = DictionaryAttr(root.attributes)
+        erase(root)
 
     def rename(self, name: str) -> None:
         self.op.sym_name = StringAttr(name)
@@ -165,12 +154,12 @@ class PrimFuncFrame(BodyFrame):
 
 @dataclass
 class LoopSpec:
-    start: Any
-    stop: Any
-    step: Any = 1
+    start: Operand
+    stop: Operand
+    step: Operand = 1
     kind: str = "serial"
     thread: str | None = None
-    annotations: Mapping[str, Any] | None = None
+    annotations: Mapping[str, object] | None = None
 
 
 class LoopVariable(PrimExpr):
@@ -204,9 +193,13 @@ class ForFrame(LoopFrame):
         for spec in self.specs:
             loop, variable = self._loop(spec, lower)
             variables.append(variable)
-            self.loops[loop.value], self.body = loop, loop.body
-            lower, self.exits = lowering(lower.emitter.into(loop.body)), Exits(loop)
-        return variables[0] if len(variables) == 1 else variables
+            self.loops[loop.value] = loop
+            self.body = loop.body
+            self.exits = Exits(loop)
+            lower = lowering(lower.emitter.into(loop.body))
+        if len(variables) == 1:
+            return variables[0]
+        return variables
 
     def _loop(self, spec: LoopSpec, lower: Lowering) -> tuple[tirx.ForOp, PrimExpr]:
         start, stop, step = map(lower.index, (spec.start, spec.stop, spec.step))
@@ -214,14 +207,18 @@ class ForFrame(LoopFrame):
             raise ScriptError("the step of a loop cannot be zero")
         forward = not step.terms and step.offset > 0
         if not forward:
-            start, stop, step = ZERO, -((start - stop) // step), const(1)
+            stop = -((start - stop) // step)
+            start = ZERO
+            step = const(1)
         loop = lower.emitter.add(tirx.ForOp.get("i", stop, start=start, step=step))
         loop.set_kind(spec.kind, spec.thread)
         loop.attributes = annotations_of(spec.annotations)
         frame = function_frame()
         frame.set_range(loop.var, start, stop - 1)
         counter = Value(loop.value, frame.index_type(spec.start, spec.stop))
-        return loop, counter if forward else LoopVariable(counter * spec.step + spec.start, counter)
+        if forward:
+            return loop, counter
+        return loop, LoopVariable(counter * spec.step + spec.start, counter)
 
 
 class SBlockFrame(BodyFrame):
@@ -230,12 +227,10 @@ class SBlockFrame(BodyFrame):
         self.op = stir.BlockOp.get(name)
         self.body = self.op.body
         self.declared: dict[str, list[SSAValue]] = {}
-        self.regions: dict[
-            tuple[str, SSAValue], list[Callable[[Lowering], tuple[list[Expr], list[Expr]]]]
-        ] = {}
-        """The origin and the sizes of each declared region. They count only where the body does not tell."""
+        self.regions: dict[tuple[str, SSAValue], list[Callable[[Lowering], Box]]] = {}
+        """The declared regions. They count only where the body does not tell."""
 
-    def open(self, builder: IRBuilder) -> Any:
+    def open(self, builder: IRBuilder) -> Self:
         lowering().emitter.add(self.op)
         return self
 
@@ -248,28 +243,38 @@ class SBlockFrame(BodyFrame):
 
     def _keep_explicit_regions(self, access: str, declared: list[SSAValue]) -> None:
         numbers = self.op.attributes.get(stir.EXPLICIT_REGIONS[access])
-        chosen = from_attribute(numbers) if isinstance(numbers, ArrayAttr) else []
-        for buffer in (buffer for number, buffer in enumerate(declared) if number in chosen):
+        if not isinstance(numbers, ArrayAttr):
+            return
+        chosen = from_attribute(numbers)
+        for number, buffer in enumerate(declared):
+            if number not in chosen:
+                continue
             for box in self.regions[access, buffer]:
                 lower = lowering(Emitter(self.body.add_op, self.op.location))
-                lower.emitter.add(tirx.OpaqueAccessOp.get(access[:-1], buffer, *box(lower)))
+                lower.emitter.add(tirx.OpaqueAccessOp.get(access.removesuffix("s"), buffer, *box(lower)))
+
+    def _has_order(self, access: str, declared: list[SSAValue]) -> bool:
+        """Whether the body alone gives the buffers the numbers that were declared."""
+        derived = stir.block_buffers(self.op, access)
+        common = [buffer for buffer in declared if buffer in derived]
+        if common != derived[: len(common)]:
+            return False
+        return access == "writes" or self.op.init is None or common == declared
 
     def close(self, builder: IRBuilder) -> None:
         for access, declared in self.declared.items():
             self._keep_explicit_regions(access, declared)
-            derived = stir.block_buffers(self.op, access)
-            if [b for b in declared if b in derived] == derived[: len(set(declared) & set(derived))] and (
-                access == "writes" or self.op.init is None or set(declared) <= set(derived)
-            ):
+            if self._has_order(access, declared):
                 continue
             order = stir.OrderOp.get(access, [b for b in declared if not self.op.is_ancestor(b.owner)])
-            (Emitter.before(self.body.first_op) if self.body.first_op else Emitter(self.body.add_op)).add(
-                order
-            )
+            if self.body.first_op is None:
+                Emitter(self.body.add_op).add(order)
+            else:
+                Emitter.before(self.body.first_op).add(order)
 
 
 class InitFrame(BodyFrame):
-    def open(self, builder: IRBuilder) -> Any:
+    def open(self, builder: IRBuilder) -> Self:
         block = innermost(SBlockFrame, "T.init must stand directly in a block").op
         if block.init is not None:
             raise ScriptError("a block has one T.init")
@@ -285,24 +290,25 @@ class InitFrame(BodyFrame):
 class HintFrame(BodyFrame):
     """Groups statements under annotations, or under a hint that xtir has no use for."""
 
-    def __init__(self, annotations: Mapping[str, Any]) -> None:
+    def __init__(self, annotations: Mapping[str, object]) -> None:
         super().__init__()
         self.annotations = annotations_of(annotations)
 
-    def open(self, builder: IRBuilder) -> Any:
+    def open(self, builder: IRBuilder) -> Self:
         self.body = innermost(BodyFrame, "a statement cannot stand here").body
         if self.annotations:
             loop = lowering().emitter.add(tirx.ForOp.get("scope", const(1)))
-            loop.attributes, self.body = self.annotations, loop.body
+            loop.attributes = self.annotations
+            self.body = loop.body
         return self
 
 
 class IfFrame(IRBuilderFrame):
-    def __init__(self, condition: Any) -> None:
+    def __init__(self, condition: Operand) -> None:
         super().__init__()
         self.condition = _scalar_condition(condition)
 
-    def open(self, builder: IRBuilder) -> Any:
+    def open(self, builder: IRBuilder) -> Self:
         lower = lowering()
         self.op = lower.emitter.add(tirx.IfOp.get(lower.value(self.condition)))
         return self
@@ -313,27 +319,28 @@ class BranchFrame(BodyFrame):
         super().__init__()
         self.number = number
 
-    def open(self, builder: IRBuilder) -> Any:
+    def open(self, builder: IRBuilder) -> Self:
         branch = innermost(IfFrame, "T.Then and T.Else must stand directly in a T.If").op
         self.body = branch.regions[self.number].block
         return self
 
 
 class WhileFrame(LoopFrame):
-    def __init__(self, condition: Any) -> None:
+    def __init__(self, condition: Operand) -> None:
         super().__init__()
         self.condition = _scalar_condition(condition)
 
-    def open(self, builder: IRBuilder) -> Any:
+    def open(self, builder: IRBuilder) -> Self:
         emitter = lowering().emitter
         loop = emitter.add(tirx.WhileOp.get())
         header = lowering(emitter.into(loop.header))
         header.emitter.add(tirx.YieldOp.get(header.value(self.condition)))
-        self.body, self.exits = loop.body, Exits(loop)
+        self.body = loop.body
+        self.exits = Exits(loop)
         return self
 
 
-def _scalar_condition(value: Any) -> PrimExpr:
+def _scalar_condition(value: Operand) -> PrimExpr:
     condition = truth(value)
     if condition.lanes:
         raise ScriptError("a branch cannot depend on a vector; use T.Select")

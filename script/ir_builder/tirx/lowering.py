@@ -19,7 +19,7 @@ from xtir.dialects.errors import ScriptError
 from xtir.dialects.index import LANE, ZERO, Expr, Facts, const, maximum, minimum
 from xtir.dialects.index.expr import negate
 from xtir.dialects.indexed import var
-from xtir.script.ir_builder.tirx.expr import COMPARISONS, PrimExpr, Var, convert
+from xtir.script.ir_builder.tirx.expr import COMPARISONS, Operand, PrimExpr, Var, convert
 
 OPCODES: dict[str, tuple[str | None, str | None, str | None]] = {
     # floats, signed integers, unsigned integers
@@ -47,12 +47,22 @@ _INDEX_OPS = {*_RING, *_ORDERED, "cast", "ramp", "broadcast", "shl", "shr", "and
 _CONNECTIVES = {"and", "or", "not", "logical_and", "logical_or"}
 
 _MOST_CONDITIONS = 64
+_LONGEST_SHIFT = 30
 
 Mode = Literal["value", "comparison", "subscript"]
 
 
 def opcode_for(op: str, type: dtypes.DType) -> str | None:
-    return OPCODES[op][0 if type.is_float else 1 if type.kind == "int" else 2]
+    on_floats, on_signed, on_unsigned = OPCODES[op]
+    if type.is_float:
+        return on_floats
+    if type.kind == "int":
+        return on_signed
+    return on_unsigned
+
+
+def _is_integer(type: dtypes.DType) -> bool:
+    return not type.is_float and type is not BOOL
 
 
 def _chain(expr: PrimExpr, starts_with_operand: Callable[[PrimExpr], bool]) -> Iterator[PrimExpr]:
@@ -85,7 +95,9 @@ class Lowering:
         if isinstance(item, list | tuple):
             return tuple(map(self._number, item))
         if not isinstance(item, PrimExpr):
-            return repr(item) if isinstance(item, float) else item
+            if isinstance(item, float):
+                return repr(item)  # which tells -0.0 from 0.0
+            return item
         for link in _chain(item, lambda link: link.op in OPCODES and id(link) not in self._numbers):
             if id(link) not in self._numbers:
                 parts = id(link) if isinstance(link, Var) else self._number(link.args)
@@ -93,12 +105,15 @@ class Lowering:
                 self._numbers[id(link)] = link, self._forms.setdefault(form, len(self._forms))
         return self._numbers[id(item)][1]
 
-    def index(self, value: Any) -> Expr:
+    def index(self, value: Operand) -> Expr:
         """A subscript or an extent. What is not index arithmetic is computed, and becomes a variable."""
         expr = convert(value)
         if expr.type.is_float:
             raise ScriptError(f"an index must be an integer, but this is a {expr.type}")
-        return [self._index(link) for link in _chain(expr, self._is_new_sum)][-1]
+        *operands, _ = _chain(expr, self._is_new_sum)
+        for operand in operands:
+            self._index(operand)
+        return self._index(expr)
 
     def _is_new_sum(self, expr: PrimExpr) -> bool:
         if expr.op not in _RING or expr.type not in (INT32, INT64):
@@ -109,7 +124,8 @@ class Lowering:
         if (found := self.as_index(expr, "subscript")) is not None:
             return found
         # One statement stores nothing before its end, so `A[p[0] : p[0] + 4]` has one `p[0]`, and length 4.
-        if (number := self._number(expr)) not in self._subscripts:
+        number = self._number(expr)
+        if number not in self._subscripts:
             self._subscripts[number] = self._computed_index(expr)
         return self._subscripts[number]
 
@@ -118,8 +134,11 @@ class Lowering:
             a, b = map(self.index, expr.args)
             if not _is_too_large(expr.op, a, b):
                 return _RING[expr.op](a, b)
-        if expr.op in ("ramp", "broadcast"):
-            return self.index(expr.args[0]) + sum(self.index(a) * LANE.expr for a in expr.args[1:])
+        if expr.op == "broadcast":
+            return self.index(expr.args[0])
+        if expr.op == "ramp":
+            base, stride = map(self.index, expr.args)
+            return base + stride * LANE.expr
         computed = self.value(expr)
         if expr.type.kind != "int":
             computed = self.emitter.cast(computed, expr.type, INT64)
@@ -135,79 +154,89 @@ class Lowering:
 
     def as_index(self, expr: PrimExpr, mode: Mode) -> Expr | None:
         """`expr` as an index expression, if it is made of index variables only and cannot wrap."""
-        if expr.type.is_float or expr.type is BOOL:
+        if not _is_integer(expr.type):
             return None
-        for link in _chain(
-            expr, lambda link: link.op in _INDEX_OPS and (id(link), mode) not in self._indices
-        ):
-            if (id(link), mode) not in self._indices:
-                found = None if link.type.is_float or link.type is BOOL else self._as_index(link, mode)
-                exact = "value" if link.op == "cast" and link.type.bits < link.args[0].type.bits else mode
-                fits = found is not None and self._fits(found, link.type, exact)
-                self._indices[id(link), mode] = link, found if fits else None
+
+        def is_new(link: PrimExpr) -> bool:
+            return (id(link), mode) not in self._indices
+
+        for link in _chain(expr, lambda link: link.op in _INDEX_OPS and is_new(link)):
+            if is_new(link):
+                self._indices[id(link), mode] = link, self._exact_index(link, mode)
         return self._indices[id(expr), mode][1]
 
+    def _exact_index(self, expr: PrimExpr, mode: Mode) -> Expr | None:
+        if not _is_integer(expr.type):
+            return None
+        found = self._as_index(expr, mode)
+        if expr.op == "cast" and expr.type.bits < expr.args[0].type.bits:
+            mode = "value"  # the program asks for the narrow type, so it wraps anywhere
+        if found is None or not self._fits(found, expr.type, mode):
+            return None
+        return found
+
+    def _leaf(self, expr: PrimExpr) -> SSAValue:
+        if isinstance(expr, Var):
+            return self.size(expr)
+        return expr.args[0]
+
     def _as_index(self, expr: PrimExpr, mode: Mode) -> Expr | None:
-        op = expr.op
-        if op == "const":
-            return const(expr.args[0]) if abs(expr.args[0]) < 1 << 63 else None
-        if op in ("value", "size"):
-            value = self.size(expr) if isinstance(expr, Var) else expr.args[0]
-            return var(value).expr if value.type == INDEX else None
-        if op not in _INDEX_OPS:
+        if expr.op == "const" and abs(expr.args[0]) < 1 << 63:
+            return const(expr.args[0])
+        if expr.op in ("value", "size") and self._leaf(expr).type == INDEX:
+            return var(self._leaf(expr)).expr
+        if expr.op not in _INDEX_OPS:
             return None
-        operands = [self.as_index(a, mode) for a in expr.args]
-        a, b = operands[0], operands[-1]
-        if a is None or b is None or _is_too_large(op, a, b):
+        a = self.as_index(expr.args[0], mode)
+        b = self.as_index(expr.args[-1], mode)
+        if a is None or b is None or _is_too_large(expr.op, a, b):
             return None
-        if op in ("cast", "broadcast", "ramp"):
-            return a + b * LANE.expr if op == "ramp" else a
+        return self._combine(expr.op, a, b)
+
+    def _combine(self, op: str, a: Expr, b: Expr) -> Expr | None:
+        if op in ("cast", "broadcast"):
+            return a
+        if op == "ramp":
+            return a + b * LANE.expr
+        if op in _RING:
+            return _RING[op](a, b)
         if op.startswith("trunc") and min(self.limits.bounds(a)[0], self.limits.bounds(b)[0]) < 0:
             return None
-        if op in _RING or op in _ORDERED:
-            return (_RING | _ORDERED)[op](a, b)
+        if op in _ORDERED:
+            return _ORDERED[op](a, b)
         if b.terms or b.offset < 0:
             return None
-        if op == "and":
-            return a % (b + 1) if b.offset & (b.offset + 1) == 0 else None
-        return None if b.offset > 30 else a * (1 << b.offset) if op == "shl" else a // (1 << b.offset)
+        return _bitwise(op, a, b.offset)
 
     def conditions(self, expr: PrimExpr) -> list[Expr] | None:
         """A boolean expression as index conditions, if it compares index expressions only."""
         for link in _chain(expr, lambda link: link.op in _CONNECTIVES and id(link) not in self._conditions):
             if id(link) not in self._conditions:
-                found = self._as_conditions(link)
-                if found is not None:
-                    found = list(dict.fromkeys(c for c in found if c.terms or c.offset < 0))
-                    size = len(found) + sum(1 for c in found for _ in c.calls())
-                    found = found if size <= _MOST_CONDITIONS else None
-                self._conditions[id(link)] = link, found
+                self._conditions[id(link)] = link, _concise(self._as_conditions(link))
         return self._conditions[id(expr)][1]
 
     def _as_conditions(self, expr: PrimExpr) -> list[Expr] | None:
         op = expr.op
+        if op == "const" and expr.args[0]:
+            return []
         if op == "const":
-            return [] if expr.args[0] else [const(-1)]
+            return [const(-1)]
         if op in COMPARISONS:
             a, b = (self.as_index(arg, "comparison") for arg in expr.args)
             if a is None or b is None:
                 return None
-            equal = [a - b, b - a]
-            table = {"lt": [b - a - 1], "le": [b - a], "gt": [a - b - 1], "ge": [a - b], "eq": equal}
-            return negate(equal) if op == "ne" else table[op]
+            return _relation(op, a, b)
         if op not in _CONNECTIVES:
             return None
-        parts = [self.conditions(arg) for arg in expr.args]
-        first, last = parts[0], parts[-1]
+        first = self.conditions(expr.args[0])
+        last = self.conditions(expr.args[-1])
         if first is None or last is None:
             return None
         if op == "not":
             return negate(first)
-        return (
-            first + last
-            if op.endswith("and")
-            else [maximum(minimum(*first or [ZERO]), minimum(*last or [ZERO]))]
-        )
+        if op.endswith("and"):
+            return first + last
+        return [maximum(minimum(*first or [ZERO]), minimum(*last or [ZERO]))]
 
     def value(self, expr: PrimExpr) -> SSAValue:
         for link in _chain(expr, self._is_new_operation):
@@ -224,51 +253,70 @@ class Lowering:
         return self.as_index(expr, "value") is None
 
     def _value(self, expr: PrimExpr) -> SSAValue:
-        emit, op, type = self.emitter, expr.op, expr.type
+        op = expr.op
         if op == "const":
-            return emit.constant(expr.args[0], type)
-        if (own := getattr(expr, "emit", None)) is not None:  # a call, or a fact of a buffer's layout
-            return own(self)
+            return self.emitter.constant(expr.args[0], expr.type)
+        if (emit_itself := getattr(expr, "emit", None)) is not None:  # a call, or a fact of a buffer's layout
+            return emit_itself(self)
         if op == "broadcast":
-            return emit.broadcast(self.value(expr.args[0]), expr.lanes)
-        if type is BOOL and (conditions := self.conditions(expr)) is not None:
-            return emit.test(conditions, expr.lanes)
-        if (found := self.index(expr) if op == "ramp" else self.as_index(expr, "value")) is not None:
-            if not found.terms:
-                return emit.constant(found.offset, type, expr.lanes)
-            return emit.op("arith.index_cast", emit.index(found, expr.lanes), to=type.value)
+            return self.emitter.broadcast(self.value(expr.args[0]), expr.lanes)
+        if (found := self._index_arithmetic(expr)) is not None:
+            return found
         if op in ("value", "size"):
-            return self.size(expr) if isinstance(expr, Var) else expr.args[0]
+            return self._leaf(expr)
         if op == "load":
-            buffer, indices, mask = expr.args
-            buffer = buffer if isinstance(buffer, SSAValue) else self.size(buffer)  # a `te` tensor
-            places = [self.index(index) for index in indices]
-            return emit.value(
-                tirx.LoadOp.get(buffer, places, expr.lanes, None if mask is None else self.value(mask))
-            )
+            return self._load(expr)
         if op == "if_then_else" and not expr.args[0].lanes:
             return self._branch(expr, *expr.args)
         if op.startswith("logical_") and not expr.lanes and _reads_memory(expr.args[1]):
-            arms = (expr.args[1], convert(False)) if op == "logical_and" else (convert(True), expr.args[1])
-            return self._branch(expr, expr.args[0], *arms)
+            lhs, rhs = expr.args
+            if op == "logical_and":
+                return self._branch(expr, lhs, rhs, convert(False))
+            return self._branch(expr, lhs, convert(True), rhs)
         return self._apply(expr, [self.value(a) for a in expr.args if isinstance(a, PrimExpr)])
 
+    def _index_arithmetic(self, expr: PrimExpr) -> SSAValue | None:
+        """The value, if it is an index expression or a test of some."""
+        emit = self.emitter
+        if expr.type is BOOL and (conditions := self.conditions(expr)) is not None:
+            return emit.test(conditions, expr.lanes)
+        if expr.op == "ramp":
+            found = self.index(expr)
+        else:
+            found = self.as_index(expr, "value")
+        if found is None:
+            return None
+        if not found.terms:
+            return emit.constant(found.offset, expr.type, expr.lanes)
+        return emit.op("arith.index_cast", emit.index(found, expr.lanes), to=expr.type.value)
+
+    def _load(self, expr: PrimExpr) -> SSAValue:
+        buffer, indices, mask = expr.args
+        if not isinstance(buffer, SSAValue):  # a `te` tensor
+            buffer = self.size(buffer)
+        places = [self.index(index) for index in indices]
+        if mask is not None:
+            mask = self.value(mask)
+        return self.emitter.value(tirx.LoadOp.get(buffer, places, expr.lanes, mask))
+
     def _apply(self, expr: PrimExpr, operands: list[SSAValue]) -> SSAValue:
-        emit, op, type = self.emitter, expr.op.removeprefix("logical_"), expr.type
+        emit = self.emitter
+        op = expr.op.removeprefix("logical_")
+        type = expr.type
         source = expr.args[0].type
         if op in OPCODES:
             return emit.op(str(opcode_for(op, type)), *operands)
         if op in COMPARISONS and source.is_float:
-            return emit.op("arith.cmpf", *operands, predicate="une" if op == "ne" else f"o{op}")
+            return emit.op("arith.cmpf", *operands, predicate=_predicate(op, source))
         if op in COMPARISONS:
-            sign = "" if op in ("eq", "ne") else "s" if source.kind == "int" else "u"
-            return emit.op("arith.cmpi", *operands, predicate=sign + op)
+            return emit.op("arith.cmpi", *operands, predicate=_predicate(op, source))
         match op:
             case "cast":
                 return emit.cast(operands[0], source, type)
+            case "reinterpret" if source.value == type.value:
+                return operands[0]
             case "reinterpret":
-                same = source.value == type.value
-                return operands[0] if same else emit.op("arith.bitcast", operands[0], to=type.value)
+                return emit.op("arith.bitcast", operands[0], to=type.value)
             case "not":
                 return emit.op("arith.xori", operands[0], emit.constant(1, BOOL))
             case "select" | "if_then_else":
@@ -291,6 +339,48 @@ class Lowering:
         return branch.results[0]
 
 
+def _bitwise(op: str, value: Expr, bits: int) -> Expr | None:
+    """A shift by a constant, or `and` with a mask of low bits, as arithmetic."""
+    if op == "and":
+        if (bits + 1).bit_count() != 1:
+            return None
+        return value % (bits + 1)
+    if bits > _LONGEST_SHIFT:
+        return None
+    if op == "shl":
+        return value * (1 << bits)
+    return value // (1 << bits)
+
+
+def _relation(op: str, a: Expr, b: Expr) -> list[Expr]:
+    equal = [a - b, b - a]
+    if op == "ne":
+        return negate(equal)
+    return {"lt": [b - a - 1], "le": [b - a], "gt": [a - b - 1], "ge": [a - b], "eq": equal}[op]
+
+
+def _concise(conditions: list[Expr] | None) -> list[Expr] | None:
+    """Without repeats and those that always hold; None if they are still too many."""
+    if conditions is None:
+        return None
+    kept = list(dict.fromkeys(c for c in conditions if c.terms or c.offset < 0))
+    if len(kept) + sum(len(list(condition.calls())) for condition in kept) > _MOST_CONDITIONS:
+        return None
+    return kept
+
+
+def _predicate(op: str, type: dtypes.DType) -> str:
+    if type.is_float and op == "ne":
+        return "une"
+    if type.is_float:
+        return f"o{op}"
+    if op in ("eq", "ne"):
+        return op
+    if type.kind == "int":
+        return f"s{op}"
+    return f"u{op}"
+
+
 def _largest(expr: Expr) -> int:
     return max(2, abs(expr.offset), *map(abs, expr.terms.values()))
 
@@ -306,9 +396,11 @@ def _is_too_large(op: str, a: Expr, b: Expr) -> bool:
 
 
 def _reads_memory(expr: PrimExpr) -> bool:
-    pending, seen = [expr], set[int]()
+    pending = [expr]
+    seen: set[int] = set()
     while pending:
-        if (inner := pending.pop()).op == "load":
+        inner = pending.pop()
+        if inner.op == "load":
             return True
         if id(inner) not in seen:
             seen.add(id(inner))

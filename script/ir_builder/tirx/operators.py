@@ -6,7 +6,7 @@ import builtins
 import math
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
-from typing import Any
+from typing import Any, NoReturn
 
 from xtir.dialects import dtypes, scalar
 from xtir.dialects.dtypes import DType
@@ -15,7 +15,18 @@ from xtir.dialects.target import Target
 from xtir.dialects.tirx.values import COMBINERS
 from xtir.script.ir_builder.tirx import expr
 from xtir.script.ir_builder.tirx.buffers import checked_lanes
-from xtir.script.ir_builder.tirx.expr import PrimExpr, Var, binary, choice, constant, convert, split_dtype
+from xtir.script.ir_builder.tirx.expr import (
+    DTypeLike,
+    Operand,
+    PrimExpr,
+    Var,
+    binary,
+    choice,
+    constant,
+    convert,
+    dtype_name,
+    split_dtype,
+)
 from xtir.script.ir_builder.tirx.lowering import OPCODES, opcode_for
 
 
@@ -26,10 +37,14 @@ class TypeName:
         self.type = type
         self.lanes = lanes
 
-    def __call__(self, value: Any = None, *, is_size_var: builtins.bool = False) -> PrimExpr:
+    def __call__(self, value: Operand | None = None, *, is_size_var: builtins.bool = False) -> PrimExpr:
         if self.lanes:
-            converted = TypeName(self.type)(convert(value) if value is None else value)
-            return converted if converted.lanes == self.lanes else Broadcast(converted, self.lanes)
+            if value is None:
+                raise ScriptError(f"T.{self} needs a value: a parameter or a size cannot be a vector")
+            converted = TypeName(self.type)(value)
+            if converted.lanes == self.lanes:
+                return converted
+            return Broadcast(converted, self.lanes)
         if value is None:
             return Var("", self.type)
         if isinstance(value, str) and self.type.is_float:
@@ -42,7 +57,7 @@ class TypeName:
         return expr.cast(value, self.type)
 
     def __str__(self) -> str:
-        return f"{self.type}x{self.lanes}" if self.lanes else self.type.name
+        return dtype_name(self.type, self.lanes)
 
 
 class Let:
@@ -54,21 +69,24 @@ class Let:
     def __getitem__(self, type: Any) -> Let:
         return Let(type)
 
-    def __iter__(self) -> Any:
+    def __iter__(self) -> NoReturn:
         raise ScriptError("T.let is an annotation")  # Python would call __getitem__ for ever
 
 
-def _unified(values: Sequence[Any]) -> list[PrimExpr]:
-    common = reduce(lambda a, b: expr.unify(a, b)[0], values)
+def _unified(values: Sequence[Operand]) -> list[PrimExpr]:
+    common = values[0]
+    for value in values[1:]:
+        common, _ = expr.unify(common, value)
     return [expr.cast(value, convert(common).type) for value in values]
 
 
 def _function(name: str) -> Callable[..., PrimExpr]:
     arity = {"pow": 2, "atan2": 2, "copysign": 2, "fmod": 2, "fma": 3}.get(name, 1)
 
-    def call(*values: Any, dtype: Any = None) -> PrimExpr:
+    def call(*values: Operand, dtype: DTypeLike | None = None) -> PrimExpr:
         if len(values) != arity:
-            raise ScriptError(f"T.{name} takes {arity} argument{'s' * (arity > 1)}")
+            noun = "argument" if arity == 1 else "arguments"
+            raise ScriptError(f"T.{name} takes {arity} {noun}")
         operands = _unified(values)
         if not operands[0].type.is_float:
             if name == "fmod":
@@ -87,26 +105,30 @@ def func_gen(name: str) -> TypeName:
     return TypeName(*split_dtype({"boolean": "bool"}.get(name.lower(), name.lower())))
 
 
-def _bit_count(opcode: str, value: Any) -> PrimExpr:
+def _bit_count(opcode: str, value: Operand) -> PrimExpr:
     operand = convert(value)
     if operand.type.is_float:
         raise ScriptError(f"expected an integer, found a {operand.type}")
     return PrimExpr(opcode, [operand], operand.type)
 
 
-def abs(value: Any) -> PrimExpr:
+def abs(value: Operand) -> PrimExpr:
     operand = convert(value)
     if operand.type.is_float:
         return PrimExpr("math.absf", [operand], operand.type)
-    return binary("max", operand, -operand) if operand.type.kind == "int" else operand
+    if operand.type.kind == "int":
+        return binary("max", operand, -operand)
+    return operand
 
 
-def _floats(*values: Any) -> list[PrimExpr]:
+def _floats(*values: Operand) -> list[PrimExpr]:
     operands = _unified(values)
-    return operands if operands[0].type.is_float else [expr.cast(v, "float32") for v in operands]
+    if operands[0].type.is_float:
+        return operands
+    return [expr.cast(operand, "float32") for operand in operands]
 
 
-def hypot(x: Any, y: Any) -> PrimExpr:
+def hypot(x: Operand, y: Operand) -> PrimExpr:
     """`sqrt(x * x + y * y)`, scaled so that the squares neither overflow nor vanish."""
     a, b = map(abs, _floats(x, y))
     zero, one, infinity = (constant(number, a.type) for number in (0, 1, math.inf))
@@ -116,29 +138,31 @@ def hypot(x: Any, y: Any) -> PrimExpr:
     return choice("select", (a == infinity) | (b == infinity), infinity, length)
 
 
-def ldexp(x: Any, exponent: Any) -> PrimExpr:
+def ldexp(x: Operand, exponent: Operand) -> PrimExpr:
     """`x * 2 ** exponent`."""
     (value,) = _floats(x)
     if convert(exponent).type is dtypes.INT32:
         return PrimExpr("tirx.ldexp", [value, convert(exponent)], value.type)
     # The power is applied in two halves, as it may be out of range by itself.
     power = expr.cast(exponent, dtypes.FLOAT64)
-    half, exp2 = _function("floor")(power * 0.5), _function("exp2")
+    half = _function("floor")(power * 0.5)
+    exp2 = _function("exp2")
     return expr.cast(expr.cast(value, dtypes.FLOAT64) * exp2(half) * exp2(power - half), value.type)
 
 
-def nextafter(x: Any, toward: Any) -> PrimExpr:
+def nextafter(x: Operand, toward: Operand) -> PrimExpr:
     """The neighbour of `x` in the direction of `toward`."""
     a, b = _floats(x, toward)
     integer = dtypes.named(f"int{a.type.bits}")
-    one, zero = constant(1, integer), expr.zero(a)
+    one = constant(1, integer)
+    zero = expr.zero(a)
     step = choice("select", (a < b) ^ (a > zero), -one, one)
     least = _function("copysign")(reinterpret(a.type, one), b)
     moved = choice("select", a == zero, least, reinterpret(a.type, reinterpret(integer, a) + step))
     return choice("select", (a != a) | (b != b), a + b, choice("select", a == b, b, moved))
 
 
-def dot4(sums: Any, unsigned: Any, signed: Any) -> PrimExpr:
+def dot4(sums: Operand, unsigned: Operand, signed: Operand) -> PrimExpr:
     """Adds to each int32 lane the dot product of four uint8 with its own four int8."""
     operands = [convert(operand) for operand in (sums, unsigned, signed)]
     lanes = operands[0].lanes
@@ -147,25 +171,28 @@ def dot4(sums: Any, unsigned: Any, signed: Any) -> PrimExpr:
     return PrimExpr("dot4", operands, dtypes.INT32, lanes)
 
 
-def exp10(x: Any) -> PrimExpr:
+def exp10(x: Operand) -> PrimExpr:
     (exponent,) = _floats(x)
     return _function("pow")(constant(10, exponent.type), exponent)
 
 
-def ceildiv(lhs: Any, rhs: Any) -> PrimExpr:
+def ceildiv(lhs: Operand, rhs: Operand) -> PrimExpr:
     a, b = expr.unify(lhs, rhs)
     return (a + b - constant(1, a.type)) // b
 
 
-def div(lhs: Any, rhs: Any) -> PrimExpr:
+def div(lhs: Operand, rhs: Operand) -> PrimExpr:
     """Division that truncates on integers."""
     a, b = expr.unify(lhs, rhs)
-    return binary("div" if a.type.is_float else "truncdiv", a, b)
+    if a.type.is_float:
+        return binary("div", a, b)
+    return binary("truncdiv", a, b)
 
 
-def reinterpret(dtype: Any, value: Any) -> PrimExpr:
+def reinterpret(dtype: DTypeLike, value: Operand) -> PrimExpr:
     """The same bits as another type."""
-    operand, type = convert(value), split_dtype(dtype)[0]
+    operand = convert(value)
+    type, _ = split_dtype(dtype)
     if operand.type.bits != type.bits:
         raise ScriptError(
             f"{operand.type} and {type} differ in size, so one cannot be reinterpreted as the other"
@@ -175,19 +202,21 @@ def reinterpret(dtype: Any, value: Any) -> PrimExpr:
     return PrimExpr("reinterpret", [operand], type)
 
 
-def if_then_else(condition: Any, if_true: Any, if_false: Any, dtype: Any = None) -> PrimExpr:
+def if_then_else(
+    condition: Operand, if_true: Operand, if_false: Operand, dtype: DTypeLike | None = None
+) -> PrimExpr:
     """Evaluates only the chosen operand; `T.Select` evaluates both."""
     return choice("if_then_else", condition, if_true, if_false)
 
 
-def Broadcast(value: Any, lanes: Any) -> PrimExpr:
+def Broadcast(value: Operand, lanes: object) -> PrimExpr:
     operand = convert(value)
     if operand.lanes:
         raise ScriptError(f"only a scalar can be broadcast, but this is a {operand.dtype}")
     return PrimExpr("broadcast", [operand], operand.type, checked_lanes(lanes))
 
 
-def Shuffle(vectors: Sequence[Any], indices: Sequence[int]) -> PrimExpr:
+def Shuffle(vectors: Sequence[Operand], indices: Sequence[int]) -> PrimExpr:
     """Lanes picked from one or two vectors of the same type."""
     if not 1 <= len(vectors) <= 2:
         raise ScriptError("T.Shuffle takes one or two vectors")
@@ -197,21 +226,30 @@ def Shuffle(vectors: Sequence[Any], indices: Sequence[int]) -> PrimExpr:
     return PrimExpr("shuffle", [a, b, [int(i) for i in indices]], a.type, checked_lanes(len(indices)))
 
 
-def vector_reduce(combiner: str, vector: Any) -> PrimExpr:
+def vector_reduce(combiner: str, vector: Operand) -> PrimExpr:
     """The lanes combined by "add", "mul", "min", "max", "and", "or" or "xor", in any grouping."""
     operand = convert(vector)
-    opcode = opcode_for(combiner, operand.type) if combiner in OPCODES else None
-    if opcode not in COMBINERS:
+    if combiner not in OPCODES or opcode_for(combiner, operand.type) not in COMBINERS:
         raise ScriptError(f"{combiner!r} cannot combine lanes of {operand.type}")
-    return PrimExpr("reduce", [operand, opcode], operand.type, 0)
+    return PrimExpr("reduce", [operand, opcode_for(combiner, operand.type)], operand.type, 0)
 
 
-def _limit(which: int, dtype: Any) -> PrimExpr:
+def min_value(dtype: DTypeLike) -> PrimExpr:
     type = dtypes.named(dtype)
-    return constant(type.limits[which], type)
+    return constant(type.limits[0], type)
 
 
-def _fold(op: str, first: Any, second: Any, *rest: Any) -> PrimExpr:
+def max_value(dtype: DTypeLike) -> PrimExpr:
+    type = dtypes.named(dtype)
+    return constant(type.limits[1], type)
+
+
+def isnan(x: Operand) -> PrimExpr:
+    operand = convert(x)
+    return binary("ne", operand, operand)
+
+
+def _fold(op: str, first: Operand, second: Operand, *rest: Operand) -> PrimExpr:
     return reduce(partial(binary, op), rest, binary(op, first, second))
 
 
@@ -242,11 +280,11 @@ NAMES: dict[str, Any] = {
     "nearbyint": _function("round"),
     "min": partial(_fold, "min"),
     "max": partial(_fold, "max"),
-    "min_value": partial(_limit, 0),
-    "max_value": partial(_limit, 1),
+    "min_value": min_value,
+    "max_value": max_value,
     "infinity": lambda dtype: constant(math.inf, dtypes.named(dtype)),
     **{f.__name__: f for f in (ceildiv, dot4, exp10, hypot, ldexp, nextafter)},
-    "isnan": lambda x: (operand := convert(x)) != operand,
+    "isnan": isnan,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,
     "popcount": partial(_bit_count, "math.ctpop"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -19,12 +19,15 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import ScriptError
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.names import set_name
-from xtir.script.ir_builder.base import IRBuilder
+from xtir.script.ir_builder.attributes import annotations_of, plain
+from xtir.script.ir_builder.base import IRBuilder, listed
 from xtir.script.ir_builder.tirx import frames
 from xtir.script.ir_builder.tirx.buffers import BufferRegion, BufferValue, LocalScalar
-from xtir.script.ir_builder.tirx.calls import Call
+from xtir.script.ir_builder.tirx.calls import ExternalCall
 from xtir.script.ir_builder.tirx.expr import (
     AxisValue,
+    DTypeLike,
+    Operand,
     PrimExpr,
     Value,
     Var,
@@ -62,9 +65,11 @@ def func_ret(ret_type: Any) -> Any:
 def frame_scope(frames: Any) -> Iterator[Any]:
     """Open a list of frames, each inside the one before. Gives their targets; for one frame, its own."""
     with ExitStack() as stack:
-        several = isinstance(frames, list | tuple)
-        targets = [stack.enter_context(frame) for frame in (frames if several else [frames])]
-        yield targets[0] if len(targets) == 1 else tuple(targets)
+        targets = [stack.enter_context(frame) for frame in listed(frames)]
+        if len(targets) == 1:
+            yield targets[0]
+        else:
+            yield tuple(targets)
 
 
 _BLOCK_SUFFIX = ContextVar("block_suffix", default="")
@@ -84,22 +89,31 @@ def func_name(name: str) -> None:
     function_frame().rename(name)
 
 
-def func_attr(attrs: Mapping[str, Any]) -> None:
+def func_attr(attrs: Mapping[str, object]) -> None:
     """Add attributes to the function."""
-    for key, value in frames.annotations_of(attrs).items():
+    for key, value in annotations_of(attrs).items():
         set_function_attribute(function_frame().op, key, value)
 
 
-def _bounds(start: Any, stop: Any, dtype: Any) -> tuple[Any, Any]:
-    start, stop = (0, start) if stop is None else (start, stop)
-    return (start, stop) if dtype is None else (cast(start, dtype), cast(stop, dtype))
+def _bounds(start: Operand, stop: Operand | None, dtype: DTypeLike | None) -> tuple[Operand, Operand]:
+    if stop is None:
+        return _bounds(0, start, dtype)
+    if dtype is None:
+        return start, stop
+    return cast(start, dtype), cast(stop, dtype)
 
 
-def _loop(kind: str) -> Any:
+def _loop(kind: str) -> Callable[..., ForFrame]:
     def loop(
-        start: Any, stop: Any = None, *, annotations: Any = None, step: Any = None, dtype: Any = None
+        start: Operand,
+        stop: Operand | None = None,
+        *,
+        annotations: Mapping[str, object] | None = None,
+        step: Operand | None = None,
+        dtype: DTypeLike | None = None,
     ) -> ForFrame:
-        step = 1 if step is None else step
+        if step is None:
+            step = 1
         return ForFrame([LoopSpec(*_bounds(start, stop, dtype), step, kind, None, annotations)])
 
     loop.__doc__ = f"A {kind} loop over `range(start)` or `range(start, stop, step)`."
@@ -110,11 +124,17 @@ serial, parallel, vectorized, unroll = map(_loop, ("serial", "parallel", "vector
 
 
 def thread_binding(
-    start: Any, stop: Any = None, thread: str | None = None, *, annotations: Any = None, step: Any = 1
+    start: Operand,
+    stop: Any = None,
+    thread: str | None = None,
+    *,
+    annotations: Mapping[str, object] | None = None,
+    step: Any = 1,
 ) -> ForFrame:
     """A loop over a GPU thread axis. On the CPU it runs in order."""
     if thread is None and isinstance(stop, str):
-        stop, thread = None, stop
+        thread = stop
+        stop = None
     if not isinstance(thread, str):
         raise ScriptError('T.thread_binding needs a thread, such as thread="threadIdx.x"')
     return ForFrame([LoopSpec(*_bounds(start, stop, None), step, "thread_binding", thread, annotations)])
@@ -128,21 +148,25 @@ class EnvThread(Var):
         self.thread_tag = thread_tag
 
 
-def env_thread(thread_tag: str, dtype: Any = "int32") -> EnvThread:
+def env_thread(thread_tag: str, dtype: DTypeLike = "int32") -> EnvThread:
     return EnvThread(thread_tag)
+
+
+_THREAD_AXIS = re.compile(r"(blockIdx|threadIdx|vthread)\.[xyz]|vthread")
 
 
 class LaunchFrame(ForFrame):
     """Without `with`, it is around the statements that follow it."""
 
-    def __init__(self, thread: str | EnvThread, extent: Any) -> None:
-        self.variable = thread if isinstance(thread, EnvThread) else None
-        axis = thread.thread_tag if isinstance(thread, EnvThread) else thread
-        if not isinstance(axis, str) or not re.fullmatch(
-            r"(blockIdx|threadIdx|vthread)\.[xyz]|vthread", axis
-        ):
-            raise ScriptError(f'T.launch_thread needs a thread such as "threadIdx.x", not {axis!r}')
-        super().__init__([LoopSpec(0, extent, 1, "thread_binding" if axis[0] == "v" else "launch", axis)])
+    def __init__(self, thread: str | EnvThread, extent: Operand) -> None:
+        self.variable: EnvThread | None = None
+        if isinstance(thread, EnvThread):
+            self.variable = thread
+            thread = thread.thread_tag
+        if not isinstance(thread, str) or not _THREAD_AXIS.fullmatch(thread):
+            raise ScriptError(f'T.launch_thread needs a thread such as "threadIdx.x", not {thread!r}')
+        kind = "thread_binding" if thread.startswith("vthread") else "launch"
+        super().__init__([LoopSpec(0, extent, 1, kind, thread)])
 
     def open(self, builder: IRBuilder) -> Any:
         counter = super().open(builder)
@@ -157,20 +181,26 @@ class LaunchFrame(ForFrame):
         frames.function_frame().bound.pop(self.variable, None)
 
 
-def launch_thread(thread: str | EnvThread, extent: Any) -> LaunchFrame:
+def launch_thread(thread: str | EnvThread, extent: Operand) -> LaunchFrame:
     """Threads that run the statements together, and may meet at `T.tvm_storage_sync`."""
     return LaunchFrame(thread, extent)
 
 
-def grid(*extents: Any, dtype: Any = None) -> ForFrame:
+def grid(*extents: Any, dtype: DTypeLike | None = None) -> ForFrame:
     """A nest of serial loops; an extent may be a pair `(start, length)`."""
     if not extents:
         raise ScriptError("T.grid needs at least one extent")
-    ranges = [(e[0], e[0] + e[1]) if isinstance(e, tuple | list) else (0, e) for e in extents]
-    return ForFrame([LoopSpec(*_bounds(start, stop, dtype)) for start, stop in ranges])
+    specs: list[LoopSpec] = []
+    for extent in extents:
+        if isinstance(extent, tuple | list):
+            start, length = extent
+            specs.append(LoopSpec(*_bounds(start, start + length, dtype)))
+        else:
+            specs.append(LoopSpec(*_bounds(extent, None, dtype)))
+    return ForFrame(specs)
 
 
-def Range(begin: Any, end: Any) -> tuple[Any, Any]:
+def Range(begin: object, end: Any) -> tuple[Any, Any]:
     """The domain of an axis."""
     return begin, end
 
@@ -181,7 +211,9 @@ def sblock(name: str = "", no_realize: bool = False, exec_scope: str = "") -> SB
         raise ScriptError("the name of a block is a string")
     if exec_scope:
         raise ScriptError("a block has no exec_scope; bind its loops to threads")
-    return SBlockFrame(name + _BLOCK_SUFFIX.get() * bool(name))
+    if name:
+        name += _BLOCK_SUFFIX.get()
+    return SBlockFrame(name)
 
 
 def _block(what: str) -> SBlockFrame:
@@ -193,12 +225,16 @@ def _add_axis(kind: str, start: Expr, stop: Expr, binding: PrimExpr, wide: bool)
     bound = block.in_loop_terms(block.outside().index(binding))
     variable = block.op.add_axis("v", kind, block.in_loop_terms(start), block.in_loop_terms(stop), bound)
     function_frame().set_range(variable, bound, bound)
-    return AxisValue(variable.value, INT64 if wide else function_frame().index_type(binding))
+    if wide:
+        return AxisValue(variable.value, INT64)
+    return AxisValue(variable.value, function_frame().index_type(binding))
 
 
 def _axis(kind: str) -> Any:
-    def declare(dom: Any, binding: Any, dtype: str = "int32") -> Value:
-        start, stop = dom if isinstance(dom, tuple | list) else (0, dom)
+    def declare(dom: Any, binding: Operand, dtype: str = "int32") -> Value:
+        if not isinstance(dom, tuple | list):
+            dom = (0, dom)
+        start, stop = dom
         lower = _block("an axis").outside()
         wide = function_frame().index_type(start, stop) is INT64 or dtype == "int64"
         return _add_axis(kind, lower.index(start), lower.index(stop), convert(binding), wide)
@@ -215,27 +251,31 @@ class axis:
     opaque = _axis("O")
 
     @staticmethod
-    def remap(kinds: str, bindings: Sequence[Any], dtype: str = "int32") -> Value | list[Value]:
+    def remap(kinds: str, bindings: Sequence[Operand], dtype: str = "int32") -> Value | list[Value]:
         """One axis for each loop variable, with the range of its loop."""
         if len(kinds) != len(bindings) or not set(kinds) <= set("SR"):
             raise ScriptError(
                 f"T.axis.remap needs one letter, S or R, for each of its {len(bindings)} loop variables"
             )
-        loops = {
-            v: op for f in IRBuilder.current().frames if isinstance(f, ForFrame) for v, op in f.loops.items()
-        }
+        loops: dict[SSAValue, tirx.ForOp] = {}
+        for frame in IRBuilder.current().frames:
+            if isinstance(frame, ForFrame):
+                loops |= frame.loops
         axes: list[Value] = []
         for kind, binding in zip(kinds, map(convert, bindings)):
             if binding.op != "value" or binding.args[0] not in loops:
                 raise ScriptError("T.axis.remap takes loop variables; use T.axis.spatial for an expression")
             loop = loops[binding.args[0]]
             axes.append(_add_axis(kind, loop.start, loop.stop, binding, dtype == "int64"))
-        return axes[0] if len(axes) == 1 else axes
+        if len(axes) == 1:
+            return axes[0]
+        return axes
 
 
-def where(predicate: Any) -> None:
+def where(predicate: Operand) -> None:
     """Run the block only where `predicate` holds."""
-    block, condition = _block("T.where"), truth(predicate)
+    block = _block("T.where")
+    condition = truth(predicate)
     lower = block.outside()
     conditions = lower.conditions(condition)
     if conditions is None:
@@ -247,50 +287,68 @@ def where(predicate: Any) -> None:
     block.op.set_axes(block.op.axes, [*block.op.predicate, *map(block.in_loop_terms, conditions)])
 
 
-def _box(region: Any, buffer: SSAValue, lower: Lowering) -> tuple[list[Expr], list[Expr]]:
-    if not isinstance(region, BufferRegion | PrimExpr):
+def _box(region: object, buffer: SSAValue, lower: Lowering) -> frames.Box:
+    if isinstance(region, BufferRegion):
+        indices: Sequence[Any] = region.indices
+    elif isinstance(region, PrimExpr):
+        indices = region.args[1]
+    else:
         return [ZERO] * len(shape_of(buffer)), list(shape_of(buffer))
-    indices = region.indices if isinstance(region, BufferRegion) else region.args[1]
-    ends = [map(lower.index, (i.start, i.stop) if isinstance(i, slice) else (i, i + 1)) for i in indices]
-    spans = [(start, stop - start) for start, stop in ends]
-    return [start for start, _ in spans], [size for _, size in spans]
+    origin: list[Expr] = []
+    sizes: list[Expr] = []
+    for index in indices:
+        if not isinstance(index, slice):
+            index = slice(index, convert(index) + 1)
+        start = lower.index(index.start)
+        origin.append(start)
+        sizes.append(lower.index(index.stop) - start)
+    return origin, sizes
 
 
-def _declare(access: str, regions: Sequence[Any]) -> None:
-    declared = _block(f"T.{access}").declared.setdefault(access, [])
+def _buffer_of(region: object, access: str) -> SSAValue:
+    if isinstance(region, BufferRegion | LocalScalar):
+        return region.buffer.value
+    if isinstance(region, BufferValue):
+        return region.value
+    if isinstance(region, PrimExpr) and region.op == "load":
+        return region.args[0]
+    raise ScriptError(f"T.{access} takes elements or slices of buffers")
+
+
+def _declare(access: str, regions: Sequence[object]) -> None:
+    block = _block(f"T.{access}")
+    declared = block.declared.setdefault(access, [])
     for region in regions:
         if isinstance(region, list | tuple):
             _declare(access, region)
             continue
-        given, region = region, region.buffer if isinstance(region, BufferRegion | LocalScalar) else region
-        if not isinstance(region, BufferValue) and getattr(region, "op", None) != "load":
-            raise ScriptError(f"T.{access} takes elements or slices of buffers")
-        buffer = region.value if isinstance(region, BufferValue) else region.args[0]
-        _block(f"T.{access}").regions.setdefault((access, buffer), []).append(partial(_box, given, buffer))
+        buffer = _buffer_of(region, access)
+        block.regions.setdefault((access, buffer), []).append(partial(_box, region, buffer))
         if buffer not in declared:
             declared.append(buffer)
 
 
-def reads(*regions: Any) -> None:
+def reads(*regions: object) -> None:
     """Number the buffers that the block reads. The regions themselves are derived from the body."""
     _declare("reads", regions)
 
 
-def writes(*regions: Any) -> None:
+def writes(*regions: object) -> None:
     """Number the buffers that the block writes. The regions themselves are derived from the body."""
     _declare("writes", regions)
 
 
-def sblock_attr(attrs: Mapping[str, Any]) -> None:
+def sblock_attr(attrs: Mapping[str, object]) -> None:
     """Annotate the enclosing block."""
-    annotations = frames.annotations_of(attrs)
+    annotations = annotations_of(attrs)
     if (block := IRBuilder.current().find(SBlockFrame)) is not None:
         block.op.attributes |= annotations
         return
     attributes = function_frame().op.attributes
     earlier = attributes.get(function.ROOT_ANNOTATIONS)
-    kept = earlier.data if isinstance(earlier, DictionaryAttr) else {}
-    attributes[function.ROOT_ANNOTATIONS] = DictionaryAttr({**kept, **annotations})
+    if isinstance(earlier, DictionaryAttr):
+        annotations = {**earlier.data, **annotations}
+    attributes[function.ROOT_ANNOTATIONS] = DictionaryAttr(annotations)
 
 
 def init() -> frames.InitFrame:
@@ -298,7 +356,7 @@ def init() -> frames.InitFrame:
     return frames.InitFrame()
 
 
-def If(condition: Any) -> frames.IfFrame:
+def If(condition: Operand) -> frames.IfFrame:
     return frames.IfFrame(condition)
 
 
@@ -310,11 +368,11 @@ def Else() -> frames.BranchFrame:
     return frames.BranchFrame(1)
 
 
-def While(condition: Any) -> frames.WhileFrame:
+def While(condition: Operand) -> frames.WhileFrame:
     return frames.WhileFrame(condition)
 
 
-def Assert(condition: Any, message: Any = "assertion failed") -> None:
+def Assert(condition: Operand, message: Any = "assertion failed") -> None:
     """End the call with an error unless `condition` holds."""
     if isinstance(message, tuple | list) and len(message) == 2:  # TVM prints (error class, [parts])
         message = "".join(map(str, message[1]))
@@ -322,23 +380,24 @@ def Assert(condition: Any, message: Any = "assertion failed") -> None:
     lower.emitter.add(tirx.AssertOp.get(lower.value(truth(condition)), str(message)))
 
 
-def check_index(index: Any, extent: Any, subject: str) -> None:
+def check_index(index: Operand, extent: Operand, subject: str) -> None:
     """End the call with an error unless `0 <= index < extent`."""
     lower = lowering()
     lower.emitter.add(tirx.CheckIndexOp.get(lower.index(index), lower.index(extent), str(subject)))
 
 
-def evaluate(value: Any) -> None:
+def evaluate(value: Operand) -> None:
     """Make a call for its effect. Any other expression has none."""
-    if isinstance(value, Call):
+    if isinstance(value, ExternalCall):
         value.emit_call(lowering(), None)
     elif value is not None:
         convert(value)
 
 
-def assume(condition: Any) -> None:
+def assume(condition: Operand) -> None:
     """A promise that nothing checks, for the pass `UseAssumeToReduceBranches`."""
-    lower, holds = lowering(), truth(condition)
+    lower = lowering()
+    holds = truth(condition)
     if not holds.lanes:
         lower.emitter.add(tirx.AssumeOp.create(operands=[lower.value(holds)]))
 
@@ -353,13 +412,13 @@ def undef(dtype: str = "int32") -> PrimExpr:
     return _Undefined("emitted", ["undef"], split_dtype(dtype)[0])
 
 
-def start_profile_intrinsic(id: Any) -> None:
+def start_profile_intrinsic(id: object) -> None:
     """Start the timer of this name or number."""
-    lowering().emitter.add(tirx.StartTimerOp.get(str(frames.plain(id))))
+    lowering().emitter.add(tirx.StartTimerOp.get(str(plain(id))))
 
 
-def end_profile_intrinsic(id: Any) -> None:
-    lowering().emitter.add(tirx.StopTimerOp.get(str(frames.plain(id))))
+def end_profile_intrinsic(id: object) -> None:
+    lowering().emitter.add(tirx.StopTimerOp.get(str(plain(id))))
 
 
 def _leave(word: str) -> None:
@@ -381,10 +440,13 @@ def continue_loop() -> None:
     _leave("continue")
 
 
-def static_assert(condition: Any, message: str = "") -> None:
+def static_assert(condition: Operand, message: str = "") -> None:
     """Refuse the program unless a Python value is true."""
-    if not condition:
-        raise ScriptError(f"static assertion failed{': ' * bool(message)}{message}")
+    if condition:
+        return
+    if message:
+        raise ScriptError(f"static assertion failed: {message}")
+    raise ScriptError("static assertion failed")
 
 
 _SCOPES = ("async_scope", "double_buffer_scope")
@@ -398,9 +460,15 @@ _DROPPED = (
 """A copy is complete when its statement ends, so there is nothing to wait for."""
 
 
-def attr(node_or_dict: Any, attr_key: str | None = None, value: Any = None) -> frames.HintFrame:
+def attr(node_or_dict: Any, attr_key: str | None = None, value: Operand | None = None) -> frames.HintFrame:
     """TVM's attribute statement. A scope becomes an annotated loop of one iteration; a pragma is dropped."""
-    keys = [str(key) for key in (node_or_dict if attr_key is None else [attr_key])]
-    for key in (key for key in keys if not key.startswith((*_DROPPED, *_SCOPES))):
-        raise ScriptError(f"T.attr is not supported with the key {key!r}, only with a pragma or {_SCOPES}")
+    if attr_key is None:
+        keys = [str(key) for key in node_or_dict]
+    else:
+        keys = [str(attr_key)]
+    for key in keys:
+        if not key.startswith((*_DROPPED, *_SCOPES)):
+            raise ScriptError(
+                f"T.attr is not supported with the key {key!r}, only with a pragma or {_SCOPES}"
+            )
     return frames.HintFrame({key: 1 for key in keys if key in _SCOPES})

@@ -1,0 +1,48 @@
+"""The addresses of elements, which only calls can take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from xdsl.ir import SSAValue
+
+from xtir.dialects import buffers, tirx
+from xtir.dialects.errors import ScriptError
+from xtir.dialects.index.expr import product
+from xtir.script.ir_builder.tirx.expr import Operand
+from xtir.script.ir_builder.tirx.lowering import Lowering
+
+READS_AND_WRITES = ("reads", "writes")
+_ACCESSES = {
+    **dict.fromkeys((1, "r"), ("reads",)),
+    **dict.fromkeys((2, "w"), ("writes",)),
+    **dict.fromkeys((3, "rw", "wr"), READS_AND_WRITES),
+}
+
+
+@dataclass(eq=False)
+class BufferPointer:
+    """The address of an element: at `indices`, or `offset` elements into the buffer."""
+
+    buffer: SSAValue
+    indices: Sequence[Operand] | None
+    offset: Operand = 0
+    access: Sequence[str] = READS_AND_WRITES
+
+    def emit(self, lower: Lowering) -> SSAValue:
+        if self.indices is not None:
+            places = [lower.index(index) for index in self.indices]
+        else:
+            flat = lower.index(self.offset)
+            shape = buffers.shape_of(self.buffer)
+            places = [flat // product(shape[axis + 1 :]) for axis in range(len(shape))]
+            for axis in range(1, len(shape)):
+                places[axis] %= shape[axis]
+        return lower.emitter.value(tirx.AddressOp.get(self.buffer, places))
+
+
+def pointer_into(buffer: SSAValue, access_mask: str | int, offset: Operand) -> BufferPointer:
+    if access_mask not in _ACCESSES:
+        raise ScriptError('the access of a pointer is "r", "w" or "rw"')
+    return BufferPointer(buffer, None, offset, _ACCESSES[access_mask])
