@@ -19,5 +19,5 @@ def get_all_dialects() -> dict[str, Callable[[], Dialect]]:
     """Factories for `Context.register_dialect`, by dialect name."""
     return {
         name: partial(_load, name)
-        for name in ("ir", "relax", "plan", "tirx", "stir", "sched", "llvmx", "nvvm")
+        for name in ("ir", "relax", "plan", "tirx", "stir", "gpux", "sched", "llvmx", "nvvm")
     }

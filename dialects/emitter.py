@@ -11,7 +11,6 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xtir.dialects import dtypes, edits, scalar, tirx
 from xtir.dialects.dtypes import DType
 from xtir.dialects.index import LANE, Expr, Var
-from xtir.dialects.tirx import intrinsics
 
 OpT = TypeVar("OpT", bound=Operation)
 
@@ -71,11 +70,6 @@ class Emitter:
 
     def test(self, conditions: Sequence[Expr], lanes: int = 0) -> SSAValue:
         return self.value(tirx.TestOp.get(conditions, lanes))
-
-    def intrinsic(self, name: str, *arguments: SSAValue | str) -> Any:
-        """Call one of `tirx.intrinsics`. Returns its result, if it has one."""
-        typed: Any = None if (number := intrinsics.typed_argument(name)) is None else arguments[number]
-        return self.add(tirx.CallOp.get(name, arguments, typed and typed.type, intrinsic=True)).result
 
     def guard(self, conditions: Sequence[Expr]) -> Emitter:
         """An emitter for code that runs only if `conditions` hold."""

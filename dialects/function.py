@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, TypeGuard
 
 from xdsl.dialects import arith, func
@@ -16,9 +18,10 @@ from xdsl.dialects.builtin import (
     UnrealizedConversionCastOp,
 )
 from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import buffers, dtypes, edits, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, gpux, scalar, tirx
 from xtir.dialects.dominance import first_undominated
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import XtirError
@@ -27,6 +30,7 @@ from xtir.dialects.indexed import var
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.names import name_of
 from xtir.dialects.tirx.memory import root_buffer
+from xtir.dialects.traits import Native
 
 SCALAR = "tirx.scalar"
 """On an index argument: the caller passes it, as an integer of this type."""
@@ -40,10 +44,10 @@ PLAN = "plan.interface"
 DEVICE_KERNEL = "tirx.is_global_func"
 """On a function: it runs on a GPU, and a host function launches it."""
 DEEPEST_NESTING = 100
-_ALLOWED = {
-    *scalar.OPS.values(), *tirx.TIRX.operations, *stir.STIR.operations,
-    arith.ConstantOp, func.ReturnOp, UnrealizedConversionCastOp,
-}  # fmt: skip
+_FROM_UPSTREAM = frozenset(
+    (*scalar.OPS.values(), arith.ConstantOp, func.ReturnOp, UnrealizedConversionCastOp)
+)
+"""The ops of xDSL's dialects that xtir computes with. They cannot be given the trait `Native`."""
 
 
 @dataclass(frozen=True)
@@ -135,6 +139,16 @@ def verify_op(op: Operation) -> None:
             )
 
 
+@cache
+def _is_known_kind(kind: type[Operation]) -> bool:
+    return kind in _FROM_UPSTREAM or kind.has_trait(Native)
+
+
+def is_known(op: Operation) -> bool:
+    """Whether xtir knows what an op of a kernel computes. Of any other, it knows only that it is pure."""
+    return _is_known_kind(type(op))
+
+
 def is_primitive(op: Operation) -> TypeGuard[func.FuncOp]:
     return isinstance(op, func.FuncOp) and PLAN not in op.attributes
 
@@ -143,16 +157,16 @@ def is_kernel(op: Operation) -> TypeGuard[func.FuncOp]:
     """Whether passes work on a function. They leave alone one that is written in other dialects."""
     if not is_primitive(op) or op.is_declaration:
         return False
-    if any(inner.name.startswith(("tirx.", "stir.")) for inner in op.body.walk()):
+    if any(inner.has_trait(Native) for inner in op.body.walk()):
         return True
-    return not op.function_type.outputs and all(type(inner) in _ALLOWED for inner in op.body.walk())
+    return not op.function_type.outputs and all(map(is_known, op.body.walk()))
 
 
 def is_private(op: Operation) -> bool:
     return op.properties.get("sym_visibility") == StringAttr("private")
 
 
-def check_launch(call: tirx.CallOp, kernel: func.FuncOp) -> None:
+def check_launch(call: gpux.LaunchOp, kernel: func.FuncOp) -> None:
     """A launch has an operand for each argument, symbolic sizes included."""
     if DEVICE_KERNEL not in kernel.attributes or tuple(call.operand_types) != kernel.body.block.arg_types:
         raise XtirError(f"{kernel.sym_name.data} is not a kernel that takes these arguments", call)
@@ -174,18 +188,29 @@ def check_supported(function: func.FuncOp) -> None:
                 raise VerifyException(f"the type {argument.type} is not supported")
         except VerifyException as error:
             raise XtirError(f"parameter {name_of(argument)} of {name}: {error}", function) from None
-    pending = [(op, 1) for op in function.body.ops]
+    check_supported_ops(function.body.ops)
+
+
+def check_supported_ops(ops: Iterable[Operation]) -> None:
+    pending = [(op, 1) for op in ops]
     while pending:
         op, depth = pending.pop()
         _check_op(op, depth)
         pending += [(inner, depth + 1) for region in op.regions for inner in region.ops]
 
 
+def _is_pure_function(op: Operation) -> bool:
+    if not op.has_trait(Pure) or op.regions or len(op.results) != 1:
+        return False
+    return all(map(dtypes.supported, op.operand_types))
+
+
 def _check_op(op: Operation, depth: int) -> None:
     if depth > DEEPEST_NESTING:
         raise XtirError(f"statements are nested more than {DEEPEST_NESTING} deep", op)
-    if type(op) not in _ALLOWED:
-        raise XtirError(f"{op.name} is not supported in a primitive function", op)
+    if not is_known(op) and not _is_pure_function(op):
+        remedy = "an op of another dialect must be Pure, have no regions, and give one number from numbers"
+        raise XtirError(f"{op.name} is not supported in a primitive function; {remedy}", op)
     if isinstance(op, buffers.ShapeOp):
         return
     if not all(map(dtypes.supported, op.result_types)):
@@ -193,8 +218,11 @@ def _check_op(op: Operation, depth: int) -> None:
     if isinstance(op, arith.ConstantOp) and scalar.constant_value(op.result) is None:
         raise XtirError("a constant must be a scalar; use tirx.broadcast for a vector", op)
     predicate = op.properties.get("predicate")
-    if isinstance(predicate, IntegerAttr) and not 0 <= predicate.value.data < len(
-        scalar.PREDICATES[scalar.opcode(op)]
+    predicates = scalar.PREDICATES.get(scalar.opcode(op), ())
+    if (
+        is_known(op)
+        and isinstance(predicate, IntegerAttr)
+        and not 0 <= predicate.value.data < len(predicates)
     ):
         raise XtirError(f"{predicate.value.data} is not a predicate of {scalar.opcode(op)}", op)
     if isinstance(op, UnrealizedConversionCastOp):

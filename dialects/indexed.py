@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Attribute, Block, BlockArgument, Data, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation, irdl_attr_definition, prop_def, var_operand_def
-from xdsl.parser import AttrParser, Parser
+from xdsl.parser import AttrParser, Parser, UnresolvedOperand
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
@@ -172,13 +172,16 @@ class IndexedOp(IRDLOperation):
             raise VerifyException(f"expected {count} index expressions, found {found}")
 
 
-def parse_value(parser: Parser) -> SSAValue:
-    """An operand that is already defined, so that its type need not be written."""
-    operand = parser.parse_unresolved_operand()
+def defined_value(parser: Parser, operand: UnresolvedOperand) -> SSAValue:
     values = parser.ssa_values.get(operand.operand_name)
     if values is None or operand.index >= len(values):
         parser.raise_error(f"%{operand.operand_name} is not defined before this use", operand.span)
     return values[operand.index]
+
+
+def parse_value(parser: Parser) -> SSAValue:
+    """An operand that is already defined, so that its type need not be written."""
+    return defined_value(parser, parser.parse_unresolved_operand())
 
 
 def reader(parser: Parser) -> Reader:

@@ -6,43 +6,45 @@ import bisect
 import re
 from collections.abc import Callable
 from functools import cache
+from typing import TypeVar
 
 from xdsl.context import Context
 from xdsl.dialects.builtin import UNKNOWN_LOC, FileLineColLoc, ModuleOp
-from xdsl.ir import Dialect, Operation
-from xdsl.parser import Parser
+from xdsl.ir import Attribute, Dialect, Operation
+from xdsl.parser import Parser, ParserState
 from xdsl.universe import Universe
 from xdsl.utils.exceptions import DiagnosticException, ParseError, VerifyException
+from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind, StringLiteral
 
 from xtir.dialects import get_all_dialects
 from xtir.dialects.errors import XtirError, location, remember_source
 
-# xDSL's pattern takes exponential time on a string that is not closed. This one never backtracks.
-MLIRLexer._unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
-_lex_string_literal = MLIRLexer._lex_string_literal
+T = TypeVar("T")
 
 
-def _lex_utf8_literal(self: MLIRLexer, start_pos: int) -> MLIRToken:
-    """xDSL prints a string as escaped UTF-8, but reads it back as bytes unless it is ASCII."""
-    token = _lex_string_literal(self, start_pos)
-    if token.kind is MLIRTokenKind.STRING_LIT:
-        return token
-    try:
-        StringLiteral.from_span(token.span).bytes_contents.decode()
-    except UnicodeDecodeError:
-        return token
-    return MLIRToken(MLIRTokenKind.STRING_LIT, token.span)
+class _Lexer(MLIRLexer):
+    # xDSL's pattern takes exponential time on a string that is not closed. This one never backtracks.
+    _unescaped_characters_regex = re.compile(r'"(?:[^"\\\n\v\f]++|\\(?:["nt\\]|[0-9A-Fa-f]{2}))*+"')
 
-
-MLIRLexer._lex_string_literal = _lex_utf8_literal
+    def _lex_string_literal(self, start_pos: int) -> MLIRToken:
+        """xDSL prints a string as escaped UTF-8, but reads it back as bytes unless it is ASCII."""
+        token = super()._lex_string_literal(start_pos)
+        if token.kind is MLIRTokenKind.STRING_LIT:
+            return token
+        try:
+            StringLiteral.from_span(token.span).bytes_contents.decode()
+        except UnicodeDecodeError:
+            return token
+        return MLIRToken(MLIRTokenKind.STRING_LIT, token.span)
 
 
 class _LocatingParser(Parser):
     def __init__(self, context: Context, text: str, filename: str) -> None:
+        super().__init__(context, "", filename)
+        self._parser_state = ParserState(_Lexer(Input(text, filename)))
         self.filename = filename
-        self.line_starts = [0, *(match.end() for match in re.finditer("\n", text))]
-        super().__init__(context, text, filename)
+        self.line_starts = _line_starts(text)
 
     def parse_operation(self) -> Operation:
         start = self.pos
@@ -61,6 +63,10 @@ class _LocatingParser(Parser):
         if op.location == UNKNOWN_LOC:
             op.location = _place(self.filename, self.line_starts, start)
         return op
+
+
+def _line_starts(text: str) -> list[int]:
+    return [0, *(match.end() for match in re.finditer("\n", text))]
 
 
 def _place(filename: str, line_starts: list[int], offset: int) -> FileLineColLoc:
@@ -86,14 +92,23 @@ def parse_mlir(text: str, filename: str = "<string>", context: Context | None = 
     remember_source(filename, text)
     if not text.strip():
         raise XtirError("the text is empty", location(filename, 1, 1))
-    parser = _LocatingParser.__new__(_LocatingParser)
+    return _parse(context or default_context(), text, filename, Parser.parse_module)
+
+
+def parse_attribute(text: str, filename: str = "<string>", context: Context | None = None) -> Attribute:
+    return _parse(context or default_context(), text, filename, Parser.parse_attribute)
+
+
+def _parse(context: Context, text: str, filename: str, rule: Callable[[Parser], T]) -> T:
     try:
-        parser.__init__(context or default_context(), text, filename)
-        return parser.parse_module()
+        parser = _LocatingParser(context, text, filename)
+        try:
+            return rule(parser)
+        except RecursionError:
+            parser.raise_error("the text is nested too deeply", parser.pos)
+        except ParseError:
+            raise
+        except (DiagnosticException, ValueError, OverflowError) as error:  # from an attribute's own checks
+            parser.raise_error(str(error), parser.pos)
     except ParseError as error:
-        message, offset = error.msg, error.span.start
-    except RecursionError:
-        message, offset = "the text is nested too deeply", parser.pos
-    except (DiagnosticException, ValueError, OverflowError) as error:  # from an attribute's own checks
-        message, offset = str(error), parser.pos
-    raise XtirError(message, _place(filename, parser.line_starts, offset))
+        raise XtirError(error.msg, _place(filename, _line_starts(text), error.span.start)) from None

@@ -5,10 +5,11 @@ from __future__ import annotations
 import gc
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import TypeVar, cast
 
-from xdsl.dialects import arith
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
+from xdsl.traits import IsTerminator, MemoryReadEffect, Pure
 
 from xtir.dialects import dtypes, edits, scalar, stir, tirx
 from xtir.dialects.buffers import is_buffer
@@ -19,14 +20,10 @@ from xtir.dialects.index import ONE, ZERO, Expr, Var
 from xtir.dialects.indexed import IndexedOp, pack, var
 from xtir.dialects.nodes import append_new, members_of, new_op
 from xtir.dialects.nodes import walk as walk
+from xtir.dialects.tirx.memory import AllocatesResult
 
 OpT = TypeVar("OpT", bound=Operation)
 
-_REMOVABLE = {
-    *scalar.OPS.values(), arith.ConstantOp, tirx.LoadOp, tirx.IndexOp, tirx.TestOp, tirx.BroadcastOp,
-    tirx.LanewiseOp, tirx.ShuffleOp, tirx.ReduceOp, tirx.AllocOp, tirx.ViewOp, tirx.ReshapeOp,
-    tirx.AddressOp, tirx.OffsetOp, tirx.Dot4Op, tirx.UndefOp,
-}  # fmt: skip
 _MOST_UNSCANNED_OBJECTS = 400_000
 
 
@@ -168,21 +165,32 @@ def is_statement(op: Operation) -> bool:
     return not op.results and not isinstance(op, tirx.YieldOp | tirx.AssumeShapeOp | stir.OrderOp)
 
 
+@cache
+def _is_pure_kind(kind: type[Operation]) -> bool:
+    """xDSL leaves the trait off some of `arith`'s ops, such as the divisions, which never trap in xtir."""
+    return kind in scalar.OPS.values() or (kind.has_trait(Pure) and not kind.has_trait(IsTerminator))
+
+
+@cache
+def _is_removable_kind(kind: type[Operation]) -> bool:
+    return _is_pure_kind(kind) or kind.has_trait(MemoryReadEffect) or kind.has_trait(AllocatesResult)
+
+
 def is_pure(op: Operation) -> bool:
     """Whether `op` computes a number from its operands alone, so that it may run anywhere."""
-    return type(op) in _REMOVABLE and not any(map(is_buffer, (*op.operands, *op.results)))
+    return _is_pure_kind(type(op)) and not any(map(is_buffer, (*op.operands, *op.results)))
 
 
 def is_dead(op: Operation) -> bool:
     """Whether `op` has no effect and nothing uses it."""
     if any(result.first_use is not None for result in op.results):
         return False
-    if isinstance(op, tirx.IfOp | tirx.ForOp):
-        inside = [inner for region in op.regions for inner in walk(region.block)]
-        return all(
-            type(inner) in _REMOVABLE or isinstance(inner, tirx.YieldOp | tirx.IfOp) for inner in inside
-        )
-    return type(op) in _REMOVABLE
+    if not isinstance(op, tirx.IfOp | tirx.ForOp):
+        return _is_removable_kind(type(op))
+    inside = walk(op)[1:]
+    return all(
+        isinstance(inner, tirx.YieldOp | tirx.IfOp) or _is_removable_kind(type(inner)) for inner in inside
+    )
 
 
 def remove_dead_code(root: Operation) -> None:

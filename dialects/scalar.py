@@ -15,7 +15,7 @@ from xdsl.irdl import IRDLOperation
 from xtir.dialects import dtypes, tirx
 from xtir.dialects.dtypes import DType
 from xtir.dialects.tirx.control import string
-from xtir.dialects.tirx.values import LANEWISE
+from xtir.dialects.tirx.vectors import LANEWISE
 
 FUNCTIONS = {
     name: f"math.{name}"

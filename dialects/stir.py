@@ -8,7 +8,6 @@ from typing import ClassVar, NamedTuple, Self
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Block, Dialect, Region, SSAValue
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_op_definition,
     lazy_traits_def,
     prop_def,
@@ -17,19 +16,23 @@ from xdsl.irdl import (
     var_operand_def,
 )
 from xdsl.parser import Parser
+from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.printer import Printer
 from xdsl.traits import HasParent, NoTerminator, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects import edits
 from xtir.dialects.buffers import checked_type
+from xtir.dialects.directives import Operands, parse_text
 from xtir.dialects.dominance import verify_outermost
 from xtir.dialects.dtypes import INDEX
 from xtir.dialects.index import ZERO, Expr, Var
-from xtir.dialects.indexed import IndexedOp, Syntax, parse_annotations, parse_body, parse_value, reader, var
+from xtir.dialects.indexed import IndexedOp, Syntax, parse_annotations, parse_body, reader, var
 from xtir.dialects.names import name_of, set_name
 from xtir.dialects.tirx import AccessOp, AllocOp, OpaqueAccessOp, ReshapeOp, ViewOp, is_write
 from xtir.dialects.tirx.control import string
+from xtir.dialects.tirx.values import fold_index_operands
+from xtir.dialects.traits import HasCanonicalizer, NativeOp
 
 DIM_ALIGN = "buffer_dim_align"
 """A block annotation: `[write index, axis, factor, offset]` for each stride that `storage_align` has set."""
@@ -57,7 +60,7 @@ class Axis(NamedTuple):
 
 
 @irdl_op_definition
-class BlockOp(IndexedOp):
+class BlockOp(IndexedOp, NativeOp, HasCanonicalizer):
     """A named computation over axes that are bound to expressions of the enclosing loops.
 
         stir.block "C" (S %vi < %n = %i0 * 32 + %i1, R %vk from 1 < 64 = %k) where %i0 * 32 + %i1 < %n { ... }
@@ -98,10 +101,11 @@ class BlockOp(IndexedOp):
     @property
     def axes(self) -> list[Axis]:
         exprs = self.exprs
-        return [
-            Axis(k, var(a), *exprs[3 * n : 3 * n + 3])
-            for n, (k, a) in enumerate(zip(self.kinds, self.body.args))
-        ]
+        axes: list[Axis] = []
+        for number, (kind, argument) in enumerate(zip(self.kinds, self.body.args)):
+            start, stop, binding = exprs[3 * number : 3 * number + 3]
+            axes.append(Axis(kind, var(argument), start, stop, binding))
+        return axes
 
     @property
     def predicate(self) -> tuple[Expr, ...]:
@@ -112,7 +116,8 @@ class BlockOp(IndexedOp):
         return next((op for op in self.body.ops if isinstance(op, InitOp)), None)
 
     def add_axis(self, name: str, kind: str, start: Expr, stop: Expr, binding: Expr) -> Var:
-        axes, predicate = self.axes, self.predicate
+        axes = self.axes
+        predicate = self.predicate
         argument = edits.insert_argument(self.body, len(axes), INDEX)
         set_name(argument, name)
         self.set_axes([*axes, Axis(kind, var(argument), start, stop, binding)], predicate)
@@ -121,51 +126,71 @@ class BlockOp(IndexedOp):
     def set_axes(self, axes: Sequence[Axis], predicate: Sequence[Expr]) -> None:
         """Set the kinds, ranges and bindings of the body's arguments, in their order."""
         edits.set_property(self, "kinds", string("".join(axis.kind for axis in axes)))
-        self.set_exprs([*(e for axis in axes for e in axis[2:]), *predicate])
+        exprs = [expr for axis in axes for expr in (axis.start, axis.stop, axis.binding)]
+        self.set_exprs([*exprs, *predicate])
 
     def verify_op(self) -> None:
         if not set(self.kinds) <= set(AXIS_KINDS):
             raise VerifyException(f"the kind of an axis is one of {', '.join(AXIS_KINDS)}")
-        if self.body.arg_types != (INDEX,) * len(self.kinds) or len(self.index_exprs.data) < 3 * len(
-            self.kinds
-        ):
+        count = len(self.kinds)
+        if self.body.arg_types != (INDEX,) * count or len(self.index_exprs.data) < 3 * count:
             raise VerifyException("each axis needs an argument of type index, a start, a stop and a binding")
         verify_outermost(self)
 
+    def canonicalize(self, rewriter: PatternRewriter) -> None:
+        """Decide the conditions of the predicate that are constant."""
+        if fold_index_operands(self):
+            return
+        if any(not condition.terms and condition.offset < 0 for condition in self.predicate):
+            rewriter.erase(self)
+        else:
+            self.set_axes(self.axes, [condition for condition in self.predicate if condition.terms])
+
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        name, read = parser.parse_str_literal("block name"), reader(parser)
+        name = parse_text(parser, "the name of the block")
+        read = reader(parser)
+        kinds: list[str] = []
         exprs: list[Expr] = []
 
-        def axis() -> tuple[str, Parser.Argument]:
+        def parse_axis() -> Parser.Argument:
             kind = parser.parse_optional_identifier()
             if kind not in AXIS_KINDS:
                 parser.raise_error(f"expected the kind of an axis: {', '.join(AXIS_KINDS)}")
             argument = parser.parse_argument(expect_type=False).resolve(INDEX)
-            exprs.append(read.expr() if parser.parse_optional_keyword("from") else ZERO)
-            for symbol in "<=":
-                parser.parse_characters(symbol)
-                exprs.append(read.expr())
-            return kind, argument
+            start = ZERO
+            if parser.parse_optional_keyword("from"):
+                start = read.expr()
+            parser.parse_characters("<")
+            stop = read.expr()
+            parser.parse_characters("=")
+            kinds.append(kind)
+            exprs.extend([start, stop, read.expr()])
+            return argument
 
-        axes = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, axis) or []
+        arguments = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parse_axis) or []
         if parser.parse_optional_keyword("where"):
             exprs += read.conditions()
         annotations = parse_annotations(parser)
-        properties = {"name": StringAttr(name), "kinds": string("".join(kind for kind, _ in axes))}
-        op = cls.make(exprs, properties=properties, regions=[parse_body(parser, [a for _, a in axes])])
+        properties = {"name": StringAttr(name), "kinds": string("".join(kinds))}
+        op = cls.make(exprs, properties=properties, regions=[parse_body(parser, arguments)])
         op.attributes = annotations
         return op
 
     def print(self, printer: Printer) -> None:
         out = Syntax(printer)
+
+        def print_axis(axis: Axis) -> None:
+            out.write(axis.kind, " ", axis.var.value)
+            if axis.start != 0:
+                out.write(" from ", axis.start)
+            out.write(" < ", axis.stop, " = ", axis.binding)
+
         out.write(" ", self.block_name)
-        for number, axis in enumerate(self.axes):
-            out.write(", " if number else " (", f"{axis.kind} ", axis.var.value)
-            out.write(
-                *([" from ", axis.start] if axis.start != 0 else []), " < ", axis.stop, " = ", axis.binding
-            )
-        out.write(")" if self.kinds else "")
+        if self.kinds:
+            out.write(" ")
+            with printer.in_parens():
+                printer.print_list(self.axes, print_axis)
         if self.predicate:
             out.write(" where ")
             out.conditions(self.predicate)
@@ -174,7 +199,7 @@ class BlockOp(IndexedOp):
 
 
 @irdl_op_definition
-class InitOp(IRDLOperation):
+class InitOp(NativeOp):
     """Runs before the rest of its block whenever every reduce axis is at the start of its range.
 
     stir.init { ... }
@@ -218,7 +243,7 @@ class InitOp(IRDLOperation):
 
 
 @irdl_op_definition
-class OrderOp(IRDLOperation):
+class OrderOp(NativeOp):
     """Numbers the buffers that a block reads or writes, where that is not the order of their first accesses.
 
         stir.order "reads" (%B, %A)
@@ -231,6 +256,8 @@ class OrderOp(IRDLOperation):
     buffers = var_operand_def()
     access = prop_def(StringAttr)
     traits = traits_def(HasParent(BlockOp))
+    assembly_format = "$access ` ` `(` custom<Operands>($buffers, type($buffers)) `)` attr-dict"
+    custom_directives = (Operands,)
     ACCESSES: ClassVar[tuple[str, str]] = ("reads", "writes")
 
     @classmethod
@@ -243,16 +270,34 @@ class OrderOp(IRDLOperation):
         for buffer in self.buffers:
             checked_type(buffer)
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        access = parser.parse_str_literal()
-        return cls.get(
-            access, parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_value(parser))
-        )
 
-    def print(self, printer: Printer) -> None:
-        Syntax(printer).write(" ", self.access, " ")
-        printer.print_operands(self.buffers)
+def _outside_buffer(buffer: SSAValue, block: BlockOp) -> SSAValue | None:
+    """The buffer from outside `block` that `buffer` is, or is an alias of."""
+    while isinstance(buffer.owner, ViewOp | ReshapeOp) and block.is_ancestor(buffer.owner):
+        buffer = buffer.owner.source
+    if block.is_ancestor(buffer.owner):
+        return None
+    return buffer
+
+
+def _accessed_buffers(block: BlockOp) -> dict[str, list[SSAValue]]:
+    """The outside buffers under "reads" and "writes", by their first accesses. Those of an init come last."""
+    init = block.init
+    statements = sorted(block.body.ops, key=lambda op: op is init)
+    found: dict[str, dict[SSAValue, None]] = {"reads": {}, "writes": {}}
+    for statement in statements:
+        for op in statement.walk():
+            if not isinstance(op, AccessOp | OpaqueAccessOp):
+                continue
+            buffer = _outside_buffer(op.buffer, block)
+            if buffer is not None:
+                found["writes" if is_write(op) else "reads"][buffer] = None
+    return {access: list(buffers) for access, buffers in found.items()}
+
+
+def _ordered_buffers(block: BlockOp, access: str) -> list[SSAValue]:
+    orders = [op for op in block.body.ops if isinstance(op, OrderOp) and op.access.data == access]
+    return [buffer for op in orders for buffer in op.buffers]
 
 
 def block_buffers(block: BlockOp, access: str) -> list[SSAValue]:
@@ -260,20 +305,12 @@ def block_buffers(block: BlockOp, access: str) -> list[SSAValue]:
 
     As in TVM, a block with an init does not count as reading what it writes.
     """
-    found: dict[str, dict[SSAValue, None]] = {"reads": {}, "writes": {}}
-    init = block.init
-    for top in [*(op for op in block.body.ops if op is not init), *([init] if init else [])]:
-        for op in top.walk():
-            if isinstance(op, AccessOp | OpaqueAccessOp):
-                buffer = op.buffer
-                while isinstance(buffer.owner, ViewOp | ReshapeOp) and block.is_ancestor(buffer.owner):
-                    buffer = buffer.owner.source
-                if not block.is_ancestor(buffer.owner):
-                    found["writes" if is_write(op) else "reads"][buffer] = None
-    orders = [op for op in block.body.ops if isinstance(op, OrderOp)]
-    declared = [b for op in orders if op.access.data == access for b in op.buffers if b in found[access]]
-    hidden = [b for op in orders if op.access.data == f"hidden {access}" for b in op.buffers]
-    derived = [b for b in found[access] if access == "writes" or init is None or b not in found["writes"]]
+    accessed = _accessed_buffers(block)
+    derived = accessed[access]
+    declared = [buffer for buffer in _ordered_buffers(block, access) if buffer in derived]
+    if access == "reads" and block.init is not None:
+        derived = [buffer for buffer in derived if buffer not in accessed["writes"]]
+    hidden = _ordered_buffers(block, f"hidden {access}")
     return [buffer for buffer in dict.fromkeys(declared + derived) if buffer not in hidden]
 
 

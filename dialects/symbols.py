@@ -18,10 +18,11 @@ def load_library(path: str | os.PathLike[str]) -> None:
         raise XtirError(f"cannot load the library {error}") from None
 
 
-def require_host_code(op: tirx.CallOp) -> None:
-    if op.intrinsic is not None:
+def require_host_code(op: tirx.OpaqueOp) -> None:
+    if not isinstance(op, tirx.CallOp) or op.intrinsic is not None:
+        name, _ = op.as_call()
         remedy = 'compile for "cuda", with emulate=True to run here'
-        raise XtirError(f"{op.callee.data} is a GPU intrinsic, and has no form on the CPU; {remedy}", op)
+        raise XtirError(f"{name} is a GPU intrinsic, and has no form on the CPU; {remedy}", op)
 
 
 def find_function(op: tirx.CallOp) -> Any:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, edits, stir, tirx
+from xtir.dialects import buffers, edits, gpux, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError, warn
 from xtir.dialects.index import (
@@ -32,7 +32,6 @@ from xtir.dialects.rewriting import (
     move,
     replace_value,
 )
-from xtir.dialects.tirx import intrinsics
 from xtir.passes.analysis.accesses import (
     Access,
     Analysis,
@@ -73,7 +72,7 @@ def units_of(loop: tirx.ForOp) -> list[Unit]:
         timers += isinstance(op, tirx.StartTimerOp) - isinstance(op, tirx.StopTimerOp)
         if timers:  # all that one timer measures is one statement
             continue
-        unused_call = isinstance(op, tirx.CallOp) and all(r.first_use is None for r in op.results)
+        unused_call = isinstance(op, tirx.OpaqueOp) and all(r.first_use is None for r in op.results)
         if unused_call or is_statement(op) and not isinstance(op, tirx.CheckIndexOp | tirx.OpaqueAccessOp):
             units.append(Unit(ops, order=len(units)))
             ops = []
@@ -114,7 +113,7 @@ class Pipeline:
         written, found = {access.buffer for access in self.owner if access.writes}, list[Operation]()
         for op in reversed(earlier):
             if op in needed or isinstance(op, tirx.CheckIndexOp):
-                if find(op, tirx.CallOp) or any(a.buffer in written for a in self.analysis.accesses(op)):
+                if find(op, tirx.OpaqueOp) or any(a.buffer in written for a in self.analysis.accesses(op)):
                     raise XtirError(
                         "statements share a value that depends on what the loop writes; put it in a buffer",
                         op,
@@ -188,12 +187,12 @@ class Pipeline:
             for step in (start + part.var.expr * group + offset for offset in range(group)):
                 body = emitter.into(part.body)
                 if self.late and not inside.proves(first_use - 1 - step):  # one group of copies in each step
-                    body.intrinsic(intrinsics.WAIT, body.constant(min(self.late.values()) - 1, dtypes.INT32))
+                    body.add(gpux.WaitGroupOp.get(max(min(self.late.values()) - 1, 0)))
                 for unit in sorted(self.units, key=lambda unit: unit.order):
                     conditions = [stop - 1 - step, step - unit.stage, count - 1 - step + unit.stage]
                     self._place(unit, step - unit.stage, simplify_conditions(conditions, inside), body)
                 if self.late:
-                    body.intrinsic(intrinsics.COMMIT)
+                    body.add(gpux.CommitGroupOp())
             parts.append(part)
         erase(loop)
         return parts

@@ -1,5 +1,6 @@
 """What a package needs to add passes, primitives and rules of its own."""
 
+from xtir.dialects import dtypes
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import substitute
 from xtir.dialects.sched.arguments import (
@@ -15,6 +16,7 @@ from xtir.dialects.sched.arguments import (
     list_of,
 )
 from xtir.dialects.sched.base import SchedOp
+from xtir.dialects.traits import HasExpansion
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import obstacle
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
@@ -23,6 +25,6 @@ from xtir.schedule.dlight.rule import register_rule
 
 __all__ = [
     "BLOCK", "FLAG", "INTEGER", "LOOP", "LOOPS", "NUMBER", "STRING", "Analysis", "BlockType", "Emitter",
-    "FunctionPass", "LoopType", "OpPattern", "SchedOp", "Step", "apply_patterns", "list_of", "obstacle",
-    "primitive", "register_rule", "substitute",
+    "FunctionPass", "HasExpansion", "LoopType", "OpPattern", "SchedOp", "Step", "apply_patterns", "dtypes",
+    "list_of", "obstacle", "primitive", "register_rule", "substitute",
 ]  # fmt: skip

@@ -35,14 +35,14 @@ from xtir.backends.devices.kernel import LARGEST_LOCAL_BYTES, launch_of, sole_la
 from xtir.backends.llvm.abi import FAILURES
 from xtir.backends.llvm.code import integer, llvm_type
 from xtir.backends.llvm.convert import Body, Kernel, declarations
-from xtir.dialects import buffers, dtypes, function, nvvm, scalar, tirx
+from xtir.dialects import buffers, dtypes, function, gpux, nvvm, tirx
 from xtir.dialects.errors import XtirError
+from xtir.dialects.expansion import expanded
 from xtir.dialects.index import ZERO, maximum
 from xtir.dialects.index.expr import product
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find, walk
 from xtir.dialects.target import Target
-from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.intrinsics import WARP_SIZE
 from xtir.passes.analysis import threads
 from xtir.passes.analysis.threads import is_aligned_vector
@@ -79,7 +79,7 @@ class _KernelBody(Body):
         self._copied = {
             op.operands[0].owner: store
             for op in walk(kernel.source)
-            if tirx.is_intrinsic(op, intrinsics.ASYNC_COPY) and (store := self._asynchronous(op)) is not None
+            if isinstance(op, gpux.AsyncCopyOp) and (store := self._asynchronous(op)) is not None
         }
         """The stores that are asynchronous copies, by the op that would load their values."""
 
@@ -87,7 +87,7 @@ class _KernelBody(Body):
     def _slot(argument: SSAValue) -> Attribute:
         return nvvm.GLOBAL if buffers.is_buffer(argument) else i64
 
-    def _asynchronous(self, mark: tirx.CallOp) -> tirx.StoreOp | None:
+    def _asynchronous(self, mark: gpux.AsyncCopyOp) -> tirx.StoreOp | None:
         load, store = source_of(mark.operands[0]), mark.result and mark.result.get_user_of_unique_use()
         if load is None or not isinstance(store, tirx.StoreOp) or store.mask is not None:
             return None
@@ -130,12 +130,10 @@ class _KernelBody(Body):
         if isinstance(op, tirx.AddressOp):
             raise XtirError("a kernel cannot take the address of an element", op)
         user = op.results[0].get_user_of_unique_use()
-        if isinstance(op, tirx.LoadOp) and tirx.is_intrinsic(user, intrinsics.LDMATRIX):
+        if isinstance(op, tirx.LoadOp) and isinstance(user, gpux.LdMatrixOp):
             if self.get(op.buffer).type != nvvm.SHARED or op.mask is not None or not is_aligned_vector(op):
-                raise XtirError(
-                    f"{intrinsics.LDMATRIX} needs rows of shared memory that start on 16 bytes", op
-                )
-            type, transposed = llvm_type(op.value.type), user.arguments[1] == "trans"
+                raise XtirError("warp_ldmatrix needs rows of shared memory that start on 16 bytes", op)
+            type, transposed = llvm_type(op.value.type), user.is_transposed
             return warps.ldmatrix(self.code, self.memory.pointer(op), type, transposed)
         return super().value(op)
 
@@ -150,7 +148,7 @@ class _KernelBody(Body):
             self.loop(op, self.indices.value(op.start, type), self.indices.value(op.stop, type))
         elif (
             isinstance(op, tirx.StoreOp)
-            and tirx.is_intrinsic(mark := op.value.owner, intrinsics.ASYNC_COPY)
+            and isinstance(mark := op.value.owner, gpux.AsyncCopyOp)
             and ((source := mark.operands[0]).owner in self._copied)
         ):
             self._copy(source, op)
@@ -171,34 +169,30 @@ class _KernelBody(Body):
         modifier = nvvm.CacheModifier("cg" if size == WIDEST_BYTES else "ca")
         code.op(nvvm.AsyncCopyOp, operands, None, size=integer(size, i32), modifier=modifier)
 
-    def _call(self, op: tirx.CallOp) -> SSAValue:
-        code, name = self.code, op.callee.data
-        if name == intrinsics.ALLREDUCE:
+    def _call(self, op: tirx.OpaqueOp) -> SSAValue:
+        code, (name, _) = self.code, op.as_call()
+        if isinstance(op, gpux.AllreduceOp):
             raise XtirError(f"{name} has no instruction; run lower-thread-allreduce first", op)
-        if not tirx.is_intrinsic(op, *intrinsics.KNOWN - {intrinsics.KERNEL}):
-            remedy = "; for tensor cores, tensorize with the wmma intrinsics" * (op.intrinsic is not None)
+        if isinstance(op, tirx.CallOp | gpux.LaunchOp):
+            remedy = "; for tensor cores, tensorize with the wmma intrinsics" * ("intrinsic" in op.properties)
             raise XtirError(f"a kernel cannot call {name}{remedy}", op)
         given = [self.get(operand) for operand in op.operands]
-        if name in intrinsics.SHUFFLES:
-            return warps.shuffle(code, intrinsics.SHUFFLES[name], *given[:4])
-        if name == intrinsics.BARRIER:
-            whole = op.arguments != ["warp"]
-            return code.op(
-                *((nvvm.BarrierOp, []) if whole else (nvvm.WarpBarrierOp, [code.constant(-1, i32)])), None
-            )
-        if name == intrinsics.COMMIT:
-            return code.op(nvvm.CommitOp, [], None)
-        if name == intrinsics.WAIT:
-            return code.op(
-                nvvm.WaitOp, [], None, n=integer(max(scalar.constant_value(op.operands[0]), 0), i32)
-            )
-        if name == intrinsics.MMA:
-            return warps.mma(code, dtypes.of(op.operands[0].type), *given)
-        loaded = op.operands[0]
-        if name == intrinsics.LDMATRIX and not (
-            isinstance(loaded.owner, tirx.LoadOp) and loaded.has_one_use()
-        ):
-            raise XtirError(f"{name} takes a load that nothing else uses", op)
+        match op:
+            case gpux.ShuffleOp():
+                kind = {"xor": "bfly"}.get(op.kind.data, op.kind.data)
+                return warps.shuffle(code, kind, *given[:4])
+            case gpux.BarrierOp() if op.is_for_warp:
+                return code.op(nvvm.WarpBarrierOp, [code.constant(-1, i32)], None)
+            case gpux.BarrierOp():
+                return code.op(nvvm.BarrierOp, [], None)
+            case gpux.CommitGroupOp():
+                return code.op(nvvm.CommitOp, [], None)
+            case gpux.WaitGroupOp():
+                return code.op(nvvm.WaitOp, [], None, n=integer(op.pending.value.data, i32))
+            case gpux.MmaOp():
+                return warps.mma(code, dtypes.of(op.operands[0].type), *given)
+            case gpux.LdMatrixOp() if not (isinstance(op.row.owner, tirx.LoadOp) and op.row.has_one_use()):
+                raise XtirError(f"{name} takes a load that nothing else uses", op)
         return given[0]
 
 
@@ -212,6 +206,7 @@ def _promises(argument: SSAValue, nest: threads.LaunchNest) -> DictionaryAttr:
 
 
 def convert_kernel(source: FuncOp, target: Target) -> llvm.FuncOp:
+    source = expanded(source, keeps=lambda op: isinstance(op, gpux.GpuOp))
     kernel, nest = Kernel(source), sole_launch(source, ConvertTirxToNVVM.name)
     body = _KernelBody(kernel, nest)
     body.region(source.body.block)

@@ -12,9 +12,8 @@ from xdsl.ir import Attribute, SSAValue
 from xtir.backends.llvm.code import POINTER, integer
 from xtir.backends.llvm.indices import Indices
 from xtir.backends.llvm.memory import Memory
-from xtir.dialects import buffers, dtypes, tirx
+from xtir.dialects import buffers, dtypes, gpux, tirx
 from xtir.dialects.index import LANE, Expr, const, simplify
-from xtir.dialects.tirx import intrinsics
 from xtir.passes.analysis.accesses import is_vector
 from xtir.passes.analysis.threads import fits_32_bits, is_written
 
@@ -66,7 +65,7 @@ class DeviceMemory(Memory):
         type = dtypes.vector(self._element(op.buffer), width if width > 1 else 0)
         alignment = self._alignment(op, pointer, width)
         value = self.code.op(llvm.LoadOp, [pointer], type, alignment=alignment, ordering=integer(0))
-        is_marked = any(tirx.is_intrinsic(use.operation, intrinsics.LDG32) for use in op.value.uses)
+        is_marked = any(isinstance(use.operation, gpux.ReadOnlyOp) for use in op.value.uses)
         if is_marked and not is_written(op.buffer):
             value.owner.attributes["invariant"] = UnitAttr()  # a property upstream, which xDSL's op lacks
         return value

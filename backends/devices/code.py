@@ -9,7 +9,6 @@ from typing import Any
 
 from xdsl.dialects.builtin import UNKNOWN_LOC
 from xdsl.dialects.func import FuncOp
-from xdsl.parser import Parser
 
 from xtir.backends.cuda import convert as cuda
 from xtir.backends.devices.driver import check_host
@@ -21,7 +20,7 @@ from xtir.backends.runtime.binary import failures_of
 from xtir.dialects import function, plan
 from xtir.dialects.errors import location, location_of
 from xtir.dialects.indexed import ExprsAttr
-from xtir.dialects.parsing import default_context, parse_mlir
+from xtir.dialects.parsing import parse_attribute, parse_mlir
 from xtir.dialects.rewriting import find, walk
 from xtir.dialects.target import Target
 
@@ -100,7 +99,7 @@ class DeviceCode:
                 op.location = location(*at) if at else UNKNOWN_LOC
             code.hosts[name] = host
         for name, (symbol, launch, failures, first, second) in fields["kernels"].items():
-            sizes = Parser(default_context(), launch).parse_attribute()
+            sizes = parse_attribute(launch)
             assert isinstance(sizes, ExprsAttr)
             if target.kind == "opencl":
                 code.kernels[name] = OpenCLKernel(

@@ -18,13 +18,13 @@ from xtir.backends.devices.device import Device
 from xtir.backends.devices.kernel import DeviceKernel
 from xtir.backends.devices.mirror import Mirror
 from xtir.backends.devices.steps import HostKernel, StatusWord, Steps, Use
-from xtir.dialects import buffers, dtypes, function, plan, scalar, tirx
+from xtir.dialects import buffers, dtypes, function, gpux, plan, scalar, tirx
 from xtir.dialects.errors import BoundsError, ExecutionError, XtirError
 from xtir.dialects.executor.operations import compute
+from xtir.dialects.expansion import require_known
 from xtir.dialects.index import Expr
 from xtir.dialects.names import name_of
 from xtir.dialects.relax.recursion import DEEPEST_CALLS, TOO_DEEP, Frame, run_frames
-from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.memory import root_buffer
 
 _MOST_RECORDINGS = 256
@@ -203,8 +203,8 @@ class _PlanCall:
                 index, extent = map(self._index, op.exprs)
                 if not 0 <= index < extent:
                     raise BoundsError(f"index {index} is out of bounds for {op.subject.data}", op)
-            case tirx.CallOp():
-                self._launch_kernel(op, self.driver.kernels[str(op.arguments[0])])
+            case gpux.LaunchOp():
+                self._launch_kernel(op, self.driver.kernels[op.kernel])
 
     def _launch(self, op: plan.LaunchOp) -> Frame:
         driver = self.driver
@@ -249,15 +249,16 @@ class _PlanCall:
 
 def check_host(host: FuncOp, kernels: Mapping[str, FuncOp]) -> None:
     """The host computes scalars and launches; it cannot touch a buffer in any other way."""
+    require_known(host)
     for op in host.walk():
-        if tirx.is_intrinsic(op, intrinsics.KERNEL):
-            name = str(op.arguments[0])
+        if isinstance(op, gpux.LaunchOp):
+            name = op.kernel
             if name not in kernels:
                 raise XtirError(f"the module has no kernel {name}", op)
             function.check_launch(op, kernels[name])
             continue
         touches_memory = isinstance(
-            op, tirx.StoreOp | tirx.CallOp | tirx.AddressOp | tirx.OffsetOp | tirx.ViewOp
+            op, tirx.StoreOp | tirx.OpaqueOp | tirx.AddressOp | tirx.OffsetOp | tirx.ViewOp
         )
         if touches_memory or any(map(dtypes.lanes, op.result_types)):
             raise XtirError(f"the host cannot do this {op.name} for a GPU; move it into a bound loop", op)

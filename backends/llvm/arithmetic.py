@@ -10,7 +10,7 @@ from xdsl.dialects.builtin import f32, i1, i16, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from xtir.backends.llvm.code import Code, llvm_type, mangled
-from xtir.dialects import dtypes, scalar
+from xtir.dialects import dtypes, scalar, tirx
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import XtirError
 from xtir.dialects.target import Target
@@ -173,12 +173,14 @@ def reduce(code: Code, op: Operation, combiner: str, vector: SSAValue) -> SSAVal
     return total
 
 
+def has_instruction(op: Operation) -> bool:
+    """Whether the current target has an instruction for an op that also has an expansion."""
+    target = Target.current()
+    if target is None or not isinstance(op, tirx.Dot4Op):
+        return False
+    return target.has_byte_dots and dtypes.lanes(op.result.type) == 16
+
+
 def dot4(code: Code, sums: SSAValue, unsigned: SSAValue, signed: SSAValue) -> SSAValue:
-    lanes, target = dtypes.lanes(sums.type), Target.current()
-    repeated = code.shuffle(unsigned, unsigned, [0, 1, 2, 3] * lanes)
-    if lanes == 16 and target is not None and target.has_byte_dots:
-        return code.intrinsic("x86.avx512.vpdpbusd.512", [sums, repeated, signed], sums.type)
-    products = code.binary("mul", code.convert("zext", repeated, i32), code.convert("sext", signed, i32))
-    for place in range(4):
-        sums = code.binary("add", sums, code.shuffle(products, products, range(place, 4 * lanes, 4)))
-    return sums
+    repeated = code.shuffle(unsigned, unsigned, [0, 1, 2, 3] * dtypes.lanes(sums.type))
+    return code.intrinsic("x86.avx512.vpdpbusd.512", [sums, repeated, signed], sums.type)

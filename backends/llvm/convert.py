@@ -30,13 +30,13 @@ from xtir.dialects import buffers, dtypes, edits, function, scalar, stir, tirx
 from xtir.dialects.caching import cached_property
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError, location_of
+from xtir.dialects.expansion import expanded
 from xtir.dialects.index import Facts
 from xtir.dialects.index.expr import product
 from xtir.dialects.indexed import IndexedOp
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import erase, free_values
 from xtir.dialects.symbols import require_host_code
-from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import IRREGULAR, running_condition
@@ -234,7 +234,7 @@ class Body:
                 return self.indices.value(op.exprs[0])
             case tirx.AddressOp():
                 return self.memory.address(op)
-            case tirx.CallOp():
+            case tirx.OpaqueOp():
                 return self._call(op)
             case tirx.AllocOp():
                 return self._allocate(op)
@@ -280,7 +280,7 @@ class Body:
                 self._check_index(op)
             case tirx.PrefetchOp():
                 self.memory.prefetch(op)
-            case tirx.CallOp():
+            case tirx.OpaqueOp():
                 self._call(op)
             case tirx.StartTimerOp():
                 self._started[op.parent, op.label.data] = code.call("xtir_clock", [], i64)
@@ -294,10 +294,9 @@ class Body:
             case _:
                 assert isinstance(op, ReturnOp | tirx.AssumeShapeOp | tirx.OpaqueAccessOp | tirx.AssumeOp)
 
-    def _call(self, op: tirx.CallOp) -> SSAValue:
-        if tirx.is_intrinsic(op, intrinsics.COMMIT, intrinsics.WAIT):  # a copy is done when it is made
-            return self.code.constant(0)
+    def _call(self, op: tirx.OpaqueOp) -> SSAValue:
         require_host_code(op)
+        assert isinstance(op, tirx.CallOp)
         # C widens an argument below 32 bits. The IR does not know its sign, so that is the script's job.
         if any(not buffers.is_buffer(value) and dtypes.of(value.type).bits < 32 for value in op.operands):
             raise XtirError(f"an argument of {op.callee.data} has fewer than 32 bits; cast it to int32", op)
@@ -448,6 +447,7 @@ def convert_function(source: FuncOp) -> list[llvm.FuncOp]:
     require_lowered(
         source, ConvertTirxToLLVM.name, {stir.BlockOp: "lower-s-tir", tirx.ViewOp: "lower-match-buffer"}
     )
+    source = expanded(source, keeps=arithmetic.has_instruction)
     kernel = Kernel(source)
     return kernel.finish(Body(kernel, source.args, extra=0, in_task=False))
 

@@ -21,16 +21,16 @@ from xtir.backends.opencl.kernel import OpenCLKernel
 from xtir.backends.opencl.memory import FAILED, Memory, images_of
 from xtir.backends.opencl.text import VECTOR_LENGTHS, Text, Value, identifier
 from xtir.backends.runtime.binary import failures_of
-from xtir.dialects import buffers, dtypes, scalar, tirx
+from xtir.dialects import buffers, dtypes, gpux, scalar, tirx
 from xtir.dialects.dtypes import FLOAT32, INT64
 from xtir.dialects.errors import XtirError
+from xtir.dialects.expansion import expanded
 from xtir.dialects.index import ZERO, maximum
 from xtir.dialects.index.expr import product
 from xtir.dialects.indexed import IndexedOp
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find, walk
 from xtir.dialects.target import Target
-from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES
 from xtir.passes.analysis.kernels import OVERWRITES
@@ -67,7 +67,7 @@ class _Writer:
         self.arithmetic = Arithmetic(has_half)
         self.text = Text(self.kernel.analysis, self.arithmetic)
         may_fail = any(isinstance(op, tirx.AssertOp | tirx.CheckIndexOp) for op in ops)
-        waits = any(tirx.is_intrinsic(op, intrinsics.BARRIER) for op in ops)
+        waits = any(isinstance(op, gpux.BarrierOp) for op in ops)
         self.memory = Memory(self.text, images_of(source), may_fail and waits)
         arrays = filter(buffers.is_buffer, source.args)
         self.exchanged = {array for array in arrays if changes_across_barriers(array, self.nest)}
@@ -139,7 +139,7 @@ class _Writer:
                 return Value([self.arithmetic.constant(0, dtype)])
             case tirx.AddressOp():
                 raise XtirError("a kernel cannot take the address of an element", op)
-            case tirx.CallOp():
+            case tirx.OpaqueOp():
                 self._call(op)
                 return text.get(op.operands[0])
             case tirx.IfOp():
@@ -150,10 +150,6 @@ class _Writer:
                 return Value(operands[0].lanes * len(lanes))
             case tirx.ShuffleOp():
                 return Value([(operands[0].lanes + operands[1].lanes)[pick] for pick in op.picks])
-            case tirx.Dot4Op():
-                sums, unsigned, signed = (operand.lanes for operand in operands)
-                terms = ([f"(uchar){unsigned[k]} * {signed[4 * n + k]}" for k in range(4)] for n in lanes)
-                return text.scalars(dtype, [" + ".join([f"(uint){x}", *own]) for x, own in zip(sums, terms)])
             case tirx.ReduceOp():
                 parts = list(operands[0].lanes)
                 while len(parts) > 1:
@@ -223,18 +219,19 @@ class _Writer:
                 text.line(f"if (!{text.get(condition).lanes[0]}) break;")
         return None
 
-    def _call(self, op: tirx.CallOp) -> None:
-        if tirx.is_intrinsic(op, intrinsics.BARRIER):
+    def _call(self, op: tirx.OpaqueOp) -> None:
+        name, _ = op.as_call()
+        if isinstance(op, gpux.BarrierOp):
             fences = "CLK_LOCAL_MEM_FENCE"
             if self.exchanged:  # whichever scope it names, as on CUDA
                 fences += " | CLK_GLOBAL_MEM_FENCE"
             self.text.line(f"barrier({fences});")
-        elif tirx.is_intrinsic(op, intrinsics.ALLREDUCE):
-            raise XtirError(f"{op.callee.data} has no instruction; run lower-thread-allreduce first", op)
-        elif tirx.is_intrinsic(op, *intrinsics.COLLECTIVES):
-            raise XtirError(f"{op.callee.data} needs the warps of CUDA; on OpenCL, use shared memory", op)
-        elif not tirx.is_intrinsic(op, *intrinsics.KNOWN - {intrinsics.KERNEL}):  # the others are hints
-            raise XtirError(f"a kernel cannot call {op.callee.data}", op)
+        elif isinstance(op, gpux.AllreduceOp):
+            raise XtirError(f"{name} has no instruction; run lower-thread-allreduce first", op)
+        elif gpux.is_collective(op):
+            raise XtirError(f"{name} needs the warps of CUDA; on OpenCL, use shared memory", op)
+        else:
+            raise XtirError(f"a kernel cannot call {name}", op)
 
     def statement(self, op: Operation) -> None:
         text = self.text
@@ -262,13 +259,14 @@ class _Writer:
                 number = self.kernel.failure("bounds", op.subject.data, op)
                 status = f"clamp({index}, -{limit}L, {limit}L) * {1 << FAILURE_BITS} + {number}"
                 self._fail(f"0 <= {index} && {index} < {text.index(op.exprs[1])}", status)
-            case tirx.CallOp():
+            case tirx.OpaqueOp():
                 self._call(op)
             case tirx.TimerOp():
                 raise XtirError("a kernel of a GPU has no timers", op)
 
 
 def convert_kernel(source: FuncOp, target: Target) -> OpenCLKernel:
+    source = expanded(source)
     writer, name = _Writer(source), source.sym_name.data
     mark = "" if identifier(name) == name else f"_{zlib.crc32(name.encode(errors='surrogatepass')):08x}"
     symbol, launch = (

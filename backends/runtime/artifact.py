@@ -20,7 +20,6 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
-from xdsl.parser import Parser
 
 from xtir.backends.llvm import machine
 from xtir.backends.llvm.program import Program
@@ -28,7 +27,7 @@ from xtir.backends.runtime.binary import Binary, Entry, Unit
 from xtir.dialects import cpus, dtypes
 from xtir.dialects.dtypes import ALIGNMENT, aligned_empty
 from xtir.dialects.errors import XtirError
-from xtir.dialects.parsing import default_context, parse_mlir
+from xtir.dialects.parsing import parse_attribute, parse_mlir
 from xtir.dialects.target import Target
 
 MAGIC, VERSION = b"xtir-bin", 2
@@ -146,7 +145,7 @@ def _parse(data: np.ndarray[Any, Any], path: str) -> Binary:
 
     def entry(fields: dict[str, Any]) -> Entry:
         if "plan" in fields:
-            return Entry(fields["symbol"], Parser(default_context(), fields["plan"]).parse_attribute())
+            return Entry(fields["symbol"], parse_attribute(fields["plan"]))
         header = parse_mlir(fields["kernel"], "<header>").body.block.first_op
         assert isinstance(header, FuncOp)
         return Entry(fields["symbol"], header, fields["written"])

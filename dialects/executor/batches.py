@@ -9,10 +9,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import buffers, dtypes, stir, tirx
 from xtir.dialects.index import Expr
+from xtir.dialects.index.expr import variables
 from xtir.dialects.rewriting import walk
 from xtir.dialects.tirx.memory import root_buffer
 
@@ -26,32 +27,52 @@ class Batch:
     """The written elements, in terms of the loops."""
 
 
-def plan(outermost: tirx.ForOp) -> Batch | None:
+def _perfect_nest(outermost: tirx.ForOp) -> list[tirx.ForOp]:
     nest = [outermost]
     while isinstance(inner := nest[-1].body.first_op, tirx.ForOp) and inner is nest[-1].body.last_op:
         nest.append(inner)
-    variables = {loop.var for loop in nest}
-    ops = walk(nest[-1].body)
-    if any(loop.is_lockstep or not variables.isdisjoint(e.vars) for loop in nest for e in loop.exprs):
-        return None
-    for op in ops:
-        if isinstance(op, tirx.ForOp | tirx.WhileOp | tirx.CallOp | tirx.PlaceOp | buffers.ShapeOp) or any(
-            map(dtypes.lanes, op.result_types)
-        ):
-            return None
+    return nest
+
+
+def _runs_on_arrays(op: Operation) -> bool:
+    if isinstance(op, tirx.ForOp | tirx.WhileOp | tirx.OpaqueOp | tirx.PlaceOp | buffers.ShapeOp):
+        return False
+    return not any(map(dtypes.lanes, op.result_types))
+
+
+def _written_places(ops: list[Operation]) -> list[tuple[Expr, ...]] | None:
+    """The one element of each written buffer that the ops touch, or None if they touch several."""
     bindings = {axis.var: axis.binding for op in ops if isinstance(op, stir.BlockOp) for axis in op.axes}
     written = {root_buffer(op.buffer) for op in ops if isinstance(op, tirx.StoreOp)}
     places: dict[SSAValue, tuple[SSAValue, tuple[Expr, ...]]] = {}
     for op in ops:
-        if isinstance(op, tirx.AccessOp) and (root := root_buffer(op.buffer)) in written:
-            place = op.buffer, tuple(e.substitute(bindings) for e in op.exprs)
-            if op.lanes or places.setdefault(root, place) != place:
-                return None
-    used = {frozenset(v for index in indices for v in index.vars) for _, indices in places.values()}
-    if len(used) != 1 or any(outermost.is_ancestor(v.value.owner) for v in next(iter(used)) - variables):
+        if not isinstance(op, tirx.AccessOp) or root_buffer(op.buffer) not in written:
+            continue
+        place = (op.buffer, tuple(index.substitute(bindings) for index in op.exprs))
+        if op.lanes or places.setdefault(root_buffer(op.buffer), place) != place:
+            return None
+    return [indices for _, indices in places.values()]
+
+
+def plan(outermost: tirx.ForOp) -> Batch | None:
+    nest = _perfect_nest(outermost)
+    counters = {loop.var for loop in nest}
+    for loop in nest:
+        if loop.is_lockstep or not counters.isdisjoint(variables(loop.exprs)):
+            return None
+    ops = walk(nest[-1].body)
+    if not all(map(_runs_on_arrays, ops)):
         return None
-    together = [loop for loop in nest if loop.var in next(iter(used))]
+    places = _written_places(ops)
+    if not places:
+        return None
+    used = set(variables(places[0]))
+    if any(set(variables(place)) != used for place in places):
+        return None
+    if any(outermost.is_ancestor(variable.value.owner) for variable in used - counters):
+        return None
+    together = [loop for loop in nest if loop.var in used]
+    if not together:
+        return None
     in_order = [loop for loop in nest if loop not in together]
-    return (
-        Batch(together, in_order, nest[-1], [indices for _, indices in places.values()]) if together else None
-    )
+    return Batch(together, in_order, nest[-1], places)

@@ -5,56 +5,36 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from xdsl.dialects import arith
-from xdsl.dialects.func import FuncOp
+from xdsl.dialects.builtin import UnrealizedConversionCastOp
+from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, function, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, function, gpux, scalar, stir, tirx
 from xtir.dialects.errors import BoundsError, ExecutionError, XtirError
 from xtir.dialects.executor import batches, lockstep
-from xtir.dialects.executor.operations import compute
+from xtir.dialects.executor.operations import Array, Numbers, compute
+from xtir.dialects.executor.window import Window
+from xtir.dialects.expansion import expanded
 from xtir.dialects.index import LANE, Atom, Expr, Var
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import ancestors
 from xtir.dialects.signature import Signature
 from xtir.dialects.symbols import find_function
-from xtir.dialects.tirx import intrinsics
 
 _BATCH_SIZES = range(8, (1 << 22) + 1)
-_UNDEFINED_BYTE = 0xFB
-"""Fills a new buffer, so that a result that depends on an unwritten element stands out."""
+_INDEX_CALLS = {"floordiv": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum}
+
+Mask = Array | None
+"""Which iterations of a batch are active; None means all."""
 
 
-@dataclass
-class _Window:
-    """A buffer: an array, or a view's origin in the array that it is part of."""
-
-    array: np.ndarray[Any, Any]
-    name: str
-    origin: Sequence[Any]
-    copies: dict[Any, _Window] = field(default_factory=dict)
-
-    def of_thread(self, thread: Any, written: bool) -> _Window:
-        """The buffer as a launched thread sees it, which has a copy from when it may first write."""
-        if written and thread not in self.copies:
-            self.copies[thread] = _Window(self.array.copy(), self.name, self.origin)
-        return self.copies.get(thread, self)
-
-    def locate(self, indices: Sequence[Any]) -> list[Any]:
-        dropped = len(self.origin) - len(indices)
-        return [
-            *self.origin[:dropped],
-            *(start + index for start, index in zip(self.origin[dropped:], indices)),
-        ]
-
-
-def execute(function: Any, /, *arguments: object, **named: object) -> None:
+def execute(function: object, /, *arguments: object, **named: object) -> None:
     """Run a `PrimFunc` or a `func.func` in place on NumPy arrays and Python scalars."""
     op = getattr(function, "op", function)
     if not isinstance(op, FuncOp):
@@ -66,6 +46,7 @@ def run_function(
     op: FuncOp, arguments: Sequence[object], named: Mapping[str, object], kernels: Mapping[str, FuncOp]
 ) -> None:
     """`kernels` are the functions that it may launch."""
+    op = expanded(op)
     signature = Signature.of_kernel(op)
     values, sizes = signature.check(*arguments, **named)
     interpreter = Interpreter(kernels)
@@ -74,56 +55,57 @@ def run_function(
             if kind == "size":
                 interpreter.values[argument] = sizes[signature.sizes[number]]
             elif isinstance(array := values[number], np.ndarray):
-                interpreter.values[argument] = _Window(array, signature.names[number], [0] * array.ndim)
+                interpreter.values[argument] = Window.whole(array, signature.names[number])
             else:
-                signless = dtypes.of(signature.leaves[number].dtype.value)
-                interpreter.values[argument] = np.array(values[number]).astype(signless.numpy)[()]
+                interpreter.values[argument] = _scalar(values[number], argument)
         interpreter.run(op.body.block, None)
 
 
+def _scalar(number: Numbers, like: SSAValue) -> Numbers:
+    """A number in the type of a value. Integers are held as signed ones."""
+    signless = dtypes.of(dtypes.of(like.type).value)
+    return np.array(number).astype(signless.numpy)[()]
+
+
+def _check_index(index: Numbers, extent: Numbers, subject: str, mask: Mask, op: Operation) -> None:
+    outside = (index < 0) | (index >= extent)
+    if mask is not None:
+        outside = outside & mask
+    if np.any(outside):
+        first = np.broadcast_to(index, np.shape(outside))[outside].flat[0]
+        raise BoundsError(f"index {first} is out of bounds for {subject}", op)
+
+
 class Interpreter:
-    """A `mask` says which iterations of a batch are active; None means all."""
+    """The values of one thread. `_STEPS` has the method for each op."""
 
     def __init__(self, kernels: Mapping[str, FuncOp]) -> None:
         self.kernels = kernels
-        self.values: dict[SSAValue, Any] = {}
-        self._plans: dict[Operation, batches.Batch | None] = {}
+        self.values: dict[SSAValue, Numbers] = {}
+        """Numbers, and a `Window` for each buffer."""
+        self._batches: dict[Operation, batches.Batch | None] = {}
 
-    def index(self, expr: Expr, lanes: int = 0) -> Any:
-        total: Any = expr.offset
+    def index(self, expr: Expr, lanes: int = 0) -> Numbers:
+        total = expr.offset
         for monomial, coefficient in expr.terms.items():
             total = total + math.prod((self._atom(atom, lanes) for atom in monomial), start=coefficient)
         return total
 
-    def _atom(self, atom: Atom, lanes: int) -> Any:
+    def _atom(self, atom: Atom, lanes: int) -> Numbers:
+        if atom is LANE:
+            return np.arange(lanes)
         if isinstance(atom, Var):
-            return np.arange(lanes) if atom is LANE else self.values[atom.value]
-        operation = {"floordiv": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum}[
-            atom.kind
-        ]
-        return operation(self.index(atom.lhs, lanes), self.index(atom.rhs, lanes))
+            return self.values[atom.value]
+        return _INDEX_CALLS[atom.kind](self.index(atom.lhs, lanes), self.index(atom.rhs, lanes))
 
-    def holds(self, conditions: Sequence[Expr], lanes: int = 0) -> Any:
-        return reduce(
-            np.logical_and, [self.index(condition, lanes) >= 0 for condition in conditions], np.True_
-        )
+    def holds(self, conditions: Sequence[Expr], lanes: int = 0) -> Numbers:
+        truths = [self.index(condition, lanes) >= 0 for condition in conditions]
+        return reduce(np.logical_and, truths, np.True_)
 
-    def run(self, block: Block, mask: Any) -> Any:
-        """Run the ops of `block`, and return what it yields."""
-        for op in block.ops:
-            if isinstance(op, tirx.YieldOp):
-                return self.values[op.operands[0]]
-            self.step(op, mask)
-        return None
+    def counters(self, loop: tirx.ForOp) -> range:
+        return range(*(int(self.index(bound)) for bound in loop.exprs))
 
-    def step(self, op: Operation, mask: Any) -> None:
-        if op.results:
-            result, lanes = self._value(op, mask), dtypes.lanes(op.results[0].type)
-            self.values[op.results[0]] = np.broadcast_to(result, lanes) if lanes else result
-        else:
-            self._statement(op, mask)
-
-    def admits(self, op: Operation) -> Any:
+    def admits(self, op: Operation) -> Numbers:
         """Bind the axes of a block, and tell whether its body, or that of an init, runs."""
         if isinstance(op, stir.InitOp):
             return self.holds(op.conditions)
@@ -131,127 +113,184 @@ class Interpreter:
         self.values.update({axis.var.value: self.index(axis.binding) for axis in op.axes})
         return self.holds(op.predicate)
 
-    def _run_where(self, block: Block, condition: Any, mask: Any) -> Any:
-        if not np.ndim(condition):
-            return self.run(block, mask) if condition else None
-        active = condition if mask is None else condition & mask
-        return self.run(block, active) if active.any() else None
+    def run(self, block: Block, mask: Mask) -> Numbers:
+        """Run the ops of `block`, and return what it yields."""
+        for op in block.ops:
+            if isinstance(op, tirx.YieldOp):
+                return self.values[op.operands[0]]
+            self.step(op, mask)
+        return None
 
-    def _branch(self, op: tirx.IfOp, mask: Any) -> Any:
+    def step(self, op: Operation, mask: Mask) -> None:
+        method = _STEPS.get(type(op))
+        if method is None:
+            raise XtirError(f"the reference executor cannot run {op.name}", op)
+        result = method(self, op, mask)
+        if op.results:
+            lanes = dtypes.lanes(op.results[0].type)
+            if lanes:
+                result = np.broadcast_to(result, lanes)
+            self.values[op.results[0]] = result
+
+    # Control flow
+
+    def _run_where(self, block: Block, condition: Numbers, mask: Mask) -> Numbers:
+        if np.ndim(condition):
+            mask = condition if mask is None else condition & mask
+            condition = np.any(mask)
+        if not condition:
+            return None
+        return self.run(block, mask)
+
+    def _block(self, op: stir.BlockOp | stir.InitOp, mask: Mask) -> None:
+        self._run_where(op.body, self.admits(op), mask)
+
+    def _branch(self, op: tirx.IfOp, mask: Mask) -> Numbers:
         condition = self.values[op.condition]
-        first = self._run_where(op.then_body, condition, mask)
-        second = self._run_where(op.else_body, np.logical_not(condition), mask)
-        return second if first is None else first if second is None else np.where(condition, first, second)
+        if_true = self._run_where(op.then_body, condition, mask)
+        if_false = self._run_where(op.else_body, np.logical_not(condition), mask)
+        if if_true is None:
+            return if_false
+        if if_false is None:
+            return if_true
+        return np.where(condition, if_true, if_false)
 
-    def _value(self, op: Operation, mask: Any) -> Any:
+    def _while(self, op: tirx.WhileOp, mask: Mask) -> None:
+        while self.run(op.header, None):
+            self.run(op.body, None)
+
+    def _loop(self, op: tirx.ForOp, mask: Mask) -> None:
+        if op.is_lockstep:
+            lockstep.run_launch(op, self)
+        elif not self._run_batch(op):
+            for counter in self.counters(op):
+                self.values[op.value] = counter
+                self.run(op.body, None)
+
+    def _run_batch(self, loop: tirx.ForOp) -> bool:
+        """Run the nest with some of its loops as the axes of arrays, if that gives the same result."""
+        if loop not in self._batches:
+            self._batches[loop] = batches.plan(loop)
+        batch = self._batches[loop]
+        if batch is None:
+            return False
+        ranges = [self.counters(inner) for inner in batch.together]
+        count = math.prod(map(len, ranges))
+        if count not in _BATCH_SIZES:
+            return False
+        axes = np.meshgrid(*(np.arange(r.start, r.stop, r.step) for r in ranges), indexing="ij", sparse=True)
+        self.values.update(zip((inner.value for inner in batch.together), axes))
+        if not all(self._has_distinct_elements(place, count) for place in batch.places):
+            return False
+        for point in itertools.product(*map(self.counters, batch.in_order)):
+            self.values.update(zip((inner.value for inner in batch.in_order), point))
+            self.run(batch.innermost.body, None)
+        return True
+
+    def _has_distinct_elements(self, place: Sequence[Expr], count: int) -> bool:
+        flat = 0
+        for index in map(self.index, place):
+            flat = flat * (np.ptp(index) + 1) + index
+        ordered = np.sort(np.ravel(flat), kind="stable")
+        return len(ordered) == count and not np.any(ordered[1:] == ordered[:-1])
+
+    def _assert(self, op: tirx.AssertOp, mask: Mask) -> None:
+        fails = np.logical_not(self.values[op.condition])
+        if mask is not None:
+            fails = fails & mask
+        if np.any(fails):
+            raise ExecutionError(op.message.data, op)
+
+    def _check(self, op: tirx.CheckIndexOp, mask: Mask) -> None:
+        _check_index(self.index(op.exprs[0]), self.index(op.exprs[1]), op.subject.data, mask, op)
+
+    def _nothing(self, op: Operation, mask: Mask) -> None:
+        pass
+
+    # Numbers
+
+    def _constant(self, op: arith.ConstantOp, mask: Mask) -> Numbers:
+        return _scalar(scalar.constant_value(op.result), op.result)
+
+    def _undefined(self, op: tirx.UndefOp, mask: Mask) -> Numbers:
+        return _scalar(0, op.result)
+
+    def _index_value(self, op: tirx.IndexOp, mask: Mask) -> Numbers:
+        return np.asarray(self.index(op.exprs[0], op.lanes), np.int64)[()]
+
+    def _test(self, op: tirx.TestOp, mask: Mask) -> Numbers:
+        return self.holds(op.exprs, op.lanes)
+
+    def _operand(self, op: Operation, mask: Mask) -> Numbers:
+        return self.values[op.operands[0]]
+
+    def _lanewise(self, op: Operation, mask: Mask) -> Numbers:
         operands = [self.values[operand] for operand in op.operands]
-        match op:
-            case tirx.LoadOp():
-                array, indices, active = self._place(op, mask)
-                type = dtypes.of(op.value.type).numpy
-                loaded = array[tuple(indices)].astype(type, copy=False) if array.size else type.type(0)
-                loaded = loaded if indices else loaded.copy()
-                return loaded if op.mask is None else np.where(active, loaded, type.type(0))
-            case arith.ConstantOp():
-                return np.array(scalar.constant_value(op.result)).astype(dtypes.of(op.result.type).numpy)[()]
-            case tirx.UndefOp():
-                return dtypes.of(op.result.type).numpy.type(0)
-            case tirx.IndexOp():
-                return np.asarray(self.index(op.exprs[0], op.lanes), np.int64)[()]
-            case tirx.TestOp():
-                return self.holds(op.exprs, op.lanes)
-            case tirx.IfOp():
-                return self._branch(op, mask)
-            case buffers.ShapeOp():
-                return self._buffer(op)
-            case tirx.OffsetOp() | tirx.AddressOp():
-                array, indices = operands[0].array, operands[0].locate([self.index(e) for e in op.exprs])
-                offset = int(sum(index * math.prod(array.shape[n + 1 :]) for n, index in enumerate(indices)))
-                return (
-                    offset
-                    if isinstance(op, tirx.OffsetOp)
-                    else np.int64(array.ctypes.data + offset * array.itemsize)
-                )
-            case tirx.CallOp():
-                return self._call(op)
-            case tirx.Dot4Op():
-                products = operands[1].view(np.uint8).astype(np.int32) * operands[2].reshape(-1, 4)
-                return operands[0] + products.sum(1, dtype=np.int32)
-            case tirx.ShuffleOp():
-                return np.concatenate(operands)[op.picks]
-            case tirx.ReduceOp():
-                combiner, type = op.combiner.data, dtypes.of(op.result.type)
-                return reduce(lambda a, b: compute(combiner, None, [a, b], type), operands[0])
-        if scalar.opcode(op) not in scalar.OPS:  # a broadcast, or the cast of an unsigned parameter
-            return operands[0]
-        operands = [np.int64(operand) if isinstance(operand, int) else operand for operand in operands]
+        for number, operand in enumerate(operands):
+            if isinstance(operand, int):
+                operands[number] = np.int64(operand)
         return compute(scalar.opcode(op), scalar.predicate_of(op), operands, dtypes.of(op.results[0].type))
 
-    def _intrinsic(self, op: tirx.CallOp) -> Any:
-        """Copies are done when they are made, and a lone thread has none to wait for."""
-        name, given = op.callee.data, [self.values[operand] for operand in op.operands]
-        if name == intrinsics.KERNEL:
-            if (kernel := self.kernels.get(callee := str(op.arguments[0]))) is None:
-                raise XtirError(f"there is no kernel {callee}; execute the whole module", op)
-            function.check_launch(op, kernel)
-            self.values.update(zip(kernel.args, given))
-            return self.run(kernel.body.block, None)
-        axes = [loop.axis for loop in ancestors(op) if isinstance(loop, tirx.ForOp)]
-        if name in intrinsics.COLLECTIVES and any(axis in intrinsics.THREAD_AXES for axis in axes):
-            raise XtirError(f"{name} needs its threads launched; run launch-cooperating-threads first", op)
-        if name in intrinsics.COLLECTIVES - {intrinsics.BARRIER}:
-            raise XtirError(f"{name} has a meaning only in a launch of threadIdx", op)
-        return given[0] if op.results else None
+    def _shuffle(self, op: tirx.ShuffleOp, mask: Mask) -> Numbers:
+        return np.concatenate([self.values[op.lhs], self.values[op.rhs]])[op.picks]
 
-    def _call(self, op: tirx.CallOp) -> Any:
-        if tirx.is_intrinsic(op, *intrinsics.KNOWN):
-            return self._intrinsic(op)
+    def _reduce(self, op: tirx.ReduceOp, mask: Mask) -> Numbers:
+        dtype = dtypes.of(op.result.type)
+        return reduce(lambda a, b: compute(op.combiner.data, None, [a, b], dtype), self.values[op.vector])
 
-        def argument(value: SSAValue) -> Any:
-            if buffers.is_buffer(value):
-                return ctypes.c_void_p(self.values[value].array.ctypes.data)
-            return np.ctypeslib.as_ctypes_type(dtypes.of(value.type).numpy)(self.values[value])
+    # Buffers
 
-        callee, types = find_function(op), [dtypes.of(type).numpy for type in op.result_types]
-        callee.restype = np.ctypeslib.as_ctypes_type(types[0]) if types else None
-        result = callee(*map(argument, op.operands))
-        return types[0].type(result) if types else None
+    def _extents(self, op: buffers.ShapeOp) -> list[int]:
+        return [max(int(self.index(extent)), 0) for extent in op.shape]
 
-    def _buffer(self, op: buffers.ShapeOp) -> _Window:
-        if isinstance(op, tirx.ViewOp):
-            source: _Window = self.values[op.source]
-            return _Window(source.array, source.name, source.locate([self.index(e) for e in op.origin]))
-        shape, name = [max(int(self.index(extent)), 0) for extent in op.shape], name_of(op.buffer)
-        if isinstance(op, tirx.ReshapeOp):
-            return _Window(self.values[op.source].array.reshape(shape), name, [0] * len(shape))
-        dtype = buffers.dtype_of(op.buffer)
+    def _allocate(self, op: tirx.AllocOp, mask: Mask) -> Window:
+        name = name_of(op.buffer)
         try:
-            memory = np.full(
-                math.prod(shape) * dtype.bytes, 1 if dtype.bits == 1 else _UNDEFINED_BYTE, np.uint8
-            )
+            return Window.unwritten(self._extents(op), buffers.dtype_of(op.buffer), name)
         except (MemoryError, ValueError):
             raise ExecutionError(f"out of memory for {name}", op) from None
-        return _Window(memory.view(dtype.numpy).reshape(shape), name, [0] * len(shape))
 
-    def _check(self, index: Any, extent: Any, subject: str, mask: Any, op: Operation) -> None:
-        outside = (index < 0) | (index >= extent)
-        if np.any(outside := outside if mask is None else outside & mask):
-            first = np.broadcast_to(index, np.shape(outside))[outside].flat[0]
-            raise BoundsError(f"index {first} is out of bounds for {subject}", op)
+    def _view(self, op: tirx.ViewOp, mask: Mask) -> Window:
+        source: Window = self.values[op.source]
+        return Window(source.array, source.name, source.locate(list(map(self.index, op.origin))))
 
-    def _place(self, op: tirx.AccessOp, mask: Any) -> tuple[np.ndarray[Any, Any], list[Any], Any]:
-        window: _Window = self.values[op.buffer]
-        mask = mask if op.mask is None else self.values[op.mask]
-        indices = window.locate([self.index(e, op.lanes) for e in op.exprs])
+    def _reshape(self, op: tirx.ReshapeOp, mask: Mask) -> Window:
+        source: Window = self.values[op.source]
+        return Window.whole(source.array.reshape(self._extents(op)), name_of(op.buffer))
+
+    def _offset(self, op: tirx.PlaceOp, mask: Mask) -> int:
+        window: Window = self.values[op.buffer]
+        return window.offset(list(map(self.index, op.exprs)))
+
+    def _address(self, op: tirx.AddressOp, mask: Mask) -> Numbers:
+        array = self.values[op.buffer].array
+        return np.int64(array.ctypes.data + self._offset(op, mask) * array.itemsize)
+
+    def _place(self, op: tirx.AccessOp, mask: Mask) -> tuple[Array, list[Numbers], Mask]:
+        """The array, indices that are all inside it, and which of those are active."""
+        window: Window = self.values[op.buffer]
+        if op.mask is not None:
+            mask = self.values[op.mask]
+        indices = window.locate([self.index(index, op.lanes) for index in op.exprs])
         for axis, extent in enumerate(window.array.shape):
             if isinstance(indices[axis], int) and 0 <= indices[axis] < extent:
                 continue
-            self._check(indices[axis], extent, f"axis {axis} of {window.name}, of size {extent}", mask, op)
+            _check_index(indices[axis], extent, f"axis {axis} of {window.name}, of size {extent}", mask, op)
             if mask is not None:
                 indices[axis] = np.clip(indices[axis], 0, extent - 1)
         return window.array, indices, mask
 
-    def _store(self, op: tirx.StoreOp, mask: Any) -> None:
+    def _load(self, op: tirx.LoadOp, mask: Mask) -> Numbers:
+        array, indices, active = self._place(op, mask)
+        type = dtypes.of(op.value.type).numpy
+        if not array.size:
+            return type.type(0)
+        loaded = array[tuple(indices)].astype(type, copy=not indices)
+        if op.mask is None or active is None:
+            return loaded
+        return np.where(active, loaded, type.type(0))
+
+    def _store(self, op: tirx.StoreOp, mask: Mask) -> None:
         array, indices, active = self._place(op, mask)
         value = self.values[op.value].astype(array.dtype, copy=False)
         if active is None and not op.lanes:
@@ -264,54 +303,71 @@ class Interpreter:
         else:
             array[tuple(index[active] for index in indices)] = value[active]
 
-    def _statement(self, op: Operation, mask: Any) -> None:
-        match op:
-            case tirx.StoreOp():
-                self._store(op, mask)
-            case tirx.ForOp() if op.is_lockstep:
-                lockstep.run_launch(op, self)
-            case tirx.ForOp():
-                if not self._run_batch(op):
-                    for counter in self.counters(op):
-                        self.values[op.value] = counter
-                        self.run(op.body, None)
-            case stir.BlockOp() | stir.InitOp():
-                self._run_where(op.body, self.admits(op), mask)
-            case tirx.IfOp():
-                self._branch(op, mask)
-            case tirx.WhileOp():
-                while self.run(op.header, None):
-                    self.run(op.body, None)
-            case tirx.AssertOp():
-                if np.any(np.logical_not(self.values[op.condition]) & (True if mask is None else mask)):
-                    raise ExecutionError(op.message.data, op)
-            case tirx.CallOp():
-                self._call(op)
-            case tirx.CheckIndexOp():
-                self._check(self.index(op.exprs[0]), self.index(op.exprs[1]), op.subject.data, mask, op)
+    # Calls
 
-    def counters(self, loop: tirx.ForOp) -> range:
-        return range(*(int(self.index(e)) for e in loop.exprs))
+    def _c_argument(self, value: SSAValue) -> object:
+        if buffers.is_buffer(value):
+            return ctypes.c_void_p(self.values[value].array.ctypes.data)
+        return np.ctypeslib.as_ctypes_type(dtypes.of(value.type).numpy)(self.values[value])
 
-    def _run_batch(self, loop: tirx.ForOp) -> bool:
-        if loop not in self._plans:
-            self._plans[loop] = batches.plan(loop)
-        if (plan := self._plans[loop]) is None:
-            return False
-        ranges = [self.counters(inner) for inner in plan.together]
-        count = math.prod(map(len, ranges))
-        if count not in _BATCH_SIZES:
-            return False
-        axes = np.meshgrid(*(np.arange(r.start, r.stop, r.step) for r in ranges), indexing="ij", sparse=True)
-        self.values.update(zip((inner.value for inner in plan.together), axes))
-        for place in plan.places:
-            flat: Any = 0
-            for index in map(self.index, place):
-                flat = flat * (np.ptp(index) + 1) + index
-            ordered = np.sort(np.ravel(flat), kind="stable")
-            if len(ordered) != count or np.any(ordered[1:] == ordered[:-1]):
-                return False
-        for point in itertools.product(*map(self.counters, plan.in_order)):
-            self.values.update(zip((inner.value for inner in plan.in_order), point))
-            self.run(plan.innermost.body, None)
-        return True
+    def _call(self, op: tirx.CallOp, mask: Mask) -> Numbers:
+        callee = find_function(op)
+        arguments = [self._c_argument(operand) for operand in op.operands]
+        if op.result is None:
+            callee.restype = None
+            return callee(*arguments)
+        type = dtypes.of(op.result.type).numpy
+        callee.restype = np.ctypeslib.as_ctypes_type(type)
+        return type.type(callee(*arguments))
+
+    def _launch_kernel(self, op: gpux.LaunchOp, mask: Mask) -> None:
+        if op.kernel not in self.kernels:
+            raise XtirError(f"there is no kernel {op.kernel}; execute the whole module", op)
+        kernel = expanded(self.kernels[op.kernel])
+        function.check_launch(op, kernel)
+        self.values.update(zip(kernel.args, [self.values[operand] for operand in op.operands]))
+        self.run(kernel.body.block, None)
+
+    def _collective(self, op: gpux.GpuOp, mask: Mask) -> None:
+        """`lockstep` runs those of a launch. A lone thread has none to wait for at a barrier."""
+        name, _ = op.as_call()
+        if any(isinstance(loop, tirx.ForOp) and loop.axis in gpux.THREAD_AXES for loop in ancestors(op)):
+            raise XtirError(f"{name} needs its threads launched; run launch-cooperating-threads first", op)
+        if not isinstance(op, gpux.BarrierOp):
+            raise XtirError(f"{name} has a meaning only in a launch of threadIdx", op)
+
+
+_WITHOUT_EFFECT = (
+    ReturnOp, stir.OrderOp, tirx.AssumeOp, tirx.AssumeShapeOp, tirx.OpaqueAccessOp, tirx.PrefetchOp,
+    tirx.StartTimerOp, tirx.StopTimerOp,
+)  # fmt: skip
+_STEPS: dict[type[Operation], Callable[[Interpreter, Any, Mask], Numbers]] = {
+    **dict.fromkeys(_WITHOUT_EFFECT, Interpreter._nothing),
+    **dict.fromkeys(scalar.OPS.values(), Interpreter._lanewise),
+    **dict.fromkeys((gpux.BarrierOp, *lockstep.COLLECTIVES), Interpreter._collective),
+    stir.BlockOp: Interpreter._block,
+    stir.InitOp: Interpreter._block,
+    tirx.IfOp: Interpreter._branch,
+    tirx.WhileOp: Interpreter._while,
+    tirx.ForOp: Interpreter._loop,
+    tirx.AssertOp: Interpreter._assert,
+    tirx.CheckIndexOp: Interpreter._check,
+    arith.ConstantOp: Interpreter._constant,
+    tirx.UndefOp: Interpreter._undefined,
+    tirx.IndexOp: Interpreter._index_value,
+    tirx.TestOp: Interpreter._test,
+    tirx.BroadcastOp: Interpreter._operand,
+    UnrealizedConversionCastOp: Interpreter._operand,
+    tirx.LanewiseOp: Interpreter._lanewise,
+    tirx.ShuffleOp: Interpreter._shuffle,
+    tirx.ReduceOp: Interpreter._reduce,
+    tirx.AllocOp: Interpreter._allocate,
+    tirx.ViewOp: Interpreter._view,
+    tirx.ReshapeOp: Interpreter._reshape,
+    tirx.OffsetOp: Interpreter._offset,
+    tirx.AddressOp: Interpreter._address,
+    tirx.LoadOp: Interpreter._load,
+    tirx.StoreOp: Interpreter._store,
+    tirx.CallOp: Interpreter._call,
+    gpux.LaunchOp: Interpreter._launch_kernel,
+}

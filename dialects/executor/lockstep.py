@@ -3,56 +3,80 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
-from xdsl.ir import Block, Operation
+from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, tirx
+from xtir.dialects import buffers, dtypes, gpux, tirx
 from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.executor import warps
-from xtir.dialects.executor.operations import compute
+from xtir.dialects.executor.operations import Array, Numbers, compute
+from xtir.dialects.gpux import THREAD_AXES, WARP_SIZE
 from xtir.dialects.rewriting import ancestors, free_values, walk
-from xtir.dialects.tirx import intrinsics
-from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
-
-if TYPE_CHECKING:
-    from xtir.dialects.executor.interpreter import Interpreter
+from xtir.dialects.tirx.control import yielded
 
 _MOST_THREADS = 1024
 
 
+class ThreadState(Protocol):
+    """The interpreter of one thread."""
+
+    values: dict[SSAValue, Numbers]
+
+    def step(self, op: Operation, mask: None) -> None: ...
+
+    def counters(self, loop: tirx.ForOp) -> range: ...
+
+    def admits(self, op: Operation) -> Numbers: ...
+
+
 @dataclass(eq=False)
 class _Thread:
-    state: Interpreter
+    state: ThreadState
     place: dict[str, tuple[int, int]]
     """The index and the extent along each launched axis."""
 
     @property
     def number(self) -> int:
-        places = [self.place.get(axis, (0, 1)) for axis in reversed(THREAD_AXES)]
-        return reduce(lambda outer, place: outer * place[1] + place[0], places, 0)
+        number = 0
+        for axis in reversed(THREAD_AXES):
+            index, extent = self.place.get(axis, (0, 1))
+            number = number * extent + index
+        return number
 
 
-def _grouped(threads: Sequence[_Thread], key: Callable[[_Thread], Any]) -> list[list[_Thread]]:
-    groups: dict[Any, list[_Thread]] = {}
+Threads = Sequence[_Thread]
+
+
+def _grouped(threads: Threads, key: Callable[[_Thread], Hashable]) -> list[Threads]:
+    groups: dict[Hashable, list[_Thread]] = {}
     for thread in threads:
         groups.setdefault(key(thread), []).append(thread)
     return list(groups.values())
 
 
-def _warps(threads: Sequence[_Thread]) -> list[list[_Thread]]:
+def _warps(threads: Threads) -> list[Threads]:
     return _grouped(threads, lambda thread: thread.number // WARP_SIZE)
 
 
-def run_launch(loop: tirx.ForOp, state: Interpreter) -> None:
+def _gather(value: SSAValue, threads: Threads) -> Array:
+    return np.array([thread.state.values[value] for thread in threads])
+
+
+def _scatter(value: SSAValue, threads: Threads, results: Sequence[Numbers] | Array) -> None:
+    for thread, result in zip(threads, results):
+        thread.state.values[value] = result
+
+
+def run_launch(loop: tirx.ForOp, state: ThreadState) -> None:
     _launch(loop, [_Thread(state, {})])
 
 
-def _launch(loop: tirx.ForOp, parents: Sequence[_Thread]) -> None:
+def _launch(loop: tirx.ForOp, parents: Threads) -> None:
     if any(isinstance(op, tirx.ForOp) and op.is_lockstep and op.axis == loop.axis for op in ancestors(loop)):
         raise XtirError(f"{loop.axis} is launched already", loop)
     written = {op.operands[0] for op in walk(loop) if tirx.is_write(op)}
@@ -71,72 +95,111 @@ def _launch(loop: tirx.ForOp, parents: Sequence[_Thread]) -> None:
     _run(loop.body, sorted(threads, key=lambda thread: thread.number))
 
 
-def _run(block: Block, threads: Sequence[_Thread]) -> None:
-    for op in block.ops if threads else ():
+def _run(block: Block, threads: Threads) -> None:
+    if not threads:
+        return
+    for op in block.ops:
         if op.regions:
             _enter(op, threads)
-        elif tirx.is_intrinsic(op, *intrinsics.COLLECTIVES):
-            _collective(op, threads)
+        elif type(op) in COLLECTIVES:
+            COLLECTIVES[type(op)](op, threads)
         elif isinstance(op, tirx.AllocOp) and buffers.is_shared(op.buffer):
-            for first, *others in _warps(threads) if buffers.scope_of(op.buffer) == "warp" else [threads]:
-                first.state.step(op, None)
-                for thread in others:
-                    thread.state.values[op.buffer] = first.state.values[op.buffer]
-        elif not isinstance(op, tirx.YieldOp):
+            _allocate_shared(op, threads)
+        elif not isinstance(op, tirx.YieldOp | gpux.BarrierOp):  # lockstep leaves nothing to wait for
             for thread in threads:
                 thread.state.step(op, None)
 
 
-def _yielded(block: Block, thread: _Thread) -> Any:
-    assert block.last_op is not None
-    return thread.state.values[block.last_op.operands[0]]
+def _allocate_shared(op: tirx.AllocOp, threads: Threads) -> None:
+    groups = [threads]
+    if buffers.scope_of(op.buffer) == "warp":
+        groups = _warps(threads)
+    for first, *others in groups:
+        first.state.step(op, None)
+        for thread in others:
+            thread.state.values[op.buffer] = first.state.values[op.buffer]
 
 
-def _enter(op: Operation, threads: Sequence[_Thread]) -> None:
+def _enter(op: Operation, threads: Threads) -> None:
     match op:
         case tirx.ForOp() if op.is_lockstep:
             _launch(op, threads)
         case tirx.ForOp():
-            ranges = [(thread, thread.state.counters(op)) for thread in threads]
-            for number in range(max(len(counters) for _, counters in ranges)):
-                ranges = [(thread, counters) for thread, counters in ranges if number < len(counters)]
-                for thread, counters in ranges:
-                    thread.state.values[op.value] = counters[number]
-                _run(op.body, [thread for thread, _ in ranges])
+            _loop(op, threads)
         case tirx.WhileOp():
             while threads:
                 _run(op.header, threads)
-                _run(op.body, threads := [thread for thread in threads if _yielded(op.header, thread)])
+                threads = [thread for thread in threads if thread.state.values[yielded(op.header)]]
+                _run(op.body, threads)
         case tirx.IfOp():
-            for block, wanted in ((op.then_body, True), (op.else_body, False)):
-                _run(block, taken := [t for t in threads if bool(t.state.values[op.condition]) == wanted])
-                for thread in taken if op.results else ():
-                    thread.state.values[op.results[0]] = _yielded(block, thread)
+            _branch(op, threads)
         case _:
             _run(op.regions[0].block, [thread for thread in threads if thread.state.admits(op)])
 
 
-def _collective(op: tirx.CallOp, threads: Sequence[_Thread]) -> None:
-    if not op.results:  # as a barrier, for which lockstep leaves nothing to wait for
-        return
-    name, arguments = op.callee.data, op.arguments
-    outside = lambda thread: tuple(p for axis, p in thread.place.items() if axis not in arguments)  # noqa: E731
-    for group in _grouped(threads, outside) if name == intrinsics.ALLREDUCE else _warps(threads):
-        given = [np.array([thread.state.values[value] for thread in group]) for value in op.operands]
-        if name == intrinsics.ALLREDUCE:
-            type = dtypes.of(op.results[0].type)
-            results = [reduce(lambda a, b, t=type: compute(str(arguments[0]), None, [a, b], t), given[0])]
-            results *= len(group)
-        elif name in intrinsics.SHUFFLES:
-            lanes = np.array([thread.number % WARP_SIZE for thread in group])
-            values = dict(zip(lanes, given[1]))
-            sources = warps.shuffle_source(intrinsics.SHUFFLES[name], lanes, given[2], given[3])
-            results = [values.get(source, own) for source, own in zip(sources, given[1])]
-        elif len(group) < WARP_SIZE:
-            raise ExecutionError(f"{name} needs all {WARP_SIZE} lanes of a warp, and has {len(group)}", op)
-        elif name == intrinsics.LDMATRIX:
-            results = warps.ldmatrix(given[0][None], arguments[1] == "trans")[0]
-        else:
-            results = warps.mma(*(value[None] for value in given))[0]
-        for thread, result in zip(group, results):
-            thread.state.values[op.results[0]] = result
+def _loop(op: tirx.ForOp, threads: Threads) -> None:
+    counters = {thread: thread.state.counters(op) for thread in threads}
+    for number in range(max(map(len, counters.values()))):
+        threads = [thread for thread in threads if number < len(counters[thread])]
+        for thread in threads:
+            thread.state.values[op.value] = counters[thread][number]
+        _run(op.body, threads)
+
+
+def _branch(op: tirx.IfOp, threads: Threads) -> None:
+    for block, wanted in ((op.then_body, True), (op.else_body, False)):
+        taken = [thread for thread in threads if bool(thread.state.values[op.condition]) == wanted]
+        _run(block, taken)
+        if op.results:
+            _scatter(op.results[0], taken, [thread.state.values[yielded(block)] for thread in taken])
+
+
+def _allreduce(op: gpux.AllreduceOp, threads: Threads) -> None:
+    axes = op.axes
+    dtype = dtypes.of(op.result.type)
+
+    def place_on_other_axes(thread: _Thread) -> Hashable:
+        return tuple(place for axis, place in thread.place.items() if axis not in axes)
+
+    for group in _grouped(threads, place_on_other_axes):
+        total = reduce(lambda a, b: compute(op.combiner.data, None, [a, b], dtype), _gather(op.value, group))
+        _scatter(op.result, group, [total] * len(group))
+
+
+def _shuffle(op: gpux.ShuffleOp, threads: Threads) -> None:
+    for warp in _warps(threads):
+        lanes = np.array([thread.number % WARP_SIZE for thread in warp])
+        values = _gather(op.value, warp)
+        by_lane = dict(zip(lanes, values))
+        sources = warps.shuffle_source(op.kind.data, lanes, _gather(op.lane, warp), _gather(op.width, warp))
+        _scatter(op.result, warp, [by_lane.get(source, own) for source, own in zip(sources, values)])
+
+
+def _whole_warps(op: gpux.GpuOp, threads: Threads) -> list[Threads]:
+    found = _warps(threads)
+    fewest = min(map(len, found))
+    if fewest < WARP_SIZE:
+        name, _ = op.as_call()
+        raise ExecutionError(f"{name} needs all {WARP_SIZE} lanes of a warp, and has {fewest}", op)
+    return found
+
+
+def _ldmatrix(op: gpux.LdMatrixOp, threads: Threads) -> None:
+    for warp in _whole_warps(op, threads):
+        rows = _gather(op.row, warp)[np.newaxis]
+        _scatter(op.result, warp, warps.ldmatrix(rows, op.is_transposed)[0])
+
+
+def _mma(op: gpux.MmaOp, threads: Threads) -> None:
+    for warp in _whole_warps(op, threads):
+        a, b, c = (_gather(operand, warp)[np.newaxis] for operand in op.operands)
+        _scatter(op.result, warp, warps.mma(a, b, c)[0])
+
+
+COLLECTIVES: dict[type[Operation], Callable[[Any, Threads], None]] = {
+    gpux.AllreduceOp: _allreduce,
+    gpux.ShuffleOp: _shuffle,
+    gpux.LdMatrixOp: _ldmatrix,
+    gpux.MmaOp: _mma,
+}
+"""The ops by which threads pass values to each other."""

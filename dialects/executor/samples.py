@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from xdsl.dialects.func import FuncOp
@@ -13,6 +12,7 @@ from xtir.dialects import function
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.executor.interpreter import run_function
+from xtir.dialects.executor.operations import Array, Numbers
 from xtir.dialects.index import Var
 from xtir.dialects.signature import Signature
 
@@ -22,11 +22,15 @@ TOLERANCES = {"float16": 1e-2, "bfloat16": 5e-2, "float32": 1e-4, "float64": 1e-
 """The relative error, in the 2-norm of a whole array, that regrouping and elementary functions may cause."""
 
 
-def sample_values(random: np.random.Generator, dtype: DType, shape: Sequence[int], whole: bool) -> Any:
-    if dtype.is_float:
-        drawn = random.integers(-4, 5, shape) if whole else random.uniform(0.1, 1, shape)
+def sample_values(random: np.random.Generator, dtype: DType, shape: Sequence[int], whole: bool) -> Array:
+    if dtype.is_float and whole:
+        drawn = random.integers(-4, 5, shape)
+    elif dtype.is_float:
+        drawn = random.uniform(0.1, 1, shape)
+    elif whole and dtype.kind != "bool":
+        drawn = random.integers(0, 4, shape)
     else:
-        drawn = random.integers(0, 4 if whole and dtype.kind != "bool" else 2, shape)
+        drawn = random.integers(0, 2, shape)
     return np.asarray(drawn).astype(dtype.numpy)
 
 
@@ -40,7 +44,7 @@ def sample_sizes(signature: Signature, given: Mapping[str, int], ranks: int = 1)
 
 def sample_inputs(
     signature: Signature, seed: int, given: Mapping[str, int], whole: bool = False
-) -> list[Any]:
+) -> list[Numbers]:
     """Floats from 0.1 to 1 and integers from {0, 1}; with `whole`, small whole numbers, which add exactly."""
     random = np.random.default_rng(seed)
     sizes = sample_sizes(signature, given)
@@ -64,49 +68,64 @@ def sample_inputs(
 
 def sample_arguments(
     op: FuncOp, seed: int = 0, sizes: Mapping[str, int] | None = None, *, whole: bool = False
-) -> list[Any]:
+) -> list[Numbers]:
     """`sample_inputs` for a kernel. `sizes` gives symbolic sizes and index scalars."""
     return sample_inputs(Signature.of_kernel(op), seed, sizes or {}, whole)
 
 
-def copies(arguments: Sequence[Any]) -> list[Any]:
-    return [a.copy() if isinstance(a, np.ndarray) else a for a in arguments]
+def copies(arguments: Sequence[Numbers]) -> list[Numbers]:
+    return [argument.copy() if isinstance(argument, np.ndarray) else argument for argument in arguments]
 
 
-def difference(name: str, dtype: DType, want: Any, got: Any) -> str | None:
+def _float_errors(dtype: DType, want: Array, got: Array) -> Array | None:
+    """The error of each element, unless together they are within the tolerance."""
+    with np.errstate(all="ignore"):
+        same = (want == got) | (np.isnan(want) & np.isnan(got))
+        error = np.where(same, 0, abs(want - got))
+        error = np.where(np.isnan(error), np.inf, error)
+        finite = np.where(np.isfinite(want), want, 0)
+        scale = max(abs(finite).max(initial=0), np.finfo(np.float64).tiny)
+        if np.linalg.norm(error / scale) > TOLERANCES[dtype.name] * np.linalg.norm(finite / scale):
+            return error
+    return None
+
+
+def difference(name: str, dtype: DType, want: Array, got: Array) -> str | None:
     """How two arrays differ, if they do. Floats may differ within `TOLERANCES`."""
     if dtype.is_float:
         with np.errstate(all="ignore"):
-            want, got = want.astype(np.float64), got.astype(np.float64)
-            error = np.where((want == got) | (np.isnan(want) & np.isnan(got)), 0, abs(want - got))
-            error = np.where(np.isnan(error), np.inf, error)
-            finite = np.where(np.isfinite(want), want, 0)
-            scale = max(abs(finite).max(initial=0), np.finfo(np.float64).tiny)
-            wrong = np.linalg.norm(error / scale) > TOLERANCES[dtype.name] * np.linalg.norm(finite / scale)
+            want = want.astype(np.float64)
+            got = got.astype(np.float64)
+        error = _float_errors(dtype, want, got)
     else:
         error = np.asarray(want != got)
-        wrong = error.any()
-    if not wrong:
+    if error is None or not error.any():
         return None
     index = np.unravel_index(error.argmax(), error.shape)
     return f"{name}[{', '.join(map(str, index))}] is {got[index]}, not {want[index]}"
 
 
-def mismatch(op: FuncOp, expected: Sequence[Any], found: Sequence[Any]) -> str | None:
+def mismatch(op: FuncOp, expected: Sequence[Numbers], found: Sequence[Numbers]) -> str | None:
     """How the arrays of two runs of `op` differ, if they do."""
-    triples = (
-        triple for triple in zip(function.parameters(op), expected, found) if triple[0].shape is not None
-    )
-    return next(filter(None, (difference(p.name, p.dtype, want, got) for p, want, got in triples)), None)
+    for parameter, want, got in zip(function.parameters(op), expected, found):
+        if parameter.shape is None:
+            continue
+        problem = difference(parameter.name, parameter.dtype, want, got)
+        if problem is not None:
+            return problem
+    return None
 
 
-def changed_result(before: FuncOp, after: FuncOp, kernels: Sequence[Any] = (None, None)) -> str | None:
+def changed_result(
+    before: FuncOp, after: FuncOp, kernels: Sequence[Mapping[str, FuncOp] | None] = (None, None)
+) -> str | None:
     """Run both functions on the same seeded arguments, and say how their results differ, if they do.
 
     `kernels` has those that each may launch.
     """
     arguments = sample_arguments(before, whole=True)
-    expected, found = copies(arguments), copies(arguments)
+    expected = copies(arguments)
+    found = copies(arguments)
     try:
         run_function(before, expected, {}, kernels[0] or {})
     except ExecutionError as error:

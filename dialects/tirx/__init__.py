@@ -16,38 +16,28 @@ from xtir.dialects.tirx.memory import (
     StoreOp,
     ViewOp,
 )
-from xtir.dialects.tirx.opaque import AddressOp, CallOp, OffsetOp, OpaqueAccessOp, is_intrinsic, is_write
-from xtir.dialects.tirx.values import (
-    BroadcastOp,
-    Dot4Op,
-    FloorModOp,
-    FModOp,
-    IndexOp,
-    LanewiseOp,
-    LdexpOp,
-    ReduceOp,
-    ShuffleOp,
-    SigmoidOp,
-    TestOp,
-)
+from xtir.dialects.tirx.opaque import AddressOp, CallOp, OffsetOp, OpaqueAccessOp, is_write
+from xtir.dialects.tirx.values import FloorModOp, FModOp, IndexOp, LdexpOp, SigmoidOp, TestOp
+from xtir.dialects.tirx.vectors import BroadcastOp, Dot4Op, LanewiseOp, ReduceOp, ShuffleOp
+from xtir.dialects.traits import OpaqueOp
 
 __all__ = [
-    "TIRX", "AccessOp", "AllocOp", "AssertOp", "AssumeShapeOp", "BroadcastOp", "CheckIndexOp", "FModOp",
-    "FloorModOp", "ForOp", "IfOp", "IndexOp", "LanewiseOp", "LdexpOp", "LoadOp", "PrefetchOp", "ReduceOp",
-    "ReshapeOp", "ShuffleOp", "SigmoidOp", "StoreOp", "TestOp", "ViewOp", "WhileOp", "YieldOp",
-    "AddressOp", "CallOp", "Dot4Op", "OffsetOp", "OpaqueAccessOp", "PlaceOp", "is_intrinsic", "is_write",
-    "AssumeOp", "StartTimerOp", "StopTimerOp", "TimerOp", "UndefOp",
+    "TIRX", "AccessOp", "AddressOp", "AllocOp", "AssertOp", "AssumeOp", "AssumeShapeOp", "BroadcastOp",
+    "CallOp", "CheckIndexOp", "Dot4Op", "FModOp", "FloorModOp", "ForOp", "IfOp", "IndexOp", "LanewiseOp",
+    "LdexpOp", "LoadOp", "OffsetOp", "OpaqueAccessOp", "OpaqueOp", "PlaceOp", "PrefetchOp", "ReduceOp",
+    "ReshapeOp", "ShuffleOp", "SigmoidOp", "StartTimerOp", "StopTimerOp", "StoreOp", "TestOp", "TimerOp",
+    "UndefOp", "ViewOp", "WhileOp", "YieldOp", "is_write",
 ]  # fmt: skip
 
 TIRX = Dialect(
     "tirx",
     [
-        *(ForOp, IfOp, WhileOp, YieldOp, AssertOp, CheckIndexOp),
-        *(AllocOp, AssumeShapeOp, ViewOp, ReshapeOp, LoadOp, StoreOp, PrefetchOp),
-        *(IndexOp, TestOp, SigmoidOp, FloorModOp, FModOp, LdexpOp),
-        *(CallOp, AddressOp, OffsetOp, OpaqueAccessOp),
-        *(AssumeOp, UndefOp, StartTimerOp, StopTimerOp),
-        *(Dot4Op, BroadcastOp, LanewiseOp, ShuffleOp, ReduceOp),
+        ForOp, IfOp, WhileOp, YieldOp, AssertOp, CheckIndexOp,
+        AllocOp, AssumeShapeOp, ViewOp, ReshapeOp, LoadOp, StoreOp, PrefetchOp,
+        IndexOp, TestOp, SigmoidOp, FloorModOp, FModOp, LdexpOp,
+        CallOp, AddressOp, OffsetOp, OpaqueAccessOp,
+        AssumeOp, UndefOp, StartTimerOp, StopTimerOp,
+        Dot4Op, BroadcastOp, LanewiseOp, ShuffleOp, ReduceOp,
     ],
     [ExprsAttr],
-)
+)  # fmt: skip

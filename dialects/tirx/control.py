@@ -9,7 +9,6 @@ from typing import Self
 from xdsl.dialects.builtin import StringAttr, i1
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, Region, SSAValue
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_op_definition,
     lazy_traits_def,
     operand_def,
@@ -19,25 +18,43 @@ from xdsl.irdl import (
     traits_def,
     var_result_def,
 )
+from xdsl.irdl.declarative_assembly_format import ParsingState
 from xdsl.parser import Parser
+from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.printer import Printer
+from xdsl.rewriter import InsertPoint
 from xdsl.traits import HasParent, IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects import edits
+from xtir.dialects.directives import IndexedSyntax, Operand, OperandReader, Text
 from xtir.dialects.dominance import verify_outermost
 from xtir.dialects.dtypes import INDEX
+from xtir.dialects.gpux import BLOCK_AXES, THREAD_AXES
 from xtir.dialects.index import ONE, ZERO, Expr, Var
 from xtir.dialects.indexed import IndexedOp, Syntax, parse_annotations, parse_body, parse_value, reader, var
 from xtir.dialects.names import name_of, set_name
-from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES
+from xtir.dialects.tirx.values import IndexOp, fold_index_operands
+from xtir.dialects.tirx.vectors import constant_truth
+from xtir.dialects.traits import HasCanonicalizer, NativeOp
 
-LOOP_KINDS = ("serial", "parallel", "vectorized", "unrolled", "thread_binding", "launch")
+_KINDS_ON_AXES = ("thread_binding", "launch")
+LOOP_KINDS = ("serial", "parallel", "vectorized", "unrolled", *_KINDS_ON_AXES)
 string = cache(StringAttr)
 
 
+def _inline(block: Block, place: Operation) -> None:
+    """Move the ops of `block` before `place`, apart from a yield."""
+    assert place.parent is not None
+    for op in list(block.ops):
+        if not isinstance(op, YieldOp):
+            edits.detach(op)
+            place.parent.insert_op_before(op, place)
+            edits.notify_inserted(op)
+
+
 @irdl_op_definition
-class ForOp(IndexedOp):
+class ForOp(IndexedOp, NativeOp, HasCanonicalizer):
     """A counted loop. Its kind says how to run it; the results are those of running it in order.
 
         tirx.for %i < %n { ... }
@@ -92,7 +109,9 @@ class ForOp(IndexedOp):
     @property
     def axis(self) -> str:
         """The thread axis, or nothing."""
-        return "" if self.thread is None else self.thread.data
+        if self.thread is None:
+            return ""
+        return self.thread.data
 
     @property
     def is_lockstep(self) -> bool:
@@ -118,7 +137,9 @@ class ForOp(IndexedOp):
     def extent(self) -> Expr:
         """The number of iterations; zero or less if there are none."""
         start, stop, step = self.exprs
-        return stop if self.is_canonical else (stop - start).ceildiv(step)
+        if self.is_canonical:
+            return stop
+        return (stop - start).ceildiv(step)
 
     @property
     def is_canonical(self) -> bool:
@@ -129,7 +150,7 @@ class ForOp(IndexedOp):
         self.expect_exprs(3)
         if self.kind not in LOOP_KINDS:
             raise VerifyException(f"the kind of a loop is one of {', '.join(LOOP_KINDS)}")
-        if (self.kind in LOOP_KINDS[-2:]) != (self.thread is not None):
+        if (self.kind in _KINDS_ON_AXES) != (self.thread is not None):
             raise VerifyException("a thread_binding or launch loop, and no other, names a thread axis")
         if self.kind == "launch" and (self.axis not in (*BLOCK_AXES, *THREAD_AXES) or not self.is_canonical):
             raise VerifyException("a launch counts from zero by one, along an axis of blockIdx or threadIdx")
@@ -139,15 +160,39 @@ class ForOp(IndexedOp):
             raise VerifyException("the body of a loop takes one argument of type index")
         verify_outermost(self)
 
+    def canonicalize(self, rewriter: PatternRewriter) -> None:
+        """A loop of one iteration stays if it has a thread axis or annotations, as those say more."""
+        if fold_index_operands(self):
+            return
+        count = self.extent.constant
+        if count is None or count > 1:
+            return
+        if count < 1:
+            rewriter.erase(self)
+        elif self.thread is None and not self.attributes:
+            start = IndexOp.get(self.start)
+            start.location = self.location
+            rewriter.insert(start, InsertPoint.before(self))
+            edits.replace_value(self.value, start.result)
+            _inline(self.body, self)
+            rewriter.erase(self)
+
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        kind = next((kind for kind in LOOP_KINDS if parser.parse_optional_keyword(kind)), "serial")
-        thread = parser.parse_str_literal() if kind in LOOP_KINDS[-2:] else None
-        argument, read = parser.parse_argument(expect_type=False).resolve(INDEX), reader(parser)
-        start = read.expr() if parser.parse_optional_keyword("from") else ZERO
+        read = reader(parser)
+        kind = parser.parse_optional_keyword_in(LOOP_KINDS) or "serial"
+        thread = None
+        if kind in _KINDS_ON_AXES:
+            thread = parser.parse_str_literal()
+        argument = parser.parse_argument(expect_type=False).resolve(INDEX)
+        start = ZERO
+        if parser.parse_optional_keyword("from"):
+            start = read.expr()
         parser.parse_punctuation("<")
         stop = read.expr()
-        step = read.expr() if parser.parse_optional_keyword("step") else ONE
+        step = ONE
+        if parser.parse_optional_keyword("step"):
+            step = read.expr()
         annotations = parse_annotations(parser)
         op = cls.make([start, stop, step], regions=[parse_body(parser, [argument])])
         op.set_kind(kind, thread)
@@ -156,10 +201,14 @@ class ForOp(IndexedOp):
 
     def print(self, printer: Printer) -> None:
         out = Syntax(printer)
-        out.write(" " if self.kind == "serial" else f" {self.kind} ")
+        if self.kind != "serial":
+            out.write(" ", self.kind)
         if self.thread is not None:
-            out.write(self.thread, " ")
-        out.write(self.value, *([" from ", self.start] if self.start != 0 else []), " < ", self.stop)
+            out.write(" ", self.thread)
+        out.write(" ", self.value)
+        if self.start != 0:
+            out.write(" from ", self.start)
+        out.write(" < ", self.stop)
         if self.exprs[2] != 1:
             out.write(" step ", self.exprs[2])
         printer.print_op_attributes(self.attributes, print_keyword=True)
@@ -167,7 +216,7 @@ class ForOp(IndexedOp):
 
 
 @irdl_op_definition
-class YieldOp(IRDLOperation):
+class YieldOp(NativeOp):
     """Ends a branch of a `tirx.if` that has a result, or the condition of a `tirx.while`.
 
     tirx.yield %x
@@ -176,27 +225,24 @@ class YieldOp(IRDLOperation):
     name = "tirx.yield"
     value = operand_def()
     traits = lazy_traits_def(lambda: (IsTerminator(), Pure(), HasParent(IfOp, WhileOp)))
+    assembly_format = "custom<Operand>($value, type($value)) attr-dict"
+    custom_directives = (Operand,)
 
     @classmethod
     def get(cls, value: SSAValue) -> Self:
         return cls.create(operands=[value])
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        return cls.get(parse_value(parser))
-
-    def print(self, printer: Printer) -> None:
-        Syntax(printer).write(" ", self.value)
-
 
 def _yielded_types(block: Block) -> Sequence[Attribute]:
     if block.args:
         raise VerifyException("the region takes no arguments")
-    return block.last_op.operand_types if isinstance(block.last_op, YieldOp) else ()
+    if isinstance(block.last_op, YieldOp):
+        return block.last_op.operand_types
+    return ()
 
 
 @irdl_op_definition
-class IfOp(IRDLOperation):
+class IfOp(NativeOp, HasCanonicalizer):
     """Runs one of two branches, and only that one. With a result it is TVM's `if_then_else`.
 
     tirx.if %c { ... } else { ... }
@@ -231,22 +277,41 @@ class IfOp(IRDLOperation):
                 raise VerifyException("each branch must yield what the op returns")
         verify_outermost(self)
 
+    def canonicalize(self, rewriter: PatternRewriter) -> None:
+        """Keep only the branch that a constant condition takes."""
+        truth = constant_truth(self.condition)
+        if truth is None:
+            return
+        taken = self.then_body if truth else self.else_body
+        _inline(taken, self)
+        if self.results:
+            edits.replace_value(self.results[0], yielded(taken))
+        rewriter.erase(self)
+
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         condition = parse_value(parser)
-        results = [parser.parse_type()] if parser.parse_optional_punctuation("->") else []
-        regions = [parse_body(parser)]
-        regions.append(parse_body(parser) if parser.parse_optional_keyword("else") else Region(Block()))
-        return cls.create(operands=[condition], result_types=results, regions=regions)
+        results: list[Attribute] = []
+        if parser.parse_optional_punctuation("->"):
+            results.append(parser.parse_type())
+        then_region = parse_body(parser)
+        else_region = Region(Block())
+        if parser.parse_optional_keyword("else"):
+            else_region = parse_body(parser)
+        return cls.create(operands=[condition], result_types=results, regions=[then_region, else_region])
 
     def print(self, printer: Printer) -> None:
         out = Syntax(printer)
-        out.write(" ", self.condition, *([" -> ", self.results[0].type] if self.results else []))
-        out.write(self.then_region, *([" else", self.else_region] if self.else_body.first_op else []))
+        out.write(" ", self.condition)
+        if self.results:
+            out.write(" -> ", self.results[0].type)
+        out.write(self.then_region)
+        if self.else_body.first_op is not None:
+            out.write(" else", self.else_region)
 
 
 @irdl_op_definition
-class WhileOp(IRDLOperation):
+class WhileOp(NativeOp):
     """Runs its body for as long as the first region yields true.
 
     tirx.while { ... tirx.yield %c } do { ... }
@@ -285,7 +350,7 @@ class WhileOp(IRDLOperation):
 
 
 @irdl_op_definition
-class AssertOp(IRDLOperation):
+class AssertOp(NativeOp, HasCanonicalizer):
     """Ends the call with an error unless the condition holds.
 
     tirx.assert %c, "n must be even"
@@ -294,15 +359,32 @@ class AssertOp(IRDLOperation):
     name = "tirx.assert"
     condition = operand_def(i1)
     message = prop_def(StringAttr)
-    assembly_format = "$condition `,` $message attr-dict"
+    assembly_format = "$condition `,` custom<Text>($message) attr-dict"
+    custom_directives = (Text,)
 
     @classmethod
     def get(cls, condition: SSAValue, message: str) -> Self:
         return cls.create(operands=[condition], properties={"message": StringAttr(message)})
 
+    def canonicalize(self, rewriter: PatternRewriter) -> None:
+        if constant_truth(self.condition):
+            rewriter.erase(self)
+
+
+class Bound(IndexedSyntax):
+    """`%i < 100`"""
+
+    def read(self, reader: OperandReader, state: ParsingState) -> tuple[Sequence[SSAValue], Sequence[Expr]]:
+        index = reader.expr()
+        reader.parser.parse_punctuation("<")
+        return [], [index, reader.expr()]
+
+    def write(self, out: Syntax, op: IndexedOp) -> None:
+        out.write(op.exprs[0], " < ", op.exprs[1])
+
 
 @irdl_op_definition
-class CheckIndexOp(IndexedOp):
+class CheckIndexOp(IndexedOp, NativeOp, HasCanonicalizer):
     """Ends the call with an error that shows the index, unless it is at least zero and below the extent.
 
     tirx.check_index %row < 100, "axis 0 of A"
@@ -310,6 +392,8 @@ class CheckIndexOp(IndexedOp):
 
     name = "tirx.check_index"
     subject = prop_def(StringAttr)
+    assembly_format = "custom<Bound>($inputs, type($inputs), $exprs) `,` custom<Text>($subject) attr-dict"
+    custom_directives = (Bound, Text)
 
     @classmethod
     def get(cls, index: Expr, extent: Expr, subject: str) -> Self:
@@ -318,16 +402,12 @@ class CheckIndexOp(IndexedOp):
     def verify_op(self) -> None:
         self.expect_exprs(2)
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        index = reader(parser).expr()
-        parser.parse_punctuation("<")
-        extent = reader(parser).expr()
-        parser.parse_punctuation(",")
-        return cls.get(index, extent, parser.parse_str_literal())
-
-    def print(self, printer: Printer) -> None:
-        Syntax(printer).write(" ", self.exprs[0], " < ", self.exprs[1], ", ", self.subject)
+    def canonicalize(self, rewriter: PatternRewriter) -> None:
+        if fold_index_operands(self):
+            return
+        index, extent = self.exprs
+        if not index.terms and not extent.terms and 0 <= index.offset < extent.offset:
+            rewriter.erase(self)
 
 
 def yielded(block: Block) -> SSAValue:

@@ -5,15 +5,17 @@ from __future__ import annotations
 from typing import Self
 
 from xdsl.dialects.builtin import StringAttr, i1
-from xdsl.irdl import IRDLOperation, irdl_op_definition, operand_def, prop_def, result_def, traits_def
+from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, traits_def
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects import dtypes
+from xtir.dialects.directives import Text
+from xtir.dialects.traits import NativeOp
 
 
 @irdl_op_definition
-class AssumeOp(IRDLOperation):
+class AssumeOp(NativeOp):
     """Promises that a condition holds. Nothing checks it, and only `use-assume-to-reduce-branches` uses it.
 
     tirx.assume %c
@@ -25,7 +27,7 @@ class AssumeOp(IRDLOperation):
 
 
 @irdl_op_definition
-class UndefOp(IRDLOperation):
+class UndefOp(NativeOp):
     """A number whose value does not matter. It is zero, but `remove-store-undef` may leave out its stores.
 
     %x = tirx.undef : f32
@@ -42,8 +44,10 @@ class UndefOp(IRDLOperation):
             raise VerifyException("the result is one integer or float")
 
 
-class TimerOp(IRDLOperation):
+class TimerOp(NativeOp):
     label = prop_def(StringAttr)
+    assembly_format = "custom<Text>($label) attr-dict"
+    custom_directives = (Text,)
 
     @classmethod
     def get(cls, label: str) -> Self:
@@ -58,7 +62,6 @@ class StartTimerOp(TimerOp):
     """
 
     name = "tirx.start_timer"
-    assembly_format = "$label attr-dict"
 
 
 @irdl_op_definition
@@ -69,7 +72,6 @@ class StopTimerOp(TimerOp):
     """
 
     name = "tirx.stop_timer"
-    assembly_format = "$label attr-dict"
 
     def verify_(self) -> None:
         earlier = self.prev_op

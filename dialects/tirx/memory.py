@@ -5,12 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from xdsl.dialects.builtin import DYNAMIC_INDEX, UnitAttr, i1
+from xdsl.dialects.builtin import DYNAMIC_INDEX, MemRefType, UnitAttr, i1
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, opt_prop_def, result_def, traits_def
+from xdsl.irdl.declarative_assembly_format import (
+    AttributeVariable,
+    ParsingState,
+    TypeDirective,
+    VariadicOperandVariable,
+    irdl_custom_directive,
+)
 from xdsl.parser import Parser
-from xdsl.printer import Printer
+from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.traits import (
     EffectInstance,
     HasParent,
@@ -24,37 +31,61 @@ from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects import dtypes, edits
 from xtir.dialects.buffers import ShapeOp, buffer_type, checked_type, dtype_of, scope_of, shape_of
+from xtir.dialects.directives import Box, IndexedSyntax, OperandReader, Place
 from xtir.dialects.dtypes import DType
-from xtir.dialects.index import Expr
+from xtir.dialects.index import Expr, const
 from xtir.dialects.index.expr import product
-from xtir.dialects.indexed import IndexedOp, Syntax, parse_annotations, parse_value, reader
+from xtir.dialects.indexed import IndexedOp, Syntax
 from xtir.dialects.names import name_of, set_name
+from xtir.dialects.tirx.values import LaneType, fold_index_operands
+from xtir.dialects.tirx.vectors import constant_truth, replace_by_constant
+from xtir.dialects.traits import HasCanonicalizer, NativeOp
 
 _MOST_BYTES = 1 << 62
 
 
-class _AllocatesResult(MemoryEffect):
+class AllocatesResult(MemoryEffect):
     @classmethod
     def get_effects(cls, op: Operation) -> set[EffectInstance]:
         return {EffectInstance(MemoryEffectKind.ALLOC, op.results[0])}
 
 
 def parse_buffer(parser: Parser) -> SSAValue:
-    start, buffer = parser.pos, parse_value(parser)
-    try:
-        checked_type(buffer)
-    except VerifyException as error:
-        parser.raise_error(str(error), start)
-    return buffer
+    return OperandReader(parser).buffer()
 
 
-def _parse_type(parser: Parser) -> Attribute:
-    parser.parse_punctuation(":")
-    return parser.parse_type()
+@irdl_custom_directive
+class Extents(IndexedSyntax):
+    """`[%n, 64] : memref<?x64xf32>`, or the type alone if it has all the extents."""
+
+    inputs: VariadicOperandVariable
+    types: TypeDirective
+    exprs: AttributeVariable
+    result_type: TypeDirective
+
+    def read(self, reader: OperandReader, state: ParsingState) -> tuple[Sequence[SSAValue], Sequence[Expr]]:
+        parser = reader.parser
+        shape = parser.parse_optional_comma_separated_list(parser.Delimiter.SQUARE, reader.expr)
+        parser.parse_punctuation(":")
+        start = parser.pos
+        type = parser.parse_type()
+        self.result_type.set(state, [type])
+        if shape is not None:
+            return [], shape
+        if not isinstance(type, MemRefType):
+            parser.raise_error(f"expected a memref, found {type}", start)
+        if DYNAMIC_INDEX in type.get_shape():
+            parser.raise_error("a buffer of this type needs its extents: tirx.alloc [%n] : ...", start)
+        return [], [const(size) for size in type.get_shape()]
+
+    def write(self, out: Syntax, op: IndexedOp) -> None:
+        if any(extent.terms for extent in op.exprs):
+            out.write(op.exprs, " ")
+        out.write(": ", op.results[0].type)
 
 
 @irdl_op_definition
-class AllocOp(ShapeOp):
+class AllocOp(ShapeOp, NativeOp):
     """A buffer with undefined contents that lives to the end of the enclosing region.
 
         %T = tirx.alloc [%n, 64] : memref<?x64xf32, "local">
@@ -65,7 +96,9 @@ class AllocOp(ShapeOp):
 
     name = "tirx.alloc"
     result = result_def()
-    traits = traits_def(_AllocatesResult())
+    traits = traits_def(AllocatesResult())
+    assembly_format = "custom<Extents>($inputs, type($inputs), $exprs, type($result)) attr-dict-with-keyword"
+    custom_directives = (Extents,)
 
     @classmethod
     def get(cls, name: str, dtype: DType, shape: Sequence[Expr], scope: str = "global") -> Self:
@@ -78,33 +111,9 @@ class AllocOp(ShapeOp):
         if (product(self.shape).constant or 0) * dtype_of(self.buffer).bytes > _MOST_BYTES:
             raise VerifyException("the buffer is larger than any address space")
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        op = cls._parse_shape(parser)
-        op.attributes = parse_annotations(parser)
-        return op
-
-    @classmethod
-    def _parse_shape(cls, parser: Parser) -> Self:
-        if not parser.parse_optional_punctuation(":"):
-            return cls.make(reader(parser).exprs(), results=[_parse_type(parser)])
-        start, op = parser.pos, cls.make([], results=[parser.parse_type()])
-        try:
-            if DYNAMIC_INDEX in checked_type(op.buffer).get_shape():
-                raise VerifyException("a buffer of this type needs its extents: tirx.alloc [%n] : ...")
-        except VerifyException as error:
-            parser.raise_error(str(error), start)
-        op.set_exprs(shape_of(op.buffer))
-        return op
-
-    def print(self, printer: Printer) -> None:
-        dynamic = any(extent.terms for extent in self.shape)
-        Syntax(printer).write(*([" ", self.shape] if dynamic else []), " : ", self.buffer.type)
-        printer.print_op_attributes(self.attributes, print_keyword=True)
-
 
 @irdl_op_definition
-class AssumeShapeOp(ShapeOp):
+class AssumeShapeOp(ShapeOp, NativeOp):
     """States the extents of a parameter in terms of the function's index arguments. Calls check them.
 
     tirx.assume_shape %A[%n, 64]
@@ -112,6 +121,8 @@ class AssumeShapeOp(ShapeOp):
 
     name = "tirx.assume_shape"
     traits = traits_def(HasParent(FuncOp))
+    assembly_format = "custom<Place>($inputs, type($inputs), $exprs) attr-dict"
+    custom_directives = (Place,)
     FIXED: ClassVar[int] = 1
 
     @property
@@ -123,16 +134,10 @@ class AssumeShapeOp(ShapeOp):
         if not all(isinstance(operand, BlockArgument) for operand in self.operands):
             raise VerifyException("the buffer and its sizes must be arguments of the function")
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        buffer = parse_buffer(parser)
-        return cls.make(reader(parser).exprs(), [buffer])
 
-    def print(self, printer: Printer) -> None:
-        Syntax(printer).write(" ", self.buffer, self.shape)
-
-
-class _AliasOp(ShapeOp):
+class _AliasOp(ShapeOp, NativeOp):
+    result = result_def()
+    traits = traits_def(Pure())
     FIXED: ClassVar[int] = 1
 
     @property
@@ -153,8 +158,8 @@ class ViewOp(_AliasOp):
     """
 
     name = "tirx.view"
-    result = result_def()
-    traits = traits_def(Pure())
+    assembly_format = "custom<Box>($inputs, type($inputs), $exprs) attr-dict `:` type($result)"
+    custom_directives = (Box,)
 
     @classmethod
     def get(cls, source: SSAValue, origin: Sequence[Expr], shape: Sequence[Expr]) -> Self:
@@ -175,20 +180,12 @@ class ViewOp(_AliasOp):
         return [*origin[:dropped], *(start + index for start, index in zip(origin[dropped:], indices))]
 
     def verify_op(self) -> None:
-        rank, source_rank = checked_type(self.buffer).get_num_dims(), checked_type(self.source).get_num_dims()
+        rank = checked_type(self.buffer).get_num_dims()
+        source_rank = checked_type(self.source).get_num_dims()
         if rank > source_rank:
             raise VerifyException("a view cannot have more axes than its source")
         self.expect_exprs(rank + source_rank)
         super().verify_op()
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        source, origin = parse_buffer(parser), reader(parser).exprs()
-        parser.parse_keyword("sizes")
-        return cls.make([*origin, *reader(parser).exprs()], [source], [_parse_type(parser)])
-
-    def print(self, printer: Printer) -> None:
-        Syntax(printer).write(" ", self.source, self.origin, " sizes ", self.shape, " : ", self.buffer.type)
 
 
 @irdl_op_definition
@@ -199,8 +196,8 @@ class ReshapeOp(_AliasOp):
     """
 
     name = "tirx.reshape"
-    result = result_def()
-    traits = traits_def(Pure())
+    assembly_format = "custom<Place>($inputs, type($inputs), $exprs) attr-dict `:` type($result)"
+    custom_directives = (Place,)
 
     @classmethod
     def get(cls, source: SSAValue, shape: Sequence[Expr]) -> Self:
@@ -213,14 +210,6 @@ class ReshapeOp(_AliasOp):
         if product(self.shape) != product(shape_of(self.source)):
             raise VerifyException("the new shape must have as many elements as the source")
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        source = parse_buffer(parser)
-        return cls.make(reader(parser).exprs(), [source], [_parse_type(parser)])
-
-    def print(self, printer: Printer) -> None:
-        Syntax(printer).write(" ", self.source, self.shape, " : ", self.buffer.type)
-
 
 def root_buffer(buffer: SSAValue) -> SSAValue:
     """The parameter or allocation that `buffer` is, or is an alias of."""
@@ -229,14 +218,16 @@ def root_buffer(buffer: SSAValue) -> SSAValue:
     return buffer
 
 
-class AccessOp(IndexedOp):
+class AccessOp(IndexedOp, NativeOp, HasCanonicalizer):
     """A load or a store. Its operands are the buffer, any stored value, any mask, then index variables."""
 
     masked = opt_prop_def(UnitAttr)
 
     @property
     def fixed(self) -> int:
-        return self.FIXED + ("masked" in self.properties)
+        if "masked" in self.properties:
+            return self.FIXED + 1
+        return self.FIXED
 
     @property
     def buffer(self) -> SSAValue:
@@ -249,7 +240,9 @@ class AccessOp(IndexedOp):
 
     @property
     def mask(self) -> SSAValue | None:
-        return self.operands[self.FIXED] if "masked" in self.properties else None
+        if "masked" in self.properties:
+            return self.operands[self.FIXED]
+        return None
 
     @property
     def lanes(self) -> int:
@@ -260,7 +253,8 @@ class AccessOp(IndexedOp):
         self.set_exprs(indices)
 
     def verify_op(self) -> None:
-        rank, count = checked_type(self.buffer).get_num_dims(), len(self.index_exprs.data)
+        rank = checked_type(self.buffer).get_num_dims()
+        count = len(self.index_exprs.data)
         if rank != count:
             raise VerifyException(f"{name_of(self.buffer)} has {rank} axes, but {count} indices are given")
         expected = dtype_of(self.buffer).value
@@ -269,13 +263,63 @@ class AccessOp(IndexedOp):
         if self.mask is not None and (not self.lanes or self.mask.type != dtypes.vector(i1, self.lanes)):
             raise VerifyException("a mask is a vector of i1 with the length of the accessed vector")
 
-    def print_place(self, out: Syntax) -> None:
-        out.write(self.buffer, self.exprs, *([] if self.mask is None else [" mask ", self.mask]))
+    def canonicalize(self, rewriter: PatternRewriter) -> None:
+        if not fold_index_operands(self):
+            self.fold_mask(rewriter)
+
+    def fold_mask(self, rewriter: PatternRewriter) -> None:
+        """Drop a mask that has all lanes on, and an access that has all off."""
+        if self.mask is None:
+            return
+        enabled = constant_truth(self.mask)
+        if enabled is None:
+            return
+        if enabled:
+            operands = list(self.operands)
+            del operands[self.FIXED]
+            edits.set_operands(self, operands)
+            edits.set_property(self, "masked", None)
+        elif self.results:
+            replace_by_constant(self, 0, rewriter)
+        else:
+            rewriter.erase(self)
 
 
-def _parse_place(parser: Parser) -> tuple[SSAValue, list[Expr], SSAValue | None]:
-    buffer, indices = parse_buffer(parser), reader(parser).exprs()
-    return buffer, indices, parse_value(parser) if parser.parse_optional_keyword("mask") else None
+@irdl_custom_directive
+class Access(IndexedSyntax):
+    """`%A[%i, lane] mask %m`, where the mask is optional. A store has `%value, ` in front."""
+
+    inputs: VariadicOperandVariable
+    types: TypeDirective
+    exprs: AttributeVariable
+    masked: AttributeVariable
+
+    def read(self, reader: OperandReader, state: ParsingState) -> tuple[Sequence[SSAValue], Sequence[Expr]]:
+        operands: list[SSAValue] = []
+        if issubclass(state.op_type, StoreOp):
+            operands.append(reader.value())
+            reader.parser.parse_punctuation(",")
+        operands.insert(0, reader.buffer())
+        indices = reader.exprs()
+        if reader.parser.parse_optional_keyword("mask"):
+            operands.append(reader.value())
+            self.masked.set(state, UnitAttr())
+        return operands, indices
+
+    def write(self, out: Syntax, op: IndexedOp) -> None:
+        assert isinstance(op, AccessOp)
+        if isinstance(op, StoreOp):
+            out.write(op.value, ", ")
+        out.write(op.buffer, op.exprs)
+        if op.mask is not None:
+            out.write(" mask ", op.mask)
+
+
+class LoadedType(LaneType):
+    def scalar_type(self, state: ParsingState) -> Attribute:
+        buffer, *_ = state.operand_types[0] or ()
+        assert isinstance(buffer, MemRefType)
+        return dtypes.of(buffer.element_type).value
 
 
 @irdl_op_definition
@@ -289,18 +333,17 @@ class LoadOp(AccessOp):
     name = "tirx.load"
     result = result_def()
     traits = traits_def(MemoryReadEffect())
+    assembly_format = (
+        "custom<Access>($inputs, type($inputs), $exprs, $masked) attr-dict custom<LoadedType>(type($result))"
+    )
+    custom_directives = (Access, LoadedType)
     FIXED: ClassVar[int] = 1
 
     @classmethod
     def get(
         cls, buffer: SSAValue, indices: Sequence[Expr], lanes: int = 0, mask: SSAValue | None = None
     ) -> Self:
-        return cls._of_type(buffer, indices, dtypes.vector(dtype_of(buffer).value, lanes), mask)
-
-    @classmethod
-    def _of_type(
-        cls, buffer: SSAValue, indices: Sequence[Expr], type: Attribute, mask: SSAValue | None
-    ) -> Self:
+        type = dtypes.vector(dtype_of(buffer).value, lanes)
         if mask is None:
             return cls.make(indices, [buffer], [type])
         return cls.make(indices, [buffer, mask], [type], {"masked": UnitAttr()})
@@ -308,19 +351,6 @@ class LoadOp(AccessOp):
     @property
     def value(self) -> SSAValue:
         return self.results[0]
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        buffer, indices, mask = _parse_place(parser)
-        type = parser.parse_type() if parser.parse_optional_punctuation(":") else dtype_of(buffer).value
-        return cls._of_type(buffer, indices, type, mask)
-
-    def print(self, printer: Printer) -> None:
-        out = Syntax(printer)
-        out.write(" ")
-        self.print_place(out)
-        if self.lanes:
-            out.write(" : ", self.value.type)
 
 
 @irdl_op_definition
@@ -333,6 +363,8 @@ class StoreOp(AccessOp):
 
     name = "tirx.store"
     traits = traits_def(MemoryWriteEffect())
+    assembly_format = "custom<Access>($inputs, type($inputs), $exprs, $masked) attr-dict"
+    custom_directives = (Access,)
     FIXED: ClassVar[int] = 2
 
     @classmethod
@@ -347,21 +379,12 @@ class StoreOp(AccessOp):
     def value(self) -> SSAValue:
         return self.operands[1]
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        value = parse_value(parser)
-        parser.parse_punctuation(",")
-        return cls.get(value, *_parse_place(parser))
 
-    def print(self, printer: Printer) -> None:
-        out = Syntax(printer)
-        out.write(" ", self.value, ", ")
-        self.print_place(out)
-
-
-class PlaceOp(IndexedOp):
+class PlaceOp(IndexedOp, NativeOp, HasCanonicalizer):
     """An op that names an element without accessing it, so any index is allowed."""
 
+    assembly_format = "custom<Place>($inputs, type($inputs), $exprs) attr-dict"
+    custom_directives = (Place,)
     FIXED: ClassVar[int] = 1
     RESULTS: ClassVar[tuple[Attribute, ...]] = ()
 
@@ -376,12 +399,8 @@ class PlaceOp(IndexedOp):
     def verify_op(self) -> None:
         self.expect_exprs(checked_type(self.buffer).get_num_dims())
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        return cls.get(parse_buffer(parser), reader(parser).exprs())
-
-    def print(self, printer: Printer) -> None:
-        Syntax(printer).write(" ", self.buffer, self.exprs)
+    def canonicalize(self, rewriter: PatternRewriter) -> None:
+        fold_index_operands(self)
 
 
 @irdl_op_definition

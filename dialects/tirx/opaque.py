@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import ClassVar, Self, TypeGuard
+from typing import Any, ClassVar, Self
 
 from xdsl.dialects.builtin import ArrayAttr, StringAttr, UnitAttr, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
-    IRDLOperation,
     irdl_op_definition,
     opt_prop_def,
     opt_result_def,
@@ -23,12 +22,13 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes
+from xtir.dialects import dtypes, gpux
 from xtir.dialects.buffers import checked_type, is_buffer
+from xtir.dialects.directives import Box
 from xtir.dialects.index import Expr
-from xtir.dialects.indexed import IndexedOp, Syntax, parse_value, reader
-from xtir.dialects.tirx import intrinsics
-from xtir.dialects.tirx.memory import PlaceOp, StoreOp, parse_buffer
+from xtir.dialects.indexed import IndexedOp, Syntax, parse_value
+from xtir.dialects.tirx.memory import PlaceOp, StoreOp
+from xtir.dialects.traits import CallArgument, NativeOp, OpaqueOp
 
 
 @irdl_op_definition
@@ -58,7 +58,7 @@ class OffsetOp(PlaceOp):
 
 
 @irdl_op_definition
-class OpaqueAccessOp(IndexedOp):
+class OpaqueAccessOp(IndexedOp, NativeOp):
     """States that the `tirx.call` after it touches a box of a buffer. It does nothing itself.
 
         tirx.opaque_access "read" %A[%i, 0] sizes [1, 16]
@@ -69,6 +69,8 @@ class OpaqueAccessOp(IndexedOp):
 
     name = "tirx.opaque_access"
     mode = prop_def(StringAttr)
+    assembly_format = "$mode custom<Box>($inputs, type($inputs), $exprs) attr-dict"
+    custom_directives = (Box,)
     FIXED: ClassVar[int] = 1
     MODES: ClassVar = ("read", "write", "fill")
 
@@ -93,30 +95,25 @@ class OpaqueAccessOp(IndexedOp):
         if self.mode.data not in self.MODES:
             raise VerifyException(f"the mode is one of {', '.join(self.MODES)}")
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        mode, buffer, origin = parser.parse_str_literal(), parse_buffer(parser), reader(parser).exprs()
-        parser.parse_keyword("sizes")
-        return cls.get(mode, buffer, origin, reader(parser).exprs())
-
-    def print(self, printer: Printer) -> None:
-        Syntax(printer).write(" ", self.mode, " ", self.buffer, self.origin, " sizes ", self.sizes)
-
 
 def is_write(op: object) -> bool:
     return isinstance(op, StoreOp) or (isinstance(op, OpaqueAccessOp) and op.mode.data != "read")
 
 
+def _is_c_type(type: Attribute) -> bool:
+    dtype = dtypes.of(type)
+    return not dtypes.lanes(type) and not (dtype.is_float and dtype.bits < 32)
+
+
 @irdl_op_definition
-class CallOp(IRDLOperation):
+class CallOp(OpaqueOp):
     """Calls a C function. A buffer is passed as the address of the memory behind it.
 
         %y = tirx.call "cbrtf"(%x) : f32
-        tirx.call intrinsic "tvm_storage_sync"("shared")
 
     The function has no effect but those that the `tirx.opaque_access` ops before it state, so schedules may
-    move and repeat it. An `intrinsic` belongs to a GPU, and may take strings; see
-    [the list](../gpu.md#intrinsics).
+    move and repeat it. `tirx.call intrinsic` keeps an intrinsic of TVM's that xtir does not compile, and may
+    take strings.
     """
 
     name = "tirx.call"
@@ -131,51 +128,84 @@ class CallOp(IRDLOperation):
     def get(
         cls, callee: str, arguments: Sequence[SSAValue | str], result: Attribute | None, intrinsic: bool
     ) -> Self:
-        literals = ArrayAttr([StringAttr(a) if isinstance(a, str) else UnitAttr() for a in arguments])
-        return cls.create(
-            operands=[argument for argument in arguments if not isinstance(argument, str)],
-            result_types=[] if result is None else [result],
-            properties={"callee": StringAttr(callee), "literals": literals}
-            | ({"intrinsic": UnitAttr()} if intrinsic else {}),
-        )
+        operands: list[SSAValue] = []
+        literals: list[Attribute] = []
+        for argument in arguments:
+            if isinstance(argument, str):
+                literals.append(StringAttr(argument))
+            else:
+                literals.append(UnitAttr())
+                operands.append(argument)
+        properties: dict[str, Attribute] = {"callee": StringAttr(callee), "literals": ArrayAttr(literals)}
+        if intrinsic:
+            properties["intrinsic"] = UnitAttr()
+        result_types = [] if result is None else [result]
+        return cls.create(operands=operands, result_types=result_types, properties=properties)
 
-    @property
-    def arguments(self) -> list[SSAValue | str]:
-        values = iter(self.operands)
-        return [item.data if isinstance(item, StringAttr) else next(values) for item in self.literals]
+    @classmethod
+    def create(cls, **fields: Any) -> Any:
+        """Version 1 of the text has the ops of `gpux` as calls. Every parser comes here, in either syntax."""
+        call = super().create(**fields)
+        callee = call.properties.get("callee")
+        if call.intrinsic is None or not isinstance(callee, StringAttr) or callee.data not in gpux.CALLS:
+            return call
+        call.verify_()
+        op = gpux.from_call(*call.as_call(), next(iter(call.result_types), None))
+        op.location = call.location
+        call.erase()
+        return op
+
+    def as_call(self) -> tuple[str, list[CallArgument]]:
+        operands = iter(self.operands)
+        arguments: list[CallArgument] = []
+        for literal in self.literals:
+            if isinstance(literal, StringAttr):
+                arguments.append(literal.data)
+            else:
+                arguments.append(next(operands))
+        return self.callee.data, arguments
 
     def verify_(self) -> None:
         if not re.fullmatch(r"(?!xtir_)[A-Za-z_]\w*", self.callee.data, re.ASCII):
             raise VerifyException('the callee must be a C identifier that does not start with "xtir_"')
-        if sum(not isinstance(item, StringAttr) for item in self.literals) != len(self.operands):
+        strings = [literal for literal in self.literals if isinstance(literal, StringAttr)]
+        if len(strings) + len(self.operands) != len(self.literals):
             raise VerifyException("the literals must have one unit for each operand")
         types = [value.type for value in (*self.operands, *self.results) if not is_buffer(value)]
         if any(map(is_buffer, self.results)) or not all(map(dtypes.supported, types)):
             raise VerifyException("a call takes numbers and buffers, and gives a number")
-        exotic = any(dtypes.lanes(t) or dtypes.of(t).is_float and dtypes.of(t).bits < 32 for t in types)
-        if self.intrinsic is None and (exotic or len(self.operands) < len(self.literals)):
+        if self.intrinsic is None and (strings or not all(map(_is_c_type, types))):
             raise VerifyException("a C function takes no strings, vectors or 16-bit floats")
-        if self.intrinsic is not None:
-            intrinsics.verify_call(self.callee.data, self.arguments, self.result_types)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         def argument() -> SSAValue | str:
             text = parser.parse_optional_str_literal()
-            return parse_value(parser) if text is None else text
+            if text is None:
+                return parse_value(parser)
+            return text
 
-        intrinsic, callee = bool(parser.parse_optional_keyword("intrinsic")), parser.parse_str_literal()
+        intrinsic = parser.parse_optional_keyword("intrinsic") is not None
+        callee = parser.parse_str_literal()
         arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, argument)
-        result = parser.parse_type() if parser.parse_optional_punctuation(":") else None
+        result = None
+        if parser.parse_optional_punctuation(":"):
+            result = parser.parse_type()
         return cls.get(callee, arguments, result, intrinsic)
 
     def print(self, printer: Printer) -> None:
         out = Syntax(printer)
-        out.write(" " if self.intrinsic is None else " intrinsic ", self.callee, "(")
-        for number, item in enumerate(self.arguments):
-            out.write(", " * bool(number), StringAttr(item) if isinstance(item, str) else item)
-        out.write(")", *([" : ", self.results[0].type] if self.results else []))
 
+        def print_argument(argument: CallArgument) -> None:
+            if isinstance(argument, SSAValue):
+                out.write(argument)
+            else:
+                out.write(StringAttr(str(argument)))
 
-def is_intrinsic(op: object, *names: str) -> TypeGuard[CallOp]:
-    return isinstance(op, CallOp) and op.intrinsic is not None and op.callee.data in names
+        if self.intrinsic is not None:
+            out.write(" intrinsic")
+        out.write(" ", self.callee)
+        with printer.in_parens():
+            printer.print_list(self.as_call()[1], print_argument)
+        if self.result is not None:
+            out.write(" : ", self.result.type)

@@ -1,75 +1,132 @@
-"""The pure ops of `tirx`: index values, conditions, and what `arith` and `math` lack for vectors."""
+"""The pure ops of `tirx` on numbers: index values, conditions, and what `arith` and `math` lack."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cache
 from typing import ClassVar, Self
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import ArrayAttr, IntegerAttr, StringAttr, i1, i64
-from xdsl.ir import Attribute, Block, SSAValue
+from xdsl.dialects.builtin import IntegerAttr, i1
+from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import (
     AnyAttr,
     IRDLOperation,
     VarConstraint,
     irdl_op_definition,
     operand_def,
-    opt_prop_def,
-    prop_def,
     result_def,
     traits_def,
-    var_operand_def,
+)
+from xdsl.irdl.declarative_assembly_format import (
+    CustomDirective,
+    ParsingState,
+    PrintingState,
+    TypeDirective,
+    irdl_custom_directive,
 )
 from xdsl.parser import Parser
+from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects import dtypes
-from xtir.dialects.index import Expr
-from xtir.dialects.indexed import IndexedOp, Syntax, parse_value, reader
-
-COMBINERS = (
-    *("arith.addf", "arith.mulf", "arith.maximumf", "arith.minimumf"),
-    *("arith.addi", "arith.muli", "arith.maxsi", "arith.minsi", "arith.maxui", "arith.minui"),
-    *("arith.andi", "arith.ori", "arith.xori"),
-)
-"""The ops whose chains may be regrouped when a schedule asks for it."""
-
-LANEWISE = {
-    op.name: op
-    for op in (
-        *(arith.CmpiOp, arith.CmpfOp, arith.SelectOp, arith.IndexCastOp, arith.BitcastOp),
-        *(arith.ExtSIOp, arith.ExtUIOp, arith.TruncIOp, arith.ExtFOp, arith.TruncFOp),
-        *(arith.SIToFPOp, arith.UIToFPOp, arith.FPToSIOp, arith.FPToUIOp),
-    )
-}
-"""The `arith` ops that xDSL does not define on all vectors."""
+from xtir.dialects.directives import IndexedSyntax, OperandReader
+from xtir.dialects.index import LANE, Expr, Var, const
+from xtir.dialects.indexed import IndexedOp, Syntax, var
+from xtir.dialects.tirx.vectors import replace_by_constant
+from xtir.dialects.traits import HasCanonicalizer, NativeOp
 
 
-class _ValueOp(IndexedOp):
+@irdl_custom_directive
+class LaneType(CustomDirective):
+    """`: vector<8xf32>`, or nothing if the result is a scalar, whose type the op knows."""
+
+    type: TypeDirective
+
+    def scalar_type(self, state: ParsingState) -> Attribute:
+        assert issubclass(state.op_type, _IndexValueOp)
+        return state.op_type.ELEMENT
+
+    def parse(self, parser: Parser, state: ParsingState) -> None:
+        if parser.parse_optional_punctuation(":"):
+            self.type.parse(parser, state)
+        else:
+            self.type.set(state, [self.scalar_type(state)])
+
+    def print(self, printer: Printer, state: PrintingState, op: IRDLOperation) -> None:
+        (type,) = self.type.get(op)
+        if dtypes.lanes(type):
+            Syntax(printer).write(" : ", type)
+
+
+class Expression(IndexedSyntax):
+    """`%i * 32 + %j`"""
+
+    def read(self, reader: OperandReader, state: ParsingState) -> tuple[Sequence[SSAValue], Sequence[Expr]]:
+        return [], [reader.expr()]
+
+    def write(self, out: Syntax, op: IndexedOp) -> None:
+        out.write(op.exprs[0])
+
+
+class Conditions(IndexedSyntax):
+    """`1 <= %i and %j < 4`"""
+
+    def read(self, reader: OperandReader, state: ParsingState) -> tuple[Sequence[SSAValue], Sequence[Expr]]:
+        return [], reader.conditions()
+
+    def write(self, out: Syntax, op: IndexedOp) -> None:
+        out.conditions(op.exprs)
+
+
+def _definition(operand: SSAValue) -> Expr | None:
+    """The expression that a scalar index is, if putting that in its place cannot multiply polynomials out."""
+    match operand.owner:
+        case arith.ConstantOp(value=IntegerAttr() as number):
+            return const(number.value.data)
+        case IndexOp(lanes=0) as op if all(_is_one_variable(monomial) for monomial in op.exprs[0].terms):
+            return op.exprs[0]
+    return None
+
+
+def _is_one_variable(monomial: Sequence[object]) -> bool:
+    return len(monomial) == 1 and isinstance(monomial[0], Var)
+
+
+def fold_index_operands(op: IndexedOp) -> bool:
+    """Put constants and the sums of `tirx.index` ops into the expressions of `op`. Tells whether it did."""
+    definitions: dict[Var, Expr] = {}
+    for operand in op.operands[op.fixed :]:
+        definition = _definition(operand)
+        if definition is not None:
+            definitions[var(operand)] = definition
+    if not definitions:
+        return False
+    exprs = [expr.substitute(definitions) for expr in op.exprs]
+    numbers = [number for expr in exprs for number in (expr.offset, *expr.terms.values())]
+    if any(abs(number) >= 1 << 63 for number in numbers):
+        return False
+    op.set_exprs(exprs)
+    return True
+
+
+class _IndexValueOp(IndexedOp, NativeOp, HasCanonicalizer):
     result = result_def()
+    traits = traits_def(Pure())
+    ELEMENT: ClassVar[Attribute]
 
     @property
     def lanes(self) -> int:
         return dtypes.lanes(self.results[0].type)
 
-    def expect_element(self, type: Attribute) -> None:
-        if not dtypes.supported(self.result.type) or dtypes.element(self.result.type) != type:
-            raise VerifyException(f"the result is {type} or a vector of it")
-
-    def print_type(self, printer: Printer) -> None:
-        if self.lanes:
-            Syntax(printer).write(" : ", self.result.type)
-
-
-def _optional_type(parser: Parser, default: Attribute) -> Attribute:
-    return parser.parse_type() if parser.parse_optional_punctuation(":") else default
+    def verify_op(self) -> None:
+        if not dtypes.supported(self.result.type) or dtypes.element(self.result.type) != self.ELEMENT:
+            raise VerifyException(f"the result is {self.ELEMENT} or a vector of it")
 
 
 @irdl_op_definition
-class IndexOp(_ValueOp):
+class IndexOp(_IndexValueOp):
     """The value of an index expression.
 
     %x = tirx.index %i * 32 + %j floordiv %n
@@ -77,7 +134,11 @@ class IndexOp(_ValueOp):
     """
 
     name = "tirx.index"
-    traits = traits_def(Pure())
+    assembly_format = (
+        "custom<Expression>($inputs, type($inputs), $exprs) attr-dict custom<LaneType>(type($result))"
+    )
+    custom_directives = (Expression, LaneType)
+    ELEMENT: ClassVar[Attribute] = dtypes.INDEX
 
     @classmethod
     def get(cls, expr: Expr, lanes: int = 0) -> Self:
@@ -85,19 +146,18 @@ class IndexOp(_ValueOp):
 
     def verify_op(self) -> None:
         self.expect_exprs(1)
-        self.expect_element(dtypes.INDEX)
+        super().verify_op()
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        return cls.make([reader(parser).expr()], results=[_optional_type(parser, dtypes.INDEX)])
-
-    def print(self, printer: Printer) -> None:
-        Syntax(printer).write(" ", self.exprs[0])
-        self.print_type(printer)
+    def canonicalize(self, rewriter: PatternRewriter) -> None:
+        if fold_index_operands(self):
+            return
+        atom = self.exprs[0].atom
+        if isinstance(atom, Var) and atom is not LANE and atom.value.type == self.result.type:
+            rewriter.replace(self, [], [atom.value])
 
 
 @irdl_op_definition
-class TestOp(_ValueOp):
+class TestOp(_IndexValueOp):
     """Whether a condition on indices holds. Unlike `arith.cmpi`, it is visible to the prover.
 
     %c = tirx.test 1 <= %i and (%j < 4 or %j == %n)
@@ -105,53 +165,52 @@ class TestOp(_ValueOp):
     """
 
     name = "tirx.test"
-    traits = traits_def(Pure())
+    assembly_format = (
+        "custom<Conditions>($inputs, type($inputs), $exprs) attr-dict custom<LaneType>(type($result))"
+    )
+    custom_directives = (Conditions, LaneType)
+    ELEMENT: ClassVar[Attribute] = i1
 
     @classmethod
     def get(cls, conditions: Sequence[Expr], lanes: int = 0) -> Self:
         return cls.make(conditions, results=[dtypes.vector(i1, lanes)])
 
-    def verify_op(self) -> None:
-        self.expect_element(i1)
+    def canonicalize(self, rewriter: PatternRewriter) -> None:
+        if fold_index_operands(self):
+            return
+        undecided = [condition for condition in self.exprs if condition.terms]
+        if any(not condition.terms and condition.offset < 0 for condition in self.exprs):
+            replace_by_constant(self, 0, rewriter)
+        elif undecided:
+            self.set_exprs(undecided)
+        else:
+            replace_by_constant(self, 1, rewriter)
 
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        return cls.make(reader(parser).conditions(), results=[_optional_type(parser, i1)])
 
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        Syntax(printer).conditions(self.exprs)
-        self.print_type(printer)
+class _ArithmeticOp(NativeOp):
+    traits = traits_def(Pure())
 
 
 @irdl_op_definition
-class SigmoidOp(IRDLOperation):
+class SigmoidOp(_ArithmeticOp):
     """The logistic function, `1 / (1 + exp(-x))`.
 
     %y = tirx.sigmoid %x : f32
     """
 
     name = "tirx.sigmoid"
-    operand = operand_def()
-    result = result_def()
-    traits = traits_def(Pure())
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    operand = operand_def(T)
+    result = result_def(T)
+    assembly_format = "$operand attr-dict `:` type($result)"
 
     def verify_(self) -> None:
-        type = self.result.type
-        if self.operand.type != type or not dtypes.supported(type) or not dtypes.of(type).is_float:
+        if not dtypes.supported(self.result.type) or not dtypes.of(self.result.type).is_float:
             raise VerifyException("the operand and the result must have one floating-point type")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        operand = parse_value(parser)
-        return cls.create(operands=[operand], result_types=[_optional_type(parser, operand.type)])
-
-    def print(self, printer: Printer) -> None:
-        Syntax(printer).write(" ", self.operand, " : ", self.result.type)
 
 
 @irdl_op_definition
-class FloorModOp(IRDLOperation):
+class FloorModOp(_ArithmeticOp):
     """The remainder of `arith.floordivsi`: it has the sign of the divisor, and is zero if that is zero.
 
     %r = tirx.floormod %a, %b : i32
@@ -162,12 +221,11 @@ class FloorModOp(IRDLOperation):
     lhs = operand_def(T)
     rhs = operand_def(T)
     result = result_def(T)
-    traits = traits_def(Pure())
     assembly_format = "$lhs `,` $rhs attr-dict `:` type($result)"
 
 
 @irdl_op_definition
-class FModOp(IRDLOperation):
+class FModOp(_ArithmeticOp):
     """C's `fmod`: the exact remainder of floats, with the sign of the dividend.
 
     %r = tirx.fmod %a, %b : f32
@@ -178,12 +236,11 @@ class FModOp(IRDLOperation):
     lhs = operand_def(T)
     rhs = operand_def(T)
     result = result_def(T)
-    traits = traits_def(Pure())
     assembly_format = "$lhs `,` $rhs attr-dict `:` type($result)"
 
 
 @irdl_op_definition
-class LdexpOp(IRDLOperation):
+class LdexpOp(_ArithmeticOp):
     """C's `ldexp`: a float times two to the power of a 32-bit integer, rounded once.
 
     %y = tirx.ldexp %x, %n : f32, i32
@@ -194,191 +251,8 @@ class LdexpOp(IRDLOperation):
     value = operand_def(T)
     exponent = operand_def()
     result = result_def(T)
-    traits = traits_def(Pure())
     assembly_format = "$value `,` $exponent attr-dict `:` type($result) `,` type($exponent)"
 
     def verify_(self) -> None:
         if self.exponent.type != dtypes.vector(dtypes.INT32.value, dtypes.lanes(self.result.type)):
             raise VerifyException("expected an i32 exponent for each lane")
-
-
-@irdl_op_definition
-class Dot4Op(IRDLOperation):
-    """Adds to each lane the dot product of four unsigned bytes with its own four signed bytes.
-
-        %r = tirx.dot4 %sums, %a, %b : vector<16xi32>, vector<4xi8>, vector<64xi8>
-
-    It is one instruction on CPUs with VNNI.
-    """
-
-    name = "tirx.dot4"
-    T: ClassVar = VarConstraint("T", AnyAttr())
-    sums = operand_def(T)
-    unsigned = operand_def()
-    signed = operand_def()
-    result = result_def(T)
-    traits = traits_def(Pure())
-    assembly_format = (
-        "$sums `,` $unsigned `,` $signed attr-dict `:` type($result) `,` type($unsigned) `,` type($signed)"
-    )
-
-    def verify_(self) -> None:
-        lanes, byte = dtypes.lanes(self.result.type), dtypes.named("int8").value
-        wanted = [(dtypes.INT32.value, lanes), (byte, 4), (byte, 4 * lanes)]
-        if not lanes or list(self.operand_types) != [dtypes.vector(*type) for type in wanted]:
-            raise VerifyException("expected n lanes of i32, 4 of i8 and 4 * n of i8")
-
-
-def _expect_vectors(*values: SSAValue) -> None:
-    for value in values:
-        if not dtypes.supported(value.type) or not dtypes.lanes(value.type):
-            raise VerifyException(f"expected a vector of one axis, found {value.type}")
-
-
-@irdl_op_definition
-class BroadcastOp(IRDLOperation):
-    """A vector with a scalar in every lane.
-
-    %v = tirx.broadcast %x : f32 to vector<16xf32>
-    """
-
-    name = "tirx.broadcast"
-    scalar = operand_def()
-    result = result_def()
-    traits = traits_def(Pure())
-    assembly_format = "$scalar attr-dict `:` type($scalar) `to` type($result)"
-
-    @classmethod
-    def get(cls, scalar: SSAValue, lanes: int) -> Self:
-        return cls.create(operands=[scalar], result_types=[dtypes.vector(scalar.type, lanes)])
-
-    def verify_(self) -> None:
-        _expect_vectors(self.result)
-        if dtypes.element(self.result.type) != self.scalar.type:
-            raise VerifyException("the result must be a vector of the operand's type")
-
-
-@irdl_op_definition
-class LanewiseOp(IRDLOperation):
-    """A comparison, selection or cast of `arith`, applied to each lane.
-
-    %m = tirx.lanewise "arith.cmpf"(%a, %b) predicate 4 : vector<8xi1>
-    """
-
-    name = "tirx.lanewise"
-    inputs = var_operand_def()
-    result = result_def()
-    opcode = prop_def(StringAttr)
-    predicate = opt_prop_def(IntegerAttr)
-    traits = traits_def(Pure())
-
-    def verify_(self) -> None:
-        if self.opcode.data not in LANEWISE:
-            raise VerifyException(f"the op must be one of {', '.join(LANEWISE)}")
-        _expect_vectors(*self.operands, self.result)
-        if any(dtypes.lanes(type) != dtypes.lanes(self.result.type) for type in self.operand_types):
-            raise VerifyException("the operands and the result must have one length")
-        LANEWISE[self.opcode.data].create(
-            operands=Block(arg_types=map(dtypes.element, self.operand_types)).args,
-            result_types=[dtypes.element(self.result.type)],
-            properties={} if self.predicate is None else {"predicate": self.predicate},
-        ).verify_()
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        properties: dict[str, Attribute] = {"opcode": StringAttr(parser.parse_str_literal())}
-        operands = parser.parse_comma_separated_list(parser.Delimiter.PAREN, lambda: parse_value(parser))
-        if parser.parse_optional_keyword("predicate"):
-            properties["predicate"] = IntegerAttr(parser.parse_integer(), i64)
-        parser.parse_punctuation(":")
-        return cls.create(operands=operands, result_types=[parser.parse_type()], properties=properties)
-
-    def print(self, printer: Printer) -> None:
-        out = Syntax(printer)
-        out.write(" ", self.opcode)
-        printer.print_operands(self.operands)
-        out.write("" if self.predicate is None else f" predicate {self.predicate.value.data}")
-        out.write(" : ", self.result.type)
-
-
-@irdl_op_definition
-class ShuffleOp(IRDLOperation):
-    """Picks lanes from two vectors laid end to end.
-
-    %v = tirx.shuffle %a, %b [0, 4, 1, 5]
-    """
-
-    name = "tirx.shuffle"
-    lhs = operand_def()
-    rhs = operand_def()
-    result = result_def()
-    lanes = prop_def(ArrayAttr[IntegerAttr])
-    traits = traits_def(Pure())
-
-    @classmethod
-    def get(cls, lhs: SSAValue, rhs: SSAValue, picks: Sequence[int]) -> Self:
-        return cls.create(
-            operands=[lhs, rhs],
-            result_types=[dtypes.vector(lhs.type, len(picks))],
-            properties={"lanes": _picks(tuple(picks))},
-        )
-
-    @property
-    def picks(self) -> list[int]:
-        return [pick.value.data for pick in self.lanes]
-
-    def verify_(self) -> None:
-        _expect_vectors(self.lhs, self.result)
-        if self.lhs.type != self.rhs.type or self.result.type != dtypes.vector(
-            self.lhs.type, len(self.picks)
-        ):
-            raise VerifyException("the operands must have one type, and the result one lane per pick")
-        if not all(0 <= pick < 2 * dtypes.lanes(self.lhs.type) for pick in self.picks):
-            raise VerifyException("a pick is outside the two operands")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        lhs = parse_value(parser)
-        parser.parse_punctuation(",")
-        rhs = parse_value(parser)
-        return cls.get(
-            lhs, rhs, parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
-        )
-
-    def print(self, printer: Printer) -> None:
-        Syntax(printer).write(" ", self.lhs, ", ", self.rhs, f" {self.picks}")
-
-
-@cache
-def _picks(picks: tuple[int, ...]) -> ArrayAttr[IntegerAttr]:
-    return ArrayAttr([IntegerAttr(pick, i64) for pick in picks])
-
-
-@irdl_op_definition
-class ReduceOp(IRDLOperation):
-    """Combines the lanes of a vector, in any grouping.
-
-    %sum = tirx.reduce "arith.addf", %v : vector<16xf32> to f32
-    """
-
-    name = "tirx.reduce"
-    vector = operand_def()
-    result = result_def()
-    combiner = prop_def(StringAttr)
-    traits = traits_def(Pure())
-    assembly_format = "$combiner `,` $vector attr-dict `:` type($vector) `to` type($result)"
-
-    @classmethod
-    def get(cls, combiner: str, vector: SSAValue) -> Self:
-        result = dtypes.element(vector.type)
-        return cls.create(
-            operands=[vector], result_types=[result], properties={"combiner": StringAttr(combiner)}
-        )
-
-    def verify_(self) -> None:
-        _expect_vectors(self.vector)
-        if dtypes.element(self.vector.type) != self.result.type:
-            raise VerifyException("the result must have the type of a lane")
-        combiner = self.combiner.data
-        if combiner not in COMBINERS or combiner.endswith("f") != dtypes.of(self.result.type).is_float:
-            raise VerifyException(f"{combiner} cannot combine lanes of type {self.result.type}")

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, gpux, stir, tirx
 from xtir.dialects.rewriting import ancestors, find, walk
-from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.intrinsics import THREAD_AXES
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Access, Analysis
@@ -21,13 +20,13 @@ def thread_loops(root: Operation) -> list[tirx.ForOp]:
     return [loop for loop in bound_loops(root) if loop.axis in THREAD_AXES]
 
 
-def first_collective(root: Operation) -> tirx.CallOp | None:
+def first_collective(root: Operation) -> tirx.OpaqueOp | None:
     """An op at which threads meet. Lowering gives the tensor cores their own lanes, which do not count."""
     for op in walk(root):
-        if tirx.is_intrinsic(op, intrinsics.MMA, intrinsics.LDMATRIX):
+        if isinstance(op, gpux.MmaOp | gpux.LdMatrixOp):
             if not any(loop.is_lockstep for loop in threads_around(op)):
                 return op
-        elif tirx.is_intrinsic(op, *intrinsics.COLLECTIVES):
+        elif gpux.is_collective(op):
             return op
     return None
 

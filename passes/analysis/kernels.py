@@ -68,7 +68,7 @@ def pattern_of(kernel: FuncOp) -> Pattern:
     for op in walk(kernel):
         loose = isinstance(op, tirx.StoreOp | tirx.LoadOp) and enclosing(op, stir.BlockOp) is None
         marked = isinstance(op, tirx.ForOp) and (op.kind != "serial" or bool(op.attributes))
-        if loose or marked or isinstance(op, tirx.CallOp | tirx.WhileOp | tirx.ViewOp | tirx.ReshapeOp):
+        if loose or marked or isinstance(op, tirx.OpaqueOp | tirx.WhileOp | tirx.ViewOp | tirx.ReshapeOp):
             return Pattern.OPAQUE
     return max(map(_block_pattern, find(kernel, stir.BlockOp)), default=Pattern.OPAQUE)
 

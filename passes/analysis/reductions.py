@@ -11,9 +11,9 @@ from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import scalar, stir, tirx
+from xtir.dialects.combiners import COMBINERS
 from xtir.dialects.rewriting import find, is_statement, walk
 from xtir.dialects.tirx.control import yielded
-from xtir.dialects.tirx.values import COMBINERS
 
 _RELATIONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _SUBTRACTIONS = {"arith.subf": "arith.addf", "arith.subi": "arith.addi"}

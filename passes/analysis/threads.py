@@ -8,14 +8,14 @@ from typing import TypeGuard
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, tirx
+from xtir.dialects import buffers, dtypes, gpux, tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import LANE, ONE, ZERO, Expr, Facts, const, simplify
 from xtir.dialects.index.expr import product
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.rewriting import ancestors, is_statement, walk
 from xtir.dialects.target import Target
-from xtir.dialects.tirx.intrinsics import BARRIER, BLOCK_AXES, THREAD_AXES, WAIT
+from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Access, Context, users_of
 from xtir.passes.analysis.dependence import Dependence, Meeting, conflicting_pairs
@@ -222,7 +222,7 @@ def changes_across_barriers(buffer: SSAValue, kernel: LaunchNest) -> bool:
     holders = [kernel.body.find_ancestor_op_in_block(user) for user in users_of(buffer)]
     places = [statements[holder] for holder in holders if holder is not None]
     between = [op for op, number in statements.items() if min(places) <= number <= max(places)]
-    return any(tirx.is_intrinsic(inner, BARRIER, WAIT) for op in between for inner in walk(op))
+    return any(isinstance(inner, gpux.BarrierOp | gpux.WaitGroupOp) for op in between for inner in walk(op))
 
 
 def is_aligned_vector(op: tirx.AccessOp) -> bool:

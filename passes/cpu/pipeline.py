@@ -23,6 +23,7 @@ from xtir.passes.stir.verify_vtcm_limit import VerifyVTCMLimit
 from xtir.passes.tirx.block_long_sums import BlockLongSums
 from xtir.passes.tirx.collapse_parallel_loops import CollapseParallelLoops
 from xtir.passes.tirx.expand_math import ExpandMath
+from xtir.passes.tirx.expand_ops import ExpandOps
 from xtir.passes.tirx.flatten_buffer import FlattenBuffer
 from xtir.passes.tirx.inject_prefetch import InjectPrefetch
 from xtir.passes.tirx.insert_bounds_checks import InsertBoundsChecks
@@ -38,6 +39,7 @@ from xtir.passes.tirx.vectorize_loop import VectorizeLoop
 CPU_LOWERING: tuple[Pass | Place, ...] = (
     LaunchCooperatingThreads(),
     Place("blocks"),
+    ExpandOps(),
     RemoveAssume(),
     CanonicalizeLoop(),
     LowerInitBlock(),

@@ -11,7 +11,6 @@ from xtir.dialects import tirx
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.rewriting import find
 from xtir.dialects.tirx.annotations import VECTOR_REDUCE
-from xtir.passes.context import PassInfo
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
 
@@ -41,10 +40,6 @@ class AlignVectorGuards(FunctionPass):
 
     name = "align-vector-guards"
     namespace = "tirx."
-
-    @property
-    def info(self) -> PassInfo:
-        return PassInfo(0, "tirx.AlignVectorGuards")
 
     def run(self, function: FuncOp) -> None:
         apply_patterns(function, _Align())

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, gpux, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import warn
 from xtir.dialects.index import ONE
 from xtir.dialects.rewriting import find, is_pure, move, walk
-from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES
 from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.passes.analysis.threads import bound_loops, is_bound
@@ -21,11 +20,11 @@ from xtir.passes.infrastructure import FunctionPass
 
 
 def _launches(op: Operation) -> bool:
-    return any(is_bound(inner) or tirx.is_intrinsic(inner, intrinsics.KERNEL) for inner in walk(op))
+    return any(is_bound(inner) or isinstance(inner, gpux.LaunchOp) for inner in walk(op))
 
 
 def _wrap(run: list[Operation]) -> None:
-    if any(isinstance(inner, tirx.StoreOp | tirx.CallOp) for op in run for inner in walk(op)):
+    if any(isinstance(inner, tirx.StoreOp | tirx.OpaqueOp) for op in run for inner in walk(op)):
         emitter = Emitter.after(run[-1])
         (launch := emitter.add(tirx.ForOp.get("blockIdx_x", ONE))).set_kind("launch", BLOCK_AXES[0])
         move(run, emitter.into(launch.body))

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, dtypes, edits, scalar, stir, tirx
+from xtir.dialects import buffers, edits, gpux, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import erase, find, move, walk
-from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
@@ -63,7 +62,7 @@ def _writes_once(store: tirx.StoreOp, scope: tirx.ForOp) -> bool:
     access, depth = analysis.access(store), analysis.depth(scope) + 1
     inner = range(depth, len(access.loops))
     return not any(may_carry(access, access, level) for level in inner) and not any(
-        tirx.is_intrinsic(op, *intrinsics.COLLECTIVES) for op in walk(scope)
+        gpux.is_collective(op) for op in walk(scope)
     )
 
 
@@ -85,12 +84,12 @@ class InjectPTXAsyncCopy(FunctionPass):
                 stores = [store for store in find(scope, tirx.StoreOp) if _can_be_late(store, scope, kernel)]
                 for store in stores:
                     edits.set_operand(
-                        store, 1, Emitter.before(store).intrinsic(intrinsics.ASYNC_COPY, store.value)
+                        store, 1, Emitter.before(store).value(gpux.AsyncCopyOp.get(store.value))
                     )
                 if stores and COMMITTED not in scope.attributes:
                     end = Emitter(scope.body.add_op, scope.location)
-                    end.intrinsic(intrinsics.COMMIT)
-                    end.intrinsic(intrinsics.WAIT, end.constant(0, dtypes.INT32))
+                    end.add(gpux.CommitGroupOp())
+                    end.add(gpux.WaitGroupOp.get(0))
                 if scope.extent == 1 and scope.value.first_use is None:
                     move(scope.body.ops, Emitter.before(scope))
                     erase(scope)

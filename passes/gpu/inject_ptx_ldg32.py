@@ -6,10 +6,9 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import buffers, edits, tirx
+from xtir.dialects import buffers, edits, gpux, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import find, walk
-from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.threads import kernel_roots
 from xtir.passes.gpu.inject_ptx_async_copy import source_of
@@ -32,12 +31,12 @@ class InjectPTXLDG32(FunctionPass):
         for root in kernel_roots(function) if self.enable_inject_ptx_intrin else ():
             ops = walk(root)
             written = {root_buffer(op.operands[0]) for op in ops if tirx.is_write(op)}
-            marks = [op for op in ops if tirx.is_intrinsic(op, intrinsics.ASYNC_COPY, intrinsics.LDG32)]
+            marks = [op for op in ops if isinstance(op, gpux.AsyncCopyOp | gpux.ReadOnlyOp)]
             taken = {source_of(op.operands[0]) for op in marks}
             for load in (load for load in find(root, tirx.LoadOp) if load not in taken and not load.lanes):
                 buffer, uses = root_buffer(load.buffer), list(load.value.uses)
                 if buffer not in written and not root.is_ancestor(buffer.owner):
                     if buffers.dtype_of(buffer).bits == 32:
-                        marked = Emitter.after(load).intrinsic(intrinsics.LDG32, load.value)
+                        marked = Emitter.after(load).value(gpux.ReadOnlyOp.get(load.value))
                         for use in uses:
                             edits.set_operand(use.operation, use.index, marked)

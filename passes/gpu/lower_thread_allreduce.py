@@ -9,12 +9,11 @@ from functools import reduce
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from xtir.dialects import dtypes, tirx
+from xtir.dialects import dtypes, gpux, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ONE, Expr, const
 from xtir.dialects.rewriting import erase, replace_value, walk
-from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
 from xtir.passes.analysis.threads import LaunchNest, has_warps
 from xtir.passes.gpu.support.barriers import synchronize
@@ -26,12 +25,12 @@ _MOST_READ_BY_ALL = 8
 
 
 class _Allreduce:
-    def __init__(self, op: tirx.CallOp, kernel: LaunchNest) -> None:
+    def __init__(self, op: gpux.AllreduceOp, kernel: LaunchNest) -> None:
         if kernel.size().terms:
             raise XtirError("a reduction across threads needs a constant number of them", op)
-        self.kernel, self.emitter, self.combiner = kernel, Emitter.before(op), str(op.arguments[0])
+        self.kernel, self.emitter, self.combiner = kernel, Emitter.before(op), op.combiner.data
         present = [axis for axis in THREAD_AXES if kernel.extent(axis) != 1]
-        self.axes = [axis for axis in present if axis in op.arguments]
+        self.axes = [axis for axis in present if axis in op.axes]
         self.others = [axis for axis in present if axis not in self.axes]
         self.count, self.member = kernel.size(self.axes).offset, kernel.position(self.axes)
         # The members that are neighbouring lanes, from a multiple of their number.
@@ -45,14 +44,8 @@ class _Allreduce:
     def butterfly(self, value: SSAValue, lanes: int) -> SSAValue:
         number = lambda n: self.emitter.constant(n, dtypes.INT32)  # noqa: E731
         for distance in (1 << bit for bit in reversed(range(lanes.bit_length() - 1))):
-            other = self.emitter.intrinsic(
-                "tvm_warp_shuffle_xor",
-                number(-1),
-                value,
-                number(distance),
-                number(WARP_SIZE),
-                number(WARP_SIZE),
-            )
+            operands = [number(-1), value, number(distance), number(WARP_SIZE), number(WARP_SIZE)]
+            other = self.emitter.value(gpux.ShuffleOp.get("xor", operands))
             value = self.combine(value, other)
         return value
 
@@ -103,7 +96,7 @@ class LowerThreadAllreduce(FunctionPass):
     def run(self, function: FuncOp) -> None:
         for kernel in LaunchNest.all(function, self.name):
             scratch: list[SSAValue | None] = []
-            for op in [op for op in walk(kernel.root) if tirx.is_intrinsic(op, intrinsics.ALLREDUCE)]:
+            for op in [op for op in walk(kernel.root) if isinstance(op, gpux.AllreduceOp)]:
                 converge(op, kernel)
                 total = (lowering := _Allreduce(op, kernel)).lower(op.operands[0])
                 for result in op.results:

@@ -6,13 +6,12 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import buffers, edits, tirx
+from xtir.dialects import buffers, edits, gpux, tirx
 from xtir.dialects.dtypes import DType
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, maximum
 from xtir.dialects.indexed import IndexedOp
 from xtir.dialects.rewriting import erase, find, walk
-from xtir.dialects.tirx import intrinsics
 from xtir.passes.analysis.accesses import users_of
 from xtir.passes.analysis.lifetimes import lifetimes
 from xtir.passes.analysis.threads import LaunchNest
@@ -25,12 +24,8 @@ SHARED_ALIGNMENT = 128
 
 def _merge(allocs: list[tirx.AllocOp], type: DType, kernel: LaunchNest) -> None:
     ops, grain = list(kernel.body.ops), SHARED_ALIGNMENT // type.bytes
-    barriers = [
-        n
-        for n, op in enumerate(ops)
-        if tirx.is_intrinsic(op, intrinsics.BARRIER) and op.arguments != ["warp"]
-    ]
-    has_copies = any(tirx.is_intrinsic(op, intrinsics.COMMIT) for op in walk(kernel.root))
+    barriers = [n for n, op in enumerate(ops) if gpux.is_block_barrier(op)]
+    has_copies = any(isinstance(op, gpux.CommitGroupOp) for op in walk(kernel.root))
     placed: list[tuple[tirx.AllocOp, Expr, Expr, int]] = []
     for alloc, (first, last) in lifetimes(kernel.body, allocs).items():
         size, start = alloc.shape[0].ceildiv(grain) * grain, ZERO

@@ -32,6 +32,7 @@ from xtir.passes.stir.lower_opaque_block import LowerOpaqueBlock
 from xtir.passes.stir.plan_and_update_buffer_allocation_location import PlanAndUpdateBufferAllocationLocation
 from xtir.passes.tirx.block_long_sums import BlockLongSums
 from xtir.passes.tirx.expand_math import ExpandMath
+from xtir.passes.tirx.expand_ops import ExpandOps
 from xtir.passes.tirx.flatten_buffer import FlattenBuffer
 from xtir.passes.tirx.insert_bounds_checks import InsertBoundsChecks
 from xtir.passes.tirx.remove_assume import RemoveAssume
@@ -43,6 +44,7 @@ from xtir.passes.tirx.vectorize_loop import VectorizeLoop
 GPU_LOWERING: tuple[Pass | Place, ...] = (
     LaunchCooperatingThreads(),
     Place("blocks"),
+    ExpandOps(),
     RemoveAssume(),
     CanonicalizeLoop(),
     LowerCrossThreadReduction(),

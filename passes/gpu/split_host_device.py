@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, dtypes, function, stir, tirx
+from xtir.dialects import buffers, dtypes, function, gpux, stir, tirx
 from xtir.dialects.buffers import PIXEL
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
@@ -22,11 +22,9 @@ from xtir.dialects.ir import to_attribute
 from xtir.dialects.names import fresh_name
 from xtir.dialects.rewriting import clone, erase, free_values, walk
 from xtir.dialects.target import Target
-from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.kernels import OVERWRITES
 from xtir.passes.analysis.threads import LaunchNest
-from xtir.passes.context import PassInfo
 from xtir.passes.infrastructure import NamedPass, require_lowered
 
 TEXTURE_WIDTHS = "tirx.texture_widths"
@@ -88,7 +86,7 @@ def _outline(root: tirx.ForOp, name: str, marks: Mapping[str, Any]) -> FuncOp:
         inside.add(clone(constant, values))
     inside.add(clone(root, values))
     inside.add(ReturnOp())
-    host.add(tirx.CallOp.get(intrinsics.KERNEL, [name, *passed], None, intrinsic=True))
+    host.add(gpux.LaunchOp.get(name, passed))
     erase(root)
     return kernel
 
@@ -107,17 +105,13 @@ def split(host: FuncOp, taken: Collection[str]) -> list[FuncOp]:
 
 @dataclass(frozen=True)
 class SplitHostDevice(NamedPass):
-    """Moves each launch into a function marked `tirx.is_global_func`, which the host calls by `call_kernel`.
+    """Moves each launch into a function marked `tirx.is_global_func`, which the host calls by `gpux.launch`.
 
     Its arguments are the buffers, the sizes and the numbers that it uses. Runs after `unify-thread-binding`.
     """
 
     name = "split-host-device"
     namespace = "tirx."
-
-    @property
-    def info(self) -> PassInfo:
-        return PassInfo(0, "tirx.SplitHostDevice")
 
     def rewrite(self, module: ModuleOp) -> None:
         for host in [op for op in module.ops if function.is_kernel(op)]:

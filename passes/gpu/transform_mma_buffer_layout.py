@@ -8,14 +8,13 @@ from typing import TypeVar
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, gpux, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import LANE, ZERO, Expr, const
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import erase, find, move, substitute
-from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, B
 from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
 from xtir.passes.analysis.accesses import Analysis, users_of
@@ -81,7 +80,7 @@ class _Warp:
             b = emitter.value(tirx.LoadOp.get(*self.registers(p.b, half * 2 * width), 2 * width))
             c = emitter.value(tirx.LoadOp.get(*self.registers(p.c, half * 4), 4))
             emitter.add(
-                tirx.StoreOp.get(emitter.intrinsic(intrinsics.MMA, a, b, c), *self.registers(p.c, half * 4))
+                tirx.StoreOp.get(emitter.value(gpux.MmaOp.get(a, b, c)), *self.registers(p.c, half * 4))
             )
 
     def load_matrices(self) -> bool:
@@ -112,7 +111,7 @@ class _Warp:
         steps = (self.lane % 8, LANE.expr) if inner is along else (LANE.expr, self.lane % 8)
         place = [e.substitute({across.var: row + steps[0], along.var: column + steps[1]}) for e in load.exprs]
         rows = self.emitter.value(tirx.LoadOp.get(load.buffer, place, count))
-        parts = self.emitter.intrinsic(intrinsics.LDMATRIX, rows, "plain" if inner is along else "trans")
+        parts = self.emitter.value(gpux.LdMatrixOp.get(rows, transposed=inner is across))
         self.emitter.add(tirx.StoreOp.get(parts, *self.registers(store)))
         return True
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, edits, scalar, stir, tirx
+from xtir.dialects import buffers, edits, gpux, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ZERO, Expr, maximum, simplify, simplify_conditions
@@ -24,7 +24,6 @@ from xtir.dialects.rewriting import (
     substitute,
     walk,
 )
-from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES, WARP_SIZE
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis, users_of
@@ -145,7 +144,7 @@ class _Unifier:
 
     def _require_whole_warps(self) -> None:
         for op in walk(self.root):
-            if tirx.is_intrinsic(op, intrinsics.MMA, intrinsics.LDMATRIX):
+            if isinstance(op, gpux.MmaOp | gpux.LdMatrixOp):
                 if self.kernel.extent(THREAD_AXES[0]) != WARP_SIZE:
                     raise XtirError(
                         f"a kernel with tensor cores binds {WARP_SIZE} threads to threadIdx.x", op
@@ -156,9 +155,7 @@ class _Unifier:
         neutral = Emitter.before(update.load).constant(scalar.neutral(update.combiner, type), type)
         replace_value(update.load.value, neutral)
         emitter = Emitter.before(store)
-        total = emitter.intrinsic(
-            intrinsics.ALLREDUCE, update.combiner, store.value, *(p.axis for p in loops)
-        )
+        total = emitter.value(gpux.AllreduceOp.get(update.combiner, store.value, [p.axis for p in loops]))
         move([update.load], emitter)
         edits.set_operand(store, 1, emitter.op(update.combiner, update.load.value, total))
 
@@ -237,7 +234,7 @@ class _Unifier:
         }
 
         def only_serves(op: Operation, axes: frozenset[str]) -> bool:
-            effects = [o for o in walk(op) if tirx.is_write(o) or isinstance(o, tirx.CallOp)]
+            effects = [o for o in walk(op) if tirx.is_write(o) or isinstance(o, tirx.OpaqueOp)]
             return (
                 not op.results and op not in self.kernel.loops and all(idle.get(o) == axes for o in effects)
             )

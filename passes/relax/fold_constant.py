@@ -115,7 +115,7 @@ class _Fold(OpPattern[Operation]):
         else:
             kernel = self.graphs.callee(op)
             work = work_of(kernel).substitute(op.bind(kernel).sizes).constant
-            if work is None or work > _MOST_WORK or find(kernel, tirx.CallOp) or find(kernel, tirx.WhileOp):
+            if work is None or work > _MOST_WORK or find(kernel, tirx.OpaqueOp) or find(kernel, tirx.WhileOp):
                 return None
             found = run_kernel(op, kernel, operands, {})
         return found if isinstance(found, tuple) else (found,)

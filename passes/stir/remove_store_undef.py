@@ -21,7 +21,7 @@ from xtir.dialects.rewriting import (
     walk,
 )
 from xtir.dialects.tirx.control import yielded
-from xtir.dialects.tirx.values import LANEWISE
+from xtir.dialects.tirx.vectors import LANEWISE
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
 _SPREADING = ("addf", "subf", "negf", "addi", "subi", "xori")

@@ -30,7 +30,7 @@ def _computed_for(select: arith.SelectOp, number: int) -> list[Operation]:
         assert block is not None
         if (
             uses
-            and not isinstance(op, tirx.CallOp)
+            and not isinstance(op, tirx.OpaqueOp)
             and all(
                 use.index == number
                 if use.operation is select

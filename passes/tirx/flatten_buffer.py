@@ -43,7 +43,7 @@ def _is_image(alloc: tirx.AllocOp) -> bool:
 
 
 class _Flatten(OpPattern[Operation]):
-    root = (tirx.AccessOp, tirx.PlaceOp, tirx.OpaqueAccessOp, tirx.CallOp)
+    root = (tirx.AccessOp, tirx.PlaceOp, tirx.OpaqueAccessOp, tirx.OpaqueOp)
 
     def __init__(self, function: FuncOp) -> None:
         self.function = function

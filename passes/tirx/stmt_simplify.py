@@ -8,12 +8,11 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, dtypes, edits, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, simplify, simplify_conditions
 from xtir.dialects.indexed import IndexedOp
 from xtir.dialects.rewriting import find, move, remove_dead_code, replace_value, substitute
-from xtir.dialects.tirx.control import yielded
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
@@ -74,29 +73,14 @@ class _FoldBranch(OpPattern[tirx.IfOp]):
     root = tirx.IfOp
 
     def rewrite(self, op: tirx.IfOp, rewriter: PatternRewriter) -> None:
-        if (condition := scalar.constant_value(op.condition)) is not None:
-            taken = op.then_body if condition else op.else_body
-            move([inner for inner in taken.ops if not isinstance(inner, tirx.YieldOp)], Emitter.before(op))
-            if op.results:
-                replace_value(op.results[0], yielded(taken))
-            rewriter.erase(op)
+        op.canonicalize(rewriter)
 
 
 class _FoldMask(OpPattern[tirx.AccessOp]):
     root = tirx.AccessOp
 
     def rewrite(self, op: tirx.AccessOp, rewriter: PatternRewriter) -> None:
-        if op.mask is None or (enabled := scalar.constant_value(op.mask)) is None:
-            return
-        if enabled:
-            operands = list(op.operands)
-            del operands[op.FIXED]
-            edits.set_operands(op, operands)
-            edits.set_property(op, "masked", None)
-        elif isinstance(op, tirx.LoadOp):
-            _replace(op, Emitter.before(op).constant(0, buffers.dtype_of(op.buffer), op.lanes), rewriter)
-        else:
-            rewriter.erase(op)
+        op.fold_mask(rewriter)
 
 
 class _FoldLogic(OpPattern[Operation]):

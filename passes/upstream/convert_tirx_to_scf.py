@@ -26,6 +26,7 @@ from xtir.dialects import buffers, dtypes, edits, function, ir, scalar, stir, ti
 from xtir.dialects.dtypes import INDEX
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
+from xtir.dialects.expansion import expanded
 from xtir.dialects.function import Parameter
 from xtir.dialects.index import (
     LANE,
@@ -168,14 +169,12 @@ class _Converter:
                 if isinstance(op, tirx.OffsetOp):
                     return to.index(offset, self.lookup)
                 return self.address(op.buffer, offset, to)
-            case tirx.CallOp():
+            case tirx.OpaqueOp():
                 return self.call(op, to).results[0]
             case tirx.BroadcastOp():
                 return to.broadcast(operands[0], dtypes.lanes(type))
             case tirx.ShuffleOp():
                 return to.shuffle(operands[0], operands[1], op.picks)
-            case tirx.Dot4Op():
-                return to.dot4(*operands)
             case tirx.ReduceOp():
                 short = op.combiner.data.removeprefix("arith.")
                 kind = vector.CombiningKindFlag(short if short.startswith(("min", "max")) else short[:-1])
@@ -198,12 +197,12 @@ class _Converter:
         distance = to.index(offset * buffers.dtype_of(buffer).bytes, self.lookup)
         return to.plain("arith.index_cast", to.plain("arith.addi", start, distance), to=i64)
 
-    def call(self, op: tirx.CallOp, to: Numbers) -> Operation:
+    def call(self, op: tirx.OpaqueOp, to: Numbers) -> Operation:
         require_host_code(op)
         operands = [
             self.address(o, ZERO, to) if buffers.is_buffer(o) else self.values[o] for o in op.operands
         ]
-        return to.call(op.callee.data, operands, op.result_types)
+        return to.call(op.as_call()[0], operands, op.result_types)
 
     @staticmethod
     def _is_contiguous(op: tirx.AccessOp) -> bool:
@@ -298,7 +297,7 @@ class _Converter:
             case tirx.CheckIndexOp():
                 inside = to.test([op.exprs[0], op.exprs[1] - 1 - op.exprs[0]], self.lookup)
                 to.emitter.add(cf.AssertOp(inside, f"an index is out of bounds for {op.subject.data}"))
-            case tirx.CallOp():
+            case tirx.OpaqueOp():
                 self.call(op, to)
 
 
@@ -314,7 +313,7 @@ class _ConvertFunction(OpPattern[FuncOp]):
             require_lowered(
                 op, ConvertTirxToSCF.name, {stir.BlockOp: "lower-s-tir", tirx.ViewOp: "lower-match-buffer"}
             )
-            rewriter.replace(op, _Converter().function(op, self.by_lane, self.callees), [])
+            rewriter.replace(op, _Converter().function(expanded(op), self.by_lane, self.callees), [])
 
 
 def convert_module(module: ModuleOp, by_lane: bool) -> None:

@@ -15,7 +15,6 @@ from xdsl.dialects.builtin import (
     f32,
     f64,
     i1,
-    i32,
     i64,
 )
 from xdsl.ir import Attribute, Block, Operation, SSAValue
@@ -31,7 +30,7 @@ from xtir.dialects.index import (
     Expr,
     Var,
 )
-from xtir.dialects.tirx.values import LANEWISE
+from xtir.dialects.tirx.vectors import LANEWISE
 from xtir.passes.analysis.accesses import (
     is_vector,
 )
@@ -181,16 +180,6 @@ class Numbers:
             return self.call(name + "f" * (type == f32), operands, [type]).results[0]
         wide = [self.plain("arith.extf", o, to=f32) if o.type == type else o for o in operands]
         return self.plain("arith.truncf", self._from_libm(name, wide), to=type)
-
-    def dot4(self, sums: SSAValue, unsigned: SSAValue, signed: SSAValue) -> SSAValue:
-        lanes, wide = dtypes.lanes(sums.type), self.plain("arith.extui", unsigned, to=i32)
-        factors = self.shuffle(wide, wide, [0, 1, 2, 3] * lanes), self.plain("arith.extsi", signed, to=i32)
-        products = self.plain("arith.muli", *factors)
-        for place in range(4):
-            sums = self.plain(
-                "arith.addi", sums, self.shuffle(products, products, range(place, 4 * lanes, 4))
-            )
-        return sums
 
     def index(self, expr: Expr, lookup: Callable[[Var], SSAValue], lanes: int = 0) -> SSAValue:
         """A scalar, unless it differs between the `lanes`."""

@@ -230,7 +230,9 @@ def _require_same_effect(
 
 def _tolerates_partial_inputs(moved: Stage, depth: int) -> bool:
     """It must read no undefined value, and no value may steer an index, a loop or a check."""
-    if any(find(moved.block, kind) for kind in (tirx.WhileOp, tirx.AssertOp, tirx.CheckIndexOp, tirx.CallOp)):
+    if any(
+        find(moved.block, kind) for kind in (tirx.WhileOp, tirx.AssertOp, tirx.CheckIndexOp, tirx.OpaqueOp)
+    ):
         return False
     if any(
         access.loaded([*access.indices, *(loop.stop for loop in access.loops)]) for access in moved.accesses

@@ -10,6 +10,7 @@ from xdsl.ir import Operation
 
 from xtir.dialects import function
 from xtir.dialects.errors import XtirError
+from xtir.dialects.expansion import expanded
 from xtir.dialects.ir import GlobalInfo
 from xtir.script.printer.statements import FunctionPrinter
 from xtir.script.printer.values import Names, literal
@@ -31,7 +32,7 @@ def _definitions(functions: Sequence[Any], meshes: Sequence[GlobalInfo] = ()) ->
     found: list[list[str]] = []
     for op, name in zip(functions, shown.values()):
         if function.is_primitive(op):
-            found.append(FunctionPrinter(op).lines(name))
+            found.append(FunctionPrinter(expanded(op, keeps=function.is_known)).lines(name))
         elif isinstance(op, FuncOp):
             raise XtirError(f"{name} is a host plan, which has no TVMScript; print it as MLIR", op)
         else:

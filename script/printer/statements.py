@@ -225,7 +225,7 @@ class FunctionPrinter(ValuePrinter):
         for op in block.ops:
             if isinstance(op, buffers.ShapeOp):
                 self.declaration(op)
-            elif not op.results or (isinstance(op, tirx.CallOp) and op.results[0].first_use is None):
+            elif not op.results or (isinstance(op, tirx.OpaqueOp) and op.results[0].first_use is None):
                 self.statement(op)
             elif isinstance(op, tirx.IfOp) and not _is_expression(op):
                 self.branch_with_result(op)
@@ -246,7 +246,7 @@ class FunctionPrinter(ValuePrinter):
             return False
         if isinstance(op, arith.ConstantOp | tirx.PlaceOp):
             return False
-        if isinstance(op, tirx.CallOp) and isinstance(op.prev_op, tirx.OpaqueAccessOp):
+        if isinstance(op, tirx.OpaqueOp) and isinstance(op.prev_op, tirx.OpaqueAccessOp):
             return True
         if isinstance(op, tirx.IndexOp) and all(isinstance(o.owner, tirx.OffsetOp) for o in op.operands):
             return False
@@ -256,8 +256,8 @@ class FunctionPrinter(ValuePrinter):
         self._heights[op] = height
         if result.name_hint is not None or height > _DEEPEST_EXPRESSION:
             return True
-        reads = any(isinstance(o, tirx.LoadOp | tirx.CallOp) for o in inside)
-        reads = reads or any(isinstance(o, tirx.LoadOp | tirx.IfOp | tirx.CallOp) for o in inlined)
+        reads = any(isinstance(o, tirx.LoadOp | tirx.OpaqueOp) for o in inside)
+        reads = reads or any(isinstance(o, tirx.LoadOp | tirx.IfOp | tirx.OpaqueOp) for o in inlined)
         if not reads and height <= 2:
             return False
         user = result.get_user_of_unique_use()
@@ -327,7 +327,7 @@ class FunctionPrinter(ValuePrinter):
             case tirx.CheckIndexOp():
                 index, extent = (self.index(e)[0] for e in op.exprs)
                 return f"T.check_index({index}, {extent}, {literal(op.subject.data)})"
-            case tirx.CallOp():
+            case tirx.OpaqueOp():
                 return self.call(op)
             case tirx.PrefetchOp():
                 return f"T.prefetch({self.place(op.buffer, op.exprs)})"

@@ -10,15 +10,14 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import UnrealizedConversionCastOp
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, scalar, tirx
+from xtir.dialects import buffers, dtypes, gpux, scalar, tirx
 from xtir.dialects.dtypes import BOOL, INT32, INT64, DType
 from xtir.dialects.index import LANE, Expr, Var, text
 from xtir.dialects.index.text import AND, COMPARE, OR, PRIMARY, PRODUCT, SUM, wrap
 from xtir.dialects.indexed import definition_order
 from xtir.dialects.names import name_of
-from xtir.dialects.tirx import intrinsics
 from xtir.dialects.tirx.control import yielded
-from xtir.dialects.tirx.values import LANEWISE
+from xtir.dialects.tirx.vectors import LANEWISE
 from xtir.script.printer.syntax import Names, literal
 
 _UNARY = PRIMARY - 1
@@ -234,7 +233,7 @@ class ValuePrinter:
             case tirx.IfOp():
                 a, b = self._operands([yielded(op.then_body), yielded(op.else_body)])
                 return _call("if_then_else", a.type, self.value(op.condition).text, a.text, b.text)
-            case tirx.CallOp():
+            case tirx.OpaqueOp():
                 return Printed(self.call(op), PRIMARY, type)
             case tirx.AddressOp():
                 return _call("address_of", INT64, self.place(op.buffer, op.exprs))
@@ -279,31 +278,32 @@ class ValuePrinter:
                 return _call("vector_reduce", vector.type, f'"{combiner}"', vector.text)
         return None
 
-    def _argument(self, op: tirx.CallOp, item: SSAValue | str) -> str:
-        if isinstance(item, str):
+    def _argument(self, op: tirx.OpaqueOp, item: SSAValue | str | int) -> str:
+        if not isinstance(item, SSAValue):
             return literal(item)
         address = item.owner
         if isinstance(address, tirx.AddressOp) and not any(index != 0 for index in address.exprs):
             modes = _modes(op, address.buffer)
             if len(modes) == 1:
                 return f'{self.name(address.buffer)}.access_ptr("{modes.pop()}")'
-        if item.type == dtypes.INDEX and op.callee.data == intrinsics.KERNEL:
+        if item.type == dtypes.INDEX and isinstance(op, gpux.LaunchOp):
             return f"T.index_argument({self.value(item).text})"
         if buffers.is_buffer(item):
             return f"{self.name(item)}.data"
         return self.value(item).text
 
-    def call(self, op: tirx.CallOp) -> str:
-        arguments = [self._argument(op, item) for item in op.arguments]
+    def call(self, op: tirx.OpaqueOp) -> str:
+        callee, given = op.as_call()
+        arguments = [self._argument(op, item) for item in given]
         result = None
         if op.results:
             result = type_name(dtypes.of(op.results[0].type), dtypes.lanes(op.results[0].type))
-        if op.intrinsic is None:
-            arguments = [result or '"int32"', literal(op.callee.data), *arguments]
+        if isinstance(op, tirx.CallOp) and op.intrinsic is None:
+            arguments = [result or '"int32"', literal(callee), *arguments]
             return f"T.call_extern({', '.join(arguments)})"
         if result is not None:
             arguments.append(f"dtype={result}")
-        return f"T.{op.callee.data}({', '.join(arguments)})"
+        return f"T.{callee}({', '.join(arguments)})"
 
     def _splat(self, printed: Printed, exprs: Sequence[Expr], lanes: int) -> Printed:
         if lanes and not _differs_by_lane(exprs):

@@ -1,7 +1,7 @@
 // RUN: %opt -t tvmscript | filecheck %s
 
 func.func @main(%c: i1, %x: f32) {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: arith.maxnumf is not supported in a primitive function
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: xtir does not know arith.maxnumf, and it has no expansion
   %y = arith.maxnumf %x, %x : f32
   return
 }

@@ -2,7 +2,7 @@
 // RUN: %opt -p cse,dce,canonicalize,cse | filecheck %s
 
 // CHECK-LABEL: @pure_ops_merge
-// CHECK:       %x = tirx.load %A[%k]
+// CHECK:       %x = tirx.load %A[%i + 1]
 // CHECK-NEXT:  arith.addf %x, %x
 // CHECK-NEXT:  tirx.store
 // CHECK-NEXT:  }

@@ -10,6 +10,8 @@ from xtir.backends.cache import compiler_digest
 from xtir.backends.llvm import machine
 from xtir.dialects import plugins, relax
 from xtir.dialects.errors import location_of
+from xtir.dialects.expansion import partly_expanded
+from xtir.dialects.function import is_known
 from xtir.dialects.rewriting import walk
 from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import fingerprint
@@ -32,12 +34,20 @@ def _graph_parts(func: BaseFunc) -> Iterator[str | bytes]:
     yield repr(positions)
 
 
+def _kernel_parts(func: PrimFunc) -> Iterator[str]:
+    """Its text, and what the ops of other dialects in it expand to."""
+    yield fingerprint(func.op, exact=True)
+    in_own_ops = partly_expanded(func.op, keeps=is_known)
+    if in_own_ops is not func.op:
+        yield fingerprint(in_own_ops, exact=True)
+
+
 def _module_parts(mod: IRModule) -> Iterator[str | bytes]:
     yield repr((mod.attrs, mod.global_infos))
     for name, func in mod.functions.items():
         yield name
         if isinstance(func, PrimFunc):
-            yield fingerprint(func.op, exact=True)
+            yield from _kernel_parts(func)
         else:
             yield from _graph_parts(func)
 

@@ -8,6 +8,7 @@ from xtir.passes.stir.convert_ssa import ConvertSSA
 from xtir.passes.tirx.block_long_sums import BlockLongSums
 from xtir.passes.tirx.collapse_parallel_loops import CollapseParallelLoops
 from xtir.passes.tirx.expand_math import ExpandMath
+from xtir.passes.tirx.expand_ops import ExpandOps
 from xtir.passes.tirx.flatten_buffer import FlattenBuffer
 from xtir.passes.tirx.inject_prefetch import InjectPrefetch
 from xtir.passes.tirx.insert_bounds_checks import InsertBoundsChecks
@@ -28,6 +29,7 @@ __all__ = [
     "CollapseParallelLoops",
     "ConvertSSA",
     "ExpandMath",
+    "ExpandOps",
     "FlattenBuffer",
     "HoistedConditionals",
     "HoistedLetBindings",

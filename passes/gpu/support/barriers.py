@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import tirx
+from xtir.dialects import gpux, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import ancestors, walk
-from xtir.dialects.tirx import intrinsics
 from xtir.passes.analysis.accesses import Access, Accessor, Analysis
 from xtir.passes.analysis.threads import LaunchNest, may_cross
 from xtir.passes.gpu.support.convergence import converge
@@ -40,7 +39,7 @@ class _Hazard(Exception):
 
 def _lands_late(op: Operation) -> bool:
     """Whether it is a store that is, or will become, an asynchronous copy."""
-    if isinstance(op, tirx.StoreOp) and tirx.is_intrinsic(op.value.owner, intrinsics.ASYNC_COPY):
+    if isinstance(op, tirx.StoreOp) and isinstance(op.value.owner, gpux.AsyncCopyOp):
         return True
     return tirx.is_write(op) and any(COMMITTED in outer.attributes for outer in ancestors(op))
 
@@ -56,7 +55,7 @@ class _Scan:
         self.deferred = [access for access in self.accesses.values() if _lands_late(access.op)]
         self.relevant = {op for inner in self.accesses for op in (inner, *ancestors(inner))}
         self.relevant |= {
-            a for op in walk(kernel.root) if isinstance(op, tirx.CallOp) for a in (op, *ancestors(op))
+            a for op in walk(kernel.root) if isinstance(op, tirx.OpaqueOp) for a in (op, *ancestors(op))
         }
         self.places: list[Operation] = []
         """The ops that get a barrier before them."""
@@ -78,7 +77,7 @@ class _Scan:
             if isinstance(op, Accessor) and (access := self.accesses.get(op)) is not None:
                 self._check(pending, access)
                 pending = pending + [_Pending(access)] * record
-            elif tirx.is_intrinsic(op, intrinsics.WAIT) and record:
+            elif isinstance(op, gpux.WaitGroupOp) and record:
                 pending = pending + [_Pending(access, landed=op) for access in self.deferred]
             elif isinstance(op, tirx.ForOp | tirx.WhileOp):
                 pending = self._loop(op, pending, record)
@@ -88,7 +87,7 @@ class _Scan:
         return pending
 
     def _is_barrier(self, op: Operation) -> bool:
-        return tirx.is_intrinsic(op, intrinsics.BARRIER) and (self.warps_suffice or op.arguments != ["warp"])
+        return isinstance(op, gpux.BarrierOp) and (self.warps_suffice or not op.is_for_warp)
 
     def _loop(self, loop: Operation, pending: list[_Pending], record: bool) -> list[_Pending]:
         def iteration(pending: list[_Pending], record: bool) -> list[_Pending]:
@@ -152,5 +151,5 @@ def synchronize(
         converge(barrier, kernel)
 
 
-def _barrier_before(op: Operation, scope: str) -> tirx.CallOp:
-    return Emitter.before(op).add(tirx.CallOp.get(intrinsics.BARRIER, [scope], None, intrinsic=True))
+def _barrier_before(op: Operation, scope: str) -> tirx.OpaqueOp:
+    return Emitter.before(op).add(gpux.BarrierOp.get(scope))

@@ -7,7 +7,7 @@ from typing import TypeGuard
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, edits, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, edits, gpux, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ONE, ZERO, const
@@ -15,13 +15,12 @@ from xtir.dialects.index.expr import negate
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.indexed import var
 from xtir.dialects.rewriting import ancestors, canonicalize, erase, find, is_pure, move, replace_value
-from xtir.dialects.tirx import intrinsics
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.threads import LaunchNest, Variance, has_warps, is_bound
 from xtir.passes.stir.lower_opaque_block import dissolve
 
 
-def converge(op: tirx.CallOp, kernel: LaunchNest) -> None:
+def converge(op: tirx.OpaqueOp, kernel: LaunchNest) -> None:
     """What stands around `op` keeps its conditions. An allreduce takes nothing from the threads that join."""
     while True:
         variance = Variance(kernel.root, buffers.is_per_thread)
@@ -45,21 +44,21 @@ def is_uneven(op: Operation, variance: Variance) -> bool:
     return isinstance(op, tirx.ForOp) and not is_bound(op) and bool(variance.deciding(op))
 
 
-def _is_for_whole_warps(op: Operation) -> TypeGuard[tirx.CallOp]:
-    if tirx.is_intrinsic(op, *intrinsics.SHUFFLES):
+def _is_for_whole_warps(op: Operation) -> TypeGuard[tirx.OpaqueOp]:
+    if isinstance(op, gpux.ShuffleOp):
         return scalar.constant_value(op.operands[0]) in (-1, 0xFFFFFFFF)
-    return tirx.is_intrinsic(op, intrinsics.BARRIER) and op.arguments == ["warp"] and has_warps()
+    return isinstance(op, gpux.BarrierOp) and op.is_for_warp and has_warps()
 
 
 def converge_explicit(kernel: LaunchNest) -> None:
     """Have all threads reach the barriers and the shuffles that the program has itself."""
-    for op in find(kernel.root, tirx.CallOp):
+    for op in find(kernel.root, tirx.OpaqueOp):
         if _is_for_whole_warps(op):
             # Warps need not wait for each other, so each may have a loop of its own length.
             variance = Variance(kernel.root, buffers.is_per_thread)
             if not any(is_uneven(outer, variance) or outer.results for outer in ancestors(op)):
                 converge(op, kernel)
-        elif tirx.is_intrinsic(op, intrinsics.BARRIER):
+        elif isinstance(op, gpux.BarrierOp):
             converge(op, kernel)
 
 
@@ -101,7 +100,7 @@ def _guard_body(body: Block, condition: SSAValue, owner: Operation) -> None:
     _under(condition, list(body.ops), Emitter(body.add_op, owner.location))
 
 
-def _push_down(branch: tirx.IfOp, target: tirx.CallOp, variance: Variance) -> None:
+def _push_down(branch: tirx.IfOp, target: tirx.OpaqueOp, variance: Variance) -> None:
     """Replace a branch by branches around what comes before, in and after the statement with `target`."""
     emitter, condition = Emitter.before(branch), branch.condition
     if branch.else_body.first_op is not None:
@@ -112,9 +111,9 @@ def _push_down(branch: tirx.IfOp, target: tirx.CallOp, variance: Variance) -> No
     _keep_values(ops[:place], condition, emitter)
     move([statement := ops[place]], emitter)
     if statement is target:
-        if target.callee.data == intrinsics.ALLREDUCE:
+        if isinstance(target, gpux.AllreduceOp):
             before, value = Emitter.before(target), target.operands[0]
-            nothing = before.constant(scalar.neutral(str(target.arguments[0]), t := dtypes.of(value.type)), t)
+            nothing = before.constant(scalar.neutral(target.combiner.data, t := dtypes.of(value.type)), t)
             edits.set_operand(target, 0, before.op("arith.select", condition, value, nothing))
     elif isinstance(statement, tirx.WhileOp) or statement.results:
         raise _refusal(statement)

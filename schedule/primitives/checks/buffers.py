@@ -27,7 +27,7 @@ def require_temporary(buffer: SSAValue, scope: Operation, block: stir.BlockOp) -
 def require_transparent(buffer: SSAValue) -> None:
     """The indices into the buffer are about to change, so no call may have its address."""
     for user in users_of(buffer):
-        if isinstance(user, tirx.OpaqueAccessOp | tirx.CallOp | tirx.AddressOp | tirx.OffsetOp):
+        if isinstance(user, tirx.OpaqueAccessOp | tirx.OpaqueOp | tirx.AddressOp | tirx.OffsetOp):
             problem = (
                 f"cannot rewrite the accesses to {name_of(buffer)}, as some are a call's or an annotation's"
             )

@@ -8,11 +8,10 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, dtypes, tirx
+from xtir.dialects import buffers, dtypes, gpux, tirx
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import ScriptError
 from xtir.dialects.index import ZERO
-from xtir.dialects.tirx import intrinsics
 from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.ir_builder.tirx.buffers import BufferData, BufferValue, load_of
 from xtir.script.ir_builder.tirx.expr import DTypeLike, Operand, PrimExpr, cast, convert, split_dtype
@@ -23,7 +22,7 @@ from xtir.script.ir_builder.tirx.pointers import READS_AND_WRITES, BufferPointer
 INTRINSICS = (
     "tvm_mma_sync tvm_bmma_sync tvm_load_matrix_sync tvm_store_matrix_sync tvm_fill_fragment "
     "ptx_mma ptx_mma_sp ptx_ldmatrix ptx_cp_async mma_store mma_fill"
-).split() + sorted(intrinsics.KNOWN)
+).split() + sorted(gpux.CALLS)
 
 
 @dataclass(eq=False)
@@ -119,7 +118,7 @@ class ExternalCall(PrimExpr):
             raise ScriptError(f"{self.callee} gives no value")
         return self.emit_call(lower, self.type).results[0]
 
-    def emit_call(self, lower: Lowering, type: DType | None) -> tirx.CallOp:
+    def emit_call(self, lower: Lowering, type: DType | None) -> tirx.OpaqueOp:
         values: list[SSAValue | str] = []
         touched: dict[tuple[object, ...], tirx.OpaqueAccessOp] = {}
         for argument in self.arguments:
@@ -133,6 +132,8 @@ class ExternalCall(PrimExpr):
         result = None
         if type is not None:
             result = dtypes.vector(type.value, self.lanes)
+        if self.intrinsic and self.callee in gpux.CALLS:
+            return lower.emitter.add(gpux.from_call(self.callee, values, result))
         return lower.emitter.add(tirx.CallOp.get(self.callee, values, result, self.intrinsic))
 
 
@@ -148,7 +149,7 @@ def call_extern(*arguments: Any, dtype: DTypeLike | None = None) -> ExternalCall
 
 def intrinsic(name: str) -> Callable[..., ExternalCall]:
     def call(*arguments: Any, dtype: DTypeLike = "void") -> ExternalCall:
-        number = intrinsics.typed_argument(name)
+        number = gpux.CALLS.get(name, gpux.GpuOp).TYPED_ARGUMENT
         if dtype == "void" and number is not None and number < len(arguments):
             dtype = convert(arguments[number]).dtype
         return ExternalCall(name, arguments, dtype, intrinsic=True)

@@ -9,10 +9,10 @@ from functools import partial, reduce
 from typing import Any, NoReturn
 
 from xtir.dialects import dtypes, scalar
+from xtir.dialects.combiners import COMBINERS
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import ScriptError
 from xtir.dialects.target import Target
-from xtir.dialects.tirx.values import COMBINERS
 from xtir.script.ir_builder.tirx import expr
 from xtir.script.ir_builder.tirx.buffers import checked_lanes
 from xtir.script.ir_builder.tirx.expr import (

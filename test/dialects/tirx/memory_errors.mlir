@@ -17,7 +17,7 @@ func.func @main() {
 // -----
 
 func.func @main() {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: a buffer cannot hold elements of type i4
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: tirx.alloc: a buffer cannot hold elements of type i4
   %T = tirx.alloc : memref<4xi4>
   return
 }

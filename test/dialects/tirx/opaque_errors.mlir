@@ -16,9 +16,9 @@ func.func @main() {
 
 // -----
 
-// CHECK: tirx.call intrinsic "tvm_storage_sync"("shared")
+// CHECK: tirx.call intrinsic "ptx_mma"("m16n8k16")
 func.func @main() {
-  tirx.call intrinsic "tvm_storage_sync"("shared")
+  tirx.call intrinsic "ptx_mma"("m16n8k16")
   return
 }
 

@@ -1,0 +1,487 @@
+"""The `gpux` dialect: launches, and what the threads of a GPU do together, on any kind of GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar, Self
+
+from xdsl.dialects import arith
+from xdsl.dialects.builtin import (
+    I64,
+    ArrayAttr,
+    IntegerAttr,
+    ModuleOp,
+    StringAttr,
+    SymbolRefAttr,
+    UnitAttr,
+    i64,
+)
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import Attribute, Dialect, Operation, SSAValue
+from xdsl.irdl import (
+    AnyAttr,
+    VarConstraint,
+    irdl_op_definition,
+    operand_def,
+    opt_prop_def,
+    prop_def,
+    result_def,
+    traits_def,
+    var_operand_def,
+)
+from xdsl.traits import SymbolTable, SymbolUserOpInterface
+from xdsl.utils.exceptions import VerifyException
+
+from xtir.dialects import dtypes
+from xtir.dialects.combiners import can_combine
+from xtir.dialects.errors import XtirError
+from xtir.dialects.traits import CallArgument, Convergent, HasExpansion, OpaqueOp, OpBuilder
+
+WARP_SIZE = 32
+BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
+THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
+MMA_TYPES = (("float16", "float32"), ("float16", "float16"), ("bfloat16", "float32"), ("int8", "int32"))
+"""The types of the factors and of the sums."""
+
+_SHUFFLE_CALLS = {
+    "idx": "tvm_warp_shuffle",
+    "up": "tvm_warp_shuffle_up",
+    "down": "tvm_warp_shuffle_down",
+    "xor": "tvm_warp_shuffle_xor",
+}
+
+
+def _bytes(value: SSAValue) -> int:
+    return dtypes.of(value.type).bytes * max(dtypes.lanes(value.type), 1)
+
+
+def _is_scalar(value: SSAValue) -> bool:
+    return not dtypes.lanes(value.type)
+
+
+def _is_integer(value: SSAValue) -> bool:
+    return _is_scalar(value) and dtypes.of(value.type).kind == "int"
+
+
+def _are_values(arguments: Sequence[CallArgument]) -> bool:
+    return all(isinstance(argument, SSAValue) for argument in arguments)
+
+
+class GpuOp(OpaqueOp):
+    TAKES: ClassVar[str]
+    """The arguments of its call in TVMScript, as a message names them."""
+    TYPED_ARGUMENT: ClassVar[int | None] = None
+    """The argument of that call whose type the result has."""
+
+    @classmethod
+    def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
+        """The inverse of `as_call`; None if the arguments are not those of this op."""
+        raise NotImplementedError
+
+    def is_well_typed(self) -> bool:
+        return True
+
+    def verify_(self) -> None:
+        if not all(map(dtypes.supported, self.operand_types)) or not self.is_well_typed():
+            raise VerifyException(f"it takes {self.TAKES}")
+
+
+@irdl_op_definition
+class BarrierOp(GpuOp):
+    """Waits for the threads of the block, and orders their accesses. The scope "warp" takes the warp alone.
+
+    gpux.barrier "shared"
+    """
+
+    name = "gpux.barrier"
+    scope = prop_def(StringAttr)
+    traits = traits_def(Convergent())
+    assembly_format = "$scope attr-dict"
+    TAKES: ClassVar[str] = "a storage scope"
+
+    @classmethod
+    def get(cls, scope: str) -> Self:
+        return cls.create(properties={"scope": StringAttr(scope)})
+
+    @property
+    def is_for_warp(self) -> bool:
+        return self.scope.data == "warp"
+
+    def as_call(self) -> tuple[str, list[CallArgument]]:
+        return "tvm_storage_sync", [self.scope.data]
+
+    @classmethod
+    def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
+        match arguments:
+            case [str(scope)]:
+                return cls.get(scope)
+        return None
+
+
+@irdl_op_definition
+class ShuffleOp(GpuOp):
+    """The value of another lane of the warp, within segments of `width` lanes.
+
+        %y = gpux.shuffle "xor" %mask, %x, %lane, %width, %warp_size : (i32, f32, i32, i32, i32) -> f32
+
+    With "idx", `lane` is the number of that lane. With "up", "down" and "xor", it is a distance.
+    """
+
+    name = "gpux.shuffle"
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    kind = prop_def(StringAttr)
+    mask = operand_def()
+    value = operand_def(T)
+    lane = operand_def()
+    width = operand_def()
+    warp_size = operand_def()
+    result = result_def(T)
+    traits = traits_def(Convergent())
+    assembly_format = "$kind operands attr-dict `:` functional-type(operands, results)"
+    TAKES: ClassVar[str] = "a mask, a scalar, a lane or a distance, a width and the size of a warp"
+    TYPED_ARGUMENT: ClassVar[int | None] = 1
+
+    @classmethod
+    def get(cls, kind: str, operands: Sequence[SSAValue]) -> Self:
+        properties = {"kind": StringAttr(kind)}
+        return cls.create(operands=operands, result_types=[operands[1].type], properties=properties)
+
+    def is_well_typed(self) -> bool:
+        numbers = (self.mask, self.lane, self.width, self.warp_size)
+        return _is_scalar(self.value) and all(map(_is_integer, numbers))
+
+    def verify_(self) -> None:
+        if self.kind.data not in _SHUFFLE_CALLS:
+            raise VerifyException(f"the kind of a shuffle is one of {', '.join(_SHUFFLE_CALLS)}")
+        super().verify_()
+
+    def as_call(self) -> tuple[str, list[CallArgument]]:
+        return _SHUFFLE_CALLS[self.kind.data], list(self.operands)
+
+    @classmethod
+    def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
+        if len(arguments) != 5 or not _are_values(arguments):
+            return None
+        kind = next(kind for kind, call in _SHUFFLE_CALLS.items() if call == name)
+        return cls.get(kind, [value for value in arguments if isinstance(value, SSAValue)])
+
+
+@irdl_op_definition
+class AllreduceOp(GpuOp):
+    """Combines the values of the threads that differ along these axes alone, and gives each the total.
+
+    %sum = gpux.allreduce "arith.addf", %x over ["threadIdx.x"] : f32
+    """
+
+    name = "gpux.allreduce"
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    combiner = prop_def(StringAttr)
+    value = operand_def(T)
+    over = prop_def(ArrayAttr[StringAttr])
+    result = result_def(T)
+    traits = traits_def(Convergent())
+    assembly_format = "$combiner `,` $value `over` $over attr-dict `:` type($result)"
+    TAKES: ClassVar[str] = 'a combiner such as "arith.addf", a scalar of its kind, and threadIdx axes'
+    TYPED_ARGUMENT: ClassVar[int | None] = 1
+
+    @classmethod
+    def get(cls, combiner: str, value: SSAValue, axes: Sequence[str]) -> Self:
+        properties = {"combiner": StringAttr(combiner), "over": ArrayAttr(map(StringAttr, axes))}
+        return cls.create(operands=[value], result_types=[value.type], properties=properties)
+
+    @property
+    def axes(self) -> list[str]:
+        return [axis.data for axis in self.over]
+
+    def is_well_typed(self) -> bool:
+        if not self.axes or not set(self.axes) <= set(THREAD_AXES):
+            return False
+        return _is_scalar(self.value) and can_combine(self.combiner.data, dtypes.of(self.value.type))
+
+    def as_call(self) -> tuple[str, list[CallArgument]]:
+        return "thread_allreduce", [self.combiner.data, self.value, *self.axes]
+
+    @classmethod
+    def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
+        match arguments:
+            case [str(combiner), SSAValue() as value, *axes] if all(isinstance(axis, str) for axis in axes):
+                return cls.get(combiner, value, list(map(str, axes)))
+        return None
+
+
+@irdl_op_definition
+class LdMatrixOp(GpuOp):
+    """Each lane brings a row of one of four 8 x 8 matrices, and gets a pair of elements of each.
+
+    %parts = gpux.ldmatrix %row transposed : vector<8xf16>
+    """
+
+    name = "gpux.ldmatrix"
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    row = operand_def(T)
+    transposed = opt_prop_def(UnitAttr)
+    result = result_def(T)
+    traits = traits_def(Convergent())
+    assembly_format = "$row (`transposed` $transposed^)? attr-dict `:` type($result)"
+    TAKES: ClassVar[str] = 'a vector of 16 bytes, and "plain" or "trans"'
+    TYPED_ARGUMENT: ClassVar[int | None] = 0
+
+    @classmethod
+    def get(cls, row: SSAValue, transposed: bool) -> Self:
+        op = cls.create(operands=[row], result_types=[row.type])
+        if transposed:
+            op.transposed = UnitAttr()
+        return op
+
+    @property
+    def is_transposed(self) -> bool:
+        return self.transposed is not None
+
+    def is_well_typed(self) -> bool:
+        return _bytes(self.row) == 16
+
+    def as_call(self) -> tuple[str, list[CallArgument]]:
+        return "warp_ldmatrix", [self.row, "trans" if self.is_transposed else "plain"]
+
+    @classmethod
+    def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
+        match arguments:
+            case [SSAValue() as row, "plain" | "trans" as layout]:
+                return cls.get(row, layout == "trans")
+        return None
+
+
+@irdl_op_definition
+class MmaOp(GpuOp):
+    """This lane's part of `a @ b + c`, of 16 rows and 8 columns, in the layouts of PTX's `mma.sync`.
+
+    %d = gpux.mma %a, %b, %c : vector<8xf16>, vector<4xf16>, vector<4xf32>
+    """
+
+    name = "gpux.mma"
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    a = operand_def()
+    b = operand_def()
+    c = operand_def(T)
+    result = result_def(T)
+    traits = traits_def(Convergent())
+    assembly_format = "operands attr-dict `:` type(operands)"
+    TAKES: ClassVar[str] = "16 and 8 bytes of float16, bfloat16 or int8, and four sums"
+    TYPED_ARGUMENT: ClassVar[int | None] = 2
+
+    @classmethod
+    def get(cls, a: SSAValue, b: SSAValue, c: SSAValue) -> Self:
+        return cls.create(operands=[a, b, c], result_types=[c.type])
+
+    def is_well_typed(self) -> bool:
+        left, right, sums = (dtypes.of(type).name for type in self.operand_types)
+        if left != right or (left, sums) not in MMA_TYPES:
+            return False
+        return _bytes(self.a) == 16 and _bytes(self.b) == 8 and dtypes.lanes(self.c.type) == 4
+
+    def as_call(self) -> tuple[str, list[CallArgument]]:
+        return "warp_mma", list(self.operands)
+
+    @classmethod
+    def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
+        match arguments:
+            case [SSAValue() as a, SSAValue() as b, SSAValue() as c]:
+                return cls.get(a, b, c)
+        return None
+
+
+class LoadMarkOp(GpuOp, HasExpansion):
+    """Says how a value is to be loaded. Its result is that value."""
+
+    T: ClassVar = VarConstraint("T", AnyAttr())
+    loaded = operand_def(T)
+    result = result_def(T)
+    assembly_format = "$loaded attr-dict `:` type($result)"
+    TAKES: ClassVar[str] = "one value"
+    TYPED_ARGUMENT: ClassVar[int | None] = 0
+
+    @classmethod
+    def get(cls, loaded: SSAValue) -> Self:
+        return cls.create(operands=[loaded], result_types=[loaded.type])
+
+    def expand(self, emitter: OpBuilder) -> SSAValue:
+        return self.loaded
+
+    @classmethod
+    def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
+        match arguments:
+            case [SSAValue() as loaded]:
+                return cls.get(loaded)
+        return None
+
+
+@irdl_op_definition
+class AsyncCopyOp(LoadMarkOp):
+    """Lets the store of a loaded value land as late as the `gpux.wait_group` for it.
+
+    %y = gpux.async_copy %x : vector<4xf32>
+    """
+
+    name = "gpux.async_copy"
+
+    def as_call(self) -> tuple[str, list[CallArgument]]:
+        return "ptx_async_copy", [self.loaded]
+
+
+@irdl_op_definition
+class ReadOnlyOp(LoadMarkOp):
+    """Sends the load of a value through the read-only cache.
+
+    %y = gpux.read_only %x : f32
+    """
+
+    name = "gpux.read_only"
+
+    def as_call(self) -> tuple[str, list[CallArgument]]:
+        return "ptx_ldg32", [self.loaded]
+
+
+@irdl_op_definition
+class CommitGroupOp(GpuOp, HasExpansion):
+    """Makes a group of this thread's copies that are in none yet.
+
+    gpux.commit_group
+    """
+
+    name = "gpux.commit_group"
+    assembly_format = "attr-dict"
+    TAKES: ClassVar[str] = "nothing"
+
+    def expand(self, emitter: OpBuilder) -> None:
+        """A copy that is expanded is done when it is made."""
+
+    def as_call(self) -> tuple[str, list[CallArgument]]:
+        return "ptx_commit_group", []
+
+    @classmethod
+    def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
+        if arguments:
+            return None
+        return cls.create()
+
+
+@irdl_op_definition
+class WaitGroupOp(GpuOp, HasExpansion):
+    """Waits for this thread's groups of copies, apart from the last few.
+
+    gpux.wait_group 1
+    """
+
+    name = "gpux.wait_group"
+    pending = prop_def(IntegerAttr[I64])
+    assembly_format = "$pending attr-dict"
+    TAKES: ClassVar[str] = "a constant number of groups, from 0"
+
+    @classmethod
+    def get(cls, pending: int) -> Self:
+        return cls.create(properties={"pending": IntegerAttr(pending, i64)})
+
+    def is_well_typed(self) -> bool:
+        return 0 <= self.pending.value.data < 1 << 31
+
+    def expand(self, emitter: OpBuilder) -> None:
+        """A copy that is expanded is done when it is made."""
+
+    def as_call(self) -> tuple[str, list[CallArgument]]:
+        return "ptx_wait_group", [self.pending.value.data]
+
+    @classmethod
+    def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
+        match arguments:
+            case [SSAValue(owner=arith.ConstantOp(value=IntegerAttr() as count))]:
+                return cls.get(max(count.value.data, 0))
+        return None
+
+
+class _FitsItsKernel(SymbolUserOpInterface):
+    def verify(self, op: Operation) -> None:
+        """A host function is also stored without its kernels, so a missing one is left to the compiler."""
+        assert isinstance(op, LaunchOp)
+        if not isinstance(op.get_toplevel_object(), ModuleOp):
+            return
+        kernel = SymbolTable.lookup_symbol(op, op.callee)
+        if kernel is None:
+            return
+        if not isinstance(kernel, FuncOp) or kernel.function_type.inputs.data != tuple(op.operand_types):
+            raise VerifyException(f"{op.kernel} is not a kernel that takes these arguments")
+
+
+@irdl_op_definition
+class LaunchOp(GpuOp):
+    """On the host, launches a kernel of the module. It passes every argument, symbolic sizes included.
+
+        gpux.launch @main_kernel(%A, %n) : memref<?xf32>, index
+
+    The `tirx.opaque_access` ops before it state what the kernel touches.
+    """
+
+    name = "gpux.launch"
+    callee = prop_def(SymbolRefAttr)
+    arguments = var_operand_def()
+    traits = traits_def(_FitsItsKernel())
+    assembly_format = "$callee `(` $arguments `)` attr-dict (`:` type($arguments)^)?"
+    TAKES: ClassVar[str] = "a kernel's name and its arguments"
+
+    @classmethod
+    def get(cls, kernel: str, arguments: Sequence[SSAValue]) -> Self:
+        return cls.create(operands=arguments, properties={"callee": SymbolRefAttr(kernel)})
+
+    @property
+    def kernel(self) -> str:
+        return self.callee.string_value()
+
+    def verify_(self) -> None:
+        """Unlike the others, it takes buffers."""
+
+    def as_call(self) -> tuple[str, list[CallArgument]]:
+        return "call_kernel", [self.kernel, *self.arguments]
+
+    @classmethod
+    def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
+        match arguments:
+            case [str(kernel), *passed] if _are_values(passed):
+                return cls.get(kernel, [value for value in passed if isinstance(value, SSAValue)])
+        return None
+
+
+CALLS: dict[str, type[GpuOp]] = {
+    "tvm_storage_sync": BarrierOp,
+    **dict.fromkeys(_SHUFFLE_CALLS.values(), ShuffleOp),
+    "thread_allreduce": AllreduceOp,
+    "warp_ldmatrix": LdMatrixOp,
+    "warp_mma": MmaOp,
+    "ptx_async_copy": AsyncCopyOp,
+    "ptx_ldg32": ReadOnlyOp,
+    "ptx_commit_group": CommitGroupOp,
+    "ptx_wait_group": WaitGroupOp,
+    "call_kernel": LaunchOp,
+}
+"""The ops, by their names in TVMScript."""
+
+
+def from_call(name: str, arguments: Sequence[CallArgument], result: Attribute | None) -> GpuOp:
+    """The op for one of `CALLS`. `result` is the type that the caller expects, if it uses the value."""
+    op = CALLS[name].from_call(name, arguments)
+    if op is None:
+        raise XtirError(f"{name} takes {CALLS[name].TAKES}")
+    if result is not None and tuple(op.result_types) != (result,):
+        given = "the type of its value" if op.results else "nothing"
+        op.erase()
+        raise XtirError(f"{name} gives {given}")
+    return op
+
+
+def is_block_barrier(op: object) -> bool:
+    return isinstance(op, BarrierOp) and not op.is_for_warp
+
+
+def is_collective(op: Operation) -> bool:
+    return op.has_trait(Convergent)
+
+
+GPUX = Dialect("gpux", list(dict.fromkeys(CALLS.values())))

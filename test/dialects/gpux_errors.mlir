@@ -1,0 +1,119 @@
+// RUN: %opt | filecheck %s
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: gpux.shuffle: it takes a mask, a scalar,
+  %y = gpux.shuffle "up" %i, %v, %i, %i, %i : (i32, vector<4xf32>, i32, i32, i32) -> vector<4xf32>
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: gpux.shuffle: the kind of a shuffle is one of idx, up, down, xor
+  %y = gpux.shuffle "left" %i, %x, %i, %i, %i : (i32, f32, i32, i32, i32) -> f32
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: gpux.allreduce: it takes a combiner
+  %y = gpux.allreduce "arith.addi", %x over ["threadIdx.x"] : f32
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: gpux.allreduce: it takes {{.*}} threadIdx axes
+  %y = gpux.allreduce "arith.addf", %x over ["blockIdx.x"] : f32
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: gpux.ldmatrix: it takes a vector of 16 bytes
+  %y = gpux.ldmatrix %x : f32
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: gpux.mma: it takes 16 and 8 bytes
+  %y = gpux.mma %v, %v, %v : vector<4xf32>, vector<4xf32>, vector<4xf32>
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: gpux.wait_group: it takes a constant number of groups, from 0
+  gpux.wait_group -1
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: gpux.async_copy: it takes one value
+  %y = gpux.async_copy %A : memref<4xf32>
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: gpux.launch: main is not a kernel that takes these arguments
+  gpux.launch @main(%i) : i32
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: tvm_storage_sync takes a storage scope
+  tirx.call intrinsic "tvm_storage_sync"(%i)
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: tvm_warp_shuffle takes a mask
+  %y = tirx.call intrinsic "tvm_warp_shuffle"(%i, %x) : f32
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: ptx_wait_group takes a constant number
+  tirx.call intrinsic "ptx_wait_group"(%i)
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: ptx_commit_group takes nothing
+  tirx.call intrinsic "ptx_commit_group"(%i)
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: ptx_ldg32 gives the type of its value
+  %y = tirx.call intrinsic "ptx_ldg32"(%x) : i32
+  return
+}
+
+// -----
+
+func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
+  // CHECK: call_kernel takes a kernel's name
+  tirx.call intrinsic "call_kernel"(%i)
+  return
+}
