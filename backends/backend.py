@@ -7,9 +7,16 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xdsl.dialects.func import FuncOp
+
 from xtir.backends.runtime.binary import Binary
+from xtir.backends.runtime.executable import Executable
 from xtir.dialects.target import Target
-from xtir.script.module import IRModule
+from xtir.script.module import HostPlan, IRModule
+
+
+def plans_of(mod: IRModule) -> dict[str, FuncOp]:
+    return {name: func.op for name, func in mod.functions.items() if isinstance(func, HostPlan)}
 
 
 class KernelUse(NamedTuple):
@@ -38,3 +45,7 @@ class Backend(ABC):
     @abstractmethod
     def link(self, mod: IRModule, parts: Sequence[Binary], compiled_as: Mapping[KernelUse, str]) -> Binary:
         """Join what `emit` gave to the plans of `mod`. Of equal kernels, one is compiled for them all."""
+
+    @abstractmethod
+    def load(self, binary: Binary) -> Executable:
+        """Make what `link` gave callable in this process."""

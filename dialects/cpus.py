@@ -11,14 +11,21 @@ import platform
 import re
 import sys
 import tempfile
-from collections.abc import Sequence
-from functools import cache
-from typing import TYPE_CHECKING
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache, wraps
+from typing import TYPE_CHECKING, ParamSpec, TypeVar
 
 from xtir.dialects.errors import XtirError, did_you_mean
 
 if TYPE_CHECKING:
     from llvmlite.binding import TargetMachine
+
+LLVM_LOCK = threading.RLock()
+"""Held around every use of llvmlite, until its objects are freed. Target machines are shared."""
+
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
 
 _X86 = """
     sse3 ssse3 sse4.1 sse4.2 sse4a popcnt lzcnt bmi bmi2 tbm adx movbe sahf cx16 gfni avx avx2 fma fma4 xop
@@ -51,6 +58,15 @@ _BASELINE = ("64bit", "64bit-mode", "sse", "sse2", "neon", "fp-armv8")
 _OTHER_ABIS = r"(16|32)bit-mode|x32|soft-float|tagged-globals|(reserve|call-saved)-(?!x18$).*"
 
 
+def _in_llvm(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    @wraps(function)
+    def locked(*arguments: _Parameters.args, **named: _Parameters.kwargs) -> _Result:
+        with LLVM_LOCK:
+            return function(*arguments, **named)
+
+    return locked
+
+
 def architecture_named(name: str) -> str:
     return {"arm64": "aarch64", "amd64": "x86_64"}.get(name.lower(), name.lower())
 
@@ -70,6 +86,7 @@ def _reported_by_arm_linux() -> dict[str, bool]:
 
 
 @cache
+@_in_llvm
 def host_cpu() -> tuple[str, tuple[str, ...]]:
     """This host's `mcpu` and `mattr`.
 
@@ -104,6 +121,7 @@ def _machine(architecture: str, mcpu: str, mattr: Sequence[str]) -> TargetMachin
 
 
 @cache
+@_in_llvm
 def features_of(architecture: str, mcpu: str, mattr: tuple[str, ...]) -> frozenset[str]:
     """The optional features that a CPU's name and a list of changes to it imply.
 
@@ -130,13 +148,12 @@ def features_of(architecture: str, mcpu: str, mattr: tuple[str, ...]) -> frozens
 
 
 @cache
+@_in_llvm
 def _is_known(architecture: str, name: str) -> bool:
     """LLVM only warns of a feature that it does not know, on the standard error stream."""
-    import llvmlite.binding as binding
-
     if name in OPTIONAL_FEATURES[architecture]:
         return True
-    with binding.ffi.lib._lock, tempfile.TemporaryFile() as warnings:
+    with tempfile.TemporaryFile() as warnings:
         standard_error = os.dup(2)
         try:
             os.dup2(warnings.fileno(), 2)

@@ -305,6 +305,10 @@ _ALLOWED = {
 }  # fmt: skip
 
 
+def signature_of(op: func.FuncOp) -> Signature:
+    return Header.of(op.attributes[function.PLAN]).signature(op.sym_name.data)
+
+
 def recursive_plans(plans: Iterable[func.FuncOp]) -> set[str]:
     callees: dict[str, set[str]] = {}
     for op in plans:

@@ -52,7 +52,7 @@ def _program(module: ModuleOp, target: str | None) -> Program:
     """Functions of the `llvm` dialect are taken as they are; others are lowered first."""
     from xdsl.dialects import llvm
 
-    from xtir.backends.llvm.convert import ConvertTirxToLLVM
+    from xtir.backends.cpu.convert import ConvertTirxToLLVM
     from xtir.backends.llvm.program import Program
     from xtir.compiler import CompileOptions, lowered, target_for
 

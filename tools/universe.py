@@ -22,7 +22,7 @@ def get_all_passes() -> dict[str, Callable[[], Any]]:
     return registry.get_all_passes() | {
         "apply-schedule": partial(_load, "schedule.core.interpreter", "ApplySchedule"),
         "apply-default-schedule": partial(_load, "schedule.dlight.apply", "ApplyTargetRules"),
-        "convert-tirx-to-llvm": partial(_load, "backends.llvm.convert", "ConvertTirxToLLVM"),
+        "convert-tirx-to-llvm": partial(_load, "backends.cpu.convert", "ConvertTirxToLLVM"),
         "convert-tirx-to-nvvm": partial(_load, "backends.cuda.convert", "ConvertTirxToNVVM"),
         "default-gpu-schedule": partial(_load, "schedule.dlight.gpu.default", "DefaultGPUSchedule"),
     }

@@ -6,29 +6,28 @@ import os
 
 from xtir.backends.llvm import machine
 from xtir.backends.runtime import artifact
-from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.executable import Executable
 from xtir.dialects.errors import XtirError
 
 
-def executable_of(binary: Binary, emulate: bool) -> Executable:
-    if binary.device is None:
-        return Executable(binary)
-    from xtir.backends.devices.executable import DeviceExecutable
-
-    executable = DeviceExecutable(binary, emulate)
-    for kernel in executable.kernels if executable.device.kind == "cuda" else ():
-        _ = kernel.ptx  # so that compiling, and not the first call, takes this time and finds any fault
-    return executable
-
-
 def load(path: str | os.PathLike[str]) -> Executable:
     """Load what `xtir compile` or `Executable.export_library` wrote. It is machine code: trust its source."""
-    binary = artifact.read(os.fspath(path))
-    if (missing := machine.unmet_need(binary.needs or {})) is not None:
+    contents = artifact.read(os.fspath(path))
+    if contents.version == artifact.VERSION:
+        binary = contents.binary()
+    else:
+        from xtir.backends.upgrade import upgraded
+
+        binary = upgraded(contents)
+    if (missing := machine.unmet_need(binary.needs)) is not None:
         raise XtirError(
             f"cannot load {path}: its code needs {missing}, which this machine lacks; compile it again here"
         )
-    executable = executable_of(binary, emulate=False)
+    if binary.target.is_gpu:
+        from xtir.backends.gpus import gpu_backend
+
+        executable = gpu_backend(binary.target).load(binary)
+    else:
+        executable = Executable(binary)
     machine.release_pages()
     return executable

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from xtir.backends.runtime.devices.arrays import DeviceArray
+from xtir.backends.runtime.devices.device import open_device
 from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.tensors import Tensor
 from xtir.dialects import dtypes
@@ -41,16 +43,17 @@ def cpu(dev_id: int = 0) -> Device:
 
 def cuda(dev_id: int = 0, *, emulate: bool = False) -> Any:
     """A GPU, or with `emulate` the GPU executor. `.exist` tells whether it can be used."""
-    from xtir.backends.devices.executable import gpu
+    from xtir.backends.cuda.device import CudaDevice
+    from xtir.backends.emulator.device import EmulatedDevice
 
-    return gpu(int(dev_id), None if emulate else "cuda")
+    return open_device(EmulatedDevice if emulate else CudaDevice, int(dev_id))
 
 
 def opencl(dev_id: int = 0) -> Any:
     """An OpenCL device. They are numbered through all platforms, the GPUs first."""
-    from xtir.backends.devices.executable import gpu
+    from xtir.backends.opencl.device import OpenCLDevice
 
-    return gpu(int(dev_id), "opencl")
+    return open_device(OpenCLDevice, int(dev_id))
 
 
 def empty(shape: Any, dtype: Any = "float32", device: Any = None) -> Any:
@@ -59,8 +62,6 @@ def empty(shape: Any, dtype: Any = "float32", device: Any = None) -> Any:
     extents = np.atleast_1d(shape).astype(int).tolist()
     if device is None or isinstance(device, Device):
         return aligned_empty(extents, type).view(Tensor)
-    from xtir.backends.devices.arrays import DeviceArray
-
     return DeviceArray.empty(device, extents, type.numpy)
 
 

@@ -3,55 +3,78 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import ArrayAttr
 from xdsl.dialects.func import FuncOp
 
-from xtir.backends.backend import Backend, KernelUse
-from xtir.backends.llvm.abi import symbol_for
-from xtir.backends.llvm.convert import declarations
+from xtir.backends.backend import Backend, KernelUse, plans_of
+from xtir.backends.cpu.convert import convert_function
+from xtir.backends.cpu.entries import entry_functions
+from xtir.backends.cpu.plans import Plans
+from xtir.backends.llvm.abi import FAILURES, symbol_for, timer_symbol
 from xtir.backends.llvm.machine import needs_of, unmet_need
-from xtir.backends.llvm.plans import Plans
 from xtir.backends.llvm.program import Program
-from xtir.backends.runtime.binary import Binary, Entry, Unit, failures_of
-from xtir.dialects import function, tirx
+from xtir.backends.runtime.binary import Binary, Export, Unit
+from xtir.backends.runtime.executable import Executable
+from xtir.backends.runtime.failures import Failure, failures_of
+from xtir.dialects import function, plan, tirx
 from xtir.dialects.rewriting import find
+from xtir.dialects.signature import Signature
 from xtir.dialects.symbols import find_function
-from xtir.script.module import HostPlan, IRModule
+from xtir.script.module import IRModule
 
 
-@dataclass(frozen=True)
+def _external_calls(kernel: FuncOp) -> list[tirx.CallOp]:
+    return [call for call in find(kernel, tirx.CallOp) if not call.intrinsic]
+
+
 class CpuBackend(Backend):
     def check_calls(self, mod: IRModule) -> None:
         if unmet_need(needs_of(self.target)) is not None:
             return  # the code is for another machine
         for func in mod.prim_funcs.values():
-            for call in find(func.op, tirx.CallOp):
-                if not call.intrinsic:
-                    find_function(call)
+            for call in _external_calls(func.op):
+                find_function(call)
 
     def emit(self, lowered: IRModule, exported: Collection[str]) -> Binary:
-        unit = Unit.of_kernels([func.op for func in lowered.functions.values()], self.target)
-        entries = {name: Entry.of_kernel(lowered[name].op, symbol_for(name)) for name in exported}
-        return Binary(self.target, [unit], entries)
+        functions: list[llvm.FuncOp] = []
+        failures: dict[str, list[Failure]] = {}
+        externals: list[str] = []
+        exports: dict[str, Export] = {}
+        for name, func in lowered.functions.items():
+            functions += convert_function(func.op)
+            table = functions[-1].attributes[FAILURES]
+            assert isinstance(table, ArrayAttr)
+            failures[symbol_for(name)] = failures_of(table)
+            externals += [call.callee.data for call in _external_calls(func.op)]
+            externals += [timer_symbol(name, timer.label.data) for timer in find(func.op, tirx.StartTimerOp)]
+            if name in exported:
+                exports[name] = Export.of(Signature.of_kernel(func.op), symbol_for(name))
+        program = Program.of([*functions, *entry_functions(exports)], self.target)
+        return Binary(self.target, [Unit(program, failures, list(dict.fromkeys(externals)))], exports)
 
     def link(self, mod: IRModule, parts: Sequence[Binary], compiled_as: Mapping[KernelUse, str]) -> Binary:
-        binary = Binary(self.target, [], {})
+        binary = Binary(self.target)
         for part in parts:
             binary.units += part.units
-            binary.entries |= part.entries
-        plans = {name: func.op for name, func in mod.functions.items() if isinstance(func, HostPlan)}
-        if plans:
+            binary.exports |= part.exports
+        if sources := plans_of(mod):
             symbols = {use.name: symbol_for(first) for use, first in compiled_as.items()}
-            self._add_plans(binary, plans, symbols)
+            self._add_plans(binary, sources, symbols)
         return binary
 
     def _add_plans(self, binary: Binary, sources: Mapping[str, FuncOp], symbols: Mapping[str, str]) -> None:
         plans = Plans(list(sources.values()), symbols)
-        program = Program.of([*plans.functions, *declarations(plans.functions)], self.target)
-        failures = failures_of(plans.failures)
-        binary.units.append(Unit(program, {symbol_for(name): failures for name in sources}, plans.externals))
-        binary.constants = [array.require() for array in plans.constants]
+        exports: dict[str, Export] = {}
         for name, source in sources.items():
             if not function.is_private(source):
-                binary.entries[name] = Entry(symbol_for(name), source.attributes[function.PLAN])
+                exports[name] = Export.of(plan.signature_of(source), symbol_for(name))
+        program = Program.of([*plans.functions, *entry_functions(exports)], self.target)
+        failures = dict.fromkeys(map(symbol_for, sources), failures_of(plans.failures))
+        binary.units.append(Unit(program, failures))
+        binary.exports |= exports
+        binary.constants = [array.require() for array in plans.constants]
+
+    def load(self, binary: Binary) -> Executable:
+        return Executable(binary)

@@ -7,6 +7,8 @@ the same faults in Python and words them.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import DenseArrayBase, UnitAttr, i1, i8, i32, i64
 from xdsl.ir import Block, SSAValue
@@ -14,6 +16,7 @@ from xdsl.ir import Block, SSAValue
 from xtir.backends.llvm import abi, arithmetic
 from xtir.backends.llvm.abi import CallField, Outcome
 from xtir.backends.llvm.code import POINTER, Code
+from xtir.backends.runtime.binary import Export
 from xtir.dialects import dlpack, dtypes
 from xtir.dialects.index import Atom, Expr, Var, const
 from xtir.dialects.signature import Leaf, Operand, Signature
@@ -22,7 +25,7 @@ from xtir.dialects.signature.leaves import LARGEST_SIZE
 _WITH_OVERFLOW = llvm.LLVMStructType.from_type_list([i64, i1])
 
 
-class _Entry:
+class _EntryBuilder:
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
         self.code = Code([POINTER, POINTER, i64, POINTER])
@@ -204,12 +207,12 @@ def _descriptor_shape(leaf: Leaf) -> tuple[Expr, ...]:
     return ()
 
 
-def entry_function(name: str, signature: Signature, callee: str) -> llvm.FuncOp:
-    """`callee` is the symbol of the plan or the kernel. Optimizing the entry would gain only nanoseconds."""
-    entry = _Entry(signature)
+def _entry_function(name: str, export: Export) -> llvm.FuncOp:
+    """Optimizing it would gain only nanoseconds."""
+    entry = _EntryBuilder(export.signature)
     entry.check_arguments()
     entry.allocate_results()
-    entry.launch(callee)
+    entry.launch(export.callee)
     return llvm.FuncOp(
         abi.entry_symbol(name),
         llvm.LLVMFunctionType(entry.code.prologue.arg_types, i64),
@@ -217,3 +220,7 @@ def entry_function(name: str, signature: Signature, callee: str) -> llvm.FuncOp:
         body=entry.code.finish(),
         other_props={"no_inline": UnitAttr(), "optimize_none": UnitAttr()},
     )
+
+
+def entry_functions(exports: Mapping[str, Export]) -> list[llvm.FuncOp]:
+    return [_entry_function(name, export) for name, export in exports.items()]

@@ -31,10 +31,11 @@ from xdsl.rewriter import Rewriter
 from xtir.backends.cuda import warps
 from xtir.backends.cuda.memory import WIDEST_BYTES, DeviceMemory, NarrowIndices
 from xtir.backends.cuda.ptx import LIBDEVICE
-from xtir.backends.devices.kernel import LARGEST_LOCAL_BYTES, launch_of, sole_launch
+from xtir.backends.gpu.launches import LARGEST_LOCAL_BYTES, launch_of, sole_launch
 from xtir.backends.llvm.abi import FAILURES
 from xtir.backends.llvm.code import integer, llvm_type
-from xtir.backends.llvm.convert import Body, Kernel, declarations
+from xtir.backends.llvm.convert import Body, Kernel
+from xtir.backends.llvm.text import declarations
 from xtir.dialects import buffers, dtypes, function, gpux, nvvm, tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.expansion import expanded

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from xtir.backends.devices.device import Allocation, Device, Span
-from xtir.backends.devices.kernel import DeviceKernel
+from xtir.backends.cuda.kernel import CudaKernel
+from xtir.backends.runtime.devices.device import Allocation, Device, Span
+from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.dialects.caching import cached_property
 from xtir.dialects.errors import ExecutionError, XtirError
 
@@ -181,6 +182,7 @@ class CudaDevice(Device):
                 f'compile for "cuda -arch=sm_{min(int(own), 90)}"' if int(own) >= 80 else "xtir needs sm_80"
             )
             raise ExecutionError(f"code for {arch} cannot run on this GPU, which is sm_{own}; {remedy}")
+        assert isinstance(kernel, CudaKernel)
         module = self._driver.module_from_buffer(kernel.ptx.encode() + b"\0")
         function = module.get_function(kernel.symbol)
         function.prepare("q" * count)

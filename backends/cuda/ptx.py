@@ -75,8 +75,7 @@ def _optimized(texts: Sequence[str], target: Target) -> binding.ModuleRef:
 
 def generate(texts: Sequence[str], target: Target, as_llvm: bool = False) -> str:
     """One module of PTX, or of optimized LLVM IR, from the LLVM texts of some kernels."""
-    with machine.LOCK:
-        module = _optimized(texts, target)
+    with machine.LOCK, _optimized(texts, target) as module:
         return str(module) if as_llvm else _machine(target.arch).emit_assembly(module)
 
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Operation
 
-from xtir.backends.devices.device import Allocation, Device, Span
-from xtir.backends.devices.kernel import DeviceKernel
 from xtir.backends.emulator.counters import Traffic
 from xtir.backends.emulator.execution import START, Execution, Failed
 from xtir.backends.emulator.instructions import Pointer
 from xtir.backends.emulator.memory import Buffer
 from xtir.backends.emulator.program import Program
 from xtir.backends.emulator.threads import Threads, padded_size
+from xtir.backends.runtime.devices.device import Allocation, Device, Span
+from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.dialects import dtypes
 from xtir.dialects.errors import ExecutionError, XtirError, quote
 

@@ -9,38 +9,31 @@ attribute describes each failure.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
-from xdsl.context import Context
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr, UnitAttr, i8, i64
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, UnitAttr, i8, i64
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
-from xdsl.passes import ModulePass
-from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.backends.llvm import arithmetic
 from xtir.backends.llvm.abi import FAILURE_BITS, FAILURES, symbol_for, timer_symbol
-from xtir.backends.llvm.code import POINTER, Code, integer, llvm_type
+from xtir.backends.llvm.code import POINTER, Code, llvm_type
 from xtir.backends.llvm.indices import Indices
 from xtir.backends.llvm.memory import Memory, steering
 from xtir.backends.llvm.polling import BUDGET, Budget, Counting, Work
-from xtir.dialects import buffers, dtypes, edits, function, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, scalar, tirx
 from xtir.dialects.caching import cached_property
-from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError, location_of
-from xtir.dialects.expansion import expanded
 from xtir.dialects.index import Facts
 from xtir.dialects.index.expr import product
 from xtir.dialects.indexed import IndexedOp
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import erase, free_values
+from xtir.dialects.rewriting import free_values
 from xtir.dialects.symbols import require_host_code
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import IRREGULAR, running_condition
-from xtir.passes.infrastructure import OpPattern, apply_patterns, require_lowered
 
 _LARGEST_STACK_BUFFER = 16 << 10
 _STACK_BUDGET = 128 << 10
@@ -440,74 +433,3 @@ class Body:
         self.require(code.compare("eq", status, 0), status)
         if self.kernel.work.is_long(op):
             self.budget.poll()
-
-
-def convert_function(source: FuncOp) -> list[llvm.FuncOp]:
-    """The functions that implement `source`; the last is its entry point."""
-    require_lowered(
-        source, ConvertTirxToLLVM.name, {stir.BlockOp: "lower-s-tir", tirx.ViewOp: "lower-match-buffer"}
-    )
-    source = expanded(source, keeps=arithmetic.has_instruction)
-    kernel = Kernel(source)
-    return kernel.finish(Body(kernel, source.args, extra=0, in_task=False))
-
-
-def declarations(functions: Sequence[llvm.FuncOp]) -> list[llvm.FuncOp]:
-    """Declarations of the run-time and C library functions that `functions` call."""
-    known = {op.sym_name.data for op in functions}
-    found: list[llvm.FuncOp] = []
-    for op in (op for f in functions for block in f.body.blocks for op in block.ops):
-        if (
-            isinstance(op, llvm.CallOp)
-            and op.callee is not None
-            and (name := op.callee.string_value()) not in known
-        ):
-            known.add(name)
-            type = llvm.LLVMFunctionType(op.operand_types, next(iter(op.result_types), None))
-            fresh = ArrayAttr([DictionaryAttr({"llvm.noalias": UnitAttr(), "llvm.align": integer(64)})])
-            properties: dict[str, Attribute | None] = {"res_attrs": fresh} if name == "xtir_acquire" else {}
-            found.append(llvm.FuncOp(name, type, llvm.LinkageAttr("external"), other_props=properties))
-        elif (
-            isinstance(op, llvm.AddressOfOp)
-            and op.result.type == POINTER
-            and (name := op.global_name.string_value()) not in known
-        ):
-            known.add(name)  # the counters of a timer; the linker asks for no more than a symbol
-            found.append(llvm.FuncOp(name, llvm.LLVMFunctionType([]), llvm.LinkageAttr("external")))
-    return found
-
-
-class _ConvertFunction(OpPattern[FuncOp]):
-    root = FuncOp
-
-    def rewrite(self, op: FuncOp, rewriter: PatternRewriter) -> None:
-        function.check_supported(op)
-        rewriter.replace(op, convert_function(op), [])
-
-
-@dataclass(frozen=True)
-class ConvertTirxToLLVM(ModulePass):
-    """Converts each function to the `llvm` dialect, with parallel loops as tasks of the thread pool.
-
-    Runs after `lower-s-tir`. Host plans are converted too.
-    """
-
-    name = "convert-tirx-to-llvm"
-
-    def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for graph in (inner for inner in op.ops if inner.name == "relax.func"):
-            raise XtirError(f"{self.name} cannot handle {graph.name}; run lower-relax first", graph)
-        if hosts := [
-            inner for inner in op.ops if isinstance(inner, FuncOp) and not function.is_primitive(inner)
-        ]:
-            from xtir.backends.llvm.plans import Plans
-
-            emitter = Emitter.before(hosts[0])
-            for converted in Plans(hosts, {}).functions:
-                emitter.add(converted)
-            for host in hosts:
-                erase(host)
-        apply_patterns(op, _ConvertFunction())
-        edits.append(
-            op.body.block, declarations([inner for inner in op.ops if isinstance(inner, llvm.FuncOp)])
-        )

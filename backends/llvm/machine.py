@@ -7,11 +7,11 @@ import mmap
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TypedDict
 
 import llvmlite.binding as binding
 
@@ -19,17 +19,9 @@ from xtir.dialects import cpus
 from xtir.dialects.errors import XtirError
 from xtir.dialects.target import Target
 
-LOCK = binding.ffi.lib._lock
-"""Held while LLVM is in use, since target machines are shared. llvmlite holds it for each of its calls."""
-
-
-def _unlock() -> None:
-    LOCK.__exit__(None, None, None)
-
-
+LOCK = cpus.LLVM_LOCK
 # A child that was forked while another thread compiled would wait for that thread for ever.
-os.register_at_fork(before=LOCK.__enter__, after_in_parent=_unlock, after_in_child=_unlock)
-
+os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
 
 # LLVM ends the process on some triples, so these are checked first.
 _SYSTEMS = {
@@ -95,14 +87,20 @@ def run_passes(
         passes.detach()
 
 
+def _pipeline_options(automatic: bool) -> binding.PipelineTuningOptions:
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.loop_unrolling = automatic
+    options.loop_vectorization = automatic
+    options.loop_interleaving = automatic
+    options.slp_vectorization = False
+    return options
+
+
 @contextmanager
 def optimized(text: str, target: Target, *, automatic: bool) -> Iterator[binding.ModuleRef]:
     """`automatic` lets LLVM unroll and vectorize loops, which would only undo a schedule's own choices."""
     with parsed(text, target) as module:
-        options = binding.create_pipeline_tuning_options(speed_level=2)
-        options.loop_unrolling = options.loop_vectorization = options.loop_interleaving = automatic
-        options.slp_vectorization = False
-        run_passes(module, machine_for(target), options)
+        run_passes(module, machine_for(target), _pipeline_options(automatic))
         yield module
 
 
@@ -133,19 +131,22 @@ def release_pages() -> None:
                 libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
 
 
-def needs_of(target: Target) -> dict[str, Any]:
-    """What a machine must have to run the target's code."""
+class Needs(TypedDict):
+    """What a machine must have to run some code."""
+
+    architecture: str
+    system: str
+    features: list[str]
+
+
+def needs_of(target: Target) -> Needs | None:
     if target.is_gpu:
-        return {}
-    return {
-        "architecture": target.architecture,
-        "system": _system(target),
-        "features": sorted(target.features),
-    }
+        return None
+    return Needs(architecture=target.architecture, system=_system(target), features=sorted(target.features))
 
 
-def unmet_need(needs: Mapping[str, Any]) -> str | None:
-    """What this host lacks of `needs_of` some target, if anything."""
+def unmet_need(needs: Needs | None) -> str | None:
+    """What this host lacks, if anything."""
     if not needs:
         return None
     if needs["architecture"] != cpus.host_architecture():

@@ -1,34 +1,42 @@
-"""Code on its way through the CPU back end."""
+"""LLVM text on its way to machine code."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
 
+from llvmlite.binding import ModuleRef
+from xdsl.dialects import llvm
 from xdsl.dialects.builtin import VectorType
 
 from xtir.backends.llvm import machine
+from xtir.backends.llvm.text import declarations, llvm_text
 from xtir.dialects.caching import cached_property
 from xtir.dialects.target import Target
 
-if TYPE_CHECKING:
-    from xdsl.dialects import llvm
+
+def _has_vectors(function: llvm.FuncOp) -> bool:
+    for block in function.body.blocks:
+        for op in block.ops:
+            if op.results and isinstance(op.results[0].type, VectorType):
+                return True
+    return False
 
 
 class Program:
-    """LLVM text, and its machine code. `automatic` lets LLVM unroll and vectorize."""
+    """`automatic` lets LLVM unroll and vectorize."""
 
     def __init__(self, text: str, automatic: bool, target: Target) -> None:
-        self.text, self.automatic, self.target = text, automatic, target
+        self.text = text
+        self.automatic = automatic
+        self.target = target
 
     @staticmethod
     def of(functions: Sequence[llvm.FuncOp], target: Target) -> Program:
-        from xtir.backends.llvm.text import llvm_text
+        text = llvm_text([*functions, *declarations(functions)])
+        return Program(text, not any(map(_has_vectors, functions)), target)
 
-        results = (r for f in functions for block in f.body.blocks for op in block.ops for r in op.results)
-        return Program(llvm_text(functions), not any(isinstance(r.type, VectorType) for r in results), target)
-
-    def _optimized(self) -> Any:
+    def _optimized(self) -> AbstractContextManager[ModuleRef]:
         return machine.optimized(self.text, self.target, automatic=self.automatic)
 
     def optimized_text(self) -> str:

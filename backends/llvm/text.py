@@ -9,11 +9,14 @@ from typing import Any
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import (
+    ArrayAttr,
     DenseArrayBase,
+    DictionaryAttr,
     FloatAttr,
     IntAttr,
     IntegerAttr,
     IntegerType,
+    UnitAttr,
     VectorType,
     f16,
     f32,
@@ -23,6 +26,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from xtir.backends.llvm.nvvm_text import intrinsic_of
 from xtir.dialects import llvmx, nvvm, scalar
+from xtir.dialects.dtypes import ALIGNMENT
 from xtir.dialects.errors import XtirError
 
 _FLOATS: dict[Attribute, str] = {f16: "half", f32: "float", f64: "double"}
@@ -236,6 +240,40 @@ _INSTRUCTIONS: dict[Any, Callable[[_Function, Any], str]] = {
     llvm.ExtractValueOp: lambda f, op: f"{f.plain(op)}, {next(iter(op.position.iter_values()))}",
     **dict.fromkeys(nvvm.NVVM.operations, _Function.gpu_intrinsic),
 }
+
+
+def _declaration(name: str, user: Operation) -> llvm.FuncOp:
+    linkage = llvm.LinkageAttr("external")
+    if isinstance(user, llvm.AddressOfOp):  # a timer's counters; the linker asks for no more than a symbol
+        return llvm.FuncOp(name, llvm.LLVMFunctionType([]), linkage)
+    properties: dict[str, Attribute | None] = {}
+    if name == "xtir_acquire":
+        fresh = DictionaryAttr({"llvm.noalias": UnitAttr(), "llvm.align": IntegerAttr(ALIGNMENT, 64)})
+        properties["res_attrs"] = ArrayAttr([fresh])
+    type = llvm.LLVMFunctionType(user.operand_types, next(iter(user.result_types), None))
+    return llvm.FuncOp(name, type, linkage, other_props=properties)
+
+
+def _symbol_used_by(op: Operation) -> str | None:
+    if isinstance(op, llvm.CallOp) and op.callee is not None:
+        return op.callee.string_value()
+    if isinstance(op, llvm.AddressOfOp) and op.result.type == llvm.LLVMPointerType():
+        return op.global_name.string_value()
+    return None
+
+
+def declarations(functions: Sequence[llvm.FuncOp]) -> list[llvm.FuncOp]:
+    """Those of the symbols that `functions` use and do not define."""
+    known = {function.sym_name.data for function in functions}
+    found: list[llvm.FuncOp] = []
+    for function in functions:
+        for block in function.body.blocks:
+            for op in block.ops:
+                name = _symbol_used_by(op)
+                if name is not None and name not in known:
+                    known.add(name)
+                    found.append(_declaration(name, op))
+    return found
 
 
 def llvm_text(functions: Sequence[llvm.FuncOp]) -> str:

@@ -13,14 +13,14 @@ from xdsl.dialects.builtin import ArrayAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.backends.devices.kernel import LARGEST_LOCAL_BYTES, launch_of, sole_launch
+from xtir.backends.gpu.launches import LARGEST_LOCAL_BYTES, launch_of, sole_launch
 from xtir.backends.llvm.abi import FAILURE_BITS
 from xtir.backends.llvm.convert import Kernel
 from xtir.backends.opencl.arithmetic import HELPERS, MOVES, ON_VECTORS, Arithmetic
 from xtir.backends.opencl.kernel import OpenCLKernel
 from xtir.backends.opencl.memory import FAILED, Memory, images_of
 from xtir.backends.opencl.text import VECTOR_LENGTHS, Text, Value, identifier
-from xtir.backends.runtime.binary import failures_of
+from xtir.backends.runtime.failures import failures_of
 from xtir.dialects import buffers, dtypes, gpux, scalar, tirx
 from xtir.dialects.dtypes import FLOAT32, INT64
 from xtir.dialects.errors import XtirError

@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from xtir.backends.devices.device import Allocation, Device, Span
-from xtir.backends.devices.kernel import DeviceKernel
 from xtir.backends.opencl.kernel import OpenCLKernel
+from xtir.backends.runtime.devices.device import Allocation, Device, Span
+from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.dialects import dtypes
 from xtir.dialects.buffers import PIXEL
 from xtir.dialects.caching import cached_property

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from xtir.backends.devices.kernel import DeviceKernel
+from xtir.backends.runtime.devices.kernel import DeviceKernel
 
 
 @dataclass(eq=False)
@@ -19,6 +19,9 @@ class OpenCLKernel(DeviceKernel):
     extensions: list[str] = field(default_factory=list)
     overwrites: bool = False
     """Nothing needs the earlier contents of the images that it writes."""
+
+    def code(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("head", "body", "images", "extensions", "overwrites")}
 
     @property
     def source(self) -> str:

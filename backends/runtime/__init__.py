@@ -1,1 +1,1 @@
-"""Loads compiled code into the process, and calls it."""
+"""Stores, loads and calls compiled code. It needs no pass and no converter."""

@@ -7,7 +7,7 @@
     the index, as JSON; then the blobs that it places by offset and length, each on a multiple of 64
 
 The code calls the run time of the xtir that loads it, so those entry points are part of the format.
-Version 2 added `xtir_poll` to them, and lists all the CPU features that the code may use.
+backends/upgrade.py reads the older versions.
 """
 
 from __future__ import annotations
@@ -16,110 +16,176 @@ import json
 import os
 import struct
 import zlib
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
+from xdsl.dialects.builtin import UNKNOWN_LOC
 from xdsl.dialects.func import FuncOp
 
 from xtir.backends.llvm import machine
 from xtir.backends.llvm.program import Program
-from xtir.backends.runtime.binary import Binary, Entry, Unit
-from xtir.dialects import cpus, dtypes
+from xtir.backends.runtime.binary import Binary, Export, Unit
+from xtir.backends.runtime.devices.code import DeviceCode
+from xtir.backends.runtime.devices.kernel import DeviceKernel, StoredKernel
+from xtir.backends.runtime.failures import position_of, stored_failures
+from xtir.dialects import dtypes
 from xtir.dialects.dtypes import ALIGNMENT, aligned_empty
-from xtir.dialects.errors import XtirError
+from xtir.dialects.errors import XtirError, location, location_of
+from xtir.dialects.indexed import ExprsAttr
 from xtir.dialects.parsing import parse_attribute, parse_mlir
+from xtir.dialects.rewriting import walk
+from xtir.dialects.signature import stored
+from xtir.dialects.signature.stored import Json
 from xtir.dialects.target import Target
 
-MAGIC, VERSION = b"xtir-bin", 2
+MAGIC = b"xtir-bin"
+VERSION = 3
 _HEAD = struct.Struct("<8sIIQ")
+_LENGTH = struct.Struct("<Q")
 
 
 def _padding(length: int) -> bytes:
     return bytes(-length % ALIGNMENT)
 
 
-def serialized(binary: Binary) -> list[bytes | memoryview]:
-    """The pieces of the file. The weights among them are not copies."""
-    blobs: list[bytes | memoryview] = []
-    end = 0
+class _BlobWriter:
+    """Each method gives what stands for its argument in the index."""
 
-    def place(blob: bytes | memoryview) -> list[int]:
-        nonlocal end
-        blobs.extend([blob, _padding(len(blob))])
-        start, end = end, end + len(blob) + len(blobs[-1])
-        return [start, len(blob)]
+    def __init__(self) -> None:
+        self.pieces: list[bytes | memoryview] = []
+        self._end = 0
+        self._arrays: dict[tuple[int, int], Json] = {}
 
-    def unit(unit: Unit) -> dict[str, Any]:
-        code, text = place(unit.program.object_code), place(zlib.compress(unit.program.text.encode(), 1))
+    def blob(self, data: bytes | memoryview) -> Json:
+        start = self._end
+        padding = _padding(len(data))
+        self.pieces += [data, padding]
+        self._end += len(data) + len(padding)
+        return [start, len(data)]
+
+    def text(self, text: str) -> Json:
+        return self.blob(zlib.compress(text.encode(errors="surrogatepass"), 1))
+
+    def array(self, array: np.ndarray) -> Json:
+        """A reshaped weight shares the memory of its source, and is stored once."""
+        memory = array.ctypes.data, array.nbytes
+        if memory not in self._arrays:
+            self._arrays[memory] = self.blob(array.reshape(-1).view(np.uint8).data)
+        return self._arrays[memory]
+
+    def unit(self, unit: Unit) -> Json:
         return {
-            "code": code,
-            "text": text,
+            "code": self.blob(unit.program.object_code),
+            "text": self.text(unit.program.text),
             "automatic": unit.program.automatic,
             "failures": unit.failures,
             "externals": unit.externals,
         }
 
-    # A reshaped weight shares the memory of its source, and is stored once.
-    arrays = {(a.ctypes.data, a.nbytes): a for a in binary.constants}
-    places = {key: place(array.reshape(-1).view(np.uint8).data) for key, array in arrays.items()}
+    def host(self, host: FuncOp) -> Json:
+        return [self.text(str(host)), [position_of(location_of(op)) for op in walk(host)]]
+
+    def kernel(self, kernel: DeviceKernel) -> Json:
+        code = kernel.code()
+        texts = {key: self.text(value) for key, value in code.items() if isinstance(value, str)}
+        return {
+            "symbol": kernel.symbol,
+            "launch": str(kernel.launch),
+            "failures": kernel.failures,
+            "texts": texts,
+            "details": {key: value for key, value in code.items() if key not in texts},
+        }
+
+    def device(self, code: DeviceCode) -> Json:
+        return {
+            "hosts": {name: self.host(host) for name, host in code.hosts.items()},
+            "kernels": {name: self.kernel(kernel) for name, kernel in code.kernels.items()},
+            "aliases": code.aliases,
+            "on_cpu": code.on_cpu,
+        }
+
+
+def export_to_json(export: Export) -> Json:
+    return {"signature": stored.to_json(export.signature), "callee": export.callee}
+
+
+def serialized(binary: Binary) -> list[bytes | memoryview]:
+    """The pieces of the file. The weights among them are not copies."""
+    writer = _BlobWriter()
     index = {
         "target": binary.target.attrs,
         "needs": binary.needs or machine.needs_of(binary.target),
-        "units": list(map(unit, binary.units)),
-        "entries": {
-            name: {
-                "symbol": e.symbol,
-                "kernel" if isinstance(e.header, FuncOp) else "plan": str(e.header),
-                "written": e.written,
-            }
-            for name, e in binary.entries.items()
-        },
-        "constants": [places[array.ctypes.data, array.nbytes] for array in binary.constants],
+        "constants": list(map(writer.array, binary.constants)),
+        "units": list(map(writer.unit, binary.units)),
+        "exports": {name: export_to_json(export) for name, export in binary.exports.items()},
     }
     if binary.device is not None:
-        index["device"] = binary.device.fields(place)
+        index["device"] = writer.device(binary.device)
     text = json.dumps(index).encode()
-    pieces = [text, _padding(_HEAD.size + len(text)), *blobs]
-    checksum = zlib.crc32(struct.pack("<Q", len(text)))
+    pieces = [text, _padding(_HEAD.size + len(text)), *writer.pieces]
+    checksum = zlib.crc32(_LENGTH.pack(len(text)))
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
     return [_HEAD.pack(MAGIC, VERSION, checksum, len(text)), *pieces]
 
 
-def _contents(path: str) -> np.ndarray[Any, Any]:
-    """Read and not mapped, since a file that is cut short while it is mapped ends the process."""
-    try:
-        with open(path, "rb", buffering=0) as file:
-            data, filled = aligned_empty([os.fstat(file.fileno()).st_size], dtypes.DTYPES["uint8"]), 0
-            while filled < len(data) and (count := file.readinto(data[filled:].data)):
-                filled += count
-    except OSError as error:
-        raise XtirError(f"cannot read {path}: {error.strerror}") from None
-    data.flags.writeable = False
-    return data[:filled]
+@dataclass
+class Contents:
+    """A file that is whole, and of a known version."""
+
+    version: int
+    index: dict[str, Json]
+    blobs: np.ndarray
+
+    def blob(self, place: Json) -> np.ndarray:
+        start, length = place
+        return self.blobs[start : start + length]
+
+    def text(self, place: Json) -> str:
+        return zlib.decompress(self.blob(place).data).decode(errors="surrogatepass")
+
+    def _unit(self, fields: Json, target: Target) -> Unit:
+        program = Program(self.text(fields["text"]), fields["automatic"], target)
+        program.object_code = self.blob(fields["code"]).tobytes()
+        failures = {symbol: stored_failures(table) for symbol, table in fields["failures"].items()}
+        return Unit(program, failures, fields["externals"])
+
+    def _host(self, place: Json, positions: Json) -> FuncOp:
+        host = parse_mlir(self.text(place), "<host>").body.block.first_op
+        assert isinstance(host, FuncOp)
+        host.detach()
+        for op, position in zip(walk(host), positions):
+            op.location = location(*position) if position else UNKNOWN_LOC
+        return host
+
+    def _kernel(self, name: str, fields: Json, target: Target) -> DeviceKernel:
+        launch = parse_attribute(fields["launch"])
+        assert isinstance(launch, ExprsAttr)
+        code = fields["details"] | {key: self.text(place) for key, place in fields["texts"].items()}
+        return StoredKernel(
+            name, fields["symbol"], target, launch, stored_failures(fields["failures"]), None, code
+        )
+
+    def _device(self, fields: Json, target: Target) -> DeviceCode:
+        hosts = {name: self._host(*host) for name, host in fields["hosts"].items()}
+        kernels = {name: self._kernel(name, kernel, target) for name, kernel in fields["kernels"].items()}
+        return DeviceCode(hosts, kernels, fields["aliases"], fields["on_cpu"])
+
+    def binary(self) -> Binary:
+        """The index must be in the current format."""
+        index = self.index
+        target = Target(index["target"])
+        binary = Binary(target, constants=list(map(self.blob, index["constants"])), needs=index["needs"])
+        cpu = Target("llvm") if target.is_gpu else target
+        binary.units = [self._unit(fields, cpu) for fields in index["units"]]
+        for name, fields in index["exports"].items():
+            binary.exports[name] = Export(stored.from_json(fields["signature"]), fields["callee"])
+        if "device" in index:
+            binary.device = self._device(index["device"], target)
+        return binary
 
 
-def _needs_of_version_1(needs: dict[str, Any], target: Target) -> dict[str, Any]:
-    """It listed what it detected of a host. Of any other CPU it had only `mattr` and a feature or two."""
-    if not needs:
-        return needs
-    implied = [f"+{name}" for name in needs["features"]]
-    implied += {32: ["+avx2"], 64: ["+avx512f"]}.get(needs["vector_bytes"], [])
-    mcpu = "" if target.mcpu == "native" else target.mcpu
-    features = cpus.features_of(needs["architecture"], mcpu, (*target.mattr, *implied))
-    return needs | {"features": sorted(features)}
-
-
-def read(path: str) -> Binary:
-    return _parse(_contents(path), path)
-
-
-def from_bytes(data: bytes) -> Binary:
-    """For code with no weights, which would have to be aligned."""
-    return _parse(np.frombuffer(data, np.uint8), "<memory>")
-
-
-def _parse(data: np.ndarray[Any, Any], path: str) -> Binary:
+def _unpack(data: np.ndarray, path: str) -> Contents:
     if data[: len(MAGIC)].tobytes() != MAGIC:
         raise XtirError(f"cannot load {path}: it is not a file that `xtir compile` wrote")
     _, version, checksum, length = _HEAD.unpack(data[: _HEAD.size].tobytes().ljust(_HEAD.size, b"\0"))
@@ -128,38 +194,36 @@ def _parse(data: np.ndarray[Any, Any], path: str) -> Binary:
             f"cannot load {path}: it has format version {version}, "
             f"and this xtir reads up to {VERSION}; upgrade xtir"
         )
-    if version < 1 or len(data) <= _HEAD.size or zlib.crc32(data[_HEAD.size - 8 :].data) != checksum:
+    summed = data[_HEAD.size - _LENGTH.size :]
+    if version < 1 or len(data) <= _HEAD.size or zlib.crc32(summed.data) != checksum:
         raise XtirError(f"cannot load {path}: it is damaged or cut short; compile it again")
-    index, start = json.loads(data[_HEAD.size :][:length].tobytes()), _HEAD.size + length
-    blobs, target = data[start + len(_padding(start)) :], Target(index["target"])
+    end = _HEAD.size + length
+    index = json.loads(data[_HEAD.size : end].tobytes())
+    is_mislabelled = ("exports" in index) != (version == VERSION)  # the checksum leaves the version out
+    if is_mislabelled:
+        raise XtirError(f"cannot load {path}: it is damaged or cut short; compile it again")
+    return Contents(version, index, data[end + len(_padding(end)) :])
 
-    host, device = Target("llvm") if target.is_gpu else target, None
 
-    def blob(place: list[int]) -> np.ndarray[Any, Any]:
-        return blobs[place[0] :][: place[1]]
+def _aligned_bytes(size: int) -> np.ndarray:
+    return aligned_empty([size], dtypes.DTYPES["uint8"])
 
-    def unit(fields: dict[str, Any]) -> Unit:
-        program = Program(zlib.decompress(blob(fields["text"]).data).decode(), fields["automatic"], host)
-        program.object_code = blob(fields["code"]).tobytes()
-        return Unit(program, fields["failures"], fields["externals"])
 
-    def entry(fields: dict[str, Any]) -> Entry:
-        if "plan" in fields:
-            return Entry(fields["symbol"], parse_attribute(fields["plan"]))
-        header = parse_mlir(fields["kernel"], "<header>").body.block.first_op
-        assert isinstance(header, FuncOp)
-        return Entry(fields["symbol"], header, fields["written"])
+def read(path: str) -> Contents:
+    """The file is not mapped, since one that is cut short while it is mapped ends the process."""
+    filled = 0
+    try:
+        with open(path, "rb", buffering=0) as file:
+            data = _aligned_bytes(os.fstat(file.fileno()).st_size)
+            while filled < len(data) and (count := file.readinto(data[filled:].data)):
+                filled += count
+    except OSError as error:
+        raise XtirError(f"cannot read {path}: {error.strerror}") from None
+    data.flags.writeable = False
+    return _unpack(data[:filled], path)
 
-    entries = {name: entry(fields) for name, fields in index["entries"].items()}
-    if "device" in index:
-        from xtir.backends.devices.code import DeviceCode
 
-        device = DeviceCode.read(index["device"], blob, target)
-    return Binary(
-        target,
-        list(map(unit, index["units"])),
-        entries,
-        list(map(blob, index["constants"])),
-        _needs_of_version_1(index["needs"], target) if version == 1 else index["needs"],
-        device,
-    )
+def from_bytes(serialized: bytes) -> Binary:
+    data = _aligned_bytes(len(serialized))
+    data[:] = np.frombuffer(serialized, np.uint8)
+    return _unpack(data, "<bytes>").binary()

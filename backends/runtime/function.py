@@ -15,7 +15,7 @@ Arrays = tuple[Any, ...]
 """An array, of the host or of a device, for each leaf of a result."""
 
 
-class Function(ABC):
+class CompiledFunction(ABC):
     """Call it with arrays, DLPack tensors and numbers, by position or by name.
 
     A PrimFunc writes its results in place. A Relax function returns new arrays, but for a result that is a

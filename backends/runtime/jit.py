@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import ctypes
+import hashlib
 import itertools
 import os
 import re
 import struct
 import threading
 import weakref
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
 from importlib import import_module, resources
 from typing import Any
@@ -17,39 +19,44 @@ from typing import Any
 import llvmlite.binding as binding
 
 from xtir.backends.llvm import machine
+from xtir.backends.llvm.program import Program
+from xtir.backends.runtime import artifact
+from xtir.backends.runtime import cache as disk
+from xtir.backends.runtime.binary import Binary, Unit
 from xtir.dialects.errors import XtirError
 from xtir.dialects.target import Target, thread_count
 
-_SUPPORT = """
-    xtir_parallel xtir_start_threads xtir_reset_threads
-    xtir_acquire xtir_release xtir_start_workspace xtir_reset_workspace xtir_trim_workspace
-    xtir_data xtir_has_form xtir_overlaps xtir_new_result xtir_delete_results
-    xtir_call xtir_launch xtir_poll xtir_set_main_thread xtir_clock xtir_add_time
-    __extendhfsf2 __extendhfdf2 __truncsfhf2 __truncdfhf2
-""".split()
+_SOURCES = ("threads.ll", "workspace.ll", "half.ll", "entry.ll", "call.ll", "signals.ll", "timers.ll")
+_PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32 1)"}
 _NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
 """Places in NumPy's table of C functions, which are part of its ABI."""
 _METH_FASTCALL = 0x80
-_PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32 1)"}
 _LIBRARIES_PER_ENGINE = 32
 """An engine takes 180 kB, and keeps 9 kB of each library that it has unloaded, until it goes itself."""
+
 _libraries = itertools.count()
+_unused: deque[list[Any]] = deque()
+"""The tracker and the engine of each library that is yet to be unloaded."""
 
 
-def _new_engine() -> Any:
+def _new_engine() -> binding.LLJIT:
     """JITLink keeps an object's sections together. LLVM's older linker aborts if they land 2 GiB apart."""
     machine.initialize()
     return binding.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 @lru_cache(maxsize=1)
-def _engine(generation: int) -> Any:
+def _engine(generation: int) -> binding.LLJIT:
     return _new_engine()
 
 
 def _link(
-    engine: Any, library: str, objects: Sequence[bytes], imports: dict[str, int], exports: Sequence[str]
-) -> Any:
+    engine: binding.LLJIT,
+    library: str,
+    objects: Sequence[bytes],
+    imports: Mapping[str, int],
+    exports: Sequence[str],
+) -> binding.ResourceTracker:
     builder = binding.JITLibraryBuilder().add_current_process()
     for code in objects:
         builder.add_object_img(code)
@@ -68,19 +75,24 @@ def _keep_forever(value: object) -> None:
 
 
 def _support_text(host: Target) -> str:
-    sources = [
-        resources.files("xtir.backends.runtime").joinpath(f"{name}.ll").read_text()
-        for name in ("threads", "workspace", "half", "entry", "call", "signals", "timers")
-    ]
-    sources.append(
-        f"define internal void @pause_spinning() {{\n  call void {_PAUSE[host.architecture]}\n  ret void\n}}"
-    )
+    folder = resources.files("xtir.backends.runtime")
+    sources = [folder.joinpath(name).read_text() for name in _SOURCES]
+    pause = _PAUSE[host.architecture]
+    sources.append(f"define internal void @pause_spinning() {{\n  call void {pause}\n  ret void\n}}")
     return "\n".join(sources)
 
 
 def _support_code(text: str, host: Target) -> bytes:
+    """From the cache, if a process on a machine like this one has compiled it."""
+    setup = artifact.VERSION, binding.llvm_version_info, binding.get_process_triple(), host.llvm_cpu
+    key = hashlib.sha256(f"{setup}{text}".encode()).hexdigest()[:40]
+    if (found := disk.read(key)) is not None:
+        return found.units[0].program.object_code
+    program = Program(text, automatic=False, target=host)
     with machine.parsed(text, host) as module:
-        return machine.object_code(module, host)
+        program.object_code = machine.object_code(module, host)
+    disk.write(key, artifact.serialized(Binary(host, [Unit(program)])))
+    return program.object_code
 
 
 def _python_functions(text: str) -> dict[str, int]:
@@ -99,16 +111,17 @@ def _python_functions(text: str) -> dict[str, int]:
 
 @cache
 def _support() -> dict[str, int]:
-    """Starts the run time, and returns its entry points."""
+    """Starts the run time, and gives the address of each function that it does not keep internal."""
     threads = thread_count()
-    engine = _new_engine()
     host = Target("llvm")
     text = _support_text(host)
-    library = _link(engine, "support", [_support_code(text, host)], _python_functions(text), _SUPPORT)
+    symbols = re.findall(r"(?m)^define (?!internal)\w+ @(\w+)", text)
+    engine = _new_engine()
+    library = _link(engine, "support", [_support_code(text, host)], _python_functions(text), symbols)
     _keep_forever((engine, library))  # the workers run this code until the process ends
 
     def call(name: str, *words: int) -> None:
-        ctypes.PYFUNCTYPE(None, *[ctypes.c_uint64] * len(words))(library[name])(*words)
+        ctypes.PYFUNCTYPE(None)(library[name])(*map(ctypes.c_uint64, words))
 
     def reset(main_thread: int) -> None:
         call("xtir_reset_workspace")
@@ -119,26 +132,38 @@ def _support() -> dict[str, int]:
     call("xtir_start_threads")
     reset(threading.main_thread().ident or 0)
     os.register_at_fork(after_in_child=lambda: reset(threading.get_ident()))
-    return {name: library[name] for name in _SUPPORT}
+    return {name: library[name] for name in symbols}
+
+
+@cache
+def _method(symbol: str) -> ctypes.Array[ctypes.c_void_p]:
+    """CPython's `PyMethodDef` for a builtin of call.ll: a name, a function, flags and a docstring."""
+    name = ctypes.create_string_buffer(b"kernel")
+    method = (ctypes.c_void_p * 4)(ctypes.addressof(name), _support()[symbol], _METH_FASTCALL, None)
+    _keep_forever((name, method))
+    return method
 
 
 class Library:
-    """Loaded code, which maps `symbols` to addresses. The code is unloaded with it, so keep it alive."""
+    """Loaded code, which maps `symbols` to addresses. The code is unloaded with it, so keep it alive.
 
-    timers: object = None
-    """The counters that the code writes to."""
+    `keeps` is what the code refers to through its `imports`.
+    """
 
-    def __init__(self, objects: Sequence[bytes], symbols: Sequence[str], imports: dict[str, int]) -> None:
+    def __init__(
+        self, objects: Sequence[bytes], symbols: Sequence[str], imports: Mapping[str, int], keeps: object
+    ) -> None:
+        self._kept = keeps
         with machine.LOCK:
-            imports = _support() | imports
             number = next(_libraries)
             engine = _engine(number // _LIBRARIES_PER_ENGINE)
-            self._tracker = _link(engine, f"xtir{number}", objects, imports, symbols)
+            tracker = _link(engine, f"xtir{number}", objects, {**_support(), **imports}, symbols)
+            self._addresses: dict[str, int] = {symbol: tracker[symbol] for symbol in symbols}
         # Not at exit, when a daemon thread may still run the code.
-        weakref.finalize(self, _unload, self._tracker, engine).atexit = False
+        weakref.finalize(self, _release, [tracker, engine]).atexit = False
 
     def __getitem__(self, symbol: str) -> int:
-        return self._tracker[symbol]
+        return self._addresses[symbol]
 
     def builtin(self, symbol: str, table: bytes, *owners: object) -> Callable[..., Any]:
         """A builtin of call.ll. The table is its `__self__`, and its `__module__` keeps the rest alive."""
@@ -150,17 +175,16 @@ class Library:
         return self.builtin("xtir_launch", struct.pack("Q", self[symbol]))
 
 
-def _unload(tracker: Any, engine: Any) -> None:
-    """It takes `engine` so that the engine outlives the tracker."""
-    tracker.close()
+def _release(held: list[Any]) -> None:
+    """The garbage collector may call this anywhere, so it leaves its work to the next if LLVM is in use."""
+    _unused.append(held)
+    if machine.LOCK.acquire(blocking=False):
+        try:
+            while _unused:
+                held = _unused.pop()
+                held[0].close()
+                held.clear()  # the engine goes with the last of its libraries
+        finally:
+            machine.LOCK.release()
     # This keeps the GIL, so no fork finds a block of the workspace half freed.
     ctypes.PYFUNCTYPE(None)(_support()["xtir_trim_workspace"])()
-
-
-@cache
-def _method(symbol: str) -> Any:
-    """CPython's `PyMethodDef` for a builtin of call.ll: a name, a function, flags and a docstring."""
-    name = ctypes.create_string_buffer(b"kernel")
-    method = (ctypes.c_void_p * 4)(ctypes.addressof(name), _support()[symbol], _METH_FASTCALL, None)
-    _keep_forever((name, method))
-    return method

@@ -10,8 +10,9 @@ from typing import NoReturn
 import numpy as np
 
 from xtir.backends.llvm.abi import Outcome, entry_symbol
-from xtir.backends.runtime.binary import Failure, error_for
-from xtir.backends.runtime.function import Arrays, Function
+from xtir.backends.runtime.binary import Export
+from xtir.backends.runtime.failures import Failure, error_for
+from xtir.backends.runtime.function import Arrays, CompiledFunction
 from xtir.backends.runtime.jit import Library
 from xtir.backends.runtime.tensors import Tensor
 from xtir.dialects import dlpack
@@ -52,14 +53,14 @@ def _row(leaf: Leaf) -> bytes:
 def bind_entry(
     library: Library,
     name: str,
-    signature: Signature,
-    callee: str,
+    export: Export,
     constants: Sequence[np.ndarray],
     failures: Mapping[str, Sequence[Failure]],
 ) -> Callable[..., Arrays | int]:
     """A builtin from an array for each leaf to the results or an `Outcome`. call.ll describes its table."""
+    signature = export.signature
     addresses = np.array([array.ctypes.data for array in constants], np.uint64)
-    raise_failure = partial(_raise_failure, failures, callee)
+    raise_failure = partial(_raise_failure, failures, export.callee)
     head = [
         library[entry_symbol(name)],
         addresses.ctypes.data,
@@ -75,7 +76,7 @@ def bind_entry(
     return library.builtin("xtir_call", table, signature, constants, addresses, raise_failure)
 
 
-class NativeFunction(Function):
+class NativeFunction(CompiledFunction):
     """The entry checks how the arguments relate. Python converts them, and explains a refusal."""
 
     def __init__(self, signature: Signature, entry: Callable[..., Arrays | int], direct: bool = True) -> None:

@@ -17,8 +17,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from xtir.backends.devices.device import Span
 from xtir.backends.emulator.device import EmulatedDevice
+from xtir.backends.runtime.devices.device import Span
 
 REAL = bool(os.environ.get("XTIR_TEST_PYCUDA"))
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, ILLEGAL_ADDRESS = 1, 2, 100, 201, 700

@@ -49,7 +49,7 @@ def test_an_artifact_runs_without_the_compiler(saved):
 import sys, numpy as np, xtir
 loaded = xtir.load({str(saved)!r})
 assert loaded["main"](np.array([2, 299])).tolist() == [3, 300]
-assert not [name for name in sys.modules if name.startswith(("xtir.schedule", "xtir.passes.relax"))]
+assert not [name for name in sys.modules if name.startswith(("xtir.schedule", "xtir.passes"))]
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 
@@ -87,7 +87,8 @@ def test_the_command_compiles_kernels_too(tmp_path, capsys):
         (lambda data: data[:10], "damaged or cut short"),
         (lambda data: data[:-70], "damaged or cut short"),
         (lambda data: data[:2000] + bytes([data[2000] ^ 1]) + data[2001:], "damaged or cut short"),
-        (lambda data: data[:8] + b"\x09" + data[9:], "format version 9, and this xtir reads up to 2"),
+        (lambda data: data[:8] + b"\x09" + data[9:], "format version 9, and this xtir reads up to 3"),
+        (lambda data: data[:8] + b"\x01" + data[9:], "damaged or cut short"),
     ],
 )
 def test_a_damaged_artifact_is_refused(saved, damage, message):
@@ -97,30 +98,13 @@ def test_a_damaged_artifact_is_refused(saved, damage, message):
 
 
 def test_a_cpu_that_lacks_a_feature_refuses(saved, monkeypatch):
-    needed = artifact.read(str(saved)).needs["features"]
+    needed = artifact.read(str(saved)).binary().needs["features"]
     if not needed:
         pytest.skip("this CPU has no optional feature")
     poorer = cpus.host_features() - {needed[0]}
     monkeypatch.setattr(cpus, "host_features", lambda: poorer)
     with pytest.raises(xtir.XtirError, match=f"needs {needed[0]}, which this machine lacks"):
         xtir.load(saved)
-
-
-@pytest.mark.parametrize(
-    ("mcpu", "stored", "implied"),
-    [
-        ("neoverse-n1", {"architecture": "aarch64", "vector_bytes": 16, "features": []}, "dotprod"),
-        ("haswell", {"architecture": "x86_64", "vector_bytes": 32, "features": []}, "bmi2"),
-        ("generic", {"architecture": "x86_64", "vector_bytes": 16, "features": ["gfni"]}, "gfni"),
-    ],
-)
-def test_version_1_gets_the_needs_that_it_left_out(tmp_path, monkeypatch, mcpu, stored, implied):
-    compiled = xtir.compile(module(), f"llvm -mcpu={mcpu} -mtriple={stored['architecture']}-linux-gnu")
-    compiled.binary.needs = stored | {"system": "linux"}
-    with monkeypatch.context() as patch:
-        patch.setattr(artifact, "VERSION", 1)
-        compiled.export_library(tmp_path / "old.xtir")
-    assert implied in artifact.read(str(tmp_path / "old.xtir")).needs["features"]
 
 
 def test_code_for_another_architecture_is_written_but_not_loaded(tmp_path):
@@ -163,7 +147,7 @@ def test_a_damaged_entry_is_rebuilt(cache):
     for entry in (entries := list(cache[0].iterdir())):
         entry.write_bytes(entry.read_bytes()[:-100])
     assert xtir.compile(module())(IDS).tolist() == [3, 300] and len(cache[1]) == 4
-    assert all(artifact.read(str(entry)).units for entry in entries)
+    assert all(artifact.read(str(entry)).binary().units for entry in entries)
 
 
 def test_a_cache_that_is_full_or_unusable(cache, monkeypatch):
@@ -184,7 +168,14 @@ def test_processes_share_a_cache(cache):
     ]
     assert [process.wait() for process in processes] == [0, 0, 0]
     xtir.compile(module())
-    assert cache[1] == [] and len(os.listdir(cache[0])) == 3
+    assert cache[1] == [] and len(os.listdir(cache[0])) == 4  # the model, two kernels and the run time
+
+
+def test_a_process_does_not_compile_the_run_time_again(saved, cache):
+    load = f"import xtir; assert xtir.load({str(saved)!r})['main'](xtir.runtime.tensor([2]))[0] == 3"
+    subprocess.run([sys.executable, "-c", load], check=True)
+    without_llvm = "from xtir.backends.llvm import machine; machine.parsed = None"
+    subprocess.run([sys.executable, "-c", f"{without_llvm}; {load}"], check=True)
 
 
 def test_a_long_compile_reports_progress(monkeypatch, capsys):
@@ -193,16 +184,6 @@ def test_a_long_compile_reports_progress(monkeypatch, capsys):
     assert not capsys.readouterr().err
     xtir.compile(module(), progress=True)
     assert "compiling kernels: 0 of 2" in capsys.readouterr().err
-
-
-@pytest.mark.skipif(
-    (sys.platform, xtir.target.Target("llvm").architecture) != ("linux", "x86_64"),
-    reason="the stored file has code for x86-64 Linux",
-)
-def test_a_stored_file_of_version_1_still_runs():
-    loaded, out = xtir.load(Path(__file__).parent / "data/version1.xtir"), np.empty(2, "float32")
-    loaded["twice"](loaded["main"](IDS), 2, out)
-    assert out.tolist() == [6, 600]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it relies on the order in which Linux hands out pages")

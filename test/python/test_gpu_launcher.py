@@ -13,7 +13,7 @@ from gpu_support import ON_HARDWARE, build
 from support import parse
 
 import xtir
-from xtir.backends.devices.executable import gpu
+from xtir.backends.runtime.devices.device import open_device
 from xtir.script import from_source
 
 pytestmark = pytest.mark.skipif(ON_HARDWARE, reason="the real driver is in the process")
@@ -30,9 +30,9 @@ class Module:
 
 @pytest.fixture
 def driver(monkeypatch):
-    gpu.cache_clear()
+    open_device.cache_clear()
     yield cuda_driver.install(monkeypatch)
-    gpu.cache_clear()
+    open_device.cache_clear()
     gc.collect()
 
 

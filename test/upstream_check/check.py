@@ -17,7 +17,7 @@ import llvmlite.binding as llvm
 import numpy as np
 
 import xtir
-from xtir.backends.llvm.convert import ConvertTirxToLLVM
+from xtir.backends.cpu.convert import ConvertTirxToLLVM
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
 from xtir.dialects.parsing import default_context
 from xtir.passes.pipeline import LowerSTir

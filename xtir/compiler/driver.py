@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from typing import TYPE_CHECKING
 
-from xtir.backends import cache
 from xtir.backends.backend import Backend
 from xtir.backends.cpu.backend import CpuBackend
-from xtir.backends.runtime import artifact
+from xtir.backends.runtime import artifact, cache
 from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.executable import Executable
 from xtir.compiler import workers
@@ -21,7 +20,6 @@ from xtir.compiler.progress import counting
 from xtir.dialects import function
 from xtir.dialects.errors import WARNING_LOGS, XtirError
 from xtir.dialects.rewriting import paused_gc, walk
-from xtir.loading import executable_of
 from xtir.passes.infrastructure import Pass
 from xtir.passes.pipeline import get_tir_pipeline
 from xtir.passes.python_passes import PassLike, as_pass
@@ -77,8 +75,9 @@ def compile(
             emulate=emulate,
             progress=progress,
         )
-        _backend_for(options).check_calls(mod)
-        return executable_of(build(mod, options), emulate)
+        backend = backend_for(options)
+        backend.check_calls(mod)
+        return backend.load(build(mod, options))
 
 
 def _in_use(database: Database | str | os.PathLike[str] | None) -> AbstractContextManager[object]:
@@ -97,12 +96,12 @@ def _graph_pipeline(given: PassLike | str) -> Pass | None:
     return as_pass(get_pipeline(given) if isinstance(given, str) else given, "relax_pipeline")
 
 
-def _backend_for(options: CompileOptions) -> Backend:
+def backend_for(options: CompileOptions) -> Backend:
     if not options.target.is_gpu:
         return CpuBackend(options.target)
-    from xtir.backends.devices.backend import DeviceBackend
+    from xtir.backends.gpus import gpu_backend
 
-    return DeviceBackend(options.target, options.host, options.emulate)
+    return gpu_backend(options.target, options.host, options.emulate)
 
 
 def _graph_passes(options: CompileOptions) -> list[Pass]:
@@ -142,7 +141,7 @@ def lowered(mod: IRModule, options: CompileOptions) -> IRModule:
     with paused_gc(), options.target:
         if mod.has_graphs:
             mod = _planned(_own_part(mod, options), options)
-        jobs, compiled_as = divide(mod, _backend_for(options), options)
+        jobs, compiled_as = divide(mod, backend_for(options), options)
         for job in jobs:
             mod = mod.with_functions(job.lowered().functions)
         return mod.with_functions({use.name: mod[first] for use, first in compiled_as.items()})
@@ -176,7 +175,7 @@ def _stored(key: str, make: Callable[[], Binary]) -> Binary:
 
 
 def _link(mod: IRModule, options: CompileOptions) -> Binary:
-    backend = _backend_for(options)
+    backend = backend_for(options)
     jobs, compiled_as = divide(mod, backend, options)
     with counting(len(jobs), options.progress) as on_done:
         parts = _run(jobs, _uses_cache(options), on_done)

@@ -6,8 +6,8 @@ import hashlib
 from collections.abc import Iterable, Iterator
 from functools import cache
 
-from xtir.backends.cache import compiler_digest
 from xtir.backends.llvm import machine
+from xtir.backends.runtime.cache import compiler_digest
 from xtir.dialects import plugins, relax
 from xtir.dialects.errors import location_of
 from xtir.dialects.expansion import partly_expanded

@@ -21,7 +21,6 @@ from xtir.dialects.errors import XtirError
 from xtir.dialects.executor.samples import TOLERANCES, difference, sample_arguments
 from xtir.dialects.parsing import parse_mlir
 from xtir.dialects.target import Target
-from xtir.loading import executable_of
 from xtir.passes.analysis.kernels import updated_in_place
 from xtir.passes.context import PassContext
 from xtir.schedule.core.schedule import Schedule
@@ -108,8 +107,9 @@ def draft(problem: Problem, proposal: Proposal, patience: float) -> Any:
 
 def _executable(func: PrimFunc, target: Target) -> Executable:
     """Candidates would only crowd the cache."""
-    binary = compiler.build(IRModule.from_expr(func), compiler.CompileOptions(target, use_cache=False))
-    return executable_of(binary, emulate=False)
+    options = compiler.CompileOptions(target, use_cache=False)
+    binary = compiler.build(IRModule.from_expr(func), options)
+    return compiler.backend_for(options).load(binary)
 
 
 @lru_cache(maxsize=64)

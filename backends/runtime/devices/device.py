@@ -7,12 +7,12 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from functools import cache
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from xtir.backends.devices.kernel import DeviceKernel
+from xtir.backends.runtime.devices.kernel import DeviceKernel
 
 LEGACY_STREAM = 1
 """How DLPack and `__cuda_array_interface__` name the default stream."""
@@ -23,7 +23,7 @@ class Allocation(NamedTuple):
     """Memory that lives as long as `owner` does."""
 
     address: int
-    owner: Any
+    owner: object
 
 
 class Span(NamedTuple):
@@ -42,7 +42,8 @@ class Device(ABC):
     is_emulated: ClassVar[bool] = False
 
     def __init__(self, index: int) -> None:
-        self.index, self.lock = index, threading.RLock()
+        self.index = index
+        self.lock = threading.RLock()
 
     def __repr__(self) -> str:
         return f"{self.kind}({self.index})"
@@ -78,17 +79,19 @@ class Device(ABC):
     @staticmethod
     def block_size(size: int, most: float = math.inf) -> int:
         """One of eight sizes for each power of two, so that a block serves again when shapes vary."""
-        step = max(1 << size.bit_length() >> 4, _SMALLEST_BLOCK)
-        return int(min(max(-(-size // step), 1) * step, most))
+        power = 1 << size.bit_length()
+        step = max(power // 16, _SMALLEST_BLOCK)
+        steps = max((size + step - 1) // step, 1)
+        return int(min(steps * step, most))
 
     @abstractmethod
     def allocate(self, size: int) -> Allocation: ...
 
     @abstractmethod
-    def upload(self, address: int, data: np.ndarray[Any, Any]) -> None: ...
+    def upload(self, address: int, data: np.ndarray) -> None: ...
 
     @abstractmethod
-    def download(self, address: int, data: np.ndarray[Any, Any]) -> None: ...
+    def download(self, address: int, data: np.ndarray) -> None: ...
 
     @abstractmethod
     def copy(self, destination: int, source: int, size: int) -> None: ...
@@ -100,3 +103,13 @@ class Device(ABC):
     def failing_thread(self) -> str:
         """Which thread set the status of the last launch, as the end of a message, if that is known."""
         return ""
+
+    def traffic(self, kernel: DeviceKernel, reset: bool) -> list[Any]:
+        """What it has counted of a kernel's accesses to memory."""
+        return []
+
+
+@cache
+def open_device(kind: type[Device], index: int) -> Device:
+    """A process has one object for each device."""
+    return kind(index)

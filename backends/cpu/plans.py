@@ -31,7 +31,6 @@ class Plans:
         self.recursive = plan.recursive_plans(sources)
         self.constants: dict[relax.Array, int] = {}
         self.failures: dict[Attribute, int] = {}
-        self.externals: list[str] = []
         self.functions = [function for source in sources for function in self._convert(source)]
 
     def _convert(self, source: FuncOp) -> list[llvm.FuncOp]:
@@ -76,7 +75,6 @@ class _PlanBody(Body):
             operands = [self.get(op.destination), self.get(op.source), size, self.code.constant(0, i1)]
             self.code.intrinsic("memmove.p0.p0.i64", operands, None)
         elif isinstance(op, plan.CollectiveOp):
-            self.plans.externals = [COLLECTIVE]
             numbers = (
                 plan.COLLECTIVES.index(op.kind.data),
                 op.mesh_axis.data,

@@ -40,7 +40,7 @@ def _limit() -> int:
 @cache
 def compiler_digest() -> bytes:
     """Of xtir's own source and of the versions that it stands on. Every key includes it."""
-    root = Path(__file__).parents[1]
+    root = Path(__file__).parents[2]
     files = list(root.glob("*.py"))
     for layer in _LAYERS:
         files += (root / layer).rglob("*.py")
@@ -58,7 +58,7 @@ def read(key: str) -> Binary | None:
         return None
     path = home / f"{key}.xtir"
     try:
-        binary = artifact.read(str(path))
+        binary = artifact.read(str(path)).binary()
     except XtirError:
         return None
     with suppress(OSError):

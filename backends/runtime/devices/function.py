@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from xtir.backends.devices.arrays import DeviceArray
-from xtir.backends.devices.driver import Driver
-from xtir.backends.devices.mirror import Mirror
-from xtir.backends.devices.streams import borrowed
-from xtir.backends.runtime.function import Arrays, Function
+from xtir.backends.runtime.devices.arrays import DeviceArray
+from xtir.backends.runtime.devices.driver import Driver
+from xtir.backends.runtime.devices.mirror import Mirror
+from xtir.backends.runtime.devices.streams import borrowed
+from xtir.backends.runtime.function import Arrays, CompiledFunction
 from xtir.backends.runtime.tensors import Tensor
 from xtir.dialects import dtypes
 from xtir.dialects.signature import Argument, Leaf, Signature, Sizes
@@ -26,7 +26,7 @@ def _array(value: Argument) -> np.ndarray | DeviceArray:
     return value
 
 
-class DeviceFunction(Function):
+class DeviceFunction(CompiledFunction):
     """It takes arrays of the GPU in place, and copies those of the host there and back.
 
     If any argument is on the GPU, the results stay there. Otherwise they come to the host.

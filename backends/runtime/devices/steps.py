@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xtir.backends.devices.device import Allocation, Device, Span
-from xtir.backends.devices.kernel import DeviceKernel
-from xtir.backends.devices.mirror import Mirror
-from xtir.backends.runtime.binary import Failure, error_for
+from xtir.backends.runtime.devices.device import Allocation, Device, Span
+from xtir.backends.runtime.devices.kernel import DeviceKernel
+from xtir.backends.runtime.devices.mirror import Mirror
+from xtir.backends.runtime.failures import Failure, error_for
 from xtir.dialects.errors import ExecutionError
 
 _STATUS_BYTES = 8
@@ -25,7 +25,7 @@ class HostKernel(NamedTuple):
     written: Sequence[bool]
 
 
-class Use(NamedTuple):
+class PassedBuffer(NamedTuple):
     """A buffer among the arguments of a launch."""
 
     slot: int
@@ -80,10 +80,10 @@ class Steps:
             to = self.slots[destination].address(self.device, writes=True)
             self.device.copy(to, self.slots[source].address(self.device, writes=False), size)
 
-    def launch(self, kernel: DeviceKernel, sizes: list[int], arguments: list[Use | int]) -> None:
+    def launch(self, kernel: DeviceKernel, sizes: list[int], arguments: list[PassedBuffer | int]) -> None:
         given: list[Span | int] = []
         for argument in arguments:
-            if isinstance(argument, Use):
+            if isinstance(argument, PassedBuffer):
                 address = self.slots[argument.slot].address(self.device, argument.writes)
                 given.append(Span(address, argument.size, argument.name, argument.writes))
             else:
@@ -92,10 +92,10 @@ class Steps:
         if kernel.failures and (error := self.status.error(kernel)) is not None:
             raise error
 
-    def run_on_cpu(self, kernel: HostKernel, arguments: list[Use | int]) -> None:
+    def run_on_cpu(self, kernel: HostKernel, arguments: list[PassedBuffer | int]) -> None:
         words: list[int] = []
         for argument in arguments:
-            if isinstance(argument, Use):
+            if isinstance(argument, PassedBuffer):
                 words.append(self.slots[argument.slot].bytes(self.device, argument.writes).ctypes.data)
             else:
                 words.append(argument)

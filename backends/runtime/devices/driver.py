@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,10 +13,11 @@ from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.backends.devices.device import Device
-from xtir.backends.devices.kernel import DeviceKernel
-from xtir.backends.devices.mirror import Mirror
-from xtir.backends.devices.steps import HostKernel, StatusWord, Steps, Use
+from xtir.backends.runtime.devices.code import DeviceCode
+from xtir.backends.runtime.devices.device import Device
+from xtir.backends.runtime.devices.kernel import DeviceKernel
+from xtir.backends.runtime.devices.mirror import Mirror
+from xtir.backends.runtime.devices.steps import HostKernel, PassedBuffer, StatusWord, Steps
 from xtir.dialects import buffers, dtypes, function, gpux, plan, scalar, tirx
 from xtir.dialects.errors import BoundsError, ExecutionError, XtirError
 from xtir.dialects.executor.operations import compute
@@ -33,18 +33,19 @@ _MOST_STEPS = 10_000
 Step = Callable[[Steps], None]
 
 
-@dataclass
 class Driver:
-    device: Device
-    hosts: Mapping[str, FuncOp]
-    kernels: Mapping[str, DeviceKernel]
-    aliases: Mapping[str, str]
-    """The function that stands for each of several equal ones."""
-    on_cpu: Mapping[str, HostKernel]
-    constants: Mapping[Operation, Mirror]
-
-    def __post_init__(self) -> None:
-        self.recursive = plan.recursive_plans(self.hosts.values())
+    def __init__(
+        self,
+        device: Device,
+        code: DeviceCode,
+        on_cpu: Mapping[str, HostKernel],
+        constants: Mapping[Operation, Mirror],
+    ) -> None:
+        self.device = device
+        self.code = code
+        self.on_cpu = on_cpu
+        self.constants = constants
+        self.recursive = plan.recursive_plans(code.hosts.values())
         self._status = StatusWord(self.device)
         self._recordings: dict[tuple[str | int | bytes, ...], list[Step]] = {}
 
@@ -105,7 +106,8 @@ class _PlanCall:
         self.values: dict[SSAValue, Any] = {}
 
     def run(self, name: str, arguments: Sequence[int | np.generic]) -> Frame:
-        host = self.driver.hosts[self.driver.aliases.get(name, name)]
+        code = self.driver.code
+        host = code.hosts[code.aliases.get(name, name)]
         self.values.update(zip(host.args, arguments))
         return self._block(host.body.block)
 
@@ -204,7 +206,7 @@ class _PlanCall:
                 if not 0 <= index < extent:
                     raise BoundsError(f"index {index} is out of bounds for {op.subject.data}", op)
             case gpux.LaunchOp():
-                self._launch_kernel(op, self.driver.kernels[op.kernel])
+                self._launch_kernel(op, self.driver.code.kernels[op.kernel])
 
     def _launch(self, op: plan.LaunchOp) -> Frame:
         driver = self.driver
@@ -212,8 +214,8 @@ class _PlanCall:
         if op.on_cpu and name in driver.on_cpu:
             kernel = driver.on_cpu[name]
             self.recorder.take(Steps.run_on_cpu, kernel=kernel, arguments=self._passed(op, kernel.written))
-        elif name in driver.kernels:
-            self._launch_kernel(op, driver.kernels[name])
+        elif name in driver.code.kernels:
+            self._launch_kernel(op, driver.code.kernels[name])
         else:
             depth = self.depth + 1 if name in driver.recursive else self.depth
             if depth > DEEPEST_CALLS:
@@ -235,12 +237,12 @@ class _PlanCall:
         if min(grid_and_block) > 0:
             self.recorder.take(Steps.launch, kernel=kernel, sizes=sizes, arguments=arguments)
 
-    def _passed(self, op: Operation, written: Sequence[bool]) -> list[Use | int]:
-        passed: list[Use | int] = []
+    def _passed(self, op: Operation, written: Sequence[bool]) -> list[PassedBuffer | int]:
+        passed: list[PassedBuffer | int] = []
         for operand, writes in zip(op.operands, written):
             value = self.values[operand]
             if buffers.is_buffer(operand):
-                passed.append(Use(value, self._size(operand), writes, name_of(root_buffer(operand))))
+                passed.append(PassedBuffer(value, self._size(operand), writes, name_of(root_buffer(operand))))
             else:
                 bits = np.asarray(value, dtypes.of(operand.type).numpy).tobytes()
                 passed.append(int.from_bytes(bits, "little", signed=True))

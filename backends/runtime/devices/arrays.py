@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from xtir.backends.devices.device import LEGACY_STREAM, Device
+from xtir.backends.runtime.devices.device import LEGACY_STREAM, Device
 from xtir.dialects import dlpack
 from xtir.dialects.errors import ArgumentError
 from xtir.dialects.signature import RemoteArray, source_of_copy

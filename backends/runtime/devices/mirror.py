@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xtir.backends.devices.arrays import DeviceArray, as_bytes
-from xtir.backends.devices.device import Allocation, Device
+from xtir.backends.runtime.devices.arrays import DeviceArray, as_bytes
+from xtir.backends.runtime.devices.device import Allocation, Device
 from xtir.dialects import dtypes
 
 _VECTOR_BYTES = 16

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from xtir.backends.devices.arrays import DeviceArray, adopt
-from xtir.backends.devices.device import LEGACY_STREAM, Device
+from xtir.backends.runtime.devices.arrays import DeviceArray, adopt
+from xtir.backends.runtime.devices.device import LEGACY_STREAM, Device
 from xtir.dialects import dlpack
 
 

@@ -1,0 +1,67 @@
+"""Converts lowered functions and plans to the `llvm` dialect, for a CPU."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from xdsl.context import Context
+from xdsl.dialects import llvm
+from xdsl.dialects.builtin import ModuleOp
+from xdsl.dialects.func import FuncOp
+from xdsl.passes import ModulePass
+from xdsl.pattern_rewriter import PatternRewriter
+
+from xtir.backends.cpu.plans import Plans
+from xtir.backends.llvm import arithmetic
+from xtir.backends.llvm.convert import Body, Kernel
+from xtir.backends.llvm.text import declarations
+from xtir.dialects import edits, function, stir, tirx
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import XtirError
+from xtir.dialects.expansion import expanded
+from xtir.dialects.rewriting import erase
+from xtir.passes.infrastructure import OpPattern, apply_patterns, require_lowered
+
+
+def convert_function(source: FuncOp) -> list[llvm.FuncOp]:
+    """The functions that implement `source`; the last is its entry point."""
+    require_lowered(
+        source, ConvertTirxToLLVM.name, {stir.BlockOp: "lower-s-tir", tirx.ViewOp: "lower-match-buffer"}
+    )
+    source = expanded(source, keeps=arithmetic.has_instruction)
+    kernel = Kernel(source)
+    return kernel.finish(Body(kernel, source.args, extra=0, in_task=False))
+
+
+class _ConvertFunction(OpPattern[FuncOp]):
+    root = FuncOp
+
+    def rewrite(self, op: FuncOp, rewriter: PatternRewriter) -> None:
+        function.check_supported(op)
+        rewriter.replace(op, convert_function(op), [])
+
+
+@dataclass(frozen=True)
+class ConvertTirxToLLVM(ModulePass):
+    """Converts each function to the `llvm` dialect, with parallel loops as tasks of the thread pool.
+
+    Runs after `lower-s-tir`. Host plans are converted too.
+    """
+
+    name = "convert-tirx-to-llvm"
+
+    def apply(self, ctx: Context, op: ModuleOp) -> None:
+        for graph in (inner for inner in op.ops if inner.name == "relax.func"):
+            raise XtirError(f"{self.name} cannot handle {graph.name}; run lower-relax first", graph)
+        if hosts := [
+            inner for inner in op.ops if isinstance(inner, FuncOp) and not function.is_primitive(inner)
+        ]:
+            emitter = Emitter.before(hosts[0])
+            for converted in Plans(hosts, {}).functions:
+                emitter.add(converted)
+            for host in hosts:
+                erase(host)
+        apply_patterns(op, _ConvertFunction())
+        edits.append(
+            op.body.block, declarations([inner for inner in op.ops if isinstance(inner, llvm.FuncOp)])
+        )

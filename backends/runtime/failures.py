@@ -1,0 +1,56 @@
+"""The checks that compiled code can fail, and the errors that they become."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc
+from xdsl.ir import Attribute
+
+from xtir.backends.llvm.abi import FAILURE_BITS
+from xtir.dialects.errors import BoundsError, ExecutionError, location
+
+Position = tuple[str, int, int]
+"""A file, a line and a column."""
+
+
+class Failure(NamedTuple):
+    kind: str
+    """One of "error", "bounds" and "launch"."""
+    text: str
+    """The message, the axis whose bounds are checked, or the symbol of the kernel that is launched."""
+    position: Position | None
+
+
+def position_of(at: Attribute | None) -> Position | None:
+    if not isinstance(at, FileLineColLoc):
+        return None
+    return at.filename.data, at.line.data, at.column.data
+
+
+def failures_of(table: Iterable[Attribute]) -> list[Failure]:
+    """From the attributes that a converter has numbered."""
+    failures: list[Failure] = []
+    for entry in table:
+        assert isinstance(entry, ArrayAttr)
+        kind, text, at = entry.data
+        failures.append(Failure(kind.data, text.data, position_of(at)))
+    return failures
+
+
+def stored_failures(table: Iterable[Any]) -> list[Failure]:
+    """From JSON."""
+    return [Failure(*entry) for entry in table]
+
+
+def error_for(
+    failures: Sequence[Failure], status: int, launched_at: Position | None = None
+) -> ExecutionError:
+    index, number = divmod(status, 1 << FAILURE_BITS)
+    failure = failures[number - 1]
+    position = failure.position or launched_at
+    at = None if position is None else location(*position)
+    if failure.kind == "bounds":
+        return BoundsError(f"index {index} is out of bounds for {failure.text}", at)
+    return ExecutionError(failure.text, at)
