@@ -13,16 +13,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import dtypes, scalar, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index.expr import variables
-from xtir.dialects.rewriting import (
-    clone,
-    enclosing,
-    erase,
-    find,
-    is_pure,
-    move,
-    replace_value,
-    walk,
-)
+from xtir.dialects.rewriting import clone, enclosing, erase, find, is_pure, move, replace_value, walk
 from xtir.passes.analysis.threads import touches_lockstep
 from xtir.passes.infrastructure import OpPattern
 from xtir.passes.tirx.stmt_simplify import fold_conditions
@@ -62,7 +53,10 @@ class HoistedLetBindings(IntFlag):
 def _invariants(loop: tirx.ForOp) -> dict[Operation, None]:
     """The ops in `loop` that compute one value throughout, in order."""
     inside = walk(loop.body)
-    varying: set[SSAValue] = {loop.value, *(v for op in inside for r in op.regions for v in r.block.args)}
+    varying: set[SSAValue] = {loop.value}
+    for op in inside:
+        for region in op.regions:
+            varying.update(region.block.args)
     found: dict[Operation, None] = {}
     for op in inside:
         if is_pure(op) and varying.isdisjoint(op.operands):
@@ -105,7 +99,9 @@ class HoistBranches(OpPattern[tirx.ForOp]):
         if touches_lockstep(loop):  # threads that took different versions would no longer meet
             return
         size = len(walk(loop))
-        condition = self._condition(loop) if size <= self.budget else None
+        condition = None
+        if size <= self.budget:
+            condition = self._condition(loop)
         if condition is None:
             for inner in [op for op in find(loop.body, tirx.ForOp) if enclosing(op, tirx.ForOp) is loop]:
                 self._hoist(inner)
@@ -123,12 +119,16 @@ class HoistBranches(OpPattern[tirx.ForOp]):
 
     def _condition(self, loop: tirx.ForOp) -> SSAValue | None:
         """A condition that steers a branch in `loop`, computed in front of it."""
-        kinds, invariants = HoistedConditionals, _invariants(loop)
+        invariants = _invariants(loop)
+        in_parts = HoistedConditionals.BooleanExpression in self.conditionals
         for branch in find(loop, tirx.IfOp):
-            if not self.conditionals & (kinds.IfElseExpr if branch.results else kinds.IfElseStmt):
+            kind = HoistedConditionals.IfElseExpr if branch.results else HoistedConditionals.IfElseStmt
+            if kind not in self.conditionals:
                 continue
-            in_parts = self.conditionals & kinds.BooleanExpression
-            for value in _parts(branch.condition) if in_parts else [branch.condition]:
+            candidates = [branch.condition]
+            if in_parts:
+                candidates = list(_parts(branch.condition))
+            for value in candidates:
                 if scalar.constant_value(value) is not None:
                     continue
                 if value.owner in invariants or not loop.is_ancestor(value.owner):
@@ -150,10 +150,12 @@ class HoistBranches(OpPattern[tirx.ForOp]):
             if all(v.value.owner in invariants or not loop.is_ancestor(v.value.owner) for v in condition.vars)
         ]
         used = [variable.value for variable in variables(fixed)]
-        if not fixed or not self._may_move(needed := _needed_by(used, invariants), used):
+        needed = _needed_by(used, invariants)
+        if not fixed or not self._may_move(needed, used):
             return None
         move(needed, Emitter.before(loop))
-        part, emitter = Emitter.before(loop).test(fixed), Emitter.before(test)
+        part = Emitter.before(loop).test(fixed)
+        emitter = Emitter.before(test)
         rest = emitter.test([condition for condition in test.exprs if condition not in fixed])
         replace_value(test.result, emitter.op("arith.andi", part, rest))
         erase(test)
@@ -167,8 +169,10 @@ class HoistBranches(OpPattern[tirx.ForOp]):
 
 
 def _uses_threads(values: Sequence[SSAValue]) -> bool:
-    pending, seen = list(values), set(values)
-    for owner in (value.owner for value in pending):
+    pending = list(values)
+    seen = set(values)
+    while pending:
+        owner = pending.pop().owner
         if isinstance(owner, Operation):
             pending += [operand for operand in owner.operands if operand not in seen]
             seen.update(owner.operands)
@@ -184,11 +188,11 @@ class HoistValues(OpPattern[tirx.ForOp]):
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
         def is_wanted(inner: Operation) -> bool:
-            kind = (
-                HoistedLetBindings.LetExpr if inner.results[0].name_hint is None else HoistedLetBindings.Bind
-            )
-            # A condition on indices tells the prover most where it stands.
-            return bool(self.bindings & kind) and not isinstance(inner, arith.ConstantOp | tirx.TestOp)
+            if isinstance(inner, arith.ConstantOp | tirx.TestOp):
+                return False  # a condition on indices tells the prover most where it stands
+            if inner.results[0].name_hint is None:
+                return HoistedLetBindings.LetExpr in self.bindings
+            return HoistedLetBindings.Bind in self.bindings
 
         invariants = _invariants(op)
         wanted = [inner.results[0] for inner in invariants if is_wanted(inner)]

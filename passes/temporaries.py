@@ -2,49 +2,52 @@
 
 from __future__ import annotations
 
+from typing import TypeGuard
+
 from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import (
-    Expr,
-    const,
-)
+from xtir.dialects.index import Expr, const
 from xtir.dialects.indexed import IndexedOp
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.names import name_of
 from xtir.dialects.tirx.annotations import PERMUTED
-from xtir.passes.analysis.accesses import (
-    has_fixed_layout,
-)
+from xtir.passes.analysis.accesses import has_fixed_layout
+
+
+def _is_alignment(entry: object, length: int) -> TypeGuard[list[int]]:
+    """Whether it is so many integers, of which the last two are a factor above 0 and an offset."""
+    if not isinstance(entry, list) or len(entry) != length:
+        return False
+    return all(type(number) is int for number in entry) and entry[-2] > 0
 
 
 def pass_layouts_on(block: stir.BlockOp) -> None:
     """Hand a block's wishes for padding and swizzling to the allocations. They change no result."""
-    for buffer in (
-        stir.block_buffers(block, "writes")
-        if from_attribute(block.attributes.get(PERMUTED) or to_attribute(0))
-        else ()
-    ):
-        if isinstance(buffer.owner, tirx.AllocOp) and buffers.is_shared(buffer):
-            edits.set_attribute(buffer.owner, PERMUTED, to_attribute(1))
-    if (wishes := block.attributes.get(stir.DIM_ALIGN)) is None:
+    if PERMUTED in block.attributes and from_attribute(block.attributes[PERMUTED]):
+        for buffer in stir.block_buffers(block, "writes"):
+            if isinstance(buffer.owner, tirx.AllocOp) and buffers.is_shared(buffer):
+                edits.set_attribute(buffer.owner, PERMUTED, to_attribute(1))
+    if stir.DIM_ALIGN not in block.attributes:
         return
-    entries = from_attribute(wishes)
-    entries = [e for e in entries if isinstance(e, list) and len(e) == 4] if isinstance(entries, list) else []
+    entries = from_attribute(block.attributes[stir.DIM_ALIGN])
+    if not isinstance(entries, list):
+        return
     for number, buffer in enumerate(stir.block_buffers(block, "writes")):
-        own = [e[1:] for e in entries if e[0] == number and all(isinstance(n, int) for n in e) and e[2] > 0]
+        own = [entry[1:] for entry in entries if _is_alignment(entry, 4) and entry[0] == number]
         if own and isinstance(buffer.owner, tirx.AllocOp) and not has_fixed_layout(buffer):
             edits.set_attribute(buffer.owner, stir.DIM_ALIGN, to_attribute(own))
 
 
 def alignments(alloc: tirx.AllocOp) -> list[list[int]]:
     """`[axis, factor, offset]` for each stride that is to be padded."""
-    wishes = from_attribute(alloc.attributes.get(stir.DIM_ALIGN, to_attribute([])))
-    for wish in wishes if isinstance(wishes, list) else [None]:
-        if not (isinstance(wish, list) and [type(n) for n in wish] == [int] * 3 and wish[1] > 0):
-            raise XtirError(f"{stir.DIM_ALIGN} is a list of [axis, factor above 0, offset]", alloc)
+    if stir.DIM_ALIGN not in alloc.attributes:
+        return []
+    wishes = from_attribute(alloc.attributes[stir.DIM_ALIGN])
+    if not isinstance(wishes, list) or not all(_is_alignment(wish, 3) for wish in wishes):
+        raise XtirError(f"{stir.DIM_ALIGN} is a list of [axis, factor above 0, offset]", alloc)
     return wishes
 
 

@@ -38,24 +38,27 @@ class _Compact(OpPattern[tirx.AllocOp]):
         # A constant in place of a symbolic size may be far more than the call needs.
         guessed = {axis for axis, (_, e) in enumerate(windows) if op.shape[axis].terms and not e.terms}
         if math.prod(windows[axis][1].offset for axis in guessed) > _MOST_GUESSED_ELEMENTS:
-            windows = [(ZERO, op.shape[axis]) if axis in guessed else w for axis, w in enumerate(windows)]
+            for axis in guessed:
+                windows[axis] = ZERO, op.shape[axis]
         if [extent for _, extent in windows] == list(op.shape):
             return
         origin, shape = zip(*windows)
-        dtype, scope = buffers.dtype_of(op.buffer), buffers.scope_of(op.buffer)
+        dtype = buffers.dtype_of(op.buffer)
+        scope = buffers.scope_of(op.buffer)
         compact = Emitter.before(op).add(tirx.AllocOp.get(name_of(op.buffer), dtype, shape, scope))
         for user in {use.operation: None for use in op.buffer.uses}:
             if isinstance(user, tirx.AccessOp | tirx.PlaceOp | tirx.ViewOp | tirx.OpaqueAccessOp):
-                context, facts = self.analysis.at(user), self.analysis.facts_for(user)
+                context = self.analysis.at(user)
+                facts = self.analysis.facts_for(user)
                 places = [simplify(context.resolve(e), facts, fold_variables=True) for e in user.exprs]
-                user.set_exprs(
-                    [place - start for place, start in zip(places, origin)] + places[len(origin) :]
-                )
+                shifted = [place - start for place, start in zip(places, origin)]
+                user.set_exprs(shifted + places[len(origin) :])
         replace_value(op.buffer, compact.buffer)
         rewriter.erase(op)
 
     def _window(self, op: tirx.AllocOp, accesses: list[Access], axis: int) -> tuple[Expr, Expr]:
-        context, whole = self.analysis.at(op), op.shape[axis]
+        context = self.analysis.at(op)
+        whole = op.shape[axis]
         span = union([hull(a.indices[axis], a, len(context.loops)) for a in accesses], context.facts)
         if span is None:
             return ZERO, whole
@@ -63,7 +66,9 @@ class _Compact(OpPattern[tirx.AllocOp]):
         if not all(dominates(v.value, op) for v in start.vars | extent.vars):
             return ZERO, whole
         smaller = context.facts.proves(whole - extent - 1) or (bool(whole.terms) and not extent.terms)
-        return (start, extent) if smaller or (not self.is_strict and extent != whole) else (ZERO, whole)
+        if smaller or (not self.is_strict and extent != whole):
+            return start, extent
+        return ZERO, whole
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,11 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import edits, stir, tirx
 from xtir.dialects.errors import XtirError
-from xtir.dialects.rewriting import (
-    ancestors,
-    walk,
-)
+from xtir.dialects.rewriting import ancestors, walk
 from xtir.dialects.tirx.memory import root_buffer
-from xtir.passes.analysis.accesses import (
-    is_temporary,
-    users_of,
-)
+from xtir.passes.analysis.accesses import is_temporary, users_of
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.pipelining import MOST_STAGES, Pipeline, refuse, units_of
+from xtir.passes.pipelining import MOST_STAGES, SoftwarePipeline, refuse, units_of
 
 _SCOPE = "double_buffer_scope"
 
@@ -29,9 +23,10 @@ def _home(producer: Operation) -> tirx.ForOp:
     """The innermost loop around `producer` and every use of the temporaries that it fills."""
     filled = {root_buffer(op.operands[0]) for op in walk(producer) if tirx.is_write(op)}
     users = [user for buffer in filled for user in users_of(buffer)]
-    for loop in (op for op in ancestors(producer) if isinstance(op, tirx.ForOp) and op.extent != 1):
-        if filled and all(map(is_temporary, filled)) and all(map(loop.is_ancestor, users)):
-            return loop
+    if filled and all(map(is_temporary, filled)):
+        for loop in ancestors(producer):
+            if isinstance(loop, tirx.ForOp) and loop.extent != 1 and all(map(loop.is_ancestor, users)):
+                return loop
     raise XtirError("it must fill a temporary that is used in one loop around it", producer)
 
 
@@ -45,7 +40,8 @@ class _Inject(OpPattern[Operation]):
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if self.changed or _SCOPE not in op.attributes:
             return
-        self.changed, marked = True, [op]
+        self.changed = True
+        marked = [op]
         try:
             loop = _home(op)
             marked = [
@@ -53,10 +49,12 @@ class _Inject(OpPattern[Operation]):
             ]
             units = units_of(loop)
             for unit in units:
-                unit.stage = int(not any(own.is_ancestor(other) for own in unit.ops for other in marked))
+                fills = any(own.is_ancestor(other) for own in unit.ops for other in marked)
+                if not fills:
+                    unit.stage = 1
             if not any(unit.stage for unit in units):
                 raise XtirError(f"no other statement of the loop {loop.label} uses what it fills", op)
-            pipeline = Pipeline(loop, units)
+            pipeline = SoftwarePipeline(loop, units)
         except XtirError as error:
             refuse(error, "this cannot be double buffered", self.strict)
             pipeline = None
@@ -82,7 +80,8 @@ class InjectDoubleBuffer(FunctionPass):
     strict: bool = True
 
     def run(self, function: FuncOp) -> None:
-        if not 0 <= (copies := self.option("split_loop")) <= MOST_STAGES:
+        copies = self.option("split_loop")
+        if not 0 <= copies <= MOST_STAGES:
             raise XtirError(f"split_loop is from 0 to {MOST_STAGES}, not {copies}")
         pattern = _Inject(copies, self.strict, changed=True)
         while pattern.changed:  # a pipeline copies the marked statements of the loops around it

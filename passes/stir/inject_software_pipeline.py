@@ -13,13 +13,15 @@ from xtir.dialects import tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.ir import from_attribute
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.pipelining import MOST_STAGES, Pipeline, Unit, refuse, units_of
+from xtir.passes.pipelining import MOST_STAGES, SoftwarePipeline, StagedStatement, refuse, units_of
 
 _STAGE, _ORDER, _ASYNC = (f"software_pipeline_{name}" for name in ("stage", "order", "async_stages"))
 
 
 def _numbers(loop: tirx.ForOp, key: str, default: Iterable[int]) -> list[int]:
-    found = from_attribute(loop.attributes[key]) if key in loop.attributes else list(default)
+    if key not in loop.attributes:
+        return list(default)
+    found = from_attribute(loop.attributes[key])
     if not isinstance(found, list) or not all(isinstance(number, int) and number >= 0 for number in found):
         raise XtirError(f"{key} must be a list of numbers from 0", loop)
     return found
@@ -33,23 +35,27 @@ class _Inject(OpPattern[tirx.ForOp]):
     """The bodies and the epilogues of the pipelines so far."""
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
-        if _STAGE in op.attributes or _ORDER in op.attributes:
-            try:
-                pipeline = Pipeline(op, self._staged(op))
-            except XtirError as error:
-                return refuse(error, f"the loop {op.label} cannot be pipelined", self.strict)
-            self.continuations.update(pipeline.emit()[1:])
-        return None
+        if _STAGE not in op.attributes and _ORDER not in op.attributes:
+            return
+        try:
+            pipeline = SoftwarePipeline(op, self._staged(op))
+        except XtirError as error:
+            refuse(error, f"the loop {op.label} cannot be pipelined", self.strict)
+            return
+        _, body, epilogue = pipeline.emit()
+        self.continuations.update([body, epilogue])
 
-    def _staged(self, loop: tirx.ForOp) -> list[Unit]:
-        units, whole = units_of(loop), list[Unit]()
+    def _staged(self, loop: tirx.ForOp) -> list[StagedStatement]:
+        units = units_of(loop)
+        whole: list[StagedStatement] = []  # with the three loops of an inner pipeline as one statement
         for unit in units:
             if unit.ops[0] not in self.continuations:
-                whole.append(Unit(list(unit.ops)))
+                whole.append(StagedStatement(list(unit.ops)))
             else:
                 whole[-1].ops += unit.ops
         stages = _numbers(loop, _STAGE, ())
-        units = whole if len(stages) == len(whole) else units
+        if len(stages) == len(whole):
+            units = whole
         order = _numbers(loop, _ORDER, range(len(stages)))
         if not units or len(stages) != len(units) or len(order) != len(units):
             raise XtirError(
@@ -59,7 +65,8 @@ class _Inject(OpPattern[tirx.ForOp]):
             raise XtirError(f"the orders must all differ, and the stages be below {MOST_STAGES}", loop)
         copies = _numbers(loop, _ASYNC, ())
         return [
-            Unit(unit.ops, stage, place, stage in copies) for unit, stage, place in zip(units, stages, order)
+            StagedStatement(unit.ops, stage, place, stage in copies)
+            for unit, stage, place in zip(units, stages, order)
         ]
 
 

@@ -11,18 +11,9 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.rewriting import (
-    canonicalize,
-    erase,
-    move,
-    substitute,
-    walk,
-)
+from xtir.dialects.rewriting import canonicalize, erase, move, substitute, walk
 from xtir.dialects.tirx.memory import root_buffer
-from xtir.passes.analysis.accesses import (
-    Analysis,
-    users_of,
-)
+from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.analysis.loops import obstacle
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
 from xtir.passes.temporaries import can_have_versions, use_version, with_versions
@@ -31,7 +22,9 @@ from xtir.passes.temporaries import can_have_versions, use_version, with_version
 def _groups(block: Block, varying: set[SSAValue]) -> Iterator[list[Operation]]:
     """The ops of a block in runs, such that no value which differs between threads leaves its run."""
     ops = list(block.ops)
-    place, first, last = {op: number for number, op in enumerate(ops)}, 0, 0
+    place = {op: number for number, op in enumerate(ops)}
+    first = 0
+    last = 0
     for number, op in enumerate(ops):
         if first < number or not varying.isdisjoint(op.results):
             users = (block.find_ancestor_op_in_block(use.operation) for r in op.results for use in r.uses)
@@ -41,18 +34,24 @@ def _groups(block: Block, varying: set[SSAValue]) -> Iterator[list[Operation]]:
             first = number + 1
 
 
+def _written(ops: list[Operation]) -> set[SSAValue]:
+    return {root_buffer(op.operands[0]) for op in ops if tirx.is_write(op)}
+
+
 class _Interleaver:
     """`varying` holds the values, and `separate` the buffers, that may differ between threads."""
 
     def __init__(self, loop: tirx.ForOp) -> None:
-        self.loop, inside = loop, walk(loop.body)
+        self.loop = loop
+        inside = walk(loop.body)
         allocs = [op for op in inside if isinstance(op, tirx.AllocOp)]
         self.own = {op.buffer for op in allocs}
         self.varying = {loop.value, *(op.buffer for op in allocs if not can_have_versions(op.buffer))}
-        self.separate = {root_buffer(op.operands[0]) for op in inside if tirx.is_write(op)} - self.own
+        self.separate = _written(inside) - self.own
         self.repeated: list[list[Operation]] = []
-        known = -1
-        while known != (known := len(self.varying) + len(self.separate)):
+        known = None
+        while known != (len(self.varying), len(self.separate)):
+            known = len(self.varying), len(self.separate)
             self.repeated = []
             self._visit(loop.body)
 
@@ -73,15 +72,16 @@ class _Interleaver:
                     continue
             if any(map(self._differs, group)) or not self.varying.isdisjoint(op.results):
                 self.repeated.append(group)
-                self.separate.update(
-                    root_buffer(o.operands[0]) for top in group for o in walk(top) if tirx.is_write(o)
-                )
+                for member in group:
+                    self.separate |= _written(walk(member))
 
     def emit(self) -> None:
-        loop, count = self.loop, self.loop.stop.offset
+        loop = self.loop
+        count = loop.stop.offset
         repeated = {op for group in self.repeated for top in group for op in walk(top)}
         for buffer in self.own & self.separate:
-            assert isinstance(alloc := buffer.owner, tirx.AllocOp)
+            alloc = buffer.owner
+            assert isinstance(alloc, tirx.AllocOp)
             if alloc not in repeated:
                 versions = with_versions(alloc, count, Emitter.before(alloc))
                 for user in users_of(buffer):

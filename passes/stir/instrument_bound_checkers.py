@@ -7,9 +7,7 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 
 from xtir.dialects import tirx
-from xtir.passes.analysis.accesses import (
-    Analysis,
-)
+from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.infrastructure import FunctionPass, apply_patterns, require_lowered
 from xtir.passes.tirx.insert_bounds_checks import CheckAccess
 

@@ -13,10 +13,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import location_of
-from xtir.dialects.rewriting import (
-    ancestors,
-    find,
-)
+from xtir.dialects.rewriting import ancestors, find
 from xtir.passes.context import PassContext
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
@@ -29,8 +26,22 @@ _SHORT_LOOP = 16
 def _work(op: Operation, unknown: float) -> float:
     inner = sum(_work(inner, unknown) for region in op.regions for inner in region.ops)
     if isinstance(op, tirx.ForOp) and not op.extent.terms:
-        return 1 + inner * op.extent.offset if op.extent.offset > 0 else 1
-    return (1 + inner) * (unknown if isinstance(op, tirx.ForOp | tirx.WhileOp) else 1)
+        if op.extent.offset <= 0:
+            return 1
+        return 1 + inner * op.extent.offset
+    if isinstance(op, tirx.ForOp | tirx.WhileOp):
+        return (1 + inner) * unknown
+    return 1 + inner
+
+
+def _description(loop: tirx.ForOp) -> str:
+    text = f"loop {loop.label}"
+    if loop.kind != "serial":
+        text = f"{loop.kind} {text}"
+    location = location_of(loop)
+    if location is not None and location.line.data:
+        text += f", line {location.line.data}"
+    return text
 
 
 def _time(first: Operation, last: Operation, label: str) -> None:
@@ -49,21 +60,20 @@ class _TimeLoop(OpPattern[tirx.ForOp]):
         if op in self.paths:
             return
         around = [loop for loop in ancestors(op) if isinstance(loop, tirx.ForOp)]
-        if (
-            len(around) > self.max_depth
-            or any(loop not in self.paths for loop in around)
-            or _work(op, _SHORT_LOOP if around else math.inf) < _LEAST_WORK
-        ):
+        if len(around) > self.max_depth:
             return
-        if all(loop.kind != "vectorized" for loop in around):
-            outer = f"{self.paths[around[0]]}." if around else ""
-            self.counts[outer] += 1
-            self.paths[op], at = f"{outer}{self.counts[outer]}", location_of(op)
-            kind, line = (
-                f"{op.kind} " * (op.kind != "serial"),
-                f", line {at.line.data}" if at and at.line.data else "",
-            )
-            _time(op, op, f"{self.paths[op]} {kind}loop {op.label}{line}")
+        if any(loop not in self.paths or loop.kind == "vectorized" for loop in around):
+            return
+        outer = ""
+        unknown_length = math.inf
+        if around:
+            outer = f"{self.paths[around[0]]}."
+            unknown_length = _SHORT_LOOP
+        if _work(op, unknown_length) < _LEAST_WORK:
+            return
+        self.counts[outer] += 1
+        self.paths[op] = f"{outer}{self.counts[outer]}"
+        _time(op, op, f"{self.paths[op]} {_description(op)}")
 
 
 @dataclass(frozen=True)
@@ -81,9 +91,9 @@ class InstrumentProfileIntrinsics(FunctionPass):
     def run(self, function: FuncOp) -> None:
         if find(function, tirx.TimerOp):
             return
-        depth = (
-            PassContext.current().option("s_tir.lwp_max_depth") if self.max_depth is None else self.max_depth
-        )
+        depth = self.max_depth
+        if depth is None:
+            depth = PassContext.current().option("s_tir.lwp_max_depth")
         apply_patterns(function, _TimeLoop(depth))
         if body := [op for op in function.body.ops if not isinstance(op, tirx.AssumeShapeOp | ReturnOp)]:
             _time(body[0], body[-1], "total")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field, fields
 from itertools import takewhile
 
@@ -13,16 +13,18 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import stir, tirx
 from xtir.dialects.dominance import dominates
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import ONE, Expr, maximum, minimum, simplify, simplify_conditions
+from xtir.dialects.index import ONE, Expr, Facts, maximum, minimum, simplify, simplify_conditions
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.rewriting import ancestors, clone, find, instantiate, is_statement, move, walk
-from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.accesses import Analysis, Context
 from xtir.passes.analysis.threads import touches_lockstep
 from xtir.passes.infrastructure import FunctionPass, OpPattern, OpT, apply_patterns, require_lowered
 
 HINT = "pragma_loop_partition_hint"
 _MOST_COPIED_OPS = 600
+
+_SPREADING = ("vectorized", "unrolled")
 
 
 @dataclass
@@ -38,13 +40,60 @@ class _Edge:
 
 def _nest_around(op: Operation, loop: tirx.ForOp) -> Operation:
     """The largest statement in `loop` that does nothing but repeat `op`."""
-    while (
-        isinstance(parent := op.parent_op(), tirx.ForOp) and parent is not loop and parent.kind != "parallel"
-    ):
+    for parent in ancestors(op):
+        if parent is loop or not isinstance(parent, tirx.ForOp) or parent.kind == "parallel":
+            break
         if parent.body.first_op is not parent.body.last_op:
             break
         op = parent
     return op
+
+
+def _spreading_loops(test: tirx.TestOp, loop: tirx.ForOp) -> list[tirx.ForOp]:
+    """The vectorized and unrolled loops between the two, innermost first."""
+    between = takewhile(lambda op: op is not loop, ancestors(test))
+    return [op for op in between if isinstance(op, tirx.ForOp) and op.kind in _SPREADING]
+
+
+def _edges(loop: tirx.ForOp) -> Iterator[_Edge]:
+    tests = [test for test in find(loop, tirx.TestOp) if not test.lanes and test.result.first_use is not None]
+    pairs = [(test, condition) for test in tests for condition in test.exprs if loop.var in condition.vars]
+    if not pairs:
+        return
+    facts = Analysis(loop).inside(loop.body).facts
+    for test, condition in pairs:
+        spread = _spreading_loops(test, loop)
+        bounds = interval(condition, {op.var: (op.start, op.stop) for op in spread}, facts)
+        if bounds is None:
+            continue
+        interior, _ = bounds
+        if any(v is not loop.var and loop.is_ancestor(v.value.owner) for v in interior.vars):
+            continue
+        if not facts.proves(-interior - 1):
+            outermost = next((op for op in reversed(spread) if op.var in condition.vars), None)
+            yield _Edge(test, condition, interior, outermost)
+
+
+def _by_statement(edges: list[_Edge], loop: tirx.ForOp) -> dict[Operation, list[_Edge]]:
+    groups: dict[Operation, list[_Edge]] = {}
+    for edge in edges:
+        if edge.spread is None:
+            statement = next(iter(edge.test.result.uses)).operation
+        else:
+            statement = _nest_around(edge.spread, loop)
+        groups.setdefault(statement, []).append(edge)
+    return groups
+
+
+def _can_split(loop: tirx.ForOp, edges: list[_Edge], guarded: Container[Operation]) -> bool:
+    """Whether the loop as a whole is to be cut into a head, an interior and a tail."""
+    if loop.kind != "serial" or loop.step != 1 or not all(edge.interior.stride(loop.var) for edge in edges):
+        return False
+    statements = [op for op in loop.body.ops if is_statement(op)]
+    is_innermost_statement = len(statements) == 1 and not find(loop.body, tirx.ForOp)
+    if not is_innermost_statement and not all(statement in guarded for statement in statements):
+        return False
+    return len(walk(loop)) <= _MOST_COPIED_OPS
 
 
 def _drop(edges: list[_Edge]) -> None:
@@ -52,25 +101,57 @@ def _drop(edges: list[_Edge]) -> None:
         edge.test.set_exprs([condition for condition in edge.test.exprs if condition != edge.condition])
 
 
+def _limits(context: Context, loop: tirx.ForOp, depth: int) -> set[Expr]:
+    """The counter's values from which on a guard of a place fails. The loop is the `depth`-th around it."""
+    inner = {other.var: (other.start, other.stop) for other in context.loops[depth:]}
+    conditions = [c for guard in context.guards if guard.depth >= depth for c in guard.conditions]
+    found: set[Expr] = set()
+    for condition in conditions:
+        if loop.var not in condition.vars:
+            continue
+        bounds = interval(condition, inner, context.facts)
+        if bounds is None:
+            continue
+        _, highest = bounds
+        stride = highest.stride(loop.var) or 0
+        if stride < 0:
+            found.add((highest - loop.var.expr * stride) // -stride + 1)
+    return found
+
+
 def _trim(loop: tirx.ForOp) -> None:
     """End a loop where a guard that is around all of its effects starts to fail for good."""
-    analysis, each = Analysis(loop), list[set[Expr]]()
-    depth, facts = analysis.depth(loop) + 1, analysis.at(loop).facts
-    for effect in (
-        op for op in walk(loop) if is_statement(op) and not isinstance(op, tirx.ForOp | tirx.IfOp)
-    ):
-        context, found = analysis.at(effect), set()
-        inner = {p.var: (p.start, p.stop) for p in context.loops[depth:]}
-        for condition in (c for guard in context.guards if guard.depth >= depth for c in guard.conditions):
-            bounds = interval(condition, inner, context.facts) if loop.var in condition.vars else None
-            if bounds is not None and (stride := bounds[1].stride(loop.var) or 0) < 0:
-                found.add((bounds[1] - loop.var.expr * stride) // -stride + 1)
-        if not found:
-            return
-        each.append(found)
-    for limit in sorted(set.intersection(*each) if each else set[Expr](), key=lambda limit: limit.key):
+    analysis = Analysis(loop)
+    depth = analysis.depth(loop) + 1
+    common: set[Expr] | None = None
+    for op in walk(loop):
+        if is_statement(op) and not isinstance(op, tirx.ForOp | tirx.IfOp):
+            own = _limits(analysis.at(op), loop, depth)
+            common = own if common is None else common & own
+            if not common:
+                return
+    facts = analysis.at(loop).facts
+    for limit in sorted(common or (), key=lambda limit: limit.key):
         if all(dominates(variable.value, loop) for variable in limit.vars):
             loop.set_exprs([loop.start, simplify(minimum(loop.stop, limit), facts), loop.exprs[2]])
+
+
+def _interior(loop: tirx.ForOp, edges: list[_Edge], facts: Facts) -> tuple[Expr, Expr]:
+    """The range of iterations in which every edge's condition holds."""
+    first = loop.start
+    last = loop.stop
+    for interior in dict.fromkeys(edge.interior for edge in edges):
+        stride = interior.stride(loop.var) or 1
+        bound = (interior - loop.var.expr * stride) // abs(stride)
+        if stride > 0:
+            first = maximum(first, -bound)
+        else:
+            last = minimum(last, bound + 1)
+    if first != loop.start:
+        first = simplify(minimum(first, loop.stop), facts)
+    if last != loop.stop:
+        last = simplify(maximum(last, first), facts)
+    return first, last
 
 
 @dataclass
@@ -87,33 +168,18 @@ class _Partition(OpPattern[tirx.ForOp]):
             return
         self.finished.add(op)
         hinted = HINT in op.attributes and bool(from_attribute(op.attributes[HINT]))
-        if op.kind in ("vectorized", "unrolled") or not (self.constant_loops or hinted or op.extent.terms):
+        if op.kind in (*_SPREADING, "launch") or not (self.constant_loops or hinted or op.extent.terms):
             return
-        if op.kind == "launch" or touches_lockstep(op):
+        edges = list(_edges(op))
+        unrolls = hinted and self.unroll_hinted and op.kind == "serial"
+        if not (edges or unrolls) or touches_lockstep(op):
             return
-        if not (edges := list(self._edges(op))):
-            if hinted and self.unroll_hinted and op.kind == "serial":
-                op.set_kind("unrolled")
+        if not edges:
+            op.set_kind("unrolled")
             return
         _trim(op)
-        groups: dict[Operation, list[_Edge]] = {}
-        for edge in edges:
-            user = next(iter(edge.test.result.uses)).operation
-            groups.setdefault(user if edge.spread is None else _nest_around(edge.spread, op), []).append(edge)
-        statements = [inner for inner in op.body.ops if is_statement(inner)]
-        everywhere = (
-            all(statement in groups for statement in statements)
-            or len(statements) == 1
-            and not find(op.body, tirx.ForOp)
-        )
-        linear = all(edge.interior.stride(op.var) for edge in edges)
-        if (
-            everywhere
-            and linear
-            and op.kind == "serial"
-            and op.step == 1
-            and len(walk(op)) <= _MOST_COPIED_OPS
-        ):
+        groups = _by_statement(edges, op)
+        if _can_split(op, edges, groups):
             self._split(op, edges)
         else:
             self._version({nest: found for nest, found in groups.items() if found[0].spread is not None})
@@ -123,61 +189,36 @@ class _Partition(OpPattern[tirx.ForOp]):
         self.finished.update(walk(copy))
         return copy
 
-    def _edges(self, loop: tirx.ForOp) -> Iterator[_Edge]:
-        analysis = None
-        for test in find(loop, tirx.TestOp):
-            if test.lanes or test.result.first_use is None or all(loop.var not in e.vars for e in test.exprs):
-                continue
-            between = [
-                op
-                for op in takewhile(lambda op: op is not loop, ancestors(test))
-                if isinstance(op, tirx.ForOp)
-            ]
-            spread = [op for op in between if op.kind in ("vectorized", "unrolled")]
-            analysis = analysis or Analysis(loop)
-            facts = analysis.inside(loop.body).facts
-            for condition in (c for c in test.exprs if loop.var in c.vars):
-                bounds = interval(condition, {op.var: (op.start, op.stop) for op in spread}, facts)
-                if bounds is None or any(
-                    v is not loop.var and loop.is_ancestor(v.value.owner) for v in bounds[0].vars
-                ):
-                    continue
-                if not facts.proves(-bounds[0] - 1):
-                    used = [op for op in spread if op.var in condition.vars]
-                    yield _Edge(test, condition, bounds[0], used[-1] if used else None)
-
     def _split(self, loop: tirx.ForOp, edges: list[_Edge]) -> None:
-        facts, start, stop = Analysis(loop).at(loop).facts, loop.start, loop.stop
-        first, last = start, stop
-        for interior in dict.fromkeys(edge.interior for edge in edges):
-            stride = interior.stride(loop.var) or 1
-            bound = (interior - loop.var.expr * stride) // abs(stride)
-            first, last = (maximum(first, -bound), last) if stride > 0 else (first, minimum(last, bound + 1))
-        first = first if first == start else simplify(minimum(first, stop), facts)
-        last = last if last == stop else simplify(maximum(last, first), facts)
-        for place, bounds in ((Emitter.before, (start, first)), (Emitter.after, (last, stop))):
-            if bounds[0] != bounds[1]:
-                if bounds[1] - bounds[0] == 1 and not self.keep_single_iterations:
-                    instantiate(loop.body.ops, {loop.var: bounds[0]}, place(loop))
-                else:
-                    self._copy(loop, place(loop)).set_exprs([*bounds, ONE])
+        first, last = _interior(loop, edges, Analysis(loop).at(loop).facts)
+        self._peel(loop, loop.start, first, Emitter.before(loop))
+        self._peel(loop, last, loop.stop, Emitter.after(loop))
         loop.set_exprs([first, last, ONE])
         _drop(edges)
 
+    def _peel(self, loop: tirx.ForOp, start: Expr, stop: Expr, emitter: Emitter) -> None:
+        if start == stop:
+            return
+        if stop - start == 1 and not self.keep_single_iterations:
+            instantiate(loop.body.ops, {loop.var: start}, emitter)
+        else:
+            self._copy(loop, emitter).set_exprs([start, stop, ONE])
+
     def _version(self, groups: dict[Operation, list[_Edge]]) -> None:
         """Put each nest under a branch on its interior; neighbours with the same interior share one."""
-        previous: tuple[tirx.IfOp, list[Expr]] | None = None
+        branch: tirx.IfOp | None = None
+        tested: set[Expr] = set()
         for nest, edges in groups.items():
-            if len(walk(nest)) > _MOST_COPIED_OPS or any(
-                other is not nest and other.is_ancestor(nest) for other in groups
-            ):
+            is_inside_another = any(other is not nest and other.is_ancestor(nest) for other in groups)
+            if is_inside_another or len(walk(nest)) > _MOST_COPIED_OPS:
                 continue
             interior = simplify_conditions([edge.interior for edge in edges], Analysis(nest).at(nest).facts)
             emitter = Emitter.before(nest)
-            if previous is None or previous[0] is not nest.prev_op or set(previous[1]) != set(interior):
-                previous = emitter.add(tirx.IfOp.get(emitter.test(interior))), interior
-            self._copy(nest, emitter.into(previous[0].else_body))
-            move([nest], emitter.into(previous[0].then_body))
+            if branch is None or branch is not nest.prev_op or tested != set(interior):
+                branch = emitter.add(tirx.IfOp.get(emitter.test(interior)))
+                tested = set(interior)
+            self._copy(nest, emitter.into(branch.else_body))
+            move([nest], emitter.into(branch.then_body))
             _drop(edges)
 
 

@@ -11,41 +11,33 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import (
-    ONE,
-    ZERO,
-    Expr,
-    Facts,
-    simplify_conditions,
-)
-from xtir.dialects.rewriting import (
-    ancestors,
-    canonicalize,
-)
+from xtir.dialects.index import ONE, ZERO, Expr, Facts, simplify_conditions
+from xtir.dialects.rewriting import ancestors, canonicalize
 from xtir.dialects.tirx.memory import root_buffer
-from xtir.passes.analysis.accesses import (
-    Analysis,
-)
+from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_flat, require_lowered
 from xtir.passes.pipelining import ASYNC
 
 
 def _nest(loop: tirx.ForOp) -> list[tirx.ForOp]:
     inner = loop.body.first_op
-    return [loop, *_nest(inner)] if isinstance(inner, tirx.ForOp) and inner is loop.body.last_op else [loop]
+    if isinstance(inner, tirx.ForOp) and inner is loop.body.last_op:
+        return [loop, *_nest(inner)]
+    return [loop]
 
 
 def _length(nest: Sequence[tirx.ForOp], index: Expr, facts: Facts) -> Expr | None:
     """How many elements the nest walks over, if it takes them one after another."""
-    length, counters = ONE, [loop.var for loop in nest]
-    for loop in (loop for loop in reversed(nest) if loop.stop != 1):
+    counters = [loop.var for loop in nest]
+    length = ONE
+    for loop in reversed(nest):
+        if loop.stop == 1:
+            continue
         parts = index.linear_in(loop.var)
         if parts is None or parts[0] != length or not loop.stop.vars.isdisjoint(counters):
             return None
-        if length != 1 and not facts.proves_all(
-            [length, loop.stop]
-        ):  # or two negative lengths would multiply
-            return None
+        if length != 1 and not facts.proves_all([length, loop.stop]):
+            return None  # two negative lengths would multiply
         length *= loop.stop
     return length
 
@@ -66,9 +58,8 @@ class _CopyToCall(OpPattern[tirx.ForOp]):
                 return
         for end in ends:
             require_flat(end.buffer, LowerAsyncDMA.name, end)
-        if root_buffer(load.buffer) is root_buffer(store.buffer) or any(
-            loop.kind == "parallel" for loop in nest
-        ):
+        is_parallel = any(loop.kind == "parallel" for loop in nest)
+        if is_parallel or root_buffer(load.buffer) is root_buffer(store.buffer):
             return
         for loop in nest:
             canonicalize(loop)
@@ -80,9 +71,8 @@ class _CopyToCall(OpPattern[tirx.ForOp]):
         emitter = Emitter.before(op).guard(simplify_conditions([length - 1], analysis.at(op).facts))
         starts = [[end.exprs[0].substitute({loop.var: ZERO for loop in nest})] for end in ends]
         source, target = (emitter.value(tirx.AddressOp.get(e.buffer, s)) for e, s in zip(ends, starts))
-        size = emitter.op(
-            "arith.index_cast", emitter.index(length * buffers.dtype_of(load.buffer).bytes), to=i64
-        )
+        byte_count = length * buffers.dtype_of(load.buffer).bytes
+        size = emitter.op("arith.index_cast", emitter.index(byte_count), to=i64)
         for mode, end, start in zip(("read", "fill"), ends, starts):
             emitter.add(tirx.OpaqueAccessOp.get(mode, end.buffer, start, [length]))
         emitter.add(tirx.CallOp.get("memcpy", [target, source, size], None, intrinsic=False))

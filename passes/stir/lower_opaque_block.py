@@ -20,15 +20,17 @@ _SCOPES = ("async_scope", "double_buffer_scope")
 
 
 def dissolve(op: stir.BlockOp) -> None:
-    if op.kinds or op.init is not None:
-        first = "convert-blocks-to-opaque" if op.init is None else "lower-init-block"
-        raise XtirError(f'block "{op.label}" is not opaque; run {first} first', op)
+    if op.init is not None:
+        raise XtirError(f'block "{op.label}" is not opaque; run lower-init-block first', op)
+    if op.kinds:
+        raise XtirError(f'block "{op.label}" is not opaque; run convert-blocks-to-opaque first', op)
     pass_layouts_on(op)
     body = [inner for inner in op.body.ops if not isinstance(inner, stir.OrderOp)]
     emitter = Emitter.before(op).guard(op.predicate)
     if scopes := {key: value for key, value in op.attributes.items() if key in _SCOPES}:
         loop = emitter.add(tirx.ForOp.get("scope", ONE))
-        loop.attributes, emitter = scopes, emitter.into(loop.body)
+        loop.attributes = scopes
+        emitter = emitter.into(loop.body)
     move(body, emitter)
     erase(op)
 

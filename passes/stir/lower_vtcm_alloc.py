@@ -11,18 +11,10 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.dtypes import DType
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import (
-    const,
-)
-from xtir.dialects.indexed import IndexedOp
+from xtir.dialects.index import const
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import (
-    find,
-    replace_value,
-)
-from xtir.passes.analysis.accesses import (
-    users_of,
-)
+from xtir.dialects.rewriting import find, replace_value
+from xtir.passes.analysis.accesses import users_of
 from xtir.passes.analysis.lifetimes import VTCM, Scratch
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_flat, require_lowered
 
@@ -39,22 +31,23 @@ class _Carve(OpPattern[tirx.AllocOp]):
             return
         require_flat(op.buffer, LowerVtcmAlloc.name, op)
         users = users_of(op.buffer)
-        if op in self.places and all(
-            isinstance(u, tirx.AccessOp | tirx.PlaceOp | tirx.OpaqueAccessOp) for u in users
-        ):
-            key, arena = self.places[op]
-            if key not in self.memories:
-                first = next(other for other in key[0].ops if not isinstance(other, tirx.AssumeShapeOp))
-                self.memories[key] = Emitter.before(first).value(
-                    tirx.AllocOp.get("vtcm", key[1], [const(arena.size)])
-                )
-            for user in (user for user in users if isinstance(user, IndexedOp)):
+        indexed = [u for u in users if isinstance(u, tirx.AccessOp | tirx.PlaceOp | tirx.OpaqueAccessOp)]
+        if op in self.places and len(indexed) == len(users):
+            (block, dtype), arena = self.places[op]
+            for user in indexed:
                 user.set_exprs([user.exprs[0] + arena.offsets[op], *user.exprs[1:]])
-            replace_value(op.buffer, self.memories[key])
+            replace_value(op.buffer, self._memory(block, dtype, arena.size))
         else:
             plain = tirx.AllocOp.get(name_of(op.buffer), buffers.dtype_of(op.buffer), op.shape)
             replace_value(op.buffer, Emitter.before(op).value(plain))
         rewriter.erase(op)
+
+    def _memory(self, block: Block, dtype: DType, size: int) -> SSAValue:
+        if (block, dtype) not in self.memories:
+            first = next(op for op in block.ops if not isinstance(op, tirx.AssumeShapeOp))
+            alloc = tirx.AllocOp.get("vtcm", dtype, [const(size)])
+            self.memories[block, dtype] = Emitter.before(first).value(alloc)
+        return self.memories[block, dtype]
 
 
 @dataclass(frozen=True)

@@ -27,14 +27,13 @@ class _Sink(OpPattern[tirx.AllocOp]):
         if not users:
             rewriter.erase(op)
             return
-        around = [
-            loop for loop in ancestors(users[0]) if isinstance(loop, tirx.ForOp) and not loop.is_ancestor(op)
-        ]
-        around = [loop for loop in around if all(map(loop.is_ancestor, users))]
-        home = next((loop for loop in around if self._is_home(op, loop)), None)
-        if home is not None:
-            assert home.body.first_op is not None
-            move([op], Emitter.before(home.body.first_op))
+        for loop in ancestors(users[0]):
+            if loop.is_ancestor(op):
+                return
+            if isinstance(loop, tirx.ForOp) and all(map(loop.is_ancestor, users)) and self._is_home(op, loop):
+                assert loop.body.first_op is not None
+                move([op], Emitter.before(loop.body.first_op))
+                return
 
     def _is_home(self, op: tirx.AllocOp, loop: tirx.ForOp) -> bool:
         launches = [p for p in (loop, *threads_around(loop)) if p.is_lockstep]
@@ -44,9 +43,10 @@ class _Sink(OpPattern[tirx.AllocOp]):
             return False  # another thread may overwrite what this one wrote
         if not is_private(self.analysis, op.buffer, loop):
             return False
+        if loop.kind != "vectorized":
+            return True
         # Lanes that have their own elements anyway gain nothing from a buffer each.
-        accesses = self.analysis.accesses_to(op.buffer)
-        return loop.kind != "vectorized" or carried(accesses, self.analysis.depth(loop)) is not None
+        return carried(self.analysis.accesses_to(op.buffer), self.analysis.depth(loop)) is not None
 
 
 @dataclass(frozen=True)

@@ -31,18 +31,27 @@ class VerifyVTCMLimit(FunctionPass):
         if self.default_target is not None:  # Python also passes a Target or a dict
             object.__setattr__(self, "default_target", str(Target(self.default_target)))
 
+    def _capacity(self, function: FuncOp) -> int:
+        targets = [self.default_target, Target.current()]
+        if "target" in function.attributes:
+            targets.insert(0, from_attribute(function.attributes["target"]))
+        for target in targets:
+            if target is not None and (capacity := Target(target).attrs.get("vtcm-capacity")):
+                return capacity
+        return PassContext.current().option("tirx.vtcm_capacity")
+
     def run(self, function: FuncOp) -> None:
-        own = function.attributes.get("target")
-        targets = [own and from_attribute(own), self.default_target, Target.current()]
-        given = [Target(target).attrs.get("vtcm-capacity") for target in targets if target is not None]
-        if not (capacity := next(filter(None, given), PassContext.current().option("tirx.vtcm_capacity"))):
+        capacity = self._capacity(function)
+        if not capacity:
             return
         scratch = Scratch(function)
-        for op in scratch.unbounded:
-            message = (
-                f"the size of {name_of(op.buffer)} has no bound, so it may not fit {capacity} bytes of {VTCM}"
+        if scratch.unbounded:
+            op = scratch.unbounded[0]
+            raise XtirError(
+                f"the size of {name_of(op.buffer)} has no bound, so it may not fit {capacity} bytes "
+                f"of {VTCM}; tile the loops that use it",
+                op,
             )
-            raise XtirError(f"{message}; tile the loops that use it", op)
         if scratch.bytes > capacity:
             names = ", ".join(name_of(op.buffer) for arena in scratch.arenas.values() for op in arena.offsets)
             raise XtirError(

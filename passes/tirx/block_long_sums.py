@@ -90,7 +90,9 @@ def _sum_of(access: Access, update: Update, depth: int) -> _Sum | None:
     for index, extent in zip(indices, buffers.shape_of(access.op.buffer)):
         conditions += [index, extent - 1 - index]
     steps = product(p.extent for p in inner if p.var not in used)
-    lengths = _OF_PRODUCTS if _adds_products(update) else _OF_SUMS
+    lengths = _OF_SUMS
+    if _adds_products(update):
+        lengths = _OF_PRODUCTS
     most_steps = access.facts.upper_bound(steps)
     if most_steps is not None and most_steps > lengths.longest:
         most_steps = None
@@ -114,12 +116,16 @@ def _sums_into(accesses: list[Access], depth: int) -> list[_Sum]:
             if not access.facts.proves(loop.start - loop.var.expr):
                 return []
             continue
-        found = _sum_of(access, update, depth) if update.combiner == "arith.addf" else None
+        if update.combiner != "arith.addf":
+            return []
+        found = _sum_of(access, update, depth)
         if found is None:
             return []
         sums.append(found)
         loads.discard(update.load)
-    return [] if loads else sums
+    if loads:
+        return []
+    return sums
 
 
 def _sums_in(loop: tirx.ForOp, analysis: Analysis) -> list[_Sum]:
@@ -237,9 +243,12 @@ class BlockLongSums(FunctionPass):
         require_lowered(function, self.name, {stir.BlockOp: "lower-opaque-block"})
         if IS_SCHEDULED not in function.attributes:
             return
+        loops = _loops_around_sums(function)
+        if not loops:
+            return
         analysis = Analysis(function)
         sums: dict[tirx.ForOp, list[_Sum]] = {}
-        for loop in _loops_around_sums(function):
+        for loop in loops:
             iterations = analysis.at(loop).facts.upper_bound(loop.extent)
             sums[loop] = [sum for sum in _sums_in(loop, analysis) if sum.is_long(iterations)]
         apply_patterns(function, _Block(sums), inner_first=True)

@@ -28,7 +28,8 @@ class _Collapse(OpPattern[tirx.ForOp]):
         rows, columns = (maximum(loop.stop, ZERO) for loop in (op, inner))
         emitter = Emitter.before(op)
         fused = emitter.add(tirx.ForOp.get(f"{op.label}_{inner.label}_fused", rows * columns, "parallel"))
-        emitter, divisor = emitter.into(fused.body), maximum(columns, ONE)
+        emitter = emitter.into(fused.body)
+        divisor = maximum(columns, ONE)
         for loop, digit in ((op, fused.var.expr // divisor), (inner, fused.var.expr % divisor)):
             replace_value(loop.value, emitter.value(tirx.IndexOp.get(digit)))
         move(inner.body.ops, emitter)

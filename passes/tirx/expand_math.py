@@ -59,18 +59,31 @@ _LN2_HIGH = 0.693359375
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
 
-def _method(floats: str, integers: str = "", reflected: bool = False, predicate: str | None = None) -> Any:
-    def method(self: _Value, other: _Value | float) -> _Value:
-        operands = (self.like(other), self) if reflected else (self, self.like(other))
-        return operands[0].apply(
-            f"arith.{floats if self.type.is_float else integers}", operands[1], predicate=predicate
-        )
+@dataclass(frozen=True)
+class _Format:
+    word: dtypes.DType
+    fraction_bits: int
+    root_half: int
+    """The bits of sqrt(1/2)."""
+
+
+_FORMATS = {FLOAT32: _Format(INT32, 23, 0x3F3504F3), FLOAT64: _Format(INT64, 52, 0x3FE6A09E667F3BCD)}
+
+
+def _method(floats: str, integers: str = "") -> Callable[[_Number, _Number | float], _Number]:
+    def method(self: _Number, other: _Number | float) -> _Number:
+        opcode = floats if self.type.is_float else integers
+        return self.apply(f"arith.{opcode}", other)
 
     return method
 
 
+def _comparison(predicate: str) -> Callable[[_Number, _Number | float], _Number]:
+    return lambda self, other: self.apply("arith.cmpf", other, predicate=predicate)
+
+
 @dataclass(eq=False)
-class _Value:
+class _Number:
     """An SSA value whose Python operators emit ops."""
 
     value: SSAValue
@@ -80,60 +93,69 @@ class _Value:
     def type(self) -> dtypes.DType:
         return dtypes.of(self.value.type)
 
-    def like(self, number: _Value | float) -> _Value:
-        if isinstance(number, _Value):
+    def like(self, number: _Number | float) -> _Number:
+        if isinstance(number, _Number):
             return number
-        return _Value(self.emitter.constant(number, self.type, dtypes.lanes(self.value.type)), self.emitter)
+        return _Number(self.emitter.constant(number, self.type, dtypes.lanes(self.value.type)), self.emitter)
 
-    def apply(self, name: str, *others: _Value | float, **options: Any) -> _Value:
-        return _Value(
-            self.emitter.op(name, self.value, *(self.like(o).value for o in others), **options), self.emitter
-        )
+    def apply(self, name: str, *others: _Number | float, **options: Any) -> _Number:
+        operands = [self.like(other).value for other in others]
+        return _Number(self.emitter.op(name, self.value, *operands, **options), self.emitter)
 
-    __add__, __sub__, __mul__ = _method("addf", "addi"), _method("subf", "subi"), _method("mulf", "muli")
-    __rsub__, __truediv__, __rtruediv__ = (
-        _method("subf", "subi", True),
-        _method("divf"),
-        _method("divf", "", True),
-    )
-    __and__, __or__, __lshift__, __rshift__ = (_method("", name) for name in ("andi", "ori", "shli", "shrsi"))
-    __lt__, __gt__, equals = (_method("cmpf", predicate=p) for p in ("olt", "ogt", "oeq"))
+    __add__ = _method("addf", "addi")
+    __sub__ = _method("subf", "subi")
+    __mul__ = _method("mulf", "muli")
+    __truediv__ = _method("divf")
+    __and__ = _method("", "andi")
+    __or__ = _method("", "ori")
+    __lshift__ = _method("", "shli")
+    __rshift__ = _method("", "shrsi")
+    __lt__ = _comparison("olt")
+    __gt__ = _comparison("ogt")
+    equals = _comparison("oeq")
 
-    def __abs__(self) -> _Value:
+    def __rsub__(self, other: float) -> _Number:
+        return self.like(other) - self
+
+    def __rtruediv__(self, other: float) -> _Number:
+        return self.like(other) / self
+
+    def __abs__(self) -> _Number:
         return self.apply("math.absf")
 
-    def __neg__(self) -> _Value:
+    def __neg__(self) -> _Number:
         return self.apply("arith.negf")
 
-    def to(self, type: dtypes.DType) -> _Value:
-        return _Value(self.emitter.cast(self.value, self.type, type), self.emitter)
+    def to(self, type: dtypes.DType) -> _Number:
+        return _Number(self.emitter.cast(self.value, self.type, type), self.emitter)
 
-    def bits(self, type: dtypes.DType) -> _Value:
+    def bits(self, type: dtypes.DType) -> _Number:
         return self.apply("arith.bitcast", to=type.value)
 
-    def unless(self, condition: _Value, other: _Value | float) -> _Value:
+    def unless(self, condition: _Number, other: _Number | float) -> _Number:
         """`other` where the condition holds, and this value elsewhere."""
         return condition.apply("arith.select", self.like(other), self)
 
-    def clamp(self, low: float, high: float) -> _Value:
+    def clamp(self, low: float, high: float) -> _Number:
         return self.apply("arith.maximumf", low).apply("arith.minimumf", high)
 
 
-def _polynomial(x: _Value, coefficients: Sequence[float]) -> _Value:
+def _polynomial(x: _Number, coefficients: Sequence[float]) -> _Number:
     total = x * coefficients[0] + coefficients[1]
     for coefficient in coefficients[2:]:
         total = total * x + coefficient
     return total
 
 
-def _round(x: _Value, bias: int = 0) -> tuple[_Value, _Value]:
+def _round(x: _Number, bias: int = 0) -> tuple[_Number, _Number]:
     """The nearest integer as a float, and a word whose low bits are that integer plus `bias`."""
-    shifter, word = (1.5 * 2**23, INT32) if x.type is FLOAT32 else (1.5 * 2**52, INT64)
-    shifted = x + (shifter + bias)
-    return shifted - (shifter + bias), shifted.bits(word)
+    format = _FORMATS[x.type]
+    shifter = 1.5 * 2**format.fraction_bits + bias
+    shifted = x + shifter
+    return shifted - shifter, shifted.bits(format.word)
 
 
-def _exp(x: _Value) -> _Value:
+def _exp(x: _Number) -> _Number:
     x = x.clamp(-104.0, 89.0)
     n, word = _round(x * math.log2(math.e), 2 * 127)
     r = x - n * _LN2_HIGH - n * _LN2_LOW
@@ -146,33 +168,35 @@ def _exp(x: _Value) -> _Value:
     return (fraction * first + first) * second
 
 
-def _split_exponent(x: _Value) -> tuple[_Value, _Value]:
+def _split_exponent(x: _Number) -> tuple[_Number, _Number]:
     """`(m, e)` with `x = m * 2^e` and m between sqrt(1/2) and sqrt(2), for a normal positive x."""
-    single = x.type is FLOAT32
-    shift, root_half = (23, 0x3F3504F3) if single else (52, 0x3FE6A09E667F3BCD)
-    word = x.bits(INT32 if single else INT64)
-    exponent = (word - root_half) >> shift
-    return (word - (exponent << shift)).bits(x.type), exponent.to(INT32).to(x.type)
+    format = _FORMATS[x.type]
+    word = x.bits(format.word)
+    exponent = (word - format.root_half) >> format.fraction_bits
+    mantissa = (word - (exponent << format.fraction_bits)).bits(x.type)
+    return mantissa, exponent.to(INT32).to(x.type)
 
 
-def _log(x: _Value) -> _Value:
+def _log(x: _Number) -> _Number:
     tiny = x < 2.0**-126
     mantissa, exponent = _split_exponent(x.unless(tiny, x * 2.0**23))
-    exponent, f = exponent.unless(tiny, exponent - 23.0), mantissa - 1.0
+    exponent = exponent.unless(tiny, exponent - 23.0)
+    f = mantissa - 1.0
     square = f * f
     result = _polynomial(f, _LOG) * f * square + exponent * _LN2_LOW - square * 0.5 + f + exponent * _LN2_HIGH
     result = x.unless(x < math.inf, result)
     return result.unless(x < 0.0, math.nan).unless(x.equals(0.0), -math.inf)
 
 
-def _tanh(x: _Value) -> _Value:
-    size, square = abs(x), x * x
+def _tanh(x: _Number) -> _Number:
+    size = abs(x)
+    square = x * x
     small = _polynomial(square, _TANH) * square * size + size
     large = 1.0 - 2.0 / (_exp(size + size) + 1.0)
     return large.unless(size < 0.625, small).apply("math.copysign", x)
 
 
-def _erf(x: _Value) -> _Value:
+def _erf(x: _Number) -> _Number:
     size = abs(x).apply("arith.minimumf", 4.0)
     small = _polynomial(size * size, _ERF) * size + size
     power = _polynomial(size, _ERFC)
@@ -182,12 +206,15 @@ def _erf(x: _Value) -> _Value:
     return small.unless(size > 0.875, large).apply("math.copysign", x)
 
 
-def _sigmoid(x: _Value) -> _Value:
-    decay = _exp(-abs(x)) if x.type is FLOAT32 else (-abs(x)).apply("math.exp")
+def _sigmoid(x: _Number) -> _Number:
+    if x.type is FLOAT32:
+        decay = _exp(-abs(x))
+    else:
+        decay = (-abs(x)).apply("math.exp")
     return decay.unless(x > 0.0, 1.0) / (decay + 1.0)
 
 
-def _pow(x: _Value, y: _Value) -> _Value:
+def _pow(x: _Number, y: _Number) -> _Number:
     """2^(y * log2|x|) in double precision, where the series converge with bits to spare."""
     size = abs(x)
     mantissa, exponent = _split_exponent(size.to(FLOAT64))
@@ -197,26 +224,26 @@ def _pow(x: _Value, y: _Value) -> _Value:
     power = (logarithm * y.to(FLOAT64)).clamp(-200.0, 200.0)
     n, word = _round(power)
     series = _polynomial(power - n, [math.log(2) ** k / math.factorial(k) for k in range(8, -1, -1)])
-    result = (
-        (series * ((word + 1023) << 52).bits(FLOAT64)).to(FLOAT32).unless(size.equals(1.0) & y.equals(y), 1.0)
-    )
-    fraction, half = abs(y - y.apply("math.trunc")) > 0.0, y * 0.5
+    scale = ((word + 1023) << 52).bits(FLOAT64)
+    result = (series * scale).to(FLOAT32).unless(size.equals(1.0) & y.equals(y), 1.0)
+    fraction = abs(y - y.apply("math.trunc")) > 0.0
+    half = y * 0.5
     odd = abs(half - half.apply("math.trunc")).equals(0.5)
     result = result.unless(odd, result.apply("math.copysign", x))
     result = result.unless(fraction & (x < 0.0) & (x > -math.inf), math.nan)
     return result.unless(y.equals(0.0) | x.equals(1.0), 1.0)
 
 
-_SMALL_POWERS: dict[float, Callable[[_Value], _Value]] = {
+_SMALL_POWERS: dict[float, Callable[[_Number], _Number]] = {
     1.0: lambda x: x,
     2.0: lambda x: x * x,
     3.0: lambda x: x * x * x,
     -1.0: lambda x: 1.0 / x,
 }
-_SINGLE_PRECISION: dict[str, Callable[..., _Value]] = {
+_SINGLE_PRECISION: dict[str, Callable[..., _Number]] = {
     "math.exp": _exp, "math.log": _log, "math.tanh": _tanh, "math.erf": _erf, "math.powf": _pow,
 }  # fmt: skip
-_ANY_PRECISION: dict[str, Callable[..., _Value]] = {
+_ANY_PRECISION: dict[str, Callable[..., _Number]] = {
     "tirx.sigmoid": _sigmoid,
     "math.rsqrt": lambda x: 1.0 / x.apply("math.sqrt"),
 }
@@ -226,17 +253,22 @@ class _Expand(OpPattern[Operation]):
     root = tuple(scalar.OPS[name] for name in (*_SINGLE_PRECISION, *_ANY_PRECISION))
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        type, operands = dtypes.of(op.results[0].type), list(op.operands)
-        expansion = _ANY_PRECISION.get(op.name) or (None if type is FLOAT64 else _SINGLE_PRECISION[op.name])
+        type = dtypes.of(op.results[0].type)
+        operands = list(op.operands)
         if op.name == "math.powf" and (exponent := scalar.constant_value(operands[1])) in _SMALL_POWERS:
-            expansion, operands = _SMALL_POWERS[exponent], operands[:1]
-        if expansion is not None:
-            emitter = Emitter.before(op)
-            values = [
-                _Value(operand, emitter).to(FLOAT64 if type is FLOAT64 else FLOAT32) for operand in operands
-            ]
-            replace_value(op.results[0], expansion(*values).to(type).value)
-            rewriter.erase(op)
+            expansion = _SMALL_POWERS[exponent]
+            operands.pop()
+        elif op.name in _ANY_PRECISION:
+            expansion = _ANY_PRECISION[op.name]
+        elif type is not FLOAT64:
+            expansion = _SINGLE_PRECISION[op.name]
+        else:
+            return
+        emitter = Emitter.before(op)
+        computed_in = FLOAT64 if type is FLOAT64 else FLOAT32
+        values = [_Number(operand, emitter).to(computed_in) for operand in operands]
+        replace_value(op.results[0], expansion(*values).to(type).value)
+        rewriter.erase(op)
 
 
 @dataclass(frozen=True)

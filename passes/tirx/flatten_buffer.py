@@ -25,8 +25,10 @@ from xtir.passes.temporaries import alignments
 
 def _strides(buffer: SSAValue, shape: Sequence[Expr]) -> list[Expr]:
     """The size of the buffer, then the stride of each axis: row-major, and padded as `storage_align` asks."""
-    alloc, strides = buffer.owner, [ONE]
-    aligned = {axis: rest for axis, *rest in (alignments(alloc) if isinstance(alloc, tirx.AllocOp) else ())}
+    aligned: dict[int, tuple[int, int]] = {}
+    if isinstance(buffer.owner, tirx.AllocOp):
+        aligned = {axis: (factor, offset) for axis, factor, offset in alignments(buffer.owner)}
+    strides = [ONE]
     for axis in reversed(range(len(shape))):
         if axis in aligned:
             factor, offset = aligned[axis]
@@ -37,9 +39,8 @@ def _strides(buffer: SSAValue, shape: Sequence[Expr]) -> list[Expr]:
 
 def _is_image(alloc: tirx.AllocOp) -> bool:
     """Its shape gives the width of the image, so it keeps that as a parameter does."""
-    return (
-        buffers.is_texture(alloc.buffer) and isinstance(alloc.parent_op(), FuncOp) and not alignments(alloc)
-    )
+    is_outermost = isinstance(alloc.parent_op(), FuncOp)
+    return buffers.is_texture(alloc.buffer) and is_outermost and not alignments(alloc)
 
 
 class _Flatten(OpPattern[Operation]):
@@ -49,10 +50,16 @@ class _Flatten(OpPattern[Operation]):
         self.function = function
         self.analysis = Analysis(function)
         self.flat: dict[SSAValue, SSAValue] = {}
+        self.strides: dict[SSAValue, list[Expr]] = {}
+
+    def _strides_of(self, buffer: SSAValue) -> list[Expr]:
+        if buffer not in self.strides:
+            self.strides[buffer] = _strides(buffer, buffers.shape_of(buffer))[1:]
+        return self.strides[buffer]
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         if isinstance(op, IndexedOp):
-            strides = _strides(op.operands[0], buffers.shape_of(op.operands[0]))[1:]
+            strides = self._strides_of(op.operands[0])
             places = [sum(map(Expr.__mul__, op.exprs, strides), ZERO)]
             if isinstance(op, tirx.OpaqueAccessOp):
                 places.append(sum(((size - 1) * stride for size, stride in zip(op.sizes, strides)), ONE))
@@ -64,22 +71,23 @@ class _Flatten(OpPattern[Operation]):
                 edits.set_operand(op, number, self._flat(root_buffer(operand)))
 
     def _flat(self, root: SSAValue) -> SSAValue:
+        if self._strides_of(root) == [ONE]:
+            return root
         if root not in self.flat:
-            self.flat[root] = (
-                root if _strides(root, buffers.shape_of(root))[1:] == [ONE] else self._flatten(root)
-            )
+            self.flat[root] = self._flatten(root)
         return self.flat[root]
 
     def _flatten(self, buffer: SSAValue) -> SSAValue:
-        shape, name = buffers.shape_of(buffer), name_of(buffer)
-        if isinstance(old := buffer.owner, tirx.AllocOp) and _is_image(old):
+        shape = buffers.shape_of(buffer)
+        name = name_of(buffer)
+        old = buffer.owner
+        if isinstance(old, tirx.AllocOp) and _is_image(old):
             return Emitter.after(old).value(tirx.ReshapeOp.get(buffer, [product(shape)]))
         if isinstance(old, tirx.AllocOp):
             facts = self.analysis.at(old).facts
             size = _strides(buffer, [e if facts.evident(e) else maximum(e, ZERO) for e in shape])[0]
-            return Emitter.before(old).value(
-                tirx.AllocOp.get(name, buffers.dtype_of(buffer), [size], buffers.scope_of(buffer))
-            )
+            alloc = tirx.AllocOp.get(name, buffers.dtype_of(buffer), [size], buffers.scope_of(buffer))
+            return Emitter.before(old).value(alloc)
         first = next(op for op in self.function.body.ops if not isinstance(op, tirx.AssumeShapeOp))
         flat = Emitter.before(first).value(tirx.ReshapeOp.get(buffer, [product(shape)]))
         set_name(flat, f"{name}_flat")

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, edits, stir, tirx
@@ -43,46 +42,70 @@ def _busiest(analysis: Analysis, outer: tirx.ForOp) -> tirx.ForOp | None:
 
 def _range(access: Access, depth: int) -> tuple[Expr, int] | None:
     """The start and the length of what the loops from `depth` on reach, if they leave few gaps."""
-    (index,), reach = access.op.exprs, 0
+    (index,) = access.op.exprs
+    reach = 0
     loops = [loop for loop in access.loops[depth:] if loop.var in index.vars]
     for loop in loops:
-        stride, extent = index.stride(loop.var), loop.extent.constant
+        stride = index.stride(loop.var)
+        extent = loop.extent.constant
         if stride is None or stride < 0 or extent is None:
             return None
         reach += stride * (extent - 1) * loop.step
-    first = index.substitute({loop.var: loop.start for loop in loops})
-    return (first, reach + 1) if reach < 2 * _trips(loops) else None
+    if reach >= 2 * _trips(loops):
+        return None
+    return index.substitute({loop.var: loop.start for loop in loops}), reach + 1
+
+
+def _moves_with(access: Access, loop: tirx.ForOp) -> bool:
+    """Whether it is a flat access, to a buffer from outside the loop, that the counter steers and no data."""
+    indices = access.op.exprs
+    if len(indices) != 1 or loop.var not in indices[0].vars:
+        return False
+    return not loop.is_ancestor(access.op.buffer.owner) and not access.loaded(indices)
+
+
+def _is_in_vectors(access: Access) -> bool:
+    lanes = {p.var for p in access.loops if isinstance(p.op, tirx.ForOp) and p.op.kind == "vectorized"}
+    return not access.op.exprs[0].vars.isdisjoint({LANE, *lanes})
+
+
+def _hints(access: Access, loop: tirx.ForOp, counters: Sequence[Loop]) -> list[Expr]:
+    """The places to fetch in one iteration of the `counters`, which share the next range among them."""
+    found = _range(access, access.analysis.depth(loop) + 1)
+    if found is None:
+        return []
+    first, length = found
+    line = _LINE_BYTES // buffers.dtype_of(access.op.buffer).bytes
+    share = const(length).ceildiv(product(p.extent for p in counters))
+    if share.terms:
+        share = minimum(share, const(line))
+    offsets = range(0, share.constant or 1, line)
+    if len(offsets) > _MOST_HINTS:
+        return []
+    progress = flat_index([p.var.expr - p.start for p in counters], [p.extent for p in counters])
+    start = first.substitute({loop.var: loop.var.expr + loop.step}) + progress * share
+    return [start + offset for offset in offsets]
 
 
 class _Inject(OpPattern[tirx.ForOp]):
     root = tirx.ForOp
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
-        if (wanted := edits.pop_attribute(op, PREFETCH_NEXT)) is None:
+        wanted = edits.pop_attribute(op, PREFETCH_NEXT)
+        if wanted is None:
             return
         analysis = Analysis(op)
-        if (busiest := _busiest(analysis, op)) is None or busiest.body.first_op is None:
+        busiest = _busiest(analysis, op)
+        if busiest is None or busiest.body.first_op is None:
             return
-        depth = analysis.depth(op) + 1
-        inner = analysis.inside(busiest.body).loops[depth:]
-        counters = [p for p in inner if p.step == 1 and not p.extent.vars & {q.var for q in inner}]
-        trips = product(p.extent for p in counters)
-        progress = flat_index([p.var.expr - p.start for p in counters], [p.extent for p in counters])
-        hints: list[tuple[SSAValue, Expr]] = []
-        only_vectors = from_attribute(wanted) == VECTORS
-        for access in analysis.accesses(busiest if only_vectors else op):
-            buffer, indices = access.op.buffer, access.op.exprs
-            if op.is_ancestor(buffer.owner) or len(indices) != 1 or access.loaded(indices):
-                continue
-            lanes = {p.var for p in access.loops if getattr(p.op, "kind", "") == "vectorized"} | {LANE}
-            if only_vectors and lanes.isdisjoint(indices[0].vars):
-                continue
-            if op.var in indices[0].vars and (found := _range(access, depth)) is not None:
-                line, share = _LINE_BYTES // buffers.dtype_of(buffer).bytes, const(found[1]).ceildiv(trips)
-                share = minimum(share, const(line)) if share.terms else share
-                start = found[0].substitute({op.var: op.var.expr + op.step}) + progress * share
-                lines = range(0, share.constant or 1, line)
-                hints += [(buffer, start + line) for line in lines if len(lines) <= _MOST_HINTS]
+        inner = analysis.inside(busiest.body).loops[analysis.depth(op) + 1 :]
+        inner_variables = {loop.var for loop in inner}
+        counters = [loop for loop in inner if loop.step == 1 and loop.extent.vars.isdisjoint(inner_variables)]
+        if from_attribute(wanted) == VECTORS:
+            accesses = [a for a in analysis.accesses(busiest) if _moves_with(a, op) and _is_in_vectors(a)]
+        else:
+            accesses = [a for a in analysis.accesses(op) if _moves_with(a, op)]
+        hints = [(access.op.buffer, place) for access in accesses for place in _hints(access, op, counters)]
         emitter = Emitter.before(busiest.body.first_op)
         for buffer, place in dict.fromkeys(hints):
             emitter.add(tirx.PrefetchOp.get(buffer, [place]))

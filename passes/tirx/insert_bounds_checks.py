@@ -10,7 +10,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import buffers, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import LANE, ZERO, const, simplify
+from xtir.dialects.index import LANE, ZERO, Expr, const, simplify
 from xtir.dialects.names import name_of
 from xtir.passes.analysis.accesses import Analysis, conditions_of, is_vector
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
@@ -27,17 +27,22 @@ class CheckAccess(OpPattern[tirx.AccessOp]):
         if op in self.checked:
             return
         self.checked.add(op)
-        context, facts = self.analysis.at(op), self.analysis.facts_for(op)
-        enabled, exact = ([], True) if op.mask is None else conditions_of(op.mask, True)
-        facts = facts.assume(map(context.resolve, enabled))
+        context = self.analysis.at(op)
+        facts = self.analysis.facts_for(op)
+        enabled: list[Expr] = []
+        exact = True
+        if op.mask is not None:
+            enabled, exact = conditions_of(op.mask, True)
+            facts = facts.assume(map(context.resolve, enabled))
         for axis, (index, extent) in enumerate(zip(op.exprs, buffers.shape_of(op.buffer))):
             value = simplify(context.resolve(index), facts)
             if not self.everywhere and facts.proves_all([value, context.resolve(extent) - 1 - value]):
                 continue
-            size = "" if extent.terms else f", of size {extent.offset}"
-            subject = f"axis {axis} of {name_of(op.buffer)}{size}"
             if _is_checked(op, index, extent):
                 continue
+            subject = f"axis {axis} of {name_of(op.buffer)}"
+            if not extent.terms:
+                subject += f", of size {extent.offset}"
             emitter = Emitter.before(op)
             if op.lanes:
                 if not exact or any(is_vector(v) for e in (index, *enabled) for v in e.vars - {LANE}):

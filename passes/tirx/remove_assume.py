@@ -8,10 +8,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import tirx
-from xtir.dialects.rewriting import (
-    find,
-    remove_dead_code,
-)
+from xtir.dialects.rewriting import find, remove_dead_code
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
 

@@ -10,7 +10,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import LANE, const
+from xtir.dialects.index import LANE, Expr, const
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import enclosing, find, replace_value
 from xtir.dialects.tirx.memory import root_buffer
@@ -21,67 +21,86 @@ from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, 
 
 def _transpose(rows: list[SSAValue], emitter: Emitter) -> list[SSAValue]:
     """Swap the off-diagonal squares of each size in turn."""
-    count, size = len(rows), 1
+    count = len(rows)
+    size = 1
     while size < count:
-        low = [lane + (count - size) * bool(lane & size) for lane in range(count)]
-        for top in (row for row in range(count) if not row & size):
-            pair = rows[top], rows[top + size]
-            rows[top] = emitter.value(tirx.ShuffleOp.get(*pair, low))
-            rows[top + size] = emitter.value(tirx.ShuffleOp.get(*pair, [pick + size for pick in low]))
+        low = list(range(count))
+        for lane in range(count):
+            if lane & size:
+                low[lane] += count - size  # from the second row
+        high = [pick + size for pick in low]
+        for top in range(count):
+            if not top & size:
+                pair = rows[top], rows[top + size]
+                rows[top] = emitter.value(tirx.ShuffleOp.get(*pair, low))
+                rows[top + size] = emitter.value(tirx.ShuffleOp.get(*pair, high))
         size *= 2
     return rows
+
+
+def _square_around(load: tirx.LoadOp) -> tuple[tirx.ForOp, tirx.ForOp] | None:
+    """Two loops of one length: the outer walks along a row of the buffer, and the vectorized one across."""
+    inner = enclosing(load, tirx.ForOp)
+    if inner is None or inner.kind != "vectorized" or load.lanes or len(load.exprs) != 1:
+        return None
+    if not inner.is_canonical or inner.stop.constant not in TILE_SIZES:
+        return None
+    outer = enclosing(inner, tirx.ForOp)
+    if outer is None or outer.kind == "parallel" or outer.exprs != inner.exprs:
+        return None
+    (index,) = load.exprs
+    if (
+        index.stride(outer.var) != 1
+        or index.stride(inner.var) in (0, 1)
+        or index.linear_in(inner.var) is None
+    ):
+        return None
+    return outer, inner
+
+
+def _conditions_for_early_load(load: tirx.LoadOp, outer: tirx.ForOp, inner: tirx.ForOp) -> list[Expr] | None:
+    """Under which an element may be loaded before the loops; None if it may not be."""
+    if any(root_buffer(store.buffer) is root_buffer(load.buffer) for store in find(outer, tirx.StoreOp)):
+        return None
+    if find(outer, tirx.CheckIndexOp):  # the early loads would come before their checks
+        return None
+    analysis = Analysis(load)
+    guards = analysis.at(load).guards[len(analysis.at(outer).guards) :]
+    if not all(guard.exact for guard in guards):
+        return None
+    conditions = [condition for guard in guards for condition in guard.conditions]
+    used = [v.value for e in (*load.exprs, *conditions) for v in e.vars - {inner.var, outer.var}]
+    if any(outer.is_ancestor(value.owner) for value in (load.buffer, *used)):
+        return None
+    return conditions
 
 
 class _Stage(OpPattern[tirx.LoadOp]):
     root = tirx.LoadOp
 
     def rewrite(self, op: tirx.LoadOp, rewriter: PatternRewriter) -> None:
-        inner = enclosing(op, tirx.ForOp)
-        outer = None if inner is None else enclosing(inner, tirx.ForOp)
-        if (
-            inner is None
-            or outer is None
-            or inner.kind != "vectorized"
-            or outer.kind == "parallel"
-            or op.lanes
-        ):
+        square = _square_around(op)
+        if square is None:
             return
-        size = inner.stop.constant
-        if (
-            size not in TILE_SIZES
-            or not inner.is_canonical
-            or outer.exprs != inner.exprs
-            or len(op.exprs) != 1
-        ):
+        outer, inner = square
+        conditions = _conditions_for_early_load(op, outer, inner)
+        if conditions is None:
             return
-        (index,) = op.exprs
-        if (
-            index.stride(outer.var) != 1
-            or index.stride(inner.var) in (0, 1)
-            or index.linear_in(inner.var) is None
-        ):
-            return
-        if any(root_buffer(store.buffer) is root_buffer(op.buffer) for store in find(outer, tirx.StoreOp)):
-            return
-        analysis = Analysis(op)
-        guards = analysis.at(op).guards[len(analysis.at(outer).guards) :]
-        conditions = [condition for guard in guards for condition in guard.conditions]
-        used = [v.value for e in (index, *conditions) for v in e.vars - {inner.var, outer.var}]
-        if not all(guard.exact for guard in guards) or any(
-            outer.is_ancestor(v.owner) for v in (op.buffer, *used)
-        ):
-            return
-        if find(outer, tirx.CheckIndexOp):  # the early loads would come before their checks
-            return
-        emitter, rows = Emitter.before(outer), []
+        size = inner.stop.offset
+        emitter = Emitter.before(outer)
+        rows: list[SSAValue] = []
         for row in range(size):
-            place, *enabled = (
-                e.substitute({inner.var: const(row), outer.var: LANE.expr}) for e in (index, *conditions)
+            at_row = {inner.var: const(row), outer.var: LANE.expr}
+            mask = None
+            if conditions:
+                mask = emitter.test([condition.substitute(at_row) for condition in conditions], size)
+            rows.append(
+                emitter.value(tirx.LoadOp.get(op.buffer, [op.exprs[0].substitute(at_row)], size, mask))
             )
-            mask = emitter.test(enabled, size) if enabled else None
-            rows.append(emitter.value(tirx.LoadOp.get(op.buffer, [place], size, mask)))
-        name, dtype = f"{name_of(op.buffer)}_tile", buffers.dtype_of(op.buffer)
-        tile = emitter.value(tirx.AllocOp.get(name, dtype, [const(size * size)], "local"))
+        name = f"{name_of(op.buffer)}_tile"
+        tile = emitter.value(
+            tirx.AllocOp.get(name, buffers.dtype_of(op.buffer), [const(size * size)], "local")
+        )
         for column, value in enumerate(_transpose(rows, emitter)):
             emitter.add(tirx.StoreOp.get(value, tile, [LANE.expr + column * size]))
         staged = Emitter.before(op).value(tirx.LoadOp.get(tile, [outer.var.expr * size + inner.var.expr]))

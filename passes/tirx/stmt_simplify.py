@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
@@ -22,6 +23,15 @@ def _replace(op: Operation, value: SSAValue, rewriter: PatternRewriter) -> None:
     rewriter.erase(op)
 
 
+def _conditions(op: IndexedOp) -> Sequence[Expr]:
+    """Those of its expressions that are conditions. They come last."""
+    if isinstance(op, tirx.TestOp):
+        return op.exprs
+    if isinstance(op, stir.BlockOp):
+        return op.predicate
+    return ()
+
+
 @dataclass
 class _SimplifyIndices(OpPattern[IndexedOp]):
     root = IndexedOp
@@ -31,12 +41,11 @@ class _SimplifyIndices(OpPattern[IndexedOp]):
         if isinstance(op, buffers.ShapeOp):
             return
         facts = self.analysis.facts_for(op)
-        first_condition = (
-            0 if isinstance(op, tirx.TestOp) else 3 * len(op.kinds) if isinstance(op, stir.BlockOp) else None
-        )
-        exprs = [simplify(e, facts, fold_variables=True) for e in op.exprs[:first_condition]]
-        if first_condition is not None:
-            exprs += simplify_conditions(op.exprs[first_condition:], facts, fold_variables=True)
+        conditions = _conditions(op)
+        indices = op.exprs[: len(op.exprs) - len(conditions)]
+        exprs = [simplify(index, facts, fold_variables=True) for index in indices]
+        if conditions:
+            exprs += simplify_conditions(conditions, facts, fold_variables=True)
         if exprs != list(op.exprs):
             op.set_exprs(exprs)
         if isinstance(op, tirx.TestOp) and not any(e.terms for e in exprs):
@@ -50,9 +59,9 @@ class _SimplifyIndices(OpPattern[IndexedOp]):
 
 def _copies_to_shared(loop: tirx.ForOp) -> bool:
     """Such a scope is still of use to `inject-ptx-async-copy`."""
-    return "async_scope" in loop.attributes and any(
-        buffers.is_shared(s.buffer) for s in find(loop, tirx.StoreOp)
-    )
+    if "async_scope" not in loop.attributes:
+        return False
+    return any(buffers.is_shared(store.buffer) for store in find(loop, tirx.StoreOp))
 
 
 @dataclass
@@ -87,15 +96,25 @@ class _FoldLogic(OpPattern[Operation]):
     root = (tirx.LanewiseOp, *(scalar.OPS[f"arith.{name}"] for name in ("select", "andi", "ori")))
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        opcode, operands = scalar.opcode(op), op.operands
+        opcode = scalar.opcode(op)
         if opcode == "arith.select":
-            if (condition := scalar.constant_value(operands[0])) is not None:
-                _replace(op, operands[1 if condition else 2], rewriter)
-        elif not isinstance(op, tirx.LanewiseOp) and dtypes.of(op.results[0].type) is dtypes.BOOL:
-            for known, other in (operands[:], operands[::-1]):
-                if (value := scalar.constant_value(known)) is not None:
-                    _replace(op, other if bool(value) == (opcode == "arith.andi") else known, rewriter)
-                    return
+            condition, if_true, if_false = op.operands
+            holds = scalar.constant_value(condition)
+            if holds is not None:
+                _replace(op, if_true if holds else if_false, rewriter)
+            return
+        if isinstance(op, tirx.LanewiseOp) or dtypes.of(op.results[0].type) is not dtypes.BOOL:
+            return
+        neutral = opcode == "arith.andi"
+        for known, other in (op.operands[:], op.operands[::-1]):
+            value = scalar.constant_value(known)
+            if value is None:
+                continue
+            if bool(value) == neutral:
+                _replace(op, other, rewriter)
+            else:
+                _replace(op, known, rewriter)
+            return
 
 
 def fold_conditions(root: Operation) -> None:

@@ -11,19 +11,10 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.dtypes import DType
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import (
-    Expr,
-    Facts,
-    maximum,
-)
+from xtir.dialects.index import Expr, Facts, maximum
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import (
-    erase,
-    replace_value,
-)
-from xtir.passes.analysis.accesses import (
-    Analysis,
-)
+from xtir.dialects.rewriting import erase, replace_value
+from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.lifetimes import lifetimes
 from xtir.passes.analysis.threads import touches_lockstep
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_flat, require_lowered
@@ -53,50 +44,54 @@ class _Share(OpPattern[Operation]):
     smallest_bytes: int
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        for block in (region.block for region in op.regions):
+        for region in op.regions:
             kinds: dict[tuple[DType, str], list[tirx.AllocOp]] = {}
-            for alloc in filter(self._may_share, block.ops):
-                assert isinstance(alloc, tirx.AllocOp)
-                kinds.setdefault((buffers.dtype_of(alloc.buffer), buffers.scope_of(alloc.buffer)), []).append(
-                    alloc
-                )
-            for (dtype, scope), allocs in (kind for kind in kinds.items() if len(kind[1]) > 1):
-                for slot in (slot for slot in self._slots(block, allocs) if len(slot.tenants) > 1):
-                    first = min(slot.tenants, key=allocs.index)
-                    shared = tirx.AllocOp.get(name_of(first.buffer), dtype, [maximum(*slot.sizes)], scope)
-                    Emitter.before(first).add(shared)
-                    for tenant in slot.tenants:
-                        replace_value(tenant.buffer, shared.buffer)
-                        erase(tenant)
+            for alloc in region.block.ops:
+                if isinstance(alloc, tirx.AllocOp) and self._may_share(alloc):
+                    kind = buffers.dtype_of(alloc.buffer), buffers.scope_of(alloc.buffer)
+                    kinds.setdefault(kind, []).append(alloc)
+            for allocs in kinds.values():
+                if len(allocs) > 1:
+                    self._share(region.block, allocs)
 
-    def _may_share(self, op: Operation) -> bool:
-        if not isinstance(op, tirx.AllocOp):
-            return False
+    def _share(self, block: Block, allocs: list[tirx.AllocOp]) -> None:
+        for slot in self._slots(block, allocs):
+            if len(slot.tenants) == 1:
+                continue
+            first = min(slot.tenants, key=allocs.index)
+            dtype = buffers.dtype_of(first.buffer)
+            scope = buffers.scope_of(first.buffer)
+            shared = tirx.AllocOp.get(name_of(first.buffer), dtype, [maximum(*slot.sizes)], scope)
+            Emitter.before(first).add(shared)
+            for tenant in slot.tenants:
+                replace_value(tenant.buffer, shared.buffer)
+                erase(tenant)
+
+    def _may_share(self, op: tirx.AllocOp) -> bool:
         require_flat(op.buffer, StorageRewrite.name, op)
-        size, block = op.shape[0], op.parent
-        if buffers.is_shared(op.buffer) and touches_lockstep(op.parent_op() or op):
-            return False  # it would take a barrier
+        (size,) = op.shape
         if not size.terms and size.offset * buffers.dtype_of(op.buffer).bytes < self.smallest_bytes:
             return False
-        known_on_entry = all(
-            not isinstance(v.owner, Operation) or v.owner.parent is not block for v in op.operands
-        )
-        return known_on_entry and not any(
-            isinstance(use.operation, buffers.ShapeOp) for use in op.buffer.uses
-        )
+        if buffers.is_shared(op.buffer) and touches_lockstep(op.parent_op() or op):
+            return False  # it would take a barrier
+        if any(isinstance(v.owner, Operation) and v.owner.parent is op.parent for v in op.operands):
+            return False  # its size is not known on entry to the region
+        return not any(isinstance(use.operation, buffers.ShapeOp) for use in op.buffer.uses)
 
     def _slots(self, block: Block, allocs: list[tirx.AllocOp]) -> list[_Slot]:
-        slots, facts = list[_Slot](), self.analysis.inside(block).facts
+        facts = self.analysis.inside(block).facts
+        slots: list[_Slot] = []
         for alloc, (first, last) in lifetimes(block, allocs).items():
             size = alloc.shape[0]
             free = [slot for slot in slots if slot.busy_until < first and len(slot.sizes) < _MOST_SIZES]
-            # Of those that need not grow, the one used last is the most likely to be in the cache.
-            slot = min(
-                free, key=lambda s: (s.sizes_with(size, facts) != s.sizes, -s.busy_until), default=None
-            )
-            if slot is None:
-                slots.append(slot := _Slot([], [], last))
-            slot.sizes, slot.busy_until = slot.sizes_with(size, facts), last
+            large_enough = [slot for slot in free if slot.sizes_with(size, facts) == slot.sizes]
+            if free:  # the one used last is the most likely to be in the cache
+                slot = max(large_enough or free, key=lambda slot: slot.busy_until)
+            else:
+                slot = _Slot([], [], last)
+                slots.append(slot)
+            slot.sizes = slot.sizes_with(size, facts)
+            slot.busy_until = last
             slot.tenants.append(alloc)
         return slots
 

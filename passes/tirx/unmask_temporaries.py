@@ -29,7 +29,8 @@ class _Unmask(OpPattern[tirx.AccessOp]):
         alloc = op.buffer.owner
         if op.mask is None or not isinstance(alloc, tirx.AllocOp) or len(op.exprs) != 1:
             return
-        first, size = (op.exprs[0] - LANE.expr).constant, alloc.shape[0].constant
+        first = (op.exprs[0] - LANE.expr).constant
+        size = alloc.shape[0].constant
         if first is None or size is None or not 0 <= first < size:
             return
         # Another thread may be writing the lanes that are off.

@@ -45,6 +45,11 @@ class _Mask:
     first_lane_on: bool = True
     """Then whatever is the same in every lane can be done once, as a scalar."""
 
+    def narrowed(self, value: SSAValue, emitter: Emitter) -> _Mask:
+        if self.value is not None:
+            value = emitter.op("arith.andi", self.value, value)
+        return _Mask(self.conditions, value, False)
+
 
 def _varies(*exprs: Expr) -> bool:
     return any(is_vector(variable) for expr in exprs for variable in expr.vars)
@@ -52,25 +57,33 @@ def _varies(*exprs: Expr) -> bool:
 
 class _Vectorizer:
     def __init__(self, loop: tirx.ForOp, lanes: int, update: Update | None) -> None:
-        self.loop, self.lanes, self.update = loop, lanes, update
+        self.loop = loop
+        self.lanes = lanes
+        self.update = update
         self.values: dict[SSAValue, SSAValue] = {}
         self.per_lane: set[SSAValue] = set()
 
     def get(self, value: SSAValue, emitter: Emitter) -> SSAValue:
-        return (
-            emitter.index(LANE.expr, self.lanes)
-            if value is self.loop.value
-            else self.values.get(value, value)
-        )
+        if value is self.loop.value:
+            return emitter.index(LANE.expr, self.lanes)
+        return self.values.get(value, value)
+
+    def lanes_for(self, exprs: Sequence[Expr]) -> int:
+        if _varies(*exprs):
+            return self.lanes
+        return 0
 
     def exprs(self, op: IndexedOp) -> list[Expr]:
         renamed = {var(o): var(self.values[o]).expr for o in op.operands[op.fixed :] if o in self.values}
         return [e.substitute({**renamed, self.loop.var: LANE.expr}) for e in op.exprs]
 
     def mask(self, mask: _Mask, emitter: Emitter) -> SSAValue | None:
-        parts = [emitter.test(mask.conditions, self.lanes)] if mask.conditions else []
-        parts += [] if mask.value is None else [mask.value]
-        return emitter.op("arith.andi", *parts) if len(parts) > 1 else parts[0] if parts else None
+        if not mask.conditions:
+            return mask.value
+        test = emitter.test(mask.conditions, self.lanes)
+        if mask.value is None:
+            return test
+        return emitter.op("arith.andi", test, mask.value)
 
     def body(self, block: Block, emitter: Emitter, mask: _Mask) -> SSAValue | None:
         """Emit the ops of `block`, and return what it yields."""
@@ -90,33 +103,10 @@ class _Vectorizer:
                 return self.access(op, emitter, mask)
             case tirx.IfOp():
                 return self.branch(op, emitter, mask)
-            case tirx.TestOp() | tirx.IndexOp():
-                exprs = self.exprs(op)
-                lanes = self.lanes * _varies(*exprs)
-                return (
-                    emitter.test(exprs, lanes)
-                    if isinstance(op, tirx.TestOp)
-                    else emitter.index(exprs[0], lanes)
-                )
-            case tirx.ForOp() if not _varies(*(bounds := self.exprs(op))):
-                kind = "unrolled" if op.kind == "unrolled" else "serial"
-                loop = emitter.add(tirx.ForOp.get(op.label, bounds[1], kind, bounds[0], bounds[2]))
-                self.values[op.value] = loop.value
-                return self.body(op.body, emitter.into(loop.body), mask)
-            case tirx.AllocOp() if op.shape and not _varies(*(shape := self.exprs(op))):
-                self.per_lane.add(op.buffer)
-                shape[-1] *= self.lanes
-                return emitter.value(
-                    tirx.AllocOp.get(name_of(op.buffer), buffers.dtype_of(op.buffer), shape, "local")
-                )
-            case tirx.PrefetchOp() if any(_varies(e.substitute({LANE: ZERO})) for e in self.exprs(op)):
-                return None  # a hint for each lane would cost more than it saves
-            case arith.ConstantOp() | tirx.UndefOp() | tirx.PrefetchOp():
-                copies = instantiate([op], {self.loop.var: ZERO}, emitter, dict(self.values))
-                return copies[op.results[0]] if op.results else None
-            case tirx.CheckIndexOp() if mask.first_lane_on and not _varies(*(exprs := self.exprs(op))):
-                emitter.add(tirx.CheckIndexOp.get(*exprs, op.subject.data))  # pyright: ignore[reportCallIssue]
-                return None
+            case IndexedOp():
+                return self.indexed(op, emitter, mask)
+            case arith.ConstantOp() | tirx.UndefOp():
+                return instantiate([op], {}, emitter)[op.results[0]]
             case tirx.AssumeOp():
                 return None
         if op.name not in scalar.OPS:
@@ -124,23 +114,58 @@ class _Vectorizer:
         operands = [self.get(operand, emitter) for operand in op.operands]
         return emitter.op(op.name, *operands, to=op.results[0].type, predicate=scalar.predicate_of(op))
 
+    def indexed(self, op: IndexedOp, emitter: Emitter, mask: _Mask) -> SSAValue | None:
+        exprs = self.exprs(op)
+        match op:
+            case tirx.TestOp():
+                return emitter.test(exprs, self.lanes_for(exprs))
+            case tirx.IndexOp():
+                return emitter.index(exprs[0], self.lanes_for(exprs))
+            case tirx.ForOp() if not _varies(*exprs):
+                start, stop, step = exprs
+                kind = "unrolled" if op.kind == "unrolled" else "serial"
+                loop = emitter.add(tirx.ForOp.get(op.label, stop, kind, start, step))
+                self.values[op.value] = loop.value
+                self.body(op.body, emitter.into(loop.body), mask)
+            case tirx.AllocOp() if exprs and not _varies(*exprs):
+                self.per_lane.add(op.buffer)
+                shape = [*exprs[:-1], exprs[-1] * self.lanes]
+                return emitter.value(
+                    tirx.AllocOp.get(name_of(op.buffer), buffers.dtype_of(op.buffer), shape, "local")
+                )
+            case tirx.PrefetchOp():
+                # Only for the first lane: a hint for each would cost more than it saves.
+                if not _varies(*(index.substitute({LANE: ZERO}) for index in exprs)):
+                    instantiate([op], {self.loop.var: ZERO}, emitter, dict(self.values))
+            case tirx.CheckIndexOp() if mask.first_lane_on and not _varies(*exprs):
+                index, extent = exprs
+                emitter.add(tirx.CheckIndexOp.get(index, extent, op.subject.data))
+            case _:
+                raise _Scalar
+        return None
+
     def access(self, op: tirx.AccessOp, emitter: Emitter, mask: _Mask) -> SSAValue | None:
-        buffer, indices = self.get(op.buffer, emitter), self.exprs(op)
+        buffer = self.get(op.buffer, emitter)
+        indices = self.exprs(op)
         if op.buffer in self.per_lane:
             indices[-1] = indices[-1] * self.lanes + LANE.expr
-        stored = self.get(op.value, emitter) if isinstance(op, tirx.StoreOp) else None
-        uniform = (
-            mask.first_lane_on and not _varies(*indices) and (stored is None or not dtypes.lanes(stored.type))
-        )
-        lanes, enabled = (0, None) if uniform else (self.lanes, self.mask(mask, emitter))
-        if stored is None:
-            return emitter.value(tirx.LoadOp.get(buffer, indices, lanes, enabled))
-        emitter.add(tirx.StoreOp.get(emitter.broadcast(stored, lanes), buffer, indices, enabled))
+        same_place = mask.first_lane_on and not _varies(*indices)
+        if not isinstance(op, tirx.StoreOp):
+            if same_place:
+                return emitter.value(tirx.LoadOp.get(buffer, indices))
+            return emitter.value(tirx.LoadOp.get(buffer, indices, self.lanes, self.mask(mask, emitter)))
+        stored = self.get(op.value, emitter)
+        if same_place and not dtypes.lanes(stored.type):
+            emitter.add(tirx.StoreOp.get(stored, buffer, indices))
+        else:
+            enabled = self.mask(mask, emitter)
+            emitter.add(tirx.StoreOp.get(emitter.broadcast(stored, self.lanes), buffer, indices, enabled))
         return None
 
     def accumulate(self, update: Update, op: Operation, emitter: Emitter, mask: _Mask) -> SSAValue | None:
         """Each lane starts from the identity; the store combines the lanes, and then the old value."""
-        dtype, indices = buffers.dtype_of(update.store.buffer), self.exprs(update.store)
+        dtype = buffers.dtype_of(update.store.buffer)
+        indices = self.exprs(update.store)
         if _varies(*indices) or not mask.first_lane_on:
             raise _Scalar
         identity = emitter.constant(scalar.neutral(update.combiner, dtype), dtype, self.lanes)
@@ -157,37 +182,40 @@ class _Vectorizer:
     def branch(self, op: tirx.IfOp, emitter: Emitter, mask: _Mask) -> SSAValue | None:
         condition = self.get(op.condition, emitter)
         if not dtypes.lanes(condition.type):
-            types = [dtypes.vector(type, self.lanes) for type in op.result_types]
-            branch = emitter.add(tirx.IfOp.get(condition, types))
-            for old, new in zip(op.regions, branch.regions):
-                inner = emitter.into(new.block)
-                if (result := self.body(old.block, inner, mask)) is not None:
-                    inner.add(tirx.YieldOp.get(inner.broadcast(result, self.lanes)))
-            return branch.results[0] if types else None
-        if isinstance(test := condition.owner, tirx.TestOp):
+            return self.uniform_branch(op, condition, emitter, mask)
+        test = condition.owner
+        if isinstance(test, tirx.TestOp):
             if op.else_body.first_op is None:
                 return self.guarded(op.then_body, test.exprs, emitter, mask)
-            arms = [
-                _Mask((*mask.conditions, *conditions), mask.value, False)
-                for conditions in (test.exprs, negate(test.exprs))
-            ]
+            then_mask = _Mask((*mask.conditions, *test.exprs), mask.value, False)
+            else_mask = _Mask((*mask.conditions, *negate(test.exprs)), mask.value, False)
         else:
-            values = condition, emitter.op("arith.xori", condition, emitter.constant(1, dtypes.BOOL))
-            values = (
-                values if mask.value is None else [emitter.op("arith.andi", mask.value, v) for v in values]
-            )
-            arms = [_Mask(mask.conditions, value, False) for value in values]
-        first, second = (self.body(region.block, emitter, arm) for region, arm in zip(op.regions, arms))
-        return (
-            None if first is None or second is None else emitter.op("arith.select", condition, first, second)
-        )
+            opposite = emitter.op("arith.xori", condition, emitter.constant(1, dtypes.BOOL))
+            then_mask = mask.narrowed(condition, emitter)
+            else_mask = mask.narrowed(opposite, emitter)
+        if_true = self.body(op.then_body, emitter, then_mask)
+        if_false = self.body(op.else_body, emitter, else_mask)
+        if if_true is None or if_false is None:
+            return None
+        return emitter.op("arith.select", condition, if_true, if_false)
+
+    def uniform_branch(
+        self, op: tirx.IfOp, condition: SSAValue, emitter: Emitter, mask: _Mask
+    ) -> SSAValue | None:
+        types = [dtypes.vector(type, self.lanes) for type in op.result_types]
+        branch = emitter.add(tirx.IfOp.get(condition, types))
+        for old, new in zip(op.regions, branch.regions):
+            inner = emitter.into(new.block)
+            result = self.body(old.block, inner, mask)
+            if result is not None:
+                inner.add(tirx.YieldOp.get(inner.broadcast(result, self.lanes)))
+        return next(iter(branch.results), None)
 
     def guarded(self, block: Block, conditions: Sequence[Expr], emitter: Emitter, mask: _Mask) -> None:
         """A guard that fails from some lane on is a scalar branch on lane 0, and a mask inside it."""
         varying = [c for c in conditions if _varies(c)]
-        first_lane = [
-            c.substitute({LANE: ZERO}) for c in conditions if not _varies(c) or (c.stride(LANE) or 0) < 0
-        ]
+        never_rising = [c for c in conditions if not _varies(c) or (c.stride(LANE) or 0) < 0]
+        first_lane = [c.substitute({LANE: ZERO}) for c in never_rising]
         first_lane = [c for c in first_lane if not _varies(c)]
         on = mask.first_lane_on and len(first_lane) == len(conditions)
         self.body(block, emitter.guard(first_lane), _Mask((*mask.conditions, *varying), mask.value, on))
@@ -196,39 +224,45 @@ class _Vectorizer:
 def _sole_update(loop: tirx.ForOp) -> Update | None:
     """The loop's last store, if it accumulates, and any others are an init in the first iteration."""
     stores = find(loop, tirx.StoreOp)
-    if not stores or find(loop, tirx.OpaqueAccessOp) or (update := update_of(stores[-1])) is None:
+    if not stores or find(loop, tirx.OpaqueAccessOp):
         return None
-    buffer, analysis = root_buffer(update.store.buffer), Analysis(loop)
-    readers = [load for load in find(loop, tirx.LoadOp) if root_buffer(load.buffer) is buffer]
-    is_init = (
-        root_buffer(store.buffer) is buffer and analysis.at(store).facts.proves(loop.start - loop.var.expr)
-        for store in stores[:-1]
-    )
-    # Inside an inner loop, an init would come between two updates of the first iteration.
-    nested = len(stores) > 1 and enclosing(update.store, tirx.ForOp) is not loop
-    return update if readers == [update.load] and not nested and all(is_init) else None
+    *inits, last = stores
+    update = update_of(last)
+    if update is None:
+        return None
+    buffer = root_buffer(last.buffer)
+    if [load for load in find(loop, tirx.LoadOp) if root_buffer(load.buffer) is buffer] != [update.load]:
+        return None
+    if inits and enclosing(last, tirx.ForOp) is not loop:
+        return None  # an init would come between two updates of the first iteration
+    analysis = Analysis(loop)
+    is_first = loop.start - loop.var.expr
+    if all(root_buffer(init.buffer) is buffer and analysis.at(init).facts.proves(is_first) for init in inits):
+        return update
+    return None
 
 
 def _is_regular(loop: tirx.ForOp) -> bool:
     """Whether the vector form needs no masks, gathers or scatters."""
-    indices = [e for access in find(loop, tirx.AccessOp) for e in access.exprs]
-    return (
-        loop.stop.offset.bit_count() == 1
-        and not find(loop, tirx.IfOp)
-        and all(index.stride(loop.var) in (0, 1) for index in indices)
-        and not any(
-            isinstance(v.value.owner, Operation) and loop.is_ancestor(v.value.owner)
-            for e in indices
-            for v in e.vars - {LANE}
-        )
-    )
+    if loop.stop.offset.bit_count() != 1 or find(loop, tirx.IfOp):
+        return False
+    indices = [index for access in find(loop, tirx.AccessOp) for index in access.exprs]
+    owners = [v.value.owner for index in indices for v in index.vars - {LANE}]
+    if any(isinstance(owner, Operation) and loop.is_ancestor(owner) for owner in owners):
+        return False
+    return all(index.stride(loop.var) in (0, 1) for index in indices)
+
+
+def _has_vectors(loop: tirx.ForOp) -> bool:
+    return any(dtypes.lanes(value.type) for op in walk(loop) for value in (*op.operands, *op.results))
 
 
 def _strip_mine(loop: tirx.ForOp, lanes: int, kind: str) -> None:
     """Make `loop` the inner loop, of a constant length, of a new one."""
     emitter = Emitter.before(loop)
     outer = emitter.add(tirx.ForOp.get(f"{loop.label}_outer", loop.stop.ceildiv(lanes), kind))
-    body, position = list(loop.body.ops), outer.var.expr * lanes + loop.var.expr
+    body = list(loop.body.ops)
+    position = outer.var.expr * lanes + loop.var.expr
     instantiate(body, {loop.var: position}, emitter.into(loop.body).guard([loop.stop - 1 - position]))
     for op in reversed(body):
         edits.erase(op)
@@ -240,28 +274,31 @@ class _Vectorize(OpPattern[tirx.ForOp]):
     root = tirx.ForOp
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
-        update = _sole_update(op) if VECTOR_REDUCE in op.attributes and op.kind == "serial" else None
-        if op.kind != "vectorized" and update is None:
+        reduces = VECTOR_REDUCE in op.attributes and op.kind == "serial" and _sole_update(op) is not None
+        if op.kind != "vectorized" and not reduces:
             return
         op.set_kind("serial")
-        has_vectors = any(
-            dtypes.lanes(v.type) for inner in walk(op) for v in (*inner.operands, *inner.results)
-        )
-        if has_vectors or PassContext.current().option("tirx.disable_vectorize"):
+        if _has_vectors(op) or PassContext.current().option("tirx.disable_vectorize"):
             return
         canonicalize(op)
         if op.stop.terms or op.stop.offset > _MOST_LANES:
             _strip_mine(op, _STRIP_LANES, "serial")
         elif op.stop.offset > _MOST_IRREGULAR_LANES and not _is_regular(op):
             _strip_mine(op, _STRIP_LANES, "unrolled")
-        if update is not None and (update := _sole_update(op)) is None:
-            return
-        if (count := op.stop.offset) < 2:
+        update = None
+        if reduces:
+            update = _sole_update(op)  # again, as cutting it into strips copies the body
+            if update is None:
+                return
+        count = op.stop.offset
+        if count < 2:
             return
         lanes = 1 << (count - 1).bit_length()
+        mask = _Mask()
+        if count < lanes:
+            mask = _Mask((count - 1 - LANE.expr,))
         scratch = Block()
         try:
-            mask = _Mask((count - 1 - LANE.expr,) if count < lanes else ())
             _Vectorizer(op, lanes, update).body(op.body, Emitter(scratch.add_op), mask)
         except _Scalar:
             scratch.drop_all_references()

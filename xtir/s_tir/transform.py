@@ -16,13 +16,18 @@ from xtir.passes.gpu.thread_sync import ThreadSync
 from xtir.passes.gpu.transform_mma_buffer_layout import TransformMmaBufferLayout
 from xtir.passes.gpu.unify_thread_binding import UnifyThreadBinding
 from xtir.passes.hoisting import HoistedConditionals, HoistedLetBindings
+from xtir.passes.optional.convert_ssa import ConvertSSA
+from xtir.passes.optional.hoist_expression import HoistExpression
+from xtir.passes.optional.hoist_if_then_else import HoistIfThenElse
+from xtir.passes.optional.remove_store_undef import RemoveStoreUndef
+from xtir.passes.optional.remove_weight_layout_rewrite_block import RemoveWeightLayoutRewriteBlock
+from xtir.passes.optional.renormalize_split_pattern import RenormalizeSplitPattern
+from xtir.passes.optional.rewrite_unsafe_select import RewriteUnsafeSelect
+from xtir.passes.optional.use_assume_to_reduce_branches import UseAssumeToReduceBranches
 from xtir.passes.stir.annotate_irregular_loop import AnnotateIrregularLoop
 from xtir.passes.stir.canonicalize_loop import CanonicalizeLoop
 from xtir.passes.stir.compact_buffer_allocation import CompactBufferAllocation
 from xtir.passes.stir.convert_blocks_to_opaque import ConvertBlocksToOpaque
-from xtir.passes.stir.convert_ssa import ConvertSSA
-from xtir.passes.stir.hoist_expression import HoistExpression
-from xtir.passes.stir.hoist_if_then_else import HoistIfThenElse
 from xtir.passes.stir.inject_double_buffer import InjectDoubleBuffer
 from xtir.passes.stir.inject_software_pipeline import InjectSoftwarePipeline
 from xtir.passes.stir.inject_virtual_thread import InjectVirtualThread
@@ -35,11 +40,6 @@ from xtir.passes.stir.lower_match_buffer import LowerMatchBuffer
 from xtir.passes.stir.lower_opaque_block import LowerOpaqueBlock
 from xtir.passes.stir.lower_vtcm_alloc import LowerVtcmAlloc
 from xtir.passes.stir.plan_and_update_buffer_allocation_location import PlanAndUpdateBufferAllocationLocation
-from xtir.passes.stir.remove_store_undef import RemoveStoreUndef
-from xtir.passes.stir.remove_weight_layout_rewrite_block import RemoveWeightLayoutRewriteBlock
-from xtir.passes.stir.renormalize_split_pattern import RenormalizeSplitPattern
-from xtir.passes.stir.rewrite_unsafe_select import RewriteUnsafeSelect
-from xtir.passes.stir.use_assume_to_reduce_branches import UseAssumeToReduceBranches
 from xtir.passes.stir.verify_vtcm_limit import VerifyVTCMLimit
 from xtir.passes.tirx.stmt_simplify import StmtSimplify
 from xtir.schedule.dlight.gpu.default import DefaultGPUSchedule

@@ -28,8 +28,11 @@ class HoistExpression(FunctionPass):
 
     def run(self, function: FuncOp) -> None:
         require_lowered(function, self.name, {stir.BlockOp: "lower-opaque-block"})
-        conditionals, bindings = self.option("hoisted_conditionals"), self.option("hoisted_let_bindings")
+        conditionals = self.option("hoisted_conditionals")
+        bindings = self.option("hoisted_let_bindings")
         if not (0 <= conditionals <= HoistedConditionals.All and 0 <= bindings <= HoistedLetBindings.All):
             raise XtirError("hoisted_conditionals is from 0 to 15, and hoisted_let_bindings from 0 to 7")
-        apply_patterns(function, HoistValues(bindings := HoistedLetBindings(bindings)))
-        apply_patterns(function, HoistBranches(HoistedConditionals(conditionals), bindings))
+        apply_patterns(function, HoistValues(HoistedLetBindings(bindings)))
+        apply_patterns(
+            function, HoistBranches(HoistedConditionals(conditionals), HoistedLetBindings(bindings))
+        )

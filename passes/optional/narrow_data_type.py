@@ -20,13 +20,8 @@ from xtir.dialects.errors import ArgumentError
 from xtir.dialects.function import INDEX_TYPE
 from xtir.dialects.index.expr import product
 from xtir.dialects.indexed import IndexedOp, var
-from xtir.dialects.rewriting import (
-    find,
-    remove_dead_code,
-)
-from xtir.passes.analysis.accesses import (
-    Analysis,
-)
+from xtir.dialects.rewriting import find, remove_dead_code
+from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
 _BOUNDS: dict[str, Callable[[int, int], int]] = {
@@ -44,14 +39,18 @@ class _Narrow(OpPattern[Operation]):
     root = (arith.ConstantOp, tirx.BroadcastOp, tirx.LanewiseOp, *scalar.OPS.values())
 
     def __init__(self, analysis: Analysis, type: DType) -> None:
-        self.analysis, self.type = analysis, type
+        self.analysis = analysis
+        self.type = type
         self.narrow: dict[SSAValue, tuple[SSAValue, int, int]] = {}
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
-        opcode, result = scalar.opcode(op), op.results[0]
+        opcode = scalar.opcode(op)
+        result = op.results[0]
         if result in self.narrow:
             return
-        numbers = op.operands[1:] if opcode == "arith.select" else op.operands
+        numbers = list(op.operands)
+        if opcode == "arith.select":
+            del numbers[0]
         twins = [self.narrow[value][0] if value in self.narrow else value for value in op.operands]
         has_twins = bool(numbers) and all(value in self.narrow for value in numbers)
         emitter = Emitter.before(op)
@@ -60,7 +59,10 @@ class _Narrow(OpPattern[Operation]):
                 same = emitter.op(opcode, *twins, to=result.type, predicate=scalar.predicate_of(op))
                 rewriter.replace(op, [], [same])
             return
-        low, high = self._bounds(op, [self.narrow[value][1:] for value in numbers] if has_twins else [])
+        ranges: list[Sequence[int]] = []
+        if has_twins:
+            ranges = [self.narrow[value][1:] for value in numbers]
+        low, high = self._bounds(op, ranges)
         if low < self.type.limits[0] or high > self.type.limits[1]:
             return
         if low == high:
@@ -72,7 +74,8 @@ class _Narrow(OpPattern[Operation]):
         else:
             twin = emitter.op(opcode, *twins, to=self.type.value)
         if scalar.constant_value(result) is None:
-            rewriter.replace(op, [], [result := emitter.op("arith.extsi", twin, to=i64)])
+            result = emitter.op("arith.extsi", twin, to=i64)
+            rewriter.replace(op, [], [result])
         self.narrow[result] = twin, int(low), int(high)
 
     def _bounds(self, op: Operation, ranges: Sequence[Sequence[int]]) -> tuple[float, float]:
@@ -80,31 +83,36 @@ class _Narrow(OpPattern[Operation]):
         if (number := scalar.constant_value(op.results[0])) is not None:
             return number, number
         if opcode == "arith.index_cast":
-            source, context = op.operands[0], self.analysis.at(op)
+            source = op.operands[0]
+            context = self.analysis.at(op)
             if isinstance(index := source.owner, tirx.IndexOp):
                 return self.analysis.facts_for(index).bounds(context.resolve(index.exprs[0]))
             return context.facts.bounds(context.resolve(var(source).expr))
-        if opcode in ("arith.extsi", "arith.extui"):
-            bits = dtypes.of(op.operands[0].type).bits
-            return (0, (1 << bits) - 1) if opcode == "arith.extui" else (-1 << bits - 1, (1 << bits - 1) - 1)
+        if opcode == "arith.extui":
+            return 0, 2 ** dtypes.of(op.operands[0].type).bits - 1
+        if opcode == "arith.extsi":
+            half = 2 ** (dtypes.of(op.operands[0].type).bits - 1)
+            return -half, half - 1
         ends = [end for bounds in ranges for end in bounds]
         if ranges and opcode in _BOUNDS:
             ends = list(itertools.starmap(_BOUNDS[opcode], itertools.product(*ranges)))
         elif ranges and opcode in _SHRINKING:
-            ends = [0, *ends, *([-end for end in ends] if min(ends) < 0 else [])]
+            if min(ends) < 0:
+                ends += [-end for end in ends]
+            ends.append(0)
         elif not ranges or opcode not in ("arith.select", tirx.BroadcastOp.name):
             return -math.inf, math.inf
         return min(ends), max(ends)
 
 
 def _indices_fit(function: FuncOp, type: DType) -> bool:
-    analysis, (least, most) = Analysis(function), type.limits
+    analysis = Analysis(function)
+    least, most = type.limits
     for op in find(function, IndexedOp):
-        context, facts = analysis.at(op), analysis.facts_for(op)
-        if any(
-            low < least or high > most for low, high in (facts.bounds(context.resolve(e)) for e in op.exprs)
-        ):
-            return False
+        for expr in op.exprs:
+            low, high = analysis.facts_for(op).bounds(analysis.at(op).resolve(expr))
+            if low < least or high > most:
+                return False
     return all(product(buffers.shape_of(a)).offset <= most for a in function.args if buffers.is_buffer(a))
 
 

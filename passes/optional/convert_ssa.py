@@ -23,8 +23,11 @@ class _Rename(OpPattern[Operation]):
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         arguments = (argument for region in op.regions for argument in region.block.args)
-        for value in (value for value in (*op.results, *arguments) if value.name_hint is not None):
-            name = base = name_of(value)
+        for value in (*op.results, *arguments):
+            if value.name_hint is None:
+                continue
+            base = name_of(value)
+            name = base
             while self.taken.setdefault(name, value) is not value:
                 self.counts[base] += 1
                 name = f"{base}_{self.counts[base]}"

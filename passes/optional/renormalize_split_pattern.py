@@ -8,17 +8,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers
-from xtir.dialects.index import (
-    Atom,
-    Expr,
-    Facts,
-    Var,
-)
+from xtir.dialects.index import Atom, Expr, Facts, Var
 from xtir.dialects.index.expr import apply
 from xtir.dialects.indexed import IndexedOp
-from xtir.passes.analysis.accesses import (
-    Analysis,
-)
+from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
 
@@ -26,22 +19,27 @@ def _renormalized(expr: Expr, facts: Facts) -> Expr:
     def rewritten(atom: Atom) -> Expr | None:
         if isinstance(atom, Var):
             return None
-        lhs, rhs = _renormalized(atom.lhs, facts), _renormalized(atom.rhs, facts)
-        swapped = _swapped(lhs, rhs, facts) if atom.kind == "floordiv" else None
-        return apply(atom.kind, lhs, rhs) if swapped is None else swapped
+        lhs = _renormalized(atom.lhs, facts)
+        rhs = _renormalized(atom.rhs, facts)
+        if atom.kind == "floordiv" and (swapped := _swapped(lhs, rhs, facts)) is not None:
+            return swapped
+        return apply(atom.kind, lhs, rhs)
 
     return expr.map_atoms(rewritten)
 
 
 def _swapped(value: Expr, divisor: Expr, facts: Facts) -> Expr | None:
     """`(x % m * k + y) // d` as `(x * k + y) // d % (m * k // d)`, if `0 <= y < k` and d divides `m * k`."""
-    for inner in (call for call in value.calls() if call.kind == "mod"):
+    for inner in value.calls():
+        if inner.kind != "mod":
+            continue
         scale, low = value.divide(inner.expr)
         periods, rest = (inner.rhs * scale).divide(divisor)
         if scale == 0 or rest != 0:
             continue
-        # Where m is zero, both sides are: unless y is added.
-        conditions = [low, scale - 1 - low, divisor, periods, inner.rhs - int(low != 0)]
+        conditions = [low, scale - 1 - low, divisor, periods, inner.rhs]
+        if low != 0:  # else both sides are zero where m is
+            conditions.append(inner.rhs - 1)
         if facts.proves_all(conditions):
             return (inner.lhs * scale + low) // divisor % periods
     return None

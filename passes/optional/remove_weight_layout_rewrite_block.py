@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -15,18 +14,8 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.executor import execute
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import (
-    clone,
-    erase,
-    find,
-    free_values,
-    replace_value,
-)
-from xtir.passes.analysis.accesses import (
-    Analysis,
-    is_temporary,
-    users_of,
-)
+from xtir.dialects.rewriting import clone, erase, find, free_values, replace_value
+from xtir.passes.analysis.accesses import Analysis, is_temporary, users_of
 from xtir.passes.graphs import GraphPass, Graphs
 from xtir.passes.infrastructure import OpPattern, apply_patterns
 
@@ -38,9 +27,11 @@ def _ends(block: stir.BlockOp, kernel: FuncOp) -> tuple[Operation, SSAValue, SSA
     nest = kernel.body.block.find_ancestor_op_in_block(block)
     assert nest is not None
     accesses = Analysis(kernel).accesses(nest)
-    reads, writes = ({a.buffer for a in accesses if a.writes == written} for written in (False, True))
+    reads = {access.buffer for access in accesses if not access.writes}
+    writes = {access.buffer for access in accesses if access.writes}
     if len(reads) == len(writes) == 1 and all(map(buffers.is_buffer, free_values(nest))):
-        (weight,), (copy,) = reads, writes
+        (weight,) = reads
+        (copy,) = writes
         alone = weight in kernel.args and all(map(nest.is_ancestor, users_of(weight)))
         filled_once = not any(tirx.is_write(op) and not nest.is_ancestor(op) for op in users_of(copy))
         shaped = not any(e.terms for buffer in (weight, copy) for e in buffers.shape_of(buffer))
@@ -53,7 +44,9 @@ def _ends(block: stir.BlockOp, kernel: FuncOp) -> tuple[Operation, SSAValue, SSA
     )
 
 
-def _rewritten(values: Any, nest: Operation, weight: SSAValue, copy: SSAValue, skip: bool) -> relax.Array:
+def _rewritten(
+    values: relax.Array, nest: Operation, weight: SSAValue, copy: SSAValue, skip: bool
+) -> relax.Array:
     result = np.zeros([e.offset for e in buffers.shape_of(copy)], buffers.dtype_of(copy).numpy)
     if not skip:
         alone = FuncOp("rewrite", ([weight.type, copy.type], []))
@@ -85,7 +78,8 @@ class _Remove(OpPattern[stir.BlockOp]):
             if old.first_use is None and isinstance(old.owner, Operation):
                 erase(old.owner)
         erase(nest)
-        assert isinstance(alloc := copy.owner, Operation)
+        alloc = copy.owner
+        assert isinstance(alloc, Operation)
         type = buffers.buffer_type(buffers.dtype_of(copy), buffers.shape_of(copy))
         replace_value(copy, edits.set_type(weight, type))
         erase(alloc)

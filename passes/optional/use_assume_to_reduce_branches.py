@@ -16,25 +16,10 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import dtypes, scalar, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.executor.operations import compute
-from xtir.dialects.index import (
-    Expr,
-    Facts,
-    Var,
-)
-from xtir.dialects.rewriting import (
-    find,
-    instantiate,
-    is_pure,
-    is_statement,
-    remove_dead_code,
-    walk,
-)
+from xtir.dialects.index import Expr, Facts, Var
+from xtir.dialects.rewriting import find, instantiate, is_pure, is_statement, remove_dead_code, walk
 from xtir.dialects.tirx.control import yielded
-from xtir.passes.analysis.accesses import (
-    Access,
-    Analysis,
-    conditions_of,
-)
+from xtir.passes.analysis.accesses import Access, Analysis, conditions_of
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
 _MOST_CASES = 64
@@ -49,13 +34,14 @@ class _Known:
     number: float
 
     def covers(self, read: Access, facts: Facts) -> bool:
-        load, at = self.load, dict[Var, Expr]()
+        load = self.load
         body = load.analysis.function.body.block
         first, second = (body.find_ancestor_op_in_block(access.op) for access in (load, read))
         assert first is not None and second is not None
         if read.buffer is not load.buffer or load.shared_depth(read) or not first.is_before_in_block(second):
             return False
         loops = {loop.var: loop for loop in load.loops}
+        at: dict[Var, Expr] = {}  # the iteration in which the assumption is about the element that is read
         for own, index in zip(load.indices, read.indices):
             if isinstance(counter := (own - own.offset).atom, Var) and counter in loops:
                 at.setdefault(counter, index - own.offset)
@@ -79,8 +65,9 @@ def _known(value: SSAValue, conditions: list[Expr], analysis: Analysis) -> Itera
             yield from _known(operand, conditions, analysis)
     elif isinstance(op, arith.OrIOp):
         for test, other in (op.operands[:], op.operands[::-1]):
-            if (failed := conditions_of(test, False))[1]:
-                yield from _known(other, [*conditions, *map(analysis.at(op).resolve, failed[0])], analysis)
+            failed, exact = conditions_of(test, False)
+            if exact:
+                yield from _known(other, [*conditions, *map(analysis.at(op).resolve, failed)], analysis)
     elif isinstance(op, tirx.IfOp):  # the load is in a branch, so its context has the condition
         for region in op.regions:
             yield from _known(yielded(region.block), conditions, analysis)
@@ -101,11 +88,8 @@ def _assumptions(function: FuncOp, analysis: Analysis) -> Iterator[_Known]:
             # The guards of the load must be those of the assumption, and of its own branches.
             assumed = analysis.at(op).guards == load.context.guards[: len(analysis.at(op).guards)]
             writes = (analysis.position[a.op] for a in analysis.accesses_to(load.buffer) if a.writes)
-            if (
-                assumed
-                and all(g.exact for g in load.context.guards)
-                and all(place < analysis.position[outermost] for place in writes)
-            ):
+            exact = all(guard.exact for guard in load.context.guards)
+            if assumed and exact and all(place < analysis.position[outermost] for place in writes):
                 yield known
 
 
@@ -131,10 +115,8 @@ class _Overcompute(OpPattern[tirx.IfOp]):
             (op.then_body, op.else_body, True),
             (op.else_body, op.then_body, False),
         ):
-            number, (conditions, exact) = (
-                scalar.constant_value(yielded(padding)),
-                conditions_of(op.condition, holds),
-            )
+            number = scalar.constant_value(yielded(padding))
+            conditions, exact = conditions_of(op.condition, holds)
             ops = list(other.ops)[:-1]
             if number is None or not exact or not all(is_pure(o) or isinstance(o, tirx.LoadOp) for o in ops):
                 continue
@@ -156,11 +138,11 @@ class _Overcompute(OpPattern[tirx.IfOp]):
             found = [_typed(number, value)]
         elif isinstance(op, tirx.LoadOp):
             read = self.analysis.access(op)
-            for known in (known for known in self.known if known.covers(read, facts)):
-                signs = (
-                    [0.0, -0.0] if known.number == 0 and dtypes.of(value.type).is_float else [known.number]
-                )
-                found = [_typed(number, value) for number in signs]
+            for known in self.known:
+                if known.covers(read, facts):
+                    found = [_typed(known.number, value)]
+                    if known.number == 0 and dtypes.of(value.type).is_float:
+                        found = [_typed(0.0, value), _typed(-0.0, value)]
         elif op.name in scalar.OPS:
             cases = list(itertools.product(*(self._values(operand, facts, seen) for operand in op.operands)))
             with np.errstate(all="ignore"):
@@ -168,8 +150,10 @@ class _Overcompute(OpPattern[tirx.IfOp]):
                     compute(op.name, scalar.predicate_of(op), case, dtypes.of(value.type)) for case in cases
                 ]
             found = list({np.asarray(result).tobytes(): result for result in results}.values())
-        seen[value] = found if len(found) <= _MOST_CASES else []
-        return seen[value]
+        if len(found) > _MOST_CASES:
+            found = []
+        seen[value] = found
+        return found
 
 
 @dataclass(frozen=True)

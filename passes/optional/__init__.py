@@ -1,0 +1,1 @@
+"""The passes of TVM that no pipeline runs."""
