@@ -35,7 +35,7 @@ from xdsl.utils.exceptions import VerifyException
 from xtir.dialects import dtypes
 from xtir.dialects.combiners import can_combine
 from xtir.dialects.errors import XtirError
-from xtir.dialects.traits import CallArgument, Convergent, HasExpansion, OpaqueOp, OpBuilder
+from xtir.dialects.traits import CallArgument, CallsSymbol, Convergent, HasExpansion, OpaqueOp, OpBuilder
 
 WARP_SIZE = 32
 BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
@@ -404,7 +404,7 @@ class _FitsItsKernel(SymbolUserOpInterface):
         assert isinstance(op, LaunchOp)
         if not isinstance(op.get_toplevel_object(), ModuleOp):
             return
-        kernel = SymbolTable.lookup_symbol(op, op.callee)
+        kernel = SymbolTable.lookup_symbol(op, op.symbol)
         if kernel is None:
             return
         if not isinstance(kernel, FuncOp) or kernel.function_type.inputs.data != tuple(op.operand_types):
@@ -412,7 +412,7 @@ class _FitsItsKernel(SymbolUserOpInterface):
 
 
 @irdl_op_definition
-class LaunchOp(GpuOp):
+class LaunchOp(GpuOp, CallsSymbol):
     """On the host, launches a kernel of the module. It passes every argument, symbolic sizes included.
 
         gpux.launch @main_kernel(%A, %n) : memref<?xf32>, index
@@ -421,7 +421,6 @@ class LaunchOp(GpuOp):
     """
 
     name = "gpux.launch"
-    callee = prop_def(SymbolRefAttr)
     arguments = var_operand_def()
     traits = traits_def(_FitsItsKernel())
     assembly_format = "$callee `(` $arguments `)` attr-dict (`:` type($arguments)^)?"
@@ -433,7 +432,7 @@ class LaunchOp(GpuOp):
 
     @property
     def kernel(self) -> str:
-        return self.callee.string_value()
+        return self.callee.data
 
     def verify_(self) -> None:
         """Unlike the others, it takes buffers."""

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import DictionaryAttr, FunctionType, IntAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import DictionaryAttr, FunctionType, IntAttr, ModuleOp, StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
@@ -46,6 +46,7 @@ from xtir.dialects.relax.syntax import parse_operands, parse_result, print_opera
 from xtir.dialects.rewriting import enclosing, find, walk
 from xtir.dialects.signature import Ranks, Signature
 from xtir.dialects.tirx.memory import parse_buffer
+from xtir.dialects.traits import CallsSymbol
 
 
 class Header(NamedTuple):
@@ -189,7 +190,7 @@ class CopyOp(IRDLOperation):
 
 
 @irdl_op_definition
-class LaunchOp(IRDLOperation):
+class LaunchOp(CallsSymbol):
     """Runs a kernel or another plan, with an operand for each of its arguments, symbolic sizes included.
 
         plan.launch @add(%n, %a, %b, %c)
@@ -199,14 +200,15 @@ class LaunchOp(IRDLOperation):
     """
 
     name = "plan.launch"
-    callee = prop_def(StringAttr)
     arguments = var_operand_def()
     device = opt_prop_def(StringAttr)
 
     @classmethod
     def get(cls, callee: str, arguments: Sequence[SSAValue], device: str = "") -> Self:
-        names = {"callee": callee} | ({"device": device} if device else {})
-        return cls.create(operands=arguments, properties={k: StringAttr(name) for k, name in names.items()})
+        op = cls.create(operands=arguments, properties={"callee": SymbolRefAttr(callee)})
+        if device:
+            op.device = StringAttr(device)
+        return op
 
     @property
     def on_cpu(self) -> bool:

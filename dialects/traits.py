@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol, Self
 
+from xdsl.dialects.builtin import StringAttr, SymbolRefAttr
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.irdl import IRDLOperation, traits_def
+from xdsl.irdl import IRDLOperation, prop_def, traits_def
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 from xdsl.traits import HasCanonicalizationPatternsTrait, OpTrait
 
@@ -37,6 +38,27 @@ class OpaqueOp(NativeOp):
     def as_call(self) -> tuple[str, list[CallArgument]]:
         """The name and the arguments of that call."""
         raise NotImplementedError
+
+
+class CallsSymbol(IRDLOperation):
+    """An op that calls or launches a function of its module."""
+
+    symbol = prop_def(SymbolRefAttr, prop_name="callee")
+
+    @property
+    def callee(self) -> StringAttr:
+        return self.symbol.root_reference
+
+    def set_callee(self, name: str) -> None:
+        edits.set_property(self, "callee", SymbolRefAttr(name))
+
+    @classmethod
+    def create(cls, **fields: Any) -> Self:
+        """In the generic syntax of version 1 of the text, the callee is a string."""
+        op = super().create(**fields)
+        if isinstance(name := op.properties.get("callee"), StringAttr):
+            op.symbol = SymbolRefAttr(name)
+        return op
 
 
 class OpBuilder(Protocol):

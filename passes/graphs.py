@@ -14,8 +14,9 @@ from xtir.dialects import edits, function, relax
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.names import fresh_name, name_of, set_name
 from xtir.dialects.relax.calls import find_callee, functions_of
-from xtir.dialects.rewriting import erase, replace_value
+from xtir.dialects.rewriting import erase, find, replace_value
 from xtir.dialects.target import Target
+from xtir.dialects.traits import CallsSymbol
 from xtir.passes.analysis.kernels import fingerprint
 from xtir.passes.infrastructure import NamedPass
 
@@ -58,12 +59,8 @@ class Graphs:
         ]
         for name in used:
             if name in self.functions and not function.is_primitive(op := self.functions[name]):
-                callees = (inner.properties.get("callee") for inner in op.walk())
-                used += [
-                    n
-                    for n in dict.fromkeys(c.data for c in callees if isinstance(c, StringAttr))
-                    if n not in used
-                ]
+                callees = dict.fromkeys(call.callee.data for call in find(op, CallsSymbol))
+                used += [callee for callee in callees if callee not in used]
         for name in set(self.functions).difference(used):
             erase(self.functions.pop(name))
 

@@ -14,7 +14,8 @@ from xdsl.rewriter import InsertPoint, Rewriter
 from xtir.dialects import edits, function, ir
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.names import fresh_name, name_of
-from xtir.dialects.rewriting import clone, walk
+from xtir.dialects.rewriting import clone, find
+from xtir.dialects.traits import CallsSymbol
 from xtir.script import highlighting
 
 if TYPE_CHECKING:
@@ -275,16 +276,15 @@ class IRModule:
 
     def _adopt(self, caller: relax.FuncOp, callees: Mapping[str, BaseFunc[Any]]) -> relax.FuncOp:
         """Add `callees` under free names, and have `caller` use those."""
-        names: dict[Any, StringAttr] = {}
+        names: dict[str, str] = {}
         for wanted, callee in callees.items():
             name = next((key for key, own in self.functions.items() if own is callee), None)
             if name is None:
                 name = fresh_name(wanted, self.functions)
                 self[name] = callee
-            names[StringAttr(wanted)] = StringAttr(name)
-        for op in walk(caller):
-            if op.properties.get("callee") in names:
-                op.properties["callee"] = names[op.properties["callee"]]
+            names[wanted] = name
+        for call in find(caller, CallsSymbol):
+            call.set_callee(names.get(call.callee.data, call.callee.data))
         return caller
 
     def __contains__(self, name: object) -> bool:

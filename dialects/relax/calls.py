@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import I64, DenseArrayBase, ModuleOp, StringAttr, UnitAttr, i64
+from xdsl.dialects.builtin import I64, DenseArrayBase, ModuleOp, SymbolRefAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Operation, SSAValue
-from xdsl.irdl import irdl_op_definition, opt_prop_def, prop_def, result_def, var_operand_def
+from xdsl.irdl import irdl_op_definition, opt_prop_def, result_def, var_operand_def
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
@@ -21,6 +21,7 @@ from xtir.dialects.relax.function import FuncOp
 from xtir.dialects.relax.syntax import RelaxOp, parse_operands, parse_result, print_operands, print_result
 from xtir.dialects.relax.types import SizeType, TensorType, TupleType
 from xtir.dialects.rewriting import enclosing, find
+from xtir.dialects.traits import CallsSymbol
 
 
 class Check(NamedTuple):
@@ -76,8 +77,7 @@ def bind_function(callee: FuncOp, given: Sequence[Attribute]) -> Binding:
     return Binding(found, checks)
 
 
-class _CallOp(RelaxOp):
-    callee = prop_def(StringAttr)
+class _CallOp(RelaxOp, CallsSymbol):
     arguments = var_operand_def()
     result = result_def()
 
@@ -114,7 +114,7 @@ class CallOp(_CallOp):
 
     @classmethod
     def get(cls, callee: str, arguments: Sequence[SSAValue], type: Attribute, impure: bool = False) -> Self:
-        properties = {"callee": StringAttr(callee), **({"impure": UnitAttr()} if impure else {})}
+        properties = {"callee": SymbolRefAttr(callee), **({"impure": UnitAttr()} if impure else {})}
         return cls.create(operands=arguments, result_types=[type], properties=properties)
 
     def bind(self, callee: Any) -> Binding:
@@ -155,7 +155,7 @@ class CallTIROp(_CallOp):
         cls, callee: str, arguments: Sequence[SSAValue], type: Attribute, inplace: Sequence[int] = ()
     ) -> Self:
         marks = {"inplace": DenseArrayBase.from_list(i64, inplace)} if inplace else {}
-        properties = {"callee": StringAttr(callee), **marks}
+        properties = {"callee": SymbolRefAttr(callee), **marks}
         return cls.create(operands=arguments, result_types=[type], properties=properties)
 
     @property

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from xtir.dialects import relax
@@ -113,7 +112,7 @@ class _Rule:
         if name is None:
             name = fresh_name(call.callee.data, {*taken, *callees})
             callees[name] = callee
-        call.callee = StringAttr(name)
+        call.set_callee(name)
 
     def apply(self, op: Operation, callees: dict[str, BaseFunc[Any]], taken: set[str]) -> bool:
         candidates = _matches([(self.pattern.returned, op.results[0])], {})
