@@ -14,7 +14,7 @@ from xdsl.interpreters.utils.ptr import TypedPtr
 import xtir
 from xtir.dialects.parsing import default_context
 from xtir.passes.upstream.convert_linalg_to_stir import ConvertLinalgToSTir
-from xtir.passes.upstream.convert_tirx_to_scf import ConvertTirxToSCF, convert_module
+from xtir.passes.upstream.convert_tirx_to_scf import ConvertTirxToSCF
 
 
 def memref(shape):
@@ -105,7 +105,9 @@ def test_scf_keeps_the_results():
     sch.reverse_compute_at(sch.cache_write("C", 0, "local"), sch.get_loops("C")[0])
     steps = xtir.s_tir.transform
     passes = [steps.LowerInitBlock(), steps.ConvertBlocksToOpaque(), steps.LowerOpaqueBlock()]
-    ConvertTirxToSCF().apply(default_context(), module := xtir.transform.Sequential(passes)(sch.mod).op)
+    ConvertTirxToSCF(check_overlaps=False).apply(
+        default_context(), module := xtir.transform.Sequential(passes)(sch.mod).op
+    )
     register_implementations(interpreter := Interpreter(module), default_context())
     a, b = np.arange(15.0).reshape(5, 3), np.arange(21.0).reshape(3, 7)
     arrays = [
@@ -153,7 +155,7 @@ def test_the_export_checks_its_arguments():
                 B[i] = A[i]
         """)
     module = xtir.IRModule.from_expr(func).op
-    convert_module(module, by_lane=False)
+    ConvertTirxToSCF().apply(default_context(), module)
     interpreter = Interpreter(module, index_bitwidth=64)
     register_implementations(interpreter, default_context())
     interpreter.register_implementations(Addresses())
