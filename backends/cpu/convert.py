@@ -11,11 +11,12 @@ from xdsl.dialects.func import FuncOp
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
+from xtir.backends.cpu.body import CpuBody
+from xtir.backends.cpu.functions import CpuConversion
 from xtir.backends.cpu.plans import Plans
 from xtir.backends.llvm import arithmetic
-from xtir.backends.llvm.convert import Body, Kernel
 from xtir.backends.llvm.text import declarations
-from xtir.dialects import edits, function, stir, tirx
+from xtir.dialects import edits, function, relax, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.expansion import expanded
@@ -24,13 +25,12 @@ from xtir.passes.infrastructure import OpPattern, apply_patterns, require_lowere
 
 
 def convert_function(source: FuncOp) -> list[llvm.FuncOp]:
-    """The functions that implement `source`; the last is its entry point."""
+    """The functions that implement `source`; the last is the one to launch."""
     require_lowered(
         source, ConvertTirxToLLVM.name, {stir.BlockOp: "lower-s-tir", tirx.ViewOp: "lower-match-buffer"}
     )
     source = expanded(source, keeps=arithmetic.has_instruction)
-    kernel = Kernel(source)
-    return kernel.finish(Body(kernel, source.args, extra=0, in_task=False))
+    return CpuBody(CpuConversion(source), source.args).finish()
 
 
 class _ConvertFunction(OpPattern[FuncOp]):
@@ -51,17 +51,16 @@ class ConvertTirxToLLVM(ModulePass):
     name = "convert-tirx-to-llvm"
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
-        for graph in (inner for inner in op.ops if inner.name == "relax.func"):
-            raise XtirError(f"{self.name} cannot handle {graph.name}; run lower-relax first", graph)
-        if hosts := [
-            inner for inner in op.ops if isinstance(inner, FuncOp) and not function.is_primitive(inner)
-        ]:
-            emitter = Emitter.before(hosts[0])
-            for converted in Plans(hosts, {}).functions:
-                emitter.add(converted)
-            for host in hosts:
-                erase(host)
+        plans: list[FuncOp] = []
+        for inner in op.ops:
+            if isinstance(inner, relax.FuncOp):
+                raise XtirError(f"{self.name} cannot handle {inner.name}; run lower-relax first", inner)
+            if isinstance(inner, FuncOp) and not function.is_primitive(inner):
+                plans.append(inner)
+        for converted in Plans(plans, {}).functions:
+            Emitter.before(plans[0]).add(converted)
+        for source in plans:
+            erase(source)
         apply_patterns(op, _ConvertFunction())
-        edits.append(
-            op.body.block, declarations([inner for inner in op.ops if isinstance(inner, llvm.FuncOp)])
-        )
+        functions = [inner for inner in op.ops if isinstance(inner, llvm.FuncOp)]
+        edits.append(op.body.block, declarations(functions))

@@ -170,7 +170,7 @@ class _EntryBuilder:
             form = [code.constant(dlpack.code_of(leaf.dtype), i32), code.constant(len(shape), i32)]
             result = code.call("xtir_new_result", [*form, self._stack_words(shape), borrowed], POINTER)
             code.store(result, code.offset(self.results, i64, number))
-            self._require(code.compare("ne", code.op(llvm.PtrToIntOp, [result], i64), 0))
+            self._require(code.is_not_null(result))
             data = code.load(code.offset(result, i8, abi.RESULT_DATA_OFFSET), POINTER)
             self.data[Operand("result", number)] = data
             if not leaf.is_tensor:

@@ -33,8 +33,9 @@ from xtir.backends.cuda.memory import WIDEST_BYTES, DeviceMemory, NarrowIndices
 from xtir.backends.cuda.ptx import LIBDEVICE
 from xtir.backends.gpu.launches import LARGEST_LOCAL_BYTES, launch_of, sole_launch
 from xtir.backends.llvm.abi import FAILURES
+from xtir.backends.llvm.body import Body
 from xtir.backends.llvm.code import integer, llvm_type
-from xtir.backends.llvm.convert import Body, Kernel
+from xtir.backends.llvm.conversion import Conversion
 from xtir.backends.llvm.text import declarations
 from xtir.dialects import buffers, dtypes, function, gpux, nvvm, tirx
 from xtir.dialects.errors import XtirError
@@ -63,11 +64,10 @@ def symbol_for(name: str) -> str:
 class _KernelBody(Body):
     indices: NarrowIndices
     memory: DeviceMemory
-    polls = False
 
-    def __init__(self, kernel: Kernel, nest: threads.LaunchNest) -> None:
+    def __init__(self, kernel: Conversion, nest: threads.LaunchNest) -> None:
         arguments = kernel.source.args
-        super().__init__(kernel, [], extra=0, in_task=True, hidden=[*map(self._slot, arguments), nvvm.GLOBAL])
+        super().__init__(kernel, [*map(self._slot, arguments), nvvm.GLOBAL])
         code, self.nest, self.shared_bytes = self.code, nest, ZERO
         code.library = LIBDEVICE
         self.indices = NarrowIndices(code, self.get, self._facts)
@@ -96,9 +96,6 @@ class _KernelBody(Body):
         places = isinstance(load.buffer.owner, Block) and isinstance(store.buffer.owner, tirx.AllocOp)
         fits = places and buffers.is_shared(store.buffer) and size in COPY_BYTES
         return store if fits and is_aligned_vector(load) and is_aligned_vector(store) else None
-
-    def is_long_row(self, block: Block) -> bool:
-        return False
 
     def _leave(self, status: SSAValue) -> None:
         self.code.op(
@@ -208,7 +205,7 @@ def _promises(argument: SSAValue, nest: threads.LaunchNest) -> DictionaryAttr:
 
 def convert_kernel(source: FuncOp, target: Target) -> llvm.FuncOp:
     source = expanded(source, keeps=lambda op: isinstance(op, gpux.GpuOp))
-    kernel, nest = Kernel(source), sole_launch(source, ConvertTirxToNVVM.name)
+    kernel, nest = Conversion(source), sole_launch(source, ConvertTirxToNVVM.name)
     body = _KernelBody(kernel, nest)
     body.region(source.body.block)
     body.code.add(llvm.ReturnOp())

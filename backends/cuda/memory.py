@@ -11,7 +11,7 @@ from xdsl.ir import Attribute, SSAValue
 
 from xtir.backends.llvm.code import POINTER, integer
 from xtir.backends.llvm.indices import Indices
-from xtir.backends.llvm.memory import Memory
+from xtir.backends.llvm.memory import MemoryLowering
 from xtir.dialects import buffers, dtypes, gpux, tirx
 from xtir.dialects.index import LANE, Expr, const, simplify
 from xtir.passes.analysis.accesses import is_vector
@@ -32,7 +32,7 @@ class NarrowIndices(Indices):
         return self.remembered((expr, "wide"), lambda: self.code.resize(self.value(expr, i32), i64))
 
 
-class DeviceMemory(Memory):
+class DeviceMemory(MemoryLowering):
     def pointer(self, op: tirx.AccessOp, lane: int = 0) -> SSAValue:
         """The address of one lane."""
         varying, uniform = self._index(op)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Sequence
 
@@ -27,7 +28,8 @@ _CONVERSIONS = {
     "extsi": "sext", "extui": "zext", "trunci": "trunc", "extf": "fpext", "truncf": "fptrunc",
     "sitofp": "sitofp", "uitofp": "uitofp",
 }  # fmt: skip
-_DIVISIONS = ("divsi", "remsi", "floordivsi", "floormod", "divui", "remui")
+_TRUNCATING = {"divsi": "sdiv", "remsi": "srem", "divui": "udiv", "remui": "urem"}
+_DIVISIONS = (*_TRUNCATING, "floordivsi", "floormod")
 
 
 def constant(code: Code, value: float, type: Attribute) -> SSAValue:
@@ -39,7 +41,9 @@ def constant(code: Code, value: float, type: Attribute) -> SSAValue:
 def _widen(code: Code, value: SSAValue, type: DType, half_too: bool) -> SSAValue:
     if type.name == "bfloat16":
         return code.convert("bitcast", code.binary("shl", code.convert("zext", value, i32), 16), f32)
-    return code.convert("fpext", value, f32) if half_too and type.name == "float16" else value
+    if half_too and type.name == "float16":
+        return code.convert("fpext", value, f32)
+    return value
 
 
 def _to_bfloat16(code: Code, value: SSAValue) -> SSAValue:
@@ -56,27 +60,24 @@ def lanewise(code: Code, op: Operation, opcode: str, operands: Sequence[SSAValue
     name = opcode.partition(".")[2]
     if name == "select":
         return code.select(*operands)
-    if name in ("bitcast", "index_cast"):
-        element = llvm_type(type.value)
-        return (
-            code.convert(name, operands[0], element)
-            if name == "bitcast"
-            else code.resize(operands[0], element)
-        )
+    if name == "bitcast":
+        return code.convert("bitcast", operands[0], llvm_type(type.value))
+    if name == "index_cast":
+        return code.resize(operands[0], llvm_type(type.value))
     source = dtypes.of(op.operands[0].type)
-    native = opcode.startswith("arith.") and not name.startswith("fpto")
+    has_half_form = opcode.startswith("arith.") and not name.startswith("fpto")
     floats = 1 if name == "ldexp" else len(operands)
-    operands = [
-        *(_widen(code, operand, source, not native) for operand in operands[:floats]),
-        *operands[floats:],
-    ]
+    widened = [_widen(code, operand, source, half_too=not has_half_form) for operand in operands[:floats]]
+    operands = [*widened, *operands[floats:]]
     if (predicate := scalar.predicate_of(op)) is not None:
         return code.compare(predicate, *operands)
     constants = [scalar.constant_value(operand) for operand in op.operands]
-    result = _compute(code, op, name, operands, constants, f32 if type.name == "bfloat16" else type.value)
     if type.name == "bfloat16":
-        return _to_bfloat16(code, result)
-    return code.convert("fptrunc", result, type.value) if type.name == "float16" else result
+        return _to_bfloat16(code, _compute(code, op, name, operands, constants, f32))
+    result = _compute(code, op, name, operands, constants, type.value)
+    if type.name == "float16":
+        return code.convert("fptrunc", result, type.value)
+    return result
 
 
 def _compute(
@@ -87,7 +88,9 @@ def _compute(
     constants: Sequence[float | None],
     element: Attribute,
 ) -> SSAValue:
-    a, b = operands[0], operands[-1]
+    """`constants` has the value of each operand that is one, and `element` is the type of the result."""
+    a = operands[0]
+    b = operands[-1]
     if name in _INSTRUCTIONS:
         return code.binary(_INSTRUCTIONS[name], a, b)
     if name in _INTRINSICS:
@@ -95,18 +98,12 @@ def _compute(
     if name in _CONVERSIONS:
         return code.convert(_CONVERSIONS[name], a, element)
     if name in _DIVISIONS:
-        return divide(code, name, a, b, bool(constants[-1]) and constants[-1] != -1)
+        return divide(code, name, a, b, safe=constants[-1] not in (None, 0, -1))
     match name:
         case "negf":
             return code.op(llvm.FNegOp, [a], a.type)
         case "maximumf" | "minimumf":
-            ordered = [c is not None and c == c for c in constants]
-            a, b = (b, a) if ordered[-1] else (a, b)
-            if not any(ordered) and dtypes.of(a.type).bits > 16:
-                return code.intrinsic(f"{name[:-1]}.{mangled(a.type)}", [a, b], a.type, any_zero=True)
-            # The comparison fails on a NaN and gives b, which is right unless a was the NaN.
-            choice = code.select(code.compare("ogt" if name == "maximumf" else "olt", a, b), a, b)
-            return choice if any(ordered) else code.select(code.compare("uno", a, a), a, choice)
+            return _extreme(code, name.removesuffix("f"), a, b, constants)
         case "ldexp":
             return code.intrinsic(f"ldexp.{mangled(a.type)}.{mangled(b.type)}", [a, b], a.type)
         case "fptosi" | "fptoui":
@@ -115,60 +112,87 @@ def _compute(
         case "ctlz":
             return code.intrinsic(f"ctlz.{mangled(a.type)}", [a, code.constant(0, i1)], a.type)
         case "shli" | "shrui" | "shrsi":
-            last = code.constant(dtypes.of(a.type).bits - 1, a.type)
-            if name == "shrsi":
-                return code.binary("ashr", a, code.intrinsic(f"umin.{mangled(a.type)}", [b, last], a.type))
-            shifted = code.binary("shl" if name == "shli" else "lshr", a, b)
-            return code.select(code.compare("ule", b, last), shifted, code.constant(0, a.type))
+            return _shift(code, name, a, b)
         case "sigmoid" | "rsqrt":
             raise XtirError(f"{op.name} has no instruction; run expand-math first", op)
-    return _call_libm(code, "pow" if name == "powf" else name, operands)
+        case "powf":
+            return _call_libm(code, "pow", operands)
+    return _call_libm(code, name, operands)
+
+
+def _extreme(code: Code, name: str, a: SSAValue, b: SSAValue, constants: Sequence[float | None]) -> SSAValue:
+    """The "maximum" or the "minimum", which is NaN if either operand is."""
+    a_is_number, b_is_number = (value is not None and not math.isnan(value) for value in constants)
+    if not a_is_number and not b_is_number and dtypes.of(a.type).bits > 16:
+        return code.intrinsic(f"{name}.{mangled(a.type)}", [a, b], a.type, any_zero=True)
+    if b_is_number:
+        a, b = b, a
+    # The comparison fails on a NaN and gives b, which is right unless a was the NaN.
+    choice = code.select(code.compare("ogt" if name == "maximum" else "olt", a, b), a, b)
+    if a_is_number or b_is_number:
+        return choice
+    return code.select(code.compare("uno", a, a), a, choice)
+
+
+def _shift(code: Code, name: str, value: SSAValue, count: SSAValue) -> SSAValue:
+    """A count outside the width shifts all the bits out."""
+    last = code.constant(dtypes.of(value.type).bits - 1, value.type)
+    if name == "shrsi":
+        capped = code.intrinsic(f"umin.{mangled(value.type)}", [count, last], value.type)
+        return code.binary("ashr", value, capped)
+    shifted = code.binary("shl" if name == "shli" else "lshr", value, count)
+    return code.select(code.compare("ule", count, last), shifted, code.constant(0, value.type))
 
 
 def divide(code: Code, name: str, a: SSAValue, b: SSAValue, safe: bool) -> SSAValue:
     """Division that never traps: by zero it gives zero, and the one overflow wraps. `safe` rules both out."""
-    unsigned, zero = name.endswith("ui"), code.constant(0, a.type)
+    zero = code.constant(0, a.type)
     if not safe:
-        special = code.compare("eq", b, 0) if unsigned else code.compare("ule", code.binary("add", b, 1), 1)
-        a = code.select(special, code.binary("mul", a, b), a)
-        b = code.select(special, code.constant(1, a.type), b)
-    if not name.startswith("floor"):
-        return code.binary("su"[unsigned] + name[:3], a, b)
+        if name.endswith("ui"):
+            is_special = code.compare("eq", b, 0)
+        else:
+            is_special = code.compare("ule", code.binary("add", b, 1), 1)  # 0 or -1
+        a = code.select(is_special, code.binary("mul", a, b), a)
+        b = code.select(is_special, code.constant(1, a.type), b)
+    if name in _TRUNCATING:
+        return code.binary(_TRUNCATING[name], a, b)
     remainder = code.binary("srem", a, b)
-    differs = code.binary(
-        "and", code.compare("ne", remainder, 0), code.compare("slt", code.binary("xor", remainder, b), 0)
-    )
+    is_inexact = code.compare("ne", remainder, 0)
+    signs_differ = code.compare("slt", code.binary("xor", remainder, b), 0)
+    rounds_down = code.binary("and", is_inexact, signs_differ)
     if name == "floormod":
-        return code.binary("add", remainder, code.select(differs, b, zero))
-    return code.binary(
-        "add", code.binary("sdiv", a, b), code.convert("sext", differs, dtypes.element(a.type))
-    )
+        return code.binary("add", remainder, code.select(rounds_down, b, zero))
+    quotient = code.binary("sdiv", a, b)
+    return code.binary("add", quotient, code.convert("sext", rounds_down, dtypes.element(a.type)))
 
 
 def _call_libm(code: Code, name: str, operands: Sequence[SSAValue]) -> SSAValue:
     type = operands[0].type
-    element, lanes = dtypes.element(type), dtypes.lanes(type)
-    name = code.library + name + "f" * (element == f32)
-    if not lanes:
-        return code.call(name, operands, type)
+    element = dtypes.element(type)
+    symbol = code.library + name
+    if element == f32:
+        symbol += "f"
+    if not dtypes.lanes(type):
+        return code.call(symbol, operands, type)
     result = code.undefined(type)
-    for lane in range(lanes):
-        result = code.insert(
-            result, code.call(name, [code.extract(o, lane) for o in operands], element), lane
-        )
+    for lane in range(dtypes.lanes(type)):
+        value = code.call(symbol, [code.extract(operand, lane) for operand in operands], element)
+        result = code.insert(result, value, lane)
     return result
 
 
 def reduce(code: Code, op: Operation, combiner: str, vector: SSAValue) -> SSAValue:
     """Fold the upper half onto the lower until one lane is left."""
-    type, spare = dtypes.of(op.results[0].type), []
+    type = dtypes.of(op.results[0].type)
+    odd_lanes: list[SSAValue] = []
     while (lanes := dtypes.lanes(vector.type)) > 1:
         half = lanes // 2
-        spare += [code.extract(vector, lanes - 1)] if lanes % 2 else []
+        if lanes % 2:
+            odd_lanes.append(code.extract(vector, lanes - 1))
         halves = [code.shuffle(vector, vector, range(start, start + half)) for start in (0, half)]
         vector = lanewise(code, op, combiner, halves, type)
     total = code.extract(vector, 0)
-    for value in spare:
+    for value in odd_lanes:
         total = lanewise(code, op, combiner, [total, value], type)
     return total
 

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import Any
 
 from xdsl.dialects import arith, llvm
 from xdsl.dialects.builtin import (
     UNKNOWN_LOC,
+    AnyFloat,
     DenseArrayBase,
     FloatAttr,
     IntegerAttr,
+    IntegerType,
+    LocationAttr,
     bf16,
     i1,
     i8,
@@ -32,25 +35,27 @@ _BINARY = {op.name.removeprefix("llvm."): op for op in llvm.LLVM.operations}
 _CONTRACT = llvm.FastMathAttr([FastMathFlag.ALLOW_CONTRACT])
 _ANY_ZERO = llvm.FastMathAttr([FastMathFlag.NO_SIGNED_ZEROS])
 _NO_SIGNED_WRAP = IntegerAttr(1, i32)
+_LARGEST_INLINE_OFFSET = 1 << 30
 
 
 @cache
 def llvm_type(type: Attribute) -> Attribute:
     """The type that holds a value. A bfloat16 is held as its bits, since few CPUs compute with it."""
     element = dtypes.element(type)
-    element = i16 if element == bf16 else dtypes.of(element).value
-    return dtypes.vector(element, dtypes.lanes(type))
+    held = i16 if element == bf16 else dtypes.of(element).value
+    return dtypes.vector(held, dtypes.lanes(type))
 
 
+@cache
 def mangled(type: Attribute) -> str:
     """A type as it appears in the name of an intrinsic."""
     if isinstance(type, llvmx.PointersType):
         return f"v{type.data}p0"
-    lanes = dtypes.lanes(type)
-    return "p0" if type == POINTER else f"v{lanes}" * bool(lanes) + _name(dtypes.element(type))
-
-
-_name = cache(str)
+    if type == POINTER:
+        return "p0"
+    if lanes := dtypes.lanes(type):
+        return f"v{lanes}{dtypes.element(type)}"
+    return str(type)
 
 
 @cache
@@ -60,7 +65,8 @@ def _defaults(kind: type[IRDLOperation]) -> dict[str, Attribute]:
 
 
 @cache
-def integer(value: int, type: Any = i64) -> Attribute:
+def integer(value: int, type: Attribute = i64) -> Attribute:
+    assert isinstance(type, IntegerType)
     return IntegerAttr(value, type, truncate_bits=True)
 
 
@@ -76,10 +82,10 @@ class Code:
         self.prologue = Block(arg_types=argument_types)
         self.region = Region(self.prologue)
         self.first = self.block = self.new_block()
-        self.location: Any = UNKNOWN_LOC
+        self.location: LocationAttr = UNKNOWN_LOC
         self.library = ""
         """What comes before the names of C's mathematical functions."""
-        self._constants: dict[Any, SSAValue] = {}
+        self._constants: dict[Hashable, SSAValue] = {}
 
     def finish(self) -> Region:
         self.prologue.add_op(llvm.BrOp(self.first))
@@ -91,19 +97,26 @@ class Code:
         return block
 
     def add(self, op: Operation) -> Any:
+        """Gives the result, if the op has one."""
         op.location = self.location
         append_new(self.block, op)
         return op.results[0] if op.results else None
 
     def op(
-        self, kind: Any, operands: Sequence[SSAValue], result: Attribute | None, /, **properties: Attribute
+        self,
+        kind: type[IRDLOperation],
+        operands: Sequence[SSAValue],
+        result: Attribute | None,
+        /,
+        **properties: Attribute,
     ) -> Any:
         results = () if result is None else (result,)
         return self.add(new_op(kind, operands, results, _defaults(kind) | properties))
 
-    def _hoisted(self, key: Any, build: Any) -> SSAValue:
+    def _hoisted(self, key: Hashable, build: Callable[[], SSAValue]) -> SSAValue:
         if key not in self._constants:
-            block, self.block = self.block, self.prologue
+            block = self.block
+            self.block = self.prologue
             self._constants[key] = build()
             self.block = block
         return self._constants[key]
@@ -112,9 +125,9 @@ class Code:
         def build() -> SSAValue:
             if lanes := dtypes.lanes(type):
                 return self.splat(self.constant(value, dtypes.element(type)), lanes)
-            number: Any = type
-            attribute = FloatAttr(value, number) if dtypes.of(type).is_float else integer(int(value), type)
-            return self.op(llvm.ConstantOp, (), type, value=attribute)
+            if isinstance(type, AnyFloat):
+                return self.op(llvm.ConstantOp, (), type, value=FloatAttr(value, type))
+            return self.op(llvm.ConstantOp, (), type, value=integer(int(value), type))
 
         return self._hoisted((repr(value), type), build)
 
@@ -146,23 +159,34 @@ class Code:
 
         return self._hoisted(object(), build)
 
+    def _like(self, lhs: SSAValue, rhs: SSAValue | float) -> SSAValue:
+        return rhs if isinstance(rhs, SSAValue) else self.constant(rhs, lhs.type)
+
     def binary(self, name: str, lhs: SSAValue, rhs: SSAValue | float, *, exact: bool = False) -> SSAValue:
         """An instruction such as "add". `exact` promises that an integer result does not wrap."""
-        rhs = rhs if isinstance(rhs, SSAValue) else self.constant(rhs, lhs.type)
+        flags: dict[str, Attribute] = {}
         if name in ("fadd", "fsub", "fmul") and dtypes.of(lhs.type).bits > 16:
-            return self.op(_BINARY[name], (lhs, rhs), lhs.type, fastmathFlags=_CONTRACT)
-        return self.op(
-            _BINARY[name], (lhs, rhs), lhs.type, **({"overflowFlags": _NO_SIGNED_WRAP} if exact else {})
-        )
+            flags["fastmathFlags"] = _CONTRACT
+        elif exact:
+            flags["overflowFlags"] = _NO_SIGNED_WRAP
+        return self.op(_BINARY[name], (lhs, self._like(lhs, rhs)), lhs.type, **flags)
 
     def compare(self, predicate: str, lhs: SSAValue, rhs: SSAValue | float) -> SSAValue:
-        rhs = rhs if isinstance(rhs, SSAValue) else self.constant(rhs, lhs.type)
-        floats = dtypes.of(lhs.type).is_float
-        number = integer(
-            scalar.PREDICATES[arith.CmpfOp.name if floats else arith.CmpiOp.name].index(predicate)
-        )
+        operands = lhs, self._like(lhs, rhs)
         result = dtypes.vector(i1, dtypes.lanes(lhs.type))
-        return self.op(llvmx.FCmpOp if floats else llvm.ICmpOp, (lhs, rhs), result, predicate=number)
+        if dtypes.of(lhs.type).is_float:
+            number = scalar.PREDICATES[arith.CmpfOp.name].index(predicate)
+            return self.op(llvmx.FCmpOp, operands, result, predicate=integer(number))
+        number = scalar.PREDICATES[arith.CmpiOp.name].index(predicate)
+        return self.op(llvm.ICmpOp, operands, result, predicate=integer(number))
+
+    def is_not_null(self, pointer: SSAValue) -> SSAValue:
+        return self.compare("ne", self.op(llvm.PtrToIntOp, [pointer], i64), 0)
+
+    def clamp(self, value: SSAValue, limit: int) -> SSAValue:
+        """The 64-bit integer from `-limit` to `limit` that is nearest to `value`."""
+        capped = self.intrinsic("smin.i64", [value, self.constant(limit)], i64)
+        return self.intrinsic("smax.i64", [capped, self.constant(-limit)], i64)
 
     def select(self, condition: SSAValue, if_true: SSAValue, if_false: SSAValue) -> SSAValue:
         return self.op(llvmx.SelectOp, (condition, if_true, if_false), if_true.type)
@@ -177,9 +201,8 @@ class Code:
 
     def resize(self, value: SSAValue, element: Attribute) -> SSAValue:
         """Sign-extend or truncate an integer."""
-        return self.convert(
-            "sext" if dtypes.of(element).bits > dtypes.of(value.type).bits else "trunc", value, element
-        )
+        is_wider = dtypes.of(element).bits > dtypes.of(value.type).bits
+        return self.convert("sext" if is_wider else "trunc", value, element)
 
     def insert(self, vector: SSAValue, value: SSAValue, lane: int) -> SSAValue:
         return self.op(llvm.InsertElementOp, (vector, value, self.constant(lane, i32)), vector.type)
@@ -202,24 +225,28 @@ class Code:
             undefined = self.undefined(dtypes.vector(value.type, lanes))
             return self.shuffle(self.insert(undefined, value, 0), undefined, [0] * lanes)
 
-        return self._hoisted((value, lanes), build) if isinstance(value.owner, llvm.ConstantOp) else build()
+        if isinstance(value.owner, llvm.ConstantOp):
+            return self._hoisted((value, lanes), build)
+        return build()
 
     def offset(self, pointer: SSAValue, element: Attribute, count: SSAValue | int) -> SSAValue:
-        if isinstance(count, int) and abs(count) >> 30:
+        if isinstance(count, int) and abs(count) >= _LARGEST_INLINE_OFFSET:
             count = self.constant(count)
-        if isinstance(count, int) and not count:
+        if isinstance(count, SSAValue):
+            operands = [pointer, count]
+            inline = llvm.GEP_USE_SSA_VAL
+        elif count:
+            operands = [pointer]
+            inline = count
+        else:
             return pointer
-        operands, raw = (
-            ((pointer,), count) if isinstance(count, int) else ((pointer, count), llvm.GEP_USE_SSA_VAL)
-        )
-        flags = integer(0, i32)
         return self.op(
             llvm.GEPOp,
             operands,
             pointer.type,
             elem_type=element,
-            noWrapFlags=flags,
-            rawConstantIndices=_words((raw,)),
+            noWrapFlags=integer(0, i32),
+            rawConstantIndices=_words((inline,)),
         )
 
     # Arrays may start at any address, and LLVM finds the alignment of our own allocations by itself.
@@ -233,12 +260,14 @@ class Code:
         self, name: str, operands: Sequence[SSAValue], result: Attribute | None, any_zero: bool = False
     ) -> Any:
         """With `any_zero`, the sign of a zero result does not matter."""
-        sizes: dict[str, Attribute] = {
+        properties: dict[str, Attribute] = {
+            "intrin": string(f"llvm.{name}"),
             "op_bundle_sizes": _words(()),
             "operandSegmentSizes": _words((len(operands), 0)),
         }
-        sizes |= {"fastmathFlags": _ANY_ZERO} if any_zero else {}
-        return self.op(llvm.CallIntrinsicOp, operands, result, intrin=string(f"llvm.{name}"), **sizes)
+        if any_zero:
+            properties["fastmathFlags"] = _ANY_ZERO
+        return self.op(llvm.CallIntrinsicOp, operands, result, **properties)
 
     def call(self, name: str, operands: Sequence[SSAValue], result: Attribute | None) -> Any:
         return self.add(llvm.CallOp(name, *operands, return_type=result))

@@ -13,23 +13,29 @@ from xdsl.rewriter import Rewriter
 from xtir.dialects import llvmx
 
 
+def _upstream_type(type: Attribute) -> Attribute:
+    if isinstance(type, llvmx.PointersType):
+        return VectorType(llvm.LLVMPointerType(), [type.data])
+    return type
+
+
 def _upstream(op: Operation) -> Operation:
     """xDSL would not verify these, so they are ops of no dialect."""
-    name, properties = op.name.removeprefix("llvmx."), dict[str, Attribute](op.properties)
-    types = [
-        VectorType(llvm.LLVMPointerType(), [type.data]) if isinstance(type, llvmx.PointersType) else type
-        for type in op.result_types
-    ]
+    name = op.name.removeprefix("llvmx.")
+    properties: dict[str, Attribute] = dict(op.properties)
     if isinstance(op, llvm.CallIntrinsicOp):
         name = f"intr.masked.{op.intrin.data.split('.')[2]}"
         properties = {"alignment": IntegerAttr(1, i32)}
     elif isinstance(op, llvmx.ConvertOp):
-        name, properties = op.instruction.data, {}
+        name = op.instruction.data
+        properties = {}
     elif isinstance(op, llvmx.GetElementPtrOp):
         properties["rawConstantIndices"] = DenseArrayBase.from_list(i32, [llvm.GEP_USE_SSA_VAL])
         properties["noWrapFlags"] = IntegerAttr(0, i32)
     kind = UnregisteredOp.with_name(f"llvm.{name}")
-    return kind.create(operands=op.operands, result_types=types, properties=properties)
+    return kind.create(
+        operands=op.operands, result_types=list(map(_upstream_type, op.result_types)), properties=properties
+    )
 
 
 def print_upstream(module: ModuleOp, output: IO[str]) -> None:

@@ -153,4 +153,5 @@ def unmet_need(needs: Needs | None) -> str | None:
         return needs["architecture"]
     if needs["system"] != sys.platform:
         return f"the system {needs['system']}"
-    return ", ".join(name for name in needs["features"] if name not in cpus.host_features()) or None
+    missing = [name for name in needs["features"] if name not in cpus.host_features()]
+    return ", ".join(missing) or None

@@ -16,16 +16,17 @@ def intrinsic_of(op: Operation) -> tuple[str, list[int]]:
         case nvvm.ShuffleOp():
             return f"shfl.sync.{op.kind.data}.{op.results[0].type}", []
         case nvvm.AsyncCopyOp():
-            sized = ".s" * (len(op.operands) > 2)
-            return f"cp.async.{op.modifier.data}.shared.global.{op.size.value.data}{sized}", []
+            name = f"cp.async.{op.modifier.data}.shared.global.{op.size.value.data}"
+            has_source_size = len(op.operands) > 2
+            return (f"{name}.s" if has_source_size else name), []
         case nvvm.WaitOp():
             return "cp.async.wait.group", [op.n.value.data]
         case nvvm.LdMatrixOp():
-            return f"ldmatrix.sync.aligned.m8n8.x4{'.trans' * (op.layout.data == 'col')}.b16.p3", []
+            layout = ".trans" if op.layout.data == "col" else ""
+            return f"ldmatrix.sync.aligned.m8n8.x4{layout}.b16.p3", []
         case nvvm.MmaOp():
-            sums = "f32.f32" if op.operands[-1].type == f32 else "f16.f16"
-            return (
-                f"mma.m16n8k{op.shape.data[2]}.row.col.{sums if op.type_a.data == 'f16' else op.type_a.data}",
-                [],
-            )
+            types = op.type_a.data
+            if types == "f16":
+                types = "f32.f32" if op.operands[-1].type == f32 else "f16.f16"
+            return f"mma.m16n8k{op.shape.data[2]}.row.col.{types}", []
     return op.name.removeprefix("nvvm."), []

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -22,7 +22,7 @@ from xdsl.dialects.builtin import (
     f32,
     f64,
 )
-from xdsl.ir import Attribute, Block, Operation, SSAValue
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 
 from xtir.backends.llvm.nvvm_text import intrinsic_of
 from xtir.dialects import llvmx, nvvm, scalar
@@ -44,8 +44,9 @@ def _type(type: Attribute) -> str:
         case llvmx.PointersType():
             return f"<{type.data} x ptr>"
         case llvm.LLVMPointerType():
-            space = type.addr_space
-            return f"ptr addrspace({space.data})" if isinstance(space, IntAttr) else "ptr"
+            if isinstance(type.addr_space, IntAttr):
+                return f"ptr addrspace({type.addr_space.data})"
+            return "ptr"
         case llvm.LLVMStructType():
             return f"{{{', '.join(map(_type, type.types))}}}"
         case llvm.LLVMVoidType():
@@ -55,10 +56,16 @@ def _type(type: Attribute) -> str:
     return _FLOATS[type]
 
 
+def _escaped(byte: int) -> str:
+    if 32 <= byte < 127 and byte not in b'"\\':
+        return chr(byte)
+    return f"\\{byte:02X}"
+
+
 def symbol(name: str) -> str:
     """A global's name, quoted so that any text is safe in it."""
-    data = name.encode(errors="backslashreplace")
-    return '@"' + "".join(chr(b) if 32 <= b < 127 and b not in b'"\\' else f"\\{b:02X}" for b in data) + '"'
+    text = "".join(map(_escaped, name.encode(errors="backslashreplace")))
+    return f'@"{text}"'
 
 
 def _literal(op: llvm.ConstantOp) -> str:
@@ -70,115 +77,152 @@ def _literal(op: llvm.ConstantOp) -> str:
     return "0x" + struct.pack(">d", value.value.data).hex()
 
 
-def _marks(attributes: Any, number: int) -> str:
-    entries = {} if attributes is None else attributes.data[number].data
-    return "".join(
-        f" {key.removeprefix('llvm.')}" + (f" {v.value.data}" if isinstance(v, IntegerAttr) else "")
-        for key, v in entries.items()
-    )
+def _marks(attributes: ArrayAttr[DictionaryAttr] | None, number: int) -> str:
+    """Those of an argument or a result."""
+    if attributes is None:
+        return ""
+    text = ""
+    for key, value in attributes.data[number].data.items():
+        text += f" {key.removeprefix('llvm.')}"
+        if isinstance(value, IntegerAttr):
+            text += f" {value.value.data}"
+    return text
 
 
-class _Function:
-    def __init__(self, op: llvm.FuncOp, intrinsics: dict[str, str]) -> None:
-        self.op, self.intrinsics = op, intrinsics
+def _function_marks(op: llvm.FuncOp) -> str:
+    marks = ["nounwind", *(text for key, text in _FUNCTION_MARKS.items() if key in op.properties)]
+    if isinstance(threads := op.attributes.get(nvvm.MOST_THREADS), DenseArrayBase):
+        marks.append(f'"nvvm.maxntid"="{next(iter(threads.iter_values()))}"')
+    if isinstance(blocks := op.attributes.get(nvvm.FEWEST_BLOCKS), IntegerAttr):
+        marks.append(f'"nvvm.minctasm"="{blocks.value.data}"')
+    return " ".join(marks)
+
+
+def _flags(op: Operation) -> str:
+    text = ""
+    if isinstance(fast := op.properties.get("fastmathFlags"), llvm.FastMathAttr):
+        text += "".join(f" {flag.value}" for flag in sorted(fast.data))
+    if isinstance(wrap := op.properties.get("overflowFlags"), IntegerAttr) and wrap.value.data & 1:
+        text += " nsw"
+    return text
+
+
+def _result_type(op: Operation) -> str:
+    return _type(op.results[0].type) if op.results else "void"
+
+
+def _mnemonic(op: Operation) -> str:
+    return op.name.partition(".")[2]
+
+
+class _FunctionText:
+    """`declared` collects the declarations of the intrinsics and the globals that the function uses."""
+
+    def __init__(self, op: llvm.FuncOp, declared: dict[str, str]) -> None:
+        self.op = op
+        self.declared = declared
         self.names: dict[SSAValue | Block, str] = {}
-        self.incoming: dict[Block, list[tuple[Block, Sequence[SSAValue]]]] = {}
 
     def name(self, value: SSAValue | Block) -> str:
-        if (name := self.names.get(value)) is None:
-            owner = None if isinstance(value, Block) else value.owner
-            inline = _INLINE.get(type(owner))
-            if isinstance(owner, llvm.AddressOfOp) and owner.result.type == nvvm.SHARED:
-                shared = symbol(owner.global_name.string_value())
-                self.intrinsics[shared] = f"{shared} = external addrspace(3) global [0 x i8], align 128"
-            name = self.names[value] = f"%v{len(self.names)}" if inline is None else inline(owner)
+        name = self.names.get(value)
+        if name is None:
+            name = self.names[value] = self._new_name(value)
         return name
+
+    def _new_name(self, value: SSAValue | Block) -> str:
+        if isinstance(value, Block) or type(value.owner) not in _INLINE:
+            return f"%v{len(self.names)}"
+        text = _INLINE[type(value.owner)](value.owner)
+        if isinstance(value.owner, llvm.AddressOfOp) and value.type == nvvm.SHARED:
+            self.declared[text] = f"{text} = external addrspace(3) global [0 x i8], align 128"
+        return text
 
     def typed(self, *values: SSAValue) -> str:
         return ", ".join([f"{_type(value.type)} {self.name(value)}" for value in values])
 
     def text(self) -> str:
-        op, signature = self.op, self.op.function_type
-        head = f"{_marks(op.res_attrs, 0)} {_type(signature.output)} {symbol(op.sym_name.data)}"
+        op = self.op
+        head = f"{_marks(op.res_attrs, 0)} {_type(op.function_type.output)} {symbol(op.sym_name.data)}"
         if (entry := op.body.first_block) is None:
-            return f"declare{head}({', '.join(map(_type, signature.inputs))}) nounwind"
+            return f"declare{head}({', '.join(map(_type, op.function_type.inputs))}) nounwind"
+        if nvvm.KERNEL in op.attributes:
+            head = f" ptx_kernel{head}"
+        arguments = [f"{_type(a.type)}{_marks(op.arg_attrs, a.index)} {self.name(a)}" for a in entry.args]
+        lines = [f"define {op.linkage.linkage.data}{head}({', '.join(arguments)}) {_function_marks(op)} {{"]
+        jumps: dict[Block, dict[Block, Sequence[SSAValue]]] = {}
         for block in op.body.blocks:
             if isinstance(last := block.last_op, llvm.BrOp):
-                self.incoming.setdefault(last.successor, []).append((block, last.operands))
-        arguments = [f"{_type(a.type)}{_marks(op.arg_attrs, a.index)} {self.name(a)}" for a in entry.args]
-        marks = " ".join(
-            ["nounwind", *(text for key, text in _FUNCTION_MARKS.items() if key in op.properties)]
-        )
-        if isinstance(threads := op.attributes.get(nvvm.MOST_THREADS), DenseArrayBase):
-            marks += f' "nvvm.maxntid"="{next(iter(threads.iter_values()))}"'
-        if isinstance(blocks := op.attributes.get(nvvm.FEWEST_BLOCKS), IntegerAttr):
-            marks += f' "nvvm.minctasm"="{blocks.value.data}"'
-        head = " ptx_kernel" * (nvvm.KERNEL in op.attributes) + head
-        lines = [f"define {op.linkage.linkage.data}{head}({', '.join(arguments)}) {marks} {{"]
+                jumps.setdefault(last.successor, {})[block] = last.operands
         for block in op.body.blocks:
-            lines.append(f"{self.name(block)[1:]}:")
-            for argument in () if block is entry else block.args:
-                sources = (
-                    f"[{self.name(values[argument.index])}, {self.name(b)}]"
-                    for b, values in self.incoming[block]
-                )
-                lines.append(f"  {self.name(argument)} = phi {_type(argument.type)} {', '.join(sources)}")
-            lines += [self.instruction(inner) for inner in block.ops if type(inner) not in _INLINE]
+            lines.append(f"{self.name(block).removeprefix('%')}:")
+            if block is not entry:
+                lines += [self._phi(argument, jumps[block]) for argument in block.args]
+            lines += [self._instruction(inner) for inner in block.ops if type(inner) not in _INLINE]
         return "\n".join([*lines, "}"])
 
-    def instruction(self, op: Operation) -> str:
+    def _phi(self, argument: BlockArgument, jumps: Mapping[Block, Sequence[SSAValue]]) -> str:
+        name = self.name(argument)
+        sources = [f"[{self.name(values[argument.index])}, {self.name(b)}]" for b, values in jumps.items()]
+        return f"  {name} = phi {_type(argument.type)} {', '.join(sources)}"
+
+    def _instruction(self, op: Operation) -> str:
         if (spell := _INSTRUCTIONS.get(type(op))) is None:
             raise XtirError(f"{op.name} has no LLVM text", op)
-        return f"  {self.name(op.results[0])} = {spell(self, op)}" if op.results else f"  {spell(self, op)}"
+        if op.results:
+            return f"  {self.name(op.results[0])} = {spell(self, op)}"
+        return f"  {spell(self, op)}"
 
     def binary(self, op: Operation) -> str:
-        fast, wrap = op.properties.get("fastmathFlags"), op.properties.get("overflowFlags")
-        flags = (
-            "".join(f" {flag.value}" for flag in sorted(fast.data))
-            if isinstance(fast, llvm.FastMathAttr)
-            else ""
-        )
-        flags += " nsw" if isinstance(wrap, IntegerAttr) and wrap.value.data & 1 else ""
-        return f"{op.name[5:]}{flags} {self.typed(op.operands[0])}, {self.name(op.operands[1])}"
+        return f"{_mnemonic(op)}{_flags(op)} {self.typed(op.operands[0])}, {self.name(op.operands[1])}"
 
     def plain(self, op: Operation) -> str:
-        return f"{op.name.partition('.')[2]} {self.typed(*op.operands)}"
+        return f"{_mnemonic(op)} {self.typed(*op.operands)}"
 
     def convert(self, op: Operation) -> str:
-        name = op.instruction.data if isinstance(op, llvmx.ConvertOp) else op.name[5:]
-        return f"{name} {self.typed(op.operands[0])} to {_type(op.results[0].type)}"
+        name = op.instruction.data if isinstance(op, llvmx.ConvertOp) else _mnemonic(op)
+        return f"{name} {self.typed(op.operands[0])} to {_result_type(op)}"
 
-    def compare(self, op: Any) -> str:
-        name, predicates = ("fcmp", "arith.cmpf") if isinstance(op, llvmx.FCmpOp) else ("icmp", "arith.cmpi")
-        predicate = scalar.PREDICATES[predicates][op.predicate.value.data]
-        return f"{name} {predicate} {self.typed(op.lhs)}, {self.name(op.rhs)}"
+    def compare(self, op: llvm.ICmpOp | llvmx.FCmpOp) -> str:
+        numbered_as = "arith.cmpf" if isinstance(op, llvmx.FCmpOp) else "arith.cmpi"
+        predicate = scalar.PREDICATES[numbered_as][op.predicate.value.data]
+        return f"{_mnemonic(op)} {predicate} {self.typed(op.lhs)}, {self.name(op.rhs)}"
 
-    def call(self, op: Any) -> str:
-        result = _type(op.results[0].type) if op.results else "void"
-        if isinstance(op, llvm.CallIntrinsicOp):
-            callee = symbol(op.intrin.data)
-            self.intrinsics[callee] = f"declare {result} {callee}({', '.join(map(_type, op.operand_types))})"
-        else:
-            callee = symbol(op.callee.string_value())
-        fast = op.properties.get("fastmathFlags")
-        flags = (
-            "".join(f" {flag.value}" for flag in sorted(fast.data))
-            if isinstance(fast, llvm.FastMathAttr)
-            else ""
-        )
-        return f"call{flags} {result} {callee}({self.typed(*op.operands)})"
+    def call(self, op: llvm.CallOp) -> str:
+        if op.callee is None:
+            raise XtirError("an indirect call has no LLVM text", op)
+        callee = symbol(op.callee.string_value())
+        return f"call{_flags(op)} {_result_type(op)} {callee}({self.typed(*op.operands)})"
+
+    def _call_intrinsic(self, op: Operation, name: str, numbers: Sequence[int]) -> str:
+        """`numbers` are 32-bit constants that follow the operands."""
+        callee = symbol(name)
+        types = [*map(_type, op.operand_types), *("i32" for _ in numbers)]
+        self.declared[callee] = f"declare {_result_type(op)} {callee}({', '.join(types)})"
+        arguments = [*map(self.typed, op.operands), *(f"i32 {number}" for number in numbers)]
+        return f"call{_flags(op)} {_result_type(op)} {callee}({', '.join(arguments)})"
+
+    def intrinsic(self, op: llvm.CallIntrinsicOp) -> str:
+        return self._call_intrinsic(op, op.intrin.data, ())
 
     def gpu_intrinsic(self, op: Operation) -> str:
         name, numbers = intrinsic_of(op)
-        callee, result = symbol(f"llvm.nvvm.{name}"), _type(op.results[0].type) if op.results else "void"
-        types = [*map(_type, op.operand_types), *["i32"] * len(numbers)]
-        self.intrinsics[callee] = f"declare {result} {callee}({', '.join(types)})"
-        arguments = [*map(self.typed, op.operands), *(f"i32 {n}" for n in numbers)]
-        return f"call {result} {callee}({', '.join(arguments)})"
+        return self._call_intrinsic(op, f"llvm.nvvm.{name}", numbers)
 
-    def element_pointer(self, op: Any) -> str:
-        constant = "" if len(op.operands) > 1 else f", i64 {next(iter(op.rawConstantIndices.iter_values()))}"
-        return f"getelementptr {_type(op.elem_type)}, {self.typed(*op.operands)}{constant}"
+    def element_pointer(self, op: llvm.GEPOp | llvmx.GetElementPtrOp) -> str:
+        text = f"getelementptr {_type(op.elem_type)}, {self.typed(*op.operands)}"
+        if isinstance(op, llvm.GEPOp) and len(op.operands) == 1:
+            text += f", i64 {next(iter(op.rawConstantIndices.iter_values()))}"
+        return text
+
+    def load(self, op: llvm.LoadOp) -> str:
+        text = f"load {_result_type(op)}, {self.typed(op.ptr)}{_aligned(op)}"
+        if "invariant" in op.attributes:
+            text += ", !invariant.load !{}"
+        return text
+
+    def store(self, op: llvm.StoreOp) -> str:
+        name = "store volatile" if "volatile_" in op.properties else "store"
+        return f"{name} {self.typed(*op.operands)}{_aligned(op)}"
 
     def shuffle(self, op: llvm.ShuffleVectorOp) -> str:
         return f"shufflevector {self.typed(*op.operands)}, {_picks(op.mask)}"
@@ -186,59 +230,54 @@ class _Function:
     def conditional_branch(self, op: llvm.CondBrOp) -> str:
         if len(op.operands) > 1:
             raise XtirError("a conditional branch with arguments has no LLVM text", op)
-        return f"br {self.typed(op.operands[0])}, " + ", ".join(
-            f"label {self.name(block)}" for block in op.successors
-        )
+        if_true, if_false = op.successors
+        return f"br {self.typed(op.operands[0])}, label {self.name(if_true)}, label {self.name(if_false)}"
 
 
 @cache
-def _picks(mask: Any) -> str:
+def _picks(mask: DenseArrayBase[IntegerType]) -> str:
     picks = [f"i32 {pick}" for pick in mask.iter_values()]
     return f"<{len(picks)} x i32> <{', '.join(picks)}>"
 
 
-def _aligned(op: Any) -> str:
-    if (ordering := op.properties.get("ordering")) is not None and ordering.value.data:
+def _aligned(op: llvm.AllocaOp | llvm.LoadOp | llvm.StoreOp) -> str:
+    if isinstance(ordering := op.properties.get("ordering"), IntegerAttr) and ordering.value.data:
         raise XtirError("an atomic access has no LLVM text", op)
     return "" if op.alignment is None else f", align {op.alignment.value.data}"
 
 
-_INLINE: dict[Any, Callable[[Any], str]] = {
+_INLINE: dict[type, Callable[[Any], str]] = {
     llvm.ConstantOp: _literal,
     llvm.UndefOp: lambda op: "undef",
     llvm.ZeroOp: lambda op: "zeroinitializer",
     llvm.AddressOfOp: lambda op: symbol(op.global_name.string_value()),
 }
-_INSTRUCTIONS: dict[Any, Callable[[_Function, Any], str]] = {
+_INSTRUCTIONS: dict[type, Callable[[_FunctionText, Any], str]] = {
     **dict.fromkeys(
         (llvm.AddOp, llvm.SubOp, llvm.MulOp, llvm.SDivOp, llvm.UDivOp, llvm.SRemOp, llvm.URemOp),
-        _Function.binary,
+        _FunctionText.binary,
     ),
     **dict.fromkeys(
-        (llvm.AndOp, llvm.OrOp, llvm.XOrOp, llvm.ShlOp, llvm.LShrOp, llvm.AShrOp), _Function.binary
+        (llvm.AndOp, llvm.OrOp, llvm.XOrOp, llvm.ShlOp, llvm.LShrOp, llvm.AShrOp), _FunctionText.binary
     ),
-    **dict.fromkeys((llvm.FAddOp, llvm.FSubOp, llvm.FMulOp, llvm.FDivOp), _Function.binary),
+    **dict.fromkeys((llvm.FAddOp, llvm.FSubOp, llvm.FMulOp, llvm.FDivOp), _FunctionText.binary),
     **dict.fromkeys(
-        (llvm.FNegOp, llvmx.SelectOp, llvm.InsertElementOp, llvmx.ExtractElementOp), _Function.plain
+        (llvm.FNegOp, llvmx.SelectOp, llvm.InsertElementOp, llvmx.ExtractElementOp), _FunctionText.plain
     ),
-    **dict.fromkeys((llvmx.ConvertOp, llvm.BitcastOp, llvm.PtrToIntOp), _Function.convert),
-    **dict.fromkeys((llvm.ICmpOp, llvmx.FCmpOp), _Function.compare),
-    **dict.fromkeys((llvm.CallOp, llvm.CallIntrinsicOp), _Function.call),
-    **dict.fromkeys((llvm.GEPOp, llvmx.GetElementPtrOp), _Function.element_pointer),
-    llvm.ShuffleVectorOp: _Function.shuffle,
-    llvm.CondBrOp: _Function.conditional_branch,
+    **dict.fromkeys((llvmx.ConvertOp, llvm.BitcastOp, llvm.PtrToIntOp), _FunctionText.convert),
+    **dict.fromkeys((llvm.ICmpOp, llvmx.FCmpOp), _FunctionText.compare),
+    llvm.CallOp: _FunctionText.call,
+    llvm.CallIntrinsicOp: _FunctionText.intrinsic,
+    **dict.fromkeys((llvm.GEPOp, llvmx.GetElementPtrOp), _FunctionText.element_pointer),
+    llvm.ShuffleVectorOp: _FunctionText.shuffle,
+    llvm.CondBrOp: _FunctionText.conditional_branch,
     llvm.BrOp: lambda f, op: f"br label {f.name(op.successor)}",
     llvm.ReturnOp: lambda f, op: f"ret {f.typed(*op.operands) or 'void'}",
     llvm.AllocaOp: lambda f, op: f"alloca {_type(op.elem_type)}, {f.typed(op.size)}{_aligned(op)}",
-    llvm.LoadOp: lambda f, op: (
-        f"load {_type(op.results[0].type)}, {f.typed(op.ptr)}{_aligned(op)}"
-        + ", !invariant.load !{}" * ("invariant" in op.attributes)
-    ),
-    llvm.StoreOp: lambda f, op: (
-        f"store {'volatile ' * ('volatile_' in op.properties)}{f.typed(*op.operands)}{_aligned(op)}"
-    ),
+    llvm.LoadOp: _FunctionText.load,
+    llvm.StoreOp: _FunctionText.store,
     llvm.ExtractValueOp: lambda f, op: f"{f.plain(op)}, {next(iter(op.position.iter_values()))}",
-    **dict.fromkeys(nvvm.NVVM.operations, _Function.gpu_intrinsic),
+    **dict.fromkeys(nvvm.NVVM.operations, _FunctionText.gpu_intrinsic),
 }
 
 
@@ -277,6 +316,6 @@ def declarations(functions: Sequence[llvm.FuncOp]) -> list[llvm.FuncOp]:
 
 
 def llvm_text(functions: Sequence[llvm.FuncOp]) -> str:
-    intrinsics: dict[str, str] = {}
-    bodies = [_Function(function, intrinsics).text() for function in functions]
-    return "\n\n".join([*bodies, *intrinsics.values()]) + "\n"
+    declared: dict[str, str] = {}
+    bodies = [_FunctionText(function, declared).text() for function in functions]
+    return "\n\n".join([*bodies, *declared.values()]) + "\n"

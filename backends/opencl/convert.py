@@ -15,7 +15,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.backends.gpu.launches import LARGEST_LOCAL_BYTES, launch_of, sole_launch
 from xtir.backends.llvm.abi import FAILURE_BITS
-from xtir.backends.llvm.convert import Kernel
+from xtir.backends.llvm.conversion import Conversion
 from xtir.backends.opencl.arithmetic import HELPERS, MOVES, ON_VECTORS, Arithmetic
 from xtir.backends.opencl.kernel import OpenCLKernel
 from xtir.backends.opencl.memory import FAILED, Memory, images_of
@@ -57,7 +57,7 @@ def _needs_half(op: Operation) -> bool:
 class _Writer:
     def __init__(self, source: FuncOp) -> None:
         ops = walk(source.body.block)
-        self.kernel, self.nest, self.shared_bytes = Kernel(source), sole_launch(source, "opencl"), ZERO
+        self.kernel, self.nest, self.shared_bytes = Conversion(source), sole_launch(source, "opencl"), ZERO
         has_half = any(map(_needs_half, ops)) or any(
             a.type == dtypes.DTYPES["float16"].value for a in source.args
         )

@@ -45,7 +45,7 @@ def _streams(loop: tirx.ForOp) -> bool:
     return False
 
 
-class Work:
+class OpCounts:
     """Upper bounds on the number of ops that the statements of one function run."""
 
     def __init__(self, analysis: Analysis) -> None:
