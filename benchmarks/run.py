@@ -15,6 +15,7 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 
+import compile_time
 import engines
 import models
 import numpy as np
@@ -122,11 +123,20 @@ def describe_machine(names: list[str], threads: int) -> None:
     print()
 
 
+def _workloads_of(suite: str | None) -> list[Workload | models.Model]:
+    of_models = {"models": models.MODELS, "networks": models.OTHERS, "compile": compile_time.MODELS}
+    if suite is None:
+        return [*SUITES["main"], *models.MODELS]
+    if suite in of_models:
+        return list(of_models[suite])
+    return list(SUITES.get(suite, SUITES["main"]))
+
+
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--suite",
-        choices=[*SUITES, "models", "networks", "overhead", "scaling"],
+        choices=[*SUITES, "models", "networks", "overhead", "scaling", "compile"],
         help="default: main, and models",
     )
     parser.add_argument("--only", metavar="REGEX", default="", help="the workloads whose names match")
@@ -134,6 +144,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--threads", type=int, default=thread_count(), help="default: the CPUs available")
     parser.add_argument("--rounds", type=int, help="default: 12 for the whole main suite, else 4")
     parser.add_argument("--schedule", choices=["default", "none"], default="default")
+    parser.add_argument("--beside", type=Path, metavar="CHECKOUT", help="another xtir, for --suite compile")
     args = parser.parse_args()
     args.engines = list(dict.fromkeys(args.engines.split(",")))
     if unknown := set(args.engines) - set(ENGINES):
@@ -142,8 +153,7 @@ def _arguments() -> argparse.Namespace:
         args.rounds = 12 if args.suite in ("main", None) and not args.only else 4
     if min(args.threads, args.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
-    suite = [*([] if args.suite in ("models", "networks") else SUITES.get(args.suite, SUITES["main"]))]
-    suite += models.MODELS if args.suite in ("models", None) else models.OTHERS * (args.suite == "networks")
+    suite = _workloads_of(args.suite)
     try:
         args.workloads = [workload for workload in suite if re.search(args.only, workload.name)]
     except re.error as error:
@@ -155,6 +165,10 @@ def _arguments() -> argparse.Namespace:
 
 def main() -> int:
     args = _arguments()
+    if args.suite == "compile":
+        describe_machine(["xtir"], args.threads)
+        compile_time.report(args.workloads, args.beside, args.rounds)
+        return 0
     if args.suite == "scaling":
         import scaling
 
