@@ -21,13 +21,15 @@ from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import buffers, dtypes, edits, gpux, scalar, tirx
+from xtir.dialects import buffers, dtypes, edits, scalar, tirx
 from xtir.dialects.dominance import first_undominated
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr, Facts, Var
 from xtir.dialects.indexed import var
 from xtir.dialects.ir import from_attribute
+from xtir.dialects.launch import PLAN as PLAN
+from xtir.dialects.launch import LaunchOp
 from xtir.dialects.names import name_of
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.dialects.traits import Native
@@ -38,8 +40,6 @@ INDEX_TYPE = "tirx.index_type"
 """On a function: `i64` if its TVMScript spells extents as `T.int64`."""
 ROOT_ANNOTATIONS = "stir.root_annotations"
 """On a function: the annotations of TVM's root block, which is the function itself here."""
-PLAN = "plan.interface"
-"""On a function: it is not primitive, but the host plan of a Relax function."""
 
 DEVICE_KERNEL = "tirx.is_global_func"
 """On a function: it runs on a GPU, and a host function launches it."""
@@ -166,7 +166,7 @@ def is_private(op: Operation) -> bool:
     return op.properties.get("sym_visibility") == StringAttr("private")
 
 
-def check_launch(call: gpux.LaunchOp, kernel: func.FuncOp) -> None:
+def check_launch(call: LaunchOp, kernel: func.FuncOp) -> None:
     """A launch has an operand for each argument, symbolic sizes included."""
     if DEVICE_KERNEL not in kernel.attributes or tuple(call.operand_types) != kernel.body.block.arg_types:
         raise XtirError(f"{kernel.sym_name.data} is not a kernel that takes these arguments", call)

@@ -1,4 +1,4 @@
-"""The `gpux` dialect: launches, and what the threads of a GPU do together, on any kind of GPU."""
+"""The `gpux` dialect: what the threads of a GPU do together, on any kind of GPU."""
 
 from __future__ import annotations
 
@@ -10,13 +10,10 @@ from xdsl.dialects.builtin import (
     I64,
     ArrayAttr,
     IntegerAttr,
-    ModuleOp,
     StringAttr,
-    SymbolRefAttr,
     UnitAttr,
     i64,
 )
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Dialect, Operation, SSAValue
 from xdsl.irdl import (
     AnyAttr,
@@ -27,15 +24,14 @@ from xdsl.irdl import (
     prop_def,
     result_def,
     traits_def,
-    var_operand_def,
 )
-from xdsl.traits import SymbolTable, SymbolUserOpInterface
 from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects import dtypes
 from xtir.dialects.combiners import can_combine
 from xtir.dialects.errors import XtirError
-from xtir.dialects.traits import CallArgument, CallsSymbol, Convergent, HasExpansion, OpaqueOp, OpBuilder
+from xtir.dialects.launch import LaunchOp
+from xtir.dialects.traits import CallArgument, Convergent, HasExpansion, OpaqueOp, OpBuilder
 
 WARP_SIZE = 32
 BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
@@ -398,57 +394,7 @@ class WaitGroupOp(GpuOp, HasExpansion):
         return None
 
 
-class _FitsItsKernel(SymbolUserOpInterface):
-    def verify(self, op: Operation) -> None:
-        """A host function is also stored without its kernels, so a missing one is left to the compiler."""
-        assert isinstance(op, LaunchOp)
-        if not isinstance(op.get_toplevel_object(), ModuleOp):
-            return
-        kernel = SymbolTable.lookup_symbol(op, op.symbol)
-        if kernel is None:
-            return
-        if not isinstance(kernel, FuncOp) or kernel.function_type.inputs.data != tuple(op.operand_types):
-            raise VerifyException(f"{op.kernel} is not a kernel that takes these arguments")
-
-
-@irdl_op_definition
-class LaunchOp(GpuOp, CallsSymbol):
-    """On the host, launches a kernel of the module. It passes every argument, symbolic sizes included.
-
-        gpux.launch @main_kernel(%A, %n) : memref<?xf32>, index
-
-    The `tirx.opaque_access` ops before it state what the kernel touches.
-    """
-
-    name = "gpux.launch"
-    arguments = var_operand_def()
-    traits = traits_def(_FitsItsKernel())
-    assembly_format = "$callee `(` $arguments `)` attr-dict (`:` type($arguments)^)?"
-    TAKES: ClassVar[str] = "a kernel's name and its arguments"
-
-    @classmethod
-    def get(cls, kernel: str, arguments: Sequence[SSAValue]) -> Self:
-        return cls.create(operands=arguments, properties={"callee": SymbolRefAttr(kernel)})
-
-    @property
-    def kernel(self) -> str:
-        return self.callee.data
-
-    def verify_(self) -> None:
-        """Unlike the others, it takes buffers."""
-
-    def as_call(self) -> tuple[str, list[CallArgument]]:
-        return "call_kernel", [self.kernel, *self.arguments]
-
-    @classmethod
-    def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
-        match arguments:
-            case [str(kernel), *passed] if _are_values(passed):
-                return cls.get(kernel, [value for value in passed if isinstance(value, SSAValue)])
-        return None
-
-
-CALLS: dict[str, type[GpuOp]] = {
+CALLS: dict[str, type[GpuOp | LaunchOp]] = {
     "tvm_storage_sync": BarrierOp,
     **dict.fromkeys(_SHUFFLE_CALLS.values(), ShuffleOp),
     "thread_allreduce": AllreduceOp,
@@ -463,7 +409,7 @@ CALLS: dict[str, type[GpuOp]] = {
 """The ops, by their names in TVMScript."""
 
 
-def from_call(name: str, arguments: Sequence[CallArgument], result: Attribute | None) -> GpuOp:
+def from_call(name: str, arguments: Sequence[CallArgument], result: Attribute | None) -> OpaqueOp:
     """The op for one of `CALLS`. `result` is the type that the caller expects, if it uses the value."""
     op = CALLS[name].from_call(name, arguments)
     if op is None:
@@ -483,4 +429,4 @@ def is_collective(op: Operation) -> bool:
     return op.has_trait(Convergent)
 
 
-GPUX = Dialect("gpux", list(dict.fromkeys(CALLS.values())))
+GPUX = Dialect("gpux", [kind for kind in dict.fromkeys(CALLS.values()) if kind is not LaunchOp])

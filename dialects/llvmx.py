@@ -53,9 +53,11 @@ class Instruction(IRDLOperation):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        operands, properties = parser.parse_op_args_list(), parser.parse_optional_properties_dict()
+        operands = parser.parse_op_args_list()
+        properties = parser.parse_optional_properties_dict()
         parser.parse_punctuation(":")
-        start, signature = parser.pos, parser.parse_function_type()
+        start = parser.pos
+        signature = parser.parse_function_type()
         values = parser.resolve_operands(operands, signature.inputs.data, start)
         return cls.create(operands=values, result_types=signature.outputs.data, properties=properties)
 
@@ -69,7 +71,7 @@ class Instruction(IRDLOperation):
         printer.print_operation_type(self)
 
 
-class _Instruction(Instruction):
+class _PureInstruction(Instruction):
     result = result_def()
     traits = traits_def(Pure())
 
@@ -81,7 +83,7 @@ class _Instruction(Instruction):
 
 
 @irdl_op_definition
-class FCmpOp(_Instruction):
+class FCmpOp(_PureInstruction):
     """Compares floats, or vectors of them. The predicates are numbered as in `arith.cmpf`."""
 
     name = "llvmx.fcmp"
@@ -95,7 +97,7 @@ class FCmpOp(_Instruction):
 
 
 @irdl_op_definition
-class SelectOp(_Instruction):
+class SelectOp(_PureInstruction):
     """Chooses between two values, lane by lane."""
 
     name = "llvmx.select"
@@ -111,7 +113,7 @@ class SelectOp(_Instruction):
 
 
 @irdl_op_definition
-class ExtractElementOp(_Instruction):
+class ExtractElementOp(_PureInstruction):
     """One lane of a vector."""
 
     name = "llvmx.extractelement"
@@ -124,7 +126,7 @@ class ExtractElementOp(_Instruction):
 
 
 @irdl_op_definition
-class ConvertOp(_Instruction):
+class ConvertOp(_PureInstruction):
     """A conversion of a scalar or of each lane, by the name of its LLVM instruction, such as "uitofp"."""
 
     name = "llvmx.convert"
@@ -142,13 +144,12 @@ class ConvertOp(_Instruction):
     )
 
     def is_well_typed(self, result: Attribute, *operands: Attribute) -> bool:
-        return self.instruction.data in self.INSTRUCTIONS and dtypes.lanes(result) == dtypes.lanes(
-            operands[0]
-        )
+        keeps_lanes = dtypes.lanes(result) == dtypes.lanes(operands[0])
+        return self.instruction.data in self.INSTRUCTIONS and keeps_lanes
 
 
 @irdl_op_definition
-class GetElementPtrOp(_Instruction):
+class GetElementPtrOp(_PureInstruction):
     """The addresses of elements at a vector of offsets from one pointer."""
 
     name = "llvmx.getelementptr"

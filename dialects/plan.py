@@ -3,50 +3,52 @@
 A plan is a `func.func` with a `plan.interface`. It takes the symbolic sizes, then a buffer for each tensor
 among the parameters, then one for each tensor in the result that is not an updated parameter. Besides
 these ops it may use `tirx.alloc`, `tirx.if`, `tirx.assert`, and index arithmetic and loads for them.
+
+On a GPU, what `split-host-device` leaves of a PrimFunc is its plan. That may also have loops and arithmetic.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import DictionaryAttr, FunctionType, IntAttr, ModuleOp, StringAttr, SymbolRefAttr
+from xdsl.dialects.builtin import DictionaryAttr, FunctionType, IntAttr, StringAttr
 from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
     operand_def,
-    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
-    var_operand_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import buffers, function, tirx
+from xtir.dialects import buffers, dtypes, function, tirx
 from xtir.dialects.dtypes import INDEX, DType
 from xtir.dialects.errors import XtirError
+from xtir.dialects.expansion import require_known
 from xtir.dialects.index import Expr
 from xtir.dialects.index.expr import product
 from xtir.dialects.indexed import Syntax, reader
 from xtir.dialects.ir import from_attribute, to_attribute
-from xtir.dialects.relax import sizes, types
+from xtir.dialects.launch import LaunchOp
+from xtir.dialects.relax import types
 from xtir.dialects.relax.arrays import Array, ArrayAttr
-from xtir.dialects.relax.calls import functions_of
 from xtir.dialects.relax.distributed import Spmd
 from xtir.dialects.relax.interface import graph_signature
 from xtir.dialects.relax.recursion import recursive_functions
 from xtir.dialects.relax.syntax import parse_operands, parse_result, print_operands
-from xtir.dialects.rewriting import enclosing, find, walk
+from xtir.dialects.rewriting import find, walk
 from xtir.dialects.signature import Ranks, Signature
 from xtir.dialects.tirx.memory import parse_buffer
-from xtir.dialects.traits import CallsSymbol
+
+_HEADER_KEYS = {"names", "type", "updated", "sources", "output_names", "spmd"}
 
 
 class Header(NamedTuple):
@@ -59,12 +61,7 @@ class Header(NamedTuple):
     sources: Sequence[int]
     """For each tensor in the result, the updated parameter that holds it, or -1."""
     output_names: Sequence[str] = ()
-    spmd: Any = ()
-    """The function's `dist.spmd`, if it runs on a mesh."""
-
-    @property
-    def on_mesh(self) -> Spmd | None:
-        return None if self.spmd == () else Spmd.of(to_attribute(self.spmd))
+    on_mesh: Spmd | None = None
 
     def signature(self, name: str) -> Signature:
         own = graph_signature(name, self.names, self.type, self.updated, self.sources)
@@ -75,20 +72,28 @@ class Header(NamedTuple):
         return replace(own, output_names=tuple(self.output_names), ranks=ranks)
 
     def attribute(self) -> Attribute:
-        return to_attribute({key: value for key, value in self._asdict().items() if value != ()})
+        fields: dict[str, object] = {
+            "names": self.names,
+            "type": self.type,
+            "updated": self.updated,
+            "sources": self.sources,
+        }
+        if self.output_names:
+            fields["output_names"] = self.output_names
+        if self.on_mesh is not None:
+            fields["spmd"] = self.on_mesh.attribute()
+        return to_attribute(fields)
 
     @staticmethod
     def of(attribute: Attribute) -> Header:
         fields = from_attribute(attribute) if isinstance(attribute, DictionaryAttr) else {}
         type = fields.get("type")
-        lists = (isinstance(fields.get(key), list) for key in ("names", "updated", "sources"))
-        if (
-            not set(fields) <= set(Header._fields)
-            or not isinstance(type, FunctionType)
-            or len(type.outputs) != 1
-            or not all(lists)
-        ):
+        has_one_result = isinstance(type, FunctionType) and len(type.outputs) == 1
+        has_lists = all(isinstance(fields.get(key), list) for key in ("names", "updated", "sources"))
+        if not has_one_result or not has_lists or not set(fields) <= _HEADER_KEYS:
             raise XtirError(f"{function.PLAN} must have names, a type of one result, updated and sources")
+        if "spmd" in fields:
+            fields["on_mesh"] = Spmd.of(to_attribute(fields.pop("spmd")))
         return Header(**fields)
 
 
@@ -141,7 +146,8 @@ class ViewOp(buffers.ShapeOp):
     def verify_op(self) -> None:
         buffers.checked_type(self.operands[0])
         self.verify_shape()
-        own, room = (bytes_of(buffer).constant for buffer in (self.result, self.operands[0]))
+        own = bytes_of(self.result).constant
+        room = bytes_of(self.operands[0]).constant
         if own is not None and room is not None and own > room:
             raise VerifyException(f"the view has {own} bytes, but its source only {room}")
 
@@ -189,57 +195,8 @@ class CopyOp(IRDLOperation):
         print_operands(printer, self.operands)
 
 
-@irdl_op_definition
-class LaunchOp(CallsSymbol):
-    """Runs a kernel or another plan, with an operand for each of its arguments, symbolic sizes included.
-
-        plan.launch @add(%n, %a, %b, %c)
-        plan.launch @add(%n, %a, %b, %c) on "llvm"
-
-    With `on`, its tensors have a virtual device of that kind.
-    """
-
-    name = "plan.launch"
-    arguments = var_operand_def()
-    device = opt_prop_def(StringAttr)
-
-    @classmethod
-    def get(cls, callee: str, arguments: Sequence[SSAValue], device: str = "") -> Self:
-        op = cls.create(operands=arguments, properties={"callee": SymbolRefAttr(callee)})
-        if device:
-            op.device = StringAttr(device)
-        return op
-
-    @property
-    def on_cpu(self) -> bool:
-        return self.device == StringAttr("llvm")
-
-    def verify_(self) -> None:
-        if (module := enclosing(self, ModuleOp)) is None:
-            return
-        if not isinstance(callee := functions_of(module).get(self.callee.data), func.FuncOp):
-            raise VerifyException(f"the module has no kernel or plan {self.callee.data}")
-        if list(map(_kind, callee.args)) != list(map(_kind, self.operands)):
-            raise VerifyException(f"the operands do not fit the arguments of {self.callee.data}")
-
-    @classmethod
-    def parse(cls, parser: Parser) -> Self:
-        callee, operands = parser.parse_symbol_name().data, parse_operands(parser)
-        return cls.get(
-            callee, operands, parser.parse_str_literal() if parser.parse_optional_keyword("on") else ""
-        )
-
-    def print(self, printer: Printer) -> None:
-        printer.print_string(" ")
-        printer.print_symbol_name(self.callee.data)
-        print_operands(printer, self.operands)
-        printer.print_string("" if self.device is None else f" on {self.device}")
-
-
-COLLECTIVES = (
-    *("allreduce sum", "allreduce prod", "reduce_scatter sum", "reduce_scatter prod"),
-    *("allgather", "scatter", "broadcast"),
-)
+COMBINING = ("allreduce sum", "allreduce prod", "reduce_scatter sum", "reduce_scatter prod")
+COLLECTIVES = (*COMBINING, "allgather", "scatter", "broadcast")
 """Compiled code names one by its number here, as it does the type of the elements that are combined."""
 COLLECTIVE_DTYPES = ("uint8", "float32", "float64", "int32", "int64", "uint32", "uint64")
 
@@ -266,27 +223,35 @@ class CollectiveOp(IRDLOperation):
     @property
     def dtype(self) -> str:
         """What is only moved counts as bytes."""
-        return buffers.dtype_of(self.source).name if " " in self.kind.data else "uint8"
+        return buffers.dtype_of(self.source).name if self.kind.data in COMBINING else "uint8"
 
     def verify_(self) -> None:
         if self.kind.data not in COLLECTIVES:
             raise VerifyException(f"a collective is one of {', '.join(COLLECTIVES)}")
         if len({buffers.checked_type(buffer).element_type for buffer in self.operands}) > 1:
             raise VerifyException("the two buffers must have one element type")
-        if " " in self.kind.data and self.dtype not in COLLECTIVE_DTYPES[1:]:
+        if self.kind.data in COMBINING and self.dtype not in COLLECTIVE_DTYPES[1:]:
             raise VerifyException(f"MPI does not combine elements of {self.dtype}")
 
     def check_on(self, spmd: Spmd | None) -> None:
         if spmd is None or not 0 <= self.mesh_axis.data < len(spmd.mesh.shape):
             raise XtirError(f"the plan has no mesh with an axis {self.mesh_axis.data}", self)
-        parts, kind = spmd.mesh.shape[self.mesh_axis.data], self.kind.data
-        given = bytes_of(self.source) * (parts if kind == "allgather" else 1)
-        if given != bytes_of(self.destination) * (parts if "scatter" in kind else 1):
+        parts = spmd.mesh.shape[self.mesh_axis.data]
+        kind = self.kind.data
+        given = bytes_of(self.source)
+        made = bytes_of(self.destination)
+        if kind == "allgather":
+            given *= parts
+        elif "scatter" in kind:
+            made *= parts
+        if given != made:
             raise XtirError(f"the sizes of the buffers do not fit {kind} among {parts} ranks", self)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        kind, _, mesh_axis = parser.parse_str_literal(), parser.parse_keyword("over"), parser.parse_integer()
+        kind = parser.parse_str_literal()
+        parser.parse_keyword("over")
+        mesh_axis = parser.parse_integer()
         return cls.get(kind, mesh_axis, parse_operands(parser))
 
     def print(self, printer: Printer) -> None:
@@ -294,17 +259,12 @@ class CollectiveOp(IRDLOperation):
         print_operands(printer, self.operands)
 
 
-def _kind(value: SSAValue) -> object:
-    if not buffers.is_buffer(value):
-        return value.type
-    return buffers.dtype_of(value), buffers.checked_type(value).get_num_dims()
-
-
 PLAN = Dialect("plan", [ConstantOp, ViewOp, CopyOp, LaunchOp, CollectiveOp], [])
-_ALLOWED = {
+_OPS_OF_A_PLAN = {
     *PLAN.operations, func.ReturnOp, tirx.AllocOp, tirx.AssumeShapeOp, tirx.IfOp, tirx.AssertOp, tirx.TestOp,
     tirx.IndexOp, tirx.LoadOp,
 }  # fmt: skip
+_NOT_ON_A_HOST = (tirx.StoreOp, tirx.OpaqueOp, tirx.AddressOp, tirx.OffsetOp, tirx.ViewOp)
 
 
 def signature_of(op: func.FuncOp) -> Signature:
@@ -318,28 +278,58 @@ def recursive_plans(plans: Iterable[func.FuncOp]) -> set[str]:
     return recursive_functions(callees)
 
 
+def _is_consistent(header: Header) -> bool:
+    given = [leaf for type in header.type.inputs for leaf in types.leaves(type)]
+    made = types.leaves(header.type.outputs.data[0])
+    tensors = [number for number, leaf in enumerate(given) if isinstance(leaf, types.TensorType)]
+    return (
+        len(header.names) == len(header.type.inputs)
+        and len(header.sources) == sum(isinstance(leaf, types.TensorType) for leaf in made)
+        and all(number in tensors for number in header.updated)
+        and all(number in (-1, *header.updated) for number in header.sources)
+    )
+
+
+def _argument_types(signature: Signature) -> list[Attribute]:
+    found: list[Attribute] = []
+    for kind, number in signature.operands:
+        if kind == "size":
+            found.append(INDEX)
+        else:
+            leaf = signature.leaves[number] if kind == "argument" else signature.results[number]
+            found.append(buffers.buffer_type(leaf.dtype, leaf.dims))
+    return found
+
+
 def check_plan(op: func.FuncOp) -> None:
     """Check that a plan that verifies has the arguments of its interface, and only the ops of a plan."""
+    name = op.sym_name.data
     try:
         header = Header.of(op.attributes[function.PLAN])
     except XtirError as error:
         raise XtirError(error.message, op) from None
-    given = [leaf for type in header.type.inputs for leaf in types.leaves(type)]
-    made = [leaf for leaf in types.leaves(header.type.outputs.data[0]) if isinstance(leaf, types.TensorType)]
-    tensors = [leaf for leaf in given if isinstance(leaf, types.TensorType)]
-    tensors += [leaf for leaf, source in zip(made, header.sources) if source == -1]
-    expected = [INDEX for _ in sizes.symbols(size for leaf in given for size in types.dims(leaf))]
-    expected += [buffers.buffer_type(tensor.dtype, tensor.shape) for tensor in tensors]
-    numbers = [n for n, leaf in enumerate(given) if isinstance(leaf, types.TensorType)]
-    fits = all(n in numbers for n in header.updated) and all(
-        n in (-1, *header.updated) for n in header.sources
-    )
-    fits = fits and len(header.sources) == len(made) and len(header.names) == len(header.type.inputs)
-    if not fits or len(op.body.blocks) != 1 or list(op.body.block.arg_types) != expected:
-        raise XtirError(f"the arguments of {op.sym_name.data} do not fit its {function.PLAN}", op)
-    for inner in (inner for inner in walk(op.body.block) if type(inner) not in _ALLOWED):
-        raise XtirError(f"{inner.name} is not supported in a plan", inner)
-    if (spmd := header.on_mesh) is not None:
-        spmd.check(header.type)
+    if (
+        not _is_consistent(header)
+        or len(op.body.blocks) != 1
+        or list(op.body.block.arg_types) != _argument_types(header.signature(name))
+    ):
+        raise XtirError(f"the arguments of {name} do not fit its {function.PLAN}", op)
+    for inner in walk(op.body.block):
+        if type(inner) not in _OPS_OF_A_PLAN:
+            raise XtirError(f"{inner.name} is not supported in a plan", inner)
+    if header.on_mesh is not None:
+        header.on_mesh.check(header.type)
     for collective in find(op, CollectiveOp):
-        collective.check_on(spmd)
+        collective.check_on(header.on_mesh)
+
+
+def check_host(host: func.FuncOp, kernels: Mapping[str, func.FuncOp]) -> None:
+    """Check that a PrimFunc is a plan for a GPU: it computes scalars, and launches some of `kernels`."""
+    require_known(host)
+    for op in walk(host):
+        if isinstance(op, LaunchOp):
+            if op.callee.data not in kernels:
+                raise XtirError(f"the module has no kernel {op.callee.data}", op)
+            function.check_launch(op, kernels[op.callee.data])
+        elif isinstance(op, _NOT_ON_A_HOST) or any(map(dtypes.lanes, op.result_types)):
+            raise XtirError(f"the host cannot do this {op.name} for a GPU; move it into a bound loop", op)

@@ -46,41 +46,59 @@ _CPUS = {
         apple-m1 apple-m2 apple-m3 apple-m4
     """.split(),
 }
-_OPTIONS = {
+_COMMON_OPTIONS = {
     "kind": str,
+    "keys": list,
+    "tag": str,
+    "host": object,  # TVM prints one; the host of a CPU target is the target itself
+}
+_CPU_OPTIONS = {
+    **_COMMON_OPTIONS,
     "mcpu": str,
     "mtriple": str,
     "mattr": list,
     "num-cores": int,
     "vtcm-capacity": int,
-    "keys": list,
-    "tag": str,
-    "host": object,  # TVM prints one; the host of a CPU target is the target itself
 }
-
-
 _GPU_OPTIONS = {
+    **_COMMON_OPTIONS,
     "arch": str,
-    **dict.fromkeys(("max_threads_per_block", "max_num_threads", "max_shared_memory_per_block"), int),
-    **dict.fromkeys(("thread_warp_size", "registers_per_block", "l2_cache_size_bytes"), int),
-    **{key: _OPTIONS[key] for key in ("kind", "keys", "tag", "host")},
+    "max_threads_per_block": int,
+    "max_num_threads": int,
+    "max_shared_memory_per_block": int,
+    "thread_warp_size": int,
+    "registers_per_block": int,
+    "l2_cache_size_bytes": int,
 }
 _SHARED_KIB = {"sm_80": 163, "sm_86": 99, "sm_87": 163, "sm_89": 99, "sm_90": 227, "sm_90a": 227}
 """The most shared memory that a block can ask for."""
 _TAGS = {
-    f"nvidia/{name}": arch
-    for arch, names in {
-        "sm_80": "nvidia-a100 nvidia-a30",
-        "sm_86": "nvidia-a10 nvidia-a10g nvidia-a40 geforce-rtx-3080 geforce-rtx-3090",
-        "sm_89": "geforce-rtx-4090",
-        "sm_90a": "nvidia-h100",
-    }.items()
-    for name in names.split()
+    "nvidia/nvidia-a100": "sm_80",
+    "nvidia/nvidia-a30": "sm_80",
+    "nvidia/nvidia-a10": "sm_86",
+    "nvidia/nvidia-a10g": "sm_86",
+    "nvidia/nvidia-a40": "sm_86",
+    "nvidia/geforce-rtx-3080": "sm_86",
+    "nvidia/geforce-rtx-3090": "sm_86",
+    "nvidia/geforce-rtx-4090": "sm_89",
+    "nvidia/nvidia-h100": "sm_90a",
 }
 _MOST_GPU_THREADS = 1024
 _OPENCL_OPTIONS = {"device": str, "texture_spatial_limit": int, **_GPU_OPTIONS}
-_OPENCL_LIMITS = {"": (256, 32 << 10, 8192), "adreno": (1024, 32 << 10, 16384)}
-"""By device: the threads of a block, its bytes of local memory, and the pixels along a side of an image."""
+_OPTIONS_BY_KIND = {"llvm": _CPU_OPTIONS, "cuda": _GPU_OPTIONS, "opencl": _OPENCL_OPTIONS}
+_MAY_BE_ZERO = ("vtcm-capacity", "texture_spatial_limit")
+
+
+class _GpuLimits(NamedTuple):
+    threads: int
+    """In a block."""
+    shared_bytes: int
+    image_side: int
+    """In pixels."""
+
+
+_OPENCL_LIMITS = _GpuLimits(256, 32 << 10, 8192)
+_ADRENO_LIMITS = _GpuLimits(1024, 32 << 10, 16384)
 
 
 def _read(path: str | Path) -> str:
@@ -93,7 +111,10 @@ def _read(path: str | Path) -> str:
 def _widest_unit(architecture: str, features: Collection[str]) -> VectorUnit:
     if architecture == "aarch64":
         return _NEON
-    return next((unit for unit in (_AVX512, _AVX2) if unit.feature in features), _SSE)
+    for unit in (_AVX512, _AVX2):
+        if unit.feature in features:
+            return unit
+    return _SSE
 
 
 def host_unit() -> VectorUnit:
@@ -106,9 +127,9 @@ def _host_caches() -> dict[int, int]:
     for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         if _read(index / "type").strip() != "Instruction":
             with suppress(ValueError):
-                sizes[int(_read(index / "level"))] = (
-                    int(_read(index / "size").strip().removesuffix("K")) << 10
-                )
+                level = int(_read(index / "level"))
+                kibibytes = int(_read(index / "size").strip().removesuffix("K"))
+                sizes[level] = kibibytes << 10
     return sizes
 
 
@@ -118,7 +139,9 @@ def thread_count() -> int:
         if not text.isdecimal() or not 1 <= int(text) <= MOST_THREADS:
             raise XtirError(f"XTIR_NUM_THREADS must be a number from 1 to {MOST_THREADS}, not {text!r}")
         return int(text)
-    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = os.cpu_count() or 1
+    if hasattr(os, "sched_getaffinity"):
+        count = len(os.sched_getaffinity(0))
     with suppress(ValueError, ZeroDivisionError):  # a container's CPU quota
         quota, period = map(int, _read("/sys/fs/cgroup/cpu.max").split())
         count = min(count, math.ceil(quota / period))
@@ -128,6 +151,24 @@ def thread_count() -> int:
 _ENTERED: Setting[Target] = Setting()
 
 
+def _options_named(name: str) -> dict[str, Any]:
+    """Those that the first word of a target stands for."""
+    if name in _TAGS:
+        return {"kind": "cuda", "arch": _TAGS[name]}
+    if name == "adreno":
+        return {"kind": "opencl", "device": name}
+    return {"kind": name}
+
+
+def _option_value(key: str, text: str) -> str | int | list[str]:
+    type = (_CPU_OPTIONS | _OPENCL_OPTIONS).get(key)
+    if type is list:
+        return text.split(",")
+    if type is int and text.isdecimal():
+        return int(text)
+    return text
+
+
 def _parse(text: str) -> dict[str, Any]:
     try:
         if text.lstrip().startswith("{"):
@@ -135,13 +176,12 @@ def _parse(text: str) -> dict[str, Any]:
         kind, *words = shlex.split(text)
     except ValueError as error:
         raise XtirError(f"cannot read the target {text!r}: {error}") from None
-    options: dict[str, Any] = {"kind": "cuda", "arch": _TAGS[kind]} if kind in _TAGS else {"kind": kind}
-    options = {"kind": "opencl", "device": kind} if kind == "adreno" else options
+    options = _options_named(kind)
     while words:
         key, _, value = words.pop(0).lstrip("-").partition("=")
-        value = value or (words.pop(0) if words else "")
-        number = (_OPTIONS | _OPENCL_OPTIONS).get(key) is int and value.isdecimal()
-        options[key] = value.split(",") if _OPTIONS.get(key) is list else int(value) if number else value
+        if not value and words:
+            value = words.pop(0)
+        options[key] = _option_value(key, value)
     return options
 
 
@@ -161,21 +201,27 @@ class Target:
         if self.kind not in ("llvm", *GPU_KINDS):
             known = "'llvm', 'cuda', 'opencl' and 'adreno'"
             raise XtirError(f"unknown target kind {self.kind!r}; the supported kinds are {known}")
-        options = {"llvm": _OPTIONS, "cuda": _GPU_OPTIONS, "opencl": _OPENCL_OPTIONS}[self.kind]
+        self._check_options()
+        self.architecture = self._architecture()
+        if self.kind == "cuda":
+            self._check_cuda()
+        elif self.kind == "opencl":
+            self._check_opencl()
+
+    def _check_options(self) -> None:
+        options = _OPTIONS_BY_KIND[self.kind]
         for key, value in self.attrs.items():
             if key not in options:
                 raise XtirError(f"unknown target option {key!r}{did_you_mean(str(key), options)}")
-            if not isinstance(value, options[key]) or (
-                options[key] is int and value < (key not in ("vtcm-capacity", "texture_spatial_limit"))
-            ):
+            least = 0 if key in _MAY_BE_ZERO else 1
+            if not isinstance(value, options[key]) or (options[key] is int and value < least):
                 raise XtirError(f"{value!r} is not a valid value for the target option {key!r}")
-        self.architecture = self._architecture()
-        if self.kind == "cuda":
-            self._check_gpu()
-        elif self.is_gpu and (self.attrs.get("device", "") not in _OPENCL_LIMITS or "arch" in self.attrs):
+
+    def _check_opencl(self) -> None:
+        if self.attrs.get("device", "") not in ("", "adreno") or "arch" in self.attrs:
             raise XtirError("an OpenCL target has no arch, and the only device that it can name is adreno")
 
-    def _check_gpu(self) -> None:
+    def _check_cuda(self) -> None:
         if self.arch not in _SHARED_KIB:
             raise XtirError(f"unknown arch {self.arch!r}; xtir compiles for {', '.join(_SHARED_KIB)}")
         limits = {
@@ -183,8 +229,9 @@ class Target:
             "max_num_threads": _MOST_GPU_THREADS,
             "max_shared_memory_per_block": _SHARED_KIB[self.arch] << 10,
         }
-        for key in (key for key, limit in limits.items() if self.attrs.get(key, limit) > limit):
-            raise XtirError(f"{key} is at most {limits[key]} on {self.arch}, not {self.attrs[key]}")
+        for key, limit in limits.items():
+            if self.attrs.get(key, limit) > limit:
+                raise XtirError(f"{key} is at most {limit} on {self.arch}, not {self.attrs[key]}")
         if self.attrs.get("thread_warp_size", 32) != 32:
             raise XtirError("thread_warp_size is 32 on every CUDA GPU")
 
@@ -202,29 +249,34 @@ class Target:
         return self.kind != "opencl"
 
     @property
-    def _opencl_limits(self) -> tuple[int, int, int] | None:
-        return _OPENCL_LIMITS["adreno" * self.is_adreno] if self.kind == "opencl" else None
+    def _usual_limits(self) -> _GpuLimits:
+        if self.is_adreno:
+            return _ADRENO_LIMITS
+        if self.kind == "opencl":
+            return _OPENCL_LIMITS
+        return _GpuLimits(_MOST_GPU_THREADS, _SHARED_KIB[self.arch] << 10, image_side=0)
 
     @property
     def texture_spatial_limit(self) -> int:
         """The pixels along a side of an image. With 0, textures are plain buffers."""
-        return self.attrs.get("texture_spatial_limit", (self._opencl_limits or [0])[-1])
+        return self.attrs.get("texture_spatial_limit", self._usual_limits.image_side)
 
     @property
     def arch(self) -> str:
         """The default runs on every GPU from the A100 on, as the driver translates PTX."""
-        return self.attrs.get("arch", "adreno" if self.is_adreno else "sm_80" if self.has_warps else "any")
+        if self.kind == "opencl":
+            return "adreno" if self.is_adreno else "any"
+        return self.attrs.get("arch", "sm_80")
 
     @property
     def max_num_threads(self) -> int:
         """The threads that one block of a GPU may have."""
         given = (self.attrs[key] for key in ("max_threads_per_block", "max_num_threads") if key in self.attrs)
-        return min(given, default=(self._opencl_limits or [_MOST_GPU_THREADS])[0])
+        return min(given, default=self._usual_limits.threads)
 
     @property
     def max_shared_memory_per_block(self) -> int:
-        usual = limits[1] if (limits := self._opencl_limits) else _SHARED_KIB[self.arch] << 10
-        return self.attrs.get("max_shared_memory_per_block", usual)
+        return self.attrs.get("max_shared_memory_per_block", self._usual_limits.shared_bytes)
 
     @property
     def _triple_architecture(self) -> str:
@@ -314,8 +366,11 @@ class Target:
 
     def cache_bytes(self, level: int) -> int:
         """The size of one core's level 1 or level 2 data cache."""
-        usual = 32 << 10 if level == 1 else 1 << 20 if self._unit == _AVX512 else 512 << 10
-        return (_host_caches().get(level) or usual) if self.is_host else usual
+        if self.is_host and _host_caches().get(level):
+            return _host_caches()[level]
+        if level == 1:
+            return 32 << 10
+        return 1 << 20 if self._unit == _AVX512 else 512 << 10
 
     @staticmethod
     def current(allow_none: bool = True) -> Target | None:

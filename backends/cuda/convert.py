@@ -42,6 +42,7 @@ from xtir.dialects.errors import XtirError
 from xtir.dialects.expansion import expanded
 from xtir.dialects.index import ZERO, maximum
 from xtir.dialects.index.expr import product
+from xtir.dialects.launch import LaunchOp
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find, walk
 from xtir.dialects.target import Target
@@ -171,7 +172,7 @@ class _KernelBody(Body):
         code, (name, _) = self.code, op.as_call()
         if isinstance(op, gpux.AllreduceOp):
             raise XtirError(f"{name} has no instruction; run lower-thread-allreduce first", op)
-        if isinstance(op, tirx.CallOp | gpux.LaunchOp):
+        if isinstance(op, tirx.CallOp | LaunchOp):
             remedy = "; for tensor cores, tensorize with the wmma intrinsics" * ("intrinsic" in op.properties)
             raise XtirError(f"a kernel cannot call {name}{remedy}", op)
         given = [self.get(operand) for operand in op.operands]

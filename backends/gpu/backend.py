@@ -15,7 +15,6 @@ from xtir.backends.llvm.machine import needs_of
 from xtir.backends.runtime.binary import Binary, Export
 from xtir.backends.runtime.devices.code import DeviceCode
 from xtir.backends.runtime.devices.device import Device
-from xtir.backends.runtime.devices.driver import check_host
 from xtir.backends.runtime.devices.executable import DeviceExecutable
 from xtir.backends.runtime.devices.kernel import DeviceKernel, StoredKernel
 from xtir.dialects import function, plan
@@ -75,7 +74,7 @@ class GpuBackend(Backend):
         code = DeviceCode(hosts={name: op for name, op in functions.items() if name not in kernels})
         binary = Binary(self.target, device=code)
         for name, host in code.hosts.items():
-            check_host(host, kernels)
+            plan.check_host(host, kernels)
             if name in exported:
                 binary.exports[name] = Export.of(Signature.of_kernel(host), name)
         code.kernels = {name: self.kernel_of(op) for name, op in kernels.items()}

@@ -12,7 +12,7 @@ from xtir.dialects import dlpack
 class Tensor(np.ndarray):
     """A NumPy array with TVM's `numpy` method."""
 
-    def numpy(self) -> np.ndarray[Any, Any]:
+    def numpy(self) -> np.ndarray:
         """A copy, as a plain array."""
         return np.array(self)
 

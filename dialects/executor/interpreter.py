@@ -22,6 +22,7 @@ from xtir.dialects.executor.operations import Array, Numbers, compute
 from xtir.dialects.executor.window import Window
 from xtir.dialects.expansion import expanded
 from xtir.dialects.index import LANE, Atom, Expr, Var
+from xtir.dialects.launch import LaunchOp
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import ancestors
 from xtir.dialects.signature import Signature
@@ -320,10 +321,10 @@ class Interpreter:
         callee.restype = np.ctypeslib.as_ctypes_type(type)
         return type.type(callee(*arguments))
 
-    def _launch_kernel(self, op: gpux.LaunchOp, mask: Mask) -> None:
-        if op.kernel not in self.kernels:
-            raise XtirError(f"there is no kernel {op.kernel}; execute the whole module", op)
-        kernel = expanded(self.kernels[op.kernel])
+    def _launch_kernel(self, op: LaunchOp, mask: Mask) -> None:
+        if op.callee.data not in self.kernels:
+            raise XtirError(f"there is no kernel {op.callee.data}; execute the whole module", op)
+        kernel = expanded(self.kernels[op.callee.data])
         function.check_launch(op, kernel)
         self.values.update(zip(kernel.args, [self.values[operand] for operand in op.operands]))
         self.run(kernel.body.block, None)
@@ -369,5 +370,5 @@ _STEPS: dict[type[Operation], Callable[[Interpreter, Any, Mask], Numbers]] = {
     tirx.LoadOp: Interpreter._load,
     tirx.StoreOp: Interpreter._store,
     tirx.CallOp: Interpreter._call,
-    gpux.LaunchOp: Interpreter._launch_kernel,
+    LaunchOp: Interpreter._launch_kernel,
 }

@@ -9,11 +9,12 @@ from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, function, gpux, scalar, stir, tirx
+from xtir.dialects import buffers, dtypes, function, scalar, stir, tirx
 from xtir.dialects.caching import cached_property
 from xtir.dialects.index import LANE, ZERO, Expr, Facts, Var, const, simplify
 from xtir.dialects.index.expr import flat_index, negate, product, variables
 from xtir.dialects.indexed import IndexedOp
+from xtir.dialects.launch import LaunchOp
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import walk
 from xtir.dialects.tirx.control import yielded
@@ -300,7 +301,7 @@ def has_fixed_layout(buffer: SSAValue) -> bool:
     """Whether a reshape counts on its declared layout, or a call that does not ask for offsets."""
     kinds = set(map(type, users_of(buffer)))
     return tirx.ReshapeOp in kinds or (
-        tirx.OffsetOp not in kinds and bool(kinds & {tirx.CallOp, gpux.LaunchOp, tirx.AddressOp})
+        tirx.OffsetOp not in kinds and bool(kinds & {tirx.CallOp, LaunchOp, tirx.AddressOp})
     )
 
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation
 
-from xtir.dialects import buffers, gpux, stir, tirx
+from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import warn
 from xtir.dialects.index import ONE
+from xtir.dialects.launch import LaunchOp
 from xtir.dialects.rewriting import find, is_pure, move, walk
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES
 from xtir.passes.analysis.kernels import IS_SCHEDULED
@@ -20,7 +21,7 @@ from xtir.passes.infrastructure import FunctionPass
 
 
 def _launches(op: Operation) -> bool:
-    return any(is_bound(inner) or isinstance(inner, gpux.LaunchOp) for inner in walk(op))
+    return any(is_bound(inner) or isinstance(inner, LaunchOp) for inner in walk(op))
 
 
 def _wrap(run: list[Operation]) -> None:

@@ -11,7 +11,7 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, dtypes, function, gpux, stir, tirx
+from xtir.dialects import buffers, dtypes, function, stir, tirx
 from xtir.dialects.buffers import PIXEL
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
@@ -19,6 +19,7 @@ from xtir.dialects.index import ZERO
 from xtir.dialects.index.expr import product, variables
 from xtir.dialects.indexed import var
 from xtir.dialects.ir import to_attribute
+from xtir.dialects.launch import LaunchOp
 from xtir.dialects.names import fresh_name
 from xtir.dialects.rewriting import clone, erase, free_values, walk
 from xtir.dialects.target import Target
@@ -86,7 +87,7 @@ def _outline(root: tirx.ForOp, name: str, marks: Mapping[str, Any]) -> FuncOp:
         inside.add(clone(constant, values))
     inside.add(clone(root, values))
     inside.add(ReturnOp())
-    host.add(gpux.LaunchOp.get(name, passed))
+    host.add(LaunchOp.get(name, passed))
     erase(root)
     return kernel
 
@@ -105,7 +106,7 @@ def split(host: FuncOp, taken: Collection[str]) -> list[FuncOp]:
 
 @dataclass(frozen=True)
 class SplitHostDevice(NamedPass):
-    """Moves each launch into a function marked `tirx.is_global_func`, which the host calls by `gpux.launch`.
+    """Moves each launch into a function marked `tirx.is_global_func`, which the host calls by `plan.launch`.
 
     Its arguments are the buffers, the sizes and the numbers that it uses. Runs after `unify-thread-binding`.
     """

@@ -10,11 +10,12 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import UnrealizedConversionCastOp
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, gpux, scalar, tirx
+from xtir.dialects import buffers, dtypes, scalar, tirx
 from xtir.dialects.dtypes import BOOL, INT32, INT64, DType
 from xtir.dialects.index import LANE, Expr, Var, text
 from xtir.dialects.index.text import AND, COMPARE, OR, PRIMARY, PRODUCT, SUM, wrap
 from xtir.dialects.indexed import definition_order
+from xtir.dialects.launch import LaunchOp
 from xtir.dialects.names import name_of
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.vectors import LANEWISE
@@ -286,7 +287,7 @@ class ValuePrinter:
             modes = _modes(op, address.buffer)
             if len(modes) == 1:
                 return f'{self.name(address.buffer)}.access_ptr("{modes.pop()}")'
-        if item.type == dtypes.INDEX and isinstance(op, gpux.LaunchOp):
+        if item.type == dtypes.INDEX and isinstance(op, LaunchOp):
             return f"T.index_argument({self.value(item).text})"
         if buffers.is_buffer(item):
             return f"{self.name(item)}.data"

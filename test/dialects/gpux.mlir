@@ -13,8 +13,8 @@
 // CHECK-NEXT:  %cached = gpux.read_only %x : f32
 // CHECK-NEXT:  gpux.commit_group
 // CHECK:       gpux.wait_group 1
-// CHECK-NEXT:  gpux.launch @kernel(%x) : f32
-// CHECK-NEXT:  gpux.launch @bare()
+// CHECK-NEXT:  plan.launch @kernel(%x)
+// CHECK-NEXT:  plan.launch @bare()
 func.func @main(%i: i32, %x: f32, %row: vector<8xf16>, %b: vector<4xf16>, %c: vector<4xf32>) {
   gpux.barrier "shared"
   %y = gpux.shuffle "xor" %i, %x, %i, %i, %i : (i32, f32, i32, i32, i32) -> f32
@@ -25,8 +25,8 @@ func.func @main(%i: i32, %x: f32, %row: vector<8xf16>, %b: vector<4xf16>, %c: ve
   %cached = gpux.read_only %x : f32
   gpux.commit_group
   gpux.wait_group 1
-  gpux.launch @kernel(%x) : f32
-  gpux.launch @bare()
+  plan.launch @kernel(%x)
+  plan.launch @bare()
   return
 }
 
@@ -42,8 +42,8 @@ func.func @main(%i: i32, %x: f32, %row: vector<8xf16>, %b: vector<4xf16>, %c: ve
 // CHECK-NEXT:  %cached = gpux.read_only %x : f32
 // CHECK-NEXT:  gpux.commit_group
 // CHECK:       gpux.wait_group 1
-// CHECK-NEXT:  gpux.launch @kernel(%x) : f32
-// CHECK-NEXT:  gpux.launch @bare()
+// CHECK-NEXT:  plan.launch @kernel(%x)
+// CHECK-NEXT:  plan.launch @bare()
 func.func @version1(%i: i32, %x: f32, %row: vector<8xf16>, %b: vector<4xf16>, %c: vector<4xf32>) {
   tirx.call intrinsic "tvm_storage_sync"("shared")
   %y = tirx.call intrinsic "tvm_warp_shuffle_xor"(%i, %x, %i, %i, %i) : f32

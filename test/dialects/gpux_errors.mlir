@@ -65,8 +65,8 @@ func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
 // -----
 
 func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
-  // CHECK: gpux.launch: main is not a kernel that takes these arguments
-  gpux.launch @main(%i) : i32
+  // CHECK: plan.launch: the operands do not fit the arguments of main
+  plan.launch @main(%i)
   return
 }
 

@@ -61,3 +61,12 @@ func.func @main() attributes {plan.interface = {
     names = [], type = () -> !relax.tensor<[2], f32>, updated = [], sources = [-1]}} {
   func.return
 }
+
+// -----
+
+// CHECK: error: {{.*}}the module has no kernel or plan missing
+func.func @main() attributes {plan.interface = {
+    names = [], type = () -> !relax.tuple<>, updated = [], sources = []}} {
+  plan.launch @missing()
+  func.return
+}

@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 from xdsl.dialects import arith
-from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.backends.runtime.devices.code import DeviceCode
@@ -18,10 +17,9 @@ from xtir.backends.runtime.devices.device import Device
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.backends.runtime.devices.mirror import Mirror
 from xtir.backends.runtime.devices.steps import HostKernel, PassedBuffer, StatusWord, Steps
-from xtir.dialects import buffers, dtypes, function, gpux, plan, scalar, tirx
-from xtir.dialects.errors import BoundsError, ExecutionError, XtirError
+from xtir.dialects import buffers, dtypes, plan, scalar, tirx
+from xtir.dialects.errors import BoundsError, ExecutionError
 from xtir.dialects.executor.operations import compute
-from xtir.dialects.expansion import require_known
 from xtir.dialects.index import Expr
 from xtir.dialects.names import name_of
 from xtir.dialects.relax.recursion import DEEPEST_CALLS, TOO_DEEP, Frame, run_frames
@@ -205,8 +203,6 @@ class _PlanCall:
                 index, extent = map(self._index, op.exprs)
                 if not 0 <= index < extent:
                     raise BoundsError(f"index {index} is out of bounds for {op.subject.data}", op)
-            case gpux.LaunchOp():
-                self._launch_kernel(op, self.driver.code.kernels[op.kernel])
 
     def _launch(self, op: plan.LaunchOp) -> Frame:
         driver = self.driver
@@ -223,7 +219,7 @@ class _PlanCall:
             arguments = [self.values[operand] for operand in op.operands]
             yield _PlanCall(driver, self.recorder, depth).run(name, arguments)
 
-    def _launch_kernel(self, op: Operation, kernel: DeviceKernel) -> None:
+    def _launch_kernel(self, op: plan.LaunchOp, kernel: DeviceKernel) -> None:
         """The accesses that stand before a launch say what it writes."""
         written: set[SSAValue] = set()
         access = op.prev_op
@@ -237,7 +233,7 @@ class _PlanCall:
         if min(grid_and_block) > 0:
             self.recorder.take(Steps.launch, kernel=kernel, sizes=sizes, arguments=arguments)
 
-    def _passed(self, op: Operation, written: Sequence[bool]) -> list[PassedBuffer | int]:
+    def _passed(self, op: plan.LaunchOp, written: Sequence[bool]) -> list[PassedBuffer | int]:
         passed: list[PassedBuffer | int] = []
         for operand, writes in zip(op.operands, written):
             value = self.values[operand]
@@ -247,20 +243,3 @@ class _PlanCall:
                 bits = np.asarray(value, dtypes.of(operand.type).numpy).tobytes()
                 passed.append(int.from_bytes(bits, "little", signed=True))
         return passed
-
-
-def check_host(host: FuncOp, kernels: Mapping[str, FuncOp]) -> None:
-    """The host computes scalars and launches; it cannot touch a buffer in any other way."""
-    require_known(host)
-    for op in host.walk():
-        if isinstance(op, gpux.LaunchOp):
-            name = op.kernel
-            if name not in kernels:
-                raise XtirError(f"the module has no kernel {name}", op)
-            function.check_launch(op, kernels[name])
-            continue
-        touches_memory = isinstance(
-            op, tirx.StoreOp | tirx.OpaqueOp | tirx.AddressOp | tirx.OffsetOp | tirx.ViewOp
-        )
-        if touches_memory or any(map(dtypes.lanes, op.result_types)):
-            raise XtirError(f"the host cannot do this {op.name} for a GPU; move it into a bound loop", op)

@@ -3,19 +3,13 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from xtir.backends.runtime.devices.arrays import DeviceArray, adopt
 from xtir.backends.runtime.devices.device import LEGACY_STREAM, Device
 from xtir.dialects import dlpack
-
-
-def _leaves(value: Any) -> list[Any]:
-    if isinstance(value, tuple | list):
-        return [leaf for item in value for leaf in _leaves(item)]
-    return [value]
 
 
 def _next_stream(value: Any, device: Device) -> int | None:
@@ -31,13 +25,12 @@ def _next_stream(value: Any, device: Device) -> int | None:
 
 
 @contextmanager
-def borrowed(arguments: Any, device: Device) -> Iterator[Any]:
-    """The adopted arguments of a call, which is waited for if another stream may touch one of them next."""
-    given = _leaves(arguments)
+def borrowed(given: Sequence[object], device: Device) -> Iterator[list[object]]:
+    """The adopted leaves of a call, which is waited for if another stream may touch one of them next."""
     if any(isinstance(value, DeviceArray) and device.is_exported(value.address) for value in given):
         device.sync(everything=True)
-    adopted = adopt(arguments, device)
-    on_device = [value for value, array in zip(given, _leaves(adopted)) if isinstance(array, DeviceArray)]
+    adopted = [adopt(value, device) for value in given]
+    on_device = [value for value, array in zip(given, adopted) if isinstance(array, DeviceArray)]
     try:
         yield adopted
     finally:

@@ -2,7 +2,7 @@
 from xtir.script import tirx as T
 
 
-# CHECK:      gpux.launch @main_kernel(%A)
+# CHECK:      plan.launch @main_kernel(%A)
 # CHECK:      llvm.func @xtir_kernel_main_kernel({{.*}}!llvm.ptr<1>{{.*}}nvvm.kernel
 # CHECK:      nvvm.read.ptx.sreg.tid.x
 # CHECK:      llvm.store {{.*}} !llvm.ptr<3>
