@@ -12,7 +12,7 @@ from xdsl.dialects.func import FuncOp
 
 from xtir.backends.cpu.entries import entry_functions
 from xtir.backends.llvm.machine import Needs
-from xtir.backends.llvm.program import Program
+from xtir.backends.llvm.program import LlvmProgram
 from xtir.backends.runtime.artifact import Contents, export_to_json
 from xtir.backends.runtime.binary import Binary, Export, Unit
 from xtir.dialects import cpus, plan
@@ -65,5 +65,5 @@ def upgraded(old: Contents) -> Binary:
         index["device"]["kernels"] = {name: _kernel(kernel, target) for name, kernel in kernels.items()}
     binary = replace(old, index=index).binary()
     if not target.is_gpu:
-        binary.units.append(Unit(Program.of(entry_functions(binary.exports), target)))
+        binary.units.append(Unit(LlvmProgram.of(entry_functions(binary.exports), target)))
     return binary

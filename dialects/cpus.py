@@ -47,7 +47,7 @@ _ARM_BITS = {
     },
 }  # fmt: skip
 """Where Linux reports each of LLVM's features."""
-_ARM_UNREPORTED = "cmpbr cpa fprcvt lsfe sve-bfscale sve2p2 sve2p3".split()
+_ARM_UNREPORTED: Sequence[str] = "cmpbr cpa fprcvt lsfe sve-bfscale sve2p2 sve2p3".split()
 """No host is taken to have these."""
 OPTIONAL_FEATURES = {
     "x86_64": _X86,
@@ -78,7 +78,7 @@ def host_architecture() -> str:
 
 def _reported_by_arm_linux() -> dict[str, bool]:
     read = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
-    present = dict.fromkeys(_ARM_UNREPORTED, False)
+    present: dict[str, bool] = dict.fromkeys(_ARM_UNREPORTED, False)
     for word, bits in _ARM_BITS.items():
         for name, bit in bits.items():
             present[name] = bool(read(word) >> bit & 1)

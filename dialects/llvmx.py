@@ -42,7 +42,7 @@ class PointersType(Data[int], TypeAttribute):
         printer.print_string(f"<{self.data}>")
 
 
-class Instruction(IRDLOperation):
+class InstructionOp(IRDLOperation):
     """Written as `dialect.name(%a, %b) <{properties}> : (types) -> type`."""
 
     PROBLEM: ClassVar[str]
@@ -71,7 +71,7 @@ class Instruction(IRDLOperation):
         printer.print_operation_type(self)
 
 
-class _PureInstruction(Instruction):
+class _PureInstruction(InstructionOp):
     result = result_def()
     traits = traits_def(Pure())
 

@@ -23,7 +23,7 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 
-from xtir.dialects.llvmx import Instruction
+from xtir.dialects.llvmx import InstructionOp
 
 KERNEL, MOST_THREADS, FEWEST_BLOCKS = "nvvm.kernel", "nvvm.maxntid", "nvvm.minctasm"
 """Attributes of an `llvm.func`."""
@@ -104,7 +104,7 @@ def struct_of(*types: Attribute) -> Attribute:
     return llvm.LLVMStructType.from_type_list(types)
 
 
-class _Op(Instruction):
+class _Op(InstructionOp):
     inputs = var_operand_def()
     outputs = var_result_def()
 

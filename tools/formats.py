@@ -19,7 +19,7 @@ from xtir.dialects.rewriting import erase
 from xtir.script.module import RELAX_FUNCTION, IRModule
 
 if TYPE_CHECKING:
-    from xtir.backends.llvm.program import Program
+    from xtir.backends.llvm.program import LlvmProgram
 
 _FUNCTIONS = (FuncOp.name, RELAX_FUNCTION)
 
@@ -48,12 +48,12 @@ class TVMScriptFormat(Format):
         print(IRModule.from_op(module).script(), file=output)
 
 
-def _program(module: ModuleOp, target: str | None) -> Program:
+def _program(module: ModuleOp, target: str | None) -> LlvmProgram:
     """Functions of the `llvm` dialect are taken as they are; others are lowered first."""
     from xdsl.dialects import llvm
 
     from xtir.backends.cpu.convert import ConvertTirxToLLVM
-    from xtir.backends.llvm.program import Program
+    from xtir.backends.llvm.program import LlvmProgram
     from xtir.compiler import CompileOptions, lowered, target_for
 
     mod = IRModule.from_op(module)
@@ -68,7 +68,7 @@ def _program(module: ModuleOp, target: str | None) -> Program:
             _require_only(module, _FUNCTIONS, "as LLVM IR or assembly")
             module = lowered(mod, CompileOptions(machine)).op
             ConvertTirxToLLVM().apply(Context(), module)
-        return Program.of([op for op in module.ops if isinstance(op, llvm.FuncOp)], machine)
+        return LlvmProgram.of([op for op in module.ops if isinstance(op, llvm.FuncOp)], machine)
 
 
 @dataclass(frozen=True)

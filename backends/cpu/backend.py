@@ -14,10 +14,10 @@ from xtir.backends.cpu.entries import entry_functions
 from xtir.backends.cpu.plans import Plans
 from xtir.backends.llvm.abi import FAILURES, symbol_for, timer_symbol
 from xtir.backends.llvm.machine import needs_of, unmet_need
-from xtir.backends.llvm.program import Program
+from xtir.backends.llvm.program import LlvmProgram
 from xtir.backends.runtime.binary import Binary, Export, Unit
 from xtir.backends.runtime.executable import Executable
-from xtir.backends.runtime.failures import Failure, failures_of
+from xtir.backends.runtime.failures import FailureRecord, failures_of
 from xtir.dialects import function, plan, tirx
 from xtir.dialects.rewriting import find
 from xtir.dialects.signature import Signature
@@ -39,7 +39,7 @@ class CpuBackend(Backend):
 
     def emit(self, lowered: IRModule, exported: Collection[str]) -> Binary:
         functions: list[llvm.FuncOp] = []
-        failures: dict[str, list[Failure]] = {}
+        failures: dict[str, list[FailureRecord]] = {}
         externals: list[str] = []
         exports: dict[str, Export] = {}
         for name, func in lowered.functions.items():
@@ -51,7 +51,7 @@ class CpuBackend(Backend):
             externals += [timer_symbol(name, timer.label.data) for timer in find(func.op, tirx.StartTimerOp)]
             if name in exported:
                 exports[name] = Export.of(Signature.of_kernel(func.op), symbol_for(name))
-        program = Program.of([*functions, *entry_functions(exports)], self.target)
+        program = LlvmProgram.of([*functions, *entry_functions(exports)], self.target)
         return Binary(self.target, [Unit(program, failures, list(dict.fromkeys(externals)))], exports)
 
     def link(self, mod: IRModule, parts: Sequence[Binary], compiled_as: Mapping[KernelUse, str]) -> Binary:
@@ -70,7 +70,7 @@ class CpuBackend(Backend):
         for name, source in sources.items():
             if not function.is_private(source):
                 exports[name] = Export.of(plan.signature_of(source), symbol_for(name))
-        program = Program.of([*plans.functions, *entry_functions(exports)], self.target)
+        program = LlvmProgram.of([*plans.functions, *entry_functions(exports)], self.target)
         failures = dict.fromkeys(map(symbol_for, sources), failures_of(plans.failures))
         binary.units.append(Unit(program, failures))
         binary.exports |= exports

@@ -187,7 +187,7 @@ class CpuBody(Body):
         captured = _captured(op)
         part = CpuBody(conversion, captured, in_task=self.in_task)
         part.stack_budget = self.stack_budget + _LARGEST_STACK_BUFFER
-        part.current = op
+        part.current = self.current
         part.statement(op)
         part.code.leave(part.code.constant(0))
         callee = conversion.define_body(f"loop{len(conversion.functions)}.{conversion.symbol}", part.code)

@@ -33,7 +33,7 @@ def convert_function(source: FuncOp) -> list[llvm.FuncOp]:
     return CpuBody(CpuConversion(source), source.args).finish()
 
 
-class _ConvertFunction(OpPattern[FuncOp]):
+class _ConvertKernel(OpPattern[FuncOp]):
     root = FuncOp
 
     def rewrite(self, op: FuncOp, rewriter: PatternRewriter) -> None:
@@ -61,6 +61,6 @@ class ConvertTirxToLLVM(ModulePass):
             Emitter.before(plans[0]).add(converted)
         for source in plans:
             erase(source)
-        apply_patterns(op, _ConvertFunction())
+        apply_patterns(op, _ConvertKernel())
         functions = [inner for inner in op.ops if isinstance(inner, llvm.FuncOp)]
         edits.append(op.body.block, declarations(functions))

@@ -19,7 +19,7 @@ from xtir.backends.llvm.code import POINTER, Code
 from xtir.backends.runtime.binary import Export
 from xtir.dialects import dlpack, dtypes
 from xtir.dialects.index import Atom, Expr, Var, const
-from xtir.dialects.signature import Leaf, Operand, Signature
+from xtir.dialects.signature import CalleeOperand, Leaf, Signature
 from xtir.dialects.signature.leaves import LARGEST_SIZE
 
 _WITH_OVERFLOW = llvm.LLVMStructType.from_type_list([i64, i1])
@@ -31,7 +31,7 @@ class _EntryBuilder:
         self.code = Code([POINTER, POINTER, i64, POINTER])
         self.call, self.arguments, self.count, self.results = self.code.prologue.args
         self.sizes: dict[Var, SSAValue] = {}
-        self.data: dict[Operand, SSAValue] = {}
+        self.data: dict[CalleeOperand, SSAValue] = {}
         self.values: dict[Expr, SSAValue] = {}
         self.on_failure = self._exit(Outcome.REFUSED)
 
@@ -102,7 +102,9 @@ class _EntryBuilder:
         """Its bits, or its value if it is an integer, in 64 bits."""
         code = self.code
         dtype = self.signature.leaves[number].dtype
-        bits = code.load(self.data[Operand("argument", number)], dtypes.DTYPES[f"int{dtype.bytes * 8}"].value)
+        bits = code.load(
+            self.data[CalleeOperand("argument", number)], dtypes.DTYPES[f"int{dtype.bytes * 8}"].value
+        )
         if dtype is dtypes.BOOL:
             bits = code.compare("ne", bits, 0)
         return code.convert("sext" if dtype.kind == "int" else "zext", bits, i64)
@@ -115,7 +117,7 @@ class _EntryBuilder:
         rank = len(_descriptor_shape(leaf))
         form = [code.constant(dlpack.code_of(leaf.dtype), i32), code.constant(rank, i32)]
         self._require(code.compare("ne", code.call("xtir_has_form", [descriptor, *form], i64), 0))
-        data = self.data[Operand("argument", number)] = code.call("xtir_data", [descriptor], POINTER)
+        data = self.data[CalleeOperand("argument", number)] = code.call("xtir_data", [descriptor], POINTER)
         extents = self._words(code.load(code.offset(descriptor, i8, abi.SHAPE_OFFSET), POINTER), rank)
         if leaf.kind == "tensor":
             return extents
@@ -166,18 +168,18 @@ class _EntryBuilder:
             shape = [self._evaluate(extent) for extent in _descriptor_shape(leaf)]
             borrowed = code.op(llvm.ZeroOp, [], POINTER)
             if leaf.source is not None:
-                borrowed = self.data[Operand("argument", leaf.source)]
+                borrowed = self.data[CalleeOperand("argument", leaf.source)]
             form = [code.constant(dlpack.code_of(leaf.dtype), i32), code.constant(len(shape), i32)]
             result = code.call("xtir_new_result", [*form, self._stack_words(shape), borrowed], POINTER)
             code.store(result, code.offset(self.results, i64, number))
             self._require(code.is_not_null(result))
             data = code.load(code.offset(result, i8, abi.RESULT_DATA_OFFSET), POINTER)
-            self.data[Operand("result", number)] = data
+            self.data[CalleeOperand("result", number)] = data
             if not leaf.is_tensor:
                 for place, dim in enumerate(leaf.dims):
                     code.store(self._evaluate(dim), code.offset(data, i64, place))
 
-    def _operand(self, operand: Operand) -> SSAValue:
+    def _operand(self, operand: CalleeOperand) -> SSAValue:
         if operand.kind == "size":
             return self.sizes[self.signature.sizes[operand.number]]
         if operand.kind == "argument" and not self.signature.leaves[operand.number].is_tensor:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from xtir.backends.cuda.kernel import CudaKernel
-from xtir.backends.runtime.devices.device import Allocation, Device, Span
+from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.dialects.caching import cached_property
 from xtir.dialects.errors import ExecutionError, XtirError
@@ -189,7 +189,9 @@ class CudaDevice(Device):
         weakref.finalize(kernel, self._retired.append, (module, function)).atexit = False
         return [module, function, _SHARED_WITHOUT_ASKING]
 
-    def launch(self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[Span | int]) -> None:
+    def launch(
+        self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[DeviceSpan | int]
+    ) -> None:
         driver, shared = self._driver, sizes[6]
         if (loaded := self._functions.get(kernel)) is None:
             loaded = self._functions[kernel] = self._load(kernel, len(arguments))

@@ -17,7 +17,7 @@ from xtir.backends.emulator.instructions import Pointer
 from xtir.backends.emulator.memory import Buffer
 from xtir.backends.emulator.program import Program
 from xtir.backends.emulator.threads import Threads, padded_size
-from xtir.backends.runtime.devices.device import Allocation, Device, Span
+from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.dialects import dtypes
 from xtir.dialects.errors import ExecutionError, XtirError, quote
@@ -78,7 +78,9 @@ class EmulatedDevice(Device):
         for new, old in zip(self._bytes(destination, size), self._bytes(source, size)):
             new[:] = old
 
-    def launch(self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[Span | int]) -> None:
+    def launch(
+        self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[DeviceSpan | int]
+    ) -> None:
         if kernel.op is None:
             raise XtirError(
                 "the GPU executor needs the source, as an artifact has only the text of its kernels"

@@ -120,9 +120,14 @@ def _compute(
     return _call_libm(code, name, operands)
 
 
+def _is_number(constant: float | None) -> bool:
+    return constant is not None and not math.isnan(constant)
+
+
 def _extreme(code: Code, name: str, a: SSAValue, b: SSAValue, constants: Sequence[float | None]) -> SSAValue:
     """The "maximum" or the "minimum", which is NaN if either operand is."""
-    a_is_number, b_is_number = (value is not None and not math.isnan(value) for value in constants)
+    a_is_number = _is_number(constants[0])
+    b_is_number = _is_number(constants[-1])
     if not a_is_number and not b_is_number and dtypes.of(a.type).bits > 16:
         return code.intrinsic(f"{name}.{mangled(a.type)}", [a, b], a.type, any_zero=True)
     if b_is_number:

@@ -33,7 +33,7 @@ class Body(ABC):
         self.values: dict[SSAValue, SSAValue] = {}
         self.indices = Indices(self.code, self.get, self._facts)
         self.memory = MemoryLowering(self.indices)
-        self.current: Operation = kernel.source
+        self.current: IndexedOp | None = None
         """The latest op with index expressions."""
 
     @abstractmethod
@@ -50,6 +50,7 @@ class Body(ABC):
         """What follows the body of a loop."""
 
     def _facts(self) -> Facts:
+        assert self.current is not None
         return self.kernel.analysis.facts_for(self.current)
 
     def get(self, value: SSAValue) -> SSAValue:

@@ -31,7 +31,7 @@ from xtir.dialects.nodes import append_new, new_op
 from xtir.dialects.tirx.control import string
 
 POINTER = llvm.LLVMPointerType()
-_BINARY = {op.name.removeprefix("llvm."): op for op in llvm.LLVM.operations}
+_BINARY = {op.name.removeprefix("llvm."): op for op in llvm.LLVM.operations if issubclass(op, IRDLOperation)}
 _CONTRACT = llvm.FastMathAttr([FastMathFlag.ALLOW_CONTRACT])
 _ANY_ZERO = llvm.FastMathAttr([FastMathFlag.NO_SIGNED_ZEROS])
 _NO_SIGNED_WRAP = IntegerAttr(1, i32)

@@ -23,7 +23,7 @@ def _has_vectors(function: llvm.FuncOp) -> bool:
     return False
 
 
-class Program:
+class LlvmProgram:
     """`automatic` lets LLVM unroll and vectorize."""
 
     def __init__(self, text: str, automatic: bool, target: Target) -> None:
@@ -32,9 +32,9 @@ class Program:
         self.target = target
 
     @staticmethod
-    def of(functions: Sequence[llvm.FuncOp], target: Target) -> Program:
+    def of(functions: Sequence[llvm.FuncOp], target: Target) -> LlvmProgram:
         text = llvm_text([*functions, *declarations(functions)])
-        return Program(text, not any(map(_has_vectors, functions)), target)
+        return LlvmProgram(text, not any(map(_has_vectors, functions)), target)
 
     def _optimized(self) -> AbstractContextManager[ModuleRef]:
         return machine.optimized(self.text, self.target, automatic=self.automatic)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from xtir.backends.opencl.kernel import OpenCLKernel
-from xtir.backends.runtime.devices.device import Allocation, Device, Span
+from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.dialects import dtypes
 from xtir.dialects.buffers import PIXEL
@@ -136,7 +136,7 @@ class OpenCLDevice(Device):
         block.current = set() if writes else block.current
         return block.buffer, offset
 
-    def _image(self, span: Span, width: int, dtype: str, writes: bool, kernel: OpenCLKernel) -> Any:
+    def _image(self, span: DeviceSpan, width: int, dtype: str, writes: bool, kernel: OpenCLKernel) -> Any:
         cl, handle, block = self._cl, self._handle, self._loans[span.address >> _OFFSET_BITS].block
         geometry = width, max(span.size // (width * PIXEL * dtypes.named(dtype).bytes), 1), dtype
         if geometry not in block.images:
@@ -198,7 +198,9 @@ class OpenCLDevice(Device):
             warnings.simplefilter("ignore", cl.CompilerWarning)
             return cl.Kernel(cl.Program(self._queue.context, kernel.source).build(options), kernel.symbol)
 
-    def launch(self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[Span | int]) -> None:
+    def launch(
+        self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[DeviceSpan | int]
+    ) -> None:
         assert isinstance(kernel, OpenCLKernel)
         cl, handle, block, shared = self._cl, self._handle, sizes[3:6], sizes[6]
         if (function := self._functions.get(kernel)) is None:

@@ -23,7 +23,7 @@ from xdsl.dialects.builtin import UNKNOWN_LOC
 from xdsl.dialects.func import FuncOp
 
 from xtir.backends.llvm import machine
-from xtir.backends.llvm.program import Program
+from xtir.backends.llvm.program import LlvmProgram
 from xtir.backends.runtime.binary import Binary, Export, Unit
 from xtir.backends.runtime.devices.code import DeviceCode
 from xtir.backends.runtime.devices.kernel import DeviceKernel, StoredKernel
@@ -145,7 +145,7 @@ class Contents:
         return zlib.decompress(self.blob(place).data).decode(errors="surrogatepass")
 
     def _unit(self, fields: Json, target: Target) -> Unit:
-        program = Program(self.text(fields["text"]), fields["automatic"], target)
+        program = LlvmProgram(self.text(fields["text"]), fields["automatic"], target)
         program.object_code = self.blob(fields["code"]).tobytes()
         failures = {symbol: stored_failures(table) for symbol, table in fields["failures"].items()}
         return Unit(program, failures, fields["externals"])

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xtir.backends.llvm.machine import Needs
-from xtir.backends.llvm.program import Program
+from xtir.backends.llvm.program import LlvmProgram
 from xtir.backends.runtime.devices.code import DeviceCode
-from xtir.backends.runtime.failures import Failure
+from xtir.backends.runtime.failures import FailureRecord
 from xtir.dialects.signature import Signature, stored
 from xtir.dialects.target import Target
 
@@ -18,8 +18,8 @@ from xtir.dialects.target import Target
 class Unit:
     """One object file."""
 
-    program: Program
-    failures: dict[str, list[Failure]] = field(default_factory=dict)
+    program: LlvmProgram
+    failures: dict[str, list[FailureRecord]] = field(default_factory=dict)
     """For the symbol of each kernel or plan in it."""
     externals: list[str] = field(default_factory=list)
     """The C functions and the timers that it uses."""
@@ -52,8 +52,8 @@ class Binary:
     """For a GPU. The units are then the kernels that its plans run on the CPU."""
 
     @property
-    def failures(self) -> dict[str, list[Failure]]:
-        tables: dict[str, list[Failure]] = {}
+    def failures(self) -> dict[str, list[FailureRecord]]:
+        tables: dict[str, list[FailureRecord]] = {}
         for unit in self.units:
             tables.update(unit.failures)
         return tables

@@ -15,7 +15,7 @@ Position = tuple[str, int, int]
 """A file, a line and a column."""
 
 
-class Failure(NamedTuple):
+class FailureRecord(NamedTuple):
     kind: str
     """One of "error", "bounds" and "launch"."""
     text: str
@@ -29,23 +29,23 @@ def position_of(at: Attribute | None) -> Position | None:
     return at.filename.data, at.line.data, at.column.data
 
 
-def failures_of(table: Iterable[Attribute]) -> list[Failure]:
+def failures_of(table: Iterable[Attribute]) -> list[FailureRecord]:
     """From the attributes that a converter has numbered."""
-    failures: list[Failure] = []
+    failures: list[FailureRecord] = []
     for entry in table:
         assert isinstance(entry, ArrayAttr)
         kind, text, at = entry.data
-        failures.append(Failure(kind.data, text.data, position_of(at)))
+        failures.append(FailureRecord(kind.data, text.data, position_of(at)))
     return failures
 
 
-def stored_failures(table: Iterable[Any]) -> list[Failure]:
+def stored_failures(table: Iterable[Any]) -> list[FailureRecord]:
     """From JSON."""
-    return [Failure(*entry) for entry in table]
+    return [FailureRecord(*entry) for entry in table]
 
 
 def error_for(
-    failures: Sequence[Failure], status: int, launched_at: Position | None = None
+    failures: Sequence[FailureRecord], status: int, launched_at: Position | None = None
 ) -> ExecutionError:
     index, number = divmod(status, 1 << FAILURE_BITS)
     failure = failures[number - 1]

@@ -19,7 +19,7 @@ from typing import Any
 import llvmlite.binding as binding
 
 from xtir.backends.llvm import machine
-from xtir.backends.llvm.program import Program
+from xtir.backends.llvm.program import LlvmProgram
 from xtir.backends.runtime import artifact
 from xtir.backends.runtime import cache as disk
 from xtir.backends.runtime.binary import Binary, Unit
@@ -88,7 +88,7 @@ def _support_code(text: str, host: Target) -> bytes:
     key = hashlib.sha256(f"{setup}{text}".encode()).hexdigest()[:40]
     if (found := disk.read(key)) is not None:
         return found.units[0].program.object_code
-    program = Program(text, automatic=False, target=host)
+    program = LlvmProgram(text, automatic=False, target=host)
     with machine.parsed(text, host) as module:
         program.object_code = machine.object_code(module, host)
     disk.write(key, artifact.serialized(Binary(host, [Unit(program)])))

@@ -20,7 +20,7 @@ from xtir.dialects.relax.meshes import Mesh
 from xtir.dialects.target import thread_count
 
 if TYPE_CHECKING:
-    from mpi4py.MPI import Intracomm, Request
+    from mpi4py.MPI import Comm, Request
 
 _Value = TypeVar("_Value")
 _LAUNCHED = ("PMI_SIZE", "PMIX_RANK", "OMPI_COMM_WORLD_SIZE")
@@ -47,7 +47,7 @@ class World:
         self.size = self.control.Get_size()
         self.mesh: Mesh | None = None
         self.sent = 0
-        self._groups: dict[tuple[Mesh, int], Intracomm] = {}
+        self._groups: dict[tuple[Mesh, int], Comm] = {}
         self._ended: str | None = None
         atexit.register(self._leave)
 
@@ -128,7 +128,7 @@ class World:
         part = length // parts
 
         def array(address: int, size: int) -> np.ndarray:
-            return np.frombuffer(self.mpi.buffer.fromaddress(address, size), dtype)
+            return np.asarray(self.mpi.buffer.fromaddress(address, size)).view(dtype)
 
         given = array(source, length)
         match name:

@@ -11,13 +11,12 @@ import numpy as np
 
 from xtir.backends.llvm.abi import Outcome, entry_symbol
 from xtir.backends.runtime.binary import Export
-from xtir.backends.runtime.failures import Failure, error_for
+from xtir.backends.runtime.failures import FailureRecord, error_for
 from xtir.backends.runtime.function import Arrays, CompiledFunction
 from xtir.backends.runtime.jit import Library
 from xtir.backends.runtime.tensors import Tensor
 from xtir.dialects import dlpack
 from xtir.dialects.dtypes import INT64
-from xtir.dialects.errors import ArgumentError
 from xtir.dialects.signature import Argument, Leaf, Signature
 
 _CONTIGUOUS = 0x1
@@ -26,7 +25,7 @@ _WRITEABLE = 0x400
 
 
 def _raise_failure(
-    failures: Mapping[str, Sequence[Failure]], callee: str, status: int, launch: int
+    failures: Mapping[str, Sequence[FailureRecord]], callee: str, status: int, launch: int
 ) -> NoReturn:
     if not launch:
         raise error_for(failures[callee], status)
@@ -55,7 +54,7 @@ def bind_entry(
     name: str,
     export: Export,
     constants: Sequence[np.ndarray],
-    failures: Mapping[str, Sequence[Failure]],
+    failures: Mapping[str, Sequence[FailureRecord]],
 ) -> Callable[..., Arrays | int]:
     """A builtin from an array for each leaf to the results or an `Outcome`. call.ll describes its table."""
     signature = export.signature
@@ -96,6 +95,4 @@ class NativeFunction(CompiledFunction):
         sizes = signature.relate(values)
         if outcome == Outcome.NO_RESULT.value:
             raise self.no_memory(sizes)
-        raise ArgumentError(
-            f"with {signature.describe(sizes)}, the shapes of {signature.name} exceed 64 bits"
-        )
+        raise signature.overflow(sizes)

@@ -96,7 +96,9 @@ class ShardedFunction(NativeFunction):
         """Every rank sees all the checksums, so all of them raise or none does."""
         if not self._copies:
             return
-        own = {number: zlib.crc32(np.ravel(values[number]).view("uint8").data) for number in self._copies}
+        own: dict[int, int] = {}
+        for number in self._copies:
+            own[number] = zlib.crc32(np.asarray(values[number]).reshape(-1).view("uint8").data)
         checksums = mpi.world().control.allgather(own)
         for number, pairs in self._copies.items():
             for first, second in pairs:

@@ -13,7 +13,7 @@ from xtir.dialects.dtypes import INT64
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.types import ShapeType, TensorType, TupleType
-from xtir.dialects.signature import Leaf, Operand, Signature, Tree
+from xtir.dialects.signature import CalleeOperand, Leaf, Signature, Tree
 
 Known = Mapping[Var, Expr]
 
@@ -68,9 +68,9 @@ def graph_signature(
         if source >= 0:
             results[number] = replace(results[number], source=source)
     symbols = sizes.symbols(dim for leaf in leaves for dim in leaf.dims)
-    operands = [Operand("size", number) for number in range(len(symbols))]
-    operands += [Operand("argument", number) for number, leaf in enumerate(leaves) if leaf.is_tensor]
-    operands += [Operand("result", number) for number in tensors if results[number].source is None]
+    operands = [CalleeOperand("size", number) for number in range(len(symbols))]
+    operands += [CalleeOperand("argument", number) for number, leaf in enumerate(leaves) if leaf.is_tensor]
+    operands += [CalleeOperand("result", number) for number in tensors if results[number].source is None]
     return Signature(
         name=name,
         sizes=tuple(symbols),

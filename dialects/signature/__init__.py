@@ -2,8 +2,16 @@
 
 from xtir.dialects.signature.arrays import RemoteArray, source_of_copy
 from xtir.dialects.signature.leaves import Argument, Leaf
-from xtir.dialects.signature.signature import Operand, Ranks, Signature, Sizes, Tree
+from xtir.dialects.signature.signature import CalleeOperand, Ranks, Signature, Sizes, Tree
 
 __all__ = [
-    "Argument", "Leaf", "Operand", "Ranks", "RemoteArray", "Signature", "Sizes", "Tree", "source_of_copy",
-]  # fmt: skip
+    "Argument",
+    "CalleeOperand",
+    "Leaf",
+    "Ranks",
+    "RemoteArray",
+    "Signature",
+    "Sizes",
+    "Tree",
+    "source_of_copy",
+]

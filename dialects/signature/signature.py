@@ -11,7 +11,7 @@ from xdsl.ir import SSAValue
 
 from xtir.dialects import function
 from xtir.dialects.caching import cached_property
-from xtir.dialects.dtypes import INDEX
+from xtir.dialects.dtypes import INDEX, INT64
 from xtir.dialects.errors import ArgumentError, XtirError, did_you_mean
 from xtir.dialects.index import Expr, Var, text
 from xtir.dialects.indexed import var
@@ -24,7 +24,7 @@ Tree = int | tuple["Tree", ...]
 Sizes = Mapping[Var, int]
 
 
-class Operand(NamedTuple):
+class CalleeOperand(NamedTuple):
     """What the kernel or the plan behind a signature takes in one of its places."""
 
     kind: Literal["size", "argument", "result"]
@@ -59,7 +59,7 @@ class Signature:
     """Those of the parameters."""
     parameters: tuple[Tree, ...]
     leaves: tuple[Leaf, ...]
-    operands: tuple[Operand, ...]
+    operands: tuple[CalleeOperand, ...]
     result: Tree | None = None
     """None for a PrimFunc, which works in place."""
     results: tuple[Leaf, ...] = ()
@@ -69,13 +69,13 @@ class Signature:
     @staticmethod
     def of_kernel(op: FuncOp) -> Signature:
         indices = [argument for argument in op.args if argument.type == INDEX]
-        operands: dict[SSAValue, Operand] = {}
+        operands: dict[SSAValue, CalleeOperand] = {}
         leaves: list[Leaf] = []
         for number, parameter in enumerate(function.parameters(op)):
-            operands[parameter.value] = Operand("argument", number)
+            operands[parameter.value] = CalleeOperand("argument", number)
             leaves.append(_leaf_of(parameter))
         for number, argument in enumerate(indices):
-            operands[argument] = Operand("size", number)
+            operands[argument] = CalleeOperand("size", number)
         signature = Signature(
             name=op.sym_name.data,
             sizes=tuple(map(var, indices)),
@@ -224,7 +224,12 @@ class Signature:
         if leaf.is_tensor and min(dims, default=0) < 0:
             given = self.describe(sizes)
             raise ArgumentError(f"with {given}, {self.name} would make a tensor of shape {dims}")
+        if not leaf.is_tensor and any(INT64.wrap(dim) != dim for dim in dims):
+            raise self.overflow(sizes)
         return dims
+
+    def overflow(self, sizes: Sizes) -> ArgumentError:
+        return ArgumentError(f"with {self.describe(sizes)}, the sizes of {self.name} exceed 64 bits")
 
     def describe(self, sizes: Sizes) -> str:
         return ", ".join(f"{name}={sizes[size]}" for size, name in self.size_names.items())

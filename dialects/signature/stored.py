@@ -9,7 +9,7 @@ from xtir.dialects import dtypes
 from xtir.dialects.index import ZERO, Atom, Expr, Var, const
 from xtir.dialects.index.expr import apply, product
 from xtir.dialects.signature.leaves import Leaf
-from xtir.dialects.signature.signature import Operand, Ranks, Signature, Tree
+from xtir.dialects.signature.signature import CalleeOperand, Ranks, Signature, Tree
 
 Json = Any
 
@@ -106,7 +106,7 @@ def from_json(stored: Json) -> Signature:
         names=tuple(stored["names"]),
         parameters=tuple(map(_tree_from_json, stored["parameters"])),
         leaves=tuple(_leaf_from_json(leaf, sizes) for leaf in stored["leaves"]),
-        operands=tuple(Operand(*operand) for operand in stored["operands"]),
+        operands=tuple(CalleeOperand(*operand) for operand in stored["operands"]),
         result=result,
         results=tuple(_leaf_from_json(leaf, sizes) for leaf in stored["results"]),
         output_names=tuple(stored["output_names"]),

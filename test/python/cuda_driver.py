@@ -18,7 +18,7 @@ from types import SimpleNamespace
 import numpy as np
 
 from xtir.backends.emulator.device import EmulatedDevice
-from xtir.backends.runtime.devices.device import Span
+from xtir.backends.runtime.devices.device import DeviceSpan
 
 REAL = bool(os.environ.get("XTIR_TEST_PYCUDA"))
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, ILLEGAL_ADDRESS = 1, 2, 100, 201, 700
@@ -114,7 +114,7 @@ class Driver:
 
         def span(address):
             start = max(start for start in self.allocations if start <= address)
-            return Span(address, self.allocations[start][1] - (address - start), "memory")
+            return DeviceSpan(address, self.allocations[start][1] - (address - start), "memory")
 
         words = struct.unpack(f"{len(function.pointers)}q", parameters)
         arguments = [span(word) if is_pointer else word for word, is_pointer in zip(words, function.pointers)]

@@ -105,6 +105,15 @@ def test_a_refusal_has_the_same_words(function, name, arguments, named, message)
         function(name)(*arguments, **named)
 
 
+@pytest.mark.parametrize("way", ["llvm", "cuda"])
+def test_a_result_that_cannot_be_is_refused(way):
+    parts = compiled(way)["parts"]
+    with pytest.raises(xtir.ArgumentError, match=r"k=1, p=7, parts would make a tensor of shape \(-1,\)"):
+        parts(OUT, ((1, 6), 7))
+    with pytest.raises(xtir.ArgumentError, match="the sizes of parts exceed 64 bits"):
+        parts(OUT, ((1 << 17, 6), 1 << 47))
+
+
 def test_calls_go_a_thousand_deep(function):
     count = function("count")
     with pytest.raises(xtir.ExecutionError, match=r"<string>:35:\d+: calls are nested more than 1000 deep"):

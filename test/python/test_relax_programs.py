@@ -170,7 +170,8 @@ def test_equal_kernels_compile_once_and_weights_are_shared():
         R.func_ret_value(x)
     mod = xtir.IRModule({"main": builder.get()})
     assert str(mod.op).count("omitted") == 1 and "metadata[" in mod.script()
-    binary = xtir.compile(mod).binary
+    with xtir.transform.PassContext(disabled_pass=["pack-weights"]):  # it would copy, for some CPUs
+        binary = xtir.compile(mod).binary
     assert len(binary.units) == 2 and [array is weight.data for array in binary.constants] == [True]
     with pytest.raises(xtir.XtirError, match="left out of the text"):
         xtir.compile(xtir.ir.parse_mlir(str(mod.op)))

@@ -26,7 +26,7 @@ class Allocation(NamedTuple):
     owner: object
 
 
-class Span(NamedTuple):
+class DeviceSpan(NamedTuple):
     """A buffer as an argument of a kernel."""
 
     address: int
@@ -97,7 +97,9 @@ class Device(ABC):
     def copy(self, destination: int, source: int, size: int) -> None: ...
 
     @abstractmethod
-    def launch(self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[Span | int]) -> None:
+    def launch(
+        self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[DeviceSpan | int]
+    ) -> None:
         """Inside `current`. `sizes` are the grid, the block and the bytes of shared memory."""
 
     def failing_thread(self) -> str:

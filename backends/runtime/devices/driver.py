@@ -65,7 +65,7 @@ class Driver:
             for step in recording:
                 step(steps)
             return
-        recorder = _Recorder(steps, first_slot=len(operands))
+        recorder = _StepRecorder(steps, first_slot=len(operands))
         with np.errstate(all="ignore"):
             run_frames(_PlanCall(self, recorder, depth=0).run(name, values))
         if recorder.recording is not None:
@@ -74,7 +74,7 @@ class Driver:
             self._recordings[tuple(key)] = recorder.recording
 
 
-class _Recorder:
+class _StepRecorder:
     def __init__(self, steps: Steps, first_slot: int) -> None:
         self.steps = steps
         self.free_slots = itertools.count(first_slot)
@@ -97,7 +97,7 @@ class _Recorder:
 class _PlanCall:
     """One call of a plan. The value of a buffer is its slot, and that of a number a NumPy scalar."""
 
-    def __init__(self, driver: Driver, recorder: _Recorder, depth: int) -> None:
+    def __init__(self, driver: Driver, recorder: _StepRecorder, depth: int) -> None:
         self.driver = driver
         self.recorder = recorder
         self.depth = depth

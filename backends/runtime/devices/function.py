@@ -18,7 +18,7 @@ from xtir.dialects.signature import Argument, Leaf, Signature, Sizes
 
 def _number(leaf: Leaf, value: Argument) -> np.generic:
     """The IR's integers are signless, and held as signed ones."""
-    return leaf.array_of(value).view(dtypes.of(leaf.dtype.value).numpy)[()]
+    return leaf.array_of(value).view(dtypes.of(leaf.dtype.value).numpy).flat[0]
 
 
 def _array(value: Argument) -> np.ndarray | DeviceArray:

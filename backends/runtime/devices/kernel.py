@@ -10,7 +10,7 @@ from typing import Any
 
 from xdsl.dialects import llvm
 
-from xtir.backends.runtime.failures import Failure
+from xtir.backends.runtime.failures import FailureRecord
 from xtir.dialects.errors import ExecutionError
 from xtir.dialects.indexed import ExprsAttr, position
 from xtir.dialects.target import Target
@@ -45,7 +45,7 @@ class DeviceKernel(ABC):
     target: Target
     launch: ExprsAttr
     """The grid, the block and the bytes of shared memory, in terms of the arguments."""
-    failures: list[Failure]
+    failures: list[FailureRecord]
     op: llvm.FuncOp | None = None
     """What the GPU executor runs. An artifact does not keep it."""
 

@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xtir.backends.runtime.devices.device import Allocation, Device, Span
+from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.backends.runtime.devices.mirror import Mirror
-from xtir.backends.runtime.failures import Failure, error_for
+from xtir.backends.runtime.failures import FailureRecord, error_for
 from xtir.dialects.errors import ExecutionError
 
 _STATUS_BYTES = 8
@@ -21,7 +21,7 @@ class HostKernel(NamedTuple):
     """A kernel that was compiled for the CPU."""
 
     run: Callable[[bytes], int]
-    failures: Sequence[Failure]
+    failures: Sequence[FailureRecord]
     written: Sequence[bool]
 
 
@@ -41,11 +41,11 @@ class StatusWord:
         self._device = device
         self._memory: Allocation | None = None
 
-    def span(self) -> Span:
+    def span(self) -> DeviceSpan:
         if self._memory is None:
             self._memory = self._device.allocate(_STATUS_BYTES)
             self._device.upload(self._memory.address, np.zeros(_STATUS_BYTES, np.uint8))
-        return Span(self._memory.address, _STATUS_BYTES, "status")
+        return DeviceSpan(self._memory.address, _STATUS_BYTES, "status")
 
     def error(self, kernel: DeviceKernel) -> ExecutionError | None:
         word = np.empty(_STATUS_BYTES, np.uint8)
@@ -81,11 +81,11 @@ class Steps:
             self.device.copy(to, self.slots[source].address(self.device, writes=False), size)
 
     def launch(self, kernel: DeviceKernel, sizes: list[int], arguments: list[PassedBuffer | int]) -> None:
-        given: list[Span | int] = []
+        given: list[DeviceSpan | int] = []
         for argument in arguments:
             if isinstance(argument, PassedBuffer):
                 address = self.slots[argument.slot].address(self.device, argument.writes)
-                given.append(Span(address, argument.size, argument.name, argument.writes))
+                given.append(DeviceSpan(address, argument.size, argument.name, argument.writes))
             else:
                 given.append(argument)
         self.device.launch(kernel, sizes, [*given, self.status.span()])
