@@ -6,9 +6,9 @@ import io
 import math
 import os
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.lib import format as npy
@@ -21,33 +21,55 @@ Region = Callable[[str, tuple[int, ...]], tuple[slice, ...]]
 _CHUNK = 1 << 22
 
 
-def _read_part(stream: Any, choose: Callable[[tuple[int, ...]], tuple[slice, ...]]) -> Array:
+def _read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    if npy.read_magic(stream) == (1, 0):
+        return npy.read_array_header_1_0(stream)
+    return npy.read_array_header_2_0(stream)
+
+
+def _read_rows(
+    stream: IO[bytes], shape: Sequence[int], dtype: np.dtype[Any], region: Sequence[slice]
+) -> Array:
     """Some rows at a time, so that the rest of the array is never in memory."""
-    read_header = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-    shape, is_transposed, dtype = read_header(stream)
+    found = np.empty([part.stop - part.start for part in region], dtype)
+    row_bytes = math.prod(shape[1:]) * dtype.itemsize
+    rows_in_chunk = max(_CHUNK // max(row_bytes, 1), 1)
+    stream.seek(region[0].start * row_bytes, io.SEEK_CUR)
+    for first in range(0, len(found), rows_in_chunk):
+        chunk = found[first : first + rows_in_chunk]
+        rows = np.frombuffer(stream.read(len(chunk) * row_bytes), dtype).reshape(len(chunk), *shape[1:])
+        chunk[...] = rows[:, *region[1:]]
+    return found
+
+
+def _read_part(stream: IO[bytes], choose: Callable[[tuple[int, ...]], tuple[slice, ...]]) -> Array:
+    shape, is_transposed, dtype = _read_header(stream)
     if dtype.hasobject:
         raise ValueError("allow_pickle")
-    step = -1 if is_transposed else 1
-    (rows, *rest), (_, *row) = choose(shape)[::step] or [slice(0, 1)], shape[::step] or [1]
-    found = np.empty([part.stop - part.start for part in (rows, *rest)], dtype)
-    row_bytes = math.prod(row) * dtype.itemsize
-    stream.seek(rows.start * row_bytes, io.SEEK_CUR)
-    for first in range(0, len(found), count := max(_CHUNK // max(row_bytes, 1), 1)):
-        chunk = found[first : first + count]
-        chunk[...] = np.frombuffer(stream.read(len(chunk) * row_bytes), dtype).reshape(len(chunk), *row)[
-            :, *rest
-        ]
-    return (found.T if is_transposed else found) if shape else found.reshape(())
+    region = choose(shape)
+    if not shape:
+        return _read_rows(stream, [1], dtype, [slice(0, 1)]).reshape(())
+    if is_transposed:
+        return _read_rows(stream, shape[::-1], dtype, region[::-1]).T
+    return _read_rows(stream, shape, dtype, region)
+
+
+def _source(path: str, in_parts: bool) -> str | IO[bytes]:
+    if in_parts and os.path.isfile(path) and zipfile.is_zipfile(path):
+        return path
+    data = read_bytes(path)
+    if not data.startswith(b"PK"):
+        raise XtirError(f"cannot read {path}: it is not an .npz file; write one with numpy.savez")
+    return io.BytesIO(data)
 
 
 def read_archive(path: str, region: Region | None = None) -> dict[str, Array]:
     """With `region`, only the part that it gives for each array's name and shape."""
-    in_place = region is not None and os.path.isfile(path) and zipfile.is_zipfile(path)
-    data, arrays, part = b"PK" if in_place else read_bytes(path), {}, "it"
-    if not data.startswith(b"PK"):
-        raise XtirError(f"cannot read {path}: it is not an .npz file; write one with numpy.savez")
+    source = _source(path, in_parts=region is not None)
+    arrays: dict[str, Array] = {}
+    part = "it"
     try:
-        with zipfile.ZipFile(path if in_place else io.BytesIO(data)) as archive:
+        with zipfile.ZipFile(source) as archive:
             for member in archive.namelist():
                 part = member.removesuffix(".npy")
                 with archive.open(member) as stream:
@@ -58,8 +80,9 @@ def read_archive(path: str, region: Region | None = None) -> dict[str, Array]:
     except XtirError:
         raise
     except Exception as error:  # damage shows as any error of zipfile, its codecs or NumPy's header parser
-        problem = "holds Python objects" if "allow_pickle" in str(error) else f"is damaged ({error})"
-        raise XtirError(f"cannot read {path}: {part} {problem}") from None
+        if "allow_pickle" in str(error):
+            raise XtirError(f"cannot read {path}: {part} holds Python objects") from None
+        raise XtirError(f"cannot read {path}: {part} is damaged ({error})") from None
     return arrays
 
 

@@ -69,13 +69,16 @@ def read_arguments(
     given: dict[str, Array] = {}
 
     def part(key: str, shape: tuple[int, ...]) -> tuple[slice, ...]:
-        return region(names[key], shape) if region and key in names else (slice(0, 0),) * len(shape)
+        if region is None or key not in names:
+            return (slice(0, 0),) * len(shape)  # it is refused below
+        return region(names[key], shape)
 
     for key, array in read_archive(path, region and part).items():
         if key not in names:
             hint = did_you_mean(key, parameters) or f"; the parameters are {', '.join(parameters)}"
             raise XtirError(f"{path} has an array {key!r}, which is no parameter{hint}")
-        if (name := names[key]) in given:
+        name = names[key]
+        if name in given:
             raise XtirError(f"{path} gives {name} twice, by name and by position")
         # The .npy format has no name for bfloat16, and stores it as two raw bytes.
         if dtypes[name] is named("bfloat16") and array.dtype == np.dtype("V2"):
@@ -88,6 +91,16 @@ def _equations(leaf: Leaf, array: Array) -> list[tuple[Expr, int]]:
     if leaf.is_tensor:
         return list(zip(leaf.dims, array.shape))
     return [(size, int(array)) for size in leaf.dims]
+
+
+def _solve_one(equations: list[tuple[Expr, int]], known: Mapping[Var, Expr]) -> tuple[Var, int] | None:
+    for extent, value in equations:
+        rest = extent.substitute(known)
+        if len(rest.vars) == 1:
+            (size,) = rest.vars
+            if stride := rest.stride(size):
+                return size, (value - rest.offset) // stride
+    return None
 
 
 def _solve(signature: Signature, given: Mapping[str, Array], chosen: Mapping[Var, Expr]) -> dict[Var, Expr]:
@@ -105,10 +118,10 @@ def _solve(signature: Signature, given: Mapping[str, Array], chosen: Mapping[Var
                 raise XtirError(f"{name} must be one integer, not {array.dtype} of shape {array.shape}")
             equations[:0] = _equations(leaf, array)
     known = dict(chosen)
-    for extent, value in sorted(equations, key=lambda pair: pair[0].atom is None) * len(equations):
-        extent = extent.substitute(known)
-        if len(extent.vars) == 1 and (stride := extent.stride(size := next(iter(extent.vars)))):
-            known[size] = const((value - extent.offset) // stride)
+    equations.sort(key=lambda pair: pair[0].atom is None)  # plain sizes first
+    while (solved := _solve_one(equations, known)) is not None:
+        size, value = solved
+        known[size] = const(value)
     return known
 
 

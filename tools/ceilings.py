@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import time
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 from xtir import compiler
+from xtir.backends.runtime.executable import Executable
+from xtir.backends.runtime.stopwatch import Stopwatch
 from xtir.dialects.dtypes import FLOAT32, aligned_empty
 from xtir.dialects.target import Target
 from xtir.passes.context import PassContext
@@ -14,9 +14,12 @@ from xtir.script import from_source
 
 _CHAINS = 12
 """Independent vectors, enough to hide the latency of each unit."""
-_STEPS, _STREAMS = 100_000, 4
+_STEPS = 100_000
+_STREAMS = 4
 _SECONDS = 0.06
-_SMALLEST, _LARGEST = 1 << 16, 1 << 28
+_SMALLEST = 1 << 16
+_LARGEST = 1 << 28
+_BYTES_IN_CALL = 1 << 25
 _SOURCE = """
 @T.prim_func
 def main(x: T.handle, Y: T.Buffer(({cores}, {vectors}, {lanes}), "float32"), repeats: T.int64):
@@ -38,7 +41,7 @@ def main(x: T.handle, Y: T.Buffer(({cores}, {vectors}, {lanes}), "float32"), rep
 
 
 @cache
-def _kernel(target: Target, vectors: int, step: str) -> Any:
+def _kernel(target: Target, vectors: int, step: str) -> Executable:
     text = _SOURCE.format(cores=target.num_cores, lanes=target.vector_bytes // 4, vectors=vectors, step=step)
     with PassContext():  # with no timers
         return compiler.compile(from_source(text), target)
@@ -46,14 +49,13 @@ def _kernel(target: Target, vectors: int, step: str) -> Any:
 
 def _rate(target: Target, vectors: int, step: str, length: int, repeats: int) -> float:
     """Elements a second, in the best call."""
-    shape = [target.num_cores, vectors, length, target.vector_bytes // 4]
-    x, y = aligned_empty(shape, FLOAT32), aligned_empty([*shape[:2], shape[3]], FLOAT32)
-    x[...], y[...], kernel, samples = 1, 1, _kernel(target, vectors, step), list[float]()
-    while len(samples) < 3 or sum(samples) < _SECONDS:
-        start = time.perf_counter()
-        kernel(x, y, repeats)
-        samples.append(time.perf_counter() - start)
-    return x.size * repeats / min(samples)
+    lanes = target.vector_bytes // 4
+    x = aligned_empty([target.num_cores, vectors, length, lanes], FLOAT32)
+    y = aligned_empty([target.num_cores, vectors, lanes], FLOAT32)
+    x[...] = 1
+    y[...] = 1
+    stopwatch = Stopwatch(partial(_kernel(target, vectors, step), x, y, repeats))
+    return x.size * repeats / min(stopwatch.repeat(_SECONDS, least_runs=3))
 
 
 @cache
@@ -65,9 +67,11 @@ def peak_flops(target: Target) -> float:
 @cache
 def _bandwidth(target: Target, size: int) -> float:
     length = max(size // (target.num_cores * _STREAMS * target.vector_bytes), 1) | 1
-    return 4 * _rate(target, _STREAMS, "S[v, lane] + X[core, v, i, lane]", length, max((1 << 25) // size, 1))
+    repeats = max(_BYTES_IN_CALL // size, 1)
+    return 4 * _rate(target, _STREAMS, "S[v, lane] + X[core, v, i, lane]", length, repeats)
 
 
 def bandwidth(target: Target, working_set: int) -> float:
     """The bytes a second at which all cores read about so many bytes again and again."""
-    return _bandwidth(target, min(max(1 << max(working_set, 1).bit_length() - 1, _SMALLEST), _LARGEST))
+    size = min(max(working_set, _SMALLEST), _LARGEST)
+    return _bandwidth(target, 1 << (size.bit_length() - 1))

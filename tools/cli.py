@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from xtir import __version__
 from xtir.tools.config import add_config, context_for
@@ -32,9 +31,14 @@ def _size(text: str) -> tuple[str, int]:
 
 
 def _positive(text: str) -> int:
-    if not (number := _natural(text)):
+    number = _natural(text)
+    if not number:
         raise argparse.ArgumentTypeError("it must be at least 1")
     return number
+
+
+def _factors(text: str) -> list[int]:
+    return [_positive(part) for part in text.split(",")]
 
 
 def _seconds(text: str) -> float:
@@ -45,7 +49,9 @@ def _seconds(text: str) -> float:
 
 
 def _schedule(text: str) -> str:
-    return text if text in ("default", "none") else InputPath(text)
+    if text in ("default", "none"):
+        return text
+    return InputPath(text)
 
 
 def _add_file(add: Callable[..., object], more: str = "") -> None:
@@ -98,8 +104,7 @@ def _add_space(add: Callable[..., object]) -> None:
     _add_search(add, "a PrimFunc, or a kernel of a model; default: the only one, or main")
     add("--depth", metavar="N", type=_natural, default=3, help="the most steps of a schedule; default: 3")
     add("--primitives", metavar="A,B", type=lambda text: text.split(","), help="default: all")
-    factors = lambda text: list(map(_positive, text.split(",")))  # noqa: E731
-    add("--factors", metavar="A,B", type=factors, default=[4, 16], help="of splits; default: 4,16")
+    add("--factors", metavar="A,B", type=_factors, default=[4, 16], help="of splits; default: 4,16")
     add("--top", metavar="N", type=_positive, default=5, help="how many of the best to show; default: 5")
     add("--no-bound", action="store_true", help="also list the schedules that cannot be among the best")
     add("--budget", metavar="SECONDS", type=_seconds, default=30, help="when to stop; default: 30")
@@ -152,12 +157,7 @@ def _add_call(add: Callable[..., object]) -> None:
     add("--seed", metavar="N", type=_natural, default=0, help="of the data used without --inputs; default: 0")
 
 
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("xtir", description="A schedulable tensor compiler.")
-    parser.add_argument("--version", action="version", version=f"xtir {__version__}")
-    summary = "Compile a function, run it on given or seeded data, and print its speed."
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
-    add = commands.add_parser("run", help=summary, description=summary).add_argument
+def _add_run(add: Callable[..., object]) -> None:
     _add_source(add, ", or what `xtir compile` wrote")
     add("--check", action="store_true", help="compare with the reference executor, and fail if they differ")
     add(
@@ -173,10 +173,9 @@ def _parser() -> argparse.ArgumentParser:
         help="where to save the results of one call, or the buffers that it writes",
     )
     _add_call(add)
-    summary = (
-        "Compile a model or a module to one file, which `xtir run` and `xtir.load` run without compiling."
-    )
-    add = commands.add_parser("compile", help=summary, description=summary).add_argument
+
+
+def _add_compile(add: Callable[..., object]) -> None:
     _add_source(add, "")
     add(
         "-o",
@@ -193,21 +192,48 @@ def _parser() -> argparse.ArgumentParser:
         default=[],
         help="fix a model's symbolic size",
     )
-    summary = "Show which rule schedules a function and why, each step and pass, the assembly and the speed."
-    add = commands.add_parser("explain", help=summary, description=summary).add_argument
+
+
+def _add_explain(add: Callable[..., object]) -> None:
     _add_source(add, "")
     add(
         "--html", metavar="OUT.html", type=OutputPath, help="write all of it to one page, and print a summary"
     )
     _add_call(add)
-    summary = "Enumerate the legal schedules of a function, prune them, and show the best by the cost model."
-    _add_space(commands.add_parser("space", help=summary, description=summary).add_argument)
-    summary = "Search for schedules that beat the default ones on this machine, and keep them in a database."
-    _add_tune(commands.add_parser("tune", help=summary, description=summary).add_argument)
+
+
+_COMMANDS = {
+    "run": (_add_run, "Compile a function, run it on given or seeded data, and print its speed."),
+    "compile": (
+        _add_compile,
+        "Compile a model or a module to one file, which `xtir run` and `xtir.load` run without compiling.",
+    ),
+    "explain": (
+        _add_explain,
+        "Show which rule schedules a function and why, each step and pass, the assembly and the speed.",
+    ),
+    "space": (
+        _add_space,
+        "Enumerate the legal schedules of a function, prune them, and show the best by the cost model.",
+    ),
+    "tune": (
+        _add_tune,
+        "Search for schedules that beat the default ones on this machine, and keep them in a database.",
+    ),
+}
+"""The options and the summary of each. Its `run` is in the module of its name."""
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("xtir", description="A schedulable tensor compiler.")
+    parser.add_argument("--version", action="version", version=f"xtir {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for name, (add_options, summary) in _COMMANDS.items():
+        add_options(commands.add_parser(name, help=summary, description=summary).add_argument)
     return parser
 
 
-def _database(options: argparse.Namespace) -> Any:
+def _database(options: argparse.Namespace) -> AbstractContextManager[object]:
     if getattr(options, "schedule", None) is None or options.database is None:
         return nullcontext()
     from xtir.dialects.errors import XtirError
@@ -234,7 +260,9 @@ def main(args: Sequence[str] | None = None) -> int:
     from xtir.tools.command import run_command
 
     def command() -> None:
-        config = [*_PROFILING * getattr(options, "profile", False), *options.config]
+        config = options.config
+        if getattr(options, "profile", False):
+            config = _PROFILING + config
         with guarded(options), context_for(config), _database(options):
             import_module(f"xtir.tools.{options.command}").run(options)
 

@@ -36,7 +36,9 @@ def run_command(command: Callable[[], None]) -> int:
         if error.filename is not None:
             return _fail(f"{error.filename}: {error.strerror}")
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python fails again as it exits
-        return 1 if isinstance(error, BrokenPipeError) else _fail(f"cannot write the output: {error}")
+        if isinstance(error, BrokenPipeError):
+            return 1
+        return _fail(f"cannot write the output: {error}")
     except Exception as error:
         if os.environ.get("XTIR_TRACEBACK") == "1":
             traceback.print_exc()

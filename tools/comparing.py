@@ -14,12 +14,13 @@ from xtir.passes.analysis.launching import as_launched
 from xtir.script.module import BaseFunc, HostPlan, IRModule, PrimFunc
 
 
-def _call(mod: IRModule, name: str, arguments: Any) -> Any:
+def _call(mod: IRModule, name: str, arguments: list[object]) -> object:
     """A plan has no executor, so it is compiled."""
-    from xtir.compiler import compile
     from xtir.passes.executor import execute_graph
 
     if isinstance(mod[name], HostPlan):
+        from xtir.compiler import compile
+
         return compile(mod, "llvm")[name](*deepcopy(arguments))
     return execute_graph(mod, name, *arguments)
 
@@ -49,22 +50,23 @@ def _needs_ranks(func: BaseFunc[Any]) -> bool:
 
     if isinstance(func, HostPlan):
         return Header.of(func.op.attributes[function.PLAN]).on_mesh is not None
-    return (spmd := spmd_of(func.op)) is not None and spmd.rank is not None
+    spmd = spmd_of(func.op)
+    return spmd is not None and spmd.rank is not None
 
 
 def changed_function(before: ModuleOp, after: ModuleOp) -> tuple[BaseFunc[Any], str] | None:
     """The first function whose results differ, and how. Kernels count through their callers."""
     old, new = (IRModule.from_op(module, skip_foreign=True) for module in (before, after))
-    has_graphs = len(old.prim_funcs) < len(old.functions)
+    has_graphs = old.has_graphs
     kernels = [{name: func.op for name, func in mod.prim_funcs.items()} for mod in (old, new)]
     for name, func in old.functions_items():
         inner = (has_graphs and function.is_private(func.op)) or function.DEVICE_KERNEL in func.op.attributes
-        if name in new and not inner and not _needs_ranks(new[name]):
-            change = (
-                changed_result(as_launched(func.op), as_launched(new[name].op), kernels)
-                if isinstance(func, PrimFunc)
-                else _changed_graph(old, new, name)
-            )
-            if change is not None:
-                return func, change
+        if inner or name not in new or _needs_ranks(new[name]):
+            continue
+        if isinstance(func, PrimFunc):
+            change = changed_result(as_launched(func.op), as_launched(new[name].op), kernels)
+        else:
+            change = _changed_graph(old, new, name)
+        if change is not None:
+            return func, change
     return None

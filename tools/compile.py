@@ -14,20 +14,24 @@ from xtir.dialects.relax.distributed import spmd_of
 from xtir.dialects.symbols import load_library
 from xtir.script.module import IRModule
 from xtir.tools.paths import RANK
-from xtir.tools.sources import apply_script_file, is_artifact, read_module
-from xtir.tools.timing import report
+from xtir.tools.reports import report
+from xtir.tools.sources import is_artifact, read_module, scripted
 
 
 def compile_module(mod: IRModule, options: argparse.Namespace) -> Executable:
-    scripted = options.schedule not in ("default", "none")
-    with compiler.target_for(mod, options.target) as target:
-        mod = apply_script_file(mod, options.schedule) if scripted else mod
-    schedule, emulate = None if scripted else options.schedule, getattr(options, "emulate", False)
+    mod, target, schedule = scripted(mod, options.target, options.schedule)
+    emulate = getattr(options, "emulate", False)
     return compiler.compile(mod, target, schedule=schedule, progress=True, emulate=emulate)
 
 
+def _is_for_one_rank(mod: IRModule) -> bool:
+    found = [spmd_of(func.op) for func in mod.functions.values()]
+    return any(spmd is not None and spmd.rank is not None for spmd in found)
+
+
 def run(options: argparse.Namespace) -> None:
-    start, output = time.perf_counter(), options.output
+    start = time.perf_counter()
+    output = options.output
     if is_artifact(options.file):
         raise XtirError(f"{options.file} is compiled already")
     if output == "-":
@@ -38,19 +42,23 @@ def run(options: argparse.Namespace) -> None:
         load_library(library)
     mod = read_module(options.file, sizes=dict(options.size))
     meshes = meshes_of(mod)
-    ranks = range(max(mesh.size for mesh in meshes) if meshes and RANK in output else 1)
-    paths, names = [output.replace(RANK, str(rank)) for rank in ranks], list[str]()
+    files = 1
+    if RANK in output:
+        files = max((mesh.size for mesh in meshes), default=1)
+    paths = [output.replace(RANK, str(rank)) for rank in range(files)]
+    names: list[str] = []
     for path in paths:
         will_write(path, "--output")
     for rank, path in enumerate(paths):
-        own = for_rank(mod, rank) if meshes else mod
-        if RANK not in output and any(
-            (s := spmd_of(f.op)) and s.rank is not None for f in own.functions.values()
-        ):
+        own = mod
+        if meshes:
+            own = for_rank(mod, rank)
+        if RANK not in output and _is_for_one_rank(own):
             raise XtirError(
                 f"the ranks need code or weights of their own; put {RANK} in the name of --output"
             )
-        names = list(executable := compile_module(own, options))
+        executable = compile_module(own, options)
+        names = list(executable)
         executable.export_library(path)
     report("compile", f"{time.perf_counter() - start:.2f} s")
     report("output", f"{', '.join(names) or 'no functions'} in {', '.join(paths)}")

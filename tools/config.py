@@ -5,13 +5,15 @@ from __future__ import annotations
 import argparse
 import json
 from collections.abc import Callable, Sequence
-from typing import Any
+from contextlib import AbstractContextManager
 
 
-def _entry(text: str) -> tuple[str, Any]:
+def _entry(text: str) -> tuple[str, object]:
     key, equals, value = text.partition("=")
+    if not equals:
+        return key, True
     try:
-        return key, json.loads(value) if equals else True
+        return key, json.loads(value)
     except (ValueError, RecursionError):
         raise argparse.ArgumentTypeError(f"the value in {text!r} is not JSON, such as true or 2") from None
 
@@ -21,7 +23,7 @@ def add_config(add: Callable[..., object]) -> None:
     add("--config", metavar="KEY=VALUE", type=_entry, action="append", default=[], help=help)
 
 
-def context_for(entries: Sequence[tuple[str, Any]]) -> Any:
+def context_for(entries: Sequence[tuple[str, object]]) -> AbstractContextManager[object]:
     from xtir.passes.context import PassContext
 
     return PassContext(config=dict(entries))

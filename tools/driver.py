@@ -26,6 +26,8 @@ from xtir.tools.paths import InputPath, OutputPath, guarded
 from xtir.tools.universe import UNIVERSE
 
 _SEPARATORS = {"mlir": "// -----", "py": "# -----"}
+
+_LANGUAGES = {".py": "py", ".onnx": "onnx"}
 _SHORT_FORMATS = re.compile(r"^(?=(llvm|asm)(\{|$))")
 """xDSL has its own `llvm` format, so ours are registered as `xtir-llvm` and `xtir-asm`."""
 
@@ -83,7 +85,8 @@ class XtirOptMain(xDSLOptMain):
 
     def setup_pipeline(self) -> None:
         for spec in parse_pipeline(self.args.passes):
-            if (name := spec.name) not in self.available_passes:
+            name = spec.name
+            if name not in self.available_passes:
                 raise XtirError(f"unknown pass {name!r}{did_you_mean(name, self.available_passes)}")
             try:
                 self.available_passes[name]().from_spec(spec)
@@ -108,35 +111,42 @@ class XtirOptMain(xDSLOptMain):
 
     def _run(self) -> None:
         path = self.args.input_file or "-"
-        language = self.args.frontend or ("py" if suffix_of(path) == ".py" else "mlir")
-        is_model = self.args.frontend is None and suffix_of(path) == ".onnx"
-        outputs: list[str] = []
-        for chunk in [""] if is_model else self._chunks(read_text(path), _SEPARATORS[language]):
-            tolerated = self.args.parsing_diagnostics or self.args.verify_diagnostics
-            try:
-                module = self.parse(
-                    chunk, "<stdin>" if path == "-" else path, "onnx" if is_model else language
-                )
-                tolerated = self.args.verify_diagnostics
-                self.apply_passes(module)
-                outputs.append(self._output(module))
-            except DiagnosticException as error:
-                if not tolerated:
-                    raise error if isinstance(error, XtirError) else XtirError(str(error)) from None
-                outputs.append(f"error: {error}\n")
-        text = f"{_SEPARATORS[language]}\n".join(outputs)
-        if self.args.output_file in (None, "-"):
-            if sys.stdout is None:
-                raise XtirError("cannot write the output: the standard output is closed")
-            sys.stdout.write(text)
-        else:
+        language = self.args.frontend or _LANGUAGES.get(suffix_of(path), "mlir")
+        separator = _SEPARATORS.get(language, _SEPARATORS["mlir"])
+        chunks = [""]  # a model is read by its importer
+        if language != "onnx":
+            chunks = list(self._chunks(read_text(path), separator))
+        filename = "<stdin>" if path == "-" else path
+        text = f"{separator}\n".join(self._process(chunk, filename, language) for chunk in chunks)
+        if self.args.output_file not in (None, "-"):
             write_whole(self.args.output_file, text.encode())
+        elif sys.stdout is None:
+            raise XtirError("cannot write the output: the standard output is closed")
+        else:
+            sys.stdout.write(text)
+
+    def _process(self, text: str, filename: str, language: str) -> str:
+        tolerated = self.args.parsing_diagnostics or self.args.verify_diagnostics
+        try:
+            module = self.parse(text, filename, language)
+            tolerated = self.args.verify_diagnostics
+            self.apply_passes(module)
+            return self._output(module)
+        except DiagnosticException as error:
+            if tolerated:
+                return f"error: {error}\n"
+            if isinstance(error, XtirError):
+                raise
+            raise XtirError(str(error)) from None
 
     def _chunks(self, text: str, separator: str) -> Iterator[str]:
         """Each part starts with blank lines, so that its line numbers are those of the file."""
+        if not self.args.split_input_file:
+            yield text
+            return
         skipped = 0
         line = re.compile(rf"^[ \t]*{separator}[ \t\r]*$", re.MULTILINE)
-        for chunk in line.split(text) if self.args.split_input_file else [text]:
+        for chunk in line.split(text):
             yield "\n" * skipped + chunk
             skipped += chunk.count("\n")
 
@@ -206,5 +216,7 @@ def _show(module: ModuleOp, step: ModulePass, stream: IO[str]) -> None:
 def _compare(before: ModuleOp, after: ModuleOp, step: ModulePass) -> None:
     from xtir.tools.comparing import changed_function
 
-    if (change := changed_function(before, after)) is not None:
-        raise XtirError(f"{step.name} changed the result of {change[0].name}: {change[1]}", change[0].op)
+    change = changed_function(before, after)
+    if change is not None:
+        func, how = change
+        raise XtirError(f"{step.name} changed the result of {func.name}: {how}", func.op)

@@ -5,6 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from html import escape
 
+from pygments import highlight
+from pygments.formatters.html import HtmlFormatter
+
 from xtir.script.highlighting import lexer_for
 
 _STYLE = """
@@ -25,7 +28,7 @@ pre { margin: .3em 0 .8em; padding: .7em; overflow-x: auto; font-size: 12.5px; b
 
 
 @dataclass
-class Entry:
+class Listing:
     """A step or a pass, with the text that it led to if it changed anything."""
 
     title: str
@@ -39,29 +42,48 @@ class Entry:
 class Section:
     title: str
     facts: list[tuple[str, str]] = field(default_factory=list)
-    entries: list[Entry] = field(default_factory=list)
+    listings: list[Listing] = field(default_factory=list)
 
 
-def as_text(sections: list[Section], with_entries: bool) -> str:
+def _listing_lines(listing: Listing) -> list[str]:
+    title = f"-- {listing.title}"
+    if listing.note:
+        title += f"  ({listing.note})"
+    return [title, *(f"    {line}".rstrip() for line in listing.code.splitlines())]
+
+
+def as_text(sections: list[Section], with_listings: bool) -> str:
     lines: list[str] = []
-    for section in (section for section in sections if section.facts or with_entries):
+    for section in sections:
+        if not section.facts and not with_listings:
+            continue
+        lines.append(f"== {section.title}")
         width = max((len(label) for label, _ in section.facts), default=0)
-        lines += [f"== {section.title}", *(f"{label:<{width}}  {text}" for label, text in section.facts)]
-        for entry in section.entries if with_entries else ():
-            lines.append(f"-- {entry.title}" + f"  ({entry.note})" * bool(entry.note))
-            lines += [f"    {line}".rstrip() for line in entry.code.splitlines()]
+        lines += [f"{label:<{width}}  {text}" for label, text in section.facts]
+        if with_listings:
+            for listing in section.listings:
+                lines += _listing_lines(listing)
         lines.append("")
     return "\n".join(lines)
 
 
+def _listing_html(listing: Listing) -> str:
+    head = f"{escape(listing.title)}<small>{escape(listing.note)}</small>"
+    if not listing.code:
+        return f'<div class="plain">{head}</div>'
+    code = highlight(listing.code, lexer_for(listing.language), HtmlFormatter(nowrap=True))
+    tag = "<details open>" if listing.is_open else "<details>"
+    return f"{tag}<summary>{head}</summary><pre>{code}</pre></details>"
+
+
+def _colours(style: str) -> str:
+    return "\n".join(HtmlFormatter(style=style).get_token_style_defs("pre"))
+
+
 def as_html(title: str, sections: list[Section]) -> str:
     """It needs no other file, and has no script."""
-    from pygments import formatters, highlight
-
-    light, dark = (
-        formatters.get_formatter_by_name("html", style=s, nowrap=True) for s in ("default", "github-dark")
-    )
-    light_colours, dark_colours = ("\n".join(f.get_token_style_defs("pre")) for f in (light, dark))
+    light_colours = _colours("default")
+    dark_colours = _colours("github-dark")
     parts = [
         '<!DOCTYPE html>\n<html lang="en"><meta charset="utf-8">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
@@ -75,14 +97,6 @@ def as_html(title: str, sections: list[Section]) -> str:
     for number, section in enumerate(sections):
         rows = "".join(f"<tr><th>{escape(label)}<td>{escape(text)}" for label, text in section.facts)
         parts.append(f'<section id="s{number}"><h2>{escape(section.title)}</h2><table>{rows}</table>')
-        for entry in section.entries:
-            head = f"{escape(entry.title)}<small>{escape(entry.note)}</small>"
-            if entry.code:
-                code = highlight(entry.code, lexer_for(entry.language), light)
-                parts.append(
-                    f"<details{' open' * entry.is_open}><summary>{head}</summary><pre>{code}</pre></details>"
-                )
-            else:
-                parts.append(f'<div class="plain">{head}</div>')
+        parts += map(_listing_html, section.listings)
         parts.append("</section>")
     return "\n".join([*parts, "</html>\n"])

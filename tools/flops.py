@@ -10,6 +10,8 @@ from xdsl.ir import Operation
 from xtir.dialects import buffers, dtypes, scalar, stir, tirx
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.index.expr import product
+from xtir.dialects.indexed import var
+from xtir.dialects.rewriting import ancestors
 from xtir.passes.analysis.accesses import Analysis, Context, Loop
 
 _BINARY = ("addf", "subf", "mulf", "divf", "maximumf", "minimumf")
@@ -33,13 +35,14 @@ class _Counter:
     def iterations(self, loops: Sequence[Loop], known: Mapping[Var, Expr]) -> int:
         if not loops:
             return 1
-        loop, inner = loops[0], loops[1:]
-        start, stop = loop.start.substitute(known), loop.stop.substitute(known)
+        loop, *inner = loops
         if not any(loop.var in other.extent.vars for other in inner):
             extent = loop.extent.substitute(known)
             if extent.vars:
                 raise _Unknown
             return max(extent.offset, 0) * self.iterations(inner, known)
+        start = loop.start.substitute(known)
+        stop = loop.stop.substitute(known)
         self.steps += max(stop.offset - start.offset, 0) // loop.step
         if start.vars or stop.vars or self.steps > _MOST_STEPS:
             raise _Unknown
@@ -51,7 +54,14 @@ def _cost(op: Operation) -> int:
     if isinstance(op, tirx.ReduceOp) and dtypes.of(op.results[0].type).is_float:
         return dtypes.lanes(op.operands[0].type) - 1
     cost = _COSTS.get(scalar.opcode(op), 0)
-    return cost and cost * max(dtypes.lanes(op.results[0].type), 1)
+    if not cost:
+        return 0
+    return cost * max(dtypes.lanes(op.results[0].type), 1)
+
+
+def sizes_in(original: FuncOp, scheduled: FuncOp, sizes: Mapping[Var, int]) -> dict[Var, int]:
+    """The sizes of a scheduled function, as those of the one that it was made from."""
+    return {var(a): sizes[var(b)] for a, b in zip(original.args, scheduled.args) if var(b) in sizes}
 
 
 def _is_in_optional_loop(context: Context) -> bool:
@@ -64,7 +74,8 @@ def count_flops(function: FuncOp, sizes: Mapping[Var, int]) -> int | None:
 
     Other conditions are taken to hold, and an init counts once for each element that it starts.
     """
-    analysis, known = Analysis(function), {size: const(value) for size, value in sizes.items()}
+    analysis = Analysis(function)
+    known = {size: const(value) for size, value in sizes.items()}
     costs: dict[tuple[Loop, ...], int] = {}
     for op in function.walk():
         if cost := _cost(op):
@@ -80,7 +91,8 @@ def count_flops(function: FuncOp, sizes: Mapping[Var, int]) -> int | None:
 
 def count_bytes(function: FuncOp, sizes: Mapping[Var, int]) -> dict[int, int]:
     """For the number of each argument: its bytes, or fewer if there are not so many accesses."""
-    analysis, known = Analysis(function), {size: const(value) for size, value in sizes.items()}
+    analysis = Analysis(function)
+    known = {size: const(value) for size, value in sizes.items()}
     found: dict[int, int] = {}
     for argument in filter(buffers.is_buffer, function.args):
         elements = product(buffers.shape_of(argument)).substitute(known).offset
@@ -93,10 +105,10 @@ def count_bytes(function: FuncOp, sizes: Mapping[Var, int]) -> dict[int, int]:
 
 def _repeating(analysis: Analysis, op: Operation) -> tuple[Loop, ...]:
     """The loops around `op`, less those of the reductions whose init it is in."""
-    context, reduced = analysis.at(op), set[Var]()
-    parent = op.parent_op()
-    while parent is not None:
+    context = analysis.at(op)
+    reduced: set[Var] = set()
+    for parent in ancestors(op):
         if isinstance(parent, stir.InitOp):
-            reduced.update(v for condition in parent.conditions for v in context.resolve(condition).vars)
-        parent = parent.parent_op()
+            for condition in parent.conditions:
+                reduced |= context.resolve(condition).vars
     return tuple(loop for loop in context.loops if loop.var not in reduced)

@@ -105,18 +105,20 @@ class PTXFormat(Format):
     llvm: bool = False
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
+        from xdsl.dialects import llvm
+
         from xtir.backends.cuda import ptx
         from xtir.backends.cuda.convert import gpu_target
         from xtir.backends.llvm.text import llvm_text
         from xtir.compiler import compile, target_for
 
-        if converted := [op for op in module.ops if op.name == "llvm.func"]:
-            texts, target = [llvm_text(converted)], gpu_target(self.target)  # pyright: ignore[reportArgumentType]
-            output.write(ptx.generate(texts, target, self.llvm))
+        if converted := [op for op in module.ops if isinstance(op, llvm.FuncOp)]:
+            output.write(ptx.generate([llvm_text(converted)], gpu_target(self.target), self.llvm))
             return
         _require_only(module, _FUNCTIONS, "as PTX")
+        mod = IRModule.from_op(module)
         with gpu_target(self.target):
-            target = gpu_target(str(target_for(mod := IRModule.from_op(module), self.target)))
+            target = gpu_target(str(target_for(mod, self.target)))
         output.write(compile(mod, target, emulate=True).inspect_source("ll" if self.llvm else "ptx"))
 
 
@@ -133,8 +135,9 @@ class OpenCLFormat(Format):
         from xtir.compiler import compile, target_for
 
         _require_only(module, _FUNCTIONS, "as OpenCL C")
+        mod = IRModule.from_op(module)
         with gpu_target(self.target, self.name):
-            target = gpu_target(str(target_for(mod := IRModule.from_op(module), self.target)), self.name)
+            target = gpu_target(str(target_for(mod, self.target)), self.name)
         output.write(compile(mod, target).inspect_source())
 
 
@@ -155,15 +158,15 @@ class UpstreamFormat(Format):
         if any(op.name == "llvm.func" for op in module.ops):
             from xtir.backends.llvm.export import print_upstream
 
-            if any(
-                op.name.startswith("nvvm.") for op in module.walk()
-            ):  # upstream has no form for their hosts
+            has_gpu_kernels = any(op.name.startswith("nvvm.") for op in module.walk())
+            if has_gpu_kernels:  # upstream has no form for their hosts
                 for host in [op for op in module.ops if isinstance(op, FuncOp)]:
                     erase(host)
-            return print_upstream(module, output)
+            print_upstream(module, output)
+            return
         # Upstream has elementary functions of its own.
         with PassContext.current().adjusted(disabled_pass=["expand-math"]):
             LowerSTir().apply(ctx, module)
         convert_module(module, by_lane=False)
         Printer(output).print_op(module)
-        return print(file=output)
+        print(file=output)

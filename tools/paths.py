@@ -24,7 +24,8 @@ def _given(options: argparse.Namespace, kind: type[str]) -> list[tuple[str, str]
     """Each path of a kind, with its option as the user writes it."""
     found: list[tuple[str, str]] = []
     for name, value in vars(options).items():
-        for path in value if isinstance(value, list) else [value]:
+        paths = value if isinstance(value, list) else [value]
+        for path in paths:
             if isinstance(path, kind):
                 found.append((path, f"--{name.replace('_', '-')}"))
     return found

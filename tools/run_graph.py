@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import time
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from xtir.backends.runtime import mpi
 from xtir.backends.runtime.executable import Executable
 from xtir.compiler.ranks import meshes_of
 from xtir.dialects import function
@@ -20,7 +21,8 @@ from xtir.tools.archives import Region, write_archive
 from xtir.tools.arguments import named_sizes, read_arguments
 from xtir.tools.compile import compile_module
 from xtir.tools.profile import report_profile, work_of_model
-from xtir.tools.timing import report, report_function, report_time, time_calls
+from xtir.tools.reports import Preparation, report, report_function, report_time
+from xtir.tools.timing import time_calls
 
 
 def chosen_sizes(
@@ -62,18 +64,31 @@ def _fields(tree: Tree | None, value: Any) -> list[Any]:
     return [np.asarray(value)]
 
 
-def expected_result(source: IRModule | None, name: str, arguments: list[Any]) -> Any:
+def updated_arrays(signature: Signature, arguments: Sequence[object]) -> list[int]:
+    """The numbers of the arguments that a call may change."""
+    if not signature.written:
+        return []
+    return [number for number, value in enumerate(arguments) if isinstance(value, np.ndarray)]
+
+
+def expected_result(source: IRModule, name: str, arguments: list[Any]) -> Any:
     try:
-        return None if source is None else execute_graph(source, name, *arguments)
+        return execute_graph(source, name, *arguments)
     except ExecutionError as error:
         raise XtirError(f"check failed: in the reference executor, {error.message}", error.location) from None
 
 
+def _result_names(signature: Signature, count: int) -> Sequence[str]:
+    if len(set(signature.output_names)) == count:
+        return signature.output_names
+    if count == 1:
+        return ["output"]
+    return [f"output_{number}" for number in range(count)]
+
+
 def report_result(signature: Signature, result: Any, expected: Any, options: argparse.Namespace) -> None:
     fields = _fields(signature.result, result)
-    names = signature.output_names if len(set(signature.output_names)) == len(fields) else []
-    numbered = ["output"] if len(fields) == 1 else [f"output_{n}" for n in range(len(fields))]
-    outputs = dict(zip(names or numbered, fields))
+    outputs = dict(zip(_result_names(signature, len(fields)), fields))
     for name, array in outputs.items():
         report("result", f"{name}: {array.dtype} of shape {array.shape}")
     if expected is not None:
@@ -89,35 +104,33 @@ def run_graph(
     executable: Executable,
     name: str,
     options: argparse.Namespace,
-    preparation: tuple[str, float],
-    source: IRModule | None = None,
+    preparation: Preparation,
+    source: IRModule | None,
 ) -> None:
     signature: Signature = executable[name].signature
-    if signature.ranks is not None:
-        from xtir.tools.run_ranks import run_ranks
-
-        return run_ranks(executable, name, options, preparation, source)
     arguments, known = _inputs(signature, options)
     report_function(signature, known, preparation)
-    expected = expected_result(source, name, arguments) if options.check else None
-    arrays = [number for number, value in enumerate(arguments) if isinstance(value, np.ndarray)]
-    result, seconds, calls = time_calls(executable, name, arguments, arrays if signature.written else [])
-    report_time(executable, seconds, calls)
+    expected = None
+    if options.check and source is not None:
+        expected = expected_result(source, name, arguments)
+    measured = time_calls(executable, name, arguments, updated_arrays(signature, arguments))
+    report_time(executable, measured)
     if options.profile:
-        with executable.binary.target:
-            sizes = {size.value: value for size, value in known.items()}
-            report_profile(executable, None if source is None else work_of_model(source, name, sizes))
-    return report_result(signature, result, expected, options)
+        work = {}
+        if source is not None:
+            with executable.binary.target:
+                work = work_of_model(source, name, {size.value: value for size, value in known.items()})
+        report_profile(executable, work)
+    report_result(signature, measured.result, expected, options)
 
 
-def compile_and_run(mod: IRModule, name: str, options: argparse.Namespace, start: float) -> None:
-    if function.is_private(op := mod[name].op):
+def compile_graph(mod: IRModule, name: str, options: argparse.Namespace) -> Executable:
+    """A mistake should not have to wait for the compiler, so the call is checked first."""
+    op = mod[name].op
+    if function.is_private(op):
         raise XtirError(f"{name} is private, so it cannot be called from outside its module", op)
-    if meshes := meshes_of(mod):  # a mistake should not have to wait for the compiler
-        from xtir.backends.runtime import mpi
-
+    if meshes := meshes_of(mod):
         mpi.require_ranks(meshes, name, op)
     else:
         _inputs(signature_of(op), options)
-    executable = compile_module(mod, options)
-    run_graph(executable, name, options, ("compile", time.perf_counter() - start), mod)
+    return compile_module(mod, options)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
-import statistics
-import time
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,8 +16,9 @@ from xtir.dialects.executor.samples import sample_sizes, sample_values
 from xtir.dialects.signature import Leaf, Sizes
 from xtir.script.module import IRModule
 from xtir.tools.profile import report_profile
-from xtir.tools.run_graph import chosen_sizes, expected_result, read_leaves, report_result
-from xtir.tools.timing import BUDGET_SECONDS, interruptible, report, report_function, report_time
+from xtir.tools.reports import Preparation, report, report_function, report_time
+from xtir.tools.run_graph import chosen_sizes, expected_result, read_leaves, report_result, updated_arrays
+from xtir.tools.timing import Measurement, measure, stopwatch_for
 
 
 def _region(graph: ShardedFunction, leaf: Leaf, shape: tuple[int, ...]) -> tuple[slice, ...]:
@@ -62,31 +62,43 @@ def _read(graph: ShardedFunction, options: argparse.Namespace) -> tuple[list[Any
     return leaves, known
 
 
-def _slowest(graph: ShardedFunction, arguments: list[Any]) -> tuple[Any, float]:
-    own = [a.copy() if graph.signature.written and isinstance(a, np.ndarray) else a for a in arguments]
-    mpi.world().agree()
-    start, result = time.perf_counter(), graph(*own)
-    return result, max(mpi.world().collect(time.perf_counter() - start))
+def _measure_slowest(executable: Executable, name: str, arguments: list[Any]) -> Measurement:
+    """The ranks start each call together, and its time is that of the last to finish."""
+    world = mpi.world()
+    restored = updated_arrays(executable[name].signature, arguments)
+    own, _ = stopwatch_for(executable, name, arguments, restored)
+
+    def prepare() -> None:
+        own.prepare()
+        world.agree()
+
+    return measure(executable, replace(own, prepare=prepare, agree=lambda time: max(world.collect(time))))
 
 
 def _bytes(count: int) -> str:
-    return f"{count / 1e6:,.1f} MB" if count >= 10**6 else f"{count:,} bytes"
+    if count >= 10**6:
+        return f"{count / 1e6:,.1f} MB"
+    return f"{count:,} bytes"
 
 
 def run_ranks(
-    executable: Executable, name: str, options: argparse.Namespace, preparation: tuple[str, float],
+    executable: Executable,
+    name: str,
+    options: argparse.Namespace,
+    preparation: Preparation,
     source: IRModule | None,
-) -> None:  # fmt: skip
+) -> None:
     graph: ShardedFunction = executable[name]
-    leaves, known = (_seeded if options.inputs is None else _read)(graph, options)
+    if options.inputs is None:
+        leaves, known = _seeded(graph, options)
+    else:
+        leaves, known = _read(graph, options)
     arguments = graph.signature.arguments_of(leaves)
-    with interruptible():
-        result, first = _slowest(graph, arguments)
-        samples: list[float] = []
-        while first < BUDGET_SECONDS and sum(samples) < BUDGET_SECONDS and len(samples) < 1000:
-            samples.append(_slowest(graph, arguments)[1])
-    result, checks = graph.gather(result), options.check and source is not None
-    wholes = graph.gather_arguments(arguments) if checks else []
+    measured = _measure_slowest(executable, name, arguments)
+    result = graph.gather(measured.result)
+    wholes = []
+    if options.check:
+        wholes = graph.gather_arguments(arguments)
     weights = {array.ctypes.data: array.nbytes for array in executable.binary.constants}
     held = sum(getattr(leaf, "nbytes", 0) for leaf in leaves), sum(weights.values()), graph.bytes_sent
     inputs, constants, sent = map(max, zip(*mpi.world().collect(held)))
@@ -94,16 +106,17 @@ def run_ranks(
         return
     tensors = (leaf for leaf in graph.whole.leaves if leaf.is_tensor)
     total = sum(math.prod(graph.whole.dims_at(leaf, known)) * leaf.dtype.bytes for leaf in tensors)
+    mesh = graph.mesh
     report_function(graph.whole, known, preparation)
-    report(
-        "ranks",
-        f"{graph.mesh.size} on the mesh {list(graph.mesh.shape)}; the figures are each rank's, at most",
-    )
+    report("ranks", f"{mesh.size} on the mesh {list(mesh.shape)}; the figures are each rank's, at most")
     report(
         "holds", f"{_bytes(inputs)} of the arguments' {_bytes(total)}, and {_bytes(constants)} of constants"
     )
     report("sends", f"{_bytes(sent)} a call")
-    report_time(executable, statistics.median(samples or [first]), len(samples) or 1)
+    report_time(executable, measured)
     if options.profile:
-        report_profile(executable)
-    report_result(graph.signature, result, expected_result(source, name, wholes) if checks else None, options)
+        report_profile(executable, {})
+    expected = None
+    if options.check and source is not None:
+        expected = expected_result(source, name, wholes)
+    report_result(graph.signature, result, expected, options)

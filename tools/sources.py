@@ -7,10 +7,13 @@ from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
 
+from xtir.backends.runtime.artifact import MAGIC
+from xtir.compiler import target_for
 from xtir.dialects import function
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.files import read_text, suffix_of
 from xtir.dialects.parsing import parse_mlir
+from xtir.dialects.target import Target
 from xtir.script import from_source
 from xtir.script.module import IRModule, PrimFunc
 
@@ -20,7 +23,6 @@ _LANGUAGES = (".py", ".mlir", ".onnx")
 def is_artifact(path: str) -> bool:
     if suffix_of(path) in (*_LANGUAGES, ".xtir"):
         return suffix_of(path) == ".xtir"
-    from xtir.backends.runtime.artifact import MAGIC
 
     if not Path(path).is_file():
         return False
@@ -30,42 +32,44 @@ def is_artifact(path: str) -> bool:
 
 def read_module(path: str, wanted: str | None = None, sizes: Mapping[str, int] | None = None) -> IRModule:
     """A lone function is `main`, unless `wanted` names it. `sizes` fixes the symbolic sizes of a model."""
-    if (suffix := suffix_of(path)) == ".onnx":
+    suffix = suffix_of(path)
+    if suffix == ".onnx":
         from xtir.importers.onnx.model import import_model
 
         return import_model(path, sizes=sizes or {})
     text = read_text(path)
     if suffix == ".mlir":
-        function.verify_op(module := parse_mlir(text, path))
+        module = parse_mlir(text, path)
+        function.verify_op(module)
         return IRModule.from_op(module)
     if suffix != ".py":
         raise XtirError(f"cannot tell the language of {path}; its name must end in .py, .mlir or .onnx")
     found = from_source(text, filename=path)
-    return (
-        IRModule.from_expr(found)
-        if isinstance(found, IRModule) or wanted in (None, "main")
-        else IRModule({found.name: found})
-    )
+    if isinstance(found, IRModule) or wanted in (None, "main"):
+        return IRModule.from_expr(found)
+    return IRModule({found.name: found})
 
 
 def choose_function(names: Sequence[str], wanted: str | None, path: str) -> str:
     """`wanted`, or else the only function, or else `main`."""
     if not names:
         raise XtirError(f"{path} has no function")
-    name = wanted if wanted is not None else names[0] if len(names) == 1 else "main"
-    if name not in names:
-        if wanted is None:
-            raise XtirError(f"{path} has several functions; choose one with --function: {', '.join(names)}")
-        hint = did_you_mean(name, names) or f"; it has {', '.join(names)}"
-        raise XtirError(f"{path} has no function {name!r}{hint}")
-    return name
+    if wanted is not None:
+        if wanted not in names:
+            hint = did_you_mean(wanted, names) or f"; it has {', '.join(names)}"
+            raise XtirError(f"{path} has no function {wanted!r}{hint}")
+        return wanted
+    if len(names) == 1:
+        return names[0]
+    if "main" not in names:
+        raise XtirError(f"{path} has several functions; choose one with --function: {', '.join(names)}")
+    return "main"
 
 
 def read_kernel(path: str, wanted: str | None, target: str | None) -> tuple[str, PrimFunc]:
     """A PrimFunc of the file, or a kernel that its Relax functions are lowered to."""
     mod = read_module(path, wanted)
-    if len(mod.prim_funcs) < len(mod.functions) and wanted not in mod.prim_funcs:
-        from xtir.compiler import target_for
+    if mod.has_graphs and wanted not in mod.prim_funcs:
         from xtir.passes.graph_pipeline import LowerRelax
 
         with target_for(mod, target):
@@ -77,11 +81,16 @@ def read_kernel(path: str, wanted: str | None, target: str | None) -> tuple[str,
 def read_script(path: str) -> ModuleOp:
     if suffix_of(path) != ".mlir":
         raise XtirError(f"--schedule takes default, none or a transform script (.mlir), not {path!r}")
-    function.verify_op(script := parse_mlir(read_text(path), path))
+    script = parse_mlir(read_text(path), path)
+    function.verify_op(script)
     return script
 
 
-def apply_script_file(mod: IRModule, path: str) -> IRModule:
-    from xtir.schedule.core.interpreter import apply_script
+def scripted(mod: IRModule, target: str | None, schedule: str) -> tuple[IRModule, Target, str | None]:
+    """The module after any script of `--schedule`; its target; and the schedule that is left to apply."""
+    with target_for(mod, target) as machine:
+        if schedule in ("default", "none"):
+            return mod, machine, schedule
+        from xtir.schedule.core.interpreter import apply_script
 
-    return apply_script(mod, read_script(path))
+        return apply_script(mod, read_script(schedule)), machine, None

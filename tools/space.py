@@ -5,15 +5,16 @@ from __future__ import annotations
 import argparse
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain
 
 from xtir import compiler
 from xtir.dialects.errors import XtirError
 from xtir.dialects.files import write_whole
 from xtir.schedule.search.enumeration import Enumeration, Node
 from xtir.script.module import IRModule
+from xtir.tools.reports import duration, report
 from xtir.tools.sources import read_kernel
-from xtir.tools.timing import duration, report
 from xtir.tuning.extraction import extract
 
 _FATES = {"illegal": "illegal", "equal": "equal to another", "bounded": "cut by the bound"}
@@ -40,50 +41,74 @@ def _rest(node: Node, shown: int) -> str:
 
 
 def _label(node: Node) -> str:
-    return f"{node.steps[-1].text if node.steps else 'as written'}  {duration(node.seconds)}"
+    if not node.steps:
+        return f"as written  {duration(node.seconds)}"
+    return f"{node.steps[-1].text}  {duration(node.seconds)}"
 
 
-def _drawn(
-    node: Node, tree: dict[Node | None, list[Node]], best: list[Node], indent: str = ""
-) -> Iterator[str]:
-    yield _label(node) + (f"  #{best.index(node) + 1}" if node in best else "")
+def _drawn(node: Node, tree: dict[Node | None, list[Node]], best: list[Node]) -> list[str]:
+    lines = [_label(node)]
+    if node in best:
+        lines[0] += f"  #{best.index(node) + 1}"
     children = tree.get(node, [])
-    rest = _rest(node, len(children))
-    for child in children:
-        is_last = child is children[-1] and not rest
-        first, *others = _drawn(child, tree, best, indent + ("    " if is_last else "|   "))
-        yield from (f"{indent}{'`' if is_last else '|'}-- {first}", *others)
-    if rest:
-        yield f"{indent}`-- ({rest})"
+    branches = [_drawn(child, tree, best) for child in children]
+    if rest := _rest(node, len(children)):
+        branches.append([f"({rest})"])
+    for first, *others in branches[:-1]:
+        lines += [f"|-- {first}", *(f"|   {line}" for line in others)]
+    for first, *others in branches[-1:]:
+        lines += [f"`-- {first}", *(f"    {line}" for line in others)]
+    return lines
 
 
 def _dot(nodes: Sequence[Node], best: list[Node]) -> str:
     tree = _children(nodes)
-    numbers = {node: n for n, node in enumerate(child for children in tree.values() for child in children)}
+    numbers = {node: number for number, node in enumerate(chain(*tree.values()))}
     lines = ["digraph space {", "  rankdir=LR; node [shape=box];"]
     for node, number in numbers.items():
-        label = json.dumps(f"{_label(node)}\n{_rest(node, len(tree.get(node, [])))}".strip())
-        lines.append(f"  n{number} [label={label}{', style=filled' * (node in best)}];")
-        lines += [] if node.parent is None else [f"  n{numbers[node.parent]} -> n{number};"]
+        text = f"{_label(node)}\n{_rest(node, len(tree.get(node, [])))}"
+        attributes = f"label={json.dumps(text.strip())}"
+        if node in best:
+            attributes += ", style=filled"
+        lines.append(f"  n{number} [{attributes}];")
+        if node.parent is not None:
+            lines.append(f"  n{numbers[node.parent]} -> n{number};")
     return "\n".join([*lines, "}", ""])
+
+
+def _explore(space: Enumeration, budget: float) -> tuple[list[Node], bool]:
+    """The first nodes, and whether there was time for all."""
+    end = time.monotonic() + budget
+    first: list[Node] = []
+    for node in space:
+        if len(first) < _MOST_DRAWN:
+            first.append(node)
+        if time.monotonic() > end:
+            return first, False
+    return first, True
 
 
 def run(options: argparse.Namespace) -> None:
     name, func = read_kernel(options.file, options.function, options.target)
-    with compiler.target_for(mod := IRModule({name: func}), options.target) as target:
-        if not (tasks := extract(mod, target, dict(options.size))):
+    mod = IRModule({name: func})
+    with compiler.target_for(mod, options.target) as target:
+        tasks = extract(mod, target, dict(options.size))
+        if not tasks:
             raise XtirError(f"{name} is marked tirx.is_scheduled")
         space = Enumeration(
-            func, target, depth=options.depth, primitives=options.primitives, factors=options.factors,
-            keep=options.top, bound=not options.no_bound, sizes=tasks[0].sizes,
-        )  # fmt: skip
-        start, first, is_whole = time.monotonic(), list[Node](), True
-        for node in space:
-            first += [node] * (len(first) < _MOST_DRAWN)
-            if time.monotonic() - start > options.budget:
-                is_whole = False
-                break
-    counts, seconds = space.counts, time.monotonic() - start
+            func,
+            target,
+            depth=options.depth,
+            primitives=options.primitives,
+            factors=options.factors,
+            keep=options.top,
+            bound=not options.no_bound,
+            sizes=tasks[0].sizes,
+        )
+        start = time.monotonic()
+        first, is_whole = _explore(space, options.budget)
+    seconds = time.monotonic() - start
+    counts = space.counts
     report("function", f"{name}, to a depth of {options.depth}")
     report("steps", ", ".join(space.primitives))
     report("space", f"about {space.sequences:,.0f} sequences of steps")
@@ -91,14 +116,14 @@ def run(options: argparse.Namespace) -> None:
     report("illegal", f"{counts['illegal']:,} refused")
     report("equal", f"{counts['equal']:,} gave a program that was known")
     report("bound", f"{counts['pruned']:,} subtrees cut, with {counts['bounded']:,} first steps")
-    ending = "" if is_whole else f"; stopped by --budget {options.budget:g}, so there may be better ones"
-    report("found", f"{counts['new'] + 1:,} distinct schedules{ending}")
+    found = f"{counts['new'] + 1:,} distinct schedules"
+    if not is_whole:
+        found += f"; stopped by --budget {options.budget:g}, so there may be better ones"
+    report("found", found)
     print("\nThe best, by the cost model:")
     for number, node in enumerate(space.best, 1):
-        print(
-            f"#{number:<3}{duration(node.seconds):>10} ",
-            "; ".join(s.text for s in node.steps) or "as written",
-        )
+        steps = "; ".join(step.text for step in node.steps) or "as written"
+        print(f"#{number:<3}{duration(node.seconds):>10}  {steps}")
     tree = _children(space.best)
     print("", *_drawn(tree[None][0], tree, space.best), sep="\n")
     if options.dot is not None:

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import argparse
+import math
 import os
 import sys
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import nullcontext
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 from xtir.dialects.errors import XtirError
 from xtir.dialects.files import suffix_of, will_write, write_whole
 from xtir.dialects.rewriting import clone
 from xtir.schedule.search.tasks import ExtractedTask
 from xtir.script.module import IRModule, PrimFunc
+from xtir.tools.reports import duration, report
 from xtir.tools.sources import choose_function, is_artifact, read_module
-from xtir.tools.timing import duration, report
 from xtir.tuning.api import extract_tasks, search
 from xtir.tuning.benchmark import file_names
 from xtir.tuning.tuner import Search
@@ -27,7 +28,7 @@ from xtir.tuning.tuner import Search
 _COMMON_FAILURES = 3
 
 
-def _executor(options: argparse.Namespace) -> Any:
+def _executor(options: argparse.Namespace) -> AbstractContextManager[Executor | None]:
     if not options.mpi:
         return nullcontext()
     try:
@@ -39,27 +40,44 @@ def _executor(options: argparse.Namespace) -> Any:
     return MPIPoolExecutor(options.workers)
 
 
+def _tuned_seconds(search: Search) -> float:
+    if search.winner is None:
+        return search.default_seconds
+    return search.default_seconds * search.winner.rank
+
+
+def _row(search: Search) -> str:
+    task = search.task
+    if search.default is None:
+        reason = search.error or "not reached"
+        return f"{'-':>10} {'-':>10} {'-':>9} {task.weight:6} {0:7}  {task.task_name}: {reason}"
+    if search.winner is not None:
+        verdict = f"from {search.winner.space}"
+    elif 1 < search.best < math.inf:
+        verdict = f"keeps its default; the best candidate has {1 / search.best:.2f}x its speed"
+    else:
+        verdict = "keeps its default"
+    figures = _figures(search.default_seconds, _tuned_seconds(search))
+    return f"{figures} {task.weight:6} {search.trials:7}  {task.task_name}, {verdict}"
+
+
+def _figures(before: float, after: float) -> str:
+    return f"{duration(before):>10} {duration(after):>10} {before / after:8.2f}x"
+
+
 def _report(searches: Sequence[Search]) -> None:
     print(f"{'default':>10} {'tuned':>10} {'speed-up':>9} {'calls':>6} {'trials':>7}  kernel")
-    before = after = 0.0
     for own in sorted(searches, key=lambda own: -own.task.weight * own.default_seconds):
-        name, seconds, ratio = own.task.task_name, own.default_seconds, own.winner.rank if own.winner else 1
-        if own.default is None:
-            print(
-                f"{'-':>10} {'-':>10} {'-':>9} {own.task.weight:6} {0:7}  {name}:", own.error or "not reached"
-            )
-            continue
-        before, after = before + own.task.weight * seconds, after + own.task.weight * seconds * ratio
-        figures = f"{duration(seconds):>10} {duration(seconds * ratio):>10} {1 / ratio:8.2f}x"
-        source = f"from {own.winner.space}" if own.winner else "keeps its default"
-        if own.winner is None and 1 < own.best < float("inf"):
-            source += f"; the best candidate has {1 / own.best:.2f}x its speed"
-        print(f"{figures} {own.task.weight:6} {own.trials:7}  {name}, {source}")
-    if len(searches) > 1:
-        print(f"{duration(before):>10} {duration(after):>10} {before / after:8.2f}x  in all")
-    failures = Counter(
-        r.error for own in searches for r in own.records[len(own.records) - own.trials :] if r.error
-    )
+        print(_row(own))
+    measured = [own for own in searches if own.default is not None]
+    if len(searches) > 1 and measured:
+        before = sum(own.task.weight * own.default_seconds for own in measured)
+        after = sum(own.task.weight * _tuned_seconds(own) for own in measured)
+        print(f"{_figures(before, after)}  in all")
+    failures: Counter[str] = Counter()
+    for own in searches:
+        new_records = own.records[len(own.records) - own.trials :]
+        failures.update(record.error for record in new_records if record.error)
     for message, count in failures.most_common(_COMMON_FAILURES):
         report("failed", f"{count} x {message.splitlines()[0][:150]}")
 
@@ -120,11 +138,19 @@ def run(options: argparse.Namespace) -> None:
     try:
         with _executor(options) as executor:
             database, searches = search(
-                tasks, None, options.trials, budget=options.budget, database=path, space=options.space,
-                executor=executor, num_tuning_cores=options.workers, timeout=options.timeout,
+                tasks,
+                None,
+                options.trials,
+                budget=options.budget,
+                database=path,
+                space=options.space,
+                executor=executor,
+                num_tuning_cores=options.workers,
+                timeout=options.timeout,
                 seed=options.seed,
-                progress=not options.quiet, plot=options.plot,
-            )  # fmt: skip
+                progress=not options.quiet,
+                plot=options.plot,
+            )
     except KeyboardInterrupt:
         print(
             f"interrupted; the finished trials are in {path}, and the same command goes on", file=sys.stderr

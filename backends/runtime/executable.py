@@ -5,9 +5,9 @@ from __future__ import annotations
 import ctypes
 import os
 import statistics
-import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from xtir.backends.llvm.abi import COLLECTIVE, entry_symbol
@@ -18,6 +18,7 @@ from xtir.backends.runtime.devices.device import Device
 from xtir.backends.runtime.function import CompiledFunction
 from xtir.backends.runtime.native import NativeFunction, bind_entry
 from xtir.backends.runtime.sharded import ShardedFunction
+from xtir.backends.runtime.stopwatch import Stopwatch
 from xtir.backends.runtime.timers import Profile, Timers
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.files import write_whole
@@ -121,18 +122,11 @@ class Executable:
         """A function that warms up and times `repeat` runs of at least `number` calls and `min_repeat_ms`."""
         function = self[func_name]
 
-        def run(arguments: tuple[object, ...]) -> float:
-            calls = 0
-            start = time.perf_counter()
-            while calls < max(number, 1) or time.perf_counter() - start < min_repeat_ms / 1000:
-                function(*arguments)
-                calls += 1
-            self.wait()
-            return (time.perf_counter() - start) / calls
-
         def measure(*arguments: object) -> Timing:
-            function(*arguments)
-            self.wait()
-            return Timing(tuple(run(arguments) for _ in range(max(repeat, 1))))
+            watch = Stopwatch(partial(function, *arguments), self.wait)
+            watch.run()
+            return Timing(
+                tuple(watch.run(max(number, 1), min_repeat_ms / 1000) for _ in range(max(repeat, 1)))
+            )
 
         return measure

@@ -9,7 +9,7 @@ import pytest
 from support import parse
 
 import xtir
-from xtir.tools import cli, run, timing
+from xtir.tools import cli, run_kernel, timing
 from xtir.tools.flops import count_flops
 
 ADD = """
@@ -152,7 +152,7 @@ def test_choosing_a_function(command):
 
 def test_a_wrong_result_fails_the_check_and_is_not_saved(command, monkeypatch):
     wrong = xtir.compile(parse(ADD.replace("] * B[", "] - B[")))
-    monkeypatch.setattr(run.compiler, "compile", lambda *_, **__: wrong)
+    monkeypatch.setattr(run_kernel.compiler, "compile", lambda *_, **__: wrong)
     status, printed = command(ADD, "--check", "--output", "out.npz")
     assert status == 1 and "check failed: C[" in printed
     assert os.listdir() == ["kernel.py"]

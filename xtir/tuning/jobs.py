@@ -16,6 +16,7 @@ import numpy as np
 
 from xtir import compiler, runtime
 from xtir.backends.runtime.executable import Executable
+from xtir.backends.runtime.stopwatch import Stopwatch
 from xtir.dialects import function
 from xtir.dialects.errors import XtirError
 from xtir.dialects.executor.samples import TOLERANCES, difference, sample_arguments
@@ -154,17 +155,12 @@ class _Bench:
 
     def block(self, executable: Executable, calls: int) -> float:
         """The seconds of one call: the least of a few runs of `calls`."""
-        kernel, samples = partial(executable["main"], *self.arrays), list[float]()
         self._restore(self.updated)
-        while len(samples) < 2 or sum(samples) * calls < _BLOCK_SECONDS:
-            start = time.perf_counter()
-            for _ in range(calls):
-                kernel()
-            executable.wait()
-            samples.append((time.perf_counter() - start) / calls)
-            if samples[0] > 2 * _BLOCK_SECONDS:
-                break
-        return min(samples)
+        stopwatch = Stopwatch(partial(executable["main"], *self.arrays), executable.wait)
+        first = stopwatch.run(calls)
+        if first > 2 * _BLOCK_SECONDS:
+            return first
+        return min(first, *stopwatch.repeat(_BLOCK_SECONDS - first * calls, calls))
 
     def calls_for(self, executable: Executable) -> int:
         return max(int(_BLOCK_SECONDS / 8 / self.block(executable, 1)), 1)
