@@ -21,6 +21,7 @@ TRIALS = 60 if EVERYTHING else 12
 SPECIAL = [0.0, -0.0, np.inf, -np.inf, np.nan]
 CANCELLING = {"ewise_fma", "log_add_exp"}
 """Elementwise operators of several steps, whose result can be far smaller than those."""
+NO_INTEGER_REFERENCE = ("power", "split", "nn.max_pool")
 ON_BITS = {"bitwise_and", "bitwise_or", "bitwise_xor", "bitwise_not", "left_shift", "right_shift"}
 
 
@@ -131,7 +132,9 @@ def variants():
             continue
         if kinds & set("fpdh") or name.split()[0] in ("argmax", "argmin", "mod", "nn.relu6"):
             yield from ((name, dtype) for dtype in FLOATS)
-        if takes_integers(name):
+        if name == "matmul widened":  # to int32, which would narrow the others
+            yield from ((name, dtype) for dtype in INTEGERS[:5])
+        elif takes_integers(name):
             yield from ((name, dtype) for dtype in INTEGERS)
 
 
@@ -165,6 +168,6 @@ def test_operator(name, dtype):
                 if got.dtype.name in FLOATS:
                     wrong = wrong_floats(name, got, want, spread)
                 else:
-                    is_known = dtype in ("int64", "uint64") and not name.startswith(("power", "split"))
+                    is_known = dtype in ("int64", "uint64") and not name.startswith(NO_INTEGER_REFERENCE)
                     wrong = wrong_integers(got, want, spread, numpy(*operands) if is_known else want)
                 assert not wrong.any(), f"trial {trial} gives {got[wrong][:3]} for {want[wrong][:3]}"
