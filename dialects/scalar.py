@@ -30,6 +30,27 @@ FUNCTIONS = {
 }
 """The floating-point functions, by their TVMScript names."""
 
+OPCODES: dict[str, tuple[str | None, str | None, str | None]] = {
+    # floats, signed integers, unsigned integers
+    "add": ("arith.addf", "arith.addi", "arith.addi"),
+    "sub": ("arith.subf", "arith.subi", "arith.subi"),
+    "mul": ("arith.mulf", "arith.muli", "arith.muli"),
+    "div": ("arith.divf", None, None),
+    "neg": ("arith.negf", None, None),
+    "floordiv": (None, "arith.floordivsi", "arith.divui"),
+    "floormod": (None, "tirx.floormod", "arith.remui"),
+    "truncdiv": (None, "arith.divsi", "arith.divui"),
+    "truncmod": (None, "arith.remsi", "arith.remui"),
+    "min": ("arith.minimumf", "arith.minsi", "arith.minui"),
+    "max": ("arith.maximumf", "arith.maxsi", "arith.maxui"),
+    "and": (None, "arith.andi", "arith.andi"),
+    "or": (None, "arith.ori", "arith.ori"),
+    "xor": (None, "arith.xori", "arith.xori"),
+    "shl": (None, "arith.shli", "arith.shli"),
+    "shr": (None, "arith.shrsi", "arith.shrui"),
+}
+"""The ops for each kind of arithmetic."""
+
 _ARITHMETIC = (
     *("addf", "subf", "mulf", "divf", "negf", "maximumf", "minimumf"),
     *("addi", "subi", "muli", "divsi", "divui", "floordivsi", "remsi", "remui"),
@@ -47,6 +68,15 @@ PREDICATES = {
     "arith.cmpi": list(arith.CMPI_COMPARISON_OPERATIONS),
     "arith.cmpf": list(arith.CMPF_COMPARISON_OPERATIONS),
 }
+
+
+def opcode_for(op: str, type: DType) -> str | None:
+    on_floats, on_signed, on_unsigned = OPCODES[op]
+    if type.is_float:
+        return on_floats
+    if type.kind == "int":
+        return on_signed
+    return on_unsigned
 
 
 def opcode(op: Operation) -> str:

@@ -7,6 +7,11 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from xtir.passes.context import PassContext
+from xtir.passes.dist.legalize_redistribute import LegalizeRedistribute
+from xtir.passes.dist.lower_dist_ir import LowerDistIR
+from xtir.passes.dist.lower_global_view_to_local_view import LowerGlobalViewToLocalView
+from xtir.passes.dist.lower_to_rank import LowerToRank
+from xtir.passes.dist.propagate_sharding import PropagateSharding
 from xtir.passes.infrastructure import Pass
 from xtir.passes.python_passes import PassLike
 from xtir.passes.relax.assign_texture_scopes import AssignTextureScopes
@@ -22,13 +27,8 @@ from xtir.passes.relax.fuse_ops import FuseOps
 from xtir.passes.relax.fuse_tir import FuseTIR
 from xtir.passes.relax.inline_functions import InlineFunctions
 from xtir.passes.relax.legalize_ops import LegalizeOps
-from xtir.passes.relax.legalize_redistribute import LegalizeRedistribute
-from xtir.passes.relax.lower_dist_ir import LowerDistIR
-from xtir.passes.relax.lower_global_view_to_local_view import LowerGlobalViewToLocalView
 from xtir.passes.relax.lower_to_plan import LowerToPlan
-from xtir.passes.relax.lower_to_rank import LowerToRank
 from xtir.passes.relax.pack_weights import PackWeights
-from xtir.passes.relax.propagate_sharding import PropagateSharding
 from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
 from xtir.passes.relax.to_non_dataflow import ToNonDataflow
 from xtir.passes.relax.use_winograd import UseWinograd

@@ -20,7 +20,7 @@ from xtir.dialects.relax import distributed, sizes, types
 from xtir.dialects.relax.calls import Check, equalities
 from xtir.dialects.relax.function import OUTPUT_NAMES
 from xtir.dialects.rewriting import erase, replace_value, walk
-from xtir.passes.graphs import Graphs
+from xtir.passes.relax.support.graphs import Graphs
 
 _Item = TypeVar("_Item")
 

@@ -29,11 +29,10 @@ class Tensor:
     def __init__(self, shape: Any, dtype: DType, name: str) -> None:
         extents = shape if isinstance(shape, list | tuple) else [shape]
         self.shape = tuple(int(n) if isinstance(n, numbers.Integral) else convert(n) for n in extents)
-        self.type, self.name = dtype, str(name)
+        self.type = dtype
+        self.name = str(name)
         self.axes: list[Var] = []
         self.body: PrimExpr | None = None
-        self.scan: int | None = None
-        """An axis along which the body reads the stage's own earlier elements."""
 
     @property
     def dtype(self) -> str:
@@ -59,13 +58,15 @@ class Tensor:
 class ReduceAxis(Var):
     def __init__(self, start: Any, stop: Any, name: str) -> None:
         super().__init__(name, _index_type([start, stop]))
-        self.start, self.stop = start, stop
+        self.start = start
+        self.stop = stop
 
 
 class Reduce(PrimExpr):
     def __init__(self, combiner: str, value: PrimExpr, axes: Sequence[ReduceAxis], first: PrimExpr) -> None:
         super().__init__("reduction", [value, first], value.type)
-        self.combiner, self.axes = combiner, axes
+        self.combiner = combiner
+        self.axes = axes
 
     def emit(self, _: object) -> Any:
         raise ScriptError("a reduction must be the whole body of its te.compute; give it a stage of its own")
@@ -99,13 +100,16 @@ def _identity(combiner: str, dtype: DType) -> PrimExpr:
 
 def reduce(combiner: str, expr: Any, axis: Any, where: Any = None, init: Any = None) -> PrimExpr:
     """`expr` combined over one reduce axis or a list of them, at the places `where` a condition holds."""
-    axes, value = list(axis) if isinstance(axis, tuple | list) else [axis], convert(expr)
+    is_listed = isinstance(axis, tuple | list)
+    axes = list(axis) if is_listed else [axis]
+    value = convert(expr)
     if not axes or not all(isinstance(each, ReduceAxis) for each in axes):
-        if combiner in ("min", "max") and not isinstance(axis, tuple | list):
+        if combiner in ("min", "max") and not is_listed:
             return binary(combiner, expr, axis)
         raise ScriptError(f"te.{combiner} runs over axes that te.reduce_axis makes")
     identity = _identity(combiner, value.type)
-    value = value if where is None else choice("if_then_else", where, value, identity)
+    if where is not None:
+        value = choice("if_then_else", where, value, identity)
     return Reduce(combiner, value, axes, identity if init is None else cast(init, value.type))
 
 
@@ -123,32 +127,49 @@ def _axis_names(fcompute: Callable[..., Any], rank: int, extra: Sequence[str] | 
 
 
 def compute(
-    shape: Any, fcompute: Callable[..., Any], name: str = "compute", tag: str = "", attrs: Any = None,
+    shape: Any,
+    fcompute: Callable[..., Any],
+    name: str = "compute",
+    tag: str = "",
+    attrs: Any = None,
     varargs_names: Sequence[str] | None = None,
-) -> Any:  # fmt: skip
+) -> Any:
     """A tensor whose elements `fcompute` gives; or one tensor for each expression, if it gives several."""
     extents = Tensor(shape, INT32, name).shape
     axes = [Var(axis, _index_type(extents)) for axis in _axis_names(fcompute, len(extents), varargs_names)]
+
+    def stage(value: Any, name: str) -> Tensor:
+        body = convert(value)
+        tensor = Tensor(extents, body.type, name)
+        tensor.axes = axes
+        tensor.body = body
+        return tensor
+
     found = fcompute(*axes)
-    several, tensors = isinstance(found, tuple | list), list[Tensor]()
-    for number, body in enumerate(map(convert, found if several else [found])):
-        tensors.append(tensor := Tensor(extents, body.type, f"{name}_v{number}" if several else name))
-        tensor.axes, tensor.body = axes, body
-    return tuple(tensors) if several else tensors[0]
+    if isinstance(found, tuple | list):
+        return tuple(stage(value, f"{name}_v{number}") for number, value in enumerate(found))
+    return stage(found, name)
 
 
 def parts(tensor: Tensor) -> Iterator[PrimExpr]:
     """Each expression in the shape and in the body of a tensor, once."""
-    pending: list[Any] = [tensor.body, *tensor.shape]
+    pending: list[object] = [tensor.body, *tensor.shape]
     seen: set[int] = set()
     while pending:
-        if isinstance(item := pending.pop(), list):
+        item = pending.pop()
+        if isinstance(item, list):
             pending += reversed(item)
         elif isinstance(item, PrimExpr) and id(item) not in seen:
             seen.add(id(item))
             yield item
             pending += reversed(item.args)
-            pending += [[a.start, a.stop] for a in item.axes] if isinstance(item, Reduce) else []
+            if isinstance(item, Reduce):
+                pending += [[axis.start, axis.stop] for axis in item.axes]
+
+
+def sources_of(tensor: Tensor) -> list[Tensor]:
+    """The tensors that it reads."""
+    return [part.args[0] for part in parts(tensor) if part.op == "load"]
 
 
 def stages_of(results: Sequence[Tensor]) -> list[Tensor]:
@@ -157,29 +178,30 @@ def stages_of(results: Sequence[Tensor]) -> list[Tensor]:
     entered: set[Tensor] = set()
     pending = [(tensor, False) for tensor in reversed(results)]
     while pending:
-        tensor, ready = pending.pop()
-        if ready:
+        tensor, is_ready = pending.pop()
+        if is_ready:
             order[tensor] = None
         elif tensor not in entered:
             entered.add(tensor)
-            sources = [part.args[0] for part in parts(tensor) if part.op == "load"]
-            pending += [(tensor, True), *((source, False) for source in reversed(sources))]
+            pending.append((tensor, True))
+            pending += [(source, False) for source in reversed(sources_of(tensor))]
     return list(order)
 
 
 def _emit_stage(frame: PrimFuncFrame, tensor: Tensor, target: buffers.BufferValue, name: str) -> None:
     body = tensor.body
     assert body is not None
-    spatial = [(axis, 0, size) for axis, size in zip(tensor.axes, tensor.shape)]
-    ranges = spatial + [(a, a.start, a.stop) for a in (body.axes if isinstance(body, Reduce) else ())]
+    ranges: list[tuple[Var, Any, Any]] = [(axis, 0, size) for axis, size in zip(tensor.axes, tensor.shape)]
+    if isinstance(body, Reduce):
+        ranges += [(axis, axis.start, axis.stop) for axis in body.axes]
     with ExitStack() as nest:
-        loops = [
-            IRBuilder.name(axis.name, nest.enter_context(statements.serial(a, b))) for axis, a, b in ranges
-        ]
+        loops: list[PrimExpr] = []
+        for axis, start, stop in ranges:
+            loops.append(IRBuilder.name(axis.name, nest.enter_context(statements.serial(start, stop))))
         nest.enter_context(statements.sblock(name))
         for number, ((axis, start, stop), loop) in enumerate(zip(ranges, loops)):
-            kind = "reduce" if number >= tensor.ndim else "scan" if number == tensor.scan else "spatial"
-            value = IRBuilder.name(f"v_{axis.name}", getattr(statements.axis, kind)((start, stop), loop))
+            declare = statements.axis.spatial if number < tensor.ndim else statements.axis.reduce
+            value = IRBuilder.name(f"v_{axis.name}", declare((start, stop), loop))
             frame.bound[axis] = value.args[0]
         if isinstance(body, Reduce):
             with statements.init():
@@ -196,7 +218,8 @@ def emit_function(frame: PrimFuncFrame, parameters: Sequence[Tensor | Var]) -> N
     taken: set[str] = set()
 
     def named(hint: str) -> str:
-        taken.add(name := fresh_name(hint, taken))
+        name = fresh_name(hint, taken)
+        taken.add(name)
         return name
 
     for item in parameters:
@@ -207,14 +230,17 @@ def emit_function(frame: PrimFuncFrame, parameters: Sequence[Tensor | Var]) -> N
         else:
             values[item] = buffers.arg(named(item.name), buffers.Buffer(item.shape, item.type))
     stages = stages_of(list(values))
-    for tensor in (tensor for tensor in stages if tensor not in values):
+    for tensor in stages:
+        if tensor in values:
+            continue
         if tensor.body is None:
             raise ScriptError(f"the placeholder {tensor.name} is read, but is not a parameter")
         values[tensor] = IRBuilder.name(named(tensor.name), buffers.decl_buffer(tensor.shape, tensor.type))
     frame.bound.update({tensor: value.value for tensor, value in values.items()})
     taken.clear()
-    for tensor in (tensor for tensor in stages if tensor.body is not None):
-        _emit_stage(frame, tensor, values[tensor], named(tensor.name))
+    for tensor in stages:
+        if tensor.body is not None:
+            _emit_stage(frame, tensor, values[tensor], named(tensor.name))
 
 
 def create_prim_func(ops: Sequence[Tensor | Var], index_dtype_override: str | None = None) -> PrimFunc:

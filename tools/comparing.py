@@ -16,7 +16,7 @@ from xtir.script.module import BaseFunc, HostPlan, IRModule, PrimFunc
 
 def _call(mod: IRModule, name: str, arguments: list[object]) -> object:
     """A plan has no executor, so it is compiled."""
-    from xtir.passes.executor import execute_graph
+    from xtir.reference import execute_graph
 
     if isinstance(mod[name], HostPlan):
         from xtir.compiler import compile
@@ -27,7 +27,7 @@ def _call(mod: IRModule, name: str, arguments: list[object]) -> object:
 
 def _changed_graph(old: IRModule, new: IRModule, name: str) -> str | None:
     from xtir.compiler.ranks import meshes_of
-    from xtir.passes.executor import result_difference, signature_of
+    from xtir.dialects.executor.graphs import result_difference, signature_of
 
     signature = signature_of(old[name].op)
     known = sample_sizes(signature, {}, max((mesh.size for mesh in meshes_of(old)), default=1))

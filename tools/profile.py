@@ -12,11 +12,11 @@ from xtir.backends.runtime.timers import Profile
 from xtir.dialects import function, plan
 from xtir.dialects.dtypes import INDEX
 from xtir.dialects.errors import XtirError
+from xtir.dialects.executor.graphs import signature_of
 from xtir.dialects.index import Var, const
 from xtir.dialects.indexed import var
 from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import fingerprint
-from xtir.passes.executor import signature_of
 from xtir.passes.graph_pipeline import LowerRelax
 from xtir.script.module import IRModule
 from xtir.tools import ceilings

@@ -13,9 +13,10 @@ from xtir.backends.runtime.executable import Executable
 from xtir.compiler.ranks import meshes_of
 from xtir.dialects import function
 from xtir.dialects.errors import ExecutionError, XtirError
+from xtir.dialects.executor.graphs import result_difference, signature_of
 from xtir.dialects.executor.samples import sample_inputs
 from xtir.dialects.signature import Signature, Sizes, Tree
-from xtir.passes.executor import execute_graph, result_difference, signature_of
+from xtir.reference import execute_graph
 from xtir.script.module import IRModule
 from xtir.tools.archives import Region, write_archive
 from xtir.tools.arguments import named_sizes, read_arguments

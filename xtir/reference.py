@@ -12,13 +12,19 @@ from xtir.passes.analysis.launching import as_launched
 from xtir.script.module import Function, IRModule, PrimFunc
 
 
+def execute_graph(module: IRModule, name: str, /, *arguments: Any, **named: Any) -> Any:
+    """The result of a Relax function of the module. No argument is changed."""
+    from xtir.dialects.executor.graphs import run_graph  # Relax takes a while to import
+
+    functions = {key: func.op for key, func in module.functions.items()}
+    return run_graph(functions, name, arguments, named, as_launched)
+
+
 def execute(function: Any, /, *arguments: Any, **named: Any) -> Any:
     """Run a `PrimFunc` in place, or return the result of a Relax function. A module stands for its `main`."""
     if isinstance(function, Function) or (
         isinstance(function, IRModule) and isinstance(function.functions.get("main"), Function)
     ):
-        from xtir.passes.executor import execute_graph
-
         return execute_graph(IRModule.from_expr(function), "main", *arguments, **named)
     if isinstance(function, IRModule) and "main" in function:
         kernels = {name: func.op for name, func in function.prim_funcs.items()}

@@ -7,7 +7,7 @@ from xtir.dialects.relax.arrays import Array, ArrayAttr
 from xtir.dialects.relax.calls import AnyCall, CallOp, CallTIROp
 from xtir.dialects.relax.function import PRIMITIVE, DataflowOp, FuncOp, IfOp, OutputOp, ReturnOp
 from xtir.dialects.relax.meshes import MeshAttr
-from xtir.dialects.relax.operator import OPERATORS, OperatorOp
+from xtir.dialects.relax.operator import OPERATORS, OperatorOp, emit_operator
 from xtir.dialects.relax.types import ShapeType, SizeType, TensorType, TupleType
 from xtir.dialects.relax.values import (
     AssertOp,
@@ -25,7 +25,7 @@ __all__ = [
     "OPERATORS", "PRIMITIVE", "RELAX", "AnyCall", "Array", "ArrayAttr", "AssertOp", "CallOp", "CallTIROp",
     "ConstantOp", "DataflowOp", "FuncOp", "IfOp", "ItemOp", "MatchCastOp", "OperatorOp", "OutputOp",
     "ReturnOp", "ShapeType", "SizeType", "SizesOp", "TensorType", "ToVDeviceOp", "TupleOp", "TupleType",
-    "array_of", "distributed", "has_effect", "operators",
+    "array_of", "distributed", "emit_operator", "has_effect", "operators",
 ]  # fmt: skip
 
 RELAX = Dialect(

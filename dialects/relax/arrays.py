@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
 from xdsl.ir import Data
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
@@ -18,9 +20,6 @@ from xtir.dialects.errors import XtirError
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.types import TensorType, parse_dtype
 
-if TYPE_CHECKING:
-    import numpy as np
-
 MOST_SPELLED = 256
 """A longer constant is printed only if it was read from text."""
 
@@ -28,21 +27,22 @@ MOST_SPELLED = 256
 class Array:
     """Values that never change. `values` is None if the text that it came from left them out."""
 
-    def __init__(self, type: TensorType, values: np.ndarray[Any, Any] | None, spelled: bool = False) -> None:
-        self.type, self.values = type, values
+    def __init__(self, type: TensorType, values: NDArray[Any] | None, spelled: bool = False) -> None:
+        self.type = type
+        self.values = values
         self.count = math.prod(size.offset for size in type.shape)
         self.spelled = values is not None and (spelled or self.count <= MOST_SPELLED)
         if values is not None:
             values.flags.writeable = False
 
     @staticmethod
-    def copy_of(source: np.ndarray[Any, Any], spelled: bool = False) -> Array:
+    def copy_of(source: NDArray[Any], spelled: bool = False) -> Array:
         dtype = dtypes.named(source.dtype.name)
         values = aligned_empty(source.shape, dtype)
         values[...] = source
         return Array(TensorType.of(source.shape, dtype), values, spelled)
 
-    def require(self) -> np.ndarray[Any, Any]:
+    def require(self) -> NDArray[Any]:
         if self.values is None:
             raise XtirError("the values of this constant were left out of the text that it was read from")
         return self.values
@@ -64,17 +64,35 @@ class Array:
         return hash(self.digest) if self.spelled else id(self)
 
 
-def _parse_number(parser: AttrParser) -> float | int:
-    if (truth := parser.parse_optional_boolean()) is not None:
+def _parse_number(parser: AttrParser) -> float:
+    truth = parser.parse_optional_boolean()
+    if truth is not None:
         return int(truth)
     sign = -1 if parser.parse_optional_punctuation("-") else 1
     word = parser.parse_optional_keyword("inf") or parser.parse_optional_keyword("nan")
     return sign * (float(word) if word else parser.parse_number())
 
 
-def _spelled(number: Any) -> str:
-    mantissa, e, exponent = repr(number).lower().partition("e" if isinstance(number, float) else "_")
-    return f"{mantissa}{'.0' * bool(e and '.' not in mantissa)}{e}{exponent}"
+def _parse_values(parser: AttrParser, type: TensorType, start: int) -> NDArray[Any]:
+    shape = [size.offset for size in type.shape]
+    numbers = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, lambda: _parse_number(parser))
+    if len(numbers) != math.prod(shape):
+        parser.raise_error(f"{len(numbers)} values are given for {math.prod(shape)} elements", start)
+    if not type.dtype.is_float:
+        low, high = type.dtype.limits
+        for number in numbers:
+            if not isinstance(number, int) or not low <= number <= high:
+                parser.raise_error(f"{number} is not a value of {type.dtype}", start)
+    with np.errstate(over="ignore"):
+        return np.array(numbers, type.dtype.numpy).reshape(shape)
+
+
+def _spelled(number: float) -> str:
+    """MLIR needs a point in front of an exponent."""
+    text = repr(number).lower()
+    if isinstance(number, float) and "." not in text:
+        return text.replace("e", ".0e")
+    return text
 
 
 @irdl_attr_definition
@@ -85,33 +103,23 @@ class ArrayAttr(Data[Array]):
 
     @classmethod
     def parse_parameter(cls, parser: AttrParser) -> Array:
-        import numpy as np
-
         with parser.in_angle_brackets():
-            start, shape = parser.pos, sizes.parse_sizes(parser)
+            start = parser.pos
+            shape = sizes.parse_sizes(parser)
             parser.parse_punctuation(",")
-            type = TensorType.of(shape, dtype := parse_dtype(parser))
+            type = TensorType.of(shape, parse_dtype(parser))
             parser.parse_punctuation(",")
             if any(size.terms for size in shape):
                 parser.raise_error("the shape of a constant cannot be symbolic", start)
             if parser.parse_optional_keyword("omitted"):
                 return Array(type, None)
-            numbers = parser.parse_comma_separated_list(
-                parser.Delimiter.SQUARE, lambda: _parse_number(parser)
-            )
-            if len(numbers) != (count := math.prod(size.offset for size in shape)):
-                parser.raise_error(f"{len(numbers)} values are given for {count} elements", start)
-            low, high = dtype.limits
-            for number in () if dtype.is_float else numbers:
-                if not isinstance(number, int) or not low <= number <= high:
-                    parser.raise_error(f"{number} is not a value of {dtype}", start)
-            with np.errstate(over="ignore"):
-                return Array.copy_of(np.array(numbers, dtype.numpy).reshape([n.offset for n in shape]), True)
+            return Array.copy_of(_parse_values(parser, type, start), spelled=True)
 
     def print_parameter(self, printer: Printer) -> None:
         array = self.data
-        numbers = map(_spelled, array.require().reshape(-1).tolist()) if array.spelled else None
+        values = "omitted"
+        if array.spelled:
+            values = f"[{', '.join(map(_spelled, array.require().reshape(-1).tolist()))}]"
         with printer.in_angle_brackets():
             sizes.print_sizes(printer, array.type.shape)
-            values = "omitted" if numbers is None else f"[{', '.join(numbers)}]"
             printer.print_string(f", {array.type.dtype.storage}, {values}")

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
 
 from xdsl.dialects import func
-from xdsl.dialects.builtin import I64, DenseArrayBase, ModuleOp, SymbolRefAttr, UnitAttr, i64
+from xdsl.dialects.builtin import I64, DenseArrayBase, ModuleOp, StringAttr, SymbolRefAttr, UnitAttr, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import irdl_op_definition, opt_prop_def, result_def, var_operand_def
 from xdsl.parser import Parser
@@ -31,16 +31,18 @@ class Check(NamedTuple):
     message: str
 
 
+def _equality_message(wanted: Expr, found: Expr, message: str | None) -> str:
+    text = f"{sizes.show(found)} must equal {sizes.show(wanted)}"
+    if not message:
+        return text
+    # That is the form of `Equality.of_condition`, whose message says it all.
+    if wanted == 0 and sizes.holds(-found):
+        return message
+    return f"{message}: {text}"
+
+
 def equalities(pairs: Sequence[tuple[Expr, Expr]], message: str | None) -> list[Check]:
-    checks: list[Check] = []
-    for wanted, found in pairs:
-        text = f"{sizes.show(found)} must equal {sizes.show(wanted)}"
-        if message:
-            # That is the form of `Equality.of_condition`, whose message says it all.
-            is_condition = wanted == 0 and sizes.holds(-found)
-            text = message if is_condition else f"{message}: {text}"
-        checks.append(Check((wanted - found, found - wanted), text))
-    return checks
+    return [Check((a - b, b - a), _equality_message(a, b, message)) for a, b in pairs]
 
 
 class Binding(NamedTuple):
@@ -52,7 +54,9 @@ class Binding(NamedTuple):
 
 def _not_negative(found: Sequence[Expr], given: Sequence[Attribute], callee: str) -> list[Check]:
     """The extent of a tensor has been checked where the tensor was made."""
-    tensors = [leaf for type in given for leaf in types.leaves(type) if isinstance(leaf, TensorType)]
+    if not found:
+        return []
+    tensors = [tensor for type in given for tensor in types.tensors(type)]
     extents = {size for tensor in tensors for size in tensor.shape}
     return [
         Check((size,), f"{callee} needs {sizes.show(size)} not to be negative")
@@ -62,7 +66,8 @@ def _not_negative(found: Sequence[Expr], given: Sequence[Attribute], callee: str
 
 
 def bind_function(callee: FuncOp, given: Sequence[Attribute]) -> Binding:
-    name, wanted = callee.sym_name.data, [argument.type for argument in callee.args]
+    name = callee.sym_name.data
+    wanted = [argument.type for argument in callee.args]
     subjects = [f"argument {name_of(argument)} of {name}" for argument in callee.args]
     if len(given) != len(wanted):
         raise XtirError(f"{name} takes {len(wanted)} arguments, not {len(given)}")
@@ -81,14 +86,15 @@ class _CallOp(RelaxOp, CallsSymbol):
     arguments = var_operand_def()
     result = result_def()
 
-    def bind(self, callee: Any) -> Binding:
+    def bind(self, callee: Operation) -> Binding:
         """Check the call against its callee."""
         raise NotImplementedError
 
     def check(self) -> None:
         types.check_type(self.result.type)
-        if (module := enclosing(self, ModuleOp)) is not None:
-            self.bind(find_callee(self, functions_of(module)))
+        module = enclosing(self, ModuleOp)
+        if module is not None:
+            self.bind(_function_named(self, module))
 
     def print_call(self, printer: Printer, mark: str = "") -> None:
         printer.print_string(" ")
@@ -114,10 +120,12 @@ class CallOp(_CallOp):
 
     @classmethod
     def get(cls, callee: str, arguments: Sequence[SSAValue], type: Attribute, impure: bool = False) -> Self:
-        properties = {"callee": SymbolRefAttr(callee), **({"impure": UnitAttr()} if impure else {})}
+        properties: dict[str, Attribute] = {"callee": SymbolRefAttr(callee)}
+        if impure:
+            properties["impure"] = UnitAttr()
         return cls.create(operands=arguments, result_types=[type], properties=properties)
 
-    def bind(self, callee: Any) -> Binding:
+    def bind(self, callee: Operation) -> Binding:
         if not isinstance(callee, FuncOp):
             raise XtirError(f"{self.callee.data} is a PrimFunc; call it with R.call_tir", self)
         if self.is_impure != (callee.impure is not None):
@@ -128,12 +136,13 @@ class CallOp(_CallOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        callee, arguments = parser.parse_symbol_name().data, parse_operands(parser)
+        callee = parser.parse_symbol_name().data
+        arguments = parse_operands(parser)
         impure = parser.parse_optional_keyword("impure") is not None
         return cls.get(callee, arguments, parse_result(parser), impure)
 
     def print(self, printer: Printer) -> None:
-        self.print_call(printer, " impure" * self.is_impure)
+        self.print_call(printer, " impure" if self.is_impure else "")
 
 
 @irdl_op_definition
@@ -154,24 +163,37 @@ class CallTIROp(_CallOp):
     def get(
         cls, callee: str, arguments: Sequence[SSAValue], type: Attribute, inplace: Sequence[int] = ()
     ) -> Self:
-        marks = {"inplace": DenseArrayBase.from_list(i64, inplace)} if inplace else {}
-        properties = {"callee": SymbolRefAttr(callee), **marks}
+        properties: dict[str, Attribute] = {"callee": SymbolRefAttr(callee)}
+        if inplace:
+            properties["inplace"] = DenseArrayBase.from_list(i64, inplace)
         return cls.create(operands=arguments, result_types=[type], properties=properties)
 
     @property
     def outputs(self) -> list[TensorType]:
-        return types.leaves(self.result.type)
+        return types.tensors(self.result.type)
 
     @property
     def inplace(self) -> list[int]:
         """For each result, the argument that it overwrites, or -1."""
-        return [-1] * len(self.outputs) if self.stored is None else list(map(int, self.stored.iter_values()))
+        if self.stored is None:
+            return [-1] * len(self.outputs)
+        return list(map(int, self.stored.iter_values()))
+
+    @property
+    def given_types(self) -> list[Attribute]:
+        """Those of the arguments, and then of the results that are new."""
+        new = [output for output, number in zip(self.outputs, self.inplace) if number < 0]
+        return [*self.operand_types, *new]
+
+    def calling(self, callee: str, arguments: Sequence[SSAValue], type: Attribute) -> Self:
+        """A call that updates the same arguments in place."""
+        return self.get(callee, arguments, type, () if self.stored is None else self.inplace)
 
     def check(self) -> None:
-        type, given = self.result.type, self.operand_types
-        if not all(
-            isinstance(field, TensorType) for field in (type.data if isinstance(type, TupleType) else [type])
-        ):
+        type = self.result.type
+        given = self.operand_types
+        fields = type.data if isinstance(type, TupleType) else [type]
+        if not all(isinstance(field, TensorType) for field in fields):
             raise XtirError(f"the result must be a tensor or a tuple of tensors, not {types.describe(type)}")
         for number, argument in enumerate(given):
             if not isinstance(argument, TensorType | SizeType):
@@ -190,45 +212,56 @@ class CallTIROp(_CallOp):
 
     def placed(self, callee: func.FuncOp) -> list[tuple[function.Parameter, int]]:
         """Each scalar and then each buffer, with the number of its argument. New results count on."""
-        parameters, given = function.parameters(callee), list(self.operand_types)
-        given += [output for output, number in zip(self.outputs, self.inplace) if number < 0]
-        pairs: list[tuple[function.Parameter, int]] = []
-        for word, kind in (("scalars", SizeType), ("buffers", TensorType)):
-            own = [p for p in parameters if (p.shape is None) == (kind is SizeType)]
-            numbers = [n for n, type in enumerate(given) if isinstance(type, kind)]
-            if len(own) != len(numbers):
-                found = f"{len(numbers)}, counting its results" if kind is TensorType else len(numbers)
-                raise XtirError(f"{self.callee.data} takes {len(own)} {word}, but the call has {found}", self)
-            pairs += zip(own, numbers)
-        return pairs
+        parameters = function.parameters(callee)
+        given = self.given_types
+        scalars = [parameter for parameter in parameters if parameter.shape is None]
+        buffers = [parameter for parameter in parameters if parameter.shape is not None]
+        size_numbers = [number for number, type in enumerate(given) if isinstance(type, SizeType)]
+        tensor_numbers = [number for number, type in enumerate(given) if isinstance(type, TensorType)]
+        name = self.callee.data
+        if len(scalars) != len(size_numbers):
+            raise XtirError(
+                f"{name} takes {len(scalars)} scalars, but the call has {len(size_numbers)}", self
+            )
+        if len(buffers) != len(tensor_numbers):
+            found = f"{len(tensor_numbers)}, counting its results"
+            raise XtirError(f"{name} takes {len(buffers)} buffers, but the call has {found}", self)
+        return [*zip(scalars, size_numbers), *zip(buffers, tensor_numbers)]
 
-    def bind(self, callee: Any) -> Binding:
-        name, count = self.callee.data, len(self.operands)
+    def bind(self, callee: Operation) -> Binding:
+        name = self.callee.data
         if not isinstance(callee, func.FuncOp) or callee.is_declaration:
             raise XtirError(f"{name} is not a PrimFunc; call it directly", self)
-        given = [*self.operand_types, *(t for t, number in zip(self.outputs, self.inplace) if number < 0)]
-        pairs, places = list[tuple[Expr, Expr]](), self.placed(callee)
+        given = self.given_types
+        places = self.placed(callee)
+        inplace = self.inplace
+        pairs: list[tuple[Expr, Expr]] = []
         for parameter, number in places:
             _check_parameter(parameter, given[number], name)
-            if parameter.written and number < count and number not in self.inplace:
+            if parameter.written and number < len(self.operands) and number not in inplace:
                 raise XtirError(f"{name} writes its input {parameter.name}; use R.call_tir_inplace", self)
             formal = [indexed.var(parameter.value).expr] if parameter.shape is None else parameter.shape
             pairs += zip(formal, types.dims(given[number]))
         unknown = [indexed.var(argument) for argument in callee.args if argument.type == dtypes.INDEX]
         found = sizes.solve(pairs, unknown)
-        for size in (size for size in unknown if size not in found):
-            raise XtirError(f"{indexed.show(size.expr)} of {name} cannot be found from the shapes", self)
+        for size in unknown:
+            if size not in found:
+                raise XtirError(f"{indexed.show(size.expr)} of {name} cannot be found from the shapes", self)
+        if not unknown and all(formal == actual for formal, actual in pairs):
+            return Binding(found, [])
         checks = _not_negative([found[size] for size in function.sizes(callee)], given, name)
         for parameter, number in places:
-            subject = f"argument {parameter.name} of {name}"
             if parameter.shape is not None:
+                subject = f"argument {parameter.name} of {name}"
                 wanted = TensorType.of([size.substitute(found) for size in parameter.shape], parameter.dtype)
                 checks += equalities(types.match(wanted, given[number], subject), subject)
         return Binding(found, checks)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        callee, arguments, inplace = parser.parse_symbol_name().data, parse_operands(parser), list[int]()
+        callee = parser.parse_symbol_name().data
+        arguments = parse_operands(parser)
+        inplace: list[int] = []
         if parser.parse_optional_keyword("inplace"):
             inplace = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
         return cls.get(callee, arguments, parse_result(parser), inplace)
@@ -237,34 +270,52 @@ class CallTIROp(_CallOp):
         self.print_call(printer, "" if self.stored is None else f" inplace {self.inplace}")
 
 
-def _check_parameter(parameter: function.Parameter, given: Any, callee: str) -> None:
+def _check_parameter(parameter: function.Parameter, given: Attribute, callee: str) -> None:
     subject = f"argument {parameter.name} of {callee}"
     if parameter.shape is None:
         if parameter.value.type != dtypes.INDEX:
             raise XtirError(f"{subject} is a {parameter.dtype} scalar; make it a buffer of no axes")
-    elif parameter.dtype is not given.dtype or len(parameter.shape) != len(given.shape):
+        return
+    assert isinstance(given, TensorType)
+    if parameter.dtype is not given.dtype or len(parameter.shape) != len(given.shape):
         wanted = types.tensor_words(parameter.dtype, indexed.show(*parameter.shape))
         raise XtirError(f"{subject} must be {wanted}, but is {types.describe(given)}")
 
 
 AnyCall = CallOp | CallTIROp
+AnyFunction = func.FuncOp | FuncOp
 
 
-def functions_of(module: ModuleOp) -> dict[str, Any]:
-    return {op.sym_name.data: op for op in module.ops if isinstance(op, func.FuncOp | FuncOp)}
+def functions_of(module: ModuleOp) -> dict[str, AnyFunction]:
+    return {op.sym_name.data: op for op in module.ops if isinstance(op, AnyFunction)}
 
 
-def find_callee(call: _CallOp, functions: dict[str, Any]) -> Operation:
-    if (name := call.callee.data) not in functions:
+def find_callee(call: _CallOp, functions: Mapping[str, AnyFunction]) -> AnyFunction:
+    name = call.callee.data
+    if name not in functions:
         raise XtirError(f"the module has no function {name}{did_you_mean(name, functions)}", call)
     return functions[name]
 
 
-def check_calls(functions: dict[str, Any]) -> None:
+def _function_named(call: _CallOp, module: ModuleOp) -> AnyFunction:
+    """As `find_callee`, with no table made for one call."""
+    name = call.callee.data
+    op = module.body.block.last_op
+    while op is not None:
+        symbol = op.properties.get("sym_name")
+        if isinstance(symbol, StringAttr) and symbol.data == name and isinstance(op, AnyFunction):
+            return op
+        op = op.prev_op
+    return find_callee(call, functions_of(module))
+
+
+def check_calls(functions: Mapping[str, AnyFunction]) -> None:
     """Check each call against its callee. Ops that stand in a module do so when they are verified."""
-    graphs = (op for op in functions.values() if isinstance(op, FuncOp))
-    for call in (call for graph in graphs for call in find(graph, _CallOp)):
-        try:
-            call.bind(find_callee(call, functions))
-        except XtirError as error:
-            raise XtirError(error.message, call) from None
+    for graph in functions.values():
+        if not isinstance(graph, FuncOp):
+            continue
+        for call in find(graph, _CallOp):
+            try:
+                call.bind(find_callee(call, functions))
+            except XtirError as error:
+                raise XtirError(error.message, call) from None

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr, Var
-from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax import types
 from xtir.dialects.relax.function import DataflowOp, outputs_of
 from xtir.dialects.relax.operator import OperatorOp
+from xtir.dialects.relax.options import substituted
 from xtir.dialects.relax.syntax import RelaxOp
 from xtir.dialects.rewriting import erase, find, move, replace_value
-
-
-def _option(value: Any, mapping: Mapping[Var, Expr]) -> Any:
-    if isinstance(value, list):
-        return [_option(item, mapping) for item in value]
-    return sizes.simplified(value.substitute(mapping)) if isinstance(value, Expr) else value
 
 
 def specialize(
@@ -46,9 +40,7 @@ def _copy(
         operands = [values.get(operand, operand) for operand in op.operands]
         wanted = [types.substitute(type, mapping) for type in op.result_types]
         if isinstance(op, OperatorOp):
-            copy: Operation = op.OPERATOR.build(
-                operands, **{k: _option(v, mapping) for k, v in op.given.items()}
-            )
+            copy: Operation = op.OPERATOR.build(operands, **substituted(op.given, mapping))
         else:
             regions = [Region(Block()) for _ in op.regions]
             copy = op.create(
@@ -60,7 +52,8 @@ def _copy(
             _copy(old.ops, mapping, values, new.block)
         for type, before, after in zip(wanted, op.results, copy.results):
             types.prove(type, after.type, "the result")
-            after.name_hint, values[before] = before.name_hint, after
+            after.name_hint = before.name_hint
+            values[before] = after
         if isinstance(copy, RelaxOp):
             copy.check()
 

@@ -133,21 +133,24 @@ class IfOp(RelaxOp):
 
     @classmethod
     def get(cls, condition: SSAValue, *regions: Region) -> Self:
-        if len(values := outputs_of(regions[0])) != 1:
+        values = outputs_of(regions[0])
+        if len(values) != 1:
             raise VerifyException("each branch has one output")
         return cls.create(operands=[condition], result_types=[values[0].type], regions=regions)
 
     def check(self) -> None:
         check_condition(self.condition.type)
         for word, region in zip(("first", "second"), self.regions):
-            if len(values := outputs_of(region)) != 1:
+            values = outputs_of(region)
+            if len(values) != 1:
                 raise XtirError("each branch has one output")
             remedy = "give both branches one type with R.match_cast"
             types.prove(self.result.type, values[0].type, f"the result of the {word} branch", remedy)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        condition, then_region = parse_value(parser), parser.parse_region()
+        condition = parse_value(parser)
+        then_region = parser.parse_region()
         parser.parse_keyword("else")
         return cls.get(condition, then_region, parser.parse_region())
 
@@ -201,9 +204,11 @@ class FuncOp(RelaxOp):
         properties: dict[str, Attribute] = {
             "sym_name": StringAttr(name),
             "function_type": FunctionType.from_lists(body.arg_types, [result]),
-            **({"sym_visibility": StringAttr("private")} if private else {}),
-            **({} if pure else {"impure": UnitAttr()}),
         }
+        if private:
+            properties["sym_visibility"] = StringAttr("private")
+        if not pure:
+            properties["impure"] = UnitAttr()
         return cls.create(properties=properties, regions=[body.parent or Region(body)])
 
     @property
@@ -226,7 +231,8 @@ class FuncOp(RelaxOp):
         return sizes.symbols(size for argument in self.args for size in types.dims(argument.type))
 
     def check(self) -> None:
-        signature, block = self.function_type, self.body.block
+        signature = self.function_type
+        block = self.body.block
         if len(signature.outputs) != 1 or signature.inputs.data != tuple(block.arg_types):
             raise XtirError("the function's type must have its parameters and one result")
         for type in (*signature.inputs, *signature.outputs):
@@ -236,15 +242,19 @@ class FuncOp(RelaxOp):
         types.prove(self.result_type, self.returned.type, "the result", "use R.match_cast")
         extents = [(size, size) for argument in self.args for size in types.dims(argument.type)]
         known = set(sizes.solve(extents, self.sizes))
-        for size in (size for size in self.sizes if size not in known):
-            raise XtirError(f"{size.value} cannot be found from the parameters; pass it in an R.Shape")
+        for size in self.sizes:
+            if size not in known:
+                raise XtirError(f"{size.value} cannot be found from the parameters; pass it in an R.Shape")
         mesh_of(self)
-        if (spmd := spmd_of(self)) is not None:
+        spmd = spmd_of(self)
+        if spmd is not None:
             spmd.check(signature)
         for op in walk(block):
             self._check_member(op, known)
-        if found := first_undominated(self):
-            raise XtirError(f"%{found[1].name_hint or '?'} does not dominate its use", found[0])
+        undominated = first_undominated(self)
+        if undominated:
+            user, value = undominated
+            raise XtirError(f"%{value.name_hint or '?'} does not dominate its use", user)
 
     def _check_member(self, op: Operation, known: set[Var]) -> None:
         if not isinstance(op, RelaxOp | OutputOp | ReturnOp) or isinstance(op, FuncOp):
@@ -252,26 +262,35 @@ class FuncOp(RelaxOp):
         if isinstance(op, RelaxOp):
             if op.is_impure and self.impure is None:
                 raise XtirError(f"{op.name} has an effect, so its function must be declared impure", op)
-            for size in (size for size in sizes.symbols(op.used_sizes()) if size not in known):
-                raise XtirError(f"the size {size.value} is in the shape of no parameter", op)
+            for size in sizes.symbols(op.used_sizes()):
+                if size not in known:
+                    raise XtirError(f"the size {size.value} is in the shape of no parameter", op)
         if op.regions and sum(1 for _ in ancestors(op)) > DEEPEST_NESTING:
             raise XtirError(f"branches are nested more than {DEEPEST_NESTING} deep", op)
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        private, impure = (parser.parse_optional_keyword(word) for word in ("private", "impure"))
+        private = parser.parse_optional_keyword("private")
+        impure = parser.parse_optional_keyword("impure")
         name = parser.parse_symbol_name().data
         arguments = parser.parse_comma_separated_list(parser.Delimiter.PAREN, parser.parse_argument)
         parser.parse_punctuation("->")
-        result, attributes = parser.parse_type(), parser.parse_optional_attr_dict_with_keyword()
-        if len((region := parser.parse_region(arguments)).blocks) != 1:
+        result = parser.parse_type()
+        attributes = parser.parse_optional_attr_dict_with_keyword()
+        region = parser.parse_region(arguments)
+        if len(region.blocks) != 1:
             raise VerifyException("the body of a function is one block that ends with relax.return")
         op = cls.get(name, region.block, result, private=bool(private), pure=not impure)
-        op.attributes = dict(attributes.data) if attributes else {}
+        if attributes:
+            op.attributes = dict(attributes.data)
         return op
 
     def print(self, printer: Printer) -> None:
-        printer.print_string(f"{' private' * bool(self.sym_visibility)}{' impure' * bool(self.impure)} ")
+        if self.sym_visibility:
+            printer.print_string(" private")
+        if self.impure:
+            printer.print_string(" impure")
+        printer.print_string(" ")
         printer.print_symbol_name(self.sym_name.data)
         with printer.in_parens():
             printer.print_list(self.body.block.args, printer.print_block_argument)

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import i64
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects import buffers, function, tirx
 from xtir.dialects.dtypes import INDEX, INT64, DType
 from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.indexed import var
 from xtir.dialects.names import fresh_name, set_name
@@ -30,7 +32,8 @@ class KernelBuilder:
         self.body = self.op.body.block
         self.emitter = Emitter(self.body.add_op)
         self._passed = passed
-        self._sizes: dict[Var, Expr] = {}
+        self.sizes: dict[Var, Expr] = {}
+        """The argument for each of the graph's sizes."""
         self._scalars: dict[SSAValue, DType] = {}
         self._shapes: dict[SSAValue, Sequence[Expr]] = {}
         self._names: set[str] = set()
@@ -47,9 +50,9 @@ class KernelBuilder:
 
     def buffer(self, name: str, shape: Sequence[Expr], dtype: DType) -> SSAValue:
         for size in sizes.symbols(shape):
-            if size not in self._sizes and size not in self._passed:
-                position = len(self._sizes) - len(self._scalars)
-                self._sizes[size] = var(self._argument(size.value, INDEX, position)).expr
+            if size not in self.sizes and size not in self._passed:
+                position = len(self.sizes) - len(self._scalars)
+                self.sizes[size] = var(self._argument(size.value, INDEX, position)).expr
         argument = self._argument(self.fresh(name), buffers.buffer_type(dtype, shape), len(self.body.args))
         self._shapes[argument] = shape
         return argument
@@ -57,11 +60,19 @@ class KernelBuilder:
     def scalar(self, size: Var) -> None:
         argument = self._argument(self.fresh(size.value), INDEX, len(self.body.args))
         self._scalars[argument] = INT64
-        self._sizes[size] = var(argument).expr
+        self.sizes[size] = var(argument).expr
+
+    def temporary(self, name: str, shape: Sequence[Expr], dtype: DType) -> SSAValue:
+        alloc = self.emitter.add(tirx.AllocOp.get(name, dtype, [self.size(extent) for extent in shape]))
+        try:
+            alloc.verify_op()
+        except VerifyException as error:
+            raise XtirError(f"{name}: {error}") from None
+        return alloc.buffer
 
     def size(self, expr: Expr) -> Expr:
         """An expression over the graph's sizes, in terms of the arguments."""
-        return expr.substitute(self._sizes)
+        return expr.substitute(self.sizes)
 
     def finish(self) -> FuncOp:
         self.emitter.add(ReturnOp())

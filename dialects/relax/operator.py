@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import math
-import numbers
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from itertools import zip_longest
+from typing import Any, ClassVar, Self, TypeVar
 
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
+from xdsl.dialects.builtin import DictionaryAttr
 from xdsl.ir import Attribute, SSAValue
 from xdsl.irdl import irdl_op_definition, prop_def, result_def, traits_def, var_operand_def
 from xdsl.parser import Parser
@@ -17,196 +17,156 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes
-from xtir.dialects.errors import XtirError, did_you_mean
-from xtir.dialects.index import Expr, const
-from xtir.dialects.ir import from_attribute, to_attribute
+from xtir.dialects.emitter import Emitter
+from xtir.dialects.errors import XtirError
+from xtir.dialects.index import Expr
 from xtir.dialects.relax import stages, types
 from xtir.dialects.relax.meshes import Sharding
+from xtir.dialects.relax.options import OperatorOptions, OptionTable, decoded, exact, sizes_in
 from xtir.dialects.relax.splits import matching, splits_of
-from xtir.dialects.relax.stages import Equality, Tensor
+from xtir.dialects.relax.stages import Applied, Tensor
 from xtir.dialects.relax.syntax import RelaxOp, parse_operands, parse_result, print_operands, print_result
-from xtir.dialects.relax.types import SizeType, TensorType, TupleType
+from xtir.dialects.relax.types import TensorType, TupleType
 
 _OPERANDS = ("Tensor", "Tensor | None", "Tensors")
+_MOST_REMEMBERED = 2048
+Definition = Callable[..., Tensor | Sequence[Tensor]]
+DefinitionT = TypeVar("DefinitionT", bound=Definition)
+ItemT = TypeVar("ItemT")
 
 
-def _integer(value: Any) -> int:
-    value = value.constant if isinstance(value, Expr) else value
-    if not isinstance(value, numbers.Integral) or not -(1 << 63) <= int(value) < 1 << 63:
-        raise TypeError
-    return int(value)
+@dataclass(frozen=True)
+class _Use:
+    """What a definition is run on. A model has few distinct ones, so their results are kept."""
+
+    key: Hashable
+    operand_types: Sequence[Attribute] = field(compare=False)
+    options: Mapping[str, Any] = field(compare=False)
+    values: Sequence[float | None] = field(compare=False)
 
 
-def _dim(value: Any) -> Expr:
-    return value if isinstance(value, Expr) else const(_integer(value))
-
-
-def _only(kind: Any, convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    def check(value: Any) -> Any:
-        if not isinstance(value, kind):
-            raise TypeError
-        return convert(value)
-
-    return check
-
-
-def _several(one: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    return lambda value: tuple(map(one, value if isinstance(value, list | tuple) else [value]))
-
-
-def _number(value: Any) -> Any:
-    if isinstance(value, Expr):
-        return value if value.terms else value.offset
-    return _integer(value) if isinstance(value, numbers.Integral) else _only(numbers.Real, float)(value)
-
-
-_KINDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "int": ("an integer", _integer),
-    "bool": ("True or False", _only(numbers.Integral, bool)),
-    "float": ("a number", _only(numbers.Real, float)),
-    "str": ("a string", _only(str, str)),
-    "DType": ("a dtype", dtypes.named),
-    "Number": ("a number", _number),
-    "Dim": ("a size", _dim),
-    "Ints": ("integers", _several(_integer)),
-    "Dims": ("sizes", _several(_dim)),
-    "tuple[float, ...]": ("numbers", _several(_only(numbers.Real, float))),
-    "int | Dims": ("sizes", lambda v: _several(_dim)(v) if isinstance(v, list | tuple) else _integer(v)),
-}
-"""What an option may be, by its annotation in the definition."""
-
-
-def _differs(value: Any, default: Any) -> bool:
-    if isinstance(value, float) and value == default:
-        return math.copysign(1, value) != math.copysign(1, default)
-    return value != default
-
-
-def _encode(value: Any) -> Attribute:
-    if isinstance(value, tuple):
-        return ArrayAttr([_encode(item) for item in value])
-    if isinstance(value, Expr):
-        return SizeType(value) if value.terms else to_attribute(value.offset)
-    return to_attribute(value.name if isinstance(value, dtypes.DType) else value)
-
-
-def _decode(attribute: Attribute) -> Any:
-    if isinstance(attribute, ArrayAttr):
-        return [_decode(item) for item in attribute.data]
-    return attribute.data if isinstance(attribute, SizeType) else from_attribute(attribute)
-
-
-@dataclass
-class Applied:
-    """A definition on some operands."""
-
-    operands: list[Tensor]
-    results: list[Tensor]
-    type: Attribute
-    equalities: list[Equality]
+def _device_of(names: Sequence[str], tensors: Sequence[TensorType]) -> str:
+    devices = {type.device: name for name, type in zip(names, tensors) if type.device}
+    if len(devices) > 1:
+        places = " and ".join(f"{name} is on {device}" for device, name in devices.items())
+        raise XtirError(f"{places}; move one with R.to_vdevice")
+    return next(iter(devices), "")
 
 
 class Operator:
     """An operator, from a function on `Tensor`s. Parameters that are not tensors are its options."""
 
-    def __init__(self, name: str, definition: Callable[..., Any], is_view: bool) -> None:
-        self.name, self.definition, self.is_view = name, definition, is_view
+    def __init__(self, name: str, definition: Definition, is_view: bool) -> None:
+        self.name = name
+        self.definition = definition
+        self.is_view = is_view
         self.signature = inspect.signature(definition)
         parameters = self.signature.parameters.values()
         self.operands = [p for p in parameters if p.annotation in _OPERANDS]
         self.options = {p.name: p for p in parameters if p.annotation not in _OPERANDS}
-        members = {"name": f"relax.{name}", "OPERATOR": self, "__doc__": definition.__doc__}
-        members |= {"__module__": definition.__module__, "__annotations__": {"OPERATOR": "ClassVar"}}
+        self.table = OptionTable(self.options)
+        members = {
+            "name": f"relax.{name}",
+            "OPERATOR": self,
+            "__doc__": definition.__doc__,
+            "__module__": definition.__module__,
+            "__annotations__": {"OPERATOR": "ClassVar"},
+        }
         self.op: type[OperatorOp] = irdl_op_definition(type(name, (OperatorOp,), members))
 
-    def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Every option, in the form that the definition takes."""
-        for key in given:
-            stages.require(key in self.options, f"there is no option {key}{did_you_mean(key, self.options)}")
-        options: dict[str, Any] = {}
-        for key, parameter in self.options.items():
-            value, kind = given.get(key, parameter.default), parameter.annotation
-            stages.require(value is not parameter.empty, f"the option {key} is missing")
-            description, convert = _KINDS[kind.removesuffix(" | None")]
-            absent = value is None or (kind == "DType | None" and value in ("", "void"))
-            try:
-                options[key] = None if absent and kind.endswith("None") else convert(value)
-            except TypeError:
-                raise XtirError(f"{key} must be {description}, not {value!r}") from None
-        return options
+    @property
+    def takes_list(self) -> bool:
+        return bool(self.operands) and self.operands[0].annotation == "Tensors"
 
-    def grouped(self, items: Sequence[Any]) -> dict[str, Any]:
+    @property
+    def is_elementwise(self) -> bool:
+        """Whether each element of its result comes from those at the same place, after broadcasting."""
+        return self.definition.__module__.endswith(".operators.elementwise") and "axis" not in self.options
+
+    def grouped(self, items: Sequence[ItemT]) -> dict[str, ItemT | list[ItemT]]:
         """The operands by the name of their parameter."""
-        if self.operands and self.operands[0].annotation == "Tensors":
+        if self.takes_list:
             stages.require(items, f"{self.operands[0].name} is empty")
             return {self.operands[0].name: list(items)}
         least = sum(p.annotation == "Tensor" for p in self.operands)
-        names = ", ".join(p.name for p in self.operands) or "none"
-        stages.require(
-            least <= len(items) <= len(self.operands), f"{len(items)} operands are given for {names}"
-        )
+        if not least <= len(items) <= len(self.operands):
+            names = ", ".join(p.name for p in self.operands) or "none"
+            raise XtirError(f"{len(items)} operands are given for {names}")
         return {p.name: item for p, item in zip(self.operands, items)}
 
+    def _operand_names(self, count: int) -> list[str]:
+        names = list(self.grouped(range(count)))
+        if self.takes_list:
+            return [f"{names[0]}[{number}]" for number in range(count)]
+        return names
+
     def apply(
-        self, operand_types: Sequence[Attribute], options: Mapping[str, Any], values: Sequence[Any] = ()
+        self,
+        operand_types: Sequence[Attribute],
+        options: Mapping[str, Any],
+        values: Sequence[float | None] = (),
     ) -> Applied:
         """Run the definition. `values` has the number of each operand that is a constant of one element."""
-        groups = self.grouped(range(len(operand_types)))
-        names = [
-            name
-            for key, group in groups.items()
-            for name in ([f"{key}[{n}]" for n in group] if isinstance(group, list) else [key])
-        ]
-        operands, devices = list[Tensor](), dict[str, str]()
-        for name, type, value in zip(names, operand_types, values or [None] * len(names)):
+        if all(value is None for value in values):
+            values = ()
+        key = tuple(operand_types), exact(tuple(options.items())), exact(tuple(values))
+        return _applied(self, _Use(key, operand_types, options, values))
+
+    def run(self, use: _Use) -> Applied:
+        names = self._operand_names(len(use.operand_types))
+        tensors: list[TensorType] = []
+        operands: list[Tensor] = []
+        for name, type, value in zip_longest(names, use.operand_types, use.values):
             if not isinstance(type, TensorType):
                 raise XtirError(f"{name} must be a tensor, but is {types.describe(type)}")
+            tensors.append(type)
             operands.append(Tensor(type.shape, type.dtype, name, value=value))
-            devices |= {type.device: name} if type.device else {}
-        places = " and ".join(f"{name} is on {device}" for device, name in devices.items())
-        stages.require(len(devices) < 2, f"{places}; move one with R.to_vdevice")
-        token = stages.EQUALITIES.set(equalities := [])
+        device = _device_of(names, tensors)
         try:
-            found = self.definition(**self.grouped(operands), **options)
+            with stages.collecting() as equalities:
+                found = self.definition(**self.grouped(operands), **use.options)
             results = [found] if isinstance(found, Tensor) else list(found)
-            fields = [TensorType.of(r.shape, r.dtype, next(iter(devices), "")) for r in results]
+            fields = [TensorType.of(result.shape, result.dtype, device) for result in results]
         except VerifyException as error:
             raise XtirError(str(error)) from None
-        finally:
-            stages.EQUALITIES.reset(token)
         type = fields[0] if isinstance(found, Tensor) else TupleType(tuple(fields))
         return Applied(operands, results, type, equalities)
 
-    def _placed(self, type: Attribute, given: Sequence[Any], options: Mapping[str, Any]) -> Attribute:
+    def _placed(self, type: Attribute, given: Sequence[TensorType], options: OperatorOptions) -> Attribute:
         """The type with the placement that the operands lead to, or else replicated, if they have a mesh."""
-        if (mesh := next((t.sharding.mesh for t in given if t.sharding), None)) is None:
+        mesh = next((operand.sharding.mesh for operand in given if operand.sharding), None)
+        if mesh is None:
             return type
-        columns = []
-        for n, parts in enumerate(mesh.shape):
-            axes = [
-                t.sharding.placement[n] if t.sharding and t.sharding.mesh == mesh else None for t in given
-            ]
-            found = splits_of(self, given, options, parts) if parts > 1 and set(axes) != {None} else []
-            whole = [None] * len(types.leaves(type))
-            columns.append(next((s.results for s in matching(found, axes) if not s.misfit), whole))
+        columns: list[Sequence[int | None]] = []
+        for mesh_axis, parts in enumerate(mesh.shape):
+            axes = [operand.split_axis(mesh, mesh_axis) for operand in given]
+            column: Sequence[int | None] = [None] * len(types.leaves(type))
+            if parts > 1 and set(axes) != {None}:
+                splits = matching(splits_of(self.apply, given, options, parts), axes)
+                column = next((split.results for split in splits if not split.misfit), column)
+            columns.append(column)
         placements = iter(zip(*columns))
         return types.map_tensors(type, lambda leaf: leaf.placed(Sharding(mesh, next(placements))))
 
-    def build(self, operands: Sequence[SSAValue], **given: Any) -> OperatorOp:
+    def infer(self, operands: Sequence[SSAValue], options: OperatorOptions) -> Attribute:
+        """The type of the result."""
+        given = [operand.type for operand in operands]
+        type = self.apply(given, options).type
+        return self._placed(type, [each for each in given if isinstance(each, TensorType)], options)
+
+    def create(self, operands: Sequence[SSAValue], options: OperatorOptions, type: Attribute) -> OperatorOp:
+        properties = {"options": self.table.stored(options)}
+        return self.op.create(operands=operands, result_types=[type], properties=properties)
+
+    def build(self, operands: Sequence[SSAValue], **given: object) -> OperatorOp:
         """A new op, with the type that its operands and options imply."""
-        options = self.checked(given)
-        type = self.apply([operand.type for operand in operands], options).type
-        type = self._placed(type, [operand.type for operand in operands], options)
-        defaults = self.checked({k: v for k, v in given.items() if self.options[k].default is inspect._empty})
-        stored = {
-            key: _encode(value)
-            for key, value in options.items()
-            if self.options[key].default is inspect._empty or _differs(value, defaults[key])
-        }
-        return self.op.create(
-            operands=operands, result_types=[type], properties={"options": DictionaryAttr(stored)}
-        )
+        options = self.table.checked(given)
+        return self.create(operands, options, self.infer(operands, options))
+
+
+@lru_cache(maxsize=_MOST_REMEMBERED)
+def _applied(operator: Operator, use: _Use) -> Applied:
+    return operator.run(use)
 
 
 class OperatorOp(RelaxOp):
@@ -219,37 +179,37 @@ class OperatorOp(RelaxOp):
     traits = traits_def(Pure())
 
     @property
-    def given(self) -> dict[str, Any]:
+    def given(self) -> OperatorOptions:
         """The options that differ from their defaults."""
-        return {key: _decode(value) for key, value in self.stored.data.items()}
+        return decoded(self.stored.data)
 
     @property
-    def options(self) -> dict[str, Any]:
-        return self.OPERATOR.checked(self.given)
+    def options(self) -> OperatorOptions:
+        """Every option, in a dict that the caller may change."""
+        return self.OPERATOR.table.loaded(self.stored)
 
-    def applied(self, values: Sequence[Any] = ()) -> Applied:
+    def applied(self, values: Sequence[float | None] = ()) -> Applied:
         return self.OPERATOR.apply(self.operand_types, self.options, values)
 
     def used_sizes(self) -> list[Expr]:
-        values = [
-            item for value in self.given.values() for item in (value if isinstance(value, list) else [value])
-        ]
-        return [*super().used_sizes(), *(value for value in values if isinstance(value, Expr))]
+        return [*super().used_sizes(), *sizes_in(self.stored)]
 
     def check(self) -> None:
         types.prove(self.applied().type, self.result.type, "the result")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        start, operands = parser.pos, parse_operands(parser)
-        given = {key: _decode(value) for key, value in parser.parse_optional_attr_dict().items()}
+        start = parser.pos
+        operands = parse_operands(parser)
+        given = decoded(parser.parse_optional_attr_dict())
         try:
-            op = cls.OPERATOR.build(operands, **given)
+            options = cls.OPERATOR.table.checked(given)
+            inferred = cls.OPERATOR.infer(operands, options)
         except XtirError as error:
             parser.raise_error(f"{cls.name}: {error.message}", start)
-        op.drop_all_references()
-        type = parse_result(parser, op.result.type)
-        return cls.create(operands=operands, result_types=[type], properties=op.properties)
+        op = cls.OPERATOR.create(operands, options, parse_result(parser, inferred))
+        assert isinstance(op, cls)
+        return op
 
     def print(self, printer: Printer) -> None:
         print_operands(printer, self.operands)
@@ -260,15 +220,21 @@ class OperatorOp(RelaxOp):
 OPERATORS: dict[str, Operator] = {}
 
 
-def operator(name: str = "", *, is_view: bool = False) -> Callable[[Any], Any]:
+def operator(name: str = "", *, is_view: bool = False) -> Callable[[DefinitionT], DefinitionT]:
     """Declare the decorated function as an operator. A name that is empty or ends in a dot gets its name.
 
     A view has the elements of its operand, in the same order.
     """
 
-    def declare(definition: Any) -> Any:
-        full = name + definition.__name__.rstrip("_") if not name or name.endswith(".") else name
+    def declare(definition: DefinitionT) -> DefinitionT:
+        full = name
+        if not name or name.endswith("."):
+            full += definition.__name__.rstrip("_")
         OPERATORS[full] = Operator(full, definition, is_view)
         return definition
 
     return declare
+
+
+def emit_operator(emitter: Emitter, name: str, *operands: SSAValue, **options: object) -> SSAValue:
+    return emitter.value(OPERATORS[name].build(operands, **options))

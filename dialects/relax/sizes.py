@@ -25,9 +25,17 @@ def symbol(name: str) -> Var:
     return Var(name)
 
 
+def _name(size: Var) -> str:
+    return str(size.value)
+
+
 def symbols(exprs: Iterable[Expr]) -> list[Var]:
     """The sizes that `exprs` use, in an order that depends on nothing but the expressions."""
-    return list(dict.fromkeys(v for e in exprs for v in sorted(e.vars, key=lambda v: str(v.value))))
+    found: dict[Var, None] = {}
+    for expr in exprs:
+        if expr.terms:
+            found |= dict.fromkeys(sorted(expr.vars, key=_name))
+    return list(found)
 
 
 def facts(*exprs: Expr) -> Facts:
@@ -36,7 +44,7 @@ def facts(*exprs: Expr) -> Facts:
 
 def simplified(expr: Expr | int) -> Expr:
     expr = const(expr)
-    return _simplified(expr) if any(expr.calls()) else expr
+    return _simplified(expr) if expr.has_calls else expr
 
 
 @lru_cache(maxsize=1024)
@@ -48,7 +56,9 @@ def _simplified(expr: Expr) -> Expr:
 
 def holds(condition: Expr) -> bool:
     """Whether `condition >= 0` for all sizes."""
-    return facts(condition).proves(condition) if condition.terms else condition.offset >= 0
+    if not condition.terms:
+        return condition.offset >= 0
+    return facts(condition).proves(condition)
 
 
 def equal(lhs: Expr, rhs: Expr) -> bool | None:
@@ -58,33 +68,47 @@ def equal(lhs: Expr, rhs: Expr) -> bool | None:
         return difference.offset == 0
     if holds(difference) and holds(-difference):
         return True
-    return False if holds(difference - 1) or holds(-difference - 1) else None
+    if holds(difference - 1) or holds(-difference - 1):
+        return False
+    return None
+
+
+def _solve_one(pairs: Sequence[tuple[Expr, Expr]], missing: set[Var], found: dict[Var, Expr]) -> bool:
+    for formal, actual in pairs:
+        left = formal.vars & missing
+        if len(left) != 1:
+            continue
+        (size,) = left
+        stride = formal.stride(size)
+        if stride:
+            rest = (formal - size.expr * stride).substitute(found)
+            found[size] = simplified((actual - rest) // stride)
+            missing.remove(size)
+            return True
+    return False
 
 
 def solve(pairs: Sequence[tuple[Expr, Expr]], unknown: Iterable[Var]) -> dict[Var, Expr]:
     """Values for as many `unknown` as follow from making the first of each pair equal to the second."""
-    missing, found = set(unknown), dict[Var, Expr]()
-    pending = sorted(pairs, key=lambda pair: pair[0].atom is None)
-    while True:
-        for formal, actual in pending:
-            if len(left := formal.vars & missing) == 1 and (
-                stride := formal.stride(size := next(iter(left)))
-            ):
-                found[size] = simplified((actual - (formal - size.expr * stride).substitute(found)) // stride)
-                missing.remove(size)
-                break
-        else:
-            return found
+    missing = set(unknown)
+    found: dict[Var, Expr] = {}
+    if missing:
+        plain_first = sorted(pairs, key=lambda pair: pair[0].atom is None)
+        while missing and _solve_one(plain_first, missing, found):
+            pass
+    return found
 
 
 def _spelling(variable: Var) -> str:
-    name = str(variable.value)
-    plain = re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and name not in _KEYWORDS
-    return name if plain else '"' + re.sub(r'["\\\x00-\x1f]', lambda m: f"\\{ord(m[0]):02X}", name) + '"'
+    name = _name(variable)
+    if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) and name not in _KEYWORDS:
+        return name
+    escaped = re.sub(r'["\\\x00-\x1f]', lambda match: f"\\{ord(match[0]):02X}", name)
+    return f'"{escaped}"'
 
 
-_MLIR = text.Writer(_spelling, lambda v: str(v.value), text.MLIR)
-_PLAIN = text.Writer(lambda v: str(v.value), lambda v: str(v.value), text.PYTHON)
+_MLIR = text.Writer(_spelling, _name, text.MLIR)
+_PLAIN = text.Writer(_name, _name, text.PYTHON)
 
 
 def show(*exprs: Expr) -> str:
@@ -97,8 +121,11 @@ def parse_size(parser: AttrParser) -> Expr:
         name = parser.parse_optional_str_literal() or parser.parse_optional_identifier()
         return None if name is None else symbol(name)
 
-    start, size = parser.pos, Reader(parser, variable).expr()
-    return parser.raise_error("`lane` is not a size", start) if LANE in size.vars else size
+    start = parser.pos
+    size = Reader(parser, variable).expr()
+    if LANE in size.vars:
+        parser.raise_error("`lane` is not a size", start)
+    return size
 
 
 def parse_sizes(parser: AttrParser) -> tuple[Expr, ...]:

@@ -7,17 +7,27 @@ shards, gives the terms of the whole with each split index moved by the shard's 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import ZERO, Expr, Facts, Var, simplify
+from xtir.dialects.index import ZERO, Expr, Facts, Var, const, simplify
 from xtir.dialects.relax import sizes
-from xtir.dialects.relax.stages import Tensor, Term, replaced
+from xtir.dialects.relax.options import OperatorOptions, substituted
+from xtir.dialects.relax.stages import Applied, Tensor, Term, Value, loads, replaced
 from xtir.dialects.relax.types import TensorType
 
-if TYPE_CHECKING:
-    from xtir.dialects.relax.operator import Applied, Operator
+Apply = Callable[[Sequence[TensorType], OperatorOptions], Applied]
+"""Runs the definition of one operator."""
+
+
+class Misfit(NamedTuple):
+    """An axis of an operand or a result whose extent does not divide."""
+
+    is_result: bool
+    number: int
+    axis: int
 
 
 class Split(NamedTuple):
@@ -28,18 +38,11 @@ class Split(NamedTuple):
     """The axis that is split of each, or None where each rank has all of it."""
     combiner: str | None = None
     """With this, the ranks hold partial results, which combine so."""
-    local: Any = None
-    """What the op needs to run on the shards: an operator's options, or a kernel's extents."""
-    misfit: tuple[bool, int, int] | None = None
-    """What does not divide, if anything: whether it is a result, its number, and its axis."""
-
-
-def _loads(term: Any, seen: set[int]) -> Iterator[Term]:
-    if isinstance(term, Term) and id(term) not in seen:
-        seen.add(id(term))
-        yield from [term] * (term.op == "load")
-        for operand in term.args:
-            yield from _loads(operand, seen)
+    options: OperatorOptions | None = None
+    """Those of an operator on the shards."""
+    dimension: int = 0
+    """The one of a kernel that becomes shorter."""
+    misfit: Misfit | None = None
 
 
 def _indices(extents: Sequence[Expr]) -> list[Expr]:
@@ -51,41 +54,64 @@ def _follow(stage: Tensor, axis: int, axes: dict[Tensor, int]) -> None:
     if stage in axes:
         return
     axes[stage] = axis
-    if stage.body is not None:
-        at = _indices([*stage.shape, *stage.steps])
-        for load in _loads(stage.body(*at), set()):
-            source, *places = load.args
-            moved = (n for n, p in enumerate(places) if isinstance(p, Expr) and p.vars & at[axis].vars)
-            if (found := next((n for n in moved if source.shape[n] != 1), None)) is not None:
-                _follow(source, found, axes)
+    if stage.body is None:
+        return
+    at = _indices([*stage.shape, *stage.steps])
+    for load in loads(stage.body(*at)):
+        source, *places = load.args
+        for number, place in enumerate(places):
+            if isinstance(place, Expr) and place.vars & at[axis].vars and source.shape[number] != 1:
+                _follow(source, number, axes)
+                break
+
+
+def _is_count_of(divisor: Value, stage: Tensor) -> bool:
+    """Whether it is the number of terms in the sum that `stage` is."""
+    if stage.combiner != "sum" or not isinstance(divisor, Term) or divisor.op != "Cast":
+        return False
+    count = divisor.args[1]
+    return isinstance(count, Expr) and count == math.prod(stage.steps)
 
 
 def _peeled(stage: Tensor) -> tuple[Tensor, str] | None:
     """The reduction that a result is, perhaps converted or divided by its number of steps."""
-    combiner, dtype = "", stage.dtype
+    is_average = False
+    dtype = stage.dtype
     while stage.combiner is None and stage.body is not None and stage.scan is None:
-        term = stage.body(*(at := _indices(stage.shape)))
+        at = _indices(stage.shape)
+        term = stage.body(*at)
         divisor = None
-        if isinstance(term, Term) and term.op == "div" and not combiner:
+        if isinstance(term, Term) and term.op == "div" and not is_average:
             term, divisor = term.args
         if not isinstance(term, Term) or term.op != "load" or list(term.args[1:]) != at:
             return None
         stage = term.args[0]
         if divisor is not None:
-            count = divisor.args[1] if isinstance(divisor, Term) and divisor.op == "Cast" else None
-            if stage.combiner != "sum" or not isinstance(count, Expr) or count != math.prod(stage.steps):
+            if not _is_count_of(divisor, stage):
                 return None
-            combiner = "avg"
-    if stage.combiner is None or (stage.dtype is not dtype and not (dtype.is_float and stage.dtype.is_float)):
+            is_average = True
+    keeps_kind = stage.dtype is dtype or (dtype.is_float and stage.dtype.is_float)
+    if stage.combiner is None or not keeps_kind:
         return None
-    return stage, combiner or stage.combiner
+    return stage, "avg" if is_average else stage.combiner
+
+
+def _is_moved(a: object, b: object, offset: Expr, facts: Facts) -> bool:
+    if not isinstance(a, Expr | int) or not isinstance(b, Expr | int):
+        return False
+    return facts.proves_equal(simplify(const(a), facts), simplify(const(b), facts) + offset)
+
+
+_Compared = dict[tuple[Term, Term], bool]
 
 
 class _Proof:
     """Compares the stages of the whole with those of one shard, whose number is symbolic."""
 
     def __init__(self, whole: Applied, local: Applied, parts: int) -> None:
-        self.operands, self.parts, self.part = dict(zip(whole.operands, local.operands)), parts, Var()
+        self.operands = dict(zip(whole.operands, local.operands))
+        self.parts = parts
+        self.part = Var()
         self.proved: dict[tuple[Tensor, Tensor, bool], bool] = {}
 
     def offsets(self, whole: Sequence[Expr], local: Sequence[Expr]) -> list[Expr] | None:
@@ -96,7 +122,8 @@ class _Proof:
     def stages(self, whole: Tensor, local: Tensor, partial: bool = False) -> bool:
         if whole.body is None or local.body is None:
             return self.operands.get(whole) is local
-        if (key := (whole, local, partial)) not in self.proved:
+        key = (whole, local, partial)
+        if key not in self.proved:
             self.proved[key] = True  # a scan reads itself
             self.proved[key] = self._bodies(whole, local, partial)
         return self.proved[key]
@@ -109,45 +136,39 @@ class _Proof:
             return False
         if (whole.steps != local.steps) != partial or sum(offset != 0 for offset in offsets) > 1:
             return False
-        facts = sizes.facts(*extents).with_range(self.part, ZERO, ZERO + self.parts)
-        for index, extent in zip(at := _indices(extents), extents):
-            facts = facts.with_range(next(iter(index.vars)), ZERO, extent) if index.terms else facts
-        terms = whole.body(*map(Expr.__add__, at, offsets)), local.body(*at)
-        return self._terms(*terms, facts, {})
+        facts = sizes.facts(*extents).with_range(self.part, ZERO, const(self.parts))
+        at = _indices(extents)
+        for index, extent in zip(at, extents):
+            if isinstance(index.atom, Var):
+                facts = facts.with_range(index.atom, ZERO, extent)
+        moved = [index + offset for index, offset in zip(at, offsets)]
+        return self._terms(whole.body(*moved), local.body(*at), facts, {})
 
-    def _terms(self, a: Any, b: Any, facts: Facts, seen: dict[tuple[int, int], bool]) -> bool:
+    def _terms(self, a: object, b: object, facts: Facts, seen: _Compared) -> bool:
         if isinstance(a, Expr) or isinstance(b, Expr):
-            return self._moved(a, b, ZERO, facts)
+            return _is_moved(a, b, ZERO, facts)
         if not isinstance(a, Term) or not isinstance(b, Term):
             return not isinstance(a, Term) and not isinstance(b, Term) and repr(a) == repr(b)
-        if (key := (id(a), id(b))) not in seen:
-            seen[key] = a.op == b.op and len(a.args) == len(b.args) and self._operands(a, b, facts, seen)
-        return seen[key]
+        if (a, b) not in seen:
+            seen[a, b] = a.op == b.op and len(a.args) == len(b.args) and self._operands(a, b, facts, seen)
+        return seen[a, b]
 
-    def _operands(self, a: Term, b: Term, facts: Facts, seen: dict[tuple[int, int], bool]) -> bool:
+    def _operands(self, a: Term, b: Term, facts: Facts, seen: _Compared) -> bool:
         if a.op != "load":
             return all(self._terms(x, y, facts, seen) for x, y in zip(a.args, b.args))
         offsets = self.offsets(a.args[0].shape, b.args[0].shape)
-        return (
-            offsets is not None
-            and all(
-                self._terms(x, y, facts, seen) if offset == 0 else self._moved(x, y, offset, facts)
-                for x, y, offset in zip(a.args[1:], b.args[1:], offsets)
-            )
-            and self.stages(a.args[0], b.args[0])
-        )
-
-    def _moved(self, a: Any, b: Any, offset: Expr, facts: Facts) -> bool:
-        if not isinstance(a, Expr | int) or not isinstance(b, Expr | int):
+        if offsets is None:
             return False
-        if (difference := simplify(ZERO + a, facts) - simplify(ZERO + b, facts) - offset) == 0:
-            return True
-        return facts.proves(difference) and facts.proves(-difference)
+        for x, y, offset in zip(a.args[1:], b.args[1:], offsets):
+            agrees = self._terms(x, y, facts, seen) if offset == 0 else _is_moved(x, y, offset, facts)
+            if not agrees:
+                return False
+        return self.stages(a.args[0], b.args[0])
 
 
 def _local_options(
-    options: Mapping[str, Any], extent: Expr, axis: int, parts: int
-) -> Iterator[dict[str, Any]]:
+    options: OperatorOptions, extent: Expr, axis: int, parts: int
+) -> Iterator[OperatorOptions]:
     """The options as they are, and then with one size divided: the extent of the result, or a count."""
     yield dict(options)
     for key, value in options.items():
@@ -159,99 +180,102 @@ def _local_options(
             yield {**options, key: value // parts}
 
 
-def _scaled(value: Any, mapping: Mapping[Var, Expr]) -> Any:
-    if isinstance(value, tuple):
-        return tuple(_scaled(item, mapping) for item in value)
-    return sizes.simplified(value.substitute(mapping)) if isinstance(value, Expr) else value
-
-
-def _guesses(whole: Applied) -> Iterator[tuple[dict[Tensor, int], int, str | None]]:
+def _guesses(whole: Applied) -> Iterator[tuple[Split, int]]:
+    """Each with the axis of the first result that it splits, or -1 if it splits a reduction."""
     first = whole.results[0]
-    for axis in (axis for axis, size in enumerate(first.shape) if size != 1):
+    for axis, size in enumerate(first.shape):
+        if size == 1:
+            continue
         axes: dict[Tensor, int] = {}
-        for result in (r for r in whole.results if r.ndim == first.ndim):
-            _follow(result, axis, axes)
-        for result in (r for r in whole.results if r.shape == first.shape[axis : axis + 1]):
-            _follow(result, 0, axes)
-        yield axes, axis, None
-    if len(whole.results) == 1 and (peeled := _peeled(first)) is not None:
-        stage, combiner = peeled
-        for step in (step for step, size in enumerate(stage.steps) if size != 1):
-            _follow(stage, stage.ndim + step, axes := {})
-            yield axes, -1, combiner
+        for result in whole.results:
+            if result.ndim == first.ndim:
+                _follow(result, axis, axes)
+        for result in whole.results:
+            if result.shape == (size,):
+                _follow(result, 0, axes)
+        yield Split(tuple(map(axes.get, whole.operands)), tuple(map(axes.get, whole.results))), axis
+    peeled = _peeled(first)
+    if len(whole.results) > 1 or peeled is None:
+        return
+    stage, combiner = peeled
+    for step, size in enumerate(stage.steps):
+        if size != 1:
+            axes = {}
+            _follow(stage, stage.ndim + step, axes)
+            yield Split(tuple(map(axes.get, whole.operands)), (None,), combiner), -1
 
 
 def _holds(whole: Applied, local: Applied, guess: Split, parts: int) -> bool:
-    proof = _Proof(whole, local, parts)
-    if len(whole.results) != len(local.results) or any(
-        (e.kept, e.other) not in [(own.kept, own.other) for own in whole.equalities] for e in local.equalities
-    ):
+    checked = {(equality.kept, equality.other) for equality in whole.equalities}
+    needed = {(equality.kept, equality.other) for equality in local.equalities}
+    if len(whole.results) != len(local.results) or not needed <= checked:
         return False
     for a, b, axis in zip(whole.results, local.results, guess.results):
         if a.shape != tuple(size * parts if n == axis else size for n, size in enumerate(b.shape)):
             return False
+    proof = _Proof(whole, local, parts)
     if guess.combiner is None:
         return all(map(proof.stages, whole.results, local.results))
-    ours, theirs = _peeled(whole.results[0]), _peeled(local.results[0])
-    return bool(ours and theirs and ours[1] == theirs[1] and proof.stages(ours[0], theirs[0], partial=True))
+    ours = _peeled(whole.results[0])
+    theirs = _peeled(local.results[0])
+    if ours is None or theirs is None or ours[1] != theirs[1]:
+        return False
+    return proof.stages(ours[0], theirs[0], partial=True)
 
 
-def _checked(
-    operator: Operator,
-    given: Sequence[TensorType],
-    options: Mapping[str, Any],
-    guess: Split,
-    axis: int,
-    parts: int,
-) -> Split | None:
-    """The proof takes each symbolic size to be a multiple of `parts`, which is more than a call needs."""
-    results = operator.apply(given, options).results
-    extent = ZERO if axis < 0 else results[0].shape[axis]
-    cut = {extent, *(t.shape[n] for t, n in zip(given, guess.operands) if n is not None)}
-    earlier = math.lcm(*(call.rhs.offset or 1 for size in cut for call in size.calls() if call.divides))
-    multiples = {size: size.expr * (parts * earlier) for size in sizes.symbols(cut)}
-    given = [TensorType.of(_scaled(t.shape, multiples), t.dtype) for t in given]
-    whole = operator.apply(given, {key: _scaled(value, multiples) for key, value in options.items()})
-    for is_result, tensors, axes in (
-        (False, whole.operands, guess.operands),
-        (True, whole.results, guess.results),
-    ):
-        for number, (tensor, n) in enumerate(zip(tensors, axes)):
-            if n is not None and tensor.shape[n] % parts != 0:
-                return guess._replace(misfit=(is_result, number, n))
-    shards = [
-        t if n is None else TensorType.of(replaced(t.shape, n, t.shape[n] // parts), t.dtype)
-        for t, n in zip(given, guess.operands)
-    ]
-    for local in _local_options(options, extent, axis, parts):
-        try:
-            applied = operator.apply(shards, {key: _scaled(value, multiples) for key, value in local.items()})
-        except XtirError:
-            continue
-        if _holds(whole, applied, guess, parts):
-            return guess._replace(local=local)
+def _misfit(whole: Applied, guess: Split, parts: int) -> Misfit | None:
+    sides = {False: zip(whole.operands, guess.operands), True: zip(whole.results, guess.results)}
+    for is_result, tensors in sides.items():
+        for number, (tensor, axis) in enumerate(tensors):
+            if axis is not None and tensor.shape[axis] % parts != 0:
+                return Misfit(is_result, number, axis)
     return None
 
 
-_KNOWN: dict[Any, list[Split]] = {}
-_MOST_KNOWN = 4096
+def cut(type: TensorType, axis: int | None, parts: int) -> TensorType:
+    """The type of one of equal parts along an axis."""
+    if axis is None:
+        return type
+    return TensorType.of(replaced(type.shape, axis, type.shape[axis] // parts), type.dtype, type.device)
 
 
-def splits_of(
-    operator: Operator, given: Sequence[TensorType], options: Mapping[str, Any], parts: int
-) -> list[Split]:
-    """The ways to run it on `parts` ranks. Those that need no communication come first."""
+def _checked(
+    apply: Apply, given: Sequence[TensorType], options: OperatorOptions, guess: Split, axis: int, parts: int
+) -> Split | None:
+    """The proof takes each symbolic size to be a multiple of `parts`, which is more than a call needs."""
+    extent = ZERO if axis < 0 else apply(given, options).results[0].shape[axis]
+    extents = {extent, *(type.shape[n] for type, n in zip(given, guess.operands) if n is not None)}
+    divisors = [call.rhs.offset or 1 for size in extents for call in size.calls() if call.divides]
+    factor = parts * math.lcm(*divisors)
+    multiples = {size: size.expr * factor for size in sizes.symbols(extents)}
+    given = [TensorType.of([size.substitute(multiples) for size in type.shape], type.dtype) for type in given]
+    whole = apply(given, substituted(options, multiples))
+    misfit = _misfit(whole, guess, parts)
+    if misfit is not None:
+        return guess._replace(misfit=misfit)
+    shards = [cut(type, n, parts) for type, n in zip(given, guess.operands)]
+    for local in _local_options(options, extent, axis, parts):
+        try:
+            applied = apply(shards, substituted(local, multiples))
+        except XtirError:
+            continue
+        if _holds(whole, applied, guess, parts):
+            return guess._replace(options=local)
+    return None
+
+
+_KNOWN: WeakKeyDictionary[Applied, dict[int, list[Split]]] = WeakKeyDictionary()
+
+
+def splits_of(apply: Apply, given: Sequence[TensorType], options: OperatorOptions, parts: int) -> list[Split]:
+    """The ways to run an operator on `parts` ranks. Those that need no communication come first."""
     given = [type.placed(None) for type in given]
-    if (key := (operator, tuple(given), tuple(options.items()), parts)) not in _KNOWN:
-        whole, found = operator.apply(given, options), list[Split]()
-        for axes, axis, combiner in _guesses(whole):
-            results = tuple(None if combiner else axes.get(result) for result in whole.results)
-            guess = Split(tuple(map(axes.get, whole.operands)), results, combiner)
-            found += filter(None, [_checked(operator, given, options, guess, axis, parts)])
-        if len(_KNOWN) > _MOST_KNOWN:
-            _KNOWN.clear()
-        _KNOWN[key] = found
-    return _KNOWN[key]
+    whole = apply(given, options)
+    known = _KNOWN.setdefault(whole, {})
+    if parts not in known:
+        found = [_checked(apply, given, options, guess, axis, parts) for guess, axis in _guesses(whole)]
+        known[parts] = [split for split in found if split is not None]
+    return known[parts]
 
 
 def matching(splits: Sequence[Split], axes: Sequence[int | None]) -> list[Split]:

@@ -7,43 +7,84 @@ only an operator's results are rounded: a definition need not ask for that.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from xdsl.ir import Attribute
 
 from xtir.dialects import dtypes
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ONE, ZERO, Expr, const, minimum
+from xtir.dialects.index.expr import count_calls
 from xtir.dialects.relax import sizes
 
 Dim = Expr
 Dims = tuple[Expr, ...]
 Ints = tuple[int, ...]
 Number = int | float | Expr
+ItemT = TypeVar("ItemT")
 
 
-def _infix(name: str, reflected: bool = False) -> Any:
-    return lambda self, other: Term(name, other, self) if reflected else Term(name, self, other)
+def _infix(name: str) -> Callable[[Term, Value], Term]:
+    return lambda self, other: Term(name, self, other)
+
+
+def _reflected(name: str) -> Callable[[Term, Value], Term]:
+    return lambda self, other: Term(name, other, self)
 
 
 class Term:
-    """A function of TVMScript's `T` namespace, or "load", on terms, numbers and index expressions."""
+    """A function on values, under its name in TVMScript; `elements.py` has the list.
+
+    A "load" has a tensor and then its indices, and a "Cast" has a dtype and then its value.
+    """
 
     def __init__(self, op: str, *args: Any) -> None:
-        self.op, self.args = op, args
+        self.op = op
+        self.args = args
 
-    __add__, __radd__ = _infix("Add"), _infix("Add", True)
-    __sub__, __rsub__ = _infix("Sub"), _infix("Sub", True)
-    __mul__, __rmul__ = _infix("Mul"), _infix("Mul", True)
-    __truediv__, __rtruediv__ = _infix("div"), _infix("div", True)
-    __lt__, __le__, __gt__, __ge__ = map(_infix, ("LT", "LE", "GT", "GE"))
-    __and__, __or__ = _infix("bitwise_and"), _infix("bitwise_or")
+    __add__ = _infix("Add")
+    __radd__ = _reflected("Add")
+    __sub__ = _infix("Sub")
+    __rsub__ = _reflected("Sub")
+    __mul__ = _infix("Mul")
+    __rmul__ = _reflected("Mul")
+    __truediv__ = _infix("div")
+    __rtruediv__ = _reflected("div")
+    __lt__ = _infix("LT")
+    __le__ = _infix("LE")
+    __gt__ = _infix("GT")
+    __ge__ = _infix("GE")
+    __and__ = _infix("bitwise_and")
+    __or__ = _infix("bitwise_or")
 
     def __neg__(self) -> Term:
         return Term("negative", self)
+
+
+Value = Term | Expr | float
+"""What an element may be defined as."""
+
+
+def parts(value: Value) -> Iterator[Term]:
+    """Each term in a value, once, from left to right."""
+    pending: list[object] = [value]
+    seen: set[Term] = set()
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Term) and part not in seen:
+            seen.add(part)
+            yield part
+            pending += reversed(part.args)
+
+
+def loads(value: Value) -> list[Term]:
+    return [part for part in parts(value) if part.op == "load"]
 
 
 class _Functions:
@@ -55,14 +96,16 @@ F = _Functions()
 """`F.exp(x)` is the term for `T.exp(x)`."""
 
 
-def cast(value: Any, dtype: DType) -> Term:
-    return Term("Cast", dtype.name, value)
+def cast(value: Value, dtype: DType) -> Term:
+    return Term("Cast", dtype, value)
 
 
-def where(conditions: Sequence[Expr], then: Any, otherwise: Any) -> Any:
+def where(conditions: Sequence[Expr], then: Value, otherwise: Value) -> Value:
     """`then` where each condition is at least zero. Only the chosen side is evaluated."""
     tests = [F.GE(c, 0) for c in conditions if c.terms or c.offset < 0]
-    return F.if_then_else(reduce(F.And, tests), then, otherwise) if tests else then
+    if not tests:
+        return then
+    return F.if_then_else(reduce(F.And, tests), then, otherwise)
 
 
 @dataclass(eq=False)
@@ -72,7 +115,7 @@ class Tensor:
     shape: Dims
     dtype: DType
     name: str
-    body: Callable[..., Any] | None = None
+    body: Callable[..., Value] | None = None
     steps: Dims = ()
     combiner: str | None = None
     """Of a reduction: "sum", "prod", "min" or "max" of `body` over `steps`, whose indices come last."""
@@ -85,12 +128,14 @@ class Tensor:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def __getitem__(self, indices: Any) -> Term:
+    def __getitem__(self, indices: Value | Sequence[Value]) -> Term:
         if self.value is not None:
             return cast(self.value, self.dtype)
-        return Term("load", self, *(indices if isinstance(indices, tuple | list) else [indices]))
+        if isinstance(indices, Term | Expr | int | float):
+            return Term("load", self, indices)
+        return Term("load", self, *indices)
 
-    def broadcast(self, indices: Sequence[Any]) -> Term:
+    def broadcast(self, indices: Sequence[Expr]) -> Term:
         """The element for the trailing `indices` of a tensor that this one is broadcast to."""
         own = indices[len(indices) - self.ndim :]
         return self[[ZERO if size == 1 else index for index, size in zip(own, self.shape)]]
@@ -102,14 +147,18 @@ class Tensor:
 Tensors = list[Tensor]
 
 
-def compute(name: str, shape: Iterable[Expr | int], dtype: DType, body: Callable[..., Any]) -> Tensor:
+def compute(name: str, shape: Iterable[Expr | int], dtype: DType, body: Callable[..., Value]) -> Tensor:
     return Tensor(tuple(map(sizes.simplified, shape)), dtype, name, body)
 
 
 def reduction(
-    name: str, combiner: str, shape: Iterable[Expr], steps: Iterable[Expr | int], dtype: DType,
-    body: Callable[[Dims, Dims], Any],
-) -> Tensor:  # fmt: skip
+    name: str,
+    combiner: str,
+    shape: Iterable[Expr],
+    steps: Iterable[Expr | int],
+    dtype: DType,
+    body: Callable[[Dims, Dims], Value],
+) -> Tensor:
     """`body` takes the indices of the result, and then those of the steps."""
     if combiner in ("sum", "prod") and is_half(dtype):
         return converted(reduction(name, combiner, shape, steps, accumulator(dtype), body), dtype)
@@ -119,7 +168,9 @@ def reduction(
 
 
 def converted(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype is dtype else compute(f"{x.name}_cast", x.shape, dtype, lambda *i: x[i])
+    if x.dtype is dtype:
+        return x
+    return compute(f"{x.name}_cast", x.shape, dtype, lambda *i: x[i])
 
 
 def is_half(dtype: DType) -> bool:
@@ -132,9 +183,11 @@ def accumulator(dtype: DType) -> DType:
 
 
 def average(
-    name: str, dtype: DType, total: Callable[[str, DType, Callable[[Term, Dims], Term]], Tensor],
+    name: str,
+    dtype: DType,
+    total: Callable[[str, DType, Callable[[Value, Dims], Term]], Tensor],
     count: Callable[[Dims], Expr],
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     """A mean whose sum cannot overflow. That of integers is truncated toward zero.
 
     `total(name, dtype, summand)` sums `summand(element, place)` for each place of the result, at which
@@ -164,7 +217,7 @@ def average(
     return compute(name, quotients.shape, dtype, truncated)
 
 
-def replaced(items: Sequence[Any], axis: int, *new: Any) -> list[Any]:
+def replaced(items: Sequence[ItemT], axis: int, *new: ItemT) -> list[ItemT]:
     """`items` with the one at `axis` replaced by any number of others."""
     return [*items[:axis], *new, *items[axis + 1 :]]
 
@@ -182,7 +235,28 @@ class Equality(NamedTuple):
         return Equality(ZERO, minimum(condition, ZERO), message)
 
 
-EQUALITIES: ContextVar[list[Equality]] = ContextVar("equalities")
+@dataclass(eq=False)
+class Applied:
+    """A definition on some operands. Equal uses share one, so it must not be changed."""
+
+    operands: list[Tensor]
+    results: list[Tensor]
+    type: Attribute
+    equalities: list[Equality]
+
+
+_EQUALITIES: ContextVar[list[Equality]] = ContextVar("equalities")
+
+
+@contextmanager
+def collecting() -> Iterator[list[Equality]]:
+    """Receives the checks of the definitions that run meanwhile."""
+    found: list[Equality] = []
+    token = _EQUALITIES.set(found)
+    try:
+        yield found
+    finally:
+        _EQUALITIES.reset(token)
 
 
 def require(condition: object, message: str) -> None:
@@ -194,16 +268,19 @@ def expect(condition: Expr, message: str) -> None:
     """`condition` must be at least zero. If that depends on the sizes, each call checks it."""
     if not sizes.holds(condition):
         require(not sizes.holds(-condition - 1), message)
-        EQUALITIES.get().append(Equality.of_condition(condition, message))
+        _EQUALITIES.get().append(Equality.of_condition(condition, message))
 
 
 def same(lhs: Expr, rhs: Expr, message: Callable[[], str]) -> Expr:
     """The simpler of two sizes that must be equal."""
-    if (verdict := sizes.equal(lhs, rhs)) is False:
+    if lhs == rhs:
+        return lhs
+    verdict = sizes.equal(lhs, rhs)
+    if verdict is False:
         raise XtirError(message())
-    kept, other = sorted((lhs, rhs), key=lambda e: (sum(1 for _ in e.calls()), len(e.terms)))
+    kept, other = sorted((lhs, rhs), key=lambda size: (count_calls(size), len(size.terms)))
     if verdict is None:
-        EQUALITIES.get().append(Equality(kept, other, message()))
+        _EQUALITIES.get().append(Equality(kept, other, message()))
     return kept
 
 
@@ -248,14 +325,17 @@ def holding(kind: str, *operands: Tensor) -> DType:
 
 def axis_of(x: Tensor, axis: int, extra: int = 0) -> int:
     """An axis of `x`, or of a result with `extra` more axes, counted from the front."""
-    if not -(rank := x.ndim + extra) <= axis < rank:
+    rank = x.ndim + extra
+    if not -rank <= axis < rank:
         raise XtirError(f"{x} has no axis {axis}")
     return axis % rank
 
 
 def axes_of(x: Tensor, axes: Ints | None, extra: int = 0) -> list[int]:
-    found = list(range(x.ndim)) if axes is None else [axis_of(x, axis, extra) for axis in axes]
-    require(len(set(found)) == len(found), f"the axes {list(axes or ())} name one axis twice")
+    if axes is None:
+        return list(range(x.ndim))
+    found = [axis_of(x, axis, extra) for axis in axes]
+    require(len(set(found)) == len(found), f"the axes {list(axes)} name one axis twice")
     return found
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
+from typing import NamedTuple, TypeVar, cast
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import Attribute, Data, TypeAttribute
@@ -15,16 +17,17 @@ from xdsl.utils.exceptions import VerifyException
 from xtir.dialects import dtypes
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import Expr, Var, const
+from xtir.dialects.index import Expr, Var
 from xtir.dialects.index.expr import product
 from xtir.dialects.relax import sizes
-from xtir.dialects.relax.meshes import Sharding, parse_sharding
+from xtir.dialects.relax.meshes import Mesh, Sharding, parse_sharding
 
 MOST_AXES = 32
 _MOST_BYTES = 1 << 48
+TypeT = TypeVar("TypeT", bound=Attribute)
 
 
-class _Tensor(NamedTuple):
+class _TensorFields(NamedTuple):
     shape: tuple[Expr, ...]
     dtype: DType
     device: str
@@ -32,14 +35,15 @@ class _Tensor(NamedTuple):
 
 
 def parse_dtype(parser: AttrParser) -> DType:
-    start, element = parser.pos, parser.parse_type()
+    start = parser.pos
+    element = parser.parse_type()
     if not dtypes.supported(element) or dtypes.lanes(element) or element == dtypes.INDEX:
         parser.raise_error(f"a tensor cannot hold elements of type {element}", start)
     return dtypes.of(element)
 
 
 @irdl_attr_definition
-class TensorType(Data[_Tensor], TypeAttribute):
+class TensorType(Data[_TensorFields], TypeAttribute):
     """`!relax.tensor<[n, 64], f32>`, and optionally a virtual device such as `"llvm:0:global"`.
 
     `!relax.tensor<[n, 64], f32, mesh [2, 2] "S[0], R">` is a tensor of that whole shape on a mesh.
@@ -51,7 +55,7 @@ class TensorType(Data[_Tensor], TypeAttribute):
     def of(
         shape: Iterable[Expr | int], dtype: DType, device: str = "", sharding: Sharding | None = None
     ) -> TensorType:
-        return TensorType(_Tensor(tuple(map(sizes.simplified, shape)), dtype, device, sharding))
+        return _tensor_type(tuple(shape), dtype, device, sharding)
 
     def holding(self, dtype: DType) -> TensorType:
         return TensorType(self.data._replace(dtype=dtype))
@@ -62,6 +66,12 @@ class TensorType(Data[_Tensor], TypeAttribute):
     @property
     def sharding(self) -> Sharding | None:
         return self.data.sharding
+
+    def split_axis(self, mesh: Mesh, mesh_axis: int) -> int | None:
+        """The axis that is split along an axis of `mesh`, if any."""
+        if self.sharding is None or self.sharding.mesh != mesh:
+            return None
+        return self.sharding.placement[mesh_axis]
 
     @property
     def local(self) -> TensorType:
@@ -91,7 +101,7 @@ class TensorType(Data[_Tensor], TypeAttribute):
         static = [size.offset for size in self.shape if not size.terms]
         if any(size < 0 for size in static):
             raise VerifyException(f"the shape ({sizes.show(*self.shape)}) has a negative extent")
-        if product(const(max(size, 1)) for size in static).offset * self.dtype.bytes > _MOST_BYTES:
+        if math.prod(max(size, 1) for size in static) * self.dtype.bytes > _MOST_BYTES:
             raise VerifyException(f"a tensor of shape ({sizes.show(*self.shape)}) is too large")
         if self.sharding is not None:
             try:
@@ -100,24 +110,37 @@ class TensorType(Data[_Tensor], TypeAttribute):
                 raise VerifyException(error.message) from None
 
     @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> _Tensor:
+    def parse_parameter(cls, parser: AttrParser) -> _TensorFields:
         with parser.in_angle_brackets():
             shape = tuple(map(sizes.simplified, sizes.parse_sizes(parser)))
             parser.parse_punctuation(",")
             dtype = parse_dtype(parser)
-            device, more = "", parser.parse_optional_punctuation(",")
-            if more and (named := parser.parse_optional_str_literal()) is not None:
-                device, more = named, parser.parse_optional_punctuation(",")
-            sharding = parse_sharding(parser) if more and parser.parse_keyword("mesh") else None
-            return _Tensor(shape, dtype, device, sharding)
+            has_more = parser.parse_optional_punctuation(",")
+            device = parser.parse_optional_str_literal() if has_more else None
+            if device is not None:
+                has_more = parser.parse_optional_punctuation(",")
+            sharding = None
+            if has_more:
+                parser.parse_keyword("mesh")
+                sharding = parse_sharding(parser)
+            return _TensorFields(shape, dtype, device or "", sharding)
 
     def print_parameter(self, printer: Printer) -> None:
         with printer.in_angle_brackets():
             sizes.print_sizes(printer, self.shape)
-            printer.print_string(
-                f", {self.dtype.storage}" + f", {StringAttr(self.device)}" * bool(self.device)
-            )
-            printer.print_string("" if self.sharding is None else f", {self.sharding}")
+            printer.print_string(f", {self.dtype.storage}")
+            if self.device:
+                printer.print_string(f", {StringAttr(self.device)}")
+            if self.sharding is not None:
+                printer.print_string(f", {self.sharding}")
+
+
+@lru_cache(maxsize=2048)
+def _tensor_type(
+    shape: tuple[Expr | int, ...], dtype: DType, device: str, sharding: Sharding | None
+) -> TensorType:
+    extents = [size if isinstance(size, Expr) else int(size) for size in shape]
+    return TensorType(_TensorFields(tuple(map(sizes.simplified, extents)), dtype, device, sharding))
 
 
 @irdl_attr_definition
@@ -176,21 +199,32 @@ def check_type(type: Attribute) -> None:
         raise VerifyException(f"expected a Relax tensor, shape, size or tuple, found {type}")
 
 
-def leaves(type: Attribute) -> list[Any]:
+def leaves(type: Attribute) -> list[Attribute]:
     """The tensors, shapes and sizes in a type, from left to right."""
-    return [leaf for field in type.data for leaf in leaves(field)] if isinstance(type, TupleType) else [type]
+    if not isinstance(type, TupleType):
+        return [type]
+    return [leaf for field in type.data for leaf in leaves(field)]
+
+
+def tensors(type: Attribute) -> list[TensorType]:
+    """The tensors in a type, from left to right."""
+    if isinstance(type, TensorType):
+        return [type]
+    return [leaf for leaf in leaves(type) if isinstance(leaf, TensorType)]
 
 
 def shardings(type: Attribute) -> list[Sharding]:
     """Those of the tensors in a type that lie on a mesh."""
-    return [leaf.sharding for leaf in leaves(type) if isinstance(leaf, TensorType) and leaf.sharding]
+    return [tensor.sharding for tensor in tensors(type) if tensor.sharding]
 
 
-def map_tensors(type: Attribute, change: Callable[[TensorType], TensorType]) -> Any:
+def map_tensors(type: TypeT, change: Callable[[TensorType], TensorType]) -> TypeT:
     """`change` gets the tensors from left to right."""
+    if isinstance(type, TensorType):
+        return cast(TypeT, change(type))
     if isinstance(type, TupleType):
-        return TupleType(tuple(map_tensors(field, change) for field in type.data))
-    return change(type) if isinstance(type, TensorType) else type
+        return cast(TypeT, TupleType(tuple(map_tensors(field, change) for field in type.data)))
+    return type
 
 
 def dims(type: Attribute) -> list[Expr]:
@@ -202,27 +236,30 @@ def dims(type: Attribute) -> list[Expr]:
             return list(type.data)
         case SizeType():
             return [type.data]
-    return [size for field in type.data for size in dims(field)] if isinstance(type, TupleType) else []
+        case TupleType():
+            return [size for field in type.data for size in dims(field)]
+    return []
 
 
-def substitute(type: Attribute, mapping: Mapping[Var, Expr]) -> Any:
-    def replaced(exprs: Sequence[Expr]) -> tuple[Expr, ...]:
-        return tuple(sizes.simplified(e.substitute(mapping)) for e in exprs)
+def substitute(type: Attribute, mapping: Mapping[Var, Expr]) -> Attribute:
+    def replaced(size: Expr) -> Expr:
+        return sizes.simplified(size.substitute(mapping))
 
     match type:
         case TensorType() if mapping:
-            return TensorType.of(replaced(type.shape), type.dtype, type.device, type.sharding)
+            return TensorType.of(map(replaced, type.shape), type.dtype, type.device, type.sharding)
         case ShapeType():
-            return ShapeType(replaced(type.data))
+            return ShapeType(tuple(map(replaced, type.data)))
         case SizeType():
-            return SizeType(replaced([type.data])[0])
+            return SizeType(replaced(type.data))
         case TupleType():
             return TupleType(tuple(substitute(field, mapping) for field in type.data))
     return type
 
 
 def tensor_words(dtype: DType, shape: str) -> str:
-    return f"{'an' if dtype.kind == 'int' else 'a'} {dtype} tensor of shape ({shape})"
+    article = "an" if dtype.kind == "int" else "a"
+    return f"{article} {dtype} tensor of shape ({shape})"
 
 
 def describe(type: Attribute) -> str:
@@ -250,6 +287,8 @@ def same_kind(lhs: Attribute, rhs: Attribute) -> bool:
 
 def match(wanted: Attribute, found: Attribute, subject: str) -> list[tuple[Expr, Expr]]:
     """The sizes that must turn out equal for a value of type `found` to have type `wanted`."""
+    if wanted is found:
+        return []
     if isinstance(wanted, TupleType) and isinstance(found, TupleType) and len(wanted.data) == len(found.data):
         fields = enumerate(zip(wanted.data, found.data))
         return [pair for n, (a, b) in fields for pair in match(a, b, f"field {n} of {subject}")]
@@ -261,6 +300,8 @@ def match(wanted: Attribute, found: Attribute, subject: str) -> list[tuple[Expr,
 
 def prove(wanted: Attribute, found: Attribute, subject: str, remedy: str = "") -> None:
     """Refuse `found` unless it is `wanted` whatever the sizes are."""
-    for a, b in match(wanted, found, subject):
+    unproven = match(wanted, found, subject)
+    if unproven:
+        a, b = unproven[0]
         doubt = f"{subject} must have size {sizes.show(a)} where it has {sizes.show(b)}, which may differ"
         raise XtirError(f"{doubt}; {remedy}" if remedy else doubt)

@@ -67,8 +67,19 @@ class ConstantOp(RelaxOp):
 
 def array_of(value: SSAValue) -> Array | None:
     """The values of a constant, if `value` is one and has them."""
-    array = value.owner.value.data if isinstance(value.owner, ConstantOp) else None
-    return None if array is None or array.values is None else array
+    op = value.owner
+    if isinstance(op, ConstantOp) and op.value.data.values is not None:
+        return op.value.data
+    return None
+
+
+def scalar_values(op: Operation) -> tuple[float | None, ...]:
+    """The number in each operand that is a constant of one element. Kernels hold these in their code."""
+    found: list[float | None] = []
+    for operand in op.operands:
+        array = array_of(operand)
+        found.append(array.require().item() if array is not None and array.count == 1 else None)
+    return tuple(found)
 
 
 @irdl_op_definition
@@ -85,9 +96,8 @@ class SizesOp(RelaxOp):
 
     @classmethod
     def get(cls, sizes: Expr | Sequence[Expr]) -> Self:
-        return cls.create(
-            result_types=[SizeType(sizes) if isinstance(sizes, Expr) else ShapeType(tuple(sizes))]
-        )
+        type = SizeType(sizes) if isinstance(sizes, Expr) else ShapeType(tuple(sizes))
+        return cls.create(result_types=[type])
 
 
 @irdl_op_definition
@@ -115,6 +125,12 @@ class TupleOp(RelaxOp):
 
     def print(self, printer: Printer) -> None:
         print_operands(printer, self.operands)
+
+
+def forwarded_field(op: ItemOp) -> SSAValue | None:
+    """The field itself, if the tuple is made from its fields."""
+    made = op.source.owner
+    return made.operands[op.index.data] if isinstance(made, TupleOp) else None
 
 
 def _field(type: Attribute, index: int) -> Attribute:
@@ -210,11 +226,11 @@ class ToVDeviceOp(RelaxOp):
 
     @classmethod
     def get(cls, source: SSAValue, device: str) -> Self:
-        if not isinstance(type := source.type, TensorType):
+        type = source.type
+        if not isinstance(type, TensorType):
             raise XtirError(f"only a tensor can be moved, not {types.describe(type)}")
-        return cls.create(
-            operands=[source], result_types=[TensorType.of(type.shape, type.dtype, device, type.sharding)]
-        )
+        moved = TensorType.of(type.shape, type.dtype, device, type.sharding)
+        return cls.create(operands=[source], result_types=[moved])
 
     def check(self) -> None:
         types.prove(self.source.type, self.result.type, "the result")
@@ -265,5 +281,6 @@ def has_effect(op: Operation) -> bool:
     """Whether `op` must stay even if nothing uses it."""
     if isinstance(op, MatchCastOp):
         return bool(op.unproven)
-    inside = (inner for region in op.regions for inner in region.ops)
-    return (isinstance(op, RelaxOp) and op.is_impure) or any(map(has_effect, inside))
+    if isinstance(op, RelaxOp) and op.is_impure:
+        return True
+    return any(has_effect(inner) for region in op.regions for inner in region.ops)

@@ -7,7 +7,8 @@ and the reference executor agrees with compiled code.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 
 from xdsl.ir import Attribute, Operation, SSAValue
 
@@ -15,7 +16,7 @@ from xtir.dialects.dtypes import DType
 from xtir.dialects.index import Var
 from xtir.dialects.relax import types
 from xtir.dialects.relax.operator import OperatorOp
-from xtir.dialects.relax.stages import Tensor, Term, accumulator, is_half
+from xtir.dialects.relax.stages import Applied, Tensor, Term, Value, accumulator, is_half, loads, parts
 from xtir.dialects.relax.values import ItemOp, MatchCastOp
 from xtir.dialects.rewriting import walk
 
@@ -27,60 +28,40 @@ def widened(type: Attribute) -> Attribute:
     return types.map_tensors(type, lambda leaf: leaf.holding(accumulator(leaf.dtype)))
 
 
-def _float_dtypes(type: Attribute) -> set[DType]:
-    tensors = [leaf for leaf in types.leaves(type) if isinstance(leaf, types.TensorType)]
+def _float_dtypes(tensors: Iterable[Tensor]) -> set[DType]:
     return {tensor.dtype for tensor in tensors if tensor.dtype.is_float}
 
 
 def _has_halves(value: SSAValue) -> bool:
-    return any(map(is_half, _float_dtypes(value.type)))
+    return any(is_half(tensor.dtype) for tensor in types.tensors(value.type))
 
 
-def _element(stage: Tensor) -> object:
-    """The term of a stage at some place."""
-    assert stage.body is not None
-    count = stage.ndim + len(stage.steps)
-    return stage.body(*(Var(f"i{number}").expr for number in range(count)))
+def _loaded(term: Value) -> list[Tensor]:
+    return [load.args[0] for load in loads(term)]
 
 
-def _parts(term: object) -> Iterator[Term]:
-    """Each term in `term`, once."""
-    pending = [term]
-    seen: set[int] = set()
-    while pending:
-        part = pending.pop()
-        if isinstance(part, Term) and id(part) not in seen:
-            seen.add(id(part))
-            pending += part.args
-            yield part
-
-
-def _loaded(term: object) -> list[Tensor]:
-    return [part.args[0] for part in _parts(term) if part.op == "load"]
-
-
-def _stages(op: OperatorOp) -> Iterator[tuple[Tensor, object]]:
-    """Each stage of an operator's definition, with its term."""
-    pending = list(op.applied().results)
+def _stages(applied: Applied) -> Iterator[tuple[Tensor, Value]]:
+    """Each stage of an operator's definition, with its term at some place."""
+    pending = list(applied.results)
     seen: set[Tensor] = set()
     while pending:
         stage = pending.pop()
         if stage.body is not None and stage not in seen:
             seen.add(stage)
-            term = _element(stage)
+            term = stage.body(*(Var().expr for _ in (*stage.shape, *stage.steps)))
             pending += _loaded(term)
             yield stage, term
 
 
-def _only_picks(op: OperatorOp) -> bool:
+@lru_cache(maxsize=1024)
+def _only_picks(applied: Applied) -> bool:
     """Whether it only moves and chooses floats, so that rounding before it and after it are the same."""
-    given = set[DType]().union(*map(_float_dtypes, op.operand_types))
-    if given != _float_dtypes(op.result.type):
+    if _float_dtypes(applied.operands) != _float_dtypes(applied.results):
         return False
-    for stage, term in _stages(op):
+    for stage, term in _stages(applied):
         if stage.combiner in ("sum", "prod"):
             return False
-        for part in _parts(term):
+        for part in parts(term):
             computes = part.op != "load" and part.op not in _COMMUTES_WITH_ROUNDING
             if computes and any(tensor.dtype.is_float for tensor in _loaded(part)):
                 return False
@@ -89,7 +70,7 @@ def _only_picks(op: OperatorOp) -> bool:
 
 def is_contraction(op: OperatorOp) -> bool:
     """Whether it sums products of two tensors."""
-    for stage, term in _stages(op):
+    for stage, term in _stages(op.applied()):
         if stage.combiner == "sum" and isinstance(term, Term) and term.op == "Mul":
             left, right = term.args
             if _loaded(left) != _loaded(right):
@@ -111,7 +92,10 @@ def unrounded(
     A value is rounded if `astype` makes it, or if anything but an operator uses it: a return, a kernel or
     a call. So is what such a value only picks its elements from. Parameters and constants stay as they are.
     """
-    ops = [op for op in walk(graph) if any(map(_has_halves, (*op.operands, *op.results)))]
+    everything = walk(graph)
+    if not any(_has_halves(result) for op in everything for result in op.results):
+        return set()
+    ops = [op for op in everything if any(map(_has_halves, (*op.operands, *op.results)))]
     picking = {op for op in ops if _passes_on(op)}
     rounded: set[SSAValue] = set()
     for op in reversed(ops):
@@ -138,5 +122,5 @@ def unrounded(
 
 def _passes_on(op: Operation) -> bool:
     if isinstance(op, OperatorOp):
-        return _only_picks(op)
+        return _only_picks(op.applied())
     return isinstance(op, MatchCastOp | ItemOp)

@@ -15,11 +15,11 @@ from xdsl.ir import SSAValue
 
 from xtir.dialects import dtypes, relax
 from xtir.dialects.errors import ExecutionError, XtirError
+from xtir.dialects.executor.graphs import run_operator
 from xtir.dialects.index import ONE, ZERO, Expr, const, maximum, minimum
 from xtir.dialects.relax import sizes, stages
 from xtir.dialects.relax.syntax import RelaxOp
 from xtir.dialects.relax.values import checking_ops
-from xtir.passes.executor import run_operator
 from xtir.script.ir_builder.relax.frames import add
 
 Conditions = dict[Expr, str]
@@ -208,8 +208,8 @@ class _Stages:
         match term.op, term.args:
             case "load", (tensor, *place):
                 return self.element(tensor, [_constant(self.term(index)) for index in place])
-            case "Cast", (name, value):
-                return self._cast(self.term(value), dtypes.named(name))
+            case "Cast", (dtype, value):
+                return self._cast(self.term(value), dtype)
             case (("Select" | "if_then_else"), (condition, then, otherwise)):
                 return self.term(then if _constant(self.term(condition)) else otherwise)
             case "div", (lhs, rhs):

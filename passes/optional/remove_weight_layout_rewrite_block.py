@@ -16,8 +16,8 @@ from xtir.dialects.executor import execute
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import clone, erase, find, free_values, replace_value
 from xtir.passes.analysis.accesses import Analysis, is_temporary, users_of
-from xtir.passes.graphs import GraphPass, Graphs
 from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.relax.support.graphs import GraphPass, Graphs
 
 _MARK = "meta_schedule.layout_rewrite_preproc"
 

@@ -9,9 +9,10 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax
 from xtir.dialects.relax.stages import is_half
+from xtir.dialects.relax.values import forwarded_field
 from xtir.dialects.rewriting import erase, replace_value
-from xtir.passes.graphs import GraphPass, Graphs
 from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.relax.support.graphs import GraphPass, Graphs
 
 _CONVERSIONS = ("astype", "demote", "broadcast_to")
 
@@ -19,8 +20,8 @@ _CONVERSIONS = ("astype", "demote", "broadcast_to")
 def _source(op: Operation) -> SSAValue | None:
     """The value that `op` repeats."""
     match op:
-        case relax.ItemOp() if isinstance(made := op.source.owner, relax.TupleOp):
-            return made.operands[op.index.data]
+        case relax.ItemOp():
+            return forwarded_field(op)
         case relax.OperatorOp() if op.OPERATOR.is_view or op.OPERATOR.name in _CONVERSIONS:
             if op.result.type == op.operands[0].type and not op.applied().equalities:
                 return op.operands[0]
@@ -42,7 +43,7 @@ def _may_round(op: Operation) -> bool:
 
 
 class _Forward(OpPattern[Operation]):
-    root = Operation
+    root = relax.ItemOp, relax.OperatorOp, relax.MatchCastOp, relax.ToVDeviceOp
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         source = _source(op)

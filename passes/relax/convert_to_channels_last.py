@@ -4,17 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import NamedTuple, TypeVar
 
 from xdsl.ir import SSAValue
 
 from xtir.dialects import relax
 from xtir.dialects.index import ONE
 from xtir.dialects.relax.operators.layout import equal_cuts
+from xtir.dialects.relax.options import OperatorOptions
 from xtir.dialects.target import Target
-from xtir.passes.graphs import CPUPass, Graphs, is_constant
-from xtir.passes.layouts import Converter, is_convolution, is_elementwise, shape_of
+from xtir.passes.relax.support.graphs import Constness, CPUPass, Graphs
+from xtir.passes.relax.support.layouts import LayoutConverter, is_convolution, shape_of
 
+ItemT = TypeVar("ItemT")
 Order = list[int]
 """The axes of a tensor, in the order in which they are stored."""
 _FEWEST_FILTERS = 8
@@ -36,100 +39,148 @@ class _Stored(NamedTuple):
     order: Order
 
 
-def _in_order(items: Sequence[Any], order: Order) -> list[Any]:
+def _in_order(items: Sequence[ItemT], order: Order) -> list[ItemT]:
     """Each axis has equally many of the items."""
     each = len(items) // len(order)
     return [item for n in order for item in items[n * each : (n + 1) * each]]
 
 
-class _ChannelsLast(Converter):
+def _channels_last(layout: str) -> Order:
+    return sorted(range(len(layout)), key=lambda n: layout[n] == "C")
+
+
+def _moved_axes(axes: int | Sequence[int], order: Order) -> int | list[int]:
+    if isinstance(axes, int):
+        return order.index(axes % len(order))
+    return [order.index(axis % len(order)) for axis in axes]
+
+
+def _has_plain_layout(options: OperatorOptions) -> bool:
+    if "layout" not in options:
+        return False
+    return options["layout"].isalpha() and options.get("out_layout") in (None, options["layout"])
+
+
+def _reordered_options(op: relax.OperatorOp, order: Order) -> OperatorOptions | None:
+    """Those with which `op` computes the same on tensors in that order; None if there are none."""
+    name = op.OPERATOR.name
+    options = op.options
+    if _has_plain_layout(options):
+        options["layout"] = "".join(_in_order(options["layout"], order))
+        options.pop("out_layout", None)
+    elif name in _FOR_EACH_AXIS:
+        for key in _FOR_EACH_AXIS[name]:
+            if options[key]:
+                options[key] = _in_order(options[key], order)
+    elif name in _AXES and all(options[key] is not None for key in _AXES[name]):
+        for key in _AXES[name]:
+            options[key] = _moved_axes(options[key], order)
+    elif not op.OPERATOR.is_elementwise:
+        return None
+    return options
+
+
+def _result_order(op: relax.OperatorOp, order: Order) -> Order:
+    if op.OPERATOR.name not in _REDUCTIONS or op.options["keepdims"]:
+        return order
+    kept = sorted(set(order) - {axis % len(order) for axis in op.options["axis"]})
+    return [kept.index(n) for n in order if n in kept]
+
+
+class _ChannelsLast(LayoutConverter[_Stored]):
+    def __init__(self) -> None:
+        super().__init__()
+        self.is_constant = Constness()
+
     def source(self, value: SSAValue) -> _Stored:
         return self.stored.get(value) or _Stored(value, list(range(len(shape_of(value)))))
 
     def arranged(self, source: _Stored, order: Order) -> SSAValue:
         """A tensor with fewer axes is broadcast. If only axes of length 1 move, it is a view."""
+        if source.order == order:
+            return source.value
         missing = len(order) - len(source.order)
         own = [*range(missing), *(n + missing for n in source.order)]
-        shape, axes = [ONE] * missing + [*shape_of(source.value)], [own.index(n) for n in order]
-        if (long := [n for n in axes if shape[n] != 1]) == sorted(long):
+        shape = [ONE] * missing + shape_of(source.value)
+        axes = [own.index(n) for n in order]
+        long = [n for n in axes if shape[n] != 1]
+        if long == sorted(long):
             return self.reshaped(source.value, _in_order(shape, axes))
         return self.emit("permute_dims", self.reshaped(source.value, shape), axes=axes)
 
     def convolution(self, op: relax.OperatorOp) -> _Stored | None:
-        options, (data, weight) = op.options, op.operands
-        given, out = options["data_layout"], options["out_layout"] or options["data_layout"]
-        if not f"{given}{out}".isalpha():
+        options = op.options
+        data, weight = op.operands
+        given = options["data_layout"]
+        out = options["out_layout"] or given
+        if not given.isalpha() or not out.isalpha() or out.endswith("C"):
             return None
-        filters, channels = shape_of(op.result)[out.index("C")], shape_of(data)[given.index("C")]
+        filters = shape_of(op.result)[out.index("C")]
+        channels = shape_of(data)[given.index("C")]
         is_depthwise = filters == channels == options["groups"]
-        is_wide = filters.offset >= _FEWEST_FILTERS * (1 if is_depthwise else options["groups"])
-        if out[-1] == "C" or filters.terms or not is_wide or not is_constant(weight):
+        fewest = _FEWEST_FILTERS if is_depthwise else _FEWEST_FILTERS * options["groups"]
+        if filters.terms or filters.offset < fewest or not self.is_constant(weight):
             return None
-        order, source = sorted(range(len(out)), key=lambda n: out[n] == "C"), self.source(data)
+        source = self.source(data)
         if options["groups"] > 1 or channels.terms or channels.offset >= _FEWEST_FILTERS:
-            wanted = sorted(range(len(given)), key=lambda n: given[n] == "C")
+            wanted = _channels_last(given)
             source = _Stored(self.arranged(source, wanted), wanted)
+        order = _channels_last(out)
         options["data_layout"] = "".join(_in_order(given, source.order))
         options["out_layout"] = "".join(_in_order(out, order))
         return _Stored(self.emit(op.OPERATOR.name, source.value, weight, **options), order)
 
     def view(self, op: relax.OperatorOp) -> _Stored:
         """Axes that merge or split keep the place of their innermost one."""
-        source, old, new = self.source(op.operands[0]), shape_of(op.operands[0]), shape_of(op.result)
+        source = self.source(op.operands[0])
+        old = shape_of(op.operands[0])
+        new = shape_of(op.result)
         cuts = equal_cuts(tuple(old), tuple(new))
-        groups = [(range(a, b), range(m, n)) for (a, m), (b, n) in zip(cuts, cuts[1:])]
-        if any(m > n for (_, m), (_, n) in zip(cuts, cuts[1:])):
-            groups = [(range(len(old)), range(len(new)))]
-        groups.sort(
-            key=lambda group: max((source.order.index(n) for n in group[0] if old[n] != 1), default=-1)
-        )
-        before, after = ([n for group in groups for n in group[side]] for side in (0, 1))
+        if any(m > n for (_, m), (_, n) in pairwise(cuts)):
+            cuts = [cuts[0], cuts[-1]]
+        groups = [(range(a, b), range(m, n)) for (a, m), (b, n) in pairwise(cuts)]
+
+        def innermost(axes: range) -> int:
+            return max((source.order.index(n) for n in axes if old[n] != 1), default=-1)
+
+        groups.sort(key=lambda group: innermost(group[0]))
+        before = [n for axes, _ in groups for n in axes]
+        after = [n for _, axes in groups for n in axes]
         return _Stored(self.reshaped(self.arranged(source, before), [new[n] for n in after]), after)
 
     def follow(self, op: relax.OperatorOp) -> _Stored | None:
         """The same operator on the stored tensors."""
-        name, options = op.OPERATOR.name, op.options
-        maps = is_elementwise(op)
-        data = op.operands if maps or name == "concat" else op.operands[:1]
-        leaders = [v for v in data if v in self.stored and (not maps or shape_of(v) == shape_of(op.result))]
+        name = op.OPERATOR.name
+        data = list(op.operands)
+        if not op.OPERATOR.is_elementwise and name != "concat":
+            data = data[:1]
+        leaders = [value for value in data if value in self.stored]
+        if op.OPERATOR.is_elementwise:
+            leaders = [value for value in leaders if shape_of(value) == shape_of(op.result)]
         if not leaders:
             return None
-        value, order = self.stored[leaders[0]]
-        rank, result = len(order), order
         if op.OPERATOR.is_view:
             return self.view(op)
+        value, order = self.stored[leaders[0]]
         if name == "permute_dims":
-            axes = [n % rank for n in options["axes"] or range(rank)[::-1]]
+            axes = [n % len(order) for n in op.options["axes"] or reversed(range(len(order)))]
             return _Stored(value, [axes.index(n) for n in order])
-        if options.get("layout", "0").isalpha() and options.get("out_layout") in (None, options["layout"]):
-            options["layout"] = "".join(_in_order(options["layout"], order))
-            options |= {"out_layout": None} if "out_layout" in options else {}
-        elif name in _FOR_EACH_AXIS:
-            options |= {key: options[key] and _in_order(options[key], order) for key in _FOR_EACH_AXIS[name]}
-        elif name in _AXES and all(options[key] is not None for key in _AXES[name]):
-            if name in _REDUCTIONS and not options["keepdims"]:
-                kept = sorted(set(order) - {n % rank for n in options["axis"]})
-                result = [kept.index(n) for n in order if n in kept]
-            for key in _AXES[name]:
-                moved = [
-                    order.index(n % rank)
-                    for n in ([options[key]] if type(options[key]) is int else options[key])
-                ]
-                options[key] = moved[0] if type(options[key]) is int else moved
-        elif not maps:
+        options = _reordered_options(op, order)
+        if options is None:
             return None
-        operands = [self.arranged(self.source(v), order) for v in data] + [*op.operands[len(data) :]]
-        return _Stored(self.emit(name, *operands, **options), result)
+        operands = [self.arranged(self.source(value), order) for value in data]
+        operands += op.operands[len(data) :]
+        return _Stored(self.emit(name, *operands, **options), _result_order(op, order))
 
     def restored(self, found: _Stored) -> SSAValue:
-        if isinstance(type := found.value.type, relax.TupleType):
+        type = found.value.type
+        if isinstance(type, relax.TupleType):
             fields = [self.emitter.value(relax.ItemOp.get(found.value, n)) for n in range(len(type.data))]
-            fields = [
-                self.restored(_Stored(v, found.order)) if len(shape_of(v)) == len(found.order) else v
-                for v in fields
-            ]
+            for number, field in enumerate(fields):
+                if len(shape_of(field)) == len(found.order):
+                    fields[number] = self.restored(_Stored(field, found.order))
             return self.emitter.value(relax.TupleOp.get(fields))
-        back = self.arranged(found, sorted(found.order)) if found.order else found.value
+        back = self.arranged(found, sorted(found.order))
         if back is not found.value:
             self.stored[back] = found
         return back

@@ -12,7 +12,7 @@ from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.relax.function import outputs_of
 from xtir.dialects.relax.values import checking_ops
 from xtir.dialects.rewriting import erase, replace_value
-from xtir.passes.graphs import GraphPass, Graphs
+from xtir.passes.relax.support.graphs import GraphPass, Graphs
 
 
 def _drop_unused_outputs(op: relax.DataflowOp) -> relax.DataflowOp:
@@ -46,7 +46,9 @@ def remove_dead_ops(block: Block) -> None:
                 _keep_checks(op)
             erase(op)
             continue
-        for region in (_drop_unused_outputs(op) if isinstance(op, relax.DataflowOp) else op).regions:
+        if isinstance(op, relax.DataflowOp):
+            op = _drop_unused_outputs(op)
+        for region in op.regions:
             remove_dead_ops(region.block)
 
 
@@ -62,8 +64,10 @@ class DeadCodeElimination(GraphPass):
     entry_functions: tuple[str, ...] | None = None
 
     def run(self, graphs: Graphs) -> None:
-        for name in (name for name in self.entry_functions or () if name not in graphs.functions):
-            raise XtirError(f"the module has no function {name}{did_you_mean(name, graphs.functions)}")
+        entries = self.entry_functions or ()
+        for name in entries:
+            if name not in graphs.functions:
+                raise XtirError(f"the module has no function {name}{did_you_mean(name, graphs.functions)}")
         for graph in graphs.graphs:
             remove_dead_ops(graph.body.block)
-        graphs.remove_unused(list(self.entry_functions or ()))
+        graphs.remove_unused(entries)

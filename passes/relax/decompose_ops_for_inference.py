@@ -13,8 +13,8 @@ from xtir.dialects import relax
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.relax import types
 from xtir.dialects.relax.stages import accumulator
-from xtir.passes.graphs import GraphPass, Graphs, replace
 from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.relax.support.graphs import GraphPass, Graphs, emit_constant, replace
 
 _FARTHEST_MEAN = 32
 """In spreads. Folding the mean into the shift multiplies the rounding error by about this much."""
@@ -54,10 +54,10 @@ class _Decompose(OpPattern[relax.OperatorOp]):
         later_axes = len(type.shape) - 1 - options["axis"] % len(type.shape)
 
         def emit(name: str, *operands: SSAValue, **given: object) -> SSAValue:
-            return emitter.value(relax.OPERATORS[name].build(operands, **given))
+            return relax.emit_operator(emitter, name, *operands, **given)
 
         def number(value: float) -> SSAValue:
-            return emitter.value(relax.ConstantOp.get(relax.Array.copy_of(np.array(value, wide.numpy))))
+            return emit_constant(emitter, np.array(value, wide.numpy))
 
         def along(vector: SSAValue) -> SSAValue:
             return emit("expand_dims", vector, axis=list(range(1, later_axes + 1)))

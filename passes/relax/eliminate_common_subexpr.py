@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import Any
 
 from xdsl.ir import Block, SSAValue
 
 from xtir.dialects import relax
 from xtir.dialects.relax.syntax import RelaxOp
 from xtir.dialects.rewriting import erase, replace_value
-from xtir.passes.graphs import GraphPass, Graphs
+from xtir.passes.relax.support.graphs import GraphPass, Graphs
 
 
-def _eliminate(block: Block, seen: ChainMap[Any, SSAValue], call_only: bool) -> None:
+def _eliminate(block: Block, seen: ChainMap[Hashable, SSAValue], call_only: bool) -> None:
     for op in list(block.ops):
         for region in op.regions:
             _eliminate(region.block, seen.new_child(), call_only)
         if not isinstance(op, RelaxOp) or op.regions or op.is_impure or "inplace" in op.properties:
             continue
-        if not call_only or isinstance(op, relax.OperatorOp | relax.AnyCall):
-            key = op.name, tuple(op.operands), tuple(op.result_types), frozenset(op.properties.items())
-            if (first := seen.setdefault(key, op.results[0])) is not op.results[0]:
-                replace_value(op.results[0], first)
-                erase(op)
+        if call_only and not isinstance(op, relax.OperatorOp | relax.AnyCall):
+            continue
+        key = op.name, tuple(op.operands), tuple(op.result_types), frozenset(op.properties.items())
+        first = seen.setdefault(key, op.results[0])
+        if first is not op.results[0]:
+            replace_value(op.results[0], first)
+            erase(op)
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
@@ -13,78 +16,103 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.relax import types
 from xtir.dialects.rewriting import erase, replace_value
 from xtir.dialects.target import Target
-from xtir.passes.graphs import CPUPass, Graphs
 from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.relax.support.graphs import CPUPass, Graphs, emit_constant
+
+_HALF_RANGE = 128
+"""What a byte grows by when it is made unsigned."""
+
+
+class _Quantized(NamedTuple):
+    bytes: SSAValue
+    zero: SSAValue | None
 
 
 def _made_by(name: str, value: SSAValue) -> list[SSAValue]:
     op = value.owner
-    return list(op.operands) if isinstance(op, relax.OperatorOp) and op.OPERATOR.name == name else []
+    if isinstance(op, relax.OperatorOp) and op.OPERATOR.name == name:
+        return list(op.operands)
+    return []
+
+
+def _before_cast(value: SSAValue) -> SSAValue:
+    (source,) = _made_by("astype", value) or [value]
+    return source
 
 
 def _dtype(value: SSAValue) -> str:
-    return types.leaves(value.type)[0].dtype.name
+    return types.tensors(value.type)[0].dtype.name
 
 
-def _quantized(value: SSAValue, axis: int) -> tuple[SSAValue, SSAValue | None] | None:
+def _quantized(value: SSAValue, axis: int) -> _Quantized | None:
     """The bytes that were widened, and their zero point, if that is constant along the summed `axis`."""
     wide, zero = _made_by("subtract", value) or (value, None)
-    (narrow,), extents = _made_by("astype", wide) or [wide], [] if zero is None else types.dims(zero.type)
-    fits = wide.type == value.type and (len(extents) < -axis or extents[axis] == 1)
-    return (narrow, zero) if fits and _dtype(narrow) in ("int8", "uint8") else None
+    narrow = _before_cast(wide)
+    if wide.type != value.type or _dtype(narrow) not in ("int8", "uint8"):
+        return None
+    extents = [] if zero is None else types.dims(zero.type)
+    if len(extents) >= -axis and extents[axis] != 1:
+        return None
+    return _Quantized(narrow, zero)
+
+
+def _shifted(zero: SSAValue | None, by: int, emitter: Emitter) -> SSAValue | None:
+    if by == 0:
+        return zero
+    shift = emit_constant(emitter, np.int32(by))
+    return shift if zero is None else relax.emit_operator(emitter, "add", zero, shift)
+
+
+def _as_unsigned(data: _Quantized, emitter: Emitter) -> _Quantized:
+    if _dtype(data.bytes) == "uint8":
+        return data
+    emit = partial(relax.emit_operator, emitter)
+    wide = emit("astype", data.bytes, dtype="int32")
+    raised = emit("add", wide, emit_constant(emitter, np.int32(_HALF_RANGE)))
+    return _Quantized(emit("astype", raised, dtype="uint8"), _shifted(data.zero, _HALF_RANGE, emitter))
+
+
+def _as_signed(
+    weights: _Quantized, values: NDArray[np.integer], emitter: Emitter
+) -> tuple[_Quantized, NDArray[np.int32]]:
+    """The weights as int8, and their values. A zero point that is then known to be zero is dropped."""
+    shift = -_HALF_RANGE if _dtype(weights.bytes) == "uint8" else 0
+    known = None if weights.zero is None else relax.array_of(_before_cast(weights.zero))
+    is_centred = known is not None and (known.require() == -shift).all()
+    zero = None if is_centred else _shifted(weights.zero, shift, emitter)
+    signed = values.astype(np.int32) + shift
+    if shift:
+        return _Quantized(emit_constant(emitter, signed.astype("int8")), zero), signed
+    return _Quantized(weights.bytes, zero), signed
 
 
 class _Factor(OpPattern[relax.OperatorOp]):
     root = relax.OPERATORS["matmul"].op
 
     def rewrite(self, op: relax.OperatorOp, rewriter: PatternRewriter) -> None:
-        import numpy as np
-
-        emitter, lhs, rhs = Emitter.before(op), _quantized(op.operands[0], -1), _quantized(op.operands[1], -2)
-        if lhs is None or rhs is None or {_dtype(v) for v in (*op.operands, op.result)} != {"int32"}:
+        if {_dtype(value) for value in (*op.operands, op.result)} != {"int32"}:
             return
-        (a, a_zero), (b, b_zero) = lhs, rhs
-        weights = relax.array_of(b)
-        if (
-            weights is None
-            or weights.values is None
-            or weights.values.ndim != 2
-            or len(types.dims(a.type)) < 2
-        ):
+        lhs = _quantized(op.operands[0], -1)
+        rhs = _quantized(op.operands[1], -2)
+        if lhs is None or rhs is None or len(types.dims(lhs.bytes.type)) < 2:
             return
-
-        def emit(name: str, *operands: Any, **options: Any) -> SSAValue:
-            made = (
-                relax.Array.copy_of(np.asarray(v)) if isinstance(v, np.ndarray | np.generic) else v
-                for v in operands
-            )
-            values = [
-                emitter.value(relax.ConstantOp.get(v)) if isinstance(v, relax.Array) else v for v in made
-            ]
-            return emitter.value(relax.OPERATORS[name].build(values, **options))
-
-        def shifted(zero: SSAValue | None, by: int) -> Any:
-            return zero if not by else np.int32(by) if zero is None else emit("add", zero, np.int32(by))
-
-        if _dtype(a) == "int8":
-            a = emit("astype", emit("add", emit("astype", a, dtype="int32"), np.int32(128)), dtype="uint8")
-            a_zero = shifted(a_zero, 128)
-        known = None if b_zero is None else relax.array_of((_made_by("astype", b_zero) or [b_zero])[0])
-        shift = -128 * (_dtype(b) == "uint8")
-        is_centred = known is not None and known.values is not None and (known.values == -shift).all()
-        b_zero, signed = (
-            None if is_centred else shifted(b_zero, shift),
-            weights.values.astype("int32") + shift,
-        )
-        result = emit("matmul", a, signed.astype("int8") if shift else b, out_dtype="int32")
-        if a_zero is not None:
-            sums: Any = signed.sum(0, dtype="int32")
-            if b_zero is not None:
-                sums = emit("subtract", sums, emit("multiply", b_zero, np.int32(len(signed))))
-            result = emit("subtract", result, emit("multiply", a_zero, sums))
-        if b_zero is not None:
-            sums = emit("sum", emit("astype", a, dtype="int32"), axis=-1, keepdims=True)
-            result = emit("subtract", result, emit("multiply", sums, b_zero))
+        weights = relax.array_of(rhs.bytes)
+        if weights is None or weights.require().ndim != 2:
+            return
+        emitter = Emitter.before(op)
+        emit = partial(relax.emit_operator, emitter)
+        lhs = _as_unsigned(lhs, emitter)
+        rhs, signed = _as_signed(rhs, weights.require(), emitter)
+        result = emit("matmul", lhs.bytes, rhs.bytes, out_dtype="int32")
+        if lhs.zero is not None:
+            column_sums = emit_constant(emitter, signed.sum(0, dtype="int32"))
+            if rhs.zero is not None:
+                depth = emit_constant(emitter, np.int32(len(signed)))
+                column_sums = emit("subtract", column_sums, emit("multiply", rhs.zero, depth))
+            result = emit("subtract", result, emit("multiply", lhs.zero, column_sums))
+        if rhs.zero is not None:
+            row_sums = emit("sum", emit("astype", lhs.bytes, dtype="int32"), axis=-1, keepdims=True)
+            result = emit("subtract", result, emit("multiply", row_sums, rhs.zero))
         if result.type == op.result.type:
             replace_value(op.result, result)
             erase(op)

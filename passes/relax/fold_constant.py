@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,14 +12,16 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax, tirx
 from xtir.dialects.errors import ExecutionError
+from xtir.dialects.executor.graphs import run_kernel, run_operator
 from xtir.dialects.index.expr import product
 from xtir.dialects.relax import types, widths
 from xtir.dialects.relax.interface import assemble
+from xtir.dialects.relax.values import forwarded_field
 from xtir.dialects.rewriting import erase, find, replace_value
 from xtir.passes.analysis.kernels import work_of
-from xtir.passes.executor import run_kernel, run_operator
-from xtir.passes.graphs import GraphPass, Graphs, replace
+from xtir.passes.analysis.launching import as_launched
 from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.relax.support.graphs import GraphPass, Graphs, replace
 
 _SMALL = 1 << 16
 """A constant of this many bytes may be made from smaller ones, or stand beside its source."""
@@ -43,6 +46,28 @@ def _rounded(values: NDArray[np.generic], type: relax.TensorType) -> NDArray[np.
     return narrow if is_kept else None
 
 
+def _is_known(value: SSAValue) -> bool:
+    if isinstance(value.type, relax.SizeType):
+        return not value.type.data.terms
+    return relax.array_of(value) is not None
+
+
+def _is_worthwhile(op: Foldable) -> bool:
+    """Whether the result takes not much more memory than folding frees."""
+    if isinstance(op, relax.OperatorOp) and op.OPERATOR.is_view:
+        return True
+    needed = sum(tensor.bytes.offset for tensor in types.tensors(op.result.type))
+    if needed <= _SMALL:
+        return True
+    freed = 0
+    for operand in dict.fromkeys(op.operands):
+        array = relax.array_of(operand)
+        if array is not None and all(use.operation is op for use in operand.uses):
+            freed += array.type.bytes.offset
+    is_cast = isinstance(op, relax.OperatorOp) and op.OPERATOR.name in ("astype", "demote")
+    return needed <= (freed if is_cast else 2 * freed)
+
+
 @dataclass
 class _Fold(OpPattern[Operation]):
     root = relax.OperatorOp, relax.CallTIROp, relax.ItemOp
@@ -54,9 +79,10 @@ class _Fold(OpPattern[Operation]):
             self._forward_field(op)
             return
         assert isinstance(op, Foldable)
-        leaves = types.leaves(op.result.type)
-        is_symbolic = any(size.terms for size in op.used_sizes())
-        if is_symbolic or any(leaf.device or leaf.sharding for leaf in leaves) or not self._is_worthwhile(op):
+        if not all(map(_is_known, op.operands)) or any(size.terms for size in op.used_sizes()):
+            return
+        leaves = types.tensors(op.result.type)
+        if any(leaf.device or leaf.sharding for leaf in leaves) or not _is_worthwhile(op):
             return
         try:
             values = self._evaluate(op)
@@ -73,37 +99,21 @@ class _Fold(OpPattern[Operation]):
             made.append(relax.ConstantOp.get(relax.Array(leaf, value)))
         if isinstance(op.result.type, relax.TupleType):
             made.append(relax.TupleOp.get([constant.results[0] for constant in made]))
-        sources = {operand.owner for operand in op.operands}
+        sources = dict.fromkeys(op.operands)
         replace(op, *made)
         for source in sources:
-            if isinstance(source, Operation) and source.results[0].first_use is None:
-                erase(source)
+            if source.first_use is None and isinstance(source.owner, Operation):
+                erase(source.owner)
 
     def _forward_field(self, op: relax.ItemOp) -> None:
-        made = op.source.owner
-        if isinstance(made, relax.TupleOp) and relax.array_of(made.operands[op.index.data]):
-            replace_value(op.result, made.operands[op.index.data])
+        field = forwarded_field(op)
+        if field is not None and relax.array_of(field):
+            replace_value(op.result, field)
             erase(op)
-
-    def _is_worthwhile(self, op: Foldable) -> bool:
-        """Whether the operands are known, and folding takes neither much more memory nor much time."""
-        freed = 0
-        for operand in dict.fromkeys(op.operands):
-            array = relax.array_of(operand)
-            if array is None:
-                if not isinstance(operand.type, relax.SizeType) or operand.type.data.terms:
-                    return False
-            elif all(use.operation is op for use in operand.uses):
-                freed += array.type.bytes.offset
-        if isinstance(op, relax.OperatorOp) and op.OPERATOR.is_view:
-            return True
-        is_cast = isinstance(op, relax.OperatorOp) and op.OPERATOR.name in ("astype", "demote")
-        allowed = freed if is_cast else 2 * freed
-        return sum(leaf.bytes.offset for leaf in types.leaves(op.result.type)) <= max(_SMALL, allowed)
 
     def _evaluate(self, op: Foldable) -> tuple[NDArray[np.generic], ...] | None:
         """An array for each result, unless that would take long."""
-        operands: list[object] = []
+        operands: list[Any] = []
         for operand in op.operands:
             array = relax.array_of(operand)
             operands.append(array.require() if array else assemble(operand.type, iter(()), {}))
@@ -113,11 +123,11 @@ class _Fold(OpPattern[Operation]):
                 return None
             found = run_operator(op, operands, {}, op.result in self.unrounded)
         else:
-            kernel = self.graphs.callee(op)
-            work = work_of(kernel).substitute(op.bind(kernel).sizes).constant
+            kernel = self.graphs.kernel(op)
+            work = work_of(kernel).substitute(self.graphs.binding(op).sizes).constant
             if work is None or work > _MOST_WORK or find(kernel, tirx.OpaqueOp) or find(kernel, tirx.WhileOp):
                 return None
-            found = run_kernel(op, kernel, operands, {})
+            found = run_kernel(op, as_launched(kernel), operands, {})
         return found if isinstance(found, tuple) else (found,)
 
 

@@ -2,137 +2,181 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cache
-from typing import Any
 
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import relax
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import ZERO, maximum
+from xtir.dialects.index import ZERO, Expr, maximum
 from xtir.dialects.ir import from_attribute, to_attribute
-from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax import CallTIROp, sizes, types
 from xtir.dialects.rewriting import clone, erase, walk
 from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import OP_PATTERN, Pattern, only_moves, pattern_of
-from xtir.passes.graphs import GraphPass, Graphs, is_constant, replace
+from xtir.passes.relax.support.graphs import Constness, GraphPass, Graphs, blocks_of, replace, without_number
 
-_MOST_KERNELS, _MOST_REDUCTIONS = 32, 4
+_MOST_KERNELS = 32
+_MOST_REDUCTIONS = 4
 _LONGEST_NAME = 64
-Call = relax.CallTIROp
 
 
 @dataclass(eq=False)
 class _Group:
     """Only the last member's result is used outside, so the group can take that member's place."""
 
-    members: list[Call]
-    contraction: Call | None = None
-    prologue: list[Call] = field(default_factory=list)
+    members: list[CallTIROp]
+    contraction: CallTIROp | None = None
+    prologue: list[CallTIROp] = field(default_factory=list)
 
 
 def _users(op: Operation) -> set[Operation]:
     return {use.operation for use in op.results[0].uses}
 
 
-def _shape(op: Call) -> Any:
+def _shape(op: CallTIROp) -> tuple[Expr, ...]:
     return op.outputs[0].shape
+
+
+class _Kinds:
+    """The kind of each kernel, which is found once."""
+
+    def __init__(self, graphs: Graphs) -> None:
+        self.graphs = graphs
+        self._found: dict[str, int] = {}
+
+    def of(self, call: CallTIROp) -> int:
+        name = call.callee.data
+        if name not in self._found:
+            kernel = self.graphs.kernel(call)
+            stated = kernel.attributes.get(OP_PATTERN)
+            given = None if stated is None else from_attribute(stated)
+            self._found[name] = given if isinstance(given, int) else pattern_of(kernel)
+        return self._found[name]
 
 
 class _Grouping:
     """Groups a stretch of ops in which nothing is updated in place."""
 
-    def __init__(self, graphs: Graphs, ops: list[Operation], kind: Any) -> None:
+    def __init__(self, graphs: Graphs, ops: list[Operation], kinds: _Kinds) -> None:
         self.graphs = graphs
-        calls = [op for op in ops if isinstance(op, Call) and isinstance(op.result.type, relax.TensorType)]
-        self.kinds = {op: kind(op.callee.data) for op in calls if not op.bind(graphs.callee(op)).checks}
-        self.kinds = {op: kind for op, kind in self.kinds.items() if kind <= Pattern.CONTRACTION}
+        self.is_constant = Constness()
         self.position = {op: number for number, op in enumerate(ops)}
         self.group_of: dict[Operation, _Group] = {}
+        self.kinds: dict[CallTIROp, int] = {}
+        """Of the calls that can be fused."""
+        for op in ops:
+            if not isinstance(op, CallTIROp) or not isinstance(op.result.type, relax.TensorType):
+                continue
+            if not graphs.binding(op).checks and kinds.of(op) <= Pattern.CONTRACTION:
+                self.kinds[op] = kinds.of(op)
 
-    def groups(self) -> list[list[Call]]:
-        for op in (op for op, kind in self.kinds.items() if kind == Pattern.CONTRACTION):
-            group = _Group(self._with_epilogue(op), op)
-            self.group_of |= dict.fromkeys(group.members, group)
-        for op in (op for op in reversed(self.kinds) if op not in self.group_of):
-            first, *others = {self.group_of.get(user) for user in _users(op)} or {None}
-            group = first if first is not None and not others and self._joins(op, first) else _Group([])
-            group.members.append(op)
-            self.group_of[op] = group
+    def groups(self) -> list[list[CallTIROp]]:
+        for op, kind in self.kinds.items():
+            if kind == Pattern.CONTRACTION:
+                self._add(_Group([], op), self._with_epilogue(op))
+        for op in reversed(self.kinds):
+            if op not in self.group_of:
+                self._add(self._group_for(op), [op])
         target = Target.current()
-        for group in dict.fromkeys(self.group_of.values()) if target is None or not target.is_gpu else ():
-            for earlier in self._chain_to(group):
-                group.members += earlier.members
-                self.group_of |= dict.fromkeys(earlier.members, group)
-        groups = [
-            sorted(g.members, key=self.position.__getitem__) for g in dict.fromkeys(self.group_of.values())
-        ]
-        return sorted(groups, key=lambda members: self.position[members[-1]])
+        if target is None or not target.is_gpu:
+            for group in dict.fromkeys(self.group_of.values()):
+                for earlier in self._chain_to(group):
+                    self._add(group, earlier.members)
+        groups = dict.fromkeys(self.group_of.values())
+        ordered = [sorted(group.members, key=self.position.__getitem__) for group in groups]
+        return sorted(ordered, key=lambda members: self.position[members[-1]])
 
-    def _sole_feeders(self, group: _Group, shape: Any) -> list[_Group]:
-        inputs = (operand.owner for member in group.members for operand in member.operands)
-        own = [
-            op for op in inputs if isinstance(op, Call) and op in self.group_of and op not in group.members
-        ]
-        return [self.group_of[op] for op in own if _shape(op) == shape and _users(op) <= {*group.members}]
+    def _add(self, group: _Group, members: Sequence[CallTIROp]) -> None:
+        for member in members:
+            group.members.append(member)
+            self.group_of[member] = group
+
+    def _group_for(self, op: CallTIROp) -> _Group:
+        """The one that has all its users, if it may join that, and else a new one."""
+        groups = {self.group_of.get(user) for user in _users(op)}
+        if len(groups) == 1:
+            (group,) = groups
+            if group is not None and self._joins(op, group):
+                return group
+        return _Group([])
+
+    def _sole_feeders(self, group: _Group, shape: tuple[Expr, ...]) -> list[_Group]:
+        """The groups whose results have this shape, and are used by `group` alone."""
+        members = set[Operation](group.members)
+        found: list[_Group] = []
+        for member in group.members:
+            for operand in member.operands:
+                op = operand.owner
+                if not isinstance(op, CallTIROp) or op not in self.group_of or op in members:
+                    continue
+                if _shape(op) == shape and _users(op) <= members:
+                    found.append(self.group_of[op])
+        return found
+
+    def _is_batch(self, group: _Group) -> bool:
+        """Whether its contraction is a batch of products, none of them with a weight."""
+        op = group.contraction
+        if op is None:
+            return False
+        ranks = {len(types.dims(value.type)) for value in (op.result, *op.operands)}
+        return len(ranks) == 1 and min(ranks) > 2 and not any(map(self.is_constant, op.operands))
 
     def _chain_to(self, last: _Group) -> list[_Group]:
         """Attention: a batch of products, then reductions, whose result is the rows of another such batch."""
-
-        def is_batch(group: _Group) -> bool:
-            op = group.contraction
-            ranks = {len(types.dims(value.type)) for value in (op.result, *op.operands)} if op else {0}
-            return (
-                op is not None
-                and len(ranks) == 1
-                and min(ranks) > 2
-                and not any(map(is_constant, op.operands))
-            )
-
-        if last.contraction is None or not is_batch(last):
+        if last.contraction is None or not self._is_batch(last):
             return []
         shape = tuple(types.dims(last.contraction.operands[0].type))
-        for middle in self._sole_feeders(last, shape) if shape[:-1] == _shape(last.contraction)[:-1] else ():
-            for first in self._sole_feeders(middle, shape) if middle.contraction is None else ():
-                if (
-                    is_batch(first)
-                    and sum(self.kinds[op] == Pattern.CONTRACTION for op in first.members) == 1
-                ):
+        if shape[:-1] != _shape(last.contraction)[:-1]:
+            return []
+        for middle in self._sole_feeders(last, shape):
+            if middle.contraction is not None:
+                continue
+            for first in self._sole_feeders(middle, shape):
+                contractions = sum(self.kinds[op] == Pattern.CONTRACTION for op in first.members)
+                if contractions == 1 and self._is_batch(first):
                     return [first, middle]
         return []
 
-    def _with_epilogue(self, contraction: Call) -> list[Call]:
+    def _with_epilogue(self, contraction: CallTIROp) -> list[CallTIROp]:
         """The longest run of elementwise ops after it whose inner results have no other use."""
-        members, longest, waiting = [contraction], 1, _users(contraction)
+        members = [contraction]
+        longest = 1
+        waiting = _users(contraction)
         while waiting and len(members) < _MOST_KERNELS:
             op = min(waiting, key=lambda user: self.position.get(user, len(self.position)))
-            if not isinstance(op, Call) or op in self.group_of or self.kinds.get(op, 8) > Pattern.BROADCAST:
+            if not isinstance(op, CallTIROp) or op in self.group_of or op not in self.kinds:
                 break
-            if _shape(op) != _shape(contraction):
+            if self.kinds[op] > Pattern.BROADCAST or _shape(op) != _shape(contraction):
                 break
             members.append(op)
             waiting.remove(op)
-            longest = longest if waiting else len(members)
+            if not waiting:
+                longest = len(members)
             waiting |= _users(op)
         return members[:longest]
 
-    def _joins(self, op: Call, group: _Group) -> bool:
+    def _joins(self, op: CallTIROp, group: _Group) -> bool:
         if len(group.members) >= _MOST_KERNELS:
             return False
         if group.contraction is None:
             reductions = sum(self.kinds[member] == Pattern.REDUCTION for member in (*group.members, op))
             return reductions <= _MOST_REDUCTIONS
-        # A contraction reads each element many times, so only a copy is worth repeating there; or decoding
-        # a weight, which would else be stored on each call.
-        decodes = self.kinds[op] <= Pattern.INJECTIVE and is_constant(op.result)
-        if _users(op) <= {group.contraction, *group.prologue} and (
-            decodes or only_moves(self.graphs.callee(op))
-        ):
+        before = {group.contraction, *group.prologue}
+        if _users(op) <= before and self._is_worth_repeating(op):
             group.prologue.append(op)
             return True
-        beside = _users(op).isdisjoint({group.contraction, *group.prologue})
-        return beside and self.kinds[op] <= Pattern.BROADCAST and _shape(op) == _shape(group.contraction)
+        is_beside = _users(op).isdisjoint(before)
+        return is_beside and self.kinds[op] <= Pattern.BROADCAST and _shape(op) == _shape(group.contraction)
+
+    def _is_worth_repeating(self, op: CallTIROp) -> bool:
+        """A contraction reads each element many times, so only a copy is worth repeating there.
+
+        So is decoding a weight, which would else be stored on each call.
+        """
+        is_decoding = self.kinds[op] <= Pattern.INJECTIVE and self.is_constant(op.result)
+        return is_decoding or only_moves(self.graphs.kernel(op))
 
 
 def _stretches(block: Block) -> list[list[Operation]]:
@@ -146,22 +190,24 @@ def _stretches(block: Block) -> list[list[Operation]]:
     return found
 
 
-def _outline(members: list[Call], graph: relax.FuncOp, graphs: Graphs) -> None:
-    last, inner = members[-1], {member.result for member in members}
-    used = dict.fromkeys(operand for member in members for operand in member.operands if operand not in inner)
-    inputs = [value for value in used if isinstance(value.type, relax.TensorType)]
-    plain = {size for value in inputs for size in types.dims(value.type)}
-    needed = sizes.symbols(size for value in (*used, *inner) for size in types.dims(value.type))
-    needed = sorted((size for size in needed if size.expr not in plain), key=lambda size: size.value)
-    inputs += [Emitter.before(last).value(relax.SizesOp.get(size.expr)) for size in needed]
-
-    for member in members[:-1]:  # a plan checks the extents of its tensors, but will not see these
-        for size in (size for size in _shape(member) if size not in plain and not sizes.holds(size)):
-            emitter, message = Emitter.before(member), "a tensor would have a negative extent"
+def _check_extents(inner: Sequence[CallTIROp], checked: set[Expr]) -> None:
+    """A plan checks the extents of its tensors, but will not see the results of these calls."""
+    for member in inner:
+        for size in _shape(member):
+            if size in checked or sizes.holds(size):
+                continue
+            emitter = Emitter.before(member)
             extent = emitter.value(relax.SizesOp.get(size))
-            emitter.add(relax.MatchCastOp.get(extent, relax.SizeType(maximum(size, ZERO)), message))
-            plain.add(size)
+            wanted = relax.SizeType(maximum(size, ZERO))
+            emitter.add(relax.MatchCastOp.get(extent, wanted, "a tensor would have a negative extent"))
+            checked.add(size)
 
+
+def _group_function(
+    members: Sequence[CallTIROp], used: Sequence[SSAValue], inputs: Sequence[SSAValue]
+) -> relax.FuncOp:
+    """Those of the `used` values that are not among its `inputs` are sizes, which it makes itself."""
+    last = members[-1]
     body = Block(arg_types=[value.type for value in inputs])
     values: dict[SSAValue, SSAValue] = dict(zip(inputs, body.args))
     for value in used:
@@ -171,14 +217,38 @@ def _outline(members: list[Call], graph: relax.FuncOp, graphs: Graphs) -> None:
             values[value] = Emitter(body.add_op).value(relax.SizesOp.get(types.dims(value.type)[0]))
     body.add_ops([clone(member, values) for member in members])
     body.add_op(relax.ReturnOp.create(operands=[values[last.result]]))
-    name = "_".join(["fused", *(member.callee.data.rstrip("0123456789") for member in members)])[
-        :_LONGEST_NAME
-    ]
-    group = relax.FuncOp.get(f"{name}_group", body, last.result.type, private=True)
-    group.attributes[relax.PRIMITIVE], group.location = to_attribute(True), last.location
-    replace(last, relax.CallOp.get(graphs.add(group, graph), inputs, last.result.type))
-    for member in reversed(members[:-1]):
+    name = "_".join(["fused", *(without_number(member.callee.data) for member in members)])
+    group = relax.FuncOp.get(f"{name[:_LONGEST_NAME]}_group", body, last.result.type, private=True)
+    group.attributes[relax.PRIMITIVE] = to_attribute(True)
+    group.location = last.location
+    return group
+
+
+def _outline(members: list[CallTIROp], graph: relax.FuncOp, graphs: Graphs) -> None:
+    *inner, last = members
+    made = {member.result for member in members}
+    operands = dict.fromkeys(operand for member in members for operand in member.operands)
+    used = [operand for operand in operands if operand not in made]
+    inputs = [value for value in used if isinstance(value.type, relax.TensorType)]
+    plain = {size for value in inputs for size in types.dims(value.type)}
+    needed = sizes.symbols(size for value in (*used, *made) for size in types.dims(value.type))
+    for size in sorted(needed, key=lambda size: size.value):
+        if size.expr not in plain:
+            inputs.append(Emitter.before(last).value(relax.SizesOp.get(size.expr)))
+    _check_extents(inner, plain)
+    name = graphs.add(_group_function(members, used, inputs), graph)
+    replace(last, relax.CallOp.get(name, inputs, last.result.type))
+    for member in reversed(inner):
         erase(member)
+
+
+def _fuse_block(block: Block, graph: relax.FuncOp, graphs: Graphs, kinds: _Kinds) -> None:
+    groups: list[list[CallTIROp]] = []
+    for ops in _stretches(block):
+        groups += _Grouping(graphs, ops, kinds).groups()
+    for members in groups:
+        if len(members) > 1:
+            _outline(members, graph, graphs)
 
 
 @dataclass(frozen=True)
@@ -195,17 +265,10 @@ class FuseOps(GraphPass):
     fuse_opt_level: int = -1
 
     def run(self, graphs: Graphs) -> None:
-        @cache
-        def kind(name: str) -> int:
-            kernel = graphs.functions[name]
-            given = from_attribute(kernel.attributes[OP_PATTERN]) if OP_PATTERN in kernel.attributes else None
-            return given if isinstance(given, int) else pattern_of(kernel)
-
-        for graph in graphs.graphs if self.fuse_opt_level else ():
-            blocks = [region.block for op in walk(graph) for region in op.regions]
-            for block in () if relax.PRIMITIVE in graph.attributes else blocks:
-                for members in [
-                    group for ops in _stretches(block) for group in _Grouping(graphs, ops, kind).groups()
-                ]:
-                    if len(members) > 1:
-                        _outline(members, graph, graphs)
+        if self.fuse_opt_level == 0:
+            return
+        kinds = _Kinds(graphs)
+        for graph in graphs.graphs:
+            if relax.PRIMITIVE not in graph.attributes:
+                for block in blocks_of(graph):
+                    _fuse_block(block, graph, graphs, kinds)

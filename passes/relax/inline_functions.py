@@ -12,8 +12,8 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.relax import types
 from xtir.dialects.relax.copying import flatten_dataflow, specialize
 from xtir.dialects.rewriting import clone, enclosing, erase, find, replace_value, walk
-from xtir.passes.graphs import GraphPass, Graphs
 from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.relax.support.graphs import GraphPass, Graphs
 
 _MOST_OPS = 20_000
 """How far a function may grow. Calls beyond that stay calls."""
@@ -26,23 +26,30 @@ class _Inline(OpPattern[relax.CallOp]):
     room: int
 
     def rewrite(self, op: relax.CallOp, rewriter: PatternRewriter) -> None:
-        if (callee := self.leaves.get(op.callee.data)) is None or (size := len(walk(callee))) > self.room:
+        callee = self.leaves.get(op.callee.data)
+        if callee is None:
             return
-        if enclosing(op, relax.DataflowOp) is not None and find(callee, relax.IfOp):
+        size = len(walk(callee))
+        if size > self.room or (enclosing(op, relax.DataflowOp) is not None and find(callee, relax.IfOp)):
             return
-        binding, casts = op.bind(callee), list[relax.MatchCastOp]()
+        binding = op.bind(callee)
         if any(len(check.conditions) == 1 for check in binding.checks):  # only a call checks a size's sign
             return
+        casts: list[relax.MatchCastOp] = []
         values: dict[SSAValue, SSAValue] = {}
         for number, (parameter, given) in enumerate(zip(callee.args, op.operands)):
-            if (wanted := types.substitute(parameter.type, binding.sizes)) != given.type:
+            wanted = types.substitute(parameter.type, binding.sizes)
+            if wanted != given.type:
                 casts.append(relax.MatchCastOp.get(given, wanted, f"argument {number} of {op.callee.data}"))
-            values[parameter] = given if wanted == given.type else casts[-1].result
-        if (body := specialize(list(callee.body.ops)[:-1], binding.sizes, values)) is None:
+                given = casts[-1].result
+            values[parameter] = given
+        body = specialize(list(callee.body.ops)[:-1], binding.sizes, values)
+        if body is None:
             for cast in casts:
                 cast.drop_all_references()
             return
-        emitter, result = Emitter.before(op), values[callee.returned]
+        emitter = Emitter.before(op)
+        result = values[callee.returned]
         for new in (*casts, *body):
             emitter.add(new)
         if result.type != op.result.type:
@@ -62,16 +69,19 @@ class InlineFunctions(GraphPass):
     name = "inline-functions"
 
     def run(self, graphs: Graphs) -> None:
-        pending, leaves = {op.sym_name.data: op for op in graphs.graphs}, dict[str, relax.FuncOp]()
-        callees = {
-            name: {call.callee.data for call in find(op, relax.CallOp)} for name, op in pending.items()
-        }
+        pending = {op.sym_name.data: op for op in graphs.graphs}
+        leaves: dict[str, relax.FuncOp] = {}
+        callees: dict[str, set[str]] = {}
+        for name, graph in pending.items():
+            callees[name] = {call.callee.data for call in find(graph, relax.CallOp)}
         called = set[str]().union(*callees.values())
         while ready := [name for name in pending if callees[name].isdisjoint(pending)]:
             for name in ready:
-                apply_patterns(graph := pending.pop(name), _Inline(leaves, _MOST_OPS))
+                graph = pending.pop(name)
+                apply_patterns(graph, _Inline(leaves, _MOST_OPS))
                 if name in called and relax.PRIMITIVE not in graph.attributes:
-                    flatten_dataflow(leaves.setdefault(name, clone(graph)))
+                    leaves[name] = clone(graph)
+                    flatten_dataflow(leaves[name])
         for graph in pending.values():
             apply_patterns(graph, _Inline(leaves, _MOST_OPS))
         graphs.remove_unused()

@@ -13,14 +13,15 @@ from xtir.dialects import relax
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.relax import widths
+from xtir.dialects.relax.kernels import GraphKernel, operator_kernel
+from xtir.dialects.relax.options import exact
 from xtir.dialects.relax.stages import Equality
-from xtir.dialects.relax.values import checking_ops
-from xtir.dialects.rewriting import erase, walk
+from xtir.dialects.relax.values import checking_ops, scalar_values
+from xtir.dialects.rewriting import walk
 from xtir.dialects.target import Target
 from xtir.passes.analysis.kernels import may_fail
-from xtir.passes.graphs import GraphPass, Graphs, replace
 from xtir.passes.infrastructure import OpPattern, apply_patterns
-from xtir.script.kernels import Kernel, operator_kernel, scalar_values
+from xtir.passes.relax.support.graphs import GraphPass, Graphs, erase_unused_constant, replace
 
 
 @dataclass
@@ -31,7 +32,7 @@ class _Legalize(OpPattern[relax.OperatorOp]):
     skipped: Collection[str]
     unrounded: set[SSAValue]
     """The values that will hold float32. They keep their declared types until all operators are gone."""
-    made: dict[Hashable, tuple[Kernel, str]]
+    made: dict[Hashable, tuple[GraphKernel, str]]
 
     def rewrite(self, op: relax.OperatorOp, rewriter: PatternRewriter) -> None:
         if op.name in self.skipped:
@@ -44,15 +45,14 @@ class _Legalize(OpPattern[relax.OperatorOp]):
             operands = list(op.operands)
         kernel, name = self._kernel(op, tuple(value.type for value in operands))
         sizes = [emitter.value(relax.SizesOp.get(size)) for size in kernel.sizes]
-        constants = {value.owner for value in op.operands if isinstance(value.owner, relax.ConstantOp)}
+        given = dict.fromkeys(op.operands)
         call = relax.CallTIROp.get(name, [*(operands[n] for n in kernel.inputs), *sizes], op.result.type)
         if op.result in self.unrounded:
             self.unrounded.remove(op.result)
             self.unrounded.add(call.result)
         replace(op, call)
-        for constant in constants:
-            if constant.result.first_use is None:
-                erase(constant)
+        for value in given:
+            erase_unused_constant(value)
 
     def _checked(self, operands: list[SSAValue], equality: Equality, emitter: Emitter) -> list[SSAValue]:
         """Check an equality, on the operands if they have its size, so that the kernel sees one size."""
@@ -72,11 +72,11 @@ class _Legalize(OpPattern[relax.OperatorOp]):
                 emitter.add(check)
         return found
 
-    def _kernel(self, op: relax.OperatorOp, given: tuple[Attribute, ...]) -> tuple[Kernel, str]:
+    def _kernel(self, op: relax.OperatorOp, given: tuple[Attribute, ...]) -> tuple[GraphKernel, str]:
         values = scalar_values(op)
         wide_operands = tuple(value in self.unrounded for value in op.operands)
         wide_results = op.result in self.unrounded
-        key = (op.name, op.stored, given, repr(values), wide_operands, wide_results)
+        key = (op.name, op.stored, given, exact(values), wide_operands, wide_results)
         if key in self.made:
             return self.made[key]
         try:
@@ -84,12 +84,12 @@ class _Legalize(OpPattern[relax.OperatorOp]):
             kernel = operator_kernel(op.OPERATOR.name, applied, wide_operands, wide_results)
         except XtirError as error:
             raise XtirError(f"{op.name}: {error.message}", op) from None
-        if may_fail(kernel.func.op):
+        if may_fail(kernel.op):
             # It is not shared, so that its error points at its own operator.
-            for inner in walk(kernel.func.op):
+            for inner in walk(kernel.op):
                 inner.location = op.location
-            return kernel, self.graphs.add_kernel(kernel.func.op, self.graph)
-        self.made[key] = kernel, self.graphs.add_kernel(kernel.func.op, self.graph)
+            return kernel, self.graphs.add_kernel(kernel.op, self.graph)
+        self.made[key] = kernel, self.graphs.add_kernel(kernel.op, self.graph)
         return self.made[key]
 
 
@@ -124,7 +124,7 @@ class LegalizeOps(GraphPass):
         def rounds_operands(op: relax.OperatorOp) -> bool:
             return is_left(op) or (has_tensor_cores and widths.is_contraction(op))
 
-        made: dict[Hashable, tuple[Kernel, str]] = {}
+        made: dict[Hashable, tuple[GraphKernel, str]] = {}
         for graph in graphs.graphs:
             unrounded = widths.unrounded(graph, rounds_operands, is_left)
             apply_patterns(graph, _Legalize(graphs, graph, asked | views, unrounded, made))

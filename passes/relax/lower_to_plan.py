@@ -8,8 +8,8 @@ from xtir.dialects import edits, relax
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.relax.copying import flatten_dataflow
 from xtir.dialects.rewriting import find
-from xtir.passes.graphs import GraphPass, Graphs
 from xtir.passes.planning import plan_for
+from xtir.passes.relax.support.graphs import GraphPass, Graphs
 
 
 @dataclass(frozen=True)
@@ -26,10 +26,8 @@ class LowerToPlan(GraphPass):
         called = {call.callee.data for graph in graphs.graphs for call in find(graph, relax.CallOp)}
         for graph in graphs.graphs:
             flatten_dataflow(graph)
-        plans = [
-            (graph, plan_for(graph, graphs, graph.sym_name.data not in called)) for graph in graphs.graphs
-        ]
-        for graph, plan in plans:
+        plans = {graph: plan_for(graph, graphs, graph.sym_name.data not in called) for graph in graphs.graphs}
+        for graph, plan in plans.items():
             Emitter.before(graph).add(plan)
             edits.erase(graph)
             graphs.functions[plan.sym_name.data] = plan

@@ -6,20 +6,22 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import takewhile
 from typing import NamedTuple
 
+import numpy as np
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument
+from xdsl.ir import BlockArgument, Operation
 
 from xtir.dialects import buffers, edits, function, relax, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, Var, const
-from xtir.dialects.rewriting import clone, enclosing, erase, find, walk
+from xtir.dialects.rewriting import clone, enclosing, find, walk
 from xtir.dialects.target import Target
 from xtir.passes.analysis import register_tiles
 from xtir.passes.analysis.kernels import Pattern, pattern_of
 from xtir.passes.analysis.register_tiles import DOT
-from xtir.passes.graphs import CPUPass, Graphs, replace, retype
+from xtir.passes.relax.support.graphs import CPUPass, Graphs, erase_unused_constant, replace, retype
 
 _SMALL = 1 << 16
 """A constant of this many bytes may be kept in several layouts."""
@@ -28,8 +30,8 @@ _MOST_PRODUCERS = 16
 _FEWEST_COLUMNS = 8
 
 
-class _Use(NamedTuple):
-    """How a kernel reads one of its parameters."""
+class _Reading(NamedTuple):
+    """How a kernel reads one of its parameters. Those that read a weight alike can share a layout."""
 
     order: tuple[int, ...]
     """The parameter's axes in the order of the loops. The last is that of the result's columns."""
@@ -39,11 +41,15 @@ class _Use(NamedTuple):
     """So many neighbouring columns share each element of the other operand."""
     multiplies_bytes: bool
     """It is an int8 that is multiplied with a uint8, and summed in int32."""
+
+
+class _WeightUse(NamedTuple):
+    reading: _Reading
     rows: int
     element_bytes: int
 
 
-class _Layout(NamedTuple):
+class _Packing(NamedTuple):
     order: tuple[int, ...]
     outer: int
     width: int | None
@@ -51,34 +57,36 @@ class _Layout(NamedTuple):
     dots: bool
     """Four steps of a column stand side by side."""
 
+    @property
+    def changes_nothing(self) -> bool:
+        return self.width is None and list(self.order) == sorted(self.order)
+
     def indices(self, old: Sequence[Expr]) -> list[Expr]:
         *others, column = (old[n] for n in self.order)
         if self.width is None:
             return [*others, column]
         inner = [*others[self.outer :], column % self.width]
         if self.dots:
-            inner[-2:] = inner[-2] // DOT, inner[-1], inner[-2] % DOT
+            step, lane = inner[-2:]
+            inner[-2:] = step // DOT, lane, step % DOT
         return [*others[: self.outer], column // self.width, *inner]
 
-    def packed(self, array: relax.Array) -> relax.Array:
-        import numpy as np
-
-        if array.values is None:
-            return relax.Array(relax.TensorType.of(self.shape(array.type.shape), array.type.dtype), None)
-        values = array.values.transpose(self.order)
+    def shape(self, old: Sequence[Expr]) -> list[Expr]:
+        new = [index + 1 for index in self.indices([size - 1 for size in old])]
         if self.width is not None:
-            if missing := -values.shape[-1] % self.width:
+            new[-2 if self.dots else -1] = const(self.width)
+        return new
+
+    def packed(self, array: relax.Array) -> relax.Array:
+        values = array.require().transpose(self.order)
+        if self.width is not None:
+            missing = -values.shape[-1] % self.width
+            if missing:
                 values = np.concatenate([values, np.zeros((*values.shape[:-1], missing), values.dtype)], -1)
             values = np.moveaxis(values.reshape(*values.shape[:-1], -1, self.width), -2, self.outer)
         if self.dots:
             values = values.reshape(*values.shape[:-2], -1, DOT, values.shape[-1]).swapaxes(-1, -2)
         return relax.Array.copy_of(values)
-
-    def shape(self, old: Sequence[Expr]) -> list[Expr]:
-        new = [index + 1 for index in self.indices([size - 1 for size in old])]
-        if self.width is not None:
-            new[-1 - self.dots] = const(self.width)
-        return new
 
 
 def _sources(
@@ -88,86 +96,200 @@ def _sources(
     stores = [use.operation for use in load.buffer.uses if isinstance(use.operation, tirx.StoreOp)]
     if isinstance(load.buffer, BlockArgument) and not stores:
         yield load, indices
-    elif len(stores) == 1 and depth < _MOST_PRODUCERS and (block := enclosing(stores[0], stir.BlockOp)):
-        axes = {e.atom: index for e, index in zip(stores[0].exprs, indices) if isinstance(e.atom, Var)}
-        for inner in find(block, tirx.LoadOp) if block.init is None else ():
-            yield from _sources(inner, [e.substitute(axes) for e in inner.exprs], depth + 1)
-
-
-def _block_uses(block: stir.BlockOp) -> Iterator[tuple[BlockArgument, _Use]]:
-    store, extents = find(block, tirx.StoreOp)[-1], {axis.var: axis.extent for axis in block.axes}
-    steps = {axis.var for axis in block.axes if axis.kind == "R" and axis.extent != 1}
-    free = [e.atom for e in store.exprs if isinstance(e.atom, Var) and extents.get(e.atom, 1) != 1]
-    loads = [load for load in find(block, tirx.LoadOp) if load.buffer is not store.buffer]
-    if not free or extents[column := free[-1]].terms or extents[column].offset < _FEWEST_COLUMNS:
         return
-    for load in loads:
-        others = [e for other in loads if other.buffer is not load.buffer for e in other.exprs]
-        divisors = [c.rhs.offset for e in others for c in e.calls() if c.divides and c.lhs == column.expr]
-        group = min(divisors, default=1 if any(column in e.vars for e in others) else extents[column].offset)
-        shared = [v for v in free[-2::-1] if not any(v in e.vars for e in load.exprs)]
-        together = [
-            v for n, v in enumerate(shared) if not n or all(w.expr in others for w in shared[: n + 1])
-        ]
-        rows = math.prod(extents[v].constant or _MANY_ROWS for v in together)
-        rank = {v: n for n, e in enumerate(others) for v in e.vars & steps}
-        for source, indices in _sources(load, list(load.exprs)) if others else ():
-            across = [n for n, e in enumerate(indices) if column in e.vars]
-            along = [n for n, e in enumerate(indices) if e.vars & steps]
-            if along and [indices[n] for n in across] == [column.expr]:
-                along.sort(key=lambda n, own=indices: max(rank.get(v, -1) for v in own[n].vars))
-                outer = [n for n in range(len(indices)) if n not in (*across, *along)]
-                width = max(buffers.dtype_of(store.buffer).bytes, 4)
-                kinds = [buffers.dtype_of(op.buffer).name for op in (store, load, *loads)]
-                is_bytes = (
-                    source is load and kinds[:2] == ["int32", "int8"] and {*kinds[2:]} == {"int8", "uint8"}
-                )
-                is_bytes = is_bytes and indices[along[-1]].atom in steps and indices[along[-1]] == others[-1]
-                assert isinstance(source.buffer, BlockArgument)
-                yield source.buffer, _Use((*outer, *along, *across), len(outer), group, is_bytes, rows, width)
+    if len(stores) != 1 or depth >= _MOST_PRODUCERS:
+        return
+    block = enclosing(stores[0], stir.BlockOp)
+    if block is None or block.init is not None:
+        return
+    axes = {e.atom: index for e, index in zip(stores[0].exprs, indices) if isinstance(e.atom, Var)}
+    for inner in find(block, tirx.LoadOp):
+        yield from _sources(inner, [e.substitute(axes) for e in inner.exprs], depth + 1)
 
 
-def _uses(kernel: FuncOp) -> dict[BlockArgument, _Use]:
-    """Of the parameters of constant shape that one load reads."""
-    if not function.is_private(kernel) or pattern_of(kernel) != Pattern.CONTRACTION:
+class _Contraction:
+    """A block that sums products. The last axis of its result is that of the columns."""
+
+    def __init__(self, block: stir.BlockOp) -> None:
+        self.store = find(block, tirx.StoreOp)[-1]
+        self.loads = [load for load in find(block, tirx.LoadOp) if load.buffer is not self.store.buffer]
+        self.extents = {axis.var: axis.extent for axis in block.axes}
+        self.steps = {axis.var for axis in block.axes if axis.kind == "R" and axis.extent != 1}
+        atoms = [index.atom for index in self.store.exprs]
+        self.free = [atom for atom in atoms if isinstance(atom, Var) and self.extents.get(atom, 1) != 1]
+
+    def uses(self) -> Iterator[tuple[BlockArgument, _WeightUse]]:
+        if not self.free or (self.extents[self.free[-1]].constant or 0) < _FEWEST_COLUMNS:
+            return
+        for load in self.loads:
+            beside = [other for other in self.loads if other.buffer is not load.buffer]
+            others = [index for other in beside for index in other.exprs]
+            if not others:
+                continue
+            for source, indices in _sources(load, list(load.exprs)):
+                reading = self._reading(indices, others, source is load and self._has_bytes(load))
+                if reading is not None:
+                    assert isinstance(source.buffer, BlockArgument)
+                    element_bytes = max(buffers.dtype_of(self.store.buffer).bytes, 4)
+                    yield source.buffer, _WeightUse(reading, self._rows(load, others), element_bytes)
+
+    def _reading(self, indices: list[Expr], others: list[Expr], has_bytes: bool) -> _Reading | None:
+        """Of a parameter at `indices`, beside the `others` of the other operands; None if it is no weight."""
+        column = self.free[-1]
+        across = [n for n, index in enumerate(indices) if column in index.vars]
+        along = [n for n, index in enumerate(indices) if index.vars & self.steps]
+        if not along or [indices[n] for n in across] != [column.expr]:
+            return None
+        position = {step: n for n, index in enumerate(others) for step in index.vars & self.steps}
+        along.sort(key=lambda n: max(position.get(variable, -1) for variable in indices[n].vars))
+        outer = [n for n in range(len(indices)) if n not in across and n not in along]
+        innermost = indices[along[-1]]
+        multiplies_bytes = has_bytes and innermost.atom in self.steps and innermost == others[-1]
+        return _Reading((*outer, *along, *across), len(outer), self._group(others), multiplies_bytes)
+
+    def _has_bytes(self, load: tirx.LoadOp) -> bool:
+        """Whether `load` is of an int8, which is multiplied with a uint8 and summed in int32."""
+        operands = {buffers.dtype_of(op.buffer).name for op in self.loads}
+        own = buffers.dtype_of(load.buffer).name
+        total = buffers.dtype_of(self.store.buffer).name
+        return own == "int8" and total == "int32" and operands == {"int8", "uint8"}
+
+    def _group(self, others: list[Expr]) -> int:
+        column = self.free[-1]
+        calls = [call for index in others for call in index.calls()]
+        divisors = [call.rhs.offset for call in calls if call.divides and call.lhs == column.expr]
+        if divisors:
+            return min(divisors)
+        if any(column in index.vars for index in others):
+            return 1
+        return self.extents[column].offset
+
+    def _rows(self, load: tirx.LoadOp, others: list[Expr]) -> int:
+        """How many results in a row of the loops share each element of `load`."""
+        own = {variable for index in load.exprs for variable in index.vars}
+        shared = [axis for axis in reversed(self.free[:-1]) if axis not in own]
+        plain = list(takewhile(lambda axis: axis.expr in others, shared))
+        return math.prod(self.extents[axis].constant or _MANY_ROWS for axis in plain or shared[:1])
+
+
+def _uses(kernel: FuncOp) -> dict[BlockArgument, _WeightUse]:
+    """Of the parameters that one load reads."""
+    if not function.is_private(kernel):
         return {}
-    found = (use for block in find(kernel, stir.BlockOp) if block.init for use in _block_uses(block))
-    return {
-        buffer: use
-        for buffer, use in found
-        if sum(not isinstance(own.operation, stir.OrderOp) for own in buffer.uses) == 1
-    }
+    reductions = [block for block in find(kernel, stir.BlockOp) if block.init]
+    if not reductions or pattern_of(kernel) != Pattern.CONTRACTION:
+        return {}
+    found: dict[BlockArgument, _WeightUse] = {}
+    for block in reductions:
+        for buffer, use in _Contraction(block).uses():
+            accesses = [own for own in buffer.uses if not isinstance(own.operation, stir.OrderOp)]
+            if len(accesses) == 1:
+                found[buffer] = use
+    return found
 
 
-def _layout(uses: Sequence[_Use], shape: Sequence[Expr], target: Target) -> _Layout:
-    """For the use with the most rows. Any other can live with its panels."""
-    use = max(uses, key=lambda use: use.rows)
-    columns, lanes = (
-        shape[use.order[-1]].offset,
-        register_tiles.lanes_for(use.group, use.element_bytes, target),
-    )
-
+def _panel_width(group: int, columns: int, rows: int, lanes: int, target: Target) -> int | None:
     def cycles(vectors: int) -> float:
-        heights = register_tiles.heights(use.rows, vectors, target)
-        line = min(register_tiles.line_cycles(use.rows, rows, vectors) for rows in heights)
-        return line * -(-use.group // (vectors * lanes))
+        heights = register_tiles.heights(rows, vectors, target)
+        line = min(register_tiles.line_cycles(rows, height, vectors) for height in heights)
+        return line * math.ceil(group / (vectors * lanes))
 
-    options = register_tiles.widths(use.group, lanes)
-    options = [n for n in options if use.group == columns or use.group % (n * lanes) == 0]
-    width = lanes * min(options, key=cycles) if options and use.group >= _FEWEST_COLUMNS else None
-    dots = use.multiplies_bytes and target.has_byte_dots and shape[use.order[-2]].offset % DOT == 0
-    dots = dots and width is not None and lanes * 4 == target.vector_bytes
-    return _Layout(use.order, use.outer, None if width == columns and not dots else width, dots)
+    options = register_tiles.widths(group, lanes)
+    options = [vectors for vectors in options if group == columns or group % (vectors * lanes) == 0]
+    if not options or group < _FEWEST_COLUMNS:
+        return None
+    return lanes * min(options, key=cycles)
 
 
-def _repacked(kernel: FuncOp, layouts: Sequence[tuple[int, _Layout]]) -> FuncOp:
+def _packing(uses: Sequence[_WeightUse], shape: Sequence[Expr], target: Target) -> _Packing:
+    """For the use with the most rows. Any other can live with its panels."""
+    reading, rows, element_bytes = max(uses, key=lambda use: use.rows)
+    columns = shape[reading.order[-1]].offset
+    lanes = register_tiles.lanes_for(reading.group, element_bytes, target)
+    width = _panel_width(reading.group, columns, rows, lanes, target)
+    fills_dots = width is not None and lanes * DOT == target.vector_bytes
+    has_whole_dots = reading.multiplies_bytes and shape[reading.order[-2]].offset % DOT == 0
+    dots = has_whole_dots and fills_dots and target.has_byte_dots
+    if width == columns and not dots:
+        width = None
+    return _Packing(reading.order, reading.outer, width, dots)
+
+
+_Packings = tuple[tuple[int, _Packing], ...]
+"""For some arguments of a kernel, by their numbers."""
+
+
+def _repacked(kernel: FuncOp, packings: _Packings) -> FuncOp:
     copy = clone(kernel)
-    for number, layout in layouts:
+    for number, packing in packings:
         old = copy.args[number]
-        for load in (use.operation for use in list(old.uses) if isinstance(use.operation, tirx.LoadOp)):
-            load.set_exprs(layout.indices(load.exprs))
-        retype(copy, number, buffers.buffer_type(buffers.dtype_of(old), layout.shape(buffers.shape_of(old))))
+        for load in [use.operation for use in old.uses]:
+            if isinstance(load, tirx.LoadOp):
+                load.set_exprs(packing.indices(load.exprs))
+        retype(copy, number, buffers.buffer_type(buffers.dtype_of(old), packing.shape(buffers.shape_of(old))))
     return copy
+
+
+class _Site(NamedTuple):
+    """An operand of a call that is a weight."""
+
+    call: relax.CallTIROp
+    number: int
+    parameter: BlockArgument
+    use: _WeightUse
+
+
+class _Packer:
+    def __init__(self, graphs: Graphs, target: Target) -> None:
+        self.graphs = graphs
+        self.target = target
+        self.uses_of = cache(_uses)
+        self.sites: dict[relax.Array, list[_Site | None]] = {}
+        """None stands for a use that is not that of a weight."""
+        self.changes: dict[relax.CallTIROp, list[tuple[int, _Packing]]] = {}
+
+    def _sites_in(self, op: Operation) -> dict[int, _Site]:
+        if not isinstance(op, relax.CallTIROp):
+            return {}
+        uses = self.uses_of(self.graphs.kernel(op))
+        if not uses:
+            return {}
+        places = [(parameter.value, number) for parameter, number in self.graphs.places(op)]
+        return {number: _Site(op, number, value, uses[value]) for value, number in places if value in uses}
+
+    def note(self, op: Operation) -> None:
+        sites = self._sites_in(op)
+        for number, operand in enumerate(op.operands):
+            array = relax.array_of(operand)
+            if array is not None and array.count:
+                self.sites.setdefault(array, []).append(sites.get(number))
+
+    def pack(self, array: relax.Array, sites: Sequence[_Site | None]) -> None:
+        by_reading: dict[_Reading, list[_Site]] = {}
+        for site in filter(None, sites):
+            by_reading.setdefault(site.use.reading, []).append(site)
+        needs_copies = len(by_reading) > 1 or None in sites
+        if needs_copies and array.type.bytes.offset > _SMALL:
+            return
+        for alike in by_reading.values():
+            packing = _packing([site.use for site in alike], array.type.shape, self.target)
+            if packing.changes_nothing:
+                continue
+            packed = packing.packed(array)
+            for call, number, parameter, _ in alike:
+                old = call.operands[number]
+                edits.set_operand(call, number, Emitter.before(call).value(relax.ConstantOp.get(packed)))
+                erase_unused_constant(old)
+                self.changes.setdefault(call, []).append((parameter.index, packing))
+
+    def change_kernels(self) -> None:
+        @cache
+        def repacked(kernel: FuncOp, packings: _Packings) -> str:
+            return self.graphs.add_kernel(_repacked(kernel, packings), kernel)
+
+        for call, packings in self.changes.items():
+            name = repacked(self.graphs.kernel(call), tuple(sorted(packings)))
+            replace(call, call.calling(name, call.operands, call.result.type))
 
 
 @dataclass(frozen=True)
@@ -182,38 +304,11 @@ class PackWeights(CPUPass):
     name = "pack-weights"
 
     def run_for(self, graphs: Graphs, target: Target) -> None:
-        uses_of = cache(_uses)
-        sites: dict[relax.Array, list[tuple[relax.CallTIROp, int, BlockArgument, _Use] | None]] = {}
-        for op in (op for graph in graphs.graphs for op in walk(graph)):
-            call = op if isinstance(op, relax.CallTIROp) else None
-            own = {} if call is None else uses_of(graphs.callee(call))
-            placed = {n: p.value for p, n in call.placed(graphs.callee(call))} if call and own else {}
-            for number, array in enumerate(map(relax.array_of, op.operands)):
-                if array is not None and array.count:
-                    is_known = isinstance(op, relax.CallTIROp) and placed.get(number) in own
-                    site = (op, number, placed[number], own[placed[number]]) if is_known else None
-                    sites.setdefault(array, []).append(site)  # pyright: ignore[reportArgumentType]
-        changes: dict[relax.CallTIROp, list[tuple[int, _Layout]]] = {}
-        for array, found in sites.items():
-            kinds: dict[object, list[tuple[relax.CallTIROp, int, BlockArgument, _Use]]] = {}
-            for site in filter(None, found):
-                kinds.setdefault(site[3][:4], []).append(site)
-            if array.type.bytes.offset > _SMALL and (len(kinds) > 1 or None in found):
-                continue
-            for alike in kinds.values():
-                layout = _layout([site[3] for site in alike], array.type.shape, target)
-                if layout.width is None and list(layout.order) == sorted(layout.order):
-                    continue
-                packed = layout.packed(array)
-                for call, number, parameter, _ in alike:
-                    old = call.operands[number]
-                    edits.set_operand(call, number, Emitter.before(call).value(relax.ConstantOp.get(packed)))
-                    changes.setdefault(call, []).append((parameter.index, layout))
-                    if old.first_use is None and isinstance(old.owner, relax.ConstantOp):
-                        erase(old.owner)
-        renamed = cache(lambda kernel, layouts: graphs.add_kernel(_repacked(kernel, layouts), kernel))
-        names = {call: renamed(graphs.callee(call), tuple(sorted(own))) for call, own in changes.items()}
-        for call, name in names.items():
-            inplace = () if call.stored is None else call.inplace
-            replace(call, relax.CallTIROp.get(name, call.operands, call.result.type, inplace))
+        packer = _Packer(graphs, target)
+        for graph in graphs.graphs:
+            for op in walk(graph):
+                packer.note(op)
+        for array, sites in packer.sites.items():
+            packer.pack(array, sites)
+        packer.change_kernels()
         graphs.remove_unused()

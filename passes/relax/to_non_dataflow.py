@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xtir.dialects.relax.copying import flatten_dataflow
-from xtir.passes.graphs import GraphPass, Graphs
+from xtir.passes.relax.support.graphs import GraphPass, Graphs
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, reduce
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,61 +14,88 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax
-from xtir.dialects.dtypes import BOOL, FLOAT32
+from xtir.dialects.dtypes import BOOL, FLOAT32, aligned_empty
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, const
 from xtir.dialects.relax import types
-from xtir.dialects.relax.operator import Applied
+from xtir.dialects.relax.kernels import operator_kernel
 from xtir.dialects.relax.operators.layout import padded
-from xtir.dialects.relax.stages import F, Tensor, Term, compute, reduction
-from xtir.dialects.rewriting import erase
+from xtir.dialects.relax.stages import Applied, Dims, F, Tensor, Term, compute, reduction
 from xtir.dialects.target import Target
 from xtir.passes.analysis.register_tiles import FMA_PER_CYCLE
-from xtir.passes.graphs import CPUPass, Graphs, replace
 from xtir.passes.infrastructure import OpPattern, apply_patterns
-from xtir.passes.winograd_guard import Tiling, channel_scales, guard_kernel
-from xtir.script.kernels import operator_kernel
+from xtir.passes.relax.support.graphs import CPUPass, Graphs, emit_constant, erase_unused_constant, replace
+from xtir.passes.relax.support.winograd_guard import Tiling, channel_scales, guard_kernel
 
 _POINTS = {2: (0, 1, -1), 4: (0, 1, -1, 2, -0.5)}
 """For each side of a tile of results: where the polynomials are evaluated, besides at infinity."""
-_WEIGHT_BYTES_A_CYCLE, _ACTIVATION_BYTES_A_CYCLE = 8, 16
+_WEIGHT_BYTES_A_CYCLE = 8
+_ACTIVATION_BYTES_A_CYCLE = 16
+_WINDOWS_AT_ONCE = 512
+"""So many are transformed together, in float64. Their results stay in the cache."""
 _LEAST_GAIN = 1.2
 _LARGEST_WEIGHT = 1e12
 """With the data of a safe tile, no sum can then overflow."""
 
 
+Matrix = NDArray[np.float64]
+
+
+class _Transforms(NamedTuple):
+    """Toom and Cook's: a tile is `results @ ((weights @ window) * (data @ pixels))`."""
+
+    data: Matrix
+    weights: Matrix
+    results: Matrix
+
+
 @cache
-def _matrices(side: int) -> tuple[Any, Any, Any]:
-    """Toom and Cook's: `results = C @ ((W @ window) * (D @ data))`. Returns D, W and C."""
+def _transforms(side: int) -> _Transforms:
     points = np.array(_POINTS[side], float)
 
-    def values(count: int) -> Any:
+    def values(count: int) -> Matrix:
         return np.vstack([np.vander(points, count, increasing=True), np.eye(count)[-1]])
 
     others = [np.delete(points, n) for n in range(len(points))]
     data = [*(np.append(np.poly(roots)[::-1], 0) for roots in others), np.poly(points)[::-1]]
     scales = [*(np.prod(point - roots) for point, roots in zip(points, others)), 1]
-    return np.array(data), values(3) / np.array(scales)[:, None], values(side).T
+    return _Transforms(np.array(data), values(3) / np.array(scales)[:, None], values(side).T)
 
 
-def _times(matrix: Any, row: Expr, element: Callable[[int], Any]) -> Any:
+def _transformed(windows: NDArray[np.float32], side: int) -> relax.Array:
+    matrix = _transforms(side).weights
+    both_ways = np.kron(matrix, matrix)
+    found = aligned_empty((side + 2, side + 2, *windows.shape[2:]), FLOAT32)
+    source = windows.reshape(9, -1)
+    target = found.reshape(len(both_ways), -1)
+    for start in range(0, source.shape[1], _WINDOWS_AT_ONCE):
+        part = slice(start, start + _WINDOWS_AT_ONCE)
+        target[:, part] = both_ways @ source[:, part].astype("float64")
+    return relax.Array(relax.TensorType.of(found.shape, FLOAT32), found)
+
+
+def _weighted_sum(factors: Sequence[float], elements: Sequence[Term]) -> Term:
+    terms = [x if factor == 1 else x * factor for factor, x in zip(factors, elements) if factor]
+    return reduce(F.Add, terms)
+
+
+def _times(matrix: Matrix, row: Expr, element: Callable[[int], Term]) -> Term:
     """One element of a matrix times a vector. Once the loop over `row` is unrolled, the selects are gone."""
     elements = [element(n) for n in range(matrix.shape[1])]
-    sums = [
-        reduce(F.Add, [x if factor == 1 else x * factor for factor, x in zip(own, elements) if factor])
-        for own in matrix.tolist()
-    ]
-    return reduce(lambda rest, n: F.Select(F.EQ(row, n), sums[n], rest), range(len(sums) - 1), sums[-1])
+    *sums, chosen = [_weighted_sum(factors, elements) for factors in matrix.tolist()]
+    for number, total in enumerate(sums):
+        chosen = F.Select(F.EQ(row, number), total, chosen)
+    return chosen
 
 
 def _spread(data: Tensor, tiling: Tiling) -> Tensor:
     side = tiling.side
-    matrix = _matrices(side)[0]
+    matrix = _transforms(side).data
     batch, *extents, channels = data.shape
     rows, columns = tiling.tiles
-    widths = [
-        (a, count * side + 2 - size - a) for a, count, size in zip(tiling.before, tiling.tiles, extents)
-    ]
+    widths: list[tuple[Expr, Expr]] = []
+    for before, count, size in zip(tiling.before, tiling.tiles, extents):
+        widths.append((before, count * side + 2 - size - before))
     source = padded(data, [(ZERO, ZERO), *widths, (ZERO, ZERO)], 0)
 
     def column(n: Expr, y: Expr, a: Expr, x: Expr, c: Expr) -> Term:
@@ -82,19 +110,15 @@ def _spread(data: Tensor, tiling: Tiling) -> Tensor:
 
 
 def _products(data: Tensor, weights: Tensor) -> Tensor:
-    shape, depth = [*data.shape[:-1], weights.shape[-1]], data.shape[-1]
-    return reduction(
-        "products",
-        "sum",
-        shape,
-        [depth],
-        FLOAT32,
-        lambda i, r: data[[*i[:-1], *r]] * weights[[*i[:2], *r, i[-1]]],
-    )
+    def step(i: Dims, k: Dims) -> Term:
+        return data[[*i[:-1], *k]] * weights[[*i[:2], *k, i[-1]]]
+
+    shape = [*data.shape[:-1], weights.shape[-1]]
+    return reduction("products", "sum", shape, [data.shape[-1]], FLOAT32, step)
 
 
 def _gathered(sums: Tensor, unsafe: Tensor, direct: Tensor, side: int) -> Tensor:
-    matrix = _matrices(side)[2]
+    matrix = _transforms(side).results
     span, _, batch, *tiles, filters = sums.shape
 
     def row(n: Expr, y: Expr, a: Expr, x: Expr, j: Expr, f: Expr) -> Term:
@@ -114,13 +138,15 @@ def _best_side(batch: int, extents: Sequence[int], channels: int, filters: int, 
     multiplying = channels * filters / (FMA_PER_CYCLE * target.vector_bytes // 4)
 
     def cycles(side: int) -> float:
-        places, tiles = (side + 2) ** 2, batch * -(-extents[0] // side) * -(-extents[1] // side)
+        places = (side + 2) ** 2
+        tiles = batch * math.ceil(extents[0] / side) * math.ceil(extents[1] / side)
         moved = 4 * channels * filters / _WEIGHT_BYTES_A_CYCLE
         moved += 8 * tiles * (channels + filters) / _ACTIVATION_BYTES_A_CYCLE
         return places * (tiles * multiplying + moved)
 
     side = min(_POINTS, key=cycles)
-    return side if cycles(side) * _LEAST_GAIN < 9 * batch * extents[0] * extents[1] * multiplying else None
+    direct_cycles = 9 * batch * extents[0] * extents[1] * multiplying
+    return side if cycles(side) * _LEAST_GAIN < direct_cycles else None
 
 
 def _is_plain(op: relax.OperatorOp) -> bool:
@@ -130,7 +156,7 @@ def _is_plain(op: relax.OperatorOp) -> bool:
         return False
     if options["data_layout"] != "NHWC" or options["out_layout"] not in (None, "NHWC"):
         return False
-    tensors = [leaf for value in (*op.operands, op.result) for leaf in types.leaves(value.type)]
+    tensors = [leaf for value in (*op.operands, op.result) for leaf in types.tensors(value.type)]
     if any(tensor.dtype is not FLOAT32 or tensor.device for tensor in tensors):
         return False
     is_symbolic = any(size.terms for size in (*types.dims(op.result.type)[1:], *options["padding"]))
@@ -138,18 +164,18 @@ def _is_plain(op: relax.OperatorOp) -> bool:
 
 
 def _windows(op: relax.OperatorOp) -> NDArray[np.float32] | None:
-    """The weights in the order HWIO, if they are known and finite, and 3 x 3."""
+    """The weights in the order HWIO, if they are known, and 3 x 3."""
     array = relax.array_of(op.operands[1])
     if array is None:
         return None
     windows = array.require().transpose([op.options["kernel_layout"].index(letter) for letter in "HWIO"])
-    if windows.shape[:2] != (3, 3) or not windows.size or not abs(windows).max() < _LARGEST_WEIGHT:
+    if windows.shape[:2] != (3, 3) or not windows.size:
         return None
     return windows
 
 
 @dataclass
-class _Replace(OpPattern[relax.OperatorOp]):
+class _ReplaceConvolution(OpPattern[relax.OperatorOp]):
     root = relax.OPERATORS["nn.conv2d"].op
     graphs: Graphs
     graph: relax.FuncOp
@@ -162,18 +188,18 @@ class _Replace(OpPattern[relax.OperatorOp]):
     ) -> relax.CallTIROp:
         key = (name, tiling)
         if key not in self.kernels:
-            leaves = [types.leaves(operand.type)[0] for operand in operands]
+            leaves = [types.tensors(operand.type)[0] for operand in operands]
             tensors = [Tensor(leaf.shape, leaf.dtype, f"p{n}") for n, leaf in enumerate(leaves)]
             result = stage(*tensors)
             type = relax.TensorType.of(result.shape, FLOAT32)
             kernel = operator_kernel(f"winograd_{name}", Applied(tensors, [result], type, []))
-            self.kernels[key] = self.graphs.add_kernel(kernel.func.op, self.graph), kernel.sizes, type
+            self.kernels[key] = self.graphs.add_kernel(kernel.op, self.graph), kernel.sizes, type
         callee, passed, type = self.kernels[key]
         sizes = [emitter.value(relax.SizesOp.get(size)) for size in passed]
         return relax.CallTIROp.get(callee, [*operands, *sizes], type)
 
     def _guard(
-        self, emitter: Emitter, tiling: Tiling, data: SSAValue, windows: NDArray[np.float32]
+        self, emitter: Emitter, tiling: Tiling, data: SSAValue, windows: relax.Array
     ) -> list[SSAValue]:
         """Which tiles are unsafe, and the results in those."""
         key = ("guard", tiling)
@@ -182,7 +208,8 @@ class _Replace(OpPattern[relax.OperatorOp]):
             type = relax.TupleType((unsafe, relax.TensorType.of(tiling.result, FLOAT32)))
             self.kernels[key] = self.graphs.add_kernel(guard_kernel(tiling), self.graph), tiling.passed, type
         callee, passed, type = self.kernels[key]
-        constants = [_constant(emitter, channel_scales(windows)), _constant(emitter, windows)]
+        scales = emit_constant(emitter, channel_scales(windows.require()))
+        constants = [scales, emitter.value(relax.ConstantOp.get(windows))]
         sizes = [emitter.value(relax.SizesOp.get(size)) for size in passed]
         both = emitter.value(relax.CallTIROp.get(callee, [data, *constants, *sizes], type))
         return [emitter.value(relax.ItemOp.get(both, number)) for number in range(2)]
@@ -196,26 +223,19 @@ class _Replace(OpPattern[relax.OperatorOp]):
         extents = [size.offset for size in shape[1:3]]
         channels, filters = windows.shape[2:]
         side = _best_side(shape[0].constant or 1, extents, channels, filters, self.target)
-        if side is None:
+        if side is None or not max(windows.max(), -windows.min()) < _LARGEST_WEIGHT:
             return
         before = tuple(op.options["padding"] * 2)[:2]
         tiling = Tiling(tuple(types.dims(data.type)), shape, before, side)
         emitter = Emitter.before(op)
-        unsafe, direct = self._guard(emitter, tiling, data, windows)
+        arranged = relax.Array.copy_of(windows)
+        unsafe, direct = self._guard(emitter, tiling, data, arranged)
         spread = emitter.value(self._call(emitter, "input", tiling, partial(_spread, tiling=tiling), data))
-        matrix = _matrices(side)[1]
-        transformed = np.tensordot(np.einsum("ap,bq->abpq", matrix, matrix), windows, 2).astype("float32")
-        weights = _constant(emitter, transformed)
+        weights = emitter.value(relax.ConstantOp.get(_transformed(arranged.require(), side)))
         sums = emitter.value(self._call(emitter, "product", tiling, _products, spread, weights))
-        replace(
-            op, self._call(emitter, "output", tiling, partial(_gathered, side=side), sums, unsafe, direct)
-        )
-        if weight.first_use is None and isinstance(weight.owner, relax.ConstantOp):
-            erase(weight.owner)
-
-
-def _constant(emitter: Emitter, values: NDArray[np.float32]) -> SSAValue:
-    return emitter.value(relax.ConstantOp.get(relax.Array.copy_of(values)))
+        gather = partial(_gathered, side=side)
+        replace(op, self._call(emitter, "output", tiling, gather, sums, unsafe, direct))
+        erase_unused_constant(weight)
 
 
 @dataclass(frozen=True)
@@ -232,4 +252,4 @@ class UseWinograd(CPUPass):
 
     def run_for(self, graphs: Graphs, target: Target) -> None:
         for graph in graphs.graphs:
-            apply_patterns(graph, _Replace(graphs, graph, target, {}))
+            apply_patterns(graph, _ReplaceConvolution(graphs, graph, target, {}))

@@ -8,7 +8,7 @@ from relax_cases import arrays, function
 from test_sharding import GRID, ROW, random_program
 
 import xtir
-from xtir.passes.executor import result_difference
+from xtir.dialects.executor.graphs import result_difference
 from xtir.script import relax as R
 
 

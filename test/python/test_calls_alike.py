@@ -9,7 +9,7 @@ from test_opencl import device  # noqa: F401
 
 import xtir
 from xtir.dialects.signature import stored
-from xtir.passes.executor import execute_graph
+from xtir.reference import execute_graph
 from xtir.script import from_source
 
 MODULE = from_source("""

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import xtir
+from xtir.dialects.executor.graphs import result_difference, signature_of
 from xtir.dialects.executor.samples import sample_inputs
-from xtir.passes.executor import result_difference, signature_of
 from xtir.relax import transform
 from xtir.schedule.dlight.apply import ApplyTargetRules
 from xtir.script import tirx as T

@@ -9,7 +9,7 @@ from support import sample
 
 import xtir
 from xtir import relax
-from xtir.passes.executor import result_difference
+from xtir.dialects.executor.graphs import result_difference
 from xtir.s_tir import Schedule
 from xtir.s_tir import dlight as dl
 from xtir.script import from_source

@@ -11,7 +11,7 @@ from support import sample
 
 import xtir
 from xtir.dialects.errors import XtirWarning
-from xtir.passes.executor import result_difference
+from xtir.dialects.executor.graphs import result_difference
 from xtir.relax import transform
 from xtir.relax.distributed import DTensorType, Placement, PlacementSpec, device_mesh
 from xtir.relax.distributed import transform as dist

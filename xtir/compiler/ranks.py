@@ -5,8 +5,8 @@ from __future__ import annotations
 from xtir.backends.runtime import mpi
 from xtir.dialects.relax.distributed import meshes_in
 from xtir.dialects.relax.meshes import Mesh
+from xtir.passes.dist.lower_to_rank import LowerToRank
 from xtir.passes.graph_pipeline import TO_SPMD
-from xtir.passes.relax.lower_to_rank import LowerToRank
 from xtir.passes.sequences import Sequential
 from xtir.script.module import IRModule
 

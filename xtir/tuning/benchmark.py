@@ -15,13 +15,13 @@ from xtir import compiler, runtime
 from xtir.dialects import function
 from xtir.dialects.dtypes import INDEX
 from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.executor.graphs import signature_of
 from xtir.dialects.executor.samples import sample_arguments
 from xtir.dialects.files import write_whole
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.indexed import show, var
 from xtir.dialects.names import name_of
 from xtir.dialects.signature import Signature
-from xtir.passes.executor import signature_of
 from xtir.passes.graph_pipeline import LowerRelax
 from xtir.schedule.search.tasks import size_names
 from xtir.script.module import HostPlan, IRModule, PrimFunc

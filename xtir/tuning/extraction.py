@@ -9,13 +9,13 @@ from xdsl.dialects.func import FuncOp
 from xtir.dialects import function, plan
 from xtir.dialects.dtypes import INDEX
 from xtir.dialects.errors import XtirError
+from xtir.dialects.executor.graphs import signature_of
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.indexed import var
 from xtir.dialects.rewriting import find
 from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.kernels import IS_SCHEDULED
-from xtir.passes.executor import signature_of
 from xtir.passes.graph_pipeline import LowerRelax
 from xtir.schedule.search.tasks import ExtractedTask, size_names
 from xtir.script.module import HostPlan, IRModule

@@ -16,6 +16,7 @@ from xtir.script.ir_builder.relax.expr import Expr, Var
 from xtir.script.ir_builder.relax.frames import add, block_frame, function_frame, value_of
 from xtir.script.ir_builder.sizes import from_size
 from xtir.script.kernels import kernel_of, placeholder
+from xtir.script.module import PrimFunc
 
 
 def _fields(args: object) -> list[SSAValue]:
@@ -115,6 +116,6 @@ def emit_te(func: Callable[..., Any], *args: object, **kwargs: Any) -> Var:
     fields = [relax.TensorType.of(map(frame.size, result.shape), result.type) for result in results]
     operands = [*(values[number] for number in kernel.inputs), *map(value_of, kernel.sizes)]
     result = fields[0] if len(fields) == 1 else relax.TupleType(tuple(fields))
-    variable = _call_tir(kernel.func.with_attr(attrs or {}), operands, result, ())
+    variable = _call_tir(PrimFunc(kernel.op).with_attr(attrs or {}), operands, result, ())
     block_frame().last = variable
     return variable

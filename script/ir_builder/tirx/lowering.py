@@ -19,27 +19,9 @@ from xtir.dialects.errors import ScriptError
 from xtir.dialects.index import LANE, ZERO, Expr, Facts, const, maximum, minimum
 from xtir.dialects.index.expr import negate
 from xtir.dialects.indexed import var
+from xtir.dialects.scalar import OPCODES, opcode_for
 from xtir.script.ir_builder.tirx.expr import COMPARISONS, Operand, PrimExpr, Var, convert
 
-OPCODES: dict[str, tuple[str | None, str | None, str | None]] = {
-    # floats, signed integers, unsigned integers
-    "add": ("arith.addf", "arith.addi", "arith.addi"),
-    "sub": ("arith.subf", "arith.subi", "arith.subi"),
-    "mul": ("arith.mulf", "arith.muli", "arith.muli"),
-    "div": ("arith.divf", None, None),
-    "neg": ("arith.negf", None, None),
-    "floordiv": (None, "arith.floordivsi", "arith.divui"),
-    "floormod": (None, "tirx.floormod", "arith.remui"),
-    "truncdiv": (None, "arith.divsi", "arith.divui"),
-    "truncmod": (None, "arith.remsi", "arith.remui"),
-    "min": ("arith.minimumf", "arith.minsi", "arith.minui"),
-    "max": ("arith.maximumf", "arith.maxsi", "arith.maxui"),
-    "and": (None, "arith.andi", "arith.andi"),
-    "or": (None, "arith.ori", "arith.ori"),
-    "xor": (None, "arith.xori", "arith.xori"),
-    "shl": (None, "arith.shli", "arith.shli"),
-    "shr": (None, "arith.shrsi", "arith.shrui"),
-}
 _RING = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}
 _ORDERED = {"floordiv": operator.floordiv, "floormod": operator.mod, "min": minimum, "max": maximum}
 _ORDERED |= {"truncdiv": operator.floordiv, "truncmod": operator.mod}
@@ -50,15 +32,6 @@ _MOST_CONDITIONS = 64
 _LONGEST_SHIFT = 30
 
 Mode = Literal["value", "comparison", "subscript"]
-
-
-def opcode_for(op: str, type: dtypes.DType) -> str | None:
-    on_floats, on_signed, on_unsigned = OPCODES[op]
-    if type.is_float:
-        return on_floats
-    if type.kind == "int":
-        return on_signed
-    return on_unsigned
 
 
 def _is_integer(type: dtypes.DType) -> bool:

@@ -12,6 +12,7 @@ from xtir.dialects import dtypes, scalar
 from xtir.dialects.combiners import COMBINERS
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import ScriptError
+from xtir.dialects.scalar import OPCODES, opcode_for
 from xtir.dialects.target import Target
 from xtir.script.ir_builder.tirx import expr
 from xtir.script.ir_builder.tirx.buffers import checked_lanes
@@ -27,7 +28,6 @@ from xtir.script.ir_builder.tirx.expr import (
     dtype_name,
     split_dtype,
 )
-from xtir.script.ir_builder.tirx.lowering import OPCODES, opcode_for
 
 
 class TypeName:

@@ -16,9 +16,9 @@ from xtir.dialects.names import name_of
 from xtir.dialects.relax import distributed, types
 from xtir.dialects.relax.meshes import Mesh, Sharding
 from xtir.dialects.rewriting import erase, find, replace_value
-from xtir.passes.distributed.base import MeshPass
-from xtir.passes.distributed.placing import Node, Placer, tensors
-from xtir.passes.graphs import Graphs
+from xtir.passes.dist.support.base import MeshPass
+from xtir.passes.dist.support.placing import Node, Placer, tensors
+from xtir.passes.relax.support.graphs import Graphs
 from xtir.passes.relax.inline_functions import InlineFunctions
 
 

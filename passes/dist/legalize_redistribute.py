@@ -9,9 +9,9 @@ from xtir.dialects.emitter import Emitter
 from xtir.dialects.relax import distributed
 from xtir.dialects.relax.meshes import Mesh
 from xtir.dialects.rewriting import find
-from xtir.passes.distributed.base import MeshPass
-from xtir.passes.distributed.resharding import remove_unused_views, reshard, sharding_of, to_local
-from xtir.passes.graphs import Graphs, replace
+from xtir.passes.dist.support.base import MeshPass
+from xtir.passes.dist.support.resharding import remove_unused_views, reshard, sharding_of, to_local
+from xtir.passes.relax.support.graphs import Graphs, replace
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from xtir.dialects import relax
 from xtir.dialects.relax.copying import flatten_dataflow
 from xtir.dialects.relax.distributed import mesh_of, meshes_in
 from xtir.dialects.relax.meshes import Mesh
-from xtir.passes.graphs import GraphPass, Graphs
+from xtir.passes.relax.support.graphs import GraphPass, Graphs
 
 
 @dataclass(frozen=True)

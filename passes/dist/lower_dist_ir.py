@@ -17,9 +17,9 @@ from xtir.dialects.relax.copying import specialize
 from xtir.dialects.relax.function import outputs_of
 from xtir.dialects.relax.meshes import Mesh, Sharding
 from xtir.dialects.rewriting import erase, find, replace_value, walk
-from xtir.passes.distributed.base import MeshPass
-from xtir.passes.distributed.placing import tensors
-from xtir.passes.graphs import Graphs, replace
+from xtir.passes.dist.support.base import MeshPass
+from xtir.passes.dist.support.placing import tensors
+from xtir.passes.relax.support.graphs import Graphs, replace
 
 _EARLIER = {
     distributed.AnnotateShardingOp: "propagate-sharding",

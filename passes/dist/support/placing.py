@@ -16,8 +16,8 @@ from xtir.dialects.relax.function import outputs_of
 from xtir.dialects.relax.meshes import Mesh, Sharding
 from xtir.dialects.relax.splits import Split, matching
 from xtir.dialects.rewriting import walk
-from xtir.passes.distributed.shards import Computation, Shard
-from xtir.passes.graphs import Graphs
+from xtir.passes.dist.support.shards import Computation, Shard
+from xtir.passes.relax.support.graphs import Graphs
 
 
 @dataclass(eq=False)

@@ -16,8 +16,8 @@ from xtir.dialects.relax import distributed
 from xtir.dialects.relax.distributed import CollectiveOp, tensor_of
 from xtir.dialects.relax.meshes import Mesh
 from xtir.dialects.rewriting import erase, find, replace_value
-from xtir.passes.distributed.base import MeshPass
-from xtir.passes.graphs import Graphs
+from xtir.passes.dist.support.base import MeshPass
+from xtir.passes.relax.support.graphs import Graphs
 
 
 class _Lowering:

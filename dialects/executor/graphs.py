@@ -2,97 +2,159 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import executor, function, plan, relax
-from xtir.dialects.dtypes import aligned_empty, named
+from xtir.dialects import dtypes, function, plan, relax, stir, tirx
 from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.executor import samples
+from xtir.dialects.executor.interpreter import Interpreter, execute
+from xtir.dialects.executor.ranks import PerRank, at_rank, run_distributed
 from xtir.dialects.index import const
 from xtir.dialects.names import name_of
 from xtir.dialects.relax import distributed, sizes, types, widths
-from xtir.dialects.relax.calls import Check, equalities
+from xtir.dialects.relax.calls import AnyFunction, Check, equalities
 from xtir.dialects.relax.interface import Known, assemble, evaluate, graph_signature
+from xtir.dialects.relax.kernels import GraphKernel, operator_kernel
+from xtir.dialects.relax.options import sizes_in
 from xtir.dialects.relax.recursion import DEEPEST_CALLS, TOO_DEEP, Frame, recursive_functions, run_frames
 from xtir.dialects.relax.shards import shard_of, whole_of
+from xtir.dialects.relax.values import scalar_values
 from xtir.dialects.rewriting import find
 from xtir.dialects.signature import Signature, Sizes
-from xtir.passes.analysis.launching import as_launched
-from xtir.passes.distributed.executor import PerRank, at_rank, run_distributed
-from xtir.script.kernels import operator_kernel, scalar_values
-from xtir.script.module import Function, IRModule
 
 _LONGEST_PLAIN_SUM = 1024
 """Compiled code adds longer float32 sums in blocks, and the executor in float64."""
 
 
+_kernel_of = lru_cache(maxsize=64)(operator_kernel)
+
+
 def _require(checks: Sequence[Check], known: Known) -> None:
-    for check in (check for check in checks if min(evaluate(check.conditions, known)) < 0):
-        raise ExecutionError(check.message)
+    for check in checks:
+        if min(evaluate(check.conditions, known)) < 0:
+            raise ExecutionError(check.message)
 
 
-def _new(type: relax.TensorType, known: Known) -> np.ndarray[Any, Any]:
-    if min(shape := evaluate(type.shape, known), default=0) < 0:
+def _new(type: relax.TensorType, known: Known) -> NDArray[Any]:
+    shape = evaluate(type.shape, known)
+    if min(shape, default=0) < 0:
         raise ExecutionError(f"a tensor would have the shape ({sizes.show(*type.shape)}), which is negative")
-    return aligned_empty(shape, type.dtype)
+    return dtypes.aligned_empty(shape, type.dtype)
 
 
-def run_operator(op: relax.OperatorOp, operands: Sequence[Any], known: Known, wide: bool = False) -> Any:
+def _as_signless(array: NDArray[Any]) -> NDArray[Any]:
+    """The interpreter holds all integers as signed ones."""
+    return array.view(f"i{array.itemsize}") if array.dtype.kind == "u" else array
+
+
+def _run_on_arrays(kernel: GraphKernel, arrays: Sequence[NDArray[Any]]) -> None:
+    """Run the kernel for one element once, with a whole array for each of its values."""
+    buffers: dict[SSAValue, NDArray[Any]] = dict(zip(kernel.op.args, map(_as_signless, arrays)))
+    block = kernel.op.body.block.first_op
+    assert isinstance(block, stir.BlockOp)
+    interpreter = Interpreter({})
+    with np.errstate(all="ignore"):
+        for op in block.body.ops:
+            if isinstance(op, tirx.LoadOp):
+                interpreter.values[op.results[0]] = buffers[op.buffer]
+            elif isinstance(op, tirx.StoreOp):
+                buffers[op.buffer][...] = interpreter.values[op.value]
+            else:
+                interpreter.step(op, None)
+
+
+def _compute(
+    op: relax.OperatorOp,
+    operands: Sequence[NDArray[Any]],
+    outputs: Sequence[NDArray[Any]],
+    known: Known,
+    wide: bool,
+) -> None:
+    name = op.OPERATOR.name
+    wide_operands = tuple([operand.dtype == np.float32 for operand in operands])
+    if op.OPERATOR.is_elementwise and not sizes_in(op.stored):
+        scalars = [relax.TensorType.of([], tensor.dtype) for tensor in op.applied().operands]
+        applied = op.OPERATOR.apply(scalars, op.options, scalar_values(op))
+        kernel = _kernel_of(name, applied, wide_operands, wide)
+        _run_on_arrays(kernel, [*(operands[number] for number in kernel.inputs), *outputs])
+        return
+    exact_sums = any(operand.size > _LONGEST_PLAIN_SUM for operand in operands)
+    kernel = _kernel_of(name, op.applied(scalar_values(op)), wide_operands, wide, exact_sums)
+    inputs = [operands[number] for number in kernel.inputs]
+    execute(kernel.op, *inputs, *evaluate(kernel.sizes, known), *outputs)
+
+
+def run_operator(
+    op: relax.OperatorOp, operands: Sequence[NDArray[Any]], known: Known, wide: bool = False
+) -> Any:
     """A 16-bit operand may be given in float32, and with `wide` the results are too."""
-    applied = op.applied(scalar_values(op))
-    _require([c for e in applied.equalities for c in equalities([(e.kept, e.other)], e.message)], known)
+    for equality in op.applied().equalities:
+        _require(equalities([(equality.kept, equality.other)], equality.message), known)
     type = widths.widened(op.result.type) if wide else op.result.type
-    outputs = [_new(leaf, known) for leaf in types.leaves(type)]
+    outputs = [_new(tensor, known) for tensor in types.tensors(type)]
     if op.OPERATOR.is_view:
         return operands[0].reshape(outputs[0].shape)
-    if not any(output.size for output in outputs):
-        return assemble(op.result.type, iter(outputs), known)
-    wide_operands = [operand.dtype == np.float32 for operand in operands]
-    exact_sums = any(operand.size > _LONGEST_PLAIN_SUM for operand in operands)
-    kernel = operator_kernel(op.OPERATOR.name, applied, wide_operands, wide, exact_sums)
-    executor.execute(
-        kernel.func, *(operands[n] for n in kernel.inputs), *evaluate(kernel.sizes, known), *outputs
-    )
+    if any(output.size for output in outputs):
+        _compute(op, operands, outputs, known, wide)
     return assemble(op.result.type, iter(outputs), known)
 
 
 def run_kernel(op: relax.CallTIROp, kernel: FuncOp, operands: Sequence[Any], known: Known) -> Any:
     """No operand is changed: one that the kernel updates is copied."""
     _require(op.bind(kernel).checks, known)
-    given = [value.copy() if number in op.inplace else value for number, value in enumerate(operands)]
-    outputs = [
-        _new(type, known) if number < 0 else given[number] for type, number in zip(op.outputs, op.inplace)
-    ]
-    given += [output for output, number in zip(outputs, op.inplace) if number < 0]
+    given = list(operands)
+    outputs: list[NDArray[Any]] = []
+    for type, number in zip(op.outputs, op.inplace):
+        if number < 0:
+            output = _new(type, known)
+            given.append(output)
+        else:
+            output = given[number] = given[number].copy()
+        outputs.append(output)
     numbers = {parameter.value: number for parameter, number in op.placed(kernel)}
-    arguments = [given[numbers[parameter.value]] for parameter in function.parameters(kernel)]
-    executor.execute(as_launched(kernel), *arguments)
+    execute(kernel, *[given[numbers[parameter.value]] for parameter in function.parameters(kernel)])
     return assemble(op.result.type, iter(outputs), known)
 
 
-def signature_of(op: relax.FuncOp | FuncOp) -> Signature:
+def signature_of(op: AnyFunction) -> Signature:
     """Of a Relax function or a plan. A function on a mesh has its whole types there."""
     if isinstance(op, FuncOp):
         return plan.Header.of(op.attributes[function.PLAN]).signature(op.sym_name.data)
-    type = op.function_type if (spmd := distributed.spmd_of(op)) is None else spmd.whole
-    return graph_signature(op.sym_name.data, [name_of(a, f"arg{n}") for n, a in enumerate(op.args)], type)
+    spmd = distributed.spmd_of(op)
+    type = op.function_type if spmd is None else spmd.whole
+    names = [name_of(argument, f"arg{number}") for number, argument in enumerate(op.args)]
+    return graph_signature(op.sym_name.data, names, type)
 
 
 def _known(sizes: Sizes) -> Known:
     return {size: const(value) for size, value in sizes.items()}
 
 
-class _Call:
-    """Only calls of the `recursive` functions count towards `depth`."""
+class _Functions:
+    """The functions of a module. `launched` gives a kernel as the executor takes it."""
 
-    def __init__(self, module: IRModule, recursive: set[str], depth: int) -> None:
-        self.module = module
-        self.recursive = recursive
+    def __init__(self, ops: Mapping[str, AnyFunction], launched: Callable[[FuncOp], FuncOp]) -> None:
+        self.graphs = {name: op for name, op in ops.items() if isinstance(op, relax.FuncOp)}
+        self.kernels = {name: op for name, op in ops.items() if isinstance(op, FuncOp)}
+        self.launched = launched
+        callees: dict[str, set[str]] = {}
+        for name, graph in self.graphs.items():
+            callees[name] = {call.callee.data for call in find(graph, relax.CallOp)}
+        self.recursive = recursive_functions(callees)
+
+
+class _GraphCall:
+    """Only calls of recursive functions count towards `depth`."""
+
+    def __init__(self, functions: _Functions, depth: int) -> None:
+        self.functions = functions
         self.depth = depth
         self.values: dict[SSAValue, Any] = {}
         self.known: Known = {}
@@ -104,7 +166,8 @@ class _Call:
         leaves, found = signature.check(*arguments, **keywords)
         self.known = _known(found)
         self.values = dict(zip(op.args, signature.arguments_of(leaves)))
-        if (spmd := distributed.spmd_of(op)) is None:
+        spmd = distributed.spmd_of(op)
+        if spmd is None:
             (result,) = yield from self._block(op.body.block)
             return at_rank(result, 0)
         if spmd.rank is not None:
@@ -127,7 +190,8 @@ class _Call:
                 found = yield from self._op(op, [self.values[operand] for operand in op.operands])
             except XtirError as error:
                 raise type(error)(error.message, error.location or op) from None
-            self.values.update(zip(op.results, found if isinstance(op, relax.DataflowOp) else [found]))
+            results = found if isinstance(op, relax.DataflowOp) else [found]
+            self.values.update(zip(op.results, results))
         return [self.values[operand] for operand in last.operands]
 
     def _on_each_rank(self, op: Operation, operands: list[Any], count: int) -> Frame:
@@ -146,12 +210,12 @@ class _Call:
         return PerRank(results)
 
     def _call(self, op: relax.CallOp, operands: list[Any]) -> Frame:
-        depth = self.depth + 1 if op.callee.data in self.recursive else self.depth
+        depth = self.depth + 1 if op.callee.data in self.functions.recursive else self.depth
         if depth > DEEPEST_CALLS:
             raise ExecutionError(TOO_DEEP)
-        callee = self.module[op.callee.data].op
+        callee = self.functions.graphs[op.callee.data]
         _require(op.bind(callee).checks, self.known)
-        return (yield _Call(self.module, self.recursive, depth).run(callee, operands, {}))
+        return (yield _GraphCall(self.functions, depth).run(callee, operands, {}))
 
     def _op(self, op: Operation, operands: list[Any]) -> Frame:
         if isinstance(op, distributed.DistributedOp):
@@ -165,7 +229,8 @@ class _Call:
             case relax.DataflowOp():
                 return (yield from self._block(op.region.block))
             case relax.IfOp():
-                (result,) = yield from self._block(op.regions[0 if operands[0] else 1].block)
+                taken = op.then_region if operands[0] else op.else_region
+                (result,) = yield from self._block(taken.block)
                 return result
         return self._value(op, operands)
 
@@ -174,7 +239,8 @@ class _Call:
             case relax.OperatorOp():
                 return run_operator(op, operands, self.known, op.result in self.unrounded)
             case relax.CallTIROp():
-                return run_kernel(op, self.module[op.callee.data].op, operands, self.known)
+                kernel = self.functions.launched(self.functions.kernels[op.callee.data])
+                return run_kernel(op, kernel, operands, self.known)
             case relax.ConstantOp():
                 return op.value.data.require()
             case relax.SizesOp():
@@ -190,23 +256,31 @@ class _Call:
         return operands[0]
 
 
-def execute_graph(module: IRModule, name: str, /, *arguments: Any, **keywords: Any) -> Any:
-    """The result of a Relax function of the module. No argument is changed."""
-    if not isinstance(func := module[name], Function):
+def run_graph(
+    functions: Mapping[str, AnyFunction],
+    name: str,
+    arguments: Sequence[Any],
+    keywords: Mapping[str, Any],
+    launched: Callable[[FuncOp], FuncOp],
+) -> Any:
+    """The result of one of `functions`. No argument is changed."""
+    module = _Functions(functions, launched)
+    if name not in module.graphs:
         raise XtirError(f"{name} is not a Relax function")
-    callees: dict[str, set[str]] = {}
-    for caller, graph in module.functions.items():
-        if isinstance(graph, Function):
-            callees[caller] = {call.callee.data for call in find(graph.op, relax.CallOp)}
-    return run_frames(_Call(module, recursive_functions(callees), depth=0).run(func.op, arguments, keywords))
+    return run_frames(_GraphCall(module, depth=0).run(module.graphs[name], arguments, keywords))
 
 
-def result_difference(want: Any, got: Any, name: str = "result") -> str | None:
+def _as_array(value: object) -> NDArray[Any]:
+    return np.empty(0) if isinstance(value, tuple) else np.asarray(value)
+
+
+def result_difference(want: object, got: object, name: str = "result") -> str | None:
     """How two results differ, if they do."""
     if isinstance(want, tuple) and isinstance(got, tuple) and len(want) == len(got):
         found = (result_difference(a, b, f"{name}[{n}]") for n, (a, b) in enumerate(zip(want, got)))
         return next(filter(None, found), None)
-    want, got = (np.asarray(np.empty(0) if isinstance(value, tuple) else value) for value in (want, got))
+    want = _as_array(want)
+    got = _as_array(got)
     if (want.shape, want.dtype) != (got.shape, got.dtype):
         return f"{name} is {got.dtype} of shape {got.shape}, not {want.dtype} of shape {want.shape}"
-    return samples.difference(name, named(want.dtype.name), want, got)
+    return samples.difference(name, dtypes.named(want.dtype.name), want, got)

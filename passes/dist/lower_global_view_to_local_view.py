@@ -12,10 +12,10 @@ from xtir.dialects.relax import distributed, types
 from xtir.dialects.relax.meshes import Mesh, Sharding
 from xtir.dialects.relax.splits import matching
 from xtir.dialects.rewriting import erase, replace_value, walk
-from xtir.passes.distributed.base import MeshPass
-from xtir.passes.distributed.resharding import remove_unused_views, reshard, sharding_of, to_local
-from xtir.passes.distributed.shards import Computation, Shard
-from xtir.passes.graphs import Graphs
+from xtir.passes.dist.support.base import MeshPass
+from xtir.passes.dist.support.resharding import remove_unused_views, reshard, sharding_of, to_local
+from xtir.passes.dist.support.shards import Computation, Shard
+from xtir.passes.relax.support.graphs import Graphs
 
 
 def _axis(type: object, mesh_axis: int) -> int | None:

@@ -1,0 +1,1 @@
+"""The passes that turn a function on a mesh into that of one rank."""
