@@ -326,7 +326,9 @@ def check_plan(op: func.FuncOp) -> None:
 def check_host(host: func.FuncOp, kernels: Mapping[str, func.FuncOp]) -> None:
     """Check that a PrimFunc is a plan for a GPU: it computes scalars, and launches some of `kernels`."""
     require_known(host)
-    for op in walk(host):
+    for op in walk(host.body.block):
+        if op.regions and not isinstance(op, tirx.IfOp | tirx.ForOp | tirx.WhileOp):
+            raise XtirError(f"the host cannot run {op.name} for a GPU; run lower-s-tir first", op)
         if isinstance(op, LaunchOp):
             if op.callee.data not in kernels:
                 raise XtirError(f"the module has no kernel {op.callee.data}", op)

@@ -50,6 +50,17 @@ class Module:
         else:
             y = rest
         return y
+
+    @T.prim_func
+    def steer(A: T.Buffer((8,), "uint8"), C: T.Buffer((2,), "int32"), k: T.uint8, s: T.float16, go: T.bool):
+        T.func_attr({"tirx.is_scheduled": True})
+        for r in range(C[0]):
+            if go and s * T.float16(2) > T.float16(1):
+                for b in T.thread_binding(8, thread="blockIdx.x"):
+                    A[b] = A[b] + k // T.uint8(3) + T.Cast("uint8", r)
+        while C[C[0] - 2] > 0:
+            for b in T.thread_binding(1, thread="blockIdx.x"):
+                C[1] = C[1] - 1
 """)
 WAYS = ["executor", "llvm", "cuda", "opencl"]
 
@@ -112,6 +123,15 @@ def test_a_result_that_cannot_be_is_refused(way):
         parts(OUT, ((1, 6), 7))
     with pytest.raises(xtir.ArgumentError, match="the sizes of parts exceed 64 bits"):
         parts(OUT, ((1 << 17, 6), 1 << 47))
+
+
+def test_loops_and_branches_around_launches(function):
+    sums = np.zeros(8, "uint8")
+    counts = np.int32([3, 4])
+    function("steer")(sums, counts, 200, 0.75, True)
+    assert (sums.tolist(), counts.tolist()) == ([201] * 8, [3, 0])
+    with pytest.raises(xtir.BoundsError, match="index 7 is out of bounds for axis 0 of C"):
+        function("steer")(sums, np.int32([9, 1]), 200, 0.75, False)
 
 
 def test_calls_go_a_thousand_deep(function):
