@@ -8,8 +8,8 @@ from xtir.dialects import edits, relax
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.relax.copying import flatten_dataflow
 from xtir.dialects.rewriting import find
-from xtir.passes.planning import plan_for
 from xtir.passes.relax.support.graphs import GraphPass, Graphs
+from xtir.passes.relax.support.planning import plan_for
 
 
 @dataclass(frozen=True)

@@ -173,6 +173,7 @@ class _Planner:
 
     def _call(self, op: relax.CallOp, operands: list[list[SSAValue]]) -> list[SSAValue]:
         callee = self.graphs.callee(op)
+        assert isinstance(callee, relax.FuncOp)
         binding = op.bind(callee)
         self._require(binding.checks)
         results = self._allocate_all(op.result)
@@ -211,7 +212,7 @@ class _Planner:
         return copy
 
     def _launch(self, op: relax.CallTIROp, operands: list[list[SSAValue]]) -> list[SSAValue]:
-        kernel = self.graphs.callee(op)
+        kernel = self.graphs.kernel(op)
         binding = op.bind(kernel)
         self._require(binding.checks)
         given = list(operands)  # the new results follow; a size has no buffer
