@@ -25,7 +25,8 @@ def ratios() -> dict[str, dict[str, list[float]]]:
 
 
 def main() -> None:
-    cpus, figure = ratios(), Figure((9, 6), layout="constrained")
+    cpus = ratios()
+    figure = Figure((9, 6), layout="constrained")
     panels = figure.subplots(1, len(cpus), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (cpu, rows) in zip(panels, cpus.items(), strict=True):
         for number, label in enumerate(_COLUMNS.values()):

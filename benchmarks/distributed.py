@@ -10,14 +10,15 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import psutil
 from engines import print_row
 from run import TOLERANCE, describe_machine, milliseconds
 
-_WIDTH, _HIDDEN, _SECONDS = 2048, 8192, 1.5
+_WIDTH = 2048
+_HIDDEN = 8192
+_SECONDS = 1.5
 
 
 def _rank(ranks: int, rows: int) -> None:
@@ -37,7 +38,8 @@ def _rank(ranks: int, rows: int) -> None:
         columns = R.dist.annotate_sharding(R.const(w1), R.device_mesh((ranks,)), "S[1]")
         R.func_ret_value(R.nn.relu(R.arg("x", R.Tensor(x.shape, "float32")) @ columns) @ R.const(w2))
     built = xtir.compile(builder.get())
-    main, times = built["main"], list[float]()
+    main = built["main"]
+    times: list[float] = []
     del w1, w2, builder, columns
     gc.collect()
     release_pages()
@@ -45,7 +47,8 @@ def _rank(ranks: int, rows: int) -> None:
         sys.exit("FAILED: the result is wrong")
     while sum(times) < _SECONDS:
         MPI.COMM_WORLD.Barrier()
-        start, _ = time.perf_counter(), main(x)
+        start = time.perf_counter()
+        main(x)
         times.append(MPI.COMM_WORLD.allreduce(time.perf_counter() - start, MPI.MAX))
     held = (
         sum(array.nbytes for array in built.binary.constants),
@@ -57,7 +60,7 @@ def _rank(ranks: int, rows: int) -> None:
         print(json.dumps([min(times), *figures]))
 
 
-def _job(ranks: int, rows: int) -> Any:
+def _job(ranks: int, rows: int) -> list[float]:
     command = [Path(sys.executable).with_name("mpiexec"), "-n", str(ranks), sys.executable, __file__]
     environment = os.environ | {"XTIR_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "XTIR_CACHE_DIR": ""}
     done = subprocess.run(
@@ -78,22 +81,23 @@ def main() -> None:
     parser.add_argument("--ranks", type=int, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.ranks:
-        return _rank(args.ranks, args.rows[0])
+        _rank(args.ranks, args.rows[0])
+        return
     describe_machine(["xtir"], 1)
     print_row(
         f"MLP {_WIDTH}-{_HIDDEN}-{_WIDTH}, per rank", "ms", "speed-up", "weights MB", "process MB", "sent kB"
     )
     for rows in args.rows:
-        one, two = map(min, zip(*([_job(1, rows), _job(2, rows)] for _ in range(args.rounds))))
-        for ranks, (seconds, weights, process, sent) in enumerate((one, two), 1):
+        rounds = [(_job(1, rows), _job(2, rows)) for _ in range(args.rounds)]
+        one, two = map(min, zip(*rounds))
+        for ranks, (seconds, weights, process, sent) in (("1 rank", one), ("2 ranks", two)):
             cells = [
                 f"{one[0] / seconds:.2f}",
                 f"{weights / 1e6:.0f}",
                 f"{process / 1e6:.0f}",
                 f"{sent / 1e3:.0f}",
             ]
-            print_row(f"{rows} rows, {ranks} rank{'s' * (ranks > 1)}", milliseconds(seconds), *cells)
-    return None
+            print_row(f"{rows} rows, {ranks}", milliseconds(seconds), *cells)
 
 
 if __name__ == "__main__":

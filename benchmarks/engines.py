@@ -64,9 +64,9 @@ def _onnxruntime(workload: Workload, arrays: list[Array]) -> Call:
     options.intra_op_num_threads = int(os.environ["BENCH_THREADS"])
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     binding = session.io_binding()
-    for name, array in zip(names, arrays):
-        bind = binding.bind_output if array is arrays[-1] else binding.bind_input
-        bind(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+    for name, array in zip(names[:-1], arrays):
+        binding.bind_input(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+    binding.bind_output(names[-1], "cpu", 0, np.float32, arrays[-1].shape, arrays[-1].ctypes.data)
     return partial(session.run_with_iobinding, binding)
 
 
@@ -112,7 +112,9 @@ def settle() -> None:
 
 def median_seconds(call: Call, seconds: float) -> float:
     """The median time of a call, over about `seconds` of calls."""
-    samples, batch, end = [], 1, time.perf_counter() + seconds
+    samples: list[float] = []
+    batch = 1
+    end = time.perf_counter() + seconds
     while not samples or time.perf_counter() < end:
         start = time.perf_counter()
         for _ in range(batch):

@@ -14,7 +14,6 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from importlib.util import find_spec
 from multiprocessing import get_context
-from typing import Any
 
 import numpy as np
 from engines import function_of, print_row
@@ -29,7 +28,10 @@ MEMORY_BOUND = [
     Workload(operator, (16384, 8192)) for operator in ("gemv", "softmax", "rms_norm", "gelu", "transpose")
 ]
 COPY = Workload("copy", (16384, 8192))
-_CHECKED_ROWS, _CALLS, _ROUNDS = 32, 20, 5
+_CHECKED_ROWS = 32
+_CALLS = 20
+_ROUNDS = 5
+_TOLERANCES = {"float16": 1e-3, "float32": 1e-5}
 _SHRINK = 64
 """With --emulate, every size is divided by this."""
 
@@ -50,7 +52,7 @@ def _torch(workload: Workload, arrays: list[Array], target: str, emulate: bool) 
 
     torch.set_float32_matmul_precision("highest")
     x, *rest, out = (torch.from_numpy(array).to("cpu" if emulate else "cuda") for array in arrays)
-    functions, last = torch.nn.functional, [out]
+    functions = torch.nn.functional
     compute = {
         "softmax": lambda: torch.softmax(x, 1),
         "rms_norm": lambda: functions.rms_norm(x, x.shape[1:], rest[0], EPSILON),
@@ -60,15 +62,22 @@ def _torch(workload: Workload, arrays: list[Array], target: str, emulate: bool) 
     }.get(workload.operator, lambda: torch.matmul(x, rest[0], out=out))
 
     def call() -> None:
-        last[0] = compute()
+        nonlocal out
+        out = compute()
 
-    return call, (lambda: None) if emulate else torch.cuda.synchronize, lambda: last[0].cpu().numpy()
+    def wait() -> None:
+        if not emulate:
+            torch.cuda.synchronize()
+
+    return call, wait, lambda: out.cpu().numpy()
 
 
 def _error(workload: Workload, arrays: list[Array], found: Array) -> float:
     """Relative, in the 2-norm, over rows from the first to the last."""
-    if workload.operator in ("transpose", "copy"):
-        return float(not np.array_equal(found, arrays[0] if workload.operator == "copy" else arrays[0].T))
+    if workload.operator == "copy":
+        return float(not np.array_equal(found, arrays[0]))
+    if workload.operator == "transpose":
+        return float(not np.array_equal(found, arrays[0].T))
     rows = np.linspace(0, len(found) - 1, _CHECKED_ROWS).astype(int)
     expected = workload.reference([arrays[0][rows], *arrays[1:-1]])
     return float(np.linalg.norm(found[rows] - expected) / np.linalg.norm(expected))
@@ -78,8 +87,12 @@ def measure(engine: str, workload: Workload, target: str, emulate: bool) -> floa
     """In the engine's process: the seconds of one call."""
     arrays = workload.arrays()
     call, wait, result = {"xtir": _xtir, "torch": _torch}[engine](workload, arrays, target, emulate)
-    calls, samples = 1 if emulate else _CALLS, list[float]()
-    for _ in range(1 if emulate else _ROUNDS):
+    calls = _CALLS
+    rounds = _ROUNDS
+    if emulate:
+        calls = rounds = 1
+    samples: list[float] = []
+    for _ in range(rounds):
         call()
         wait()
         start = time.perf_counter()
@@ -87,7 +100,8 @@ def measure(engine: str, workload: Workload, target: str, emulate: bool) -> floa
             call()
         wait()
         samples.append((time.perf_counter() - start) / calls)
-    if not (error := _error(workload, arrays, result())) <= (1e-3 if arrays[0].itemsize == 2 else 1e-5):
+    error = _error(workload, arrays, result())
+    if not error <= _TOLERANCES[arrays[0].dtype.name]:
         raise ValueError(f"wrong result, with a relative error of {error:.2g}")
     return min(samples)
 
@@ -96,48 +110,73 @@ def _bytes(workload: Workload) -> int:
     return sum(4 * int(np.prod(shape)) for shape in workload.shapes)
 
 
+class _Engines:
+    def __init__(self, target: str, emulate: bool) -> None:
+        self.target = target
+        self.emulate = emulate
+        installed = [engine for engine in ("xtir", "torch") if find_spec(engine)]
+        self.pools = {engine: ProcessPoolExecutor(1, get_context("spawn")) for engine in installed}
+        self.failures: list[str] = []
+
+    def sized(self, workload: Workload) -> Workload:
+        if self.emulate:
+            return replace(workload, sizes=tuple(size // _SHRINK for size in workload.sizes))
+        return workload
+
+    def seconds(self, engine: str, workload: Workload) -> float | None:
+        if engine not in self.pools:
+            return None
+        try:
+            return self.pools[engine].submit(measure, engine, workload, self.target, self.emulate).result()
+        except Exception as error:  # one failure must not cost the other figures
+            self.failures.append(f"FAILED: {engine} on {workload.name}: {error}")
+            return None
+
+    def cell(self, engine: str, seconds: float | None) -> str:
+        if engine not in self.pools:
+            return "missing"
+        if seconds is None:
+            return "FAILED"
+        return f"{seconds * 1e3:.3f}"
+
+
+def _compare(engines: _Engines, listed: Workload, bandwidth: float | None) -> None:
+    workload = engines.sized(listed)
+    own = engines.seconds("xtir", workload)
+    peer = engines.seconds("torch", workload)
+    ratio = rate = share = "-"
+    if own and peer:
+        ratio = f"{peer / own:.2f}"
+    if own and listed in PRODUCTS:
+        rate = f"{2 * np.prod(workload.sizes) / own / 1e12:.1f}"
+    elif own and bandwidth:
+        share = f"{_bytes(workload) / own / bandwidth:.0%}"
+    print_row(workload.name, engines.cell("xtir", own), engines.cell("torch", peer), ratio, rate, share)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", metavar="REGEX", default="", help="the workloads whose names match")
     parser.add_argument("--target", default="cuda", help="default: %(default)s")
     parser.add_argument("--emulate", action="store_true", help="try this program with no GPU, on small sizes")
     args = parser.parse_args()
-    engines = ["xtir", *(["torch"] if find_spec("torch") else [])]
-    pools = {engine: ProcessPoolExecutor(1, get_context("spawn")) for engine in engines}
-    failures: list[str] = []
-
-    def seconds(engine: str, workload: Workload) -> Any:
-        try:
-            job = engine in pools and pools[engine].submit(
-                measure, engine, workload, args.target, args.emulate
-            )
-            return job and job.result()
-        except Exception as error:  # one failure must not cost the other figures
-            failures.append(f"FAILED: {engine} on {workload.name}: {error}")
-            return None
-
-    def sized(workload: Workload) -> Workload:
-        return (
-            replace(workload, sizes=tuple(n // _SHRINK for n in workload.sizes)) if args.emulate else workload
-        )
-
-    bandwidth = (copy := seconds("torch", sized(COPY))) and _bytes(sized(COPY)) / copy
-    print(f"copy: {bandwidth / 1e9:.0f} GB/s, read and written" if bandwidth else "copy: not measured")
+    engines = _Engines(args.target, args.emulate)
+    copy = engines.sized(COPY)
+    bandwidth = None
+    if seconds := engines.seconds("torch", copy):
+        bandwidth = _bytes(copy) / seconds
+        print(f"copy: {bandwidth / 1e9:.0f} GB/s, read and written")
+    else:
+        print("copy: not measured")
     print_row("ms per call", "xtir", "torch", "torch/xtir", "TFLOP/s", "of copy")
-    for listed in (w for w in (*PRODUCTS, *MEMORY_BOUND) if re.search(args.only, w.name)):
-        own, peer = (seconds(engine, workload := sized(listed)) for engine in ("xtir", "torch"))
-        cells = [f"{t * 1e3:.3f}" if t else "FAILED" if t is None else "missing" for t in (own, peer)]
-        cells.append(f"{peer / own:.2f}" if own and peer else "-")
-        is_product = listed in PRODUCTS
-        cells.append(f"{2 * np.prod(workload.sizes) / own / 1e12:.1f}" if own and is_product else "-")
-        cells.append(
-            f"{_bytes(workload) / own / bandwidth:.0%}" if own and bandwidth and not is_product else "-"
-        )
-        print_row(workload.name, *cells)
-    for pool in pools.values():
+    for workload in (*PRODUCTS, *MEMORY_BOUND):
+        if re.search(args.only, workload.name):
+            _compare(engines, workload, bandwidth)
+    for pool in engines.pools.values():
         pool.shutdown()
-    print(*failures, sep="\n", end="\n" * bool(failures), file=sys.stderr)
-    return bool(failures)
+    for failure in engines.failures:
+        print(failure, file=sys.stderr)
+    return int(bool(engines.failures))
 
 
 if __name__ == "__main__":

@@ -29,7 +29,8 @@ def _problem(workload: Workload, threads: int) -> tuple[Any, Any]:
 
 def tune(workload: Workload, threads: int, seconds: float, folder: Path) -> None:
     """Nothing is done if the folder has the results of an earlier run."""
-    if (done := folder / "done").exists():
+    done = folder / "done"
+    if done.exists():
         return
     folder.mkdir(parents=True, exist_ok=True)
     command = [
@@ -61,7 +62,8 @@ def trials_in(folder: Path) -> int:
 
 
 def prepare(workload: Workload, arrays: list[Array], threads: int, folder: Path) -> Call:
-    tvm, search = import_module("tvm"), import_module("tvm.s_tir.meta_schedule")
+    tvm = import_module("tvm")
+    search = import_module("tvm.s_tir.meta_schedule")
     function, target = _problem(workload, threads)
     best = search.tir_integration.compile_tir(
         search.database.JSONDatabase(work_dir=str(folder)), function, target

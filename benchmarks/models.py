@@ -33,7 +33,10 @@ class Model:
     @property
     def name(self) -> str:
         sizes = "x".join(str(value) for _, value in self.sizes)
-        return f"{self.title} {sizes}{', symbolic' * self.is_symbolic}".strip()
+        name = f"{self.title} {sizes}".strip()
+        if self.is_symbolic:
+            name += ", symbolic"
+        return name
 
     def fetch(self, folder: Path) -> str:
         networks = import_module("networks")
@@ -63,7 +66,8 @@ OTHERS = [
 def inputs_of(path: str, sizes: dict[str, int]) -> dict[str, Any]:
     import onnx
 
-    random, found = np.random.default_rng(1), {}
+    random = np.random.default_rng(1)
+    found: dict[str, Any] = {}
     for info in onnx.load(path).graph.input:
         shape = [sizes.get(d.dim_param, d.dim_value) for d in info.type.tensor_type.shape.dim]
         if info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT:
@@ -83,12 +87,15 @@ def prepare(engine: str, path: str, inputs: dict[str, Any]) -> Any:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.log_severity_level = int(os.environ["BENCH_THREADS"]), 3
-        call = partial(
-            onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]).run, None, inputs
-        )
+        options.intra_op_num_threads = int(os.environ["BENCH_THREADS"])
+        options.log_severity_level = 3
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+        call = partial(session.run, None, inputs)
     engines.hold(call)
-    return np.asarray(found[0] if isinstance(found := call(), list | tuple) else found)
+    found = call()
+    if isinstance(found, list | tuple):
+        found = found[0]
+    return np.asarray(found)
 
 
 def run_alone(engine: str, path: str, inputs: str) -> None:
@@ -109,42 +116,57 @@ def _in_new_process(statement: str) -> tuple[float, float]:
 
 class _Run:
     def __init__(self, folder: Path, workers: dict[str, Worker], rounds: int) -> None:
-        self.folder, self.workers, self.rounds = folder, workers, rounds
-        self.sources, self.compiled = dict[str, str](), dict[str, tuple[str, float]]()
+        self.folder = folder
+        self.workers = workers
+        self.rounds = rounds
+        self.sources: dict[str, str] = {}
+        self.compiled: dict[str, tuple[str, float]] = {}
 
-    def compile(self, source: str, shapes: Any) -> tuple[str, float]:
-        if (call := f"from_onnx({source!r}, {shapes!r})") not in self.compiled:
-            artifact, imports = str(self.folder / f"{len(self.compiled)}.xtir"), "xtir.relax.frontend.onnx"
-            statement = (
-                f"import xtir; from {imports} import *; xtir.compile({call}).export_library({artifact!r})"
-            )
-            self.compiled[call] = artifact, _in_new_process(statement)[0]
+    def compile(self, source: str, shapes: dict[str, tuple[int, ...]] | None) -> tuple[str, float]:
+        """The path of the artifact, and the seconds that it took to make."""
+        call = f"from_onnx({source!r}, {shapes!r})"
+        if call not in self.compiled:
+            artifact = str(self.folder / f"{len(self.compiled)}.xtir")
+            imports = "import xtir; from xtir.relax.frontend.onnx import from_onnx"
+            seconds, _ = _in_new_process(f"{imports}; xtir.compile({call}).export_library({artifact!r})")
+            self.compiled[call] = artifact, seconds
         return self.compiled[call]
+
+    def peak_memory(self, engine: str, path: str, inputs: dict[str, Any]) -> float:
+        saved = str(self.folder / "inputs.npz")
+        np.savez(saved, **inputs)
+        _, peak = _in_new_process(f"from models import run_alone; run_alone({engine!r}, {path!r}, {saved!r})")
+        return peak
+
+    def best_seconds(self) -> list[float]:
+        """Of each engine. They take turns."""
+        rounds: list[list[float]] = []
+        for _ in range(self.rounds):
+            rounds.append([worker.ask(engines.measure, _ROUND_SECONDS) for worker in self.workers.values()])
+        return np.min(rounds, 0).tolist()
 
     def compare(self, model: Model) -> float | None:
         """The peer's time over xtir's, if their results agree."""
-        source = self.sources[model.source] = self.sources.get(model.source) or model.fetch(self.folder)
+        if model.source not in self.sources:
+            self.sources[model.source] = model.fetch(self.folder)
+        source = self.sources[model.source]
         inputs = inputs_of(source, dict(model.sizes))
-        artifact, cold = self.compile(
-            source, None if model.is_symbolic else {k: a.shape for k, a in inputs.items()}
-        )
+        shapes = None
+        if not model.is_symbolic:
+            shapes = {name: array.shape for name, array in inputs.items()}
+        artifact, cold = self.compile(source, shapes)
         paths = {"xtir": artifact, "onnxruntime": source}
-        np.savez(saved := str(self.folder / "inputs.npz"), **inputs)
-        running = "from models import *; run_alone({!r}, {!r}, {!r})"
-        peaks = [_in_new_process(running.format(*pair, saved))[1] for pair in paths.items()]
+        peaks = [self.peak_memory(engine, path, inputs) for engine, path in paths.items()]
         load = min(_in_new_process(f"import xtir; xtir.load({artifact!r})")[0] for _ in range(2))
         got, want = (worker.ask(prepare, name, paths[name], inputs) for name, worker in self.workers.items())
-        rounds = [
-            [w.ask(engines.measure, _ROUND_SECONDS) for w in self.workers.values()]
-            for _ in range(self.rounds)
-        ]
-        (own, peer), error = np.min(rounds, 0), np.linalg.norm(got - want) / np.linalg.norm(want)
-        figures = own * 1e3, peer * 1e3, peer / own, cold, load
-        engines.print_row(
-            model.name, *(f"{x:.2f}" for x in figures), *(f"{x:.0f}" for x in peaks), f"{error:.1e}"
-        )
+        own, peer = self.best_seconds()
+        error = np.linalg.norm(got - want) / np.linalg.norm(want)
+        cells = [f"{figure:.2f}" for figure in (own * 1e3, peer * 1e3, peer / own, cold, load)]
+        cells += [f"{peak:.0f}" for peak in peaks]
+        engines.print_row(model.name, *cells, f"{error:.1e}")
         if not error <= _TOLERANCE:
-            return print(f"FAILED: the results of {model.name} differ", file=sys.stderr)
+            print(f"FAILED: the results of {model.name} differ", file=sys.stderr)
+            return None
         return peer / own
 
 

@@ -15,11 +15,16 @@ Call = Callable[[], object]
 
 def _conv2d(x: Array, w: Array, y: Array, stride: int) -> Call:
     """Windows copied into columns, then one matmul."""
-    (batch, channels, size, _), (filters, _, window, _), pad = x.shape, w.shape, w.shape[2] // 2
-    weights, rows = w.reshape(filters, -1), y.reshape(batch, filters, -1)
+    batch, channels, size, _ = x.shape
+    filters, _, window, _ = w.shape
+    pad = window // 2
+    weights = w.reshape(filters, -1)
+    rows = y.reshape(batch, filters, -1)
     if window == stride == 1:
         return partial(np.matmul, weights, x.reshape(batch, channels, -1), out=rows)
-    padded = aligned((batch, channels, size + 2 * pad, size + 2 * pad)) if pad else x
+    padded = x
+    if pad:
+        padded = aligned((batch, channels, size + 2 * pad, size + 2 * pad))
     windows = sliding_window_view(padded, (window, window), (2, 3))[:, :, ::stride, ::stride]
     windows = windows.transpose(0, 1, 4, 5, 2, 3)
     columns = aligned(windows.shape)
@@ -56,7 +61,8 @@ def _rms_norm(x: Array, w: Array, y: Array) -> Call:
 
 def _gelu(x: Array, y: Array) -> Call:
     """NumPy has no erf. This is max(x, 0) - |x| erfc(|x| / sqrt 2) / 2, with erfc to within 1.5e-7."""
-    size, t = aligned(x.shape), aligned(x.shape)
+    size = aligned(x.shape)
+    t = aligned(x.shape)
 
     def call() -> None:
         np.multiply(np.abs(x, out=size), 0.3275911 / math.sqrt(2), out=t)
@@ -72,7 +78,8 @@ def _gelu(x: Array, y: Array) -> Call:
 
 
 def prepare(workload: Workload, arrays: list[Array]) -> Call:
-    first, second, out = arrays[0], arrays[1], arrays[-1]
+    first, second = arrays[:2]
+    out = arrays[-1]
     match workload.operator:
         case "matmul_transposed":
             return partial(np.matmul, first, second.T, out=out)

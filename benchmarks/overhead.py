@@ -44,10 +44,12 @@ def _compile_seconds(workload: Workload, schedule: str) -> float:
 
 def _step_seconds() -> float:
     """The median step of a matmul with two levels of tiles, two caches and a separate init."""
-    sch, times = Schedule(kernels.matmul(1024, 1024, 1024)), []
+    sch = Schedule(kernels.matmul(1024, 1024, 1024))
+    times: list[float] = []
 
     def timed(step: Callable[..., Any], *arguments: Any) -> Any:
-        start, result = time.perf_counter(), step(*arguments)
+        start = time.perf_counter()
+        result = step(*arguments)
         times.append(time.perf_counter() - start)
         return result
 

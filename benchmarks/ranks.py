@@ -6,6 +6,7 @@ import math
 import pickle
 import re
 import statistics
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,23 +50,29 @@ def _measure(workload: Workload, workers: Workers, target: Target) -> list[tuple
     """Distinct random candidates, in turns from each space, with their times over the default's."""
     spaces = cloudpickle.dumps({**spaces_for("all"), DEFAULT: RuleSpace.built_in().default})
     source = str(IRModule.from_expr(function_of(workload)).op)
-    problem, texts = jobs.Problem(source, str(target), (), pickle.dumps({}), spaces, 20), dict[str, str]()
-    ((_, (_, default)),) = workers.run([(0, (jobs.draft, problem, Proposal(DEFAULT, {})))], math.inf)
+    problem = jobs.Problem(source, str(target), (), pickle.dumps({}), spaces, 20)
+    drafted = dict(workers.run([(DEFAULT, (jobs.draft, problem, Proposal(DEFAULT, {})))], math.inf))
+    _, default = drafted[DEFAULT]
+    texts: dict[str, str] = {}
     drafts = (
-        (n, (jobs.draft, problem, Proposal(("rules", "generic")[n % 2], {}, 0.6, n)))
-        for n in range(1, 2 * _CANDIDATES)
+        (seed, (jobs.draft, problem, Proposal(space, {}, 0.6, seed)))
+        for seed, space in zip(range(1, 2 * _CANDIDATES), cycle(["generic", "rules"]))
         if len(texts) < _CANDIDATES
     )
     for _, found in workers.run(drafts, math.inf):
-        texts |= {} if isinstance(found, Failure) else {found[0].program: found[1]}
+        if not isinstance(found, Failure):
+            record, text = found
+            texts[record.program] = text
     trials = ((text, (jobs.measure, problem, default, text, 2)) for text in texts.values())
     return [(text, t.relative) for text, t in workers.run(trials, math.inf) if not isinstance(t, Failure)]
 
 
 def _samples(workloads: list[Workload], root: Path, target: Target) -> dict[Workload, list[Sample]]:
-    found, workers = dict[Workload, list[Sample]](), Workers(None, None, target.num_cores)
+    found: dict[Workload, list[Sample]] = {}
+    workers = Workers(None, None, target.num_cores)
     for workload in workloads:
-        if not (path := root / re.sub(r"\W+", "_", workload.name) / "candidates").exists():
+        path = root / re.sub(r"\W+", "_", workload.name) / "candidates"
+        if not path.exists():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(pickle.dumps(_measure(workload, workers, target)))
         found[workload] = [
@@ -78,17 +85,16 @@ def _samples(workloads: list[Workload], root: Path, target: Target) -> dict[Work
 
 def report(root: Path, only: str) -> None:
     """The trees learn from the kernels that the weights were fitted to, and from no others."""
-    model, target = CostModel(), Target("llvm")
+    model = CostModel()
+    target = Target("llvm")
     for workload, samples in _samples(FITTED, root, target).items():
         for sample in samples:
             model.update(workload, cpu_cost.estimate(sample.bodies, target), sample.relative)
     print_row("Spearman's rank correlation", "candidates", "slow/fast", "analytical", "with trees")
     rows = list[list[float]]()
     for workload, samples in _samples([w for w in HELD_OUT if re.search(only, w.name)], root, target).items():
-        estimates, times = (
-            [cpu_cost.estimate(s.bodies, target) for s in samples],
-            [s.relative for s in samples],
-        )
+        estimates = [cpu_cost.estimate(sample.bodies, target) for sample in samples]
+        times = [sample.relative for sample in samples]
         guesses = [estimate.seconds for estimate in estimates], model.predict(estimates)
         rows.append([stats.spearmanr(guess, times)[0] for guess in guesses])
         spread = f"{max(times) / min(times):.1f}"
@@ -99,7 +105,8 @@ def report(root: Path, only: str) -> None:
 
 def fit(root: Path, only: str) -> None:
     """Least squares on the logarithms, with a free factor for each kernel and a pull to the old weights."""
-    target, start = Target("llvm"), np.log(cpu_cost.WEIGHTS)
+    target = Target("llvm")
+    start = np.log(cpu_cost.WEIGHTS)
     kernels: list[list[tuple[list[cpu_cost.Counts], float]]] = [
         [(cpu_cost.counts_of(sample.bodies, target), sample.relative) for sample in samples]
         for samples in _samples([w for w in FITTED if re.search(only, w.name)], root, target).values()

@@ -42,11 +42,21 @@ class Result:
     def ratio(self) -> float | None:
         """The best peer's time over xtir's."""
         peers = [seconds for engine, seconds in self.seconds.items() if engine != "xtir"]
-        return min(peers) / self.seconds["xtir"] if peers and "xtir" in self.seconds else None
+        if not peers or "xtir" not in self.seconds:
+            return None
+        return min(peers) / self.seconds["xtir"]
+
+    def cell(self, engine: str) -> str:
+        if engine in self.seconds:
+            return milliseconds(self.seconds[engine])
+        if engine in self.failures:
+            return "FAILED"
+        return "missing"
 
 
 def measure(workload: Workload, workers: dict[str, Worker], rounds: int) -> Result:
-    result, expected = Result(), workload.reference()
+    result = Result()
+    expected = workload.reference()
     engines.settle()
     for name, worker in workers.items():
         try:
@@ -60,7 +70,8 @@ def measure(workload: Workload, workers: dict[str, Worker], rounds: int) -> Resu
                 result.seconds[name] = min(best, workers[name].ask(engines.measure, _ROUND_SECONDS))
     for name in list(result.seconds):
         difference = workers[name].ask(engines.output) - expected
-        if not (error := np.sqrt((difference**2).sum() / (expected**2).sum())) <= TOLERANCE:
+        error = np.sqrt((difference**2).sum() / (expected**2).sum())
+        if not error <= TOLERANCE:
             result.failures[name] = f"wrong result, with a relative error of {error:.2g}"
             del result.seconds[name]
     return result
@@ -88,11 +99,11 @@ def milliseconds(seconds: float) -> str:
 def compare(workloads: list[Workload], names: list[str], workers: dict[str, Worker], rounds: int) -> bool:
     """Print the table, and return whether every engine was right on every workload."""
     print_row("float32, ms per call", *names, "peer/xtir", "GFLOP/s", "compile s")
-    ratios, failures = {}, []
+    ratios: dict[str, float] = {}
+    failures: list[str] = []
     for workload in workloads:
         result = measure(workload, workers, rounds)
-        absent = {name: "FAILED" if name in workers else "missing" for name in names}
-        cells = [milliseconds(result.seconds[n]) if n in result.seconds else absent[n] for n in names]
+        cells = [result.cell(name) for name in names]
         cells.append("-" if result.ratio is None else f"{result.ratio:.2f}")
         if "xtir" in result.seconds:
             cells += [_gigaflops(workload, result.seconds["xtir"]), f"{result.compile_seconds['xtir']:.2f}"]
@@ -101,7 +112,8 @@ def compare(workloads: list[Workload], names: list[str], workers: dict[str, Work
             ratios[workload.name] = result.ratio
         failures += [f"{name} on {workload.name}: {why}" for name, why in result.failures.items()]
     if ratios:
-        mean, worst = statistics.geometric_mean(ratios.values()), min(ratios, key=ratios.__getitem__)
+        mean = statistics.geometric_mean(ratios.values())
+        worst = min(ratios, key=ratios.__getitem__)
         print(f"\nbest peer / xtir over {len(ratios)} workloads: geometric mean {mean:.2f}, ", end="")
         print(f"minimum {ratios[worst]:.2f} ({worst})")
     if "xtir" in workers:
@@ -113,8 +125,9 @@ def compare(workloads: list[Workload], names: list[str], workers: dict[str, Work
 
 def describe_machine(names: list[str], threads: int) -> None:
     info = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    name = model[1] if model else platform.processor() or platform.machine()
+    name = platform.processor() or platform.machine()
+    if info.exists() and (model := re.search(r"model name\s*: (.*)", info.read_text())):
+        name = model[1]
     print(f"{name} ({get_host_cpu_name()}), {threads} threads")
     packages = [ENGINES[name].distribution for name in names if ENGINES[name].installed]
     blas = np.show_config("dicts")["Build Dependencies"]["blas"]
@@ -150,7 +163,8 @@ def _arguments() -> argparse.Namespace:
     if unknown := set(args.engines) - set(ENGINES):
         parser.error(f"unknown engine {min(unknown)!r}; the engines are {', '.join(ENGINES)}")
     if args.rounds is None:
-        args.rounds = 12 if args.suite in ("main", None) and not args.only else 4
+        is_whole_main_suite = args.suite in ("main", None) and not args.only
+        args.rounds = 12 if is_whole_main_suite else 4
     if min(args.threads, args.rounds) < 1:
         parser.error("--threads and --rounds must be at least 1")
     suite = _workloads_of(args.suite)
@@ -185,12 +199,12 @@ def main() -> int:
     describe_machine(args.engines, args.threads)
     kernels = [workload for workload in args.workloads if isinstance(workload, Workload)]
     right = not kernels or _compare_kernels(kernels, args)
-    if len(kernels) < len(args.workloads):
-        print("\n" * bool(kernels), end="")
+    networks = [workload for workload in args.workloads if isinstance(workload, models.Model)]
+    if kernels and networks:
+        print()
+    if networks:
         if ENGINES["onnxruntime"].installed and {"xtir", "onnxruntime"} <= set(args.engines):
-            right &= models.report(
-                [w for w in args.workloads if w not in kernels], args.threads, 2 * min(args.rounds, 4)
-            )
+            right &= models.report(networks, args.threads, 2 * min(args.rounds, 4))
         else:
             print("the models are left out, as they need the engines xtir and onnxruntime")
     return 0 if right else 1

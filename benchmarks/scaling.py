@@ -29,10 +29,15 @@ def script(blocks: int) -> str:
             f"    for {loops} in T.grid({', '.join(['32'] * len(kinds))}):",
             f'        with T.sblock("{new}"):',
             f'            v{loops.replace(" ", " v")} = T.axis.remap("{kinds}", [{loops}])',
-            *([f"            with T.init():\n                {new}[vi, vj] = 0.0"] * ("R" in kinds)),
-            f"            {statement.format(old=old, new=new)}",
         ]
+        if "R" in kinds:
+            lines += ["            with T.init():", f"                {new}[vi, vj] = 0.0"]
+        lines.append(f"            {statement.format(old=old, new=new)}")
     return "\n".join(lines)
+
+
+def _peak_mebibytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
 def measure(blocks: int, schedule: str) -> tuple[float, float]:
@@ -43,14 +48,18 @@ def measure(blocks: int, schedule: str) -> tuple[float, float]:
     from xtir.script import from_source
 
     xtir.compile(from_source(script(4)), "llvm", schedule=schedule)  # imports, and the run time
-    before, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
-    kernel = xtir.compile(func := from_source(script(blocks)), "llvm", schedule=schedule)["main"]
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    before = _peak_mebibytes()
+    start = time.perf_counter()
+    func = from_source(script(blocks))
+    kernel = xtir.compile(func, "llvm", schedule=schedule)["main"]
+    seconds = time.perf_counter() - start
+    added = _peak_mebibytes() - before
     a, w, found, expected = np.random.default_rng(0).uniform(-1, 1, (4, 32, 32)).astype("float32")
-    kernel(a, w := w / 16, found)
+    w /= 16
+    kernel(a, w, found)
     xtir.execute(func, a, w, expected)
     np.testing.assert_allclose(found, expected, atol=1e-4)
-    return seconds, (peak - before) / (1 << (20 if sys.platform == "darwin" else 10))
+    return seconds, added
 
 
 def report() -> None:

@@ -10,7 +10,6 @@ import re
 import sys
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import engines
 import metaschedule
@@ -23,7 +22,8 @@ from xtir.dialects.target import thread_count
 
 _MATMUL, _CONV = (next(w for w in SUITES["main"] if w.operator == name) for name in ("matmul", "conv2d"))
 _WITH_PEER = [_MATMUL, _CONV, *UNRULED]
-_ROUNDS, _ROUND_SECONDS = 12, 0.1
+_ROUNDS = 12
+_ROUND_SECONDS = 0.1
 
 
 def folder_of(root: Path, workload: Workload, name: str) -> Path:
@@ -33,7 +33,8 @@ def folder_of(root: Path, workload: Workload, name: str) -> Path:
 def _tune(workload: Workload, folder: Path, space: str, seconds: float) -> int:
     from xtir.s_tir import meta_schedule
 
-    if not (done := folder / "done").exists():
+    done = folder / "done"
+    if not done.exists():
         meta_schedule.tune_tir(engines.function_of(workload), "llvm", folder, budget=seconds, space=space)
         done.touch()
     return len(meta_schedule.Database(folder / "tuning.db")) - 1
@@ -44,21 +45,27 @@ def _load(workload: Workload, kind: str, folder: Path, threads: int) -> None:
     import xtir
     from xtir.s_tir import Schedule, meta_schedule
 
-    arrays, func = workload.arrays(), engines.function_of(workload)
+    arrays = workload.arrays()
     if kind == "metaschedule":
-        return engines.hold(metaschedule.prepare(workload, arrays, threads, folder), arrays)
-    options: dict[str, Any] = (
-        {"database": folder / "tuning.db"} if kind == "tuned" else {"schedule": "default"}
-    )
-    if kind == "generic":
+        engines.hold(metaschedule.prepare(workload, arrays, threads, folder), arrays)
+        return
+    func = engines.function_of(workload)
+    if kind == "tuned":
+        executable = xtir.compile(func, "llvm", database=folder / "tuning.db")
+    elif kind == "generic":
         records = meta_schedule.Database(folder / "tuning.db").get_top_k(func, 2)
-        next(r for r in records if r.space == "generic").trace.apply_to_schedule(sch := Schedule(func))
-        func, options = sch.mod, {}
-    return engines.hold(partial(xtir.compile(func, "llvm", **options)["main"], *arrays), arrays)
+        best = next(record for record in records if record.space == "generic")
+        sch = Schedule(func)
+        best.trace.apply_to_schedule(sch)
+        executable = xtir.compile(sch.mod, "llvm")
+    else:
+        executable = xtir.compile(func, "llvm", schedule="default")
+    engines.hold(partial(executable["main"], *arrays), arrays)
 
 
 def _times(workload: Workload, workers: dict[str, Worker], root: Path, threads: int) -> dict[str, float]:
-    times, expected = dict.fromkeys(workers, np.inf), workload.reference()
+    times = dict.fromkeys(workers, np.inf)
+    expected = workload.reference()
     for kind, worker in workers.items():
         worker.ask(_load, workload, kind, folder_of(root, workload, kind), threads)
     for _ in range(_ROUNDS):
@@ -71,21 +78,29 @@ def _times(workload: Workload, workers: dict[str, Worker], root: Path, threads: 
 
 
 def _compare(workloads: list[Workload], kind: str, args: argparse.Namespace) -> None:
-    space, seconds = ("all", args.budget) if kind == "tuned" else ("generic", 2 * args.budget)
-    has_peer = kind == "tuned" and args.peer_budget and engines.ENGINES["tvm"].installed
+    space = "all"
+    seconds = args.budget
+    if kind == "generic":
+        space = "generic"
+        seconds *= 2
     workers = {name: Worker("xtir", args.threads, "default") for name in ("default", kind)}
-    peer = {"metaschedule": Worker("tvm", args.threads, "none")} if has_peer else {}
-    peers = ["MetaSchedule", "trials", f"over {kind}"] if peer else []
-    print_row(f"ms per call, after {seconds:g} s", "default", kind, "trials", "speed-up", *peers)
+    heads = ["default", kind, "trials", "speed-up"]
+    peer: dict[str, Worker] = {}
+    if kind == "tuned" and args.peer_budget and engines.ENGINES["tvm"].installed:
+        peer["metaschedule"] = Worker("tvm", args.threads, "none")
+        heads += ["MetaSchedule", "trials", f"over {kind}"]
+    print_row(f"ms per call, after {seconds:g} s", *heads)
     for workload in workloads:
         trials = _tune(workload, folder_of(args.folder, workload, kind), space, seconds)
-        own, folder = peer if workload in _WITH_PEER else {}, folder_of(args.folder, workload, "metaschedule")
-        if own:
+        folder = folder_of(args.folder, workload, "metaschedule")
+        field = dict(workers)
+        if peer and workload in _WITH_PEER:
             metaschedule.tune(workload, args.threads, args.peer_budget, folder)
-        times = _times(workload, workers | own, args.folder, args.threads)
+            field |= peer
+        times = _times(workload, field, args.folder, args.threads)
         cells = [milliseconds(times["default"]), milliseconds(times[kind]), str(trials)]
         cells.append(f"{times['default'] / times[kind]:.2f}")
-        if own:
+        if "metaschedule" in times:
             cells += [milliseconds(times["metaschedule"]), str(metaschedule.trials_in(folder))]
             cells.append(f"{times['metaschedule'] / times[kind]:.2f}")
         print_row(workload.name, *cells)
@@ -111,7 +126,10 @@ def main() -> None:
     if args.suite in ("ranks", "fit", None):
         import ranks
 
-        (ranks.fit if args.suite == "fit" else ranks.report)(args.folder, args.only)
+        if args.suite == "fit":
+            ranks.fit(args.folder, args.only)
+        else:
+            ranks.report(args.folder, args.only)
 
 
 if __name__ == "__main__":

@@ -67,10 +67,13 @@ class Workload:
 
     def arrays(self) -> list[Array]:
         """The inputs, the same in every process, then an output of NaNs."""
-        random, (*inputs, output) = np.random.default_rng(0), self.shapes
+        random = np.random.default_rng(0)
+        *inputs, output = self.shapes
         drawn = [aligned(shape, random.random(shape, np.float32) * 4 - 2) for shape in inputs]
         arrays = [*drawn, aligned(output, np.nan)]
-        return [array.astype(np.float16) for array in arrays] if self.operator == "half_matmul" else arrays
+        if self.operator == "half_matmul":
+            return [array.astype(np.float16) for array in arrays]
+        return arrays
 
     def reference(self, inputs: list[Array] | None = None) -> Array:
         x, *others = (array.astype(np.float64) for array in inputs or self.arrays()[:-1])

@@ -49,13 +49,20 @@ def _text(documented: Any) -> str:
     if not (text := _docstrings(documented.__module__).get(documented.__name__, documented.__doc__)):
         raise ValueError(f"{documented.__module__}.{documented.__name__} has no docstring")
     summary, *paragraphs = re.sub(r"(?m)^ {4}", "", text).strip().split("\n\n")
-    return "\n\n".join([summary, *(textwrap.indent(p, "    ") if _is_example(p) else p for p in paragraphs)])
+    parts = [summary]
+    for paragraph in paragraphs:
+        if _is_example(paragraph):
+            paragraph = textwrap.indent(paragraph, "    ")
+        parts.append(paragraph)
+    return "\n\n".join(parts)
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
     body = [[cell.replace("|", r"\|") for cell in row] for row in rows]
+    if not body:
+        return []
     lines = [f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *body)]
-    return ["\n".join(lines)] if body else []
+    return ["\n".join(lines)]
 
 
 def _purpose(dialect: str) -> str:
@@ -75,13 +82,16 @@ def _ops() -> list[str]:
                 _purpose(load().name),
             ]
             for op in sorted(load().operations, key=lambda op: op.name):
-                parts += [] if issubclass(op, relax.OperatorOp) else [f"### `{op.name}`", _text(op)]
+                if not issubclass(op, relax.OperatorOp):
+                    parts += [f"### `{op.name}`", _text(op)]
     return parts
 
 
 def _operators() -> list[str]:
     def parameter(p: inspect.Parameter) -> str:
-        return p.name if p.default is p.empty else f"{p.name}={p.default!r}"
+        if p.default is p.empty:
+            return p.name
+        return f"{p.name}={p.default!r}"
 
     parts = [
         "Each is a function of `R` and an op of the `relax` dialect, whose options are attributes:\n\n"
@@ -94,16 +104,25 @@ def _operators() -> list[str]:
         notes = " ".join((operator.definition.__doc__ or "").split())
         groups.setdefault(operator.definition.__module__, []).append([f"`{name}({signature})`", notes])
     for module, rows in sorted(groups.items()):
-        title, purpose = module.rpartition(".")[2].title(), str(sys.modules[module].__doc__)
+        title = module.rpartition(".")[2].title()
+        purpose = str(sys.modules[module].__doc__)
         parts += [f"## {title}", purpose, *_table(["Operator", "Notes"], rows)]
     return parts
 
 
+def _default(value: object) -> str:
+    if value is dataclasses.MISSING:
+        return "required"
+    if value is None:
+        return "unset"
+    if isinstance(value, bool):
+        return f"`{str(value).lower()}`"
+    return f"`{value}`"
+
+
 def _option(field: dataclasses.Field[Any]) -> list[str]:
-    value = field.default
-    shown = f"`{str(value).lower() if isinstance(value, bool) else value}`"
-    default = "required" if value is dataclasses.MISSING else "unset" if value is None else shown
-    return [f"`{field.name.replace('_', '-')}`", f"`{str(field.type).removesuffix(' | None')}`", default]
+    type = str(field.type).removesuffix(" | None")
+    return [f"`{field.name.replace('_', '-')}`", f"`{type}`", _default(field.default)]
 
 
 def _step(step: Any) -> str:

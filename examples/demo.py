@@ -50,7 +50,8 @@ def numpy_dense_gelu(x, w, bias, z, y):
 
 def median_seconds(function, *arguments):
     time.sleep(0.2)  # until the other library's threads stop spinning
-    times, end = [], time.perf_counter() + 0.5
+    times = []
+    end = time.perf_counter() + 0.5
     while (start := time.perf_counter()) < end:
         function(*arguments)
         times.append(time.perf_counter() - start)
@@ -65,7 +66,8 @@ def main():
 
     random = np.random.default_rng(0)
     x, w, bias = (random.standard_normal(shape, np.float32) / 4 for shape in [(M, K), (K, N), (N,)])
-    y, scratch = np.empty((M, N), np.float32), np.empty((M, N), np.float32)
+    y = np.empty((M, N), np.float32)
+    scratch = np.empty((M, N), np.float32)
     kernel(x, w, bias, y)
 
     z = x.astype(np.float64) @ w + bias

@@ -26,7 +26,8 @@ EPSILON = 1e-5
 def cache_shape(weights, heads):
     """(layer, keys or values, head, position, feature)"""
     positions, width = weights["wpe.weight"].shape
-    return sum(name.endswith("ln_1.weight") for name in weights), 2, heads, positions, width // heads
+    layers = sum(name.endswith("ln_1.weight") for name in weights)
+    return layers, 2, heads, positions, width // heads
 
 
 def append_kernel(shape):
@@ -46,7 +47,8 @@ def append_kernel(shape):
 
 def scores(qkv, cache, layer, past):
     """Of each new token against all tokens so far."""
-    (n, _, heads, depth), d = qkv.shape, te.reduce_axis((0, qkv.shape[3]), "d")
+    n, _, heads, depth = qkv.shape
+    d = te.reduce_axis((0, depth), "d")
     dots = te.compute(
         (heads, n, past + n), lambda h, i, j: te.sum(qkv[i, 0, h, d] * cache[layer, 0, h, j, d], d)
     )
@@ -56,7 +58,8 @@ def scores(qkv, cache, layer, past):
 
 
 def mix(weights, cache, layer):
-    (heads, n, _), j = weights.shape, te.reduce_axis((0, weights.shape[2]), "j")
+    heads, n, length = weights.shape
+    j = te.reduce_axis((0, length), "j")
     return te.compute(
         (n, heads, cache.shape[4]), lambda i, h, d: te.sum(weights[h, i, j] * cache[layer, 1, h, j, d], j)
     )
@@ -78,9 +81,8 @@ def emit_function(name, n, weights, shape, append):
         tokens = R.arg("tokens", R.Tensor((n,), "int64"))
         R.arg("past", R.Prim(value=past))
         cache = R.arg("cache", R.Tensor(shape, "float32"))
-        x = R.take(weights["wte.weight"], tokens, 0) + R.take(
-            weights["wpe.weight"], R.arange(past, past + n), 0
-        )
+        embedded = R.take(weights["wte.weight"], tokens, 0)
+        x = embedded + R.take(weights["wpe.weight"], R.arange(past, past + n), 0)
         for layer in range(layers):
             qkv = R.reshape(dense(norm(x, f"h.{layer}.ln_1"), f"h.{layer}.attn.c_attn"), (n, 3, heads, depth))
             cache = R.call_tir_inplace(append, (qkv, cache, layer, past), 1, cache.ty)
@@ -89,17 +91,18 @@ def emit_function(name, n, weights, shape, append):
             x = x + dense(mixed, f"h.{layer}.attn.c_proj")
             hidden = R.nn.gelu_tanh(dense(norm(x, f"h.{layer}.ln_2"), f"h.{layer}.mlp.c_fc"))
             x = x + dense(hidden, f"h.{layer}.mlp.c_proj")
-        last = R.reshape(
-            norm(R.strided_slice(x, [0], [n - 1], [n], assume_inbound=True), "ln_f"), (heads * depth,)
-        )
+        last = R.strided_slice(x, [0], [n - 1], [n], assume_inbound=True)
+        last = R.reshape(norm(last, "ln_f"), (heads * depth,))
         R.func_ret_value((R.matmul(weights["wte.weight"], last), cache))
 
 
 def build(arrays, heads=HEADS):
     """`prefill` takes any number of tokens, and `decode` one. They share the weights."""
-    weights, shape = {name: R.const(array) for name, array in arrays.items()}, cache_shape(arrays, heads)
+    weights = {name: R.const(array) for name, array in arrays.items()}
+    shape = cache_shape(arrays, heads)
+    kernel = append_kernel(shape)
     with IRBuilder() as builder, I.ir_module():
-        append = I.decl_function("append", kernel := append_kernel(shape))
+        append = I.decl_function("append", kernel)
         I.def_function("append", kernel)
         emit_function("prefill", T.Var("n", "int64"), weights, shape, append)
         emit_function("decode", 1, weights, shape, append)
@@ -125,22 +128,19 @@ def reference_logits(weights, tokens, heads=HEADS):
     def dense(x, prefix):
         return x @ weights[f"{prefix}.weight"] + weights[f"{prefix}.bias"]
 
-    n, x = len(tokens), weights["wte.weight"][tokens] + weights["wpe.weight"][: len(tokens)]
-    for prefix in (f"h.{layer}" for layer in range(cache_shape(weights, heads)[0])):
-        q, k, v = (
-            dense(norm(x, f"{prefix}.ln_1"), f"{prefix}.attn.c_attn")
-            .reshape(n, 3, heads, -1)
-            .transpose(1, 2, 0, 3)
-        )
+    n = len(tokens)
+    x = weights["wte.weight"][tokens] + weights["wpe.weight"][:n]
+    for layer in range(cache_shape(weights, heads)[0]):
+        prefix = f"h.{layer}"
+        qkv = dense(norm(x, f"{prefix}.ln_1"), f"{prefix}.attn.c_attn")
+        q, k, v = qkv.reshape(n, 3, heads, -1).transpose(1, 2, 0, 3)
         dots = np.where(np.tri(n, dtype=bool), q @ k.swapaxes(1, 2) * q.shape[-1] ** -0.5, -np.inf)
         exp = np.exp(dots - dots.max(-1, keepdims=True))
-        x = x + dense(
-            (exp / exp.sum(-1, keepdims=True) @ v).swapaxes(0, 1).reshape(n, -1), f"{prefix}.attn.c_proj"
-        )
+        mixed = exp / exp.sum(-1, keepdims=True) @ v
+        x = x + dense(mixed.swapaxes(0, 1).reshape(n, -1), f"{prefix}.attn.c_proj")
         h = dense(norm(x, f"{prefix}.ln_2"), f"{prefix}.mlp.c_fc")
-        x = x + dense(
-            0.5 * h * (1 + np.tanh((2 / np.pi) ** 0.5 * (h + 0.044715 * h**3))), f"{prefix}.mlp.c_proj"
-        )
+        gelu = 0.5 * h * (1 + np.tanh((2 / np.pi) ** 0.5 * (h + 0.044715 * h**3)))
+        x = x + dense(gelu, f"{prefix}.mlp.c_proj")
     return weights["wte.weight"] @ norm(x[-1], "ln_f")
 
 
@@ -152,9 +152,11 @@ def main():
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     stored = load_file(hf_hub_download(REPOSITORY, "model.safetensors"))
     weights = {name.removeprefix("transformer."): array for name, array in stored.items()}
-    prompt, count = tokenizer.encode(" ".join(sys.argv[1:]) or "A compiler is a program that").ids, 32
+    prompt = tokenizer.encode(" ".join(sys.argv[1:]) or "A compiler is a program that").ids
+    count = 32
 
-    model, cache = xtir.compile(build(weights)), np.zeros(cache_shape(weights, HEADS), "float32")
+    model = xtir.compile(build(weights))
+    cache = np.zeros(cache_shape(weights, HEADS), "float32")
     start = time.perf_counter()
     tokens = generate(model, cache, prompt, count)
     print(f"{tokenizer.decode(tokens)}\n\n{count / (time.perf_counter() - start):.0f} tokens a second")
@@ -162,7 +164,9 @@ def main():
     expected = list(prompt)
     while len(expected) < len(tokens):
         expected.append(int(reference_logits(weights, expected).argmax()))
-    sys.exit(print("NumPy gives the same tokens") if tokens == expected else "NumPy gives other tokens")
+    if tokens != expected:
+        sys.exit("NumPy gives other tokens")
+    print("NumPy gives the same tokens")
 
 
 if __name__ == "__main__":

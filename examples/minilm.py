@@ -24,9 +24,8 @@ SENTENCES = [
 def embed(model, tokenizer, sentences):
     """One unit vector for each sentence: the mean over its tokens."""
     encoded = tokenizer.encode_batch(sentences)
-    ids, mask = (
-        np.array([getattr(e, field) for e in encoded], "int64") for field in ("ids", "attention_mask")
-    )
+    ids = np.array([sentence.ids for sentence in encoded], "int64")
+    mask = np.array([sentence.attention_mask for sentence in encoded], "int64")
     states = model(input_ids=ids, attention_mask=mask, token_type_ids=np.zeros_like(ids))
     vectors = (states * mask[..., None]).sum(1)
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -16,7 +16,8 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-KIT, SITE = ROOT / ".kit", ROOT / "build/gpu"
+KIT = ROOT / ".kit"
+SITE = ROOT / "build/gpu"
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 FOR_PYCUDA = ["pytools", "platformdirs", "mako"]
 FOR_TESTS = ["pytest", "pytest-xdist", "onnx", "setuptools"]
@@ -40,59 +41,41 @@ def is_installed(requirement: str) -> bool:
 
 
 def download_pycuda(folder: Path) -> None:
-    pip(
-        "download",
-        "--no-deps",
-        "--no-binary",
-        "pycuda",
-        "-d",
-        folder,
-        *PROJECT["optional-dependencies"]["cuda"],
-    )
+    (pycuda,) = PROJECT["optional-dependencies"]["cuda"]
+    pip("download", "--no-deps", "--no-binary", "pycuda", "-d", folder, pycuda)
+
+
+def dependencies(*names: str) -> list[str]:
+    return [requirement for requirement in PROJECT["dependencies"] if requirement.startswith(names)]
 
 
 def pack(python: str, machine: str) -> None:
     """llvmlite is large and often there already, so it has a folder of its own."""
     shutil.rmtree(KIT, ignore_errors=True)
     platforms = [f"--platform=manylinux{tag}_{machine}" for tag in ("2014", "_2_27", "_2_28")]
-    for folder, names in (("base", ["xdsl", "loky", "tqdm"]), ("llvmlite", ["llvmlite"])):
-        wanted = [r for r in PROJECT["dependencies"] if r.startswith(tuple(names))]
-        wanted += FOR_PYCUDA * (folder == "base")
-        pip(
-            "download",
-            "--only-binary=:all:",
-            "--python-version",
-            python,
-            *platforms,
-            "-d",
-            KIT / folder,
-            *wanted,
-        )
+    download = ["download", "--only-binary=:all:", "--python-version", python, *platforms]
+    pip(*download, "-d", KIT / "base", *dependencies("xdsl", "loky", "tqdm"), *FOR_PYCUDA)
+    pip(*download, "-d", KIT / "llvmlite", *dependencies("llvmlite"))
     download_pycuda(KIT / "base")
 
 
 def build_pycuda(work: Path) -> None:
     """Without cuRAND, and against a libcuda with one symbol, which makes the linker record the need of it."""
-    if (compiler := shutil.which("nvcc")) is None and "CUDA_HOME" not in os.environ:
+    compiler = shutil.which("nvcc")
+    if compiler is None and "CUDA_HOME" not in os.environ:
         sys.exit("error: pycuda needs the CUDA headers; put nvcc on PATH, or set CUDA_HOME")
     home = os.path.expanduser(os.environ.get("CUDA_HOME", "")) or Path(compiler).resolve().parents[1]
     if not Path(home, "include/cuda.h").exists():
         home = "/usr/local/cuda"
+    downloads = KIT / "base"
     if not KIT.exists():
-        download_pycuda(work)
-    with tarfile.open(next((KIT / "base" if KIT.exists() else work).glob("pycuda-*.tar.gz"))) as archive:
+        downloads = work
+        download_pycuda(downloads)
+    with tarfile.open(next(downloads.glob("pycuda-*.tar.gz"))) as archive:
         archive.extractall(work / "source", filter="data")
     (source,) = (work / "source").iterdir()
-    run(
-        "cc",
-        "-shared",
-        "-xc",
-        "-",
-        "-Wl,-soname,libcuda.so.1",
-        "-o",
-        work / "libcuda.so",
-        input=b"int cuInit;",
-    )
+    link = ["cc", "-shared", "-xc", "-", "-Wl,-soname,libcuda.so.1", "-o", work / "libcuda.so"]
+    run(*link, input=b"int cuInit;")
     options = [
         f"--cuda-root={home}",
         "--no-cuda-enable-curand",
@@ -104,7 +87,9 @@ def build_pycuda(work: Path) -> None:
 
 
 def install() -> None:
-    sources = ["--no-index", *(f"--find-links={folder}" for folder in KIT.iterdir())] if KIT.exists() else []
+    sources: list[str] = []
+    if KIT.exists():
+        sources = ["--no-index", *(f"--find-links={folder}" for folder in KIT.iterdir())]
     wanted = [*PROJECT["dependencies"], *FOR_PYCUDA, *FOR_TESTS, "wheel"]
     if missing := [requirement for requirement in wanted if not is_installed(requirement)]:
         pip("install", *sources, "--upgrade", "--target", SITE, *missing)
@@ -124,7 +109,10 @@ def main() -> None:
     parser.add_argument("--machine", default="x86_64", help="its processor; default: %(default)s")
     options = parser.parse_args()
     try:
-        pack(options.python, options.machine) if options.action == "pack" else install()
+        if options.action == "pack":
+            pack(options.python, options.machine)
+        else:
+            install()
     except subprocess.CalledProcessError as error:
         sys.exit(f"error: this failed: {' '.join(error.cmd)}")
 

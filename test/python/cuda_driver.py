@@ -121,17 +121,23 @@ class Driver:
         self.memory.launch(self.kernels[function.name], [*grid, *block, shared], arguments)
 
 
+_WITHOUT_EFFECT = ("MemFree", "ModuleUnload", "StreamDestroy", "FuncSetBlockShape", "DevicePrimaryCtxRelease")
+
+
 def _serve(driver, name, words):
     """One call of libcuda, from the words of its arguments."""
-    name, low = re.sub(r"^cu|_v\d$", "", name), [word & 0xFFFFFFFF for word in words]
+    name = re.sub(r"^cu|_v\d$", "", name)
+    low = [word & 0xFFFFFFFF for word in words]
 
     def give(value, type=ctypes.c_uint64, place=0):
         type.from_address(words[place]).value = value
 
     if name == "GetErrorString":
         give(ctypes.cast(_ERROR_TEXT, ctypes.c_void_p).value, place=1)
-    elif name in ("DeviceGet", "CtxGetDevice", "DriverGetVersion"):
-        give(13000 * (name == "DriverGetVersion"), ctypes.c_int32)
+    elif name == "DriverGetVersion":
+        give(13000, ctypes.c_int32)
+    elif name in ("DeviceGet", "CtxGetDevice"):
+        give(0, ctypes.c_int32)
     elif name == "DeviceGetCount":
         give(driver.call(name), ctypes.c_int32)
     elif name == "DeviceGetAttribute":
@@ -147,7 +153,13 @@ def _serve(driver, name, words):
         give(driver.call(name, ctypes.string_at(words[1]).decode()))
     elif name == "ModuleGetFunction":
         give(driver.call(name, words[1], ctypes.string_at(words[2]).decode()))
-    elif name == "FuncSetAttribute":
+    else:
+        _serve_command(driver, name, words, low)
+
+
+def _serve_command(driver, name, words, low):
+    """A call that gives nothing back. `low` has the low halves of the words."""
+    if name == "FuncSetAttribute":
         driver.call(name, words[0], *low[1:3])
     elif name == "LaunchKernel":
         _, buffer, _, length = (ctypes.c_uint64 * 4).from_address(words[10])
@@ -160,13 +172,7 @@ def _serve(driver, name, words):
     elif name in ("Init", "CtxSynchronize"):
         driver.call(name)
     else:
-        assert name in (
-            "MemFree",
-            "ModuleUnload",
-            "StreamDestroy",
-            "FuncSetBlockShape",
-            "DevicePrimaryCtxRelease",
-        ), name
+        assert name in _WITHOUT_EFFECT, name
 
 
 _ERROR_TEXT = ctypes.create_string_buffer(b"refused")

@@ -24,10 +24,12 @@ class _LowerLayer(OpPattern[LayerOp]):
 
     def rewrite(self, op: LayerOp, rewriter: PatternRewriter) -> None:
         zero = arith.ConstantOp(FloatAttr(0, f32))
-        with ImplicitBuilder(body := Block(arg_types=[f32])) as (sum,):
+        body = Block(arg_types=[f32])
+        with ImplicitBuilder(body) as (sum,):
             positive = arith.MaximumfOp(sum, zero)
             linalg.YieldOp(arith.DivfOp(positive, arith.ConstantOp(op.divisor)))
-        maps, axes = [AffineMapAttr(AffineMap.identity(2))], [IteratorTypeAttr.parallel()] * 2
+        maps = [AffineMapAttr(AffineMap.identity(2))]
+        axes = [IteratorTypeAttr.parallel()] * 2
         steps = [
             zero,
             linalg.FillOp([zero.result], [op.output], []),
