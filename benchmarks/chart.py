@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+from itertools import takewhile
 from pathlib import Path
 
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
-_COLUMNS = {"Ratio": "2 threads", "Ratio, 1 thread": "1 thread"}
+_THREADS = ("2 threads", "1 thread")
+"""The two columns of ratios that follow a CPU's column of times."""
+
+
+def _rows(paragraph: str) -> list[list[str]]:
+    return [[cell.strip() for cell in line.strip("|").split("|")] for line in paragraph.splitlines()]
 
 
 def ratios() -> dict[str, dict[str, list[float]]]:
-    """By CPU, which a table names in its corner, and by workload."""
+    """By CPU and by workload, down to the row of a table's mean."""
     found: dict[str, dict[str, list[float]]] = {}
     for paragraph in (DOCS / "performance.md").read_text().split("\n\n"):
-        head, *rows = (
-            [cell.strip() for cell in line.strip("|").split("|")] for line in paragraph.splitlines()
-        )
-        if set(_COLUMNS) <= set(head):
-            table = {row[0]: [float(row[head.index(name)]) for name in _COLUMNS] for row in rows[1:]}
-            found.setdefault(head[0], {}).update(table)
+        head, *rows = _rows(paragraph)
+        for column, title in enumerate(head):
+            if not title.endswith(": ms"):
+                continue
+            own = found.setdefault(title.removesuffix(": ms"), {})
+            for row in takewhile(lambda row: row[0] != "Geometric mean", rows[1:]):
+                own[row[0]] = [float(cell.split()[0]) for cell in row[column + 1 : column + 3]]
     return found
 
 
@@ -29,7 +36,7 @@ def main() -> None:
     figure = Figure((9, 6), layout="constrained")
     panels = figure.subplots(1, len(cpus), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (cpu, rows) in zip(panels, cpus.items(), strict=True):
-        for number, label in enumerate(_COLUMNS.values()):
+        for number, label in enumerate(_THREADS):
             places = [row + 0.4 * number - 0.2 for row in range(len(rows))]
             axes.barh(places, [values[number] for values in rows.values()], 0.38, label=label)
         axes.set_yticks(range(len(rows)), list(rows))

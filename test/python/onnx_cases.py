@@ -1,4 +1,4 @@
-"""Runs onnx's own node tests. `python onnx_cases.py` prints the table of docs/onnx.md; add `-v` for reasons."""
+"""Runs onnx's own node tests. `python onnx_cases.py` prints the counts for docs/onnx.md; add `-v` for reasons."""
 
 import sys
 import warnings

@@ -1,5 +1,6 @@
 """onnx's own node tests, for every operator that the importer claims."""
 
+import re
 from pathlib import Path
 
 import onnx_cases
@@ -18,4 +19,4 @@ def test_operator(op_type):
     verdicts = {name: onnx_cases.verdict(name) for name in sample(names, 2)}
     assert {name: reason for name, (word, reason) in verdicts.items() if word == "failed"} == {}
     assert any(word == "passed" for word, _ in verdicts.values())
-    assert f" {op_type} " in PAGE.replace("\n", " ")
+    assert op_type in re.findall(r"\w+", PAGE)
