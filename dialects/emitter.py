@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from xdsl.dialects.builtin import UNKNOWN_LOC
+from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from xtir.dialects import dtypes, edits, scalar, tirx
@@ -18,7 +18,7 @@ OpT = TypeVar("OpT", bound=Operation)
 class Emitter:
     """Hands each new op to `place`, and builds the common small sequences."""
 
-    def __init__(self, place: Callable[[Operation], Any], location: Any = UNKNOWN_LOC) -> None:
+    def __init__(self, place: Callable[[Operation], object], location: LocationAttr = UNKNOWN_LOC) -> None:
         self._place = place
         self.location = location
 
@@ -30,10 +30,12 @@ class Emitter:
 
     @staticmethod
     def after(op: Operation) -> Emitter:
-        block, following = op.parent, op.next_op
+        block = op.parent
         assert block is not None
-        place = block.add_op if following is None else lambda new: block.insert_op_before(new, following)
-        return Emitter(place, op.location)
+        following = op.next_op
+        if following is None:
+            return Emitter(block.add_op, op.location)
+        return Emitter(lambda new: block.insert_op_before(new, following), op.location)
 
     def into(self, block: Block) -> Emitter:
         """An emitter at the end of `block`, with the same location."""
@@ -57,7 +59,9 @@ class Emitter:
         return self.value(scalar.create(name, [self.broadcast(o, lanes) for o in operands], to, predicate))
 
     def broadcast(self, value: SSAValue, lanes: int) -> SSAValue:
-        return value if dtypes.lanes(value.type) == lanes else self.value(tirx.BroadcastOp.get(value, lanes))
+        if dtypes.lanes(value.type) == lanes:
+            return value
+        return self.value(tirx.BroadcastOp.get(value, lanes))
 
     def constant(self, value: float, dtype: DType, lanes: int = 0) -> SSAValue:
         return self.broadcast(self.value(scalar.constant(value, dtype)), lanes)
@@ -73,23 +77,31 @@ class Emitter:
 
     def guard(self, conditions: Sequence[Expr]) -> Emitter:
         """An emitter for code that runs only if `conditions` hold."""
-        return self.into(self.add(tirx.IfOp.get(self.test(conditions))).then_body) if conditions else self
+        if not conditions:
+            return self
+        branch = self.add(tirx.IfOp.get(self.test(conditions)))
+        return self.into(branch.then_body)
 
     def cast(self, value: SSAValue, source: DType, target: DType) -> SSAValue:
         """Convert the value, as C does. A float becomes an integer by truncation, saturating."""
         if source.value == target.value:
             return value
+        if target.kind == "bool" and source.is_float:
+            return self.op("arith.cmpf", value, self.constant(0, source), predicate="une")
         if target.kind == "bool":
-            compare, unequal = ("arith.cmpf", "une") if source.is_float else ("arith.cmpi", "ne")
-            return self.op(compare, value, self.constant(0, source), predicate=unequal)
-        if source.is_float and target.is_float:
-            if source.bits == target.bits:
-                return self.cast(self.cast(value, source, dtypes.FLOAT32), dtypes.FLOAT32, target)
-            name = "extf" if source.bits < target.bits else "truncf"
-        elif source.is_float:
-            name = "fptosi" if target.kind == "int" else "fptoui"
-        elif target.is_float:
-            name = "sitofp" if source.kind == "int" else "uitofp"
-        else:
-            name = "trunci" if source.bits > target.bits else "extsi" if source.kind == "int" else "extui"
-        return self.op(f"arith.{name}", value, to=target.value)
+            return self.op("arith.cmpi", value, self.constant(0, source), predicate="ne")
+        if source.is_float and target.is_float and source.bits == target.bits:
+            return self.cast(self.cast(value, source, dtypes.FLOAT32), dtypes.FLOAT32, target)
+        return self.op(_conversion(source, target), value, to=target.value)
+
+
+def _conversion(source: DType, target: DType) -> str:
+    if source.is_float and target.is_float:
+        return "arith.extf" if source.bits < target.bits else "arith.truncf"
+    if source.is_float:
+        return "arith.fptosi" if target.kind == "int" else "arith.fptoui"
+    if target.is_float:
+        return "arith.sitofp" if source.kind == "int" else "arith.uitofp"
+    if source.bits > target.bits:
+        return "arith.trunci"
+    return "arith.extsi" if source.kind == "int" else "arith.extui"

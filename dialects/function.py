@@ -61,7 +61,7 @@ class Parameter:
     written: bool
 
 
-def _stated_shapes(function: func.FuncOp) -> list[tirx.AssumeShapeOp]:
+def stated_shapes(function: func.FuncOp) -> list[tirx.AssumeShapeOp]:
     """They usually come first, so the search ends once every size is accounted for."""
     unknown = {a for a in function.args if a.type == dtypes.INDEX and _scalar_type(function, a) is None}
     unknown |= {a for a in function.args if isinstance(a.type, MemRefType) and not a.type.has_static_shape()}
@@ -76,7 +76,7 @@ def _stated_shapes(function: func.FuncOp) -> list[tirx.AssumeShapeOp]:
 
 def sizes(function: func.FuncOp) -> list[Var]:
     """The index arguments that the caller does not pass, because they follow from buffer shapes."""
-    used = {v for op in _stated_shapes(function) for v in op.operands[1:]}
+    used = {v for op in stated_shapes(function) for v in op.operands[1:]}
     return [var(a) for a in function.args if a in used and _scalar_type(function, a) is None]
 
 
@@ -108,7 +108,7 @@ def parameters(function: func.FuncOp) -> list[Parameter]:
 
 def entry_facts(function: func.FuncOp) -> Facts:
     """What holds on entry: no extent of a parameter is negative."""
-    shapes = [e for op in _stated_shapes(function) for e in op.shape]
+    shapes = [e for op in stated_shapes(function) for e in op.shape]
     return Facts().assume([*(size.expr for size in sizes(function)), *shapes])
 
 

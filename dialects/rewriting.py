@@ -48,14 +48,32 @@ def find(root: Operation | Block, kind: type[OpT]) -> list[OpT]:
     return cast(list[OpT], [op for op in walk(root) if is_wanted[type(op)]])
 
 
+def parent_of(op: Operation) -> Operation | None:
+    """`op.parent_op()`, in a third of the time."""
+    block = op.parent
+    if block is None or block.parent is None:
+        return None
+    return block.parent.parent
+
+
 def ancestors(op: Operation) -> Iterator[Operation]:
     """The ops around `op`, innermost first."""
-    while (parent := op.parent_op()) is not None:
-        yield (op := parent)
+    parent = parent_of(op)
+    while parent is not None:
+        yield parent
+        parent = parent_of(parent)
+
+
+def users(*values: SSAValue) -> list[Operation]:
+    """The ops that use any of `values`, each once. A list, so the IR may be edited meanwhile."""
+    return list(dict.fromkeys(use.operation for value in values for use in value.uses))
 
 
 def enclosing(op: Operation, kind: type[OpT]) -> OpT | None:
-    return next((parent for parent in ancestors(op) if isinstance(parent, kind)), None)
+    for parent in ancestors(op):
+        if isinstance(parent, kind):
+            return parent
+    return None
 
 
 def clone(
@@ -148,16 +166,17 @@ def move(ops: Iterable[Operation], to: Emitter) -> None:
 
 def substitute(mapping: Mapping[Var, Expr], within: Operation | None = None) -> None:
     """Replace index variables by expressions wherever they are used, or only in the regions of one op."""
-    users = {use.operation: None for variable in mapping for use in variable.value.uses}
-    for op in (op for op in users if within is None or (op is not within and within.is_ancestor(op))):
+    replacements = {variable.value: expr for variable, expr in mapping.items()}
+    for op in users(*replacements):
+        if within is not None and (op is within or not within.is_ancestor(op)):
+            continue
         if isinstance(op, IndexedOp):
             op.set_exprs([e.substitute(mapping) for e in op.exprs])
-        else:
-            replacements = {v.value: expr for v, expr in mapping.items()}
-            for number, operand in enumerate(op.operands):
-                if operand in replacements:
-                    lanes = dtypes.lanes(operand.type)
-                    edits.set_operand(op, number, Emitter.before(op).index(replacements[operand], lanes))
+            continue
+        for number, operand in enumerate(op.operands):
+            if operand in replacements:
+                index = Emitter.before(op).index(replacements[operand], dtypes.lanes(operand.type))
+                edits.set_operand(op, number, index)
 
 
 def is_statement(op: Operation) -> bool:
@@ -199,18 +218,29 @@ def remove_dead_code(root: Operation) -> None:
             erase(op)
 
 
-def free_values(root: Operation) -> list[SSAValue]:
-    """The values that `root` or the ops in it use but do not define."""
-    inside = walk(root)
-    defined = {v for op in inside for v in (*op.results, *(a for r in op.regions for a in r.block.args))}
-    return list({operand: None for op in inside for operand in op._operands if operand not in defined})
+def home_of(value: SSAValue) -> Block | None:
+    """The block that has `value` as an argument, or as a result of one of its ops."""
+    owner = value.owner
+    return owner.parent if isinstance(owner, Operation) else owner
+
+
+def free_values(*roots: Operation) -> list[SSAValue]:
+    """The values that `roots` or the ops in them use but do not define."""
+    inside = [op for root in roots for op in walk(root)]
+    defined: set[SSAValue] = set()
+    for op in inside:
+        defined.update(op.results)
+        for region in op.regions:
+            defined.update(region.block.args)
+    return list(dict.fromkeys(operand for op in inside for operand in op._operands if operand not in defined))
 
 
 def inline_view(view: tirx.ViewOp) -> None:
-    for user in {use.operation: None for use in view.buffer.uses}:
+    """Make the users of a view use its source, and remove it."""
+    for user in users(view.buffer):
         if isinstance(user, tirx.ViewOp):
             inline_view(user)
-    for user in {use.operation: None for use in view.buffer.uses}:
+    for user in users(view.buffer):
         if isinstance(user, tirx.AccessOp | tirx.PlaceOp):
             user.set_exprs(view.source_indices(user.exprs))
         elif isinstance(user, tirx.OpaqueAccessOp):
@@ -221,13 +251,16 @@ def inline_view(view: tirx.ViewOp) -> None:
 
 
 def canonicalize(loop: tirx.ForOp) -> None:
-    if not loop.is_canonical:
-        start, step, extent = loop.start, loop.step, loop.extent
-        loop.set_exprs([ZERO, extent, ONE])
-        substitute({loop.var: start + loop.var.expr * step})
+    """Make a loop count from zero in steps of one."""
+    if loop.is_canonical:
+        return
+    position = loop.start + loop.var.expr * loop.step
+    loop.set_exprs([ZERO, loop.extent, ONE])
+    substitute({loop.var: position})
 
 
 def remove_axes(block: stir.BlockOp) -> None:
+    """Replace the axes of a block by their bindings."""
     substitute({axis.var: axis.binding for axis in block.axes})
     block.set_axes([], block.predicate)
     for argument in reversed(block.body.args):

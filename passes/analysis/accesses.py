@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import cast
 
 from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from xtir.dialects import buffers, dtypes, function, scalar, stir, tirx
 from xtir.dialects.caching import cached_property
-from xtir.dialects.index import LANE, ZERO, Expr, Facts, Var, const, simplify
+from xtir.dialects.index import LANE, ZERO, Call, Expr, Facts, Var, const, simplify
 from xtir.dialects.index.expr import flat_index, negate, product, variables
 from xtir.dialects.indexed import IndexedOp
 from xtir.dialects.launch import LaunchOp
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import walk
+from xtir.dialects.nodes import members_of
+from xtir.dialects.rewriting import home_of, parent_of, users, walk
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.text_order import TextOrder
@@ -24,7 +26,7 @@ from xtir.passes.analysis.text_order import TextOrder
 Accessor = tirx.AccessOp | tirx.OpaqueAccessOp
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Loop:
     """A counted loop; or the iterations of a `while` or the lanes of a vector access, seen as one."""
 
@@ -36,6 +38,8 @@ class Loop:
 
     @property
     def extent(self) -> Expr:
+        if self.step == 1:
+            return self.stop - self.start
         return (self.stop - self.start).ceildiv(self.step)
 
 
@@ -49,8 +53,10 @@ class Guard:
     """How many loops are around it."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, slots=True)
 class Context:
+    """What is known at one place. It never changes."""
+
     facts: Facts
     loops: tuple[Loop, ...] = ()
     guards: tuple[Guard, ...] = ()
@@ -58,27 +64,25 @@ class Context:
 
     def resolve(self, expr: Expr) -> Expr:
         """`expr` with block axes and scalar `tirx.index` results replaced by what they stand for."""
+        if not expr.terms:
+            return expr
         expr = expr.substitute(self.bindings)
-        owners = {v: getattr(v.value, "owner", None) for v in expr.vars}
-        values = {
-            v: self.resolve(op.exprs[0])
-            for v, op in owners.items()
-            if isinstance(op, tirx.IndexOp) and not op.lanes
-        }
-        values |= {
-            v: const(scalar.constant_value(v.value))
-            for v, op in owners.items()
-            if isinstance(op, arith.ConstantOp)
-        }
+        values: dict[Var, Expr] = {}
+        for variable in expr.vars:
+            if type(variable.value) is not OpResult:
+                continue
+            op = variable.value.op
+            if isinstance(op, tirx.IndexOp) and not op.lanes:
+                values[variable] = self.resolve(op.exprs[0])
+            elif isinstance(op, arith.ConstantOp):
+                values[variable] = const(scalar.constant_value(variable.value))
+        if not values:
+            return expr
         return expr.substitute(values)
 
     def entering(self, loop: Loop) -> Context:
-        return Context(
-            self.facts.with_range(loop.var, loop.start, loop.stop),
-            (*self.loops, loop),
-            self.guards,
-            self.bindings,
-        )
+        facts = self.facts.with_range(loop.var, loop.start, loop.stop)
+        return Context(facts, (*self.loops, loop), self.guards, self.bindings)
 
     def guarded(self, conditions: Iterable[Expr], exact: bool = True) -> Context:
         resolved = [self.resolve(condition) for condition in conditions]
@@ -88,14 +92,48 @@ class Context:
         return Context(self.facts.assume(resolved), self.loops, guards, self.bindings)
 
 
+def variables_in(exprs: Iterable[Expr]) -> frozenset[Var]:
+    return frozenset().union(*[e.vars for e in exprs])
+
+
+def _unflattened(flat: Expr, shape: Sequence[Expr]) -> list[Expr]:
+    indices = [flat // product(shape[axis + 1 :]) for axis in range(len(shape))]
+    for axis in range(1, len(shape)):
+        indices[axis] %= shape[axis]
+    return indices
+
+
+def has_calls(exprs: Iterable[Expr]) -> bool:
+    """Whether any has a division, a minimum or a maximum."""
+    for expr in exprs:
+        for monomial in expr.terms:
+            for atom in monomial:
+                if type(atom) is Call:
+                    return True
+    return False
+
+
+def bounds_of(loops: Iterable[Loop]) -> list[Expr]:
+    """The start and the stop of each."""
+    return [bound for loop in loops for bound in (loop.start, loop.stop)]
+
+
+def conditions_in(guards: Iterable[Guard]) -> list[Expr]:
+    return [condition for guard in guards for condition in guard.conditions]
+
+
 def conditions_of(value: SSAValue, holds: bool) -> tuple[list[Expr], bool]:
     """Index conditions that follow from a boolean being `holds`, and whether they are equivalent to it."""
     op = value.owner
     if isinstance(op, tirx.TestOp):
-        return list(op.exprs) if holds else negate(op.exprs), True
-    if isinstance(op, arith.AndIOp if holds else arith.OrIOp):
-        (a, a_exact), (b, b_exact) = (conditions_of(operand, holds) for operand in op.operands)
-        return a + b, a_exact and b_exact
+        if holds:
+            return list(op.exprs), True
+        return negate(op.exprs), True
+    decides_both = arith.AndIOp if holds else arith.OrIOp
+    if isinstance(op, decides_both):
+        left, is_left_exact = conditions_of(op.lhs, holds)
+        right, is_right_exact = conditions_of(op.rhs, holds)
+        return left + right, is_left_exact and is_right_exact
     return [], False
 
 
@@ -116,22 +154,32 @@ class Site:
 
     def simplified(self, exprs: Iterable[Expr]) -> tuple[Expr, ...]:
         """`exprs` in terms of the loops."""
-        return tuple(simplify(self.context.resolve(e), self.facts, fold_variables=True) for e in exprs)
+        context = self.context
+        return tuple([simplify(context.resolve(e), context.facts, fold_variables=True) for e in exprs])
 
     def shared_depth(self, other: Site) -> int:
         """How many loops are around both."""
-        pairs = list(zip(self.loops, other.loops))
-        return next((n for n, (a, b) in enumerate(pairs) if a is not b), len(pairs))
+        depth = 0
+        for own, theirs in zip(self.context.loops, other.context.loops):
+            if own is not theirs:
+                break
+            depth += 1
+        return depth
 
     def varying(self, exprs: Iterable[Expr], depth: int) -> set[Var]:
         """The variables of `exprs` that may change while the first `depth` loops stand still."""
-        inner = {loop.var for loop in self.loops[depth:]}
-        used = frozenset().union(*[e.vars for e in exprs])
-        return {v for v in used if v in inner or self.analysis.depth_of(v) > depth}
+        loops = self.context.loops
+        used = variables_in(exprs)
+        found = {loop.var for loop in loops[depth:]} & used
+        for variable in used.difference([loop.var for loop in loops]):
+            if self.analysis.depth_of(variable) > depth:
+                found.add(variable)
+        return found
 
     def loaded(self, exprs: Iterable[Expr], depth: int = 0) -> set[Var]:
         """Those of the varying variables that are computed from data."""
-        return self.varying(exprs, depth) - {loop.var for loop in self.loops}
+        others = variables_in(exprs).difference([loop.var for loop in self.context.loops])
+        return {variable for variable in others if self.analysis.depth_of(variable) > depth}
 
 
 @dataclass(eq=False)
@@ -143,28 +191,33 @@ class Access(Site):
     own_indices: Sequence[Expr]
     """In the op's own buffer. The lanes of a vector and the axes of a box are loops of the access."""
 
-    @property
-    def writes(self) -> bool:
-        return tirx.is_write(self.op)
+    writes: bool
 
     @cached_property
     def indices(self) -> tuple[Expr, ...]:
-        buffer, indices = self.op.buffer, self.own_indices
-        while isinstance(alias := buffer.owner, tirx.ViewOp | tirx.ReshapeOp):
+        buffer = self.op.buffer
+        indices = self.own_indices
+        while buffer is not self.buffer:
+            alias = buffer.owner
+            assert isinstance(alias, tirx.ViewOp | tirx.ReshapeOp)
             if isinstance(alias, tirx.ViewOp):
                 indices = alias.source_indices(indices)
             else:
-                flat, shape = flat_index(indices, alias.shape), buffers.shape_of(alias.source)
-                digits = [flat // product(shape[axis + 1 :]) for axis in range(len(shape))]
-                indices = digits[:1] + [digit % extent for digit, extent in zip(digits[1:], shape[1:])]
+                indices = _unflattened(flat_index(indices, alias.shape), buffers.shape_of(alias.source))
             buffer = alias.source
         return self.simplified(indices)
 
     @property
+    def verb(self) -> str:
+        return "writes" if self.writes else "reads"
+
+    @property
     def in_bounds(self) -> list[Expr]:
         """The conditions under which it does not fail."""
-        shape = map(self.context.resolve, buffers.shape_of(self.buffer))
-        return [c for index, extent in zip(self.indices, shape) for c in (index, extent - 1 - index)]
+        conditions: list[Expr] = []
+        for index, extent in zip(self.indices, buffers.shape_of(self.buffer)):
+            conditions += [index, self.context.resolve(extent) - 1 - index]
+        return conditions
 
     def before(self, other: Access) -> bool:
         """Whether it comes first in the text."""
@@ -181,15 +234,16 @@ class Analysis:
     """
 
     def __init__(self, op: Operation, root: stir.BlockOp | None = None) -> None:
-        while not isinstance(op, FuncOp):
-            parent = op.parent_op()
+        while type(op) is not FuncOp:
+            parent = parent_of(op)
             assert parent is not None
             op = parent
         self.function = op
         self.root: Operation = root or op
-        context = Context(function.entry_facts(op))
-        for axis in root.axes if root else ():
-            context = context.entering(Loop(None, axis.var, axis.start, axis.stop))
+        context = Context(_entry_facts(op))
+        if root is not None:
+            for axis in root.axes:
+                context = context.entering(Loop(None, axis.var, axis.start, axis.stop))
         self._contexts: dict[Block, Context] = {self.root.regions[0].block: context}
         self._accesses: dict[Operation, Access] = {}
 
@@ -199,18 +253,22 @@ class Analysis:
         return self.inside(op.parent)
 
     def inside(self, block: Block) -> Context:
-        if (context := self._contexts.get(block)) is None:
+        context = self._contexts.get(block)
+        if context is None:
             op = block.parent_op()
             assert op is not None
-            context = self._contexts[block] = self._enter(op, block, self.at(op))
+            context = self._enter(op, block, self.at(op))
+            self._contexts[block] = context
         return context
 
     def _enter(self, op: Operation, block: Block, outer: Context) -> Context:
-        if isinstance(op, tirx.ForOp):
-            return outer.entering(Loop(op, op.var, outer.resolve(op.start), outer.resolve(op.stop), op.step))
-        if isinstance(op, stir.BlockOp):
+        if type(op) is tirx.ForOp:
+            start, stop, step = op.exprs
+            return outer.entering(Loop(op, op.var, outer.resolve(start), outer.resolve(stop), step.offset))
+        if type(op) is stir.BlockOp:
             bindings = outer.bindings | {axis.var: outer.resolve(axis.binding) for axis in op.axes}
-            return replace(outer.guarded(op.predicate), bindings=bindings)
+            inner = outer.guarded(op.predicate)
+            return Context(inner.facts, inner.loops, inner.guards, bindings)
         if isinstance(op, stir.InitOp):
             return outer.guarded(op.conditions)
         if isinstance(op, tirx.IfOp):
@@ -226,8 +284,9 @@ class Analysis:
 
     def depth_of(self, variable: Var) -> int:
         """How many loops are around the definition of a variable."""
-        owner = getattr(variable.value, "owner", None)
-        block = owner.parent if isinstance(owner, Operation) else owner
+        if not isinstance(variable.value, SSAValue):
+            return 0
+        block = home_of(variable.value)
         if block is None or (self.root is not self.function and not self.root.is_ancestor(block)):
             return 0
         return len(self.inside(block).loops)
@@ -237,64 +296,103 @@ class Analysis:
         """The place of each op in the text."""
         return TextOrder(self.root)
 
+    def _over_box(self, op: tirx.OpaqueAccessOp) -> tuple[Context, Sequence[Expr]]:
+        context = self.at(op)
+        indices: list[Expr] = []
+        for start, size in zip(op.origin, op.sizes):
+            counter = Var("element")
+            context = context.entering(Loop(op, counter, ZERO, context.resolve(size)))
+            indices.append(start + counter.expr)
+        return context.guarded([], op.mode.data == "fill"), indices
+
+    def _over_lanes(self, op: tirx.AccessOp) -> tuple[Context, Sequence[Expr]]:
+        context = self.at(op)
+        lanes = op.lanes
+        if not lanes and op.mask is None:
+            return context, op.exprs
+        lane = Var("lane")
+        if lanes:
+            context = context.entering(Loop(op, lane, ZERO, const(lanes)))
+        if op.mask is not None:
+            conditions, exact = conditions_of(op.mask, True)
+            context = context.guarded([c.substitute({LANE: lane.expr}) for c in conditions], exact)
+        return context, [e.substitute({LANE: lane.expr}) for e in op.exprs]
+
     def access(self, op: Accessor) -> Access:
-        if op in self._accesses:
-            return self._accesses[op]
-        if isinstance(op, tirx.OpaqueAccessOp):
-            context, indices = self.at(op), []
-            for start, size in zip(op.origin, op.sizes):
-                context = context.entering(Loop(op, counter := Var("element"), ZERO, context.resolve(size)))
-                indices.append(start + counter.expr)
-            context = context.guarded([], op.mode.data == "fill")
-        else:
-            context, lane = self.at(op), Var("lane")
-            if op.lanes:
-                context = context.entering(Loop(op, lane, ZERO, const(op.lanes)))
-            if op.mask is not None:
-                conditions, exact = conditions_of(op.mask, True)
-                context = context.guarded([c.substitute({LANE: lane.expr}) for c in conditions], exact)
-            indices = [e.substitute({LANE: lane.expr}) for e in op.exprs]
-        self._accesses[op] = Access(context, self, op, root_buffer(op.buffer), indices)
-        return self._accesses[op]
+        found = self._accesses.get(op)
+        if found is None:
+            if type(op) is tirx.OpaqueAccessOp:
+                context, indices = self._over_box(op)
+            else:
+                context, indices = self._over_lanes(cast(tirx.AccessOp, op))
+            found = Access(context, self, op, root_buffer(op.buffer), indices, tirx.is_write(op))
+            self._accesses[op] = found
+        return found
 
     def site(self, block: Block) -> Site:
         return Site(self.inside(block), self)
 
     def accesses(self, *roots: Operation) -> list[Access]:
         """The loads and stores in `roots`, in the order of the text."""
-        return [self.access(op) for root in roots for op in walk(root) if isinstance(op, Accessor)]
+        return [self.access(op) for root in roots for op in accessors_in(root)]
 
     def accesses_to(self, buffer: SSAValue) -> list[Access]:
         """The loads and stores of a buffer and of its views, in the order of the text."""
-        found, aliases = [], [buffer]
-        for alias in aliases:
-            for op in {use.operation: None for use in alias.uses}:
-                if isinstance(op, tirx.ViewOp | tirx.ReshapeOp):
-                    aliases.append(op.buffer)
-                elif isinstance(op, Accessor) and op in self.position:
-                    found.append(op)
-        return [self.access(op) for op in sorted(found, key=self.position.__getitem__)]
+        found = [op for op in users_of(buffer) if isinstance(op, Accessor) and op in self.position]
+        return [self.access(op) for op in self.position.sorted(set(found))]
 
     def facts_for(self, op: IndexedOp) -> Facts:
         """The facts at `op`, extended to the block axes and the `lane` in its expressions."""
         context = self.at(op)
-        facts = context.facts.with_range(LANE, ZERO, const(op.lanes)) if op.lanes else context.facts
-        for axis in variables(op.exprs) if context.bindings else ():
-            if (binding := context.bindings.get(axis)) is not None:
+        facts = context.facts
+        if op.lanes:
+            facts = facts.with_range(LANE, ZERO, const(op.lanes))
+        if not context.bindings:
+            return facts
+        for axis in variables(op.exprs):
+            binding = context.bindings.get(axis)
+            if binding is not None:
                 facts = facts.with_range(axis, binding, binding + 1)
         return facts
 
+    def writes_in(self, roots: Iterable[Operation], buffers: Collection[SSAValue]) -> list[Access]:
+        """The writes in `roots` to some buffers, in the order of the text."""
+        ops = [op for root in roots for op in accessors_in(root)]
+        return [self.access(op) for op in ops if tirx.is_write(op) and root_buffer(op.buffer) in buffers]
+
+
+def _entry_facts(op: FuncOp) -> Facts:
+    """Those of `function.entry_facts`, which are kept while the arguments and their shapes stay the same."""
+    body = op.body.block
+    known = vars(op).get("_entry_facts")
+    if known is not None:
+        arguments, shapes, facts = known
+        if arguments is body.args and all(
+            stated.parent is body and stated.exprs is exprs for stated, exprs in shapes
+        ):
+            return Facts(facts.limits, facts.known, facts.impossible)
+    shapes = [(stated, stated.exprs) for stated in function.stated_shapes(op)]
+    vars(op)["_entry_facts"] = (body.args, shapes, function.entry_facts(op))
+    return _entry_facts(op)
+
+
+def accessors_in(root: Operation) -> list[Accessor]:
+    is_accessor = members_of((tirx.AccessOp, tirx.OpaqueAccessOp))
+    return cast(list[Accessor], [op for op in walk(root) if is_accessor[type(op)]])
+
 
 def is_temporary(buffer: SSAValue) -> bool:
-    return isinstance(buffer.owner, tirx.AllocOp)
+    return type(buffer.owner) is tirx.AllocOp
 
 
 def users_of(buffer: SSAValue) -> list[Operation]:
     """The ops that use a buffer or one of its aliases."""
-    users = list({use.operation: None for use in buffer.uses})
-    return users + [
-        u for op in users if isinstance(op, tirx.ViewOp | tirx.ReshapeOp) for u in users_of(op.buffer)
-    ]
+    direct = users(buffer)
+    found = list(direct)
+    for op in direct:
+        if isinstance(op, tirx.ViewOp | tirx.ReshapeOp):
+            found += users_of(op.buffer)
+    return found
 
 
 def has_fixed_layout(buffer: SSAValue) -> bool:
@@ -307,6 +405,6 @@ def has_fixed_layout(buffer: SSAValue) -> bool:
 
 def is_vector(variable: Var) -> bool:
     """Whether an index variable differs from lane to lane."""
-    return variable is LANE or (
-        isinstance(variable.value, SSAValue) and bool(dtypes.lanes(variable.value.type))
-    )
+    if variable is LANE:
+        return True
+    return isinstance(variable.value, SSAValue) and bool(dtypes.lanes(variable.value.type))

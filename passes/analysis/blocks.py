@@ -10,8 +10,8 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.caching import cached_property
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.index.digits import invert
-from xtir.passes.analysis.accesses import Access, Analysis, Site
-from xtir.passes.analysis.dependence import Meeting, conflicting_pairs, may_precede
+from xtir.passes.analysis.accesses import Access, Analysis, Site, variables_in
+from xtir.passes.analysis.dependence import Meeting, distinct_pairs, may_precede
 from xtir.passes.analysis.reductions import Update, update_of
 from xtir.passes.analysis.regions import is_covered
 
@@ -31,13 +31,13 @@ class BlockFacts:
     @cached_property
     def carrying(self) -> list[stir.Axis]:
         """The axes along which two instances may conflict. Those that differ in another are independent."""
-        axes, found = self.block.axes, set()
-        for first, second in conflicting_pairs(self.accesses):
+        found: set[Var] = set()
+        for first, second in distinct_pairs(self.accesses):
             meeting = Meeting(first, second, 0)
             for loop in meeting.free:
                 if loop.op is None and loop.var not in found and meeting.possible((), earlier=loop):
                     found.add(loop.var)
-        return [axis for axis in axes if axis.var in found]
+        return [axis for axis in self.block.axes if axis.var in found]
 
     @cached_property
     def is_self_contained(self) -> bool:
@@ -48,20 +48,32 @@ class BlockFacts:
     def updates(self) -> list[Update] | None:
         """Its stores, if each accumulates with a regroupable combiner and any init sets their seeds."""
         init = self.block.init
-        seeds = [a for a in self.writes if init is not None and init.is_ancestor(a.op)]
-        stores = [a for a in self.writes if a not in seeds]
-        updates = [u for a in stores if isinstance(a.op, tirx.StoreOp) and (u := update_of(a.op))]
-        if len(updates) < len(stores) or {a.op for a in self.self_reads} != {u.load for u in updates}:
+        updates: list[Update] = []
+        combiners: set[tuple[SSAValue, str]] = set()
+        for write in self.writes:
+            if init is not None and init.is_ancestor(write.op):
+                continue
+            if not isinstance(write.op, tirx.StoreOp):
+                return None
+            update = update_of(write.op)
+            if update is None:
+                return None
+            updates.append(update)
+            combiners.add((write.buffer, update.combiner))
+        if {read.op for read in self.self_reads} != {update.load for update in updates}:
             return None
-        if len({(a.buffer, u.combiner) for a, u in zip(stores, updates)}) != len(self.outputs):
+        if len(combiners) != len(self.outputs):
             return None
-        return None if init is not None and any(axis.kind != "R" for axis in self.carrying) else updates
+        if init is not None and any(axis.kind != "R" for axis in self.carrying):
+            return None
+        return updates
 
     def inverse(self, access: Access, element: Sequence[Expr]) -> dict[Var, Expr]:
         """The axes of any instance in which `access` touches `element`, as far as they follow from it."""
         targets = [Var("element") for _ in element]
         solved = invert(access.indices, targets, self.unknowns(access), access.facts)
-        axes, values = {axis.var for axis in self.block.axes}, dict(zip(targets, element))
+        axes = {axis.var for axis in self.block.axes}
+        values = dict(zip(targets, element))
         return {axis: value.substitute(values) for axis, value in solved.items() if axis in axes}
 
     @staticmethod
@@ -88,27 +100,39 @@ def axis_out_of_range(analysis: Analysis, block: stir.BlockOp) -> stir.Axis | No
 
 def keeps_order(analysis: Analysis, facts: BlockFacts, depth: int) -> bool:
     """Whether the loops from `depth` on give the result of running the instances in the order of the axes."""
-    block = facts.block
     if not facts.carrying or _in_axis_order(analysis, facts, depth):
         return True
     if facts.updates is None:
         return False
-    seeds = [] if block.init is None else [a for a in analysis.accesses(block.init) if a.writes]
-    updates = [analysis.access(update.store) for update in facts.updates]
-    return not any(may_precede(a, seed, depth) for a in updates for seed in seeds if a.buffer is seed.buffer)
+    init = facts.block.init
+    if init is None:
+        return True
+    seeds = [access for access in analysis.accesses(init) if access.writes]
+    for update in facts.updates:
+        write = analysis.access(update.store)
+        if any(seed.buffer is write.buffer and may_precede(write, seed, depth) for seed in seeds):
+            return False
+    return True
 
 
 def _in_axis_order(analysis: Analysis, facts: BlockFacts, depth: int) -> bool:
     """Each carrying axis has loops of its own, after those of the one before, and rises with them."""
     site, values = instances(analysis, facts.block)
-    loops, previous = site.loops[depth:], -1
+    loops = site.loops[depth:]
+    previous = -1
     for number, (axis, value) in enumerate(zip(facts.block.axes, values)):
-        own = [n for n, loop in enumerate(loops) if loop.var in value.vars and axis in facts.carrying]
-        for n in own:
-            shared = any(loops[n].var in other.vars for m, other in enumerate(values) if m != number)
-            stride = value.stride(loops[n].var) or 0
-            low, high = site.facts.bounds(value.partition(loop.var for loop in loops[n + 1 :])[0])
-            if shared or n < previous or not high - low < stride * loops[n].step:
+        if axis not in facts.carrying:
+            continue
+        of_other_axes = variables_in([*values[:number], *values[number + 1 :]])
+        for place, loop in enumerate(loops):
+            if loop.var not in value.vars:
+                continue
+            if loop.var in of_other_axes or place < previous:
                 return False
-            previous = n
+            stride = value.stride(loop.var) or 0
+            inner_part, _ = value.partition(inner.var for inner in loops[place + 1 :])
+            low, high = site.facts.bounds(inner_part)
+            if not high - low < stride * loop.step:
+                return False
+            previous = place
     return True

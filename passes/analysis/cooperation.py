@@ -8,7 +8,7 @@ from xtir.dialects import buffers, gpux, stir, tirx
 from xtir.dialects.rewriting import ancestors, find, walk
 from xtir.dialects.tirx.intrinsics import THREAD_AXES
 from xtir.dialects.tirx.memory import root_buffer
-from xtir.passes.analysis.accesses import Access, Analysis
+from xtir.passes.analysis.accesses import Access, Analysis, bounds_of, conditions_in
 from xtir.passes.analysis.dependence import Meeting
 from xtir.passes.analysis.reductions import update_of
 from xtir.passes.analysis.regions import covers, is_covered
@@ -38,8 +38,8 @@ def _follows(access: Access, loop: tirx.ForOp) -> bool:
     if not all(guard.exact for guard in guards):
         return True
     exprs = list(access.indices)
-    exprs += [condition for guard in guards for condition in guard.conditions]
-    exprs += [bound for inner in access.loops[depth + 1 :] for bound in (inner.start, inner.stop)]
+    exprs += conditions_in(guards)
+    exprs += bounds_of(access.loops[depth + 1 :])
     return any(loop.var in expr.vars for expr in exprs) or bool(access.loaded(exprs, depth))
 
 

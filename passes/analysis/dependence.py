@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
+from xdsl.ir import SSAValue
+
 from xtir.dialects.index import Call, Expr, Facts, Var
 from xtir.dialects.index.digits import determined
+from xtir.dialects.index.expr import Atom, atom_key
 from xtir.passes.analysis.accesses import Access, Loop
 
 
@@ -18,32 +21,65 @@ class Dependence:
     second: Access
 
     def __str__(self) -> str:
-        first, second = ("writes" if access.writes else "reads" for access in (self.first, self.second))
-        again = " again" * (first == second)
-        return f"{first} an element of {self.first} that a later iteration {second}{again}"
+        text = f"{self.first.verb} an element of {self.first} that a later iteration {self.second.verb}"
+        if self.first.writes == self.second.writes:
+            return f"{text} again"
+        return text
 
 
 def conflicting_pairs(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
     """The ordered pairs on one buffer of which at least one writes, an access with itself included."""
-    groups: dict[object, list[Access]] = {}
+    groups: dict[SSAValue, list[Access]] = {}
     for access in accesses:
         groups.setdefault(access.buffer, []).append(access)
     for group in groups.values():
         writes = [access for access in group if access.writes]
-        yield from ((a, b) for a in group for b in (group if a.writes else writes))
+        for first in group:
+            partners = group if first.writes else writes
+            for second in partners:
+                yield first, second
 
 
 class Meeting:
     """Two instances, one of each access, on the same element and in the same iteration of `depth` loops."""
 
     def __init__(self, first: Access, second: Access, depth: int) -> None:
-        self.first, self.second, self.depth = first, second, depth
+        self.first = first
+        self.second = second
+        self.depth = depth
         self.shared = first.loops[depth : first.shared_depth(second)]
         varying = first.varying(first.indices, depth) | second.varying(second.indices, depth)
         variables = [loop.var for loop in self.shared]
-        self._equal = determined(first.indices, first.facts, second.indices, second.facts, varying, variables)
+        self._equal: Collection[Atom] = varying
+        if not _equal_digits(first, second, varying, variables):
+            self._equal = determined(
+                first.indices, first.facts, second.indices, second.facts, varying, variables
+            )
         self.free = [loop for loop in self.shared if loop.var not in self._equal and loop.extent != 1]
         """The shared loops whose iterations may differ between the two."""
+
+    def _primed(self, same: Collection[Loop]) -> dict[Var, Expr]:
+        """A new variable for each that may have another value in the second instance."""
+        second = self.second
+        tied = {loop.var for loop in self.shared if loop not in self.free or loop in same}
+        mentioned = [*second.indices, *second.facts.known, *(atom.expr for atom in second.facts.limits)]
+        differing = second.varying(mentioned, self.depth) - tied
+        return {variable: Var("other").expr for variable in sorted(differing, key=atom_key)}
+
+    def _facts_of_both(self, primed: dict[Var, Expr]) -> Facts:
+        first = self.first.facts
+        second = self.second.facts
+        limits = dict(first.limits)
+        for atom, (low, high) in second.limits.items():
+            if not isinstance(atom, Var):
+                continue
+            if atom in primed:
+                (atom,) = primed[atom].vars
+            known_low, known_high = limits.get(atom, (low, high))
+            limits[atom] = (max(known_low, low), min(known_high, high))
+        impossible = first.impossible or second.impossible or any(low > high for low, high in limits.values())
+        conditions = [condition.substitute(primed) for condition in second.known]
+        return Facts(limits, first.known, impossible).assume(conditions)
 
     def possible(
         self,
@@ -56,37 +92,21 @@ class Meeting:
 
         In the loop `following`, the second is in the very next iteration.
         """
-        first, second = self.first, self.second
-        tied = {loop.var for loop in self.shared if loop not in self.free or loop in same}
-        mentioned = [*second.indices, *second.facts.known, *(atom.expr for atom in second.facts.limits)]
-        primed = {
-            v: Var("other").expr
-            for v in sorted(second.varying(mentioned, self.depth) - tied, key=lambda v: v.key)
-        }
-        limits = dict(first.facts.limits)
-        conditions = [condition.substitute(primed) for condition in second.facts.known]
-        for atom, (low, high) in second.facts.limits.items():
-            if isinstance(atom, Var):
-                atom = primed[atom].atom if atom in primed else atom
-                assert atom is not None
-                a, b = limits.get(atom, (low, high))
-                limits[atom] = max(a, low), min(b, high)
-        zeros = [a - b.substitute(primed) for a, b in zip(first.indices, second.indices)]
+        primed = self._primed(same)
+        zeros = [a - b.substitute(primed) for a, b in zip(self.first.indices, self.second.indices)]
         zeros += [call.expr - call.expr.substitute(primed) for call in self._equal if isinstance(call, Call)]
         if following is not None:
             zeros.append(primed[following.var] - following.var.expr - following.step)
-        order: list[Expr] = []
-        for loop, sign in ((earlier, 1), (later, -1)):
-            if loop is not None:
-                order.append((primed[loop.var] - loop.var.expr) * sign - 1)
         for loop in self.free:  # both iterations lie on the loop's steps
             if loop.step > 1 and loop.var in primed:
                 offset = loop.var.expr - loop.start
                 zeros += [offset % loop.step, offset.substitute(primed) % loop.step]
-        impossible = (
-            first.facts.impossible or second.facts.impossible or any(a > b for a, b in limits.values())
-        )
-        return not Facts(limits, first.facts.known, impossible).assume(conditions).refutes(order, zeros)
+        order: list[Expr] = []
+        if earlier is not None:
+            order.append(primed[earlier.var] - earlier.var.expr - 1)
+        if later is not None:
+            order.append(-primed[later.var] + later.var.expr - 1)
+        return not self._facts_of_both(primed).refutes(order, zeros)
 
 
 def may_carry(first: Access, second: Access, depth: int) -> bool:
@@ -108,14 +128,43 @@ def may_meet(first: Access, second: Access, depth: int) -> bool:
     return Meeting(first, second, depth).possible(())
 
 
-def carried(accesses: Sequence[Access], depth: int) -> Dependence | None:
-    """A dependence between two iterations of the loop at `depth`, which is around all of `accesses`."""
+def _equal_digits(first: Access, second: Access, varying: set[Var], shared: list[Var]) -> bool:
+    """A quick proof that all of `varying` are equal: each index is one sum whose terms do not overlap."""
+    if first.indices != second.indices or not varying.issubset(shared):
+        return False
+    for index in first.indices:
+        digits: list[tuple[int, float]] = []
+        for monomial, coefficient in index.terms.items():
+            atom = monomial[0]
+            if len(monomial) > 1 or type(atom) is not Var:
+                return False
+            if atom in varying:
+                first_low, first_high = first.facts.bounds(atom.expr)
+                second_low, second_high = second.facts.bounds(atom.expr)
+                digits.append((abs(coefficient), max(first_high, second_high) - min(first_low, second_low)))
+        reach = 0
+        for weight, spread in sorted(digits):
+            if weight <= reach:
+                return False
+            reach += weight * max(spread, 0)
+    return True
+
+
+def distinct_pairs(accesses: Sequence[Access]) -> Iterator[tuple[Access, Access]]:
+    """The conflicting pairs, but for those that touch the same elements at the same times as one before."""
     seen: set[object] = set()
     for first, second in conflicting_pairs(accesses):
         key = (first.buffer, first.indices, first.context, second.indices, second.context)
-        if key not in seen and may_carry(first, second, depth):
+        if key not in seen:
+            seen.add(key)
+            yield first, second
+
+
+def carried(accesses: Sequence[Access], depth: int) -> Dependence | None:
+    """A dependence between two iterations of the loop at `depth`, which is around all of `accesses`."""
+    for first, second in distinct_pairs(accesses):
+        if may_carry(first, second, depth):
             return Dependence(first, second)
-        seen.add(key)
     return None
 
 
@@ -124,9 +173,11 @@ def may_swap(first: Access, second: Access, depth: int, order: Sequence[Var]) ->
     meeting = Meeting(first, second, depth)
     old = [loop for loop in meeting.free if loop.var in order]
     new = sorted(old, key=lambda loop: order.index(loop.var))
-    return any(
-        meeting.possible(old[:a] + new[:b], earlier, later)
-        for a, earlier in enumerate(old)
-        for b, later in enumerate(new)
-        if earlier is not later and earlier not in new[:b] and later not in old[:a]
-    )
+    for old_place, earlier in enumerate(old):
+        for new_place, later in enumerate(new):
+            same = old[:old_place] + new[:new_place]
+            if earlier is later or earlier in same or later in same:
+                continue
+            if meeting.possible(same, earlier, later):
+                return True
+    return False

@@ -7,12 +7,13 @@ remainder. This undoes any chain of splits and fusions.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from xtir.dialects.index import ZERO, Call, Expr, Facts, Var, maximum, minimum, simplify
 from xtir.dialects.index.expr import atom_key, operands_of
-from xtir.passes.analysis.accesses import Loop
+from xtir.passes.analysis.accesses import Loop, bounds_of, variables_in
 
 _MOST_STEPS = 200
 
@@ -40,10 +41,16 @@ class Span:
 
     def scaled(self, factor: Expr, low: Expr, high: Expr) -> Span:
         """The hull of `factor * x + y` for x in the span and y from `low` to `high`."""
-        lows, highs = (
-            (self.highs, self.lows) if not factor.terms and factor.offset < 0 else (self.lows, self.highs)
-        )
+        lows = self.lows
+        highs = self.highs
+        if _is_negative_number(factor):
+            lows, highs = highs, lows
         return Span(tuple(e * factor + low for e in lows), tuple(e * factor + high for e in highs))
+
+    def substitute(self, mapping: Mapping[Var, Expr]) -> Span:
+        return Span(
+            tuple(e.substitute(mapping) for e in self.lows), tuple(e.substitute(mapping) for e in self.highs)
+        )
 
     def pruned(self, facts: Facts) -> Span:
         """Without the bounds that others imply."""
@@ -67,7 +74,10 @@ class Image:
     once: bool
 
     def contains(self, point: Sequence[Expr]) -> list[Expr]:
-        return [c for span, value in zip(self.spans, point) for c in span.conditions(value)] + self.conditions
+        conditions: list[Expr] = []
+        for span, value in zip(self.spans, point):
+            conditions += span.conditions(value)
+        return conditions + self.conditions
 
     def includes(self, other: Image, facts: Facts) -> bool:
         point = [Var("point").expr for _ in self.spans]
@@ -79,7 +89,7 @@ def exact_image(
 ) -> Image | None:
     """The values of `exprs` over the iterations of `loops` that meet `conditions`. `facts` hold outside."""
     variables = {loop.var for loop in loops}
-    if any(not variables.isdisjoint(e.vars) for loop in loops for e in (loop.start, loop.stop)):
+    if not variables.isdisjoint(variables_in(bounds_of(loops))):
         return None
     nest = _Nest(list(exprs), [part for c in conditions for part in operands_of("min", c)], facts)
     for loop in loops:
@@ -98,7 +108,9 @@ def exact_image(
 
 class _Nest:
     def __init__(self, exprs: list[Expr], conditions: list[Expr], facts: Facts) -> None:
-        self.exprs, self.conditions, self.outer = exprs, conditions, facts
+        self.exprs = exprs
+        self.conditions = conditions
+        self.outer = facts
         self.spans: dict[Var, Span] = {}
         self.required: list[Expr] = []
         self.once = True
@@ -129,7 +141,9 @@ class _Nest:
         return [simplify(e, facts) for e in exprs]
 
     def _commit(self, exprs: list[Expr], removed: Iterable[Var]) -> None:
-        self.exprs, self.conditions = exprs[: len(self.exprs)], exprs[len(self.exprs) :]
+        count = len(self.exprs)
+        self.exprs = exprs[:count]
+        self.conditions = exprs[count:]
         for variable in removed:
             self.spans.pop(variable, None)
 
@@ -142,18 +156,25 @@ class _Nest:
             self.rewrite(points)
         return bool(points)
 
+    def _narrow(self, variable: Var, condition: Expr) -> bool:
+        """Make a condition on one variable a part of its span, if it is linear."""
+        parts = _undivided(condition, [variable]).linear_in(variable)
+        if parts is None:
+            return False
+        slope = parts[0].constant
+        if not slope:
+            return False
+        bound = simplify(parts[1] // abs(slope), self.outer)
+        narrowed = Span((-bound,), ()) if slope > 0 else Span((), (bound,))
+        self.spans[variable] = (self.spans[variable] & narrowed).pruned(self.outer)
+        return True
+
     def absorb(self) -> bool:
         for condition in self.conditions:
             free = self.free(condition)
-            linear = _undivided(condition, free)
-            parts = linear.linear_in(free[0]) if len(free) == 1 else None
             if not free:
                 self.require([condition])
-            elif parts is not None and (slope := parts[0].constant):
-                bound = simplify(parts[1] // abs(slope), self.outer)
-                narrowed = Span((-bound,), ()) if slope > 0 else Span((), (bound,))
-                self.spans[free[0]] = (self.spans[free[0]] & narrowed).pruned(self.outer)
-            else:
+            elif len(free) > 1 or not self._narrow(free[0], condition):
                 continue
             self.conditions.remove(condition)
             return True
@@ -164,37 +185,45 @@ class _Nest:
             yield from (call.lhs for call in expr.calls())
             yield expr
 
+    def _slopes(self, total: Expr, free: Sequence[Var]) -> dict[Var, Expr]:
+        """The fixed weights that variables have in a sum, outside its divisions, minima and maxima."""
+        plain_terms = {
+            monomial: coefficient
+            for monomial, coefficient in total.terms.items()
+            if not any(isinstance(atom, Call) and self.free(atom.expr) for atom in monomial)
+        }
+        plain = Expr(plain_terms, 0)
+        slopes: dict[Var, Expr] = {}
+        for variable in free:
+            parts = plain.linear_in(variable)
+            if parts is not None and parts[0] != 0 and not self.free(parts[0]):
+                slopes[variable] = parts[0]
+        return slopes
+
+    def _fills_gaps(self, variable: Var, ratio: Expr) -> bool:
+        """Whether it takes at least as many values as lie between two multiples of `ratio`."""
+        span = self.spans[variable]
+        if len(span.lows) != 1 or len(span.highs) != 1:
+            return False
+        size = -ratio if _is_negative_number(ratio) else ratio
+        return self.outer.evident(size - 1) and self.outer.evident(span.highs[0] - span.lows[0] + 1 - size)
+
     def _neighbours(self) -> Iterator[tuple[Var, Var, Expr]]:
         """Each `(x, y, c)` such that a multiple of `c * x + y` is part of some sum, and y leaves no gaps."""
         for total in self._sums():
             free = self.free(total)
             if len(free) < 2:
                 continue
-            plain = Expr(
-                {
-                    m: c
-                    for m, c in total.terms.items()
-                    if not any(isinstance(a, Call) and self.free(a.expr) for a in m)
-                },
-                0,
-            )
-            slopes = {
-                v: parts[0]
-                for v in free
-                if (parts := plain.linear_in(v)) and parts[0] != 0 and not self.free(parts[0])
-            }
-            for y, small in slopes.items():
-                span = self.spans[y]
-                for x, large in slopes.items() if len(span.lows) == len(span.highs) == 1 else ():
-                    ratio, rest = large.divide(small)
-                    size = -ratio if not ratio.terms and ratio.offset < 0 else ratio
-                    if x is not y and rest == 0 and self.outer.evident(size - 1):
-                        if self.outer.evident(span.highs[0] - span.lows[0] + 1 - size):
-                            yield x, y, ratio
+            slopes = self._slopes(total, free)
+            for y, x in itertools.permutations(slopes, 2):
+                ratio, rest = slopes[x].divide(slopes[y])
+                if rest == 0 and self._fills_gaps(y, ratio):
+                    yield x, y, ratio
 
     def merge(self) -> bool:
-        for x, y, ratio in list(self._neighbours()):
-            (low,), (high,) = self.spans[y].lows, self.spans[y].highs
+        for x, y, ratio in self._neighbours():
+            (low,) = self.spans[y].lows
+            (high,) = self.spans[y].highs
             z = self.fresh(self.spans[x].scaled(ratio, low, high))
             exact = high - low + 1 in (ratio, -ratio)
             exprs = [e.substitute({y: z - ratio * x.expr}) for e in (*self.exprs, *self.conditions)]
@@ -209,45 +238,47 @@ class _Nest:
                 self._commit(exprs, (x, y))
                 self.rewrite({})
                 return True
-            del self.spans[z.atom]  # pyright: ignore[reportArgumentType]
+            self._commit([*self.exprs, *self.conditions], z.vars)
         return False
 
+    def _quotients(self, span: Span, divisor: Expr) -> tuple[Span, bool]:
+        """The span of the quotients, and whether each comes with all its remainders."""
+        starts = [low.divide(divisor) for low in span.lows]
+        stops = [(high + 1).divide(divisor) for high in span.highs]
+        rests = [rest for _, rest in (*starts, *stops)]
+        whole = all(simplify(rest % divisor, self.outer) == 0 for rest in rests)
+        if whole and divisor.terms and all(rest == 0 for rest in rests):
+            return Span(tuple(q for q, _ in starts), tuple(q - 1 for q, _ in stops)), True
+        lows = tuple(simplify(low // divisor, self.outer) for low in span.lows)
+        highs = tuple(simplify(high // divisor, self.outer) for high in span.highs)
+        return Span(lows, highs), whole
+
+    def _divide_at(self, call: Call) -> bool:
+        free = self.free(call.lhs)
+        divisor = call.rhs
+        if not call.divides or len(free) != 1 or self.free(divisor) or not self.outer.evident(divisor - 1):
+            return False
+        (z,) = free
+        sign = call.lhs.stride(z)
+        if sign not in (1, -1):
+            return False
+        offset = call.lhs - z.expr * sign
+        span = self.spans[z].scaled(ZERO + sign, offset, offset)
+        quotients, whole = self._quotients(span, divisor)
+        quotient = self.fresh(quotients)
+        remainder = self.fresh(Span.of(ZERO, divisor - 1))
+        exprs = self._rewritten({z: (quotient * divisor + remainder - offset) * sign})
+        if not whole:
+            if remainder.vars & variables_in(exprs):
+                self._commit([*self.exprs, *self.conditions], quotient.vars | remainder.vars)
+                return False
+            self.require(span.nonempty())
+        self._commit(exprs, [z])
+        return True
+
     def divide(self) -> bool:
-        for call in [call for e in (*self.exprs, *self.conditions) for call in e.calls()]:
-            free = self.free(call.lhs)
-            if (
-                not call.divides
-                or len(free) != 1
-                or self.free(call.rhs)
-                or not self.outer.evident(call.rhs - 1)
-            ):
-                continue
-            (z,), divisor = free, call.rhs
-            if (sign := call.lhs.stride(z)) not in (1, -1):
-                continue
-            offset = call.lhs - z.expr * sign
-            span = self.spans[z].scaled(ZERO + sign, offset, offset)
-            ends = [
-                (e + n).divide(divisor) for n, bounds in enumerate((span.lows, span.highs)) for e in bounds
-            ]
-            whole = all(simplify(rest % divisor, self.outer) == 0 for _, rest in ends)
-            lows, highs = (
-                tuple(simplify(e // divisor, self.outer) for e in b) for b in (span.lows, span.highs)
-            )
-            if whole and divisor.terms and all(rest == 0 for _, rest in ends):
-                lows, highs = (
-                    tuple(q for q, _ in ends[: len(lows)]),
-                    tuple(q - 1 for q, _ in ends[len(lows) :]),
-                )
-            quotient, remainder = self.fresh(Span(lows, highs)), self.fresh(Span.of(ZERO, divisor - 1))
-            exprs = self._rewritten({z: (quotient * divisor + remainder - offset) * sign})
-            if whole or not any(remainder.vars & e.vars for e in exprs):
-                if not whole:
-                    self.require(span.nonempty())
-                self._commit(exprs, [z])
-                return True
-            self._commit([*self.exprs, *self.conditions], quotient.vars | remainder.vars)
-        return False
+        calls = [call for e in (*self.exprs, *self.conditions) for call in e.calls()]
+        return any(self._divide_at(call) for call in calls)
 
     def result(self) -> Image | None:
         if self.conditions:
@@ -269,6 +300,10 @@ class _Nest:
         return Image(spans, self.required, self.once and not unused)
 
 
+def _is_negative_number(expr: Expr) -> bool:
+    return not expr.terms and expr.offset < 0
+
+
 def _calls(exprs: Sequence[Expr]) -> int:
     return sum(1 for e in exprs for _ in e.calls())
 
@@ -279,5 +314,7 @@ def _undivided(condition: Expr, free: Sequence[Var]) -> Expr:
     for sign in (1, -1):
         call = (moving * sign).atom
         if isinstance(call, Call) and call.kind == "floordiv" and not call.rhs.terms:
-            return call.lhs + rest * call.rhs if sign > 0 else (rest + 1) * call.rhs - 1 - call.lhs
+            if sign > 0:
+                return call.lhs + rest * call.rhs
+            return (rest + 1) * call.rhs - 1 - call.lhs
     return condition

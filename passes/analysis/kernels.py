@@ -15,7 +15,7 @@ from xtir.dialects.errors import location_of
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.index.expr import product
 from xtir.dialects.rewriting import ancestors, clone, enclosing, find, walk
-from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.accesses import Analysis, has_calls, variables_in
 from xtir.passes.analysis.regions import is_covered
 
 OP_PATTERN = "op_pattern"
@@ -39,26 +39,29 @@ def _moving(indices: tuple[Expr, ...]) -> list[Expr]:
     return [index for index in indices if index.terms]
 
 
+def _keeps_order_of_axes(load: tirx.LoadOp, place: tuple[Expr, ...]) -> bool:
+    return [index for index in _moving(place) if index in load.exprs] == _moving(load.exprs)
+
+
 def _block_pattern(block: stir.BlockOp) -> Pattern:
-    stores, loads = find(block, tirx.StoreOp), find(block, tirx.LoadOp)
-    if not stores or len({store.buffer for store in stores}) > 1:
+    stores = find(block, tirx.StoreOp)
+    if len({store.buffer for store in stores}) != 1:
         return Pattern.OPAQUE
     place = stores[-1].exprs
+    loads = find(block, tirx.LoadOp)
     inputs = [load for load in loads if load.buffer is not stores[-1].buffer]
     if block.init is not None:
         steps = {axis.var for axis in block.axes if axis.kind == "R"}
-        used = [frozenset().union(*(index.vars for index in load.exprs)) for load in inputs]
+        used = [variables_in(load.exprs) for load in inputs]
         stepping = {variables for variables in used if variables & steps}
         return Pattern.CONTRACTION if len(stepping) > 1 else Pattern.REDUCTION
     if len(inputs) < len(loads):
         return Pattern.OPAQUE
     if all(load.exprs == place for load in inputs):
         return Pattern.ELEMENTWISE
-    ordered = (
-        [index for index in place if index in load.exprs and index.terms] == _moving(load.exprs)
-        for load in inputs
-    )
-    return Pattern.BROADCAST if all(ordered) else Pattern.INJECTIVE
+    if all(_keeps_order_of_axes(load, place) for load in inputs):
+        return Pattern.BROADCAST
+    return Pattern.INJECTIVE
 
 
 def pattern_of(kernel: FuncOp) -> Pattern:
@@ -75,34 +78,38 @@ def pattern_of(kernel: FuncOp) -> Pattern:
 
 def only_moves(kernel: FuncOp) -> bool:
     """Whether it is one copy whose indices need no division, such as a transpose or a slice."""
-    loads, stores = find(kernel, tirx.LoadOp), find(kernel, tirx.StoreOp)
+    loads = find(kernel, tirx.LoadOp)
+    stores = find(kernel, tirx.StoreOp)
     copies = len(loads) == len(stores) == 1 and stores[0].value is loads[0].value
-    return copies and not may_fail(kernel) and not any(any(index.calls()) for index in loads[0].exprs)
+    return copies and not may_fail(kernel) and not has_calls(loads[0].exprs)
 
 
 def may_fail(kernel: FuncOp) -> bool:
     """Whether it asserts, or takes an index from its data."""
-    return any(
-        isinstance(op, tirx.AssertOp | tirx.CheckIndexOp)
-        or (
-            isinstance(op, tirx.AccessOp)
-            and not all(isinstance(v, BlockArgument) for v in op.operands[op.fixed :])
-        )
-        for op in walk(kernel)
-    )
+    for op in walk(kernel):
+        if isinstance(op, tirx.AssertOp | tirx.CheckIndexOp):
+            return True
+        if isinstance(op, tirx.AccessOp):
+            if not all(isinstance(index, BlockArgument) for index in op.operands[op.fixed :]):
+                return True
+    return False
 
 
 def forget_names(kernel: FuncOp) -> None:
     for op in walk(kernel):
-        for value in (*op.results, *(argument for region in op.regions for argument in region.block.args)):
-            value.name_hint = None
+        for result in op.results:
+            result.name_hint = None
+        for region in op.regions:
+            for argument in region.block.args:
+                argument.name_hint = None
         if isinstance(op, stir.BlockOp):
             op.rename("")
 
 
 def fingerprint(kernel: FuncOp, exact: bool = False) -> str:
     """Text that equal kernels share. Names and positions count only if messages show them, or if `exact`."""
-    copy, stream = clone(kernel), io.StringIO()
+    copy = clone(kernel)
+    stream = io.StringIO()
     copy.sym_name = StringAttr("")
     if exact or may_fail(kernel):
         stream.write("".join(map(str, dict.fromkeys(location_of(op) for op in walk(copy)))))
@@ -115,19 +122,21 @@ def fingerprint(kernel: FuncOp, exact: bool = False) -> str:
 
 def work_of(kernel: FuncOp) -> Expr:
     """About how many elements it computes or combines."""
-    loops = (
-        [loop.extent for loop in ancestors(store) if isinstance(loop, tirx.ForOp)]
-        for store in find(kernel, tirx.StoreOp)
-    )
-    return sum(map(product, loops), ZERO)
+    work = ZERO
+    for store in find(kernel, tirx.StoreOp):
+        work += product(loop.extent for loop in ancestors(store) if isinstance(loop, tirx.ForOp))
+    return work
 
 
 def updated_in_place(op: FuncOp) -> list[int]:
     """The parameters that are written, and whose earlier contents may be read."""
     analysis = Analysis(op)
-    return [
-        number
-        for number, parameter in enumerate(function.parameters(op))
-        if parameter.written
-        and not all(a.writes or is_covered(a, 0) for a in analysis.accesses_to(parameter.value))
-    ]
+    found: list[int] = []
+    for number, parameter in enumerate(function.parameters(op)):
+        if not parameter.written:
+            continue
+        if not all(
+            access.writes or is_covered(access, 0) for access in analysis.accesses_to(parameter.value)
+        ):
+            found.append(number)
+    return found

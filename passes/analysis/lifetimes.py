@@ -5,14 +5,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation
 
 from xtir.dialects import buffers, tirx
 from xtir.dialects.dtypes import DType
+from xtir.dialects.index.integers import round_up
 from xtir.dialects.rewriting import (
     find,
+    users,
 )
 from xtir.passes.analysis.accesses import (
     Analysis,
@@ -23,15 +26,20 @@ VTCM = "global.vtcm"
 _ALIGNMENT = 64
 
 
+def _lifetime(alloc: tirx.AllocOp, block: Block, places: dict[Operation, int]) -> tuple[int, int]:
+    direct = users_of(alloc.buffer) or [alloc]
+    through_pointers = users(*(op.result for op in direct if isinstance(op, tirx.AddressOp)))
+    statements = [block.find_ancestor_op_in_block(op) for op in direct + through_pointers]
+    numbers = [places[statement] for statement in statements if statement is not None]
+    if not all(isinstance(op, tirx.CallOp) for op in through_pointers):  # the pointer escapes
+        return min(numbers), len(places)
+    return min(numbers), max(numbers)
+
+
 def lifetimes(block: Block, allocs: Iterable[tirx.AllocOp]) -> dict[tirx.AllocOp, tuple[int, int]]:
     """The first and the last op of `block` that use each of its buffers, in the order of first uses."""
-    place, found = {op: number for number, op in enumerate(block.ops)}, dict[tirx.AllocOp, tuple[int, int]]()
-    for alloc in allocs:
-        users = users_of(alloc.buffer) or [alloc]
-        pointers = [use.operation for op in users if isinstance(op, tirx.AddressOp) for use in op.result.uses]
-        tops = [place[top] for op in users + pointers if (top := block.find_ancestor_op_in_block(op))]
-        escapes = not all(isinstance(op, tirx.CallOp) for op in pointers)
-        found[alloc] = min(tops), len(place) if escapes else max(tops)
+    places = {op: number for number, op in enumerate(block.ops)}
+    found = {alloc: _lifetime(alloc, block, places) for alloc in allocs}
     return dict(sorted(found.items(), key=lambda item: item[1]))
 
 
@@ -41,6 +49,15 @@ class Arena:
 
     offsets: dict[tirx.AllocOp, int] = field(default_factory=dict)
     size: int = 0
+
+
+class _Claim(NamedTuple):
+    """The elements of an arena that a buffer has, until the op numbered `last_user`."""
+
+    arena: Arena
+    start: int
+    end: int
+    last_user: float
 
 
 class Scratch:
@@ -59,27 +76,40 @@ class Scratch:
 
     def _size(self, op: tirx.AllocOp) -> int | None:
         context = self._analysis.at(op)
-        bounds = [context.facts.upper_bound(context.resolve(extent)) for extent in op.shape]
-        return None if None in bounds else math.prod(max(bound or 0, 0) for bound in bounds)
+        size = 1
+        for extent in op.shape:
+            bound = context.facts.upper_bound(context.resolve(extent))
+            if bound is None:
+                return None
+            size *= max(bound, 0)
+        return size
 
-    def _place(self, block: Block, home: Block, taken: list[tuple[Arena, int, int, float]]) -> None:
-        """`taken` has the arena, the start and the end of each buffer in use, and its last user."""
+    def _claim(self, alloc: tirx.AllocOp, home: Block, last_user: int, taken: list[_Claim]) -> None:
+        """Put a buffer in the first gap that holds it."""
+        size = self._size(alloc)
+        if size is None:
+            self.unbounded.append(alloc)
+            return
+        dtype = buffers.dtype_of(alloc.buffer)
+        arena = self.arenas.setdefault((home, dtype), Arena())
+        start = 0
+        for first, end in sorted((claim.start, claim.end) for claim in taken if claim.arena is arena):
+            if first < start + size:
+                start = max(start, round_up(end, _ALIGNMENT // dtype.bytes))
+        arena.offsets[alloc] = start
+        arena.size = max(arena.size, start + size)
+        taken.append(_Claim(arena, start, start + size, last_user))
+
+    def _place(self, block: Block, home: Block, taken: list[_Claim]) -> None:
         own = [op for op in block.ops if isinstance(op, tirx.AllocOp) and buffers.scope_of(op.buffer) == VTCM]
-        pending = list(lifetimes(block, own).items()) if own else []
+        starting: dict[int, list[tuple[tirx.AllocOp, int]]] = {}
+        for alloc, (first_user, last_user) in lifetimes(block, own).items():
+            starting.setdefault(first_user, []).append((alloc, last_user))
         for number, op in enumerate(block.ops):
-            taken = [entry for entry in taken if entry[3] >= number]
-            while pending and pending[0][1][0] == number:
-                alloc, (_, last) = pending.pop(0)
-                if (size := self._size(alloc)) is None:
-                    self.unbounded.append(alloc)
-                    continue
-                dtype, start = buffers.dtype_of(alloc.buffer), 0
-                arena, grain = self.arenas.setdefault((home, dtype), Arena()), _ALIGNMENT // dtype.bytes
-                for first, end in sorted(entry[1:3] for entry in taken if entry[0] is arena):
-                    if first < start + size:
-                        start = max(start, -(-end // grain) * grain)
-                arena.offsets[alloc], arena.size = start, max(arena.size, start + size)
-                taken.append((arena, start, start + size, last))
-            concurrent = isinstance(op, tirx.ForOp) and op.kind not in ("serial", "unrolled")
-            for inner in (region.block for region in op.regions):
-                self._place(inner, inner if concurrent else home, [(*entry[:3], math.inf) for entry in taken])
+            taken = [claim for claim in taken if claim.last_user >= number]
+            for alloc, last_user in starting.get(number, []):
+                self._claim(alloc, home, last_user, taken)
+            is_concurrent = isinstance(op, tirx.ForOp) and op.kind not in ("serial", "unrolled")
+            for region in op.regions:
+                throughout = [claim._replace(last_user=math.inf) for claim in taken]
+                self._place(region.block, region.block if is_concurrent else home, throughout)

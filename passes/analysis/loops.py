@@ -35,16 +35,15 @@ def obstacle(
     ignored: Callable[[SSAValue], bool] = lambda _: False,
 ) -> Dependence | None:
     """A dependence between iterations. With `privatize`, private temporaries do not count."""
-    accesses, depth = analysis.accesses(loop), analysis.depth(loop)
-    for buffer in {access.buffer: None for access in accesses if access.writes}:
-        if not loop.is_ancestor(buffer.owner):
-            found = carried([access for access in accesses if access.buffer is buffer], depth)
-            if (
-                found is not None
-                and not (privatize and is_private(analysis, buffer, loop))
-                and not ignored(buffer)
-            ):
-                return found
+    accesses = analysis.accesses(loop)
+    depth = analysis.depth(loop)
+    for buffer in dict.fromkeys(access.buffer for access in accesses if access.writes):
+        if loop.is_ancestor(buffer.owner):
+            continue
+        found = carried([access for access in accesses if access.buffer is buffer], depth)
+        if found is None or (privatize and is_private(analysis, buffer, loop)) or ignored(buffer):
+            continue
+        return found
     return None
 
 
@@ -53,14 +52,17 @@ def running_condition(loop: tirx.ForOp) -> SSAValue | None:
 
     Once it is false nothing can change it, so the loop may end. A `break` takes this form.
     """
-    branch, fixed = loop.body.last_op, set[SSAValue]()
+    branch = loop.body.last_op
     if not isinstance(branch, tirx.IfOp) or branch.results or branch.else_body.first_op is not None:
         return None
-    others = [op for op in loop.body.ops if op is not branch and not isinstance(op, tirx.AllocOp)]
-    for op in others:
+    fixed: set[SSAValue] = set()
+    for op in loop.body.ops:
+        if op is branch or isinstance(op, tirx.AllocOp):
+            continue
         if not is_pure(op) and not isinstance(op, tirx.LoadOp):
             return None
         if all(value in fixed or not loop.is_ancestor(value.owner) for value in op.operands):
             fixed.update(op.results)
-    loads = any(isinstance(value.owner, tirx.LoadOp) for value in fixed)
-    return branch.condition if loads and branch.condition in fixed else None
+    if branch.condition in fixed and any(isinstance(value.owner, tirx.LoadOp) for value in fixed):
+        return branch.condition
+    return None

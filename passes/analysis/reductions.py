@@ -6,13 +6,14 @@ import itertools
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import scalar, stir, tirx
 from xtir.dialects.combiners import COMBINERS
-from xtir.dialects.rewriting import find, is_statement, walk
+from xtir.dialects.rewriting import find, free_values, is_statement, walk
 from xtir.dialects.tirx.control import yielded
 
 _RELATIONS = ("lt", "le", "gt", "ge", "eq", "ne")
@@ -31,30 +32,42 @@ class Update:
 
 def update_of(store: tirx.StoreOp) -> Update | None:
     assert store.parent is not None
-    for load in find(store.parent, tirx.LoadOp):
-        if load.parent is store.parent and load.buffer is store.buffer and load.exprs == store.exprs:
-            if (update := _chain(load, store)) is not None:
+    for load in store.parent.ops:
+        if isinstance(load, tirx.LoadOp) and load.buffer is store.buffer and load.exprs == store.exprs:
+            update = _chain(load, store)
+            if update is not None:
                 return update
     return None
 
 
-def _chain(load: tirx.LoadOp, store: tirx.StoreOp) -> Update | None:
-    value, chain, combiners = load.value, [], set()
-    while (use := value.get_unique_use()) is not None and use.operation is not store:
-        op = use.operation
-        combiners.add(_SUBTRACTIONS.get(op.name, op.name) if use.index == 0 else op.name)
-        if not combiners <= set(COMBINERS):
-            return None
-        chain.append(op)
-        value = op.results[0]
-    if use is None or value is not store.value or len(combiners) != 1 or load.lanes:
-        return None
+def _has_effect_between(load: Operation, store: Operation) -> bool:
     between = load.next_op
     while between is not store:
         assert between is not None
         if is_statement(between) and not isinstance(between, tirx.CheckIndexOp):
-            return None
+            return True
         between = between.next_op
+    return False
+
+
+def _chain(load: tirx.LoadOp, store: tirx.StoreOp) -> Update | None:
+    value = load.value
+    chain: list[Operation] = []
+    combiners: set[str] = set()
+    while (use := value.get_unique_use()) is not None and use.operation is not store:
+        op = use.operation
+        combiner = op.name
+        if use.index == 0:
+            combiner = _SUBTRACTIONS.get(combiner, combiner)
+        if combiner not in COMBINERS:
+            return None
+        combiners.add(combiner)
+        chain.append(op)
+        value = op.results[0]
+    if use is None or value is not store.value or len(combiners) != 1 or load.lanes:
+        return None
+    if _has_effect_between(load, store):
+        return None
     return Update(load, store, chain, combiners.pop())
 
 
@@ -73,74 +86,115 @@ class Selection:
 
     @staticmethod
     def of(block: stir.BlockOp) -> Selection | None:
-        statements = [op for op in block.body.ops if is_statement(op) and op is not block.init]
+        init = block.init
+        statements = [op for op in block.body.ops if is_statement(op) and op is not init]
         stores = [op for op in statements if isinstance(op, tirx.StoreOp) and not op.lanes]
         places = {store.buffer: store.exprs for store in stores}
+        if init is None or not 0 < len(places) == len(stores) == len(statements):
+            return None
         olds = [load for load in find(block, tirx.LoadOp) if load.buffer in places]
-        if block.init is None or not 0 < len(places) == len(stores) == len(statements):
-            return None
         before = itertools.takewhile(lambda op: op is not stores[0], block.body.ops)
-        early = {inner for op in before if op is not block.init for inner in walk(op)}
-        if not all(p in early and p.exprs == places[p.buffer] for p in olds):
+        early = {inner for op in before if op is not init for inner in walk(op)}
+        if not all(load in early and load.exprs == places[load.buffer] for load in olds):
             return None
-        choices = [_choice(store, olds) for store in stores]
-        for key, choice in zip(stores, choices) if None not in choices else ():
-            assert choice is not None
-            for greatest, sign in itertools.product((True, False), "su"):
-                outcomes = [
-                    (_outcome(c[0], key, choice[3], larger, sign), c[1] == (larger == greatest))
-                    for c in choices
-                    if c is not None
-                    for larger in (True, False)
-                ]
-                if all(found == wanted for found, wanted in outcomes):
-                    return Selection(stores, key, choice[2], choice[3], greatest, sign)
+        choices: list[_Choice] = []
+        for store in stores:
+            choice = _choice(store, olds)
+            if choice is None:
+                return None
+            choices.append(choice)
+        for (key, choice), greatest, sign in itertools.product(zip(stores, choices), (True, False), "su"):
+            if all(other.takes_the_best(key, choice.new, greatest, sign) for other in choices):
+                return Selection(stores, key, choice.old, choice.new, greatest, sign)
         return None
 
 
+class _Choice(NamedTuple):
+    """What a store of a selection writes: `new` where `condition` is `taken_if`, and `old` elsewhere."""
+
+    condition: SSAValue
+    taken_if: bool
+    old: SSAValue
+    new: SSAValue
+
+    def takes_the_best(self, key: tirx.StoreOp, term: SSAValue, greatest: bool, sign: str) -> bool:
+        for larger in (True, False):
+            is_better = larger == greatest
+            if _outcome(self.condition, key, term, larger, sign) != (self.taken_if == is_better):
+                return False
+        return True
+
+
 def _depends_on(value: SSAValue, loads: Sequence[tirx.LoadOp]) -> bool:
-    op = value.owner
-    inside = walk(op) if isinstance(op, Operation) else []
-    outer = [v for inner in inside for v in inner.operands if v.owner not in inside]
-    return any(inner in loads for inner in inside) or any(_depends_on(v, loads) for v in outer)
+    if not isinstance(value.owner, Operation):
+        return False
+    if any(inner in loads for inner in walk(value.owner)):
+        return True
+    return any(_depends_on(outer, loads) for outer in free_values(value.owner))
 
 
-def _choice(
-    store: tirx.StoreOp, olds: Sequence[tirx.LoadOp]
-) -> tuple[SSAValue, bool, SSAValue, SSAValue] | None:
-    """The condition, its value when the new element is taken, the old value and the new."""
+def _choice(store: tirx.StoreOp, olds: Sequence[tirx.LoadOp]) -> _Choice | None:
     op = store.value.owner
-    if isinstance(op, arith.SelectOp):
-        for taken, old, new in ((True, op.rhs, op.lhs), (False, op.lhs, op.rhs)):
-            if old.owner in olds and old.owner.operands[0] is store.buffer and not _depends_on(new, olds):  # pyright: ignore
-                return op.cond, taken, old, new
+    if not isinstance(op, arith.SelectOp):
+        return None
+    own = [load.value for load in olds if load.buffer is store.buffer]
+    for choice in (_Choice(op.cond, True, op.rhs, op.lhs), _Choice(op.cond, False, op.lhs, op.rhs)):
+        if choice.old in own and not _depends_on(choice.new, olds):
+            return choice
     return None
 
 
 def _same_value(a: SSAValue, b: SSAValue) -> bool:
-    x, y = a.owner, b.owner
-    if a is b or not isinstance(x, Operation) or not isinstance(y, Operation) or x.regions:
-        return a is b
+    if a is b:
+        return True
+    x = a.owner
+    y = b.owner
+    if (
+        not isinstance(x, Operation)
+        or not isinstance(y, Operation)
+        or x.regions
+        or isinstance(x, tirx.AllocOp)
+    ):
+        return False
     alike = (x.name, x.properties, a.type, len(x.operands)) == (y.name, y.properties, b.type, len(y.operands))
-    return alike and not isinstance(x, tirx.AllocOp) and all(map(_same_value, x.operands, y.operands))
+    return alike and all(map(_same_value, x.operands, y.operands))
+
+
+def _comparison(
+    op: arith.CmpfOp | arith.CmpiOp, key: tirx.StoreOp, term: SSAValue, larger: bool, sign: str
+) -> bool | None:
+    predicate = scalar.predicate_of(op) or ""
+    relation = predicate[-2:]
+    if relation not in _RELATIONS:
+        return None
+    if isinstance(op, arith.CmpiOp) and relation not in ("eq", "ne") and predicate[0] != sign:
+        return None
+    difference = 1 if larger else -1
+    for old, new, lhs, rhs in ((op.lhs, op.rhs, 0, difference), (op.rhs, op.lhs, difference, 0)):
+        if isinstance(old.owner, tirx.LoadOp) and old.owner.buffer is key.buffer and _same_value(new, term):
+            return getattr(operator, relation)(lhs, rhs)
+    return None
 
 
 def _outcome(condition: SSAValue, key: tirx.StoreOp, term: SSAValue, larger: bool, sign: str) -> bool | None:
     """What a condition is when `term` is strictly larger or smaller than the key so far; None if unknown."""
     op = condition.owner
-    if isinstance(op, arith.AndIOp | arith.OrIOp | tirx.IfOp):
-        arms = list(op.operands) + [yielded(region.block) for region in op.regions]
-        parts = [_outcome(arm, key, term, larger, sign) for arm in arms]
-        if isinstance(op, tirx.IfOp):
-            return None if parts[0] is None else parts[1 if parts[0] else 2]
+    if isinstance(op, tirx.IfOp):
+        taken = _outcome(op.condition, key, term, larger, sign)
+        if taken is None:
+            return None
+        return _outcome(yielded(op.then_body if taken else op.else_body), key, term, larger, sign)
+    if isinstance(op, arith.AndIOp | arith.OrIOp):
+        parts = [_outcome(operand, key, term, larger, sign) for operand in op.operands]
         decisive = isinstance(op, arith.OrIOp)
-        return decisive if decisive in parts else None if None in parts else not decisive
-    if (constant := scalar.constant_value(condition)) is not None:
-        return bool(constant)
-    if isinstance(op, arith.CmpfOp | arith.CmpiOp) and (predicate := scalar.predicate_of(op)):
-        known = predicate[-2:] in ("eq", "ne") or isinstance(op, arith.CmpfOp) or predicate[0] == sign
-        for old, new, order in ((op.lhs, op.rhs, (0, larger * 2 - 1)), (op.rhs, op.lhs, (larger * 2 - 1, 0))):
-            is_old = isinstance(old.owner, tirx.LoadOp) and old.owner.buffer is key.buffer
-            if known and is_old and _same_value(new, term) and predicate[-2:] in _RELATIONS:
-                return getattr(operator, predicate[-2:])(*order)
-    return None
+        if decisive in parts:
+            return decisive
+        if None in parts:
+            return None
+        return not decisive
+    if isinstance(op, arith.CmpfOp | arith.CmpiOp):
+        return _comparison(op, key, term, larger, sign)
+    constant = scalar.constant_value(condition)
+    if constant is None:
+        return None
+    return bool(constant)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
+from xtir.dialects.index.integers import ceil_div, next_power_of_two
 from xtir.dialects.target import Target
 
-FMA_PER_CYCLE = _LOADS_PER_CYCLE = 2
+FMA_PER_CYCLE = 2
+_LOADS_PER_CYCLE = 2
 _FMA_LATENCY = 4
 DOT = 4
 """How many products of bytes one instruction adds to each lane."""
@@ -27,20 +27,23 @@ def step_cycles(rows: int, vectors: int) -> float:
 def line_cycles(length: int, rows: int, vectors: int) -> float:
     """One step of all the tiles that cover `length` rows."""
     whole, rest = divmod(length, rows)
-    return whole * step_cycles(rows, vectors) + bool(rest) * step_cycles(rest, vectors)
+    cycles = whole * step_cycles(rows, vectors)
+    if rest:
+        cycles += step_cycles(rest, vectors)
+    return cycles
 
 
 def heights(length: int, vectors: int, target: Target, close_rows: bool = False) -> range:
     """The numbers of rows that fit beside one row of the other operand, and are worth trying."""
     most = min(length, MOST_ROWS if close_rows else _MOST_DISTANT_ROWS)
     fitting = max(min(most, (target.vector_registers - vectors - 1) // vectors), 1)
-    return range(-(-fitting // 2), fitting + 1)
+    return range(ceil_div(fitting, 2), fitting + 1)
 
 
 def lanes_for(columns: int, element_bytes: int, target: Target) -> int:
-    return min(target.vector_bytes // element_bytes, max(1 << (columns - 1).bit_length(), 4))
+    return min(target.vector_bytes // element_bytes, max(next_power_of_two(columns), 4))
 
 
-def widths(columns: int, lanes: int) -> Iterator[int]:
+def widths(columns: int, lanes: int) -> range:
     """In vectors."""
-    return iter(range(1, min(MOST_VECTORS, -(-columns // lanes)) + 1))
+    return range(1, min(MOST_VECTORS, ceil_div(columns, lanes)) + 1)

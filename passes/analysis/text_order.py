@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from xdsl.ir import Operation
 
 from xtir.dialects.caching import cached_property
-from xtir.dialects.rewriting import walk
+from xtir.dialects.rewriting import OpT, walk
 
 
 class TextOrder:
@@ -52,3 +54,6 @@ class TextOrder:
         if a is not None and b is not None and a[0] is b[0]:
             return a[1] < b[1]
         return self[first] < self[second]
+
+    def sorted(self, ops: Iterable[OpT]) -> list[OpT]:
+        return sorted(ops, key=self.__getitem__)

@@ -10,7 +10,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import buffers, dtypes, gpux, tirx
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import LANE, ONE, ZERO, Expr, Facts, const, simplify
+from xtir.dialects.index import LANE, ONE, ZERO, Expr, Facts, Var, const, simplify
 from xtir.dialects.index.expr import product
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.rewriting import ancestors, is_statement, walk
@@ -30,11 +30,12 @@ def is_bound(op: object) -> TypeGuard[tirx.ForOp]:
 
 
 def has_warps() -> bool:
-    return (target := Target.current()) is None or target.has_warps
+    target = Target.current()
+    return target is None or target.has_warps
 
 
 def bound_loops(root: Operation) -> list[tirx.ForOp]:
-    return [op for op in walk(root) if is_bound(op)]
+    return [op for op in walk(root) if type(op) is tirx.ForOp and "thread" in op.properties and is_bound(op)]
 
 
 def threads_around(op: Operation) -> list[tirx.ForOp]:
@@ -110,14 +111,18 @@ def bound_outside(expr: Expr, loop: tirx.ForOp, facts: Facts) -> Expr | None:
     """`expr` if it is known before `loop` starts, or else a constant that it never exceeds."""
     if is_known_outside(expr, loop):
         return expr
-    return None if (bound := facts.upper_bound(expr)) is None else const(bound)
+    bound = facts.upper_bound(expr)
+    if bound is None:
+        return None
+    return const(bound)
 
 
 class Variance:
     """Along which `threadIdx` loops each value, each `tracked` buffer and the flow of control may differ."""
 
     def __init__(self, root: Operation, tracked: Callable[[SSAValue], bool]) -> None:
-        self._tracked, self._root = tracked, root
+        self._tracked = tracked
+        self._root = root
         self._found: dict[SSAValue | Block, Loops] = {}
         self._grew = True
         while self._grew:
@@ -126,31 +131,48 @@ class Variance:
 
     def of(self, *items: SSAValue | Block) -> Loops:
         """For a block, what decides whether and how often it runs."""
-        keys = (root_buffer(item) if isinstance(item, SSAValue) else item for item in items)
-        return frozenset().union(*[self._found.get(key, ()) for key in keys])
+        loops: Loops = frozenset()
+        for item in items:
+            key = root_buffer(item) if isinstance(item, SSAValue) else item
+            loops = loops.union(self._found.get(key, ()))
+        return loops
 
     def _add(self, key: SSAValue | Block, loops: Loops) -> None:
-        if not loops <= (known := self._found.get(key, frozenset())):
-            self._found[key], self._grew = known | loops, True
+        known = self._found.get(key, frozenset())
+        if not loops <= known:
+            self._found[key] = known | loops
+            self._grew = True
 
     def deciding(self, op: Operation) -> Loops:
         """What the bounds of a loop or the condition of a branch depend on."""
-        ends = [op.header.last_op] if isinstance(op, tirx.WhileOp) else []
-        return self.of(*op.operands, *(end.operands[0] for end in ends if end is not None))
+        loops = self.of(*op.operands)
+        if isinstance(op, tirx.WhileOp) and op.header.last_op is not None:
+            loops |= self.of(op.header.last_op.operands[0])
+        return loops
 
     def _visit(self, op: Operation, control: Loops) -> None:
         given = self.deciding(op)
         if isinstance(op, tirx.ForOp):
-            self._add(op.value, given | {op} if op.axis in THREAD_AXES else given)
-        for block in (region.block for region in op.regions):
+            self._add(op.value, given)
+            if op.axis in THREAD_AXES:
+                self._add(op.value, frozenset([op]))
+        for region in op.regions:
+            block = region.block
             self._add(block, control | given)
             for inner in block.ops:
                 self._visit(inner, control | given)
             if op.results and block.last_op is not None:
                 self._add(op.results[0], self.of(*block.last_op.operands))
-        if tirx.is_write(op) and isinstance(alloc := root_buffer(op.operands[0]).owner, tirx.AllocOp):
-            if self._root.is_ancestor(alloc) and self._tracked(alloc.buffer):
-                self._add(alloc.buffer, frozenset(p for p in given | control if p.is_ancestor(alloc)))
+        if tirx.is_write(op):
+            alloc = root_buffer(op.operands[0]).owner
+            if (
+                isinstance(alloc, tirx.AllocOp)
+                and self._root.is_ancestor(alloc)
+                and self._tracked(alloc.buffer)
+            ):
+                self._add(
+                    alloc.buffer, frozenset(loop for loop in given | control if loop.is_ancestor(alloc))
+                )
         for result in op.results:
             self._add(result, given)
 
@@ -169,42 +191,53 @@ def may_cross(
     """
     meeting = Meeting(first, second, depth)
     equal = [loop for loop in meeting.free if loop.op in same]
-    following = next((loop for loop in meeting.shared if loop.op is next_of and next_of is not None), None)
+    following = None
+    if next_of is not None:
+        following = next((loop for loop in meeting.shared if loop.op is next_of), None)
     if following is not None and following not in meeting.free:
         return False
-    return any(
-        meeting.possible(equal, following=following, **{side: loop})
-        for loop in meeting.free
-        if loop.op in across
-        for side in ("earlier", "later")
-    )
+    for loop in meeting.free:
+        if loop.op not in across:
+            continue
+        if meeting.possible(equal, earlier=loop, following=following):
+            return True
+        if meeting.possible(equal, later=loop, following=following):
+            return True
+    return False
 
 
 def crossing(
     accesses: Sequence[Access], depth: int, loop: tirx.ForOp, declared_inside: bool = False
 ) -> Dependence | None:
     """A conflict between two values of `loop`, during any iterations of the loops from `depth` on."""
-    pairs = (pair for pair in conflicting_pairs(accesses) if not pair[1].before(pair[0]))
-    outside = (pair for pair in pairs if declared_inside or not loop.is_ancestor(pair[0].buffer.owner))
-    return next((Dependence(*pair) for pair in outside if may_cross(*pair, depth, [loop])), None)
+    for first, second in conflicting_pairs(accesses):
+        if second.before(first):
+            continue
+        if not declared_inside and loop.is_ancestor(first.buffer.owner):
+            continue
+        if may_cross(first, second, depth, [loop]):
+            return Dependence(first, second)
+    return None
 
 
 def for_all_threads(region: Image, context: Context, depth: int) -> Image:
     """A box around `region` for any threads and virtual threads among the loops from `depth` on."""
-    ranges = {
-        loop.var: (loop.start, loop.stop)
-        for loop in context.loops[depth:]
-        if isinstance(op := loop.op, tirx.ForOp) and op.kind == "thread_binding" and op.axis not in BLOCK_AXES
-    }
+    ranges: dict[Var, tuple[Expr, Expr]] = {}
+    for loop in context.loops[depth:]:
+        op = loop.op
+        if isinstance(op, tirx.ForOp) and op.kind == "thread_binding" and op.axis not in BLOCK_AXES:
+            ranges[loop.var] = (loop.start, loop.stop)
+    if not ranges:
+        return region
 
     def widened(bounds: Sequence[Expr], side: int) -> tuple[Expr, ...]:
         ends = (interval(bound, ranges, context.facts) for bound in bounds)
         return tuple(simplify(end[side], context.facts) for end in ends if end is not None)
 
     spans = [Span(widened(span.lows, 0), widened(span.highs, 1)) for span in region.spans]
-    return (
-        Image(spans, region.conditions, True) if ranges and all(s.lows and s.highs for s in spans) else region
-    )
+    if not all(span.lows and span.highs for span in spans):
+        return region
+    return Image(spans, region.conditions, True)
 
 
 def is_written(buffer: SSAValue) -> bool:
@@ -227,21 +260,35 @@ def changes_across_barriers(buffer: SSAValue, kernel: LaunchNest) -> bool:
 
 def is_aligned_vector(op: tirx.AccessOp) -> bool:
     """Whether the lanes lie side by side in a flat buffer, from a multiple of their number."""
-    index, lanes = op.exprs[-1], max(op.lanes, 1)
+    lanes = max(op.lanes, 1)
     size = lanes * buffers.dtype_of(op.buffer).bytes
-    start = index - LANE.expr if op.lanes else index
+    start = op.exprs[-1]
+    if op.lanes:
+        start -= LANE.expr
     uniform = not any(v is LANE or v.value.type != dtypes.INDEX for v in start.vars)
     return uniform and size.bit_count() == 1 and start.split_multiple(lanes)[1] == 0
 
 
+def _magnitude(expr: Expr, facts: Facts) -> float:
+    low, high = facts.bounds(expr)
+    return max(abs(low), abs(high))
+
+
 def fits_32_bits(expr: Expr, facts: Facts) -> bool:
     """Whether each step of computing it does, in any order."""
-    sums, limit = [expr, *(side for call in expr.calls() for side in (call.lhs, call.rhs))], 1 << 31
-    sizes = [[max(map(abs, facts.bounds(Expr({m: c}, 0)))) for m, c in e.terms.items()] for e in sums]
-    atoms = (atom for e in sums for monomial in e.terms for atom in monomial)
-    return all(sum(terms) + abs(e.offset) < limit for terms, e in zip(sizes, sums)) and all(
-        max(map(abs, facts.bounds(atom.expr))) < limit for atom in atoms
-    )
+    limit = 1 << 31
+    sums = [expr]
+    for call in expr.calls():
+        sums += [call.lhs, call.rhs]
+    for total in sums:
+        largest = abs(total.offset)
+        for monomial, coefficient in total.terms.items():
+            if any(_magnitude(atom.expr, facts) >= limit for atom in monomial):
+                return False
+            largest += _magnitude(Expr({monomial: coefficient}, 0), facts)
+        if largest >= limit:
+            return False
+    return True
 
 
 def same_axis_around(loop: tirx.ForOp) -> list[tirx.ForOp]:

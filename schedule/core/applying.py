@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import random
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import cast
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
@@ -14,7 +15,7 @@ from xdsl.rewriter import InsertPoint
 from xtir.dialects import stir, tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.function import verify_op
-from xtir.dialects.rewriting import find
+from xtir.dialects.rewriting import OpT, find
 from xtir.dialects.sched import SchedOp
 from xtir.schedule.core import invariants
 from xtir.schedule.core.errors import ScheduleError, describe
@@ -51,9 +52,11 @@ class _Edit(Step):
     draft: Draft | WholeDraft | None = None
     by_hand: KernelsByHand = field(default_factory=KernelsByHand)
 
-    def claim(self, ops: Iterable[Operation]) -> None:
-        if isinstance(self.draft, Draft):
-            self.remember(self.draft.claim(ops))
+    def claim(self, ops: Sequence[OpT]) -> list[OpT]:
+        if not isinstance(self.draft, Draft):
+            return list(ops)
+        self.remember(self.draft.claim(ops))
+        return [cast(OpT, self.draft.copies.get(op, op)) for op in ops]
 
     def remember(self, roots: Iterable[Operation]) -> None:
         if self.checked:
@@ -99,6 +102,23 @@ def apply_edit(
     return _attempt(op, version, whole, targets, checks, generator), whole
 
 
+def apply_in_place(
+    op: SchedOp,
+    version: Version,
+    statement: Operation,
+    targets: Targets,
+    checks: Checks,
+    generator: random.Random,
+) -> Step:
+    """For a primitive that only marks an op of `statement`. The caller takes the mark back if this raises."""
+    step = _Edit(op, version.function.op, targets, checks.enable_check, generator)
+    step.remember([statement])
+    _rewrite(step)
+    if checks.enable_check:
+        step.by_hand.check([statement], op.primitive())
+    return step
+
+
 def _copied(targets: Targets, copies: Mapping[Operation, Operation]) -> dict[SSAValue, Referent]:
     return {
         handle: copies[target] if isinstance(target, Operation) else target
@@ -117,15 +137,16 @@ def _attempt(
     step = _Edit(op, draft.function, {}, checks.enable_check, generator, draft=draft)
     if isinstance(draft, Draft):
         step.guard = draft
-        step.claim(target for target in targets.values() if isinstance(target, Operation))
+        step.claim([target for target in targets.values() if isinstance(target, Operation)])
     else:
         step.remember([draft.function])
     step.targets = _copied(targets, draft.copies)
     _rewrite(step)
 
     changed = draft.changed()
-    for root in changed:
-        invariants.require_scoping(root)
+    if not PRIMITIVES[type(op)].only_marks:
+        for root in changed:
+            invariants.require_scoping(root)
     if checks.enable_check:
         step.by_hand.check(changed, op.primitive())
     if checks.verify:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Sequence
 
 from xtir.dialects import stir, tirx
@@ -26,14 +27,18 @@ def conflict_error(
     outcome: str,
     remedy: Text,
 ) -> ScheduleError:
-    first, second = found.first, found.second
+    first = found.first
+    second = found.second
 
     def detail() -> str:
-        verbs = ["writes" if access.writes else "reads" for access in (first, second)]
-        general = f"It may be that one iteration {verbs[0]} an element of {first} that another {verbs[1]}"
-        other = quote(second.op)
+        general = (
+            f"It may be that one iteration {first.verb} an element of {first} that another {second.verb}"
+        )
         sentence = f"{witness(first, second, wanted) or general}; {outcome}."
-        return sentence if other in ("", quote(first.op)) else f"{other}\n  {sentence}"
+        other = quote(second.op)
+        if other in ("", quote(first.op)):
+            return sentence
+        return f"{other}\n  {sentence}"
 
     return ScheduleError(problem, first.op, detail=detail, remedy=remedy)
 
@@ -53,14 +58,9 @@ def require_none_precedes(
     early: Sequence[Access], late: Sequence[Access], depth: int, outcome: str, remedy: Text
 ) -> None:
     """Refuse if one of `early` may come before one of `late` that it conflicts with, within `depth` loops."""
-    for first in early:
-        for second in late:
-            if (
-                first.buffer is second.buffer
-                and (first.writes or second.writes)
-                and may_precede(first, second, depth)
-            ):
-                problem = f"would change the order in which {owner(first)} and {owner(second)} use {first}"
-                raise conflict_error(
-                    problem, Dependence(first, second), runs_before(first, second, depth), outcome, remedy
-                )
+    for first, second in itertools.product(early, late):
+        conflict = first.buffer is second.buffer and (first.writes or second.writes)
+        if conflict and may_precede(first, second, depth):
+            problem = f"would change the order in which {owner(first)} and {owner(second)} use {first}"
+            wanted = runs_before(first, second, depth)
+            raise conflict_error(problem, Dependence(first, second), wanted, outcome, remedy)

@@ -23,23 +23,25 @@ class ScheduleError(XtirError):
         self, problem: str, about: Operation | None = None, *, detail: Text = "", remedy: Text = ""
     ) -> None:
         super().__init__(problem)
-        self.about, self.detail, self.remedy = about, detail, remedy
+        self.about = about
+        self.detail = detail
+        self.remedy = remedy
         self.alternatives: Text = ""
         self.render_level = "detail"
 
     def __str__(self) -> str:
         if self.render_level == "none":
             return "(not rendered)"
-        lines: list[Text] = [
-            "" if self.about is None else quote(self.about),
-            self.detail,
-            self.remedy,
-            self.alternatives,
-        ]
-        texts = [line if isinstance(line, str) else line() for line in lines if self.render_level == "detail"]
+        lines = [self.message]
         at = self.location
-        place = "" if at is None else f"{at.filename.data}:{at.line.data}:{at.column.data}: "
-        return "\n  ".join([place + self.message, *filter(None, texts)])
+        if at is not None:
+            lines = [f"{at.filename.data}:{at.line.data}:{at.column.data}: {self.message}"]
+        if self.render_level == "detail":
+            if self.about is not None:
+                lines.append(quote(self.about))
+            for text in (self.detail, self.remedy, self.alternatives):
+                lines.append(text if isinstance(text, str) else text())
+        return "\n  ".join(filter(None, lines))
 
 
 class UnknownBlockError(ScheduleError, IndexError):
@@ -50,4 +52,6 @@ def describe(op: Operation) -> str:
     """A block or a loop as a message names it."""
     if isinstance(op, tirx.ForOp):
         return f"loop {op.label}"
-    return f'block "{op.label}"' if isinstance(op, stir.BlockOp) else "the root block"
+    if isinstance(op, stir.BlockOp):
+        return f'block "{op.label}"'
+    return "the root block"

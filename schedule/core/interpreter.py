@@ -47,6 +47,8 @@ class ApplySchedule(ModulePass):
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         script = op if self.script is None else parse_mlir(read_text(self.script), self.script, ctx)
         replace_functions(op, apply_script(IRModule.from_op(op, skip_foreign=True), script))
-        for sequence in [s for s in op.ops if isinstance(s, transform.NamedSequenceOp) and script is op]:
-            if sequence.sym_name.data == ENTRY:
+        if script is not op:
+            return
+        for sequence in list(op.ops):
+            if isinstance(sequence, transform.NamedSequenceOp) and sequence.sym_name.data == ENTRY:
                 edits.erase(sequence)

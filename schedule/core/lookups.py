@@ -20,16 +20,16 @@ ChosenBuffer = str | Sequence[str | int]
 
 def scope_of(op: Operation) -> Scope:
     """The block around `op`, or else the function."""
-    return next(parent for parent in ancestors(op) if isinstance(parent, Scope))
+    return next(parent for parent in ancestors(op) if type(parent) is stir.BlockOp or type(parent) is FuncOp)
 
 
 def loops_around(op: Operation) -> list[tirx.ForOp]:
     """The loops between `op` and its scope, outermost first."""
     loops: list[tirx.ForOp] = []
     for parent in ancestors(op):
-        if isinstance(parent, tirx.ForOp):
+        if type(parent) is tirx.ForOp:
             loops.append(parent)
-        elif isinstance(parent, Scope):
+        elif type(parent) is stir.BlockOp:
             break
     return loops[::-1]
 

@@ -127,7 +127,7 @@ class Schedule(Primitives):
         match rand_var_or_sref:
             case Handle(value):
                 try:
-                    found = self._state.lookup(value)
+                    found = self._state.hand_out(value)
                 except ScheduleError as error:
                     raise ScheduleError(f"get {error.message}", remedy=error.remedy) from None
                 if isinstance(found, FuncOp):

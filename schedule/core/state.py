@@ -18,7 +18,14 @@ from xtir.dialects.errors import XtirError, did_you_mean, location_of
 from xtir.dialects.rewriting import paused_gc
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED
-from xtir.schedule.core.applying import Checks, Targets, apply_edit, apply_query, loops_that_would_work
+from xtir.schedule.core.applying import (
+    Checks,
+    Targets,
+    apply_edit,
+    apply_in_place,
+    apply_query,
+    loops_that_would_work,
+)
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.step import PRIMITIVES, Referent, Step, known_primitives
 from xtir.schedule.core.versions import Version
@@ -51,6 +58,8 @@ class State:
         self._identities_of_op: dict[Operation, tuple[_Identity, ...]] = {}
         self._targets: dict[_Identity, Referent | Erased] = {}
         self._log: list[tuple[dict[Any, Any], object, object]] | None = None
+        self._unseen: set[Operation] = set()
+        """The statements that steps have made since an op was last handed out. They need no copy for a mark."""
 
     def _set(self, table: dict[KeyT, ValueT], key: KeyT, value: ValueT | None) -> None:
         """None removes the entry."""
@@ -62,7 +71,8 @@ class State:
     def transaction(self, *, keep: bool = True) -> Iterator[None]:
         """The changes inside are taken back if it ends in an exception, and also without `keep`."""
         outer = self._log
-        self._log = log = [] if outer is None else outer
+        log = [] if outer is None else outer
+        self._log = log
         changes = len(log)
         steps = len(self.steps)
         finished = False
@@ -95,6 +105,7 @@ class State:
                 version.function.restore(version.statements)
 
     def _share(self) -> None:
+        self._unseen.clear()
         for version in self._versions.values():
             version.function.shared = True
 
@@ -117,6 +128,7 @@ class State:
         other._identities_of_op = dict(self._identities_of_op)
         other._targets = dict(self._targets)
         other._log = None
+        other._unseen = set()
         return other
 
     def adopt(
@@ -142,6 +154,11 @@ class State:
             remedy = "Use the handles that this step returned, or ask for new ones with get_loops."
             raise ScheduleError(f"got a handle on {found.what}, which {found.by} removed", remedy=remedy)
         return found
+
+    def hand_out(self, handle: SSAValue) -> Referent:
+        """As `lookup`, for a caller who counts on the op never to change."""
+        self._unseen.clear()
+        return self.lookup(handle)
 
     def forget(self, handle: SSAValue) -> None:
         self._set(self._identity_of_handle, handle, None)
@@ -219,6 +236,7 @@ class State:
             with paused_gc():
                 step = self._apply(op, checks, generator)
         except ScheduleError as error:
+            self._unseen.clear()  # the error holds ops, and words its message from them later
             error.message = f"{self.call_text(op)} {error.message}"
             error.args = (error.message,)
             error.location = location_of(op)
@@ -262,6 +280,9 @@ class State:
             return step
         version = self._versions[name]
         try:
+            step = self._mark_in_place(op, version, targets, checks, generator)
+            if step is not None:
+                return step
             step, draft = apply_edit(op, version, targets, checks, generator)
         except ScheduleError as error:
             if PRIMITIVES[type(op)].lists_loops:
@@ -272,9 +293,27 @@ class State:
         except ScheduleError:
             draft.abandon()
             raise
+        self._unseen.update(draft.changed())
         self._set(self._versions, name, draft.commit())
         self._follow(step, draft.copies)
         return step
+
+    def _mark_in_place(
+        self, op: SchedOp, version: Version, targets: Targets, checks: Checks, generator: random.Random
+    ) -> Step | None:
+        """None, unless the step only marks an op that no one outside has seen."""
+        if not PRIMITIVES[type(op)].only_marks or checks.verify or checks.check_results:
+            return None
+        marked = targets[op.operands[0]]
+        if not isinstance(marked, Operation):
+            return None
+        statement = version.function.statement_of(marked)
+        if statement is None or statement not in self._unseen:
+            return None
+        with self.transaction():
+            self._set(vars(marked), "properties", dict(marked.properties))
+            self._set(vars(marked), "attributes", dict(marked.attributes))
+            return apply_in_place(op, version, statement, targets, checks, generator)
 
     def _follow(self, step: Step, copies: Mapping[Operation, Operation]) -> None:
         """Move the handles from the ops that a step has copied to what has become of the copies."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import random
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
 from xtir.dialects import edits, plugins, stir
-from xtir.dialects.rewriting import find
+from xtir.dialects.rewriting import OpT, find
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import leaves, map_leaves
 from xtir.dialects.sched.signatures import DECLARED
@@ -56,12 +56,13 @@ class Step:
     """The handles on each key go to its value."""
     guard: edits.Guard | None = None
 
-    def claim(self, ops: Iterable[Operation]) -> None:
+    def claim(self, ops: Sequence[OpT]) -> list[OpT]:
         """Announce edits of `ops`, if they may be outside the loop nests that the handles point into.
 
-        Their nests may be replaced by copies, so they must be looked up again. An edit that was not announced
+        Their nests may be replaced by copies, so this returns the ops to edit. An edit that was not announced
         is as right, but costs a copy of the whole function.
         """
+        return list(ops)
 
     def blocks_named(self, label: str) -> list[stir.BlockOp]:
         """In no particular order."""
@@ -77,6 +78,8 @@ class Primitive:
     """It may give a parallel or vectorized loop new dependences."""
     lists_loops: bool
     """When it is refused, the message lists the other values of `loop` that would be accepted."""
+    only_marks: bool
+    """It changes nothing but the kind or the annotations of the op that it is given."""
     reports_edits: bool
     """It makes no edit behind the rewriter's back, so it needs no copy of what it leaves alone."""
 
@@ -111,7 +114,11 @@ class StepPattern(RewritePattern):
 
 
 def primitive(
-    kind: type[SchedOp] | Callable[..., object], *, moves: bool = False, lists_loops: bool = False
+    kind: type[SchedOp] | Callable[..., object],
+    *,
+    moves: bool = False,
+    lists_loops: bool = False,
+    only_marks: bool = False,
 ) -> Callable[[FunctionT], FunctionT]:
     """Make a function the pattern of an op. It gets a `Step`, then the arguments, with handles resolved.
 
@@ -120,11 +127,11 @@ def primitive(
 
     def register(rewrite: FunctionT) -> FunctionT:
         if isinstance(kind, type):
-            PRIMITIVES[kind] = Primitive(rewrite, moves, lists_loops, reports_edits=False)
+            PRIMITIVES[kind] = Primitive(rewrite, moves, lists_loops, only_marks, reports_edits=False)
             return rewrite
         op = DECLARED[kind]
         assert list(inspect.signature(rewrite).parameters) == ["step", *op.PARAMETERS], op.name
-        PRIMITIVES[op] = Primitive(rewrite, moves, lists_loops, reports_edits=True)
+        PRIMITIVES[op] = Primitive(rewrite, moves, lists_loops, only_marks, reports_edits=True)
         kind.__doc__ = rewrite.__doc__
         return rewrite
 
@@ -138,8 +145,9 @@ def known_primitives() -> dict[str, type[SchedOp]]:
 
 
 def _refuse_marks_and_root(op: SchedOp, arguments: Mapping[str, object]) -> None:
-    found = [(key, leaf) for key, value in arguments.items() for leaf in leaves(value)]
-    if op.primitive() != "compute_at" and any(isinstance(leaf, Mark) for _, leaf in found):
-        raise ScheduleError("got a sampled location that is no loop", remedy="Pass it to compute_at.")
-    if not op.PURE and any(isinstance(leaf, FuncOp) and key not in _TAKE_ROOT for key, leaf in found):
-        raise ScheduleError("cannot take the root block", remedy="Pass one of the blocks inside it.")
+    for key, value in arguments.items():
+        for leaf in leaves(value):
+            if type(leaf) is Mark and op.primitive() != "compute_at":
+                raise ScheduleError("got a sampled location that is no loop", remedy="Pass it to compute_at.")
+            if type(leaf) is FuncOp and not op.PURE and key not in _TAKE_ROOT:
+                raise ScheduleError("cannot take the root block", remedy="Pass one of the blocks inside it.")

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 from xdsl.dialects import transform
 from xdsl.dialects.builtin import ModuleOp
@@ -15,20 +17,33 @@ from xdsl.ir import Block, Region, SSAValue
 from xtir.dialects import ir, sched
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.function import verify_op
+from xtir.dialects.rewriting import find
 from xtir.dialects.sched import SchedOp
-from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED, map_leaves
-from xtir.dialects.sched.handles import wrap
+from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED, leaves, map_leaves
+from xtir.dialects.sched.handles import Handle, wrap
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.schedule.core.step import known_primitives
 from xtir.script.highlighting import show
 
-if TYPE_CHECKING:
-    from xtir.schedule.core.schedule import Schedule
-
 ENTRY = "__transform_main"
-JSON_FORMAT, JSON_VERSION = "xtir.trace", 1
+JSON_FORMAT = "xtir.trace"
+JSON_VERSION = 1
 _PREFIXES = {"sched.block": "b", "sched.loop": "l", "sched.int": "v"}
 _PYTHON_NAMES = {"get_block": "get_sblock"}
+
+
+Decision = int | list[int] | None
+"""What a sampling step has drawn, if it has."""
+
+
+class StepRunner(Protocol):
+    """What a trace needs of a `Schedule`."""
+
+    payload: SSAValue
+
+    def transaction(self) -> AbstractContextManager[None]: ...
+
+    def run(self, op: SchedOp) -> SchedOp: ...
 
 
 def new_payload() -> SSAValue:
@@ -72,36 +87,96 @@ class Instruction:
         return _kind_of(type(self.op))
 
     @property
-    def inputs(self) -> list[Any]:
+    def inputs(self) -> list[Handle]:
         """The handles that it takes."""
         return [wrap(handle) for handle in self.op.operands if not PAYLOAD.accepts(handle)]
 
     @property
-    def attrs(self) -> list[Any]:
+    def attrs(self) -> list[object]:
         """The arguments that hold no handle, other than its decision."""
-        leaves: dict[str, list[Any]] = {key: [] for key in self.op.arguments if key != "decision"}
-        for key, found in leaves.items():
-            map_leaves(self.op.arguments[key], found.append)
-        return [
-            self.op.arguments[k]
-            for k, found in leaves.items()
-            if not any(isinstance(v, SSAValue) for v in found)
-        ]
+        found: list[object] = []
+        for key, value in self.op.arguments.items():
+            if key != "decision" and not any(isinstance(leaf, SSAValue) for leaf in leaves(value)):
+                found.append(value)
+        return found
 
     @property
-    def outputs(self) -> list[Any]:
+    def outputs(self) -> list[Handle]:
         return [wrap(handle) for handle in self.op.results]
 
 
-def rebuilt(op: SchedOp, handles: dict[SSAValue, SSAValue], **changes: Any) -> SchedOp:
+def rebuilt(op: SchedOp, handles: dict[SSAValue, SSAValue], **changes: object) -> SchedOp:
     """A copy of `op` on other handles; `handles` receives its results."""
-    arguments = map_leaves(
-        op.arguments | changes, lambda v: handles.get(v, v) if isinstance(v, SSAValue) else v
-    )
-    copy = op.get(arguments, len(op.results))
+
+    def renamed(value: object) -> object:
+        return handles.get(value, value) if isinstance(value, SSAValue) else value
+
+    copy = op.get(map_leaves(op.arguments | changes, renamed), len(op.results))
     copy.location = op.location
     handles.update(zip(op.results, copy.results))
     return copy
+
+
+def _python_call(op: SchedOp, names: Mapping[SSAValue, str]) -> str:
+    def leaf(value: object) -> object:
+        if isinstance(value, float) and not math.isfinite(value):
+            return _Python(f'float("{value}")')
+        if isinstance(value, SSAValue):
+            return _Python(names[value])
+        return value
+
+    arguments = op.arguments
+    parts: list[str] = []
+    for key, kind in op.PARAMETERS.items():
+        value = arguments[key]
+        if kind is PAYLOAD or (kind.default is not REQUIRED and value == kind.default):
+            continue
+        if key == "gen_new_ranges":  # as a function it would be taken to give ranges, and not their ends
+            parts.append(f"{key}=IndexMap.from_text({value.mlir()!r})")
+        elif kind.variadic:
+            parts += map(repr, map_leaves(value, leaf))
+        else:
+            parts.append(f"{key}={map_leaves(value, leaf)!r}")
+    call = f"sch.{_PYTHON_NAMES.get(op.primitive(), op.primitive())}({', '.join(parts)})"
+    if not op.results:
+        return call
+    results = ", ".join(names[result] for result in op.results)
+    if op.MANY and len(op.results) == 1:
+        results += ","
+    return f"{results} = {call}"
+
+
+def _to_json(value: object, names: Mapping[SSAValue, str]) -> object:
+    match value:
+        case list():
+            return [_to_json(item, names) for item in value]
+        case dict():
+            return {"dict": {key: _to_json(item, names) for key, item in value.items()}}
+        case SSAValue():
+            return {"handle": names.get(value, "f")}
+        case IndexMap():
+            return {"map": value.mlir()}
+        case float() if not math.isfinite(value):
+            return {"float": str(value)}
+    return value
+
+
+def _from_json(data: object, handles: Mapping[str, SSAValue]) -> object:
+    if isinstance(data, Sequence) and not isinstance(data, str):
+        return [_from_json(item, handles) for item in data]
+    if not isinstance(data, Mapping):
+        return data
+    ((tag, content),) = data.items()
+    match tag:
+        case "dict":
+            return {key: _from_json(item, handles) for key, item in content.items()}
+        case "handle":
+            return handles[content]
+        case "map":
+            return IndexMap.from_text(content)
+        case "float":
+            return float(content)
+    raise KeyError(tag)
 
 
 class _Python(str):
@@ -115,14 +190,15 @@ class Trace:
     """The steps of a schedule. A sampling step holds its decision."""
 
     def __init__(
-        self, insts: Iterable[Instruction] = (), decisions: Mapping[Instruction, Any] | None = None
+        self, insts: Iterable[Instruction] = (), decisions: Mapping[Instruction, Decision] | None = None
     ) -> None:
         self.ops: list[SchedOp] = []
         self._renamed: dict[SSAValue, SSAValue] = {}
         for inst in insts:
-            self.append(
-                inst, None if decisions is None else decisions.get(inst), keep_decision=decisions is None
-            )
+            if decisions is None:
+                self.append(inst)
+            else:
+                self.append(inst, decisions.get(inst), keep_decision=False)
 
     @staticmethod
     def of(ops: Iterable[SchedOp]) -> Trace:
@@ -133,27 +209,31 @@ class Trace:
         return [Instruction(op) for op in self.ops]
 
     @property
-    def decisions(self) -> dict[Instruction, Any]:
-        return {inst: d for inst in self.insts if (d := self.get_decision(inst)) is not None}
+    def decisions(self) -> dict[Instruction, Decision]:
+        found = {inst: self.get_decision(inst) for inst in self.insts}
+        return {inst: decision for inst, decision in found.items() if decision is not None}
 
-    def get_decision(self, inst: Instruction) -> Any:
+    def get_decision(self, inst: Instruction) -> Decision:
         return inst.op.arguments.get("decision")
 
-    def append(self, inst: Instruction, decision: Any = None, *, keep_decision: bool = True) -> None:
-        op, changes = inst.op, {}
-        if "decision" in op.PARAMETERS and (decision is not None or not keep_decision):
-            changes = {} if decision == op.arguments["decision"] else {"decision": decision}
-        stale = self._renamed and any(handle in self._renamed for handle in op.operands)
-        self.ops.append(rebuilt(op, self._renamed, **changes) if changes or stale else op)
+    def append(self, inst: Instruction, decision: Decision = None, *, keep_decision: bool = True) -> None:
+        op = inst.op
+        decides = "decision" in op.PARAMETERS and (decision is not None or not keep_decision)
+        if decides and decision != op.arguments["decision"]:
+            op = rebuilt(op, self._renamed, decision=decision)
+        elif self._renamed and any(handle in self._renamed for handle in op.operands):
+            op = rebuilt(op, self._renamed)
+        self.ops.append(op)
 
     def pop(self) -> Instruction | None:
         return Instruction(self.ops.pop()) if self.ops else None
 
     def _steps(self, remove_postproc: bool) -> list[SchedOp]:
-        ends = [n for n, op in enumerate(self.ops) if remove_postproc and op.primitive() == "enter_postproc"]
-        return self.ops[: ends[0]] if ends else self.ops
+        if not remove_postproc:
+            return self.ops
+        return list(itertools.takewhile(lambda op: op.primitive() != "enter_postproc", self.ops))
 
-    def with_decision(self, inst: Instruction, decision: Any, remove_postproc: bool = False) -> Trace:
+    def with_decision(self, inst: Instruction, decision: Decision, remove_postproc: bool = False) -> Trace:
         """A trace in which one sampling step decides otherwise."""
         if inst.op not in self.ops or "decision" not in inst.op.PARAMETERS:
             raise XtirError("with_decision needs a sampling instruction of this trace")
@@ -169,23 +249,28 @@ class Trace:
                 used.update(op.operands)
         return Trace.of(reversed(kept))
 
+    def _payloads(self, payload: SSAValue) -> dict[SSAValue, SSAValue]:
+        """From each stand-in for the module that a step takes, to another."""
+        return {handle: payload for op in self.ops for handle in op.operands if PAYLOAD.accepts(handle)}
+
     def apply_to_schedule(
         self,
-        sch: Schedule,
+        sch: StepRunner,
         remove_postproc: bool = False,
-        decision_provider: Callable[..., Any] | None = None,
+        decision_provider: Callable[[Instruction, list[Handle], list[object], Decision], Decision]
+        | None = None,
     ) -> None:
         """Replay the steps. If one is refused, `sch` stays as it was.
 
         `decision_provider(inst, inputs, attrs, decision)` gives each sampling step its decision, or None to
         draw.
         """
-        handles: dict[SSAValue, SSAValue] = {}
+        handles = self._payloads(sch.payload)
         with sch.transaction():
             for op in self._steps(remove_postproc):
-                handles.update({handle: sch.payload for handle in op.operands if PAYLOAD.accepts(handle)})
-                copy, inst = rebuilt(op, handles), Instruction(op)
+                copy = rebuilt(op, handles)
                 if decision_provider is not None and "decision" in op.PARAMETERS:
+                    inst = Instruction(op)
                     decision = decision_provider(
                         inst, Instruction(copy).inputs, inst.attrs, self.get_decision(inst)
                     )
@@ -198,43 +283,27 @@ class Trace:
 
     def as_python(self, remove_postproc: bool = False) -> list[str]:
         """A Python statement for each step, on a schedule named `sch`."""
-        names, lines = self._names(), []
-
-        def leaf(value: Any) -> Any:
-            if isinstance(value, float) and not math.isfinite(value):
-                return _Python(f'float("{value}")')
-            return _Python(names[value]) if isinstance(value, SSAValue) else value
-
-        for op in self._steps(remove_postproc):
-            parts = []
-            for key, kind in op.PARAMETERS.items():
-                if kind is not PAYLOAD and (kind.default is REQUIRED or op.arguments[key] != kind.default):
-                    value = map_leaves(op.arguments[key], leaf)
-                    if key == "gen_new_ranges":
-                        value = _Python(f"IndexMap.from_text({op.arguments[key].mlir()!r})")
-                    parts += map(repr, value) if kind.variadic else [f"{key}={value!r}"]
-            results = ", ".join(names[result] for result in op.results) + "," * (
-                op.MANY and len(op.results) == 1
-            )
-            method = _PYTHON_NAMES.get(op.primitive(), op.primitive())
-            lines.append(f"{results and results + ' = '}sch.{method}({', '.join(parts)})")
-        return lines
+        names = self._names()
+        return [_python_call(op, names) for op in self._steps(remove_postproc)]
 
     def __repr__(self) -> str:
-        body = "\n".join(f"    {line}" for line in self.as_python() or ["pass"])
-        imports = "# from xtir import s_tir\n" + "# from xtir.tirx import IndexMap\n" * ("IndexMap" in body)
-        return f"{imports}def apply_trace(sch: s_tir.Schedule) -> None:\n{body}"
+        statements = self.as_python() or ["pass"]
+        lines = ["# from xtir import s_tir"]
+        if any("IndexMap" in statement for statement in statements):
+            lines.append("# from xtir.tirx import IndexMap")
+        lines.append("def apply_trace(sch: s_tir.Schedule) -> None:")
+        lines += [f"    {statement}" for statement in statements]
+        return "\n".join(lines)
 
     def show(self, style: str | None = None, black_format: bool = False) -> None:
         show(str(self), style)
 
     def as_module(self, remove_postproc: bool = False) -> ModuleOp:
         """A new module that holds the steps as a `transform.named_sequence`."""
-        body, names = Block(arg_types=[transform.AnyOpType()]), self._names()
+        names = self._names()
+        body = Block(arg_types=[transform.AnyOpType()])
         body.args[0].name_hint = "f"
-        handles: dict[SSAValue, SSAValue] = {
-            h: body.args[0] for op in self.ops for h in op.operands if PAYLOAD.accepts(h)
-        }
+        handles = self._payloads(body.args[0])
         for op in self._steps(remove_postproc):
             body.add_op(rebuilt(op, handles))
             for result in op.results:
@@ -249,83 +318,52 @@ class Trace:
     @staticmethod
     def from_module(module: ModuleOp) -> Trace:
         """The steps of the sequence `@__transform_main`."""
-        found = [
-            op
-            for op in module.walk()
-            if isinstance(op, transform.NamedSequenceOp) and op.sym_name.data == ENTRY
-        ]
+        found = [op for op in find(module, transform.NamedSequenceOp) if op.sym_name.data == ENTRY]
         if len(found) != 1:
-            raise XtirError(
-                f"expected one transform.named_sequence @{ENTRY}, found {len(found)}",
-                module.body.block.first_op,
-            )
+            problem = f"expected one transform.named_sequence @{ENTRY}, found {len(found)}"
+            raise XtirError(problem, module.body.block.first_op)
         verify_op(found[0])
-        ops = [op for op in found[0].body.ops if not isinstance(op, transform.YieldOp)]
-        for op in (op for op in ops if not isinstance(op, SchedOp)):
-            raise XtirError(f"{op.name} is not a step of a schedule", op)
-        return Trace.of(op for op in ops if isinstance(op, SchedOp))
+        steps: list[SchedOp] = []
+        for op in found[0].body.ops:
+            if isinstance(op, SchedOp):
+                steps.append(op)
+            elif not isinstance(op, transform.YieldOp):
+                raise XtirError(f"{op.name} is not a step of a schedule", op)
+        return Trace.of(steps)
 
     def as_json(self, remove_postproc: bool = False) -> dict[str, Any]:
         """Plain data for `json.dump`. Handles, maps, dicts and floats that JSON lacks are tagged objects."""
         names = self._names()
-
-        def plain(value: Any) -> Any:
-            match value:
-                case list():
-                    return [plain(item) for item in value]
-                case dict():
-                    return {"dict": {key: plain(item) for key, item in value.items()}}
-                case SSAValue():
-                    return {"handle": names.get(value, "f")}
-                case IndexMap():
-                    return {"map": value.mlir()}
-            return {"float": str(value)} if isinstance(value, float) and not math.isfinite(value) else value
-
-        steps = [
-            {
-                "op": op.primitive(),
-                "arguments": {k: plain(v) for k, v in op.arguments.items() if v != op.PARAMETERS[k].default},
-                "results": [names[result] for result in op.results],
-            }
-            for op in self._steps(remove_postproc)
-        ]
+        steps: list[object] = []
+        for op in self._steps(remove_postproc):
+            given = {key: value for key, value in op.arguments.items() if value != op.PARAMETERS[key].default}
+            arguments = {key: _to_json(value, names) for key, value in given.items()}
+            results = [names[result] for result in op.results]
+            steps.append({"op": op.primitive(), "arguments": arguments, "results": results})
         return {"format": JSON_FORMAT, "version": JSON_VERSION, "steps": steps}
 
     @staticmethod
-    def from_json(json_obj: Any) -> Trace:
+    def from_json(json_obj: object) -> Trace:
         if not isinstance(json_obj, Mapping) or json_obj.get("format") != JSON_FORMAT:
             raise XtirError(f'this is not a trace: it lacks "format": "{JSON_FORMAT}"')
-        if (version := json_obj.get("version")) != JSON_VERSION:
+        version = json_obj.get("version")
+        if version != JSON_VERSION:
             raise XtirError(
                 f"the trace has version {version}, and this xtir reads up to {JSON_VERSION}; upgrade xtir"
             )
-        handles, ops = {"f": new_payload()}, []
-        tags: dict[str, Callable[[Any], Any]] = {
-            "dict": lambda entries: {key: value(item) for key, item in entries.items()},
-            "handle": handles.__getitem__,
-            "map": IndexMap.from_text,
-            "float": float,
-        }
-
-        def value(data: Any) -> Any:
-            if isinstance(data, Mapping):
-                ((tag, content),) = data.items()
-                return tags[tag](content)
-            return (
-                [value(item) for item in data]
-                if isinstance(data, Sequence) and not isinstance(data, str)
-                else data
-            )
-
+        handles = {"f": new_payload()}
+        ops: list[SchedOp] = []
         try:
             for step in json_obj["steps"]:
                 kind = sched.OPS.get(step["op"]) or known_primitives()[step["op"]]
-                ops.append(kind.get(tags["dict"](step["arguments"]), len(step["results"])))
-                handles.update(zip(step["results"], ops[-1].results))
+                arguments = {key: _from_json(data, handles) for key, data in step["arguments"].items()}
+                op = kind.get(arguments, len(step["results"]))
+                handles.update(zip(step["results"], op.results))
+                ops.append(op)
         except (AttributeError, KeyError, TypeError, ValueError, XtirError) as error:
             raise XtirError(f"step {len(ops) + 1} of the trace is malformed: {error}") from None
         return Trace.of(ops)
 
     @staticmethod
-    def apply_json_to_schedule(json_obj: Any, sch: Schedule) -> None:
+    def apply_json_to_schedule(json_obj: object, sch: StepRunner) -> None:
         Trace.from_json(json_obj).apply_to_schedule(sch)

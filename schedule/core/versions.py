@@ -1,8 +1,8 @@
 """The versions of a function under a schedule, which share the statements that a step leaves alone.
 
-A statement here is an op directly in the function: a loop nest, or an allocation. Once a step has finished,
-its statements never change. The next step puts copies in the place of those that it edits, so its cost does
-not depend on the rest of the function, and taking it back only links the old statements in again.
+A statement here is an op directly in the function: a loop nest, or an allocation. A statement that anyone
+has seen never changes. The next step puts copies in the place of those that it edits, so its cost does not
+depend on the rest of the function, and taking it back only links the old statements in again.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue, Use
 
 from xtir.dialects import stir
-from xtir.dialects.rewriting import clone, walk
+from xtir.dialects.rewriting import clone, parent_of, walk
 
 
 class NeedsWholeFunction(Exception):
@@ -57,7 +57,7 @@ class WorkingFunction:
     def statement_of(self, op: Operation) -> Operation | None:
         """The statement in the body that is, or holds, `op`."""
         while op.parent is not self.body:
-            parent = op.parent_op()
+            parent = parent_of(op)
             if parent is None:
                 return None
             op = parent

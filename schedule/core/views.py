@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
@@ -29,10 +29,13 @@ class ScheduleDebugMask(IntFlag):
 
 
 def parse_debug_mask(mask: str | int) -> int:
-    found = {"none": 0, "all": 3}.get(mask) if isinstance(mask, str) else mask
-    if not isinstance(found, int):
-        raise XtirError(f'debug_mask must be "all", "none" or an integer, not {mask!r}')
-    return found
+    if isinstance(mask, int):
+        return mask
+    if mask == "none":
+        return 0
+    if mask == "all":
+        return int(ScheduleDebugMask.VERIFY_SREF_TREE | ScheduleDebugMask.VERIFY_CACHED_FLAGS)
+    raise XtirError(f'debug_mask must be "all", "none" or an integer, not {mask!r}')
 
 
 @dataclass(frozen=True)
@@ -47,17 +50,19 @@ class StmtSRef:
 
     @property
     def parent(self) -> StmtSRef | None:
-        around = () if self.stmt is None else ancestors(self.stmt)
-        return next((StmtSRef(op) for op in around if isinstance(op, _REFERENCED)), None)
+        if self.stmt is None:
+            return None
+        return next((StmtSRef(op) for op in ancestors(self.stmt) if isinstance(op, _REFERENCED)), None)
 
     @property
     def seq_index(self) -> int:
         """Its place among the statements beside it, or -1 if there are none."""
-        body = None if self.stmt is None else self.stmt.parent
-        statements = (
-            [] if body is None else [op for op in body.ops if is_statement(op) and op.name != "func.return"]
-        )
-        return statements.index(self.stmt) if self.stmt is not None and len(statements) > 1 else -1
+        if self.stmt is None or self.stmt.parent is None:
+            return -1
+        statements = [op for op in self.stmt.parent.ops if is_statement(op) and op.name != "func.return"]
+        if len(statements) < 2:
+            return -1
+        return statements.index(self.stmt)
 
     @staticmethod
     def inline_mark() -> StmtSRef:
@@ -109,7 +114,9 @@ class CachedFlags(NamedTuple):
 
 def _covered(block: stir.BlockOp, analysis: Analysis) -> bool:
     scope = scope_of(block)
-    for read in (access for access in analysis.accesses(block) if not access.writes):
+    for read in analysis.accesses(block):
+        if read.writes:
+            continue
         writes = [a for a in analysis.accesses_to(read.buffer) if a.writes and scope.is_ancestor(a.op)]
         earlier = [write for write in writes if not block.is_ancestor(write.op) and write.before(read)]
         if earlier and not is_covered(read, max(map(read.shared_depth, earlier)), earlier):
@@ -118,7 +125,8 @@ def _covered(block: stir.BlockOp, analysis: Analysis) -> bool:
 
 
 def flags_of(block: Operation) -> CachedFlags:
-    analysis, children = Analysis(block), child_blocks(block)
+    analysis = Analysis(block)
+    children = child_blocks(block)
     pipeline = all(_covered(child, analysis) for child in children)
     pipeline &= all(kind != "WAR" for *_, kind in block_dependences(children))
     if not isinstance(block, stir.BlockOp):
@@ -135,15 +143,20 @@ class ScheduleState:
         self, mod: PrimFunc | IRModule, *, debug_mask: str | int = "none", enable_check: bool = True
     ) -> None:
         self.mod = IRModule.from_expr(mod)
-        self.debug_mask, self.enable_check = parse_debug_mask(debug_mask), enable_check
+        self.debug_mask = parse_debug_mask(debug_mask)
+        self.enable_check = enable_check
 
-    def get_sref(self, stmt: Any) -> StmtSRef | None:
+    def get_sref(self, stmt: object) -> StmtSRef | None:
         """None if `stmt` is not a loop, a block or a function of this module."""
-        stmt = stmt.op if isinstance(stmt, PrimFunc) else stmt
-        inside = isinstance(stmt, _REFERENCED) and any(
-            f.op.is_ancestor(stmt) for f in self.mod.functions.values()
-        )
-        return StmtSRef(stmt) if inside or isinstance(stmt, Mark) else None
+        if isinstance(stmt, PrimFunc):
+            stmt = stmt.op
+        if isinstance(stmt, Mark):
+            return StmtSRef(stmt)
+        if isinstance(stmt, _REFERENCED) and any(
+            func.op.is_ancestor(stmt) for func in self.mod.functions.values()
+        ):
+            return StmtSRef(stmt)
+        return None
 
     def get_sblock_scope(self, block_sref: StmtSRef) -> SBlockScope:
         return SBlockScope(_block_of(block_sref))
@@ -155,6 +168,6 @@ class ScheduleState:
 
 
 def _block_of(sref: StmtSRef) -> Operation:
-    if not isinstance(block := getattr(sref, "stmt", None), stir.BlockOp | FuncOp):
+    if not isinstance(sref, StmtSRef) or not isinstance(sref.stmt, stir.BlockOp | FuncOp):
         raise XtirError("expected the reference to a block")
-    return block
+    return sref.stmt

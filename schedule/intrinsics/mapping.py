@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.index import ZERO, Expr, Var
@@ -15,36 +14,43 @@ from xtir.dialects.indexed import position
 from xtir.dialects.rewriting import find, walk
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.sched.index_map import IndexMap
+from xtir.passes.analysis.accesses import variables_in
 from xtir.schedule.core.lookups import own_nest
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.intrinsics.registry import TensorIntrin
 from xtir.script.module import PrimFunc
 
 
-def _body(block: stir.BlockOp) -> list[Any]:
+def _body(block: stir.BlockOp) -> list[Operation]:
     ops = [op for top in block.body.ops if top is not block.init for op in walk(top)]
     return [op for op in ops if not isinstance(op, stir.OrderOp)]
 
 
+def _accesses(block: stir.BlockOp) -> list[tirx.AccessOp]:
+    return [op for op in _body(block) if isinstance(op, tirx.AccessOp)]
+
+
 def _roles(block: stir.BlockOp) -> dict[Var, tuple[bool, ...]]:
     """For each axis, which of the block's accesses it indexes."""
-    accesses = [op for op in _body(block) if isinstance(op, tirx.AccessOp)]
-    return {a.var: tuple(any(a.var in e.vars for e in op.exprs) for op in accesses) for a in block.axes}
+    used = [variables_in(op.exprs) for op in _accesses(block)]
+    return {axis.var: tuple(axis.var in variables for variables in used) for axis in block.axes}
 
 
-def _described(block: Any, desc: PrimFunc) -> stir.BlockOp | None:
+def _arithmetic(block: stir.BlockOp) -> list[object]:
+    """Each op, with the types of its results and its buffers."""
+    found: list[object] = []
+    for op in _body(block):
+        elements = [buffers.dtype_of(operand) for operand in op.operands if buffers.is_buffer(operand)]
+        found.append((op.name, op.result_types, elements))
+    return found
+
+
+def _described(block: object, desc: PrimFunc) -> stir.BlockOp | None:
     """The innermost block of the description, if `block` does the same arithmetic on the same types."""
-    inner = find(desc.op, stir.BlockOp)[-1:]
-    if not inner or not isinstance(block, stir.BlockOp):
-        return None
-    mine, theirs = (
-        [
-            (op.name, op.result_types, [buffers.dtype_of(v) for v in op.operands if buffers.is_buffer(v)])
-            for op in _body(b)
-        ]
-        for b in (block, inner[0])
-    )
-    return inner[0] if mine == theirs else None
+    inner = find(desc.op, stir.BlockOp)
+    if inner and isinstance(block, stir.BlockOp) and _arithmetic(block) == _arithmetic(inner[-1]):
+        return inner[-1]
+    return None
 
 
 @dataclass
@@ -56,23 +62,35 @@ class TensorizeInfo:
     """For `pad_einsum`, if a loop is not a multiple of its tile."""
 
 
+def _players(wanted: tirx.ForOp, desc: stir.BlockOp, block: stir.BlockOp) -> list[tuple[tirx.ForOp, int]]:
+    """The loops of `block` that could be `wanted`, each with the number of its axis; the innermost last."""
+    axes = [axis for axis in desc.axes if wanted.var in axis.binding.vars]
+    if len(axes) != 1:
+        return []
+    role = _roles(desc)[axes[0].var]
+    roles = _roles(block)
+    found: list[tuple[tirx.ForOp, int]] = []
+    for loop in own_nest(block):
+        if loop.extent == 1 and wanted.extent != 1:
+            continue
+        for number, axis in enumerate(block.axes):
+            if roles[axis.var] == role and axis.binding.stride(loop.var) == 1:
+                found.append((loop, number))
+    return found
+
+
 def get_tensorize_loop_mapping(
     sch: Schedule, block: SBlockRV, desc_func: PrimFunc, allow_padding: bool = False
 ) -> TensorizeInfo | None:
     """Each loop of the description gets the innermost free loop whose axis indexes the same operands."""
     op = sch.get(block)
-    if (desc := _described(op, desc_func)) is None:
+    desc = _described(op, desc_func)
+    if desc is None:
         return None
-    roles, pairs, paddings = _roles(op) | _roles(desc), {}, [1] * len(op.axes)
+    pairs: dict[tirx.ForOp, tirx.ForOp] = {}
+    paddings = [1] * len(op.axes)
     for wanted in reversed(own_nest(desc)):
-        axes = [axis for axis in desc.axes if wanted.var in axis.binding.vars]
-        options = [
-            (loop, number)
-            for loop in own_nest(op)
-            for number, axis in enumerate(op.axes)
-            if loop not in pairs and len(axes) == 1 and roles[axis.var] == roles[axes[0].var]
-            if axis.binding.stride(loop.var) == 1 and (loop.extent != 1 or wanted.extent == 1)
-        ]
+        options = [(loop, number) for loop, number in _players(wanted, desc, op) if loop not in pairs]
         if not options:
             return None
         loop, number = options[-1]
@@ -82,9 +100,8 @@ def get_tensorize_loop_mapping(
             paddings[number] = wanted.extent.offset
         pairs[loop] = wanted
     indexer = {loop: number for number, loop in enumerate(own_nest(desc))}
-    return TensorizeInfo(
-        dict(reversed(pairs.items())), indexer, paddings if max(paddings, default=1) > 1 else None
-    )
+    is_padded = any(padding > 1 for padding in paddings)
+    return TensorizeInfo(dict(reversed(pairs.items())), indexer, paddings if is_padded else None)
 
 
 def tile_with_tensor_intrin(
@@ -127,28 +144,23 @@ def get_auto_tensorize_mapping_info(
 ) -> AutoTensorizeMappingInfo | None:
     """How to fuse a block's axes so that it reads as the description, as a convolution does as a matmul."""
     op = sch.get(block)
-    if (desc := _described(op, desc_func)) is None:
+    desc = _described(op, desc_func)
+    if desc is None:
         return None
-    roles = _roles(op) | _roles(desc)
-    groups = [
-        [n for n, axis in enumerate(op.axes) if roles[axis.var] == roles[wanted.var]] for wanted in desc.axes
-    ]
-    used = [number for group in groups for number in group]
-    if (
-        not all(groups)
-        or len(set(used)) < len(used)
-        or any(op.axes[n].extent.terms for g in groups for n in g[1:])
-    ):
-        return None
-    groups = [[number] for number in range(len(op.axes)) if number not in used] + groups
-    fused = [
-        flat_index([position(n).expr for n in group], [ZERO, *(op.axes[n].extent for n in group[1:])])
-        for group in groups
-    ]
-    pairs = zip(
-        *([access.buffer for access in _body(b) if isinstance(access, tirx.AccessOp)] for b in (op, desc))
-    )
-    return AutoTensorizeMappingInfo([IndexMap(len(op.axes), fused)], dict(pairs), op.axes, desc.axes)
+    axes = op.axes
+    roles = list(_roles(op).values())
+    used: list[int] = []
+    fused: list[Expr] = []
+    for wanted in _roles(desc).values():
+        group = [number for number, role in enumerate(roles) if role == wanted]
+        inner_extents = [axes[number].extent for number in group[1:]]
+        if not group or group[0] in used or any(extent.terms for extent in inner_extents):
+            return None
+        used += group
+        fused.append(flat_index([position(number).expr for number in group], [ZERO, *inner_extents]))
+    others = [position(number).expr for number in range(len(axes)) if number not in used]
+    pairs = {mine.buffer: theirs.buffer for mine, theirs in zip(_accesses(op), _accesses(desc))}
+    return AutoTensorizeMappingInfo([IndexMap(len(axes), [*others, *fused])], pairs, axes, desc.axes)
 
 
 def suggest_index_map(
@@ -160,14 +172,18 @@ def suggest_index_map(
     """
     digits: dict[Var, Expr] = {}
     for axis, index in enumerate(indices):
+        size = buffers.shape_of(buffer)[axis].constant
+        if size is None:
+            return None
         weight = 1
         own = [loop for loop in loops if loop.var in index.vars and loop.extent != 1]
         for loop in sorted(own, key=lambda loop: index.stride(loop.var) or 0):
             if index.stride(loop.var) != weight or loop.extent.terms or loop.var in digits:
                 return None
-            whole = buffers.shape_of(buffer)[axis].constant
-            digit, weight = position(axis).expr // weight, weight * loop.extent.offset
-            digits[loop.var] = digit if whole is not None and weight >= whole else digit % loop.extent
-        if buffers.shape_of(buffer)[axis].terms or weight < buffers.shape_of(buffer)[axis].offset:
+            digits[loop.var] = position(axis).expr // weight
+            weight *= loop.extent.offset
+            if weight < size:
+                digits[loop.var] %= loop.extent
+        if weight < size:
             return None
     return IndexMap(len(indices), [digits[loop.var] for loop in loops if loop.var in digits])

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
 
 from xtir.dialects import plugins
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.schedule.intrinsics.wmma import WMMA
-from xtir.script.module import PrimFunc
+from xtir.script.module import IRModule, PrimFunc
+from xtir.script.parser.source import from_source
 
 _DOT_16X4_U8I8 = """
 @T.prim_func
@@ -39,7 +39,8 @@ class TensorIntrin:
     def __post_init__(self) -> None:
         if not isinstance(self.desc, PrimFunc) or not isinstance(self.impl, PrimFunc):
             raise XtirError("a tensor intrinsic is made of two PrimFuncs")
-        desc, impl = ([(p.dtype, p.shape) for p in side.params] for side in (self.desc, self.impl))
+        desc = [(parameter.dtype, parameter.shape) for parameter in self.desc.params]
+        impl = [(parameter.dtype, parameter.shape) for parameter in self.impl.params]
         if desc != impl or any(shape is None or any(e.terms for e in shape) for _, shape in desc):
             raise XtirError(
                 "the two functions of a tensor intrinsic must take the same buffers, of constant shapes"
@@ -55,8 +56,8 @@ class TensorIntrin:
     def get(name: str, allow_missing: bool = False) -> TensorIntrin | None:
         if name not in _registry():
             plugins.load()
-        if name not in _registry() and (texts := WMMA.get(name)) is not None:
-            _registry()[name] = _parsed(texts)
+        if name not in _registry() and name in WMMA:
+            _registry()[name] = _parsed(WMMA[name])
         if name not in _registry() and not allow_missing:
             raise XtirError(
                 f"there is no tensor intrinsic {name!r}{did_you_mean(str(name), [*_registry(), *WMMA])}"
@@ -65,9 +66,7 @@ class TensorIntrin:
 
 
 def _parsed(text: str) -> TensorIntrin:
-    from xtir.script.parser.source import from_source
-
-    functions: Any = from_source(text)
+    functions = IRModule.from_expr(from_source(text)).prim_funcs
     return TensorIntrin(functions["desc"], functions["impl"])
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from xtir.dialects import dtypes
 from xtir.dialects.errors import XtirError
@@ -30,36 +31,55 @@ def get_wmma_intrin_group(
 
     With `trans_b`, B has the axes (n, k); with `trans_a`, A has (k, m).
     """
-    if (
-        (in_dtype, out_dtype) not in MMA_TYPES
-        or load_scope not in _SHARED
-        or store_scope not in ("global", *_SHARED)
-    ):
+    has_scopes = load_scope in _SHARED and store_scope in ("global", *_SHARED)
+    if (in_dtype, out_dtype) not in MMA_TYPES or not has_scopes:
         pairs = ", ".join(f"{factors} to {sums}" for factors, sums in MMA_TYPES)
         raise XtirError(
             f"the tensor cores load from shared memory, store there or to global, and take {pairs}"
         )
-    factors, sums, shape = _SHORT[in_dtype], _SHORT[out_dtype], f"16x16x{depth_of(in_dtype)}"
-    load, store = (scope.replace(".", "_") for scope in (load_scope, store_scope))
+    factors = _SHORT[in_dtype]
+    sums = _SHORT[out_dtype]
+    shape = f"16x16x{depth_of(in_dtype)}"
+    load = load_scope.replace(".", "_")
+    store = store_scope.replace(".", "_")
+    a = "a"
+    b = "b"
+    compute = f"wmma_sync_{shape}_{factors}{factors}{sums}"
+    if trans_a:
+        a += "_trans"
+        compute += "_transa"
+    if trans_b:
+        b += "_trans"
+        compute += "_trans"
     return {
         "init": f"wmma_fill_{shape}_{sums}",
-        "load_a": f"wmma_load_{shape}_{factors}_a{'_trans' * trans_a}_{load}",
-        "load_b": f"wmma_load_{shape}_{factors}_b{'_trans' * trans_b}_{load}",
-        "compute": f"wmma_sync_{shape}_{factors}{factors}{sums}{'_transa' * trans_a}{'_trans' * trans_b}",
+        "load_a": f"wmma_load_{shape}_{factors}_{a}_{load}",
+        "load_b": f"wmma_load_{shape}_{factors}_{b}_{load}",
+        "compute": compute,
         "store": f"wmma_store_{shape}_{sums}_{store}",
     }
 
 
-def _text(buffers: Mapping[str, tuple[str, str, str]], extents: Mapping[str, int], statement: str) -> str:
-    """`buffers` has the loops that index each, its type and its scope."""
-    parameters = ", ".join(
-        f"{name}: T.Buffer({tuple(extents[loop] for loop in loops)}, {dtype!r}, scope={scope!r})"
-        for name, (loops, dtype, scope) in buffers.items()
-    )
-    statement = statement.format(
-        **{name: f"{name}[{', '.join(entry[0])}]" for name, entry in buffers.items()}
-    )
-    first, *rest = (loop for loop in "ijk" if any(loop in entry[0] for entry in buffers.values()))
+class _Tile(NamedTuple):
+    """A parameter of an intrinsic."""
+
+    name: str
+    loops: str
+    """A letter for the loop that indexes each axis."""
+    dtype: str
+    scope: str
+
+    def __str__(self) -> str:
+        return f"{self.name}[{', '.join(self.loops)}]"
+
+    def declaration(self, extents: Mapping[str, int]) -> str:
+        shape = tuple(extents[loop] for loop in self.loops)
+        return f"{self.name}: T.Buffer({shape}, {self.dtype!r}, scope={self.scope!r})"
+
+
+def _text(tiles: list[_Tile], extents: Mapping[str, int], statement: str) -> str:
+    parameters = ", ".join(tile.declaration(extents) for tile in tiles)
+    first, *rest = sorted({loop for tile in tiles for loop in tile.loops})
     inner = f"for {', '.join(rest)} in T.grid({', '.join(str(extents[loop]) for loop in rest)})"
     return "".join(
         f"@T.prim_func\ndef {name}({parameters}):\n"
@@ -69,28 +89,30 @@ def _text(buffers: Mapping[str, tuple[str, str, str]], extents: Mapping[str, int
     )
 
 
+def _load_text(operand: _Tile, scope: str, extents: Mapping[str, int]) -> str:
+    source = _Tile("S", "ij", operand.dtype, scope)
+    fragment = _Tile("F", "ij", operand.dtype, operand.scope)
+    rows, columns = operand.loops
+    return _text([source, fragment], {"i": extents[rows], "j": extents[columns]}, f"{fragment} = {source}")
+
+
 def _texts() -> Iterator[tuple[str, str]]:
     choices = itertools.product(MMA_TYPES, _SHARED, ("global", *_SHARED), (False, True), (False, True))
     for (factors, sums), load, store, trans_b, trans_a in choices:
         names = get_wmma_intrin_group(load, store, factors, sums, trans_b, trans_a)
-        extents, depth = {"i": SIDE, "j": SIDE, "k": depth_of(factors)}, depth_of(factors)
-        a, b, c = (
-            ("ki" if trans_a else "ik", factors, A),
-            ("jk" if trans_b else "kj", factors, B),
-            ("ij", sums, C),
-        )
-        term = " * ".join(
-            f"{{{name}}}" if factors == sums else f"T.Cast({sums!r}, {{{name}}})" for name in "AB"
-        )
-        yield names["compute"], _text({"A": a, "B": b, "C": c}, extents, f"{{C}} = {{C}} + {term}")
-        yield names["init"], _text({"C": c}, extents, f"{{C}} = T.{sums}(0)")
-        yield names["store"], _text({"C": c, "D": ("ij", sums, store)}, extents, "{D} = {C}")
-        for key, (loops, _, scope) in (("load_a", a), ("load_b", b)):
-            sides = {own: depth if loop == "k" else SIDE for own, loop in zip("ij", loops)}
-            yield (
-                names[key],
-                _text({"S": ("ij", factors, load), "F": ("ij", factors, scope)}, sides, "{F} = {S}"),
-            )
+        extents = {"i": SIDE, "j": SIDE, "k": depth_of(factors)}
+        a = _Tile("A", "ki" if trans_a else "ik", factors, A)
+        b = _Tile("B", "jk" if trans_b else "kj", factors, B)
+        c = _Tile("C", "ij", sums, C)
+        result = _Tile("D", "ij", sums, store)
+        term = f"{a} * {b}"
+        if factors != sums:
+            term = f"T.Cast({sums!r}, {a}) * T.Cast({sums!r}, {b})"
+        yield names["compute"], _text([a, b, c], extents, f"{c} = {c} + {term}")
+        yield names["init"], _text([c], extents, f"{c} = T.{sums}(0)")
+        yield names["store"], _text([c, result], extents, f"{result} = {c}")
+        yield names["load_a"], _load_text(a, load, extents)
+        yield names["load_b"], _load_text(b, load, extents)
 
 
 WMMA = dict(_texts())

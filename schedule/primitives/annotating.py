@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation
@@ -12,11 +10,12 @@ from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import did_you_mean
 from xtir.dialects.function import ROOT_ANNOTATIONS, sizes_by_name
-from xtir.dialects.index import maximum, minimum
+from xtir.dialects.index import Expr, maximum, minimum
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.names import name_of
 from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
+from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT
 from xtir.schedule.core.errors import ScheduleError, describe
@@ -28,7 +27,9 @@ def _annotations(op: Operation) -> dict[str, Attribute]:
     if not isinstance(op, FuncOp):
         return dict(op.attributes)
     found = op.attributes.get(ROOT_ANNOTATIONS)
-    return dict(found.data) if isinstance(found, DictionaryAttr) else {}
+    if isinstance(found, DictionaryAttr):
+        return dict(found.data)
+    return {}
 
 
 def _set_annotations(op: Operation, annotations: dict[str, Attribute]) -> None:
@@ -40,8 +41,8 @@ def _set_annotations(op: Operation, annotations: dict[str, Attribute]) -> None:
         edits.pop_attribute(op, ROOT_ANNOTATIONS)
 
 
-@primitive(Primitives.annotate)
-def annotate(step: Step, block_or_loop: Operation, ann_key: str, ann_val: Any) -> None:
+@primitive(Primitives.annotate, only_marks=True)
+def annotate(step: Step, block_or_loop: Operation, ann_key: str, ann_val: object) -> None:
     """Attaches a value to a block or a loop, in place of any other under that key.
 
     The key `assume_independent` overrides a proof, so it needs `enable_check=False`.
@@ -54,7 +55,7 @@ def annotate(step: Step, block_or_loop: Operation, ann_key: str, ann_val: Any) -
     _set_annotations(block_or_loop, _annotations(block_or_loop) | {ann_key: to_attribute(ann_val)})
 
 
-@primitive(Primitives.unannotate)
+@primitive(Primitives.unannotate, only_marks=True)
 def unannotate(step: Step, block_or_loop: Operation, ann_key: str) -> None:
     """Removes an annotation, which must exist."""
     annotations = _annotations(block_or_loop)
@@ -64,6 +65,16 @@ def unannotate(step: Step, block_or_loop: Operation, ann_key: str) -> None:
             block_or_loop,
         )
     _set_annotations(block_or_loop, annotations)
+
+
+def _hold_inside(access: Access, begins: list[Expr], ends: list[Expr]) -> None:
+    """Clamp the indices that come from data."""
+    indices: list[Expr] = []
+    for index, begin, end in zip(access.op.exprs, begins, ends):
+        if access.loaded([index]):
+            index = maximum(minimum(index, end - 1), begin)
+        indices.append(index)
+    access.op.set_exprs(indices)
 
 
 @primitive(Primitives.annotate_buffer_access, moves=True)
@@ -78,26 +89,27 @@ def annotate_buffer_access(
     end. Later steps count the whole region as accessed. An index that comes from data is held inside it,
     which is what lets them rely on it; any other is known already.
     """
-    access = f"{buf_type}s"
-    buffer = numbered_buffer(block, access, buffer_index)
-    number, shape = stir.block_buffers(block, access).index(buffer), buffers.shape_of(buffer)
-    ends = gen_new_ranges.apply([axis.var.expr for axis in block.axes], sizes_by_name(step.function))
-    if len(ends) != 2 * len(shape):
-        raise ScheduleError(f"needs a range for each of the {len(shape)} axes of {name_of(buffer)}", block)
-    begins, ends = ends[::2], ends[1::2]
-    for found in BlockFacts(block).accesses:
-        if (
-            isinstance(op := found.op, tirx.AccessOp)
-            and op.buffer is buffer
-            and found.writes == (buf_type == "write")
-        ):
-            held = [maximum(minimum(e, end - 1), begin) for e, begin, end in zip(op.exprs, begins, ends)]
-            op.set_exprs([new if found.loaded([old]) else old for old, new in zip(op.exprs, held)])
+    verb = f"{buf_type}s"
+    buffer = numbered_buffer(block, verb, buffer_index)
+    number = stir.block_buffers(block, verb).index(buffer)
+    rank = len(buffers.shape_of(buffer))
+    limits = gen_new_ranges.apply([axis.var.expr for axis in block.axes], sizes_by_name(step.function))
+    if len(limits) != 2 * rank:
+        raise ScheduleError(f"needs a range for each of the {rank} axes of {name_of(buffer)}", block)
+    begins = limits[::2]
+    ends = limits[1::2]
+
+    for access in BlockFacts(block).accesses:
+        if isinstance(access.op, tirx.AccessOp) and access.op.buffer is buffer and access.verb == verb:
+            _hold_inside(access, begins, ends)
     sizes = [end - begin for begin, end in zip(begins, ends)]
     Emitter(block.body.add_op, block.location).add(tirx.OpaqueAccessOp.get(buf_type, buffer, begins, sizes))
-    earlier = block.attributes.get(key := stir.EXPLICIT_REGIONS[access])
-    numbers = from_attribute(earlier) if isinstance(earlier, ArrayAttr) else []
-    edits.set_attribute(block, key, to_attribute([*(n for n in numbers if n != number), number]))
+    key = stir.EXPLICIT_REGIONS[verb]
+    earlier = block.attributes.get(key)
+    others = []
+    if isinstance(earlier, ArrayAttr):
+        others = [other for other in from_attribute(earlier) if other != number]
+    edits.set_attribute(block, key, to_attribute([*others, number]))
 
 
 @primitive(Primitives.unsafe_hide_buffer_access)

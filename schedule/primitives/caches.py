@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xdsl.ir import Block
+from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import edits, stir, tirx
 from xtir.dialects.buffers import shape_of
@@ -13,13 +13,14 @@ from xtir.dialects.ir import to_attribute
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import erase, move, remove_axes
 from xtir.dialects.sched import Primitives
-from xtir.passes.analysis.accesses import Access
+from xtir.dialects.tirx.memory import root_buffer
+from xtir.passes.analysis.accesses import Access, users_of
 from xtir.passes.analysis.regions import bounding_image, is_covered
 from xtir.passes.analysis.threads import for_all_threads
 from xtir.schedule.core.conflicts import owner, require_none_precedes
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import (
-    child_blocks,
+    child_block_around,
     container_of,
     numbered_buffer,
     scope_of,
@@ -48,12 +49,10 @@ def _inside(accesses: Sequence[Access], blocks: Sequence[stir.BlockOp]) -> list[
 
 
 def _require_same_scope(block: stir.BlockOp, consumers: Sequence[stir.BlockOp]) -> None:
-    for other in (
-        other for other in consumers if other is scope_of(block) or not scope_of(block).is_ancestor(other)
-    ):
-        raise ScheduleError(
-            f"needs the consumer {describe(other)} to be inside {describe(scope_of(block))}", other
-        )
+    scope = scope_of(block)
+    for other in consumers:
+        if other is scope or not scope.is_ancestor(other):
+            raise ScheduleError(f"needs the consumer {describe(other)} to be inside {describe(scope)}", other)
 
 
 @primitive(Primitives.cache_read, moves=True)
@@ -76,6 +75,31 @@ def cache_read(
     return _read_through(step, block, read_buffer_index, storage_scope, consumer_blocks or [], None)
 
 
+def _blocks_using(buffer: SSAValue, scope: Operation) -> list[stir.BlockOp]:
+    """The child blocks of `scope` that name a buffer or one of its views."""
+    blocks = (child_block_around(user, scope) for user in users_of(root_buffer(buffer)))
+    return [block for block in dict.fromkeys(blocks) if block is not None]
+
+
+def _expose_writers(buffer: SSAValue, accesses: list[Access], readers: list[stir.BlockOp]) -> None:
+    """A reader that also writes the buffer gets two buffers, so it may have no view or pointer."""
+    for reader in readers:
+        own = _inside(accesses, [reader])
+        if any(access.writes for access in own):
+            if any(isinstance(access.op, tirx.OpaqueAccessOp) for access in own):
+                require_transparent(buffer)
+            without_views(buffer, [other for other in readers if other is not reader])
+
+
+def _require_fresh_copy(writes: list[Access], reads: list[Access], container: Block, depth: int) -> None:
+    if not writes:
+        return
+    passed = statements_between(statement_of(reads[0].op, container), statement_of(reads[-1].op, container))
+    late = [write for write in writes if any(statement.is_ancestor(write.op) for statement in passed)]
+    remedy = "List in consumer_blocks only readers that no write of the buffer comes between."
+    require_none_precedes(late, reads, depth, "the copy would be older than that", remedy)
+
+
 def _read_through(
     step: Step,
     block: stir.BlockOp,
@@ -86,43 +110,47 @@ def _read_through(
 ) -> stir.BlockOp:
     scope = scope_of(block)
     _require_same_scope(block, chosen)
-    buffer = without_views(numbered_buffer(block, "reads", read_buffer_index), chosen or child_blocks(scope))
+    named = numbered_buffer(block, "reads", read_buffer_index)
+    if not chosen:
+        step.claim(_blocks_using(named, scope))
+    buffer = without_views(named, chosen or _blocks_using(named, scope))
     analysis = scope_analysis(block)
     accesses = analysis.accesses_to(buffer)
     writes = [access for access in accesses if access.writes]
-    readers = chosen or [b for b in child_blocks(scope) if b is block or not _inside(writes, [b])]
-    for writer in (reader for reader in readers if _inside(writes, [reader])):
-        if any(isinstance(access.op, tirx.OpaqueAccessOp) for access in _inside(accesses, [writer])):
-            require_transparent(buffer)
-        without_views(buffer, [reader for reader in readers if reader is not writer])
-    if not (reads := [access for access in _inside(accesses, readers) if not access.writes]):
-        raise ScheduleError(f"finds that none of the consumer blocks reads {name_of(buffer)}", block)
-    outermost = [next(b for b in child_blocks(scope) if b.is_ancestor(read.op)) for read in reads]
-    container = (
-        container_of(*outermost, *(write.op for write in writes)) if writes else scope.regions[0].block
-    )
-    container = container if loop is None else loop.body
-    context = analysis.inside(container)
-    first, last = (statement_of(read.op, container) for read in (reads[0], reads[-1]))
-    if step.checked:
-        late = [
-            write for write in writes if any(s.is_ancestor(write.op) for s in statements_between(first, last))
+    readers = chosen
+    if not chosen:
+        readers = [
+            other for other in _blocks_using(buffer, scope) if other is block or not _inside(writes, [other])
         ]
-        remedy = "List in consumer_blocks only readers that no write of the buffer comes between."
-        require_none_precedes(late, reads, len(context.loops), "the copy would be older than that", remedy)
-    everything = whole([context.resolve(e) for e in shape_of(buffer)])
-    region = (
-        everything if container is step.function.body.block and not writes else bounding_image(reads, context)
-    )
-
+    _expose_writers(buffer, accesses, readers)
+    reads = [access for access in _inside(accesses, readers) if not access.writes]
+    if not reads:
+        raise ScheduleError(f"finds that none of the consumer blocks reads {name_of(buffer)}", block)
+    if loop is not None:
+        container = loop.body
+    elif writes:
+        holders = [child_block_around(read.op, scope) or read.op for read in reads]
+        container = container_of(*holders, *(write.op for write in writes))
+    else:
+        container = scope.regions[0].block
+    context = analysis.inside(container)
+    if step.checked:
+        _require_fresh_copy(writes, reads, container, len(context.loops))
+    if container is step.function.body.block and not writes:
+        region = whole([context.resolve(extent) for extent in shape_of(buffer)])
+    else:
+        region = bounding_image(reads, context)
     if loop is not None and not writes and storage_scope.startswith("shared"):
         region = for_all_threads(region, context, 0)
+
+    first = statement_of(reads[0].op, container)
     buffer_name, block_name = cache_names(buffer, storage_scope)
     cache = declare(buffer_name, buffer, scope, storage_scope)
     for reader in readers:
         redirect(reader, buffer, cache, stores=False)
     copy = copy_block(block_name, buffer, cache, reads[0].op)
-    first = first if writes or loop is not None else start_for(first)
+    if loop is None and not writes:
+        first = start_for(first)
     emit_over(copy, region, context, Emitter.before(first), keep_units=True)
     return copy
 
@@ -147,6 +175,25 @@ def cache_write(
     return _write_through(step, block, write_buffer_index, storage_scope, chosen, None)
 
 
+def _innermost_shared_body(block: stir.BlockOp, others: list[Access]) -> Block:
+    """The copy back must come before any other block can see the buffer."""
+    innermost = scope_of(block).regions[0].block
+    for other in others:
+        body = container_of(block, other.op)
+        if innermost.is_ancestor(body):
+            innermost = body
+    return innermost
+
+
+def _last_statement_before(statement: Operation, accesses: list[Access]) -> Operation:
+    """From `statement` on, the last nest of its run that comes before any of `accesses`."""
+    assert statement.parent is not None
+    holders = {statement.parent.find_ancestor_op_in_block(access.op) for access in accesses}
+    while isinstance(statement.next_op, tirx.ForOp | stir.BlockOp) and statement.next_op not in holders:
+        statement = statement.next_op
+    return statement
+
+
 def _write_through(
     step: Step,
     block: stir.BlockOp,
@@ -160,22 +207,24 @@ def _write_through(
     buffer = without_views(numbered_buffer(block, "writes", write_buffer_index), [block, *chosen])
     analysis = scope_analysis(block)
     accesses = analysis.accesses_to(buffer)
-    own, direct = _inside(accesses, [block]), _inside(accesses, chosen)
-    writes, others = [a for a in own if a.writes], [a for a in accesses if a not in own]
-    # The copy back must come before any other block can see the buffer.
-    candidates: list[Block] = [scope.regions[0].block, *(container_of(block, other.op) for other in others)]
-    container = max(candidates, key=lambda body: sum(outer.is_ancestor(body) for outer in candidates))
-    container = container if loop is None else loop.body
-    context, statement = analysis.inside(container), statement_of(block, container)
-    rivals = [other for other in others if other.writes]
-    for other in (other for other in others if statement.is_ancestor(other.op) or (other.writes and direct)):
-        raise ScheduleError(f"cannot copy {other} back before {owner(other)} uses it", other.op)
+    own = _inside(accesses, [block])
+    direct = _inside(accesses, chosen)
+    writes = [access for access in own if access.writes]
+    others = [access for access in accesses if access not in own]
+    container = _innermost_shared_body(block, others) if loop is None else loop.body
+    context = analysis.inside(container)
+    statement = statement_of(block, container)
+    for other in others:
+        if statement.is_ancestor(other.op) or (other.writes and direct):
+            raise ScheduleError(f"cannot copy {other} back before {owner(other)} uses it", other.op)
     if step.checked:
-        outside = len(analysis.inside(candidates[0]).loops)
-        require_own_values(block, own, len(context.loops) if rivals else outside)
-        for read in (read for read in direct if not is_covered(read, outside, writes)):
-            problem = f"cannot prove that {describe(block)} writes all that {owner(read)} reads of {read}"
-            raise ScheduleError(problem, read.op, remedy="Leave that block out of consumer_blocks.")
+        outside = len(analysis.inside(scope.regions[0].block).loops)
+        has_rivals = any(other.writes for other in others)
+        require_own_values(block, own, len(context.loops) if has_rivals else outside)
+        for read in direct:
+            if not is_covered(read, outside, writes):
+                problem = f"cannot prove that {describe(block)} writes all that {owner(read)} reads of {read}"
+                raise ScheduleError(problem, read.op, remedy="Leave that block out of consumer_blocks.")
     region = written_region(block, writes, context)
 
     buffer_name, block_name = cache_names(buffer, storage_scope)
@@ -183,10 +232,8 @@ def _write_through(
     for user in (block, *chosen):
         redirect(user, buffer, cache)
     copy = copy_block(block_name, cache, buffer, writes[-1].op)
-    while loop is None and isinstance(following := statement.next_op, tirx.ForOp | stir.BlockOp):
-        if any(following.is_ancestor(other.op) for other in others if other not in direct):
-            break
-        statement = following
+    if loop is None:
+        statement = _last_statement_before(statement, [other for other in others if other not in direct])
     emit_over(copy, region, context, Emitter.after(statement), keep_units=True)
     return copy
 
@@ -236,15 +283,20 @@ def cache_inplace(
     touches.
     """
     buffer = without_views(numbered_buffer(block, "reads", read_buffer_index), [block])
-    analysis, statement = scope_analysis(block), whole_nest(block)
-    own, context = _inside(analysis.accesses_to(buffer), [block]), analysis.at(statement)
+    analysis = scope_analysis(block)
+    statement = whole_nest(block)
+    context = analysis.at(statement)
+    own = _inside(analysis.accesses_to(buffer), [block])
     if not any(access.writes for access in own):
         problem = f"needs {describe(block)} to write {name_of(buffer)} too"
         raise ScheduleError(problem, block, remedy="Use cache_read.")
-    region, (buffer_name, block_name) = bounding_image(own, context), cache_names(buffer, storage_scope)
+    region = bounding_image(own, context)
+
+    buffer_name, block_name = cache_names(buffer, storage_scope)
     cache = declare(buffer_name, buffer, scope_of(block), storage_scope)
     redirect(block, buffer, cache)
-    copies = [copy_block(block_name, *ends, own[0].op) for ends in ((buffer, cache), (cache, buffer))]
-    for copy, emitter in zip(copies, (Emitter.before(statement), Emitter.after(statement))):
-        emit_over(copy, region, context, emitter, keep_units=True)
-    return copies
+    copy_in = copy_block(block_name, buffer, cache, own[0].op)
+    copy_out = copy_block(block_name, cache, buffer, own[0].op)
+    emit_over(copy_in, region, context, Emitter.before(statement), keep_units=True)
+    emit_over(copy_out, region, context, Emitter.after(statement), keep_units=True)
+    return [copy_in, copy_out]

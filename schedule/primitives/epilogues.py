@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import buffers, edits, scalar, stir, tirx
@@ -10,7 +11,8 @@ from xtir.dialects.index import Expr, Var, minimum, simplify_conditions
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find, instantiate, remove_dead_code
 from xtir.dialects.sched import Primitives
-from xtir.passes.analysis.accesses import Access
+from xtir.passes.analysis.accesses import Access, Accessor, variables_in
+from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import image_within
 from xtir.schedule.core.conflicts import owner, require_none_precedes
 from xtir.schedule.core.errors import ScheduleError, describe
@@ -30,22 +32,24 @@ from xtir.schedule.primitives.edits.nests import remove, simplify_body
 
 def _sole_result(source: Stage, stage: Stage) -> list[Access]:
     """The epilogue's reads of the one element that an instance of the reduction works on."""
-    reduction, facts = source.block, source.facts
-    own = [access for access in facts.accesses if access.buffer in facts.outputs]
-    moving = any(
-        axis.kind == "R" and axis.var in e.vars for axis in reduction.axes for a in own for e in a.indices
-    )
-    if reduction.init is None or moving or len({(a.buffer, a.op.exprs) for a in own}) != 1 or own[0].op.lanes:
+    reduction = source.block
+    own = [access for access in source.facts.accesses if access.buffer in source.facts.outputs]
+    steps = {axis.var for axis in reduction.axes if axis.kind == "R"}
+    moves = any(steps & variables_in(access.indices) for access in own)
+    places = {(access.buffer, access.op.exprs) for access in own}
+    if reduction.init is None or moves or len(places) != 1 or own[0].op.lanes:
         raise ScheduleError(
             f"needs {describe(reduction)} to be a reduction into one element, with an init", reduction
         )
     buffer = own[0].buffer
     require_temporary(buffer, stage.scope, reduction)
-    for other in (a for a in source.others(buffer) if a.writes or not stage.block.is_ancestor(a.op)):
-        problem = (
-            f"needs {describe(stage.block)} to be the only other user of {other}, but {owner(other)} is one"
-        )
-        raise ScheduleError(problem, other.op, remedy="Move the block with reverse_compute_at instead.")
+    for other in source.others(buffer):
+        if other.writes or not stage.block.is_ancestor(other.op):
+            problem = (
+                f"needs {describe(stage.block)} to be the only other user of {other}, but "
+                f"{owner(other)} is one"
+            )
+            raise ScheduleError(problem, other.op, remedy="Move the block with reverse_compute_at instead.")
     reads = [access for access in stage.facts.accesses if access.buffer is buffer]
     if not reads or any(read.op.exprs != reads[0].op.exprs or read.op.lanes for read in reads):
         raise ScheduleError(
@@ -59,16 +63,42 @@ def _sole_result(source: Stage, stage: Stage) -> list[Access]:
 
 def _bias(store: tirx.StoreOp, reads: list[Access], source: Stage) -> SSAValue | None:
     """The other term, if the epilogue only adds one to a sum."""
-    total, updates, result = store.value.owner, source.facts.updates, reads[0].op.results[0]
-    if updates and isinstance(total, Operation) and total.name == updates[0].combiner and "add" in total.name:
-        if (
-            len(reads) == 1
-            and result.has_one_use()
-            and result in total.operands
-            and store.value.has_one_use()
-        ):
-            return total.operands[total.operands[0] is result]
-    return None
+    total = store.value.owner
+    updates = source.facts.updates
+    if not updates or not isinstance(total, arith.AddfOp | arith.AddiOp) or total.name != updates[0].combiner:
+        return None
+    result = reads[0].op.results[0]
+    if len(reads) != 1 or result.get_user_of_unique_use() is not total or not store.value.has_one_use():
+        return None
+    return total.rhs if total.lhs is result else total.lhs
+
+
+def _run_after_last_step(
+    source: Stage, steps: Image, epilogue: stir.BlockOp, store: tirx.StoreOp, inverse: dict[Var, Expr]
+) -> None:
+    reduction = source.block
+    is_last: list[Expr] = []
+    for axis, span in zip(reduction.axes, steps.spans):
+        if axis.kind == "R":
+            is_last.append(axis.var.expr - minimum(*span.highs))
+    facts = source.facts.analysis.inside(reduction.body).facts
+    emitter = Emitter(reduction.body.add_op, store.location).guard(simplify_conditions(is_last, facts))
+    instantiate([*computation_of(epilogue.body, store), store], inverse, emitter)
+
+
+def _require_order_kept(source: Stage, added: list[tirx.AccessOp], ahead: list[Accessor], depth: int) -> None:
+    """`added` are the epilogue's accesses in their new place, and `ahead` those that ran before them."""
+    after = scope_analysis(source.block)
+    result = source.facts.writes[0].buffer
+    moved = [after.access(op) for op in added]
+    finals = [access for access in moved if access.op.buffer is result]
+    updates = [after.access(write.op) for write in source.facts.writes]
+    remedy = "Fuse the epilogue before the reduction loops are reordered or shared."
+    require_none_precedes(finals, updates, depth, "the epilogue would see a partial result", remedy)
+    earlier = [after.access(op) for op in ahead]
+    require_none_precedes(
+        moved, earlier, depth, "before it was the other way round", "Keep the two blocks apart."
+    )
 
 
 @primitive(Primitives.fuse_reduction_epilogue, moves=True)
@@ -86,81 +116,67 @@ def fuse_reduction_epilogue(step: Step, reduction_block: stir.BlockOp, epilogue_
     store = sole_store(epilogue_block)
     for buffer in stir.block_buffers(reduction_block, "writes"):
         require_transparent(without_views(buffer))
-    stage, source = Stage(epilogue_block), Stage(reduction_block)
+    stage = Stage(epilogue_block)
+    source = Stage(reduction_block)
     move = Relocation(stage, reduction_block)
     move.require_direction(reduction_block, forward=False)
     reads = _sole_result(source, stage)
     result = source.facts.writes[0]
     inverse = stage.facts.inverse(reads[0], result.op.exprs)
-    require_solved(stage, inverse, reads[0], "reads")
+    require_solved(stage, inverse, reads[0])
     steps = source.domain(move.context)
+    ahead: list[Accessor] = []
     if step.checked:
         if not starts_its_chains(source, steps, move.context):
             problem = (
                 f"needs the whole reduction of {describe(reduction_block)} to run before "
                 f"{describe(epilogue_block)}"
             )
-            raise ScheduleError(
-                problem, reduction_block, remedy="Fuse the epilogue before it joins the reduction's loops."
-            )
+            remedy = "Fuse the epilogue before it joins the reduction's loops."
+            raise ScheduleError(problem, reduction_block, remedy=remedy)
         _require_one_to_one(stage, source, move, reads[0])
-    ahead = [op for op in move.ahead() if op.buffer is not result.buffer] if step.checked else []
+        ahead = [op for op in move.ahead() if op.buffer is not result.buffer]
 
-    bias, old = _bias(store, reads, source), find(reduction_block, tirx.AccessOp)
-    busy = any(a.buffer is store.buffer for a in (*move.passed, *stage.facts.self_reads))
-    in_place = buffers.dtype_of(store.buffer) is buffers.dtype_of(result.buffer) and not busy
+    output = store.buffer
+    place = [e.substitute(inverse) for e in store.exprs]
+    is_busy = any(access.buffer is output for access in (*move.passed, *stage.facts.self_reads))
+    in_place = buffers.dtype_of(output) is buffers.dtype_of(result.buffer) and not is_busy
+    bias = _bias(store, reads, source)
+    old = find(reduction_block, tirx.AccessOp)
     if in_place and bias is not None and len(source.facts.writes) == 2:
         _start_from(bias, epilogue_block, store, inverse, result)
     else:
-        ends = [(axis, span) for axis, span in zip(reduction_block.axes, steps.spans) if axis.kind == "R"]
-        last = [axis.var.expr - minimum(*span.highs) for axis, span in ends]
-        emitter = Emitter(reduction_block.body.add_op, store.location)
-        emitter = emitter.guard(
-            simplify_conditions(last, source.facts.analysis.inside(reduction_block.body).facts)
-        )
-        instantiate([*computation_of(epilogue_block.body, store), store], inverse, emitter)
+        _run_after_last_step(source, steps, epilogue_block, store, inverse)
     added = [op for op in find(reduction_block, tirx.AccessOp) if op not in old]
-    finals = [op for op in added if op.buffer is result.buffer]
-    output, place = store.buffer, [e.substitute(inverse) for e in store.exprs]
     remove(epilogue_block)
     if step.checked:
-        after = scope_analysis(reduction_block)
-        updates = [after.access(write.op) for write in source.facts.writes]
-        remedy = "Fuse the epilogue before the reduction loops are reordered or shared."
-        require_none_precedes(
-            [after.access(op) for op in finals],
-            updates,
-            move.depth,
-            "the epilogue would see a partial result",
-            remedy,
-        )
-        early, late = [after.access(op) for op in added], [after.access(op) for op in ahead]
-        require_none_precedes(
-            early, late, move.depth, "before it was the other way round", "Keep the two blocks apart."
-        )
+        _require_order_kept(source, added, ahead, move.depth)
     if in_place:
-        for op in (op for op in find(reduction_block, tirx.AccessOp) if op.buffer is result.buffer):
-            op.retarget(output, place)
+        for op in find(reduction_block, tirx.AccessOp):
+            if op.buffer is result.buffer:
+                op.retarget(output, place)
         discard(result.buffer)
     simplify_body(reduction_block)
 
 
+def _reads_all_results(read: Access, write: Access, move: Relocation) -> bool:
+    """Whether the two touch the same elements in each pass through the region that holds both."""
+    wanted = image_within(read.indices, read, move.context)
+    made = image_within(write.indices, write, move.context)
+    if wanted is None or made is None:
+        return False
+    facts = move.context.facts
+    if not move.depth:
+        facts = facts.assume(made.conditions)
+    return wanted.includes(made, facts) and made.includes(wanted, facts)
+
+
 def _require_one_to_one(stage: Stage, source: Stage, move: Relocation, read: Access) -> None:
     """Each result must have one instance of the epilogue, and each instance a result."""
-    context, domain = move.context, stage.domain(move.context)
-    ends = (
-        stage.analysis.access(read.op),
-        source.accesses[source.facts.accesses.index(source.facts.writes[-1])],
-    )
-    wanted, made = (image_within(access.indices, access, context) for access in ends)
-    facts = context.facts.assume(made.conditions if made is not None and not move.depth else ())
-    matched = (
-        wanted is not None
-        and made is not None
-        and wanted.includes(made, facts)
-        and made.includes(wanted, facts)
-    )
-    if not matched or not domain.once or stage.facts.carrying or not source.domain(context).once:
+    domain = stage.domain(move.context)
+    write = source.analysis.access(source.facts.writes[-1].op)
+    matched = _reads_all_results(stage.analysis.access(read.op), write, move)
+    if not matched or not domain.once or stage.facts.carrying or not source.domain(move.context).once:
         problem = (
             f"needs {describe(stage.block)} to have one independent instance for each result of "
             f"{describe(source.block)}"
@@ -171,11 +187,13 @@ def _require_one_to_one(stage: Stage, source: Stage, move: Relocation, read: Acc
 def _start_from(
     bias: SSAValue, epilogue: stir.BlockOp, store: tirx.StoreOp, inverse: dict[Var, Expr], result: Access
 ) -> None:
-    assert isinstance(seed := result.op, tirx.StoreOp) and isinstance(total := store.value.owner, Operation)
+    seed = result.op
+    total = store.value.owner
+    init = seed.parent_op()
+    assert isinstance(seed, tirx.StoreOp) and isinstance(total, Operation) and init is not None
     emitter = Emitter.before(seed)
     value = instantiate(computation_of(epilogue.body, store), inverse, emitter).get(bias, bias)
     if scalar.constant_value(seed.value) != 0:
         value = emitter.op(total.name, seed.value, value)
     edits.set_operand(seed, 1, value)
-    assert (init := seed.parent_op()) is not None
     remove_dead_code(init)

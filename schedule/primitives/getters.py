@@ -9,9 +9,12 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.errors import did_you_mean
 from xtir.dialects.rewriting import find
 from xtir.dialects.sched import Primitives
+from xtir.dialects.tirx.memory import root_buffer
+from xtir.passes.analysis.accesses import users_of
 from xtir.passes.analysis.scopes import block_dependences, is_output_block
+from xtir.passes.analysis.text_order import TextOrder
 from xtir.schedule.core.errors import UnknownBlockError
-from xtir.schedule.core.lookups import child_blocks, loops_around, scope_of
+from xtir.schedule.core.lookups import child_block_around, child_blocks, loops_around, scope_of
 from xtir.schedule.core.step import Step, primitive
 
 
@@ -27,21 +30,19 @@ def get_block(step: Step, name: str, payload: FuncOp, func_name: str | None) -> 
     if not found and name == "root":
         return payload
     blocks = find(payload, stir.BlockOp)
-    found = [block for block in blocks if block.label == name]
-    if len(found) > 1:
+    if found:
+        second = [block for block in blocks if block.label == name][1]
         remedy = "Reach it through get_child_blocks, get_producers or get_consumers."
-        raise UnknownBlockError(f"finds {len(found)} blocks of this name", found[1], remedy=remedy)
-    if not found:
-        names = [block.label for block in blocks]
-        remedy = f"The blocks of {payload.sym_name.data} are: {', '.join(['root', *names])}."
-        raise UnknownBlockError(f"finds no block of this name{did_you_mean(name, names)}", remedy=remedy)
-    return found[0]
+        raise UnknownBlockError(f"finds {len(found)} blocks of this name", second, remedy=remedy)
+    names = [block.label for block in blocks]
+    remedy = f"The blocks of {payload.sym_name.data} are: {', '.join(['root', *names])}."
+    raise UnknownBlockError(f"finds no block of this name{did_you_mean(name, names)}", remedy=remedy)
 
 
 @primitive(Primitives.get_loops)
 def get_loops(step: Step, block: Operation) -> list[tirx.ForOp]:
     """The loops around a block, up to the enclosing block, outermost first."""
-    return [] if isinstance(block, FuncOp) else loops_around(block)
+    return loops_around(block)
 
 
 @primitive(Primitives.get_child_blocks)
@@ -50,23 +51,34 @@ def get_child_blocks(step: Step, block_or_loop: Operation) -> list[stir.BlockOp]
     return child_blocks(block_or_loop)
 
 
-def _neighbours(block: Operation, own: int) -> list[stir.BlockOp]:
-    pairs = [] if isinstance(block, FuncOp) else block_dependences(child_blocks(scope_of(block)))
-    return list(
-        {pair[1 - own]: None for *pair, kind in pairs if pair[own] is block and kind in ("RAW", "WAW")}
-    )
+def _flows(block: Operation) -> list[tuple[stir.BlockOp, stir.BlockOp]]:
+    """The pairs with `block` in which the first writes a buffer that the second, which is later, uses."""
+    if not isinstance(block, stir.BlockOp):
+        return []
+    scope = scope_of(block)
+    sharers: dict[stir.BlockOp, None] = {}
+    for buffer in (*stir.block_buffers(block, "reads"), *stir.block_buffers(block, "writes")):
+        for user in users_of(root_buffer(buffer)):
+            other = child_block_around(user, scope)
+            if other is not None and other is not block:
+                sharers[other] = None
+    order = TextOrder(scope)
+    pairs = [
+        (other, block) if order.precedes(other, block) else (block, other) for other in order.sorted(sharers)
+    ]
+    return [pair for pair in pairs if any(kind != "WAR" for _, _, kind in block_dependences(pair))]
 
 
 @primitive(Primitives.get_producers)
 def get_producers(step: Step, block: Operation) -> list[stir.BlockOp]:
     """The earlier blocks of the same scope that write a buffer which the block reads or writes."""
-    return _neighbours(block, 1)
+    return [producer for producer, consumer in _flows(block) if consumer is block]
 
 
 @primitive(Primitives.get_consumers)
 def get_consumers(step: Step, block: Operation) -> list[stir.BlockOp]:
     """The later blocks of the same scope that read or write a buffer which the block writes."""
-    return _neighbours(block, 0)
+    return [consumer for producer, consumer in _flows(block) if producer is block]
 
 
 @primitive(Primitives.get_output_blocks)

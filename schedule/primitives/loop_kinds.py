@@ -12,6 +12,7 @@ from xtir.dialects.rewriting import enclosing
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.blocks import BlockFacts
+from xtir.passes.analysis.dependence import Dependence
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, obstacle
 from xtir.passes.analysis.reductions import update_of
 from xtir.schedule.core.conflicts import carried_error, owner
@@ -19,24 +20,26 @@ from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.core.step import Step, primitive
 
 
+def _remedy_for(found: Dependence) -> str:
+    store = found.first.op if found.first.writes else found.second.op
+    is_update = isinstance(store, tirx.StoreOp) and update_of(store) is not None
+    if is_update or isinstance(store.parent_op(), stir.InitOp):
+        return "Give each iteration its own partial result with rfactor."
+    return "Write to a second buffer."
+
+
 def _make_concurrent(step: Step, loop: tirx.ForOp, kind: str) -> None:
-    if (found := obstacle(Analysis(loop), loop, privatize=True)) is not None:
+    found = obstacle(Analysis(loop), loop, privatize=True)
+    if found is not None:
         if step.checked:
-            store = next(access.op for access in (found.first, found.second) if access.writes)
-            reduces = isinstance(store.parent_op(), stir.InitOp) or (
-                isinstance(store, tirx.StoreOp) and update_of(store)
+            raise carried_error(
+                f"would change the result of {owner(found.second)}", found, loop, _remedy_for(found)
             )
-            remedy = (
-                "Give each iteration its own partial result with rfactor."
-                if reduces
-                else "Write to a second buffer."
-            )
-            raise carried_error(f"would change the result of {owner(found.second)}", found, loop, remedy)
         edits.set_attribute(loop, ASSUME_INDEPENDENT, to_attribute(1))
     loop.set_kind(kind)
 
 
-@primitive(Primitives.parallel, lists_loops=True)
+@primitive(Primitives.parallel, lists_loops=True, only_marks=True)
 def parallel(step: Step, loop: tirx.ForOp) -> None:
     """Runs the iterations of a loop on all threads.
 
@@ -46,7 +49,7 @@ def parallel(step: Step, loop: tirx.ForOp) -> None:
     _make_concurrent(step, loop, "parallel")
 
 
-@primitive(Primitives.vectorize, lists_loops=True)
+@primitive(Primitives.vectorize, lists_loops=True, only_marks=True)
 def vectorize(step: Step, loop: tirx.ForOp) -> None:
     """Runs the iterations of a loop as the lanes of a vector, under the conditions of `parallel`.
 
@@ -55,13 +58,24 @@ def vectorize(step: Step, loop: tirx.ForOp) -> None:
     _make_concurrent(step, loop, "vectorized")
 
 
-@primitive(Primitives.unroll)
+@primitive(Primitives.unroll, only_marks=True)
 def unroll(step: Step, loop: tirx.ForOp) -> None:
     """Writes out the iterations of a loop when it is lowered. One of unknown length stays a loop."""
     loop.set_kind("unrolled")
 
 
-@primitive(Primitives.bind, lists_loops=True)
+def _is_reduced_in(loop: tirx.ForOp, analysis: Analysis, buffer: SSAValue) -> bool:
+    """Whether only one block uses the buffer during the loop, and accumulates into it."""
+    blocks = {
+        enclosing(access.op, stir.BlockOp) for access in analysis.accesses(loop) if access.buffer is buffer
+    }
+    if len(blocks) != 1:
+        return False
+    (block,) = blocks
+    return block is not None and loop.is_ancestor(block) and BlockFacts(block).updates is not None
+
+
+@primitive(Primitives.bind, lists_loops=True, only_marks=True)
 def bind(step: Step, loop: tirx.ForOp, thread_axis: str) -> None:
     """Binds a loop to `blockIdx`, `threadIdx` or `vthread`, with `.x`, `.y` or `.z`. A CPU runs it in order.
 
@@ -73,19 +87,17 @@ def bind(step: Step, loop: tirx.ForOp, thread_axis: str) -> None:
     analysis = Analysis(loop)
 
     def is_cooperative(buffer: SSAValue) -> bool:
-        blocks = {enclosing(a.op, stir.BlockOp) for a in analysis.accesses(loop) if a.buffer is buffer}
-        facts = [BlockFacts(block) for block in blocks if block is not None and loop.is_ancestor(block)]
-        reduces = len(blocks) == len(facts) == 1 and facts[0].updates is not None
-        return thread_axis.startswith("threadIdx") and (
-            buffers.scope_of(buffer).startswith("shared") or reduces
-        )
+        if not thread_axis.startswith("threadIdx"):
+            return False
+        return buffers.scope_of(buffer).startswith("shared") or _is_reduced_in(loop, analysis, buffer)
 
-    if (
-        step.checked
-        and (found := obstacle(analysis, loop, privatize=True, ignored=is_cooperative)) is not None
-    ):
-        remedy = "Bind a reduction to threadIdx, or give each iteration its own partial result with rfactor."
-        raise carried_error(f"would change the result of {owner(found.second)}", found, loop, remedy)
-    if not step.checked:
+    if step.checked:
+        found = obstacle(analysis, loop, privatize=True, ignored=is_cooperative)
+        if found is not None:
+            remedy = (
+                "Bind a reduction to threadIdx, or give each iteration its own partial result with rfactor."
+            )
+            raise carried_error(f"would change the result of {owner(found.second)}", found, loop, remedy)
+    else:
         edits.set_attribute(loop, ASSUME_INDEPENDENT, to_attribute(1))
     loop.set_kind("thread_binding", thread_axis)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 
 from xdsl.dialects.func import FuncOp
@@ -9,7 +10,7 @@ from xdsl.ir import Operation
 
 from xtir.dialects import edits, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import ONE, ZERO, Expr, Var, const, maximum, simplify, simplify_conditions
+from xtir.dialects.index import ONE, ZERO, Expr, Facts, Var, const, maximum, simplify, simplify_conditions
 from xtir.dialects.index.expr import flat_index, product
 from xtir.dialects.indexed import show
 from xtir.dialects.rewriting import ancestors, canonicalize, erase, find, move
@@ -26,6 +27,21 @@ from xtir.schedule.primitives.checks.loops import require_independent_bounds, re
 from xtir.schedule.primitives.edits.nests import add_guard, replace_variables
 
 _MOST_ITERATIONS = 1 << 62
+
+
+def _extents(loop: tirx.ForOp, factors: list[int | None], facts: Facts) -> list[Expr]:
+    """The factors, with the one that is None or -1 inferred. Sampling gives -1 for a symbolic extent."""
+    known = [factor for factor in factors if factor is not None and factor != -1]
+    if not factors or len(known) < len(factors) - 1 or min(known, default=1) < 1:
+        raise ScheduleError("needs positive factors, of which at most one is None", loop)
+    covered = math.prod(known)
+    if covered > _MOST_ITERATIONS:
+        raise ScheduleError("has factors whose product does not fit an index", loop)
+    if len(known) == len(factors) and not facts.proves(covered - loop.stop):
+        problem = f"has factors whose product, {covered}, does not cover the extent {show(loop.stop)}"
+        raise ScheduleError(problem, loop, remedy="Pass None for one factor to have it inferred.")
+    inferred = simplify(loop.stop.ceildiv(covered), facts)
+    return [inferred if factor is None or factor == -1 else const(factor) for factor in factors]
 
 
 @primitive(Primitives.split)
@@ -47,32 +63,24 @@ def split(
     """
     require_plain(loop)
     canonicalize(loop)
-    factors = [
-        None if factor == -1 else factor for factor in factors
-    ]  # what sampling gives a symbolic extent
-    facts, known = Analysis(loop).facts_for(loop), [factor for factor in factors if factor is not None]
-    if not factors or len(known) < len(factors) - 1 or min(known, default=1) < 1:
-        raise ScheduleError("needs positive factors, of which at most one is None", loop)
-    if math.prod(known) > _MOST_ITERATIONS:
-        raise ScheduleError("has factors whose product does not fit an index", loop)
-    if len(known) == len(factors) and not facts.proves(math.prod(known) - loop.stop):
-        problem = (
-            f"has factors whose product, {math.prod(known)}, does not cover the extent {show(loop.stop)}"
-        )
-        raise ScheduleError(problem, loop, remedy="Pass None for one factor to have it inferred.")
-    extents = [
-        simplify(loop.stop.ceildiv(math.prod(known)), facts) if f is None else const(f) for f in factors
-    ]
+    facts = Analysis(loop).facts_for(loop)
+    extents = _extents(loop, factors, facts)
 
-    emitter, nest = Emitter.before(loop), []
+    emitter = Emitter.before(loop)
+    nest: list[tirx.ForOp] = []
+    counters: list[Expr] = []
     for number, extent in enumerate(extents):
-        nest.append(emitter.add(tirx.ForOp.get(f"{loop.label}_{number}", extent)))
-        emitter, facts = emitter.into(nest[-1].body), facts.with_range(nest[-1].var, ZERO, extent)
+        new = emitter.add(tirx.ForOp.get(f"{loop.label}_{number}", extent))
+        nest.append(new)
+        counters.append(new.var.expr if preserve_unit_iters or extent != 1 else ZERO)
+        emitter = emitter.into(new.body)
+        facts = facts.with_range(new.var, ZERO, extent)
     move(loop.body.ops, emitter)
-    counters = [ZERO if new.stop == 1 and not preserve_unit_iters else new.var.expr for new in nest]
     position = flat_index(counters, extents)
-    if not disable_predication and (inside := simplify_conditions([loop.stop - 1 - position], facts)):
-        add_guard(nest[-1].body, inside)
+    if not disable_predication:
+        inside = simplify_conditions([loop.stop - 1 - position], facts)
+        if inside:
+            add_guard(nest[-1].body, inside)
     replace_variables({loop.var: position}, fold_units=not preserve_unit_iters)
     erase(loop)
     return nest
@@ -101,17 +109,28 @@ def fuse(step: Step, loops: list[tirx.ForOp], preserve_unit_iters: bool) -> tirx
         raise ScheduleError("would make a loop whose extent does not fit an index", loops[0])
 
     emitter = Emitter.before(loops[0])
-    fused = emitter.add(
-        tirx.ForOp.get("_".join([*(loop.label for loop in loops), "fused"]), product(extents))
-    )
+    name = "_".join(loop.label for loop in loops)
+    fused = emitter.add(tirx.ForOp.get(f"{name}_fused", product(extents)))
     move(loops[-1].body.ops, emitter.into(fused.body))
     digits: dict[Var, Expr] = {}
     rest = fused.var.expr
-    for loop, extent in list(zip(loops, extents))[:0:-1]:
-        digits[loop.var], rest = rest % extent, rest // extent
-    replace_variables(digits | {loops[0].var: rest}, fold_units=not preserve_unit_iters)
+    for loop, extent in zip(reversed(loops[1:]), reversed(extents[1:])):
+        digits[loop.var] = rest % extent
+        rest //= extent
+    digits[loops[0].var] = rest
+    replace_variables(digits, fold_units=not preserve_unit_iters)
     erase(loops[0])
     return fused
+
+
+def _spanned_nest(loops: list[tirx.ForOp]) -> list[tirx.ForOp]:
+    """All the loops from the outermost to the innermost of `loops`."""
+    chosen = sorted(loops, key=lambda loop: len(list(ancestors(loop))))
+    if not all(outer.is_ancestor(inner) for outer, inner in itertools.pairwise(chosen)):
+        remedy = "Take them from get_loops of one block."
+        raise ScheduleError("needs loops that are nested in each other", chosen[-1], remedy=remedy)
+    around = [op for op in (chosen[-1], *ancestors(chosen[-1])) if isinstance(op, tirx.ForOp)]
+    return around[around.index(chosen[0]) :: -1]
 
 
 @primitive(Primitives.reorder, moves=True)
@@ -128,27 +147,17 @@ def reorder(step: Step, ordered_loops: list[tirx.ForOp]) -> None:
         raise ScheduleError("names a loop twice")
     if len(ordered_loops) < 2:
         return
-    chosen = sorted(ordered_loops, key=lambda loop: len(list(ancestors(loop))))
-    if not all(outer.is_ancestor(inner) for outer, inner in zip(chosen, chosen[1:])):
-        raise ScheduleError(
-            "needs loops that are nested in each other",
-            chosen[-1],
-            remedy="Take them from get_loops of one block.",
-        )
-    old = [
-        op
-        for op in [chosen[-1], *ancestors(chosen[-1])]
-        if isinstance(op, tirx.ForOp) and chosen[0].is_ancestor(op)
-    ][::-1]
+    old = _spanned_nest(ordered_loops)
     require_perfect(old)
     wanted = iter(ordered_loops)
-    new = [next(wanted) if loop in chosen else loop for loop in old]
+    new = [next(wanted) if loop in ordered_loops else loop for loop in old]
     for number, loop in enumerate(new):
         require_independent_bounds([loop], new[number + 1 :])
     if step.checked and new != old:
         _require_dependences_kept(old, new)
 
-    emitter, body = Emitter.after(old[0]), list(old[-1].body.ops)
+    emitter = Emitter.after(old[0])
+    body = list(old[-1].body.ops)
     for op in (*body, *old):
         edits.detach(op)
     for loop in new:
@@ -157,36 +166,37 @@ def reorder(step: Step, ordered_loops: list[tirx.ForOp]) -> None:
         emitter.add(op)
 
 
+def _swap_error(found: Dependence, depth: int, old: list[tirx.ForOp], new: list[tirx.ForOp]) -> ScheduleError:
+    ordered = runs_before(found.first, found.second, depth)
+    order = [loop.var for loop in new]
+
+    def swapped(a: Iteration, b: Iteration) -> bool:
+        return ordered(a, b) and [a[v].offset for v in order] > [b[v].offset for v in order]
+
+    outer, inner = next((a, b) for a, b in zip(old, new) if a is not b)
+    problem = f"would change the result of {owner(found.second)}"
+    remedy = f"Keep {outer.label} outside {inner.label}, or write to a second buffer."
+    return conflict_error(problem, found, swapped, "after the reorder the second comes first", remedy)
+
+
 def _require_dependences_kept(old: list[tirx.ForOp], new: list[tirx.ForOp]) -> None:
-    analysis = Analysis(old[0])
-    depth, order = analysis.depth(old[0]), [loop.var for loop in new]
+    innermost = old[-1]
+    analysis = Analysis(innermost)
+    depth = analysis.depth(old[0])
+    order = [loop.var for loop in new]
     accesses = [
-        access for access in analysis.accesses(old[-1]) if not old[-1].is_ancestor(access.buffer.owner)
+        access for access in analysis.accesses(innermost) if not innermost.is_ancestor(access.buffer.owner)
     ]
-    updates = filter(None, map(update_of, find(old[-1], tirx.StoreOp)))
-    combiners: dict[Operation, str] = {op: u.combiner for u in updates for op in (u.load, u.store)}
+    combiners: dict[Operation, str] = {}
+    for store in find(innermost, tirx.StoreOp):
+        update = update_of(store)
+        if update is not None:
+            combiners[update.load] = combiners[store] = update.combiner
     for first, second in conflicting_pairs(accesses):
-        regrouped = first.op in combiners and combiners[first.op] == combiners.get(second.op)
-        if (
-            not regrouped
-            and may_swap(first, second, depth, order)
-            and not is_private(analysis, first.buffer, old[-1])
-        ):
-            ordered = runs_before(first, second, depth)
-
-            def swapped(a: Iteration, b: Iteration, ordered=ordered) -> bool:  # noqa: ANN001
-                return ordered(a, b) and [a[v].offset for v in order] > [b[v].offset for v in order]
-
-            outer, inner = next((a, b) for a, b in zip(old, new) if a is not b)
-            remedy = f"Keep {outer.label} outside {inner.label}, or write to a second buffer."
-            problem = f"would change the result of {owner(second)}"
-            raise conflict_error(
-                problem,
-                Dependence(first, second),
-                swapped,
-                "after the reorder the second comes first",
-                remedy,
-            )
+        if first.op in combiners and combiners[first.op] == combiners.get(second.op):
+            continue
+        if may_swap(first, second, depth, order) and not is_private(analysis, first.buffer, innermost):
+            raise _swap_error(Dependence(first, second), depth, old, new)
 
 
 @primitive(Primitives.add_unit_loop)

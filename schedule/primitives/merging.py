@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+
 from xtir.dialects import tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import ONE, ZERO, Expr, const, minimum, simplify
+from xtir.dialects.index import ONE, ZERO, Expr, Var, const, minimum, simplify
 from xtir.dialects.indexed import show
 from xtir.dialects.names import set_name
 from xtir.dialects.rewriting import canonicalize, clone, erase, move, substitute, walk
 from xtir.dialects.sched import Primitives
-from xtir.passes.analysis.accesses import Accessor, Analysis
+from xtir.passes.analysis.accesses import Access, Accessor, Analysis
 from xtir.schedule.core.conflicts import require_none_precedes
 from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.core.lookups import (
@@ -27,22 +29,46 @@ from xtir.schedule.primitives.edits.nests import enclose
 
 def _nests(loops: list[tirx.ForOp]) -> list[list[tirx.ForOp]]:
     """For each loop, the loops from their common region down to it; in the order of the text."""
-    if len(set(loops)) < max(len(loops), 2) or any(
-        a is not b and a.is_ancestor(b) for a in loops for b in loops
-    ):
-        raise ScheduleError(
-            "needs two or more different loops, none inside another", remedy="Use fuse for nested loops."
-        )
+    if len(loops) < 2 or any(a.is_ancestor(b) for a, b in itertools.permutations(loops, 2)):
+        remedy = "Use fuse for nested loops."
+        raise ScheduleError("needs two or more different loops, none inside another", remedy=remedy)
     if len({scope_of(loop) for loop in loops}) > 1:
         raise ScheduleError("needs loops in one block", loops[-1])
-    container, nests = container_of(*loops), []
+    container = container_of(*loops)
+    nests: list[list[tirx.ForOp]] = []
     for loop in loops:
-        top, nest = statement_of(loop, container), [*own_nest(loop), loop]
+        top = statement_of(loop, container)
+        nest = [*own_nest(loop), loop]
         if not isinstance(top, tirx.ForOp) or top not in nest:
             problem = f"needs loop {loop.label} to be the only statement of the loops that it does not share"
             raise ScheduleError(problem, loop, remedy="Merge the outer loops first.")
         nests.append(nest[nest.index(top) :])
     return sorted(nests, key=lambda nest: container.get_operation_index(nest[0]))
+
+
+def _renaming(old: list[tirx.ForOp], new: list[tirx.ForOp]) -> dict[Var, Expr]:
+    return {before.var: after.var.expr for before, after in zip(old, new)}
+
+
+def _require_equal_extents(nest: list[tirx.ForOp], last: list[tirx.ForOp]) -> None:
+    own = [loop.stop for loop in nest]
+    wanted = [loop.stop for loop in last]
+    if [extent.substitute(_renaming(nest, last)) for extent in own] != wanted:
+        raise ScheduleError(
+            f"needs nests of equal extents, not ({show(*own)}) and ({show(*wanted)})", nest[-1]
+        )
+
+
+def _require_order_kept(statements: list[list[Accessor]], merged: tirx.ForOp) -> None:
+    """`statements` has the accesses of each statement that there was, in their order."""
+    analysis = Analysis(merged)
+    depth = analysis.depth(merged)
+    remedy = "Merge loops further out, or move one block with compute_at."
+    earlier: list[Access] = []
+    for ops in statements:
+        own = [analysis.access(op) for op in ops]
+        require_none_precedes(own, earlier, depth, "before the merge it was the other way round", remedy)
+        earlier += own
 
 
 @primitive(Primitives.merge, moves=True)
@@ -57,42 +83,29 @@ def merge(step: Step, loops: list[tirx.ForOp]) -> tirx.ForOp:
     No two accesses to one element change their order, unless both only read.
     """
     nests = _nests(loops)
-    first, last = nests[0], nests[-1]
-    for loop in (loop for nest in nests for loop in nest):
+    first = nests[0]
+    last = nests[-1]
+    for loop in itertools.chain(*nests):
         require_plain(loop)
         canonicalize(loop)
     for nest in nests:
-        renamed = {old.var: new.var.expr for old, new in zip(nest, last)}
-        if [loop.stop.substitute(renamed) for loop in nest] != [loop.stop for loop in last]:
-            extents = (show(*(loop.stop for loop in side)) for side in (nest, last))
-            raise ScheduleError("needs nests of equal extents, not ({}) and ({})".format(*extents), nest[-1])
-    passed = [
-        [op for op in walk(s) if isinstance(op, Accessor)] for s in statements_between(first[0], last[0])
-    ]
+        _require_equal_extents(nest, last)
+    passed: list[list[Accessor]] = []
+    for statement in statements_between(first[0], last[0]):
+        passed.append([op for op in walk(statement) if isinstance(op, Accessor)])
 
-    names = [f"{loop.label}_m" for loop in first]
-    emitter, merged = Emitter.after(last[0]), []
-    for name, loop in zip(names, last):
-        stop = loop.stop.substitute({old.var: new.var.expr for old, new in zip(last, merged)})
-        merged.append(emitter.add(tirx.ForOp.get(name, stop)))
-        emitter = emitter.into(merged[-1].body)
+    emitter = Emitter.after(last[0])
+    merged: list[tirx.ForOp] = []
+    for named, loop in zip(first, last):
+        new = emitter.add(tirx.ForOp.get(f"{named.label}_m", loop.stop.substitute(_renaming(last, merged))))
+        merged.append(new)
+        emitter = emitter.into(new.body)
     for nest in nests:
         move(nest[-1].body.ops, emitter)
-        substitute({old.var: new.var.expr for old, new in zip(nest, merged)})
+        substitute(_renaming(nest, merged))
         erase(nest[0])
     if step.checked:
-        analysis = Analysis(merged[0])
-        groups = [[analysis.access(op) for op in group] for group in passed]
-        for number, group in enumerate(groups):
-            earlier = [access for other in groups[:number] for access in other]
-            remedy = "Merge loops further out, or move one block with compute_at."
-            require_none_precedes(
-                group,
-                earlier,
-                analysis.depth(merged[0]),
-                "before the merge it was the other way round",
-                remedy,
-            )
+        _require_order_kept(passed, merged[0])
     return merged[-1]
 
 
@@ -101,14 +114,16 @@ def _lengths(loop: tirx.ForOp, factors: list[int | None]) -> list[Expr]:
     if not known or len(known) < len(factors) - 1 or min(known) < 1:
         raise ScheduleError("needs positive lengths, and at most one None", loop)
     rest = loop.stop - sum(known)
-    if rest.constant is not None and rest.offset < (None in factors):
+    least_rest = factors.count(None)
+    if not rest.terms and rest.offset < least_rest:
         raise ScheduleError(f"has lengths that add up to {sum(known)}, in a loop of {loop.stop}", loop)
     if None in factors[:-1] and not Analysis(loop).facts_for(loop).proves(rest):
         problem = f"cannot prove that loop {loop.label} has {sum(known)} iterations or more"
         raise ScheduleError(problem, loop, remedy="Put None last.")
-    return [
-        rest if f is None else const(f) for f in [*factors, *[None] * (None not in factors and rest != 0)]
-    ]
+    lengths = [rest if factor is None else const(factor) for factor in factors]
+    if None not in factors and rest != 0:
+        lengths.append(rest)
+    return lengths
 
 
 @primitive(Primitives.loop_partition, moves=True)
@@ -125,9 +140,11 @@ def loop_partition(
     """
     require_plain(loop)
     canonicalize(loop)
-    blocks, facts = child_blocks(loop), Analysis(loop).facts_for(loop)
-    prefix = f"{blocks[0].label if blocks else 'loop'}_{loop.label}"
-    start, parts = ZERO, []
+    facts = Analysis(loop).facts_for(loop)
+    first_label = next((block.label for block in child_blocks(loop)), "loop")
+    prefix = f"{first_label}_{loop.label}"
+    start = ZERO
+    parts: list[tirx.ForOp] = []
     for number, length in enumerate(_lengths(loop, factors)):
         part = Emitter.before(loop).add(clone(loop))
         set_name(part.value, f"{loop.label}{number}")

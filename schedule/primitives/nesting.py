@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import ONE, ZERO, Expr, Var, simplify, simplify_conditions
+from xtir.dialects.index import ONE, ZERO, Expr, Facts, Var, simplify, simplify_conditions
 from xtir.dialects.index.digits import invert
-from xtir.dialects.index.ranges import interval
+from xtir.dialects.index.ranges import Ranges, interval
 from xtir.dialects.indexed import IndexedOp, show
 from xtir.dialects.rewriting import canonicalize, find, move, walk
 from xtir.dialects.sched import Primitives
-from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.accesses import Analysis, variables_in
+from xtir.passes.analysis.threads import is_known_outside
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import (
     child_blocks,
@@ -23,36 +26,53 @@ from xtir.schedule.core.lookups import (
     statements_between,
 )
 from xtir.schedule.core.step import Step, primitive
-from xtir.schedule.primitives.edits.nests import enclose, rebuilt_block
+from xtir.schedule.primitives.edits.nests import copy_axes, enclose, equalities, rebuilt_block
 from xtir.schedule.primitives.reductions import decompose_reduction
 
 
 @primitive(Primitives.reorder_block_iter_var)
 def reorder_block_iter_var(step: Step, block: stir.BlockOp, new_order: list[int]) -> None:
     """Lists the axes of a block in another order. Its loops, and so its results, stay as they are."""
-    if sorted(new_order) != list(range(len(block.axes))):
-        raise ScheduleError(f"needs each number from 0 to {len(block.axes) - 1} once", block)
+    axes = block.axes
+    if sorted(new_order) != list(range(len(axes))):
+        raise ScheduleError(f"needs each number from 0 to {len(axes) - 1} once", block)
     new = stir.BlockOp.get(block.label)
-    mapping = {a.var: new.add_axis(a.name, a.kind, *a[2:]).expr for a in (block.axes[n] for n in new_order)}
+    mapping = copy_axes([axes[number] for number in new_order], new, {})
     step.successors[block] = rebuilt_block(block, new, mapping)
 
 
-def _divide_axes(block: stir.BlockOp, loop: tirx.ForOp, outer: stir.BlockOp) -> list[tuple[Expr, Expr, Expr]]:
-    """Give `outer` the part of each axis that the loops outside move.
+class _Window(NamedTuple):
+    """The values that an axis takes in one instance of the outer block."""
 
-    Returns the origin of the tile in terms of those new axes and in terms of the loops, and its extent.
-    """
-    analysis, parts = Analysis(block), []
-    inner = {p.var: (p.start, p.stop) for p in loops_around(block) if loop.is_ancestor(p)}
+    origin: Expr
+    """In terms of the outer block's axes."""
+    origin_by_loops: Expr
+    extent: Expr
+
+
+def _inner_range(
+    moving: Expr, loop: tirx.ForOp, inner: Ranges, analysis: Analysis, facts: Facts
+) -> tuple[Expr, Expr] | None:
+    """The bounds of the part of a binding that the `inner` loops move, if they are the same in each tile."""
+    for variable in moving.vars - inner.keys():
+        if loop.is_ancestor(variable.value.owner) or analysis.depth_of(variable):
+            return None
+    bounds = interval(moving, inner, facts)
+    if bounds is None or any(analysis.depth_of(variable) for variable in variables_in(bounds)):
+        return None
+    return bounds
+
+
+def _divide_axes(block: stir.BlockOp, loop: tirx.ForOp, outer: stir.BlockOp) -> list[_Window]:
+    """Give `outer` the part of each axis that the loops outside move."""
+    analysis = Analysis(block)
+    inner = {other.var: (other.start, other.stop) for other in loops_around(block) if loop.is_ancestor(other)}
     facts = analysis.facts_for(block)
+    windows: list[_Window] = []
     for axis in block.axes:
         moving, fixed = simplify(axis.binding - axis.start, facts).partition(inner)
-        bounds = interval(moving, inner, facts)
-        tangled = any(
-            loop.is_ancestor(v.value.owner) != (v in inner) or (v not in inner and analysis.depth_of(v))
-            for v in moving.vars
-        )
-        if bounds is None or tangled or any(analysis.depth_of(v) for e in bounds for v in e.vars):
+        bounds = _inner_range(moving, loop, inner, analysis, facts)
+        if bounds is None:
             raise ScheduleError(
                 f"cannot divide axis {axis.name} of {describe(block)} at loop {loop.label}",
                 block,
@@ -61,33 +81,51 @@ def _divide_axes(block: stir.BlockOp, loop: tirx.ForOp, outer: stir.BlockOp) -> 
                 ),
                 remedy="Blockize before fusing these loops, at a loop with steady bounds.",
             )
-        extent, fixed = simplify(bounds[1] - bounds[0] + 1, facts), fixed + bounds[0]
+        low, high = bounds
+        extent = simplify(high - low + 1, facts)
+        fixed += low
         tile, rest = fixed.divide(extent)
-        count = axis.extent.ceildiv(extent) if fixed != 0 else ONE
-        if rest != 0 or not facts.proves(extent - 1) and fixed != 0:
-            tile, count, scale = fixed, axis.extent, ONE
-        else:
-            scale = extent
+        scale = extent
+        if fixed == 0:
+            count = ONE
+        elif rest == 0 and facts.proves(extent - 1):
+            count = axis.extent.ceildiv(extent)
+        else:  # the tiles do not lie side by side, so the outer axis counts elements
+            tile = fixed
+            count = axis.extent
+            scale = ONE
         value = outer.add_axis(f"{axis.name}_o", axis.kind, ZERO, simplify(count, facts), tile).expr
-        parts.append((axis.start + (value * scale if tile != 0 else ZERO), fixed + axis.start, extent))
-    return parts
+        origin = axis.start
+        if tile != 0:
+            origin += value * scale
+        windows.append(_Window(origin, fixed + axis.start, extent))
+    return windows
 
 
-def _localize(
-    block: stir.BlockOp, parts: list[tuple[Expr, Expr, Expr]], suffix: str, keep_units: bool
-) -> stir.BlockOp:
+def _localize(block: stir.BlockOp, windows: list[_Window], suffix: str, keep_units: bool) -> stir.BlockOp:
     """A block like this one, whose axes count within the tile."""
-    new, mapping = stir.BlockOp.get(block.label), {}
+    new = stir.BlockOp.get(block.label)
+    mapping: dict[Var, Expr] = {}
     facts = Analysis(block).facts_for(block)
-    for axis, (origin, fixed, extent) in zip(block.axes, parts):
-        binding = simplify(axis.binding - fixed, facts)
-        if extent == 1 and (not binding.terms or not keep_units):
-            mapping[axis.var] = origin
-        else:
-            mapping[axis.var] = (
-                origin + new.add_axis(axis.name + suffix, axis.kind, ZERO, extent, binding).expr
-            )
+    for axis, window in zip(block.axes, windows):
+        binding = simplify(axis.binding - window.origin_by_loops, facts)
+        mapping[axis.var] = window.origin
+        if window.extent != 1 or (keep_units and binding.terms):
+            mapping[axis.var] += new.add_axis(
+                axis.name + suffix, axis.kind, ZERO, window.extent, binding
+            ).expr
     return rebuilt_block(block, new, mapping)
+
+
+def _make_init(seed: stir.BlockOp, outer: stir.BlockOp, block: stir.BlockOp, body: Emitter) -> None:
+    """Move the nest of `seed`, which was the init of `block`, into an init of `outer`."""
+    assert outer.parent is not None
+    tiles = [axis.binding for axis in outer.axes if axis.kind == "R"]
+    is_first = equalities(tiles, [ZERO] * len(tiles))
+    if not Analysis(seed).inside(seed.body).facts.proves_all([*is_first, *outer.predicate]):
+        problem = f"cannot prove that the init of {describe(block)} runs in the first tile of its reduction"
+        raise ScheduleError(problem, block, remedy="Use decompose_reduction first.")
+    move([statement_of(seed, outer.parent)], body.into(body.add(stir.InitOp.get()).body))
 
 
 def blockize_loop(step: Step, loop: tirx.ForOp, keep_units: bool) -> stir.BlockOp:
@@ -97,31 +135,27 @@ def blockize_loop(step: Step, loop: tirx.ForOp, keep_units: bool) -> stir.BlockO
         raise ScheduleError(
             f"needs one block under loop {loop.label}, which has {len(blocks)}", loop, remedy=remedy
         )
-    (block,), name = blocks, blocks[0].label
-    outside = {p.var for p in loops_around(loop)}
-    for other in (p for p in loops_around(block) if loop.is_ancestor(p)):
-        canonicalize(other)
+    (block,) = blocks
+    name = block.label
+    outside = {other.var for other in loops_around(loop)}
+    for other in loops_around(block):
+        if loop.is_ancestor(other):
+            canonicalize(other)
     outer = stir.BlockOp.get(f"{name}_o")
-    parts, kinds = _divide_axes(block, loop, outer), block.kinds
-    seed = None if block.init is None else decompose_reduction(step, block, loop)
-    block.rename(name)
-    shared = [c for c in block.predicate if not any(loop.is_ancestor(v.value.owner) for v in c.vars)]
-    outer.set_axes(outer.axes, shared)
+    windows = _divide_axes(block, loop, outer)
+    seed = None
+    if block.init is not None:
+        seed = decompose_reduction(step, block, loop)
+        block.rename(name)
+    outer.set_axes(outer.axes, [c for c in block.predicate if is_known_outside(c, loop)])
     Emitter.before(loop).add(outer)
     body = Emitter(outer.body.add_op, loop.location)
     if seed is not None:
-        assert outer.parent is not None
-        nest, facts = statement_of(seed, outer.parent), Analysis(seed).inside(seed.body).facts
-        first = [axis.binding * sign for axis in outer.axes if axis.kind == "R" for sign in (1, -1)]
-        if not facts.proves_all([*first, *shared]):
-            problem = (
-                f"cannot prove that the init of {describe(block)} runs in the first tile of its reduction"
-            )
-            raise ScheduleError(problem, block, remedy="Use decompose_reduction first.")
-        move([nest], body.into(body.add(stir.InitOp.get()).body))
-        _localize(seed, [part for part, kind in zip(parts, kinds) if kind != "R"], "_i_init", keep_units)
+        _make_init(seed, outer, block, body)
+        spatial = [window for window, kind in zip(windows, block.kinds) if kind != "R"]
+        _localize(seed, spatial, "_i_init", keep_units)
     move([loop], body)
-    step.successors[block] = _localize(block, parts, "_i", keep_units)
+    step.successors[block] = _localize(block, windows, "_i", keep_units)
     _close(outer, outside)
     return outer
 
@@ -160,9 +194,11 @@ def blockize(step: Step, target: tirx.ForOp | list[stir.BlockOp], preserve_unit_
     for statement in statements:
         if isinstance(statement, stir.InitOp):
             raise ScheduleError("would take an init out of its block", statement)
-        for other in [statement] if isinstance(statement, stir.BlockOp) else child_blocks(statement):
+        held = [statement] if isinstance(statement, stir.BlockOp) else child_blocks(statement)
+        for other in held:
             if other not in target:
                 raise ScheduleError(
                     f"needs blocks that follow each other, but {describe(other)} is among them", other
                 )
-    return enclose(statements, f"outer_{''.join(f'{block.label}_' for block in target)}")
+    labels = "_".join(block.label for block in target)
+    return enclose(statements, f"outer_{labels}_")

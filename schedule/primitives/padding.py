@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 
@@ -11,14 +12,16 @@ from xtir.dialects import buffers, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO, Expr, Var, simplify
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import find, inline_view
+from xtir.dialects.rewriting import find, walk
 from xtir.dialects.sched import Primitives
-from xtir.passes.analysis.accesses import Access, is_temporary
+from xtir.passes.analysis.accesses import Access, is_temporary, variables_in
+from xtir.passes.analysis.reductions import Update
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import own_nest, whole_nest
 from xtir.schedule.core.step import Step, primitive
 from xtir.schedule.primitives.checks.buffers import require_own_values, written_region
 from xtir.schedule.primitives.checks.stages import Stage
+from xtir.schedule.primitives.edits.bodies import inline_views
 from xtir.schedule.primitives.edits.buffers import (
     block_over,
     copy_block,
@@ -27,9 +30,29 @@ from xtir.schedule.primitives.edits.buffers import (
     whole,
     without_views,
 )
-from xtir.schedule.primitives.edits.nests import emit_over
+from xtir.schedule.primitives.edits.nests import emit_over, has_own_loop
 
-_KEEP_ZERO = ("extf", "truncf", "extsi", "extui", "trunci", "sitofp", "uitofp", "fptosi", "fptoui", "negf")
+_KEEP_ZEROS = (
+    "extf",
+    "truncf",
+    "extsi",
+    "extui",
+    "trunci",
+    "sitofp",
+    "uitofp",
+    "fptosi",
+    "fptoui",
+    "negf",
+    "addf",
+    "subf",
+    "addi",
+    "subi",
+)
+
+
+def _is_finite_constant(value: SSAValue) -> bool:
+    constant = scalar.constant_value(value)
+    return constant is not None and math.isfinite(constant)
 
 
 def _vanishes(value: SSAValue, axis: Var) -> bool:
@@ -39,31 +62,31 @@ def _vanishes(value: SSAValue, axis: Var) -> bool:
         return axis.expr in op.exprs
     if not isinstance(op, Operation) or not op.name.startswith("arith.") or not op.operands:
         return False
-    name, zeros = op.name.removeprefix("arith."), [_vanishes(operand, axis) for operand in op.operands]
+    name = op.name.removeprefix("arith.")
+    zeros = [_vanishes(operand, axis) for operand in op.operands]
     if name == "mulf":  # zero times infinity is not zero
-        finite = [
-            (c := scalar.constant_value(operand)) is not None and math.isfinite(c) for operand in op.operands
-        ]
-        return any(zeros) and all(a or b for a, b in zip(zeros, finite))
-    return (
-        any(zeros) if name == "muli" else name in (*_KEEP_ZERO, "addf", "subf", "addi", "subi") and all(zeros)
-    )
+        return any(zeros) and all(
+            zero or _is_finite_constant(operand) for zero, operand in zip(zeros, op.operands)
+        )
+    if name == "muli":
+        return any(zeros)
+    return name in _KEEP_ZEROS and all(zeros)
+
+
+def _adds_nothing(update: Update, axis: Var) -> bool:
+    if update.combiner not in ("arith.addf", "arith.addi"):
+        return False
+    operands = [operand for op in update.chain for operand in op.operands]
+    terms = [operand for operand in operands if operand.owner not in (update.load, *update.chain)]
+    return all(_vanishes(term, axis) for term in terms)
 
 
 def _require_harmless(stage: Stage, axis: stir.Axis) -> None:
     """The new values of the axis must have elements of their own, or add nothing."""
     if all(axis.var.expr in write.op.exprs for write in stage.facts.writes):
         return
-    updates = stage.facts.updates or []
-    terms = [
-        o
-        for u in updates
-        for op in u.chain
-        for o in op.operands
-        if o.owner is not u.load and o.owner not in u.chain
-    ]
-    sums = all(update.combiner in ("arith.addf", "arith.addi") for update in updates)
-    if not updates or not sums or not all(_vanishes(term, axis.var) for term in terms):
+    updates = stage.facts.updates
+    if not updates or not all(_adds_nothing(update, axis.var) for update in updates):
         raise ScheduleError(
             f"would change the result of {describe(stage.block)}, "
             f"as zeros along {axis.name} are not neutral in it",
@@ -75,10 +98,23 @@ def _require_harmless(stage: Stage, axis: stir.Axis) -> None:
         )
 
 
+def _require_straight_body(stage: Stage) -> None:
+    block = stage.block
+    accesses = stage.facts.analysis.accesses(block)
+    is_steered = any(
+        access.loaded(access.indices) or len(access.loops) > len(block.axes) for access in accesses
+    )
+    unwanted = (tirx.AssertOp, tirx.CheckIndexOp, tirx.AllocOp, tirx.OpaqueAccessOp)
+    if is_steered or any(isinstance(op, unwanted) for op in walk(block)):
+        problem = (
+            f"cannot pad {describe(block)}, which has loops, checks, buffers or loaded indices of its own"
+        )
+        raise ScheduleError(problem, block)
+
+
 def _own_loop(block: stir.BlockOp, axis: stir.Axis) -> tirx.ForOp:
     for loop in own_nest(block):
-        alone = loop.value.has_one_use() and sum(loop.var in e.vars for e in block.exprs) == 1
-        if alone and loop.is_canonical and axis[2:] == (ZERO, loop.stop, loop.var.expr):
+        if loop.is_canonical and has_own_loop(block, axis, loop):
             return loop
     problem = (
         f"needs axis {axis.name} of {describe(block)} to be bound to a loop of its own over its whole range"
@@ -109,16 +145,32 @@ def _has_room(
     buffer: SSAValue, stage: Stage, padded: Mapping[Var, stir.Axis], rounded: Mapping[Var, Expr]
 ) -> bool:
     """Whether a parameter is read in panels that cover the padding, and what is computed there is dropped."""
-    indices = [a.op.exprs for a in stage.accesses if a.buffer is buffer]
-    used = {v for own in indices for e in own for v in e.vars if v in padded}
-    in_panels = any(call.vars & used for own in indices for e in own for call in e.calls())
-    is_dropped = all(v.expr in write.op.exprs for v in used for write in stage.facts.writes)
-    if not in_panels or not is_dropped or is_temporary(buffer) or buffer in stage.facts.outputs:
+    if is_temporary(buffer) or buffer in stage.facts.outputs:
+        return False
+    points = [access.op.exprs for access in stage.accesses if access.buffer is buffer]
+    indices = list(itertools.chain(*points))
+    used = variables_in(indices) & padded.keys()
+    in_panels = any(call.vars & used for index in indices for call in index.calls())
+    is_dropped = all(axis.expr in write.op.exprs for axis in used for write in stage.facts.writes)
+    if not in_panels or not is_dropped:
         return False
     facts = stage.nest_context.facts
     for axis in stage.block.axes:
         facts = facts.with_range(axis.var, axis.start, rounded[axis.var])
-    return all(facts.proves_all(whole(buffers.shape_of(buffer)).contains(own)) for own in indices)
+    return all(facts.proves_all(whole(buffers.shape_of(buffer)).contains(point)) for point in points)
+
+
+def _padded_copy(
+    buffer: SSAValue, stage: Stage, axes: Mapping[int, stir.Axis], rounded: Mapping[Var, Expr]
+) -> SSAValue:
+    shape = list(buffers.shape_of(buffer))
+    for number, axis in axes.items():
+        if not stage.nest_context.facts.proves(shape[number] - axis.stop):
+            raise ScheduleError(
+                f"cannot prove that the padded axes stay inside {name_of(buffer)}", stage.block
+            )
+        shape[number] = rounded[axis.var]
+    return declare(f"{name_of(buffer)}_pad", buffer, stage.scope, buffers.scope_of(buffer), shape)
 
 
 @primitive(Primitives.pad_einsum, moves=True)
@@ -137,43 +189,33 @@ def pad_einsum(step: Step, block: stir.BlockOp, padding: list[int]) -> None:
         raise ScheduleError(
             f"needs a positive number for each of the {len(block.axes)} axes of {describe(block)}", block
         )
-    for view in find(block, tirx.ViewOp)[::-1]:
-        inline_view(view)
+    inline_views(block)
     for buffer in [op.buffer for op in find(block, tirx.AccessOp)]:
         if isinstance(buffer.owner, tirx.ViewOp | tirx.ReshapeOp):
             without_views(buffer)
     stage = Stage(block)
-    context, statement = stage.nest_context, whole_nest(block)
-    rounded = {a.var: simplify(a.stop.ceildiv(n) * n, context.facts) for a, n in zip(block.axes, padding)}
+    context = stage.nest_context
+    rounded = {
+        axis.var: simplify(axis.stop.ceildiv(n) * n, context.facts) for axis, n in zip(block.axes, padding)
+    }
     padded = {axis.var: axis for axis in block.axes if rounded[axis.var] != axis.stop}
-    loops = {axis: _own_loop(block, padded[axis]) for axis in padded}
+    loops = {variable: _own_loop(block, axis) for variable, axis in padded.items()}
     if padded and step.checked:
-        steered = any(
-            a.loaded(a.indices) or len(a.loops) > len(block.axes)
-            for a in stage.facts.analysis.accesses(block)
-        )
-        if steered or any(
-            find(block, kind)
-            for kind in (tirx.AssertOp, tirx.CheckIndexOp, tirx.AllocOp, tirx.OpaqueAccessOp)
-        ):
-            raise ScheduleError(
-                f"cannot pad {describe(block)}, which has loops, checks, "
-                "buffers or loaded indices of its own",
-                block,
-            )
+        _require_straight_body(stage)
         for axis in padded.values():
             _require_harmless(stage, axis)
 
-    before, after = Emitter.before(statement), Emitter.after(statement)
-    for buffer in dict.fromkeys(a.buffer for a in (*stage.facts.inputs, *stage.facts.writes)):
-        accesses = [access for access in stage.accesses if access.buffer is buffer]
-        if _has_room(buffer, stage, padded, rounded) or not (axes := _padded_axes(accesses, padded)):
+    before = Emitter.before(whole_nest(block))
+    after = Emitter.after(whole_nest(block))
+    for buffer in dict.fromkeys(access.buffer for access in (*stage.facts.inputs, *stage.facts.writes)):
+        if _has_room(buffer, stage, padded, rounded):
             continue
-        old, name = buffers.shape_of(buffer), f"{name_of(buffer)}_pad"
-        if not context.facts.proves_all(old[number] - axis.stop for number, axis in axes.items()):
-            raise ScheduleError(f"cannot prove that the padded axes stay inside {name_of(buffer)}", block)
-        shape = [rounded[axes[number].var] if number in axes else extent for number, extent in enumerate(old)]
-        copy = declare(name, buffer, stage.scope, buffers.scope_of(buffer), shape)
+        accesses = [access for access in stage.accesses if access.buffer is buffer]
+        axes = _padded_axes(accesses, padded)
+        if not axes:
+            continue
+        copy = _padded_copy(buffer, stage, axes, rounded)
+        name = f"{name_of(buffer)}_pad"
         if buffer in stage.facts.outputs:
             require_own_values(block, accesses, len(context.loops))
             region = written_region(block, [access for access in accesses if access.writes], context)
@@ -181,20 +223,22 @@ def pad_einsum(step: Step, block: stir.BlockOp, padding: list[int]) -> None:
                 copy_block(name, copy, buffer, block), region, context, after, keep_units=True, prefix="i"
             )
         else:
+            shape = buffers.shape_of(copy)
             fill, point, body = block_over(name, shape, block)
             inside = [axis.stop - 1 - point[number] for number, axis in axes.items()]
             body.add(tirx.StoreOp.get(_load_or_zero(buffer, point, inside, body), copy, point))
             emit_over(fill, whole(shape), context, before, keep_units=True, prefix="i")
         redirect(block, buffer, copy)
-    for axis, loop in loops.items():
-        loop.set_exprs([ZERO, rounded[axis], ONE])
+    for variable, loop in loops.items():
+        loop.set_exprs([ZERO, rounded[variable], ONE])
     block.set_axes([axis._replace(stop=rounded[axis.var]) for axis in block.axes], block.predicate)
 
 
 def _load_or_zero(buffer: SSAValue, point: Sequence[Expr], inside: Sequence[Expr], body: Emitter) -> SSAValue:
     dtype = buffers.dtype_of(buffer)
     branch = body.add(tirx.IfOp.get(body.test(inside), [dtype.value]))
-    present, absent = body.into(branch.then_body), body.into(branch.else_body)
+    present = body.into(branch.then_body)
     present.add(tirx.YieldOp.get(present.value(tirx.LoadOp.get(buffer, point))))
+    absent = body.into(branch.else_body)
     absent.add(tirx.YieldOp.get(absent.constant(0, dtype)))
     return branch.results[0]

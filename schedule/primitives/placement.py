@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from xdsl.ir import Operation
@@ -10,7 +11,7 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.buffers import is_shared
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import simplify
-from xtir.dialects.rewriting import find, is_statement
+from xtir.dialects.rewriting import is_statement, walk
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Access, Accessor
 from xtir.passes.analysis.images import Image
@@ -40,27 +41,34 @@ def _involved(
     With `complete`, the axes along which instances depend on each other keep their whole range.
     """
     context = stage.analysis.inside(loop.body)
-    pairs = {(a.indices, b.indices, b.context): (a, b) for a in own for b in theirs if a.buffer is b.buffer}
-    inverses = [(stage.facts.inverse(a, b.indices), b) for a, b in pairs.values()]
+    distinct: dict[object, tuple[Access, Access]] = {}
+    for mine, other in itertools.product(own, theirs):
+        if mine.buffer is other.buffer:
+            distinct[mine.indices, other.indices, other.context] = (mine, other)
+    inverses = [(stage.facts.inverse(mine, other.indices), other) for mine, other in distinct.values()]
     spans = list(domain.spans)
     for number, axis in enumerate(stage.block.axes):
-        if all(axis.var in inverse for inverse, _ in inverses) and not (
-            complete and axis in stage.facts.carrying
-        ):
-            hulls = [
-                hull(simplify(inverse[axis.var], b.facts), b, len(context.loops)) for inverse, b in inverses
-            ]
-            if (needed := union(hulls, context.facts)) is not None:
-                spans[number] = needed & spans[number]
+        if not all(axis.var in inverse for inverse, _ in inverses):
+            continue
+        if complete and axis in stage.facts.carrying:
+            continue
+        hulls = [
+            hull(simplify(inverse[axis.var], other.facts), other, len(context.loops))
+            for inverse, other in inverses
+        ]
+        needed = union(hulls, context.facts)
+        if needed is not None:
+            spans[number] = needed & spans[number]
     return Image(spans, domain.conditions, True)
 
 
 def _place(stage: Stage, loop: tirx.ForOp, region: Image, position: int, keep_units: bool) -> None:
     """Put the block after `position` statements of the loop, under loops over `region`."""
-    context, statements = stage.analysis.inside(loop.body), _statements(loop)
-    emitter = (
-        Emitter.after(statements[position - 1]) if position else Emitter.before(_first_after_buffers(loop))
-    )
+    context = stage.analysis.inside(loop.body)
+    if position:
+        emitter = Emitter.after(_statements(loop)[position - 1])
+    else:
+        emitter = Emitter.before(_first_after_buffers(loop))
     emitter.location = stage.block.location
     take_out(stage.block)
     emit_over(stage.block, region, context, emitter, keep_units=keep_units)
@@ -90,6 +98,24 @@ def _number(access: Access, loop: tirx.ForOp) -> int:
     return sum(statement.is_before_in_block(op) for statement in _statements(loop) if statement is not op)
 
 
+def _reads_of_results(stage: Stage, loop: tirx.ForOp) -> list[Access]:
+    """The block must be the only writer of temporaries that are read under the loop alone."""
+    reads: list[Access] = []
+    for buffer in stage.facts.outputs:
+        require_temporary(buffer, stage.scope, stage.block)
+        stage.require_sole_writer(buffer)
+        reads += stage.others(buffer)
+    for read in reads:
+        if not loop.is_ancestor(read.op):
+            problem = f"needs every reader of {read} under loop {loop.label}, but {owner(read)} is not"
+            raise ScheduleError(problem, read.op)
+    if not reads:
+        raise ScheduleError(
+            f"finds no consumer of {describe(stage.block)} under loop {loop.label}", stage.block
+        )
+    return reads
+
+
 @primitive(Primitives.compute_at, moves=True, lists_loops=True)
 def compute_at(
     step: Step, block: stir.BlockOp, loop: tirx.ForOp | Mark, preserve_unit_loops: bool, index: int
@@ -106,20 +132,13 @@ def compute_at(
     A producer of shared memory computes what all the threads and virtual threads around the loop read.
     """
     if isinstance(loop, Mark):
-        return compute_inline(step, block) if loop is Mark.INLINE else None
+        if loop is Mark.INLINE:
+            compute_inline(step, block)
+        return
     stage = Stage(block)
-    move, facts = Relocation(stage, loop), stage.facts
-    reads: list[Access] = []
-    for buffer in facts.outputs:
-        require_temporary(buffer, stage.scope, block)
-        stage.require_sole_writer(buffer)
-        reads += stage.others(buffer)
-    for read in (read for read in reads if not loop.is_ancestor(read.op)):
-        raise ScheduleError(
-            f"needs every reader of {read} under loop {loop.label}, but {owner(read)} is not", read.op
-        )
-    if not reads:
-        raise ScheduleError(f"finds no consumer of {describe(block)} under loop {loop.label}", block)
+    facts = stage.facts
+    move = Relocation(stage, loop)
+    reads = _reads_of_results(stage, loop)
     move.require_direction(loop, forward=True)
     domain = stage.domain(move.context)
     if step.checked:
@@ -134,7 +153,7 @@ def compute_at(
     if all(map(is_shared, facts.outputs)):
         region = for_all_threads(region, stage.analysis.inside(loop.body), move.depth)
     position = _position(loop, index, 0, min(_number(read, loop) for read in reads))
-    return _place(stage, loop, region, position, preserve_unit_loops)
+    _place(stage, loop, region, position, preserve_unit_loops)
 
 
 def _require_recomputable(stage: Stage, move: Relocation, domain: Image, reads: Sequence[Access]) -> None:
@@ -145,12 +164,13 @@ def _require_recomputable(stage: Stage, move: Relocation, domain: Image, reads: 
             f"cannot compute {describe(block)} piece by piece, "
             f"as it may read values of {read} from before it ran"
         )
-        raise ScheduleError(
-            problem, read.op, remedy="Give the block an init, and keep all its reduction loops to itself."
-        )
+        remedy = "Give the block an init, and keep all its reduction loops to itself."
+        raise ScheduleError(problem, read.op, remedy=remedy)
+    if move.depth <= len(stage.analysis.inside(stage.scope.regions[0].block).loops):
+        return
     # Within loops that both share, a reader might be using what an earlier iteration left.
-    if move.depth > len(stage.analysis.inside(stage.scope.regions[0].block).loops):
-        for read in (read for read in reads if not is_covered(read, move.depth)):
+    for read in reads:
+        if not is_covered(read, move.depth):
             problem = (
                 f"cannot prove that {owner(read)} reads only what {describe(block)} wrote in the same "
                 "iteration"
@@ -173,23 +193,24 @@ def reverse_compute_at(
     that only overwrites its outputs may also run earlier, on partial results. `index` is as for `compute_at`.
     """
     stage = Stage(block)
-    move, facts = Relocation(stage, loop), stage.facts
-    inputs = {access.buffer for access in facts.inputs}
-    writes = [access for access in stage.analysis.accesses(loop) if access.writes and access.buffer in inputs]
+    facts = stage.facts
+    move = Relocation(stage, loop)
+    writes = stage.analysis.writes_in([loop], {access.buffer for access in facts.inputs})
     move.require_direction(loop, forward=False)
     domain = stage.domain(move.context)
+    ahead: list[Accessor] = []
     if step.checked:
         stage.require_axis_order(move.context, domain)
-    ahead = move.ahead() if step.checked else []
-    restarts = starts_its_chains(stage, domain, move.context)
+        ahead = move.ahead()
     region = _involved(stage, facts.inputs, writes, loop, domain, complete=False)
-    complete = all(
-        region.spans[n] is domain.spans[n] for n, axis in enumerate(block.axes) if axis in facts.carrying
-    )
-    position = _position(loop, index, _number(writes[-1], loop) + 1 if writes else 0, len(_statements(loop)))
+    carrying = [number for number, axis in enumerate(block.axes) if axis in facts.carrying]
+    has_whole_chains = all(region.spans[number] is domain.spans[number] for number in carrying)
+    repeatable = has_whole_chains and starts_its_chains(stage, domain, move.context)
+    first = _number(writes[-1], loop) + 1 if writes else 0
+    position = _position(loop, index, first, len(_statements(loop)))
     _place(stage, loop, region, position, preserve_unit_loops)
     if step.checked:
-        _require_same_effect(Stage(block), move, loop, domain, ahead, repeatable=restarts and complete)
+        _require_same_effect(Stage(block), move, loop, domain, ahead, repeatable=repeatable)
 
 
 def _require_same_effect(
@@ -201,7 +222,8 @@ def _require_same_effect(
     *,
     repeatable: bool,
 ) -> None:
-    analysis, block = moved.analysis, moved.block
+    analysis = moved.analysis
+    block = moved.block
     context = analysis.inside(move.container)
     reached = moved.domain(context)
     if not reached.includes(domain, context.facts):
@@ -209,7 +231,8 @@ def _require_same_effect(
             f"would leave out instances of {describe(block)} that read nothing which loop {loop.label} writes"
         )
         raise ScheduleError(problem, block, remedy="Move the producer with compute_at instead.")
-    earlier, own = [analysis.access(op) for op in ahead], moved.accesses
+    earlier = [analysis.access(op) for op in ahead]
+    own = moved.accesses
     if reached.once:
         moved.require_axis_order(context, reached)
     else:
@@ -230,16 +253,17 @@ def _require_same_effect(
 
 def _tolerates_partial_inputs(moved: Stage, depth: int) -> bool:
     """It must read no undefined value, and no value may steer an index, a loop or a check."""
-    if any(
-        find(moved.block, kind) for kind in (tirx.WhileOp, tirx.AssertOp, tirx.CheckIndexOp, tirx.OpaqueOp)
-    ):
+    steered = (tirx.WhileOp, tirx.AssertOp, tirx.CheckIndexOp, tirx.OpaqueOp)
+    if any(isinstance(op, steered) for op in walk(moved.block)):
         return False
-    if any(
-        access.loaded([*access.indices, *(loop.stop for loop in access.loops)]) for access in moved.accesses
-    ):
-        return False
-    inputs = [access for access in moved.accesses if access.buffer not in moved.facts.outputs]
-    changing = [
-        a for a in inputs if any(b.writes and a.shared_depth(b) > depth for b in moved.others(a.buffer))
-    ]
-    return all(is_covered(read, depth) for read in changing)
+    for access in moved.accesses:
+        if access.loaded([*access.indices, *(loop.stop for loop in access.loops)]):
+            return False
+        if access.buffer in moved.facts.outputs:
+            continue
+        changes = any(
+            other.writes and access.shared_depth(other) > depth for other in moved.others(access.buffer)
+        )
+        if changes and not is_covered(access, depth):
+            return False
+    return True

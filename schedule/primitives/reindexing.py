@@ -3,26 +3,32 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, edits, stir, tirx
+from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import Expr
+from xtir.dialects.index import Expr, Var
 from xtir.dialects.index.digits import is_injective
 from xtir.dialects.indexed import show
 from xtir.dialects.names import name_of
 from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
-from xtir.passes.analysis.accesses import Access
-from xtir.passes.analysis.images import Image
+from xtir.passes.analysis.accesses import Access, Context, variables_in
+from xtir.passes.analysis.images import Image, Span
 from xtir.schedule.core.errors import ScheduleError, describe
-from xtir.schedule.core.lookups import chosen_buffer, numbered_buffer, whole_nest
+from xtir.schedule.core.lookups import ChosenBuffer, chosen_buffer, numbered_buffer, whole_nest
 from xtir.schedule.core.step import Step, primitive
 from xtir.schedule.primitives.checks.buffers import require_own_values, require_transparent
 from xtir.schedule.primitives.checks.stages import Stage
-from xtir.schedule.primitives.edits.buffers import cache_names, declare, start_for, whole, without_views
+from xtir.schedule.primitives.edits.buffers import (
+    cache_names,
+    declare,
+    redirect,
+    start_for,
+    whole,
+    without_views,
+)
 from xtir.schedule.primitives.edits.nests import emit_over, simplify_body
 from xtir.schedule.primitives.edits.relayout import Relayout
 
@@ -36,16 +42,18 @@ class _Staging:
         self.accesses: list[Access] = [a for a in self.stage.facts.accesses if a.buffer is self.buffer]
         if any(isinstance(access.op, tirx.OpaqueAccessOp) for access in self.accesses):
             require_transparent(self.buffer)
+        self.writes = any(access.writes for access in self.accesses)
         first = self.accesses[0]
         self.element = first.op.exprs
-        used = frozenset().union(*[index.vars for index in self.element])
+        used = variables_in(self.element)
         self.axes = [axis for axis in block.axes if axis.var in used]
-        for other in (access for access in self.accesses if access.op.exprs != self.element):
-            problem = (
-                f"needs {describe(block)} to use one element of {first}, "
-                f"not also {first}[{show(*other.op.exprs)}]"
-            )
-            raise ScheduleError(problem, other.op, remedy="Use cache_read or cache_write.")
+        for other in self.accesses:
+            if other.op.exprs != self.element:
+                problem = (
+                    f"needs {describe(block)} to use one element of {first}, "
+                    f"not also {first}[{show(*other.op.exprs)}]"
+                )
+                raise ScheduleError(problem, other.op, remedy="Use cache_read or cache_write.")
         if first.op.lanes or first.varying(self.element, 0) - {axis.var for axis in self.axes}:
             problem = f"needs the indices of {first} to follow from the axes of {describe(block)}"
             raise ScheduleError(problem, first.op, remedy="Use cache_read or cache_write.")
@@ -63,7 +71,8 @@ class _Staging:
 
     def _require_faithful(self, step: Step) -> None:
         """The copy touches an element for each instance, so the block must do so too."""
-        block, first = self.stage.block, self.accesses[0]
+        block = self.stage.block
+        first = self.accesses[0]
         writes = [access for access in self.accesses if access.writes]
         if writes:
             self.require_injective(self.element, str(first))
@@ -76,6 +85,40 @@ class _Staging:
                 problem = f"would copy elements of {first} that {describe(block)} uses under a condition only"
                 raise ScheduleError(problem, first.op, remedy="Use cache_read or cache_write.")
 
+    def _region(self, context: Context) -> Image:
+        """The values of its axes in the instances that run."""
+        domain = self.stage.domain(context)
+        spans: list[Span] = []
+        conditions = list(domain.conditions)
+        for axis, span in zip(self.stage.block.axes, domain.spans):
+            if axis in self.axes:
+                spans.append(span)
+            else:
+                conditions += span.nonempty()
+        return Image(spans, conditions, True)
+
+    def _copy_block(self, name: str, staged: SSAValue, indices: Sequence[Expr]) -> stir.BlockOp:
+        copy = stir.BlockOp.get(name)
+        copy.location = self.accesses[0].op.location
+        axes: dict[Var, Expr] = {}
+        for number, axis in enumerate(self.axes):
+            axes[axis.var] = copy.add_axis(f"v{number}", "S", axis.start, axis.stop, axis.start).expr
+        source = (self.buffer, [e.substitute(axes) for e in self.element])
+        target = (staged, [e.substitute(axes) for e in indices])
+        if self.writes:
+            source, target = target, source
+        body = Emitter(copy.body.add_op, copy.location)
+        body.add(tirx.StoreOp.get(body.value(tirx.LoadOp.get(*source)), *target))
+        return copy
+
+    def _place_of_copy(self, early: bool) -> Emitter:
+        statement = whole_nest(self.stage.block)
+        if self.writes:
+            return Emitter.after(statement)
+        if early and not any(access.writes for access in self.stage.analysis.accesses_to(self.buffer)):
+            statement = start_for(statement)
+        return Emitter.before(statement)
+
     def insert(
         self,
         step: Step,
@@ -86,48 +129,26 @@ class _Staging:
         early: bool = False,
     ) -> stir.BlockOp:
         """Make the block use `indices` of a new buffer, and return the block that copies."""
-        stage, block = self.stage, self.stage.block
+        block = self.stage.block
         self._require_faithful(step)
-        context, statement = stage.nest_context, whole_nest(block)
-        domain = stage.domain(context)
-        spans = [span for axis, span in zip(block.axes, domain.spans) if axis in self.axes]
-        runs = [
-            c
-            for axis, span in zip(block.axes, domain.spans)
-            if axis not in self.axes
-            for c in span.nonempty()
-        ]
-        staged = declare(names[0], self.buffer, stage.scope, storage, shape)
-        copy = stir.BlockOp.get(names[1])
-        copy.location = self.accesses[0].op.location
-        axes = {
-            a.var: copy.add_axis(f"v{n}", "S", a.start, a.stop, a.start).expr for n, a in enumerate(self.axes)
-        }
-        ends = [
-            (self.buffer, [e.substitute(axes) for e in self.element]),
-            (staged, [e.substitute(axes) for e in indices]),
-        ]
-        writes = any(access.writes for access in self.accesses)
-        source, target = ends[::-1] if writes else ends
-        body = Emitter(copy.body.add_op, copy.location)
-        body.add(tirx.StoreOp.get(body.value(tirx.LoadOp.get(*source)), *target))
-        if early and not any(access.writes for access in stage.analysis.accesses_to(self.buffer)):
-            statement = start_for(statement)
-        emitter = Emitter.after(statement) if writes else Emitter.before(statement)
-        emit_over(copy, Image(spans, [*domain.conditions, *runs], True), context, emitter, keep_units=True)
+        context = self.stage.nest_context
+        region = self._region(context)
+        buffer_name, block_name = names
+        staged = declare(buffer_name, self.buffer, self.stage.scope, storage, shape)
+        copy = self._copy_block(block_name, staged, indices)
+        emit_over(copy, region, context, self._place_of_copy(early), keep_units=True)
         for access in self.accesses:
             assert isinstance(access.op, tirx.AccessOp)
             access.op.retarget(staged, indices)
-        for order in (op for op in block.body.ops if isinstance(op, stir.OrderOp)):
-            edits.set_operands(
-                order, [staged if operand is self.buffer else operand for operand in order.operands]
-            )
+        for op in block.body.ops:
+            if isinstance(op, stir.OrderOp):
+                redirect(op, self.buffer, staged)
         simplify_body(block)
         return copy
 
 
 @primitive(Primitives.reindex, moves=True)
-def reindex(step: Step, block: stir.BlockOp, buffer: Any) -> stir.BlockOp:
+def reindex(step: Step, block: stir.BlockOp, buffer: ChosenBuffer) -> stir.BlockOp:
     """Stages a buffer in a new one that has an axis for each block axis that indexes it, in their order.
 
         C[i, j] = A[j, i + 1]    ->    A_reindex[i, j] = A[j, i + 1]    # returned
@@ -137,32 +158,27 @@ def reindex(step: Step, block: stir.BlockOp, buffer: Any) -> stir.BlockOp:
     axes, and the block does not read what was there before.
     """
     staging = _Staging(block, chosen_buffer(block, buffer))
-    name, storage = f"{name_of(staging.buffer)}_reindex", buffers.scope_of(staging.buffer)
-    indices, shape = [a.var.expr - a.start for a in staging.axes], [axis.extent for axis in staging.axes]
-    reads = not any(access.writes for access in staging.accesses)
-    return staging.insert(step, (name, name + "_reindex" * reads), storage, indices, shape)
+    buffer_name = f"{name_of(staging.buffer)}_reindex"
+    block_name = buffer_name if staging.writes else f"{buffer_name}_reindex"
+    indices = [axis.var.expr - axis.start for axis in staging.axes]
+    shape = [axis.extent for axis in staging.axes]
+    return staging.insert(step, (buffer_name, block_name), buffers.scope_of(staging.buffer), indices, shape)
 
 
 def _cache(
     step: Step, block: stir.BlockOp, buffer: SSAValue, storage_scope: str, index_map: IndexMap
 ) -> stir.BlockOp:
     staging = _Staging(block, buffer)
-    layout = Relayout(
-        step.function,
-        index_map,
-        [axis.extent for axis in block.axes],
-        staging.stage.nest_context.facts,
-        block,
-    )
+    extents = [axis.extent for axis in block.axes]
+    layout = Relayout(step.function, index_map, extents, staging.stage.nest_context.facts, block)
     indices = layout.forward([axis.var.expr - axis.start for axis in block.axes])
-    for axis in (a for a in block.axes if a not in staging.axes and any(a.var in e.vars for e in indices)):
-        raise ScheduleError(
-            f"needs a map that leaves out axis {axis.name}, which does not index {name_of(buffer)}", block
-        )
+    for axis in block.axes:
+        if axis not in staging.axes and axis.var in variables_in(indices):
+            problem = f"needs a map that leaves out axis {axis.name}, which does not index {name_of(buffer)}"
+            raise ScheduleError(problem, block)
     staging.require_injective(indices, "the cache")
-    return staging.insert(
-        step, cache_names(staging.buffer, storage_scope), storage_scope, indices, layout.shape, early=True
-    )
+    names = cache_names(staging.buffer, storage_scope)
+    return staging.insert(step, names, storage_scope, indices, layout.shape, early=True)
 
 
 @primitive(Primitives.reindex_cache_read, moves=True)

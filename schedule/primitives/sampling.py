@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator as operators
 import random
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -29,19 +30,24 @@ def sample_categorical(step: Step, candidates: list[int], probs: list[float], de
         raise ScheduleError("needs a weight for each candidate: none negative, and not all zero")
     if decision is not None and not 0 <= decision < len(candidates):
         raise ScheduleError(f"needs a decision from 0 to {len(candidates) - 1}, not {decision}")
-    step.decision = step.random.choices(range(len(probs)), probs)[0] if decision is None else decision
-    return candidates[step.decision]
+    if decision is None:
+        (decision,) = step.random.choices(range(len(probs)), probs)
+    step.decision = decision
+    return candidates[decision]
 
 
 def _primes(number: int) -> list[int]:
     """The prime factors. What has none below a million is left whole."""
-    found, prime = [], 2
+    found: list[int] = []
+    prime = 2
     while prime * prime <= number and prime < 1 << 20:
         while number % prime == 0:
             found.append(prime)
             number //= prime
         prime += 1
-    return found + [number] * (number > 1)
+    if number > 1:
+        found.append(number)
+    return found
 
 
 def _factors(generator: random.Random, extent: int, count: int, most_last: int) -> list[int]:
@@ -61,22 +67,30 @@ def _factors(generator: random.Random, extent: int, count: int, most_last: int) 
     return factors
 
 
-def _tile(step: Step, loop: tirx.ForOp, n: int, decision: list[int] | None, draw: Any) -> list[int]:
+def _repaired(decision: list[int], extent: int) -> list[int]:
+    """A decision may come from a loop of another length. From the inside out, it is kept where it divides."""
+    factors: list[int] = []
+    for wanted in reversed(decision[1:]):
+        factor = wanted if wanted > 0 and extent % wanted == 0 else extent
+        factors.insert(0, factor)
+        extent //= factor
+    return [extent, *factors]
+
+
+def _tile(
+    step: Step, loop: tirx.ForOp, n: int, decision: list[int] | None, draw: Callable[[int], list[int]]
+) -> list[int]:
     if not 1 <= n <= _MOST_FACTORS or (decision is not None and len(decision) != n):
         raise ScheduleError(
             f"needs an n from 1 to {_MOST_FACTORS}, and that many numbers in a decision", loop
         )
-    rest = loop.extent.constant
-    if rest is None or rest < 1:
+    extent = loop.extent.constant
+    if extent is None or extent < 1:
         factors = [-1] + [1] * (n - 1)
     elif decision is None:
-        factors = draw(rest)
-    else:  # it may come from a loop of another length
-        factors = []
-        for wanted in decision[:0:-1]:
-            factors.insert(0, wanted if wanted > 0 and rest % wanted == 0 else rest)
-            rest //= factors[0]
-        factors.insert(0, rest)
+        factors = draw(extent)
+    else:
+        factors = _repaired(decision, extent)
     step.decision = factors
     return factors
 
@@ -119,7 +133,9 @@ def sample_partitioned_tile(
             factors[partition_pos + number] *= factor
         return factors
 
-    return _tile(step, loop, n, None if decision and decision[0] == -1 else decision, draw)
+    if decision and decision[0] == -1:
+        decision = None
+    return _tile(step, loop, n, decision, draw)
 
 
 @primitive(Primitives.sample_compute_location)
@@ -130,15 +146,16 @@ def sample_compute_location(step: Step, block: Operation, decision: int | None) 
     """
     consumers = get_consumers(step, block)
     loops = loops_around(consumers[0]) if consumers else []
-    places: dict[int, Any] = {-2: Mark.INLINE, -1: Mark.ROOT, **dict(enumerate(loops))}
+    places: dict[int, tirx.ForOp | Mark] = {-2: Mark.INLINE, -1: Mark.ROOT}
+    places.update(enumerate(loops))
     if not isinstance(block, stir.BlockOp) or decision not in (None, *places):
         raise ScheduleError(
             f"needs a decision from -2 to {len(loops) - 1} for a block inside the root, "
             f"not {decision} for {describe(block)}"
         )
 
-    def accepted(place: Any) -> bool:
-        copies: dict[Any, Any] = {}
+    def accepted(place: tirx.ForOp | Mark) -> bool:
+        copies: dict[Any, Any] = {}  # each op has a copy of its own class
         trial = Step(step.op, clone(step.function, ops=copies), {}, step.checked, step.random)
         with suppress(ScheduleError):
             compute_at(trial, copies[block], copies.get(place, place), False, -1)

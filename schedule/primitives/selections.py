@@ -8,6 +8,7 @@ order.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
@@ -19,56 +20,56 @@ from xtir.dialects.rewriting import find
 from xtir.passes.analysis.reductions import Selection
 
 
+class Output(NamedTuple):
+    """An element that a reduction writes, and one partial result for it."""
+
+    buffer: SSAValue
+    indices: Sequence[Expr]
+    partial: SSAValue
+
+
 def _compare(selection: Selection, relation: str, a: SSAValue, b: SSAValue, emitter: Emitter) -> SSAValue:
-    dtype = dtype_of(selection.key.buffer)
-    if dtype.is_float:
-        return emitter.op("arith.cmpf", a, b, predicate=relation if relation == "uno" else f"o{relation}")
-    return emitter.op("arith.cmpi", a, b, predicate=("" if relation == "eq" else selection.sign) + relation)
+    if dtype_of(selection.key.buffer).is_float:
+        return emitter.op("arith.cmpf", a, b, predicate=f"o{relation}")
+    if relation == "eq":
+        return emitter.op("arith.cmpi", a, b, predicate=relation)
+    return emitter.op("arith.cmpi", a, b, predicate=selection.sign + relation)
 
 
 def keep_nans(selection: Selection, partial: stir.BlockOp, keys: SSAValue) -> None:
     """Make the partial key NaN for good once it meets one."""
-    if dtype_of(keys).is_float:
-        store = [op for op in find(partial, tirx.StoreOp) if op.buffer is keys][-1]
-        twin = Selection.of(partial)
-        assert twin is not None
-        emitter = Emitter.before(store)
-        unordered = _compare(selection, "uno", twin.old, twin.term, emitter)
-        key = emitter.op(
-            "arith.select", unordered, emitter.constant(float("nan"), dtype_of(keys)), store.value
-        )
-        edits.set_operand(store, 1, key)
+    if not dtype_of(keys).is_float:
+        return
+    store = [op for op in find(partial, tirx.StoreOp) if op.buffer is keys][-1]
+    twin = Selection.of(partial)
+    assert twin is not None
+    emitter = Emitter.before(store)
+    unordered = emitter.op("arith.cmpf", twin.old, twin.term, predicate="uno")
+    nan = emitter.constant(float("nan"), dtype_of(keys))
+    edits.set_operand(store, 1, emitter.op("arith.select", unordered, nan, store.value))
 
 
-def combine(
-    selection: Selection, places: Sequence[tuple[SSAValue, Sequence[Expr], SSAValue]], body: Emitter
-) -> None:
-    """One step over the partial results. `places` has each output, its element and its partial result."""
-    olds = [body.value(tirx.LoadOp.get(buffer, indices)) for buffer, indices, _ in places]
+def combine(selection: Selection, outputs: Sequence[Output], body: Emitter) -> None:
+    """One step over the partial results."""
+    olds = [body.value(tirx.LoadOp.get(output.buffer, output.indices)) for output in outputs]
     key = selection.stores.index(selection.key)
-    better = _compare(selection, "ge" if selection.greatest else "le", places[key][2], olds[key], body)
-    chosen = [body.op("arith.select", better, new, old) for (_, _, new), old in zip(places, olds)]
-    for (buffer, indices, _), value in zip(places, chosen):
-        body.add(tirx.StoreOp.get(value, buffer, indices))
+    relation = "ge" if selection.greatest else "le"
+    better = _compare(selection, relation, outputs[key].partial, olds[key], body)
+    chosen = [body.op("arith.select", better, output.partial, old) for output, old in zip(outputs, olds)]
+    for output, value in zip(outputs, chosen):
+        body.add(tirx.StoreOp.get(value, output.buffer, output.indices))
 
 
 def count_rivals(
     selection: Selection, best: SSAValue, partial: SSAValue, count: SSAValue, body: Emitter
 ) -> None:
     """Add one for a partial key that is the best, and two for a NaN."""
-    one = body.cast(_compare(selection, "eq", best, partial, body), dtypes.BOOL, dtypes.INT64)
+    gain = body.cast(_compare(selection, "eq", best, partial, body), dtypes.BOOL, dtypes.INT64)
     if dtype_of(selection.key.buffer).is_float:
-        one = body.op(
-            "arith.select",
-            _compare(selection, "uno", best, partial, body),
-            body.constant(2, dtypes.INT64),
-            one,
-        )
-    body.add(
-        tirx.StoreOp.get(
-            body.op("arith.addi", body.value(tirx.LoadOp.get(count, [ZERO])), one), count, [ZERO]
-        )
-    )
+        unordered = body.op("arith.cmpf", best, partial, predicate="uno")
+        gain = body.op("arith.select", unordered, body.constant(2, dtypes.INT64), gain)
+    so_far = body.value(tirx.LoadOp.get(count, [ZERO]))
+    body.add(tirx.StoreOp.get(body.op("arith.addi", so_far, gain), count, [ZERO]))
 
 
 def new_count(body: Emitter) -> SSAValue:
@@ -77,7 +78,7 @@ def new_count(body: Emitter) -> SSAValue:
     return count
 
 
-def if_undecided(count: SSAValue, body: Emitter) -> Emitter:
+def if_undecided(count: SSAValue, body: Emitter) -> tirx.IfOp:
     rivals = body.value(tirx.LoadOp.get(count, [ZERO]))
     undecided = body.op("arith.cmpi", rivals, body.constant(1, dtypes.INT64), predicate="ne")
-    return body.into(body.add(tirx.IfOp.get(undecided)).then_body)
+    return body.add(tirx.IfOp.get(undecided))

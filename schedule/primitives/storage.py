@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from xdsl.dialects.builtin import ArrayAttr
 from xdsl.ir import SSAValue
 
 from xtir.dialects import buffers, dtypes, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import erase, replace_value
+from xtir.dialects.rewriting import erase, replace_value, users
 from xtir.dialects.sched import Primitives
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import is_temporary, users_of
@@ -22,13 +23,9 @@ from xtir.schedule.primitives.edits.buffers import cache_names, redirect, replac
 def _temporary(block: stir.BlockOp, which: int | str) -> SSAValue:
     buffer = numbered_buffer(block, "writes", which)
     if not is_temporary(buffer):
-        problem = (
-            "needs a temporary, "
-            f"and {name_of(buffer)} is a {'parameter' if root_buffer(buffer) is buffer else 'view'}"
-        )
-        raise ScheduleError(
-            problem, block, remedy="Give the block a buffer of its own with cache_write first."
-        )
+        what = "parameter" if root_buffer(buffer) is buffer else "view"
+        remedy = "Give the block a buffer of its own with cache_write first."
+        raise ScheduleError(f"needs a temporary, and {name_of(buffer)} is a {what}", block, remedy=remedy)
     return buffer
 
 
@@ -41,30 +38,36 @@ def storage_align(
     It sets the annotation `buffer_dim_align`, which `flatten-buffer` follows once the buffer is compacted.
     """
     buffer = _temporary(block, buffer_index)
-    rank, number = len(buffers.shape_of(buffer)), stir.block_buffers(block, "writes").index(buffer)
+    rank = len(buffers.shape_of(buffer))
     if not -rank <= axis < rank or not 1 <= factor <= 1 << 16:
         raise ScheduleError(f"needs an axis from {-rank} to {rank - 1}, and a factor from 1 to 65536", block)
-    earlier = from_attribute(block.attributes.get(stir.DIM_ALIGN) or to_attribute([]))
-    wish = [number, axis % rank, factor, offset % factor]
-    kept = (
-        [e for e in earlier if isinstance(e, list) and e[:2] != wish[:2]] if isinstance(earlier, list) else []
-    )
+    wish = [stir.block_buffers(block, "writes").index(buffer), axis % rank, factor, offset % factor]
+    earlier = block.attributes.get(stir.DIM_ALIGN)
+    kept = []
+    if isinstance(earlier, ArrayAttr):
+        kept = [
+            entry for entry in from_attribute(earlier) if isinstance(entry, list) and entry[:2] != wish[:2]
+        ]
     edits.set_attribute(block, stir.DIM_ALIGN, to_attribute([*kept, wish]))
 
 
 @primitive(Primitives.set_scope)
 def set_scope(step: Step, block: stir.BlockOp, buffer_index: int | str, storage_scope: str) -> None:
     """Moves a temporary that the block writes to another storage scope, and adds that to its name."""
-    if buffers.scope_of(numbered_buffer(block, "writes", buffer_index)) != storage_scope:
-        old = _temporary(block, buffer_index)
-        without_views(old, [step.function])
-        assert isinstance(alloc := old.owner, tirx.AllocOp)
-        name = cache_names(old, storage_scope)[0]
-        new = Emitter.before(alloc).value(
-            tirx.AllocOp.get(name, buffers.dtype_of(old), alloc.shape, storage_scope)
-        )
-        redirect(step.function, old, new)
-        erase(alloc)
+    if buffers.scope_of(numbered_buffer(block, "writes", buffer_index)) == storage_scope:
+        return
+    old = _temporary(block, buffer_index)
+    step.claim(users_of(old))
+    without_views(old, [step.function])
+    alloc = old.owner
+    assert isinstance(alloc, tirx.AllocOp)
+    name, _ = cache_names(old, storage_scope)
+    new = Emitter.before(alloc).value(
+        tirx.AllocOp.get(name, buffers.dtype_of(old), alloc.shape, storage_scope)
+    )
+    for user in users(old):
+        redirect(user, old, new)
+    erase(alloc)
 
 
 @primitive(Primitives.unsafe_set_dtype)
@@ -75,7 +78,9 @@ def unsafe_set_dtype(step: Step, block: stir.BlockOp, buffer_index: int | str, d
     """
     old = without_views(_temporary(block, buffer_index))
     require_transparent(old)
-    source, target = buffers.dtype_of(old), dtypes.named(dtype)
+    step.claim(users_of(old))
+    source = buffers.dtype_of(old)
+    target = dtypes.named(dtype)
     new = replace_buffer(step.function, old, buffers.shape_of(old), target)
     for op in users_of(new):
         emitter = Emitter.before(op)

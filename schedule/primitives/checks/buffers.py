@@ -39,8 +39,10 @@ def written_region(block: stir.BlockOp, writes: Sequence[Access], context: Conte
     """Exactly what `writes` set in one pass through a region, so that no other element is copied back."""
     images = [image_within(write.indices, write, context) for write in writes]
     bounds = [image or bounding_image([write], context) for image, write in zip(images, writes)]
-    for image in filter(None, images[::-1]):
-        if all(other is image or image.includes(other, context.facts) for other in bounds):
+    for image in reversed(images):
+        if image is not None and all(
+            other is image or image.includes(other, context.facts) for other in bounds
+        ):
             return image
     raise ScheduleError(
         f"cannot tell exactly which elements of {writes[0]} {describe(block)} writes",
@@ -55,11 +57,10 @@ def written_region(block: stir.BlockOp, writes: Sequence[Access], context: Conte
 
 def require_own_values(block: stir.BlockOp, accesses: Sequence[Access], depth: int) -> None:
     """The block is about to get a fresh buffer, so it must write each element before it reads it."""
-    for read in (
-        access for access in accesses if not access.writes and not is_covered(access, depth, accesses)
-    ):
-        raise ScheduleError(
-            f"would lose the old values of {read}, which {describe(block)} may read",
-            read.op,
-            remedy="Use cache_inplace, or do this step while the block still has its init.",
-        )
+    for access in accesses:
+        if not access.writes and not is_covered(access, depth, accesses):
+            raise ScheduleError(
+                f"would lose the old values of {access}, which {describe(block)} may read",
+                access.op,
+                remedy="Use cache_inplace, or do this step while the block still has its init.",
+            )

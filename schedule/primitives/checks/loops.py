@@ -11,11 +11,14 @@ from xtir.schedule.core.lookups import loops_around, only_child
 
 def require_plain(loop: tirx.ForOp) -> None:
     """The loop is about to be replaced, so it must have nothing that would be lost."""
-    if loop.attributes or loop.thread is not None:
-        problem = (
-            f"would lose the {'annotations' if loop.attributes else 'thread binding'} of loop {loop.label}"
-        )
-        raise ScheduleError(problem, loop, remedy="Annotate and bind loops after they have their final form.")
+    if loop.attributes:
+        lost = "annotations"
+    elif loop.thread is not None:
+        lost = "thread binding"
+    else:
+        return
+    remedy = "Annotate and bind loops after they have their final form."
+    raise ScheduleError(f"would lose the {lost} of loop {loop.label}", loop, remedy=remedy)
 
 
 def require_perfect(nest: Sequence[tirx.ForOp]) -> None:
@@ -29,11 +32,13 @@ def require_perfect(nest: Sequence[tirx.ForOp]) -> None:
 
 def require_independent_bounds(nest: Sequence[tirx.ForOp], outer: Sequence[tirx.ForOp]) -> None:
     for loop in nest:
-        for other in (other for other in outer if other.var in loop.start.vars | loop.stop.vars):
-            problem = f"needs the bounds of loop {loop.label} not to depend on loop {other.label}"
-            raise ScheduleError(
-                problem, loop, remedy="Give the loop constant bounds, and its block a T.where."
-            )
+        used = loop.start.vars | loop.stop.vars
+        for other in outer:
+            if other.var in used:
+                problem = f"needs the bounds of loop {loop.label} not to depend on loop {other.label}"
+                raise ScheduleError(
+                    problem, loop, remedy="Give the loop constant bounds, and its block a T.where."
+                )
 
 
 def require_around(loop: tirx.ForOp, block: stir.BlockOp) -> None:

@@ -13,7 +13,7 @@ from xtir.dialects.caching import cached_property
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.indexed import show
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import free_values
+from xtir.dialects.rewriting import free_values, home_of
 from xtir.passes.analysis.accesses import Access, Accessor, Analysis, Context
 from xtir.passes.analysis.blocks import BlockFacts, axis_out_of_range, instances, keeps_order
 from xtir.passes.analysis.images import Image
@@ -33,7 +33,8 @@ def scope_analysis(op: Operation) -> Analysis:
 
 
 def require_declared_ranges(analysis: Analysis, block: stir.BlockOp) -> None:
-    if (axis := axis_out_of_range(analysis, block)) is not None:
+    axis = axis_out_of_range(analysis, block)
+    if axis is not None:
         raise ScheduleError(
             f"cannot prove that axis {axis.name} of {describe(block)} stays from {show(axis.start)} "
             f"to below {show(axis.stop)}",
@@ -45,33 +46,31 @@ def require_declared_ranges(analysis: Analysis, block: stir.BlockOp) -> None:
 
 def _require_closed(analysis: Analysis, block: stir.BlockOp) -> None:
     """What the block computes may depend on the loops around it through its axes only."""
-    used = [value for op in block.body.ops for value in free_values(op)]
-    used += [variable.value for axis in block.axes for variable in axis.start.vars | axis.stop.vars]
+    used = free_values(*block.body.ops)
+    for axis in block.axes:
+        used += [variable.value for variable in axis.start.vars | axis.stop.vars]
     outside = len(analysis.inside(analysis.root.regions[0].block).loops)
     for value in used:
-        home = value.owner.parent if isinstance(value.owner, Operation) else value.owner
-        if (
-            home is None
-            or is_buffer(value)
-            or block.is_ancestor(home)
-            or isinstance(value.owner, arith.ConstantOp)
-        ):
+        if is_buffer(value) or isinstance(value.owner, arith.ConstantOp):
+            continue
+        home = home_of(value)
+        if home is None or block.is_ancestor(home):
             continue
         if analysis.root.is_ancestor(home) and len(analysis.inside(home).loops) > outside:
             problem = (
                 f"needs {describe(block)} to depend on its loops through its axes only, "
                 f"but it uses {name_of(value, 'a value')}"
             )
-            raise ScheduleError(
-                problem, block, remedy="Bind an axis to that variable, or compute the value inside the block."
-            )
+            remedy = "Bind an axis to that variable, or compute the value inside the block."
+            raise ScheduleError(problem, block, remedy=remedy)
 
 
 class Stage:
     """A block whose body means the same under any loops that give its axes the same values."""
 
     def __init__(self, block: stir.BlockOp) -> None:
-        self.block, self.scope = block, scope_of(block)
+        self.block = block
+        self.scope = scope_of(block)
         self.analysis = scope_analysis(block)
         _require_closed(self.analysis, block)
         require_declared_ranges(self.analysis, block)
@@ -94,7 +93,8 @@ class Stage:
     def domain(self, outer: Context) -> Image:
         """The values of the axes that really run during one pass through a region around the block."""
         site, values = instances(self.analysis, self.block)
-        if (image := image_within(values, site, outer)) is None:
+        image = image_within(values, site, outer)
+        if image is None:
             raise ScheduleError(
                 f"cannot describe the instances of {describe(self.block)} that run as one range for "
                 "each axis",
@@ -108,16 +108,14 @@ class Stage:
         return image
 
     def require_sole_writer(self, buffer: SSAValue) -> None:
-        for other in (access for access in self.others(buffer) if access.writes):
-            problem = (
-                f"needs {describe(self.block)} to be the only writer of {other}, "
-                f"but {owner(other)} writes it too"
-            )
-            raise ScheduleError(
-                problem,
-                other.op,
-                remedy="Do this step before decompose_reduction, or give each writer its own buffer.",
-            )
+        for other in self.others(buffer):
+            if other.writes:
+                problem = (
+                    f"needs {describe(self.block)} to be the only writer of {other}, "
+                    f"but {owner(other)} writes it too"
+                )
+                remedy = "Do this step before decompose_reduction, or give each writer its own buffer."
+                raise ScheduleError(problem, other.op, remedy=remedy)
 
     def require_axis_order(self, outer: Context, domain: Image) -> None:
         """The present loops must give what running each instance once, in the order of the axes, gives."""
@@ -156,7 +154,8 @@ class Relocation:
         self.container: Block = container_of(block, place)
         self.context = stage.analysis.inside(self.container)
         self.depth = len(self.context.loops)
-        self.source, self.target = statement_of(block, self.container), statement_of(place, self.container)
+        self.source = statement_of(block, self.container)
+        self.target = statement_of(place, self.container)
         passed = stage.analysis.accesses(*statements_between(self.source, self.target))
         self.passed = [access for access in passed if not block.is_ancestor(access.op)]
         """The accesses of the statements from the one place to the other, the block's own left out."""
@@ -170,8 +169,8 @@ class Relocation:
 
     def ahead(self) -> list[Accessor]:
         """For a move backward: the accesses that ran first, and still must. The others must not have."""
-        position = self.stage.analysis.position
-        behind = [access for access in self.passed if position[access.op] > position[self.stage.block]]
+        order = self.stage.analysis.position
+        behind = [access for access in self.passed if order.precedes(self.stage.block, access.op)]
         remedy = f"Move {describe(self.stage.block)} before other blocks join its loops."
         require_none_precedes(
             behind, self.stage.accesses, self.depth, "after the move they are the other way round", remedy
@@ -179,23 +178,25 @@ class Relocation:
         return [access.op for access in self.passed if access not in behind]
 
 
-def require_solved(stage: Stage, inverse: Mapping[Var, Expr], access: Access, verb: str) -> None:
-    for axis in (axis for axis in stage.block.axes if axis.var not in inverse):
-        raise ScheduleError(
-            f"cannot tell axis {axis.name} of {describe(stage.block)} from the element that it {verb}",
-            access.op,
-            detail=f"Several of its values may give one element of {access}[{show(*access.op.exprs)}].",
-            remedy="Move the block with compute_at or reverse_compute_at instead.",
-        )
+def require_solved(stage: Stage, inverse: Mapping[Var, Expr], access: Access) -> None:
+    """The element that an access touches must tell each axis of its block."""
+    for axis in stage.block.axes:
+        if axis.var not in inverse:
+            raise ScheduleError(
+                f"cannot tell axis {axis.name} of {describe(stage.block)} from the element that "
+                f"it {access.verb}",
+                access.op,
+                detail=f"Several of its values may give one element of {access}[{show(*access.op.exprs)}].",
+                remedy="Move the block with compute_at or reverse_compute_at instead.",
+            )
 
 
 def starts_its_chains(stage: Stage, domain: Image, context: Context) -> bool:
     """Whether the block's results follow from its inputs alone, in each pass through the common region."""
-    facts = context.facts
-    starts = [
-        axis.start - low
-        for axis, span in zip(stage.block.axes, domain.spans)
-        if axis in stage.facts.carrying
-        for low in span.lows
-    ]
-    return not stage.facts.self_reads or (stage.facts.is_self_contained and facts.proves_all(starts))
+    if not stage.facts.self_reads:
+        return True
+    starts: list[Expr] = []
+    for axis, span in zip(stage.block.axes, domain.spans):
+        if axis in stage.facts.carrying:
+            starts += [axis.start - low for low in span.lows]
+    return stage.facts.is_self_contained and context.facts.proves_all(starts)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 from xdsl.ir import Block, Operation
 
 from xtir.dialects import stir, tirx
@@ -10,27 +12,31 @@ from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.primitives.edits.buffers import without_views
 
 
+def inline_views(block: stir.BlockOp) -> None:
+    for view in reversed(find(block, tirx.ViewOp)):
+        inline_view(view)
+
+
 def sole_store(block: stir.BlockOp) -> tirx.StoreOp:
     """The store of a block that does nothing else. Its views are dissolved."""
-    for view in find(block, tirx.ViewOp)[::-1]:
-        inline_view(view)
-    effects = [op for op in walk(block)[1:] if is_statement(op) or isinstance(op, tirx.AllocOp)]
-    effects = [op for op in effects if not isinstance(op, tirx.CheckIndexOp)]
-    if len(effects) != 1 or not isinstance(store := effects[0], tirx.StoreOp) or store.lanes:
+    inline_views(block)
+    effects = [op for op in walk(block.body) if is_statement(op) or isinstance(op, tirx.AllocOp)]
+    match [op for op in effects if not isinstance(op, tirx.CheckIndexOp)]:
+        case [tirx.StoreOp() as store] if not store.lanes:
+            without_views(store.buffer)
+            return store
+    if block.init is None:
+        remedy = "Move it with compute_at instead."
+    else:
         remedy = (
             "Move a reduction with compute_at, or fold its consumer into it with fuse_reduction_epilogue."
         )
-        problem = f"needs the body of {describe(block)} to be one store of a scalar"
-        raise ScheduleError(
-            problem, block, remedy=remedy if block.init is not None else "Move it with compute_at instead."
-        )
-    without_views(store.buffer)
-    return store
+    raise ScheduleError(
+        f"needs the body of {describe(block)} to be one store of a scalar", block, remedy=remedy
+    )
 
 
 def computation_of(body: Block, store: tirx.StoreOp) -> list[Operation]:
-    return [
-        op
-        for op in body.ops
-        if op is not store and op.is_before_in_block(store) and not isinstance(op, stir.OrderOp | stir.InitOp)
-    ]
+    """The ops that come before a store, which is directly in `body`."""
+    before = itertools.takewhile(lambda op: op is not store, body.ops)
+    return [op for op in before if not isinstance(op, stir.OrderOp | stir.InitOp)]

@@ -1,4 +1,4 @@
-"""Choosing a block's buffer, declaring new ones, and copying between them."""
+"""Declares, replaces and removes buffers, and makes the blocks that copy between them."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from xtir.dialects.dtypes import DType
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.names import name_of, set_name
-from xtir.dialects.rewriting import erase, inline_view, replace_value, walk
+from xtir.dialects.rewriting import erase, inline_view, replace_value, users, walk
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.images import Image, Span
@@ -23,7 +23,7 @@ from xtir.schedule.core.errors import ScheduleError
 def without_views(buffer: SSAValue, keep_inside: Sequence[Operation] = ()) -> SSAValue:
     """The buffer behind `buffer`, after its views are dissolved, except those within `keep_inside`."""
     buffer = root_buffer(buffer)
-    for user in {use.operation: None for use in buffer.uses}:
+    for user in users(buffer):
         if isinstance(user, tirx.ViewOp) and not any(op.is_ancestor(user) for op in keep_inside):
             inline_view(user)
         elif isinstance(user, tirx.ReshapeOp):
@@ -45,27 +45,21 @@ def declare(
     dtype: DType | None = None,
 ) -> SSAValue:
     """Allocate a buffer after the others of `scope`; by default it has the shape and the type of `like`."""
-    alloc = tirx.AllocOp.get(
-        name, dtype or dtype_of(like), shape_of(like) if shape is None else shape, storage
-    )
+    if shape is None:
+        shape = shape_of(like)
+    alloc = tirx.AllocOp.get(name, dtype or dtype_of(like), shape, storage)
     body = scope.regions[0].block
-    first = next(
-        op
-        for op in body.ops
-        if not isinstance(op, tirx.AllocOp | tirx.AssumeShapeOp | tirx.ViewOp | stir.OrderOp)
-    )
-    late = (
-        isinstance(like.owner, Operation)
-        and scope.is_ancestor(like.owner)
-        and any(e.terms for e in alloc.shape)
-    )
-    if (
-        late
-        and isinstance(like.owner, Operation)
-        and not (like.owner.parent is body and like.owner.is_before_in_block(first))
-    ):
-        return Emitter.after(like.owner).value(alloc)  # its shape may use values that are defined on the way
+    declarations = (tirx.AllocOp, tirx.AssumeShapeOp, tirx.ViewOp, stir.OrderOp)
+    first = next(op for op in body.ops if not isinstance(op, declarations))
+    model = like.owner
+    if isinstance(model, Operation) and scope.is_ancestor(model) and any(extent.terms for extent in shape):
+        if model.parent is not body or not model.is_before_in_block(first):
+            return Emitter.after(model).value(alloc)  # its shape may use values that are defined on the way
     return Emitter.before(first).value(alloc)
+
+
+def _is_about_writes(op: Operation) -> bool:
+    return tirx.is_write(op) or (isinstance(op, stir.OrderOp) and "writes" in op.access.data)
 
 
 def redirect(root: Operation, old: SSAValue, new: SSAValue, *, stores: bool = True) -> None:
@@ -76,16 +70,15 @@ def redirect(root: Operation, old: SSAValue, new: SSAValue, *, stores: bool = Tr
             set_name(view, name_of(op.buffer))
             replace_value(op.buffer, view)
             erase(op)
-        elif stores or not (
-            tirx.is_write(op) or (isinstance(op, stir.OrderOp) and "writes" in op.access.data)
-        ):
-            for number in [number for number, operand in enumerate(op.operands) if operand is old]:
-                edits.set_operand(op, number, new)
+        elif stores or not _is_about_writes(op):
+            for number, operand in enumerate(tuple(op.operands)):
+                if operand is old:
+                    edits.set_operand(op, number, new)
 
 
 def discard(buffer: SSAValue) -> None:
     """Remove a temporary that nothing loads or stores any more."""
-    for user in {use.operation: None for use in buffer.uses}:
+    for user in users(buffer):
         erase(user)
     assert isinstance(buffer.owner, Operation)
     erase(buffer.owner)
@@ -131,8 +124,8 @@ def cache_names(buffer: SSAValue, storage_scope: str) -> tuple[str, str]:
 
 def start_for(reader: Operation) -> Operation:
     """A copy of an input comes before the other statements, where they do not define what it needs."""
-    while (earlier := reader.prev_op) is not None and isinstance(earlier, tirx.ForOp | stir.BlockOp):
-        reader = earlier
+    while isinstance(reader.prev_op, tirx.ForOp | stir.BlockOp):
+        reader = reader.prev_op
     return reader
 
 
@@ -144,8 +137,10 @@ def replace_buffer(
     storage: str | None = None,
 ) -> SSAValue:
     """Give a parameter or a temporary another type. The caller rewrites the indices."""
-    dtype, storage = dtype or buffers.dtype_of(old), storage or buffers.scope_of(old)
-    if (stated := buffers.shape_op(old)) is not None and isinstance(stated, tirx.AllocOp):
+    dtype = dtype or dtype_of(old)
+    storage = storage or buffers.scope_of(old)
+    stated = buffers.shape_op(old)
+    if isinstance(stated, tirx.AllocOp):
         new = Emitter.before(stated).value(tirx.AllocOp.get(name_of(old), dtype, shape, storage))
         replace_value(old, new)
         erase(stated)

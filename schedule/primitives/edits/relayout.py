@@ -14,6 +14,7 @@ from xtir.dialects.index.expr import product
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.primitives.edits.buffers import whole
+from xtir.schedule.primitives.edits.nests import equalities
 
 
 class Relayout:
@@ -22,7 +23,9 @@ class Relayout:
     def __init__(
         self, op: FuncOp, index_map: IndexMap, shape: Sequence[Expr], facts: Facts, about: Operation
     ) -> None:
-        self.index_map, self.old_shape, self.about = index_map, shape, about
+        self.index_map = index_map
+        self.old_shape = shape
+        self.about = about
         self.sizes = function.sizes_by_name(op)
         self.indices = [Var("index") for _ in shape]
         self.final = self.forward([index.expr for index in self.indices])
@@ -59,5 +62,6 @@ class Relayout:
                 remedy="Build it from splits, fusions, shifts and permutations.",
             )
         old = [solved[index].substitute(dict(zip(targets, point))) for index in self.indices]
-        same = [(a - b) * sign for a, b in zip(self.forward(old), point) for sign in (1, -1)]
-        return old, [*whole(self.old_shape).contains(old), *same] if self.is_padded else []
+        if not self.is_padded:
+            return old, []
+        return old, [*whole(self.old_shape).contains(old), *equalities(self.forward(old), point)]
