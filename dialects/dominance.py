@@ -6,13 +6,15 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.traits import IsolatedFromAbove
 from xdsl.utils.exceptions import VerifyException
 
+from xtir.dialects.nodes import precedes
+
 
 def dominates(value: SSAValue, op: Operation) -> bool:
     """Whether `value` can be used by `op`."""
     owner = value.owner
     block = owner.parent if isinstance(owner, Operation) else owner
     inside = None if block is None else block.find_ancestor_op_in_block(op)
-    return inside is not None and (not isinstance(owner, Operation) or owner.is_before_in_block(inside))
+    return inside is not None and (not isinstance(owner, Operation) or precedes(owner, inside))
 
 
 def first_undominated(root: Operation) -> tuple[Operation, SSAValue] | None:

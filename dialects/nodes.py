@@ -6,13 +6,13 @@ sets the fields of xDSL's nodes itself, and a test compares its ops with xDSL's 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from types import UnionType
 from typing import TypeVar
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, LocationAttr
-from xdsl.ir import Attribute, Block, Operation, OpResult, Region, SSAValue, SSAValues, Use
+from xdsl.ir import Attribute, Block, BlockArgument, Operation, OpResult, Region, SSAValue, SSAValues, Use
 from xdsl.irdl import IRDLOperation, OptionalDef
 
 OpT = TypeVar("OpT", bound=Operation)
@@ -115,3 +115,34 @@ class _Members(dict[type, bool]):
 def members_of(kinds: OpKinds) -> Mapping[type, bool]:
     """`members_of(kinds)[type(op)]` is `isinstance(op, kinds)`, which is slow for abstract base classes."""
     return _Members(kinds)
+
+
+def precedes(first: Operation, second: Operation) -> bool:
+    """As `first.is_before_in_block(second)`, in a time that goes with the distance between the two."""
+    if first.parent is not second.parent or first is second:
+        return False
+    onward: Operation | None = first
+    backward: Operation | None = first
+    while onward is not None and backward is not None:
+        if onward is second:
+            return True
+        if backward is second:
+            return False
+        onward = onward._next_op
+        backward = backward._prev_op
+    return onward is not None  # the other way has ended, so `second` lies on this one
+
+
+def new_region(arg_types: Iterable[Attribute]) -> Region:
+    """As `Region(Block(arg_types=arg_types))`."""
+    block = Block.__new__(Block)
+    block._args = tuple(
+        [BlockArgument(type, block, index, UNKNOWN_LOC) for index, type in enumerate(arg_types)]
+    )
+    block._first_op = None
+    block._last_op = None
+    region = Region.__new__(Region)
+    region._first_block = block
+    region._last_block = block
+    block.parent = region
+    return region

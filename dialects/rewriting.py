@@ -18,7 +18,7 @@ from xtir.dialects.edits import replace_value as replace_value
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO, Expr, Var
 from xtir.dialects.indexed import IndexedOp, pack, var
-from xtir.dialects.nodes import append_new, members_of, new_op
+from xtir.dialects.nodes import append_new, members_of, new_op, new_region
 from xtir.dialects.nodes import walk as walk
 from xtir.dialects.tirx.memory import AllocatesResult
 
@@ -86,26 +86,17 @@ def clone(
     values = {} if values is None else values
     regions: list[Region] = []
     for region in op.regions:
-        block = _block_like(region.block, values)
+        regions.append(_region_like(region, values))
+        block = regions[-1].block
         inner = region.block.first_op
         while inner is not None:
             append_new(block, clone(inner, values, ops))
             inner = inner.next_op
-        regions.append(Region(block))
     operands = [values.get(operand, operand) for operand in op._operands]
     copy = _op_like(op, operands, op.properties, regions, values)
     if ops is not None:
         ops[op] = copy
     return copy
-
-
-def _block_like(old: Block, values: dict[SSAValue, SSAValue]) -> Block:
-    """An empty block, whose arguments stand for those of `old`."""
-    block = Block(arg_types=old.arg_types)
-    for before, after in zip(old.args, block.args):
-        after._name = before._name
-        values[before] = after
-    return block
 
 
 def _op_like(
@@ -139,7 +130,7 @@ def instantiate(
         return to.index(replaced[old]) if old in replaced else values.get(old, old)
 
     for op in list(ops):
-        regions = [Region(_block_like(region.block, values)) for region in op.regions]
+        regions = [_region_like(region, values) for region in op.regions]
         if is_indexed[type(op)]:
             indexed = cast(IndexedOp, op)
             given = tuple(op._operands)
@@ -265,3 +256,13 @@ def remove_axes(block: stir.BlockOp) -> None:
     block.set_axes([], block.predicate)
     for argument in reversed(block.body.args):
         edits.erase_argument(argument)
+
+
+def _region_like(old: Region, values: dict[SSAValue, SSAValue]) -> Region:
+    """An empty region, whose arguments stand for those of `old`."""
+    arguments = old.block._args
+    region = new_region([argument._type for argument in arguments])
+    for before, after in zip(arguments, region.block._args):
+        after._name = before._name
+        values[before] = after
+    return region

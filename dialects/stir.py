@@ -101,11 +101,17 @@ class BlockOp(IndexedOp, NativeOp, HasCanonicalizer):
     @property
     def axes(self) -> list[Axis]:
         exprs = self.exprs
-        axes: list[Axis] = []
-        for number, (kind, argument) in enumerate(zip(self.kinds, self.body.args)):
-            start, stop, binding = exprs[3 * number : 3 * number + 3]
-            axes.append(Axis(kind, var(argument), start, stop, binding))
-        return axes
+        kinds = self.properties["kinds"]
+        arguments = self.body.args
+        known = vars(self).get("_axes")
+        if known is None or known[0] is not exprs or known[1] is not kinds or known[2] is not arguments:
+            axes = [
+                Axis(kind, var(argument), *exprs[3 * number : 3 * number + 3])
+                for number, (kind, argument) in enumerate(zip(self.kinds, arguments))
+            ]
+            known = (exprs, kinds, arguments, axes)
+            vars(self)["_axes"] = known
+        return list(known[3])
 
     @property
     def predicate(self) -> tuple[Expr, ...]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from typing import Any
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
-from xdsl.ir import Attribute, Data, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.ir import Attribute, Data, OpResult, ParametrizedAttribute, SSAValue, TypeAttribute
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -155,8 +156,13 @@ BUFFER_INDEX = INTEGER | Kind("a buffer's name", STRING.accepts)
 BUFFER = Kind('a buffer\'s name, ("read", index) or ("write", index)', _is_buffer)
 
 
+_PLAIN = (int, bool, str, type(None), OpResult)
+
+
 def map_leaves(value: object, convert: Callable[[Any], object]) -> Any:
     """`value` with `convert` applied to everything that is not a list, a tuple or a dict."""
+    if type(value) in _PLAIN:  # the commonest, which the test for a mapping is slow on
+        return convert(value)
     if isinstance(value, (list, tuple)):
         return [map_leaves(item, convert) for item in value]
     if isinstance(value, Mapping):
@@ -170,14 +176,26 @@ def leaves(value: object) -> list[object]:
     return found
 
 
+@lru_cache(maxsize=1024, typed=True)
+def _constant(value: int | str | None) -> Attribute:
+    return to_attribute(value)
+
+
+@cache
+def _operand(number: int) -> OperandAttr:
+    return OperandAttr(number)
+
+
 def encode(arguments: Mapping[str, object]) -> tuple[Attribute, list[SSAValue]]:
     """The arguments as an attribute, and the handles that it numbers."""
     operands: list[SSAValue] = []
 
     def leaf(value: object) -> object:
+        if value is None or isinstance(value, int | str):
+            return _constant(value)
         if isinstance(value, SSAValue):
             operands.append(value)
-            return OperandAttr(len(operands) - 1)
+            return _operand(len(operands) - 1)
         if isinstance(value, IndexMap):
             return MapAttr(value)
         return value

@@ -13,6 +13,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.nodes import new_op
 from xtir.dialects.sched import syntax
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED, Kind, decode, encode, map_leaves
 
@@ -60,15 +61,12 @@ class SchedOp(IRDLOperation):
         }
         attribute, operands = encode(given)
         types = cls._result_types(results)
-        return cls.create(operands=operands, result_types=types, properties={"arguments": attribute})
+        return new_op(cls, operands, types, {"arguments": attribute})
 
     def with_results(self, count: int) -> Self:
         """A copy that has so many results."""
-        return self.create(
-            operands=self.operands,
-            result_types=self._result_types(count),
-            properties=self.properties,
-            location=self.location,
+        return new_op(
+            type(self), self.operands, self._result_types(count), self.properties, location=self.location
         )
 
     @classmethod

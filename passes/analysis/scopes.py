@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
@@ -17,22 +17,34 @@ def _buffers(block: stir.BlockOp, access: str) -> set[SSAValue]:
     return set(map(root_buffer, stir.block_buffers(block, access)))
 
 
+class Uses(NamedTuple):
+    """The buffers that a block reads and writes, behind any views."""
+
+    reads: set[SSAValue]
+    writes: set[SSAValue]
+
+    @staticmethod
+    def of(block: stir.BlockOp) -> Uses:
+        return Uses(_buffers(block, "reads"), _buffers(block, "writes"))
+
+    def feeds(self, later: Uses) -> bool:
+        return bool(self.writes & later.reads or self.writes & later.writes)
+
+
 def block_dependences(
     blocks: Sequence[stir.BlockOp],
 ) -> list[tuple[stir.BlockOp, stir.BlockOp, DependenceKind]]:
     """Each earlier and later block that share a buffer which one of them writes."""
-    used = [(block, _buffers(block, "reads"), _buffers(block, "writes")) for block in blocks]
+    uses = [Uses.of(block) for block in blocks]
     found: list[tuple[stir.BlockOp, stir.BlockOp, DependenceKind]] = []
-    for number, (later, reads, writes) in enumerate(used):
-        for earlier, read, written in used[:number]:
-            shared: dict[DependenceKind, set[SSAValue]] = {
-                "RAW": written & reads,
-                "WAW": written & writes,
-                "WAR": read & writes,
-            }
-            for kind in shared:
-                if shared[kind]:
-                    found.append((earlier, later, kind))
+    for number, (later, second) in enumerate(zip(blocks, uses)):
+        for earlier, first in zip(blocks[:number], uses):
+            if first.writes & second.reads:
+                found.append((earlier, later, "RAW"))
+            if first.writes & second.writes:
+                found.append((earlier, later, "WAW"))
+            if first.reads & second.writes:
+                found.append((earlier, later, "WAR"))
     return found
 
 

@@ -59,7 +59,7 @@ class State:
         self._targets: dict[_Identity, Referent | Erased] = {}
         self._log: list[tuple[dict[Any, Any], object, object]] | None = None
         self._unseen: set[Operation] = set()
-        """The statements that steps have made since an op was last handed out. They need no copy for a mark."""
+        """The statements made since an op was last handed out. A step may mark them without a copy."""
 
     def _set(self, table: dict[KeyT, ValueT], key: KeyT, value: ValueT | None) -> None:
         """None removes the entry."""

@@ -16,6 +16,7 @@ from xdsl.ir import Block, Operation, Region, SSAValue, Use
 
 from xtir.dialects import stir
 from xtir.dialects.rewriting import clone, parent_of, walk
+from xtir.passes.analysis.text_order import TextOrder
 
 
 class NeedsWholeFunction(Exception):
@@ -220,8 +221,7 @@ class Draft:
         found = [op for op in self._touched if self._working.statement_of(op) is op]
         if len(found) < 2:
             return found
-        wanted = set(map(id, found))
-        return [statement for statement in self._working.statements() if id(statement) in wanted]
+        return TextOrder(self.function).sorted(found)
 
     def _tidy(self) -> None:
         """Forget the uses by ops that the step made or detached, and then did not insert."""

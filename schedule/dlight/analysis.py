@@ -21,17 +21,22 @@ def plain(expr: Expr) -> int | Expr:
 
 def has_window(block: stir.BlockOp) -> bool:
     """Whether an index adds a reduce axis to a spatial one."""
-    spatial, reducing = ({a.var for a in block.axes if a.kind == kind and a.extent != 1} for kind in "SR")
+    moving = [axis for axis in block.axes if axis.extent != 1]
+    spatial = {axis.var for axis in moving if axis.kind == "S"}
+    reducing = {axis.var for axis in moving if axis.kind == "R"}
     indices = [index for load in find(block, tirx.LoadOp) for index in load.exprs]
     return any(index.vars & spatial and index.vars & reducing for index in indices)
 
 
 def _reuse(block: stir.BlockOp) -> list[bool]:
     """For each input that a reduction runs along: whether several results use one element of it."""
+    if has_window(block):
+        return []
     walk = Walk.over_axes(block)
-    steps, free = ([dim for dim in walk.dims if dim.carries == kind] for kind in (True, False))
-    reads = [read for read in walk.inputs if any(dim.strides[read] for dim in steps)]
-    return [] if has_window(block) else [not all(dim.strides[read] for dim in free) for read in reads]
+    if not walk.facts.carrying:
+        return []
+    reads = [read for read in walk.inputs if any(dim.strides[read] for dim in walk.steps)]
+    return [not all(dim.strides[read] for dim in walk.free) for read in reads]
 
 
 def is_matrix_vector(block: stir.BlockOp) -> bool:
@@ -39,7 +44,8 @@ def is_matrix_vector(block: stir.BlockOp) -> bool:
 
 
 def is_matrix_product(block: stir.BlockOp) -> bool:
-    return len(reuse := _reuse(block)) > 1 and all(reuse)
+    reuse = _reuse(block)
+    return len(reuse) > 1 and all(reuse)
 
 
 @dataclass
@@ -111,8 +117,9 @@ class SBlockInfo:
         return self._windowed_inputs() == 1
 
     def _windowed_inputs(self) -> int:
-        found = self._block is not None and has_window(self._block) and Walk.over_axes(self._block).inputs
-        return len({read.buffer for read in found or ()})
+        if self._block is None or not has_window(self._block):
+            return 0
+        return len({read.buffer for read in Walk.over_axes(self._block).inputs})
 
     def is_elementwise(self, sch: Schedule) -> bool:
         """It reads and writes every buffer at the same indices."""
@@ -136,12 +143,13 @@ _COPY = [tirx.LoadOp, tirx.StoreOp]
 
 
 def _buffers(block: stir.BlockOp, access: str) -> list[BufferInfo]:
-    return [
-        BufferInfo(
-            name_of(b), tuple(map(plain, buffers.shape_of(b))), str(buffers.dtype_of(b)), buffers.scope_of(b)
+    found: list[BufferInfo] = []
+    for buffer in stir.block_buffers(block, access):
+        shape = tuple(map(plain, buffers.shape_of(buffer)))
+        found.append(
+            BufferInfo(name_of(buffer), shape, str(buffers.dtype_of(buffer)), buffers.scope_of(buffer))
         )
-        for b in stir.block_buffers(block, access)
-    ]
+    return found
 
 
 def get_root_block(sch: Schedule, func_name: str = "main") -> SBlockRV:
@@ -153,15 +161,24 @@ def get_sblock_info(sch: Schedule, block: SBlockRV) -> SBlockInfo:
     if not isinstance(op, stir.BlockOp):
         return SBlockInfo("root", [], block)
     loops = {sch.get(loop).var.expr: loop for loop in sch.get_loops(block)}
-    iters = [
-        IterInfo(
-            axis.kind if axis.kind in "SR" else "O", axis.var, plain(axis.extent), loops.get(axis.binding)
-        )
-        for axis in op.axes
-    ]
-    return SBlockInfo(
-        op.label, iters, block, any(axis.kind == "R" and axis.extent != 1 for axis in op.axes), op
-    )
+    iters: list[IterInfo] = []
+    for axis in op.axes:
+        kind = axis.kind if axis.kind in "SR" else "O"
+        iters.append(IterInfo(kind, axis.var, plain(axis.extent), loops.get(axis.binding)))
+    reduces = any(axis.kind == "R" and axis.extent != 1 for axis in op.axes)
+    return SBlockInfo(op.label, iters, block, reduces, op)
+
+
+def _drop_unit_axes(sch: Schedule, block: SBlockRV) -> None:
+    axes = sch.get(block).axes
+
+    def without_units(*indices: Expr) -> list[int | Expr]:
+        kept: list[int | Expr] = [index for index, axis in zip(indices, axes) if axis.extent != 1]
+        if not any(axis.kind == "S" and axis.extent != 1 for axis in axes):
+            kept.insert(0, 0)
+        return kept
+
+    sch.transform_block_layout(block, without_units)
 
 
 def normalize_prim_func(sch: Schedule) -> list[SBlockInfo] | None:
@@ -178,10 +195,7 @@ def normalize_prim_func(sch: Schedule) -> list[SBlockInfo] | None:
     try:
         with sch.transaction():
             for block in blocks:
-                axes = sch.get(block).axes
-                kept = [number for number, axis in enumerate(axes) if axis.extent != 1]
-                unit = [0] * all(axes[number].kind != "S" for number in kept)
-                sch.transform_block_layout(block, lambda *i, k=kept, u=unit: [*u, *(i[n] for n in k)])
+                _drop_unit_axes(sch, block)
     except ScheduleError:
         return None
     return [get_sblock_info(sch, block) for block in blocks] or None

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from xtir.dialects import tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr
+from xtir.dialects.index.integers import ceil_div, power_of_two
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.target import Target
 from xtir.schedule.core.errors import ScheduleError
@@ -39,8 +40,13 @@ def try_inline(sch: Schedule, blocks: Sequence[SBlockInfo]) -> list[SBlockInfo]:
 
 def try_inline_contiguous_spatial(sch: Schedule, block_infos: Sequence[SBlockInfo]) -> list[SBlockInfo]:
     """`try_inline` on each run of blocks that have spatial axes only."""
-    runs = itertools.groupby(block_infos, SBlockInfo.is_injective)
-    return [block for spatial, run in runs for block in (try_inline(sch, list(run)) if spatial else run)]
+    left: list[SBlockInfo] = []
+    for is_spatial, run in itertools.groupby(block_infos, SBlockInfo.is_injective):
+        if is_spatial:
+            left += try_inline(sch, list(run))
+        else:
+            left += run
+    return left
 
 
 def get_extent(sch: Schedule, loop_rv: LoopRV) -> int | Expr:
@@ -49,16 +55,20 @@ def get_extent(sch: Schedule, loop_rv: LoopRV) -> int | Expr:
 
 def get_bytes(dtype: object) -> int:
     """The bytes that one value of a type such as "float16" or "int8x4" takes, rounded up."""
-    if (found := re.fullmatch(r"bool|[a-z]+(\d+)(?:x(\d+))?", str(dtype))) is None:
+    found = re.fullmatch(r"bool|[a-z]+(\d+)(?:x(\d+))?", str(dtype))
+    if found is None:
         raise XtirError(f"{str(dtype)!r} is not a data type")
-    return -(-int(found[1] or 8) * int(found[2] or 1) // 8)
+    bits = int(found[1] or 8)
+    lanes = int(found[2] or 1)
+    return ceil_div(bits * lanes, 8)
 
 
 def auto_vectorize(sch: Schedule, loop: LoopRV, max_vec: int) -> None:
     """Vectorize a loop, after splitting off `max_vec` iterations if it may have more."""
     extent = get_extent(sch, loop)
-    short = isinstance(extent, int) and extent <= max_vec
-    sch.vectorize(loop if short else sch.split(loop, [None, max_vec])[1])
+    if not isinstance(extent, int) or extent > max_vec:
+        _, loop = sch.split(loop, [None, max_vec])
+    sch.vectorize(loop)
 
 
 def max_threads_per_block(target: Target) -> int:
@@ -69,12 +79,10 @@ def suggest_threads_per_block(
     target: Target, loops: Sequence[tirx.ForOp], max_threads_for_dynamic_loop: int = 32
 ) -> list[int]:
     """A power of two for each loop. Loops of known length choose first, from the outermost on."""
-    left, threads = (
-        min(max_threads_per_block(target), 1024 if target.kind == "cuda" else 64),
-        [1] * len(loops),
-    )
+    left = min(max_threads_per_block(target), 1024 if target.kind == "cuda" else 64)
+    threads = [1] * len(loops)
     for number, loop in sorted(enumerate(loops), key=lambda item: bool(item[1].extent.terms)):
         length = max_threads_for_dynamic_loop if loop.extent.terms else loop.extent.offset
-        threads[number] = 1 << max(min(length, left), 1).bit_length() - 1
+        threads[number] = power_of_two(min(length, left))
         left //= threads[number]
     return threads

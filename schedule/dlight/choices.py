@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from random import Random
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xtir.dialects.sched.handles import ExprRV, SBlockRV
 from xtir.schedule.core.schedule import Schedule
@@ -24,7 +24,7 @@ class Sampled(int):
     handle: ExprRV
 
 
-def live(factor: int | None) -> Any:
+def live(factor: int) -> int | ExprRV:
     """What to give a primitive, so that it follows the decision of a sampled factor."""
     return factor.handle if isinstance(factor, Sampled) else factor
 
@@ -39,22 +39,32 @@ class Choices:
         self, given: Mapping[str, int] | None = None, chance: float = 0, seed: int = 1, samples: bool = False
     ) -> None:
         """With `samples`, each factor becomes a sampling step of the trace."""
-        self.given, self.chance, self.random, self.samples = given or {}, chance, Random(seed), samples
+        self.given = given or {}
+        self.chance = chance
+        self.random = Random(seed)
+        self.samples = samples
         self.knobs: dict[str, Knob] = {}
         self.changed: dict[str, int] = {}
         """The decisions that differ from the defaults. Given again, they make the same schedule."""
         self.sampled: set[str] = set()
         self._stages: dict[SBlockRV, int] = {}
-        self._stage, self._uses = 0, Counter[tuple[int, str]]()
+        self._stage = 0
+        self._uses = Counter[str]()
 
     def focus(self, stage: SBlockRV) -> None:
         """The next knobs belong to this stage."""
         self._stage = self._stages.setdefault(stage, len(self._stages))
 
+    def _next_key(self, name: str) -> str:
+        key = f"{self._stage}.{name}"
+        earlier = self._uses[key]
+        self._uses[key] += 1
+        return f"{key}.{earlier}" if earlier else key
+
     def pick(self, name: str, default: int, options: Iterable[int]) -> int:
-        uses, known = self._uses[self._stage, name], sorted({default, *options})
-        self._uses[self._stage, name] += 1
-        key, value = f"{self._stage}.{name}" + f".{uses}" * bool(uses), default
+        key = self._next_key(name)
+        known = sorted({default, *options})
+        value = default
         if key in self.given:
             value = min(known, key=lambda option: abs(option - self.given[key]))
         elif self.chance and self.random.random() < self.chance:
@@ -67,7 +77,8 @@ class Choices:
 
     def factor(self, sch: Schedule, name: str, default: int, options: Iterable[int]) -> int:
         """For a knob that only goes into a split, so that a replay with another decision is as good."""
-        before, value = len(self.knobs), self.pick(name, default, options)
+        before = len(self.knobs)
+        value = self.pick(name, default, options)
         if not self.samples or len(self.knobs) == before:
             return value
         key, (_, known) = next(reversed(self.knobs.items()))
@@ -79,13 +90,17 @@ class Choices:
 
 def variants(strategy: Callable[[Choices], Schedule]) -> list[Schedule]:
     """The default schedule, then some that differ in one knob each. Their factors are sampling steps."""
-    found = [strategy(first := Choices(samples=True))]
-    others = [
-        (abs(knob.options.index(option) - knob.options.index(knob.value)), key, option)
-        for key, knob in first.knobs.items()
-        for option in knob.options
-        if key not in first.sampled and option != knob.value
-    ]
-    for _, key, option in sorted(others, key=lambda other: other[0])[: _MOST_VARIANTS - 1]:
+    first = Choices(samples=True)
+    found = [strategy(first)]
+    others: list[tuple[int, str, int]] = []
+    for key, knob in first.knobs.items():
+        if key in first.sampled:
+            continue
+        for place, option in enumerate(knob.options):
+            distance = abs(place - knob.options.index(knob.value))
+            if distance:
+                others.append((distance, key, option))
+    others.sort(key=lambda other: other[0])
+    for _, key, option in others[: _MOST_VARIANTS - 1]:
         found.append(strategy(Choices({key: option}, samples=True)))
     return found

@@ -77,7 +77,9 @@ class BlockRule(ScheduleRule):
         labels = [f'"{block.label}"' for block in find(func.op, stir.BlockOp)]
         if not labels:
             return "the function has no T.sblock"
-        return f"no block {self.NEEDS}; the blocks are {', '.join(labels[:8])}{', ...' * (len(labels) > 8)}"
+        if len(labels) > 8:
+            labels[8:] = ["..."]
+        return f"no block {self.NEEDS}; the blocks are {', '.join(labels)}"
 
 
 ADDED_RULES: list[ScheduleRule] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TypeVarTuple
 
 from xtir.dialects import stir
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
@@ -17,32 +17,49 @@ from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices, live
 from xtir.schedule.dlight.strides import Dim, Walk, cost_of, count, estimate
 
+Arguments = TypeVarTuple("Arguments")
+
 
 class Nest(Walk):
     """A block with the loops that it has to itself below `under`, and the handles on them."""
 
     def __init__(self, scheduler: Scheduler, block: SBlockRV, under: LoopRV | None) -> None:
-        sch, op = scheduler.sch, scheduler.sch.get(block)
-        own, analysis = own_nest(op), Analysis(op)
+        sch = scheduler.sch
+        op = sch.get(block)
+        own = own_nest(op)
         if under is not None and sch.get(under) in own:
             own = own[own.index(sch.get(under)) + 1 :]
+        analysis = Analysis(op)
         super().__init__(op, analysis, analysis.depth(op) - len(own))
-        self.handle, self.under = block, under
-        self.handles = dict(zip(self.loops[::-1], sch.get_loops(block)[::-1]))
+        self.handle = block
+        self.under = under
+        self.handles = dict(zip(reversed(self.loops), reversed(sch.get_loops(block))))
         self.lanes = scheduler.lanes(self)
         self.cycles = count(self.loops) * cost_of(op) / self.lanes
 
     def __getitem__(self, dim: Dim) -> LoopRV:
         return self.handles[dim.loop]
 
+    def loops_of(self, dims: Iterable[Dim]) -> list[LoopRV]:
+        return [self[dim] for dim in dims]
+
 
 class Scheduler:
     """The kinds of loops are set last, as each later move of a block would have to prove them again."""
 
     def __init__(self, sch: Schedule, target: Target, vector_bytes: int, choices: Choices) -> None:
-        self.sch, self.target, self.vector_bytes = sch, target, vector_bytes
-        self.choices, self.choose = choices, choices.pick
+        self.sch = sch
+        self.target = target
+        self.vector_bytes = vector_bytes
+        self.choices = choices
         self._marks: list[tuple[Callable[[LoopRV], None], LoopRV]] = []
+
+    def choose(self, name: str, default: int, options: Iterable[int]) -> int:
+        return self.choices.pick(name, default, options)
+
+    def decide(self, name: str, default: bool) -> bool:
+        """A knob that is on or off."""
+        return bool(self.choose(name, int(default), (0, 1)))
 
     def factor(self, name: str, default: int, options: Iterable[int]) -> int:
         """A knob whose value only goes into a split."""
@@ -63,7 +80,7 @@ class Scheduler:
     def lanes(self, walk: Walk) -> int:
         return self.vector_bytes // walk.element_bytes
 
-    def tries(self, strategy: Callable[..., Any], *arguments: Any) -> bool:
+    def tries(self, strategy: Callable[[*Arguments], object], *arguments: *Arguments) -> bool:
         """Whether all the steps of `strategy` were accepted. If one was not, they are all taken back."""
         marks = len(self._marks)
         try:
@@ -82,6 +99,11 @@ class Scheduler:
 
     def exists(self, block: SBlockRV) -> bool:
         return self.tries(self.sch.get, block)
+
+    def among(self, found: Sequence[SBlockRV], pending: Sequence[SBlockRV]) -> list[SBlockRV]:
+        """The handles of `pending` that stand for one of the blocks `found`."""
+        ops = [self.op(block) for block in found]
+        return [block for block in pending if self.exists(block) and self.op(block) in ops]
 
     def position(self, block: SBlockRV) -> tuple[int, int]:
         return Analysis(self.op(block)).position[self.op(block)]
@@ -106,7 +128,8 @@ class Scheduler:
             return loops[0]
         around = self.sch.get_loops(self.sch.get_child_blocks(loops[-1])[0])
         ops = [self.sch.get(loop) for loop in around]
-        first, last = (ops.index(self.sch.get(loop)) for loop in (loops[0], loops[-1]))
+        first = ops.index(self.sch.get(loops[0]))
+        last = ops.index(self.sch.get(loops[-1]))
         return self.sch.fuse(*around[first : last + 1])
 
     def reorder(self, *loops: LoopRV) -> None:

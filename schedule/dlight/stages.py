@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable, Sequence
+from functools import partial
+from typing import NamedTuple
+
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.rewriting import ancestors, find
+from xtir.dialects.index import Call, Expr, const
+from xtir.dialects.index.expr import flat_index
+from xtir.dialects.rewriting import ancestors, enclosing, find, users
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
 from xtir.schedule.core.lookups import child_blocks, whole_nest
 from xtir.schedule.dlight.scheduler import Nest, Scheduler
-from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, count, panel_width
+from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, cost_of, count, panel_width
 
+_LARGEST_BODY = 2000
 _NEAR = 4
 """Elements up to so far apart are as good as neighbours."""
 
@@ -34,54 +42,110 @@ def instances(scheduler: Scheduler, block: SBlockRV) -> int:
     return count(Analysis(scheduler.op(block)).at(scheduler.op(block)).loops)
 
 
+class Temporary(NamedTuple):
+    """The buffer that a stage's only store writes, and how it is read."""
+
+    store: tirx.StoreOp
+    reads: list[Access]
+    """One for each distinct load."""
+    elements: int
+    """About how many instances the stage has."""
+
+    @staticmethod
+    def of(block: stir.BlockOp) -> Temporary | None:
+        stores = find(block, tirx.StoreOp)
+        if len(stores) != 1 or not is_temporary(stores[0].buffer):
+            return None
+        analysis = Analysis(block)
+        reads = [access for access in analysis.accesses_to(stores[0].buffer) if not access.writes]
+        distinct = {(read.op.parent, read.op.exprs): read for read in reads}
+        return Temporary(stores[0], list(distinct.values()), count(analysis.at(block).loops))
+
+    @property
+    def uses(self) -> int:
+        return sum(count(read.loops) for read in self.reads)
+
+    @property
+    def is_reused(self) -> bool:
+        """Whether inlining would compute elements more than once."""
+        return self.uses > self.elements
+
+    def consumers(self) -> list[stir.BlockOp] | None:
+        """None if one is no block, or too large to take more."""
+        found: list[stir.BlockOp] = []
+        for block in dict.fromkeys(enclosing(read.op, stir.BlockOp) for read in self.reads):
+            if block is None or cost_of(block) > _LARGEST_BODY:
+                return None
+            found.append(block)
+        return found
+
+
 def feeding_stages(
     scheduler: Scheduler, last: SBlockRV, candidates: list[SBlockRV]
 ) -> list[tuple[SBlockRV, Walk]]:
     """The candidates whose results reach `last` and nothing else, from the last to the first."""
-    members, found = [scheduler.op(last)], []
+    members = [scheduler.op(last)]
+    found: list[tuple[SBlockRV, Walk]] = []
     for block in reversed(candidates):
         stage = Walk.over_axes(scheduler.op(block))
         outputs = [write.buffer for write in stage.writes]
-        users = [use.operation for buffer in outputs for use in buffer.uses]
-        outside = [user for user in users if not stage.block.is_ancestor(user)]
-        if outside and all(map(is_temporary, outputs)):
-            if all(any(member.is_ancestor(user) for member in members) for user in outside):
-                members.append(stage.block)
-                found.append((block, stage))
+        outside = [user for user in users(*outputs) if not stage.block.is_ancestor(user)]
+        if not outside or not all(map(is_temporary, outputs)):
+            continue
+        if all(any(member.is_ancestor(user) for member in members) for user in outside):
+            members.append(stage.block)
+            found.append((block, stage))
     return found
+
+
+def _period(call: Call, dim: Dim) -> int | None:
+    """How many iterations of a loop lie between two steps of a division, if that cuts the loop evenly."""
+    stride = call.lhs.stride(dim.loop.var) or 0
+    if not call.divides or call.rhs.terms or stride <= 0 or call.rhs.offset % stride:
+        return None
+    period = call.rhs.offset // stride
+    return period if 1 < period < dim.size and dim.size % period == 0 else None
 
 
 def _cut(walk: Walk, keep_panels: bool = False) -> tuple[Dim, int] | None:
     """A loop that an index divides, and the length of its inner part."""
-    cuts = (
-        (dim, call.rhs.offset // stride)
-        for dim in walk.dims
-        for access, place in walk.places.items()
-        if dim.static and dim.strides[access] == IRREGULAR and not (keep_panels and panel_width(access.op))
-        for call in place.calls()
-        if call.divides and not call.rhs.terms and (stride := call.lhs.stride(dim.loop.var) or 0) > 0
-        if call.rhs.offset % stride == 0
-    )
-    return next(((dim, size) for dim, size in cuts if 1 < size < dim.size and dim.size % size == 0), None)
+    for dim, access in itertools.product(walk.dims, walk.accesses):
+        if not dim.static or dim.strides[access] != IRREGULAR or (keep_panels and panel_width(access.op)):
+            continue
+        for call in walk.places[access].calls():
+            period = _period(call, dim)
+            if period is not None:
+                return dim, period
+    return None
 
 
 def untangled(scheduler: Scheduler, block: SBlockRV, under: LoopRV | None = None) -> Nest:
     """The block's nest, with each loop split where an index divides it, as those of a reshape do."""
-    while (cut := _cut(nest := scheduler.nest(block, under))) is not None:
-        if not scheduler.tries(scheduler.sch.split, nest[cut[0]], [None, cut[1]]):
-            break
-    return nest
+    while True:
+        nest = scheduler.nest(block, under)
+        cut = _cut(nest)
+        if cut is None:
+            return nest
+        dim, size = cut
+        if not scheduler.tries(scheduler.sch.split, nest[dim], [None, size]):
+            return nest
+
+
+def _split_axis(axis: int, size: int, *indices: Expr) -> list[Expr]:
+    return [*indices[:axis], indices[axis] // size, indices[axis] % size, *indices[axis + 1 :]]
 
 
 def untangle_axes(scheduler: Scheduler, block: SBlockRV) -> None:
     """The same for the axes of a reduction, so that a grouped convolution shows its groups as a batch."""
-    while scheduler.op(block).init is not None and (
-        cut := _cut(walk := Walk.over_axes(scheduler.op(block)), True)
-    ):
-        n, size = [loop.var for loop in walk.loops].index(cut[0].loop.var), cut[1]
-        split = lambda *i, n=n, size=size: (*i[:n], i[n] // size, i[n] % size, *i[n + 1 :])  # noqa: E731
-        if not scheduler.tries(scheduler.sch.transform_block_layout, block, split):
-            break
+    while scheduler.op(block).init is not None:
+        walk = Walk.over_axes(scheduler.op(block))
+        cut = _cut(walk, keep_panels=True)
+        if cut is None:
+            return
+        dim, size = cut
+        index_map = partial(_split_axis, walk.loops.index(dim.loop), size)
+        if not scheduler.tries(scheduler.sch.transform_block_layout, block, index_map):
+            return
 
 
 def leading_access(walk: Walk) -> Access:
@@ -89,24 +153,32 @@ def leading_access(walk: Walk) -> Access:
     return max(walk.accesses, key=lambda a: (walk.footprint(a), not is_temporary(a.buffer), a.writes))
 
 
-def in_memory_order(walk: Walk, dims: list[Dim]) -> list[Dim]:
+def in_memory_order(walk: Walk, dims: Iterable[Dim]) -> list[Dim]:
     leader = leading_access(walk)
     return sorted(dims, key=lambda dim: -(abs(dim.strides[leader]) or IRREGULAR))
 
 
 def transposed_pair(walk: Walk) -> tuple[Dim, Dim] | None:
     """A loop along which an input is contiguous, and another along which the output is."""
-    for along in (dim for dim in walk.dims if all(dim.strides[write] == 1 for write in walk.writes)):
-        for read in walk.inputs:
-            if _NEAR < along.strides[read] < IRREGULAR:
-                for across in (dim for dim in walk.dims if dim.strides[read] == 1):
-                    return across, along
+    for along in walk.dims:
+        if any(along.strides[write] != 1 for write in walk.writes):
+            continue
+        for read, across in itertools.product(walk.inputs, walk.dims):
+            if _NEAR < along.strides[read] < IRREGULAR and across.strides[read] == 1:
+                return across, along
     return None
 
 
 def slides(walk: Walk, dim: Dim) -> bool:
     """Whether a window of the steps slides along a loop."""
-    steps = {other.loop.var for other in walk.dims if other.carries}
-    return not dim.carries and any(
-        dim.loop.var in e.vars and steps & e.vars for read in walk.inputs for e in read.indices
-    )
+    if dim.carries:
+        return False
+    steps = {step.loop.var for step in walk.steps}
+    indices = [index for read in walk.inputs for index in read.indices]
+    return any(dim.loop.var in index.vars and steps & index.vars for index in indices)
+
+
+def fused_axes(walk: Walk, runs: Sequence[Sequence[Dim]], *indices: Expr) -> list[Expr]:
+    """The index map that makes one axis of each run. `walk` is over the axes of a block."""
+    index_of = dict(zip(walk.loops, indices))
+    return [flat_index([index_of[dim.loop] for dim in run], [const(dim.size) for dim in run]) for run in runs]

@@ -8,17 +8,25 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from xdsl.dialects import arith
 from xdsl.ir import Operation
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.caching import cached_property
+from xtir.dialects.dtypes import DType
 from xtir.dialects.index import Call, Expr, Var, const, simplify
 from xtir.dialects.index.expr import flat_index
 from xtir.dialects.rewriting import find, walk
-from xtir.passes.analysis.accesses import Access, Analysis, Loop, is_temporary
+from xtir.passes.analysis.accesses import (
+    Access,
+    Accessor,
+    Analysis,
+    Loop,
+    accessors_in,
+    is_temporary,
+    variables_in,
+)
 from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.op_costs import op_cost
 from xtir.passes.analysis.register_tiles import DOT
@@ -28,7 +36,12 @@ IRREGULAR = 1 << 40
 """The stride of an access whose steps along a loop are not all equal."""
 
 
+_FREE_OPS = (arith.ConstantOp, stir.OrderOp, tirx.YieldOp)
+
+
 def estimate(expr: Expr) -> int:
+    if not expr.terms:
+        return expr.offset
     return expr.substitute(dict.fromkeys(expr.vars, const(GUESSED_SIZE))).offset
 
 
@@ -37,28 +50,31 @@ def count(loops: Iterable[Loop]) -> int:
     return math.prod(max(estimate(loop.extent), 0) for loop in loops)
 
 
-def _inner_digit(load: Any, axis: int) -> int | None:
-    digit = load.exprs[axis].atom if len(load.exprs) > -axis and not is_temporary(load.buffer) else None
+def _inner_digit(load: Operation, axis: int) -> int | None:
+    """The `n` of an index `x % n` into a parameter, if another is `x // n`. `axis` is negative."""
+    if not isinstance(load, Accessor) or len(load.exprs) <= -axis or is_temporary(load.buffer):
+        return None
+    digit = load.exprs[axis].atom
     if isinstance(digit, Call) and digit.kind == "mod" and digit.lhs // digit.rhs in load.exprs:
         return digit.rhs.constant
     return None
 
 
-def has_dots(load: Any) -> bool:
+def has_dots(load: Operation) -> bool:
     """Whether it reads a parameter as `W[..., j // n, ..., k // 4, j % n, k % 4]`."""
     return _inner_digit(load, -1) == DOT and _inner_digit(load, -2) is not None
 
 
-def panel_width(load: Any) -> int | None:
+def panel_width(load: Operation) -> int | None:
     """If it reads a parameter so, or as `W[..., j // n, ..., j % n]`: that `n`."""
-    return _inner_digit(load, -1 - has_dots(load))
+    return _inner_digit(load, -2 if has_dots(load) else -1)
 
 
 def cost_of(block: stir.BlockOp) -> int:
     """About how many instructions one instance takes."""
-    free = (arith.ConstantOp, stir.OrderOp, tirx.YieldOp)
-    ops = [op for top in block.body.ops if top is not block.init for op in walk(top)]
-    return sum(op_cost(op) for op in ops if not isinstance(op, free))
+    init = block.init
+    ops = [op for top in block.body.ops if top is not init for op in walk(top)]
+    return sum(op_cost(op) for op in ops if type(op) not in _FREE_OPS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,36 +97,43 @@ class Dim:
     def continues(self, inner: Dim) -> bool:
         """Whether the two, fused, would walk each buffer as evenly as `inner` does."""
         alike = self.static and inner.static and self.carries == inner.carries
-        return (
-            alike
-            and not (self.tested or inner.tested)
-            and all(stride == inner.strides[access] * inner.size for access, stride in self.strides.items())
-        )
+        if not alike or self.tested or inner.tested:
+            return False
+        return all(stride == inner.strides[access] * inner.size for access, stride in self.strides.items())
 
 
 class Walk:
     """A block as `loops` drive it. These are its innermost loops, or with `over_axes` its axes."""
 
     def __init__(self, block: stir.BlockOp, analysis: Analysis, depth: int) -> None:
-        self.block, self.analysis = block, analysis
+        self.block = block
+        self.analysis = analysis
         self.context = analysis.inside(block.body)
         self.loops = self.context.loops[depth:]
-        seed = block.init
+        init = block.init
+        ops = [op for top in block.body.ops if top is not init for op in accessors_in(top)]
         self.accesses = [
-            access
-            for access in analysis.accesses(block)
-            if not block.is_ancestor(access.buffer.owner) and not (seed and seed.is_ancestor(access.op))
+            access for access in map(analysis.access, ops) if not block.is_ancestor(access.buffer.owner)
         ]
         self.writes = [access for access in self.accesses if access.writes]
-        self.inputs = [a for a in self.accesses if all(a.buffer is not w.buffer for w in self.writes)]
+        outputs = [write.buffer for write in self.writes]
+        self.inputs = [access for access in self.accesses if access.buffer not in outputs]
 
     @staticmethod
     def over_axes(block: stir.BlockOp) -> Walk:
-        return Walk(block, Analysis(block, root=block), 0)
+        """Rules ask this of one block many times, so it is kept on the block until that changes."""
+        contents = [(op, op._operands, op.properties.get("exprs")) for op in walk(block)]
+        known = vars(block).get("_over_axes")
+        if known is None or known[0] != contents:
+            facts = BlockFacts(block)
+            known = (contents, Walk(block, facts.analysis, 0))
+            known[1].facts = facts
+            vars(block)["_over_axes"] = known
+        return known[1]
 
     @cached_property
     def facts(self) -> BlockFacts:
-        return BlockFacts(self.block)
+        return Walk.over_axes(self.block).facts
 
     @cached_property
     def places(self) -> dict[Access, Expr]:
@@ -122,49 +145,73 @@ class Walk:
     @cached_property
     def dims(self) -> list[Dim]:
         carrying = self._variables(axis.var.expr for axis in self.facts.carrying)
-        uses = [op.exprs for op in walk(self.block) if isinstance(op, tirx.TestOp | tirx.IndexOp)]
-        tested = self._variables(e for exprs in (*uses, self.block.predicate) for e in exprs)
-        return [
-            Dim(
-                loop,
-                max(estimate(loop.extent), 0),
-                {access: self._stride(access, loop.var) for access in self.accesses},
-                loop.var in carrying,
-                loop.var in tested,
+        tested = self._variables(self.block.predicate)
+        for op in walk(self.block):
+            if type(op) is tirx.TestOp or type(op) is tirx.IndexOp:
+                tested |= self._variables(op.exprs)
+        gathered = {access: self._steering(access) for access in self.accesses}
+        dims: list[Dim] = []
+        for loop in self.loops:
+            extent = loop.extent
+            if extent == 1:
+                continue
+            strides: dict[Access, int] = {}
+            for access in self.accesses:
+                strides[access] = (
+                    IRREGULAR if loop.var in gathered[access] else self._stride(access, loop.var)
+                )
+            dims.append(
+                Dim(loop, max(estimate(extent), 0), strides, loop.var in carrying, loop.var in tested)
             )
-            for loop in self.loops
-            if loop.extent != 1
-        ]
+        return dims
+
+    @cached_property
+    def steps(self) -> tuple[Dim, ...]:
+        """The dims whose iterations depend on each other."""
+        return tuple(dim for dim in self.dims if dim.carries)
+
+    @cached_property
+    def free(self) -> tuple[Dim, ...]:
+        """The other dims."""
+        return tuple(dim for dim in self.dims if not dim.carries)
 
     def _variables(self, exprs: Iterable[Expr]) -> set[Var]:
-        return {variable for e in exprs for variable in self.context.resolve(e).vars}
+        return set(variables_in(map(self.context.resolve, exprs)))
 
     def _stride(self, access: Access, variable: Var) -> int:
-        for loaded in access.loaded(access.indices):
-            if any(variable in place.vars for place in self._sources(loaded.value.owner)):
-                return IRREGULAR
-        parts = self.places[access].linear_in(variable)
+        place = self.places[access]
+        if variable not in place.vars:
+            return 0
+        parts = place.linear_in(variable)
         return IRREGULAR if parts is None else estimate(parts[0])
-
-    def _sources(self, op: object) -> Iterable[Expr]:
-        """The indices of the loads that the result of `op` is computed from."""
-        pending, seen = [op], set()
-        while pending:
-            if isinstance(op := pending.pop(), Operation) and op not in seen and self.block.is_ancestor(op):
-                seen.add(op)
-                yield from (e for load in find(op, tirx.LoadOp) for e in self.analysis.access(load).indices)
-                pending += [operand.owner for operand in op.operands]
 
     def footprint(self, access: Access) -> int:
         """About how many elements an access touches."""
         return math.prod(dim.size for dim in self.dims if dim.strides[access])
 
-    @property
+    def _steering(self, access: Access) -> set[Var]:
+        """The variables in the indices of the loads that the indices of `access` are computed from."""
+        found: set[Var] = set()
+        pending = [variable.value.owner for variable in access.loaded(access.indices)]
+        seen: set[Operation] = set()
+        while pending:
+            op = pending.pop()
+            if not isinstance(op, Operation) or op in seen or not self.block.is_ancestor(op):
+                continue
+            seen.add(op)
+            for load in find(op, tirx.LoadOp):
+                found |= variables_in(self.analysis.access(load).indices)
+            pending += [operand.owner for operand in op.operands]
+        return found
+
+    @cached_property
     def element_bytes(self) -> int:
-        """The width of the widest data. Narrow floats are computed in single precision."""
-        moving = [a for a in self.accesses if a.writes or self.footprint(a) * 4 >= count(self.loops)]
-        types = [buffers.dtype_of(access.buffer) for access in moving]
-        return max((max(dtype.bytes, 4 * dtype.is_float) for dtype in types), default=4)
+        """The width of the widest data."""
+        instances = count(self.loops)
+        moving = [
+            access for access in self.accesses if access.writes or self.footprint(access) * 4 >= instances
+        ]
+        return max((computed_bytes(buffers.dtype_of(access.buffer)) for access in moving), default=4)
 
 
 def runs(dims: Sequence[Dim]) -> list[list[Dim]]:
@@ -176,6 +223,24 @@ def runs(dims: Sequence[Dim]) -> list[list[Dim]]:
         else:
             found.append([dim])
     return found
+
+
+def arithmetic_in(block: stir.BlockOp) -> list[Operation]:
+    """The ops that compute with values; constants are left out."""
+    return [op for op in walk(block) if op.name.startswith(("arith.", "math.")) and op.operands]
+
+
+def has_loops(block: stir.BlockOp) -> bool:
+    return any(type(op) is tirx.ForOp or type(op) is tirx.WhileOp for op in walk(block))
+
+
+def computed_bytes(dtype: DType) -> int:
+    """Narrow floats are computed in single precision."""
+    return max(dtype.bytes, 4) if dtype.is_float else dtype.bytes
+
+
+def are_static(dims: Iterable[Dim]) -> bool:
+    return all(dim.static for dim in dims)
 
 
 def size_of(dims: Iterable[Dim]) -> int:

@@ -9,9 +9,8 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.errors import did_you_mean
 from xtir.dialects.rewriting import find
 from xtir.dialects.sched import Primitives
-from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import users_of
-from xtir.passes.analysis.scopes import block_dependences, is_output_block
+from xtir.passes.analysis.scopes import Uses, is_output_block
 from xtir.passes.analysis.text_order import TextOrder
 from xtir.schedule.core.errors import UnknownBlockError
 from xtir.schedule.core.lookups import child_block_around, child_blocks, loops_around, scope_of
@@ -56,17 +55,20 @@ def _flows(block: Operation) -> list[tuple[stir.BlockOp, stir.BlockOp]]:
     if not isinstance(block, stir.BlockOp):
         return []
     scope = scope_of(block)
-    sharers: dict[stir.BlockOp, None] = {}
-    for buffer in (*stir.block_buffers(block, "reads"), *stir.block_buffers(block, "writes")):
-        for user in users_of(root_buffer(buffer)):
-            other = child_block_around(user, scope)
-            if other is not None and other is not block:
-                sharers[other] = None
+    own = Uses.of(block)
+    sharers = {
+        child_block_around(user, scope) for buffer in own.reads | own.writes for user in users_of(buffer)
+    }
     order = TextOrder(scope)
-    pairs = [
-        (other, block) if order.precedes(other, block) else (block, other) for other in order.sorted(sharers)
-    ]
-    return [pair for pair in pairs if any(kind != "WAR" for _, _, kind in block_dependences(pair))]
+    flows: list[tuple[stir.BlockOp, stir.BlockOp]] = []
+    for other in order.sorted(other for other in sharers if other is not None and other is not block):
+        theirs = Uses.of(other)
+        if order.precedes(other, block):
+            if theirs.feeds(own):
+                flows.append((other, block))
+        elif own.feeds(theirs):
+            flows.append((block, other))
+    return flows
 
 
 @primitive(Primitives.get_producers)

@@ -6,11 +6,12 @@ blocks; threads; passes over the reduction, which fetch to shared memory; steps 
 from __future__ import annotations
 
 from xtir.dialects import stir, tirx
+from xtir.dialects.index.integers import power_of_two
 from xtir.dialects.rewriting import find
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES, WARP_SIZE
 from xtir.schedule.dlight.gpu.pointwise import bind_outer_loops
-from xtir.schedule.dlight.gpu.scheduler import GPUScheduler, power_of_two, powers_of_two
+from xtir.schedule.dlight.gpu.scheduler import GPUScheduler, powers_of_two
 from xtir.schedule.dlight.stages import in_memory_order, untangled
 from xtir.schedule.search.generic import inline_by_choice, is_reused
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from xtir.dialects import buffers, tirx
 from xtir.dialects.buffers import PIXEL
+from xtir.dialects.index.integers import power_of_two
 from xtir.dialects.rewriting import find
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.target import Target
@@ -16,7 +17,7 @@ from xtir.schedule.core.pieces import schedule_in_pieces
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices, live
 from xtir.schedule.dlight.gpu.function import Teamwork, schedule_blocks
-from xtir.schedule.dlight.gpu.scheduler import GPUScheduler, power_of_two, powers_of_two
+from xtir.schedule.dlight.gpu.scheduler import GPUScheduler, powers_of_two
 from xtir.schedule.dlight.stages import instances, is_hand_scheduled, is_stage, untangled
 from xtir.schedule.dlight.strides import Dim, Walk, cost_of, count, size_of
 from xtir.script.module import PrimFunc

@@ -4,23 +4,36 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain
 
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.rewriting import find, walk
+from xtir.dialects.rewriting import find
 from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Access, is_temporary
 from xtir.passes.analysis.register_tiles import MOST_VECTORS, lanes_for
 from xtir.schedule.dlight.cpu.reducing import reusing_dims
 from xtir.schedule.dlight.cpu.scheduler import CPUScheduler
 from xtir.schedule.dlight.cpu.tiles import ContractionShape, ContractionTiling, best_tiling, choose_tiling
-from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, has_dots, panel_width, runs, size_of
+from xtir.schedule.dlight.strides import (
+    IRREGULAR,
+    Dim,
+    Walk,
+    are_static,
+    arithmetic_in,
+    has_dots,
+    has_loops,
+    panel_width,
+    runs,
+    size_of,
+)
 
 Run = list[Dim]
 """Axes that become one."""
 _CACHE_LINE = 64
-_SHORTEST_DOT, _MOST_DOTS = 128, 8
+_SHORTEST_DOT = 128
+_MOST_DOTS = 8
 
 
 @dataclass
@@ -46,17 +59,27 @@ class Contraction:
         """The loads of A."""
         return [read for read in self.walk.inputs if not self.columns[-1].strides[read]]
 
+    @property
+    def last_step(self) -> Dim:
+        return self.steps[-1][-1]
+
     def panel(self, read: Access, target: Target) -> int | None:
         """The width of the panels that a load of B goes through, if it needs no packing."""
-        column, step = self.columns[-1], self.steps[-1][-1]
-        width = panel_width(read.op) or 0 if has_dots(read.op) else step.strides[read]
-        lanes = lanes_for(size_of(self.columns), self.walk.element_bytes, target)
-        is_whole = column.strides[read] == 1 and width == size_of(self.columns) and column.static
-        # Packing has chosen its width for the number of rows. Any other must leave room for a few.
-        most = MOST_VECTORS if panel_width(read.op) == width else target.vector_registers // 5
-        fits = width % lanes == 0 and width // lanes <= min(MOST_VECTORS, most)
-        is_stored = not is_temporary(read.buffer) and (is_whole or panel_width(read.op) == width)
-        return width if fits and is_stored else None
+        column = self.columns[-1]
+        columns = size_of(self.columns)
+        stored_width = panel_width(read.op)
+        width = self.last_step.strides[read]
+        if has_dots(read.op):
+            width = stored_width or 0
+        is_whole = column.strides[read] == 1 and width == columns and column.static
+        if is_temporary(read.buffer) or not (is_whole or stored_width == width):
+            return None
+        most_vectors = MOST_VECTORS
+        if stored_width != width:
+            # Packing has chosen its width for the number of rows. Any other must leave room for a few.
+            most_vectors = min(MOST_VECTORS, target.vector_registers // 5)
+        lanes = lanes_for(columns, self.walk.element_bytes, target)
+        return width if width % lanes == 0 and width // lanes <= most_vectors else None
 
     def is_direct(self, read: Access, columns: int) -> bool:
         """Whether tiles so wide could load B where it is, and packing would save no stage its buffer."""
@@ -67,49 +90,57 @@ class Contraction:
         is_stored = is_window or not is_temporary(read.buffer)
         return is_whole and is_stored and column.strides[read] == 1 and not _is_in_panels(read.op)
 
+    def _pack_cycles(self, read: Access, target: Target, lanes: int) -> float:
+        if self.panel(read, target) or _decoded_panel(read.op):
+            return 2
+        stride = self.columns[-1].strides[read]
+        if stride <= 4:
+            return 2 * abs(stride)
+        if self.last_step.strides[read] == 1:
+            return 8
+        return 2 * lanes
+
+    def _stored_panel(self, target: Target, lanes: int) -> int | None:
+        for read in self.packed:
+            width = self.panel(read, target) or _decoded_panel(read.op)
+            if width and width % lanes == 0 and width <= MOST_VECTORS * lanes:
+                return width
+        return None
+
+    def _last_steps(self) -> int:
+        is_multiply_add = len(arithmetic_in(self.walk.block)) == 2
+        return size_of(self.steps[-1]) if is_multiply_add and are_static(self.steps[-1]) else 0
+
     def shape(self, target: Target) -> ContractionShape:
-        column, step = self.columns[-1], self.steps[-1][-1]
-        width, columns = self.walk.element_bytes, size_of(self.columns)
-        lanes, rows = lanes_for(columns, width, target), self.rows[-1] if self.rows else []
-        panels = [self.panel(read, target) or _decoded_panel(read.op) for read in self.packed]
-
-        def pack_cycles(read: Access) -> float:
-            if self.panel(read, target) or _decoded_panel(read.op):
-                return 2
-            if column.strides[read] <= 4:
-                return 2 * abs(column.strides[read])
-            return 8 if step.strides[read] == 1 else 2 * lanes
-
-        contiguous = column.strides[self.walk.writes[0]] == 1
-        is_plain = (
-            sum(op.dialect_name() in ("arith", "math") and bool(op.operands) for op in walk(self.walk.block))
-            == 2
-        )
+        width = self.walk.element_bytes
+        columns = size_of(self.columns)
+        lanes = lanes_for(columns, width, target)
+        rows = self.rows[-1] if self.rows else []
+        close_rows = True
+        slides = False
+        if rows:
+            close_rows = all(abs(rows[-1].strides[read]) * width < _CACHE_LINE for read in self.broadcast)
+            window = {self.last_step.loop.var, rows[-1].loop.var}
+            slides = any(window <= index.vars for read in self.broadcast for index in read.op.exprs)
+        contiguous = self.columns[-1].strides[self.walk.writes[0]] == 1
         return ContractionShape(
-            batch=size_of(dim for run in self.batch for dim in run),
-            lines=size_of(dim for run in self.rows[:-1] for dim in run),
+            batch=size_of(chain(*self.batch)),
+            lines=size_of(chain(*self.rows[:-1])),
             rows=size_of(rows),
             columns=columns,
-            depth=size_of(dim for run in self.steps for dim in run),
+            depth=size_of(chain(*self.steps)),
             lanes=lanes,
             element_bytes=width,
-            close_rows=all(
-                abs(d.strides[a]) * width < _CACHE_LINE for a in self.broadcast for d in rows[-1:]
-            ),
-            pack_cycles=sum(map(pack_cycles, self.packed)),
+            close_rows=close_rows,
+            pack_cycles=sum(self._pack_cycles(read, target, lanes) for read in self.packed),
             store_cycles=2 if contiguous else 12,
             stores_tiles=contiguous,
-            static_depth=all(dim.static for run in self.steps for dim in run),
-            static_rows=all(dim.static for run in self.rows for dim in run),
-            panel=next((n for n in panels if n and n % lanes == 0 and n <= MOST_VECTORS * lanes), None),
+            static_depth=are_static(chain(*self.steps)),
+            static_rows=are_static(chain(*self.rows)),
+            panel=self._stored_panel(target, lanes),
             dots=any(has_dots(read.op) for read in self.packed),
-            last_steps=size_of(self.steps[-1]) * (is_plain and all(dim.static for dim in self.steps[-1])),
-            slides=any(
-                step.loop.var in index.vars and d.loop.var in index.vars
-                for a in self.broadcast
-                for index in a.op.exprs
-                for d in rows[-1:]
-            ),
+            last_steps=self._last_steps(),
+            slides=slides,
             cores=target.num_cores,
         )
 
@@ -127,36 +158,38 @@ def _is_in_panels(load: Operation) -> bool:
 
 def is_thin(walk: Walk) -> bool:
     """Whether it is a few long dot products for each row of an input, which then is not worth packing."""
-    along = [dim for dim in walk.dims if dim.carries and dim.size >= _SHORTEST_DOT]
-    contiguous = any(all(dim.strides[read] in (0, 1) for read in walk.inputs) for dim in along)
+    long = [dim for dim in walk.steps if dim.size >= _SHORTEST_DOT]
+    contiguous = any(all(dim.strides[read] in (0, 1) for read in walk.inputs) for dim in long)
     reusing = reusing_dims(walk)
-    return contiguous and all(dim.static for dim in reusing) and size_of(reusing) <= _MOST_DOTS
+    return contiguous and are_static(reusing) and size_of(reusing) <= _MOST_DOTS
+
+
+def _reading(walk: Walk, free: list[Run], columns: Run) -> Contraction | None:
+    packed = [read for read in walk.inputs if columns[-1].strides[read]]
+    broadcast = [read for read in walk.inputs if read not in packed]
+    if not packed or not broadcast or not walk.steps:
+        return None
+    others = [run for run in free if run is not columns]
+    rows = [run for run in others if not any(run[-1].strides[read] for read in packed)]
+    if not rows and not any(panel_width(read.op) for read in packed):
+        return None
+    steps = sorted(walk.steps, key=lambda dim: -abs(dim.strides[broadcast[0]]))
+    return Contraction(walk, [run for run in others if run not in rows], rows, runs(steps), columns)
 
 
 def readings(block: stir.BlockOp) -> list[Contraction]:
     """The ways in which a block is a contraction, one for each axis that could be the columns."""
-    if block.init is None or any(isinstance(op, tirx.ForOp | tirx.WhileOp) for op in walk(block)):
+    if block.init is None or has_loops(block):
         return []
-    found = Walk.over_axes(block)
-    if len(found.writes) != 1 or len(found.inputs) < 2 or found.facts.updates is None:
+    walk = Walk.over_axes(block)
+    if len(walk.writes) != 1 or len(walk.inputs) < 2 or walk.facts.updates is None:
         return []
-    (output,) = found.writes
-    free = sorted((d for d in found.dims if not d.carries), key=lambda dim: -abs(dim.strides[output]))
-    if any(dim.size == 0 for dim in found.dims) or any(dim.strides[output] == IRREGULAR for dim in free):
+    (output,) = walk.writes
+    if size_of(walk.dims) == 0 or any(dim.strides[output] == IRREGULAR for dim in walk.free) or is_thin(walk):
         return []
-    if is_thin(found):
-        return []
-    options: list[Contraction] = []
-    for columns in runs(free):
-        packed = [read for read in found.inputs if columns[-1].strides[read]]
-        others = [read for read in found.inputs if read not in packed]
-        rest = [run for run in runs(free) if run != columns]
-        rows = [run for run in rest if not any(run[-1].strides[read] for read in packed)]
-        steps = [dim for dim in found.dims if dim.carries]
-        if packed and others and steps and (rows or any(panel_width(read.op) for read in packed)):
-            steps.sort(key=lambda dim: -abs(dim.strides[others[0]]))
-            options.append(Contraction(found, [r for r in rest if r not in rows], rows, runs(steps), columns))
-    return options
+    free = runs(sorted(walk.free, key=lambda dim: -abs(dim.strides[output])))
+    options = [_reading(walk, free, columns) for columns in free]
+    return [option for option in options if option is not None]
 
 
 def choose_reading(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xtir.dialects.sched.handles import SBlockRV
+from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.target import Target
 from xtir.passes.analysis.accesses import Analysis
 from xtir.schedule.core.lookups import child_blocks, whole_nest
@@ -32,6 +32,18 @@ def schedule_function(func: PrimFunc, target: Target, choices: Choices) -> Sched
     )
 
 
+def _schedule_contractions(
+    scheduler: CPUScheduler, contractions: list[SBlockRV], pending: list[SBlockRV]
+) -> None:
+    if len(contractions) == 2:
+        first, last = contractions
+        if scheduler.tries(schedule_chain, scheduler, first, last, pending):
+            return
+    for block in scheduler.each(reversed(contractions)):
+        if not scheduler.tries(schedule_contraction, scheduler, block, pending):
+            schedule_block(scheduler, block, parallel=True)
+
+
 def _schedule_blocks(scheduler: CPUScheduler, blocks: list[SBlockRV]) -> None:
     blocks = [block for block in scheduler.each(blocks) if not is_hand_scheduled(scheduler.op(block))]
     stages = [block for block in blocks if is_stage(scheduler.op(block))]
@@ -39,38 +51,44 @@ def _schedule_blocks(scheduler: CPUScheduler, blocks: list[SBlockRV]) -> None:
 
     for block in stages:
         untangle_axes(scheduler, block)
-    stages = [block for block in scheduler.each(stages[::-1]) if not inline_if_cheap(scheduler, block)][::-1]
+    for block in scheduler.each(stages[::-1]):
+        if inline_if_cheap(scheduler, block):
+            stages.remove(block)
     contractions = [block for block in stages if readings(scheduler.op(block))]
     pending = [block for block in stages if block not in contractions]
-    if len(contractions) == 2 and scheduler.tries(schedule_chain, scheduler, *contractions, pending):
-        contractions = []
-    for block in scheduler.each(reversed(contractions)):
-        if not scheduler.tries(schedule_contraction, scheduler, block, pending):
-            schedule_block(scheduler, block, parallel=True)
-    pending = [block for block in pending if scheduler.exists(block)]
+    _schedule_contractions(scheduler, contractions, pending)
+    pending = list(filter(scheduler.exists, pending))
     while pending:
-        last, taken = pending.pop(), []
+        last = pending.pop()
         scheduler.choices.focus(last)
-        if not scheduler.tries(schedule_group, scheduler, last, pending, taken):
+        taken: list[SBlockRV] = []
+        if not scheduler.tries(schedule_group, scheduler, last, pending, taken, True):
             schedule_block(scheduler, last, parallel=True)
         pending = [block for block in pending if block not in taken]
     scheduler.finish()
 
 
+def _shared_loop(scheduler: CPUScheduler, block: SBlockRV) -> LoopRV | None:
+    """The outermost loop around a block that iterates, if it runs more than that one block."""
+    op = scheduler.op(block)
+    outermost = next((loop for loop in scheduler.sch.get_loops(block) if scheduler.size(loop) > 1), None)
+    if outermost is None:
+        return None
+    is_own = whole_nest(op).is_ancestor(scheduler.sch.get(outermost)) and not child_blocks(op)
+    return None if is_own else outermost
+
+
 def _schedule_shared_nests(scheduler: CPUScheduler, blocks: list[SBlockRV]) -> None:
     """Blocks that share loops, or hold other blocks, keep their places."""
-    sch, spread = scheduler.sch, []
+    sch = scheduler.sch
+    spread: list[LoopRV] = []
     for block in scheduler.each(blocks):
-        op, loops = scheduler.op(block), sch.get_loops(block)
-        outermost = [loop for loop in loops if scheduler.size(loop) > 1][:1]
-        shared = bool(outermost) and (
-            child_blocks(op) or not whole_nest(op).is_ancestor(sch.get(outermost[0]))
-        )
-        if shared and all(sch.get(outermost[0]) is not sch.get(loop) for loop in spread):
-            accesses = Analysis(op).accesses(sch.get(outermost[0]))
-            spread += outermost
-            scheduler.spread(outermost, sum(count(access.loops) for access in accesses) / 8)
-        _schedule_leaves(scheduler, block, parallel=not shared)
+        shared = _shared_loop(scheduler, block)
+        if shared is not None and all(sch.get(shared) is not sch.get(loop) for loop in spread):
+            accesses = Analysis(sch.get(shared)).accesses(sch.get(shared))
+            spread.append(shared)
+            scheduler.spread([shared], sum(count(access.loops) for access in accesses) / 8)
+        _schedule_leaves(scheduler, block, parallel=shared is None)
 
 
 def _schedule_leaves(scheduler: CPUScheduler, block: SBlockRV, *, parallel: bool) -> None:

@@ -4,6 +4,10 @@ from __future__ import annotations
 
 import math
 
+from xdsl.ir import SSAValue
+
+from xtir.dialects.index import Expr
+from xtir.dialects.index.integers import round_up
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.passes.analysis.accesses import Access
 from xtir.schedule.dlight.cpu.blocks import schedule_block
@@ -26,7 +30,8 @@ _NEIGHBOURS = 4
 _BAND = 32
 """So many rows make the halo of a stencil a small part of its tile."""
 _MOST_REPEATED = 1.3
-_COSTLY, _COSTLY_TILES = 40, 4
+_COSTLY = 40
+_COSTLY_TILES = 4
 """Around a costly stage tiles are larger, so that one row need not wait for its own reductions."""
 _FEW = 8
 
@@ -40,14 +45,15 @@ def _few_reusers(dim: Dim, reads: list[Access], stage: Walk) -> bool:
 
 def _shared_dims(nest: Nest, stages: list[Walk]) -> list[Dim]:
     """The loops whose iterations need different parts of the stages; a stage that would leave none is out."""
-    shared = [dim for dim in in_memory_order(nest, nest.dims) if not dim.carries]
+    shared = in_memory_order(nest, nest.free)
     used = False
     for stage in stages:
         reads = [read for read in nest.inputs if any(read.buffer is write.buffer for write in stage.writes)]
         kept = [dim for dim in shared if all(0 < abs(dim.strides[read]) < IRREGULAR for read in reads)]
         kept = [dim for dim in kept if not _few_reusers(dim, reads, stage)]
         if reads and kept:
-            shared, used = kept, True
+            shared = kept
+            used = True
     return shared if used else []
 
 
@@ -58,10 +64,43 @@ def _is_costly(stages: list[Walk]) -> bool:
 def _has_halo(nest: Nest, dim: Dim, stages: list[Walk]) -> bool:
     """Whether a stage is read at several places along a loop, so that its tiles overlap there."""
     made = {write.buffer for stage in stages for write in stage.writes}
-    places = {
-        (a.buffer, e) for a in nest.inputs if a.buffer in made for e in a.indices if dim.loop.var in e.vars
-    }
-    return len(places) > len({buffer for buffer, _ in places})
+    places: dict[SSAValue, set[Expr]] = {buffer: set() for buffer in made}
+    for read in nest.inputs:
+        if read.buffer in made:
+            places[read.buffer].update(index for index in read.indices if dim.loop.var in index.vars)
+    return any(len(indices) > 1 for indices in places.values())
+
+
+def _usual_tile(
+    scheduler: CPUScheduler, nest: Nest, stages: list[Walk], shared: list[Dim], elements: float
+) -> int:
+    """In instances of the busiest stage, which has `elements` for each iteration of the `shared` loops."""
+    usual = _TILE_ELEMENTS
+    if _is_costly([nest, *stages]):
+        usual *= _COSTLY_TILES
+    for stage in stages:
+        if any(slides(stage, dim) for dim in stage.dims):
+            usual = max(usual, _TILE_ELEMENTS * _NEIGHBOURS * size_of(stage.steps))
+    for number, dim in enumerate(shared):
+        row = math.ceil(elements * size_of(shared[number + 1 :]))
+        rows = min(_BAND, scheduler.target.cache_bytes(2) // 2 // max(row * nest.element_bytes, 1))
+        if _has_halo(nest, dim, stages) and rows >= _BAND // 4:
+            usual = max(usual, rows * row)
+    return usual
+
+
+def _tile_size(scheduler: CPUScheduler, nest: Nest, stages: list[Walk], cut: Dim, wanted: int) -> int:
+    multiple = nest.lanes if any(cut.strides[write] == 1 for write in nest.writes) else 1
+    streamed = 0
+    for stage in stages:
+        vector = vector_dim(stage, scheduler.lanes(stage))
+        if vector is not None:
+            streamed = max(streamed, streamed_width(scheduler, stage, vector) or 0)
+    if streamed and multiple > 1:
+        return streamed
+    if cut.static:
+        return even_tile(cut.size, wanted, multiple)
+    return round_up(wanted, multiple)
 
 
 def _tile_loops(scheduler: CPUScheduler, nest: Nest, stages: list[Walk]) -> list[LoopRV]:
@@ -70,63 +109,53 @@ def _tile_loops(scheduler: CPUScheduler, nest: Nest, stages: list[Walk]) -> list
     scheduler.require(bool(shared))
     inner = [dim for dim in nest.dims if dim not in shared]
     elements = max(count(stage.loops) for stage in (nest, *stages)) / max(size_of(shared), 1)
-    windows = [size_of(d for d in s.dims if d.carries) for s in stages if any(slides(s, d) for d in s.dims)]
-    usual = _TILE_ELEMENTS * max(
-        [_COSTLY_TILES if _is_costly([nest, *stages]) else 1, *(_NEIGHBOURS * steps for steps in windows)]
-    )
-    for number, dim in reversed(list(enumerate(shared))):
-        row = math.ceil(elements * size_of(shared[number + 1 :]))
-        rows = min(_BAND, scheduler.target.cache_bytes(2) // 2 // max(row * nest.element_bytes, 1))
-        if _has_halo(nest, dim, stages) and rows >= _BAND // 4:
-            usual = max(usual, rows * row)
+    usual = _usual_tile(scheduler, nest, stages, shared, elements)
     budget = scheduler.choose("tile_elements", usual, (1 << n for n in range(7, 18)))
-    streamed = [
-        width
-        for stage in stages
-        if (vector := vector_dim(stage, scheduler.lanes(stage)))
-        and (width := streamed_width(scheduler, stage, vector))
-    ]
     # A window slides along the inner loops of a pooling, and tiles there would compute their borders twice.
     while len(shared) > 1 and (elements * shared[-1].size <= budget or slides(nest, shared[-1])):
         elements *= shared[-1].size
         inner.insert(0, shared.pop())
-    cut, wanted = shared.pop(), max(int(budget / max(elements, 1)), 1)
-    multiple = nest.lanes if any(cut.strides[write] == 1 for write in nest.writes) else 1
-    size = even_tile(cut.size, wanted, multiple) if cut.static else -(-wanted // multiple) * multiple
-    size = max(streamed) if streamed and multiple > 1 else size
-    tiles, tile = ([nest[cut]], None) if size == 1 else scheduler.tile(nest[cut], size)
-    outer = [*(nest[dim] for dim in shared), *tiles]
+    cut = shared.pop()
+    size = _tile_size(scheduler, nest, stages, cut, max(int(budget / max(elements, 1)), 1))
+    outer = nest.loops_of(shared)
+    inside = nest.loops_of(inner)
+    if size == 1:
+        outer.append(nest[cut])
+    else:
+        tiles, tile = scheduler.tile(nest[cut], size)
+        outer += tiles
+        inside.insert(0, tile)
     scheduler.require(bool(outer))
-    scheduler.reorder(*outer, *filter(None, [tile]), *(nest[dim] for dim in inner))
+    scheduler.reorder(*outer, *inside)
     return outer
 
 
 def schedule_group(
-    scheduler: CPUScheduler,
-    last: SBlockRV,
-    candidates: list[SBlockRV],
-    taken: list[SBlockRV],
-    parallel: bool = True,
+    scheduler: CPUScheduler, last: SBlockRV, candidates: list[SBlockRV], taken: list[SBlockRV], parallel: bool
 ) -> None:
     """Move stages that feed `last` into the loops over its tiles. `taken` receives those that went."""
     feeding = feeding_stages(scheduler, last, candidates)
-    scheduler.require(bool(feeding) and bool(scheduler.choose("together", 1, (0,))))
-    stages, nest = [stage for _, stage in feeding], untangled(scheduler, last)
-    cycles = nest.cycles + sum(count(s.loops) * cost_of(s.block) / scheduler.lanes(s) for s in stages)
-    home = scheduler.spread(_tile_loops(scheduler, nest, stages), cycles * parallel)[-1]
+    scheduler.require(bool(feeding) and scheduler.decide("together", True))
+    stages = [stage for _, stage in feeding]
+    nest = untangled(scheduler, last)
+    tiles = _tile_loops(scheduler, nest, stages)
+    if parallel:
+        cycles = sum(count(stage.loops) * cost_of(stage.block) / scheduler.lanes(stage) for stage in stages)
+        tiles = scheduler.spread(tiles, nest.cycles + cycles)
+    home = tiles[-1]
+    padding = instances(scheduler, last) / max(count(nest.context.loops), 1)
 
     def move(block: SBlockRV) -> None:
         before = instances(scheduler, block)
         scheduler.sch.compute_at(block, home)
         scheduler.require(instances(scheduler, block) <= before * max(_MOST_REPEATED, padding * 1.01))
 
-    padding = instances(scheduler, last) / max(count(nest.context.loops), 1)
     moved = [block for block, _ in feeding if scheduler.tries(move, block)]
     scheduler.require(bool(moved))
     for block in (*reversed(moved), last):
         schedule_block(scheduler, block, home, parallel=False)
     # Memory stands idle while a costly stage works on what is in the cache.
-    large = count(nest.loops) * nest.element_bytes > scheduler.cores * scheduler.target.cache_bytes(2)
-    if large and scheduler.choose("prefetch", int(_is_costly([nest, *stages])), (0, 1)):
+    is_large = count(nest.loops) * nest.element_bytes > scheduler.cores * scheduler.target.cache_bytes(2)
+    if is_large and scheduler.decide("prefetch", _is_costly([nest, *stages])):
         scheduler.prefetch_next(home)
     taken += moved

@@ -9,10 +9,11 @@ parallel for each task (batch, chunk of rows, group of panels):
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
 
 from xtir.dialects import stir
-from xtir.dialects.index import Expr, const
-from xtir.dialects.index.expr import flat_index
+from xtir.dialects.index.integers import ceil_div, round_up
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.tirx.annotations import VECTORS
 from xtir.passes.analysis.accesses import Access
@@ -22,6 +23,7 @@ from xtir.schedule.dlight.cpu.contraction import Contraction, choose_reading
 from xtir.schedule.dlight.cpu.inlining import inline_if_cheap
 from xtir.schedule.dlight.cpu.scheduler import CACHED_BYTES, CPUScheduler
 from xtir.schedule.dlight.cpu.tiles import ContractionShape, ContractionTiling, unrolled_steps
+from xtir.schedule.dlight.stages import fused_axes
 from xtir.schedule.dlight.strides import cost_of
 
 _MOST_UNROLLED_EPILOGUE = 16
@@ -31,6 +33,17 @@ _FEW_TILES = 4
 def schedule_contraction(scheduler: CPUScheduler, block: SBlockRV, pending: list[SBlockRV]) -> None:
     """`pending` has the blocks that no strategy has taken yet; some may be folded into this one's copies."""
     TiledContraction(scheduler, block, *choose_reading(scheduler, scheduler.op(block)), pending).tile()
+
+
+class _Levels(NamedTuple):
+    """The loops of a tiled contraction, from the outside in."""
+
+    tasks: list[LoopRV]
+    passes: list[LoopRV]
+    tiles: list[LoopRV]
+    steps: list[LoopRV]
+    row: LoopRV
+    column: LoopRV
 
 
 class TiledContraction:
@@ -45,105 +58,130 @@ class TiledContraction:
         tiling: ContractionTiling,
         pending: list[SBlockRV],
     ) -> None:
-        self.scheduler, self.block, self.reading, self.shape, self.tiling = (
-            scheduler,
-            block,
-            reading,
-            shape,
-            tiling,
-        )
+        self.scheduler = scheduler
+        self.sch = scheduler.sch
+        self.block = block
+        self.reading = reading
+        self.shape = shape
+        self.tiling = tiling
         self.packs, self.store = _stage(scheduler, block, reading, shape, tiling, pending)
 
-    def _split(self, under: LoopRV | None) -> list[list[LoopRV]]:
-        """The loops over tasks, passes, tiles and steps, and the two of a tile."""
-        scheduler, sch, reading, tiling = self.scheduler, self.scheduler.sch, self.reading, self.tiling
-        *loops, columns = sch.get_loops(self.block)[-len(scheduler.op(self.block).axes) :]
-        first_row, first_step = len(reading.batch), len(reading.batch) + len(reading.rows)
-        batch, rows, steps = loops[:first_row], loops[first_row:first_step], loops[first_step:]
-        rows = rows or [sch.add_unit_loop(steps[0])]
-        row_tiles, row = scheduler.tile(rows[-1], tiling.rows)
-        lines, chunks = [*rows[:-1], *row_tiles], []
-        if lines and under is None and (tiling.chunks > 1 or sch.get(lines[0]).extent.terms):
-            longest = max(range(max(len(rows) - 1, 1)), key=lambda n: scheduler.size(lines[n]))
-            chunks, lines[longest] = scheduler.tile(
-                lines[longest], -(-scheduler.size(lines[longest]) // tiling.chunks)
-            )
-        groups, group = scheduler.tile(columns, tiling.panels * tiling.columns)
-        panels, column = scheduler.tile(group, tiling.columns)
+    def _split_rows(self, rows: list[LoopRV], in_chunks: bool) -> tuple[list[LoopRV], list[LoopRV], LoopRV]:
+        """The loop over chunks, if any, those over the tiles of a chunk, and that over a tile's rows."""
+        scheduler = self.scheduler
+        row_tiles, row = scheduler.tile(rows[-1], self.tiling.rows)
+        lines = [*rows[:-1], *row_tiles]
+        chunks: list[LoopRV] = []
+        if lines and in_chunks and (self.tiling.chunks > 1 or self.sch.get(lines[0]).extent.terms):
+            longest = max(range(max(len(rows) - 1, 1)), key=lambda number: scheduler.size(lines[number]))
+            length = ceil_div(scheduler.size(lines[longest]), self.tiling.chunks)
+            chunks, lines[longest] = scheduler.tile(lines[longest], length)
+        return chunks, lines, row
+
+    def _split_steps(self, steps: list[LoopRV]) -> tuple[list[LoopRV], list[LoopRV]]:
+        """The loop over passes, if any, and those over the steps of a pass."""
+        scheduler = self.scheduler
+        shape = self.shape
         passes: list[LoopRV] = []
-        if tiling.depth < self.shape.depth:
-            length = max(scheduler.size(steps[0]) * tiling.depth // self.shape.depth, 1)
-            passes, steps[0] = scheduler.tile(
-                steps[0], -(-length // DOT) * DOT if self.shape.dots else length
-            )
-        usual = unrolled_steps(self.shape, scheduler.target, tiling.rows, tiling.columns // self.shape.lanes)
-        usual = 1 if scheduler.size(steps[-1]) % usual else usual
-        if not self.shape.dots and (unrolled := scheduler.choose("unrolled_steps", usual, (1, 2, 4, 8))) > 1:
+        if self.tiling.depth < shape.depth:
+            length = max(scheduler.size(steps[0]) * self.tiling.depth // shape.depth, 1)
+            if shape.dots:
+                length = round_up(length, DOT)
+            passes, steps[0] = scheduler.tile(steps[0], length)
+        if shape.dots:
+            return passes, steps
+        usual = unrolled_steps(shape, scheduler.target, self.tiling.rows, self.tiling.columns // shape.lanes)
+        if scheduler.size(steps[-1]) % usual:
+            usual = 1
+        unrolled = scheduler.choose("unrolled_steps", usual, (1, 2, 4, 8))
+        if unrolled > 1:
             outer, inner = scheduler.tile(steps.pop(), unrolled)
             steps += [*outer, inner]
             scheduler.unroll(inner)
-        return [[*batch, *chunks, *groups], passes, [*lines, *panels], steps, [row, column]]
+        return passes, steps
+
+    def _split(self, in_chunks: bool) -> _Levels:
+        scheduler = self.scheduler
+        *loops, columns = self.sch.get_loops(self.block)[-len(scheduler.op(self.block).axes) :]
+        first_row = len(self.reading.batch)
+        first_step = first_row + len(self.reading.rows)
+        batch = loops[:first_row]
+        rows = loops[first_row:first_step] or [self.sch.add_unit_loop(loops[first_step])]
+        chunks, lines, row = self._split_rows(rows, in_chunks)
+        groups, group = scheduler.tile(columns, self.tiling.panels * self.tiling.columns)
+        panels, column = scheduler.tile(group, self.tiling.columns)
+        passes, steps = self._split_steps(loops[first_step:])
+        return _Levels([*batch, *chunks, *groups], passes, [*lines, *panels], steps, row, column)
+
+    def _task_loop(self, levels: _Levels, parallel: bool) -> LoopRV:
+        if not levels.tasks:
+            return self.sch.add_unit_loop([*levels.passes, *levels.tiles, *levels.steps][0])
+        if parallel:
+            return self.scheduler.share(levels.tasks)[-1]
+        return levels.tasks[-1]
+
+    def _compute_tile(self, levels: _Levels, each_pass: LoopRV) -> None:
+        scheduler = self.scheduler
+        shape = self.shape
+        # One row only streams its panels. Hints slow that down where a line takes several loads.
+        only_streams = shape.lines * shape.rows == 1 and scheduler.target.vector_bytes < 64
+        if shape.panel and scheduler.decide("prefetch", not only_streams):
+            scheduler.prefetch_next(each_pass, VECTORS)
+        scheduler.unroll(levels.row)
+        if not (shape.dots and scheduler.tries(self._use_dots, levels)):
+            scheduler.vectorize(levels.column, shape.lanes)
 
     def tile(self, under: LoopRV | None = None) -> LoopRV:
         """Returns the loop over its tasks. `under` is a loop of its consumers, in which it is to run."""
-        scheduler, sch, block, shape, store = (
-            self.scheduler,
-            self.scheduler.sch,
-            self.block,
-            self.shape,
-            self.store,
-        )
+        scheduler = self.scheduler
+        sch = self.sch
+        shape = self.shape
         if under is not None:
-            for moved in (store, block):
+            for moved in (self.store, self.block):
                 sch.compute_at(moved, under, preserve_unit_loops=True)
         # Results that must be transposed gather in a buffer of the task, and leave it in squares.
-        is_one_pass = self.tiling.depth == shape.depth
-        spill = sch.cache_write(block, 0, "local") if is_one_pass and not shape.stores_tiles else None
-        tasks, passes, tiles, steps, (row, column) = self._split(under)
-        scheduler.reorder(*tasks, *passes, *tiles, *steps, row, column)
-        if tasks and under is None and self.tiling.parallel:
-            tasks = scheduler.share(tasks)
-        task = tasks[-1] if tasks else sch.add_unit_loop([*passes, *tiles, *steps][0])
-        in_registers, tile, each_pass = (
-            shape.stores_tiles and not passes,
-            [task, *tiles][-1],
-            [task, *passes][-1],
+        spill = None
+        if self.tiling.depth == shape.depth and not shape.stores_tiles:
+            spill = sch.cache_write(self.block, 0, "local")
+        levels = self._split(in_chunks=under is None)
+        scheduler.reorder(
+            *levels.tasks, *levels.passes, *levels.tiles, *levels.steps, levels.row, levels.column
         )
+        task = self._task_loop(levels, parallel=under is None and self.tiling.parallel)
+        each_tile = [task, *levels.tiles][-1]
+        each_pass = [task, *levels.passes][-1]
+        in_registers = shape.stores_tiles and not levels.passes
+
         if spill is not None:
-            sch.reverse_compute_at(spill, tile)
+            sch.reverse_compute_at(spill, each_tile)
             _write_tile(scheduler, spill, shape)
-        sch.reverse_compute_at(store, tile if in_registers else task)
+        sch.reverse_compute_at(self.store, each_tile if in_registers else task)
         for pack in self.packs:
             sch.compute_at(pack, each_pass)
-        clear = sch.decompose_reduction(block, [*passes, *steps][0])
+        clear = sch.decompose_reduction(self.block, [*levels.passes, *levels.steps][0])
         for pack in self.packs:
             schedule_block(scheduler, pack, each_pass, parallel=False)
-        # One row only streams its panels. Hints slow that down where a line takes several loads.
-        only_streams = shape.lines * shape.rows == 1 and scheduler.target.vector_bytes < 64
-        if shape.panel and scheduler.choose("prefetch", int(not only_streams), (0, 1)):
-            scheduler.prefetch_next(each_pass, VECTORS)
-        scheduler.unroll(row)
-        if not (shape.dots and scheduler.tries(self._use_dots, steps[-1], row, column)):
-            scheduler.vectorize(column, shape.lanes)
+        self._compute_tile(levels, each_pass)
         _write_tile(scheduler, clear, shape)
         if in_registers:
-            _write_tile(scheduler, store, shape)
+            _write_tile(scheduler, self.store, shape)
         else:
-            schedule_block(scheduler, store, task, parallel=False)
+            schedule_block(scheduler, self.store, task, parallel=False)
         return task
 
-    def _use_dots(self, step: LoopRV, row: LoopRV, column: LoopRV) -> None:
-        sch = self.scheduler.sch
-        (_, four), (vectors, lane) = sch.split(step, [None, DOT]), sch.split(column, [None, self.shape.lanes])
-        sch.reorder(row, vectors, lane, four)
+    def _use_dots(self, levels: _Levels) -> None:
+        sch = self.sch
+        _, four = sch.split(levels.steps[-1], [None, DOT])
+        vectors, lane = sch.split(levels.column, [None, self.shape.lanes])
+        sch.reorder(levels.row, vectors, lane, four)
         sch.tensorize(lane, "dot_16x4_u8i8")
         self.scheduler.unroll(vectors)
 
 
 def _write_tile(scheduler: CPUScheduler, block: SBlockRV, shape: ContractionShape) -> None:
     *outer, column = scheduler.sch.get_loops(block)
-    if cost_of(scheduler.op(block)) <= _MOST_UNROLLED_EPILOGUE:
-        scheduler.unroll(*outer[-1:] * (shape.rows > 1))
+    if outer and shape.rows > 1 and cost_of(scheduler.op(block)) <= _MOST_UNROLLED_EPILOGUE:
+        scheduler.unroll(outer[-1])
     scheduler.vectorize(column, shape.lanes)
 
 
@@ -155,9 +193,9 @@ def _reads_to_pack(
     if not loose or not all(reading.is_direct(read, tiling.columns) for read in loose):
         return loose
     is_far = shape.depth * shape.columns * shape.element_bytes > CACHED_BYTES
-    tiles = shape.lines * -(-shape.rows // tiling.rows)
-    pays = not shape.static_rows or tiles > (1 if is_far else _FEW_TILES)
-    return loose if scheduler.choose("pack", int(pays), (0, 1)) else []
+    tiles = shape.lines * ceil_div(shape.rows, tiling.rows)
+    pays = not shape.static_rows or tiles > _FEW_TILES or (is_far and tiles > 1)
+    return loose if scheduler.decide("pack", pays) else []
 
 
 def _stage(
@@ -172,50 +210,53 @@ def _stage(
 
     Returns the blocks that pack, and the one that stores the results and applies any epilogue.
     """
-    sch, old = scheduler.sch, reading.walk.block
-    order, axes = [*reading.batch, *reading.rows, *reading.steps, reading.columns], [a.var for a in old.axes]
-
-    def layout(*indices: Expr) -> list[Expr]:
-        return [
-            flat_index([indices[axes.index(d.loop.var)] for d in run], [const(d.size) for d in run])
-            for run in order
-        ]
-
-    reads = stir.block_buffers(old, "reads")
+    sch = scheduler.sch
+    order = [*reading.batch, *reading.rows, *reading.steps, reading.columns]
+    reads = stir.block_buffers(reading.walk.block, "reads")
     loose = _reads_to_pack(scheduler, reading, shape, tiling)
     numbers = sorted({reads.index(read.op.buffer) for read in loose if read.op.buffer in reads})
-    sch.transform_block_layout(block, layout)
+    sch.transform_block_layout(block, partial(fused_axes, reading.walk, order))
     packs = [sch.reindex(block, ("read", number)) for number in numbers]
     store = sch.reindex(block, ("write", 0))
     _fold_neighbours(scheduler, packs, store, pending)
-    if scheduler.op(block).axes[-1].extent % tiling.columns != 0:
-        sch.pad_einsum(block, [1] * (len(order) - 1) + [tiling.columns])
-        copies, packs = packs, [sch.get_consumers(pack)[0] for pack in packs]
-        for copy in (*copies, sch.get_consumers(block)[0]):
+    width = tiling.columns
+    if scheduler.op(block).axes[-1].extent % width != 0:
+        sch.pad_einsum(block, [1] * (len(order) - 1) + [width])
+        unpadded = packs
+        packs = [sch.get_consumers(pack)[0] for pack in unpadded]
+        for copy in (*unpadded, sch.get_consumers(block)[0]):
             sch.compute_inline(copy)
-    for pack in packs if tiling.panels > 1 else ():
-        width = tiling.columns
-        sch.transform_layout(pack, ("write", 0), lambda *i, n=width: (i[-1] // n, *i[:-1], i[-1] % n))
+    if tiling.panels > 1:
+        for pack in packs:
+            sch.transform_layout(pack, ("write", 0), lambda *i: (i[-1] // width, *i[:-1], i[-1] % width))
     return packs, store
+
+
+def _fold_epilogue(
+    scheduler: CPUScheduler, epilogue: SBlockRV, store: SBlockRV, pending: list[SBlockRV]
+) -> None:
+    sch = scheduler.sch
+    while True:
+        # Stages that feed the epilogue from the side stand in its way if they come after the contraction.
+        feeding = scheduler.among(sch.get_producers(epilogue), pending)
+        late = [block for block in feeding if scheduler.precedes(store, block)]
+        if not late:
+            break
+        sch.compute_inline(late[-1])
+    sch.reverse_compute_inline(epilogue)
 
 
 def _fold_neighbours(
     scheduler: CPUScheduler, packs: Sequence[SBlockRV], store: SBlockRV, pending: list[SBlockRV]
 ) -> None:
     sch = scheduler.sch
-
-    def waiting(blocks: Sequence[SBlockRV]) -> list[SBlockRV]:
-        ops = [scheduler.op(block) for block in blocks]
-        return [block for block in pending if scheduler.exists(block) and scheduler.op(block) in ops]
-
-    def fold(epilogue: SBlockRV) -> None:
-        # Stages that feed the epilogue from the side stand in its way if they come after the contraction.
-        while late := [b for b in waiting(sch.get_producers(epilogue)) if scheduler.precedes(store, b)]:
-            sch.compute_inline(late[-1])
-        sch.reverse_compute_inline(epilogue)
-
-    for producer in waiting([producer for pack in packs for producer in sch.get_producers(pack)]):
+    producers = [producer for pack in packs for producer in sch.get_producers(pack)]
+    for producer in scheduler.among(producers, pending):
         inline_if_cheap(scheduler, producer)
-    while len(consumers := sch.get_consumers(store)) == 1 and (epilogues := waiting(consumers)):
-        if scheduler.op(epilogues[0]).init is not None or not scheduler.tries(fold, epilogues[0]):
-            break
+    while True:
+        consumers = sch.get_consumers(store)
+        epilogues = scheduler.among(consumers, pending)
+        if len(consumers) != 1 or not epilogues or scheduler.op(epilogues[0]).init is not None:
+            return
+        if not scheduler.tries(_fold_epilogue, scheduler, epilogues[0], store, pending):
+            return

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
+from xtir.dialects.index.integers import ceil_div, next_power_of_two
 from xtir.dialects.sched.handles import LoopRV
 from xtir.dialects.target import Target
 from xtir.dialects.tirx.annotations import PREFETCH_NEXT
@@ -27,13 +28,17 @@ class CPUScheduler(Scheduler):
 
     def spread(self, loops: Sequence[LoopRV], cycles: float) -> list[LoopRV]:
         """Run enough of the outer of `loops` in parallel, if the work is worth it. Returns the new nest."""
-        taken = int(bool(loops) and cycles >= PARALLEL_CYCLES)
-        while 0 < taken < len(loops) and not self._balanced(loops[:taken]):
-            taken += 1
-        fewest = int(cycles > _CLEARLY * PARALLEL_CYCLES)
+        taken = 0
+        if loops and cycles >= PARALLEL_CYCLES:
+            taken = 1
+            while taken < len(loops) and not self._balanced(loops[:taken]):
+                taken += 1
         if cycles * _CLEARLY > PARALLEL_CYCLES:
+            fewest = 1 if cycles > _CLEARLY * PARALLEL_CYCLES else 0
             taken = self.choose("parallel_loops", taken, range(fewest, len(loops) + 1))
-        return [*self.share(loops[:taken]), *loops[taken:]] if taken else list(loops)
+        if not taken:
+            return list(loops)
+        return [*self.share(loops[:taken]), *loops[taken:]]
 
     def share(self, loops: Sequence[LoopRV]) -> list[LoopRV]:
         """Run all of `loops` in parallel. Lowering fuses those of symbolic length, after all the proofs."""
@@ -54,7 +59,8 @@ class CPUScheduler(Scheduler):
 
     def vectorize(self, loop: LoopRV, lanes: int) -> None:
         """Make whole vectors of a short loop. Lowering would round its length up to a power of two."""
-        if (size := self.size(loop)) > lanes and (1 << (size - 1).bit_length()) - size >= lanes:
+        size = self.size(loop)
+        if size > lanes and next_power_of_two(size) - size >= lanes:
             vectors, loop = self.sch.split(loop, [None, lanes])
             self.unroll(vectors)
         self._marks.append((self.sch.vectorize, loop))
@@ -65,6 +71,10 @@ class CPUScheduler(Scheduler):
 
 def even_tile(extent: int, wanted: int, multiple: int = 1) -> int:
     """A tile size near `wanted` that divides `extent` if one does, or leaves the last tile nearly full."""
-    units, goal = -(-extent // multiple), max(wanted // multiple, 1)
-    divisors = [n for n in range(goal, goal // 2, -1) if units % n == 0]
-    return multiple * (divisors[0] if divisors else -(-units // -(-units // goal)))
+    units = ceil_div(extent, multiple)
+    goal = max(wanted // multiple, 1)
+    for size in range(goal, goal // 2, -1):
+        if units % size == 0:
+            return multiple * size
+    tiles = ceil_div(units, goal)
+    return multiple * ceil_div(units, tiles)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from xtir.dialects.index.integers import ceil_div, round_up
 from xtir.dialects.target import Target
 from xtir.passes.analysis.register_tiles import (
     MOST_ROWS,
@@ -18,11 +19,15 @@ from xtir.passes.analysis.register_tiles import (
 from xtir.schedule.dlight.cpu.scheduler import PARALLEL_CYCLES, CPUScheduler, even_tile
 
 _TILE_OVERHEAD = 30
-_UNROLLED, _LONG_STEP, _SHORT_LOOP_CYCLES = 4, 8, 2
+_MOST_PANELS = 32
+_UNROLLED = 4
+_SHORT_LOOP_CYCLES = 2
+_LONG_STEP = 8
 """A step of more cycles hides the work of its loop."""
 _FAR_BYTES_PER_CYCLE = 12
 """What a core gets from beyond its own caches."""
-_CACHE_LINE, _SHARED_LINE_CYCLES = 64, 30
+_CACHE_LINE = 64
+_SHARED_LINE_CYCLES = 30
 """Where a row of results is cut between two threads, both write one line."""
 
 
@@ -72,63 +77,87 @@ class ContractionTiling(NamedTuple):
     parallel: bool
 
 
-def _ceil(a: int, b: int) -> int:
-    return -(-a // b)
-
-
 def _tiles(shape: ContractionShape, target: Target) -> Iterator[tuple[int, int]]:
-    for vectors in [_ceil(shape.panel, shape.lanes)] if shape.panel else widths(shape.columns, shape.lanes):
-        yield from ((rows, vectors) for rows in heights(shape.rows, vectors, target, shape.close_rows))
+    """The rows and the vectors of each register tile that is worth trying."""
+    options = [ceil_div(shape.panel, shape.lanes)] if shape.panel else widths(shape.columns, shape.lanes)
+    for vectors in options:
+        for rows in heights(shape.rows, vectors, target, shape.close_rows):
+            yield rows, vectors
 
 
 def unrolled_steps(shape: ContractionShape, target: Target, rows: int, vectors: int) -> int:
     """Only a short step gains. LLVM keeps what the steps of a sliding window share in registers."""
-    needed = (rows + 1) * vectors + (max(rows - 1, 1) if shape.slides else 1)
+    broadcasts = max(rows - 1, 1) if shape.slides else 1
+    needed = (rows + 1) * vectors + broadcasts
     if step_cycles(rows, vectors) > _LONG_STEP or needed > target.vector_registers or not shape.last_steps:
         return 1
-    return (
-        shape.last_steps
-        if shape.last_steps <= _UNROLLED
-        else 1
-        if shape.last_steps % _UNROLLED
-        else _UNROLLED
-    )
+    if shape.last_steps <= _UNROLLED:
+        return shape.last_steps
+    return 1 if shape.last_steps % _UNROLLED else _UNROLLED
+
+
+def _pass_depth(shape: ContractionShape, rows: int, width: int, room: int) -> int:
+    """A panel that several tiles use is cut into passes if the cache cannot hold it."""
+    is_reused = shape.lines * shape.rows > rows
+    step_bytes = width * shape.element_bytes
+    if is_reused and shape.static_depth and shape.depth * step_bytes > room * 5 // 4:
+        return even_tile(shape.depth, room // 2 // step_bytes)
+    return shape.depth
+
+
+def _cycles_of_a_line(shape: ContractionShape, target: Target, rows: int, vectors: int, passes: int) -> float:
+    """All the steps of one panel, for the rows of one line."""
+    tiles = ceil_div(shape.rows, rows)
+    cycles = shape.depth * line_cycles(shape.rows, rows, vectors)
+    is_rolled = unrolled_steps(shape, target, rows, vectors) == 1 and step_cycles(rows, vectors) <= _LONG_STEP
+    if is_rolled and 1 < shape.last_steps <= _UNROLLED:
+        cycles += tiles * shape.depth / shape.last_steps * _SHORT_LOOP_CYCLES
+    cycles += tiles * _TILE_OVERHEAD * passes
+    return cycles + shape.rows * vectors * (shape.store_cycles + 2 * (passes - 1))
+
+
+def _shared_cycles(shape: ContractionShape, task: float, groups: int, chunks: int) -> float:
+    """The time of all the tasks on all the cores."""
+    turns = ceil_div(groups * chunks, shape.cores)
+    if not shape.static_rows:  # a symbolic size may turn out to be short, and then has one chunk only
+        turns = (turns + ceil_div(groups, shape.cores) * chunks) / 2
+    # The last task to finish holds up the others, so smaller tasks are a little better.
+    cycles = task * (turns + 0.05) + PARALLEL_CYCLES / 2
+    if shape.batch * chunks % shape.cores and shape.columns * shape.element_bytes % _CACHE_LINE:
+        cycles += shape.lines * shape.rows * _SHARED_LINE_CYCLES
+    return cycles
+
+
+def _divisors(number: int, most: int) -> list[int]:
+    return [n for n in range(1, min(number, most) + 1) if number % n == 0]
 
 
 def _tilings(shape: ContractionShape, target: Target, rows: int, vectors: int) -> Iterator[ContractionTiling]:
-    width, room, cores = vectors * shape.lanes, target.cache_bytes(2) // 2, shape.cores
-    panel_count, depth = _ceil(shape.columns, width), shape.depth
-    is_reused = shape.lines * shape.rows > rows
-    if is_reused and shape.static_depth and depth * width * shape.element_bytes > room * 5 // 4:
-        depth = even_tile(depth, room // 2 // (width * shape.element_bytes))
-    blocks, line = _ceil(shape.depth, depth), shape.depth * line_cycles(shape.rows, rows, vectors)
-    is_rolled = unrolled_steps(shape, target, rows, vectors) == 1 and step_cycles(rows, vectors) <= _LONG_STEP
-    if is_rolled and 1 < shape.last_steps <= _UNROLLED:
-        line += _ceil(shape.rows, rows) * shape.depth / shape.last_steps * _SHORT_LOOP_CYCLES
-    line += _ceil(shape.rows, rows) * _TILE_OVERHEAD * blocks
-    line += shape.rows * vectors * (shape.store_cycles + 2 * (blocks - 1))
-    pieces = shape.lines if shape.lines > 1 else _ceil(shape.rows, rows)
+    width = vectors * shape.lanes
+    room = target.cache_bytes(2) // 2
+    cores = shape.cores
+    depth = _pass_depth(shape, rows, width, room)
+    passes = ceil_div(shape.depth, depth)
+    line = _cycles_of_a_line(shape, target, rows, vectors, passes)
+    pieces = shape.lines if shape.lines > 1 else ceil_div(shape.rows, rows)
     a_bytes = shape.lines * shape.rows * shape.depth * shape.element_bytes
-    most_panels = max(room // 2 // (depth * width * shape.element_bytes), 1) if shape.static_depth else 1
-    for panels in (n for n in range(1, min(panel_count, most_panels, 32) + 1) if panel_count % n == 0):
+    panel_count = ceil_div(shape.columns, width)
+    most_panels = 1
+    if shape.static_depth:
+        most_panels = max(room // 2 // (depth * width * shape.element_bytes), 1)
+    for panels in _divisors(panel_count, min(most_panels, _MOST_PANELS)):
         results = shape.lines * shape.rows * panels * width * shape.element_bytes
-        fewest = 1 if shape.stores_tiles and blocks == 1 else _ceil(results, room // 2)
-        for wanted in {
-            min(max(n, fewest), pieces) for n in (1, cores, 2 * cores, _ceil(fewest, cores) * cores)
-        }:
-            share = _ceil(pieces, wanted)
+        fewest = 1 if shape.stores_tiles and passes == 1 else ceil_div(results, room // 2)
+        groups = shape.batch * panel_count // panels
+        for wanted in {min(max(n, fewest), pieces) for n in (1, cores, 2 * cores, round_up(fewest, cores))}:
+            share = ceil_div(pieces, wanted)
+            chunks = ceil_div(pieces, share)
             task = panels * (line * shape.lines * share / pieces + shape.depth * vectors * shape.pack_cycles)
-            task += (a_bytes > room) * a_bytes * share / pieces / _FAR_BYTES_PER_CYCLE / 4
-            # Short runs of the output waste what the hardware prefetches.
-            task += (results > room) * shape.lines * shape.rows * share / pieces * 10
-            groups, chunks = shape.batch * panel_count // panels, _ceil(pieces, share)
-            # A symbolic size may turn out to be short, and then has one chunk only.
-            turns = _ceil(groups * chunks, cores)
-            turns = turns if shape.static_rows else (turns + _ceil(groups, cores) * chunks) / 2
-            # The last task to finish holds up the others, so smaller tasks are a little better.
-            shared = task * (turns + 0.05) + PARALLEL_CYCLES / 2
-            if shape.batch * chunks % cores and shape.columns * shape.element_bytes % _CACHE_LINE:
-                shared += shape.lines * shape.rows * _SHARED_LINE_CYCLES
+            if a_bytes > room:
+                task += a_bytes * share / pieces / _FAR_BYTES_PER_CYCLE / 4
+            if results > room:  # short runs of the output waste what the hardware prefetches
+                task += shape.lines * shape.rows * share / pieces * 10
+            shared = _shared_cycles(shape, task, groups, chunks)
             alone = task * groups * chunks
             yield ContractionTiling(min(shared, alone), rows, width, panels, chunks, depth, shared < alone)
 
@@ -137,27 +166,32 @@ def best_tiling(shape: ContractionShape, target: Target) -> ContractionTiling:
     return min(tiling for tile in _tiles(shape, target) for tiling in _tilings(shape, target, *tile))
 
 
-def choose_tiling(scheduler: CPUScheduler, shape: ContractionShape) -> ContractionTiling:
-    """Each knob defaults to what the model finds best with the decisions before it."""
-    target, tiling = scheduler.target, best_tiling(shape, scheduler.target)
-    most = min(MOST_VECTORS + 2, _ceil(shape.columns, shape.lanes), target.vector_registers // 3)
-    vectors = scheduler.choose(
-        "vectors", tiling.columns // shape.lanes, () if shape.panel else range(1, most + 1)
-    )
+def _choose_tile(scheduler: CPUScheduler, shape: ContractionShape) -> ContractionTiling:
+    target = scheduler.target
+    tiling = best_tiling(shape, target)
+    most = min(MOST_VECTORS + 2, ceil_div(shape.columns, shape.lanes), target.vector_registers // 3)
+    options = () if shape.panel else range(1, most + 1)
+    vectors = scheduler.choose("vectors", tiling.columns // shape.lanes, options)
     fitting = min(shape.rows, (target.vector_registers - vectors) // vectors)
     if vectors * shape.lanes != tiling.columns:
-        options = [rows for rows, own in _tiles(shape, target) if own == vectors] or [fitting]
-        tiling = min(found for rows in options for found in _tilings(shape, target, rows, vectors))
-    rows = scheduler.factor("rows", tiling.rows, range(_ceil(min(fitting, MOST_ROWS), 3), fitting + 1))
-    tiling = min(_tilings(shape, target, rows, vectors))
-    count, cores = _ceil(shape.columns, tiling.columns), shape.cores
-    is_short = tiling.cycles < 8 * PARALLEL_CYCLES
-    depths = [even_tile(shape.depth, n) for n in (64, 128, 256, 512, 1024) if n < shape.depth]
-    return tiling._replace(
-        panels=scheduler.choose(
-            "panels", tiling.panels, (n for n in range(1, min(count, 32) + 1) if count % n == 0)
-        ),
-        chunks=scheduler.choose("chunks", tiling.chunks, (1, *(cores << n for n in range(4)))),
-        depth=scheduler.choose("depth", tiling.depth, [*depths, shape.depth] if shape.static_depth else ()),
-        parallel=bool(scheduler.choose("parallel", int(tiling.parallel), (0, 1) if is_short else ())),
+        candidates = [rows for rows, own in _tiles(shape, target) if own == vectors] or [fitting]
+        tiling = min(found for rows in candidates for found in _tilings(shape, target, rows, vectors))
+    rows = scheduler.factor("rows", tiling.rows, range(ceil_div(min(fitting, MOST_ROWS), 3), fitting + 1))
+    return min(_tilings(shape, target, rows, vectors))
+
+
+def choose_tiling(scheduler: CPUScheduler, shape: ContractionShape) -> ContractionTiling:
+    """Each knob defaults to what the model finds best with the decisions before it."""
+    tiling = _choose_tile(scheduler, shape)
+    panels = scheduler.choose(
+        "panels", tiling.panels, _divisors(ceil_div(shape.columns, tiling.columns), _MOST_PANELS)
     )
+    chunks = scheduler.choose("chunks", tiling.chunks, (1, *(shape.cores << n for n in range(4))))
+    depths: list[int] = []
+    if shape.static_depth:
+        depths = [even_tile(shape.depth, n) for n in (64, 128, 256, 512, 1024) if n < shape.depth]
+        depths.append(shape.depth)
+    depth = scheduler.choose("depth", tiling.depth, depths)
+    is_short = tiling.cycles < 8 * PARALLEL_CYCLES
+    parallel = scheduler.choose("parallel", int(tiling.parallel), (0, 1) if is_short else ())
+    return tiling._replace(panels=panels, chunks=chunks, depth=depth, parallel=bool(parallel))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from xtir.dialects import buffers
+from xtir.dialects.index.integers import power_of_two
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, WARP_SIZE
-from xtir.schedule.dlight.gpu.scheduler import VECTOR_BYTES, GPUScheduler, power_of_two, powers_of_two
+from xtir.schedule.dlight.gpu.scheduler import VECTOR_BYTES, GPUScheduler, powers_of_two
 from xtir.schedule.dlight.scheduler import Nest
 from xtir.schedule.dlight.stages import in_memory_order, transposed_pair
 from xtir.schedule.dlight.strides import Dim, runs, size_of

@@ -8,6 +8,7 @@ from functools import reduce
 from typing import Any
 
 from xtir.dialects import buffers, stir, tirx
+from xtir.dialects.index.integers import power_of_two
 from xtir.dialects.rewriting import find, walk
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.tirx.annotations import LOCAL_STAGE
@@ -17,7 +18,6 @@ from xtir.schedule.dlight.gpu.scheduler import (
     VECTOR_BYTES,
     GPUScheduler,
     aligned_lanes,
-    power_of_two,
     step_along,
 )
 from xtir.schedule.dlight.strides import Dim, Walk, cost_of, size_of

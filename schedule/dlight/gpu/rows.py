@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xtir.dialects import buffers
+from xtir.dialects.index.integers import power_of_two
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, WARP_SIZE
 from xtir.passes.analysis.accesses import Access
@@ -14,7 +15,6 @@ from xtir.schedule.dlight.gpu.scheduler import (
     MULTIPROCESSORS,
     VECTOR_BYTES,
     GPUScheduler,
-    power_of_two,
     powers_of_two,
     step_along,
 )

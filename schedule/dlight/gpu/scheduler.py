@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from xtir.dialects import buffers, stir
 from xtir.dialects.index import ONE, ZERO, Expr, Facts, Var, const, simplify
+from xtir.dialects.index.integers import power_of_two
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.target import Target
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES
@@ -21,11 +22,6 @@ MULTIPROCESSORS = 108
 _USUAL_THREADS = 256
 _MOST_ALONG_Y = 65535
 _MOST_UNROLLED = 16
-
-
-def power_of_two(number: float) -> int:
-    """The largest that is not above `number`, and at least one."""
-    return 1 << max(int(number), 1).bit_length() - 1
 
 
 def powers_of_two(least: int, most: float) -> list[int]:

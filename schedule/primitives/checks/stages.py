@@ -13,6 +13,7 @@ from xtir.dialects.caching import cached_property
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.indexed import show
 from xtir.dialects.names import name_of
+from xtir.dialects.nodes import precedes
 from xtir.dialects.rewriting import free_values, home_of
 from xtir.passes.analysis.accesses import Access, Accessor, Analysis, Context
 from xtir.passes.analysis.blocks import BlockFacts, axis_out_of_range, instances, keeps_order
@@ -161,7 +162,7 @@ class Relocation:
         """The accesses of the statements from the one place to the other, the block's own left out."""
 
     def require_direction(self, place: Operation, *, forward: bool) -> None:
-        if self.source is self.target or self.source.is_before_in_block(self.target) != forward:
+        if self.source is self.target or precedes(self.source, self.target) != forward:
             order = "before" if forward else "after"
             raise ScheduleError(
                 f"needs {describe(self.stage.block)} to run {order} {describe(place)}", self.stage.block

@@ -13,11 +13,14 @@ from xtir.dialects.dtypes import DType
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.names import name_of, set_name
+from xtir.dialects.nodes import precedes
 from xtir.dialects.rewriting import erase, inline_view, replace_value, users, walk
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.images import Image, Span
 from xtir.schedule.core.errors import ScheduleError
+
+_DECLARATIONS = (tirx.AllocOp, tirx.AssumeShapeOp, tirx.ViewOp, stir.OrderOp)
 
 
 def without_views(buffer: SSAValue, keep_inside: Sequence[Operation] = ()) -> SSAValue:
@@ -49,11 +52,13 @@ def declare(
         shape = shape_of(like)
     alloc = tirx.AllocOp.get(name, dtype or dtype_of(like), shape, storage)
     body = scope.regions[0].block
-    declarations = (tirx.AllocOp, tirx.AssumeShapeOp, tirx.ViewOp, stir.OrderOp)
-    first = next(op for op in body.ops if not isinstance(op, declarations))
+    first = body.first_op
+    while first is not None and type(first) in _DECLARATIONS:
+        first = first._next_op
+    assert first is not None
     model = like.owner
     if isinstance(model, Operation) and scope.is_ancestor(model) and any(extent.terms for extent in shape):
-        if model.parent is not body or not model.is_before_in_block(first):
+        if model.parent is not body or not precedes(model, first):
             return Emitter.after(model).value(alloc)  # its shape may use values that are defined on the way
     return Emitter.before(first).value(alloc)
 
