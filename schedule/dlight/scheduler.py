@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TypeVarTuple
+from typing import TypeVar, TypeVarTuple
 
 from xtir.dialects import stir
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
@@ -18,6 +18,7 @@ from xtir.schedule.dlight.choices import Choices, live
 from xtir.schedule.dlight.strides import Dim, Walk, cost_of, count, estimate
 
 Arguments = TypeVarTuple("Arguments")
+ValueT = TypeVar("ValueT")
 
 
 class Nest(Walk):
@@ -42,6 +43,13 @@ class Nest(Walk):
 
     def loops_of(self, dims: Iterable[Dim]) -> list[LoopRV]:
         return [self[dim] for dim in dims]
+
+    def with_tiles(self, dims: Iterable[Dim], tiles: Mapping[Dim, list[LoopRV]]) -> list[LoopRV]:
+        """The loops of `dims`, with those over its tiles for each that has been cut."""
+        loops: list[LoopRV] = []
+        for dim in dims:
+            loops += tiles.get(dim, [self[dim]])
+        return loops
 
 
 class Scheduler:
@@ -96,6 +104,13 @@ class Scheduler:
         """Give up the strategy that is being tried, unless `condition` holds."""
         if not condition:
             raise ScheduleError("the strategy does not fit")
+
+    @staticmethod
+    def needed(value: ValueT | None) -> ValueT:
+        """Give up the strategy that is being tried, unless there is a value."""
+        if value is None:
+            raise ScheduleError("the strategy does not fit")
+        return value
 
     def exists(self, block: SBlockRV) -> bool:
         return self.tries(self.sch.get, block)

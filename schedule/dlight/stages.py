@@ -38,6 +38,10 @@ def is_hand_scheduled(block: stir.BlockOp) -> bool:
     return any(loop.kind != "serial" or loop.attributes for loop in find(statement_of(block), tirx.ForOp))
 
 
+def is_open_stage(block: stir.BlockOp) -> bool:
+    return is_stage(block) and not is_hand_scheduled(block)
+
+
 def instances(scheduler: Scheduler, block: SBlockRV) -> int:
     return count(Analysis(scheduler.op(block)).at(scheduler.op(block)).loops)
 

@@ -13,14 +13,18 @@ from xtir.schedule.search import cpu_cost, gpu_cost
 from xtir.schedule.search.geometry import Estimate, bodies_of
 from xtir.script.module import PrimFunc
 
-_FEWEST_SAMPLES, _MOST_SAMPLES = 12, 2000
+_FEWEST_SAMPLES = 12
+_MOST_SAMPLES = 2000
 _GROWTH = 1.1
 """A fit takes as long as a trial, so it waits for this many more samples."""
 
 
 def estimate(func: PrimFunc, target: Target, sizes: Mapping[str, int] | None = None) -> Estimate:
     """The analytical model's time for a function as it is scheduled. `sizes` has symbolic sizes by name."""
-    return (gpu_cost if target.is_gpu else cpu_cost).estimate(bodies_of(func.op, sizes or {}), target)
+    bodies = bodies_of(func.op, sizes or {})
+    if target.is_gpu:
+        return gpu_cost.estimate(bodies, target)
+    return cpu_cost.estimate(bodies, target)
 
 
 class CostModel:
@@ -28,8 +32,9 @@ class CostModel:
 
     def __init__(self) -> None:
         self._samples: dict[object, list[tuple[Mapping[str, float], float]]] = {}
-        self._trees: Any = None
-        self._names, self._fitted = list[str](), 0
+        self._trees: Any = None  # scikit-learn has no types
+        self._names: list[str] = []
+        self._fitted = 0
         try:
             self._library: Any = import_module("sklearn.ensemble")
         except ImportError:
@@ -48,16 +53,26 @@ class CostModel:
     def _rows(self, features: Iterable[Mapping[str, float]]) -> list[list[float]]:
         return [[math.log(own.get(name, 0) + 1e-3) for name in self._names] for own in features]
 
+    def _centred_samples(self) -> list[tuple[Mapping[str, float], float]]:
+        """Each error against the usual one of its kernel."""
+        samples: list[tuple[Mapping[str, float], float]] = []
+        for group in self._samples.values():
+            if len(group) > 1:
+                usual = statistics.median(error for _, error in group)
+                samples += [(features, error - usual) for features, error in group]
+        return samples
+
     def _fit(self) -> None:
-        groups = [(group, statistics.median(error for _, error in group)) for group in self._samples.values()]
-        samples = [(own, error - usual) for group, usual in groups if len(group) > 1 for own, error in group]
-        if self.learns and len(samples) >= max(_FEWEST_SAMPLES, self._fitted * _GROWTH):
-            self._fitted, samples = len(samples), samples[-_MOST_SAMPLES:]
-            self._names = sorted({name for own, _ in samples for name in own})
-            self._trees = self._library.ExtraTreesRegressor(
-                48, min_samples_leaf=2, max_features=0.5, random_state=0
-            )
-            self._trees.fit(self._rows(own for own, _ in samples), [error for _, error in samples])
+        samples = self._centred_samples()
+        if not self.learns or len(samples) < max(_FEWEST_SAMPLES, self._fitted * _GROWTH):
+            return
+        self._fitted = len(samples)
+        samples = samples[-_MOST_SAMPLES:]
+        self._names = sorted({name for features, _ in samples for name in features})
+        self._trees = self._library.ExtraTreesRegressor(
+            48, min_samples_leaf=2, max_features=0.5, random_state=0
+        )
+        self._trees.fit(self._rows(features for features, _ in samples), [error for _, error in samples])
 
     def predict(self, estimates: Sequence[Estimate]) -> list[float]:
         """Times that are right up to one factor for each kernel."""

@@ -9,7 +9,7 @@ import os
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -21,7 +21,7 @@ from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.core.trace import Trace
 from xtir.schedule.dlight.rule import SCOPED_RULES, ScheduleRule
 from xtir.schedule.search.geometry import Estimate
-from xtir.schedule.search.tasks import ExtractedTask, structure_of, target_key
+from xtir.schedule.search.tasks import ExtractedTask, TargetLike, structure_of, target_key
 from xtir.script.module import IRModule, PrimFunc
 
 VERSION = 1
@@ -44,7 +44,19 @@ _SCHEMA = (
     f"PRAGMA user_version = {VERSION}",
 )
 _FIELDS = (
-    "space program steps decisions knobs estimate seconds relative bound error created confirmed id".split()
+    "space",
+    "program",
+    "steps",
+    "decisions",
+    "knobs",
+    "estimate",
+    "seconds",
+    "relative",
+    "bound",
+    "error",
+    "created",
+    "confirmed",
+    "id",
 )
 _JOINED = "trials JOIN tasks ON task = tasks.id"
 _AS_JSON = ("steps", "decisions", "knobs", "estimate")
@@ -57,11 +69,12 @@ class TuningRecord:
     space: str
     program: str = ""
     """Equal for candidates that are the same program."""
-    steps: Any = None
+    steps: object = None
     """The trace as JSON."""
     decisions: dict[str, int] = field(default_factory=dict)
-    knobs: dict[str, Any] = field(default_factory=dict)
-    estimate: Any = None
+    knobs: Mapping[str, tuple[int, list[int]]] = field(default_factory=dict)
+    """The value and the options of each."""
+    estimate: Estimate | None = None
     seconds: float | None = None
     relative: float | None = None
     """Its time over that of the default schedule, with which it took turns."""
@@ -82,6 +95,11 @@ class TuningRecord:
         return [] if self.seconds is None else [self.seconds]
 
     @property
+    def beats_default(self) -> bool:
+        """Surely, whatever the noise."""
+        return self.space != DEFAULT and not self.error and self.bound is not None and self.bound < 1
+
+    @property
     def rank(self) -> float:
         return math.inf if self.relative is None or self.error else self.relative
 
@@ -89,12 +107,21 @@ class TuningRecord:
 def winner_of(records: Iterable[TuningRecord]) -> TuningRecord | None:
     """The fastest that surely beat the default: in the last final, or else in a trial after it."""
     records = list(records)
-    last = max((record.confirmed or 0 for record in records), default=0)
-    sure = [r for r in records if r.space != DEFAULT and not r.error and r.bound is not None and r.bound < 1]
-    found = [r for r in sure if r.confirmed == last] or [
-        r for r in sure if not r.confirmed and r.created > last
-    ]
+    last_final = max((record.confirmed or 0 for record in records), default=0)
+    sure = [record for record in records if record.beats_default]
+    found = [record for record in sure if record.confirmed == last_final]
+    if not found:
+        found = [record for record in sure if not record.confirmed and record.created > last_final]
     return min(found, key=lambda record: record.rank, default=None)
+
+
+def _record_of(row: Iterable[Any]) -> TuningRecord:
+    fields = dict(zip(_FIELDS, row))
+    for name in _AS_JSON:
+        fields[name] = json.loads(fields[name])
+    if fields["estimate"]:
+        fields["estimate"] = Estimate(*fields["estimate"])
+    return TuningRecord(**fields)
 
 
 class Database:
@@ -140,22 +167,22 @@ class Database:
     @contextmanager
     def _open(self, create: bool = False) -> Iterator[sqlite3.Connection]:
         """A connection for each transaction, as one must not cross a fork or a thread."""
-        address = f"{self.path.as_uri()}?mode={'rwc' if create else 'rw'}"
+        mode = "rwc" if create else "rw"
+        address = f"{self.path.as_uri()}?mode={mode}"
         try:
             with closing(sqlite3.connect(address, timeout=_WAIT_SECONDS, uri=True)) as connection, connection:
                 yield connection
         except (sqlite3.Error, json.JSONDecodeError) as error:
             raise XtirError(f"cannot use the database {self.path}: {error}") from None
 
-    def _select(self, condition: str, *values: Any) -> dict[int, list[TuningRecord]]:
+    def _select(self, condition: str, *values: object) -> dict[int, list[TuningRecord]]:
         """By task."""
-        columns, found = ", ".join(f"trials.{name}" for name in _FIELDS), dict[int, list[TuningRecord]]()
+        columns = ", ".join(f"trials.{name}" for name in _FIELDS)
         query = f"SELECT task, {columns} FROM {_JOINED} WHERE {condition} ORDER BY trials.id"
+        found: dict[int, list[TuningRecord]] = {}
         with self._open() as connection:
             for task, *row in connection.execute(query, values):
-                fields = {k: json.loads(v) if k in _AS_JSON else v for k, v in zip(_FIELDS, row)}
-                fields["estimate"] = fields["estimate"] and Estimate(*fields["estimate"])
-                found.setdefault(task, []).append(TuningRecord(**fields))
+                found.setdefault(task, []).append(_record_of(row))
         return found
 
     def add_task(self, task: ExtractedTask, work: float) -> int:
@@ -168,19 +195,23 @@ class Database:
 
     def add(self, task: int, record: TuningRecord) -> None:
         record.created = time.time()
-        row = [json.dumps(getattr(record, k)) if k in _AS_JSON else getattr(record, k) for k in _FIELDS[:-1]]
-        query = f"INSERT INTO trials (task, {', '.join(_FIELDS[:-1])}) VALUES (?{', ?' * len(row)})"
+        fields = {name: getattr(record, name) for name in _FIELDS if name != "id"}
+        for name in _AS_JSON:
+            fields[name] = json.dumps(fields[name])
+        query = f"INSERT INTO trials (task, {', '.join(fields)}) VALUES (?{', ?' * len(fields)})"
         with self._open() as connection:
-            record.id = connection.execute(query, (task, *row)).lastrowid or 0
+            record.id = connection.execute(query, (task, *fields.values())).lastrowid or 0
 
     def confirm(self, records: Iterable[TuningRecord]) -> None:
         """Store the figures of a final, all at once."""
         now = time.time()
+        query = "UPDATE trials SET seconds=?, relative=?, bound=?, error=?, confirmed=? WHERE id=?"
         with self._open() as connection:
-            for r in records:
-                r.confirmed = now
-                query = "UPDATE trials SET seconds=?, relative=?, bound=?, error=?, confirmed=? WHERE id=?"
-                connection.execute(query, (r.seconds, r.relative, r.bound, r.error, now, r.id))
+            for record in records:
+                record.confirmed = now
+                connection.execute(
+                    query, (record.seconds, record.relative, record.bound, record.error, now, record.id)
+                )
 
     def trials(self, task: int) -> list[TuningRecord]:
         return self._select("task = ?", task).get(task, [])
@@ -196,13 +227,14 @@ class Database:
             WHERE own.id = ? AND other.id != own.id ORDER BY abs(other.work - own.work) LIMIT ?"""
         with self._open() as connection:
             others = [row[0] for row in connection.execute(query, (task, most))]
-        best = (sorted(self.trials(other), key=lambda record: record.rank)[:most] for other in others)
-        return [record for records in best for record in records if record.decisions and not record.error][
-            :most
-        ]
+        found: list[TuningRecord] = []
+        for other in others:
+            best = sorted(self.trials(other), key=lambda record: record.rank)[:most]
+            found += [record for record in best if record.decisions and not record.error]
+        return found[:most]
 
     def _latest(
-        self, mod: IRModule | PrimFunc, target: Any, name: str
+        self, mod: IRModule | PrimFunc, target: TargetLike, name: str
     ) -> tuple[PrimFunc, list[TuningRecord]]:
         """A function with symbolic sizes has the trials of the sizes at which it was last tuned."""
         functions = IRModule.from_expr(mod).prim_funcs
@@ -212,7 +244,9 @@ class Database:
         found = self._select("structure = ? AND target = ?", structure_of(func), target_key(Target(target)))
         return func, max(found.values(), key=lambda records: records[-1].id, default=[])
 
-    def get_top_k(self, mod: IRModule | PrimFunc, top_k: int, target: Any = "llvm") -> list[TuningRecord]:
+    def get_top_k(
+        self, mod: IRModule | PrimFunc, top_k: int, target: TargetLike = "llvm"
+    ) -> list[TuningRecord]:
         """The fastest trials of a function, whether or not they beat the default."""
         records = self._latest(mod, target, "main")[1]
         return sorted((record for record in records if record.rank < math.inf), key=lambda r: r.rank)[:top_k]
@@ -222,27 +256,30 @@ class Database:
         return [record for records in self._select("1").values() for record in records]
 
     def query_tuning_record(
-        self, mod: IRModule | PrimFunc, target: Any = "llvm", workload_name: str = "main"
+        self, mod: IRModule | PrimFunc, target: TargetLike = "llvm", workload_name: str = "main"
     ) -> TuningRecord | None:
         """The winner, which may be the default schedule; None for a function that was never tuned."""
-        records = self._latest(mod, target, workload_name)[1]
-        return winner_of(records) or next(
-            (r for r in records[::-1] if r.space == DEFAULT and not r.error), None
-        )
+        _, records = self._latest(mod, target, workload_name)
+        defaults = (record for record in reversed(records) if record.space == DEFAULT and not record.error)
+        return winner_of(records) or next(defaults, None)
 
     def query_schedule(
-        self, mod: IRModule | PrimFunc, target: Any = "llvm", workload_name: str = "main"
+        self, mod: IRModule | PrimFunc, target: TargetLike = "llvm", workload_name: str = "main"
     ) -> Schedule | None:
-        if (record := self.query_tuning_record(mod, target, workload_name)) is None:
+        record = self.query_tuning_record(mod, target, workload_name)
+        if record is None:
             return None
+        func, _ = self._latest(mod, target, workload_name)
+        sch = Schedule(func)
         with Target(target):
-            record.trace.apply_to_schedule(sch := Schedule(self._latest(mod, target, workload_name)[0]))
+            record.trace.apply_to_schedule(sch)
         return sch
 
     def query_ir_module(
-        self, mod: IRModule | PrimFunc, target: Any = "llvm", workload_name: str = "main"
+        self, mod: IRModule | PrimFunc, target: TargetLike = "llvm", workload_name: str = "main"
     ) -> IRModule | None:
-        return None if (sch := self.query_schedule(mod, target, workload_name)) is None else sch.mod
+        sch = self.query_schedule(mod, target, workload_name)
+        return None if sch is None else sch.mod
 
     def digest(self) -> str:
         """Changes whenever a winner may."""
@@ -285,7 +322,8 @@ class Tuned(ScheduleRule):
         if record is None or record.space == DEFAULT:
             return None
         try:
-            record.trace.apply_to_schedule(sch := Schedule(func))
+            sch = Schedule(func)
+            record.trace.apply_to_schedule(sch)
         except XtirError as error:
             message = (
                 f"{func.name} gets its default schedule, as the tuned one does not replay: {error.message}"

@@ -11,7 +11,8 @@ from xtir.schedule.search.database import DEFAULT, TuningRecord
 
 _FIRST_TRIALS = 10
 """Until a space has so many, half of its candidates are drawn at random."""
-_IMMIGRANTS, _CROSSED = 0.1, 0.2
+_IMMIGRANTS = 0.1
+_CROSSED = 0.2
 _MEAN_RANK = 2.5
 _LEAST_SHARE = 0.2
 _ATTEMPTS = 20
@@ -29,7 +30,9 @@ class Population:
     """`seeds` are trials of other shapes, which are tried first, and then the defaults of each space."""
 
     def __init__(self, spaces: Sequence[str], seeds: Sequence[TuningRecord], random: Random) -> None:
-        self.spaces, self.random, self.records = spaces, random, list[TuningRecord]()
+        self.spaces = spaces
+        self.random = random
+        self.records: list[TuningRecord] = []
         self._waiting = [Proposal(seed.space, seed.decisions) for seed in seeds if seed.space in spaces]
         self._waiting += [Proposal(space, {}) for space in spaces]
         self._tried: set[tuple[object, ...]] = set()
@@ -46,25 +49,30 @@ class Population:
 
     def ranked(self, space: str) -> list[TuningRecord]:
         """The default schedule is where the space of the rules starts."""
-        own = (space, DEFAULT) if space == "rules" else (space,)
-        found = (
-            r for r in self.records if r.space in own and r.rank < math.inf and (r.knobs or r.space == space)
-        )
+        found: list[TuningRecord] = []
+        for record in self.records:
+            is_start = space == "rules" and record.space == DEFAULT and bool(record.knobs)
+            if (record.space == space or is_start) and record.rank < math.inf:
+                found.append(record)
         return sorted(found, key=lambda record: record.rank)
 
     def _parent(self, ranked: list[TuningRecord]) -> TuningRecord:
         return ranked[int(self.random.expovariate(1 / _MEAN_RANK)) % len(ranked)]
 
     def _child(self, ranked: list[TuningRecord]) -> dict[str, int]:
-        random, parent = self.random, self._parent(ranked)
+        random = self.random
+        parent = self._parent(ranked)
         decisions = dict(parent.decisions)
         if random.random() < _CROSSED:
-            decisions |= {k: v for k, v in self._parent(ranked).decisions.items() if random.random() < 0.5}
-        for name in random.sample(list(parent.knobs), min(random.choice((1, 1, 2, 2, 3)), len(parent.knobs))):
+            other = self._parent(ranked)
+            decisions |= {name: value for name, value in other.decisions.items() if random.random() < 0.5}
+        mutations = min(random.choice((1, 1, 2, 2, 3)), len(parent.knobs))
+        for name in random.sample(list(parent.knobs), mutations):
             value, options = parent.knobs[name]
-            place = options.index(value)
-            near = options[max(place - 1, 0) : place + 2] if random.random() < 0.5 else options
-            decisions[name] = random.choice([option for option in near if option != value])
+            if random.random() < 0.5:  # only a neighbour
+                place = options.index(value)
+                options = options[max(place - 1, 0) : place + 2]
+            decisions[name] = random.choice([option for option in options if option != value])
         return decisions
 
     def _breed(self) -> Proposal:
@@ -72,16 +80,20 @@ class Population:
         best = {space: own[0].rank for space, own in ranked.items() if own}
         least = min(best.values(), default=1)
         shares = [max((least / best.get(space, least)) ** 4, _LEAST_SHARE) for space in self.spaces]
-        space, seed = self.random.choices(self.spaces, shares)[0], self.random.randrange(1, 1 << 30)
+        (space,) = self.random.choices(self.spaces, shares)
+        seed = self.random.randrange(1, 1 << 30)
         immigrants = _IMMIGRANTS if len(ranked[space]) >= _FIRST_TRIALS else 0.5
-        for _ in range(_ATTEMPTS if ranked[space] and self.random.random() > immigrants else 0):
-            if self._is_new(child := Proposal(space, self._child(ranked[space]))):
-                return child
+        if ranked[space] and self.random.random() > immigrants:
+            for _ in range(_ATTEMPTS):
+                child = Proposal(space, self._child(ranked[space]))
+                if self._is_new(child):
+                    return child
         return Proposal(space, {}, self.random.uniform(0.2, 0.8), seed)
 
     def first(self) -> list[Proposal]:
         """The seeds and the defaults, once."""
-        first, self._waiting = [p for p in self._waiting if self._is_new(p)], []
+        first = [proposal for proposal in self._waiting if self._is_new(proposal)]
+        self._waiting = []
         return first
 
     def propose(self, count: int) -> list[Proposal]:

@@ -13,8 +13,9 @@ from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.dtypes import INDEX
-from xtir.dialects.index import ONE, ZERO, Expr, Var, const, simplify
+from xtir.dialects.index import ZERO, Expr, const, simplify
 from xtir.dialects.index.expr import flat_index, product
+from xtir.dialects.index.integers import alignment_of, ceil_div, round_up
 from xtir.dialects.indexed import var
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import enclosing, walk
@@ -69,24 +70,29 @@ class Stream:
 
     def footprint(self, sizes: Sequence[int], depth: int) -> Footprint:
         """What the loops from `depth` on touch, if they have these sizes."""
-        elements, span, run, gap = 1.0, 1, 1, 0
-        for stride, size in sorted(
-            (abs(s), n) for s, n in list(zip(self.strides, sizes))[max(depth, self.home) :]
-        ):
-            if stride and size > 1:
-                grown = span + stride * (size - 1)
-                elements *= min(size, grown / span) if stride < span else size
-                run, gap = (
-                    (grown, 0)
-                    if run == span and stride <= max(span, LINE // self.width)
-                    else (run, gap or stride)
-                )
-                span = grown
+        first = max(depth, self.home)
+        elements = 1.0
+        span = 1  # from the first element to the last
+        run = 1  # the elements of one piece
+        gap = 0  # from one piece to the next
+        for stride, size in sorted(zip(map(abs, self.strides[first:]), sizes[first:])):
+            if not stride or size <= 1:
+                continue
+            grown = span + stride * (size - 1)
+            elements *= min(size, grown / span) if stride < span else size
+            if run == span and stride <= max(span, LINE // self.width):
+                run = grown
+            elif not gap:
+                gap = stride
+            span = grown
         if self.home:  # lowering makes it dense
-            return Footprint(size := max(elements * self.width, LINE), 1, size)
+            dense = max(elements * self.width, LINE)
+            return Footprint(dense, 1, dense)
         runs = max(min(elements, self.elements) / run, 1)
-        length = -(-run * self.width // LINE) * LINE + LINE / 2 * bool(gap * self.width % LINE)
-        return Footprint(runs * length, runs, runs * max(length, min((gap & -gap) * self.width, _PAGE)))
+        length: float = round_up(run * self.width, LINE)
+        if gap * self.width % LINE:
+            length += LINE / 2
+        return Footprint(runs * length, runs, runs * max(length, min(alignment_of(gap) * self.width, _PAGE)))
 
 
 @dataclass(eq=False)
@@ -108,72 +114,99 @@ class NestBody:
 
 
 def _is_fused(op: Operation) -> bool:
-    user = op.results[0].get_user_of_unique_use() if op.name == "arith.mulf" else None
+    if op.name != "arith.mulf":
+        return False
+    user = op.results[0].get_user_of_unique_use()
     return user is not None and user.name in ("arith.addf", "arith.subf")
+
+
+def _computes(op: Operation) -> bool:
+    if isinstance(op, arith.ConstantOp):
+        return False
+    return op.name.startswith(("arith.", "math.")) or op.name == "tirx.sigmoid"
 
 
 class _Reader:
     def __init__(self, function: FuncOp, sizes: Mapping[str, int]) -> None:
-        self.analysis, self.levels = Analysis(function), dict[Loop, Level]()
-        indices = (argument for argument in function.args if argument.type == INDEX)
-        self.known = {var(a): const(sizes.get(name_of(a), GUESSED_SIZE)) for a in indices}
+        self.analysis = Analysis(function)
+        self.levels: dict[Loop, Level] = {}
+        self.bodies: dict[tuple[Operation | None, tuple[Loop, ...]], NestBody] = {}
+        indices = [argument for argument in function.args if argument.type == INDEX]
+        self.known = {var(index): const(sizes.get(name_of(index), GUESSED_SIZE)) for index in indices}
 
-    def value(self, expr: Expr, at: Mapping[Var, Expr] | None = None) -> int:
-        """In the first iteration of each loop that `at` does not name."""
-        return expr.substitute({v: (at or {}).get(v, self.known.get(v, ZERO)) for v in expr.vars}).offset
+    def value(self, expr: Expr) -> int:
+        """In the first iteration of each loop."""
+        return expr.substitute({variable: self.known.get(variable, ZERO) for variable in expr.vars}).offset
 
     def level(self, loop: Loop) -> Level:
         if loop not in self.levels:
-            op, size = loop.op, max(self.value(loop.extent), 1)
-            kind, axis = (op.kind, op.axis) if isinstance(op, tirx.ForOp) else ("serial", "")
-            is_vector = op is not None and VECTOR_REDUCE in op.attributes
-            self.levels[loop] = Level(op, size, "vectorized" if is_vector else kind, axis)
+            op = loop.op
+            size = max(self.value(loop.extent), 1)
+            if not isinstance(op, tirx.ForOp):
+                self.levels[loop] = Level(op, size, "serial", "")
+            elif VECTOR_REDUCE in op.attributes:
+                self.levels[loop] = Level(op, size, "vectorized", op.axis)
+            else:
+                self.levels[loop] = Level(op, size, op.kind, op.axis)
         return self.levels[loop]
 
     def stream(self, access: Access, loops: Sequence[Loop]) -> Stream:
         shape = buffers.shape_of(access.buffer)
         place = simplify(flat_index(access.indices, shape), access.facts)
-        start, strides, regular = self.value(place), list[int](), list[bool]()
-        for loop in loops:
-            regular.append(place.linear_in(loop.var) is not None)
-            last = ONE if regular[-1] else const(max(self.level(loop).size - 1, 1))
-            moved = self.value(place, {loop.var: last}) - start if loop.var in place.vars else 0
-            strides.append(-(-moved // last.offset))
-        width, elements = buffers.dtype_of(access.buffer).bytes, max(self.value(product(shape)), 1)
+        start = self.value(place)
+        regular = [place.linear_in(loop.var) is not None for loop in loops]
+        strides: list[int] = []
+        for loop, is_regular in zip(loops, regular):
+            steps = 1 if is_regular else max(self.level(loop).size - 1, 1)
+            moved = self.value(place.substitute({loop.var: const(steps)})) - start
+            strides.append(ceil_div(moved, steps))
+        width = buffers.dtype_of(access.buffer).bytes
+        elements = max(self.value(product(shape)), 1)
         return Stream(access.buffer, width, elements, access.writes, strides, regular, start)
 
-
-def bodies_of(function: FuncOp, sizes: Mapping[str, int]) -> list[NestBody]:
-    """`sizes` has symbolic sizes by name. A buffer's `home` is where lowering would allocate it."""
-    reader, found = _Reader(function, sizes), dict[tuple[Operation | None, tuple[Loop, ...]], NestBody]()
-    for op in walk(function):
-        computes = bool(op.results) and op.name.startswith(("arith.", "math.")) or op.name == "tirx.sigmoid"
-        if isinstance(op, arith.ConstantOp) or not (computes or isinstance(op, tirx.AccessOp | tirx.IfOp)):
-            continue
-        block, loops = enclosing(op, stir.BlockOp), reader.analysis.at(op).loops
-        if (body := found.get((block, loops))) is None:
-            body = found[block, loops] = NestBody(list(map(reader.level, loops)))
-            body.conditions, body.seeded = (
-                (len(block.predicate), block.init is not None) if block else (0, False)
-            )
+    def add(self, op: Operation) -> None:
+        """Count an access, a branch or arithmetic in the body that it belongs to."""
+        block = enclosing(op, stir.BlockOp)
+        loops = self.analysis.at(op).loops
+        body = self.bodies.get((block, loops))
+        if body is None:
+            body = NestBody(list(map(self.level, loops)))
+            self.bodies[block, loops] = body
+            if block is not None:
+                body.conditions = len(block.predicate)
+                body.seeded = block.init is not None
         if enclosing(op, stir.InitOp) is not None:
-            continue
+            return
         if isinstance(op, tirx.AccessOp):
-            new = reader.stream(reader.analysis.access(op), loops)
+            new = self.stream(self.analysis.access(op), loops)
             if not any(vars(new) == vars(old) for old in body.streams):
                 body.streams.append(new)
         elif isinstance(op, tirx.IfOp):
             body.conditions += 1
         else:
-            body.arithmetic += op_cost(op) * (not _is_fused(op))
-            body.additive += op_cost(op) * (op.name != "arith.mulf")
-    common: dict[SSAValue, list[Level]] = {}
-    for body in found.values():
-        for stream in (stream for stream in body.streams if is_temporary(stream.buffer)):
-            common[stream.buffer] = [
-                a for a, b in zip(common.get(stream.buffer, body.loops), body.loops) if a is b
-            ]
-    for body in found.values():
-        for stream in body.streams:
-            stream.home = len(common.get(stream.buffer, ()))
-    return [body for body in found.values() if body.streams]
+            if not _is_fused(op):
+                body.arithmetic += op_cost(op)
+            if op.name != "arith.mulf":
+                body.additive += op_cost(op)
+
+
+def _set_homes(bodies: list[NestBody]) -> None:
+    """Lowering allocates a temporary inside the loops that all its uses share."""
+    uses = [(body, stream) for body in bodies for stream in body.streams if is_temporary(stream.buffer)]
+    shared: dict[SSAValue, list[Level]] = {}
+    for body, stream in uses:
+        so_far = shared.get(stream.buffer, body.loops)
+        shared[stream.buffer] = [loop for loop, own in zip(so_far, body.loops) if loop is own]
+    for _, stream in uses:
+        stream.home = len(shared[stream.buffer])
+
+
+def bodies_of(function: FuncOp, sizes: Mapping[str, int]) -> list[NestBody]:
+    """`sizes` has symbolic sizes by name."""
+    reader = _Reader(function, sizes)
+    for op in walk(function):
+        if _computes(op) or isinstance(op, tirx.AccessOp | tirx.IfOp):
+            reader.add(op)
+    bodies = [body for body in reader.bodies.values() if body.streams]
+    _set_homes(bodies)
+    return bodies

@@ -9,7 +9,10 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from xdsl.ir import SSAValue
+
 from xtir.dialects import buffers
+from xtir.dialects.index.integers import ceil_div
 from xtir.dialects.target import Target
 from xtir.dialects.tirx.annotations import WARP_TILE
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES, WARP_SIZE
@@ -20,10 +23,16 @@ CYCLE = 1 / 1.4e9
 _WARPS_A_CYCLE = 2
 THREADS_AT_ONCE = MULTIPROCESSORS * _WARPS_A_CYCLE * WARP_SIZE
 TENSOR_SPEEDUP = 16
-_MOST_WARPS, _MOST_BLOCKS, _REGISTERS, _MOST_OWN_REGISTERS = 64, 32, 65536, 255
+_MOST_WARPS = 64
+_MOST_BLOCKS = 32
+_REGISTERS = 65536
+_MOST_OWN_REGISTERS = 255
+_REGISTERS_FOR_INDICES = 24
 _BUSY_WARPS = 12
 """So many warps on a multiprocessor hide its latencies."""
-_SECTOR, _CACHE_BYTES_A_CYCLE, _MEMORY_BYTES_A_CYCLE = 32, 3000, 1100
+_SECTOR = 32
+_CACHE_BYTES_A_CYCLE = 3000
+_MEMORY_BYTES_A_CYCLE = 1100
 _LAUNCH_CYCLES = 4000
 
 
@@ -42,80 +51,117 @@ def _sectors(body: NestBody, stream: Stream, extents: Counter[str], lanes: int) 
     return len({place * stream.width // _SECTOR for place in places})
 
 
-def _kernel(bodies: Sequence[NestBody], target: Target, totals: Counter[str]) -> float:
-    """The cycles of all its launches. `totals` receives the features."""
-    extents, held, unique = Counter[str](), dict[object, float](), dict[object, float]()
-    for loop in (loop for body in bodies for loop in body.loops if _is_bound(loop)):
-        extents[loop.axis] = max(extents[loop.axis], loop.size)
-    blocks, threads = (math.prod(extents[a] or 1 for a in axes) for axes in (BLOCK_AXES, THREAD_AXES))
-    first = next((n for n, loop in enumerate(bodies[0].loops) if _is_bound(loop)), 0)
-    launches, warps = math.prod(loop.size for loop in bodies[0].loops[:first]), -(-threads // WARP_SIZE)
-    issued = sectors = 0.0
-    for body in bodies:
-        own = [1 if _is_bound(loop) or n < first else loop.size for n, loop in enumerate(body.loops)]
+def _keep_largest(sizes: dict[SSAValue, float], stream: Stream, size: float) -> None:
+    sizes[stream.buffer] = max(sizes.get(stream.buffer, 0), size)
+
+
+class _KernelWork:
+    """What the nests of one kernel do and hold, in one launch."""
+
+    def __init__(self, bodies: Sequence[NestBody]) -> None:
+        self.extents = Counter[str]()
+        for body in bodies:
+            for loop in filter(_is_bound, body.loops):
+                self.extents[loop.axis] = max(self.extents[loop.axis], loop.size)
+        self.blocks = math.prod(self.extents[axis] or 1 for axis in BLOCK_AXES)
+        self.threads = math.prod(self.extents[axis] or 1 for axis in THREAD_AXES)
+        loops = bodies[0].loops
+        self.host_loops = next((n for n, loop in enumerate(loops) if _is_bound(loop)), 0)
+        self.launches = math.prod(loop.size for loop in loops[: self.host_loops])
+        self.issued = 0.0
+        self.sectors = 0.0
+        """The instructions of one warp, and what they touch of global memory."""
+        self.shared_bytes: dict[SSAValue, float] = {}
+        self.own_bytes: dict[SSAValue, float] = {}
+        self.global_bytes: dict[SSAValue, float] = {}
+        """By buffer: what a block holds, what a thread holds, and what the whole launch touches."""
+        for body in bodies:
+            self._add(body)
+
+    def _add(self, body: NestBody) -> None:
+        own = [
+            1 if _is_bound(loop) or n < self.host_loops else loop.size for n, loop in enumerate(body.loops)
+        ]
         lanes = min(math.prod(loop.size for loop in body.loops if loop.kind == "vectorized"), 16)
-        on_cores = any(loop.op is not None and WARP_TILE in loop.op.attributes for loop in body.loops)
-        times = math.prod(own) / (WARP_SIZE if on_cores else 1)
-        issued += times * (body.arithmetic + body.conditions) / (TENSOR_SPEEDUP if on_cores else 1)
-        rolled = max(
-            (n for n, loop in enumerate(body.loops) if loop.kind == "serial" and own[n] > 1), default=-1
-        )
-        issued += math.prod(own[: rolled + 1]) / (WARP_SIZE if on_cores else 1) * (not on_cores)
+        rolled = [n for n, loop in enumerate(body.loops) if loop.kind == "serial" and own[n] > 1]
+        first_unrolled = max(rolled, default=-1) + 1
+        on_tensor_cores = any(loop.op is not None and WARP_TILE in loop.op.attributes for loop in body.loops)
+        sharers = WARP_SIZE if on_tensor_cores else 1
+        times = math.prod(own) / sharers
+        instructions = times * (body.arithmetic + body.conditions)
+        if on_tensor_cores:
+            self.issued += instructions / TENSOR_SPEEDUP
+        else:
+            self.issued += instructions + math.prod(own[:first_unrolled])
+
         for stream in body.streams:
-            scope, all_sizes = buffers.scope_of(stream.buffer), [loop.size for loop in body.loops]
-            repeats = math.prod(n for n, s in list(zip(own, stream.strides))[rolled + 1 :] if not s)
-            requests = times / repeats / (lanes if any(stream.strides[rolled + 1 :]) else 1)
+            strides = stream.strides[first_unrolled:]
+            requests = times / math.prod(
+                size for size, stride in zip(own[first_unrolled:], strides) if not stride
+            )
+            if any(strides):
+                requests /= lanes
             if buffers.is_shared(stream.buffer):
-                wide = [
-                    n if loop.axis in THREAD_AXES else size
-                    for loop, n, size in zip(body.loops, all_sizes, own)
+                of_block = [
+                    loop.size if loop.axis in THREAD_AXES else size for loop, size in zip(body.loops, own)
                 ]
-                held[stream.buffer] = max(held.get(stream.buffer, 0), stream.footprint(wide, 0).bytes)
-                issued += 2 * requests
-            elif scope != "global" or stream.home:
-                size = stream.footprint(own, 0).bytes / (WARP_SIZE if on_cores else 1)
-                held[stream.buffer, "own"] = max(held.get((stream.buffer, "own"), 0), size)
+                _keep_largest(self.shared_bytes, stream, stream.footprint(of_block, 0).bytes)
+                self.issued += 2 * requests
+            elif buffers.scope_of(stream.buffer) != "global" or stream.home:
+                _keep_largest(self.own_bytes, stream, stream.footprint(own, 0).bytes / sharers)
             else:
-                issued += 2 * requests
-                sectors += requests * (lanes * 4 if on_cores else _sectors(body, stream, extents, lanes))
-                unique[stream.buffer] = max(
-                    unique.get(stream.buffer, 0), stream.footprint(all_sizes, first).bytes
-                )
-    shared = sum(size for key, size in held.items() if not isinstance(key, tuple))
-    registers = 24 + (sum(held.values()) - shared) / 4
-    if threads > target.max_num_threads or shared > target.max_shared_memory_per_block:
-        return math.inf
-    room = (
+                of_launch = [loop.size for loop in body.loops]
+                _keep_largest(self.global_bytes, stream, stream.footprint(of_launch, self.host_loops).bytes)
+                self.issued += 2 * requests
+                each = lanes * 4 if on_tensor_cores else _sectors(body, stream, self.extents, lanes)
+                self.sectors += requests * each
+
+
+def _kernel(bodies: Sequence[NestBody], target: Target) -> tuple[float, dict[str, float]]:
+    """The cycles of all its launches, and its features."""
+    work = _KernelWork(bodies)
+    shared = sum(work.shared_bytes.values())
+    if work.threads > target.max_num_threads or shared > target.max_shared_memory_per_block:
+        return math.inf, {}
+    registers = _REGISTERS_FOR_INDICES + sum(work.own_bytes.values()) / 4
+    warps = ceil_div(work.threads, WARP_SIZE)
+    blocks_each = ceil_div(work.blocks, MULTIPROCESSORS)
+    resident_blocks = min(
         _REGISTERS // (min(registers, _MOST_OWN_REGISTERS) * warps * WARP_SIZE),
         target.max_shared_memory_per_block // max(shared, 1),
+        _MOST_WARPS // warps,
+        _MOST_BLOCKS,
+        blocks_each,
     )
-    share = -(-blocks // MULTIPROCESSORS)
-    resident = max(min(*room, _MOST_WARPS // warps, _MOST_BLOCKS, share), 1) * warps
-    busy = min(resident / _BUSY_WARPS, 1) ** 0.5
-    core = (
-        issued * warps * share / min(_WARPS_A_CYCLE, resident) * max(registers / _MOST_OWN_REGISTERS, 1) ** 2
-    )
-    moved = sectors * warps * _SECTOR
-    memory = max(
-        moved * share * MULTIPROCESSORS / _CACHE_BYTES_A_CYCLE, sum(unique.values()) / _MEMORY_BYTES_A_CYCLE
-    )
-    cycles = launches * (math.hypot(core, memory) / busy + _LAUNCH_CYCLES)
-    figures = {
-        "core": core * launches / cycles, "memory": memory * launches / cycles,
-        "occupancy": resident / _MOST_WARPS, "registers": registers, "shared": shared,
-        "coalescing": min(sum(unique.values()) / max(moved * blocks, 1), 1),
-        "threads": threads, "blocks": blocks,
-    }  # fmt: skip
-    for name, value in figures.items():
-        totals[name] += value * cycles  # pyright: ignore[reportArgumentType]
-    return cycles
+    resident_warps = max(resident_blocks, 1) * warps
+    busy = min(resident_warps / _BUSY_WARPS, 1) ** 0.5
+    spilling = max(registers / _MOST_OWN_REGISTERS, 1) ** 2
+    core = work.issued * warps * blocks_each / min(_WARPS_A_CYCLE, resident_warps) * spilling
+    moved = work.sectors * warps * _SECTOR
+    unique = sum(work.global_bytes.values())
+    memory = max(moved * blocks_each * MULTIPROCESSORS / _CACHE_BYTES_A_CYCLE, unique / _MEMORY_BYTES_A_CYCLE)
+    cycles = work.launches * (math.hypot(core, memory) / busy + _LAUNCH_CYCLES)
+    return cycles, {
+        "core": core * work.launches / cycles,
+        "memory": memory * work.launches / cycles,
+        "occupancy": resident_warps / _MOST_WARPS,
+        "registers": registers,
+        "shared": shared,
+        "coalescing": min(unique / max(moved * work.blocks, 1), 1),
+        "threads": work.threads,
+        "blocks": work.blocks,
+    }
 
 
 def estimate(bodies: Sequence[NestBody], target: Target) -> Estimate:
+    """Each kernel counts in the features by its share of the time."""
     kernels: dict[object, list[NestBody]] = {}
     for body in bodies:
         kernels.setdefault(next(filter(_is_bound, body.loops), body), []).append(body)
-    totals = Counter[str]()
-    cycles = sum(_kernel(own, target, totals) for own in kernels.values()) + 1
-    features = {name: total / cycles for name, total in totals.items()}
-    return Estimate(cycles * CYCLE, features | {"kernels": len(kernels)})
+    costs = [_kernel(own, target) for own in kernels.values()]
+    total = sum(cycles for cycles, _ in costs) + 1
+    features: dict[str, float] = {}
+    for cycles, own_features in costs:
+        for name, value in own_features.items():
+            features[name] = features.get(name, 0) + value * cycles / total
+    return Estimate(total * CYCLE, features | {"kernels": len(kernels)})

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from xtir.dialects import stir
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.target import Target
+from xtir.passes.analysis.accesses import variables_in
 from xtir.schedule.core.lookups import only_child
 from xtir.schedule.core.schedule import Schedule
 
@@ -25,84 +26,108 @@ _MOST_UNROLLED = 16
 
 class Move(NamedTuple):
     primitive: str
-    arguments: tuple[Any, ...]
+    arguments: tuple[object, ...]
     text: str
 
     def apply(self, sch: Schedule) -> Schedule:
-        getattr(child := sch.copy(), self.primitive)(*self.arguments)
+        child = sch.copy()
+        getattr(child, self.primitive)(*self.arguments)
         return child
+
+
+_Call = tuple[str, *tuple[object, ...]]
+"""A primitive and its arguments."""
 
 
 def checked_primitives(names: Sequence[str] | None, target: Target) -> tuple[str, ...]:
     """By default, all that the target has a use for."""
     known = (*STRUCTURE, *KINDS)
-    for name in (name for name in names or () if name not in known):
-        hint = did_you_mean(name, known) or f"; it takes {', '.join(known)}"
-        raise XtirError(f"the enumeration has no primitive {name!r}{hint}")
-    return tuple(
-        n for n in known if (n != ("parallel" if target.is_gpu else "bind") if names is None else n in names)
-    )
+    if names is None:
+        useless = "parallel" if target.is_gpu else "bind"
+        return tuple(name for name in known if name != useless)
+    for name in names:
+        if name not in known:
+            hint = did_you_mean(name, known) or f"; it takes {', '.join(known)}"
+            raise XtirError(f"the enumeration has no primitive {name!r}{hint}")
+    return tuple(name for name in known if name in names)
 
 
-def _on_loop(
-    sch: Schedule, loop: LoopRV, inner: Sequence[LoopRV], factors: Sequence[int]
-) -> Iterator[tuple[Any, ...]]:
+def _on_loop(sch: Schedule, loop: LoopRV, inner: Sequence[LoopRV], factors: Sequence[int]) -> Iterator[_Call]:
     op = sch.get(loop)
     extent = op.extent.constant
     if op.kind != "serial" or extent == 1:
         return
-    yield from (("split", loop, [None, factor]) for factor in factors if extent is None or factor < extent)
+    for factor in factors:
+        if extent is None or factor < extent:
+            yield "split", loop, [None, factor]
     if inner and only_child(op) is sch.get(inner[0]):
         yield "fuse", loop, inner[0]
-    yield from ((name, loop) for name in ("parallel", "vectorize"))
-    yield from (("bind", loop, axis) for axis in _AXES)
+    yield "parallel", loop
+    yield "vectorize", loop
+    for axis in _AXES:
+        yield "bind", loop, axis
     if extent is not None and extent <= _MOST_UNROLLED:
         yield "unroll", loop
 
 
-def _on_block(
-    sch: Schedule, block: SBlockRV, loops: Sequence[LoopRV], target: Target
-) -> Iterator[tuple[Any, ...]]:
+def _on_block(sch: Schedule, block: SBlockRV, loops: Sequence[LoopRV], target: Target) -> Iterator[_Call]:
     op = sch.get(block)
-    reads, writes = (stir.block_buffers(op, side) for side in ("reads", "writes"))
+    writes = stir.block_buffers(op, "writes")
     scope = "shared" if target.is_gpu else "local"
-    yield from (("cache_read", block, n, scope) for n, buffer in enumerate(reads) if buffer not in writes)
-    yield from (("cache_write", block, n, "local") for n in range(len(writes)))
-    yield from (("reorder", second, first) for first, second in itertools.combinations(loops, 2))
-    if op.init is not None:
-        steps = {variable for axis in op.axes if axis.kind == "R" for variable in axis.binding.vars}
-        yield from (("rfactor", loop, -1) for loop in loops if sch.get(loop).var in steps)
-        yield from (("decompose_reduction", block, loop) for loop in loops)
-    for name, others in (
-        ("compute_at", sch.get_consumers(block)),
-        ("reverse_compute_at", sch.get_producers(block)),
-    ):
-        yield from ((name, block, loop) for other in others for loop in sch.get_loops(other))
-        if others and name == "compute_at":
-            yield "compute_inline", block
+    for number, buffer in enumerate(stir.block_buffers(op, "reads")):
+        if buffer not in writes:
+            yield "cache_read", block, number, scope
+    for number in range(len(writes)):
+        yield "cache_write", block, number, "local"
+    for first, second in itertools.combinations(loops, 2):
+        yield "reorder", second, first
+    if op.init is None:
+        return
+    steps = variables_in(axis.binding for axis in op.axes if axis.kind == "R")
+    for loop in loops:
+        if sch.get(loop).var in steps:
+            yield "rfactor", loop, -1
+    for loop in loops:
+        yield "decompose_reduction", block, loop
+
+
+def _placements(sch: Schedule, block: SBlockRV) -> Iterator[_Call]:
+    consumers = sch.get_consumers(block)
+    for consumer in consumers:
+        for loop in sch.get_loops(consumer):
+            yield "compute_at", block, loop
+    if consumers:
+        yield "compute_inline", block
+    for producer in sch.get_producers(block):
+        for loop in sch.get_loops(producer):
+            yield "reverse_compute_at", block, loop
+
+
+def _calls(sch: Schedule, factors: Sequence[int], target: Target) -> Iterator[_Call]:
+    for block in sch.get_child_blocks(sch.get_sblock("root")):
+        loops = sch.get_loops(block)
+        for number, loop in enumerate(loops):
+            yield from _on_loop(sch, loop, loops[number + 1 :], factors)
+        yield from _on_block(sch, block, loops, target)
+        yield from _placements(sch, block)
 
 
 def moves_of(
     sch: Schedule, primitives: Collection[str], factors: Sequence[int], target: Target
 ) -> list[Move]:
     """`sch` receives the steps that find the handles."""
-
-    def shown(argument: Any) -> str:
-        return sch.get(argument).label if isinstance(argument, SBlockRV | LoopRV) else repr(argument)
-
-    found: dict[tuple[Any, ...], Move] = {}
-    for block in sch.get_child_blocks(sch.get_sblock("root")):
-        loops = sch.get_loops(block)
-        on_loops = (
-            step for n, loop in enumerate(loops) for step in _on_loop(sch, loop, loops[n + 1 :], factors)
-        )
-        for name, *arguments in (*on_loops, *_on_block(sch, block, loops, target)):
-            if name in primitives:
-                key = (
-                    name,
-                    *(sch.get(a) if isinstance(a, SBlockRV | LoopRV) else repr(a) for a in arguments),
-                )
-                found.setdefault(
-                    key, Move(name, tuple(arguments), f"{name}({', '.join(map(shown, arguments))})")
-                )
+    found: dict[tuple[object, ...], Move] = {}
+    for name, *arguments in _calls(sch, factors, target):
+        if name not in primitives:
+            continue
+        key: list[object] = [name]
+        shown: list[str] = []
+        for argument in arguments:
+            if isinstance(argument, SBlockRV | LoopRV):
+                key.append(sch.get(argument))
+                shown.append(sch.get(argument).label)
+            else:
+                key.append(repr(argument))
+                shown.append(repr(argument))
+        found.setdefault(tuple(key), Move(name, tuple(arguments), f"{name}({', '.join(shown)})"))
     return list(found.values())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import StringAttr
@@ -19,6 +20,8 @@ from xtir.dialects.target import Target, host_unit
 from xtir.passes.analysis.kernels import forget_names
 from xtir.script.module import IRModule, PrimFunc
 
+TargetLike = Target | str | Mapping[str, object]
+
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:32]
@@ -26,7 +29,8 @@ def _digest(text: str) -> str:
 
 def _anonymous(func: PrimFunc) -> str:
     copy = clone(func.op)
-    copy.sym_name, copy.sym_visibility = StringAttr("main"), None
+    copy.sym_name = StringAttr("main")
+    copy.sym_visibility = None
     copy.attributes = {k: v for k, v in copy.attributes.items() if k == function.ROOT_ANNOTATIONS}
     forget_names(copy)
     return str(copy)
@@ -40,13 +44,11 @@ def structure_of(func: PrimFunc) -> str:
 def target_key(target: Target) -> str:
     """All of a target that a good schedule depends on. For this host, that is what is detected of it."""
     if target.is_gpu:
-        limits = target.max_num_threads, target.max_shared_memory_per_block, target.texture_spatial_limit
+        limits = (target.max_num_threads, target.max_shared_memory_per_block, target.texture_spatial_limit)
         return " ".join(map(str, (target.kind, target.arch, *limits)))
-    cpu = (
-        f"host/{host_unit().feature}/{target.cache_bytes(1)}/{target.cache_bytes(2)}"
-        if target.is_host
-        else target.mcpu
-    )
+    cpu = target.mcpu
+    if target.is_host:
+        cpu = f"host/{host_unit().feature}/{target.cache_bytes(1)}/{target.cache_bytes(2)}"
     return " ".join(
         [target.kind, target.architecture, cpu, *sorted(target.mattr), f"{target.num_cores} cores"]
     )

@@ -5,27 +5,33 @@ They use no local memory and no barrier: a phone's texture cache shares the data
 
 from __future__ import annotations
 
-from xtir.dialects import buffers, tirx
+from xtir.dialects import buffers
 from xtir.dialects.buffers import PIXEL
 from xtir.dialects.index.integers import power_of_two
-from xtir.dialects.rewriting import find
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.target import Target
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES
-from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
+from xtir.passes.analysis.accesses import Access, is_temporary
 from xtir.schedule.core.pieces import schedule_in_pieces
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices, live
 from xtir.schedule.dlight.gpu.function import Teamwork, schedule_blocks
 from xtir.schedule.dlight.gpu.scheduler import GPUScheduler, powers_of_two
-from xtir.schedule.dlight.stages import instances, is_hand_scheduled, is_stage, untangled
-from xtir.schedule.dlight.strides import Dim, Walk, cost_of, count, size_of
+from xtir.schedule.dlight.stages import (
+    Temporary,
+    instances,
+    is_open_stage,
+    untangled,
+)
+from xtir.schedule.dlight.strides import Dim, Walk, cost_of, size_of
 from xtir.script.module import PrimFunc
 
-_USUAL_THREADS, _FEWEST_THREADS = 128, 16
+_USUAL_THREADS = 128
+_FEWEST_THREADS = 16
 _BUSY_THREADS = 4096
 """A thread takes more than one pixel only while so many are left."""
-_CHEAP, _MOST_UNROLLED = 10, 4
+_CHEAP = 10
+_MOST_UNROLLED = 4
 
 
 def has_pixels(access: Access) -> bool:
@@ -34,46 +40,49 @@ def has_pixels(access: Access) -> bool:
 
 def channel_dim(walk: Walk) -> Dim | None:
     """The loop over the channels of a pixel: of the result, or else of an input."""
-    blocked = [access for access in (*walk.writes, *walk.inputs) if has_pixels(access)]
-    found = (d for a in blocked for d in walk.dims if not d.carries and d.size == PIXEL and d.strides[a] == 1)
-    return next(found, None)
+    for access in filter(has_pixels, (*walk.writes, *walk.inputs)):
+        for dim in walk.free:
+            if dim.size == PIXEL and dim.strides[access] == 1:
+                return dim
+    return None
 
 
 def _inline(scheduler: GPUScheduler, block: SBlockRV) -> bool:
     """A temporary that is a texture was made so on purpose, and stays."""
     op = scheduler.op(block)
-    stores = find(op, tirx.StoreOp)
-    if op.init is not None or len(stores) != 1 or not is_temporary(buffer := stores[0].buffer):
+    result = Temporary.of(op)
+    if result is None or op.init is not None or buffers.is_texture(result.store.buffer):
         return False
-    reads = {(a.op.parent, a.op.exprs): a for a in Analysis(op).accesses_to(buffer) if not a.writes}
-    is_repeated = sum(count(read.loops) for read in reads.values()) > instances(scheduler, block)
-    is_kept = buffers.is_texture(buffer) or (is_repeated and cost_of(op) > _CHEAP)
-    return not is_kept and scheduler.tries(scheduler.sch.compute_inline, block)
+    if result.is_reused and cost_of(op) > _CHEAP:
+        return False
+    return scheduler.tries(scheduler.sch.compute_inline, block)
 
 
 def _bind(scheduler: GPUScheduler, block: SBlockRV, most_pixels: int) -> LoopRV:
     """Give each thread some neighbouring pixels of a block. Returns the loop over the threads."""
+    sch = scheduler.sch
     nest = untangled(scheduler, block)
-    channels = channel_dim(nest)
-    scheduler.require(channels is not None and not any(dim.carries for dim in nest.dims))
-    assert channels is not None
-    dims = sorted(
-        (dim for dim in nest.dims if dim is not channels), key=lambda d: -abs(d.strides[nest.writes[0]])
-    )
-    loops, own, total = [nest[dim] for dim in dims], list[LoopRV](), size_of(dims)
+    channels = scheduler.needed(channel_dim(nest))
+    scheduler.require(not nest.steps)
+    dims = [dim for dim in nest.dims if dim is not channels]
+    dims.sort(key=lambda dim: -abs(dim.strides[nest.writes[0]]))
+    loops = nest.loops_of(dims)
+    own: list[LoopRV] = []
+    total = size_of(dims)
     if dims and dims[-1].static:
         options = powers_of_two(1, min(most_pixels, dims[-1].size))
-        usual = max(n for n in options if n == 1 or (total >= n * _BUSY_THREADS and n <= most_pixels // 2))
-        if (pixels := scheduler.choose("pixels", usual, options)) > 1:
-            loops[-1], *own = scheduler.sch.split(loops[-1], [None, pixels])
+        usual = max((n for n in options if total >= n * _BUSY_THREADS and n <= most_pixels // 2), default=1)
+        pixels = scheduler.choose("pixels", usual, options)
+        if pixels > 1:
+            loops[-1], *own = sch.split(loops[-1], [None, pixels])
             total //= pixels
-    loops = loops or [scheduler.sch.add_unit_loop(nest[channels])]
+    loops = loops or [sch.add_unit_loop(nest[channels])]
     scheduler.reorder(*loops, *own, nest[channels])
     usual = min(_USUAL_THREADS, scheduler.most_threads, max(power_of_two(2 * total - 1), _FEWEST_THREADS))
     threads = scheduler.factor("threads", usual, powers_of_two(_FEWEST_THREADS, scheduler.usual_threads))
-    groups, thread = scheduler.sch.split(scheduler.fuse(loops), [None, live(threads)])
-    scheduler.sch.bind(groups, BLOCK_AXES[0])
-    scheduler.sch.bind(thread, THREAD_AXES[0])
+    groups, thread = sch.split(scheduler.fuse(loops), [None, live(threads)])
+    sch.bind(groups, BLOCK_AXES[0])
+    sch.bind(thread, THREAD_AXES[0])
     scheduler.unroll(*own)
     scheduler.vectorize(nest[channels])
     return thread
@@ -81,78 +90,85 @@ def _bind(scheduler: GPUScheduler, block: SBlockRV, most_pixels: int) -> LoopRV:
 
 def _in_registers(scheduler: GPUScheduler, block: SBlockRV, under: LoopRV | None) -> None:
     nest = scheduler.nest(block, under)
-    scheduler.require((channels := channel_dim(nest)) is not None)
-    scheduler.unroll(*(nest[dim] for dim in nest.dims if dim is not channels))
-    scheduler.vectorize(nest[channels or nest.dims[-1]])
+    channels = scheduler.needed(channel_dim(nest))
+    scheduler.unroll(*nest.loops_of(dim for dim in nest.dims if dim is not channels))
+    scheduler.vectorize(nest[channels])
+
+
+def _sum_locally(scheduler: GPUScheduler, block: SBlockRV, pending: list[SBlockRV]) -> SBlockRV:
+    """Returns the stage that takes the sums from their registers: the epilogue, or else a copy."""
+    sch = scheduler.sch
+    walk = Walk.over_axes(scheduler.op(block))
+    scheduler.require(len(walk.writes) == 1 and has_pixels(walk.writes[0]))
+    (result,) = walk.writes
+    readers = sch.get_consumers(block)
+    epilogues = scheduler.among(readers, pending)
+    if (
+        len(readers) == 1
+        and epilogues
+        and is_temporary(result.buffer)
+        and not buffers.is_texture(result.buffer)
+    ):
+        epilogue = epilogues[0]
+        if scheduler.op(epilogue).init is None and instances(scheduler, epilogue) == walk.footprint(result):
+            sch.set_scope(block, 0, "local")
+            return epilogue
+    return sch.cache_write(block, 0, "local")
 
 
 def _reduce(scheduler: GPUScheduler, block: SBlockRV, pending: list[SBlockRV], taken: list[SBlockRV]) -> None:
     """The sums stay in registers until the epilogue, which is the stage that reads them, has written them."""
-    sch, walk = scheduler.sch, Walk.over_axes(scheduler.op(block))
-    scheduler.require(len(walk.writes) == 1 and has_pixels(walk.writes[0]))
-    readers = list(map(scheduler.op, sch.get_consumers(block)))
-    epilogues = [
-        b
-        for b in pending
-        if scheduler.exists(b) and [scheduler.op(b)] == readers and scheduler.op(b).init is None
-    ]
-    result = walk.writes[0].buffer
-    is_fused = epilogues and is_temporary(result) and not buffers.is_texture(result)
-    if is_fused and instances(scheduler, last := epilogues[0]) == walk.footprint(walk.writes[0]):
-        sch.set_scope(block, 0, "local")
-    else:
-        last = sch.cache_write(block, 0, "local")
-    sch.compute_at(block, thread := _bind(scheduler, last, 8))
+    sch = scheduler.sch
+    last = _sum_locally(scheduler, block, pending)
+    thread = _bind(scheduler, last, 8)
+    sch.compute_at(block, thread)
     nest = untangled(scheduler, block, thread)
-    channels, steps = channel_dim(nest), [dim for dim in nest.dims if dim.carries]
-    scheduler.require(
-        channels is not None and bool(steps) and size_of(nest.dims) <= 8 * PIXEL * size_of(steps)
-    )
-    assert channels is not None
+    channels = scheduler.needed(channel_dim(nest))
+    scheduler.require(bool(nest.steps) and size_of(nest.dims) <= 8 * PIXEL * size_of(nest.steps))
     # Each channel of a pixel of the data serves all four results, so that pixel is fetched once.
-    spread = [a for a in nest.inputs if has_pixels(a) and not channels.strides[a]]
-    within = [d for d in steps if d.size == PIXEL and any(d.strides[a] == 1 for a in spread)][-1:]
-    rolled, pixels = (
-        [d for d in steps if d not in within],
-        [d for d in nest.dims if d not in (*steps, channels)],
-    )
-    scheduler.reorder(*(nest[dim] for dim in (*rolled, *within, *pixels, channels)))
+    data = [read for read in nest.inputs if has_pixels(read) and not channels.strides[read]]
+    within = [
+        dim for dim in nest.steps if dim.size == PIXEL and any(dim.strides[read] == 1 for read in data)
+    ][-1:]
+    rolled = [dim for dim in nest.steps if dim not in within]
+    pixels = [dim for dim in nest.free if dim is not channels]
+    scheduler.reorder(*nest.loops_of([*rolled, *within, *pixels, channels]))
     if within and rolled:
-        scheduler.tries(_fetch, scheduler, block, scheduler.read_index(block, spread[0]), nest[rolled[-1]])
+        scheduler.tries(_fetch, scheduler, block, scheduler.read_index(data[0]), nest[rolled[-1]])
     _in_registers(scheduler, sch.decompose_reduction(block, nest[[*rolled, *within][0]]), None)
-    short = [dim for dim in rolled[-1:] if dim.static and dim.size <= _MOST_UNROLLED]
-    short = short if short and scheduler.choose("unrolled", 1, (0,)) else []
-    scheduler.unroll(*(nest[dim] for dim in (*short, *within, *pixels)))
+    is_short = rolled and rolled[-1].static and rolled[-1].size <= _MOST_UNROLLED
+    if is_short and scheduler.decide("unrolled", True):
+        scheduler.unroll(nest[rolled[-1]])
+    scheduler.unroll(*nest.loops_of([*within, *pixels]))
     scheduler.vectorize(nest[channels])
     taken += [block, last]
 
 
 def _fetch(scheduler: GPUScheduler, block: SBlockRV, number: int, home: LoopRV) -> None:
-    scheduler.sch.compute_at(cache := scheduler.sch.cache_read(block, number, "local", [block]), home)
+    cache = scheduler.sch.cache_read(block, number, "local", [block])
+    scheduler.sch.compute_at(cache, home)
     _in_registers(scheduler, cache, home)
 
 
 def _schedule_stages(scheduler: GPUScheduler, blocks: list[SBlockRV]) -> None:
-    stages = [
-        b
-        for b in scheduler.each(blocks)
-        if is_stage(scheduler.op(b)) and not is_hand_scheduled(scheduler.op(b))
-    ]
-    reductions, taken = [block for block in stages if scheduler.op(block).init is not None], list[SBlockRV]()
+    stages = [block for block in scheduler.each(blocks) if is_open_stage(scheduler.op(block))]
+    reductions = [block for block in stages if scheduler.op(block).init is not None]
     # A pad is inlined last, into the block that fetches its pixels.
-    feeding = {
-        scheduler.op(producer) for block in reductions for producer in scheduler.sch.get_producers(block)
-    }
-    late = [block for block in stages if scheduler.op(block) in feeding]
-    stages = [block for block in stages[::-1] if block in late or not _inline(scheduler, block)][::-1]
-    for block in scheduler.each(reductions[::-1]):
+    producers = [producer for block in reductions for producer in scheduler.sch.get_producers(block)]
+    late = scheduler.among(producers, stages)
+    for block in stages[::-1]:
+        if block not in late and _inline(scheduler, block):
+            stages.remove(block)
+    taken: list[SBlockRV] = []
+    for block in scheduler.each(reversed(reductions)):
         scheduler.tries(_reduce, scheduler, block, stages, taken)
-    for block in scheduler.each([b for b in stages[::-1] if b not in taken]):
-        if not (block in late and _inline(scheduler, block)) and scheduler.tries(_bind, scheduler, block, 1):
+    for block in scheduler.each([block for block in reversed(stages) if block not in taken]):
+        if block in late and _inline(scheduler, block):
+            continue
+        if scheduler.tries(_bind, scheduler, block, 1):
             taken.append(block)
-    schedule_blocks(
-        scheduler, [b for b in blocks if b not in taken and scheduler.exists(b)], Teamwork(cooperate=False)
-    )
+    rest = [block for block in blocks if block not in taken and scheduler.exists(block)]
+    schedule_blocks(scheduler, rest, Teamwork(cooperate=False))
 
 
 def schedule_function(func: PrimFunc, target: Target, choices: Choices) -> Schedule:

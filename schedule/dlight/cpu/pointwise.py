@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-
 from xtir.dialects.index.integers import ceil_div
 from xtir.dialects.sched.handles import LoopRV
 from xtir.passes.analysis.accesses import Access
@@ -71,14 +69,6 @@ def _chooses_formula(nest: Nest, dim: Dim) -> bool:
     return is_short and any(not dim.strides[read] for read in nest.inputs if nest.footprint(read) > dim.size)
 
 
-def with_tiles(nest: Nest, dims: Iterable[Dim], tiles: Mapping[Dim, list[LoopRV]]) -> list[LoopRV]:
-    """The loops of `dims`, with those over its tiles for each that has been cut."""
-    loops: list[LoopRV] = []
-    for dim in dims:
-        loops += tiles.get(dim, [nest[dim]])
-    return loops
-
-
 def _along_vectors(scheduler: CPUScheduler, nest: Nest) -> list[LoopRV]:
     """Returns the loops outside the vectors."""
     vector = min(reversed(nest.dims), key=lambda dim: vector_cost(dim, nest.lanes))
@@ -88,7 +78,7 @@ def _along_vectors(scheduler: CPUScheduler, nest: Nest) -> list[LoopRV]:
         width = vector_width(nest, vector.size if vector.static else 1)
     width = scheduler.factor("width", width, scheduler.widths(nest.lanes, vector.size))
     tiles, lanes = scheduler.tile(nest[vector], width)
-    outer = with_tiles(nest, [dim for dim in nest.dims if dim not in cases], {vector: tiles})
+    outer = nest.with_tiles([dim for dim in nest.dims if dim not in cases], {vector: tiles})
     scheduler.reorder(*outer, *nest.loops_of(cases), lanes)
     scheduler.unroll(*nest.loops_of(cases))
     scheduler.vectorize(lanes, nest.lanes)
@@ -122,7 +112,7 @@ def _transpose_tiles(scheduler: CPUScheduler, nest: Nest, across: Dim, along: Di
         block, *in_block, inner[dim] = scheduler.sch.split(nest[dim], factors)
         blocks[dim] = [block]
         middle += in_block
-    outer = with_tiles(nest, nest.dims, blocks)
+    outer = nest.with_tiles(nest.dims, blocks)
     scheduler.reorder(*outer, *middle, inner[across], inner[along])
     scheduler.vectorize(inner[along], side)
     if cost_of(nest.block) <= _CHEAP:

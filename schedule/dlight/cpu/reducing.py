@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from xtir.dialects import buffers
 from xtir.dialects.index.integers import ceil_div, power_of_two, round_up
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
-from xtir.schedule.dlight.cpu.pointwise import fuse_runs, vector_cost, with_tiles
+from xtir.schedule.dlight.cpu.pointwise import fuse_runs, vector_cost
 from xtir.schedule.dlight.cpu.scheduler import PARALLEL_CYCLES, CPUScheduler, even_tile
 from xtir.schedule.dlight.scheduler import Nest
 from xtir.schedule.dlight.stages import in_memory_order, leading_access, slides
@@ -212,7 +212,7 @@ def _columns(scheduler: CPUScheduler, nest: Nest, vector: Dim, cycles: float) ->
     if along is not None and height > 1:
         tiles[along], row = scheduler.tile(nest[along], height)
         rows.append(row)
-    outer = with_tiles(nest, nest.free, tiles)
+    outer = nest.with_tiles(nest.free, tiles)
     scheduler.reorder(*outer, *nest.loops_of(nest.steps), *rows, lane)
     outer = scheduler.spread(outer, cycles)
     if outer and nest.block.init is not None:
@@ -230,7 +230,7 @@ def _streamed_columns(scheduler: CPUScheduler, nest: Nest, vector: Dim, width: i
     tiles, strip = scheduler.tile(nest[vector], width)
     vectors, lane = scheduler.tile(strip, nest.lanes)
     groups, row = scheduler.tile(last, scheduler.factor("streams", _STREAMS, (2, 4, 16)))
-    outer = with_tiles(nest, nest.free, {vector: tiles})
+    outer = nest.with_tiles(nest.free, {vector: tiles})
     inner = [*slow, *groups, *vectors, row, lane]
     scheduler.reorder(*outer, *inner)
     scheduler.spread(outer, cycles)

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xtir.dialects import stir, tirx
-from xtir.dialects.rewriting import enclosing, find
 from xtir.dialects.sched.handles import SBlockRV
 from xtir.dialects.target import Target
-from xtir.passes.analysis.accesses import Analysis, is_temporary
 from xtir.passes.analysis.threads import bound_loops
 from xtir.schedule.core.pieces import schedule_in_pieces
 from xtir.schedule.core.schedule import Schedule
@@ -16,11 +13,16 @@ from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.gpu import matmul, pointwise, rows
 from xtir.schedule.dlight.gpu.product import LOW_BATCH, MatrixProduct
 from xtir.schedule.dlight.gpu.scheduler import GPUScheduler
-from xtir.schedule.dlight.stages import is_hand_scheduled, is_stage, statement_of, untangle_axes
-from xtir.schedule.dlight.strides import Walk, cost_of, count, size_of
+from xtir.schedule.dlight.stages import (
+    Temporary,
+    is_open_stage,
+    statement_of,
+    untangle_axes,
+)
+from xtir.schedule.dlight.strides import Walk, are_static, cost_of, size_of
 from xtir.script.module import PrimFunc
 
-_CHEAP, _LARGEST_BODY = 10, 2000
+_CHEAP = 10
 
 
 @dataclass(frozen=True)
@@ -33,75 +35,102 @@ class Teamwork:
 
 def is_low_batch(product: MatrixProduct, symbolic: bool) -> bool:
     batch = product.batch
-    return size_of(batch) <= LOW_BATCH if all(dim.static for dim in batch) else symbolic
+    return size_of(batch) <= LOW_BATCH if are_static(batch) else symbolic
 
 
 def _is_free(scheduler: GPUScheduler, block: SBlockRV) -> bool:
-    return not bound_loops(statement_of(scheduler.op(block)))
+    """Whether the block is still there, and in no kernel yet."""
+    return scheduler.exists(block) and not bound_loops(statement_of(scheduler.op(block)))
 
 
 def _inline_if_cheap(scheduler: GPUScheduler, block: SBlockRV, products: list[SBlockRV]) -> bool:
     """A product takes what it reads into its own fetches, where each element is computed once for a tile."""
     op = scheduler.op(block)
-    stores, analysis = find(op, tirx.StoreOp), Analysis(op)
-    if len(stores) != 1 or not is_temporary(stores[0].buffer):
+    result = Temporary.of(op)
+    if result is None:
         return False
-    reads = [access for access in analysis.accesses_to(stores[0].buffer) if not access.writes]
-    consumers, kept = {enclosing(read.op, stir.BlockOp) for read in reads}, list(map(scheduler.op, products))
-    if any(other is None or other in kept or cost_of(other) > _LARGEST_BODY for other in consumers):
+    consumers = result.consumers()
+    if consumers is None or any(scheduler.op(product) in consumers for product in products):
         return False
-    distinct = {(read.op.parent, read.op.exprs): read for read in reads}.values()
-    repeated = sum(count(read.loops) for read in distinct) > count(analysis.at(op).loops)
-    return not (repeated and cost_of(op) > _CHEAP) and scheduler.tries(scheduler.sch.compute_inline, block)
+    if result.is_reused and cost_of(op) > _CHEAP:
+        return False
+    return scheduler.tries(scheduler.sch.compute_inline, block)
 
 
-def _schedule_stages(scheduler: GPUScheduler, stages: list[SBlockRV], options: Teamwork) -> None:
+def _schedule_product(scheduler: GPUScheduler, block: SBlockRV, pending: list[SBlockRV]) -> None:
+    for strategy in (matmul.schedule_on_tensor_cores, matmul.schedule_in_registers):
+        product = MatrixProduct.of(scheduler.op(block))
+        if product is not None and scheduler.tries(strategy, scheduler, block, product, pending):
+            return
+
+
+def _schedule_long_rows(scheduler: GPUScheduler, pending: list[SBlockRV]) -> None:
+    for block in pending:
+        parts: list[SBlockRV] = []
+        if _is_free(scheduler, block) and scheduler.tries(rows.split_long_row, scheduler, block, parts):
+            for part in (*parts, block):
+                scheduler.tries(rows.schedule_rows, scheduler, part, [], True, 1)
+
+
+def _schedule_last(
+    scheduler: GPUScheduler, last: SBlockRV, pending: list[SBlockRV], cooperate: bool, bucket: int
+) -> None:
+    """A kernel for the last stage, which some of `pending` may join."""
+    if Walk.over_axes(scheduler.op(last)).writes:
+        if scheduler.tries(rows.schedule_rows, scheduler, last, pending, cooperate, bucket):
+            return
+        if cooperate and scheduler.tries(pointwise.schedule_transpose, scheduler, last):
+            return
+        if scheduler.tries(pointwise.schedule_pointwise, scheduler, last):
+            return
+    pointwise.bind_outer_loops(scheduler, last)
+
+
+def _schedule_stages(scheduler: GPUScheduler, stages: list[SBlockRV], teamwork: Teamwork) -> None:
     for block in scheduler.each(stages):
         untangle_axes(scheduler, block)
-    found = {
-        block: product
-        for block in stages
-        if options.cooperate and (product := MatrixProduct.of(scheduler.op(block)))
-    }
-    thin = {block: p for block, p in found.items() if is_low_batch(p, bool(options.bucket))}
-    products = [block for block in found if block not in thin]
-    pending = [block for block in stages[::-1] if not _inline_if_cheap(scheduler, block, products)][::-1]
+    products: list[SBlockRV] = []
+    buckets: list[int] = []
+    for block in stages:
+        product = MatrixProduct.of(scheduler.op(block))
+        if product is None or not teamwork.cooperate:
+            continue
+        if is_low_batch(product, bool(teamwork.bucket)):
+            buckets.append(teamwork.bucket or min(size_of(product.batch), LOW_BATCH))
+        else:
+            products.append(block)
+    pending = list(stages)
+    for block in reversed(stages):
+        if _inline_if_cheap(scheduler, block, products):
+            pending.remove(block)
     for block in scheduler.each(reversed(products)):
-        for strategy in (matmul.schedule_on_tensor_cores, matmul.schedule_in_registers):
-            if (product := MatrixProduct.of(scheduler.op(block))) and scheduler.tries(
-                strategy, scheduler, block, product, pending
-            ):
-                break
-    bucket = max((options.bucket or min(size_of(p.batch), LOW_BATCH) for p in thin.values()), default=1)
-    is_open = lambda block: scheduler.exists(block) and _is_free(scheduler, block)  # noqa: E731
-    for block in filter(is_open, pending if options.cooperate else ()):
-        if scheduler.tries(rows.split_long_row, scheduler, block, parts := list[SBlockRV]()):
-            for part in (*parts, block):
-                scheduler.tries(rows.schedule_rows, scheduler, part, [])
-    while pending := list(filter(is_open, pending)):
-        scheduler.choices.focus(last := pending.pop())
-        walk = Walk.over_axes(scheduler.op(last))
-        if not walk.writes or not (
-            scheduler.tries(rows.schedule_rows, scheduler, last, pending, options.cooperate, bucket)
-            or (options.cooperate and scheduler.tries(pointwise.schedule_transpose, scheduler, last))
-            or scheduler.tries(pointwise.schedule_pointwise, scheduler, last)
-        ):
-            pointwise.bind_outer_loops(scheduler, last)
+        _schedule_product(scheduler, block, pending)
+    if teamwork.cooperate:
+        _schedule_long_rows(scheduler, pending)
+    while pending := [block for block in pending if _is_free(scheduler, block)]:
+        last = pending.pop()
+        scheduler.choices.focus(last)
+        _schedule_last(scheduler, last, pending, teamwork.cooperate, max(buckets, default=1))
 
 
-def schedule_blocks(scheduler: GPUScheduler, blocks: list[SBlockRV], options: Teamwork | None) -> None:
-    stages = [
-        b for b in blocks if options and is_stage(scheduler.op(b)) and not is_hand_scheduled(scheduler.op(b))
-    ]
-    for block in (block for block in blocks if block not in stages):
-        if _is_free(scheduler, block):
+def schedule_blocks(scheduler: GPUScheduler, blocks: list[SBlockRV], teamwork: Teamwork | None) -> None:
+    stages: list[SBlockRV] = []
+    if teamwork is not None:
+        stages = [block for block in blocks if is_open_stage(scheduler.op(block))]
+    for block in blocks:
+        if block not in stages and _is_free(scheduler, block):
             pointwise.bind_outer_loops(scheduler, block)
-    _schedule_stages(scheduler, stages, options or Teamwork())
+    if teamwork is not None:
+        _schedule_stages(scheduler, stages, teamwork)
     scheduler.finish()
 
 
-def schedule_function(func: PrimFunc, target: Target, options: Teamwork | None, choices: Choices) -> Schedule:
-    """With no `options` it only binds loops. A nest that has a bound loop already is left as it is."""
-    return schedule_in_pieces(
-        func, lambda sch, blocks: schedule_blocks(GPUScheduler(sch, target, choices), blocks, options)
-    )
+def schedule_function(
+    func: PrimFunc, target: Target, teamwork: Teamwork | None, choices: Choices
+) -> Schedule:
+    """With no `teamwork` it only binds loops. A nest that has a bound loop already is left as it is."""
+
+    def strategy(sch: Schedule, blocks: list[SBlockRV]) -> None:
+        schedule_blocks(GPUScheduler(sch, target, choices), blocks, teamwork)
+
+    return schedule_in_pieces(func, strategy)

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from typing import NamedTuple
+
 from xtir.dialects import dtypes
+from xtir.dialects.index.integers import power_of_two
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.tirx.annotations import PERMUTED, SIDE, WARP_TILE, A, B, C
 from xtir.dialects.tirx.intrinsics import MMA_TYPES, WARP_SIZE
@@ -11,61 +15,74 @@ from xtir.schedule.dlight.gpu.product import MatrixProduct, Staged
 from xtir.schedule.dlight.gpu.scheduler import GPUScheduler
 from xtir.schedule.intrinsics.wmma import depth_of, get_wmma_intrin_group
 
-_LANES, _MOST_THREADS_A_SIDE = 4, 16
-_WARPS_A_SIDE, _PRODUCTS_A_STEP, _MOST_STAGES = 2, 2, 4
+_LANES = 4
+_MOST_THREADS_A_SIDE = 16
+_WARPS_A_SIDE = 2
+_PRODUCTS_A_STEP = 2
+_MOST_STAGES = 4
 _ROWS_TOGETHER = 8
 """Blocks that run at one time cover so many rows of tiles, which keeps their operands in the L2 cache."""
 
 
 def _bind_tiles(scheduler: GPUScheduler, outer: list[LoopRV], rows: LoopRV, columns: LoopRV) -> None:
+    if outer:
+        scheduler.bind_grid([scheduler.fuse(outer), rows, columns])
+        return
     count = scheduler.extent(rows) or 1
-    if (
-        not outer
-        and count > _ROWS_TOGETHER
-        and count % _ROWS_TOGETHER == 0
-        and scheduler.size(columns) > _ROWS_TOGETHER
-    ):
-        groups, rows = scheduler.sch.split(
-            rows, [None, live(scheduler.factor("rows_together", _ROWS_TOGETHER, (2, 4, 16)))]
-        )
-        scheduler.reorder(groups, columns, rows)
-        scheduler.bind_grid([groups, columns, rows])
-    else:
-        scheduler.bind_grid([*([scheduler.fuse(outer)] if len(outer) > 1 else outer), rows, columns])
+    if count <= _ROWS_TOGETHER or count % _ROWS_TOGETHER or scheduler.size(columns) <= _ROWS_TOGETHER:
+        scheduler.bind_grid([rows, columns])
+        return
+    together = scheduler.factor("rows_together", _ROWS_TOGETHER, (2, 4, 16))
+    groups, rows = scheduler.sch.split(rows, [None, live(together)])
+    scheduler.reorder(groups, columns, rows)
+    scheduler.bind_grid([groups, columns, rows])
+
+
+class _Cut(NamedTuple):
+    """The rows or the columns of a product, on four levels."""
+
+    blocks: LoopRV
+    outer: LoopRV
+    middle: LoopRV
+    inner: LoopRV
 
 
 def schedule_in_registers(
     scheduler: GPUScheduler, block: SBlockRV, product: MatrixProduct, pending: list[SBlockRV]
 ) -> None:
     """Each thread has up to 8 by 8 sums, in squares of four, so that it reads shared memory in vectors."""
-    sch, staged = scheduler.sch, Staged(scheduler, block, product)
+    sch = scheduler.sch
+    staged = Staged(scheduler, block, product)
     widest = max(dtypes.named(name).bytes for name in (staged.a.dtype, staged.b.dtype, staged.dtype))
-    side = min(_MOST_THREADS_A_SIDE, 1 << (scheduler.most_threads.bit_length() - 1) // 2)
-    rows, columns = product.tile(
-        scheduler,
-        [n for n in (16, 32, 64, 128) if n <= side * _LANES * (2 if widest <= 4 else 1)] or [_LANES],
-    )
+    side = min(_MOST_THREADS_A_SIDE, power_of_two(math.isqrt(scheduler.most_threads)))
+    squares = 2 if widest <= 4 else 1
+    sides = [n for n in (16, 32, 64, 128) if n <= side * _LANES * squares] or [_LANES]
+    rows, columns = product.tile(scheduler, sides)
     depth = scheduler.choose("depth", 8 if max(rows, columns) > 64 else 16, (8, 16, 32))
     scheduler.require(
         2 * depth * (rows + columns + 8) * widest <= scheduler.target.max_shared_memory_per_block
     )
     staged.stage([rows, columns, depth], [False, False], ("shared", "local"), pending)
-    *outer, m, n, k = sch.get_loops(block)
-    threads = {"threadIdx.y": min(side, rows // _LANES), "threadIdx.x": min(side, columns // _LANES)}
-    ms, ns = (
-        sch.split(loop, [None, size // (count * _LANES), count, _LANES])
-        for loop, size, count in zip((m, n), (rows, columns), threads.values())
-    )
-    steps, step = sch.split(k, [None, depth])
-    sch.reorder(ms[0], ns[0], ms[1], ns[1], ms[2], ns[2], steps, step, ms[3], ns[3])
-    _bind_tiles(scheduler, outer, ms[0], ns[0])
-    for loop, axis in zip((ms[1], ns[1], ms[2], ns[2]), ("vthread.y", "vthread.x", *threads)):
-        sch.bind(loop, axis)
-    sch.reverse_compute_at(staged.result, ns[2], preserve_unit_loops=True)
+
+    *outer, row_loop, column_loop, step_loop = sch.get_loops(block)
+    down = min(side, rows // _LANES)
+    across = min(side, columns // _LANES)
+    m = _Cut(*sch.split(row_loop, [None, rows // (down * _LANES), down, _LANES]))
+    n = _Cut(*sch.split(column_loop, [None, columns // (across * _LANES), across, _LANES]))
+    steps, step = sch.split(step_loop, [None, depth])
+    sch.reorder(m.blocks, n.blocks, m.outer, n.outer, m.middle, n.middle, steps, step, m.inner, n.inner)
+    _bind_tiles(scheduler, outer, m.blocks, n.blocks)
+    sch.bind(m.outer, "vthread.y")
+    sch.bind(n.outer, "vthread.x")
+    sch.bind(m.middle, "threadIdx.y")
+    sch.bind(n.middle, "threadIdx.x")
+    sch.reverse_compute_at(staged.result, n.middle, preserve_unit_loops=True)
+
     for operand in (staged.a, staged.b):
-        sch.compute_at(own := sch.cache_read(block, operand.number, "local"), step)
+        own = sch.cache_read(block, operand.number, "local")
+        sch.compute_at(own, step)
         scheduler.vectorize(sch.get_loops(own)[-1])
-        staged.fetch_together(operand, steps, threads)
+        staged.fetch_together(operand, steps, {"threadIdx.y": down, "threadIdx.x": across})
         if operand.along_k:  # its rows are stored as columns
             sch.storage_align(operand.fetch, 0, -2, WARP_SIZE, _LANES)
     seed = sch.decompose_reduction(block, steps)
@@ -77,26 +94,30 @@ def schedule_in_registers(
     staged.pipeline(steps, 0)
 
 
-def _in_tiles(scheduler: GPUScheduler, block: SBlockRV, sides: tuple[int, int]) -> LoopRV:
+def _in_tiles(scheduler: GPUScheduler, block: SBlockRV, height: int, width: int) -> LoopRV:
     """Cut the last two loops into tiles. Returns the outer loop of one tile."""
-    rows, columns = (
-        scheduler.sch.split(loop, [None, n]) for loop, n in zip(scheduler.sch.get_loops(block)[-2:], sides)
-    )
-    scheduler.sch.reorder(rows[0], columns[0], rows[1], columns[1])
-    scheduler.unroll(rows[0], columns[0])
-    return rows[1]
+    sch = scheduler.sch
+    *_, rows, columns = sch.get_loops(block)
+    row_tiles, row = sch.split(rows, [None, height])
+    column_tiles, column = sch.split(columns, [None, width])
+    sch.reorder(row_tiles, column_tiles, row, column)
+    scheduler.unroll(row_tiles, column_tiles)
+    return row
 
 
 def schedule_on_tensor_cores(
     scheduler: GPUScheduler, block: SBlockRV, product: MatrixProduct, pending: list[SBlockRV]
 ) -> None:
     """Four warps each have up to 64 by 64 sums. The operands come through swizzled shared memory."""
-    sch, staged = scheduler.sch, Staged(scheduler, block, product)
-    factors, warps = staged.a.dtype, _WARPS_A_SIDE**2
+    sch = scheduler.sch
+    staged = Staged(scheduler, block, product)
+    factors = staged.a.dtype
     scheduler.require(
         scheduler.target.has_warps and factors == staged.b.dtype and (factors, staged.dtype) in MMA_TYPES
     )
-    (rows, columns), depth = product.tile(scheduler, [32, 64, 128]), depth_of(factors)
+    warps = _WARPS_A_SIDE**2
+    rows, columns = product.tile(scheduler, [32, 64, 128])
+    depth = depth_of(factors)
     products = scheduler.choose("products", _PRODUCTS_A_STEP, (4,))
     stage_bytes = (rows + columns) * products * depth * dtypes.named(factors).bytes
     fitting = scheduler.target.max_shared_memory_per_block // stage_bytes
@@ -104,30 +125,35 @@ def schedule_on_tensor_cores(
         "stages", min(_MOST_STAGES, fitting), range(2, min(_MOST_STAGES + 1, fitting) + 1)
     )
     scheduler.require(stages >= 2 and scheduler.most_threads >= warps * WARP_SIZE)
-    k_last = [
-        operand.along_k or factors == "int8" for operand in (staged.a, staged.b)
-    ]  # ldmatrix turns no bytes
+    # ldmatrix transposes no bytes.
+    k_last = [operand.along_k or factors == "int8" for operand in (staged.a, staged.b)]
     names = get_wmma_intrin_group("shared.dyn", "global", factors, staged.dtype, k_last[1], not k_last[0])
     staged.stage([rows, columns, products * depth], k_last, ("shared.dyn", C), pending)
-    *outer, m, n, k = sch.get_loops(block)
-    ms, ns = (
-        sch.split(loop, [None, _WARPS_A_SIDE, size // (_WARPS_A_SIDE * SIDE), SIDE])
-        for loop, size in ((m, rows), (n, columns))
+
+    *outer, row_loop, column_loop, step_loop = sch.get_loops(block)
+    m = _Cut(*sch.split(row_loop, [None, _WARPS_A_SIDE, rows // (_WARPS_A_SIDE * SIDE), SIDE]))
+    n = _Cut(*sch.split(column_loop, [None, _WARPS_A_SIDE, columns // (_WARPS_A_SIDE * SIDE), SIDE]))
+    steps, step, inner = sch.split(step_loop, [None, products, depth])
+    sch.reorder(
+        m.blocks, n.blocks, m.outer, n.outer, steps, step, m.middle, n.middle, m.inner, n.inner, inner
     )
-    steps, step, inner = sch.split(k, [None, products, depth])
-    sch.reorder(ms[0], ns[0], ms[1], ns[1], steps, step, ms[2], ns[2], ms[3], ns[3], inner)
-    _bind_tiles(scheduler, outer, ms[0], ns[0])
-    sch.bind(warp := sch.fuse(ms[1], ns[1]), "threadIdx.y")
+    _bind_tiles(scheduler, outer, m.blocks, n.blocks)
+    warp = sch.fuse(m.outer, n.outer)
+    sch.bind(warp, "threadIdx.y")
     sch.reverse_compute_at(staged.result, warp, preserve_unit_loops=True)
-    tiles, copies = list[tuple[LoopRV, str]](), list[bool]()
-    for operand, scope, name, last in zip((staged.a, staged.b), (A, B), ("load_a", "load_b"), k_last):
-        sch.compute_at(fragment := sch.cache_read(block, operand.number, scope), step)
-        copies.append(staged.fetch_together(operand, steps, {"threadIdx.y": warps, "threadIdx.x": WARP_SIZE}))
+
+    tiles: list[tuple[LoopRV, str]] = []
+    only_copies = True
+    for operand, scope, name, is_k_last in zip((staged.a, staged.b), (A, B), ("load_a", "load_b"), k_last):
+        fragment = sch.cache_read(block, operand.number, scope)
+        sch.compute_at(fragment, step)
+        only_copies &= staged.fetch_together(operand, steps, {"threadIdx.y": warps, "threadIdx.x": WARP_SIZE})
         sch.annotate(operand.fetch, PERMUTED, 1)
-        tiles.append((_in_tiles(scheduler, fragment, (SIDE, depth) if last else (depth, SIDE)), names[name]))
+        sides = (SIDE, depth) if is_k_last else (depth, SIDE)
+        tiles.append((_in_tiles(scheduler, fragment, *sides), names[name]))
     seed = sch.get_loops(sch.decompose_reduction(block, steps))
-    for loop, name in (*tiles, (seed[-2], names["init"]), (ms[3], names["compute"])):
+    for loop, name in (*tiles, (seed[-2], names["init"]), (m.inner, names["compute"])):
         sch.tensorize(loop, name)
-    sch.annotate(_in_tiles(scheduler, staged.result, (SIDE, SIDE)), WARP_TILE, 1)
-    scheduler.unroll(*seed[-4:-2], step, ms[2], ns[2])
-    staged.pipeline(steps, stages if all(copies) else 0)
+    sch.annotate(_in_tiles(scheduler, staged.result, SIDE, SIDE), WARP_TILE, 1)
+    scheduler.unroll(*seed[-4:-2], step, m.middle, n.middle)
+    staged.pipeline(steps, stages if only_copies else 0)

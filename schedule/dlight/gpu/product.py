@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from typing import Any
+from dataclasses import dataclass, field
+from functools import partial
 
 from xtir.dialects import buffers, stir, tirx
-from xtir.dialects.index.integers import power_of_two
-from xtir.dialects.rewriting import find, walk
+from xtir.dialects.index import Expr
+from xtir.dialects.index.integers import ceil_div, power_of_two
+from xtir.dialects.rewriting import find
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.tirx.annotations import LOCAL_STAGE
 from xtir.passes.analysis.accesses import Access, is_temporary
@@ -18,9 +20,11 @@ from xtir.schedule.dlight.gpu.scheduler import (
     VECTOR_BYTES,
     GPUScheduler,
     aligned_lanes,
+    fusable,
     step_along,
 )
-from xtir.schedule.dlight.strides import Dim, Walk, cost_of, size_of
+from xtir.schedule.dlight.stages import fused_axes
+from xtir.schedule.dlight.strides import Dim, Walk, are_static, arithmetic_in, cost_of, has_loops, size_of
 
 LOW_BATCH = 8
 _COSTLIEST_PROLOGUE = 40
@@ -45,155 +49,175 @@ class MatrixProduct:
 
     @staticmethod
     def of(block: stir.BlockOp) -> MatrixProduct | None:
-        if block.init is None or any(isinstance(op, tirx.ForOp | tirx.WhileOp) for op in walk(block)):
+        if block.init is None or has_loops(block):
             return None
-        found = Walk.over_axes(block)
-        if len(found.writes) != 1 or len(found.inputs) != 2 or found.facts.updates is None:
+        walk = Walk.over_axes(block)
+        if len(walk.writes) != 1 or len(walk.inputs) != 2 or walk.facts.updates is None:
             return None
-        (a, b), (output,) = found.inputs, found.writes
-        free = sorted((d for d in found.dims if not d.carries), key=lambda d: -step_along(found, output, d))
-        k = [dim for dim in found.dims if dim.carries]
-        m, n = (
-            [dim for dim in free if dim.strides[own] and not dim.strides[other]]
-            for own, other in ((a, b), (b, a))
-        )
-        if a.buffer is b.buffer or not (m and n and k and all(d.strides[a] and d.strides[b] for d in k)):
+        a, b = walk.inputs
+        free = sorted(walk.free, key=lambda dim: -step_along(walk, walk.writes[0], dim))
+        m = [dim for dim in free if dim.strides[a] and not dim.strides[b]]
+        n = [dim for dim in free if dim.strides[b] and not dim.strides[a]]
+        if a.buffer is b.buffer or not m or not n or not walk.steps:
+            return None
+        if not all(dim.strides[a] and dim.strides[b] for dim in walk.steps):
             return None
         if free.index(m[-1]) > free.index(n[-1]):
-            a, b, m, n = b, a, n, m
-        k.sort(key=lambda dim: (dim.static, -step_along(found, a, dim)))
-        m, n = (run[max([0, *(i for i, dim in enumerate(run) if not dim.static)]) :] for run in (m, n))
-        if not all(dim.static for dim in k[1:]) or any(dim.size == 0 for dim in found.dims):
+            a, b = b, a
+            m, n = n, m
+        m = fusable(m)
+        n = fusable(n)
+        k = sorted(walk.steps, key=lambda dim: (dim.static, -step_along(walk, a, dim)))
+        if not are_static(k[1:]) or size_of(walk.dims) == 0:
             return None
-        return MatrixProduct(found, a, b, [dim for dim in free if dim not in (*m, *n)], m, n, k)
+        return MatrixProduct(walk, a, b, [dim for dim in free if dim not in (*m, *n)], m, n, k)
 
     @property
     def batch(self) -> list[Dim]:
         """The axes of the result that its matrix lacks: short ones, else symbolic ones, else the shorter."""
 
         def rank(side: list[Dim]) -> tuple[int, int]:
-            is_static = all(dim.static for dim in side)
-            return (0 if size_of(side) <= LOW_BATCH else 2) if is_static else 1, size_of(side)
+            size = size_of(side)
+            if not are_static(side):
+                return 1, size
+            if size <= LOW_BATCH:
+                return 0, size
+            return 2, size
 
         axes = (*self.outer, *self.m, *self.n)
-        return min(([dim for dim in axes if not dim.strides[read]] for read in (self.a, self.b)), key=rank)
+        lacking_in_a = [dim for dim in axes if not dim.strides[self.a]]
+        lacking_in_b = [dim for dim in axes if not dim.strides[self.b]]
+        return min(lacking_in_a, lacking_in_b, key=rank)
 
     def tile(self, scheduler: GPUScheduler, sides: Sequence[int]) -> tuple[int, int]:
         """The rows and the columns of the largest tile that leaves enough blocks, and little padding."""
-        rows, columns, others = size_of(self.m), size_of(self.n), size_of(self.outer)
 
         def cost(tile: tuple[int, int]) -> float:
-            blocks = others * -(-rows // tile[0]) * -(-columns // tile[1])
-            return max(blocks, MULTIPROCESSORS) * (tile[0] * tile[1] + 32 * (tile[0] + tile[1]))
+            rows, columns = tile
+            blocks = (
+                size_of(self.outer) * ceil_div(size_of(self.m), rows) * ceil_div(size_of(self.n), columns)
+            )
+            return max(blocks, MULTIPROCESSORS) * (rows * columns + 32 * (rows + columns))
 
-        tiles = [(m, n) for m in sides for n in sides]
-        best = min([tile for tile in tiles if tile[0] * tile[1] >= _SMALLEST_TILE] or tiles[-1:], key=cost)
-        return scheduler.choose("rows", best[0], sides), scheduler.choose("columns", best[1], sides)
+        tiles = list(itertools.product(sides, sides))
+        large = [(rows, columns) for rows, columns in tiles if rows * columns >= _SMALLEST_TILE]
+        rows, columns = min(large or tiles[-1:], key=cost)
+        return scheduler.choose("rows", rows, sides), scheduler.choose("columns", columns, sides)
 
 
 @dataclass
-class Operand:
+class Factor:
     """An input of the product, and the block that fetches it into shared memory."""
 
     number: int
     dtype: str
     along_k: bool
     """Its source is contiguous along k."""
-    fetch: Any = None
+    fetch: SBlockRV = field(init=False)
+
+
+def _chosen_axes(numbers: list[int], *axes: Expr) -> list[Expr]:
+    return [axes[number] for number in numbers]
+
+
+def _lanes_of_a_fetch(source: Walk, main: Access, inner: Dim, is_copy: bool) -> int:
+    lanes = aligned_lanes(source, main, inner)
+    if not is_copy and lanes == 1 and step_along(source, main, inner) == 1 and inner.strides[main] != 1:
+        return VECTOR_BYTES // buffers.dtype_of(source.writes[0].buffer).bytes  # several come from one word
+    return lanes
 
 
 class Staged:
     """The product with the axes (outer, m, n, k), each a multiple of its tile, on buffers of its own."""
 
     def __init__(self, scheduler: GPUScheduler, block: SBlockRV, product: MatrixProduct) -> None:
-        self.scheduler, self.block, self.product = scheduler, block, product
-        self.a, self.b = (
-            Operand(
-                scheduler.read_index(block, read),
-                buffers.dtype_of(read.buffer).name,
-                min(step_along(product.walk, read, dim) for dim in product.k[-1:])
-                < step_along(product.walk, read, own[-1]),
-            )
-            for read, own in ((product.a, product.m), (product.b, product.n))
-        )
+        self.scheduler = scheduler
+        self.sch = scheduler.sch
+        self.block = block
+        self.product = product
+        self.a = self._factor(product.a, product.m)
+        self.b = self._factor(product.b, product.n)
         self.dtype = buffers.dtype_of(product.walk.writes[0].buffer).name
+
+    def _factor(self, read: Access, side: list[Dim]) -> Factor:
+        walk = self.product.walk
+        along_k = step_along(walk, read, self.product.k[-1]) < step_along(walk, read, side[-1])
+        return Factor(self.scheduler.read_index(read), buffers.dtype_of(read.buffer).name, along_k)
+
+    def _cache(self, operand: Factor, read: Access, side: int, k_last: bool, scope: str) -> None:
+        """`side` is the number of its axis m or n."""
+        axes = [number for number, dim in enumerate(self.product.outer) if dim.strides[read]]
+        axes += [side, -1] if k_last else [-1, side]
+        operand.fetch = self.sch.reindex_cache_read(
+            self.block, operand.number, scope, partial(_chosen_axes, axes)
+        )
 
     def stage(
         self, tile: Sequence[int], k_last: Sequence[bool], scopes: tuple[str, str], pending: list[SBlockRV]
     ) -> None:
         """`k_last` gives the layout of each operand in shared memory. Stages from `pending` are fused in."""
-        scheduler, sch, block, product = self.scheduler, self.scheduler.sch, self.block, self.product
-        place = {
-            dim: [loop.var for loop in product.walk.loops].index(dim.loop.var) for dim in product.walk.dims
-        }
-
-        def fused(axes: Sequence[Any], run: list[Dim]) -> Any:
-            return reduce(
-                lambda total, dim: total * dim.size + axes[place[dim]], run[1:], axes[place[run[0]]]
-            )
-
+        scheduler = self.scheduler
+        sch = self.sch
+        block = self.block
+        product = self.product
+        operand_scope, result_scope = scopes
         runs = [*([dim] for dim in product.outer), product.m, product.n, product.k]
-        sch.transform_block_layout(block, lambda *axes: [fused(axes, run) for run in runs])
-        for operand, read, side, last in zip((self.a, self.b), (product.a, product.b), (-3, -2), k_last):
-            own = [number for number, dim in enumerate(product.outer) if dim.strides[read]]
-            own += [side, -1] if last else [-1, side]
-            layout = lambda *axes, own=own: [axes[number] for number in own]  # noqa: E731
-            operand.fetch = sch.reindex_cache_read(block, operand.number, scopes[0], layout)
-        self.result = sch.reindex_cache_write(block, 0, scopes[1], lambda *axes: axes[:-1])
+        sch.transform_block_layout(block, partial(fused_axes, product.walk, runs))
+        self._cache(self.a, product.a, -3, k_last[0], operand_scope)
+        self._cache(self.b, product.b, -2, k_last[1], operand_scope)
+        self.result = sch.reindex_cache_write(block, 0, result_scope, lambda *axes: axes[:-1])
         sch.pad_einsum(block, [1] * len(product.outer) + list(tile))
         for operand in (self.a, self.b):
-            if scheduler.op(padded := sch.get_consumers(operand.fetch)[0]) is not scheduler.op(block):
+            padded = sch.get_consumers(operand.fetch)[0]
+            if scheduler.op(padded) is not scheduler.op(block):
                 sch.compute_inline(operand.fetch)
                 operand.fetch = padded
             self._fuse_prologue(operand.fetch, pending)
-        if scheduler.op(padded := sch.get_consumers(block)[0]) is not scheduler.op(self.result):
+        padded = sch.get_consumers(block)[0]
+        if scheduler.op(padded) is not scheduler.op(self.result):
             sch.reverse_compute_inline(self.result)
             self.result = padded
-        for epilogue in self._among(sch.get_consumers(self.result), pending):
+        for epilogue in self._elementwise(sch.get_consumers(self.result), pending):
             scheduler.tries(sch.reverse_compute_inline, epilogue)
 
-    def _among(self, found: Sequence[SBlockRV], pending: Sequence[SBlockRV]) -> list[SBlockRV]:
-        ops = [self.scheduler.op(block) for block in found]
+    def _elementwise(self, found: Sequence[SBlockRV], pending: Sequence[SBlockRV]) -> list[SBlockRV]:
         return [
-            b
-            for b in pending
-            if self.scheduler.exists(b) and self.scheduler.op(b) in ops and self.scheduler.op(b).init is None
+            block for block in self.scheduler.among(found, pending) if self.scheduler.op(block).init is None
         ]
 
     def _fuse_prologue(self, fetch: SBlockRV, pending: list[SBlockRV]) -> None:
-        sch = self.scheduler.sch
-        for producer in self._among(sch.get_producers(fetch), pending):
-            stores = find(op := self.scheduler.op(producer), tirx.StoreOp)
+        for producer in self._elementwise(self.sch.get_producers(fetch), pending):
+            op = self.scheduler.op(producer)
+            stores = find(op, tirx.StoreOp)
             if cost_of(op) <= _COSTLIEST_PROLOGUE and all(is_temporary(store.buffer) for store in stores):
-                self.scheduler.tries(sch.compute_inline, producer)
+                self.scheduler.tries(self.sch.compute_inline, producer)
 
-    def fetch_together(self, operand: Operand, home: LoopRV, threads: Mapping[str, int]) -> bool:
+    def fetch_together(self, operand: Factor, home: LoopRV, threads: Mapping[str, int]) -> bool:
         """All threads fetch a tile. Returns whether that is a plain copy of whole vectors."""
-        scheduler, sch = self.scheduler, self.scheduler.sch
+        scheduler = self.scheduler
         source = Walk.over_axes(scheduler.op(operand.fetch))
+        write = source.writes[0]
+        size = buffers.dtype_of(write.buffer).bytes
         main = max(source.inputs, key=source.footprint)
-        dims = sorted(source.dims[-2:], key=lambda dim: dim.strides[source.writes[0]])
-        inner = min(dims, key=lambda dim: step_along(source, main, dim) or 1 << 62)
-        lanes, is_last = aligned_lanes(source, main, inner), inner.strides[source.writes[0]] == 1
-        body = [op for op in walk(source.block) if op.name.startswith(("arith.", "math.")) and op.operands]
-        size = buffers.dtype_of(source.writes[0].buffer).bytes
-        is_copy = len(source.inputs) == 1 and not body
-        if not is_copy and lanes == 1 and step_along(source, main, inner) == 1 and inner.strides[main] != 1:
-            lanes = VECTOR_BYTES // size  # several come from one word
-        sch.compute_at(operand.fetch, home, preserve_unit_loops=True)
-        loops = sch.get_loops(operand.fetch)[-2:]
-        axes = [loop.var for loop in source.loops[-2:]]
-        scheduler.reorder(*(loops := loops if inner.loop.var is axes[1] else loops[::-1]))
-        count = reduce(int.__mul__, threads.values())
-        lanes = min(
-            lanes,
-            power_of_two(scheduler.size(loops[0]) * scheduler.size(loops[1]) / count),
-            scheduler.size(loops[1]),
-        )
-        if not is_last and size == 4 and scheduler.size(loops[1]) > _SECTOR_WORDS:
+        dims = sorted(source.dims[-2:], key=lambda dim: dim.strides[write])
+        inner = min(dims, key=lambda dim: step_along(source, main, dim) or math.inf)
+        is_last = inner.strides[write] == 1
+        is_copy = len(source.inputs) == 1 and not arithmetic_in(source.block)
+        lanes = _lanes_of_a_fetch(source, main, inner, is_copy)
+
+        self.sch.compute_at(operand.fetch, home, preserve_unit_loops=True)
+        *_, rows, columns = self.sch.get_loops(operand.fetch)
+        if inner.loop is not source.loops[-1]:
+            rows, columns = columns, rows
+        loops = [rows, columns]
+        scheduler.reorder(*loops)
+        each_thread = scheduler.size(rows) * scheduler.size(columns) / math.prod(threads.values())
+        lanes = min(lanes, power_of_two(each_thread), scheduler.size(columns))
+        if not is_last and size == 4 and scheduler.size(columns) > _SECTOR_WORDS:
             # A warp then reads whole sectors of more rows, and stores them as columns with no bank conflict.
-            parts = sch.split(loops[1], [None, _SECTOR_WORDS])
-            scheduler.reorder(*(loops := [parts[0], loops[0], parts[1]]))
+            sectors, words = self.sch.split(columns, [None, _SECTOR_WORDS])
+            loops = [sectors, rows, words]
+            scheduler.reorder(*loops)
         rounds, vector = scheduler.share_out(loops, threads, lanes)
         scheduler.unroll(rounds)
         scheduler.vectorize(vector)
@@ -201,16 +225,15 @@ class Staged:
 
     def pipeline(self, loop: LoopRV, stages: int) -> None:
         """With `stages`, copies run that many steps ahead in the background; with 0, through registers."""
-        sch, steps = self.scheduler.sch, self.scheduler.extent(loop)
-        if (steps is not None and steps < (2 if stages else 3)) or not self.scheduler.choose(
-            "pipeline", 1, (0,)
-        ):
+        steps = self.scheduler.extent(loop)
+        fewest_steps = 2 if stages else 3
+        if (steps is not None and steps < fewest_steps) or not self.scheduler.decide("pipeline", True):
             return
         if stages:
             marks = {"stage": [0, 0, min(stages, steps or stages) - 1], "async_stages": [0]}
         else:
             marks = {"stage": [0, 1, 0, 1, 2], "order": [2, 0, 3, 1, 4]}
             for operand in (self.a, self.b):
-                sch.annotate(operand.fetch, LOCAL_STAGE, 1)
+                self.sch.annotate(operand.fetch, LOCAL_STAGE, 1)
         for key, value in marks.items():
-            sch.annotate(loop, f"software_pipeline_{key}", value)
+            self.sch.annotate(loop, f"software_pipeline_{key}", value)

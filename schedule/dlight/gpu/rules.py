@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import scalar, stir, tirx
 from xtir.dialects.errors import ArgumentError
 from xtir.dialects.rewriting import enclosing, find, walk
 from xtir.dialects.target import Target
-from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.analysis import is_matrix_vector
 from xtir.schedule.dlight.choices import Choices
@@ -23,13 +23,13 @@ _LARGEST_BUCKET = 16
 
 
 class GPURule(BlockRule):
-    options = Teamwork()
+    teamwork = Teamwork()
 
     def is_target_available(self, target: Target) -> bool:
         return target.is_gpu
 
     def schedule(self, func: PrimFunc, target: Target, choices: Choices) -> Schedule:
-        return schedule_function(func, target, self.options, choices)
+        return schedule_function(func, target, self.teamwork, choices)
 
 
 class Matmul(GPURule):
@@ -63,30 +63,30 @@ class LowBatchGEMV(GPURule):
     def __init__(self, bucket: int = 4) -> None:
         if not isinstance(bucket, int) or not 1 <= bucket <= _LARGEST_BUCKET:
             raise ArgumentError(f"bucket is from 1 to {_LARGEST_BUCKET}, not {bucket!r}")
-        self.bucket, self.options = bucket, Teamwork(bucket=bucket)
+        self.bucket = bucket
+        self.teamwork = Teamwork(bucket=bucket)
 
     def matches(self, block: stir.BlockOp) -> bool:
-        return (product := MatrixProduct.of(block)) is not None and is_low_batch(product, symbolic=True)
+        product = MatrixProduct.of(block)
+        return product is not None and is_low_batch(product, symbolic=True)
 
 
 def _squares(op: Operation) -> bool:
     if op.name == "math.powf":
         return scalar.constant_value(op.operands[1]) == 2
-    sources = [
-        [
-            (o.name, o.properties, tuple(o.operands) if isinstance(o, tirx.LoadOp) else ())
-            for o in _tree(v.owner)
-        ]
-        for v in op.operands
-    ]
-    return op.name == "arith.mulf" and sources[0] == sources[1]
+    return op.name == "arith.mulf" and _source(op.operands[0]) == _source(op.operands[1])
 
 
-def _tree(op: object) -> list[Operation]:
-    """A load, or a cast and what it converts."""
+def _source(value: SSAValue) -> list[object]:
+    """What tells the element that a load gives, behind any widening casts; of other ops, only the kind."""
+    op = value.owner
     if not isinstance(op, Operation):
         return []
-    return [op, *_tree(op.operands[0].owner)] if op.name == "arith.extf" else [op]
+    if isinstance(op, tirx.LoadOp):
+        return [op.name, op.properties, *op.operands]
+    if op.name == "arith.extf":
+        return [op.name, op.properties, *_source(op.operands[0])]
+    return [op.name, op.properties]
 
 
 class RMSNorm(GPURule):
@@ -97,12 +97,13 @@ class RMSNorm(GPURule):
     def matches(self, block: stir.BlockOp) -> bool:
         if "R" not in block.kinds:
             return False
-        analysis = Analysis(block)
-        sources = (
-            a for read in analysis.accesses(block) for a in analysis.accesses_to(read.buffer) if a.writes
-        )
-        stages = {block, *(enclosing(write.op, stir.BlockOp) for write in sources)}
-        return any(_squares(op) for stage in stages if stage is not None for op in walk(stage))
+        stages = {block}
+        for access in Analysis(block).accesses(block):
+            for writer in filter(tirx.is_write, users_of(access.buffer)):
+                stage = enclosing(writer, stir.BlockOp)
+                if stage is not None:
+                    stages.add(stage)
+        return any(_squares(op) for stage in stages for op in walk(stage))
 
 
 class Reduction(GPURule):
@@ -114,9 +115,9 @@ class Reduction(GPURule):
     NEEDS = "is the only one with a reduce axis"
 
     def matches(self, block: stir.BlockOp) -> bool:
-        return [other for other in find(Analysis(block).function, stir.BlockOp) if "R" in other.kinds] == [
-            block
-        ]
+        if "R" not in block.kinds:
+            return False
+        return sum("R" in other.kinds for other in find(Analysis(block).function, stir.BlockOp)) == 1
 
 
 class GeneralReduction(GPURule):
@@ -141,7 +142,7 @@ class Fallback(GPURule):
     """Any function with a block. Each thread makes one result, or one vector of them, on its own."""
 
     NEEDS = "exists"
-    options = Teamwork(cooperate=False)
+    teamwork = Teamwork(cooperate=False)
 
     def matches(self, block: stir.BlockOp) -> bool:
         return True

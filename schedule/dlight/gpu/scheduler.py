@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from xtir.dialects import buffers, stir
 from xtir.dialects.index import ONE, ZERO, Expr, Facts, Var, const, simplify
 from xtir.dialects.index.integers import power_of_two
-from xtir.dialects.sched.handles import LoopRV, SBlockRV
+from xtir.dialects.rewriting import enclosing
+from xtir.dialects.sched.handles import LoopRV
 from xtir.dialects.target import Target
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES
 from xtir.passes.analysis.accesses import Access
@@ -33,15 +34,23 @@ def step_along(walk: Walk, access: Access, dim: Dim) -> int:
     if dim.strides[access] != IRREGULAR or access.loaded(access.indices):
         return abs(dim.strides[access])
     origin = {loop.var: ZERO for loop in walk.loops}
-    first, second = (walk.places[access].substitute(origin | {dim.loop.var: at}) for at in (ZERO, ONE))
+    first = walk.places[access].substitute(origin)
+    second = walk.places[access].substitute(origin | {dim.loop.var: ONE})
     return max(abs(estimate(second - first)), 1)
+
+
+def fusable(dims: list[Dim]) -> list[Dim]:
+    """The last of `dims`, as far as their fused loop would be divided by constants alone."""
+    symbolic = [number for number, dim in enumerate(dims) if not dim.static]
+    return dims[max(symbolic, default=0) :]
 
 
 def aligned_lanes(walk: Walk, access: Access, dim: Dim) -> int:
     """How many neighbouring iterations of `dim` make one aligned vector of `access`."""
     lanes = VECTOR_BYTES // buffers.dtype_of(access.buffer).bytes
     while lanes > 1:
-        group, lane = Var("group"), Var("lane")
+        group = Var("group")
+        lane = Var("lane")
         facts = Facts(access.facts.limits).assume([group.expr]).with_range(lane, ZERO, const(lanes))
         place: Expr = walk.places[access].substitute({dim.loop.var: group.expr * lanes + lane.expr})
         if (simplify(place, facts) - lane.expr).split_multiple(lanes)[1] == 0:
@@ -59,33 +68,32 @@ class GPUScheduler(Scheduler):
     def extent(self, loop: LoopRV) -> int | None:
         return self.sch.get(loop).extent.constant
 
-    def read_index(self, block: SBlockRV, access: Access) -> int:
+    def read_index(self, access: Access) -> int:
         """The number by which the cache primitives know the buffer of an access, also after other steps."""
-        op = access.op.parent_op()
-        while not isinstance(op, stir.BlockOp):
-            assert op is not None
-            op = op.parent_op()
-        return stir.block_buffers(op, "reads").index(access.op.buffer)
+        block = enclosing(access.op, stir.BlockOp)
+        assert block is not None
+        return stir.block_buffers(block, "reads").index(access.op.buffer)
 
     def vectorize(self, loop: LoopRV) -> None:
         self._marks.append((self.sch.vectorize, loop))
 
     def unroll_short(self, loop: LoopRV) -> None:
         """Unroll all of a short loop, so that its buffers can be registers, and a few steps of a long one."""
-        if (self.extent(loop) or _MOST_UNROLLED + 1) > _MOST_UNROLLED:
-            loop = self.sch.split(loop, [None, 4])[1]
+        extent = self.extent(loop)
+        if not extent or extent > _MOST_UNROLLED:
+            _, loop = self.sch.split(loop, [None, 4])
         self.unroll(loop)
 
     def bind_grid(self, loops: Sequence[LoopRV]) -> LoopRV:
         """Bind loops that stand around each other to `blockIdx`, and return the innermost."""
-        moving = [loop for loop in loops if self.extent(loop) != 1] or list(loops[-1:])
-        symbolic = [loop for loop in moving if self.extent(loop) is None]
-        order = [*reversed(symbolic), *(loop for loop in reversed(moving) if loop not in symbolic)]
-        if len(moving) <= 3 and all((self.extent(loop) or 0) <= _MOST_ALONG_Y for loop in order[1:]):
-            for loop, axis in zip(order, BLOCK_AXES):
+        moving = [loop for loop in loops if self.extent(loop) != 1] or [loops[-1]]
+        symbolic_first = sorted(moving[::-1], key=lambda loop: self.extent(loop) is not None)
+        if len(moving) <= 3 and all((self.extent(loop) or 0) <= _MOST_ALONG_Y for loop in symbolic_first[1:]):
+            for loop, axis in zip(symbolic_first, BLOCK_AXES):
                 self.sch.bind(loop, axis)
             return loops[-1]
-        self.sch.bind(whole := self.fuse(loops), BLOCK_AXES[0])
+        whole = self.fuse(loops)
+        self.sch.bind(whole, BLOCK_AXES[0])
         return whole
 
     def share_out(
