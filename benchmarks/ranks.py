@@ -6,7 +6,11 @@ import math
 import pickle
 import re
 import statistics
+<<<<<<< HEAD
 from itertools import cycle
+=======
+from functools import partial
+>>>>>>> 32ea321 (Write out the tuner, and replay what the first release stored)
 from pathlib import Path
 from typing import NamedTuple
 
@@ -50,6 +54,7 @@ def _measure(workload: Workload, workers: Workers, target: Target) -> list[tuple
     """Distinct random candidates, in turns from each space, with their times over the default's."""
     spaces = cloudpickle.dumps({**spaces_for("all"), DEFAULT: RuleSpace.built_in().default})
     source = str(IRModule.from_expr(function_of(workload)).op)
+<<<<<<< HEAD
     problem = jobs.Problem(source, str(target), (), pickle.dumps({}), spaces, 20)
     drafted = dict(workers.run([(DEFAULT, (jobs.draft, problem, Proposal(DEFAULT, {})))], math.inf))
     _, default = drafted[DEFAULT]
@@ -64,6 +69,18 @@ def _measure(workload: Workload, workers: Workers, target: Target) -> list[tuple
             record, text = found
             texts[record.program] = text
     trials = ((text, (jobs.measure, problem, default, text, 2)) for text in texts.values())
+=======
+    problem, texts = jobs.Problem(source, str(target), (), pickle.dumps({}), spaces, 20), dict[str, str]()
+    ((_, (_, default)),) = workers.run([(0, partial(jobs.draft, problem, Proposal(DEFAULT, {})))], math.inf)
+    drafts = (
+        (n, partial(jobs.draft, problem, Proposal(("rules", "generic")[n % 2], {}, 0.6, n)))
+        for n in range(1, 2 * _CANDIDATES)
+        if len(texts) < _CANDIDATES
+    )
+    for _, found in workers.run(drafts, math.inf):
+        texts |= {} if isinstance(found, Failure) else {found[0].program: found[1]}
+    trials = ((text, partial(jobs.measure, problem, default, text, 2)) for text in texts.values())
+>>>>>>> 32ea321 (Write out the tuner, and replay what the first release stored)
     return [(text, t.relative) for text, t in workers.run(trials, math.inf) if not isinstance(t, Failure)]
 
 

@@ -395,3 +395,7 @@ class Target:
 
     def __repr__(self) -> str:
         return json.dumps(dict(sorted(self.attrs.items())))
+
+
+TargetLike = Target | str | Mapping[str, Any]
+"""What `Target` is made from."""

@@ -11,7 +11,7 @@ from itertools import chain
 from xtir import compiler
 from xtir.dialects.errors import XtirError
 from xtir.dialects.files import write_whole
-from xtir.schedule.search.enumeration import Enumeration, Node
+from xtir.schedule.search.enumeration import Enumeration, ScheduleNode
 from xtir.script.module import IRModule
 from xtir.tools.reports import duration, report
 from xtir.tools.sources import read_kernel
@@ -21,18 +21,18 @@ _FATES = {"illegal": "illegal", "equal": "equal to another", "bounded": "cut by 
 _MOST_DRAWN = 300
 
 
-def _children(nodes: Sequence[Node]) -> dict[Node | None, list[Node]]:
+def _children(nodes: Sequence[ScheduleNode]) -> dict[ScheduleNode | None, list[ScheduleNode]]:
     """The tree of the paths to `nodes`."""
-    found: dict[Node | None, list[Node]] = {}
+    found: dict[ScheduleNode | None, list[ScheduleNode]] = {}
     for start in nodes:
-        node: Node | None = start
+        node: ScheduleNode | None = start
         while node is not None and node not in found.setdefault(node.parent, []):
             found[node.parent].append(node)
             node = node.parent
     return found
 
 
-def _rest(node: Node, shown: int) -> str:
+def _rest(node: ScheduleNode, shown: int) -> str:
     counts = [
         (node.fates["new"] - shown, "more"),
         *((node.fates[fate], text) for fate, text in _FATES.items()),
@@ -40,13 +40,15 @@ def _rest(node: Node, shown: int) -> str:
     return ", ".join(f"{count} {text}" for count, text in counts if count > 0)
 
 
-def _label(node: Node) -> str:
+def _label(node: ScheduleNode) -> str:
     if not node.steps:
         return f"as written  {duration(node.seconds)}"
     return f"{node.steps[-1].text}  {duration(node.seconds)}"
 
 
-def _drawn(node: Node, tree: dict[Node | None, list[Node]], best: list[Node]) -> list[str]:
+def _drawn(
+    node: ScheduleNode, tree: dict[ScheduleNode | None, list[ScheduleNode]], best: list[ScheduleNode]
+) -> list[str]:
     lines = [_label(node)]
     if node in best:
         lines[0] += f"  #{best.index(node) + 1}"
@@ -61,7 +63,7 @@ def _drawn(node: Node, tree: dict[Node | None, list[Node]], best: list[Node]) ->
     return lines
 
 
-def _dot(nodes: Sequence[Node], best: list[Node]) -> str:
+def _dot(nodes: Sequence[ScheduleNode], best: list[ScheduleNode]) -> str:
     tree = _children(nodes)
     numbers = {node: number for number, node in enumerate(chain(*tree.values()))}
     lines = ["digraph space {", "  rankdir=LR; node [shape=box];"]
@@ -76,10 +78,10 @@ def _dot(nodes: Sequence[Node], best: list[Node]) -> str:
     return "\n".join([*lines, "}", ""])
 
 
-def _explore(space: Enumeration, budget: float) -> tuple[list[Node], bool]:
+def _explore(space: Enumeration, budget: float) -> tuple[list[ScheduleNode], bool]:
     """The first nodes, and whether there was time for all."""
     end = time.monotonic() + budget
-    first: list[Node] = []
+    first: list[ScheduleNode] = []
     for node in space:
         if len(first) < _MOST_DRAWN:
             first.append(node)

@@ -20,7 +20,7 @@ def thread_loops(root: Operation) -> list[tirx.ForOp]:
     return [loop for loop in bound_loops(root) if loop.axis in THREAD_AXES]
 
 
-def first_collective(root: Operation) -> tirx.OpaqueOp | None:
+def first_collective(root: Operation) -> Operation | None:
     """An op at which threads meet. Lowering gives the tensor cores their own lanes, which do not count."""
     for op in walk(root):
         if isinstance(op, gpux.MmaOp | gpux.LdMatrixOp):

@@ -32,14 +32,14 @@ def _writes_a_parameter(body: NestBody) -> bool:
 
 
 @dataclass(eq=False)
-class Node:
+class ScheduleNode:
     """A schedule, and the steps to it from the function as it is written."""
 
     schedule: Schedule
     steps: tuple[Move, ...]
     estimate: Estimate
     key: str
-    parent: Node | None = None
+    parent: ScheduleNode | None = None
     fates: Counter[str] = field(default_factory=Counter)
     """How many of its moves were "illegal", gave an "equal" program or a "new" one, or were "bounded"."""
 
@@ -82,7 +82,7 @@ class Enumeration:
         self.keep = keep
         self.bound = bound
         self.primitives = checked_primitives(primitives, self.target)
-        self.best: list[Node] = []
+        self.best: list[ScheduleNode] = []
         self.counts = Counter[str]()
         """The fates of all moves so far; and how many subtrees were "pruned"."""
         self._branching: list[Counter[str]] = []
@@ -105,17 +105,17 @@ class Enumeration:
         lanes = max((cpu_cost.lanes_of(body, self.target) for body in bodies), default=1)
         return work / cpu_cost.PORTS * cpu_cost.CYCLE, lanes
 
-    def _allowed(self, node: Node) -> list[str]:
+    def _allowed(self, node: ScheduleNode) -> list[str]:
         return [name for name in self.primitives if name in KINDS or not node.has(*KINDS)]
 
-    def _ways_to_spend(self, node: Node, left: int) -> Iterator[tuple[bool, ...]]:
+    def _ways_to_spend(self, node: ScheduleNode, left: int) -> Iterator[tuple[bool, ...]]:
         """Whether the steps that are left change the structure, add threads, and add vectors."""
         allowed = set(self._allowed(node))
         groups = (STRUCTURE, ("parallel", "bind"), ("vectorize",))
         options = [(False,) if allowed.isdisjoint(group) else (False, True) for group in groups]
         return (spent for spent in itertools.product(*options) if sum(spent) <= left)
 
-    def lower_bound(self, node: Node, left: int) -> float:
+    def lower_bound(self, node: ScheduleNode, left: int) -> float:
         """No schedule that `left` more steps reach costs less, whatever they are spent on."""
         work, lanes = self._least
         workers = gpu_cost.THREADS_AT_ONCE if self.target.is_gpu else self.target.num_cores
@@ -136,19 +136,21 @@ class Enumeration:
             found = min(found, least)
         return found
 
-    def _node(self, sch: Schedule, steps: tuple[Move, ...], key: str, parent: Node | None) -> Node:
-        return Node(sch, steps, estimate(sch.mod["main"], self.target, self.sizes), key, parent)
+    def _node(
+        self, sch: Schedule, steps: tuple[Move, ...], key: str, parent: ScheduleNode | None
+    ) -> ScheduleNode:
+        return ScheduleNode(sch, steps, estimate(sch.mod["main"], self.target, self.sizes), key, parent)
 
-    def _count(self, node: Node, fate: str, number: int = 1) -> None:
+    def _count(self, node: ScheduleNode, fate: str, number: int = 1) -> None:
         for counts in (self.counts, node.fates, self._branching[len(node.steps)]):
             counts[fate] += number
 
-    def _keep(self, node: Node) -> Node:
+    def _keep(self, node: ScheduleNode) -> ScheduleNode:
         insort(self.best, node, key=lambda own: (own.seconds, len(own.steps)))
         del self.best[self.keep :]
         return node
 
-    def __iter__(self) -> Iterator[Node]:
+    def __iter__(self) -> Iterator[ScheduleNode]:
         self.best = []
         self.counts = Counter()
         self._branching = [Counter() for _ in range(self.depth)]
@@ -157,14 +159,14 @@ class Enumeration:
         yield self._keep(root)
         yield from self._below(root)
 
-    def _is_hopeless(self, node: Node, left: int) -> bool:
+    def _is_hopeless(self, node: ScheduleNode, left: int) -> bool:
         return (
             self.bound
             and len(self.best) == self.keep
             and self.lower_bound(node, left) >= self.best[-1].seconds
         )
 
-    def _below(self, node: Node) -> Iterator[Node]:
+    def _below(self, node: ScheduleNode) -> Iterator[ScheduleNode]:
         left = self.depth - len(node.steps)
         if left == 0:
             return
@@ -174,7 +176,7 @@ class Enumeration:
             self._count(node, "bounded", len(moves))
             return
         self._branching[len(node.steps)]["expanded"] += 1
-        children: list[Node] = []
+        children: list[ScheduleNode] = []
         for move in moves:
             try:
                 sch = move.apply(node.schedule)

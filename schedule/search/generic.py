@@ -62,7 +62,8 @@ class _Tiler:
         options = list(self.free)
         if self.regroups:
             options += self.steps
-        options = sorted(options[::-1], key=self._vector_cost)
+        options.reverse()
+        options.sort(key=self._vector_cost)
         scheduler.require(bool(options))
         self.vector = options[self.choose("vector", 0, range(min(len(options), 3)))]
         reads = stir.block_buffers(nest.block, "reads")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from xdsl.dialects.builtin import StringAttr
@@ -19,8 +18,6 @@ from xtir.dialects.rewriting import clone
 from xtir.dialects.target import Target, host_unit
 from xtir.passes.analysis.kernels import forget_names
 from xtir.script.module import IRModule, PrimFunc
-
-TargetLike = Target | str | Mapping[str, object]
 
 
 def _digest(text: str) -> str:

@@ -10,7 +10,7 @@ import operators
 import pytest
 from support import sample
 from xdsl.dialects import arith
-from xdsl.ir import Block
+from xdsl.ir import Block, Region
 from xdsl.pattern_rewriter import (
     GreedyRewritePatternApplier,
     PatternRewriter,
@@ -26,6 +26,8 @@ import xtir
 from xtir.dialects import edits
 from xtir.passes.infrastructure import apply_patterns
 from xtir.passes.stir.convert_blocks_to_opaque import _RemoveAxes
+from xtir.schedule.core import applying
+from xtir.schedule.core.step import StepPattern
 from xtir.tools.config import context_for
 from xtir.tools.driver import XtirOptMain
 
@@ -164,6 +166,28 @@ def test_xdsls_driver_runs_the_patterns_of_a_pass_to_their_end(path, monkeypatch
         except DiagnosticException:
             continue
         module.verify()
+
+
+def step_by_xdsl(step):
+    """A stand-in that has xDSL's driver run the pattern of a step, on a sequence that holds its op."""
+    witness = Witness(step.function)
+    sequence = Region(Block([step.op]))
+    try:
+        changed = PatternRewriteWalker(StepPattern(step), listener=witness.listener).rewrite_region(sequence)
+    finally:
+        step.op.detach()
+    assert step.results is not None
+    assert witness.unheard() == []
+    assert changed == bool(witness.inserted | witness.removed | witness.modified)
+
+
+@pytest.mark.parametrize("path", lit_files("schedule/primitives"))
+def test_xdsls_driver_runs_each_primitive_and_hears_every_edit(path, monkeypatch):
+    monkeypatch.setattr(applying, "_rewrite", step_by_xdsl)
+    for module, passes in each_pass(path, 3):
+        with suppress(DiagnosticException):  # some cases are refusals
+            for apply in passes:
+                apply(module)
 
 
 def test_xdsls_driver_sees_whether_a_pattern_changed_anything():

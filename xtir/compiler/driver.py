@@ -15,11 +15,12 @@ from xtir.backends.runtime.executable import Executable
 from xtir.compiler import workers
 from xtir.compiler.jobs import Job, divide, kernel_passes, recipe_of
 from xtir.compiler.keys import key_for
-from xtir.compiler.options import CompileOptions, TargetLike, gpu_of, target_for
+from xtir.compiler.options import CompileOptions, gpu_of, target_for
 from xtir.compiler.progress import counting
 from xtir.dialects import function
 from xtir.dialects.errors import WARNING_LOGS, XtirError
 from xtir.dialects.rewriting import paused_gc, walk
+from xtir.dialects.target import TargetLike
 from xtir.passes.infrastructure import Pass
 from xtir.passes.pipeline import get_tir_pipeline
 from xtir.passes.python_passes import PassLike, as_pass

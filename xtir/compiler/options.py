@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from xdsl.ir import SSAValue
 
 from xtir.dialects import relax
 from xtir.dialects.errors import XtirError
 from xtir.dialects.rewriting import walk
-from xtir.dialects.target import GPU_KINDS, Target
+from xtir.dialects.target import GPU_KINDS, Target, TargetLike
 from xtir.passes.infrastructure import Pass
 from xtir.passes.pipeline import LowerSTir
 from xtir.script.module import IRModule, PrimFunc
-
-TargetLike = str | Mapping[str, Any] | Target
 
 
 @dataclass(frozen=True)

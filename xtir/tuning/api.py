@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
@@ -14,14 +14,15 @@ from xtir import compiler, runtime
 from xtir.backends.llvm.machine import needs_of, unmet_need
 from xtir.backends.runtime.executable import Executable
 from xtir.dialects.errors import XtirError
-from xtir.dialects.target import Target
+from xtir.dialects.target import Target, TargetLike
 from xtir.schedule.core.schedule import Schedule
+from xtir.schedule.dlight.rule import ScheduleRule
 from xtir.schedule.search.database import Database
 from xtir.schedule.search.spaces import spaces_for
 from xtir.schedule.search.tasks import ExtractedTask
 from xtir.script.module import BaseFunc, IRModule
 from xtir.tuning.extraction import extract
-from xtir.tuning.progress import Progress, check_plot, write_plot
+from xtir.tuning.progress import SearchProgress, check_plot, write_plot
 from xtir.tuning.tuner import Limits, Search, Tuner
 from xtir.tuning.workers import Workers
 
@@ -30,12 +31,15 @@ Module = IRModule | BaseFunc[Any]
 _USUAL_BUDGET = 60
 
 
-def _limit(name: str, value: Any, least: float, kind: type = numbers.Integral) -> Any:
-    if value is not None and not (isinstance(value, kind) and least <= value < math.inf):
-        raise XtirError(
-            f"{name} must be a {'whole ' * (kind is numbers.Integral)}number from {least} on, not {value!r}"
-        )
-    return math.inf if value is None else value
+def _limit(name: str, value: float | None, least: float, *, whole: bool = True) -> float:
+    """None is no limit."""
+    if value is None:
+        return math.inf
+    kind = numbers.Integral if whole else numbers.Real
+    if not isinstance(value, kind) or not least <= float(value) < math.inf:
+        wanted = "a whole number" if whole else "a number"
+        raise XtirError(f"{name} must be {wanted} from {least} on, not {value!r}")
+    return float(value)
 
 
 def _database(database: Database | Place | None, work_dir: Place | None) -> Database:
@@ -53,7 +57,8 @@ def _require_here(target: Target) -> None:
         raise XtirError(
             "tuning measures on the target, and there is no GPU to use here; `xtir space` needs none"
         )
-    if (missing := unmet_need(needs_of(target))) is not None:
+    missing = unmet_need(needs_of(target))
+    if missing is not None:
         raise XtirError(f"tuning measures on the target, and this machine lacks {missing}")
 
 
@@ -66,7 +71,7 @@ def search(
     max_trials_per_task: int | None = None,
     num_trials_per_iter: int | None = None,
     database: Database | Place | None = None,
-    space: Any = "all",
+    space: str | ScheduleRule | Callable[[Schedule], object] = "all",
     executor: Executor | None = None,
     num_tuning_cores: int | None = None,
     timeout: float = 20,
@@ -74,16 +79,17 @@ def search(
     progress: bool | None = None,
     plot: Place | None = None,
 ) -> tuple[Database, list[Search]]:
-    budget = _USUAL_BUDGET if budget is max_trials_global is max_trials_per_task is None else budget
+    if budget is None and max_trials_global is None and max_trials_per_task is None:
+        budget = _USUAL_BUDGET
     limits = Limits(
-        _limit("budget", budget, 0, numbers.Real),
+        _limit("budget", budget, 0, whole=False),
         _limit("max_trials_global", max_trials_global, 0),
         _limit("max_trials_per_task", max_trials_per_task, 0),
         num_trials_per_iter,
-        _limit("timeout", timeout or 0, 0.001, numbers.Real),
+        _limit("timeout", timeout or 0, 0.001, whole=False),
     )
-    for name, value in (("num_trials_per_iter", num_trials_per_iter), ("num_tuning_cores", num_tuning_cores)):
-        _limit(name, value, 1)
+    _limit("num_trials_per_iter", num_trials_per_iter, 1)
+    _limit("num_tuning_cores", num_tuning_cores, 1)
     spaces = spaces_for(space)
     if not tasks:
         raise XtirError("there is no kernel to tune: each is marked tirx.is_scheduled, or never launched")
@@ -91,13 +97,13 @@ def search(
         check_plot(os.fspath(plot))
     if executor is None:
         _require_here(tasks[0].target)
-    database, workers = (
-        _database(database, work_dir),
-        Workers(executor, num_tuning_cores, tasks[0].target.num_cores),
-    )
-    shown = Progress(progress, limits.seconds, min(limits.trials, limits.trials_per_task * len(tasks)))
+
+    database = _database(database, work_dir)
+    workers = Workers(executor, num_tuning_cores, tasks[0].target.num_cores)
+    shown = SearchProgress(progress, limits.seconds, min(limits.trials, limits.trials_per_task * len(tasks)))
     try:
-        (tuner := Tuner(tasks, spaces, database, workers, limits, seed, shown)).run()
+        tuner = Tuner(tasks, spaces, database, workers, limits, seed, shown)
+        tuner.run()
     finally:
         shown.close()
         workers.close()
@@ -111,13 +117,17 @@ def search(
     return database, tuner.searches
 
 
-def _no_params(params: Any) -> None:
+def _no_params(params: object) -> None:
     if params:
         raise XtirError("params must be empty; weights stay arguments, or are constants of the module")
 
 
 def extract_tasks(
-    mod: Module, target: Any = None, params: Any = None, *, sizes: Mapping[str, int] | None = None
+    mod: Module,
+    target: TargetLike | None = None,
+    params: object = None,
+    *,
+    sizes: Mapping[str, int] | None = None,
 ) -> list[ExtractedTask]:
     """The distinct kernels that a module runs. `sizes` gives each symbolic size the value to tune at."""
     _no_params(params)
@@ -127,32 +137,51 @@ def extract_tasks(
 
 
 def tune_tir(
-    mod: Module, target: Any = None, work_dir: Place | None = None, max_trials_global: int | None = None,
-    *, sizes: Mapping[str, int] | None = None, **options: Any,
-) -> Database:  # fmt: skip
+    mod: Module,
+    target: TargetLike | None = None,
+    work_dir: Place | None = None,
+    max_trials_global: int | None = None,
+    *,
+    sizes: Mapping[str, int] | None = None,
+    **options: Any,
+) -> Database:
     """Search for faster schedules of each PrimFunc. docs/tuning.md has the options."""
-    return search(extract_tasks(mod, target, sizes=sizes), work_dir, max_trials_global, **options)[0]
+    database, _ = search(extract_tasks(mod, target, sizes=sizes), work_dir, max_trials_global, **options)
+    return database
 
 
 def tune_relax(
-    mod: Module, params: Any = None, target: Any = None, work_dir: Place | None = None,
-    max_trials_global: int | None = None, max_trials_per_task: int | None = None,
-    op_names: Sequence[str] | None = None, *, sizes: Mapping[str, int] | None = None, **options: Any,
-) -> Database:  # fmt: skip
+    mod: Module,
+    params: object = None,
+    target: TargetLike | None = None,
+    work_dir: Place | None = None,
+    max_trials_global: int | None = None,
+    max_trials_per_task: int | None = None,
+    op_names: Sequence[str] | None = None,
+    *,
+    sizes: Mapping[str, int] | None = None,
+    **options: Any,
+) -> Database:
     """Tune a model's kernels, or those with one of `op_names` in their name, by their shares of its time."""
     tasks = extract_tasks(mod, target, params, sizes=sizes)
-    if op_names is not None and not (
-        tasks := [t for t in tasks if any(name in t.task_name for name in op_names)]
-    ):
-        raise XtirError(f"no kernel has one of {list(op_names)} in its name")
-    return search(tasks, work_dir, max_trials_global, max_trials_per_task=max_trials_per_task, **options)[0]
+    if op_names is not None:
+        tasks = [task for task in tasks if any(name in task.task_name for name in op_names)]
+        if not tasks:
+            raise XtirError(f"no kernel has one of {list(op_names)} in its name")
+    database, _ = search(
+        tasks, work_dir, max_trials_global, max_trials_per_task=max_trials_per_task, **options
+    )
+    return database
 
 
-def compile_tir(database: Database, mod: Module, target: Any = None) -> Schedule | None:
+def compile_tir(database: Database, mod: Module, target: TargetLike | None = None) -> Schedule | None:
     """The winner's schedule; None for a function that the database does not know."""
-    return database.query_schedule(mod := IRModule.from_expr(mod), compiler.target_for(mod, target))
+    mod = IRModule.from_expr(mod)
+    return database.query_schedule(mod, compiler.target_for(mod, target))
 
 
-def compile_relax(database: Database, mod: Module, target: Any = None, params: Any = None) -> Executable:
+def compile_relax(
+    database: Database, mod: Module, target: TargetLike | None = None, params: object = None
+) -> Executable:
     _no_params(params)
     return compiler.compile(mod, target, database=database)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 import random
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from xtir import compiler, runtime
+from xtir import compiler
+from xtir.backends.runtime.executable import Executable
 from xtir.dialects import function
 from xtir.dialects.dtypes import INDEX
 from xtir.dialects.errors import XtirError, did_you_mean
@@ -22,10 +23,12 @@ from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.indexed import show, var
 from xtir.dialects.names import name_of
 from xtir.dialects.signature import Signature
+from xtir.dialects.target import Target, TargetLike
 from xtir.passes.graph_pipeline import LowerRelax
 from xtir.schedule.search.tasks import size_names
 from xtir.script.module import HostPlan, IRModule, PrimFunc
 from xtir.tuning.extraction import launches
+from xtir.tuning.jobs import on_device_of
 
 ArgumentInfo = tuple[tuple[int | str, ...], str]
 """A shape, in which a symbolic extent is text, and a dtype."""
@@ -46,15 +49,18 @@ def default_dym_var_sample_func(dym_var_dict: Mapping[str, str]) -> dict[str, in
 def _choose(mod_or_func: IRModule | PrimFunc, name: str | None) -> tuple[str, PrimFunc]:
     functions = IRModule.from_expr(mod_or_func).prim_funcs
     if len(functions) == 1 and (name is None or isinstance(mod_or_func, PrimFunc)):
-        return name or next(iter(functions)), next(iter(functions.values()))
-    if (name := name or "main") not in functions:
+        ((own_name, func),) = functions.items()
+        return name or own_name, func
+    name = name or "main"
+    if name not in functions:
         raise XtirError(f"the module has no PrimFunc {name!r}{did_you_mean(name, functions)}")
     return name, functions[name]
 
 
 def _infos(func: PrimFunc, known: Mapping[Var, Expr]) -> list[ArgumentInfo]:
     def extent(expr: Expr) -> int | str:
-        return show(own) if (own := expr.substitute(known)).terms else own.offset
+        own = expr.substitute(known)
+        return show(own) if own.terms else own.offset
 
     return [(tuple(map(extent, p.shape or ())), p.dtype.name) for p in function.parameters(func.op)]
 
@@ -85,33 +91,38 @@ def _sizes_from(func: PrimFunc, args: Sequence[Any], sample: Mapping[str, int]) 
 
 
 def benchmark(
-    mod_or_func: IRModule | PrimFunc, *, dym_var_sample: Mapping[str, int] | None = None,
-    args: Sequence[Any] | None = None, target: Any = None, func_name: str | None = None,
-    evaluator_config: Any = None, schedule: str | None = None,
-) -> tuple[list[ArgumentInfo], float, float]:  # fmt: skip
+    mod_or_func: IRModule | PrimFunc,
+    *,
+    dym_var_sample: Mapping[str, int] | None = None,
+    args: Sequence[Any] | None = None,
+    target: TargetLike | None = None,
+    func_name: str | None = None,
+    evaluator_config: EvaluatorConfig | None = None,
+    schedule: str | None = None,
+) -> tuple[list[ArgumentInfo], float, float]:
     """The arguments' shapes and dtypes, and the median and the deviation of the seconds of a call.
 
     The function is compiled as it is, unless `schedule` is "default".
     """
-    func = _choose(mod_or_func, func_name)[1]
+    _, func = _choose(mod_or_func, func_name)
     executable = compiler.compile(func, target, schedule=schedule)
     return _timed(func, executable, dym_var_sample or {}, args, evaluator_config)
 
 
 def _timed(
-    func: PrimFunc, executable: Any, sample: Mapping[str, int], args: Any, config: Any
+    func: PrimFunc,
+    executable: Executable,
+    sample: Mapping[str, int],
+    args: Sequence[Any] | None,
+    config: EvaluatorConfig | None,
 ) -> tuple[list[ArgumentInfo], float, float]:
-    sizes, config = (
-        dict(sample) if args is None else _sizes_from(func, args, sample),
-        config or EvaluatorConfig(),
-    )
-    for name in (name for name in size_names(func.op) if name not in sizes):
-        raise XtirError(f"{func.name} has the symbolic size {name}; give it a value in dym_var_sample")
-    given = sample_arguments(func.op, sizes=sizes)
-    arrays = [runtime.tensor(a, executable.device) if isinstance(a, np.ndarray) else a for a in given]
-    timing = executable.time_evaluator("main", None, config.number, config.repeat, config.min_repeat_ms)(
-        *arrays
-    )
+    sizes = dict(sample) if args is None else _sizes_from(func, args, sample)
+    for name in size_names(func.op):
+        if name not in sizes:
+            raise XtirError(f"{func.name} has the symbolic size {name}; give it a value in dym_var_sample")
+    config = config or EvaluatorConfig()
+    evaluate = executable.time_evaluator("main", None, config.number, config.repeat, config.min_repeat_ms)
+    timing = evaluate(*on_device_of(executable, sample_arguments(func.op, sizes=sizes)))
     known = {var(a): const(sizes[name_of(a)]) for a in func.op.args if a.type == INDEX}
     return _infos(func, known), timing.median, timing.std
 
@@ -128,12 +139,15 @@ def _row(name: str, sizes: Mapping[str, int], weight: int, median: float, deviat
 
 
 def _print(rows: list[Row], sort_by: str | None, descending: bool | None) -> list[Row]:
-    if rows and sort_by is not None:
+    if not rows:
+        return rows
+    if sort_by is not None:
         if sort_by not in rows[0]:
             raise XtirError(f"sort_by is one of {', '.join(rows[0])}, not {sort_by!r}")
         rows.sort(key=lambda row: row[sort_by], reverse=bool(descending))
-    table = [list(row) for row in rows[:1]]
-    table += [[f"{v:.3f}" if isinstance(v, float) else str(v) for v in row.values()] for row in rows]
+    table = [list(rows[0])]
+    for row in rows:
+        table.append([f"{value:.3f}" if isinstance(value, float) else str(value) for value in row.values()])
     widths = [max(map(len, column)) for column in zip(*table)]
     for line in table:
         print("  ".join(cell.rjust(width) for cell, width in zip(line, widths)))
@@ -141,39 +155,50 @@ def _print(rows: list[Row], sort_by: str | None, descending: bool | None) -> lis
 
 
 def benchmark_prim_func(
-    mod_or_func: IRModule | PrimFunc, *, dym_var_sample_func: Sampler = default_dym_var_sample_func,
-    args: Sequence[Any] | None = None, dym_var_dict: Mapping[str, str] | None = None, sample_number: int = 5,
-    target: Any = None, weight: int | None = 1, relax_func_name: str | None = None,
-    prim_func_name: str | None = None, evaluator_config: Any = None, sort_by: str | None = None,
-    desc: bool | None = True, schedule: str | None = None,
-) -> list[Row]:  # fmt: skip
+    mod_or_func: IRModule | PrimFunc,
+    *,
+    dym_var_sample_func: Sampler = default_dym_var_sample_func,
+    args: Sequence[Any] | None = None,
+    dym_var_dict: Mapping[str, str] | None = None,
+    sample_number: int = 5,
+    target: TargetLike | None = None,
+    weight: int | None = 1,
+    relax_func_name: str | None = None,
+    prim_func_name: str | None = None,
+    evaluator_config: EvaluatorConfig | None = None,
+    sort_by: str | None = None,
+    desc: bool | None = True,
+    schedule: str | None = None,
+) -> list[Row]:
     """Print a table with a row for each sample of the symbolic sizes, and return the rows."""
     name, func = _choose(mod_or_func, prim_func_name)
-    executable, rows = compiler.compile(func, target, schedule=schedule), list[Row]()
+    executable = compiler.compile(func, target, schedule=schedule)
+    rows: list[Row] = []
     for _ in range(sample_number):
         sample = dym_var_sample_func(dict(dym_var_dict or extract_func_info_from_prim_func(func)[1]))
         _, median, deviation = _timed(func, executable, sample, args, evaluator_config)
-        owner = {} if relax_func_name is None else {"RelaxFunc": relax_func_name}
-        rows.append(owner | _row(name, sample, weight or 1, median, deviation))
+        row = _row(name, sample, weight or 1, median, deviation)
+        if relax_func_name is not None:
+            row = {"RelaxFunc": relax_func_name} | row
+        rows.append(row)
     return _print(rows, sort_by, desc)
 
 
 class _Model:
     """A lowered module, and how often each public Relax function launches which kernel at which sizes."""
 
-    def __init__(self, mod: IRModule, target: Any = None) -> None:
-        with compiler.target_for(mod := IRModule.from_expr(mod), target):
+    def __init__(self, mod: IRModule, target: TargetLike | None = None) -> None:
+        mod = IRModule.from_expr(mod)
+        with compiler.target_for(mod, target):
             self.mod = LowerRelax()(mod)
         self.sizes: dict[str, dict[str, Var]] = {}
-        self.calls: dict[str, dict[tuple[str, tuple[Expr, ...]], int]] = {}
+        self.calls: dict[str, Counter[tuple[str, tuple[Expr, ...]]]] = {}
         for name, host in self.mod.functions_items():
             if isinstance(host, HostPlan) and not function.is_private(host.op):
-                self.sizes[name] = {size.value: size for size in signature_of(host.op).sizes}
-                calls = self.calls[name] = {}
-                for op, values in launches(
-                    self.mod, host.op, [size.expr for size in self.sizes[name].values()]
-                ):
-                    calls[key] = calls.get(key := (op.callee.data, tuple(values)), 0) + 1
+                sizes = signature_of(host.op).sizes
+                self.sizes[name] = {size.value: size for size in sizes}
+                found = launches(self.mod, host.op, [size.expr for size in sizes])
+                self.calls[name] = Counter((op.callee.data, tuple(values)) for op, values in found)
 
     def infos(self, kernel: str, values: Sequence[Expr]) -> list[ArgumentInfo]:
         indices = (var(a) for a in self.mod[kernel].op.args if a.type == INDEX)
@@ -181,73 +206,98 @@ class _Model:
 
 
 def benchmark_relax_func(
-    mod: IRModule, relax_func: Any = "main", sample_number: int = 2,
-    dym_var_sample_func: Sampler = default_dym_var_sample_func, target: Any = None,
-    evaluator_config: Any = None,
-) -> list[list[Row]]:  # fmt: skip
+    mod: IRModule,
+    relax_func: object = "main",
+    sample_number: int = 2,
+    dym_var_sample_func: Sampler = default_dym_var_sample_func,
+    target: TargetLike | None = None,
+    evaluator_config: EvaluatorConfig | None = None,
+) -> list[list[Row]]:
     """For each sample of the sizes, print and return a table of the kernels, from the largest share on.
 
     They are scheduled as `xtir.compile` would.
     """
-    model, name = _Model(mod, target), getattr(relax_func, "name_hint", relax_func)
+    model = _Model(mod, target)
+    name = str(getattr(relax_func, "name_hint", relax_func))
     if name not in model.calls:
-        raise XtirError(
-            f"the module has no public Relax function {name!r}{did_you_mean(str(name), model.calls)}"
-        )
-    compiled, tables = dict[str, Any](), list[list[Row]]()
+        raise XtirError(f"the module has no public Relax function {name!r}{did_you_mean(name, model.calls)}")
+
+    @cache
+    def compiled(kernel: str) -> Executable:
+        func = model.mod[kernel]
+        return compiler.compile(func, target, schedule="default" if function.is_private(func.op) else None)
+
+    tables: list[list[Row]] = []
     for _ in range(sample_number):
-        sample, rows = dym_var_sample_func(dict.fromkeys(model.sizes[name], "int64")), list[Row]()
-        for size in (size for size in model.sizes[name] if size not in sample):
-            raise XtirError(f"dym_var_sample_func gives no value for {size}")
+        sample = dym_var_sample_func(dict.fromkeys(model.sizes[name], "int64"))
+        for size in model.sizes[name]:
+            if size not in sample:
+                raise XtirError(f"dym_var_sample_func gives no value for {size}")
         known = {size: const(sample[key]) for key, size in model.sizes[name].items()}
+        rows: list[Row] = []
         for (kernel, values), weight in model.calls[name].items():
             func = model.mod[kernel]
-            if kernel not in compiled:
-                compiled[kernel] = compiler.compile(
-                    func, target, schedule="default" if function.is_private(func.op) else None
-                )
-            sizes = dict(zip(size_names(func.op), (value.substitute(known).offset for value in values)))
-            rows.append(
-                _row(
-                    kernel, sample, weight, *_timed(func, compiled[kernel], sizes, None, evaluator_config)[1:]
-                )
-            )
+            sizes = {size: value.substitute(known).offset for size, value in zip(size_names(func.op), values)}
+            _, median, deviation = _timed(func, compiled(kernel), sizes, None, evaluator_config)
+            rows.append(_row(kernel, sample, weight, median, deviation))
         tables.append(_print(rows, "WxTime(ms)", True))
     return tables
 
 
+KernelCalls = dict[str, list[tuple[list[ArgumentInfo], int]]]
+"""By kernel: its arguments, and the number of calls with those."""
+
+
 def extract_all_func_info_from_relax(
     mod: IRModule,
-) -> tuple[dict[str, dict[str, list[tuple[list[ArgumentInfo], int]]]], dict[str, dict[str, str]]]:
-    """By Relax function: each kernel's arguments and the number of such calls; and the symbolic sizes."""
-    model, found = _Model(mod), dict[str, dict[str, list[tuple[list[ArgumentInfo], int]]]]()
+) -> tuple[dict[str, KernelCalls], dict[str, dict[str, str]]]:
+    """By Relax function: the calls of its kernels, and its symbolic sizes."""
+    model = _Model(mod)
+    found: dict[str, KernelCalls] = {name: {} for name in model.calls}
     for name, calls in model.calls.items():
-        kernels = found[name] = {}
         for (kernel, values), weight in calls.items():
-            kernels.setdefault(kernel, []).append((model.infos(kernel, values), weight))
+            found[name].setdefault(kernel, []).append((model.infos(kernel, values), weight))
     return found, {name: dict.fromkeys(sizes, "int64") for name, sizes in model.sizes.items()}
 
 
 def extract_prim_func(
-    model_name: str, relax_func_name: str, prim_func_name: str, func: PrimFunc, *,
-    func_args: Sequence[ArgumentInfo] | None = None, dym_var_dict: Mapping[str, str] | None = None,
-    weight: int = 1, sample_number: int = 5, target: Any = None,
-) -> str:  # fmt: skip
+    model_name: str,
+    relax_func_name: str,
+    prim_func_name: str,
+    func: PrimFunc,
+    *,
+    func_args: Sequence[ArgumentInfo] | None = None,
+    dym_var_dict: Mapping[str, str] | None = None,
+    weight: int = 1,
+    sample_number: int = 5,
+    target: TargetLike | None = None,
+) -> str:
     """A Python program that holds the function and benchmarks it with its default schedule."""
     options = {
-        "args": func_args and list(func_args), "dym_var_dict": dym_var_dict and dict(dym_var_dict),
-        "sample_number": sample_number, "target": target and str(compiler.target_for(IRModule({}), target)),
-        "weight": weight, "relax_func_name": relax_func_name, "prim_func_name": prim_func_name,
+        "args": func_args and list(func_args),
+        "dym_var_dict": dym_var_dict and dict(dym_var_dict),
+        "sample_number": sample_number,
+        "target": target and str(Target(target)),
+        "weight": weight,
+        "relax_func_name": relax_func_name,
+        "prim_func_name": prim_func_name,
         "schedule": "default",
-    }  # fmt: skip
-    lines = "".join(
-        f"    {line + chr(10)!r}\n" for line in IRModule.from_expr(func)["main"].script().split("\n")
-    )
-    return (
-        "from xtir.s_tir.dlight.benchmark import benchmark_prim_func\nfrom xtir.script import from_source\n\n"
-        f"MODEL_NAME = {model_name!r}\nSOURCE = (\n{lines})\nOPTIONS = {options!r}\n\n"
-        'if __name__ == "__main__":\n    benchmark_prim_func(from_source(SOURCE), **OPTIONS)\n'
-    )
+    }
+    source = [repr(f"{line}\n") for line in IRModule.from_expr(func)["main"].script().split("\n")]
+    lines = [
+        "from xtir.s_tir.dlight.benchmark import benchmark_prim_func",
+        "from xtir.script import from_source",
+        "",
+        f"MODEL_NAME = {model_name!r}",
+        "SOURCE = (",
+        *(f"    {line}" for line in source),
+        ")",
+        f"OPTIONS = {options!r}",
+        "",
+        'if __name__ == "__main__":',
+        "    benchmark_prim_func(from_source(SOURCE), **OPTIONS)",
+    ]
+    return "\n".join(lines) + "\n"
 
 
 def file_names(names: Sequence[str]) -> list[str]:
@@ -262,13 +312,14 @@ def file_names(names: Sequence[str]) -> list[str]:
 
 
 def extract_from_relax(
-    mod: IRModule, model_name: str, file_path: str | os.PathLike[str], target: Any = None
+    mod: IRModule, model_name: str, file_path: str | os.PathLike[str], target: TargetLike | None = None
 ) -> None:
     """Write a program of `extract_prim_func` into a folder, for each kernel of each Relax function."""
-    model, weights = _Model(mod, target), dict[tuple[str, str], int]()
+    model = _Model(mod, target)
+    weights = Counter[tuple[str, str]]()
     for name, calls in model.calls.items():
         for (kernel, _), weight in calls.items():
-            weights[name, kernel] = weights.get((name, kernel), 0) + weight
+            weights[name, kernel] += weight
     try:
         Path(file_path).mkdir(parents=True, exist_ok=True)
     except OSError as error:

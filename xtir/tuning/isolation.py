@@ -11,10 +11,12 @@ import signal
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple, TypeVar
 
 from xtir.dialects.errors import XtirError
+
+ResultT = TypeVar("ResultT")
 
 WAITING = "waiting"
 _PHASE_BYTES = 32
@@ -39,20 +41,18 @@ def _locked(name: str, mode: int) -> Iterator[None]:
 @contextmanager
 def turn(alone: bool) -> Iterator[None]:
     """All the tuners of a user build side by side, and time one at a time. The gate keeps the queue fair."""
-    room = _locked("room", fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-    with _locked("gate", fcntl.LOCK_EX):
-        room.__enter__()
-    try:
+    with ExitStack() as held:
+        with _locked("gate", fcntl.LOCK_EX):
+            held.enter_context(_locked("room", fcntl.LOCK_EX if alone else fcntl.LOCK_SH))
         yield
-    finally:
-        room.__exit__(None, None, None)
 
 
 class Watch:
     """The child's own alarm ends it, so it cannot outlive a parent that is killed."""
 
     def __init__(self, patience: float) -> None:
-        self._patience, self._shared = patience, mmap.mmap(-1, _PHASE_BYTES)
+        self._patience = patience
+        self._shared = mmap.mmap(-1, _PHASE_BYTES)
 
     @property
     def phase(self) -> str:
@@ -70,7 +70,7 @@ class Watch:
             yield
 
 
-def _serve(job: Callable[[Watch], Any], watch: Watch, pipe: int) -> None:
+def _serve(job: Callable[[Watch], object], watch: Watch, pipe: int) -> None:
     gc.disable()  # a collection would copy every page of the parent
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     try:
@@ -82,9 +82,10 @@ def _serve(job: Callable[[Watch], Any], watch: Watch, pipe: int) -> None:
         pickle.dump(result, file)
 
 
-def isolated(job: Callable[[Watch], Any], patience: float) -> Any:
+def isolated(job: Callable[[Watch], ResultT], patience: float) -> ResultT | Failure:
     """The result of `job`, or a `Failure`. `patience` is how long it may wait for each of its turns."""
-    watch, (source, sink) = Watch(patience), os.pipe()
+    watch = Watch(patience)
+    source, sink = os.pipe()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DeprecationWarning)  # of forks beside threads, which it does not use
         child = os.fork()
@@ -100,5 +101,7 @@ def isolated(job: Callable[[Watch], Any], patience: float) -> Any:
     status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
     if status == 0 and data:
         return pickle.loads(data)
+    if status == -signal.SIGALRM:
+        return Failure("timed out", watch.phase)
     how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-    return Failure("timed out" if status == -signal.SIGALRM else f"crashed ({how})", watch.phase)
+    return Failure(f"crashed ({how})", watch.phase)

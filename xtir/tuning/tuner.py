@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 import pickle
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from random import Random
-from typing import Any
 
 import cloudpickle
 
@@ -21,13 +21,17 @@ from xtir.schedule.search.spaces import RuleSpace, Space
 from xtir.schedule.search.tasks import ExtractedTask
 from xtir.tuning import jobs
 from xtir.tuning.isolation import Failure
-from xtir.tuning.progress import Progress
+from xtir.tuning.progress import SearchProgress
 from xtir.tuning.workers import Workers
 
-_SEEDS, _EXPERIENCE, _FINALISTS, _KEPT_DRAFTS = 4, 2000, 3, 32
+_SEEDS = 4
+_EXPERIENCE = 2000
+_FINALISTS = 3
+_KEPT_DRAFTS = 32
 _DRAFTS_A_TRIAL = 1.5
 _MOST_BARREN_ROUNDS = 3
-_NOISE, _FINAL_NOISE = 1.1, 1.01
+_NOISE = 1.1
+_FINAL_NOISE = 1.01
 """By what a candidate must beat the default in three rounds of four: in one trial, and in a final."""
 _PROMISING = 0.98
 _FINAL_TRIALS = 6
@@ -53,7 +57,7 @@ class Search:
     population: Population
     default: TuningRecord | None = None
     default_text: str = ""
-    drafts: list[tuple[TuningRecord, str]] = field(default_factory=list)
+    drafts: list[jobs.Candidate] = field(default_factory=list)
     programs: set[str] = field(default_factory=set)
     spent: float = 0
     trials: int = 0
@@ -64,17 +68,19 @@ class Search:
     def records(self) -> list[TuningRecord]:
         return self.population.records
 
+    def best_in(self, space: str) -> float:
+        return min((record.rank for record in self.population.ranked(space)), default=math.inf)
+
     @property
     def best(self) -> float:
         """The least relative time in the spaces that are searched."""
-        return min(
-            (r.rank for space in self.population.spaces for r in self.population.ranked(space)),
-            default=math.inf,
-        )
+        return min(map(self.best_in, self.population.spaces), default=math.inf)
 
     @property
     def default_seconds(self) -> float:
-        return self.default is not None and self.default.seconds or 0
+        if self.default is None:
+            return 0
+        return self.default.seconds or 0
 
     @property
     def winner(self) -> TuningRecord | None:
@@ -86,20 +92,40 @@ class Search:
 
     def finalists(self) -> list[TuningRecord]:
         """The present winner defends its place."""
-        promising = (r for r in self.records if r.space != DEFAULT and r.rank < _PROMISING)
-        return list(dict.fromkeys([*filter(None, [self.winner]), *sorted(promising, key=lambda r: r.rank)]))[
-            :_FINALISTS
+        promising = [
+            record for record in self.records if record.space != DEFAULT and record.rank < _PROMISING
         ]
+        promising.sort(key=lambda record: record.rank)
+        winner = self.winner
+        if winner is not None:
+            promising = [winner, *(record for record in promising if record is not winner)]
+        return promising[:_FINALISTS]
+
+
+def _sorted_by(keys: Sequence[float], drafts: Sequence[jobs.Candidate]) -> list[jobs.Candidate]:
+    return [draft for _, draft in sorted(zip(keys, drafts, strict=True), key=lambda pair: pair[0])]
 
 
 class Tuner:
     def __init__(
-        self, tasks: Sequence[ExtractedTask], spaces: Mapping[str, Space], database: Database,
-        workers: Workers, limits: Limits, seed: int | None, progress: Progress,
-    ) -> None:  # fmt: skip
-        self.database, self.workers, self.limits, self.progress = database, workers, limits, progress
-        self.random, self.model, self.deadline = Random(seed), CostModel(), progress.start + limits.seconds
-        self.trials, self.trial_seconds = 0, 0.5
+        self,
+        tasks: Sequence[ExtractedTask],
+        spaces: Mapping[str, Space],
+        database: Database,
+        workers: Workers,
+        limits: Limits,
+        seed: int | None,
+        progress: SearchProgress,
+    ) -> None:
+        self.database = database
+        self.workers = workers
+        self.limits = limits
+        self.progress = progress
+        self.random = Random(seed)
+        self.model = CostModel()
+        self.deadline = progress.start + limits.seconds
+        self.trials = 0
+        self.trial_seconds = 0.5
         try:
             packed = cloudpickle.dumps({**spaces, DEFAULT: RuleSpace.built_in().default})
             config = cloudpickle.dumps(dict(PassContext.current().config))
@@ -108,10 +134,12 @@ class Tuner:
         self.searches: list[Search] = []
         work = {task: estimate(task.func, task.target, task.sizes).seconds for task in tasks}
         for task in sorted(tasks, key=lambda task: -task.weight * work[task]):
-            number, sizes = database.add_task(task, math.log(work[task])), tuple(task.sizes.values())
+            number = database.add_task(task, math.log(work[task]))
+            sizes = tuple(task.sizes.values())
             problem = jobs.Problem(str(task.mod.op), str(task.target), sizes, config, packed, limits.timeout)
             population = Population(list(spaces), database.nearby(number, _SEEDS), self.random)
-            self.searches.append(search := Search(task, number, problem, population))
+            search = Search(task, number, problem, population)
+            self.searches.append(search)
             for record in database.trials(number):
                 population.add(record)
                 search.programs.add(record.program)
@@ -123,41 +151,47 @@ class Tuner:
         if record.rank < math.inf and record.estimate is not None:
             self.model.update(number, record.estimate, record.rank)
 
-    def _record(self, search: Search, record: TuningRecord, result: Any) -> None:
+    def _record(self, search: Search, record: TuningRecord, result: jobs.Comparison | Failure) -> None:
         if isinstance(result, Failure):
             record.error = f"{result.message} while {result.phase}" if result.phase else result.message
         else:
-            record.seconds, record.relative, record.bound = (
-                result.seconds,
-                result.relative,
-                result.upper * _NOISE,
-            )
+            record.seconds = result.seconds
+            record.relative = result.relative
+            record.bound = result.upper * _NOISE
         self.database.add(search.number, record)
         search.population.add(record)
         self._learn(search.number, record)
-        if record.space == DEFAULT:
-            search.default, search.error = (None, record.error) if record.error else (record, "")
+        if record.space != DEFAULT:
+            self.trials += 1
+            search.trials += 1
+        elif record.error:
+            search.error = record.error
         else:
-            self.trials, search.trials = self.trials + 1, search.trials + 1
+            search.default = record
         self.progress.update(self.trials, sum(own.share for own in self.searches), record)
+
+    def _time_defaults(self, searches: Sequence[Search], deadline: float) -> None:
+        drafted: dict[Search, TuningRecord] = {}
+        drafts = [(search, partial(jobs.draft, search.problem, Proposal(DEFAULT, {}))) for search in searches]
+        for search, result in self.workers.run(drafts, deadline):
+            if isinstance(result, Failure):
+                self._record(search, TuningRecord(DEFAULT), result)
+            else:
+                drafted[search] = result.record
+                search.default_text = result.text
+        trials = [
+            (search, partial(jobs.measure_default, search.problem, search.default_text)) for search in drafted
+        ]
+        for search, result in self.workers.run(trials, deadline):
+            self._record(search, drafted[search], result)
 
     def _defaults(self) -> None:
         """From the largest kernel on. A short budget keeps half of its time for the search."""
-        step = 2 * self.workers.count
-        for first in range(0, len(self.searches), step):
-            deadline = (
-                self.deadline - self.limits.seconds / 2 if first and self.deadline < math.inf else math.inf
-            )
-            batch, drafted = self.searches[first : first + step], dict[Search, TuningRecord]()
-            drafts = ((s, (jobs.draft, s.problem, Proposal(DEFAULT, {}))) for s in batch)
-            for search, result in self.workers.run(drafts, deadline):
-                if isinstance(result, Failure):
-                    self._record(search, TuningRecord(DEFAULT), result)
-                else:
-                    drafted[search], search.default_text = result
-            trials = ((s, (jobs.measure_default, s.problem, s.default_text)) for s in drafted)
-            for search, result in self.workers.run(trials, deadline):
-                self._record(search, drafted[search], result)
+        batch = 2 * self.workers.count
+        self._time_defaults(self.searches[:batch], math.inf)
+        halfway = self.progress.start + self.limits.seconds / 2
+        for first in range(batch, len(self.searches), batch):
+            self._time_defaults(self.searches[first : first + batch], halfway)
 
     def _left(self, search: Search) -> float:
         return min(self.limits.trials - self.trials, self.limits.trials_per_task - search.trials)
@@ -167,63 +201,84 @@ class Tuner:
         reserve = self.trial_seconds * (1 + _FINAL_TRIALS * finals**0.7)
         return self.deadline - min(reserve, self.limits.seconds / 2)
 
-    def _draft(self, search: Search, count: int) -> list[tuple[TuningRecord, str]]:
+    def _draft(self, search: Search, count: int) -> list[jobs.Candidate]:
         """Returns those that are measured whatever the model says: seeds, and the defaults of each space."""
         first = search.population.first()
         proposals = [*first, *search.population.propose(count - len(first))]
-        drafts = ((proposal, (jobs.draft, search.problem, proposal)) for proposal in proposals)
-        chosen, search.barren_rounds = list[tuple[TuningRecord, str]](), search.barren_rounds + 1
+        drafts = [(proposal, partial(jobs.draft, search.problem, proposal)) for proposal in proposals]
+        chosen: list[jobs.Candidate] = []
+        search.barren_rounds += 1
         for proposal, result in self.workers.run(drafts, self._search_deadline()):
             if isinstance(result, Failure):
                 if self._left(search) > 0:
                     self._record(search, TuningRecord(proposal.space, decisions=proposal.decisions), result)
-            elif search.default is not None and result[0].program == search.default.program:
+                continue
+            record = result.record
+            assert record.estimate is not None
+            if search.default is not None and record.program == search.default.program:
                 if proposal.space == "rules" and not search.default.knobs:
-                    search.default.knobs = result[0].knobs
-            elif result[0].program not in search.programs and result[0].estimate.seconds < math.inf:
-                search.programs.add(result[0].program)
-                (chosen if proposal in first else search.drafts).append(result)
+                    search.default.knobs = record.knobs
+            elif record.program not in search.programs and record.estimate.seconds < math.inf:
+                search.programs.add(record.program)
                 search.barren_rounds = 0
+                if proposal in first:
+                    chosen.append(result)
+                else:
+                    search.drafts.append(result)
         return chosen
 
-    def _ranked(self, search: Search, count: int) -> list[tuple[TuningRecord, str]]:
+    def _ranked(self, search: Search, count: int) -> list[jobs.Candidate]:
         """Takes the drafts that the model likes best, in proportion to their spaces; and one at random."""
-        predicted = self.model.predict([record.estimate for record, _ in search.drafts])
-        drafts = [draft for _, draft in sorted(zip(predicted, search.drafts), key=lambda pair: pair[0])]
-        spaces = [record.space for record, _ in drafts]
+        estimates = [record.estimate for record, _ in search.drafts if record.estimate is not None]
+        drafts = _sorted_by(self.model.predict(estimates), search.drafts)
+        spaces = [draft.record.space for draft in drafts]
         places = [(spaces[:n].count(space) + 0.5) / spaces.count(space) for n, space in enumerate(spaces)]
-        drafts = [draft for _, draft in sorted(zip(places, drafts), key=lambda pair: pair[0])]
+        drafts = _sorted_by(places, drafts)
         if 2 < count < len(drafts):
             drafts.insert(count - 1, drafts.pop(self.random.randrange(count - 1, len(drafts))))
         search.drafts = drafts[count:][:_KEPT_DRAFTS]
         return drafts[:count]
 
     def _round(self, search: Search) -> None:
-        start, before = time.monotonic(), self.trials
+        start = time.monotonic()
+        before = self.trials
         count = int(min(self.limits.per_round or 3 * self.workers.count, self._left(search)))
         chosen = self._draft(search, math.ceil(count * _DRAFTS_A_TRIAL))
         chosen += self._ranked(search, max(count - len(chosen), 0))
-
-        def trials() -> Iterator[tuple[TuningRecord, tuple[Any, ...]]]:
-            for record, text in chosen[: int(min(len(chosen), self._left(search)))]:
-                best = min((r.rank for r in search.population.ranked(record.space)), default=math.inf)
-                yield record, (jobs.measure, search.problem, search.default_text, text, best)
-
-        for record, result in self.workers.run(trials(), self._search_deadline()):
+        del chosen[int(min(len(chosen), self._left(search))) :]
+        # Each job is made when a worker is free, so that it knows the best so far.
+        trials = (
+            (
+                record,
+                partial(
+                    jobs.measure, search.problem, search.default_text, text, search.best_in(record.space)
+                ),
+            )
+            for record, text in chosen
+        )
+        for record, result in self.workers.run(trials, self._search_deadline()):
             self._record(search, record, result)
-        search.spent += (elapsed := time.monotonic() - start)
+        elapsed = time.monotonic() - start
+        search.spent += elapsed
         if self.trials > before:
             self.trial_seconds += (elapsed / (self.trials - before) - self.trial_seconds) / 2
 
     def _finals(self) -> None:
-        fields = {
-            s: s.finalists() for s in sorted(self.searches, key=lambda s: -s.share) if s.default is not None
-        }
-        finals = (
-            (s, (jobs.final, s.problem, s.default_text, [record.steps for record in records]))
-            for s, records in fields.items()
-            if records and (s.trials or not all(record.confirmed for record in records))
-        )
+        fields: dict[Search, list[TuningRecord]] = {}
+        for search in sorted(self.searches, key=lambda search: -search.share):
+            records = search.finalists()
+            is_settled = not search.trials and all(record.confirmed for record in records)
+            if search.default is not None and records and not is_settled:
+                fields[search] = records
+        finals = [
+            (
+                search,
+                partial(
+                    jobs.final, search.problem, search.default_text, [record.steps for record in records]
+                ),
+            )
+            for search, records in fields.items()
+        ]
         self.progress.note("measuring the best again")
         for search, result in self.workers.run(finals, math.inf):
             for number, record in enumerate(fields[search]):
@@ -234,13 +289,16 @@ class Tuner:
                     record.bound = upper * _FINAL_NOISE
             self.database.confirm(fields[search])
 
+    def _is_open(self, search: Search) -> bool:
+        is_exhausted = search.barren_rounds >= _MOST_BARREN_ROUNDS and not search.drafts
+        return search.default is not None and self._left(search) > 0 and not is_exhausted
+
     def run(self) -> None:
         self._defaults()
         while time.monotonic() < self._search_deadline():
-            is_open = (s for s in self.searches if s.default is not None and self._left(s) > 0)
-            searches = [s for s in is_open if s.barren_rounds < _MOST_BARREN_ROUNDS or s.drafts]
+            searches = list(filter(self._is_open, self.searches))
             if not searches:
                 break
             lead = self.trial_seconds * self.workers.count
-            self._round(min(searches, key=lambda s: (s.spent + lead) / (s.share or 1e-12)))
+            self._round(min(searches, key=lambda search: (search.spent + lead) / (search.share or 1e-12)))
         self._finals()

@@ -87,7 +87,8 @@ class GPUScheduler(Scheduler):
     def bind_grid(self, loops: Sequence[LoopRV]) -> LoopRV:
         """Bind loops that stand around each other to `blockIdx`, and return the innermost."""
         moving = [loop for loop in loops if self.extent(loop) != 1] or [loops[-1]]
-        symbolic_first = sorted(moving[::-1], key=lambda loop: self.extent(loop) is not None)
+        inner_first = moving[::-1]
+        symbolic_first = sorted(inner_first, key=lambda loop: self.extent(loop) is not None)
         if len(moving) <= 3 and all((self.extent(loop) or 0) <= _MOST_ALONG_Y for loop in symbolic_first[1:]):
             for loop, axis in zip(symbolic_first, BLOCK_AXES):
                 self.sch.bind(loop, axis)
