@@ -34,6 +34,8 @@ from xtir.dialects.launch import LaunchOp
 from xtir.dialects.traits import CallArgument, Convergent, HasExpansion, OpaqueOp, OpBuilder
 
 WARP_SIZE = 32
+SHARED_ALIGNMENT = 128
+"""Each shared buffer starts in the first bank."""
 BLOCK_AXES = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 MMA_TYPES = (("float16", "float32"), ("float16", "float16"), ("bfloat16", "float32"), ("int8", "int32"))

@@ -5,11 +5,11 @@ They are written as `nvvm.name(%a, %b) <{properties}> : (types) -> type`.
 
 from __future__ import annotations
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import DenseArrayBase, IntAttr, IntegerAttr, VectorType, f16, f32, i32
-from xdsl.ir import Attribute, Data, Dialect, SpacedOpaqueSyntaxAttribute
+from xdsl.ir import Attribute, Data, Dialect, SpacedOpaqueSyntaxAttribute, SSAValue
 from xdsl.irdl import (
     irdl_attr_definition,
     irdl_op_definition,
@@ -25,39 +25,55 @@ from xdsl.traits import Pure
 
 from xtir.dialects.llvmx import InstructionOp
 
-KERNEL, MOST_THREADS, FEWEST_BLOCKS = "nvvm.kernel", "nvvm.maxntid", "nvvm.minctasm"
+KERNEL = "nvvm.kernel"
+MOST_THREADS = "nvvm.maxntid"
+FEWEST_BLOCKS = "nvvm.minctasm"
 """Attributes of an `llvm.func`."""
-GLOBAL, SHARED = (llvm.LLVMPointerType(IntAttr(space)) for space in (1, 3))
+GLOBAL = llvm.LLVMPointerType(IntAttr(1))
+SHARED = llvm.LLVMPointerType(IntAttr(3))
 _HALVES = VectorType(f16, [2])
 
 
 class _Keyword(Data[str]):
+    """One of some words, as in `#nvvm.mma_layout<row>`."""
+
     WORDS: ClassVar[tuple[str, ...]]
 
     @classmethod
-    def parse_parameter(cls, parser: AttrParser) -> str:
-        bracketed = not issubclass(cls, SpacedOpaqueSyntaxAttribute) and parser.parse_optional_punctuation(
-            "<"
-        )
-        word = next((word for word in cls.WORDS if parser.parse_optional_keyword(word)), None)
+    def parse_word(cls, parser: AttrParser) -> str:
+        word = parser.parse_optional_keyword_in(cls.WORDS)
         if word is None:
             parser.raise_error(f"expected one of {', '.join(cls.WORDS)}")
-        if bracketed:
-            parser.parse_punctuation(">")
         return word
 
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        with parser.in_angle_brackets():
+            return cls.parse_word(parser)
+
     def print_parameter(self, printer: Printer) -> None:
-        printer.print_string(self.data if isinstance(self, SpacedOpaqueSyntaxAttribute) else f"<{self.data}>")
+        printer.print_string(f"<{self.data}>")
+
+
+class _SpacedKeyword(_Keyword, SpacedOpaqueSyntaxAttribute):
+    """As in `#nvvm<shfl_kind up>`."""
+
+    @classmethod
+    def parse_parameter(cls, parser: AttrParser) -> str:
+        return cls.parse_word(parser)
+
+    def print_parameter(self, printer: Printer) -> None:
+        printer.print_string(self.data)
 
 
 @irdl_attr_definition
-class ShflKind(_Keyword, SpacedOpaqueSyntaxAttribute):
+class ShflKind(_SpacedKeyword):
     name = "nvvm.shfl_kind"
     WORDS: ClassVar = ("bfly", "up", "down", "idx")
 
 
 @irdl_attr_definition
-class CacheModifier(_Keyword, SpacedOpaqueSyntaxAttribute):
+class CacheModifier(_SpacedKeyword):
     name = "nvvm.load_cache_modifier"
     WORDS: ClassVar = ("ca", "cg")
 
@@ -127,19 +143,14 @@ def _register(axis: str, meaning: str, name: str) -> type[RegisterOp]:
     fields = {
         "name": f"nvvm.read.ptx.sreg.{name}.{axis}",
         "__doc__": f"The index of {meaning}, along {axis}.",
+        "__module__": __name__,
     }
-    return irdl_op_definition(
-        type(f"{name.title()}{axis.upper()}Op", (RegisterOp,), fields | {"__module__": __name__})
-    )
+    return irdl_op_definition(type(f"{name.title()}{axis.upper()}Op", (RegisterOp,), fields))
 
 
 REGISTERS = {
-    f"{kind}.{axis}": _register(axis, meaning, name)
-    for kind, meaning, name in (
-        ("threadIdx", "the thread in its block", "tid"),
-        ("blockIdx", "the block", "ctaid"),
-    )
-    for axis in "xyz"
+    **{f"threadIdx.{axis}": _register(axis, "the thread in its block", "tid") for axis in "xyz"},
+    **{f"blockIdx.{axis}": _register(axis, "the block", "ctaid") for axis in "xyz"},
 }
 """The op that reads each thread axis."""
 
@@ -249,29 +260,31 @@ class MmaOp(_Op):
 
     @classmethod
     def _properties(cls, factors: str, sums: int) -> dict[str, Attribute]:
-        wraps: dict[str, Attribute] = {"intOverflowBehavior": MmaOverflow("wrapped")}
-        return {
-            "shape": MmaShape((16, 8, 32 if factors == "s8" else 16)),
+        depth = 32 if factors == "s8" else 16
+        properties: dict[str, Attribute] = {
+            "shape": MmaShape((16, 8, depth)),
             "layoutA": MmaLayout("row"),
             "layoutB": MmaLayout("col"),
             "multiplicandAPtxType": MmaType(factors),
             "multiplicandBPtxType": MmaType(factors),
             "operandSegmentSizes": DenseArrayBase.from_list(i32, [4, 2, sums]),
-            **(wraps if factors == "s8" else {}),
         }
+        if factors == "s8":
+            properties["intOverflowBehavior"] = MmaOverflow("wrapped")
+        return properties
 
     @classmethod
-    def get(cls, factors: str, registers: list[Any]) -> Self:
+    def get(cls, factors: str, registers: list[SSAValue]) -> Self:
         result = struct_of(*(register.type for register in registers[6:]))
         properties = cls._properties(factors, len(registers) - 6)
         return cls.create(operands=registers, result_types=[result], properties=properties)
 
     def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
-        factors, sums = self.type_a.data, operands[6:]
-        fits = operands[:6] == [self.FACTORS[factors]] * 6 and sums in self.SUMS[factors]
-        return (
-            fits and results == [struct_of(*sums)] and self.properties == self._properties(factors, len(sums))
-        )
+        factors = self.type_a.data
+        sums = operands[6:]
+        if operands[:6] != [self.FACTORS[factors]] * 6 or sums not in self.SUMS[factors]:
+            return False
+        return results == [struct_of(*sums)] and self.properties == self._properties(factors, len(sums))
 
 
 NVVM = Dialect(

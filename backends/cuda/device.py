@@ -6,6 +6,7 @@ import threading
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from importlib import import_module
 from typing import Any
 
@@ -19,13 +20,23 @@ from xtir.dialects.errors import ExecutionError, XtirError
 
 _SHARED_WITHOUT_ASKING = 48 << 10
 _OTHERWISE = "compile with emulate=True (--emulate) to run on the CPU"
+Handle = Any
+"""An object of pycuda, which has no type stubs."""
+
+
+@dataclass
+class _Loaded:
+    module: Handle
+    function: Handle
+    allowed_shared_bytes: int = _SHARED_WITHOUT_ASKING
 
 
 class _Loan:
     """Gives a block back to its list. pycuda's own pool aborts if that happens with no context current."""
 
-    def __init__(self, block: Any, home: list[Any]) -> None:
-        self.block, self.home = block, home
+    def __init__(self, block: Handle, home: list[Handle]) -> None:
+        self.block = block
+        self.home = home
 
     def __del__(self) -> None:
         self.home.append(self.block)
@@ -38,26 +49,23 @@ class CudaDevice(Device):
 
     def __init__(self, index: int) -> None:
         super().__init__(index)
-        self._stream: Any = None
+        self._stream: Handle = None
         self._depth = threading.local()
-        self._functions = weakref.WeakKeyDictionary[DeviceKernel, list[Any]]()
-        self._idle: dict[int, list[Any]] = {}
+        self._functions = weakref.WeakKeyDictionary[DeviceKernel, _Loaded]()
+        self._idle: dict[int, list[Handle]] = {}
         self._exported: set[int] = set()
-        self._retired: list[Any] = []
+        self._retired: list[Handle] = []
         """Modules that wait for the context to be current, which releasing them needs."""
 
     @cached_property
-    def _driver(self) -> Any:
+    def _driver(self) -> Handle:
         try:
             driver = import_module("pycuda.driver")
-        except ImportError as error:
-            missing = isinstance(error, ModuleNotFoundError)
-            cause = (
-                'pycuda is missing; run `pip install "xtir[cuda]"`'
-                if missing
-                else f"there is no CUDA driver ({error})"
-            )
+        except ModuleNotFoundError:
+            cause = 'pycuda is missing; run `pip install "xtir[cuda]"`'
             raise XtirError(f"cannot use a GPU: {cause}, or {_OTHERWISE}") from None
+        except ImportError as error:
+            raise XtirError(f"cannot use a GPU: there is no CUDA driver ({error}), or {_OTHERWISE}") from None
         try:
             driver.init()
             count = driver.Device.count()
@@ -68,11 +76,11 @@ class CudaDevice(Device):
         return driver
 
     @cached_property
-    def _handle(self) -> Any:
+    def _handle(self) -> Handle:
         return self._driver.Device(self.index)
 
     @cached_property
-    def _context(self) -> Any:
+    def _context(self) -> Handle:
         return self._handle.retain_primary_context()
 
     @property
@@ -85,7 +93,8 @@ class CudaDevice(Device):
     @contextmanager
     def current(self) -> Iterator[None]:
         """The context is current inside only, so whatever the caller had comes back."""
-        driver, depth = self._driver, getattr(self._depth, "value", 0)
+        driver = self._driver
+        depth = getattr(self._depth, "value", 0)
         with self.lock:
             try:
                 if not depth:
@@ -103,16 +112,19 @@ class CudaDevice(Device):
 
     @property
     def stream_handle(self) -> int:
-        return self._stream.handle if self._stream is not None else super().stream_handle
+        if self._stream is None:
+            return super().stream_handle
+        return self._stream.handle
 
     @contextmanager
-    def stream(self, stream: Any = None) -> Iterator[Any]:
+    def stream(self, stream: Handle = None) -> Iterator[Handle]:
         """Queue this thread's calls on a pycuda stream, by default a new one. Other threads wait."""
         with self.current():
             if stream is not None and not isinstance(stream, self._driver.Stream):
                 raise XtirError(f"stream takes a pycuda.driver.Stream, not {type(stream).__name__}")
             self.sync()  # the pool hands memory on in the order of one stream
-            previous, self._stream = self._stream, stream or self._driver.Stream()
+            previous = self._stream
+            self._stream = stream or self._driver.Stream()
             try:
                 yield self._stream
             finally:
@@ -121,7 +133,10 @@ class CudaDevice(Device):
 
     def sync(self, everything: bool = False) -> None:
         with self.current():
-            (self._driver.Context if everything or self._stream is None else self._stream).synchronize()
+            if everything or self._stream is None:
+                self._driver.Context.synchronize()
+            else:
+                self._stream.synchronize()
 
     def mark_exported(self, address: int) -> None:
         self._exported.add(address)
@@ -140,7 +155,7 @@ class CudaDevice(Device):
         with self.current():
             rounded = self.block_size(size)
             idle = self._idle.setdefault(rounded, [])
-            for _ in range(2):
+            for _ in range(2):  # the second time, the cache has been given back
                 try:
                     block = idle.pop() if idle else self._driver.mem_alloc(rounded)
                     self._reclaim(int(block))
@@ -158,13 +173,13 @@ class CudaDevice(Device):
         if self.is_exported(address):
             self.sync(everything=True)
 
-    def upload(self, address: int, data: np.ndarray[Any, Any]) -> None:
+    def upload(self, address: int, data: np.ndarray) -> None:
         with self.current():
             self._wait_for_others(address)
             self._driver.memcpy_htod_async(address, data, self._stream)
             self.sync()
 
-    def download(self, address: int, data: np.ndarray[Any, Any]) -> None:
+    def download(self, address: int, data: np.ndarray) -> None:
         with self.current():
             self._wait_for_others(address)
             self._driver.memcpy_dtoh_async(data, address, self._stream)
@@ -174,36 +189,45 @@ class CudaDevice(Device):
         with self.current():
             self._driver.memcpy_dtod_async(destination, source, size, self._stream)
 
-    def _load(self, kernel: DeviceKernel, count: int) -> list[Any]:
-        """The module, the function, and the shared memory that it has been allowed."""
-        arch, own = kernel.target.arch, "{}{}".format(*self._handle.compute_capability())
-        if int(own) < int(arch[3:5]) or (arch.endswith("a") and own != arch[3:5]):
-            remedy = (
-                f'compile for "cuda -arch=sm_{min(int(own), 90)}"' if int(own) >= 80 else "xtir needs sm_80"
-            )
-            raise ExecutionError(f"code for {arch} cannot run on this GPU, which is sm_{own}; {remedy}")
+    def _require_architecture(self, arch: str) -> None:
+        """The driver translates PTX for later GPUs, but not that of an architecture such as sm_90a."""
+        major, minor = self._handle.compute_capability()
+        own = 10 * major + minor
+        wanted = int(arch.removeprefix("sm_").removesuffix("a"))
+        if own == wanted or (own > wanted and not arch.endswith("a")):
+            return
+        remedy = "xtir needs sm_80"
+        if own >= 80:
+            remedy = f'compile for "cuda -arch=sm_{min(own, 90)}"'
+        raise ExecutionError(f"code for {arch} cannot run on this GPU, which is sm_{own}; {remedy}")
+
+    def _load(self, kernel: DeviceKernel, argument_count: int) -> _Loaded:
         assert isinstance(kernel, CudaKernel)
+        self._require_architecture(kernel.target.arch)
         module = self._driver.module_from_buffer(kernel.ptx.encode() + b"\0")
         function = module.get_function(kernel.symbol)
-        function.prepare("q" * count)
+        function.prepare("q" * argument_count)
         weakref.finalize(kernel, self._retired.append, (module, function)).atexit = False
-        return [module, function, _SHARED_WITHOUT_ASKING]
+        return _Loaded(module, function)
+
+    def _allow_shared_memory(self, loaded: _Loaded, size: int, name: str) -> None:
+        driver = self._driver
+        most = self._handle.get_attribute(driver.device_attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
+        if size > most:
+            raise ExecutionError(f"{name} needs {size} bytes of shared memory, and this GPU has {most}")
+        loaded.function.set_attribute(driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, size)
+        loaded.allowed_shared_bytes = size
 
     def launch(
         self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[DeviceSpan | int]
     ) -> None:
-        driver, shared = self._driver, sizes[6]
-        if (loaded := self._functions.get(kernel)) is None:
-            loaded = self._functions[kernel] = self._load(kernel, len(arguments))
-        if shared > loaded[2]:
-            most = self._handle.get_attribute(driver.device_attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)
-            if shared > most:
-                raise ExecutionError(
-                    f"{kernel.name} needs {shared} bytes of shared memory, and this GPU has {most}"
-                )
-            loaded[1].set_attribute(driver.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, shared)
-            loaded[2] = shared
-        words = [a if isinstance(a, int) else a.address for a in arguments]
-        loaded[1].prepared_async_call(
-            tuple(sizes[:3]), tuple(sizes[3:6]), self._stream, *words, shared_size=shared
-        )
+        grid = tuple(sizes[:3])
+        block = tuple(sizes[3:6])
+        shared_bytes = sizes[6]
+        if kernel not in self._functions:
+            self._functions[kernel] = self._load(kernel, len(arguments))
+        loaded = self._functions[kernel]
+        if shared_bytes > loaded.allowed_shared_bytes:
+            self._allow_shared_memory(loaded, shared_bytes, kernel.name)
+        words = [argument if isinstance(argument, int) else argument.address for argument in arguments]
+        loaded.function.prepared_async_call(grid, block, self._stream, *words, shared_size=shared_bytes)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import reduce
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import TypeVar
 
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import UnitAttr, i32, i64
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, Block, SSAValue
 
 from xtir.backends.llvm.code import POINTER, integer
 from xtir.backends.llvm.indices import Indices
@@ -18,6 +20,8 @@ from xtir.passes.analysis.accesses import is_vector
 from xtir.passes.analysis.threads import fits_32_bits, is_written
 
 WIDEST_BYTES = 16
+Result = TypeVar("Result", SSAValue, None)
+"""What an access gives: a load its value, a store nothing."""
 
 
 class NarrowIndices(Indices):
@@ -41,130 +45,147 @@ class DeviceMemory(MemoryLowering):
             base = self._address(op.buffer, uniform)
             return self.code.offset(base, self._element(op.buffer), self.code.extract(offsets, lane))
         index = varying.substitute({LANE: const(lane)})
-        return self._address(
-            op.buffer, uniform + (simplify(index, self.indices.facts()) if any(index.calls()) else index)
-        )
+        if any(index.calls()):
+            index = simplify(index, self.indices.facts())
+        return self._address(op.buffer, uniform + index)
+
+    def _is_in_registers(self, op: tirx.AccessOp) -> bool:
+        return self.indices.lookup(op.buffer).type == POINTER
 
     def _width(self, op: tirx.AccessOp) -> int:
         """How many lanes one instruction can take."""
         varying, uniform = self._index(op)
         if varying != LANE.expr:
             return 1
-        if self.indices.lookup(op.buffer).type == POINTER:  # registers have no alignment
+        if self._is_in_registers(op):  # which have no alignment
             return op.lanes
-        width = min(op.lanes & -op.lanes, WIDEST_BYTES // buffers.dtype_of(op.buffer).bytes)
+        width = math.gcd(op.lanes, WIDEST_BYTES // buffers.dtype_of(op.buffer).bytes)
         while uniform.split_multiple(width)[1] != 0:
             width //= 2
         return width
 
-    @staticmethod
-    def _alignment(op: tirx.AccessOp, pointer: SSAValue, width: int) -> Attribute:
-        return integer(buffers.dtype_of(op.buffer).bytes * (1 if pointer.type == POINTER else width))
+    def _alignment(self, op: tirx.AccessOp, width: int) -> Attribute:
+        element_bytes = buffers.dtype_of(op.buffer).bytes
+        if self._is_in_registers(op):
+            return integer(element_bytes)
+        return integer(element_bytes * width)
 
     def _read(self, op: tirx.LoadOp, pointer: SSAValue, width: int) -> SSAValue:
-        type = dtypes.vector(self._element(op.buffer), width if width > 1 else 0)
-        alignment = self._alignment(op, pointer, width)
-        value = self.code.op(llvm.LoadOp, [pointer], type, alignment=alignment, ordering=integer(0))
+        type = self._element(op.buffer)
+        if width > 1:
+            type = dtypes.vector(type, width)
+        value = self.code.op(
+            llvm.LoadOp, [pointer], type, alignment=self._alignment(op, width), ordering=integer(0)
+        )
         is_marked = any(isinstance(use.operation, gpux.ReadOnlyOp) for use in op.value.uses)
         if is_marked and not is_written(op.buffer):
             value.owner.attributes["invariant"] = UnitAttr()  # a property upstream, which xDSL's op lacks
         return value
 
     def _write(self, op: tirx.StoreOp, value: SSAValue, pointer: SSAValue, width: int) -> None:
-        self.code.op(llvm.StoreOp, [value, pointer], None, alignment=self._alignment(op, pointer, width))
+        self.code.op(llvm.StoreOp, [value, pointer], None, alignment=self._alignment(op, width))
 
     def _either(
-        self, condition: SSAValue, first: Callable[[], SSAValue | None], second: Callable[[], SSAValue | None]
-    ) -> SSAValue | None:
-        code, ends = self.code, []
-        arms = code.new_block(), code.new_block()
+        self, condition: SSAValue, first: Callable[[], Result], second: Callable[[], Result]
+    ) -> Result:
+        """Emit a branch. It gives a value if its arms do."""
+        code = self.code
+        arms = [code.new_block(), code.new_block()]
         code.branch(condition, *arms)
-        for code.block, emit in zip(arms, (first, second)):
+        values: list[Result] = []
+        ends: list[Block] = []
+        for arm, emit in zip(arms, (first, second)):
+            code.block = arm
             with self.indices.scope():
-                ends.append((emit(), code.block))
-        done = code.new_block(*(value.type for value, _ in ends[:1] if value is not None))
-        for value, code.block in ends:
-            code.jump(done, *filter(None, [value]))
+                values.append(emit())
+            ends.append(code.block)
+        done = code.new_block()
+        for value, end in zip(values, ends):
+            code.block = end
+            if value is None:
+                code.jump(done)
+            else:
+                code.jump(done, value)
         code.block = done
-        return next(iter(done.args), None)
+        if values[0] is None:
+            return values[0]
+        return done.insert_arg(values[0].type, 0)
 
     def _masked(
-        self,
-        op: tirx.AccessOp,
-        mask: SSAValue,
-        whole: Callable[[], SSAValue | None],
-        by_lane: Callable[[], SSAValue | None],
-    ) -> SSAValue | None:
-        if self._width(op) == 1 or self.indices.lookup(op.buffer).type == POINTER:
+        self, op: tirx.AccessOp, mask: SSAValue, whole: Callable[[], Result], by_lane: Callable[[], Result]
+    ) -> Result:
+        """Wide instructions serve when all the lanes are on."""
+        if self._width(op) == 1 or self._is_in_registers(op):
             return by_lane()
         lanes = [self.code.extract(mask, lane) for lane in range(op.lanes)]
-        return self._either(reduce(lambda a, b: self.code.binary("and", a, b), lanes), whole, by_lane)
+        return self._either(reduce(partial(self.code.binary, "and"), lanes), whole, by_lane)
+
+    def _joined(self, op: tirx.LoadOp, scalars: Sequence[SSAValue]) -> SSAValue:
+        vector = self.code.undefined(dtypes.vector(self._element(op.buffer), op.lanes))
+        for lane, scalar in enumerate(scalars):
+            vector = self.code.insert(vector, scalar, lane)
+        return vector
+
+    def _load_whole(self, op: tirx.LoadOp) -> SSAValue:
+        width = self._width(op)
+        pointers = [self.pointer(op, lane) for lane in range(0, op.lanes, width)]
+        parts = {pointer: self._read(op, pointer, width) for pointer in dict.fromkeys(pointers)}
+        if width == 1:
+            return self._joined(op, [parts[pointer] for pointer in pointers])
+        if width == op.lanes:
+            return parts[pointers[0]]
+        scalars = [self.code.extract(parts[pointer], lane) for pointer in pointers for lane in range(width)]
+        return self._joined(op, scalars)
+
+    def _load_lane(self, op: tirx.LoadOp, mask: SSAValue, lane: int) -> SSAValue:
+        zero = self.code.constant(0, self._element(op.buffer))
+        is_on = self.code.extract(mask, lane)
+        return self._either(is_on, lambda: self._read(op, self.pointer(op, lane), 1), lambda: zero)
+
+    def _load_by_lane(self, op: tirx.LoadOp, mask: SSAValue) -> SSAValue:
+        return self._joined(op, [self._load_lane(op, mask, lane) for lane in range(op.lanes)])
 
     def load(self, op: tirx.LoadOp, mask: SSAValue | None) -> SSAValue:
-        code, element = self.code, self._element(op.buffer)
-
-        def joined(scalars: list[SSAValue]) -> SSAValue:
-            empty = code.undefined(dtypes.vector(element, op.lanes))
-            return reduce(
-                lambda vector, item: code.insert(vector, item[1], item[0]), enumerate(scalars), empty
-            )
-
-        def whole() -> SSAValue:
-            width = self._width(op)
-            pointers = [self.pointer(op, lane) for lane in range(0, op.lanes, width)]
-            read = {pointer: self._read(op, pointer, width) for pointer in dict.fromkeys(pointers)}
-            if width == op.lanes > 1:
-                return read[pointers[0]]
-            return joined(
-                [read[p] if width == 1 else code.extract(read[p], n) for p in pointers for n in range(width)]
-            )
-
-        def one(lane: int) -> SSAValue:
-            assert mask is not None
-            zero = code.constant(0, element)
-            return (
-                self._either(
-                    code.extract(mask, lane), lambda: self._read(op, self.pointer(op, lane), 1), lambda: zero
-                )
-                or zero
-            )
-
         if not op.lanes:
             value = self._read(op, self.pointer(op), 1)
+        elif mask is None:
+            value = self._load_whole(op)
         else:
-            value = (
-                whole()
-                if mask is None
-                else self._masked(op, mask, whole, lambda: joined(list(map(one, range(op.lanes)))))
+            value = self._masked(
+                op, mask, partial(self._load_whole, op), partial(self._load_by_lane, op, mask)
             )
-        assert value is not None
-        return code.compare("ne", value, 0) if buffers.dtype_of(op.buffer) is dtypes.BOOL else value
+        if buffers.dtype_of(op.buffer) is dtypes.BOOL:
+            return self.code.compare("ne", value, 0)
+        return value
+
+    def _store_part(self, op: tirx.StoreOp, value: SSAValue, first: int, width: int) -> None:
+        if width == 1:
+            value = self.code.extract(value, first)
+        elif width < op.lanes:
+            value = self.code.shuffle(value, value, range(first, first + width))
+        self._write(op, value, self.pointer(op, first), width)
+
+    def _store_whole(self, op: tirx.StoreOp, value: SSAValue) -> None:
+        width = self._width(op)
+        for first in range(0, op.lanes, width):
+            self._store_part(op, value, first, width)
+
+    def _store_by_lane(self, op: tirx.StoreOp, value: SSAValue, mask: SSAValue) -> None:
+        for lane in range(op.lanes):
+            self._either(
+                self.code.extract(mask, lane), partial(self._store_part, op, value, lane, 1), lambda: None
+            )
 
     def store(self, op: tirx.StoreOp, value: SSAValue, mask: SSAValue | None) -> None:
-        code, value = self.code, self.code.convert("zext", value, self._element(op.buffer))
-
-        def part(lane: int, width: int) -> None:
-            if width == 1:
-                stored = code.extract(value, lane)
-            else:
-                stored = value if width == op.lanes else code.shuffle(value, value, range(lane, lane + width))
-            self._write(op, stored, self.pointer(op, lane), width)
-
-        def whole() -> None:
-            for lane in range(0, op.lanes, width := self._width(op)):
-                part(lane, width)
-
-        def by_lane() -> None:
-            assert mask is not None
-            for lane in range(op.lanes):
-                self._either(code.extract(mask, lane), lambda lane=lane: part(lane, 1), lambda: None)
-
+        value = self.code.convert("zext", value, self._element(op.buffer))
         if not op.lanes:
             self._write(op, value, self.pointer(op), 1)
         elif mask is None:
-            whole()
+            self._store_whole(op, value)
         else:
-            self._masked(op, mask, whole, by_lane)
+            self._masked(
+                op, mask, partial(self._store_whole, op, value), partial(self._store_by_lane, op, value, mask)
+            )
 
     def prefetch(self, op: tirx.PrefetchOp) -> None:
         """A GPU hides latency with its other warps."""

@@ -21,6 +21,10 @@ from xtir.dialects.target import Target
 
 LIBDEVICE = "__nv_"
 _INSTALL = "install a CUDA toolkit and set CUDA_HOME, or run `pip install nvidia-cuda-nvcc-cu12`"
+_REPORT = re.compile(
+    r"entry function '(\S+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers",
+    re.DOTALL,
+)
 
 
 def _toolkits() -> Iterator[Path]:
@@ -51,7 +55,8 @@ def _link_libdevice(module: binding.ModuleRef, needed: list[str]) -> None:
         names = ", ".join(name.removeprefix(LIBDEVICE) for name in needed)
         raise XtirError(f"a GPU takes {names} from NVIDIA's libdevice, which is not here; {_INSTALL}")
     library = binding.parse_bitcode(path.read_bytes())
-    library.triple, library.data_layout = module.triple, module.data_layout
+    library.triple = module.triple
+    library.data_layout = module.data_layout
     module.link_in(library)
     for function in module.functions:
         if not function.is_declaration and function.name.startswith("__"):
@@ -60,15 +65,19 @@ def _link_libdevice(module: binding.ModuleRef, needed: list[str]) -> None:
 
 def _optimized(texts: Sequence[str], target: Target) -> binding.ModuleRef:
     with machine.LOCK:
-        gpu, module = _machine(target.arch), binding.parse_assembly("")
+        gpu = _machine(target.arch)
+        module = binding.parse_assembly("")
         for text in texts:
             module.link_in(binding.parse_assembly(text))
-        module.triple, module.data_layout = gpu.triple, str(gpu.target_data)
+        module.triple = gpu.triple
+        module.data_layout = str(gpu.target_data)
         module.verify()
         if needed := [f.name for f in module.functions if f.name.startswith(LIBDEVICE)]:
             _link_libdevice(module, needed)
         options = binding.create_pipeline_tuning_options(speed_level=3)
-        options.loop_vectorization = options.loop_interleaving = options.slp_vectorization = False
+        options.loop_vectorization = False
+        options.loop_interleaving = False
+        options.slp_vectorization = False
         machine.run_passes(module, gpu, options)
         return module
 
@@ -76,7 +85,9 @@ def _optimized(texts: Sequence[str], target: Target) -> binding.ModuleRef:
 def generate(texts: Sequence[str], target: Target, as_llvm: bool = False) -> str:
     """One module of PTX, or of optimized LLVM IR, from the LLVM texts of some kernels."""
     with machine.LOCK, _optimized(texts, target) as module:
-        return str(module) if as_llvm else _machine(target.arch).emit_assembly(module)
+        if as_llvm:
+            return str(module)
+        return _machine(target.arch).emit_assembly(module)
 
 
 class Usage(NamedTuple):
@@ -92,15 +103,13 @@ def assemble(ptx: str, arch: str) -> dict[str, Usage]:
     if (program := shutil.which("ptxas") or toolkit_file("bin/ptxas")) is None:
         raise XtirError(f"ptxas is not here; {_INSTALL}")
     with tempfile.TemporaryDirectory() as folder:
-        (source := Path(folder, "kernel.ptx")).write_text(ptx)
+        source = Path(folder, "kernel.ptx")
+        source.write_text(ptx)
         command = [program, "-v", f"-arch={arch}", source, "-o", Path(folder, "kernel.cubin")]
         done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
         raise XtirError(f"ptxas refuses the code for {arch}: {done.stderr.strip()}")
-    pattern = (
-        r"entry function '(\S+)'.*?(\d+) bytes stack frame, (\d+) bytes spill stores.*?Used (\d+) registers"
-    )
-    found = re.findall(pattern, done.stderr, re.DOTALL)
-    return {
-        name: Usage(int(registers), int(stack), int(spilled)) for name, stack, spilled, registers in found
-    }
+    usage: dict[str, Usage] = {}
+    for name, stack, spilled, registers in _REPORT.findall(done.stderr):
+        usage[name] = Usage(int(registers), int(stack), int(spilled))
+    return usage

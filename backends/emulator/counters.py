@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
 from xtir.backends.emulator.memory import Request
-from xtir.dialects.tirx.intrinsics import WARP_SIZE
+from xtir.backends.emulator.threads import Mask
+from xtir.dialects.executor.operations import Array
+from xtir.dialects.gpux import WARP_SIZE
 
-_BANKS, _WORD, _SECTOR = 32, 4, 32
+_BANKS = 32
+_WORD_BYTES = 4
+_SECTOR_BYTES = 32
 
 
 @dataclass
@@ -32,41 +35,49 @@ class Traffic:
     uncoalesced: int = 0
     """The requests that touched at least two more sectors of 32 bytes than their data would fill."""
 
-    def count(self, request: Request, mask: Any) -> None:
+    def count(self, request: Request, mask: Mask) -> None:
         threads = request.threads
         offsets = np.broadcast_to(request.offsets, threads.count)
-        offsets = offsets if mask is None else np.where(mask, offsets, -1)
-        warps = offsets.reshape(-1, WARP_SIZE)
-        self.requests += len(warps) if mask is None else int(mask.reshape(-1, WARP_SIZE).any(1).sum())
-        if self.space == "global":
-            self.uncoalesced += _uncoalesced(warps, request.size)
-        elif ((blocks := offsets.reshape(threads.blocks, -1)) == blocks[0]).all():
-            self.bank_conflicts += threads.blocks * _conflicts(blocks[0].tobytes(), request.size)
+        if mask is None:
+            self.requests += threads.count // WARP_SIZE
         else:
-            self.bank_conflicts += _conflicts.__wrapped__(offsets.tobytes(), request.size)
+            offsets = np.where(mask, offsets, -1)
+            self.requests += int(mask.reshape(-1, WARP_SIZE).any(1).sum())
+        if self.space == "global":
+            self.uncoalesced += _uncoalesced(offsets.reshape(-1, WARP_SIZE), request.size)
+            return
+        blocks = offsets.reshape(threads.blocks, -1)
+        if (blocks == blocks[0]).all():
+            self.bank_conflicts += threads.blocks * _remembered_conflicts(blocks[0].tobytes(), request.size)
+        else:
+            self.bank_conflicts += _conflicts(offsets.tobytes(), request.size)
 
 
-def _firsts(ordered: Any) -> Any:
+def _firsts(ordered: Array) -> Array:
     """Marks one of each value that is not negative, in rows that are sorted."""
     firsts = ordered >= 0
     firsts[:, 1:] &= ordered[:, 1:] != ordered[:, :-1]
     return firsts
 
 
-def _uncoalesced(warps: Any, size: int) -> int:
+def _uncoalesced(warps: Array, size: int) -> int:
     ordered = np.sort(warps, axis=1)
-    needed = -(-_firsts(ordered).sum(1) * size // _SECTOR)
-    return int((_firsts(ordered >> 5).sum(1) > needed + 1).sum())
+    data_bytes = _firsts(ordered).sum(1) * size
+    needed = (data_bytes + _SECTOR_BYTES - 1) // _SECTOR_BYTES
+    touched = _firsts(ordered // _SECTOR_BYTES).sum(1)
+    return int((touched > needed + 1).sum())
 
 
-@lru_cache(maxsize=4096)
 def _conflicts(offsets: bytes, size: int) -> int:
     """Wide accesses go by halves or quarters of a warp. Threads that use one word get it together."""
-    words = max(size // _WORD, 1)
-    starts = np.sort(
-        np.frombuffer(offsets, np.int64).reshape(-1, WARP_SIZE // words) // (_WORD * words), axis=1
-    )
-    firsts, banks = _firsts(starts), _BANKS // words
-    slots = np.arange(len(starts))[:, None] * banks + starts % banks
-    passes = np.bincount(slots[firsts], minlength=len(starts) * banks).reshape(-1, banks).max(1)
+    words = max(size // _WORD_BYTES, 1)
+    phases = np.frombuffer(offsets, np.int64).reshape(-1, WARP_SIZE // words)
+    chunks = np.sort(phases // (_WORD_BYTES * words), axis=1)
+    banks = _BANKS // words
+    slots = np.arange(len(chunks))[:, np.newaxis] * banks + chunks % banks
+    hits = np.bincount(slots[_firsts(chunks)], minlength=len(chunks) * banks)
+    passes = hits.reshape(-1, banks).max(1)
     return int(np.maximum(passes - 1, 0).sum())
+
+
+_remembered_conflicts = lru_cache(maxsize=4096)(_conflicts)

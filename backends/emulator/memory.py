@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from xdsl.ir import Operation
 
 from xtir.backends.emulator.races import History, Touch
-from xtir.backends.emulator.threads import Threads
+from xtir.backends.emulator.threads import Mask, Threads
 from xtir.dialects.errors import BoundsError, ExecutionError
+from xtir.dialects.executor.operations import Array
 
 
 class Request(NamedTuple):
@@ -17,86 +20,118 @@ class Request(NamedTuple):
 
     op: Operation
     threads: Threads
-    active: Any
-    offsets: Any
+    active: Array | None
+    offsets: Array
     size: int
 
-    def of_active(self, values: Any) -> Any:
-        values = np.broadcast_to(values, self.threads.count) if len(values) == 1 else values
-        return values if self.active is None else values[self.active]
+    def of_active(self, values: Array) -> Array:
+        if len(values) == 1:
+            values = np.broadcast_to(values, (self.threads.count, *values.shape[1:]))
+        if self.active is None:
+            return values
+        return values[self.active]
 
-    def culprit(self, wrong: Any) -> tuple[str, int]:
+    def culprit(self, wrong: Array) -> tuple[str, int]:
         """The first thread for which something is wrong, and its offset."""
-        ids, offsets = self.of_active(self.threads.ids), self.of_active(self.offsets)
-        return self.threads.describe(ids[wrong.argmax()]), int(offsets[wrong.argmax()])
+        first = wrong.argmax()
+        thread = self.of_active(self.threads.ids)[first]
+        return self.threads.describe(thread), int(self.of_active(self.offsets)[first])
 
 
-def _require_inside(request: Request, offsets: Any, verb: str, name: str, size: int) -> None:
+def _require_inside(request: Request, offsets: Array, verb: str, name: str, size: int) -> None:
     if offsets.min() < 0 or offsets.max() + request.size > size:
         thread, offset = request.culprit((offsets < 0) | (offsets + request.size > size))
         place = f"byte {offset} of {name}, which has {size}"
-        message = f"out of bounds: {thread} {verb} {request.size} bytes at {place}"
-        raise BoundsError(message, request.op)
+        raise BoundsError(f"out of bounds: {thread} {verb} {request.size} bytes at {place}", request.op)
 
 
-def report_unwritten(request: Request, wrong: Any, name: str) -> None:
+def _require_aligned(request: Request, offsets: Array, verb: str, name: str) -> None:
+    if np.bitwise_or.reduce(offsets) % request.size:
+        thread, offset = request.culprit(offsets % request.size != 0)
+        raise ExecutionError(
+            f"misaligned: {thread} {verb} {request.size} bytes at byte {offset} of {name}", request.op
+        )
+
+
+def report_unwritten(request: Request, wrong: Array, name: str) -> None:
     thread, offset = request.culprit(wrong)
     raise ExecutionError(
         f"uninitialised read: {thread} reads byte {offset} of {name}, which nothing has written", request.op
     )
 
 
-class Buffer:
-    """Global memory; or shared memory, in which each block has `size` bytes."""
+def _as_cells(data: Array, grain: int) -> Array:
+    type = f"u{grain}" if grain <= 8 else f"V{grain}"
+    return data[: len(data) // grain * grain].view(type)
 
-    def __init__(
-        self,
-        name: str,
-        data: Any,
-        size: int,
-        grain: int,
-        *,
-        is_written: bool,
-        valid: Any = None,
-        is_shared: bool = False,
-    ) -> None:
-        """`valid` has a flag for each byte of global memory that holds a value."""
-        self.name, self.size, self.grain, self.is_shared = name, size, grain, is_shared
-        type, whole = f"u{grain}" if grain <= 8 else f"V{grain}", len(data) // grain * grain
-        self.cells = data[:whole].view(type)
-        self.valid = None if valid is None or valid.all() else valid[:whole].view(type)
-        self.period = -(-size // grain) if is_shared else None
-        self.history = History(name, len(self.cells), grain, self.period) if is_written or is_shared else None
+
+class CheckedMemory:
+    """Global memory; or shared memory, in which each block has `size` bytes. A cell has `grain` bytes."""
+
+    def __init__(self, name: str, data: Array, size: int, grain: int) -> None:
+        self.name = name
+        self.size = size
+        self.grain = grain
+        self.cells = _as_cells(data, grain)
+        self.valid: Array | None = None
+        """For global memory of which some is unwritten, a flag for each byte that holds a value."""
+        self.period: int | None = None
+        """For shared memory, the cells of one block."""
+        self.history: History | None = None
+        """None if the kernel only reads it."""
+
+    @staticmethod
+    def global_memory(name: str, data: Array, valid: Array, grain: int, is_written: bool) -> CheckedMemory:
+        memory = CheckedMemory(name, data, len(data), grain)
+        if not valid.all():
+            memory.valid = _as_cells(valid, grain)
+        if is_written:
+            memory.history = History(name, len(memory.cells), grain, None)
+        return memory
+
+    @staticmethod
+    def shared_memory(size: int, grain: int, blocks: int) -> CheckedMemory:
+        period = math.ceil(size / grain)
+        memory = CheckedMemory("shared memory", np.zeros(blocks * period * grain, np.uint8), size, grain)
+        memory.period = period
+        memory.history = History(memory.name, len(memory.cells), grain, period)
+        return memory
+
+    @property
+    def is_shared(self) -> bool:
+        return self.period is not None
 
     def touch(self, request: Request, verb: str) -> Touch:
-        offsets, ids = request.of_active(request.offsets), request.of_active(request.threads.ids)
+        offsets = request.of_active(request.offsets)
         _require_inside(request, offsets, verb, self.name, self.size)
-        if np.bitwise_or.reduce(offsets) & request.size - 1:
-            thread, offset = request.culprit(offsets % request.size != 0)
-            raise ExecutionError(
-                f"misaligned: {thread} {verb} {request.size} bytes at byte {offset} of {self.name}",
-                request.op,
-            )
-        cells = offsets >> self.grain.bit_length() - 1
+        _require_aligned(request, offsets, verb, self.name)
+        ids = request.of_active(request.threads.ids)
+        cells = offsets // self.grain
         if self.period is not None:
             cells = cells + request.of_active(request.threads.home) * self.period
-        if (count := request.size // self.grain) > 1:
-            cells = (cells[:, None] + np.arange(count)).reshape(-1)
-            ids = ids if self.history is None else np.repeat(ids, count)
+        count = request.size // self.grain
+        if count > 1:
+            cells = (cells[:, np.newaxis] + np.arange(count)).reshape(-1)
+            if self.history is not None:
+                ids = np.repeat(ids, count)
         return Touch(request.op, cells, ids)
 
-    def read(self, request: Request) -> Any:
+    def read(self, request: Request) -> Array:
         """A row of bytes for each active thread."""
-        touch, count = self.touch(request, "reads"), request.size // self.grain
-        fresh = None if self.history is None else self.history.read(request.threads, touch)
-        if self.is_shared and fresh is not None and fresh.any():
-            report_unwritten(request, fresh.reshape(-1, count).any(1), self.name)
-        if self.valid is not None and not (flags := self.valid.take(touch.cells).view(np.bool_)).all():
-            report_unwritten(request, ~flags.reshape(-1, request.size).all(1), self.name)
+        touch = self.touch(request, "reads")
+        if self.history is not None:
+            fresh = self.history.read(request.threads, touch)
+            if self.is_shared and fresh is not None and fresh.any():
+                report_unwritten(request, fresh.reshape(-1, request.size // self.grain).any(1), self.name)
+        if self.valid is not None:
+            flags = self.valid.take(touch.cells).view(np.bool_)
+            if not flags.all():
+                report_unwritten(request, ~flags.reshape(-1, request.size).all(1), self.name)
         return self.cells.take(touch.cells).view(np.uint8).reshape(-1, request.size)
 
-    def write(self, request: Request, rows: Any, under_way: bool = False) -> Touch:
-        touch, data = self.touch(request, "writes"), rows.reshape(-1).view(self.cells.dtype)
+    def write(self, request: Request, rows: Array, under_way: bool = False) -> Touch:
+        touch = self.touch(request, "writes")
+        data = rows.reshape(-1).view(self.cells.dtype)
         self.cells[touch.cells] = data
         if self.valid is not None:
             self.valid[touch.cells] = np.ones(self.grain, np.uint8).view(self.cells.dtype)
@@ -105,43 +140,63 @@ class Buffer:
         return touch
 
 
+def both(first: Array, second: Mask) -> Array:
+    """The threads that are in both."""
+    if second is None:
+        return first
+    return first & second
+
+
+class _Register(NamedTuple):
+    values: Array
+    written_by: Mask
+
+
 class Registers:
     """A thread's own array. Each element has a value for all threads, and says which have written it."""
 
-    def __init__(self, count: int, type: np.dtype[Any]) -> None:
-        self.type, self.size = type, count * type.itemsize
-        self._elements: dict[int, tuple[Any, Any]] = {}
+    def __init__(self, count: int, type: np.dtype) -> None:
+        self.type = type
+        self.size = count * type.itemsize
+        self._elements: dict[int, _Register] = {}
+        self._unwritten = _Register(np.zeros(1, type), np.zeros(1, np.bool_))
 
-    def _groups(self, request: Request, mask: Any, verb: str) -> list[tuple[int, Any]]:
+    def _groups(self, request: Request, mask: Mask, verb: str) -> list[tuple[int, Mask]]:
         """Each first element that is accessed, with the threads that start there."""
         offsets = request.offsets
-        if len(offsets) == 1 and 0 <= (offset := int(offsets[0])) <= self.size - request.size:
-            return [(offset // self.type.itemsize, mask)]
-        _require_inside(request, used := request.of_active(offsets), verb, "a local buffer", self.size)
-        masks = ((int(o), offsets == o) for o in np.unique(used))
-        return [(offset // self.type.itemsize, own if mask is None else own & mask) for offset, own in masks]
+        if len(offsets) == 1 and 0 <= offsets[0] <= self.size - request.size:
+            return [(int(offsets[0]) // self.type.itemsize, mask)]
+        used = request.of_active(offsets)
+        _require_inside(request, used, verb, "a local buffer", self.size)
+        return [
+            (int(offset) // self.type.itemsize, both(offsets == offset, mask)) for offset in np.unique(used)
+        ]
 
-    def read(self, request: Request, mask: Any) -> list[Any]:
+    def _read_element(self, request: Request, element: int, readers: Mask) -> Array:
+        values, written_by = self._elements.get(element, self._unwritten)
+        if written_by is not None:
+            wrong = both(~written_by, readers)
+            if wrong.any():
+                report_unwritten(request, request.of_active(wrong), "a local buffer")
+        return values
+
+    def read(self, request: Request, mask: Mask) -> list[Array]:
         """The value of each lane."""
-        lanes: list[Any] = [None] * (request.size // self.type.itemsize)
-        for first, own in self._groups(request, mask, "reads"):
-            for lane, earlier in enumerate(lanes):
-                value, valid = self._elements.get(
-                    first + lane, (np.zeros(1, self.type), np.zeros(1, np.bool_))
-                )
-                if valid is not None and (wrong := ~valid if own is None else own & ~valid).any():
-                    report_unwritten(request, request.of_active(wrong), "a local buffer")
-                lanes[lane] = value if earlier is None or own is None else np.where(own, value, earlier)
+        count = request.size // self.type.itemsize
+        lanes: list[Array] = []
+        for first, readers in self._groups(request, mask, "reads"):
+            values = [self._read_element(request, first + lane, readers) for lane in range(count)]
+            if lanes and readers is not None:
+                values = [np.where(readers, value, earlier) for value, earlier in zip(values, lanes)]
+            lanes = values
         return lanes
 
-    def write(self, request: Request, mask: Any, lanes: Any) -> None:
-        for first, own in self._groups(request, mask, "writes"):
-            for element, value in enumerate(lanes, first):
-                if own is None or element not in self._elements:
-                    self._elements[element] = value, own
-                else:
-                    old, valid = self._elements[element]
-                    self._elements[element] = (
-                        np.where(own, value, old),
-                        None if valid is None else valid | own,
-                    )
+    def write(self, request: Request, mask: Mask, lanes: Sequence[Array] | Array) -> None:
+        for first, writers in self._groups(request, mask, "writes"):
+            for element, values in enumerate(lanes, first):
+                old = self._elements.get(element)
+                if writers is None or old is None:
+                    self._elements[element] = _Register(values, writers)
+                    continue
+                written_by = None if old.written_by is None else old.written_by | writers
+                self._elements[element] = _Register(np.where(writers, values, old.values), written_by)

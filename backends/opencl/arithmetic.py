@@ -38,6 +38,23 @@ ON_VECTORS = frozenset((*_FLOAT_OPERATORS, "negf", "absf", "sqrt", "fma", "copys
 """For float32, these have the same text on a vector."""
 MOVES = frozenset(("extf", "truncf", "select"))
 """These need no arithmetic of a float16."""
+_CONVERSIONS = frozenset((
+    "extf", "truncf", "extsi", "extui", "trunci", "fptosi", "fptoui", "sitofp", "uitofp",
+    "index_cast", "bitcast",
+))  # fmt: skip
+
+
+def _signed(text: str, dtype: DType) -> str:
+    """As a signed number, a set bit is -1."""
+    if dtype.bits == 1:
+        return f"-{text}"
+    return text
+
+
+def _grouped(literal: str) -> str:
+    if literal.startswith("-"):
+        return f"({literal})"
+    return literal
 
 
 class Arithmetic:
@@ -47,7 +64,11 @@ class Arithmetic:
     def type(self, dtype: DType) -> str:
         if not dtype.is_float:
             return _INTEGERS.get(dtype.bits, "bool")
-        return "double" if dtype.bits == 64 else "half" if self._is_half(dtype) else "float"
+        if dtype.bits == 64:
+            return "double"
+        if self._is_half(dtype):
+            return "half"
+        return "float"
 
     def _is_half(self, dtype: DType) -> bool:
         return dtype.name == "float16" and self.computes_in_half
@@ -55,74 +76,117 @@ class Arithmetic:
     def constant(self, value: float, dtype: DType) -> str:
         if dtype.bits == 1:
             return "true" if value else "false"
-        if not dtype.is_float:
-            suffix = "L" * (dtype.bits == 64)
-            text = f"{value + 1}{suffix} - 1" if value == -(1 << dtype.bits - 1) else f"{value}{suffix}"
-            return (
-                f"(({self.type(dtype)})({text}))" if dtype.bits < 32 else f"({text})" if value < 0 else text
-            )
-        text = "NAN" if math.isnan(value) else "INFINITY" if math.isinf(value) else repr(abs(float(value)))
-        text = "-" * (math.copysign(1, value) < 0) + text + "f" * (math.isfinite(value) and dtype.bits < 64)
-        is_plain = self.type(dtype) == "float" or (math.isfinite(value) and dtype.bits == 64)
-        return f"(({self.type(dtype)}){text})" if not is_plain else f"({text})" if text[0] == "-" else text
+        if dtype.is_float:
+            return self._float_constant(float(value), dtype)
+        suffix = "L" if dtype.bits == 64 else ""
+        text = f"{value}{suffix}"
+        if value == -(1 << (dtype.bits - 1)):  # C reads it as the negation of a number that is too large
+            text = f"{value + 1}{suffix} - 1"
+        if dtype.bits < 32:
+            return f"(({self.type(dtype)})({text}))"
+        return _grouped(text)
+
+    def _float_constant(self, value: float, dtype: DType) -> str:
+        if math.isnan(value):
+            text, type = "NAN", "float"
+        elif math.isinf(value):
+            text, type = "INFINITY", "float"
+        elif dtype.bits == 64:
+            text, type = repr(abs(value)), "double"
+        else:
+            text, type = f"{abs(value)!r}f", "float"
+        if math.copysign(1, value) < 0:
+            text = f"-{text}"
+        if type != self.type(dtype):
+            return f"(({self.type(dtype)}){text})"
+        return _grouped(text)
 
     def _rounded(self, text: str, dtype: DType) -> str:
-        if dtype.bits != 16 or self._is_half(dtype):
-            return text
-        return f"round_to_{'half' if dtype.name == 'float16' else 'bfloat'}({text})"
+        """A 16-bit float that is held in a float is rounded after each op."""
+        if dtype.name == "bfloat16":
+            return f"round_to_bfloat({text})"
+        if dtype.name == "float16" and not self.computes_in_half:
+            return f"round_to_half({text})"
+        return text
 
     def _unsigned(self, text: str, dtype: DType) -> str:
         """Zero-extended to at least 32 bits, as C would make a signed int of anything narrower."""
-        return "(uint)" * (dtype.bits < 32) + (f"(u{self.type(dtype)})" if dtype.bits > 1 else "") + text
+        if dtype.bits > 1:
+            text = f"(u{self.type(dtype)}){text}"
+        if dtype.bits < 32:
+            text = f"(uint){text}"
+        return text
 
     def compare(self, predicate: str, a: str, b: str, dtype: DType) -> str:
-        if not dtype.is_float:
-            if predicate[0] == "u" or dtype.bits == 1:
-                a, b = (self._unsigned(x, dtype) if predicate[0] == "u" else f"-{x}" for x in (a, b))
-            return f"{a} {_RELATIONS[predicate[-2:]]} {b}"
+        if dtype.is_float:
+            return self._compare_floats(predicate, a, b)
+        relation = _RELATIONS[predicate[-2:]]
+        if predicate.startswith("u"):
+            return f"{self._unsigned(a, dtype)} {relation} {self._unsigned(b, dtype)}"
+        return f"{_signed(a, dtype)} {relation} {_signed(b, dtype)}"
+
+    @staticmethod
+    def _compare_floats(predicate: str, a: str, b: str) -> str:
         unordered = f"isunordered({a}, {b})"
-        special = {"true": "true", "false": "false", "uno": unordered, "ord": f"!{unordered}"}
-        special |= {"one": f"islessgreater({a}, {b})", "une": f"{a} != {b}"}
+        special = {
+            "true": "true",
+            "false": "false",
+            "uno": unordered,
+            "ord": f"!{unordered}",
+            "one": f"islessgreater({a}, {b})",
+            "une": f"{a} != {b}",
+        }
         if predicate in special:
             return special[predicate]
-        return f"{a} {_RELATIONS[predicate[1:]]} {b}" + f" || {unordered}" * (predicate[0] == "u")
+        related = f"{a} {_RELATIONS[predicate[1:]]} {b}"
+        if predicate.startswith("u"):
+            return f"{related} || {unordered}"
+        return related
 
     def _bitcast(self, x: str, source: DType, result: DType) -> str:
         if source.name == "bfloat16":
-            return self._bitcast(f"(short)(as_uint({x}) >> 16)", result, result) if not result.is_float else x
-        return (
-            f"as_float((uint)(ushort){x} << 16)"
-            if result.name == "bfloat16"
-            else f"as_{self.type(result)}({x})"
-        )
+            if result is source:
+                return x
+            x = f"(short)(as_uint({x}) >> 16)"
+        elif result.name == "bfloat16":
+            if source.is_float:
+                x = f"as_short({x})"
+            return f"as_float((uint)(ushort){x} << 16)"
+        return f"as_{self.type(result)}({x})"
+
+    def _truncated(self, name: str, x: str, result: DType) -> str:
+        """A float as an integer, saturating."""
+        type = self.type(result)
+        if result.bits == 1:
+            return f"{x} >= 1" if name == "fptoui" else f"{x} <= -1"
+        saturating = f"u{type}" if name == "fptoui" else type
+        return f"({type})convert_{saturating}_sat_rtz({x})"
 
     def _converted(self, name: str, x: str, source: DType, result: DType) -> str:
-        type = self.type(result)
         if name == "bitcast":
             return self._bitcast(x, source, result)
-        if name.startswith("fpto"):
-            if result.bits == 1:
-                return f"{x} >= 1" if name == "fptoui" else f"{x} <= -1"
-            return f"({type})convert_{'u' * (name == 'fptoui')}{type}_sat_rtz({x})"
+        if name in ("fptosi", "fptoui"):
+            return self._truncated(name, x, result)
         if result.bits == 1:
             return f"{x} & 1"
-        if not source.is_float:
-            x = (
-                self._unsigned(x, source)
-                if name in ("extui", "uitofp")
-                else f"-{x}"
-                if source.bits == 1
-                else x
-            )
-        return self._rounded(f"({type}){x}", result) if result.is_float else f"({type}){x}"
+        if name in ("extui", "uitofp"):
+            x = self._unsigned(x, source)
+        else:
+            x = _signed(x, source)
+        return self._rounded(f"({self.type(result)}){x}", result)
 
     def _of_integers(self, name: str, operands: Sequence[str], dtype: DType) -> str:
-        a, b = (
-            f"-{x}" if dtype.bits == 1 and name.endswith("si") else x for x in (operands[0], operands[-1])
-        )
-        left, right, last = self._unsigned(a, dtype), self._unsigned(b, dtype), dtype.bits - 1
+        if name.endswith("si"):
+            operands = [_signed(operand, dtype) for operand in operands]
+        a = operands[0]
+        b = operands[-1]
+        left = self._unsigned(a, dtype)
+        right = self._unsigned(b, dtype)
         if name in _INTEGER_OPERATORS:
             return f"{left} {_INTEGER_OPERATORS[name]} {right}"
+        if name == "ctlz" and dtype.bits < 32:
+            return f"clz({left}) - {32 - dtype.bits}"
+        last = dtype.bits - 1
         return {
             "divsi": f"{b} == 0 ? 0 : {b} == -1 ? -{left} : {a} / {b}",
             "remsi": f"{b} == 0 || {b} == -1 ? 0 : {a} % {b}",
@@ -138,24 +202,37 @@ class Arithmetic:
             "shrui": f"{right} > {last} ? 0 : {left} >> {right}",
             "shrsi": f"{a} >> ({right} > {last} ? {last} : {right})",
             "ctpop": f"popcount({left})",
-            "ctlz": f"clz({left})" + f" - {32 - dtype.bits}" * (dtype.bits < 32),
+            "ctlz": f"clz({left})",
         }[name]
+
+    def _of_floats(self, name: str, operands: Sequence[str], dtype: DType) -> str:
+        a = operands[0]
+        b = operands[-1]
+        if name == "negf":
+            return f"-{a}"
+        if name == "maximumf":
+            return f"isnan({a}) || {a} > {b} ? {a} : {b}"
+        if name == "minimumf":
+            return f"isnan({a}) || {a} < {b} ? {a} : {b}"
+        if name in _FLOAT_OPERATORS:
+            return self._rounded(f"{a} {_FLOAT_OPERATORS[name]} {b}", dtype)
+        arguments = list(operands)
+        if self._is_half(dtype):
+            arguments = [f"(float){operand}" for operand in operands]
+        if name == "ldexp":
+            arguments[1] = f"convert_int_sat({b})"
+        return self._rounded(f"{_FUNCTIONS.get(name, name)}({', '.join(arguments)})", dtype)
 
     def apply(self, name: str, operands: Sequence[str], source: DType, result: DType) -> str:
         """`name` is the op's without its dialect, and `source` is the type of its first operand."""
-        a, b = operands[0], operands[-1]
         if name == "select":
-            return f"{a} ? {operands[1]} : {b}"
-        if name.startswith(("ext", "trunci", "truncf", "fpto")) or name.endswith(("tofp", "cast")):
-            return self._converted(name, a, source, result)
-        if not result.is_float:
-            text = self._of_integers(name, operands, result)
-            return f"({text}) & 1" if result.bits == 1 else f"({self.type(result)})({text})"
-        if name in ("maximumf", "minimumf"):
-            return f"isnan({a}) || {a} {'>' if name == 'maximumf' else '<'} {b} ? {a} : {b}"
-        if name in _FLOAT_OPERATORS or name == "negf":
-            return f"-{a}" if name == "negf" else self._rounded(f"{a} {_FLOAT_OPERATORS[name]} {b}", result)
-        operands = [f"(float){x}" if self._is_half(result) else x for x in operands]
-        if name == "ldexp":
-            operands[1] = f"convert_int_sat({b})"
-        return self._rounded(f"{_FUNCTIONS.get(name, name)}({', '.join(operands)})", result)
+            condition, if_true, if_false = operands
+            return f"{condition} ? {if_true} : {if_false}"
+        if name in _CONVERSIONS:
+            return self._converted(name, operands[0], source, result)
+        if result.is_float:
+            return self._of_floats(name, operands, result)
+        text = self._of_integers(name, operands, result)
+        if result.bits == 1:
+            return f"({text}) & 1"
+        return f"({self.type(result)})({text})"

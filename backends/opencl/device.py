@@ -9,11 +9,11 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from xtir.backends.opencl.kernel import OpenCLKernel
+from xtir.backends.opencl.kernel import Image, OpenCLKernel
 from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.dialects import dtypes
@@ -25,28 +25,45 @@ _OTHERWISE = "compile with emulate=True (--emulate) to run on the CPU"
 _OFFSET_BITS = 40
 """OpenCL has no addresses. Ours have the number of a block, and then an offset of so many bits."""
 _PURPOSES = {"cl_khr_fp16": "float16; convert to float32 for the arithmetic", "cl_khr_fp64": "float64"}
-Geometry = tuple[int, int, str]
+Handle = Any
+"""An object of pyopencl, which is not a dependency."""
+
+
+class _Geometry(NamedTuple):
+    width: int
+    height: int
+    dtype: str
+
+    @property
+    def pixels(self) -> tuple[int, int]:
+        return self.width, self.height
 
 
 class _Block:
     """Bytes in a buffer, or in an image while kernels use them as that texture."""
 
-    def __init__(self, buffer: Any, size: int) -> None:
-        self.buffer, self.size, self.images = buffer, size, dict[Geometry, Any]()
-        self.newest: Geometry | None = None
+    def __init__(self, buffer: Handle) -> None:
+        self.buffer = buffer
+        self.images: dict[_Geometry, Handle] = {}
+        self.forget_contents()
+
+    def forget_contents(self) -> None:
+        self.newest: _Geometry | None = None
         """The image that has what the buffer lacks."""
-        self.current: set[Geometry] = set()
+        self.current: set[_Geometry] = set()
+        """The images that have the contents."""
         self.is_blank = True
 
 
-class _Loan:
+class _BlockLoan:
     """Gives a block back to its list."""
 
     def __init__(self, block: _Block, home: list[_Block]) -> None:
-        self.block, self.home = block, home
+        self.block = block
+        self.home = home
 
     def __del__(self) -> None:
-        self.block.newest, self.block.current, self.block.is_blank = None, set(), True
+        self.block.forget_contents()
         self.home.append(self.block)
 
 
@@ -57,14 +74,13 @@ class OpenCLDevice(Device):
 
     def __init__(self, index: int) -> None:
         super().__init__(index)
-        self._loans, self._numbers = weakref.WeakValueDictionary[int, _Loan](), itertools.count(1)
-        self._functions, self._idle = (
-            weakref.WeakKeyDictionary[DeviceKernel, Any](),
-            dict[int, list[_Block]](),
-        )
+        self._loans = weakref.WeakValueDictionary[int, _BlockLoan]()
+        self._numbers = itertools.count(1)
+        self._functions = weakref.WeakKeyDictionary[DeviceKernel, Handle]()
+        self._idle: dict[int, list[_Block]] = {}
 
     @cached_property
-    def _cl(self) -> Any:
+    def _cl(self) -> Handle:
         try:
             return import_module("pyopencl")
         except ImportError:
@@ -72,8 +88,9 @@ class OpenCLDevice(Device):
             raise XtirError(f"cannot use OpenCL: pyopencl is missing; {remedy}, or {_OTHERWISE}") from None
 
     @cached_property
-    def _handle(self) -> Any:
-        cl, found = self._cl, list[Any]()
+    def _handle(self) -> Handle:
+        cl = self._cl
+        found: list[Handle] = []
         with suppress(cl.Error):  # there is no platform
             for platform in cl.get_platforms():
                 with suppress(cl.Error):
@@ -86,7 +103,7 @@ class OpenCLDevice(Device):
         return sorted(found, key=lambda device: not device.type & cl.device_type.GPU)[self.index]
 
     @cached_property
-    def _queue(self) -> Any:
+    def _queue(self) -> Handle:
         return self._cl.CommandQueue(self._cl.Context([self._handle]))
 
     @property
@@ -115,111 +132,134 @@ class OpenCLDevice(Device):
 
     def allocate(self, size: int) -> Allocation:
         with self.current():
-            if size > (most := min(self._handle.max_mem_alloc_size, 1 << _OFFSET_BITS)):
+            most = min(self._handle.max_mem_alloc_size, 1 << _OFFSET_BITS)
+            if size > most:
                 raise ExecutionError(f"{self._handle.name} has buffers of up to {most} bytes, not of {size}")
-            idle, cl = self._idle.setdefault(size := self.block_size(size, most), []), self._cl
-            block = (
-                idle.pop()
-                if idle
-                else _Block(cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, size), size)
-            )
-            self._loans[number := next(self._numbers)] = loan = _Loan(block, idle)
+            rounded = self.block_size(size, most)
+            idle = self._idle.setdefault(rounded, [])
+            if idle:
+                block = idle.pop()
+            else:
+                block = _Block(self._cl.Buffer(self._queue.context, self._cl.mem_flags.READ_WRITE, rounded))
+            number = next(self._numbers)
+            loan = _BlockLoan(block, idle)
+            self._loans[number] = loan
             return Allocation(number << _OFFSET_BITS, loan)
 
-    def _buffer(self, address: int, writes: bool) -> tuple[Any, int]:
-        block, offset = self._loans[address >> _OFFSET_BITS].block, address % (1 << _OFFSET_BITS)
-        if (newest := block.newest) is not None:
-            self._cl.enqueue_copy(
-                self._queue, block.buffer, block.images[newest], offset=0, origin=(0, 0), region=newest[:2]
-            )
-        block.newest, block.is_blank = None, block.is_blank and not writes
-        block.current = set() if writes else block.current
+    def _locate(self, address: int) -> tuple[_Block, int]:
+        number, offset = divmod(address, 1 << _OFFSET_BITS)
+        return self._loans[number].block, offset
+
+    def _copy_pixels(self, destination: Handle, source: Handle, geometry: _Geometry) -> None:
+        self._cl.enqueue_copy(
+            self._queue, destination, source, offset=0, origin=(0, 0), region=geometry.pixels
+        )
+
+    def _update_buffer(self, block: _Block) -> None:
+        if block.newest is not None:
+            self._copy_pixels(block.buffer, block.images[block.newest], block.newest)
+            block.newest = None
+
+    def _buffer(self, address: int, writes: bool) -> tuple[Handle, int]:
+        """The buffer with the block's present contents, and the offset in it."""
+        block, offset = self._locate(address)
+        self._update_buffer(block)
+        if writes:
+            block.is_blank = False
+            block.current = set()
         return block.buffer, offset
 
-    def _image(self, span: DeviceSpan, width: int, dtype: str, writes: bool, kernel: OpenCLKernel) -> Any:
-        cl, handle, block = self._cl, self._handle, self._loans[span.address >> _OFFSET_BITS].block
-        geometry = width, max(span.size // (width * PIXEL * dtypes.named(dtype).bytes), 1), dtype
+    def _new_image(self, geometry: _Geometry, name: str) -> Handle:
+        cl = self._cl
+        handle = self._handle
+        most = (handle.image2d_max_width, handle.image2d_max_height)
+        if geometry.width > most[0] or geometry.height > most[1]:
+            problem = f"{name} has {geometry.pixels} pixels, and {handle.name} allows {most}"
+            raise ExecutionError(f"{problem}; lower the target's texture_spatial_limit, or set it to 0")
+        channels = cl.channel_type.FLOAT if geometry.dtype == "float32" else cl.channel_type.HALF_FLOAT
+        format = cl.ImageFormat(cl.channel_order.RGBA, channels)
+        return cl.create_image(self._queue.context, cl.mem_flags.READ_WRITE, format, geometry.pixels)
+
+    def _image(self, span: DeviceSpan, image: Image, overwrites: bool) -> Handle:
+        """The image with the block's present contents, unless the kernel overwrites them all."""
+        block, _ = self._locate(span.address)
+        row_bytes = image.width * PIXEL * dtypes.named(image.dtype).bytes
+        geometry = _Geometry(image.width, max(span.size // row_bytes, 1), image.dtype)
         if geometry not in block.images:
-            most = (handle.image2d_max_width, handle.image2d_max_height) if handle.image_support else (0, 0)
-            if width > most[0] or geometry[1] > most[1]:
-                problem = f"{span.name} has {geometry[:2]} pixels, and {handle.name} allows {most}"
-                raise ExecutionError(f"{problem}; lower the target's texture_spatial_limit, or set it to 0")
-            channels = cl.channel_type.FLOAT if dtype == "float32" else cl.channel_type.HALF_FLOAT
-            format = cl.ImageFormat(cl.channel_order.RGBA, channels)
-            block.images[geometry] = cl.create_image(
-                self._queue.context, cl.mem_flags.READ_WRITE, format, geometry[:2]
-            )
-        if (
-            geometry not in block.current
-            and not block.is_blank
-            and span.size
-            and not (writes and kernel.overwrites)
-        ):
-            buffer = self._buffer(span.address, writes=False)[0]
-            cl.enqueue_copy(
-                self._queue, block.images[geometry], buffer, offset=0, origin=(0, 0), region=geometry[:2]
-            )
-        elif writes and not kernel.overwrites and block.newest not in (None, geometry):
-            self._buffer(span.address, writes=False)
-        block.current = {geometry} if writes else block.current | {geometry}
-        if writes and span.size:
-            block.newest, block.is_blank = geometry, False
+            block.images[geometry] = self._new_image(geometry, span.name)
+        needs_contents = not (image.is_written and overwrites)
+        if needs_contents and geometry not in block.current and not block.is_blank and span.size:
+            self._update_buffer(block)
+            self._copy_pixels(block.images[geometry], block.buffer, geometry)
+        elif needs_contents and image.is_written and block.newest != geometry:
+            self._update_buffer(block)
+        if image.is_written:
+            block.current = set()
+            if span.size:
+                block.newest = geometry
+                block.is_blank = False
+        block.current.add(geometry)
         return block.images[geometry]
 
-    def upload(self, address: int, data: np.ndarray[Any, Any]) -> None:
+    def upload(self, address: int, data: np.ndarray) -> None:
         with self.current():
             buffer, offset = self._buffer(address, writes=True)
             self._cl.enqueue_copy(self._queue, buffer, data, dst_offset=offset)
 
-    def download(self, address: int, data: np.ndarray[Any, Any]) -> None:
+    def download(self, address: int, data: np.ndarray) -> None:
         with self.current():
             buffer, offset = self._buffer(address, writes=False)
             self._cl.enqueue_copy(self._queue, data, buffer, src_offset=offset)
 
     def copy(self, destination: int, source: int, size: int) -> None:
         with self.current():
-            (old, start), (new, place) = (
-                self._buffer(source, writes=False),
-                self._buffer(destination, writes=True),
-            )
+            old, start = self._buffer(source, writes=False)
+            new, place = self._buffer(destination, writes=True)
             self._cl.enqueue_copy(self._queue, new, old, byte_count=size, src_offset=start, dst_offset=place)
 
-    def _load(self, kernel: OpenCLKernel) -> Any:
-        cl, handle = self._cl, self._handle
-        for name in (name for name in kernel.extensions if name not in handle.extensions.split()):
-            raise ExecutionError(
-                f"{handle.name} lacks {name}, and {kernel.name} computes in {_PURPOSES[name]}"
-            )
+    def _load(self, kernel: OpenCLKernel) -> Handle:
+        cl = self._cl
+        handle = self._handle
+        for name in kernel.extensions:
+            if name not in handle.extensions.split():
+                raise ExecutionError(
+                    f"{handle.name} lacks {name}, and {kernel.name} computes in {_PURPOSES[name]}"
+                )
         if any(kernel.images) and not handle.image_support:
             raise ExecutionError(f"{handle.name} has no images; set the target's texture_spatial_limit to 0")
-        is_exact = handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
-        options = ["-cl-std=CL1.2", "-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(is_exact)]
+        options = ["-cl-std=CL1.2", "-w"]
+        if handle.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", cl.CompilerWarning)
             return cl.Kernel(cl.Program(self._queue.context, kernel.source).build(options), kernel.symbol)
+
+    def _require(self, kernel: OpenCLKernel, option: str, needed: int, most: int) -> None:
+        if needed > most:
+            raise ExecutionError(
+                f"{kernel.name} needs {needed}, where {self._handle.name} allows -{option}={most}"
+            )
 
     def launch(
         self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[DeviceSpan | int]
     ) -> None:
         assert isinstance(kernel, OpenCLKernel)
-        cl, handle, block, shared = self._cl, self._handle, sizes[3:6], sizes[6]
-        if (function := self._functions.get(kernel)) is None:
-            function = self._functions[kernel] = self._load(kernel)
-        threads = function.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, handle)
-        for key, needed, most in (
-            ("max_num_threads", math.prod(block), threads),
-            ("max_shared_memory_per_block", shared, handle.local_mem_size),
-        ):
-            if needed > most:
-                raise ExecutionError(
-                    f"{kernel.name} needs {needed}, where {handle.name} allows -{key}={most}"
-                )
+        cl = self._cl
+        block = sizes[3:6]
+        shared_bytes = sizes[6]
+        if kernel not in self._functions:
+            self._functions[kernel] = self._load(kernel)
+        function = self._functions[kernel]
+        most_threads = function.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self._handle)
+        self._require(kernel, "max_num_threads", math.prod(block), most_threads)
+        self._require(kernel, "max_shared_memory_per_block", shared_bytes, self._handle.local_mem_size)
         for number, (argument, image) in enumerate(itertools.zip_longest(arguments, kernel.images)):
             if isinstance(argument, int):
                 function.set_arg(number, np.int64(argument))
-            elif image:
-                function.set_arg(number, self._image(argument, image[0], image[1], image[2], kernel))
+            elif image is not None:
+                function.set_arg(number, self._image(argument, image, kernel.overwrites))
             else:
                 function.set_arg(number, self._buffer(argument.address, argument.writes)[0])
-        function.set_arg(len(arguments), cl.LocalMemory(max(shared, 16)))
-        cl.enqueue_nd_range_kernel(self._queue, function, [a * b for a, b in zip(sizes, block)], block)
+        function.set_arg(len(arguments), cl.LocalMemory(max(shared_bytes, 16)))
+        all_threads = [blocks * threads for blocks, threads in zip(sizes[:3], block)]
+        cl.enqueue_nd_range_kernel(self._queue, function, all_threads, block)

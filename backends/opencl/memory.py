@@ -2,139 +2,185 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
-from xtir.backends.opencl.text import VECTOR_LENGTHS, Text, Value
+from xtir.backends.opencl.kernel import Image
+from xtir.backends.opencl.text import VECTOR_LENGTHS, CValue, KernelText
 from xtir.dialects import buffers, tirx
 from xtir.dialects.buffers import PIXEL
 from xtir.dialects.dtypes import DType
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import LANE, Expr, simplify
 from xtir.dialects.ir import from_attribute
+from xtir.dialects.tirx.annotations import TEXTURE_WIDTHS
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import is_vector, users_of
-from xtir.passes.gpu.split_host_device import TEXTURE_WIDTHS
 
 FAILED = "failed"
 """A thread that has failed cannot leave while others wait at a barrier. It goes on, and touches no memory."""
-
-
-class Image(NamedTuple):
-    width: int
-    dtype: str
-    is_written: bool
+_STORAGE = {"bool": "uchar", "bfloat16": "ushort", "float16": "half"}
+"""Without its extension, a half may only stand behind a pointer."""
 
 
 def _first(op: tirx.AccessOp) -> Expr | None:
     """The index of lane 0, if the lanes are neighbours."""
     first = op.exprs[0] - LANE.expr
-    return None if any(map(is_vector, first.vars)) else first
+    if any(map(is_vector, first.vars)):
+        return None
+    return first
+
+
+def _stores_whole_pixels(op: Operation) -> bool:
+    if not isinstance(op, tirx.StoreOp) or op.mask is not None or not op.lanes or op.lanes % PIXEL:
+        return False
+    first = _first(op)
+    return first is not None and first.split_multiple(PIXEL)[1] == 0
 
 
 def images_of(kernel: FuncOp) -> dict[SSAValue, Image]:
     """The textures that can be images here: those that are only read, or only written in whole pixels."""
-    widths, found = kernel.attributes.get(TEXTURE_WIDTHS), dict[SSAValue, Image]()
-    for buffer, width in zip(kernel.args, [] if widths is None else from_attribute(widths)):
-        users = [op for op in users_of(buffer) if not isinstance(op, tirx.AssumeShapeOp)] if width else []
-        in_pixels = (
-            isinstance(op, tirx.StoreOp)
-            and (first := _first(op)) is not None
-            and (op.lanes or 1) % PIXEL == 0 == first.split_multiple(PIXEL)[1]
-            and op.mask is None
-            for op in users
-        )
-        if users and ((is_written := all(in_pixels)) or all(isinstance(op, tirx.LoadOp) for op in users)):
-            found[buffer] = Image(width, buffers.dtype_of(buffer).name, is_written)
-    return found
+    if TEXTURE_WIDTHS not in kernel.attributes:
+        return {}
+    images: dict[SSAValue, Image] = {}
+    for buffer, width in zip(kernel.args, from_attribute(kernel.attributes[TEXTURE_WIDTHS])):
+        users = [op for op in users_of(buffer) if not isinstance(op, tirx.AssumeShapeOp)]
+        if not width or not users:
+            continue
+        is_written = all(map(_stores_whole_pixels, users))
+        if is_written or all(isinstance(op, tirx.LoadOp) for op in users):
+            images[buffer] = Image(width, buffers.dtype_of(buffer).name, is_written)
+    return images
 
 
-class Memory:
-    def __init__(self, text: Text, images: dict[SSAValue, Image], goes_on: bool) -> None:
-        self.text, self.images, self.goes_on, self.arithmetic = text, images, goes_on, text.arithmetic
+class CMemory:
+    def __init__(self, text: KernelText, images: dict[SSAValue, Image], goes_on: bool) -> None:
+        self.text = text
+        self.arithmetic = text.arithmetic
+        self.images = images
+        self.goes_on = goes_on
+        """Whether a thread that has failed goes on."""
 
     def storage(self, dtype: DType) -> str:
-        """Without its extension, a half may only stand behind a pointer."""
-        return {"bool": "uchar", "bfloat16": "ushort"}.get(dtype.name) or (
-            "half" if dtype.name == "float16" else self.arithmetic.type(dtype)
-        )
+        return _STORAGE.get(dtype.name) or self.arithmetic.type(dtype)
 
-    def _parts(self, op: tirx.AccessOp) -> tuple[SSAValue, str, DType, list[str]]:
-        """The buffer, its name, its dtype, and for each lane the condition under which it is touched."""
+    def _name(self, op: tirx.AccessOp) -> str:
         if len(op.exprs) != 1:
             raise XtirError("OpenCL needs buffers of one axis; run flatten-buffer first", op)
-        buffer, mask = root_buffer(op.buffer), [] if op.mask is None else [self.text.get(op.mask)]
-        conditions = [
-            " && ".join([f"!{FAILED}"] * self.goes_on + [value.lane(lane) for value in mask])
-            for lane in range(op.lanes or 1)
-        ]
-        return buffer, self.text.get(buffer).lanes[0], buffers.dtype_of(buffer), conditions
+        return self.text.get(root_buffer(op.buffer)).scalar
+
+    def _condition(self, op: tirx.AccessOp, lane: int) -> str:
+        """Under which a lane touches memory; nothing if it always does."""
+        conditions: list[str] = []
+        if self.goes_on:
+            conditions.append(f"!{FAILED}")
+        if op.mask is not None:
+            conditions.append(self.text.get(op.mask).lane(lane))
+        return " && ".join(conditions)
+
+    def _converts_half(self, dtype: DType) -> bool:
+        return dtype.name == "float16" and not self.arithmetic.computes_in_half
 
     def _is_plain_vector(self, op: tirx.AccessOp, dtype: DType) -> bool:
-        is_same = self.storage(dtype) == self.arithmetic.type(dtype) or dtype.name == "float16"
-        return is_same and op.mask is None and op.lanes in VECTOR_LENGTHS and _first(op) is not None
+        has_function = self.storage(dtype) == self.arithmetic.type(dtype) or dtype.name == "float16"
+        return has_function and op.mask is None and op.lanes in VECTOR_LENGTHS and _first(op) is not None
 
-    def _place(self, image: Image, element: Expr, lane: int) -> str:
-        pixel, text = self.text.at_lane(element, lane) // PIXEL, self.text
-        x, y = (
-            text.index(simplify(e, text.facts), lane) for e in (pixel % image.width, pixel // image.width)
-        )
+    def _vector_function(self, stem: str, op: tirx.AccessOp, dtype: DType) -> str:
+        if self._converts_half(dtype):
+            return f"{stem}_half{op.lanes}"
+        return f"{stem}{op.lanes}"
+
+    def _coordinates(self, image: Image, element: Expr, lane: int) -> str:
+        text = self.text
+        pixel = text.at_lane(element, lane) // PIXEL
+        x = text.index(simplify(pixel % image.width, text.facts), lane)
+        y = text.index(simplify(pixel // image.width, text.facts), lane)
         return f"(int2)({x}, {y})"
 
-    def _sampled(self, op: tirx.LoadOp, name: str, image: Image) -> Value:
+    def _sampled(self, op: tirx.LoadOp, name: str, image: Image) -> CValue:
         """Reading beyond an image is harmless, so nothing needs a guard."""
-        text, lanes, pixels = self.text, list[str](), list[Value]()
+        text = self.text
+        lanes: list[str] = []
+        pixels: list[CValue] = []
         for lane in range(op.lanes or 1):
-            if (
-                call := f"read_imagef({name}, nearest, {self._place(image, op.exprs[0], lane)})"
-            ) not in text.known:
+            call = f"read_imagef({name}, nearest, {self._coordinates(image, op.exprs[0], lane)})"
+            if call not in text.known:
                 text.known[call] = text.vector("float", PIXEL, call)
-            pixel, channel = text.known[call], simplify(text.at_lane(op.exprs[0], lane) % PIXEL, text.facts)
-            chosen = f"shuffle({pixel.whole}, (uint2)({text.index(channel, lane)})).s0"
-            lanes.append(chosen if channel.terms else pixel.lanes[channel.offset])
+            pixel = text.known[call]
             pixels.append(pixel)
-        return pixels[0] if lanes == pixels[0].lanes else Value(lanes)
+            channel = simplify(text.at_lane(op.exprs[0], lane) % PIXEL, text.facts)
+            if channel.terms:
+                lanes.append(f"shuffle({pixel.whole}, (uint2)({text.index(channel, lane)})).s0")
+            else:
+                lanes.append(pixel.lanes[channel.offset])
+        if lanes == pixels[0].lanes:
+            return pixels[0]
+        return CValue(lanes)
 
-    def load(self, op: tirx.LoadOp) -> Value:
-        text, (buffer, name, dtype, conditions) = self.text, self._parts(op)
+    def _load_element(self, name: str, place: str, dtype: DType) -> str:
+        if self._converts_half(dtype):
+            return f"vload_half({place}, {name})"
+        if dtype.name == "bfloat16":
+            return f"as_float((uint){name}[{place}] << 16)"
+        return f"{name}[{place}]"
+
+    def _load_vector(self, op: tirx.LoadOp, name: str, dtype: DType) -> CValue:
         type = self.arithmetic.type(dtype)
-        converts = dtype.name == "float16" and type == "float"
-        if buffer in self.images:
-            found = self._sampled(op, name, self.images[buffer])
-            if op.mask is None and found.whole and type == "float":
-                return found
-            lanes = found.lanes
+        call = f"{self._vector_function('vload', op, dtype)}(0, {name} + ({self.text.index(op.exprs[0])}))"
+        if self.goes_on:
+            call = f"{FAILED} ? ({type}{op.lanes})(0) : {call}"
+        return self.text.vector(type, op.lanes, call)
+
+    def load(self, op: tirx.LoadOp) -> CValue:
+        name = self._name(op)
+        dtype = buffers.dtype_of(op.buffer)
+        image = self.images.get(root_buffer(op.buffer))
+        if image is not None:
+            sampled = self._sampled(op, name, image)
+            if op.mask is None and sampled.whole and self.arithmetic.type(dtype) == "float":
+                return sampled
+            lanes = list(sampled.lanes)
         elif self._is_plain_vector(op, dtype):
-            call = f"vload{'_half' * converts}{op.lanes}(0, {name} + ({text.index(op.exprs[0])}))"
-            return text.vector(
-                type, op.lanes, f"{FAILED} ? ({type}{op.lanes})(0) : {call}" if self.goes_on else call
-            )
+            return self._load_vector(op, name, dtype)
         else:
-            places = [text.index(op.exprs[0], lane) for lane in range(op.lanes or 1)]
-            lanes = [f"vload_half({place}, {name})" if converts else f"{name}[{place}]" for place in places]
-            lanes = [f"as_float((uint){x} << 16)" for x in lanes] if dtype.name == "bfloat16" else lanes
-        return text.scalars(dtype, [f"{c} ? {x} : 0" if c else x for c, x in zip(conditions, lanes)])
+            places = [self.text.index(op.exprs[0], lane) for lane in range(op.lanes or 1)]
+            lanes = [self._load_element(name, place, dtype) for place in places]
+        for lane, element in enumerate(lanes):
+            if condition := self._condition(op, lane):
+                lanes[lane] = f"{condition} ? {element} : 0"
+        return self.text.scalars(dtype, lanes)
+
+    def _store_element(self, name: str, place: str, element: str, dtype: DType) -> str:
+        if self._converts_half(dtype):
+            return f"vstore_half({element}, {place}, {name});"
+        if dtype.name == "bfloat16":
+            return f"{name}[{place}] = as_uint({element}) >> 16;"
+        return f"{name}[{place}] = {element};"
+
+    def _guarded(self, statement: str, op: tirx.StoreOp, lane: int) -> None:
+        if condition := self._condition(op, lane):
+            statement = f"if ({condition}) {statement}"
+        self.text.line(statement)
 
     def store(self, op: tirx.StoreOp) -> None:
-        text, (buffer, name, dtype, conditions) = self.text, self._parts(op)
-        value, type, statements = text.get(op.value), self.arithmetic.type(dtype), dict[int, str]()
-        converts = dtype.name == "float16" and type == "float"
-        if (image := self.images.get(buffer)) is not None:
+        name = self._name(op)
+        dtype = buffers.dtype_of(op.buffer)
+        type = self.arithmetic.type(dtype)
+        value = self.text.get(op.value)
+        image = self.images.get(root_buffer(op.buffer))
+        if image is not None:
             for lane in range(0, op.lanes, PIXEL):
-                is_whole = op.lanes == PIXEL and type == "float"
-                pixel = (value if is_whole else Value(value.lanes[lane : lane + PIXEL])).vector("float")
-                statements[lane] = f"write_imagef({name}, {self._place(image, op.exprs[0], lane)}, {pixel});"
+                pixel = value
+                if op.lanes != PIXEL or type != "float":
+                    pixel = CValue(value.lanes[lane : lane + PIXEL])
+                coordinates = self._coordinates(image, op.exprs[0], lane)
+                self._guarded(f"write_imagef({name}, {coordinates}, {pixel.vector('float')});", op, lane)
         elif self._is_plain_vector(op, dtype):
-            call = f"vstore{'_half' * converts}{op.lanes}"
-            statements[0] = f"{call}({value.vector(type)}, 0, {name} + ({text.index(op.exprs[0])}));"
+            function = self._vector_function("vstore", op, dtype)
+            self._guarded(
+                f"{function}({value.vector(type)}, 0, {name} + ({self.text.index(op.exprs[0])}));", op, 0
+            )
         else:
             for lane in range(op.lanes or 1):
-                place, x = text.index(op.exprs[0], lane), value.lane(lane)
-                x = f"as_uint({x}) >> 16" if dtype.name == "bfloat16" else x
-                statements[lane] = (
-                    f"vstore_half({x}, {place}, {name});" if converts else f"{name}[{place}] = {x};"
-                )
-        for lane, statement in statements.items():
-            text.line(f"if ({conditions[lane]}) {statement}" if conditions[lane] else statement)
+                place = self.text.index(op.exprs[0], lane)
+                self._guarded(self._store_element(name, place, value.lane(lane), dtype), op, lane)

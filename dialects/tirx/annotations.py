@@ -17,3 +17,5 @@ C = "wmma.accumulator"
 """The scopes of the fragments of `C += A * B` on the tensor cores."""
 SIDE = 16
 """The rows and the columns of one tile of a fragment."""
+TEXTURE_WIDTHS = "tirx.texture_widths"
+"""On a kernel: for each buffer, the width of the image that it can be, or 0."""

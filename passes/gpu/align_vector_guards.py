@@ -14,21 +14,31 @@ from xtir.dialects.tirx.annotations import VECTOR_REDUCE
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 
 
+def _for_whole_vector(condition: Expr, loop: tirx.ForOp) -> Expr:
+    """The condition at the first lane, if it can turn only between two vectors."""
+    at_first_lane = condition.substitute({loop.var: ZERO})
+    stride = condition.stride(loop.var)
+    if stride == 1:
+        turning_point = at_first_lane
+    elif stride == -1:
+        turning_point = at_first_lane + 1
+    else:
+        return condition
+    _, remainder = turning_point.split_multiple(loop.stop.offset)
+    if remainder == 0:
+        return at_first_lane
+    return condition
+
+
 class _Align(OpPattern[tirx.ForOp]):
     root = tirx.ForOp
 
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
         is_vector = op.kind == "vectorized" or VECTOR_REDUCE in op.attributes
-        if not is_vector or not op.is_canonical or (lanes := op.stop.constant or 0) < 2:
+        if not is_vector or not op.is_canonical or op.stop.terms or op.stop.offset < 2:
             return
-
-        def aligned(condition: Expr) -> Expr:
-            stride, first = condition.stride(op.var), condition.substitute({op.var: ZERO})
-            turns = stride in (1, -1) and (first + (stride < 0)).split_multiple(lanes)[1] == 0
-            return first if turns else condition
-
         for test in find(op, tirx.TestOp):
-            test.set_exprs(list(map(aligned, test.exprs)))
+            test.set_exprs([_for_whole_vector(condition, op) for condition in test.exprs])
 
 
 @dataclass(frozen=True)

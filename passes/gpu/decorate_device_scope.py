@@ -10,12 +10,12 @@ from xdsl.ir import Block, Operation
 from xtir.dialects import buffers, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import warn
+from xtir.dialects.gpux import BLOCK_AXES
 from xtir.dialects.index import ONE
 from xtir.dialects.launch import LaunchOp
 from xtir.dialects.rewriting import find, is_pure, move, walk
-from xtir.dialects.tirx.intrinsics import BLOCK_AXES
 from xtir.passes.analysis.kernels import IS_SCHEDULED
-from xtir.passes.analysis.threads import bound_loops, is_bound
+from xtir.passes.analysis.threads import is_bound
 from xtir.passes.gpu.unify_thread_binding import unify
 from xtir.passes.infrastructure import FunctionPass
 
@@ -24,27 +24,33 @@ def _launches(op: Operation) -> bool:
     return any(is_bound(inner) or isinstance(inner, LaunchOp) for inner in walk(op))
 
 
-def _wrap(run: list[Operation]) -> None:
-    if any(isinstance(inner, tirx.StoreOp | tirx.OpaqueOp) for op in run for inner in walk(op)):
-        emitter = Emitter.after(run[-1])
-        (launch := emitter.add(tirx.ForOp.get("blockIdx_x", ONE))).set_kind("launch", BLOCK_AXES[0])
-        move(run, emitter.into(launch.body))
-        unify(launch)
+def _launch_on_one_thread(run: list[Operation]) -> None:
+    if not any(isinstance(inner, tirx.StoreOp | tirx.OpaqueOp) for op in run for inner in walk(op)):
+        return
+    emitter = Emitter.after(run[-1])
+    launch = emitter.add(tirx.ForOp.get("blockIdx_x", ONE))
+    launch.set_kind("launch", BLOCK_AXES[0])
+    move(run, emitter.into(launch.body))
+    unify(launch)
 
 
 def _decorate(block: Block) -> None:
+    """It goes backwards, so that a value joins the run of statements that has all its uses."""
     run: list[Operation] = []
     for op in reversed(list(block.ops)):
-        users = [block.find_ancestor_op_in_block(use.operation) for r in op.results for use in r.uses]
-        fixed = isinstance(op, ReturnOp | tirx.YieldOp | buffers.ShapeOp | stir.OrderOp)
-        if not (fixed or _launches(op)) and all(user in run for user in users):
+        if isinstance(op, ReturnOp | tirx.YieldOp | buffers.ShapeOp | stir.OrderOp):
+            continue
+        uses = [use for result in op.results for use in result.uses]
+        serves_run = all(block.find_ancestor_op_in_block(use.operation) in run for use in uses)
+        if serves_run and not _launches(op):
             run.insert(0, op)
-        elif not (fixed or is_pure(op)):
-            _wrap(run)
+        elif not is_pure(op):
+            _launch_on_one_thread(run)
             run = []
-            for region in () if is_bound(op) else op.regions:
-                _decorate(region.block)
-    _wrap(run)
+            if not is_bound(op):
+                for region in op.regions:
+                    _decorate(region.block)
+    _launch_on_one_thread(run)
 
 
 @dataclass(frozen=True)
@@ -60,11 +66,7 @@ class DecorateDeviceScope(FunctionPass):
 
     def run(self, function: FuncOp) -> None:
         loops = [loop for loop in find(function, tirx.ForOp) if loop.extent != 1]
-        if loops and not bound_loops(function) and not _launches(function):
-            if IS_SCHEDULED not in function.attributes:
-                message = (
-                    f"{function.sym_name.data} runs on one thread of the GPU, as none of its loops is bound; "
-                    'bind them, or compile with schedule="default"'
-                )
-                warn(message, loops[0])
+        if loops and not _launches(function) and IS_SCHEDULED not in function.attributes:
+            problem = f"{function.sym_name.data} runs on one thread of the GPU, as none of its loops is bound"
+            warn(f'{problem}; bind them, or compile with schedule="default"', loops[0])
         _decorate(function.body.block)

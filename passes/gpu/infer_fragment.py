@@ -10,8 +10,28 @@ from xtir.dialects import edits, stir, tirx
 from xtir.dialects.errors import XtirError
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.names import name_of
-from xtir.passes.gpu.support.fragments import LAYOUT, SHAPE, Product, tile_axes, tile_nests
+from xtir.passes.gpu.support.fragments import LAYOUT, SHAPE, TileProduct, tile_axes, tile_nests
 from xtir.passes.infrastructure import FunctionPass, require_lowered
+
+
+def _record(access: tirx.AccessOp, key: str, value: str) -> None:
+    name = name_of(access.buffer)
+    alloc = access.buffer.owner
+    if not isinstance(alloc, tirx.AllocOp):
+        raise XtirError(f"the fragment {name} must be a temporary; run lower-match-buffer first", access)
+    if alloc.attributes.get(key) not in (None, to_attribute(value)):
+        problem = f"this product needs the {key} {value} of {name}, and an earlier one another"
+        raise XtirError(f"{problem}; give each a fragment of its own", access)
+    edits.set_attribute(alloc, key, to_attribute(value))
+
+
+def _infer(nest: list[tirx.ForOp]) -> None:
+    product = TileProduct.of(nest)
+    shape = f"{product.m.stop}, {product.n.stop}, {product.k.stop}"
+    for access, rows in ((product.a, product.m), (product.b, product.k), (product.c, product.m)):
+        is_row_major = tile_axes(access, nest)[0] is rows
+        _record(access, SHAPE, shape)
+        _record(access, LAYOUT, "row_major" if is_row_major else "col_major")
 
 
 @dataclass(frozen=True)
@@ -25,21 +45,7 @@ class InferFragment(FunctionPass):
     name = "infer-fragment"
 
     def run(self, function: FuncOp) -> None:
-        for nest in (nest for nest in tile_nests(function) if len(nest) == 3):
-            require_lowered(nest[0], self.name, {stir.BlockOp: "lower-opaque-block"})
-            p = Product.of(nest)
-            shape = ", ".join(str(loop.stop) for loop in (p.m, p.n, p.k))
-            for access, rows in ((p.a, p.m), (p.b, p.k), (p.c, p.m)):
-                name, layout = name_of(access.buffer), "row" if tile_axes(access, nest)[0] is rows else "col"
-                if not isinstance(alloc := access.buffer.owner, tirx.AllocOp):
-                    raise XtirError(
-                        f"the fragment {name} must be a temporary; run lower-match-buffer first", access
-                    )
-                for key, value in ((SHAPE, shape), (LAYOUT, f"{layout}_major")):
-                    if key not in alloc.attributes:
-                        edits.set_attribute(alloc, key, to_attribute(value))
-                    elif alloc.attributes[key] != to_attribute(value):
-                        problem = (
-                            f"this product needs the {key} {value} of {name}, and an earlier one another"
-                        )
-                        raise XtirError(f"{problem}; give each a fragment of its own", access)
+        for nest in tile_nests(function):
+            if len(nest) == 3:
+                require_lowered(nest[0], self.name, {stir.BlockOp: "lower-opaque-block"})
+                _infer(nest)

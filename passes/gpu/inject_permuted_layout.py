@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
@@ -17,7 +18,8 @@ from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 from xtir.passes.temporaries import can_have_versions, pass_layouts_on
 
-_CHUNK_BYTES, _CHUNKS_IN_ALL_BANKS = 16, 8
+_CHUNK_BYTES = 16
+_CHUNKS_IN_ALL_BANKS = 8
 
 
 @dataclass
@@ -29,20 +31,25 @@ class _Permute(OpPattern[tirx.AllocOp]):
         if edits.pop_attribute(op, PERMUTED) is None:
             return
         width = _CHUNK_BYTES // buffers.dtype_of(op.buffer).bytes
-        length = op.shape[-1].constant if len(op.shape) > 1 else None
+        length = 0
+        if len(op.shape) > 1:
+            length = op.shape[-1].constant
         if not length or length % width or not can_have_versions(op.buffer):
             problem = f"must have rows of a multiple of {_CHUNK_BYTES} bytes, and no views, to be permuted"
             raise XtirError(f"{name_of(op.buffer)} {problem}", op)
-        period = min(length // width & -(length // width), _CHUNKS_IN_ALL_BANKS)
-        for user in (user for user in users_of(op.buffer) if isinstance(user, tirx.AccessOp)):
-            facts, context = self.analysis.facts_for(user), self.analysis.at(user)
-            *outer, row, column = map(context.resolve, user.exprs)
-            chunk, turn = (
-                simplify(column // width, facts),
-                simplify(row // (_CHUNKS_IN_ALL_BANKS // period), facts),
-            )
-            moved = simplify(chunk // period, facts) * period + simplify((chunk + turn) % period, facts)
-            user.set_exprs([*outer, row, moved * width + simplify(column % width, facts)])
+        period = math.gcd(length // width, _CHUNKS_IN_ALL_BANKS)
+        for user in users_of(op.buffer):
+            if isinstance(user, tirx.AccessOp):
+                self._rotate(user, width, period)
+
+    def _rotate(self, access: tirx.AccessOp, width: int, period: int) -> None:
+        """A chunk has `width` elements, and moves within its group of `period` chunks."""
+        facts = self.analysis.facts_for(access)
+        *outer, row, column = map(self.analysis.at(access).resolve, access.exprs)
+        chunk = simplify(column // width, facts)
+        turn = simplify(row // (_CHUNKS_IN_ALL_BANKS // period), facts)
+        moved = simplify(chunk // period, facts) * period + simplify((chunk + turn) % period, facts)
+        access.set_exprs([*outer, row, moved * width + simplify(column % width, facts)])
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,24 @@ from xtir.dialects import buffers, edits, gpux, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.rewriting import find, walk
 from xtir.dialects.tirx.memory import root_buffer
+from xtir.passes.analysis.async_copies import source_of
 from xtir.passes.analysis.threads import kernel_roots
-from xtir.passes.gpu.inject_ptx_async_copy import source_of
 from xtir.passes.infrastructure import FunctionPass
+
+
+def _mark_loads(root: tirx.ForOp) -> None:
+    written = {root_buffer(op.operands[0]) for op in walk(root) if tirx.is_write(op)}
+    marked_already = {source_of(mark.loaded) for mark in find(root, gpux.LoadMarkOp)}
+    for load in find(root, tirx.LoadOp):
+        buffer = root_buffer(load.buffer)
+        if load in marked_already or load.lanes or buffers.dtype_of(buffer).bits != 32:
+            continue
+        if buffer in written or root.is_ancestor(buffer.owner):
+            continue
+        uses = list(load.value.uses)
+        marked = Emitter.after(load).value(gpux.ReadOnlyOp.get(load.value))
+        for use in uses:
+            edits.set_operand(use.operation, use.index, marked)
 
 
 @dataclass(frozen=True)
@@ -28,15 +43,6 @@ class InjectPTXLDG32(FunctionPass):
     enable_inject_ptx_intrin: bool = True
 
     def run(self, function: FuncOp) -> None:
-        for root in kernel_roots(function) if self.enable_inject_ptx_intrin else ():
-            ops = walk(root)
-            written = {root_buffer(op.operands[0]) for op in ops if tirx.is_write(op)}
-            marks = [op for op in ops if isinstance(op, gpux.AsyncCopyOp | gpux.ReadOnlyOp)]
-            taken = {source_of(op.operands[0]) for op in marks}
-            for load in (load for load in find(root, tirx.LoadOp) if load not in taken and not load.lanes):
-                buffer, uses = root_buffer(load.buffer), list(load.value.uses)
-                if buffer not in written and not root.is_ancestor(buffer.owner):
-                    if buffers.dtype_of(buffer).bits == 32:
-                        marked = Emitter.after(load).value(gpux.ReadOnlyOp.get(load.value))
-                        for use in uses:
-                            edits.set_operand(use.operation, use.index, marked)
+        if self.enable_inject_ptx_intrin:
+            for root in kernel_roots(function):
+                _mark_loads(root)

@@ -11,11 +11,11 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
-from xtir.dialects.index import ZERO, const, simplify, simplify_conditions
+from xtir.dialects.gpux import THREAD_AXES
+from xtir.dialects.index import ZERO, Facts, const, simplify, simplify_conditions
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.rewriting import ancestors, erase, find, free_values, move, substitute
 from xtir.dialects.tirx.annotations import LOCAL_STAGE
-from xtir.dialects.tirx.intrinsics import THREAD_AXES
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import obstacle
 from xtir.passes.analysis.threads import bound_loops, is_bound, threads_around
@@ -33,44 +33,71 @@ def _nest_in(op: Operation) -> list[tirx.ForOp]:
 
 def _threads_for(block: stir.BlockOp) -> dict[str, int]:
     """The extent of each axis: that of the loop around the copy, or else the longest in the kernel."""
-    root = [op for op in ancestors(block) if is_bound(op)][-1:]
-    loops = sorted((p for r in root for p in bound_loops(r)), key=lambda loop: loop.extent.offset)
-    known = {p.axis: p.extent.constant for p in (*loops, *threads_around(block))}
-    return {axis: size for axis in THREAD_AXES[::-1] if (size := known.get(axis) or 0) > 0}
+    around = [op for op in ancestors(block) if is_bound(op)]
+    if not around:
+        return {}
+    by_length = sorted(bound_loops(around[-1]), key=lambda loop: loop.extent.offset)
+    extents = {loop.axis: loop.extent.constant or 0 for loop in (*by_length, *threads_around(block))}
+    return {axis: extents[axis] for axis in reversed(THREAD_AXES) if extents.get(axis, 0) > 0}
+
+
+def _can_be_shared_out(block: stir.BlockOp, nest: list[tirx.ForOp], analysis: Analysis) -> bool:
+    if not any(buffers.is_shared(access.buffer) for access in find(block, tirx.AccessOp)):
+        return False
+    used = free_values(block)
+    if any(loop.value in used or loop.is_lockstep for loop in threads_around(block)):
+        return False
+    return not any(obstacle(analysis, loop, privatize=False) for loop in nest)
+
+
+def _lanes(block: stir.BlockOp, innermost: tirx.ForOp) -> int:
+    wanted_bytes = from_attribute(block.attributes.get("vector_bytes", to_attribute(_WIDEST_BYTES)))
+    if not isinstance(wanted_bytes, int):
+        return 1
+    element_bytes = max(buffers.dtype_of(access.buffer).bytes for access in find(block, tirx.AccessOp))
+    return math.gcd(innermost.stop.offset, max(wanted_bytes // element_bytes, 1))
+
+
+def _new_loops(total: int, threads: dict[str, int], lanes: int) -> list[tirx.ForOp]:
+    """Rounds in which each thread copies one vector."""
+    rounds = const(total).ceildiv(lanes * math.prod(threads.values()))
+    loops = [tirx.ForOp.get("round", rounds, "unrolled")]
+    for axis, extent in threads.items():
+        loops.append(tirx.ForOp.get(f"t{axis[-1]}", const(extent)))
+        loops[-1].set_kind("thread_binding", axis)
+    return [*loops, tirx.ForOp.get("lane", const(lanes), "vectorized")]
+
+
+def _share_out(block: stir.BlockOp, nest: list[tirx.ForOp], threads: dict[str, int], facts: Facts) -> None:
+    total = math.prod(loop.stop.offset for loop in nest)
+    emitter = Emitter.before(block)
+    position = ZERO
+    for loop in _new_loops(total, threads, _lanes(block, nest[-1])):
+        emitter = emitter.into(emitter.add(loop).body)
+        position = position * loop.stop + loop.var.expr
+        facts = facts.with_range(loop.var, ZERO, loop.stop)
+    move([block], emitter)
+    block.set_axes([], [*block.predicate, *simplify_conditions([total - 1 - position], facts)])
+    for loop in reversed(nest[1:]):
+        substitute({loop.var: simplify(position % loop.stop, facts)})
+        position //= loop.stop
+    substitute({nest[0].var: simplify(position, facts)})
+    move(nest[-1].body.ops, Emitter.before(nest[0]))
+    erase(nest[0])
 
 
 class _ShareOut(OpPattern[stir.BlockOp]):
     root = stir.BlockOp
 
     def rewrite(self, op: stir.BlockOp, rewriter: PatternRewriter) -> None:
-        if "auto_copy" not in op.attributes or op.kinds or not (nest := _nest_in(op)):
+        if "auto_copy" not in op.attributes or op.kinds:
             return
-        accesses, threads, analysis = find(op, tirx.AccessOp), _threads_for(op), Analysis(op)
-        if (
-            not (threads and any(buffers.is_shared(access.buffer) for access in accesses))
-            or any(loop.value in free_values(op) or loop.is_lockstep for loop in threads_around(op))
-            or any(obstacle(analysis, loop, privatize=False) for loop in nest)
-        ):
+        nest = _nest_in(op)
+        threads = _threads_for(op)
+        analysis = Analysis(op)
+        if not nest or not threads or not _can_be_shared_out(op, nest, analysis):
             return
-        wanted = from_attribute(op.attributes.get("vector_bytes", to_attribute(_WIDEST_BYTES)))
-        element = max(buffers.dtype_of(access.buffer).bytes for access in accesses)
-        lanes = math.gcd(nest[-1].stop.offset, max(wanted // element, 1) if isinstance(wanted, int) else 1)
-        total = math.prod(loop.stop.offset for loop in nest)
-        rounds = -(-total // (lanes * math.prod(threads.values())))
-        levels = [("round", rounds, "unrolled"), *((a, n, "thread_binding") for a, n in threads.items())]
-        emitter, position, facts = Emitter.before(op), ZERO, analysis.at(op).facts
-        for name, extent, kind in (*levels, ("lane", lanes, "vectorized")):
-            loop = emitter.add(tirx.ForOp.get(name.replace("hreadIdx.", ""), const(extent)))
-            loop.set_kind(kind, name if name in threads else None)
-            emitter, position = emitter.into(loop.body), position * extent + loop.var.expr
-            facts = facts.with_range(loop.var, ZERO, loop.stop)
-        move([op], emitter)
-        op.set_axes([], [*op.predicate, *simplify_conditions([total - 1 - position], facts)])
-        for loop in reversed(nest):
-            substitute({loop.var: simplify(position if loop is nest[0] else position % loop.stop, facts)})
-            position //= loop.stop
-        move(nest[-1].body.ops, Emitter.before(nest[0]))
-        erase(nest[0])
+        _share_out(op, nest, threads, analysis.at(op).facts)
         edits.pop_attribute(op, "auto_copy")
         local_stage = edits.pop_attribute(op, "local_stage")
         if local_stage is not None and from_attribute(local_stage):

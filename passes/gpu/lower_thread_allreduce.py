@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
+from itertools import takewhile
 
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from xtir.dialects import dtypes, gpux, tirx
+from xtir.dialects.dtypes import DType
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import ONE, Expr, const
-from xtir.dialects.rewriting import erase, replace_value, walk
-from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
+from xtir.dialects.gpux import THREAD_AXES, WARP_SIZE
+from xtir.dialects.index import Expr, const
+from xtir.dialects.rewriting import erase, find, replace_value
 from xtir.passes.analysis.threads import LaunchNest, has_warps
 from xtir.passes.gpu.support.barriers import synchronize
 from xtir.passes.gpu.support.convergence import converge
@@ -25,66 +28,95 @@ _MOST_READ_BY_ALL = 8
 
 
 class _Allreduce:
+    """The members are the threads that combine their values, and a group is one set of them."""
+
     def __init__(self, op: gpux.AllreduceOp, kernel: LaunchNest) -> None:
         if kernel.size().terms:
             raise XtirError("a reduction across threads needs a constant number of them", op)
-        self.kernel, self.emitter, self.combiner = kernel, Emitter.before(op), op.combiner.data
+        self.kernel = kernel
+        self.emitter = Emitter.before(op)
+        self.combiner = op.combiner.data
         present = [axis for axis in THREAD_AXES if kernel.extent(axis) != 1]
-        self.axes = [axis for axis in present if axis in op.axes]
-        self.others = [axis for axis in present if axis not in self.axes]
-        self.count, self.member = kernel.size(self.axes).offset, kernel.position(self.axes)
-        # The members that are neighbouring lanes, from a multiple of their number.
-        adjacent = kernel.size(present[: present.index(self.others[0])] if self.others else present).offset
-        self.lanes = min(adjacent & -adjacent, WARP_SIZE if has_warps() else 1)
-        self.scratch: SSAValue | None = None
-
-    def combine(self, a: SSAValue, b: SSAValue) -> SSAValue:
-        return self.emitter.op(self.combiner, a, b)
+        axes = [axis for axis in present if axis in op.axes]
+        others = [axis for axis in present if axis not in op.axes]
+        self.member = kernel.position(axes)
+        self.group = kernel.position(others)
+        self.groups = kernel.size(others)
+        adjacent = kernel.size(list(takewhile(axes.__contains__, present))).offset
+        self.lanes = math.gcd(adjacent, WARP_SIZE) if has_warps() else 1
+        """How many members are neighbouring lanes, from a multiple of their number."""
+        self.parts = kernel.size(axes).offset // self.lanes
+        """How many partial results the shuffles leave of a group."""
 
     def butterfly(self, value: SSAValue, lanes: int) -> SSAValue:
-        number = lambda n: self.emitter.constant(n, dtypes.INT32)  # noqa: E731
-        for distance in (1 << bit for bit in reversed(range(lanes.bit_length() - 1))):
-            operands = [number(-1), value, number(distance), number(WARP_SIZE), number(WARP_SIZE)]
-            other = self.emitter.value(gpux.ShuffleOp.get("xor", operands))
-            value = self.combine(value, other)
+        """Combine the values of so many neighbouring lanes."""
+        distance = lanes // 2
+        while distance:
+            mask, amount, width, warp_size = (
+                self.emitter.constant(number, dtypes.INT32) for number in (-1, distance, WARP_SIZE, WARP_SIZE)
+            )
+            other = self.emitter.value(gpux.ShuffleOp.get("xor", [mask, value, amount, width, warp_size]))
+            value = self.emitter.op(self.combiner, value, other)
+            distance //= 2
         return value
 
-    def lower(self, value: SSAValue) -> SSAValue:
-        value, parts = self.butterfly(value, self.lanes), self.count // max(self.lanes, 1)
-        if parts <= 1:
-            return value
-        kernel, emitter = self.kernel, self.emitter
-        assert kernel.body.first_op is not None
-        # Neighbouring lanes use neighbouring elements, which lie in different banks.
-        groups, group = kernel.size(self.others), kernel.position(self.others)
-        strides = (groups, ONE) if self.lanes == 1 else (ONE, const(parts))
-        declared = tirx.AllocOp.get("partials", dtypes.of(value.type), [groups * parts], "shared")
-        scratch = self.scratch = Emitter.before(kernel.body.first_op).value(declared)
+    def declare_scratch(self, dtype: DType) -> SSAValue:
+        assert self.kernel.body.first_op is not None
+        alloc = tirx.AllocOp.get("partials", dtype, [self.groups * self.parts], "shared")
+        return Emitter.before(self.kernel.body.first_op).value(alloc)
 
-        def place(part: Expr) -> list[Expr]:
-            return [part * strides[0] + group * strides[1]]
+    def _place(self, part: Expr) -> list[Expr]:
+        """Neighbouring lanes use neighbouring elements, which lie in different banks."""
+        if self.lanes == 1:
+            return [part * self.groups + self.group]
+        return [part + self.group * self.parts]
 
-        def total(at: Emitter, chosen: list[Expr]) -> SSAValue:
-            values = [at.value(tirx.LoadOp.get(scratch, place(part))) for part in chosen]
-            return reduce(lambda a, b: at.op(self.combiner, a, b), values)
+    def _total(self, scratch: SSAValue, parts: Sequence[Expr], emitter: Emitter) -> SSAValue:
+        values = [emitter.value(tirx.LoadOp.get(scratch, self._place(part))) for part in parts]
+        return reduce(partial(emitter.op, self.combiner), values)
 
-        leader = emitter.guard([-(self.member % self.lanes)] if self.lanes > 1 else [])
-        leader.add(tirx.StoreOp.get(value, scratch, place(self.member // self.lanes)))
+    def through_memory(self, value: SSAValue, scratch: SSAValue) -> SSAValue:
+        """Combine the partial results, of which `value` is this thread's."""
+        leader = self.emitter
+        if self.lanes > 1:
+            leader = leader.guard([-(self.member % self.lanes)])
+        leader.add(tirx.StoreOp.get(value, scratch, self._place(self.member // self.lanes)))
+        parts = self.parts
         if _MOST_READ_BY_ALL < parts <= self.lanes and parts.bit_count() == 1:
-            return self.butterfly(total(emitter, [self.member % parts]), parts)
+            return self.butterfly(self._total(scratch, [self.member % parts], self.emitter), parts)
         while parts > _MOST_READ_BY_ALL:
-            ways = max(math.gcd(parts, _MOST_READ_BY_ALL), 2)
-            left = -(-parts // ways)
-            some = emitter.guard([parts - left * (ways - 1) - 1 - self.member])
-            folded = total(some, [self.member + left * way for way in range(ways)])
-            some.add(tirx.StoreOp.get(folded, scratch, place(self.member)))
-            parts = left
-        return total(emitter, [const(number) for number in range(parts)])
+            parts = self._fold(scratch, parts)
+        return self._total(scratch, [const(part) for part in range(parts)], self.emitter)
+
+    def _fold(self, scratch: SSAValue, parts: int) -> int:
+        """Have the first members combine a few parts each. Returns how many parts are left."""
+        ways = max(math.gcd(parts, _MOST_READ_BY_ALL), 2)
+        left = math.ceil(parts / ways)
+        folding_members = parts - left * (ways - 1)
+        emitter = self.emitter.guard([folding_members - 1 - self.member])
+        folded = self._total(scratch, [self.member + left * way for way in range(ways)], emitter)
+        emitter.add(tirx.StoreOp.get(folded, scratch, self._place(self.member)))
+        return left
+
+
+def _lower_allreduces(kernel: LaunchNest) -> None:
+    scratch: list[SSAValue] = []
+    for op in find(kernel.root, gpux.AllreduceOp):
+        converge(op, kernel)
+        allreduce = _Allreduce(op, kernel)
+        total = allreduce.butterfly(op.value, allreduce.lanes)
+        if allreduce.parts > 1:
+            scratch.append(allreduce.declare_scratch(dtypes.of(total.type)))
+            total = allreduce.through_memory(total, scratch[-1])
+        replace_value(op.result, total)
+        erase(op)
+    if scratch:
+        synchronize(kernel, scratch.__contains__, "shared")
 
 
 @dataclass(frozen=True)
 class LowerThreadAllreduce(FunctionPass):
-    """Replaces each `thread_allreduce` by a butterfly of warp shuffles among neighbouring lanes.
+    """Replaces each `gpux.allreduce` by a butterfly of warp shuffles among neighbouring lanes.
 
     What is left to combine, across warps or along an outer axis, goes through shared memory, with the
     barriers for that. On OpenCL all of it does. Any number of threads will do. Runs after
@@ -95,13 +127,4 @@ class LowerThreadAllreduce(FunctionPass):
 
     def run(self, function: FuncOp) -> None:
         for kernel in LaunchNest.all(function, self.name):
-            scratch: list[SSAValue | None] = []
-            for op in [op for op in walk(kernel.root) if isinstance(op, gpux.AllreduceOp)]:
-                converge(op, kernel)
-                total = (lowering := _Allreduce(op, kernel)).lower(op.operands[0])
-                for result in op.results:
-                    replace_value(result, total)
-                erase(op)
-                scratch.append(lowering.scratch)
-            if any(scratch):
-                synchronize(kernel, scratch.__contains__, "shared")
+            _lower_allreduces(kernel)

@@ -3,20 +3,66 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import cast
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
+from xtir.dialects.indexed import var
 from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import clone, erase, find, remove_dead_code, walk
+from xtir.dialects.rewriting import ancestors, clone, erase, find, remove_dead_code, walk
 from xtir.dialects.tirx.annotations import LOCAL_STAGE
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
 from xtir.passes.pipelining import refuse
+
+
+def _sole_store(block: stir.BlockOp) -> tirx.StoreOp | None:
+    """The block's one write, if that stores a scalar, once, to a buffer that the block does not read."""
+    if find(block, tirx.ForOp) or find(block, tirx.WhileOp):
+        return None
+    read = {root_buffer(load.buffer) for load in find(block, tirx.LoadOp)}
+    match [op for op in walk(block) if tirx.is_write(op)]:
+        case [tirx.StoreOp(lanes=0) as store] if root_buffer(store.buffer) not in read:
+            return store
+    return None
+
+
+def _own_loops(block: stir.BlockOp) -> list[tirx.ForOp]:
+    """The loops of constant length that hold the block and nothing else, outermost first."""
+    nest: list[tirx.ForOp] = []
+    for op in ancestors(block):
+        if not isinstance(op, tirx.ForOp) or len(op.body.ops) > 1 or not op.is_canonical or op.stop.terms:
+            break
+        nest.insert(0, op)
+    return nest
+
+
+def _stage(block: stir.BlockOp, store: tirx.StoreOp) -> None:
+    nest = _own_loops(block)
+    top = nest[0] if nest else block
+    emitter = Emitter.before(top)
+    name = f"{name_of(store.buffer)}_local"
+    shape = [loop.stop for loop in nest]
+    stage = emitter.value(tirx.AllocOp.get(name, buffers.dtype_of(store.buffer), shape, "local"))
+
+    values: dict[SSAValue, SSAValue] = {}
+    copies: dict[Operation, Operation] = {}
+    emitter.add(clone(top, values, copies))
+    first_block = cast(stir.BlockOp, copies[block])
+    first_block.rename(f"{block.label}_local")
+    edits.set_attributes(first_block, {})
+    for order in find(first_block, stir.OrderOp):
+        erase(order)
+    cast(tirx.StoreOp, copies[store]).retarget(stage, [var(values[loop.value]).expr for loop in nest])
+
+    staged = Emitter.before(store).value(tirx.LoadOp.get(stage, [loop.var.expr for loop in nest]))
+    edits.set_operand(store, 1, staged)
+    remove_dead_code(block)
 
 
 @dataclass
@@ -27,34 +73,12 @@ class _Stage(OpPattern[stir.BlockOp]):
     def rewrite(self, op: stir.BlockOp, rewriter: PatternRewriter) -> None:
         if edits.pop_attribute(op, LOCAL_STAGE) is None:
             return
-        stores = [inner for inner in walk(op) if tirx.is_write(inner)]
-        read = {root_buffer(load.buffer) for load in find(op, tirx.LoadOp)}
-        store = stores[0] if len(stores) == 1 and not find(op, tirx.ForOp) + find(op, tirx.WhileOp) else None
-        if not isinstance(store, tirx.StoreOp) or store.lanes or root_buffer(store.buffer) in read:
+        store = _sole_store(op)
+        if store is None:
             problem = XtirError("it must make one store, to a buffer that it does not read", op)
             refuse(problem, f'block "{op.label}" cannot have a local stage', self.strict)
-            return
-        top: Operation = op
-        nest: list[tirx.ForOp] = []
-        while isinstance(loop := top.parent_op(), tirx.ForOp) and list(loop.body.ops) == [top]:
-            if not loop.is_canonical or loop.stop.terms:
-                break
-            nest.insert(0, top := loop)
-        emitter, copies = Emitter.before(top), dict[Operation, Operation]()
-        shape, type = [loop.stop for loop in nest], buffers.dtype_of(store.buffer)
-        stage = emitter.value(tirx.AllocOp.get(f"{name_of(store.buffer)}_local", type, shape, "local"))
-        emitter.add(clone(top, ops=copies))
-        first, block = copies[store], copies[op]
-        assert isinstance(first, tirx.StoreOp) and isinstance(block, stir.BlockOp)
-        first.retarget(stage, [copies[loop].var.expr for loop in nest])  # pyright: ignore[reportAttributeAccessIssue]
-        block.rename(f"{op.label}_local")
-        block.attributes = {}
-        for order in find(block, stir.OrderOp):
-            erase(order)
-        edits.set_operand(
-            store, 1, Emitter.before(store).value(tirx.LoadOp.get(stage, [p.var.expr for p in nest]))
-        )
-        remove_dead_code(op)
+        else:
+            _stage(op, store)
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 
@@ -11,37 +12,62 @@ from xtir.dialects.dtypes import DType
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, maximum
 from xtir.dialects.indexed import IndexedOp
-from xtir.dialects.rewriting import erase, find, walk
+from xtir.dialects.rewriting import erase, find
 from xtir.passes.analysis.accesses import users_of
 from xtir.passes.analysis.lifetimes import lifetimes
 from xtir.passes.analysis.threads import LaunchNest
 from xtir.passes.infrastructure import FunctionPass, require_flat
 from xtir.passes.temporaries import can_have_versions
 
-SHARED_ALIGNMENT = 128
-"""Each buffer starts in the first bank."""
+
+class _Placed(NamedTuple):
+    alloc: tirx.AllocOp
+    start: Expr
+    stop: Expr
+    last_use: int
+    """The number of a statement of the kernel."""
 
 
-def _merge(allocs: list[tirx.AllocOp], type: DType, kernel: LaunchNest) -> None:
-    ops, grain = list(kernel.body.ops), SHARED_ALIGNMENT // type.bytes
-    barriers = [n for n, op in enumerate(ops) if gpux.is_block_barrier(op)]
-    has_copies = any(isinstance(op, gpux.CommitGroupOp) for op in walk(kernel.root))
-    placed: list[tuple[tirx.AllocOp, Expr, Expr, int]] = []
-    for alloc, (first, last) in lifetimes(kernel.body, allocs).items():
-        size, start = alloc.shape[0].ceildiv(grain) * grain, ZERO
-        busy = [p for p in placed if has_copies or not any(p[3] < barrier < first for barrier in barriers)]
-        for _, begin, end, _ in sorted(busy, key=lambda p: p[1].offset):
-            if (gap := (begin - start - size).constant) is None or gap < 0 or any(p[2].terms for p in busy):
-                start = maximum(start, end)
-        placed.append((alloc, start, start + size, last))
-    total = maximum(*(end for _, _, end, _ in placed))
-    merged = Emitter.before(ops[0]).value(tirx.AllocOp.get("shared", type, [total], "shared.dyn"))
-    for alloc, start, _, _ in placed:
-        for user in users_of(alloc.buffer):
+def _first_gap(size: Expr, busy: list[_Placed]) -> Expr:
+    """Where `size` elements are free. Where any size is symbolic, that is after all the others."""
+    all_constant = not any(placed.stop.terms for placed in busy)
+    start = ZERO
+    for placed in sorted(busy, key=lambda placed: placed.start.offset):
+        spare = (placed.start - start - size).constant
+        if not all_constant or spare is None or spare < 0:
+            start = maximum(start, placed.stop)
+    return start
+
+
+def _lay_out(allocs: list[tirx.AllocOp], dtype: DType, kernel: LaunchNest) -> list[_Placed]:
+    """Memory serves again after a barrier, unless a copy to it may still be under way."""
+    barriers: list[int] = []
+    if not find(kernel.root, gpux.CommitGroupOp):
+        barriers = [number for number, op in enumerate(kernel.body.ops) if gpux.is_block_barrier(op)]
+    grain = gpux.SHARED_ALIGNMENT // dtype.bytes
+    layout: list[_Placed] = []
+    for alloc, (first_use, last_use) in lifetimes(kernel.body, allocs).items():
+        latest_barrier = max((barrier for barrier in barriers if barrier < first_use), default=-1)
+        busy = [placed for placed in layout if placed.last_use >= latest_barrier]
+        size = alloc.shape[0].ceildiv(grain) * grain
+        start = _first_gap(size, busy)
+        layout.append(_Placed(alloc, start, start + size, last_use))
+    return layout
+
+
+def _merge(allocs: list[tirx.AllocOp], dtype: DType, kernel: LaunchNest) -> None:
+    layout = _lay_out(allocs, dtype, kernel)
+    total = maximum(*(placed.stop for placed in layout))
+    assert kernel.body.first_op is not None
+    merged = Emitter.before(kernel.body.first_op).value(
+        tirx.AllocOp.get("shared", dtype, [total], "shared.dyn")
+    )
+    for placed in layout:
+        for user in users_of(placed.alloc.buffer):
             assert isinstance(user, IndexedOp)
             edits.set_operand(user, 0, merged)
-            user.set_exprs([user.exprs[0] + start])
-        erase(alloc)
+            user.set_exprs([user.exprs[0] + placed.start])
+        erase(placed.alloc)
 
 
 @dataclass(frozen=True)
@@ -56,11 +82,13 @@ class MergeSharedMemoryAllocations(FunctionPass):
 
     def run(self, function: FuncOp) -> None:
         for kernel in LaunchNest.all(function, self.name):
-            kinds: dict[DType, list[tirx.AllocOp]] = {}
-            for alloc in (op for op in find(kernel.root, tirx.AllocOp) if buffers.is_shared(op.buffer)):
+            by_dtype: dict[DType, list[tirx.AllocOp]] = {}
+            for alloc in find(kernel.root, tirx.AllocOp):
+                if not buffers.is_shared(alloc.buffer):
+                    continue
                 require_flat(alloc.buffer, self.name, alloc)
                 if can_have_versions(alloc.buffer) and kernel.is_known_on_host(alloc.shape[0]):
-                    kinds.setdefault(buffers.dtype_of(alloc.buffer), []).append(alloc)
-            for type, allocs in kinds.items():
+                    by_dtype.setdefault(buffers.dtype_of(alloc.buffer), []).append(alloc)
+            for dtype, allocs in by_dtype.items():
                 if len(allocs) > 1:
-                    _merge(allocs, type, kernel)
+                    _merge(allocs, dtype, kernel)

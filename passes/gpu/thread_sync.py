@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from xtir.dialects import buffers
 from xtir.dialects.errors import ArgumentError
-from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
+from xtir.dialects.gpux import THREAD_AXES, WARP_SIZE
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.threads import LaunchNest, crossing, has_warps
 from xtir.passes.gpu.support.barriers import synchronize
@@ -23,14 +23,24 @@ def _stays_in_warps(kernel: LaunchNest, wanted: list[SSAValue]) -> bool:
     """Whether threads that share an element are always in one warp."""
     if not has_warps():
         return False
-    if (kernel.size().constant or WARP_SIZE + 1) <= WARP_SIZE:
+    threads = kernel.size().constant
+    if threads and threads <= WARP_SIZE:
         return True
-    if WARP_SIZE % (kernel.extent(THREAD_AXES[0]).constant or WARP_SIZE + 1):
+    row_length = kernel.extent(THREAD_AXES[0]).constant
+    if not row_length or WARP_SIZE % row_length:
         return False
     analysis = Analysis(kernel.root)
-    accesses, depth = [a for b in wanted for a in analysis.accesses_to(b)], analysis.depth(kernel.root)
-    outer = (loop for loop in kernel.threads if loop.axis != THREAD_AXES[0])
-    return not any(crossing(accesses, depth, loop, declared_inside=True) for loop in outer)
+    accesses = [access for buffer in wanted for access in analysis.accesses_to(buffer)]
+    depth = analysis.depth(kernel.root)
+    across_rows = [loop for loop in kernel.threads if loop.axis != THREAD_AXES[0]]
+    return not any(crossing(accesses, depth, loop, declared_inside=True) for loop in across_rows)
+
+
+def _scope_in(kernel: LaunchNest, buffer: SSAValue) -> str:
+    """What comes from outside a kernel is global memory, whichever scope it names."""
+    if declared_in(kernel, buffer):
+        return buffers.scope_of(buffer)
+    return "global"
 
 
 @dataclass(frozen=True)
@@ -54,7 +64,10 @@ class ThreadSync(FunctionPass):
     def run(self, function: FuncOp) -> None:
         for kernel in LaunchNest.all(function, self.name):
             used = dict.fromkeys(access.buffer for access in Analysis(function).accesses(kernel.root))
-            scopes = {b: buffers.scope_of(b) if declared_in(kernel, b) else "global" for b in used}
-            if wanted := [buffer for buffer, scope in scopes.items() if scope == self.storage_scope]:
-                whole_block = self.storage_scope == "warp" and not _stays_in_warps(kernel, wanted)
-                synchronize(kernel, wanted.__contains__, "shared" if whole_block else self.storage_scope)
+            wanted = [buffer for buffer in used if _scope_in(kernel, buffer) == self.storage_scope]
+            if not wanted:
+                continue
+            scope = self.storage_scope
+            if scope == "warp" and not _stays_in_warps(kernel, wanted):
+                scope = "shared"
+            synchronize(kernel, wanted.__contains__, scope)

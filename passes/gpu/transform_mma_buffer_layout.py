@@ -11,16 +11,23 @@ from xdsl.ir import SSAValue
 from xtir.dialects import buffers, gpux, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
+from xtir.dialects.gpux import THREAD_AXES, WARP_SIZE
 from xtir.dialects.index import LANE, ZERO, Expr, const
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import erase, find, move, substitute
 from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, B
-from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_SIZE
 from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.analysis.loops import obstacle
-from xtir.passes.gpu.support import fragments
-from xtir.passes.gpu.support.fragments import LAYOUT, Product, corner, packed, tile_axes
+from xtir.passes.gpu.support.fragments import (
+    LAYOUT,
+    TileProduct,
+    corner,
+    is_fragment,
+    packed,
+    tile_axes,
+    tile_nests,
+)
 from xtir.passes.infrastructure import FunctionPass, require_lowered
 from xtir.passes.temporaries import alignments
 
@@ -35,105 +42,146 @@ class _Fragment:
         if LAYOUT not in alloc.attributes:
             problem = "is in no product of the tensor cores, or infer-fragment has not run"
             raise XtirError(f"the fragment {name_of(old)} {problem}", alloc)
-        self.scope, self.width = buffers.scope_of(old), packed(old)
-        self.turned = (from_attribute(alloc.attributes[LAYOUT]) == "col_major") != (self.scope == B)
+        self.scope = buffers.scope_of(old)
+        self.width = packed(old)
+        is_col_major = from_attribute(alloc.attributes[LAYOUT]) == "col_major"
+        self.turned = is_col_major != (self.scope == B)
         """Its last axis is the one along which lanes take rows."""
         self.sides = self.in_order(SIDE, 8 * self.width)
         tiles = [extent.ceildiv(side) for extent, side in zip(alloc.shape[-2:], self.sides)]
         shape = [*alloc.shape[:-2], *tiles, const(4 * self.width)]
-        self.buffer = Emitter.before(alloc).value(
-            tirx.AllocOp.get(name_of(old), buffers.dtype_of(old), shape, "local")
-        )
+        registers = tirx.AllocOp.get(name_of(old), buffers.dtype_of(old), shape, "local")
+        self.buffer = Emitter.before(alloc).value(registers)
 
     def in_order(self, first: T, second: T) -> tuple[T, T]:
         """From the order of the buffer's axes to that of `corner`, or back."""
-        return (second, first) if self.turned else (first, second)
+        if self.turned:
+            return second, first
+        return first, second
 
     def tile(self, op: tirx.AccessOp, nest: list[tirx.ForOp]) -> list[Expr]:
-        origin = [index.substitute({loop.var: ZERO for loop in nest}) for index in op.exprs]
+        """The indices of the tile that an access runs over."""
+        first_iteration = {loop.var: ZERO for loop in nest}
+        origin = [index.substitute(first_iteration) for index in op.exprs]
         parts = [start.split_multiple(side) for start, side in zip(origin[-2:], self.sides)]
-        if any(rest != 0 for _, rest in parts) or tuple(p.stop for p in tile_axes(op, nest)) != self.sides:
+        is_aligned = all(rest == 0 for _, rest in parts)
+        if not is_aligned or tuple(loop.stop for loop in tile_axes(op, nest)) != self.sides:
             sides = " by ".join(map(str, self.sides))
             raise XtirError(f"{name_of(op.buffer)} must be used in whole, aligned tiles of {sides}", op)
         return [*origin[:-2], *(number for number, _ in parts)]
 
 
+def _reads_aligned_rows(load: tirx.LoadOp, inner: tirx.ForOp, count: int) -> bool:
+    """Whether `inner` runs along rows of a shared temporary, from a multiple of `count` elements."""
+    alloc = load.buffer.owner
+    if not isinstance(alloc, tirx.AllocOp) or not buffers.is_shared(load.buffer):
+        return False
+    if any(inner.var in index.vars for index in load.exprs[:-1]):
+        return False
+    first_column = load.exprs[-1] - inner.var.expr
+    if any(distance.split_multiple(count)[1] != 0 for distance in (first_column, alloc.shape[-1])):
+        return False
+    return all(factor % count == 0 and offset % count == 0 for _, factor, offset in alignments(alloc))
+
+
 class _Warp:
     """Emits what takes the place of one nest."""
 
-    def __init__(self, nest: list[tirx.ForOp], known: dict[SSAValue, _Fragment]) -> None:
-        self.nest, self.known, self.analysis = nest, known, Analysis(nest[0])
-        self.accesses = [op for op in find(nest[0], tirx.AccessOp) if op.buffer in known]
-        self.tiles = {op: known[op.buffer].tile(op, nest) for op in self.accesses}
+    def __init__(self, nest: list[tirx.ForOp], fragments: dict[SSAValue, _Fragment]) -> None:
+        self.nest = nest
+        self.fragments = fragments
+        self.analysis = Analysis(nest[0])
+        self.accesses = [op for op in find(nest[0], tirx.AccessOp) if op.buffer in fragments]
+        self.tiles = {op: fragments[op.buffer].tile(op, nest) for op in self.accesses}
         emitter = Emitter.before(nest[0])
-        (lanes := emitter.add(tirx.ForOp.get("lane", const(WARP_SIZE)))).set_kind("launch", THREAD_AXES[0])
-        self.emitter, self.lane = emitter.into(lanes.body), lanes.var.expr
+        lanes = emitter.add(tirx.ForOp.get("lane", const(WARP_SIZE)))
+        lanes.set_kind("launch", THREAD_AXES[0])
+        self.emitter = emitter.into(lanes.body)
+        self.lane = lanes.var.expr
 
-    def registers(self, op: tirx.AccessOp, first: int = 0) -> tuple[SSAValue, list[Expr]]:
-        return self.known[op.buffer].buffer, [*self.tiles[op], LANE.expr + first]
+    def _load(self, op: tirx.AccessOp, first: int, count: int) -> SSAValue:
+        """Some of this lane's elements of the tile that `op` runs over."""
+        place = [*self.tiles[op], LANE.expr + first]
+        return self.emitter.value(tirx.LoadOp.get(self.fragments[op.buffer].buffer, place, count))
+
+    def _store(self, value: SSAValue, op: tirx.AccessOp, first: int) -> None:
+        place = [*self.tiles[op], LANE.expr + first]
+        self.emitter.add(tirx.StoreOp.get(value, self.fragments[op.buffer].buffer, place))
 
     def multiply(self) -> None:
-        p, emitter = Product.of(self.nest), self.emitter
-        width = self.known[p.a.buffer].width
-        a = emitter.value(tirx.LoadOp.get(*self.registers(p.a), 4 * width))
+        """One instruction takes eight of the sixteen columns."""
+        product = TileProduct.of(self.nest)
+        width = self.fragments[product.a.buffer].width
+        a = self._load(product.a, 0, 4 * width)
         for half in (0, 1):
-            b = emitter.value(tirx.LoadOp.get(*self.registers(p.b, half * 2 * width), 2 * width))
-            c = emitter.value(tirx.LoadOp.get(*self.registers(p.c, half * 4), 4))
-            emitter.add(
-                tirx.StoreOp.get(emitter.value(gpux.MmaOp.get(a, b, c)), *self.registers(p.c, half * 4))
-            )
+            b = self._load(product.b, half * 2 * width, 2 * width)
+            c = self._load(product.c, half * 4, 4)
+            self._store(self.emitter.value(gpux.MmaOp.get(a, b, c)), product.c, half * 4)
 
     def load_matrices(self) -> bool:
         """Use `ldmatrix`, if the nest copies aligned rows of shared memory."""
         match list(self.nest[-1].body.ops):
             case [tirx.LoadOp() as load, tirx.StoreOp() as store] if self.accesses == [store]:
-                fragment, size = self.known[store.buffer], buffers.dtype_of(store.buffer).bytes
-            case _:
-                return False
+                return store.value is load.value and bool(load.exprs) and self._copy_matrices(load, store)
+        return False
+
+    def _copy_matrices(self, load: tirx.LoadOp, store: tirx.StoreOp) -> bool:
+        fragment = self.fragments[store.buffer]
+        size = buffers.dtype_of(store.buffer).bytes
+        count = 16 // size
         across, along = fragment.in_order(*tile_axes(store, self.nest))
-        inner = next(
-            (loop for loop in (along, across) if load.exprs and load.exprs[-1].stride(loop.var) == 1), None
-        )
-        if store.value is not load.value or not buffers.is_shared(load.buffer) or inner is None or size > 2:
+        if load.exprs[-1].stride(along.var) == 1 and size <= 2:
+            inner, outer = along, across
+        elif load.exprs[-1].stride(across.var) == 1 and size == 2:  # only 16-bit elements can be transposed
+            inner, outer = across, along
+        else:
             return False
-        count, alloc = 16 // size, load.buffer.owner
-        starts = [load.exprs[-1] - inner.var.expr, buffers.shape_of(load.buffer)[-1]]
-        pads = alignments(alloc) if isinstance(alloc, tirx.AllocOp) else None
-        if pads is None or any(e.split_multiple(count)[1] != 0 for e in starts):
-            return False
-        if any(n % count for pad in pads for n in pad[1:]) or any(
-            inner.var in e.vars for e in load.exprs[:-1]
-        ):
-            return False
-        if inner is across and size != 2:
+        if not _reads_aligned_rows(load, inner, count):
             return False
         row, column = corner(fragment.scope, self.lane // 8, fragment.width)
-        steps = (self.lane % 8, LANE.expr) if inner is along else (LANE.expr, self.lane % 8)
-        place = [e.substitute({across.var: row + steps[0], along.var: column + steps[1]}) for e in load.exprs]
+        element = {across.var: row, along.var: column}
+        element[outer.var] += self.lane % 8
+        element[inner.var] += LANE.expr
+        place = [index.substitute(element) for index in load.exprs]
         rows = self.emitter.value(tirx.LoadOp.get(load.buffer, place, count))
-        parts = self.emitter.value(gpux.LdMatrixOp.get(rows, transposed=inner is across))
-        self.emitter.add(tirx.StoreOp.get(parts, *self.registers(store)))
+        self._store(self.emitter.value(gpux.LdMatrixOp.get(rows, transposed=inner is across)), store, 0)
         return True
+
+    def _lane_layout(self, op: tirx.AccessOp) -> tuple[bool, int, tuple[tirx.ForOp, tirx.ForOp]]:
+        """What decides which lane holds the element of each iteration."""
+        fragment = self.fragments[op.buffer]
+        return fragment.scope == B, fragment.width, fragment.in_order(*tile_axes(op, self.nest))
 
     def distribute(self) -> None:
         """Each lane runs the iterations for the elements that it holds."""
-        nest, kinds = self.nest, {op: self.known[op.buffer] for op in self.accesses}
-        layouts = {(f.scope == B, f.width, f.in_order(*tile_axes(op, nest))) for op, f in kinds.items()}
+        layouts = {self._lane_layout(op) for op in self.accesses}
         if len(layouts) != 1:
             problem = "must use fragments whose elements lie in the same lanes; go through shared memory"
-            raise XtirError(f"a nest with the annotation {WARP_TILE} {problem}", nest[0])
-        for found in filter(None, (obstacle(self.analysis, loop, privatize=False) for loop in nest)):
-            raise XtirError(f"lanes cannot share this nest, as it may be that one iteration {found}", nest[0])
-        (_, width, (across, along)), scope = layouts.pop(), kinds[self.accesses[0]].scope
+            raise XtirError(f"a nest with the annotation {WARP_TILE} {problem}", self.nest[0])
+        for loop in self.nest:
+            dependence = obstacle(self.analysis, loop, privatize=False)
+            if dependence is not None:
+                problem = f"lanes cannot share this nest, as it may be that one iteration {dependence}"
+                raise XtirError(problem, self.nest[0])
+        _, width, (across, along) = layouts.pop()
+        scope = self.fragments[self.accesses[0].buffer].scope
         part = self.emitter.add(tirx.ForOp.get("part", const(4), "unrolled"))
         element = self.emitter.into(part.body).add(tirx.ForOp.get("element", const(width), "vectorized"))
-        for op, fragment in kinds.items():
-            op.retarget(fragment.buffer, [*self.tiles[op], part.var.expr * width + element.var.expr])
-        move(nest[-1].body.ops, self.emitter.into(element.body))
+        for op in self.accesses:
+            register = part.var.expr * width + element.var.expr
+            op.retarget(self.fragments[op.buffer].buffer, [*self.tiles[op], register])
+        move(self.nest[-1].body.ops, self.emitter.into(element.body))
         row, column = corner(scope, part.var.expr, width)
-        substitute(
-            {across.var: row + self.lane // 4, along.var: column + self.lane % 4 * width + element.var.expr}
-        )
+        row += self.lane // 4
+        column += self.lane % 4 * width + element.var.expr
+        substitute({across.var: row, along.var: column})
+
+
+def _require_use_in_nests(alloc: tirx.AllocOp, nests: list[list[tirx.ForOp]]) -> None:
+    for user in users_of(alloc.buffer):
+        if not isinstance(user, tirx.AccessOp) or not any(nest[0].is_ancestor(user) for nest in nests):
+            remedy = f"tensorize its tile with a wmma intrinsic, or annotate the tile's loop with {WARP_TILE}"
+            raise XtirError(f"a fragment is used outside the nests of a warp; {remedy}", user)
 
 
 @dataclass(frozen=True)
@@ -148,22 +196,18 @@ class TransformMmaBufferLayout(FunctionPass):
     name = "transform-mma-buffer-layout"
 
     def run(self, function: FuncOp) -> None:
-        allocs = [op for op in find(function, tirx.AllocOp) if fragments.is_fragment(op.buffer)]
+        allocs = [op for op in find(function, tirx.AllocOp) if is_fragment(op.buffer)]
         if not allocs:
             return
         require_lowered(
             function, self.name, {stir.BlockOp: "lower-opaque-block", tirx.ViewOp: "lower-match-buffer"}
         )
-        nests = fragments.tile_nests(function)
-        for user in (user for alloc in allocs for user in users_of(alloc.buffer)):
-            if not isinstance(user, tirx.AccessOp) or not any(nest[0].is_ancestor(user) for nest in nests):
-                remedy = (
-                    f"tensorize its tile with a wmma intrinsic, or annotate the tile's loop with {WARP_TILE}"
-                )
-                raise XtirError(f"a fragment is used outside the nests of a warp; {remedy}", user)
-        known = {alloc.buffer: _Fragment(alloc) for alloc in allocs}
+        nests = tile_nests(function)
+        for alloc in allocs:
+            _require_use_in_nests(alloc, nests)
+        fragments = {alloc.buffer: _Fragment(alloc) for alloc in allocs}
         for nest in nests:
-            warp = _Warp(nest, known)
+            warp = _Warp(nest, fragments)
             if len(nest) == 3:
                 warp.multiply()
             elif not warp.load_matrices():

@@ -260,7 +260,7 @@ _WITHOUT_COUNTERPART = (
 _CONVERSIONS: dict[type[Operation], Callable[[BodyConverter, Any, UpstreamBuilder], SSAValue | None]] = {
     **dict.fromkeys(_WITHOUT_COUNTERPART, BodyConverter._nothing),
     **dict.fromkeys(scalar.OPS.values(), BodyConverter._lanewise),
-    **dict.fromkeys((tirx.CallOp, *gpux.GPUX.operations), BodyConverter._call),
+    **dict.fromkeys((tirx.CallOp, *gpux.CALLS.values()), BodyConverter._call),
     arith.ConstantOp: BodyConverter._constant,
     tirx.UndefOp: BodyConverter._undefined,
     tirx.IndexOp: BodyConverter._index,

@@ -3,38 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeGuard
 
-from xdsl.ir import Block, Operation, SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import buffers, dtypes, edits, gpux, scalar, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import ONE, ZERO, const
+from xtir.dialects.index import ONE, ZERO, Expr, const
 from xtir.dialects.index.expr import negate
 from xtir.dialects.index.ranges import interval
-from xtir.dialects.indexed import var
 from xtir.dialects.rewriting import ancestors, canonicalize, erase, find, is_pure, move, replace_value
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.threads import LaunchNest, Variance, has_warps, is_bound
 from xtir.passes.stir.lower_opaque_block import dissolve
 
 
-def converge(op: tirx.OpaqueOp, kernel: LaunchNest) -> None:
+def converge(op: gpux.GpuOp, kernel: LaunchNest) -> None:
     """What stands around `op` keeps its conditions. An allreduce takes nothing from the threads that join."""
     while True:
         variance = Variance(kernel.root, buffers.is_per_thread)
         around = [outer for outer in ancestors(op) if kernel.body.is_ancestor(outer)][::-1]
-        if (divergent := next((outer for outer in around if variance.deciding(outer)), None)) is None:
+        divergent = [outer for outer in around if variance.deciding(outer)]
+        if not divergent:
             return
-        if (block := next((outer for outer in around if isinstance(outer, stir.BlockOp)), None)) is not None:
-            dissolve(block)
-        elif isinstance(divergent, tirx.ForOp):
-            _run_equally_long(divergent, kernel, variance)
-        elif isinstance(divergent, tirx.IfOp) and not divergent.results:
-            _push_down(divergent, op, variance)
+        blocks = [outer for outer in around if isinstance(outer, stir.BlockOp)]
+        outermost = divergent[0]
+        if blocks:
+            dissolve(blocks[0])
+        elif isinstance(outermost, tirx.ForOp):
+            _run_equally_long(outermost, kernel, variance)
+        elif isinstance(outermost, tirx.IfOp) and not outermost.results:
+            _push_down(outermost, op, variance)
         else:
-            raise _refusal(divergent)
+            raise _refusal(outermost)
 
 
 def is_uneven(op: Operation, variance: Variance) -> bool:
@@ -44,15 +45,15 @@ def is_uneven(op: Operation, variance: Variance) -> bool:
     return isinstance(op, tirx.ForOp) and not is_bound(op) and bool(variance.deciding(op))
 
 
-def _is_for_whole_warps(op: Operation) -> TypeGuard[tirx.OpaqueOp]:
+def _is_for_whole_warps(op: Operation) -> bool:
     if isinstance(op, gpux.ShuffleOp):
-        return scalar.constant_value(op.operands[0]) in (-1, 0xFFFFFFFF)
+        return scalar.constant_value(op.mask) in (-1, 0xFFFFFFFF)
     return isinstance(op, gpux.BarrierOp) and op.is_for_warp and has_warps()
 
 
 def converge_explicit(kernel: LaunchNest) -> None:
     """Have all threads reach the barriers and the shuffles that the program has itself."""
-    for op in find(kernel.root, tirx.OpaqueOp):
+    for op in find(kernel.root, gpux.GpuOp):
         if _is_for_whole_warps(op):
             # Warps need not wait for each other, so each may have a loop of its own length.
             variance = Variance(kernel.root, buffers.is_per_thread)
@@ -70,19 +71,25 @@ def _refusal(at: Operation) -> XtirError:
     )
 
 
+def _longest_run(loop: tirx.ForOp, kernel: LaunchNest, variance: Variance) -> Expr:
+    """A number of iterations that is the same for all threads, and that none exceeds."""
+    context = Analysis(loop).at(loop)
+    most = context.facts.upper_bound(context.resolve(loop.stop))
+    if most is not None:
+        return const(most)
+    ranges = {threads.var: (ZERO, threads.stop) for threads in kernel.threads}
+    bounds = interval(loop.stop, ranges, context.facts)
+    if bounds is None or variance.of(*(variable.value for variable in bounds[1].vars)):
+        raise _refusal(loop)
+    return bounds[1]
+
+
 def _run_equally_long(loop: tirx.ForOp, kernel: LaunchNest, variance: Variance) -> None:
     canonicalize(loop)
-    context, stop = Analysis(loop).at(loop), loop.stop
-    if (most := context.facts.upper_bound(context.resolve(stop))) is not None:
-        longest = const(most)
-    else:
-        bounds = interval(stop, {p.var: (ZERO, p.stop) for p in kernel.threads}, context.facts)
-        if bounds is None or variance.of(*(variable.value for variable in bounds[1].vars)):
-            raise _refusal(loop)
-        longest = bounds[1]
+    is_own_iteration = loop.stop - 1 - loop.var.expr
     body = list(loop.body.ops)
-    loop.set_exprs([ZERO, longest, ONE])
-    move(body, Emitter(loop.body.add_op, loop.location).guard([stop - 1 - var(loop.value).expr]))
+    loop.set_exprs([ZERO, _longest_run(loop, kernel, variance), ONE])
+    move(body, Emitter(loop.body.add_op, loop.location).guard([is_own_iteration]))
 
 
 def _negation(condition: SSAValue, emitter: Emitter) -> SSAValue:
@@ -91,63 +98,83 @@ def _negation(condition: SSAValue, emitter: Emitter) -> SSAValue:
     return emitter.op("arith.xori", condition, emitter.constant(1, dtypes.BOOL))
 
 
-def _under(condition: SSAValue, ops: Sequence[Operation], emitter: Emitter) -> None:
-    if ops := list(ops):
-        move(ops, emitter.into(emitter.add(tirx.IfOp.get(condition)).then_body))
+def _move_under(condition: SSAValue, ops: Sequence[Operation], emitter: Emitter) -> None:
+    if ops:
+        branch = emitter.add(tirx.IfOp.get(condition))
+        move(ops, emitter.into(branch.then_body))
 
 
-def _guard_body(body: Block, condition: SSAValue, owner: Operation) -> None:
-    _under(condition, list(body.ops), Emitter(body.add_op, owner.location))
-
-
-def _push_down(branch: tirx.IfOp, target: tirx.OpaqueOp, variance: Variance) -> None:
+def _push_down(branch: tirx.IfOp, target: gpux.GpuOp, variance: Variance) -> None:
     """Replace a branch by branches around what comes before, in and after the statement with `target`."""
-    emitter, condition = Emitter.before(branch), branch.condition
+    emitter = Emitter.before(branch)
+    condition = branch.condition
     if branch.else_body.first_op is not None:
-        _under(_negation(condition, emitter), list(branch.else_body.ops), Emitter.after(branch))
+        _move_under(_negation(condition, emitter), list(branch.else_body.ops), Emitter.after(branch))
         return
     ops = list(branch.then_body.ops)
     place = next(number for number, op in enumerate(ops) if op.is_ancestor(target))
+    statement = ops[place]
     _keep_values(ops[:place], condition, emitter)
-    move([statement := ops[place]], emitter)
-    if statement is target:
-        if isinstance(target, gpux.AllreduceOp):
-            before, value = Emitter.before(target), target.operands[0]
-            nothing = before.constant(scalar.neutral(target.combiner.data, t := dtypes.of(value.type)), t)
-            edits.set_operand(target, 0, before.op("arith.select", condition, value, nothing))
-    elif isinstance(statement, tirx.WhileOp) or statement.results:
+    move([statement], emitter)
+    if statement is not target:
+        _guard_inside(statement, condition, variance, emitter)
+    elif isinstance(target, gpux.AllreduceOp):
+        _contribute_only_if(condition, target)
+    _move_under(condition, ops[place + 1 :], emitter)
+    erase(branch)
+
+
+def _contribute_only_if(condition: SSAValue, allreduce: gpux.AllreduceOp) -> None:
+    emitter = Emitter.before(allreduce)
+    dtype = dtypes.of(allreduce.value.type)
+    nothing = emitter.constant(scalar.neutral(allreduce.combiner.data, dtype), dtype)
+    edits.set_operand(allreduce, 0, emitter.op("arith.select", condition, allreduce.value, nothing))
+
+
+def _guard_inside(statement: Operation, condition: SSAValue, variance: Variance, after: Emitter) -> None:
+    """Have a loop or a branch, which all threads now enter, do nothing unless `condition` holds."""
+    if isinstance(statement, tirx.WhileOp) or statement.results:
         raise _refusal(statement)
-    elif isinstance(statement, tirx.IfOp) and variance.deciding(statement):
+    if isinstance(statement, tirx.IfOp) and variance.deciding(statement):
         before = Emitter.before(statement)
         if statement.else_body.first_op is not None:
             otherwise = before.op("arith.andi", condition, _negation(statement.condition, before))
-            _under(otherwise, list(statement.else_body.ops), emitter)
+            _move_under(otherwise, list(statement.else_body.ops), after)
         edits.set_operand(statement, 0, before.op("arith.andi", condition, statement.condition))
-    else:
-        for region in statement.regions:
-            _guard_body(region.block, condition, statement)
-    _under(condition, ops[place + 1 :], emitter)
-    erase(branch)
+        return
+    for region in statement.regions:
+        _move_under(condition, list(region.block.ops), Emitter(region.block.add_op, statement.location))
 
 
 def _keep_values(ops: Sequence[Operation], condition: SSAValue, emitter: Emitter) -> None:
     """Emit `ops` under the condition, such that the values which later ops use stay in scope."""
-    inside = lambda user: any(op.is_ancestor(user) for op in ops)  # noqa: E731
-    if all(inside(use.operation) for op in ops for result in op.results for use in result.uses):
-        return _under(condition, ops, emitter)
-    run: list[Operation] = []
+    users = [use.operation for op in ops for result in op.results for use in result.uses]
+    if all(any(op.is_ancestor(user) for op in ops) for user in users):
+        _move_under(condition, ops, emitter)
+        return
+    statements: list[Operation] = []
     for op in ops:
         if not op.results:
-            run.append(op)
+            statements.append(op)
         elif is_pure(op) or isinstance(op, buffers.ShapeOp):
             move([op], emitter)
         else:
-            holder, type = emitter.add(tirx.IfOp.get(condition, op.result_types)), op.results[0].type
-            replace_value(op.results[0], holder.results[0])
-            taken, other = emitter.into(holder.then_body), emitter.into(holder.else_body)
-            move([*run, op], taken)
-            taken.add(tirx.YieldOp.get(op.results[0]))
-            zero = other.index(ZERO) if type == dtypes.INDEX else None
-            other.add(tirx.YieldOp.get(zero or other.constant(0, dtypes.of(type), dtypes.lanes(type))))
-            run = []
-    return _under(condition, run, emitter)
+            _yield_or_zero(condition, [*statements, op], emitter)
+            statements = []
+    _move_under(condition, statements, emitter)
+
+
+def _yield_or_zero(condition: SSAValue, ops: Sequence[Operation], emitter: Emitter) -> None:
+    """Put `ops` in a branch that gives the value of the last one, or zero if it is not taken."""
+    (value,) = ops[-1].results
+    branch = emitter.add(tirx.IfOp.get(condition, [value.type]))
+    replace_value(value, branch.results[0])
+    taken = emitter.into(branch.then_body)
+    move(ops, taken)
+    taken.add(tirx.YieldOp.get(value))
+    otherwise = emitter.into(branch.else_body)
+    if value.type == dtypes.INDEX:
+        zero = otherwise.index(ZERO)
+    else:
+        zero = otherwise.constant(0, dtypes.of(value.type), dtypes.lanes(value.type))
+    otherwise.add(tirx.YieldOp.get(zero))

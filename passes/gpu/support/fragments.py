@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, tirx
+from xtir.dialects import buffers, tirx
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import Expr, Var
+from xtir.dialects.gpux import MMA_TYPES
+from xtir.dialects.index import Expr
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import find, is_statement
 from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, A, B, C
-from xtir.dialects.tirx.intrinsics import MMA_TYPES
 from xtir.passes.analysis.reductions import update_of
 
 LAYOUT = "fragment_layout"
@@ -27,43 +28,76 @@ def is_fragment(buffer: SSAValue) -> bool:
 
 def packed(buffer: SSAValue) -> int:
     """How many neighbouring elements one lane holds."""
-    return 2 if buffers.scope_of(buffer) == C else 4 // buffers.dtype_of(buffer).bytes
+    if buffers.scope_of(buffer) == C:
+        return 2
+    return 4 // buffers.dtype_of(buffer).bytes
 
 
 def corner(scope: str, register: Expr, width: int) -> tuple[Expr, Expr]:
     """Where each of a tile's four 8-row parts starts: along M (for B, N), and along K (for C, N)."""
-    down, along = (register // 2, register % 2) if scope == B else (register % 2, register // 2)
-    return down * 8, along * (4 * width)
+    if scope == B:
+        return register // 2 * 8, register % 2 * (4 * width)
+    return register % 2 * 8, register // 2 * (4 * width)
+
+
+def _tile_nest(outermost: tirx.ForOp) -> list[tirx.ForOp]:
+    nest = [outermost]
+    while isinstance(inner := nest[-1].body.first_op, tirx.ForOp) and inner is nest[-1].body.last_op:
+        nest.append(inner)
+    if len(nest) not in (2, 3) or not all(loop.is_canonical and not loop.stop.terms for loop in nest):
+        problem = f"a nest with the annotation {WARP_TILE} has two or three loops of constant length"
+        raise XtirError(problem, outermost)
+    return nest
 
 
 def tile_nests(root: Operation) -> list[list[tirx.ForOp]]:
     """The loops of each annotated nest."""
-    nests = [[loop] for loop in find(root, tirx.ForOp) if WARP_TILE in loop.attributes]
-    for nest in nests:
-        while isinstance(inner := nest[-1].body.first_op, tirx.ForOp) and inner is nest[-1].body.last_op:
-            nest.append(inner)
-        if len(nest) not in (2, 3) or not all(loop.is_canonical and not loop.stop.terms for loop in nest):
-            raise XtirError(
-                f"a nest with the annotation {WARP_TILE} has two or three loops of constant length", nest[0]
-            )
-    return nests
+    return [_tile_nest(loop) for loop in find(root, tirx.ForOp) if WARP_TILE in loop.attributes]
 
 
 def tile_axes(op: tirx.AccessOp, nest: list[tirx.ForOp]) -> tuple[tirx.ForOp, tirx.ForOp]:
     """The loops that run along the last two axes of a fragment."""
-    counters: dict[Var, tirx.ForOp] = {loop.var: loop for loop in nest}
-    moving = [index.partition(counters)[0].atom for index in op.exprs]
-    if op.lanes or len(moving) < 2 or len({*moving[-2:]} & counters.keys()) < 2:
-        raise XtirError(
-            f"the last two indices of {name_of(op.buffer)} must each follow one loop of its tile", op
-        )
-    if any(counters.keys() & index.vars for index in op.exprs[:-2]):
-        raise XtirError(f"a tile of {name_of(op.buffer)} must lie in its last two axes", op)
-    return counters[moving[-2]], counters[moving[-1]]  # pyright: ignore[reportArgumentType]
+    name = name_of(op.buffer)
+    counters = {loop.var for loop in nest}
+    followed: list[tirx.ForOp] = []
+    for index in op.exprs[-2:]:
+        moving, _ = index.partition(counters)
+        followed += [loop for loop in nest if moving == loop.var.expr]
+    if op.lanes or len(set(followed)) < 2:
+        raise XtirError(f"the last two indices of {name} must each follow one loop of its tile", op)
+    if any(counters & index.vars for index in op.exprs[:-2]):
+        raise XtirError(f"a tile of {name} must lie in its last two axes", op)
+    return followed[0], followed[1]
+
+
+def _added_product(store: tirx.StoreOp) -> Operation | None:
+    """The multiplication, if `store` adds one to the element that it writes."""
+    update = update_of(store)
+    if (
+        update is None
+        or len(update.chain) != 1
+        or not isinstance(update.chain[0], arith.AddfOp | arith.AddiOp)
+    ):
+        return None
+    term = next(value for value in update.chain[0].operands if value is not update.load.value)
+    if isinstance(term.owner, arith.MulfOp | arith.MuliOp):
+        return term.owner
+    return None
+
+
+def _loaded_factors(multiplication: Operation) -> dict[str, tirx.LoadOp]:
+    """The loads that are multiplied, perhaps after widening, by the scopes of their buffers."""
+    loads: dict[str, tirx.LoadOp] = {}
+    for factor in multiplication.operands:
+        if isinstance(factor.owner, arith.ExtFOp | arith.ExtSIOp):
+            factor = factor.owner.operands[0]
+        if isinstance(factor.owner, tirx.LoadOp):
+            loads[buffers.scope_of(factor.owner.buffer)] = factor.owner
+    return loads
 
 
 @dataclass
-class Product:
+class TileProduct:
     """A nest that is `C[m, n] += A[m, k] * B[k, n]`, with the axes of each in either order."""
 
     a: tirx.LoadOp
@@ -74,35 +108,34 @@ class Product:
     k: tirx.ForOp
 
     @staticmethod
-    def of(nest: list[tirx.ForOp]) -> Product:
-        def factor(value: SSAValue) -> Operation:
-            op = value.owner
-            assert isinstance(op, Operation)
-            return op.operands[0].owner if op.name in ("arith.extf", "arith.extsi") else op  # pyright: ignore[reportReturnType]
+    def of(nest: list[tirx.ForOp]) -> TileProduct:
+        product = TileProduct._match(nest)
+        if product is None or not product._fits_the_tensor_cores():
+            problem = f"this nest must add products of a {A} and a {B} to a {C}"
+            raise XtirError(f"{problem}, in 16 rows and columns, over 32 bytes", nest[0])
+        return product
 
-        refusal = XtirError(
-            f"this nest must add products of a {A} and a {B} to a {C}, in 16 rows and columns, over 32 bytes",
-            nest[0],
-        )
-        match [op for op in nest[-1].body.ops if is_statement(op)]:
-            case [tirx.StoreOp() as store] if (update := update_of(store)) and len(update.chain) == 1:
-                term = next(v.owner for v in update.chain[0].operands if v is not update.load.value)
-            case _:
-                raise refusal
-        if not update.chain[0].name.startswith("arith.add") or not getattr(term, "name", "").startswith(
-            "arith.mul"
-        ):
-            raise refusal
-        assert isinstance(term, Operation)
-        factors = [factor(value) for value in term.operands if isinstance(value.owner, Operation)]
-        loads = {buffers.scope_of(op.buffer): op for op in factors if isinstance(op, tirx.LoadOp)}
+    @staticmethod
+    def _match(nest: list[tirx.ForOp]) -> TileProduct | None:
+        statements = [op for op in nest[-1].body.ops if is_statement(op)]
+        if len(statements) != 1 or not isinstance(store := statements[0], tirx.StoreOp):
+            return None
+        multiplication = _added_product(store)
+        if multiplication is None:
+            return None
+        loads = _loaded_factors(multiplication)
         if loads.keys() != {A, B} or buffers.scope_of(store.buffer) != C:
-            raise refusal
+            return None
         left, right, result = (set(tile_axes(op, nest)) for op in (loads[A], loads[B], store))
-        types = [buffers.dtype_of(op.buffer).name for op in (loads[A], loads[B], store)]
-        if left ^ right != result or types[0] != types[1] or tuple(types[1:]) not in MMA_TYPES:
-            raise refusal
-        (m,), (n,), (k,) = left & result, right & result, left & right
-        if (m.stop, n.stop, k.stop) != (SIDE, SIDE, 2 * SIDE // dtypes.named(types[0]).bytes):
-            raise refusal
-        return Product(loads[A], loads[B], store, m, n, k)
+        if left ^ right != result:
+            return None
+        (m,) = left & result
+        (n,) = right & result
+        (k,) = left & right
+        return TileProduct(loads[A], loads[B], store, m, n, k)
+
+    def _fits_the_tensor_cores(self) -> bool:
+        left, right, sums = (buffers.dtype_of(op.buffer) for op in (self.a, self.b, self.c))
+        if left is not right or (left.name, sums.name) not in MMA_TYPES:
+            return False
+        return (self.m.stop, self.n.stop, self.k.stop) == (SIDE, SIDE, 2 * SIDE // left.bytes)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import buffers, edits, stir, tirx
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
-from xtir.dialects.index import Expr, const, simplify
+from xtir.dialects.index import Expr, Facts, const, simplify
 from xtir.dialects.index.expr import product
 from xtir.dialects.names import name_of
 from xtir.dialects.rewriting import erase, replace_value
@@ -24,7 +25,8 @@ def redeclare(
     """Replace an allocation by one in another place."""
     old = alloc.buffer
     new = emitter.add(tirx.AllocOp.get(name_of(old), buffers.dtype_of(old), shape or alloc.shape, scope))
-    new.attributes, new.location = alloc.attributes, alloc.location
+    edits.set_attributes(new, alloc.attributes)
+    new.location = alloc.location
     for view in [op for op in users_of(old) if isinstance(op, tirx.ReshapeOp)]:
         alias = Emitter.before(view).value(tirx.ReshapeOp.get(new.buffer, view.shape))
         replace_value(view.buffer, alias)
@@ -36,9 +38,11 @@ def redeclare(
 
 def steady_shape(alloc: tirx.AllocOp, kernel: LaunchNest, analysis: Analysis) -> list[Expr]:
     """Extents that the host knows, and that every instance of a temporary fits in."""
-    context, shape = analysis.at(alloc), list[Expr]()
+    context = analysis.at(alloc)
+    shape: list[Expr] = []
     for extent in map(context.resolve, alloc.shape):
-        if (bound := bound_outside(extent, kernel.root, context.facts)) is None:
+        bound = bound_outside(extent, kernel.root, context.facts)
+        if bound is None:
             name = name_of(alloc.buffer)
             raise XtirError(f"the size of {name} must have a bound that is known before the launch", alloc)
         shape.append(bound)
@@ -57,8 +61,9 @@ def separate(alloc: tirx.AllocOp, count: Expr, index: Expr) -> tirx.AllocOp:
         name = name_of(alloc.buffer)
         raise XtirError(f"{name} needs a copy for each thread, but has a view or goes to a call", alloc)
     versions = with_versions(alloc, count, Emitter.before(alloc))
-    for user in (op for op in users_of(alloc.buffer) if not isinstance(op, stir.OrderOp)):
-        use_version(user, versions, index)
+    for user in users_of(alloc.buffer):
+        if not isinstance(user, stir.OrderOp):
+            use_version(user, versions, index)
     replace_value(alloc.buffer, versions)
     erase(alloc)
     assert isinstance(versions.owner, tirx.AllocOp)
@@ -67,42 +72,57 @@ def separate(alloc: tirx.AllocOp, count: Expr, index: Expr) -> tirx.AllocOp:
 
 def keep_own_part(alloc: tirx.AllocOp, accesses: Sequence[Access], kernel: LaunchNest) -> tirx.AllocOp:
     """Shrink a buffer of which each thread uses its own elements alone to just those."""
-    if (
-        not accesses
-        or not can_have_versions(alloc.buffer)
-        or any(getattr(a.op, "lanes", 0) for a in accesses)
-    ):
+    if not accesses or not can_have_versions(alloc.buffer):
         return alloc
-    places, shape = [list(access.indices) for access in accesses], list(alloc.shape)
+    if any(access.op.lanes for access in accesses):
+        return alloc
+    places = [list(access.indices) for access in accesses]
+    facts = [access.facts for access in accesses]
+    shape = list(alloc.shape)
     for axis in range(len(shape)):
-        if (squeezed := _squeezed([place[axis] for place in places], accesses, kernel)) is not None:
-            shape[axis] = squeezed[1]
-            for place, index in zip(places, squeezed[0]):
-                place[axis] = index
+        indices = _without_thread_offset([place[axis] for place in places], kernel)
+        if indices is None:
+            continue
+        indices = _without_gaps(indices, facts)
+        extent = _extent(indices, facts)
+        if extent is None:
+            continue
+        shape[axis] = const(extent)
+        for place, index in zip(places, indices):
+            place[axis] = index
     for access, place in zip(accesses, places):
         access.op.set_exprs(place)
     return redeclare(alloc, Emitter.before(alloc), buffers.scope_of(alloc.buffer), shape)
 
 
-def _squeezed(
-    indices: list[Expr], accesses: Sequence[Access], kernel: LaunchNest
-) -> tuple[list[Expr], Expr] | None:
-    """The indices along one axis without the thread's offset and the gaps that leaves, and their extent."""
+def _without_thread_offset(indices: list[Expr], kernel: LaunchNest) -> list[Expr] | None:
+    """None unless all have the same offset, which depends on the thread alone."""
     threads = {loop.var for loop in kernel.threads}
-    offsets, rests = map(list, zip(*(index.partition(threads) for index in indices)))
-    if len(set(offsets)) > 1 or offsets[0] == 0 or not offsets[0].vars <= threads:
+    parts = [index.partition(threads) for index in indices]
+    offset = parts[0][0]
+    if offset == 0 or not offset.vars <= threads or any(other != offset for other, _ in parts):
         return None
+    return [rest for _, rest in parts]
 
-    def extent(exprs: Sequence[Expr]) -> float:
-        bounds = [access.facts.bounds(e) for access, e in zip(accesses, exprs)]
-        return max(high for _, high in bounds) + 1 if min(low for low, _ in bounds) >= 0 else float("inf")
 
-    for stride in sorted({c for rest in rests for c in rest.terms.values() if c > 1}):
-        highs, lows = zip(*(rest.split_multiple(stride) for rest in rests))
-        if (width := extent(lows)) < stride:
-            rests = [simplify(h * int(width) + l, a.facts) for h, l, a in zip(highs, lows, accesses)]
-            break
-    return None if (size := extent(rests)) == float("inf") else (rests, const(int(size)))
+def _extent(indices: Sequence[Expr], facts: Sequence[Facts]) -> int | None:
+    """A constant that is above all the indices, if there is one and none may be negative."""
+    bounds = [own.bounds(index) for index, own in zip(indices, facts)]
+    highest = max(high for _, high in bounds)
+    if any(low < 0 for low, _ in bounds) or highest == math.inf:
+        return None
+    return int(highest) + 1
+
+
+def _without_gaps(indices: list[Expr], facts: Sequence[Facts]) -> list[Expr]:
+    """Close up the first stride that steps over other threads' elements."""
+    strides = {coefficient for index in indices for coefficient in index.terms.values() if coefficient > 1}
+    for stride in sorted(strides):
+        parts = [index.split_multiple(stride) for index in indices]
+        width = _extent([low for _, low in parts], facts)
+        if width is not None and width < stride:
+            return [simplify(high * width + low, own) for (high, low), own in zip(parts, facts)]
+    return indices
 
 
 def declared_in(kernel: LaunchNest, buffer: SSAValue) -> bool:
