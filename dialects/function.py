@@ -31,7 +31,6 @@ from xtir.dialects.ir import from_attribute
 from xtir.dialects.launch import PLAN as PLAN
 from xtir.dialects.launch import LaunchOp
 from xtir.dialects.names import name_of
-from xtir.dialects.tirx.memory import root_buffer
 from xtir.dialects.traits import Native
 
 SCALAR = "tirx.scalar"
@@ -92,9 +91,20 @@ def _scalar_type(function: func.FuncOp, argument: BlockArgument) -> Any:
     return None if attributes is None else attributes.data[argument.index].data.get(SCALAR)
 
 
+def _is_written(buffer: SSAValue) -> bool:
+    for use in buffer.uses:
+        op = use.operation
+        if use.index != 0:
+            continue
+        if tirx.is_write(op):
+            return True
+        if isinstance(op, tirx.ViewOp | tirx.ReshapeOp) and _is_written(op.buffer):
+            return True
+    return False
+
+
 def parameters(function: func.FuncOp) -> list[Parameter]:
     implied = {v.value for v in sizes(function)}
-    written = {root_buffer(op.operands[0]) for op in function.walk() if tirx.is_write(op)}
     found: list[Parameter] = []
     for argument in (a for a in function.args if a not in implied):
         name = name_of(argument, f"arg{len(found)}")
@@ -102,7 +112,7 @@ def parameters(function: func.FuncOp) -> list[Parameter]:
             dtype, shape = buffers.dtype_of(argument), buffers.shape_of(argument)
         else:
             dtype, shape = dtypes.of(_scalar_type(function, argument) or argument.type), None
-        found.append(Parameter(argument, name, dtype, shape, argument in written))
+        found.append(Parameter(argument, name, dtype, shape, _is_written(argument)))
     return found
 
 

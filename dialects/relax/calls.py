@@ -16,6 +16,7 @@ from xtir.dialects import dtypes, function, indexed
 from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.names import name_of
+from xtir.dialects.nodes import new_op
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.function import FuncOp
 from xtir.dialects.relax.syntax import RelaxOp, parse_operands, parse_result, print_operands, print_result
@@ -123,7 +124,7 @@ class CallOp(_CallOp):
         properties: dict[str, Attribute] = {"callee": SymbolRefAttr(callee)}
         if impure:
             properties["impure"] = UnitAttr()
-        return cls.create(operands=arguments, result_types=[type], properties=properties)
+        return new_op(cls, arguments, [type], properties)
 
     def bind(self, callee: Operation) -> Binding:
         if not isinstance(callee, FuncOp):
@@ -166,7 +167,7 @@ class CallTIROp(_CallOp):
         properties: dict[str, Attribute] = {"callee": SymbolRefAttr(callee)}
         if inplace:
             properties["inplace"] = DenseArrayBase.from_list(i64, inplace)
-        return cls.create(operands=arguments, result_types=[type], properties=properties)
+        return new_op(cls, arguments, [type], properties)
 
     @property
     def outputs(self) -> list[TensorType]:

@@ -20,6 +20,7 @@ from xdsl.utils.exceptions import VerifyException
 from xtir.dialects.emitter import Emitter
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr
+from xtir.dialects.nodes import new_op
 from xtir.dialects.relax import stages, types
 from xtir.dialects.relax.meshes import Sharding
 from xtir.dialects.relax.options import OperatorOptions, OptionTable, decoded, exact, sizes_in
@@ -156,7 +157,7 @@ class Operator:
 
     def create(self, operands: Sequence[SSAValue], options: OperatorOptions, type: Attribute) -> OperatorOp:
         properties = {"options": self.table.stored(options)}
-        return self.op.create(operands=operands, result_types=[type], properties=properties)
+        return new_op(self.op, operands, [type], properties)
 
     def build(self, operands: Sequence[SSAValue], **given: object) -> OperatorOp:
         """A new op, with the type that its operands and options imply."""

@@ -23,6 +23,7 @@ from xdsl.traits import Pure
 from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr
 from xtir.dialects.indexed import parse_value
+from xtir.dialects.nodes import new_op
 from xtir.dialects.relax import types
 from xtir.dialects.relax.arrays import Array, ArrayAttr
 from xtir.dialects.relax.function import check_condition
@@ -51,7 +52,7 @@ class ConstantOp(RelaxOp):
 
     @classmethod
     def get(cls, array: Array) -> Self:
-        return cls.create(result_types=[array.type], properties={"value": ArrayAttr(array)})
+        return new_op(cls, [], [array.type], {"value": ArrayAttr(array)})
 
     def check(self) -> None:
         types.prove(self.value.data.type, self.result.type, "the result")

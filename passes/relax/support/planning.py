@@ -213,7 +213,7 @@ class _Planner:
 
     def _launch(self, op: relax.CallTIROp, operands: list[list[SSAValue]]) -> list[SSAValue]:
         kernel = self.graphs.kernel(op)
-        binding = op.bind(kernel)
+        binding = self.graphs.binding(op)
         self._require(binding.checks)
         given = list(operands)  # the new results follow; a size has no buffer
         results: list[SSAValue] = []
@@ -226,7 +226,7 @@ class _Planner:
                 given[number] = [buffer]
             results.append(buffer)
         passed = {size.value: self._size(value) for size, value in binding.sizes.items()}
-        for parameter, number in op.placed(kernel):
+        for parameter, number in self.graphs.places(op):
             if parameter.shape is not None:
                 passed[parameter.value] = given[number][0]
         arguments = [passed[argument] for argument in kernel.args]
