@@ -1,6 +1,6 @@
 # RUN: xtir explain %s --function scale | filecheck %s
 # RUN: xtir explain %s --function scale --html %t.html > %t.txt
-# RUN: cat %t.html | filecheck %s --check-prefix=PAGE
+# RUN: filecheck %s --check-prefix=PAGE < %t.html
 # RUN: xtir explain %s | filecheck %s --check-prefix=GRAPH
 # RUN: xtir run %s --function scale --profile | filecheck %s --check-prefix=PROFILE
 # RUN: xtir run %s --profile | filecheck %s --check-prefix=MODEL

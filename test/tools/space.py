@@ -1,6 +1,6 @@
 # RUN: xtir space %s --target "llvm -mcpu=haswell -num-cores=4" --primitives reorder,parallel,vectorize --top 1 --dot %t.dot --export %t.mlir | filecheck %s
 # RUN: xtir-opt %s -p 'apply-schedule{script="%t.mlir"}' -t tvmscript | filecheck %s --check-prefix=BEST
-# RUN: cat %t.dot | filecheck %s --check-prefix=DOT
+# RUN: filecheck %s --check-prefix=DOT < %t.dot
 # RUN: xtir space %s --depth 9 --budget 0.2 | filecheck %s --check-prefix=CUT
 # RUN: not xtir space %s --primitives split,tile 2>&1 | filecheck %s --check-prefix=UNKNOWN
 @T.prim_func
