@@ -2,8 +2,8 @@
 
 import sys
 
-from xtir.dialects import cpus
-from xtir.dialects.errors import XtirError
+from xtir.dialects.support import cpus
+from xtir.dialects.support.errors import XtirError
 
 # The run time needs POSIX threads and fork. macOS has them, but has not been tried.
 if sys.platform not in ("linux", "darwin") or cpus.host_architecture() not in cpus.OPTIONAL_FEATURES:

@@ -11,8 +11,8 @@ from xdsl.dialects.func import FuncOp
 
 from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.executable import Executable
-from xtir.dialects.target import Target
-from xtir.script.module import HostPlan, IRModule
+from xtir.dialects.support.target import Target
+from xtir.passes.manager.module import HostPlan, IRModule
 
 
 def plans_of(mod: IRModule) -> dict[str, FuncOp]:

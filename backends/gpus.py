@@ -7,7 +7,7 @@ from xtir.backends.cpu.backend import CpuBackend
 from xtir.backends.cuda.backend import CudaBackend
 from xtir.backends.emulator.backend import EmulatorBackend
 from xtir.backends.opencl.backend import OpenCLBackend
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 
 _BACKENDS = {"cuda": CudaBackend, "opencl": OpenCLBackend}
 

@@ -15,11 +15,12 @@ from xtir.backends.llvm.machine import Needs
 from xtir.backends.llvm.program import LlvmProgram
 from xtir.backends.runtime.artifact import Contents, export_to_json
 from xtir.backends.runtime.binary import Binary, Export, Unit
-from xtir.dialects import cpus, plan
-from xtir.dialects.parsing import parse_attribute, parse_mlir
+from xtir.dialects import plan
+from xtir.dialects.core.parsing import parse_attribute, parse_mlir
 from xtir.dialects.signature import Signature
 from xtir.dialects.signature.stored import Json
-from xtir.dialects.target import Target
+from xtir.dialects.support import cpus
+from xtir.dialects.support.target import Target
 
 _VECTOR_FEATURES = {32: "+avx2", 64: "+avx512f"}
 

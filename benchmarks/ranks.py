@@ -6,11 +6,8 @@ import math
 import pickle
 import re
 import statistics
-<<<<<<< HEAD
-from itertools import cycle
-=======
 from functools import partial
->>>>>>> 32ea321 (Write out the tuner, and replay what the first release stored)
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,15 +17,15 @@ from engines import function_of, print_row
 from scipy import optimize, stats
 from workloads import SUITES, UNRULED, Workload
 
-from xtir.dialects.parsing import parse_mlir
-from xtir.dialects.target import Target
+from xtir.dialects.core.parsing import parse_mlir
+from xtir.dialects.support.target import Target
+from xtir.passes.manager.module import IRModule
 from xtir.schedule.search import cpu_cost
 from xtir.schedule.search.cost import CostModel
 from xtir.schedule.search.database import DEFAULT
 from xtir.schedule.search.evolution import Proposal
 from xtir.schedule.search.geometry import NestBody, bodies_of
 from xtir.schedule.search.spaces import RuleSpace, spaces_for
-from xtir.script.module import IRModule
 from xtir.tuning import jobs
 from xtir.tuning.isolation import Failure
 from xtir.tuning.workers import Workers
@@ -54,13 +51,12 @@ def _measure(workload: Workload, workers: Workers, target: Target) -> list[tuple
     """Distinct random candidates, in turns from each space, with their times over the default's."""
     spaces = cloudpickle.dumps({**spaces_for("all"), DEFAULT: RuleSpace.built_in().default})
     source = str(IRModule.from_expr(function_of(workload)).op)
-<<<<<<< HEAD
     problem = jobs.Problem(source, str(target), (), pickle.dumps({}), spaces, 20)
-    drafted = dict(workers.run([(DEFAULT, (jobs.draft, problem, Proposal(DEFAULT, {})))], math.inf))
+    drafted = dict(workers.run([(DEFAULT, partial(jobs.draft, problem, Proposal(DEFAULT, {})))], math.inf))
     _, default = drafted[DEFAULT]
     texts: dict[str, str] = {}
     drafts = (
-        (seed, (jobs.draft, problem, Proposal(space, {}, 0.6, seed)))
+        (seed, partial(jobs.draft, problem, Proposal(space, {}, 0.6, seed)))
         for seed, space in zip(range(1, 2 * _CANDIDATES), cycle(["generic", "rules"]))
         if len(texts) < _CANDIDATES
     )
@@ -68,19 +64,7 @@ def _measure(workload: Workload, workers: Workers, target: Target) -> list[tuple
         if not isinstance(found, Failure):
             record, text = found
             texts[record.program] = text
-    trials = ((text, (jobs.measure, problem, default, text, 2)) for text in texts.values())
-=======
-    problem, texts = jobs.Problem(source, str(target), (), pickle.dumps({}), spaces, 20), dict[str, str]()
-    ((_, (_, default)),) = workers.run([(0, partial(jobs.draft, problem, Proposal(DEFAULT, {})))], math.inf)
-    drafts = (
-        (n, partial(jobs.draft, problem, Proposal(("rules", "generic")[n % 2], {}, 0.6, n)))
-        for n in range(1, 2 * _CANDIDATES)
-        if len(texts) < _CANDIDATES
-    )
-    for _, found in workers.run(drafts, math.inf):
-        texts |= {} if isinstance(found, Failure) else {found[0].program: found[1]}
     trials = ((text, partial(jobs.measure, problem, default, text, 2)) for text in texts.values())
->>>>>>> 32ea321 (Write out the tuner, and replay what the first release stored)
     return [(text, t.relative) for text, t in workers.run(trials, math.inf) if not isinstance(t, Failure)]
 
 

@@ -23,7 +23,7 @@ from engines import ENGINES, Worker, print_row
 from llvmlite.binding import get_host_cpu_name
 from workloads import SUITES, Workload
 
-from xtir.dialects.target import thread_count
+from xtir.dialects.support.target import thread_count
 
 TOLERANCE = 1e-5
 """The relative error allowed, in the 2-norm of the output."""

@@ -18,7 +18,7 @@ from engines import Worker, print_row
 from run import TOLERANCE, describe_machine, milliseconds
 from workloads import SUITES, UNRULED, Workload
 
-from xtir.dialects.target import thread_count
+from xtir.dialects.support.target import thread_count
 
 _MATMUL, _CONV = (next(w for w in SUITES["main"] if w.operator == name) for name in ("matmul", "conv2d"))
 _WITH_PEER = [_MATMUL, _CONV, *UNRULED]

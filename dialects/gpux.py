@@ -27,11 +27,11 @@ from xdsl.irdl import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes
-from xtir.dialects.combiners import can_combine
-from xtir.dialects.errors import XtirError
-from xtir.dialects.launch import LaunchOp
-from xtir.dialects.traits import CallArgument, Convergent, HasExpansion, OpaqueOp, OpBuilder
+from xtir.dialects.core.combiners import can_combine
+from xtir.dialects.core.traits import CallArgument, Convergent, HasExpansion, OpaqueOp, OpBuilder
+from xtir.dialects.kernels.launch import LaunchOp
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError
 
 WARP_SIZE = 32
 SHARED_ALIGNMENT = 128

@@ -34,8 +34,8 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects.errors import XtirError
-from xtir.dialects.target import Target
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 
 FORMAT_VERSION = 1
 """The version of the text of xtir's dialects. Text without an `ir.info` op has version 1."""

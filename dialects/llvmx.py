@@ -24,7 +24,7 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes
+from xtir.dialects.support import dtypes
 
 
 @irdl_attr_definition

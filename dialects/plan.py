@@ -29,23 +29,26 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import buffers, dtypes, function, tirx
-from xtir.dialects.dtypes import INDEX, DType
-from xtir.dialects.errors import XtirError
-from xtir.dialects.expansion import require_known
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import Syntax, reader
 from xtir.dialects.index import Expr
 from xtir.dialects.index.expr import product
-from xtir.dialects.indexed import Syntax, reader
 from xtir.dialects.ir import from_attribute, to_attribute
-from xtir.dialects.launch import LaunchOp
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.expansion import require_known
+from xtir.dialects.kernels.launch import LaunchOp
+from xtir.dialects.kernels.rewriting import find, walk
 from xtir.dialects.relax import types
 from xtir.dialects.relax.arrays import Array, ArrayAttr
 from xtir.dialects.relax.distributed import Spmd
 from xtir.dialects.relax.interface import graph_signature
 from xtir.dialects.relax.recursion import recursive_functions
 from xtir.dialects.relax.syntax import parse_operands, parse_result, print_operands
-from xtir.dialects.rewriting import find, walk
 from xtir.dialects.signature import Ranks, Signature
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import INDEX, DType
+from xtir.dialects.support.errors import XtirError
 from xtir.dialects.tirx.memory import parse_buffer
 
 _HEADER_KEYS = {"names", "type", "updated", "sources", "output_names", "spmd"}

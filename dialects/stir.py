@@ -21,18 +21,18 @@ from xdsl.printer import Printer
 from xdsl.traits import HasParent, NoTerminator, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import edits
-from xtir.dialects.buffers import checked_type
-from xtir.dialects.directives import Operands, parse_text
-from xtir.dialects.dominance import verify_outermost
-from xtir.dialects.dtypes import INDEX
+from xtir.dialects.core import edits
+from xtir.dialects.core.buffers import checked_type
+from xtir.dialects.core.directives import Operands, parse_text
+from xtir.dialects.core.dominance import verify_outermost
+from xtir.dialects.core.indexed import IndexedOp, Syntax, parse_annotations, parse_body, reader, var
+from xtir.dialects.core.traits import HasCanonicalizer, NativeOp
 from xtir.dialects.index import ZERO, Expr, Var
-from xtir.dialects.indexed import IndexedOp, Syntax, parse_annotations, parse_body, reader, var
-from xtir.dialects.names import name_of, set_name
+from xtir.dialects.support.dtypes import INDEX
+from xtir.dialects.support.names import name_of, set_name
 from xtir.dialects.tirx import AccessOp, AllocOp, OpaqueAccessOp, ReshapeOp, ViewOp, is_write
 from xtir.dialects.tirx.control import string
 from xtir.dialects.tirx.values import fold_index_operands
-from xtir.dialects.traits import HasCanonicalizer, NativeOp
 
 DIM_ALIGN = "buffer_dim_align"
 """A block annotation: `[write index, axis, factor, offset]` for each stride that `storage_align` has set."""

@@ -16,11 +16,11 @@ from typing import Any
 
 from xtir.dialects import get_all_dialects, relax, sched
 from xtir.dialects.sched.arguments import REQUIRED
-from xtir.passes.config import CONFIG
 from xtir.passes.cpu.pipeline import CPU_LOWERING
 from xtir.passes.gpu.pipeline import GPU_LOWERING
 from xtir.passes.graph_pipeline import GRAPH_LOWERING
-from xtir.passes.sequences import Place
+from xtir.passes.manager.config import CONFIG
+from xtir.passes.manager.sequences import Place
 from xtir.schedule.core.step import PRIMITIVES
 from xtir.tools.universe import get_all_passes
 

@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from xtir.passes.context import PassContext
 from xtir.passes.dist.legalize_redistribute import LegalizeRedistribute
 from xtir.passes.dist.lower_dist_ir import LowerDistIR
 from xtir.passes.dist.lower_global_view_to_local_view import LowerGlobalViewToLocalView
 from xtir.passes.dist.lower_to_rank import LowerToRank
 from xtir.passes.dist.propagate_sharding import PropagateSharding
-from xtir.passes.infrastructure import Pass
-from xtir.passes.python_passes import PassLike
+from xtir.passes.manager.base import Pass
+from xtir.passes.manager.context import PassContext
+from xtir.passes.manager.python_passes import PassLike
+from xtir.passes.manager.sequences import Pipeline, PipelineMap, Place, Sequential
 from xtir.passes.relax.assign_texture_scopes import AssignTextureScopes
 from xtir.passes.relax.canonicalize_bindings import CanonicalizeBindings
 from xtir.passes.relax.convert_to_channel_blocks import ConvertToChannelBlocks
@@ -32,7 +33,6 @@ from xtir.passes.relax.pack_weights import PackWeights
 from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
 from xtir.passes.relax.to_non_dataflow import ToNonDataflow
 from xtir.passes.relax.use_winograd import UseWinograd
-from xtir.passes.sequences import Pipeline, PipelineMap, Place, Sequential
 
 TO_SPMD = (PropagateSharding(), LegalizeRedistribute(), LowerGlobalViewToLocalView(), LowerDistIR())
 GRAPH_LOWERING: tuple[Pass | Place, ...] = (

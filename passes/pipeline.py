@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 from xtir.passes.cpu.pipeline import CPU_LOWERING
-from xtir.passes.infrastructure import Pass
-from xtir.passes.python_passes import PassLike
-from xtir.passes.sequences import Pipeline, PipelineMap, Place
+from xtir.passes.manager.base import Pass
+from xtir.passes.manager.python_passes import PassLike
+from xtir.passes.manager.sequences import Pipeline, PipelineMap, Place
 
 
 @dataclass(frozen=True)

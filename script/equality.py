@@ -8,8 +8,8 @@ from typing import Any
 from xdsl.dialects.builtin import StringAttr
 
 from xtir.dialects import stir
-from xtir.dialects.rewriting import clone, walk
-from xtir.script.module import BaseFunc, Function, IRModule
+from xtir.dialects.kernels.rewriting import clone, walk
+from xtir.passes.manager.module import BaseFunc, Function, IRModule
 from xtir.script.printer import print_function
 from xtir.script.printer.graphs import canonical_text
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xtir.dialects import index, relax
-from xtir.dialects.dtypes import INT64
 from xtir.dialects.index import Expr
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.kernels import GraphKernel, has_steps
+from xtir.dialects.support.dtypes import INT64
 from xtir.script import te
 from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.ir_builder.sizes import from_size, to_expr, to_size, variable

@@ -10,15 +10,15 @@ from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
-from xtir.dialects import dtypes
-from xtir.dialects.dtypes import INT32, INT64, DType
-from xtir.dialects.errors import ScriptError
-from xtir.dialects.names import fresh_name
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import INT32, INT64, DType
+from xtir.dialects.support.errors import ScriptError
+from xtir.dialects.support.names import fresh_name
+from xtir.passes.manager.module import PrimFunc
 from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.ir_builder.tirx import buffers, statements
 from xtir.script.ir_builder.tirx.expr import PrimExpr, Var, binary, cast, choice, constant, convert
 from xtir.script.ir_builder.tirx.frames import PrimFuncFrame
-from xtir.script.module import PrimFunc
 
 _COMBINERS = {"sum": "add", "prod": "mul", "min": "min", "max": "max"}
 

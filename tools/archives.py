@@ -13,8 +13,8 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from xtir.dialects.errors import XtirError
-from xtir.dialects.files import read_bytes, write_whole
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.files import read_bytes, write_whole
 
 Array = np.ndarray[Any, Any]
 Region = Callable[[str, tuple[int, ...]], tuple[slice, ...]]

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from xtir.dialects.dtypes import DType, named
-from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.executor.samples import sample_inputs
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.signature import Leaf, Signature
+from xtir.dialects.support.dtypes import DType, named
+from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.tools.archives import Array, Region, read_archive
 
 

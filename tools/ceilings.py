@@ -7,9 +7,9 @@ from functools import cache, partial
 from xtir import compiler
 from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.stopwatch import Stopwatch
-from xtir.dialects.dtypes import FLOAT32, aligned_empty
-from xtir.dialects.target import Target
-from xtir.passes.context import PassContext
+from xtir.dialects.support.dtypes import FLOAT32, aligned_empty
+from xtir.dialects.support.target import Target
+from xtir.passes.manager.context import PassContext
 from xtir.script import from_source
 
 _CHAINS = 12

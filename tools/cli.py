@@ -236,7 +236,7 @@ def _parser() -> argparse.ArgumentParser:
 def _database(options: argparse.Namespace) -> AbstractContextManager[object]:
     if getattr(options, "schedule", None) is None or options.database is None:
         return nullcontext()
-    from xtir.dialects.errors import XtirError
+    from xtir.dialects.support.errors import XtirError
     from xtir.schedule.search.database import Database
 
     if options.schedule != "default":

@@ -9,7 +9,7 @@ import traceback
 import warnings
 from collections.abc import Callable
 
-from xtir.dialects.errors import XtirError, XtirWarning
+from xtir.dialects.support.errors import XtirError, XtirWarning
 
 INTERNAL_ERROR = 70
 """EX_SOFTWARE: the exit status for a fault of xtir's own, which must not pass for a refusal."""

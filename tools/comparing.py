@@ -7,11 +7,11 @@ from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
-from xtir.dialects import function
-from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.executor.samples import changed_result, sample_inputs, sample_sizes
+from xtir.dialects.kernels import function
+from xtir.dialects.support.errors import ExecutionError, XtirError
 from xtir.passes.analysis.launching import as_launched
-from xtir.script.module import BaseFunc, HostPlan, IRModule, PrimFunc
+from xtir.passes.manager.module import BaseFunc, HostPlan, IRModule, PrimFunc
 
 
 def _call(mod: IRModule, name: str, arguments: list[object]) -> object:

@@ -24,6 +24,6 @@ def add_config(add: Callable[..., object]) -> None:
 
 
 def context_for(entries: Sequence[tuple[str, object]]) -> AbstractContextManager[object]:
-    from xtir.passes.context import PassContext
+    from xtir.passes.manager.context import PassContext
 
     return PassContext(config=dict(entries))

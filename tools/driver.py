@@ -18,9 +18,9 @@ from xdsl.utils.exceptions import ArgSpecParseError, DiagnosticException, ParseE
 from xdsl.xdsl_opt_main import xDSLOptMain
 
 from xtir import __version__
-from xtir.dialects.errors import XtirError, did_you_mean
-from xtir.dialects.files import read_text, suffix_of, write_whole
-from xtir.dialects.parsing import parse_mlir
+from xtir.dialects.core.parsing import parse_mlir
+from xtir.dialects.support.errors import XtirError, did_you_mean
+from xtir.dialects.support.files import read_text, suffix_of, write_whole
 from xtir.tools.config import add_config, context_for
 from xtir.tools.paths import InputPath, OutputPath, guarded
 from xtir.tools.universe import UNIVERSE
@@ -157,14 +157,14 @@ class XtirOptMain(xDSLOptMain):
             from xtir.importers.onnx import from_onnx
 
             return from_onnx(filename).op
+        from xtir.passes.manager.module import IRModule
         from xtir.script import from_source
-        from xtir.script.module import IRModule
 
         return IRModule.from_expr(from_source(text, filename=filename)).op
 
     def apply_passes(self, prog: ModuleOp) -> None:
         if self._verifies(prog):
-            from xtir.dialects.function import verify_op
+            from xtir.dialects.kernels.function import verify_op
 
             verify_op(prog)
         for step in self.pipeline.passes:
@@ -172,7 +172,7 @@ class XtirOptMain(xDSLOptMain):
 
     def _run_pass(self, step: ModulePass, module: ModuleOp) -> None:
         """xtir's passes go through the pass manager by themselves, as under any driver of xDSL's."""
-        from xtir.passes.infrastructure import verify_after
+        from xtir.passes.manager.base import verify_after
 
         before = module.clone() if self.args.check_results else None
         start = time.perf_counter()

@@ -12,20 +12,20 @@ import numpy as np
 
 from xtir import compiler
 from xtir.backends.runtime.executable import Executable
-from xtir.dialects.errors import XtirError
-from xtir.dialects.files import write_whole
+from xtir.dialects.kernels.symbols import load_library
 from xtir.dialects.signature import Signature
-from xtir.dialects.symbols import load_library
-from xtir.dialects.target import Target
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.files import write_whole
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import IS_SCHEDULED, updated_in_place
-from xtir.passes.context import PassContext, PassInfo, PassInstrument
 from xtir.passes.graph_pipeline import LowerRelax
-from xtir.passes.infrastructure import Pass
+from xtir.passes.manager.base import Pass
+from xtir.passes.manager.context import PassContext, PassInfo, PassInstrument
+from xtir.passes.manager.module import HostPlan, IRModule, PrimFunc
 from xtir.passes.pipeline import LowerSTir
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.core.trace import Trace, rebuilt
 from xtir.schedule.dlight.apply import ApplyDefaultSchedule, default_rules
-from xtir.script.module import HostPlan, IRModule, PrimFunc
 from xtir.tools.arguments import chosen_arguments
 from xtir.tools.explanation import Listing, Section, as_html, as_text
 from xtir.tools.flops import count_flops, sizes_in

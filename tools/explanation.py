@@ -8,7 +8,7 @@ from html import escape
 from pygments import highlight
 from pygments.formatters.html import HtmlFormatter
 
-from xtir.script.highlighting import lexer_for
+from xtir.dialects.support.highlighting import lexer_for
 
 _STYLE = """
 :root { color-scheme: light dark; --faint: #667; --rule: #8884; --code: #8881 }

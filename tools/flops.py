@@ -7,11 +7,14 @@ from collections.abc import Mapping, Sequence
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from xtir.dialects import buffers, dtypes, scalar, stir, tirx
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.index.expr import product
-from xtir.dialects.indexed import var
-from xtir.dialects.rewriting import ancestors
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.rewriting import ancestors
+from xtir.dialects.support import dtypes
 from xtir.passes.analysis.accesses import Analysis, Context, Loop
 
 _BINARY = ("addf", "subf", "mulf", "divf", "maximumf", "minimumf")

@@ -14,9 +14,9 @@ from xdsl.printer import Printer
 from xdsl.utils.target import Target as Format
 
 from xtir.dialects import ir
-from xtir.dialects.errors import XtirError
-from xtir.dialects.rewriting import erase
-from xtir.script.module import RELAX_FUNCTION, IRModule
+from xtir.dialects.kernels.rewriting import erase
+from xtir.dialects.support.errors import XtirError
+from xtir.passes.manager.module import RELAX_FUNCTION, IRModule
 
 if TYPE_CHECKING:
     from xtir.backends.llvm.program import LlvmProgram
@@ -148,7 +148,7 @@ class UpstreamFormat(Format):
     name = "upstream"
 
     def emit(self, ctx: Context, module: ModuleOp, output: IO[str]) -> None:
-        from xtir.passes.context import PassContext
+        from xtir.passes.manager.context import PassContext
         from xtir.passes.pipeline import LowerSTir
         from xtir.passes.upstream.convert_tirx_to_scf import convert_module
 

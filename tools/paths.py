@@ -45,7 +45,7 @@ def _files_behind(path: str, with_model_data: bool) -> list[str]:
 @contextmanager
 def guarded(options: argparse.Namespace) -> Iterator[None]:
     """Refuse options that would lose a file, and guard the files that the command comes to later."""
-    from xtir.dialects.files import guarding_inputs, will_read, will_write
+    from xtir.dialects.support.files import guarding_inputs, will_read, will_write
 
     outputs = _given(options, OutputPath)
     with guarding_inputs():

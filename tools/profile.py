@@ -9,16 +9,17 @@ from xdsl.dialects.func import FuncOp
 
 from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.timers import Profile
-from xtir.dialects import function, plan
-from xtir.dialects.dtypes import INDEX
-from xtir.dialects.errors import XtirError
+from xtir.dialects import plan
+from xtir.dialects.core.indexed import var
 from xtir.dialects.executor.graphs import signature_of
 from xtir.dialects.index import Var, const
-from xtir.dialects.indexed import var
-from xtir.dialects.target import Target
+from xtir.dialects.kernels import function
+from xtir.dialects.support.dtypes import INDEX
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import fingerprint
 from xtir.passes.graph_pipeline import LowerRelax
-from xtir.script.module import IRModule
+from xtir.passes.manager.module import IRModule
 from xtir.tools import ceilings
 from xtir.tools.flops import count_bytes, count_flops
 from xtir.tools.reports import duration, report

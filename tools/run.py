@@ -11,10 +11,10 @@ from contextlib import suppress
 
 from xtir.backends.runtime import mpi
 from xtir.backends.runtime.executable import Executable
-from xtir.dialects.errors import XtirError
-from xtir.dialects.symbols import load_library
+from xtir.dialects.kernels.symbols import load_library
+from xtir.dialects.support.errors import XtirError
 from xtir.loading import load
-from xtir.script.module import IRModule, PrimFunc
+from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.tools.paths import RANK
 from xtir.tools.reports import Preparation
 from xtir.tools.run_kernel import compile_and_run_kernel, run_loaded_kernel

@@ -11,13 +11,13 @@ import numpy as np
 from xtir.backends.runtime import mpi
 from xtir.backends.runtime.executable import Executable
 from xtir.compiler.ranks import meshes_of
-from xtir.dialects import function
-from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.executor.graphs import result_difference, signature_of
 from xtir.dialects.executor.samples import sample_inputs
+from xtir.dialects.kernels import function
 from xtir.dialects.signature import Signature, Sizes, Tree
+from xtir.dialects.support.errors import ExecutionError, XtirError
+from xtir.passes.manager.module import IRModule
 from xtir.reference import execute_graph
-from xtir.script.module import IRModule
 from xtir.tools.archives import Region, write_archive
 from xtir.tools.arguments import named_sizes, read_arguments
 from xtir.tools.compile import compile_module

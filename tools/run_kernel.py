@@ -11,14 +11,14 @@ from xdsl.dialects.func import FuncOp
 
 from xtir import compiler
 from xtir.backends.runtime.executable import Executable
-from xtir.dialects import function
-from xtir.dialects.errors import ExecutionError, XtirError
+from xtir.dialects.core.indexed import show
 from xtir.dialects.executor import execute
 from xtir.dialects.executor.samples import copies, mismatch
-from xtir.dialects.indexed import show
+from xtir.dialects.kernels import function
 from xtir.dialects.signature import Signature
+from xtir.dialects.support.errors import ExecutionError, XtirError
 from xtir.passes.analysis.kernels import updated_in_place
-from xtir.script.module import IRModule
+from xtir.passes.manager.module import IRModule
 from xtir.tools.archives import write_archive
 from xtir.tools.arguments import by_name, chosen_arguments
 from xtir.tools.flops import count_flops, sizes_in

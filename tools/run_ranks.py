@@ -14,7 +14,7 @@ from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.sharded import ShardedFunction
 from xtir.dialects.executor.samples import sample_sizes, sample_values
 from xtir.dialects.signature import Leaf, Sizes
-from xtir.script.module import IRModule
+from xtir.passes.manager.module import IRModule
 from xtir.tools.profile import report_profile
 from xtir.tools.reports import Preparation, report, report_function, report_time
 from xtir.tools.run_graph import chosen_sizes, expected_result, read_leaves, report_result, updated_arrays

@@ -9,13 +9,13 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xtir.backends.runtime.artifact import MAGIC
 from xtir.compiler import target_for
-from xtir.dialects import function
-from xtir.dialects.errors import XtirError, did_you_mean
-from xtir.dialects.files import read_text, suffix_of
-from xtir.dialects.parsing import parse_mlir
-from xtir.dialects.target import Target
+from xtir.dialects.core.parsing import parse_mlir
+from xtir.dialects.kernels import function
+from xtir.dialects.support.errors import XtirError, did_you_mean
+from xtir.dialects.support.files import read_text, suffix_of
+from xtir.dialects.support.target import Target
+from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.script import from_source
-from xtir.script.module import IRModule, PrimFunc
 
 _LANGUAGES = (".py", ".mlir", ".onnx")
 

@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from itertools import chain
 
 from xtir import compiler
-from xtir.dialects.errors import XtirError
-from xtir.dialects.files import write_whole
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.files import write_whole
+from xtir.passes.manager.module import IRModule
 from xtir.schedule.search.enumeration import Enumeration, ScheduleNode
-from xtir.script.module import IRModule
 from xtir.tools.reports import duration, report
 from xtir.tools.sources import read_kernel
 from xtir.tuning.extraction import extract

@@ -14,11 +14,11 @@ from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 
-from xtir.dialects.errors import XtirError
-from xtir.dialects.files import suffix_of, will_write, write_whole
-from xtir.dialects.rewriting import clone
+from xtir.dialects.kernels.rewriting import clone
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.files import suffix_of, will_write, write_whole
+from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.schedule.search.tasks import ExtractedTask
-from xtir.script.module import IRModule, PrimFunc
 from xtir.tools.reports import duration, report
 from xtir.tools.sources import choose_function, is_artifact, read_module
 from xtir.tuning.api import extract_tasks, search

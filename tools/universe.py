@@ -10,7 +10,7 @@ from typing import Any
 from xdsl.universe import Universe
 
 from xtir.dialects import get_all_dialects
-from xtir.passes import registry
+from xtir.passes.manager import registry
 
 
 def _load(module: str, name: str) -> Any:

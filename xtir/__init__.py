@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from xtir import ir, relax, runtime, s_tir, script, target, te, tirx, transform
     from xtir.compiler import compile
-    from xtir.dialects.errors import (
+    from xtir.dialects.support.errors import (
         ArgumentError,
         BoundsError,
         ExecutionError,
@@ -21,9 +21,9 @@ if TYPE_CHECKING:
         XtirWarning,
     )
     from xtir.loading import load
+    from xtir.passes.manager.module import IRModule
     from xtir.reference import execute
     from xtir.runtime import cpu, cuda, opencl
-    from xtir.script.module import IRModule
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,7 +39,7 @@ _HOMES = {
     "cpu": "runtime",
     "cuda": "runtime",
     "opencl": "runtime",
-    "IRModule": "script.module",
+    "IRModule": "passes.manager.module",
 }
 
 
@@ -47,5 +47,5 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'xtir' has no attribute {name!r}")
     if name in _HOMES or name[0].isupper():
-        return getattr(import_module(f"xtir.{_HOMES.get(name, 'dialects.errors')}"), name)
+        return getattr(import_module(f"xtir.{_HOMES.get(name, 'dialects.support.errors')}"), name)
     return import_module(f"xtir.{name}")

@@ -7,7 +7,7 @@ import os
 from xtir.backends.llvm import machine
 from xtir.backends.runtime import artifact
 from xtir.backends.runtime.executable import Executable
-from xtir.dialects.errors import XtirError
+from xtir.dialects.support.errors import XtirError
 
 
 def load(path: str | os.PathLike[str]) -> Executable:

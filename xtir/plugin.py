@@ -1,8 +1,8 @@
 """What a package needs to add passes, primitives and rules of its own."""
 
-from xtir.dialects import dtypes
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.rewriting import substitute
+from xtir.dialects.core.traits import HasExpansion
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import substitute
 from xtir.dialects.sched.arguments import (
     BLOCK,
     FLAG,
@@ -16,10 +16,11 @@ from xtir.dialects.sched.arguments import (
     list_of,
 )
 from xtir.dialects.sched.base import SchedOp
-from xtir.dialects.traits import HasExpansion
+from xtir.dialects.support import dtypes
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import obstacle
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.schedule.core.step import Step, primitive
 from xtir.schedule.dlight.rule import register_rule
 

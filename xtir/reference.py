@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xtir.dialects import executor
 from xtir.dialects.executor.interpreter import run_function
 from xtir.passes.analysis.launching import as_launched
-from xtir.script.module import Function, IRModule, PrimFunc
+from xtir.passes.manager.module import Function, IRModule, PrimFunc
 
 
 def execute_graph(module: IRModule, name: str, /, *arguments: Any, **named: Any) -> Any:

@@ -11,10 +11,10 @@ from xtir.backends.runtime.devices.arrays import DeviceArray
 from xtir.backends.runtime.devices.device import open_device
 from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.tensors import Tensor
-from xtir.dialects import dtypes
-from xtir.dialects.dtypes import aligned_empty
+from xtir.dialects.kernels.symbols import load_library
 from xtir.dialects.signature import source_of_copy
-from xtir.dialects.symbols import load_library
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import aligned_empty
 from xtir.loading import load as load_module
 
 __all__ = [

@@ -1,5 +1,5 @@
 """Descriptions of the machines to compile for."""
 
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 
 __all__ = ["Target"]

@@ -18,11 +18,12 @@ from xtir.backends.llvm.program import LlvmProgram
 from xtir.backends.runtime.binary import Binary, Export, Unit
 from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.failures import FailureRecord, failures_of
-from xtir.dialects import function, plan, tirx
-from xtir.dialects.rewriting import find
+from xtir.dialects import plan, tirx
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.kernels.symbols import find_function
 from xtir.dialects.signature import Signature
-from xtir.dialects.symbols import find_function
-from xtir.script.module import IRModule
+from xtir.passes.manager.module import IRModule
 
 
 def _external_calls(kernel: FuncOp) -> list[tirx.CallOp]:

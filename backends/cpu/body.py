@@ -13,12 +13,15 @@ from xtir.backends.cpu.polling import BUDGET, Budget, Counting
 from xtir.backends.llvm.abi import timer_symbol
 from xtir.backends.llvm.body import Body
 from xtir.backends.llvm.code import POINTER, llvm_type
-from xtir.dialects import buffers, dtypes, scalar, tirx
-from xtir.dialects.errors import XtirError
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index.expr import product
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import free_values
-from xtir.dialects.symbols import require_host_code
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.rewriting import free_values
+from xtir.dialects.kernels.symbols import require_host_code
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.memory import root_buffer
 
 _LARGEST_STACK_BUFFER = 16 << 10

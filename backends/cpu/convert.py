@@ -16,12 +16,15 @@ from xtir.backends.cpu.functions import CpuConversion
 from xtir.backends.cpu.plans import Plans
 from xtir.backends.llvm import arithmetic
 from xtir.backends.llvm.text import declarations
-from xtir.dialects import edits, function, relax, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
-from xtir.dialects.expansion import expanded
-from xtir.dialects.rewriting import erase
-from xtir.passes.infrastructure import OpPattern, apply_patterns, require_lowered
+from xtir.dialects import relax, stir, tirx
+from xtir.dialects.core import edits
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.expansion import expanded
+from xtir.dialects.kernels.rewriting import erase
+from xtir.dialects.support.errors import XtirError
+from xtir.passes.manager.base import require_lowered
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 def convert_function(source: FuncOp) -> list[llvm.FuncOp]:

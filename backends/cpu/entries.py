@@ -17,10 +17,10 @@ from xtir.backends.llvm import abi, arithmetic
 from xtir.backends.llvm.abi import CallField, Outcome
 from xtir.backends.llvm.code import POINTER, Code
 from xtir.backends.runtime.binary import Export
-from xtir.dialects import dlpack, dtypes
 from xtir.dialects.index import Atom, Expr, Var, const
 from xtir.dialects.signature import CalleeOperand, Leaf, Signature
 from xtir.dialects.signature.leaves import LARGEST_SIZE
+from xtir.dialects.support import dlpack, dtypes
 
 _WITH_OVERFLOW = llvm.LLVMStructType.from_type_list([i64, i1])
 

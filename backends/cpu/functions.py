@@ -18,7 +18,7 @@ from xtir.backends.cpu.polling import OpCounts
 from xtir.backends.llvm.abi import FAILURES, symbol_for
 from xtir.backends.llvm.code import POINTER, Code
 from xtir.backends.llvm.conversion import Conversion
-from xtir.dialects import dtypes
+from xtir.dialects.support import dtypes
 
 SLOT_BYTES = 8
 _DISTINCT = DictionaryAttr({"llvm.noalias": UnitAttr()})

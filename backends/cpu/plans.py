@@ -18,9 +18,9 @@ from xtir.backends.cpu.functions import SLOT_BYTES, CpuConversion
 from xtir.backends.llvm.abi import COLLECTIVE, CallField, symbol_for
 from xtir.backends.llvm.code import POINTER
 from xtir.dialects import plan, relax, tirx
-from xtir.dialects.errors import XtirError
+from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.relax.recursion import DEEPEST_CALLS, TOO_DEEP
-from xtir.dialects.rewriting import find
+from xtir.dialects.support.errors import XtirError
 
 
 class Plans:

@@ -16,7 +16,7 @@ from xdsl.ir import Operation, SSAValue
 
 from xtir.backends.llvm.code import Code
 from xtir.dialects import tirx
-from xtir.dialects.caching import cached_property
+from xtir.dialects.support.caching import cached_property
 from xtir.passes.analysis.accesses import Analysis
 
 BUDGET = 1 << 20

@@ -16,9 +16,9 @@ from xtir.backends.llvm.abi import FAILURES
 from xtir.backends.runtime.devices.device import Device, open_device
 from xtir.backends.runtime.devices.kernel import DeviceKernel, StoredKernel
 from xtir.backends.runtime.failures import failures_of
-from xtir.dialects.errors import XtirError
-from xtir.dialects.indexed import ExprsAttr
-from xtir.dialects.target import Target
+from xtir.dialects.core.indexed import ExprsAttr
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 
 
 def nvvm_kernel(source: FuncOp, target: Target) -> CudaKernel:

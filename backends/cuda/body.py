@@ -16,12 +16,14 @@ from xtir.backends.gpu.launches import LARGEST_LOCAL_BYTES
 from xtir.backends.llvm.body import Body
 from xtir.backends.llvm.code import integer, llvm_type
 from xtir.backends.llvm.conversion import Conversion
-from xtir.dialects import buffers, dtypes, gpux, nvvm, tirx
-from xtir.dialects.errors import XtirError
+from xtir.dialects import gpux, nvvm, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import ZERO, Expr, maximum
 from xtir.dialects.index.expr import product
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.async_copies import bytes_moved, fits_one_copy, source_of
 from xtir.passes.analysis.threads import LaunchNest, is_aligned_vector
 

@@ -33,13 +33,15 @@ from xtir.backends.llvm.abi import FAILURES
 from xtir.backends.llvm.code import integer
 from xtir.backends.llvm.conversion import Conversion
 from xtir.backends.llvm.text import declarations
-from xtir.dialects import buffers, function, nvvm, tirx
-from xtir.dialects.errors import XtirError
-from xtir.dialects.expansion import expanded
+from xtir.dialects import nvvm, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.gpux import SHARED_ALIGNMENT, WARP_SIZE
 from xtir.dialects.index.expr import product
-from xtir.dialects.rewriting import find
-from xtir.dialects.target import Target
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.expansion import expanded
+from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis import threads
 
 LAUNCH = "xtir.launch"

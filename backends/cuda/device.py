@@ -15,8 +15,8 @@ import numpy as np
 from xtir.backends.cuda.kernel import CudaKernel
 from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
-from xtir.dialects.caching import cached_property
-from xtir.dialects.errors import ExecutionError, XtirError
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.errors import ExecutionError, XtirError
 
 _SHARED_WITHOUT_ASKING = 48 << 10
 _OTHERWISE = "compile with emulate=True (--emulate) to run on the CPU"

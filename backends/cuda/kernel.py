@@ -8,7 +8,7 @@ from typing import Any
 from xtir.backends.cuda import ptx
 from xtir.backends.llvm.text import declarations, llvm_text
 from xtir.backends.runtime.devices.kernel import DeviceKernel
-from xtir.dialects.caching import cached_property
+from xtir.dialects.support.caching import cached_property
 
 
 @dataclass(eq=False)

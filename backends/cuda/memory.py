@@ -14,8 +14,10 @@ from xdsl.ir import Attribute, Block, SSAValue
 from xtir.backends.llvm.code import POINTER, integer
 from xtir.backends.llvm.indices import Indices
 from xtir.backends.llvm.memory import MemoryLowering
-from xtir.dialects import buffers, dtypes, gpux, tirx
+from xtir.dialects import gpux, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import LANE, Expr, const, simplify
+from xtir.dialects.support import dtypes
 from xtir.passes.analysis.accesses import is_vector
 from xtir.passes.analysis.threads import fits_32_bits, is_written
 

@@ -16,8 +16,8 @@ from typing import NamedTuple
 import llvmlite.binding as binding
 
 from xtir.backends.llvm import machine
-from xtir.dialects.errors import XtirError
-from xtir.dialects.target import Target
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 
 LIBDEVICE = "__nv_"
 _INSTALL = "install a CUDA toolkit and set CUDA_HOME, or run `pip install nvidia-cuda-nvcc-cu12`"

@@ -7,8 +7,9 @@ from xdsl.dialects.builtin import DenseArrayBase, IntegerType, f32, i32, i64
 from xdsl.ir import Attribute, SSAValue
 
 from xtir.backends.llvm.code import Code, integer
-from xtir.dialects import dtypes, nvvm
+from xtir.dialects import nvvm
 from xtir.dialects.gpux import WARP_SIZE
+from xtir.dialects.support import dtypes
 
 _MMA_TYPES = {"float16": "f16", "bfloat16": "bf16", "int8": "s8"}
 _SHUFFLE_KINDS = {"idx": "idx", "up": "up", "down": "down", "xor": "bfly"}

@@ -17,9 +17,9 @@ from xtir.backends.emulator.program import PreparedKernel
 from xtir.backends.emulator.threads import Threads, padded_size
 from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
-from xtir.dialects import dtypes
-from xtir.dialects.errors import ExecutionError, XtirError, quote
 from xtir.dialects.executor.operations import Array
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import ExecutionError, XtirError, quote
 
 _THREADS_AT_ONCE = 1 << 14
 _SHARED_AT_ONCE = 1 << 21

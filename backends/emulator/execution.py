@@ -14,11 +14,12 @@ from xtir.backends.emulator.instructions import Pointer, ThreadValues, from_rows
 from xtir.backends.emulator.memory import CheckedMemory, Registers, Request, both
 from xtir.backends.emulator.program import PreparedKernel, PreparedOp, is_failure
 from xtir.backends.emulator.threads import Mask, Threads
-from xtir.dialects import dtypes, nvvm
-from xtir.dialects.errors import ExecutionError, XtirError
+from xtir.dialects import nvvm
 from xtir.dialects.executor import warps
 from xtir.dialects.executor.operations import Array
 from xtir.dialects.gpux import WARP_SIZE
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import ExecutionError, XtirError
 
 START = np.zeros(1, np.int64)
 _AXES = {kind: axis for axis, kind in nvvm.REGISTERS.items()}

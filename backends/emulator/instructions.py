@@ -18,9 +18,11 @@ from xdsl.ir import Attribute, Operation
 
 from xtir.backends.cuda.ptx import LIBDEVICE
 from xtir.backends.emulator.memory import CheckedMemory, Registers
-from xtir.dialects import dtypes, llvmx, scalar
-from xtir.dialects.errors import XtirError
+from xtir.dialects import llvmx
 from xtir.dialects.executor.operations import Array, compute
+from xtir.dialects.kernels import scalar
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError
 
 ThreadValues = Any
 """An SSA value in all the threads: an array, a `Pointer`, or for a struct a tuple of arrays."""

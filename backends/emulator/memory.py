@@ -11,8 +11,8 @@ from xdsl.ir import Operation
 
 from xtir.backends.emulator.races import History, Touch
 from xtir.backends.emulator.threads import Mask, Threads
-from xtir.dialects.errors import BoundsError, ExecutionError
 from xtir.dialects.executor.operations import Array
+from xtir.dialects.support.errors import BoundsError, ExecutionError
 
 
 class Request(NamedTuple):

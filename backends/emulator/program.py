@@ -9,7 +9,8 @@ from xdsl.dialects import llvm
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.backends.emulator.instructions import Computation, computation_of
-from xtir.dialects import dtypes, llvmx, nvvm
+from xtir.dialects import llvmx, nvvm
+from xtir.dialects.support import dtypes
 
 
 @dataclass

@@ -9,8 +9,8 @@ import numpy as np
 from xdsl.ir import Operation
 
 from xtir.backends.emulator.threads import Threads
-from xtir.dialects.errors import RaceError, quote
 from xtir.dialects.executor.operations import Array
+from xtir.dialects.support.errors import RaceError, quote
 
 _NEVER = 2**31 - 2
 """The time of a cell that has not been written."""

@@ -17,11 +17,12 @@ from xtir.backends.runtime.devices.code import DeviceCode
 from xtir.backends.runtime.devices.device import Device
 from xtir.backends.runtime.devices.executable import DeviceExecutable
 from xtir.backends.runtime.devices.kernel import DeviceKernel, StoredKernel
-from xtir.dialects import function, plan
-from xtir.dialects.rewriting import find
+from xtir.dialects import plan
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.signature import Signature
 from xtir.passes.gpu.split_host_device import SplitHostDevice
-from xtir.script.module import IRModule
+from xtir.passes.manager.module import IRModule
 
 
 def _launches_of(mod: IRModule) -> list[plan.LaunchOp]:

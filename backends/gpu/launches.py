@@ -6,15 +6,15 @@ from xdsl.dialects.func import FuncOp
 
 from xtir.backends.runtime.devices.kernel import exceeded_limit
 from xtir.dialects import stir, tirx
-from xtir.dialects.errors import XtirError
+from xtir.dialects.core.indexed import ExprsAttr, position, var
 from xtir.dialects.index import Expr
 from xtir.dialects.index.expr import variables
-from xtir.dialects.indexed import ExprsAttr, position, var
-from xtir.dialects.rewriting import find
-from xtir.dialects.target import Target
+from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES
 from xtir.passes.analysis.threads import LaunchNest
-from xtir.passes.infrastructure import require_lowered
+from xtir.passes.manager.base import require_lowered
 
 LARGEST_LOCAL_BYTES = 256 << 10
 

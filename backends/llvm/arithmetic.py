@@ -11,10 +11,12 @@ from xdsl.dialects.builtin import f32, i1, i16, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from xtir.backends.llvm.code import Code, llvm_type, mangled
-from xtir.dialects import dtypes, scalar, tirx
-from xtir.dialects.dtypes import DType
-from xtir.dialects.errors import XtirError
-from xtir.dialects.target import Target
+from xtir.dialects import tirx
+from xtir.dialects.kernels import scalar
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 
 _INSTRUCTIONS = {
     "addf": "fadd", "subf": "fsub", "mulf": "fmul", "divf": "fdiv", "addi": "add", "subi": "sub",

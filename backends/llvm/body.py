@@ -15,9 +15,11 @@ from xtir.backends.llvm.code import Code, llvm_type
 from xtir.backends.llvm.conversion import Conversion
 from xtir.backends.llvm.indices import Indices
 from xtir.backends.llvm.memory import MemoryLowering
-from xtir.dialects import dtypes, scalar, tirx
+from xtir.dialects import tirx
+from xtir.dialects.core.indexed import IndexedOp
 from xtir.dialects.index import Facts
-from xtir.dialects.indexed import IndexedOp
+from xtir.dialects.kernels import scalar
+from xtir.dialects.support import dtypes
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.loops import IRREGULAR, running_condition
 

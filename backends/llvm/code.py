@@ -26,8 +26,10 @@ from xdsl.dialects.utils import FastMathFlag
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 from xdsl.irdl import IRDLOperation
 
-from xtir.dialects import dtypes, llvmx, scalar
-from xtir.dialects.nodes import append_new, new_op
+from xtir.dialects import llvmx
+from xtir.dialects.core.nodes import append_new, new_op
+from xtir.dialects.kernels import scalar
+from xtir.dialects.support import dtypes
 from xtir.dialects.tirx.control import string
 
 POINTER = llvm.LLVMPointerType()

@@ -8,10 +8,10 @@ from xdsl.ir import Attribute, Operation, SSAValue
 
 from xtir.backends.llvm.abi import FAILURE_BITS
 from xtir.dialects import tirx
-from xtir.dialects.caching import cached_property
-from xtir.dialects.errors import XtirError, location_of
-from xtir.dialects.indexed import IndexedOp
-from xtir.dialects.rewriting import walk
+from xtir.dialects.core.indexed import IndexedOp
+from xtir.dialects.kernels.rewriting import walk
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.errors import XtirError, location_of
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
 

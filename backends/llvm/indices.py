@@ -12,9 +12,9 @@ from xdsl.ir import Attribute, SSAValue
 
 from xtir.backends.llvm.arithmetic import divide
 from xtir.backends.llvm.code import Code, mangled
-from xtir.dialects import dtypes
 from xtir.dialects.index import LANE, Atom, Expr, Facts, Var
 from xtir.dialects.index.expr import Call, Monomial
+from xtir.dialects.support import dtypes
 from xtir.passes.analysis.accesses import is_vector
 
 _NARROW = 1 << 30

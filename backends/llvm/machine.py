@@ -15,9 +15,9 @@ from typing import TypedDict
 
 import llvmlite.binding as binding
 
-from xtir.dialects import cpus
-from xtir.dialects.errors import XtirError
-from xtir.dialects.target import Target
+from xtir.dialects.support import cpus
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 
 LOCK = cpus.LLVM_LOCK
 # A child that was forked while another thread compiled would wait for that thread for ever.

@@ -8,9 +8,11 @@ from xdsl.ir import Attribute, SSAValue
 
 from xtir.backends.llvm.code import llvm_type, mangled
 from xtir.backends.llvm.indices import Indices, split_lanes
-from xtir.dialects import buffers, dtypes, llvmx, tirx
-from xtir.dialects.errors import XtirError
+from xtir.dialects import llvmx, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import LANE, Expr
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError
 
 _SHUFFLED_STRIDES = (-1, 2, 3, 4)
 """For these, loading the whole stretch and picking lanes is cheaper than a gather."""

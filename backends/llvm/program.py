@@ -11,8 +11,8 @@ from xdsl.dialects.builtin import VectorType
 
 from xtir.backends.llvm import machine
 from xtir.backends.llvm.text import declarations, llvm_text
-from xtir.dialects.caching import cached_property
-from xtir.dialects.target import Target
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.target import Target
 
 
 def _has_vectors(function: llvm.FuncOp) -> bool:

@@ -25,9 +25,10 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 
 from xtir.backends.llvm.nvvm_text import intrinsic_of
-from xtir.dialects import llvmx, nvvm, scalar
-from xtir.dialects.dtypes import ALIGNMENT
-from xtir.dialects.errors import XtirError
+from xtir.dialects import llvmx, nvvm
+from xtir.dialects.kernels import scalar
+from xtir.dialects.support.dtypes import ALIGNMENT
+from xtir.dialects.support.errors import XtirError
 
 _FLOATS: dict[Attribute, str] = {f16: "half", f32: "float", f64: "double"}
 

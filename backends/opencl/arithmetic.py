@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xtir.dialects.dtypes import DType
+from xtir.dialects.support.dtypes import DType
 
 HELPERS = {
     "floor_divide": (

@@ -12,7 +12,7 @@ from xtir.backends.opencl.device import OpenCLDevice
 from xtir.backends.opencl.kernel import OpenCLKernel, program_of
 from xtir.backends.runtime.devices.device import Device, open_device
 from xtir.backends.runtime.devices.kernel import DeviceKernel, StoredKernel
-from xtir.dialects.errors import XtirError
+from xtir.dialects.support.errors import XtirError
 
 
 class OpenCLBackend(GpuBackend):

@@ -15,15 +15,18 @@ from xtir.backends.llvm.conversion import Conversion
 from xtir.backends.opencl.arithmetic import MOVES, ON_VECTORS, Arithmetic
 from xtir.backends.opencl.memory import FAILED, CMemory, images_of
 from xtir.backends.opencl.text import VECTOR_LENGTHS, CValue, KernelText
-from xtir.dialects import buffers, dtypes, gpux, scalar, tirx
-from xtir.dialects.dtypes import FLOAT32, INT64, DType
-from xtir.dialects.errors import XtirError
+from xtir.dialects import gpux, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import IndexedOp
 from xtir.dialects.gpux import BLOCK_AXES, THREAD_AXES
 from xtir.dialects.index import ZERO, Expr, maximum
 from xtir.dialects.index.expr import product
-from xtir.dialects.indexed import IndexedOp
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import find, walk
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.rewriting import find, walk
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import FLOAT32, INT64, DType
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.control import yielded
 from xtir.passes.analysis.loops import IRREGULAR, running_condition
 from xtir.passes.analysis.threads import changes_across_barriers, fits_32_bits, is_written

@@ -17,9 +17,9 @@ from xtir.backends.opencl.body import BodyWriter
 from xtir.backends.opencl.kernel import OpenCLKernel
 from xtir.backends.opencl.text import identifier
 from xtir.backends.runtime.failures import failures_of
-from xtir.dialects.expansion import expanded
 from xtir.dialects.gpux import THREAD_AXES
-from xtir.dialects.target import Target
+from xtir.dialects.kernels.expansion import expanded
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import OVERWRITES
 
 _SAMPLER = (

@@ -16,10 +16,10 @@ import numpy as np
 from xtir.backends.opencl.kernel import Image, OpenCLKernel
 from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
-from xtir.dialects import dtypes
-from xtir.dialects.buffers import PIXEL
-from xtir.dialects.caching import cached_property
-from xtir.dialects.errors import ExecutionError, XtirError
+from xtir.dialects.core.buffers import PIXEL
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.errors import ExecutionError, XtirError
 
 _OTHERWISE = "compile with emulate=True (--emulate) to run on the CPU"
 _OFFSET_BITS = 40

@@ -7,12 +7,13 @@ from xdsl.ir import Operation, SSAValue
 
 from xtir.backends.opencl.kernel import Image
 from xtir.backends.opencl.text import VECTOR_LENGTHS, CValue, KernelText
-from xtir.dialects import buffers, tirx
-from xtir.dialects.buffers import PIXEL
-from xtir.dialects.dtypes import DType
-from xtir.dialects.errors import XtirError
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.buffers import PIXEL
 from xtir.dialects.index import LANE, Expr, simplify
 from xtir.dialects.ir import from_attribute
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.errors import XtirError
 from xtir.dialects.tirx.annotations import TEXTURE_WIDTHS
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import is_vector, users_of

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from xtir.backends.opencl.arithmetic import Arithmetic
-from xtir.dialects import dtypes, scalar
-from xtir.dialects.dtypes import DType
+from xtir.dialects.core.indexed import IndexedOp, definition_order
 from xtir.dialects.index import LANE, Expr, Facts, Var, const, simplify
 from xtir.dialects.index.expr import Atom
-from xtir.dialects.indexed import IndexedOp, definition_order
-from xtir.dialects.names import name_of
+from xtir.dialects.kernels import scalar
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.threads import fits_32_bits
 

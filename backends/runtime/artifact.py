@@ -28,15 +28,15 @@ from xtir.backends.runtime.binary import Binary, Export, Unit
 from xtir.backends.runtime.devices.code import DeviceCode
 from xtir.backends.runtime.devices.kernel import DeviceKernel, StoredKernel
 from xtir.backends.runtime.failures import position_of, stored_failures
-from xtir.dialects import dtypes
-from xtir.dialects.dtypes import ALIGNMENT, aligned_empty
-from xtir.dialects.errors import XtirError, location, location_of
-from xtir.dialects.indexed import ExprsAttr
-from xtir.dialects.parsing import parse_attribute, parse_mlir
-from xtir.dialects.rewriting import walk
+from xtir.dialects.core.indexed import ExprsAttr
+from xtir.dialects.core.parsing import parse_attribute, parse_mlir
+from xtir.dialects.kernels.rewriting import walk
 from xtir.dialects.signature import stored
 from xtir.dialects.signature.stored import Json
-from xtir.dialects.target import Target
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import ALIGNMENT, aligned_empty
+from xtir.dialects.support.errors import XtirError, location, location_of
+from xtir.dialects.support.target import Target
 
 MAGIC = b"xtir-bin"
 VERSION = 3

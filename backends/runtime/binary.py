@@ -11,7 +11,7 @@ from xtir.backends.llvm.program import LlvmProgram
 from xtir.backends.runtime.devices.code import DeviceCode
 from xtir.backends.runtime.failures import FailureRecord
 from xtir.dialects.signature import Signature, stored
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 
 
 @dataclass

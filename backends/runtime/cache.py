@@ -13,9 +13,9 @@ from pathlib import Path
 
 from xtir.backends.runtime import artifact
 from xtir.backends.runtime.binary import Binary
-from xtir.dialects.errors import XtirError
-from xtir.dialects.files import write_whole
-from xtir.dialects.settings import Setting
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.files import write_whole
+from xtir.dialects.support.settings import Setting
 
 _LAYERS = ("dialects", "script", "passes", "schedule", "backends", "compiler")
 _DEFAULT_MEGABYTES = 4096

@@ -20,9 +20,9 @@ from xtir.backends.runtime.native import NativeFunction, bind_entry
 from xtir.backends.runtime.sharded import ShardedFunction
 from xtir.backends.runtime.stopwatch import Stopwatch
 from xtir.backends.runtime.timers import Profile, Timers
-from xtir.dialects.errors import XtirError, did_you_mean
-from xtir.dialects.files import write_whole
-from xtir.dialects.symbols import find_symbol
+from xtir.dialects.kernels.symbols import find_symbol
+from xtir.dialects.support.errors import XtirError, did_you_mean
+from xtir.dialects.support.files import write_whole
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc
 from xdsl.ir import Attribute
 
 from xtir.backends.llvm.abi import FAILURE_BITS
-from xtir.dialects.errors import BoundsError, ExecutionError, location
+from xtir.dialects.support.errors import BoundsError, ExecutionError, location
 
 Position = tuple[str, int, int]
 """A file, a line and a column."""

@@ -7,9 +7,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from xtir.dialects.errors import ExecutionError
 from xtir.dialects.signature import Signature, Sizes
 from xtir.dialects.signature.signature import nest
+from xtir.dialects.support.errors import ExecutionError
 
 Arrays = tuple[Any, ...]
 """An array, of the host or of a device, for each leaf of a result."""

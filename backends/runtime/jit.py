@@ -23,8 +23,8 @@ from xtir.backends.llvm.program import LlvmProgram
 from xtir.backends.runtime import artifact
 from xtir.backends.runtime import cache as disk
 from xtir.backends.runtime.binary import Binary, Unit
-from xtir.dialects.errors import XtirError
-from xtir.dialects.target import Target, thread_count
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target, thread_count
 
 _SOURCES = ("threads.ll", "workspace.ll", "half.ll", "entry.ll", "call.ll", "signals.ll", "timers.ll")
 _PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32 1)"}

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, NoReturn, TypeVar
 import numpy as np
 from xdsl.ir import Operation
 
-from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.plan import COLLECTIVE_DTYPES, COLLECTIVES
 from xtir.dialects.relax.meshes import Mesh
-from xtir.dialects.target import thread_count
+from xtir.dialects.support.errors import ExecutionError, XtirError
+from xtir.dialects.support.target import thread_count
 
 if TYPE_CHECKING:
     from mpi4py.MPI import Comm, Request

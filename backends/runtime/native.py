@@ -15,9 +15,9 @@ from xtir.backends.runtime.failures import FailureRecord, error_for
 from xtir.backends.runtime.function import Arrays, CompiledFunction
 from xtir.backends.runtime.jit import Library
 from xtir.backends.runtime.tensors import Tensor
-from xtir.dialects import dlpack
-from xtir.dialects.dtypes import INT64
 from xtir.dialects.signature import Argument, Leaf, Signature
+from xtir.dialects.support import dlpack
+from xtir.dialects.support.dtypes import INT64
 
 _CONTIGUOUS = 0x1
 _WRITEABLE = 0x400

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xtir.dialects import dlpack
+from xtir.dialects.support import dlpack
 
 
 class Tensor(np.ndarray):

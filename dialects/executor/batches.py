@@ -11,10 +11,12 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, stir, tirx
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import Expr
 from xtir.dialects.index.expr import variables
-from xtir.dialects.rewriting import walk
+from xtir.dialects.kernels.rewriting import walk
+from xtir.dialects.support import dtypes
 from xtir.dialects.tirx.memory import root_buffer
 
 

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import dtypes, function, plan, relax, stir, tirx
-from xtir.dialects.errors import ExecutionError, XtirError
+from xtir.dialects import plan, relax, stir, tirx
 from xtir.dialects.executor import samples
 from xtir.dialects.executor.interpreter import Interpreter, execute
 from xtir.dialects.executor.ranks import PerRank, at_rank, run_distributed
 from xtir.dialects.index import const
-from xtir.dialects.names import name_of
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.relax import distributed, sizes, types, widths
 from xtir.dialects.relax.calls import AnyFunction, Check, equalities
 from xtir.dialects.relax.interface import Known, assemble, evaluate, graph_signature
@@ -26,8 +26,10 @@ from xtir.dialects.relax.options import sizes_in
 from xtir.dialects.relax.recursion import DEEPEST_CALLS, TOO_DEEP, Frame, recursive_functions, run_frames
 from xtir.dialects.relax.shards import shard_of, whole_of
 from xtir.dialects.relax.values import scalar_values
-from xtir.dialects.rewriting import find
 from xtir.dialects.signature import Signature, Sizes
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import ExecutionError, XtirError
+from xtir.dialects.support.names import name_of
 
 _LONGEST_PLAIN_SUM = 1024
 """Compiled code adds longer float32 sums in blocks, and the executor in float64."""

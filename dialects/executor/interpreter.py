@@ -15,18 +15,21 @@ from xdsl.dialects.builtin import UnrealizedConversionCastOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, function, gpux, scalar, stir, tirx
-from xtir.dialects.errors import BoundsError, ExecutionError, XtirError
+from xtir.dialects import gpux, stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.executor import batches, lockstep
 from xtir.dialects.executor.operations import Array, Numbers, compute
 from xtir.dialects.executor.window import Window
-from xtir.dialects.expansion import expanded
 from xtir.dialects.index import LANE, Atom, Expr, Var
-from xtir.dialects.launch import LaunchOp
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import ancestors
+from xtir.dialects.kernels import function, scalar
+from xtir.dialects.kernels.expansion import expanded
+from xtir.dialects.kernels.launch import LaunchOp
+from xtir.dialects.kernels.rewriting import ancestors
+from xtir.dialects.kernels.symbols import find_function
 from xtir.dialects.signature import Signature
-from xtir.dialects.symbols import find_function
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import BoundsError, ExecutionError, XtirError
+from xtir.dialects.support.names import name_of
 
 _BATCH_SIZES = range(8, (1 << 22) + 1)
 _INDEX_CALLS = {"floordiv": np.floor_divide, "mod": np.mod, "min": np.minimum, "max": np.maximum}

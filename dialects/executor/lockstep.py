@@ -11,12 +11,14 @@ from typing import Any, Protocol
 import numpy as np
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, gpux, tirx
-from xtir.dialects.errors import ExecutionError, XtirError
+from xtir.dialects import gpux, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.executor import warps
 from xtir.dialects.executor.operations import Array, Numbers, compute
 from xtir.dialects.gpux import THREAD_AXES, WARP_SIZE
-from xtir.dialects.rewriting import ancestors, free_values, walk
+from xtir.dialects.kernels.rewriting import ancestors, free_values, walk
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import ExecutionError, XtirError
 from xtir.dialects.tirx.control import yielded
 
 _MOST_THREADS = 1024

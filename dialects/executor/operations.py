@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xtir.dialects.dtypes import DType
+from xtir.dialects.support.dtypes import DType
 
 Array = NDArray[Any]
 Numbers = Any

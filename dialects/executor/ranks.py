@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xtir.dialects.errors import ExecutionError
 from xtir.dialects.relax import distributed
 from xtir.dialects.relax.meshes import Sharding
 from xtir.dialects.relax.shards import require_divisible, shard_of, whole_of
 from xtir.dialects.relax.stages import accumulator
 from xtir.dialects.relax.types import TensorType
+from xtir.dialects.support.errors import ExecutionError
 
 _COMBINE = {"sum": np.add, "avg": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
 

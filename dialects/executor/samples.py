@@ -8,13 +8,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import function
-from xtir.dialects.dtypes import DType
-from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.executor.interpreter import run_function
 from xtir.dialects.executor.operations import Array, Numbers
 from xtir.dialects.index import Var
+from xtir.dialects.kernels import function
 from xtir.dialects.signature import Signature
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.errors import ExecutionError, XtirError
 
 SIZES = (37, 19, 11, 7, 5)
 """Primes, so that no tile divides a symbolic size and no two sizes are confused."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xtir.dialects.dtypes import DType
 from xtir.dialects.executor.operations import Array, Numbers
+from xtir.dialects.support.dtypes import DType
 
 _UNDEFINED_BYTE = 0xFB
 """Fills a new buffer, so that a result that depends on an unwritten element stands out."""

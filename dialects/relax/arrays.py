@@ -13,12 +13,12 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from xtir.dialects import dtypes
-from xtir.dialects.caching import cached_property
-from xtir.dialects.dtypes import aligned_empty
-from xtir.dialects.errors import XtirError
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.types import TensorType, parse_dtype
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.dtypes import aligned_empty
+from xtir.dialects.support.errors import XtirError
 
 MOST_SPELLED = 256
 """A longer constant is printed only if it was read from text."""

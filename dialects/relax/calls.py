@@ -12,17 +12,19 @@ from xdsl.irdl import irdl_op_definition, opt_prop_def, result_def, var_operand_
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from xtir.dialects import dtypes, function, indexed
-from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.core import indexed
+from xtir.dialects.core.nodes import new_op
+from xtir.dialects.core.traits import CallsSymbol
 from xtir.dialects.index import Expr, Var
-from xtir.dialects.names import name_of
-from xtir.dialects.nodes import new_op
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.rewriting import enclosing, find
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.function import FuncOp
 from xtir.dialects.relax.syntax import RelaxOp, parse_operands, parse_result, print_operands, print_result
 from xtir.dialects.relax.types import SizeType, TensorType, TupleType
-from xtir.dialects.rewriting import enclosing, find
-from xtir.dialects.traits import CallsSymbol
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError, did_you_mean
+from xtir.dialects.support.names import name_of
 
 
 class Check(NamedTuple):

@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping
 
 from xdsl.ir import Block, Operation, Region, SSAValue
 
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr, Var
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, find, move, replace_value
 from xtir.dialects.relax import types
 from xtir.dialects.relax.function import DataflowOp, outputs_of
 from xtir.dialects.relax.operator import OperatorOp
 from xtir.dialects.relax.options import substituted
 from xtir.dialects.relax.syntax import RelaxOp
-from xtir.dialects.rewriting import erase, find, move, replace_value
+from xtir.dialects.support.errors import XtirError
 
 
 def specialize(

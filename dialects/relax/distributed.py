@@ -12,16 +12,16 @@ from xdsl.irdl import irdl_op_definition, operand_def, opt_prop_def, prop_def, r
 from xdsl.parser import Parser
 from xdsl.printer import Printer
 
-from xtir.dialects.errors import XtirError
+from xtir.dialects.core.indexed import parse_value
 from xtir.dialects.index import Expr, Var
-from xtir.dialects.indexed import parse_value
 from xtir.dialects.ir import from_attribute, to_attribute
-from xtir.dialects.names import name_of
+from xtir.dialects.kernels.rewriting import walk
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.meshes import Mesh, MeshAttr, Sharding, parse_mesh, parse_sharding
 from xtir.dialects.relax.syntax import RelaxOp, parse_result, print_result
 from xtir.dialects.relax.types import TensorType
-from xtir.dialects.rewriting import walk
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 
 SPMD = "dist.spmd"
 """On a function that every rank runs on its own shards: the fields of `Spmd`."""

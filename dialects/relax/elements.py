@@ -16,13 +16,14 @@ from functools import partial, reduce
 import numpy as np
 from xdsl.ir import SSAValue
 
-from xtir.dialects import scalar, tirx
-from xtir.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64, DType
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import tirx
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import Expr, Var, const, maximum, minimum
 from xtir.dialects.index.expr import conjunction, negate
-from xtir.dialects.indexed import var
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax.stages import is_half
+from xtir.dialects.support.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT32, INT64, DType
 
 
 class Scope:

@@ -32,16 +32,16 @@ from xdsl.traits import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes
-from xtir.dialects.dominance import first_undominated
-from xtir.dialects.errors import XtirError
-from xtir.dialects.function import DEEPEST_NESTING
+from xtir.dialects.core.dominance import first_undominated
+from xtir.dialects.core.indexed import parse_value
 from xtir.dialects.index import Var
-from xtir.dialects.indexed import parse_value
+from xtir.dialects.kernels.function import DEEPEST_NESTING
+from xtir.dialects.kernels.rewriting import ancestors, walk
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.distributed import mesh_of, spmd_of
 from xtir.dialects.relax.syntax import RelaxOp, parse_operands, print_operands
-from xtir.dialects.rewriting import ancestors, walk
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError
 
 PRIMITIVE = "Primitive"
 """On a function: it is a group of kernels that are to become one."""

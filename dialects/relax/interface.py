@@ -9,11 +9,11 @@ from typing import Any
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Attribute
 
-from xtir.dialects.dtypes import INT64
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.types import ShapeType, TensorType, TupleType
 from xtir.dialects.signature import CalleeOperand, Leaf, Signature, Tree
+from xtir.dialects.support.dtypes import INT64
 
 Known = Mapping[Var, Expr]
 

@@ -9,14 +9,16 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import buffers, function, tirx
-from xtir.dialects.dtypes import INDEX, INT64, DType
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import Expr, Var
-from xtir.dialects.indexed import var
-from xtir.dialects.names import fresh_name, set_name
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax import sizes
+from xtir.dialects.support.dtypes import INDEX, INT64, DType
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import fresh_name, set_name
 
 
 class KernelBuilder:

@@ -12,15 +12,15 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.dtypes import FLOAT32, FLOAT64, INDEX, INT64, DType
-from xtir.dialects.emitter import Emitter
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import ZERO, Expr, Var, minimum
-from xtir.dialects.indexed import var
-from xtir.dialects.names import fresh_name, set_name
+from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax import elements, sizes
 from xtir.dialects.relax.elements import Element, Literal, Lookup, Operand, Scope
 from xtir.dialects.relax.kernel_builder import KernelBuilder
 from xtir.dialects.relax.stages import Applied, Dims, Tensor, Term, Value, accumulator, is_half
+from xtir.dialects.support.dtypes import FLOAT32, FLOAT64, INDEX, INT64, DType
+from xtir.dialects.support.names import fresh_name, set_name
 
 _COMBINERS = {"sum": "add", "prod": "mul", "min": "min", "max": "max"}
 _FIRST_AXIS_SERIAL = 1 << 61

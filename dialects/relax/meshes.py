@@ -15,9 +15,9 @@ from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr
 from xtir.dialects.ir import GlobalInfo, to_attribute
+from xtir.dialects.support.errors import XtirError
 
 MOST_RANKS = 1 << 16
 Placement = tuple[int | None, ...]

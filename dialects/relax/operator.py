@@ -17,10 +17,9 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects.core.nodes import new_op
 from xtir.dialects.index import Expr
-from xtir.dialects.nodes import new_op
+from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax import stages, types
 from xtir.dialects.relax.meshes import Sharding
 from xtir.dialects.relax.options import OperatorOptions, OptionTable, decoded, exact, sizes_in
@@ -28,6 +27,7 @@ from xtir.dialects.relax.splits import matching, splits_of
 from xtir.dialects.relax.stages import Applied, Tensor
 from xtir.dialects.relax.syntax import RelaxOp, parse_operands, parse_result, print_operands, print_result
 from xtir.dialects.relax.types import TensorType, TupleType
+from xtir.dialects.support.errors import XtirError
 
 _OPERANDS = ("Tensor", "Tensor | None", "Tensors")
 _MOST_REMEMBERED = 2048

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from xdsl.ir import Attribute
 
-from xtir.dialects import dtypes
-from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.types import SizeType
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError, did_you_mean
 
 OperatorOptions = dict[str, Any]
 """By name. The annotation of the definition's parameter says what each is."""

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from xdsl.ir import Attribute
 
-from xtir.dialects.errors import ExecutionError, XtirError
 from xtir.dialects.relax.meshes import Sharding
 from xtir.dialects.relax.types import TensorType, TupleType
+from xtir.dialects.support.errors import ExecutionError, XtirError
 
 
 def require_divisible(sharding: Sharding, array: Any, subject: str) -> None:

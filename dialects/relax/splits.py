@@ -11,12 +11,12 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ZERO, Expr, Facts, Var, const, simplify
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.options import OperatorOptions, substituted
 from xtir.dialects.relax.stages import Applied, Tensor, Term, Value, loads, replaced
 from xtir.dialects.relax.types import TensorType
+from xtir.dialects.support.errors import XtirError
 
 Apply = Callable[[Sequence[TensorType], OperatorOptions], Applied]
 """Runs the definition of one operator."""

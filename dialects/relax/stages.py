@@ -16,12 +16,12 @@ from typing import Any, NamedTuple, TypeVar
 
 from xdsl.ir import Attribute
 
-from xtir.dialects import dtypes
-from xtir.dialects.dtypes import DType
-from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ONE, ZERO, Expr, const, minimum
 from xtir.dialects.index.expr import count_calls
 from xtir.dialects.relax import sizes
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.errors import XtirError
 
 Dim = Expr
 Dims = tuple[Expr, ...]

@@ -10,10 +10,10 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects.errors import XtirError
+from xtir.dialects.core.indexed import parse_value
 from xtir.dialects.index import Expr
-from xtir.dialects.indexed import parse_value
 from xtir.dialects.relax import types
+from xtir.dialects.support.errors import XtirError
 
 
 class RelaxOp(IRDLOperation):

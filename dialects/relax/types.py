@@ -14,13 +14,13 @@ from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes
-from xtir.dialects.dtypes import DType
-from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.index.expr import product
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.meshes import Mesh, Sharding, parse_sharding
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.errors import XtirError
 
 MOST_AXES = 32
 _MOST_BYTES = 1 << 48

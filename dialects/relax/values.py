@@ -20,16 +20,16 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.traits import Pure
 
-from xtir.dialects.errors import XtirError
+from xtir.dialects.core.indexed import parse_value
+from xtir.dialects.core.nodes import new_op
 from xtir.dialects.index import Expr
-from xtir.dialects.indexed import parse_value
-from xtir.dialects.nodes import new_op
 from xtir.dialects.relax import types
 from xtir.dialects.relax.arrays import Array, ArrayAttr
 from xtir.dialects.relax.function import check_condition
 from xtir.dialects.relax.stages import Equality
 from xtir.dialects.relax.syntax import RelaxOp, parse_operands, parse_result, print_operands, print_result
 from xtir.dialects.relax.types import ShapeType, SizeType, TensorType, TupleType
+from xtir.dialects.support.errors import XtirError
 
 
 def _print_value(printer: Printer, value: SSAValue, after: str = "") -> None:

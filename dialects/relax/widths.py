@@ -12,13 +12,13 @@ from functools import lru_cache
 
 from xdsl.ir import Attribute, Operation, SSAValue
 
-from xtir.dialects.dtypes import DType
 from xtir.dialects.index import Var
+from xtir.dialects.kernels.rewriting import walk
 from xtir.dialects.relax import types
 from xtir.dialects.relax.operator import OperatorOp
 from xtir.dialects.relax.stages import Applied, Tensor, Term, Value, accumulator, is_half, loads, parts
 from xtir.dialects.relax.values import ItemOp, MatchCastOp
-from xtir.dialects.rewriting import walk
+from xtir.dialects.support.dtypes import DType
 
 _COMMUTES_WITH_ROUNDING = ("Cast", "Select", "if_then_else", "min", "max", "abs", "negative")
 

@@ -12,10 +12,10 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects.errors import XtirError, did_you_mean
-from xtir.dialects.nodes import new_op
+from xtir.dialects.core.nodes import new_op
 from xtir.dialects.sched import syntax
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED, Kind, decode, encode, map_leaves
+from xtir.dialects.support.errors import XtirError, did_you_mean
 
 _MOST_RESULTS = 1 << 16
 

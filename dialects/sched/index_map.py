@@ -13,14 +13,14 @@ from xdsl.ir import SSAValue
 from xdsl.parser import AttrParser, Parser
 from xdsl.utils.exceptions import ParseError
 
-from xtir.dialects.errors import XtirError
+from xtir.dialects.core.indexed import position
 from xtir.dialects.index import ZERO, Call, Expr, Facts, Var, const, simplify, text
 from xtir.dialects.index.digits import invert
 from xtir.dialects.index.expr import variables
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.index.reader import Reader
-from xtir.dialects.indexed import position
-from xtir.dialects.names import name_of
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 
 if TYPE_CHECKING:
     import numpy as np

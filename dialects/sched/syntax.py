@@ -13,7 +13,7 @@ from xdsl.utils.exceptions import ParseError
 from xdsl.utils.lexer import Input
 from xdsl.utils.mlir_lexer import MLIRLexer, MLIRToken, MLIRTokenKind
 
-from xtir.dialects.indexed import parse_value
+from xtir.dialects.core.indexed import parse_value
 from xtir.dialects.sched.index_map import IndexMap
 
 _FLOAT_WORDS = {"inf": math.inf, "minus_inf": -math.inf, "nan": math.nan}

@@ -6,8 +6,8 @@ import math
 
 import numpy as np
 
-from xtir.dialects import dlpack
-from xtir.dialects.errors import ArgumentError
+from xtir.dialects.support import dlpack
+from xtir.dialects.support.errors import ArgumentError
 
 
 class RemoteArray:

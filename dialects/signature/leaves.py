@@ -8,11 +8,11 @@ from typing import Literal
 
 import numpy as np
 
-from xtir.dialects import dlpack
-from xtir.dialects.caching import cached_property
-from xtir.dialects.dtypes import DType
 from xtir.dialects.index import Expr
 from xtir.dialects.signature.arrays import RemoteArray, is_writeable
+from xtir.dialects.support import dlpack
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.dtypes import DType
 
 LARGEST_SIZE = (1 << 48) - 1
 _LARGEST_WHOLE_FLOAT = 2**1023

@@ -9,15 +9,15 @@ from typing import Any, Literal, NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from xtir.dialects import function
-from xtir.dialects.caching import cached_property
-from xtir.dialects.dtypes import INDEX, INT64
-from xtir.dialects.errors import ArgumentError, XtirError, did_you_mean
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import Expr, Var, text
-from xtir.dialects.indexed import var
-from xtir.dialects.names import name_of
+from xtir.dialects.kernels import function
 from xtir.dialects.signature.arrays import may_overlap
 from xtir.dialects.signature.leaves import Argument, Leaf, Misfit
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.dtypes import INDEX, INT64
+from xtir.dialects.support.errors import ArgumentError, XtirError, did_you_mean
+from xtir.dialects.support.names import name_of
 
 Tree = int | tuple["Tree", ...]
 """How a parameter or a result is made of leaves: the number of one, or a tuple of trees."""

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from xtir.dialects import dtypes
 from xtir.dialects.index import ZERO, Atom, Expr, Var, const
 from xtir.dialects.index.expr import apply, product
 from xtir.dialects.signature.leaves import Leaf
 from xtir.dialects.signature.signature import CalleeOperand, Ranks, Signature, Tree
+from xtir.dialects.support import dtypes
 
 Json = Any
 

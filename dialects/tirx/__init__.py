@@ -2,7 +2,8 @@
 
 from xdsl.ir import Dialect
 
-from xtir.dialects.indexed import ExprsAttr
+from xtir.dialects.core.indexed import ExprsAttr
+from xtir.dialects.core.traits import OpaqueOp
 from xtir.dialects.tirx.control import AssertOp, CheckIndexOp, ForOp, IfOp, WhileOp, YieldOp
 from xtir.dialects.tirx.hints import AssumeOp, StartTimerOp, StopTimerOp, TimerOp, UndefOp
 from xtir.dialects.tirx.memory import (
@@ -19,7 +20,6 @@ from xtir.dialects.tirx.memory import (
 from xtir.dialects.tirx.opaque import AddressOp, CallOp, OffsetOp, OpaqueAccessOp, is_write
 from xtir.dialects.tirx.values import FloorModOp, FModOp, IndexOp, LdexpOp, SigmoidOp, TestOp
 from xtir.dialects.tirx.vectors import BroadcastOp, Dot4Op, LanewiseOp, ReduceOp, ShuffleOp
-from xtir.dialects.traits import OpaqueOp
 
 __all__ = [
     "TIRX", "AccessOp", "AddressOp", "AllocOp", "AssertOp", "AssumeOp", "AssumeShapeOp", "BroadcastOp",

@@ -26,17 +26,25 @@ from xdsl.rewriter import InsertPoint
 from xdsl.traits import HasParent, IsTerminator, NoTerminator, Pure, RecursiveMemoryEffect
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import edits
-from xtir.dialects.directives import IndexedSyntax, Operand, OperandReader, Text
-from xtir.dialects.dominance import verify_outermost
-from xtir.dialects.dtypes import INDEX
+from xtir.dialects.core import edits
+from xtir.dialects.core.directives import IndexedSyntax, Operand, OperandReader, Text
+from xtir.dialects.core.dominance import verify_outermost
+from xtir.dialects.core.indexed import (
+    IndexedOp,
+    Syntax,
+    parse_annotations,
+    parse_body,
+    parse_value,
+    reader,
+    var,
+)
+from xtir.dialects.core.traits import HasCanonicalizer, NativeOp
 from xtir.dialects.gpux import BLOCK_AXES, THREAD_AXES
 from xtir.dialects.index import ONE, ZERO, Expr, Var
-from xtir.dialects.indexed import IndexedOp, Syntax, parse_annotations, parse_body, parse_value, reader, var
-from xtir.dialects.names import name_of, set_name
+from xtir.dialects.support.dtypes import INDEX
+from xtir.dialects.support.names import name_of, set_name
 from xtir.dialects.tirx.values import IndexOp, fold_index_operands
 from xtir.dialects.tirx.vectors import constant_truth
-from xtir.dialects.traits import HasCanonicalizer, NativeOp
 
 _KINDS_ON_AXES = ("thread_binding", "launch")
 LOOP_KINDS = ("serial", "parallel", "vectorized", "unrolled", *_KINDS_ON_AXES)

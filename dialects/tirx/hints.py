@@ -9,9 +9,9 @@ from xdsl.irdl import irdl_op_definition, operand_def, prop_def, result_def, tra
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes
-from xtir.dialects.directives import Text
-from xtir.dialects.traits import NativeOp
+from xtir.dialects.core.directives import Text
+from xtir.dialects.core.traits import NativeOp
+from xtir.dialects.support import dtypes
 
 
 @irdl_op_definition

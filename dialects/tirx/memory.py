@@ -29,17 +29,18 @@ from xdsl.traits import (
 )
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes, edits
-from xtir.dialects.buffers import ShapeOp, buffer_type, checked_type, dtype_of, scope_of, shape_of
-from xtir.dialects.directives import Box, IndexedSyntax, OperandReader, Place
-from xtir.dialects.dtypes import DType
+from xtir.dialects.core import edits
+from xtir.dialects.core.buffers import ShapeOp, buffer_type, checked_type, dtype_of, scope_of, shape_of
+from xtir.dialects.core.directives import Box, IndexedSyntax, OperandReader, Place
+from xtir.dialects.core.indexed import IndexedOp, Syntax
+from xtir.dialects.core.traits import HasCanonicalizer, NativeOp
 from xtir.dialects.index import Expr, const
 from xtir.dialects.index.expr import product
-from xtir.dialects.indexed import IndexedOp, Syntax
-from xtir.dialects.names import name_of, set_name
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.names import name_of, set_name
 from xtir.dialects.tirx.values import LaneType, fold_index_operands
 from xtir.dialects.tirx.vectors import constant_truth, replace_by_constant
-from xtir.dialects.traits import HasCanonicalizer, NativeOp
 
 _MOST_BYTES = 1 << 62
 

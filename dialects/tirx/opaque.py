@@ -22,13 +22,14 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes, gpux
-from xtir.dialects.buffers import checked_type, is_buffer
-from xtir.dialects.directives import Box
+from xtir.dialects import gpux
+from xtir.dialects.core.buffers import checked_type, is_buffer
+from xtir.dialects.core.directives import Box
+from xtir.dialects.core.indexed import IndexedOp, Syntax, parse_value
+from xtir.dialects.core.traits import CallArgument, NativeOp, OpaqueOp
 from xtir.dialects.index import Expr
-from xtir.dialects.indexed import IndexedOp, Syntax, parse_value
+from xtir.dialects.support import dtypes
 from xtir.dialects.tirx.memory import PlaceOp, StoreOp
-from xtir.dialects.traits import CallArgument, NativeOp, OpaqueOp
 
 
 @irdl_op_definition

@@ -30,12 +30,12 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes
-from xtir.dialects.directives import IndexedSyntax, OperandReader
+from xtir.dialects.core.directives import IndexedSyntax, OperandReader
+from xtir.dialects.core.indexed import IndexedOp, Syntax, var
+from xtir.dialects.core.traits import HasCanonicalizer, NativeOp
 from xtir.dialects.index import LANE, Expr, Var, const
-from xtir.dialects.indexed import IndexedOp, Syntax, var
+from xtir.dialects.support import dtypes
 from xtir.dialects.tirx.vectors import replace_by_constant
-from xtir.dialects.traits import HasCanonicalizer, NativeOp
 
 
 @irdl_custom_directive

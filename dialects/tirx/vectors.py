@@ -35,10 +35,10 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes
-from xtir.dialects.combiners import can_combine
-from xtir.dialects.directives import Operand, Operands
-from xtir.dialects.traits import HasCanonicalizer, HasExpansion, NativeOp, OpBuilder
+from xtir.dialects.core.combiners import can_combine
+from xtir.dialects.core.directives import Operand, Operands
+from xtir.dialects.core.traits import HasCanonicalizer, HasExpansion, NativeOp, OpBuilder
+from xtir.dialects.support import dtypes
 
 _LANEWISE_OPS = (
     arith.CmpiOp, arith.CmpfOp, arith.SelectOp, arith.IndexCastOp, arith.BitcastOp,

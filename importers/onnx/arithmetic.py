@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from xtir.dialects import dtypes
+from xtir.dialects.support import dtypes
 from xtir.importers.onnx.node import CONVERTERS, Node, converts, dtype_name, shape
 from xtir.importers.onnx.precision import as_result, common_float, in_float32, widened
 from xtir.script.ir_builder import relax as R

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from xtir.dialects.errors import XtirError
+from xtir.dialects.support.errors import XtirError
 from xtir.importers.onnx.node import dtype_name
 from xtir.script.ir_builder.relax.expr import Constant, const
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ONE, ZERO, Expr, const, maximum, minimum
 from xtir.dialects.relax import sizes
+from xtir.dialects.support.errors import XtirError
 from xtir.importers.onnx.node import CONVERTERS, Node, converts, dtype_name, shape
 from xtir.importers.onnx.shapes import expect
 from xtir.script.ir_builder import relax as R

@@ -7,19 +7,19 @@ from collections import ChainMap, Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from xtir.dialects.errors import XtirError, did_you_mean, location
-from xtir.dialects.names import fresh_name
+from xtir.dialects.kernels.rewriting import paused_gc
 from xtir.dialects.relax.function import OUTPUT_NAMES
 from xtir.dialects.relax.sizes import symbol
-from xtir.dialects.rewriting import paused_gc
+from xtir.dialects.support.errors import XtirError, did_you_mean, location
+from xtir.dialects.support.names import fresh_name
 from xtir.importers.onnx.files import read_model, read_tensor
 from xtir.importers.onnx.node import CONVERTERS, Node, Unsupported, dtype_name
 from xtir.importers.onnx.shapes import Shapes
+from xtir.passes.manager.module import IRModule
 from xtir.passes.relax.canonicalize_bindings import CanonicalizeBindings
 from xtir.passes.relax.dead_code_elimination import DeadCodeElimination
 from xtir.script.ir_builder import IRBuilder
 from xtir.script.ir_builder import relax as R
-from xtir.script.module import IRModule
 
 OLDEST_OPSET = 7
 _DEFAULT_DOMAINS = ("", "ai.onnx")

@@ -6,8 +6,8 @@ import math
 from functools import reduce
 from typing import Any
 
-from xtir.dialects import dtypes
 from xtir.dialects.index import const
+from xtir.dialects.support import dtypes
 from xtir.importers.onnx.node import Node, converts, shape
 from xtir.importers.onnx.precision import as_result, at_least_float32, common_float, in_float32, widened
 from xtir.script.ir_builder import relax as R

@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr
+from xtir.dialects.support.errors import XtirError
 from xtir.importers.onnx.shapes import Shapes
 from xtir.script.ir_builder.relax.frames import value_of
 from xtir.script.ir_builder.sizes import to_size

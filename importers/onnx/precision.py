@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from xtir.dialects import dtypes
 from xtir.dialects.relax.stages import accumulator
+from xtir.dialects.support import dtypes
 from xtir.importers.onnx.node import Converter, Node
 from xtir.script.ir_builder import relax as R
 from xtir.script.ir_builder.relax.expr import Expr

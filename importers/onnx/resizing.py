@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ZERO, Expr, const
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.operators.resizing import as_fraction, is_coarse
+from xtir.dialects.support.errors import XtirError
 from xtir.importers.onnx.node import Node, converts, shape
 from xtir.importers.onnx.shapes import expect
 from xtir.script.ir_builder import relax as R

@@ -13,13 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from xdsl.ir import SSAValue
 
-from xtir.dialects import dtypes, relax
-from xtir.dialects.errors import ExecutionError, XtirError
+from xtir.dialects import relax
 from xtir.dialects.executor.graphs import run_operator
 from xtir.dialects.index import ONE, ZERO, Expr, const, maximum, minimum
 from xtir.dialects.relax import sizes, stages
 from xtir.dialects.relax.syntax import RelaxOp
 from xtir.dialects.relax.values import checking_ops
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import ExecutionError, XtirError
 from xtir.script.ir_builder.relax.frames import add
 
 Conditions = dict[Expr, str]

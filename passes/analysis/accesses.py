@@ -10,15 +10,18 @@ from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
-from xtir.dialects import buffers, dtypes, function, scalar, stir, tirx
-from xtir.dialects.caching import cached_property
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import IndexedOp
+from xtir.dialects.core.nodes import members_of
 from xtir.dialects.index import LANE, ZERO, Call, Expr, Facts, Var, const, simplify
 from xtir.dialects.index.expr import flat_index, negate, product, variables
-from xtir.dialects.indexed import IndexedOp
-from xtir.dialects.launch import LaunchOp
-from xtir.dialects.names import name_of
-from xtir.dialects.nodes import members_of
-from xtir.dialects.rewriting import home_of, parent_of, users, walk
+from xtir.dialects.kernels import function, scalar
+from xtir.dialects.kernels.launch import LaunchOp
+from xtir.dialects.kernels.rewriting import home_of, parent_of, users, walk
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.text_order import TextOrder

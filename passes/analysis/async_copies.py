@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, scalar, tirx
-from xtir.dialects.rewriting import walk
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.rewriting import walk
 from xtir.dialects.tirx.control import yielded
 from xtir.passes.analysis.threads import is_aligned_vector
 

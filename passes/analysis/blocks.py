@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from xdsl.ir import SSAValue
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.caching import cached_property
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.index.digits import invert
+from xtir.dialects.support.caching import cached_property
 from xtir.passes.analysis.accesses import Access, Analysis, Site, variables_in
 from xtir.passes.analysis.dependence import Meeting, distinct_pairs, may_precede
 from xtir.passes.analysis.reductions import Update, update_of

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, gpux, stir, tirx
-from xtir.dialects.rewriting import ancestors, find, walk
+from xtir.dialects import gpux, stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.kernels.rewriting import ancestors, find, walk
 from xtir.dialects.tirx.intrinsics import THREAD_AXES
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Access, Analysis, bounds_of, conditions_in

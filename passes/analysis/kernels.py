@@ -10,11 +10,12 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument
 from xdsl.printer import Printer
 
-from xtir.dialects import function, stir, tirx
-from xtir.dialects.errors import location_of
+from xtir.dialects import stir, tirx
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.index.expr import product
-from xtir.dialects.rewriting import ancestors, clone, enclosing, find, walk
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.rewriting import ancestors, clone, enclosing, find, walk
+from xtir.dialects.support.errors import location_of
 from xtir.passes.analysis.accesses import Analysis, has_calls, variables_in
 from xtir.passes.analysis.regions import is_covered
 

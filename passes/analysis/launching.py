@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import buffers, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import simplify_conditions
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import canonicalize, clone, erase, find, move, substitute
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import canonicalize, clone, erase, find, move, substitute
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES
 from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.analysis.cooperation import (

@@ -10,13 +10,14 @@ from typing import NamedTuple
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 
-from xtir.dialects import buffers, tirx
-from xtir.dialects.dtypes import DType
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index.integers import round_up
-from xtir.dialects.rewriting import (
+from xtir.dialects.kernels.rewriting import (
     find,
     users,
 )
+from xtir.dialects.support.dtypes import DType
 from xtir.passes.analysis.accesses import (
     Analysis,
     users_of,

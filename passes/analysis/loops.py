@@ -7,7 +7,7 @@ from collections.abc import Callable
 from xdsl.ir import SSAValue
 
 from xtir.dialects import tirx
-from xtir.dialects.rewriting import is_pure
+from xtir.dialects.kernels.rewriting import is_pure
 from xtir.passes.analysis.accesses import Analysis, is_temporary
 from xtir.passes.analysis.dependence import Dependence, carried
 from xtir.passes.analysis.regions import is_covered

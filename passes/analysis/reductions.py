@@ -11,9 +11,10 @@ from typing import NamedTuple
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import scalar, stir, tirx
-from xtir.dialects.combiners import COMBINERS
-from xtir.dialects.rewriting import find, free_values, is_statement, walk
+from xtir.dialects import stir, tirx
+from xtir.dialects.core.combiners import COMBINERS
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.rewriting import find, free_values, is_statement, walk
 from xtir.dialects.tirx.control import yielded
 
 _RELATIONS = ("lt", "le", "gt", "ge", "eq", "ne")

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from xdsl.ir import Operation
 
-from xtir.dialects.buffers import shape_of
+from xtir.dialects.core.buffers import shape_of
 from xtir.dialects.index import ZERO, Expr, Facts, Var, const, maximum, minimum, simplify
 from xtir.dialects.index.expr import Kind, operands_of
 from xtir.dialects.index.ranges import interval

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from xtir.dialects.index.integers import ceil_div, next_power_of_two
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 
 FMA_PER_CYCLE = 2
 _LOADS_PER_CYCLE = 2

@@ -7,9 +7,9 @@ from functools import cmp_to_key
 
 from xdsl.ir import Operation
 
-from xtir.dialects.caching import cached_property
-from xtir.dialects.nodes import precedes
-from xtir.dialects.rewriting import OpT, walk
+from xtir.dialects.core.nodes import precedes
+from xtir.dialects.kernels.rewriting import OpT, walk
+from xtir.dialects.support.caching import cached_property
 
 _FEW_STATEMENTS = 4
 """So many are compared with each other, which spares numbering all those of a long function."""

@@ -8,13 +8,15 @@ from typing import TypeGuard
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, gpux, tirx
-from xtir.dialects.errors import XtirError
+from xtir.dialects import gpux, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import LANE, ONE, ZERO, Expr, Facts, Var, const, simplify
 from xtir.dialects.index.expr import product
 from xtir.dialects.index.ranges import interval
-from xtir.dialects.rewriting import ancestors, is_statement, walk
-from xtir.dialects.target import Target
+from xtir.dialects.kernels.rewriting import ancestors, is_statement, walk
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Access, Context, users_of

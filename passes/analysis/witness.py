@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from itertools import islice
 
+from xtir.dialects.core.indexed import show
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.index.expr import atom_key
-from xtir.dialects.indexed import show
 from xtir.passes.analysis.accesses import Access, bounds_of, conditions_in, variables_in
 
 Iteration = dict[Var, Expr]

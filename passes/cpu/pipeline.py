@@ -1,8 +1,15 @@
 """The passes that lower a kernel for a CPU, in their order."""
 
+from xtir.passes.cpu.collapse_parallel_loops import CollapseParallelLoops
+from xtir.passes.cpu.inject_prefetch import InjectPrefetch
+from xtir.passes.cpu.lower_async_dma import LowerAsyncDMA
+from xtir.passes.cpu.lower_vtcm_alloc import LowerVtcmAlloc
+from xtir.passes.cpu.stage_transposed_loads import StageTransposedLoads
+from xtir.passes.cpu.unmask_temporaries import UnmaskTemporaries
+from xtir.passes.cpu.verify_vtcm_limit import VerifyVTCMLimit
 from xtir.passes.gpu.launch_cooperating_threads import LaunchCooperatingThreads
-from xtir.passes.infrastructure import Pass
-from xtir.passes.sequences import Place
+from xtir.passes.manager.base import Pass
+from xtir.passes.manager.sequences import Place
 from xtir.passes.stir.annotate_irregular_loop import AnnotateIrregularLoop
 from xtir.passes.stir.canonicalize_loop import CanonicalizeLoop
 from xtir.passes.stir.compact_buffer_allocation import CompactBufferAllocation
@@ -13,26 +20,19 @@ from xtir.passes.stir.inject_virtual_thread import InjectVirtualThread
 from xtir.passes.stir.instrument_bound_checkers import InstrumentBoundCheckers
 from xtir.passes.stir.instrument_profile_intrinsics import InstrumentProfileIntrinsics
 from xtir.passes.stir.loop_partition import LoopPartition
-from xtir.passes.stir.lower_async_dma import LowerAsyncDMA
 from xtir.passes.stir.lower_init_block import LowerInitBlock
 from xtir.passes.stir.lower_match_buffer import LowerMatchBuffer
 from xtir.passes.stir.lower_opaque_block import LowerOpaqueBlock
-from xtir.passes.stir.lower_vtcm_alloc import LowerVtcmAlloc
 from xtir.passes.stir.plan_and_update_buffer_allocation_location import PlanAndUpdateBufferAllocationLocation
-from xtir.passes.stir.verify_vtcm_limit import VerifyVTCMLimit
 from xtir.passes.tirx.block_long_sums import BlockLongSums
-from xtir.passes.tirx.collapse_parallel_loops import CollapseParallelLoops
 from xtir.passes.tirx.expand_math import ExpandMath
 from xtir.passes.tirx.expand_ops import ExpandOps
 from xtir.passes.tirx.flatten_buffer import FlattenBuffer
-from xtir.passes.tirx.inject_prefetch import InjectPrefetch
 from xtir.passes.tirx.insert_bounds_checks import InsertBoundsChecks
 from xtir.passes.tirx.remove_assume import RemoveAssume
 from xtir.passes.tirx.serialize_dependent_loops import SerializeDependentLoops
-from xtir.passes.tirx.stage_transposed_loads import StageTransposedLoads
 from xtir.passes.tirx.stmt_simplify import StmtSimplify
 from xtir.passes.tirx.storage_rewrite import StorageRewrite
-from xtir.passes.tirx.unmask_temporaries import UnmaskTemporaries
 from xtir.passes.tirx.unroll_loop import UnrollLoop
 from xtir.passes.tirx.vectorize_loop import VectorizeLoop
 

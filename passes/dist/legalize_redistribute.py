@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xtir.dialects import relax
-from xtir.dialects.emitter import Emitter
+from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax import distributed
 from xtir.dialects.relax.meshes import Mesh
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
 from xtir.passes.dist.support.base import MeshPass
 from xtir.passes.dist.support.resharding import remove_unused_views, reshard, sharding_of, to_local
 from xtir.passes.relax.support.graphs import Graphs, replace

@@ -8,15 +8,16 @@ from typing import Any
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from xtir.dialects import edits, relax
-from xtir.dialects.errors import XtirError
+from xtir.dialects.core import edits
+from xtir.dialects import relax
+from xtir.dialects.support.errors import XtirError
 from xtir.dialects.index import Expr, Var
-from xtir.dialects.names import name_of
+from xtir.dialects.support.names import name_of
 from xtir.dialects.relax import distributed, sizes, types
 from xtir.dialects.relax.copying import specialize
 from xtir.dialects.relax.function import outputs_of
 from xtir.dialects.relax.meshes import Mesh, Sharding
-from xtir.dialects.rewriting import erase, find, replace_value, walk
+from xtir.dialects.kernels.rewriting import erase, find, replace_value, walk
 from xtir.passes.dist.support.base import MeshPass
 from xtir.passes.dist.support.placing import tensors
 from xtir.passes.relax.support.graphs import Graphs, replace

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import edits, relax
-from xtir.dialects.emitter import Emitter
+from xtir.dialects.core import edits
+from xtir.dialects import relax
+from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax import distributed, types
 from xtir.dialects.relax.meshes import Mesh, Sharding
 from xtir.dialects.relax.splits import matching
-from xtir.dialects.rewriting import erase, replace_value, walk
+from xtir.dialects.kernels.rewriting import erase, replace_value, walk
 from xtir.passes.dist.support.base import MeshPass
 from xtir.passes.dist.support.resharding import remove_unused_views, reshard, sharding_of, to_local
 from xtir.passes.dist.support.shards import Computation, Shard

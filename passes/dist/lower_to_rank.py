@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from xdsl.ir import SSAValue
 
-from xtir.dialects import edits, relax
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects.core import edits
+from xtir.dialects import relax
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.support.errors import XtirError
 from xtir.dialects.index.expr import product
 from xtir.dialects.relax import distributed
 from xtir.dialects.relax.distributed import CollectiveOp, tensor_of
 from xtir.dialects.relax.meshes import Mesh
-from xtir.dialects.rewriting import erase, find, replace_value
+from xtir.dialects.kernels.rewriting import erase, find, replace_value
 from xtir.passes.dist.support.base import MeshPass
 from xtir.passes.relax.support.graphs import Graphs
 

@@ -9,13 +9,14 @@ from typing import Any
 from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import edits, relax
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
-from xtir.dialects.names import name_of
+from xtir.dialects.core import edits
+from xtir.dialects import relax
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.dialects.relax import distributed, types
 from xtir.dialects.relax.meshes import Mesh, Sharding
-from xtir.dialects.rewriting import erase, find, replace_value
+from xtir.dialects.kernels.rewriting import erase, find, replace_value
 from xtir.passes.dist.support.base import MeshPass
 from xtir.passes.dist.support.placing import Node, Placer, tensors
 from xtir.passes.relax.support.graphs import Graphs

@@ -9,9 +9,10 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import tirx
 from xtir.dialects.index import ZERO, Expr
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.tirx.annotations import VECTOR_REDUCE
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 def _for_whole_vector(condition: Expr, loop: tirx.ForOp) -> Expr:

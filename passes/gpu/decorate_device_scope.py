@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, Operation
 
-from xtir.dialects import buffers, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import warn
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.gpux import BLOCK_AXES
 from xtir.dialects.index import ONE
-from xtir.dialects.launch import LaunchOp
-from xtir.dialects.rewriting import find, is_pure, move, walk
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.launch import LaunchOp
+from xtir.dialects.kernels.rewriting import find, is_pure, move, walk
+from xtir.dialects.support.errors import warn
 from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.passes.analysis.threads import is_bound
 from xtir.passes.gpu.unify_thread_binding import unify
-from xtir.passes.infrastructure import FunctionPass
+from xtir.passes.manager.base import FunctionPass
 
 
 def _launches(op: Operation) -> bool:

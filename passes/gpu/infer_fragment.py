@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import edits, stir, tirx
-from xtir.dialects.errors import XtirError
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import edits
 from xtir.dialects.ir import to_attribute
-from xtir.dialects.names import name_of
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.passes.gpu.support.fragments import LAYOUT, SHAPE, TileProduct, tile_axes, tile_nests
-from xtir.passes.infrastructure import FunctionPass, require_lowered
+from xtir.passes.manager.base import FunctionPass, require_lowered
 
 
 def _record(access: tirx.AccessOp, key: str, value: str) -> None:

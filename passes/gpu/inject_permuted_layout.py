@@ -8,15 +8,17 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, edits, stir, tirx
-from xtir.dialects.errors import XtirError
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers, edits
 from xtir.dialects.index import simplify
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.annotations import PERMUTED
 from xtir.passes.analysis.accesses import Analysis, users_of
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.temporaries import can_have_versions, pass_layouts_on
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
+from xtir.passes.support.temporaries import can_have_versions, pass_layouts_on
 
 _CHUNK_BYTES = 16
 _CHUNKS_IN_ALL_BANKS = 8

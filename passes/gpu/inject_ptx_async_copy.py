@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, edits, gpux, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.rewriting import erase, find, move, walk
+from xtir.dialects import gpux, stir, tirx
+from xtir.dialects.core import buffers, edits
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, find, move, walk
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.async_copies import fits_one_copy, source_of
 from xtir.passes.analysis.dependence import may_carry
 from xtir.passes.analysis.threads import LaunchNest
 from xtir.passes.gpu.support.memory import declared_in
-from xtir.passes.infrastructure import FunctionPass, require_flat, require_lowered
-from xtir.passes.pipelining import ASYNC, COMMITTED
+from xtir.passes.manager.base import FunctionPass, require_flat, require_lowered
+from xtir.passes.support.pipelining import ASYNC, COMMITTED
 
 
 def _can_be_late(store: tirx.StoreOp, scope: tirx.ForOp, kernel: LaunchNest) -> bool:

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import buffers, edits, gpux, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.rewriting import find, walk
+from xtir.dialects import gpux, tirx
+from xtir.dialects.core import buffers, edits
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import find, walk
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.async_copies import source_of
 from xtir.passes.analysis.threads import kernel_roots
-from xtir.passes.infrastructure import FunctionPass
+from xtir.passes.manager.base import FunctionPass
 
 
 def _mark_loads(root: tirx.ForOp) -> None:

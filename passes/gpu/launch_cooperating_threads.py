@@ -9,7 +9,7 @@ from xdsl.dialects.func import FuncOp
 from xtir.passes.analysis.launching import (
     launch_cooperating_threads,
 )
-from xtir.passes.infrastructure import FunctionPass
+from xtir.passes.manager.base import FunctionPass
 
 
 @dataclass(frozen=True)

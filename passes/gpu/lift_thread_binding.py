@@ -8,12 +8,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import tirx
-from xtir.dialects.emitter import Emitter
 from xtir.dialects.gpux import BLOCK_AXES
-from xtir.dialects.rewriting import ancestors, clone, erase, instantiate, move
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import ancestors, clone, erase, instantiate, move
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.threads import crossing, is_bound, is_known_outside
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 def _is_independent(loop: tirx.ForOp, within: tirx.ForOp) -> bool:

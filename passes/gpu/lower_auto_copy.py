@@ -9,17 +9,19 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, edits, stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers, edits
 from xtir.dialects.gpux import THREAD_AXES
 from xtir.dialects.index import ZERO, Facts, const, simplify, simplify_conditions
 from xtir.dialects.ir import from_attribute, to_attribute
-from xtir.dialects.rewriting import ancestors, erase, find, free_values, move, substitute
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import ancestors, erase, find, free_values, move, substitute
 from xtir.dialects.tirx.annotations import LOCAL_STAGE
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import obstacle
 from xtir.passes.analysis.threads import bound_loops, is_bound, threads_around
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 _WIDEST_BYTES = 16
 

@@ -9,19 +9,22 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, scalar, stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.gpux import THREAD_AXES
 from xtir.dialects.index import ZERO, Expr, Var, simplify_conditions
 from xtir.dialects.index.digits import is_injective
 from xtir.dialects.index.expr import variables
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import ancestors, canonicalize, erase, free_values, instantiate
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import ancestors, canonicalize, erase, free_values, instantiate
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.reductions import Update
 from xtir.passes.analysis.threads import is_known_outside
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 def _emit_copies(loops: Sequence[tirx.ForOp], mapping: dict[Var, Expr], emitter: Emitter) -> Emitter:

@@ -11,17 +11,18 @@ from itertools import takewhile
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from xtir.dialects import dtypes, gpux, tirx
-from xtir.dialects.dtypes import DType
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import gpux, tirx
 from xtir.dialects.gpux import THREAD_AXES, WARP_SIZE
 from xtir.dialects.index import Expr, const
-from xtir.dialects.rewriting import erase, find, replace_value
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, find, replace_value
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.errors import XtirError
 from xtir.passes.analysis.threads import LaunchNest, has_warps
 from xtir.passes.gpu.support.barriers import synchronize
 from xtir.passes.gpu.support.convergence import converge
-from xtir.passes.infrastructure import FunctionPass
+from xtir.passes.manager.base import FunctionPass
 
 _MOST_READ_BY_ALL = 8
 """Up to so many partial results, each thread combines them all, which takes one barrier."""

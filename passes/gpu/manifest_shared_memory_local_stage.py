@@ -9,16 +9,18 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, edits, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
-from xtir.dialects.indexed import var
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import ancestors, clone, erase, find, remove_dead_code, walk
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers, edits
+from xtir.dialects.core.indexed import var
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import ancestors, clone, erase, find, remove_dead_code, walk
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.annotations import LOCAL_STAGE
 from xtir.dialects.tirx.memory import root_buffer
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.pipelining import refuse
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
+from xtir.passes.support.pipelining import refuse
 
 
 def _sole_store(block: stir.BlockOp) -> tirx.StoreOp | None:

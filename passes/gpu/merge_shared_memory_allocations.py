@@ -7,17 +7,18 @@ from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import buffers, edits, gpux, tirx
-from xtir.dialects.dtypes import DType
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import gpux, tirx
+from xtir.dialects.core import buffers, edits
+from xtir.dialects.core.indexed import IndexedOp
 from xtir.dialects.index import ZERO, Expr, maximum
-from xtir.dialects.indexed import IndexedOp
-from xtir.dialects.rewriting import erase, find
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, find
+from xtir.dialects.support.dtypes import DType
 from xtir.passes.analysis.accesses import users_of
 from xtir.passes.analysis.lifetimes import lifetimes
 from xtir.passes.analysis.threads import LaunchNest
-from xtir.passes.infrastructure import FunctionPass, require_flat
-from xtir.passes.temporaries import can_have_versions
+from xtir.passes.manager.base import FunctionPass, require_flat
+from xtir.passes.support.temporaries import can_have_versions
 
 
 class _Placed(NamedTuple):

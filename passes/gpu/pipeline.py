@@ -16,8 +16,8 @@ from xtir.passes.gpu.merge_shared_memory_allocations import MergeSharedMemoryAll
 from xtir.passes.gpu.thread_sync import ThreadSync
 from xtir.passes.gpu.transform_mma_buffer_layout import TransformMmaBufferLayout
 from xtir.passes.gpu.unify_thread_binding import UnifyThreadBinding
-from xtir.passes.infrastructure import Pass
-from xtir.passes.sequences import Place
+from xtir.passes.manager.base import Pass
+from xtir.passes.manager.sequences import Place
 from xtir.passes.stir.annotate_irregular_loop import AnnotateIrregularLoop
 from xtir.passes.stir.canonicalize_loop import CanonicalizeLoop
 from xtir.passes.stir.compact_buffer_allocation import CompactBufferAllocation

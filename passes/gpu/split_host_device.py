@@ -10,23 +10,26 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, function, stir, tirx
-from xtir.dialects.buffers import PIXEL
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.buffers import PIXEL
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.index.expr import product, variables
-from xtir.dialects.indexed import var
 from xtir.dialects.ir import to_attribute
-from xtir.dialects.launch import LaunchOp
-from xtir.dialects.names import fresh_name
-from xtir.dialects.rewriting import clone, erase, free_values, walk
-from xtir.dialects.target import Target
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.launch import LaunchOp
+from xtir.dialects.kernels.rewriting import clone, erase, free_values, walk
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import fresh_name
+from xtir.dialects.support.target import Target
 from xtir.dialects.tirx.annotations import TEXTURE_WIDTHS
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.kernels import OVERWRITES
 from xtir.passes.analysis.threads import LaunchNest
-from xtir.passes.infrastructure import NamedPass, require_lowered
+from xtir.passes.manager.base import NamedPass, require_lowered
 
 _IMAGE_TYPES = ("float32", "float16")
 

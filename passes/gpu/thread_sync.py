@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers
-from xtir.dialects.errors import ArgumentError
+from xtir.dialects.core import buffers
 from xtir.dialects.gpux import THREAD_AXES, WARP_SIZE
+from xtir.dialects.support.errors import ArgumentError
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.threads import LaunchNest, crossing, has_warps
 from xtir.passes.gpu.support.barriers import synchronize
 from xtir.passes.gpu.support.memory import declared_in
-from xtir.passes.infrastructure import FunctionPass
+from xtir.passes.manager.base import FunctionPass
 
 _SCOPES = ("shared", "shared.dyn", "warp", "global")
 

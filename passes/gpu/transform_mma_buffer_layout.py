@@ -8,14 +8,15 @@ from typing import TypeVar
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, gpux, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import gpux, stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.gpux import THREAD_AXES, WARP_SIZE
 from xtir.dialects.index import LANE, ZERO, Expr, const
 from xtir.dialects.ir import from_attribute
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import erase, find, move, substitute
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, find, move, substitute
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, B
 from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.analysis.loops import obstacle
@@ -28,8 +29,8 @@ from xtir.passes.gpu.support.fragments import (
     tile_axes,
     tile_nests,
 )
-from xtir.passes.infrastructure import FunctionPass, require_lowered
-from xtir.passes.temporaries import alignments
+from xtir.passes.manager.base import FunctionPass, require_lowered
+from xtir.passes.support.temporaries import alignments
 
 T = TypeVar("T")
 

@@ -8,13 +8,13 @@ from functools import partial
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from xtir.dialects import buffers, edits, gpux, scalar, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import gpux, stir, tirx
+from xtir.dialects.core import buffers, edits
 from xtir.dialects.gpux import BLOCK_AXES, THREAD_AXES, WARP_SIZE
 from xtir.dialects.index import ZERO, Expr, maximum, simplify, simplify_conditions
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import (
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import (
     ancestors,
     canonicalize,
     erase,
@@ -25,6 +25,8 @@ from xtir.dialects.rewriting import (
     substitute,
     walk,
 )
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.analysis.cooperation import first_collective, thread_loops
@@ -42,7 +44,7 @@ from xtir.passes.gpu.support.admission import Admission
 from xtir.passes.gpu.support.barriers import synchronize
 from xtir.passes.gpu.support.convergence import converge_explicit
 from xtir.passes.gpu.support.placement import Bindings, Placement
-from xtir.passes.infrastructure import FunctionPass, require_lowered
+from xtir.passes.manager.base import FunctionPass, require_lowered
 
 _ORDER = (*BLOCK_AXES[::-1], *THREAD_AXES[::-1])
 

@@ -9,9 +9,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import edits
-from xtir.dialects.names import name_of, set_name
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.dialects.core import edits
+from xtir.dialects.support.names import name_of, set_name
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 class _Rename(OpPattern[Operation]):

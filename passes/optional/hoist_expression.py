@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 
 from xtir.dialects import stir
-from xtir.dialects.errors import XtirError
-from xtir.passes.hoisting import HoistBranches, HoistedConditionals, HoistedLetBindings, HoistValues
-from xtir.passes.infrastructure import FunctionPass, apply_patterns, require_lowered
+from xtir.dialects.support.errors import XtirError
+from xtir.passes.manager.base import FunctionPass, require_lowered
+from xtir.passes.manager.patterns import apply_patterns
+from xtir.passes.support.hoisting import HoistBranches, HoistedConditionals, HoistedLetBindings, HoistValues
 
 
 @dataclass(frozen=True)

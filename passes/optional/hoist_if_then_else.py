@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 
 from xtir.dialects import stir
-from xtir.dialects.errors import ArgumentError
-from xtir.passes.context import PassContext
-from xtir.passes.hoisting import HoistBranches, HoistedConditionals, HoistedLetBindings
-from xtir.passes.infrastructure import FunctionPass, apply_patterns, require_lowered
+from xtir.dialects.support.errors import ArgumentError
+from xtir.passes.manager.base import FunctionPass, require_lowered
+from xtir.passes.manager.context import PassContext
+from xtir.passes.manager.patterns import apply_patterns
+from xtir.passes.support.hoisting import HoistBranches, HoistedConditionals, HoistedLetBindings
 
 
 @dataclass(frozen=True)

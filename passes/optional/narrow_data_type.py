@@ -13,16 +13,20 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, dtypes, edits, scalar, tirx
-from xtir.dialects.dtypes import DType
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import ArgumentError
-from xtir.dialects.function import INDEX_TYPE
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers, edits
+from xtir.dialects.core.indexed import IndexedOp, var
 from xtir.dialects.index.expr import product
-from xtir.dialects.indexed import IndexedOp, var
-from xtir.dialects.rewriting import find, remove_dead_code
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.function import INDEX_TYPE
+from xtir.dialects.kernels.rewriting import find, remove_dead_code
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.errors import ArgumentError
 from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 _BOUNDS: dict[str, Callable[[int, int], int]] = {
     "arith.addi": int.__add__, "arith.subi": int.__sub__, "arith.muli": int.__mul__,

@@ -9,12 +9,24 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import dtypes, edits, scalar, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.rewriting import find, instantiate, is_pure, is_statement, move, remove_dead_code, walk
+from xtir.dialects import tirx
+from xtir.dialects.core import edits
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import (
+    find,
+    instantiate,
+    is_pure,
+    is_statement,
+    move,
+    remove_dead_code,
+    walk,
+)
+from xtir.dialects.support import dtypes
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.vectors import LANEWISE
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 _SPREADING = ("addf", "subf", "negf", "addi", "subi", "xori")
 """One undefined operand can give these any result. That is not so for `0 * x`, or for `max(0, x)`."""

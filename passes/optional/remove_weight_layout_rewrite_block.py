@@ -9,14 +9,16 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, edits, function, relax, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import relax, stir, tirx
+from xtir.dialects.core import buffers, edits
 from xtir.dialects.executor import execute
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import clone, erase, find, free_values, replace_value
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import clone, erase, find, free_values, replace_value
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Analysis, is_temporary, users_of
-from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.graphs import GraphPass, Graphs
 
 _MARK = "meta_schedule.layout_rewrite_preproc"

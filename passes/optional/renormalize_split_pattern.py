@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import IndexedOp
 from xtir.dialects.index import Atom, Expr, Facts, Var
 from xtir.dialects.index.expr import apply
-from xtir.dialects.indexed import IndexedOp
 from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 def _renormalized(expr: Expr, facts: Facts) -> Expr:

@@ -9,10 +9,12 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, Use
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import dtypes, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.rewriting import find, is_statement, move, walk
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.dialects import tirx
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import find, is_statement, move, walk
+from xtir.dialects.support import dtypes
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 def _computed_for(select: arith.SelectOp, number: int) -> list[Operation]:

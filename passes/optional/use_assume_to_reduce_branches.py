@@ -13,14 +13,17 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import dtypes, scalar, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import tirx
 from xtir.dialects.executor.operations import compute
 from xtir.dialects.index import Expr, Facts, Var
-from xtir.dialects.rewriting import find, instantiate, is_pure, is_statement, remove_dead_code, walk
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import find, instantiate, is_pure, is_statement, remove_dead_code, walk
+from xtir.dialects.support import dtypes
 from xtir.dialects.tirx.control import yielded
 from xtir.passes.analysis.accesses import Access, Analysis, conditions_of
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 _MOST_CASES = 64
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import edits
+from xtir.dialects.core import edits
 from xtir.dialects.ir import to_attribute
 from xtir.passes.analysis.kernels import OP_PATTERN, pattern_of
-from xtir.passes.infrastructure import FunctionPass
+from xtir.passes.manager.base import FunctionPass
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,12 @@ from functools import cache
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, function, relax
-from xtir.dialects.buffers import PIXEL, TEXTURE
+from xtir.dialects import relax
+from xtir.dialects.core import buffers
+from xtir.dialects.core.buffers import PIXEL, TEXTURE
 from xtir.dialects.ir import to_attribute
-from xtir.dialects.rewriting import clone, find
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.rewriting import clone, find
 from xtir.passes.analysis.kernels import OVERWRITES, Pattern, pattern_of
 from xtir.passes.relax.support.graphs import AdrenoPass, Graphs, replace, retype
 

@@ -8,10 +8,10 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax
+from xtir.dialects.kernels.rewriting import erase, replace_value
 from xtir.dialects.relax.stages import is_half
 from xtir.dialects.relax.values import forwarded_field
-from xtir.dialects.rewriting import erase, replace_value
-from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.graphs import GraphPass, Graphs
 
 _CONVERSIONS = ("astype", "demote", "broadcast_to")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xdsl.ir import SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.buffers import PIXEL
+from xtir.dialects.core.buffers import PIXEL
 from xtir.dialects.index import ONE, const
 from xtir.passes.relax.support.graphs import AdrenoPass, Graphs
 from xtir.passes.relax.support.layouts import LayoutConverter, shape_of

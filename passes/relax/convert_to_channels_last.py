@@ -13,7 +13,7 @@ from xtir.dialects import relax
 from xtir.dialects.index import ONE
 from xtir.dialects.relax.operators.layout import equal_cuts
 from xtir.dialects.relax.options import OperatorOptions
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 from xtir.passes.relax.support.graphs import Constness, CPUPass, Graphs
 from xtir.passes.relax.support.layouts import LayoutConverter, is_convolution, shape_of
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 
 from xdsl.ir import Block, Operation, Region
 
-from xtir.dialects import edits, relax
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects import relax
+from xtir.dialects.core import edits
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, replace_value
 from xtir.dialects.relax.function import outputs_of
 from xtir.dialects.relax.values import checking_ops
-from xtir.dialects.rewriting import erase, replace_value
+from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.passes.relax.support.graphs import GraphPass, Graphs
 
 

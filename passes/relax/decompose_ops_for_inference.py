@@ -10,10 +10,10 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax
-from xtir.dialects.emitter import Emitter
+from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax import types
 from xtir.dialects.relax.stages import accumulator
-from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.graphs import GraphPass, Graphs, emit_constant, replace
 
 _FARTHEST_MEAN = 32

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from xdsl.ir import Block, SSAValue
 
 from xtir.dialects import relax
+from xtir.dialects.kernels.rewriting import erase, replace_value
 from xtir.dialects.relax.syntax import RelaxOp
-from xtir.dialects.rewriting import erase, replace_value
 from xtir.passes.relax.support.graphs import GraphPass, Graphs
 
 

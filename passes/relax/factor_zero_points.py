@@ -12,11 +12,11 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax
-from xtir.dialects.emitter import Emitter
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, replace_value
 from xtir.dialects.relax import types
-from xtir.dialects.rewriting import erase, replace_value
-from xtir.dialects.target import Target
-from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.dialects.support.target import Target
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.graphs import CPUPass, Graphs, emit_constant
 
 _HALF_RANGE = 128

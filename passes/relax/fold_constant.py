@@ -11,16 +11,16 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax, tirx
-from xtir.dialects.errors import ExecutionError
 from xtir.dialects.executor.graphs import run_kernel, run_operator
 from xtir.dialects.index.expr import product
+from xtir.dialects.kernels.rewriting import erase, find, replace_value
 from xtir.dialects.relax import types, widths
 from xtir.dialects.relax.interface import assemble
 from xtir.dialects.relax.values import forwarded_field
-from xtir.dialects.rewriting import erase, find, replace_value
+from xtir.dialects.support.errors import ExecutionError
 from xtir.passes.analysis.kernels import work_of
 from xtir.passes.analysis.launching import as_launched
-from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.graphs import GraphPass, Graphs, replace
 
 _SMALL = 1 << 16

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, maximum
 from xtir.dialects.ir import from_attribute, to_attribute
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import clone, erase, walk
 from xtir.dialects.relax import CallTIROp, sizes, types
-from xtir.dialects.rewriting import clone, erase, walk
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import OP_PATTERN, Pattern, only_moves, pattern_of
 from xtir.passes.relax.support.graphs import Constness, GraphPass, Graphs, blocks_of, replace, without_number
 

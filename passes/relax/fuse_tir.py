@@ -11,14 +11,14 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Var
-from xtir.dialects.names import fresh_name
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import clone, find, instantiate, move
 from xtir.dialects.relax import types
 from xtir.dialects.relax.kernel_builder import KernelBuilder
-from xtir.dialects.rewriting import clone, find, instantiate, move
-from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import fresh_name
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.graphs import GraphPass, Graphs, replace, without_number
 
 

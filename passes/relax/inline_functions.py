@@ -8,11 +8,11 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax
-from xtir.dialects.emitter import Emitter
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import clone, enclosing, erase, find, replace_value, walk
 from xtir.dialects.relax import types
 from xtir.dialects.relax.copying import flatten_dataflow, specialize
-from xtir.dialects.rewriting import clone, enclosing, erase, find, replace_value, walk
-from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.graphs import GraphPass, Graphs
 
 _MOST_OPS = 20_000

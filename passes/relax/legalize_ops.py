@@ -10,17 +10,17 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import Rewriter
 
 from xtir.dialects import relax
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import walk
 from xtir.dialects.relax import widths
 from xtir.dialects.relax.kernels import GraphKernel, operator_kernel
 from xtir.dialects.relax.options import exact
 from xtir.dialects.relax.stages import Equality
 from xtir.dialects.relax.values import checking_ops, scalar_values
-from xtir.dialects.rewriting import walk
-from xtir.dialects.target import Target
+from xtir.dialects.support.errors import XtirError, did_you_mean
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import may_fail
-from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.graphs import GraphPass, Graphs, erase_unused_constant, replace
 
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xtir.dialects import edits, relax
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import relax
+from xtir.dialects.core import edits
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.relax.copying import flatten_dataflow
-from xtir.dialects.rewriting import find
 from xtir.passes.relax.support.graphs import GraphPass, Graphs
 from xtir.passes.relax.support.planning import plan_for
 

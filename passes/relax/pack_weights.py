@@ -13,11 +13,13 @@ import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation
 
-from xtir.dialects import buffers, edits, function, relax, stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import relax, stir, tirx
+from xtir.dialects.core import buffers, edits
 from xtir.dialects.index import Expr, Var, const
-from xtir.dialects.rewriting import clone, enclosing, find, walk
-from xtir.dialects.target import Target
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import clone, enclosing, find, walk
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis import register_tiles
 from xtir.passes.analysis.kernels import Pattern, pattern_of
 from xtir.passes.analysis.register_tiles import DOT

@@ -7,12 +7,15 @@ from dataclasses import dataclass, field
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 
-from xtir.dialects import buffers, dtypes, function, plan, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import plan, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import Expr, const, maximum
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import walk
 from xtir.dialects.relax import sizes
-from xtir.dialects.rewriting import walk
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError
 from xtir.passes.relax.support.graphs import GraphPass, Graphs, blocks_of, replace
 
 _TYPICAL_SIZE = const(64)

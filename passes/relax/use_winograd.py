@@ -14,16 +14,16 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax
-from xtir.dialects.dtypes import BOOL, FLOAT32, aligned_empty
-from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, const
+from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax import types
 from xtir.dialects.relax.kernels import operator_kernel
 from xtir.dialects.relax.operators.layout import padded
 from xtir.dialects.relax.stages import Applied, Dims, F, Tensor, Term, compute, reduction
-from xtir.dialects.target import Target
+from xtir.dialects.support.dtypes import BOOL, FLOAT32, aligned_empty
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.register_tiles import FMA_PER_CYCLE
-from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.graphs import CPUPass, Graphs, emit_constant, erase_unused_constant, replace
 from xtir.passes.relax.support.winograd_guard import Tiling, channel_scales, guard_kernel
 

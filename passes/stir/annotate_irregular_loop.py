@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import edits, tirx
+from xtir.dialects import tirx
+from xtir.dialects.core import edits
 from xtir.dialects.ir import to_attribute
 from xtir.passes.analysis.loops import IRREGULAR, running_condition
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 class _Annotate(OpPattern[tirx.ForOp]):

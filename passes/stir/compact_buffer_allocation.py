@@ -8,16 +8,18 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, tirx
-from xtir.dialects.dominance import dominates
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.dominance import dominates
 from xtir.dialects.index import ZERO, Expr, simplify
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import replace_value
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import replace_value
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Access, Analysis, has_fixed_layout
 from xtir.passes.analysis.regions import hull, tile, union
 from xtir.passes.analysis.threads import threads_around
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 _MOST_GUESSED_ELEMENTS = 1 << 22
 

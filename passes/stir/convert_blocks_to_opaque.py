@@ -8,8 +8,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import stir
-from xtir.dialects.rewriting import remove_axes
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
+from xtir.dialects.kernels.rewriting import remove_axes
+from xtir.passes.manager.base import FunctionPass, require_lowered
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 class _RemoveAxes(OpPattern[stir.BlockOp]):

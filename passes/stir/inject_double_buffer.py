@@ -8,13 +8,15 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import edits, stir, tirx
-from xtir.dialects.errors import XtirError
-from xtir.dialects.rewriting import ancestors, walk
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import edits
+from xtir.dialects.kernels.rewriting import ancestors, walk
+from xtir.dialects.support.errors import XtirError
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import is_temporary, users_of
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.pipelining import MOST_STAGES, SoftwarePipeline, refuse, units_of
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
+from xtir.passes.support.pipelining import MOST_STAGES, SoftwarePipeline, refuse, units_of
 
 _SCOPE = "double_buffer_scope"
 

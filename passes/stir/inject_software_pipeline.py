@@ -10,10 +10,11 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import tirx
-from xtir.dialects.errors import XtirError
 from xtir.dialects.ir import from_attribute
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.pipelining import MOST_STAGES, SoftwarePipeline, StagedStatement, refuse, units_of
+from xtir.dialects.support.errors import XtirError
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
+from xtir.passes.support.pipelining import MOST_STAGES, SoftwarePipeline, StagedStatement, refuse, units_of
 
 _STAGE, _ORDER, _ASYNC = (f"software_pipeline_{name}" for name in ("stage", "order", "async_stages"))
 

@@ -10,13 +10,14 @@ from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.rewriting import canonicalize, erase, move, substitute, walk
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import canonicalize, erase, move, substitute, walk
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.analysis.loops import obstacle
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
-from xtir.passes.temporaries import can_have_versions, use_version, with_versions
+from xtir.passes.manager.base import FunctionPass, require_lowered
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
+from xtir.passes.support.temporaries import can_have_versions, use_version, with_versions
 
 
 def _groups(block: Block, varying: set[SSAValue]) -> Iterator[list[Operation]]:

@@ -8,7 +8,8 @@ from xdsl.dialects.func import FuncOp
 
 from xtir.dialects import tirx
 from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.infrastructure import FunctionPass, apply_patterns, require_lowered
+from xtir.passes.manager.base import FunctionPass, require_lowered
+from xtir.passes.manager.patterns import apply_patterns
 from xtir.passes.tirx.insert_bounds_checks import CheckAccess
 
 

@@ -11,11 +11,12 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import location_of
-from xtir.dialects.rewriting import ancestors, find
-from xtir.passes.context import PassContext
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import ancestors, find
+from xtir.dialects.support.errors import location_of
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.context import PassContext
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 _LEAST_WORK = 1000
 """A timer takes about as long as a hundred ops, so it would distort a loop that runs fewer than this."""

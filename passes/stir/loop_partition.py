@@ -11,15 +11,16 @@ from xdsl.ir import Operation
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.dominance import dominates
-from xtir.dialects.emitter import Emitter
+from xtir.dialects.core.dominance import dominates
 from xtir.dialects.index import ONE, Expr, Facts, maximum, minimum, simplify, simplify_conditions
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.ir import from_attribute
-from xtir.dialects.rewriting import ancestors, clone, find, instantiate, is_statement, move, walk
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import ancestors, clone, find, instantiate, is_statement, move, walk
 from xtir.passes.analysis.accesses import Analysis, Context
 from xtir.passes.analysis.threads import touches_lockstep
-from xtir.passes.infrastructure import FunctionPass, OpPattern, OpT, apply_patterns, require_lowered
+from xtir.passes.manager.base import FunctionPass, OpT, require_lowered
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 HINT = "pragma_loop_partition_hint"
 _MOST_COPIED_OPS = 600

@@ -8,9 +8,10 @@ from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import stir
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.rewriting import move
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import move
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 class _InitToBranch(OpPattern[stir.InitOp]):

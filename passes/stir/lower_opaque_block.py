@@ -8,12 +8,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ONE
-from xtir.dialects.rewriting import erase, move
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
-from xtir.passes.temporaries import pass_layouts_on
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, move
+from xtir.dialects.support.errors import XtirError
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
+from xtir.passes.support.temporaries import pass_layouts_on
 
 _SCOPES = ("async_scope", "double_buffer_scope")
 """Annotations that later passes act on. They go to a loop of one iteration."""

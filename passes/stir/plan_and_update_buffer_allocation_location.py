@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.rewriting import ancestors, move
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import ancestors, move
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.dependence import carried
 from xtir.passes.analysis.loops import is_private
 from xtir.passes.analysis.threads import threads_around
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 @dataclass

@@ -10,16 +10,18 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, stir, tirx
-from xtir.dialects.dtypes import FLOAT32
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import Expr, Var, const, minimum, simplify
 from xtir.dialects.index.expr import flat_index, product, variables
-from xtir.dialects.rewriting import ancestors, find, move
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import ancestors, find, move
+from xtir.dialects.support.dtypes import FLOAT32
 from xtir.passes.analysis.accesses import Access, Analysis, Loop
 from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.passes.analysis.reductions import Update, update_of
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
+from xtir.passes.manager.base import FunctionPass, require_lowered
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 @dataclass(frozen=True)

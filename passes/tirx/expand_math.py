@@ -15,12 +15,14 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import dtypes, scalar
-from xtir.dialects.dtypes import FLOAT32, FLOAT64, INT32, INT64
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.rewriting import replace_value
-from xtir.dialects.target import Target
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import replace_value
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import FLOAT32, FLOAT64, INT32, INT64
+from xtir.dialects.support.target import Target
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 # (exp(r) - 1 - r) / r^2, |r| <= ln(2) / 2
 _EXP = (0.00138145203, 0.00836875947, 0.0416683921, 0.166665203, 0.499999934)

@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects.expansion import expand
-from xtir.dialects.function import is_known
-from xtir.dialects.traits import HasExpansion
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.dialects.core.traits import HasExpansion
+from xtir.dialects.kernels.expansion import expand
+from xtir.dialects.kernels.function import is_known
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 class _Expand(OpPattern[HasExpansion]):

@@ -10,17 +10,19 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, edits, stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers, edits
+from xtir.dialects.core.indexed import IndexedOp
 from xtir.dialects.index import ONE, ZERO, Expr, maximum, simplify
 from xtir.dialects.index.expr import product
-from xtir.dialects.indexed import IndexedOp
-from xtir.dialects.names import name_of, set_name
-from xtir.dialects.rewriting import remove_dead_code
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import remove_dead_code
+from xtir.dialects.support.names import name_of, set_name
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
-from xtir.passes.temporaries import alignments
+from xtir.passes.manager.base import FunctionPass, require_lowered
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
+from xtir.passes.support.temporaries import alignments
 
 
 def _strides(buffer: SSAValue, shape: Sequence[Expr]) -> list[Expr]:

@@ -7,13 +7,15 @@ from dataclasses import dataclass, field
 from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import LANE, ZERO, Expr, const, simplify
-from xtir.dialects.names import name_of
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Analysis, conditions_of, is_vector
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
+from xtir.passes.manager.base import FunctionPass, require_lowered
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 @dataclass

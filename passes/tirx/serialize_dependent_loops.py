@@ -8,10 +8,11 @@ from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import tirx
-from xtir.dialects.errors import warn
+from xtir.dialects.support.errors import warn
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, CONCURRENT_KINDS, obstacle
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 @dataclass

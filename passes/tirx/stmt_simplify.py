@@ -9,13 +9,17 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, dtypes, scalar, stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import IndexedOp
 from xtir.dialects.index import Expr, simplify, simplify_conditions
-from xtir.dialects.indexed import IndexedOp
-from xtir.dialects.rewriting import find, move, remove_dead_code, replace_value, substitute
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import find, move, remove_dead_code, replace_value, substitute
+from xtir.dialects.support import dtypes
 from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 
 def _replace(op: Operation, value: SSAValue, rewriter: PatternRewriter) -> None:

@@ -8,16 +8,18 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, stir, tirx
-from xtir.dialects.dtypes import DType
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import Expr, Facts, maximum
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import erase, replace_value
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, replace_value
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.lifetimes import lifetimes
 from xtir.passes.analysis.threads import touches_lockstep
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_flat, require_lowered
+from xtir.passes.manager.base import FunctionPass, require_flat, require_lowered
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 _MOST_SIZES = 8
 """Of symbolic sizes whose maximum one allocation takes."""

@@ -8,10 +8,11 @@ from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.rewriting import instantiate, walk
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import instantiate, walk
 from xtir.passes.analysis.op_costs import expanded_size
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 MOST_UNROLLED_OPS = 4096
 

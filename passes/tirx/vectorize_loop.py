@@ -10,20 +10,24 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, dtypes, edits, scalar, stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers, edits
+from xtir.dialects.core.indexed import IndexedOp, var
 from xtir.dialects.index import LANE, ONE, ZERO, Expr, const
 from xtir.dialects.index.expr import negate
-from xtir.dialects.indexed import IndexedOp, var
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import canonicalize, enclosing, find, instantiate, move, walk
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import canonicalize, enclosing, find, instantiate, move, walk
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.annotations import VECTOR_REDUCE
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis, is_vector
 from xtir.passes.analysis.reductions import Update, update_of
-from xtir.passes.context import PassContext
-from xtir.passes.infrastructure import FunctionPass, OpPattern, apply_patterns, require_lowered
+from xtir.passes.manager.base import FunctionPass, require_lowered
+from xtir.passes.manager.context import PassContext
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.tirx.serialize_dependent_loops import SerializeDependentLoops
 
 _MOST_LANES = 256

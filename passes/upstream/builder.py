@@ -20,11 +20,13 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes, scalar, tirx
-from xtir.dialects.dtypes import INDEX
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import tirx
 from xtir.dialects.index import LANE, Atom, Expr, Var
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import INDEX
+from xtir.dialects.support.errors import XtirError
 from xtir.dialects.tirx.vectors import LANEWISE
 from xtir.passes.analysis.accesses import is_vector
 

@@ -17,16 +17,19 @@ from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import buffers, dtypes, function, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import ZERO, Expr, const
-from xtir.dialects.indexed import var
-from xtir.dialects.linalg import cast, compute
-from xtir.dialects.names import fresh_name
-from xtir.dialects.rewriting import clone, free_values, remove_dead_code, walk
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.linalg import cast, compute
+from xtir.dialects.kernels.rewriting import clone, free_values, remove_dead_code, walk
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import fresh_name
 from xtir.passes.analysis.accesses import Analysis
-from xtir.passes.infrastructure import OpPattern, apply_patterns
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.upstream.structured import STRUCTURED, Structure, state_shapes
 
 _MEMREF_OPS = (memref.AllocOp, memref.AllocaOp, memref.DeallocOp, memref.DimOp, memref.LoadOp, memref.StoreOp)

@@ -13,14 +13,17 @@ from xdsl.ir import SSAValue
 from xdsl.passes import ModulePass
 from xdsl.pattern_rewriter import PatternRewriter
 
-from xtir.dialects import buffers, edits, function, ir, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
-from xtir.dialects.expansion import expanded
+from xtir.dialects import ir, stir, tirx
+from xtir.dialects.core import buffers, edits
 from xtir.dialects.index import ZERO, Var
 from xtir.dialects.index.expr import product
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.expansion import expanded
 from xtir.dialects.signature import Signature
-from xtir.passes.infrastructure import OpPattern, apply_patterns, require_lowered
+from xtir.dialects.support.errors import XtirError
+from xtir.passes.manager.base import require_lowered
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.upstream.builder import UpstreamBuilder
 from xtir.passes.upstream.statements import BodyConverter, plain_type
 

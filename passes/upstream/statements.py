@@ -10,12 +10,15 @@ from xdsl.dialects.builtin import IntegerAttr, MemRefType, UnrealizedConversionC
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from xtir.dialects import buffers, dtypes, gpux, scalar, tirx
-from xtir.dialects.dtypes import INDEX
-from xtir.dialects.errors import XtirError
+from xtir.dialects import gpux, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import LANE, ZERO, Expr, Var, const, maximum
 from xtir.dialects.index.expr import flat_index, product
-from xtir.dialects.symbols import require_host_code
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.symbols import require_host_code
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import INDEX
+from xtir.dialects.support.errors import XtirError
 from xtir.dialects.tirx.control import yielded
 from xtir.passes.analysis.accesses import is_vector
 from xtir.passes.upstream.builder import UpstreamBuilder

@@ -20,12 +20,15 @@ from xdsl.ir.affine import (
     AffineMap,
 )
 
-from xtir.dialects import buffers, dtypes, edits, function, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers, edits
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import Expr, const
-from xtir.dialects.indexed import var
-from xtir.dialects.names import set_name
-from xtir.dialects.rewriting import walk
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import walk
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.names import set_name
 
 STRUCTURED = (LinalgStructuredOperation, linalg.BroadcastOp, linalg.ReduceOp)
 _OPERATORS = {

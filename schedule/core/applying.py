@@ -13,10 +13,10 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xdsl.rewriter import InsertPoint
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.errors import XtirError
-from xtir.dialects.function import verify_op
-from xtir.dialects.rewriting import OpT, find
+from xtir.dialects.kernels.function import verify_op
+from xtir.dialects.kernels.rewriting import OpT, find
 from xtir.dialects.sched import SchedOp
+from xtir.dialects.support.errors import XtirError
 from xtir.schedule.core import invariants
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import scope_of

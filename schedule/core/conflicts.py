@@ -6,8 +6,8 @@ import itertools
 from collections.abc import Callable, Sequence
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.errors import quote
-from xtir.dialects.rewriting import enclosing
+from xtir.dialects.kernels.rewriting import enclosing
+from xtir.dialects.support.errors import quote
 from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.dependence import Dependence, may_precede
 from xtir.passes.analysis.witness import Iteration, runs_before, witness

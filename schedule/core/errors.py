@@ -7,7 +7,7 @@ from collections.abc import Callable
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.errors import XtirError, quote
+from xtir.dialects.support.errors import XtirError, quote
 
 Text = str | Callable[[], str]
 """A sentence, or a function that finds it. Rules probe with steps that fail, and need no text."""

@@ -9,15 +9,15 @@ from xdsl.dialects import transform
 from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
-from xtir.dialects import edits
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.files import read_text
-from xtir.dialects.function import is_kernel
-from xtir.dialects.parsing import parse_mlir
-from xtir.dialects.rewriting import clone
+from xtir.dialects.core import edits
+from xtir.dialects.core.parsing import parse_mlir
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.function import is_kernel
+from xtir.dialects.kernels.rewriting import clone
+from xtir.dialects.support.files import read_text
+from xtir.passes.manager.module import IRModule
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.core.trace import ENTRY, Trace
-from xtir.script.module import IRModule
 
 
 def apply_script(mod: IRModule, script: ModuleOp) -> IRModule:

@@ -8,9 +8,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.dominance import first_undominated
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import find
+from xtir.dialects.core.dominance import first_undominated
+from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.launching import as_launched
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, CONCURRENT_KINDS, obstacle

@@ -8,9 +8,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.errors import did_you_mean
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import ancestors
+from xtir.dialects.kernels.rewriting import ancestors
+from xtir.dialects.support.errors import did_you_mean
+from xtir.dialects.support.names import name_of
 from xtir.schedule.core.errors import ScheduleError, describe
 
 Scope = stir.BlockOp | FuncOp

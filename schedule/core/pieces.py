@@ -9,18 +9,21 @@ from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, function, stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import Facts
-from xtir.dialects.names import name_of, set_name
-from xtir.dialects.rewriting import clone, erase, free_values, users, walk
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import clone, erase, free_values, users, walk
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.handles import SBlockRV
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.names import name_of, set_name
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.core.state import Erased
 from xtir.schedule.core.step import Referent
 from xtir.schedule.core.trace import rebuilt
-from xtir.script.module import PrimFunc
 
 Strategy = Callable[[Schedule, list[SBlockRV]], None]
 

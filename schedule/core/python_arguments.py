@@ -9,14 +9,14 @@ from typing import Any
 from xdsl.ir import SSAValue
 
 from xtir.dialects import stir
-from xtir.dialects.buffers import is_buffer, shape_of
-from xtir.dialects.function import Parameter
+from xtir.dialects.core.buffers import is_buffer, shape_of
 from xtir.dialects.index import Expr
-from xtir.dialects.names import name_of
+from xtir.dialects.kernels.function import Parameter
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED
 from xtir.dialects.sched.handles import Handle
 from xtir.dialects.sched.index_map import IndexMap
+from xtir.dialects.support.names import name_of
 from xtir.schedule.core.lookups import chosen_buffer
 from xtir.script.ir_builder.tirx.expr import PrimExpr
 

@@ -14,11 +14,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import stir
-from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.sched import OPS, Primitives, SchedOp
 from xtir.dialects.sched.arguments import map_leaves
 from xtir.dialects.sched.handles import Formula, Handle, LoopRV, wrap
 from xtir.dialects.sched.primitives import Block
+from xtir.dialects.support.errors import XtirError, did_you_mean
+from xtir.dialects.support.highlighting import show
+from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.schedule.core import python_arguments
 from xtir.schedule.core.applying import Checks
 from xtir.schedule.core.errors import ScheduleError
@@ -26,8 +28,6 @@ from xtir.schedule.core.state import State
 from xtir.schedule.core.step import known_primitives
 from xtir.schedule.core.trace import Trace, new_payload
 from xtir.schedule.core.views import ScheduleState, StmtSRef, parse_debug_mask
-from xtir.script.highlighting import show
-from xtir.script.module import IRModule, PrimFunc
 
 _LARGEST_SEED = 2147483647
 

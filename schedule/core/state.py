@@ -13,11 +13,13 @@ from typing import Any, TypeVar
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import edits, stir, tirx
-from xtir.dialects.errors import XtirError, did_you_mean, location_of
-from xtir.dialects.rewriting import paused_gc
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import edits
+from xtir.dialects.kernels.rewriting import paused_gc
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED
+from xtir.dialects.support.errors import XtirError, did_you_mean, location_of
+from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.schedule.core.applying import (
     Checks,
     Targets,
@@ -29,7 +31,6 @@ from xtir.schedule.core.applying import (
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.step import PRIMITIVES, Referent, Step, known_primitives
 from xtir.schedule.core.versions import Version
-from xtir.script.module import IRModule, PrimFunc
 
 KeyT = TypeVar("KeyT")
 ValueT = TypeVar("ValueT")

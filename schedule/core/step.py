@@ -13,11 +13,13 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter, RewritePattern
 
-from xtir.dialects import edits, plugins, stir
-from xtir.dialects.rewriting import OpT, find
+from xtir.dialects import stir
+from xtir.dialects.core import edits
+from xtir.dialects.kernels.rewriting import OpT, find
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import leaves, map_leaves
 from xtir.dialects.sched.signatures import DECLARED
+from xtir.dialects.support import plugins
 from xtir.schedule.core.errors import ScheduleError
 
 FunctionT = TypeVar("FunctionT", bound=Callable[..., object])

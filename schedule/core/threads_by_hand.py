@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from xdsl.ir import Operation
 
 from xtir.dialects import tirx
-from xtir.dialects.rewriting import walk
+from xtir.dialects.kernels.rewriting import walk
 from xtir.passes.analysis.cooperation import kernels_by_hand, thread_loops
 from xtir.passes.analysis.threads import bound_loops
 from xtir.schedule.core.errors import ScheduleError

@@ -15,15 +15,15 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.ir import Block, Region, SSAValue
 
 from xtir.dialects import ir, sched
-from xtir.dialects.errors import XtirError, did_you_mean
-from xtir.dialects.function import verify_op
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.function import verify_op
+from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED, leaves, map_leaves
 from xtir.dialects.sched.handles import Handle, wrap
 from xtir.dialects.sched.index_map import IndexMap
+from xtir.dialects.support.errors import XtirError, did_you_mean
+from xtir.dialects.support.highlighting import show
 from xtir.schedule.core.step import known_primitives
-from xtir.script.highlighting import show
 
 ENTRY = "__transform_main"
 JSON_FORMAT = "xtir.trace"

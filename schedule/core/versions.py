@@ -15,7 +15,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, Region, SSAValue, Use
 
 from xtir.dialects import stir
-from xtir.dialects.rewriting import clone, parent_of, walk
+from xtir.dialects.kernels.rewriting import clone, parent_of, walk
 from xtir.passes.analysis.text_order import TextOrder
 
 

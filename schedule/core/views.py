@@ -10,15 +10,15 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.errors import XtirError
-from xtir.dialects.rewriting import ancestors, is_statement
+from xtir.dialects.kernels.rewriting import ancestors, is_statement
+from xtir.dialects.support.errors import XtirError
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.blocks import instances
 from xtir.passes.analysis.regions import image_within, is_covered
 from xtir.passes.analysis.scopes import block_dependences
+from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.schedule.core.lookups import child_blocks, scope_of
 from xtir.schedule.core.step import Mark
-from xtir.script.module import IRModule, PrimFunc
 
 _REFERENCED = (tirx.ForOp, stir.BlockOp, FuncOp)
 

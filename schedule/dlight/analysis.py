@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import Expr, Var
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
+from xtir.dialects.support.names import name_of
 from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.core.lookups import child_blocks, loops_around, own_nest
 from xtir.schedule.core.schedule import Schedule

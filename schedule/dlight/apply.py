@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
-from xtir.dialects import plugins
-from xtir.dialects.errors import XtirError
-from xtir.dialects.target import Target
+from xtir.dialects.support import plugins
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.cooperation import kernels_by_hand
 from xtir.passes.analysis.kernels import IS_SCHEDULED
-from xtir.passes.context import PassInfo
-from xtir.passes.infrastructure import NamedPass, Pass
+from xtir.passes.manager.base import NamedPass, Pass
+from xtir.passes.manager.context import PassInfo
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight import adreno, cpu, gpu
 from xtir.schedule.dlight.rule import ADDED_RULES, SCOPED_RULES, ScheduleRule
 from xtir.schedule.dlight.scheduling_pass import schedule_functions
-from xtir.script.module import PrimFunc
 
 _INFO = PassInfo(0, "s_tir.ApplyDefaultSchedule")
 

@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Sequence
 
 from xtir.dialects import tirx
-from xtir.dialects.errors import XtirError
 from xtir.dialects.index import Expr
 from xtir.dialects.index.integers import ceil_div, power_of_two
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
-from xtir.dialects.target import Target
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.analysis import SBlockInfo, plain

@@ -6,14 +6,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import ClassVar
 
-from xtir.dialects import plugins, stir
-from xtir.dialects.errors import XtirError
-from xtir.dialects.rewriting import find
-from xtir.dialects.settings import Setting
-from xtir.dialects.target import Target
+from xtir.dialects import stir
+from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.support import plugins
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.settings import Setting
+from xtir.dialects.support.target import Target
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices, variants
-from xtir.script.module import PrimFunc
 
 Space = Schedule | list[Schedule] | None
 

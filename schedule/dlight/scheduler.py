@@ -8,7 +8,7 @@ from typing import TypeVar, TypeVarTuple
 
 from xtir.dialects import stir
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 from xtir.dialects.tirx.annotations import VECTOR_REDUCE
 from xtir.passes.analysis.accesses import Analysis
 from xtir.schedule.core.errors import ScheduleError

@@ -6,12 +6,13 @@ from collections.abc import Callable
 
 from xdsl.dialects.builtin import ModuleOp
 
-from xtir.dialects import edits, function
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.rewriting import clone
+from xtir.dialects.core import edits
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import clone
 from xtir.passes.analysis.kernels import IS_SCHEDULED
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.schedule import Schedule
-from xtir.script.module import PrimFunc
 
 
 def schedule_functions(module: ModuleOp, schedule: Callable[[PrimFunc], Schedule | None]) -> None:

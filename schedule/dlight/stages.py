@@ -12,7 +12,7 @@ from xdsl.ir import Operation
 from xtir.dialects import stir, tirx
 from xtir.dialects.index import Call, Expr, const
 from xtir.dialects.index.expr import flat_index
-from xtir.dialects.rewriting import ancestors, enclosing, find, users
+from xtir.dialects.kernels.rewriting import ancestors, enclosing, find, users
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.passes.analysis.accesses import Access, Analysis, is_temporary
 from xtir.schedule.core.lookups import child_blocks, whole_nest

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 from xdsl.dialects import arith
 from xdsl.ir import Operation
 
-from xtir.dialects import buffers, stir, tirx
-from xtir.dialects.caching import cached_property
-from xtir.dialects.dtypes import DType
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import Call, Expr, Var, const, simplify
 from xtir.dialects.index.expr import flat_index
-from xtir.dialects.rewriting import find, walk
+from xtir.dialects.kernels.rewriting import find, walk
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.dtypes import DType
 from xtir.passes.analysis.accesses import (
     Access,
     Accessor,

@@ -7,18 +7,19 @@ from dataclasses import dataclass
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import position
 from xtir.dialects.index import ZERO, Expr, Var
 from xtir.dialects.index.expr import flat_index
-from xtir.dialects.indexed import position
-from xtir.dialects.rewriting import find, walk
+from xtir.dialects.kernels.rewriting import find, walk
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.passes.analysis.accesses import variables_in
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.lookups import own_nest
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.intrinsics.registry import TensorIntrin
-from xtir.script.module import PrimFunc
 
 
 def _body(block: stir.BlockOp) -> list[Operation]:

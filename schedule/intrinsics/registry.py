@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache
 
-from xtir.dialects import plugins
-from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.support import plugins
+from xtir.dialects.support.errors import XtirError, did_you_mean
+from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.schedule.intrinsics.wmma import WMMA
-from xtir.script.module import IRModule, PrimFunc
 from xtir.script.parser.source import from_source
 
 _DOT_16X4_U8I8 = """

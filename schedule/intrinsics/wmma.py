@@ -10,8 +10,8 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from xtir.dialects import dtypes
-from xtir.dialects.errors import XtirError
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError
 from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, A, B, C
 from xtir.dialects.tirx.intrinsics import MMA_TYPES
 

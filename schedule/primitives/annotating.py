@@ -6,15 +6,16 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Operation
 
-from xtir.dialects import buffers, edits, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import did_you_mean
-from xtir.dialects.function import ROOT_ANNOTATIONS, sizes_by_name
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers, edits
 from xtir.dialects.index import Expr, maximum, minimum
 from xtir.dialects.ir import from_attribute, to_attribute
-from xtir.dialects.names import name_of
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.function import ROOT_ANNOTATIONS, sizes_by_name
 from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
+from xtir.dialects.support.errors import did_you_mean
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT

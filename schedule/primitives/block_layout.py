@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from xtir.dialects import stir
-from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ZERO, Expr, Facts, simplify, simplify_conditions
 from xtir.dialects.index.expr import flat_index
-from xtir.dialects.rewriting import instantiate
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import instantiate
 from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.passes.analysis.accesses import Context

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from xtir.dialects import scalar, stir, tirx
-from xtir.dialects.buffers import dtype_of
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core.buffers import dtype_of
 from xtir.dialects.index import ONE, ZERO, Expr, Var, maximum, minimum, simplify, simplify_conditions
-from xtir.dialects.rewriting import erase, move, remove_dead_code, replace_value
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, move, remove_dead_code, replace_value
 from xtir.dialects.sched import Primitives
 from xtir.dialects.tirx.control import yielded
 from xtir.passes.analysis.accesses import Analysis, conditions_in, conditions_of, variables_in

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import edits, stir, tirx
-from xtir.dialects.buffers import shape_of
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import edits
+from xtir.dialects.core.buffers import shape_of
 from xtir.dialects.ir import to_attribute
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import erase, move, remove_axes
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, move, remove_axes
 from xtir.dialects.sched import Primitives
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Access, users_of
 from xtir.passes.analysis.regions import bounding_image, is_covered

@@ -5,12 +5,14 @@ from __future__ import annotations
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, edits, scalar, stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers, edits
 from xtir.dialects.index import Expr, Var, minimum, simplify_conditions
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import find, instantiate, remove_dead_code
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import find, instantiate, remove_dead_code
 from xtir.dialects.sched import Primitives
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Access, Accessor, variables_in
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import image_within

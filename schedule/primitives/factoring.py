@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import scalar, stir, tirx
-from xtir.dialects.buffers import dtype_of, shape_of
-from xtir.dialects.buffers import scope_of as storage_of
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core.buffers import dtype_of, shape_of
+from xtir.dialects.core.buffers import scope_of as storage_of
 from xtir.dialects.index import ZERO, Expr, Var, simplify_conditions
 from xtir.dialects.index.digits import is_injective
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import canonicalize, erase, find, instantiate, is_statement
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import canonicalize, erase, find, instantiate, is_statement
 from xtir.dialects.sched import Primitives
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import variables_in
 from xtir.passes.analysis.reductions import Selection, Update
 from xtir.schedule.core.errors import ScheduleError, describe

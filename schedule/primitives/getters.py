@@ -6,9 +6,9 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.errors import did_you_mean
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.sched import Primitives
+from xtir.dialects.support.errors import did_you_mean
 from xtir.passes.analysis.accesses import users_of
 from xtir.passes.analysis.scopes import Uses, is_output_block
 from xtir.passes.analysis.text_order import TextOrder

@@ -5,11 +5,10 @@ from __future__ import annotations
 from xdsl.ir import Block, SSAValue
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.buffers import shape_of
-from xtir.dialects.emitter import Emitter
+from xtir.dialects.core.buffers import shape_of
 from xtir.dialects.index import Expr, simplify_conditions
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import (
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import (
     enclosing,
     erase,
     find,
@@ -19,6 +18,7 @@ from xtir.dialects.rewriting import (
     walk,
 )
 from xtir.dialects.sched import Primitives
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Access, Accessor, Analysis, users_of
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import covers, image_within

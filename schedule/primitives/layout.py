@@ -7,16 +7,19 @@ from collections.abc import Sequence
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, SSAValue
 
-from xtir.dialects import buffers, dtypes, function, stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import show
 from xtir.dialects.index import ZERO, Expr, simplify_conditions
 from xtir.dialects.index.expr import negate
-from xtir.dialects.indexed import show
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import enclosing, find, home_of, instantiate, is_statement, users, walk
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import enclosing, find, home_of, instantiate, is_statement, users, walk
 from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.dialects.signature import Signature
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Accessor, Analysis, Context, is_temporary, users_of
 from xtir.passes.analysis.blocks import BlockFacts
 from xtir.schedule.core.errors import ScheduleError

@@ -6,9 +6,10 @@ import re
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, edits, stir, tirx
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers, edits
 from xtir.dialects.ir import to_attribute
-from xtir.dialects.rewriting import enclosing
+from xtir.dialects.kernels.rewriting import enclosing
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.blocks import BlockFacts

@@ -8,12 +8,13 @@ import math
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from xtir.dialects import edits, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import tirx
+from xtir.dialects.core import edits
+from xtir.dialects.core.indexed import show
 from xtir.dialects.index import ONE, ZERO, Expr, Facts, Var, const, maximum, simplify, simplify_conditions
 from xtir.dialects.index.expr import flat_index, product
-from xtir.dialects.indexed import show
-from xtir.dialects.rewriting import ancestors, canonicalize, erase, find, move
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import ancestors, canonicalize, erase, find, move
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.dependence import Dependence, conflicting_pairs, may_swap

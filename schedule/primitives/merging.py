@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 
 from xtir.dialects import tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects.core.indexed import show
 from xtir.dialects.index import ONE, ZERO, Expr, Var, const, minimum, simplify
-from xtir.dialects.indexed import show
-from xtir.dialects.names import set_name
-from xtir.dialects.rewriting import canonicalize, clone, erase, move, substitute, walk
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import canonicalize, clone, erase, move, substitute, walk
 from xtir.dialects.sched import Primitives
+from xtir.dialects.support.names import set_name
 from xtir.passes.analysis.accesses import Access, Accessor, Analysis
 from xtir.schedule.core.conflicts import require_none_precedes
 from xtir.schedule.core.errors import ScheduleError

@@ -7,12 +7,12 @@ from typing import NamedTuple
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects.core.indexed import IndexedOp, show
 from xtir.dialects.index import ONE, ZERO, Expr, Facts, Var, simplify, simplify_conditions
 from xtir.dialects.index.digits import invert
 from xtir.dialects.index.ranges import Ranges, interval
-from xtir.dialects.indexed import IndexedOp, show
-from xtir.dialects.rewriting import canonicalize, find, move, walk
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import canonicalize, find, move, walk
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Analysis, variables_in
 from xtir.passes.analysis.threads import is_known_outside

@@ -8,12 +8,14 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, scalar, stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import ONE, ZERO, Expr, Var, simplify
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import find, walk
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import find, walk
 from xtir.dialects.sched import Primitives
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Access, is_temporary, variables_in
 from xtir.passes.analysis.reductions import Update
 from xtir.schedule.core.errors import ScheduleError, describe

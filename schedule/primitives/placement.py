@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.buffers import is_shared
-from xtir.dialects.emitter import Emitter
+from xtir.dialects.core.buffers import is_shared
 from xtir.dialects.index import simplify
-from xtir.dialects.rewriting import is_statement, walk
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import is_statement, walk
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import Access, Accessor
 from xtir.passes.analysis.images import Image

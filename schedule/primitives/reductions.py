@@ -5,9 +5,9 @@ from __future__ import annotations
 from xdsl.ir import SSAValue
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, Facts, Var, simplify_conditions
-from xtir.dialects.rewriting import erase, free_values, instantiate
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, free_values, instantiate
 from xtir.dialects.sched import Primitives
 from xtir.passes.analysis.accesses import conditions_in, variables_in
 from xtir.schedule.core.conflicts import require_none_precedes

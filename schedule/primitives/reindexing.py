@@ -6,14 +6,15 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import show
 from xtir.dialects.index import Expr, Var
 from xtir.dialects.index.digits import is_injective
-from xtir.dialects.indexed import show
-from xtir.dialects.names import name_of
+from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Access, Context, variables_in
 from xtir.passes.analysis.images import Image, Span
 from xtir.schedule.core.errors import ScheduleError, describe

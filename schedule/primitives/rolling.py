@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import Expr, const, maximum, simplify_conditions
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import enclosing
+from xtir.dialects.kernels.rewriting import enclosing
 from xtir.dialects.sched import Primitives
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Access, Context, Loop, bounds_of, users_of, variables_in
 from xtir.passes.analysis.images import Image, Span
 from xtir.passes.analysis.regions import image_within, is_covered, tile

@@ -12,7 +12,7 @@ from typing import Any
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.rewriting import clone
+from xtir.dialects.kernels.rewriting import clone
 from xtir.dialects.sched import Primitives
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import loops_around

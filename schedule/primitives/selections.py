@@ -12,11 +12,13 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import dtypes, edits, stir, tirx
-from xtir.dialects.buffers import dtype_of
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import edits
+from xtir.dialects.core.buffers import dtype_of
 from xtir.dialects.index import ONE, ZERO, Expr
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.support import dtypes
 from xtir.passes.analysis.reductions import Selection
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 from xdsl.dialects.builtin import ArrayAttr
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, dtypes, edits, stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers, edits
 from xtir.dialects.ir import from_attribute, to_attribute
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import erase, replace_value, users
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, replace_value, users
 from xtir.dialects.sched import Primitives
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import is_temporary, users_of
 from xtir.schedule.core.errors import ScheduleError

@@ -6,12 +6,13 @@ from collections import Counter
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import dtypes, stir, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import Call, Expr
 from xtir.dialects.index.expr import Atom
-from xtir.dialects.indexed import var
+from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.sched import Primitives
+from xtir.dialects.support import dtypes
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import statement_of
 from xtir.schedule.core.step import Step, primitive

@@ -10,15 +10,16 @@ from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from xtir.dialects import buffers, edits, stir, tirx
-from xtir.dialects.dtypes import INDEX
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers, edits
+from xtir.dialects.core.indexed import IndexedOp, show, var
 from xtir.dialects.index import ONE, ZERO, Expr, Var, simplify
 from xtir.dialects.index.expr import product
-from xtir.dialects.indexed import IndexedOp, show, var
-from xtir.dialects.names import name_of, set_name
-from xtir.dialects.rewriting import erase, find, instantiate, is_statement, walk
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, find, instantiate, is_statement, walk
 from xtir.dialects.sched import Primitives
+from xtir.dialects.support.dtypes import INDEX
+from xtir.dialects.support.names import name_of, set_name
 from xtir.passes.analysis.accesses import Analysis, users_of, variables_in
 from xtir.passes.analysis.regions import image_within
 from xtir.schedule.core.errors import ScheduleError, describe

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.search import cpu_cost, gpu_cost
 from xtir.schedule.search.geometry import Estimate, bodies_of
-from xtir.script.module import PrimFunc
 
 _FEWEST_SAMPLES = 12
 _MOST_SAMPLES = 2000

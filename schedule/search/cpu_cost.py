@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers
+from xtir.dialects.core import buffers
 from xtir.dialects.index.integers import ceil_div
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 from xtir.schedule.dlight.strides import computed_bytes
 from xtir.schedule.search.geometry import LINE, Estimate, Footprint, Level, NestBody, Stream
 

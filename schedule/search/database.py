@@ -15,14 +15,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from xtir.dialects.errors import XtirError, warn
-from xtir.dialects.target import Target, TargetLike
+from xtir.dialects.support.errors import XtirError, warn
+from xtir.dialects.support.target import Target, TargetLike
+from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.core.trace import Trace
 from xtir.schedule.dlight.rule import SCOPED_RULES, ScheduleRule
 from xtir.schedule.search.geometry import Estimate
 from xtir.schedule.search.tasks import ExtractedTask, structure_of, target_key
-from xtir.script.module import IRModule, PrimFunc
 
 VERSION = 1
 DEFAULT = "default"

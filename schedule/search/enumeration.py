@@ -10,10 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from xtir.dialects import tirx
-from xtir.dialects.errors import XtirError
-from xtir.dialects.rewriting import find
-from xtir.dialects.target import Target
+from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.accesses import is_temporary
+from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.search import cpu_cost, gpu_cost
@@ -21,7 +22,6 @@ from xtir.schedule.search.cost import estimate
 from xtir.schedule.search.geometry import Estimate, NestBody, bodies_of
 from xtir.schedule.search.moves import KINDS, STRUCTURE, Move, checked_primitives, moves_of
 from xtir.schedule.search.tasks import structure_of
-from xtir.script.module import IRModule, PrimFunc
 
 _DEEPEST = 16
 _ON_THREADS = ("parallel", "thread_binding", "launch")

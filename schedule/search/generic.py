@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from xtir.dialects import stir, tirx
 from xtir.dialects.index import Expr
 from xtir.dialects.index.integers import ceil_div
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.passes.analysis.accesses import Access, variables_in
 from xtir.schedule.dlight.cpu.scheduler import PARALLEL_CYCLES, CPUScheduler, even_tile

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.index.integers import power_of_two
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES, WARP_SIZE
 from xtir.schedule.dlight.gpu.pointwise import bind_outer_loops

@@ -11,14 +11,15 @@ from xdsl.dialects import arith
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, stir, tirx
-from xtir.dialects.dtypes import INDEX
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import ZERO, Expr, const, simplify
 from xtir.dialects.index.expr import flat_index, product
 from xtir.dialects.index.integers import alignment_of, ceil_div, round_up
-from xtir.dialects.indexed import var
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import enclosing, walk
+from xtir.dialects.kernels.rewriting import enclosing, walk
+from xtir.dialects.support.dtypes import INDEX
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.annotations import VECTOR_REDUCE
 from xtir.passes.analysis.accesses import Access, Analysis, Loop, is_temporary
 from xtir.passes.analysis.op_costs import op_cost

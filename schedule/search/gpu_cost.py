@@ -11,9 +11,9 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers
+from xtir.dialects.core import buffers
 from xtir.dialects.index.integers import ceil_div
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 from xtir.dialects.tirx.annotations import WARP_TILE
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES, WARP_SIZE
 from xtir.schedule.dlight.gpu.scheduler import MULTIPROCESSORS

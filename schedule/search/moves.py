@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from xtir.dialects import stir
-from xtir.dialects.errors import XtirError, did_you_mean
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
-from xtir.dialects.target import Target
+from xtir.dialects.support.errors import XtirError, did_you_mean
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.accesses import variables_in
 from xtir.schedule.core.lookups import only_child
 from xtir.schedule.core.schedule import Schedule

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from xtir.dialects.errors import XtirError
 from xtir.dialects.sched.handles import SBlockRV
-from xtir.dialects.target import Target
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.lookups import loops_around
 from xtir.schedule.core.pieces import schedule_in_pieces
 from xtir.schedule.core.schedule import Schedule
@@ -22,7 +23,6 @@ from xtir.schedule.dlight.rule import SCOPED_RULES, BlockRule, ScheduleRule
 from xtir.schedule.dlight.scheduler import Scheduler
 from xtir.schedule.dlight.stages import is_hand_scheduled, is_open_stage
 from xtir.schedule.search import generic, generic_gpu
-from xtir.script.module import PrimFunc
 
 Space = Callable[[PrimFunc, Target, Choices], Schedule]
 _DRAWS = 1 << 10

@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import function
-from xtir.dialects.caching import cached_property
-from xtir.dialects.dtypes import INDEX
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import clone
-from xtir.dialects.target import Target, host_unit
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.rewriting import clone
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.dtypes import INDEX
+from xtir.dialects.support.names import name_of
+from xtir.dialects.support.target import Target, host_unit
 from xtir.passes.analysis.kernels import forget_names
-from xtir.script.module import IRModule, PrimFunc
+from xtir.passes.manager.module import IRModule, PrimFunc
 
 
 def _digest(text: str) -> str:

@@ -14,7 +14,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from xtir.dialects.errors import ScriptError, did_you_mean
+from xtir.dialects.support.errors import ScriptError, did_you_mean
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
 
 if TYPE_CHECKING:

@@ -7,9 +7,9 @@ from typing import Any
 
 from xdsl.ir import Attribute, SSAValue
 
-from xtir.dialects.errors import ScriptError
 from xtir.dialects.ir import to_attribute
-from xtir.dialects.names import name_of
+from xtir.dialects.support.errors import ScriptError
+from xtir.dialects.support.names import name_of
 
 
 def plain(value: Any) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from xdsl.dialects.builtin import UNKNOWN_LOC, FileLineColLoc
 
-from xtir.dialects.errors import ScriptError, XtirError, location
+from xtir.dialects.support.errors import ScriptError, XtirError, location
 
 FrameT = TypeVar("FrameT", bound="IRBuilderFrame")
 T = TypeVar("T")

@@ -8,12 +8,12 @@ from typing import Any
 
 from xdsl.dialects.builtin import DictionaryAttr
 
-from xtir.dialects.errors import ScriptError
 from xtir.dialects.ir import GlobalInfo, to_attribute
-from xtir.dialects.target import Target
+from xtir.dialects.support.errors import ScriptError
+from xtir.dialects.support.target import Target
+from xtir.passes.manager.module import BaseFunc, Function, IRModule
 from xtir.script.ir_builder.attributes import plain
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame, active_builders, emit_call
-from xtir.script.module import BaseFunc, Function, IRModule
 
 __all__ = [
     "Range", "decl_function", "def_function", "dummy_global_info", "ir_module", "lookup_name",

@@ -10,10 +10,10 @@ from functools import cache, reduce
 from typing import Any, TypeVar
 
 from xtir.dialects import index
-from xtir.dialects.dtypes import BOOL, INT64
-from xtir.dialects.errors import ScriptError
 from xtir.dialects.index import Expr, const, maximum, minimum
 from xtir.dialects.relax.sizes import symbol
+from xtir.dialects.support.dtypes import BOOL, INT64
+from xtir.dialects.support.errors import ScriptError
 from xtir.script.ir_builder.tirx.expr import PrimExpr, Var, binary, constant
 
 _OPERATORS: dict[str, Callable[..., Expr]] = {

@@ -12,11 +12,11 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from xtir.dialects.errors import ScriptError
+from xtir.dialects.support.errors import ScriptError
+from xtir.passes.manager.module import IRModule
 from xtir.script.ir_builder import ir as module_builder
 from xtir.script.ir_builder.base import IRBuilderFrame
 from xtir.script.ir_builder.tirx import statements
-from xtir.script.module import IRModule
 from xtir.script.parser.expressions import Evaluator, Origin
 from xtir.script.parser.limits import deep_stack
 from xtir.script.parser.modules import Deferred, parse_module

@@ -21,7 +21,7 @@ from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import FileLineColLoc
 
-from xtir.dialects.errors import ScriptError, XtirError, did_you_mean, location
+from xtir.dialects.support.errors import ScriptError, XtirError, did_you_mean, location
 from xtir.script.ir_builder import tirx
 from xtir.script.ir_builder.ir import meta_var
 from xtir.script.ir_builder.tirx import buffers, expr, operators, statements

@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from xtir.dialects import relax
-from xtir.dialects.errors import ScriptError
+from xtir.dialects.support.errors import ScriptError
+from xtir.passes.manager.module import Function
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.ir import meta_var
 from xtir.script.ir_builder.relax import annotations, expr, frames, statements
 from xtir.script.ir_builder.relax.operators import OperatorGroup
 from xtir.script.ir_builder.sizes import from_size, variable
 from xtir.script.ir_builder.tirx.expr import Var as SizeVar
-from xtir.script.module import Function
 from xtir.script.parser.expressions import Evaluator, Namespace, Origin, unpack
 from xtir.script.parser.limits import check_text, deep_stack
 from xtir.script.parser.lookahead import declarations, is_size_type

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from xtir.dialects.errors import ScriptError
+from xtir.dialects.support.errors import ScriptError
 from xtir.script.parser.expressions import Origin
 
 MOST_STATEMENTS = 50_000

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from xtir.dialects.caching import cached_property
+from xtir.dialects.support.caching import cached_property
 
 
 def _parts(node: ast.expr) -> list[ast.expr]:

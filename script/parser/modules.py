@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from xtir.dialects.caching import cached_property
+from xtir.dialects.support.caching import cached_property
+from xtir.passes.manager.module import BaseFunc, Function, IRModule
 from xtir.script.ir_builder import ir
 from xtir.script.ir_builder.base import IRBuilder
-from xtir.script.module import BaseFunc, Function, IRModule
 from xtir.script.parser.expressions import Evaluator, Namespace, Origin
 
 

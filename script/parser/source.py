@@ -10,10 +10,10 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any, TypeVar
 
-from xtir.dialects.caching import cached_property
-from xtir.dialects.errors import ScriptError, location, remember_source
-from xtir.dialects.rewriting import paused_gc
-from xtir.script.module import BaseFunc, IRModule
+from xtir.dialects.kernels.rewriting import paused_gc
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.errors import ScriptError, location, remember_source
+from xtir.passes.manager.module import BaseFunc, IRModule
 from xtir.script.parser.expressions import MATH, Evaluator, Namespace, Origin, Unavailable, unpack
 from xtir.script.parser.limits import DEEPEST_EXPRESSION, deep_stack
 from xtir.script.parser.modules import Deferred, parse_module

@@ -10,9 +10,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from xtir.dialects.caching import cached_property
-from xtir.dialects.dtypes import FLOAT64
-from xtir.dialects.errors import ScriptError
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.dtypes import FLOAT64
+from xtir.dialects.support.errors import ScriptError
+from xtir.passes.manager.module import PrimFunc
 from xtir.script.ir_builder import ir as module_builder
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.tirx import buffers, operators, statements
@@ -20,7 +21,6 @@ from xtir.script.ir_builder.tirx.calls import ExternalCall
 from xtir.script.ir_builder.tirx.expr import AxisValue, Operand, PrimExpr, Var, cast, convert
 from xtir.script.ir_builder.tirx.frames import ForFrame, HintFrame, function_frame
 from xtir.script.ir_builder.tirx.statements import evaluate
-from xtir.script.module import PrimFunc
 from xtir.script.parser.expressions import Evaluator, LoopRange, Origin, TakesVariables, spread, unpack
 from xtir.script.parser.limits import MOST_STATEMENTS, TOO_MANY_STATEMENTS, check_text, deep_stack
 from xtir.script.parser.lookahead import Lookahead, assigned, calls, declarations, is_size_type

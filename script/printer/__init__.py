@@ -8,10 +8,10 @@ from typing import Any
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from xtir.dialects import function
-from xtir.dialects.errors import XtirError
-from xtir.dialects.expansion import expanded
 from xtir.dialects.ir import GlobalInfo
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.expansion import expanded
+from xtir.dialects.support.errors import XtirError
 from xtir.script.printer.statements import FunctionPrinter
 from xtir.script.printer.values import Names, literal
 

@@ -8,13 +8,14 @@ from typing import Any
 
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from xtir.dialects import function, relax
+from xtir.dialects import relax
 from xtir.dialects.index import Expr, Var, text
 from xtir.dialects.ir import GlobalInfo
-from xtir.dialects.names import name_of
+from xtir.dialects.kernels import function
 from xtir.dialects.relax import distributed, types
 from xtir.dialects.relax.function import outputs_of
 from xtir.dialects.relax.meshes import Mesh
+from xtir.dialects.support.names import name_of
 from xtir.script.printer.syntax import Names, literal, tuple_text
 
 _WORDS = text.PYTHON | {"min": "T.min", "max": "T.max"}

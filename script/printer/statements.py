@@ -11,13 +11,16 @@ from xdsl.dialects.builtin import DictionaryAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, function, stir, tirx
-from xtir.dialects.dtypes import FLOAT32, INT32, INT64, DType
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import ZERO, Expr, Facts, Var
 from xtir.dialects.index.ranges import interval
 from xtir.dialects.index.text import AND, PRIMARY, wrap
 from xtir.dialects.ir import from_attribute
-from xtir.dialects.rewriting import ancestors, find, is_statement, walk
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.rewriting import ancestors, find, is_statement, walk
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import FLOAT32, INT32, INT64, DType
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.script.printer.syntax import literal, tuple_text

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 
 from xdsl.ir import Attribute
 
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 
 
 def _escaped(character: str) -> str:

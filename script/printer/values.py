@@ -10,13 +10,16 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import UnrealizedConversionCastOp
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, scalar, tirx
-from xtir.dialects.dtypes import BOOL, INT32, INT64, DType
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import definition_order
 from xtir.dialects.index import LANE, Expr, Var, text
 from xtir.dialects.index.text import AND, COMPARE, OR, PRIMARY, PRODUCT, SUM, wrap
-from xtir.dialects.indexed import definition_order
-from xtir.dialects.launch import LaunchOp
-from xtir.dialects.names import name_of
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.launch import LaunchOp
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import BOOL, INT32, INT64, DType
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.control import yielded
 from xtir.dialects.tirx.vectors import LANEWISE
 from xtir.script.printer.syntax import Names, literal

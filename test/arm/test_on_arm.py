@@ -15,7 +15,7 @@ from test_graph_optimizations import assert_right, graph
 from test_interrupts import ENDLESS, alarms, kernel_of
 
 import xtir
-from xtir.dialects import dtypes
+from xtir.dialects.support import dtypes
 from xtir.target import Target
 
 CPU = os.environ["QEMU_CPU"]

@@ -20,9 +20,10 @@ from fuzz import Case
 from programs import Program
 
 import xtir
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
 from xtir.schedule.core.lookups import loops_around
 from xtir.script import from_source
 

@@ -26,8 +26,8 @@ from programs import Program
 import xtir
 from xtir.backends.cuda import ptx
 from xtir.dialects import sched
+from xtir.dialects.core.parsing import parse_mlir
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
-from xtir.dialects.parsing import parse_mlir
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.s_tir import Schedule, ScheduleError, TensorIntrin, Trace
 from xtir.schedule.core.lookups import chosen_buffer

@@ -9,7 +9,7 @@ import steps
 import xtir
 from xtir.backends.emulator import memory
 from xtir.dialects import stir, tirx
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
 from xtir.passes.analysis.threads import threads_around
 from xtir.schedule.core.lookups import loops_around
 

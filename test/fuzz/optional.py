@@ -5,14 +5,15 @@ import warnings
 from collections import Counter
 
 import xtir
-from xtir.dialects import buffers, tirx
-from xtir.dialects.function import verify_op
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.ir import to_attribute
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import clone, find, replace_value
+from xtir.dialects.kernels.function import verify_op
+from xtir.dialects.kernels.rewriting import clone, find, replace_value
+from xtir.dialects.support.names import name_of
 from xtir.passes.cpu.pipeline import CPU_LOWERING
-from xtir.passes.pipelining import units_of
-from xtir.passes.sequences import Place
+from xtir.passes.manager.sequences import Place
+from xtir.passes.support.pipelining import units_of
 from xtir.plugin import Emitter
 from xtir.s_tir import transform as S
 from xtir.script import from_source

@@ -3,8 +3,9 @@
 They mean the same to xtir's `Schedule` and to TVM's.
 """
 
-from xtir.dialects import buffers, stir, tirx
-from xtir.dialects.rewriting import find
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.kernels.rewriting import find
 from xtir.schedule.core.lookups import loops_around
 
 INTRINSICS = {

@@ -19,6 +19,7 @@ import xtir
 
 COMMANDS = {name: entry_points(group="console_scripts")[name].load() for name in ("xtir-opt", "filecheck")}
 
+
 def run(arguments):
     sys.argv = arguments
     try:

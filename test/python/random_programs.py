@@ -15,10 +15,10 @@ from optional import RandomPipeline
 from support import parse
 
 import xtir
-from xtir.dialects import dtypes
 from xtir.dialects.executor.samples import copies
-from xtir.dialects.function import verify_op
-from xtir.dialects.rewriting import paused_gc
+from xtir.dialects.kernels.function import verify_op
+from xtir.dialects.kernels.rewriting import paused_gc
+from xtir.dialects.support import dtypes
 from xtir.passes.pipeline import LowerSTir
 
 KINDS = ["serial", "serial", "parallel", "vectorized", "vectorized", "unroll"]

@@ -5,8 +5,8 @@ import textwrap
 import numpy as np
 
 import xtir
+from xtir.dialects.core.parsing import parse_mlir
 from xtir.dialects.executor.samples import copies
-from xtir.dialects.parsing import parse_mlir
 from xtir.script import from_source
 
 

@@ -14,7 +14,7 @@ from xtir.backends.llvm import machine
 from xtir.backends.runtime import artifact
 from xtir.compiler import progress
 from xtir.compiler.jobs import Job
-from xtir.dialects import cpus
+from xtir.dialects.support import cpus
 from xtir.script import from_source
 from xtir.script import relax as R
 from xtir.tools.cli import main

@@ -6,7 +6,7 @@ from support import parse
 
 import xtir
 from xtir.backends.llvm.machine import needs_of, unmet_need
-from xtir.dialects import dtypes
+from xtir.dialects.support import dtypes
 from xtir.target import Target
 
 ORDER = ["T.min(a, b)", "T.max(a, b)", "T.Select(a < b, a, b)", "T.if_then_else(a >= b, a, b)"]

@@ -9,7 +9,7 @@ import pytest
 from support import assert_compiles_right, parse
 
 import xtir
-from xtir.dialects import dtypes
+from xtir.dialects.support import dtypes
 from xtir.script.ir_builder import IRBuilder
 from xtir.script.ir_builder import tirx as T
 

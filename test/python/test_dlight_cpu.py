@@ -7,7 +7,7 @@ from support import assert_compiles_right, parse, sample
 
 import xtir
 from xtir.dialects import stir, tirx
-from xtir.dialects.rewriting import ancestors, find
+from xtir.dialects.kernels.rewriting import ancestors, find
 from xtir.passes.analysis.accesses import Analysis
 from xtir.s_tir import dlight as dl
 from xtir.schedule.dlight.apply import default_rules

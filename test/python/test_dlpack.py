@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import xtir
-from xtir.dialects import dlpack
+from xtir.dialects.support import dlpack
 from xtir.script import from_source
 from xtir.script import relax as R
 

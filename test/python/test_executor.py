@@ -10,10 +10,10 @@ from script_support import assert_same, function_text, parse_one, results
 from test_script_programs import ARGUMENTS, CASES, SIGNATURE
 
 import xtir
-from xtir.dialects import scalar
-from xtir.dialects.dtypes import DTYPES
 from xtir.dialects.executor import batches
 from xtir.dialects.executor.samples import mismatch
+from xtir.dialects.kernels import scalar
+from xtir.dialects.support.dtypes import DTYPES
 
 FLOATS = [name for name, dtype in DTYPES.items() if dtype.is_float]
 INTEGERS = [name for name in DTYPES if "int" in name]

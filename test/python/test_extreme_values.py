@@ -12,8 +12,9 @@ from relax_cases import CASES, SIZES, arrays, function
 from support import EVERYTHING, sample
 
 import xtir
-from xtir.dialects import dtypes, relax
+from xtir.dialects import relax
 from xtir.dialects.relax.operators import elementwise
+from xtir.dialects.support import dtypes
 
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 INTEGERS = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]

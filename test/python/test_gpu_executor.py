@@ -8,7 +8,7 @@ from support import parse
 import xtir
 from xtir.dialects import nvvm
 from xtir.dialects.executor.samples import sample_arguments
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
 from xtir.schedule.dlight.apply import default_rules
 
 pytestmark = needs_executor

@@ -115,7 +115,7 @@ def test_memory_serves_again_until_the_cache_is_emptied(driver):
 
 def test_dlpack_keeps_bfloat16_and_the_memory(driver):
     double = compiled(driver, build("program('A[8] B[8]', 'i=8: B[i] = A[i] + A[i]', dtype='bfloat16')"))
-    a, b = on_gpu(*[np.arange(8).astype(xtir.dialects.dtypes.named("bfloat16").numpy)] * 2)
+    a, b = on_gpu(*[np.arange(8).astype(xtir.dialects.support.dtypes.named("bfloat16").numpy)] * 2)
     capsule, address = a.__dlpack__(), a.address
     del a
     assert address not in [array.address for array in on_gpu(np.zeros(8, "float16"))]

@@ -9,7 +9,7 @@ from test_compiled_arithmetic import assert_elementary, assert_exact
 import xtir
 from xtir import s_tir
 from xtir.backends.cuda import ptx
-from xtir.dialects import dtypes
+from xtir.dialects.support import dtypes
 from xtir.passes.gpu.split_host_device import SplitHostDevice
 from xtir.passes.pipeline import LowerSTir
 from xtir.s_tir.tensor_intrin import get_wmma_intrin_group

@@ -9,7 +9,7 @@ import xtir
 from xtir import s_tir
 from xtir.dialects import stir, tirx
 from xtir.dialects.executor.samples import sample_arguments
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
 from xtir.passes.analysis.threads import threads_around
 from xtir.s_tir import dlight as dl
 from xtir.schedule.dlight.apply import default_rules

@@ -8,7 +8,7 @@ from gpu_support import compile_gpu
 from xdsl.parser import Parser
 
 import xtir
-from xtir.dialects.parsing import default_context, parse_mlir
+from xtir.dialects.core.parsing import default_context, parse_mlir
 
 DATA = Path(__file__).with_name("data")
 

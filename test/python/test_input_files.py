@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import xtir
-from xtir.dialects import files
+from xtir.dialects.support import files
 from xtir.script import from_source
 from xtir.tools import opt
 

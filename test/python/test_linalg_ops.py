@@ -9,8 +9,8 @@ from xdsl.dialects.linalg import Linalg
 from xdsl.parser import Parser
 
 import xtir
-from xtir.dialects import dtypes
-from xtir.dialects.parsing import default_context
+from xtir.dialects.core.parsing import default_context
+from xtir.dialects.support import dtypes
 from xtir.passes.upstream.convert_linalg_to_stir import ConvertLinalgToSTir
 
 WINDOW = "{strides = dense<[2, 1]> : tensor<2xi64>, dilations = dense<[1, 3]> : tensor<2xi64>}"

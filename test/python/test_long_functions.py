@@ -6,7 +6,7 @@ from support import assert_compiles_right, parse
 
 import xtir
 from xtir import s_tir
-from xtir.dialects.function import verify_op
+from xtir.dialects.kernels.function import verify_op
 from xtir.s_tir import dlight as dl
 
 

@@ -4,7 +4,7 @@ from xdsl.dialects import arith, scf
 from xdsl.dialects.builtin import f32, i1
 from xdsl.ir import Block, Region
 
-from xtir.dialects.nodes import append_new, members_of, new_op, walk
+from xtir.dialects.core.nodes import append_new, members_of, new_op, walk
 
 
 def built(create, append):

@@ -12,7 +12,7 @@ from gpu_support import assert_assembles
 from onnx import helper, numpy_helper
 
 import xtir
-from xtir.dialects.parsing import parse_mlir
+from xtir.dialects.core.parsing import parse_mlir
 from xtir.s_tir import Schedule, Trace
 from xtir.s_tir import meta_schedule as ms
 from xtir.schedule.search.database import TuningRecord

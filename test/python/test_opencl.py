@@ -15,9 +15,9 @@ from test_graph_optimizations import graph
 
 import xtir
 from xtir import s_tir
-from xtir.dialects import dtypes
 from xtir.dialects.executor.graphs import result_difference
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
+from xtir.dialects.support import dtypes
 from xtir.relax import transform
 from xtir.relax.frontend.onnx import from_onnx
 from xtir.s_tir import dlight as dl

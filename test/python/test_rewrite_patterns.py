@@ -23,15 +23,15 @@ from xdsl.rewriter import InsertPoint
 from xdsl.utils.exceptions import DiagnosticException
 
 import xtir
-from xtir.dialects import edits
-from xtir.passes.infrastructure import apply_patterns
+from xtir.dialects.core import edits
+from xtir.passes.manager.patterns import apply_patterns
 from xtir.passes.stir.convert_blocks_to_opaque import _RemoveAxes
 from xtir.schedule.core import applying
 from xtir.schedule.core.step import StepPattern
 from xtir.tools.config import context_for
 from xtir.tools.driver import XtirOptMain
 
-pytestmark = pytest.mark.filterwarnings("ignore::xtir.dialects.errors.XtirWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::xtir.dialects.support.errors.XtirWarning")
 TESTS = Path(__file__).parents[1]
 
 

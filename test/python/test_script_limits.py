@@ -7,7 +7,7 @@ import pytest
 from support import EVERYTHING, assert_compiles_right, parse
 
 import xtir
-from xtir.dialects.parsing import parse_mlir
+from xtir.dialects.core.parsing import parse_mlir
 from xtir.script import from_source
 from xtir.script.ir_builder import IRBuilder
 from xtir.script.ir_builder import tirx as T

@@ -6,7 +6,7 @@ import random
 import numpy as np
 from script_support import assert_round_trips, function_text, parse_one
 
-from xtir.dialects.dtypes import DTYPES
+from xtir.dialects.support.dtypes import DTYPES
 
 INTEGERS = [name for name in DTYPES if "int" in name]
 FLOATS = [name for name in DTYPES if "float" in name]

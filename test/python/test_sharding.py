@@ -10,8 +10,8 @@ from relax_cases import CASES, arrays, function
 from support import sample
 
 import xtir
-from xtir.dialects.errors import XtirWarning
 from xtir.dialects.executor.graphs import result_difference
+from xtir.dialects.support.errors import XtirWarning
 from xtir.relax import transform
 from xtir.relax.distributed import DTensorType, Placement, PlacementSpec, device_mesh
 from xtir.relax.distributed import transform as dist
@@ -49,7 +49,7 @@ def assert_survives_as_text(mod):
     xtir.ir.assert_structural_equal(xtir.IRModule.from_op(xtir.ir.parse_mlir(str(mod.op))), mod)
 
 
-@pytest.mark.filterwarnings("ignore::xtir.dialects.errors.XtirWarning")
+@pytest.mark.filterwarnings("ignore::xtir.dialects.support.errors.XtirWarning")
 @pytest.mark.parametrize("name", sample(CASES, 41))
 def test_every_operator_on_every_axis(name):
     specs, body, _ = CASES[name]

@@ -11,7 +11,7 @@ from support import assert_compiles_right
 
 import xtir
 from xtir import s_tir
-from xtir.dialects.parsing import parse_mlir
+from xtir.dialects.core.parsing import parse_mlir
 from xtir.s_tir import meta_schedule as ms
 
 STORED = Path(__file__).parent / "data/version1/schedule"

@@ -8,7 +8,7 @@ import pytest
 from support import parse
 
 import xtir
-from xtir.dialects.target import Target, thread_count
+from xtir.dialects.support.target import Target, thread_count
 
 
 @pytest.mark.parametrize(

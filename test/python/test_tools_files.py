@@ -14,7 +14,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import xtir
-from xtir.dialects.files import guarding_inputs, read_text, write_whole
+from xtir.dialects.support.files import guarding_inputs, read_text, write_whole
 from xtir.schedule.search.database import Database
 from xtir.tools import cli, opt
 from xtir.tools.paths import InputPath, OutputPath

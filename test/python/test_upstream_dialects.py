@@ -12,7 +12,7 @@ from xdsl.interpreters.shaped_array import ShapedArray
 from xdsl.interpreters.utils.ptr import TypedPtr
 
 import xtir
-from xtir.dialects.parsing import default_context
+from xtir.dialects.core.parsing import default_context
 from xtir.passes.upstream.convert_linalg_to_stir import ConvertLinalgToSTir
 from xtir.passes.upstream.convert_tirx_to_scf import ConvertTirxToSCF
 

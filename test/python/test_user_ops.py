@@ -13,7 +13,7 @@ from xdsl.traits import Pure
 
 import xtir
 from xtir import s_tir
-from xtir.dialects.parsing import default_context
+from xtir.dialects.core.parsing import default_context
 from xtir.passes.upstream.convert_tirx_to_scf import ConvertTirxToSCF
 from xtir.plugin import Emitter, FunctionPass, HasExpansion, OpPattern, apply_patterns, dtypes
 from xtir.script import from_source

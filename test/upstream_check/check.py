@@ -18,8 +18,8 @@ import numpy as np
 
 import xtir
 from xtir.backends.cpu.convert import ConvertTirxToLLVM
+from xtir.dialects.core.parsing import default_context
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
-from xtir.dialects.parsing import default_context
 from xtir.passes.pipeline import LowerSTir
 from xtir.passes.upstream.convert_tirx_to_scf import ConvertTirxToSCF
 from xtir.schedule.dlight.apply import ApplyTargetRules

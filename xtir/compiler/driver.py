@@ -17,15 +17,15 @@ from xtir.compiler.jobs import Job, divide, kernel_passes, recipe_of
 from xtir.compiler.keys import key_for
 from xtir.compiler.options import CompileOptions, gpu_of, target_for
 from xtir.compiler.progress import counting
-from xtir.dialects import function
-from xtir.dialects.errors import WARNING_LOGS, XtirError
-from xtir.dialects.rewriting import paused_gc, walk
-from xtir.dialects.target import TargetLike
-from xtir.passes.infrastructure import Pass
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.rewriting import paused_gc, walk
+from xtir.dialects.support.errors import WARNING_LOGS, XtirError
+from xtir.dialects.support.target import TargetLike
+from xtir.passes.manager.base import Pass
+from xtir.passes.manager.module import RELAX_FUNCTION, BaseFunc, IRModule
+from xtir.passes.manager.python_passes import PassLike, as_pass
+from xtir.passes.manager.sequences import run_passes
 from xtir.passes.pipeline import get_tir_pipeline
-from xtir.passes.python_passes import PassLike, as_pass
-from xtir.passes.sequences import run_passes
-from xtir.script.module import RELAX_FUNCTION, BaseFunc, IRModule
 
 if TYPE_CHECKING:
     from xtir.schedule.search.database import Database

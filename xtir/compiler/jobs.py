@@ -12,16 +12,17 @@ from xtir.backends.backend import Backend, KernelUse
 from xtir.backends.runtime.binary import Binary
 from xtir.compiler.keys import key_for
 from xtir.compiler.options import CompileOptions
-from xtir.dialects import edits, function
-from xtir.dialects.caching import cached_property
-from xtir.dialects.errors import XtirError
+from xtir.dialects.core import edits
 from xtir.dialects.ir import from_attribute
-from xtir.dialects.target import Target
+from xtir.dialects.kernels import function
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import fingerprint
-from xtir.passes.context import PassContext
-from xtir.passes.infrastructure import Pass
-from xtir.passes.sequences import cache_key_of, run_passes
-from xtir.script.module import IRModule
+from xtir.passes.manager.base import Pass
+from xtir.passes.manager.context import PassContext
+from xtir.passes.manager.module import IRModule
+from xtir.passes.manager.sequences import cache_key_of, run_passes
 
 
 def kernel_passes(options: CompileOptions, is_scheduled: bool) -> list[Pass]:

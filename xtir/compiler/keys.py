@@ -8,15 +8,16 @@ from functools import cache
 
 from xtir.backends.llvm import machine
 from xtir.backends.runtime.cache import compiler_digest
-from xtir.dialects import plugins, relax
-from xtir.dialects.errors import location_of
-from xtir.dialects.expansion import partly_expanded
-from xtir.dialects.function import is_known
-from xtir.dialects.rewriting import walk
-from xtir.dialects.target import Target
+from xtir.dialects import relax
+from xtir.dialects.kernels.expansion import partly_expanded
+from xtir.dialects.kernels.function import is_known
+from xtir.dialects.kernels.rewriting import walk
+from xtir.dialects.support import plugins
+from xtir.dialects.support.errors import location_of
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import fingerprint
-from xtir.passes.context import PassContext
-from xtir.script.module import BaseFunc, IRModule, PrimFunc
+from xtir.passes.manager.context import PassContext
+from xtir.passes.manager.module import BaseFunc, IRModule, PrimFunc
 
 _plugins_digest = cache(plugins.digest)
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from xdsl.ir import SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.errors import XtirError
-from xtir.dialects.rewriting import walk
-from xtir.dialects.target import GPU_KINDS, Target, TargetLike
-from xtir.passes.infrastructure import Pass
+from xtir.dialects.kernels.rewriting import walk
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import GPU_KINDS, Target, TargetLike
+from xtir.passes.manager.base import Pass
+from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.passes.pipeline import LowerSTir
-from xtir.script.module import IRModule, PrimFunc
 
 
 @dataclass(frozen=True)

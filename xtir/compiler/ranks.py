@@ -7,8 +7,8 @@ from xtir.dialects.relax.distributed import meshes_in
 from xtir.dialects.relax.meshes import Mesh
 from xtir.passes.dist.lower_to_rank import LowerToRank
 from xtir.passes.graph_pipeline import TO_SPMD
-from xtir.passes.sequences import Sequential
-from xtir.script.module import IRModule
+from xtir.passes.manager.module import IRModule
+from xtir.passes.manager.sequences import Sequential
 
 
 def meshes_of(mod: IRModule) -> list[Mesh]:

@@ -20,9 +20,9 @@ from typing import Any
 
 from xtir.backends.runtime import artifact
 from xtir.compiler.jobs import Job
-from xtir.dialects.errors import WARNING_LOGS, XtirError
-from xtir.dialects.rewriting import paused_gc
-from xtir.dialects.target import thread_count
+from xtir.dialects.kernels.rewriting import paused_gc
+from xtir.dialects.support.errors import WARNING_LOGS, XtirError
+from xtir.dialects.support.target import thread_count
 
 _MOST_WORKERS = 16
 _LEAST_JOBS_EACH = 2

@@ -1,11 +1,11 @@
 """Modules, their comparison, and their MLIR text."""
 
-from xtir.dialects.parsing import parse_mlir
+from xtir.dialects.core.parsing import parse_mlir
 from xtir.ir import instrument, transform
+from xtir.passes.manager.module import IRModule
 from xtir.script.equality import assert_structural_equal, structural_equal
 from xtir.script.ir_builder.base import Span
 from xtir.script.ir_builder.ir import GlobalVar
-from xtir.script.module import IRModule
 
 __all__ = [
     "GlobalVar",

@@ -1,7 +1,7 @@
 """Instruments, which watch the passes of a `PassContext`."""
 
-from xtir.passes.context import PassInstrument
-from xtir.passes.instruments import (
+from xtir.passes.manager.context import PassInstrument
+from xtir.passes.manager.instruments import (
     DumpIR,
     PassTimingInstrument,
     PrintAfterAll,

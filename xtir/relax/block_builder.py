@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from xtir.dialects.names import fresh_name
+from xtir.dialects.support.names import fresh_name
+from xtir.passes.manager.module import BaseFunc, IRModule
 from xtir.script.ir_builder import IRBuilder
 from xtir.script.ir_builder.ir import GlobalVar
 from xtir.script.ir_builder.relax import calls, statements
 from xtir.script.ir_builder.relax.expr import Var
-from xtir.script.module import BaseFunc, IRModule
 
 
 class BlockBuilder:

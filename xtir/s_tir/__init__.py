@@ -3,10 +3,10 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from xtir.passes.manager.module import renew_defs
 from xtir.s_tir import dlight, pipeline, schedule, transform
 from xtir.s_tir.schedule import SBlockScope, Schedule, ScheduleError, ScheduleState, StmtSRef, Trace
 from xtir.schedule.intrinsics.registry import TensorIntrin
-from xtir.script.module import renew_defs
 
 if TYPE_CHECKING:
     from xtir.s_tir import meta_schedule

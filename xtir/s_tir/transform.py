@@ -1,5 +1,8 @@
 """The passes that work on blocks and loops, and those that remove blocks."""
 
+from xtir.passes.cpu.lower_async_dma import LowerAsyncDMA
+from xtir.passes.cpu.lower_vtcm_alloc import LowerVtcmAlloc
+from xtir.passes.cpu.verify_vtcm_limit import VerifyVTCMLimit
 from xtir.passes.gpu.decorate_device_scope import DecorateDeviceScope
 from xtir.passes.gpu.infer_fragment import InferFragment
 from xtir.passes.gpu.inject_permuted_layout import InjectPermutedLayout
@@ -15,7 +18,6 @@ from xtir.passes.gpu.merge_shared_memory_allocations import MergeSharedMemoryAll
 from xtir.passes.gpu.thread_sync import ThreadSync
 from xtir.passes.gpu.transform_mma_buffer_layout import TransformMmaBufferLayout
 from xtir.passes.gpu.unify_thread_binding import UnifyThreadBinding
-from xtir.passes.hoisting import HoistedConditionals, HoistedLetBindings
 from xtir.passes.optional.convert_ssa import ConvertSSA
 from xtir.passes.optional.hoist_expression import HoistExpression
 from xtir.passes.optional.hoist_if_then_else import HoistIfThenElse
@@ -34,13 +36,11 @@ from xtir.passes.stir.inject_virtual_thread import InjectVirtualThread
 from xtir.passes.stir.instrument_bound_checkers import InstrumentBoundCheckers
 from xtir.passes.stir.instrument_profile_intrinsics import InstrumentProfileIntrinsics
 from xtir.passes.stir.loop_partition import LoopPartition
-from xtir.passes.stir.lower_async_dma import LowerAsyncDMA
 from xtir.passes.stir.lower_init_block import LowerInitBlock
 from xtir.passes.stir.lower_match_buffer import LowerMatchBuffer
 from xtir.passes.stir.lower_opaque_block import LowerOpaqueBlock
-from xtir.passes.stir.lower_vtcm_alloc import LowerVtcmAlloc
 from xtir.passes.stir.plan_and_update_buffer_allocation_location import PlanAndUpdateBufferAllocationLocation
-from xtir.passes.stir.verify_vtcm_limit import VerifyVTCMLimit
+from xtir.passes.support.hoisting import HoistedConditionals, HoistedLetBindings
 from xtir.passes.tirx.stmt_simplify import StmtSimplify
 from xtir.schedule.dlight.gpu.default import DefaultGPUSchedule
 

@@ -13,14 +13,14 @@ from typing import Any
 from xtir import compiler, runtime
 from xtir.backends.llvm.machine import needs_of, unmet_need
 from xtir.backends.runtime.executable import Executable
-from xtir.dialects.errors import XtirError
-from xtir.dialects.target import Target, TargetLike
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target, TargetLike
+from xtir.passes.manager.module import BaseFunc, IRModule
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.rule import ScheduleRule
 from xtir.schedule.search.database import Database
 from xtir.schedule.search.spaces import spaces_for
 from xtir.schedule.search.tasks import ExtractedTask
-from xtir.script.module import BaseFunc, IRModule
 from xtir.tuning.extraction import extract
 from xtir.tuning.progress import SearchProgress, check_plot, write_plot
 from xtir.tuning.tuner import Limits, Search, Tuner

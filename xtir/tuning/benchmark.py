@@ -13,20 +13,20 @@ from typing import Any, NamedTuple
 
 from xtir import compiler
 from xtir.backends.runtime.executable import Executable
-from xtir.dialects import function
-from xtir.dialects.dtypes import INDEX
-from xtir.dialects.errors import XtirError, did_you_mean
+from xtir.dialects.core.indexed import show, var
 from xtir.dialects.executor.graphs import signature_of
 from xtir.dialects.executor.samples import sample_arguments
-from xtir.dialects.files import write_whole
 from xtir.dialects.index import Expr, Var, const
-from xtir.dialects.indexed import show, var
-from xtir.dialects.names import name_of
+from xtir.dialects.kernels import function
 from xtir.dialects.signature import Signature
-from xtir.dialects.target import Target, TargetLike
+from xtir.dialects.support.dtypes import INDEX
+from xtir.dialects.support.errors import XtirError, did_you_mean
+from xtir.dialects.support.files import write_whole
+from xtir.dialects.support.names import name_of
+from xtir.dialects.support.target import Target, TargetLike
 from xtir.passes.graph_pipeline import LowerRelax
+from xtir.passes.manager.module import HostPlan, IRModule, PrimFunc
 from xtir.schedule.search.tasks import size_names
-from xtir.script.module import HostPlan, IRModule, PrimFunc
 from xtir.tuning.extraction import launches
 from xtir.tuning.jobs import on_device_of
 

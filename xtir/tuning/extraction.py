@@ -6,19 +6,20 @@ from collections.abc import Iterator, Mapping
 
 from xdsl.dialects.func import FuncOp
 
-from xtir.dialects import function, plan
-from xtir.dialects.dtypes import INDEX
-from xtir.dialects.errors import XtirError
+from xtir.dialects import plan
+from xtir.dialects.core.indexed import var
 from xtir.dialects.executor.graphs import signature_of
 from xtir.dialects.index import Expr, const
-from xtir.dialects.indexed import var
-from xtir.dialects.rewriting import find
-from xtir.dialects.target import Target
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.support.dtypes import INDEX
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.passes.graph_pipeline import LowerRelax
+from xtir.passes.manager.module import HostPlan, IRModule
 from xtir.schedule.search.tasks import ExtractedTask, size_names
-from xtir.script.module import HostPlan, IRModule
 
 _DEEPEST_CALLS = 100
 

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple, TypeVar
 
-from xtir.dialects.errors import XtirError
+from xtir.dialects.support.errors import XtirError
 
 ResultT = TypeVar("ResultT")
 

@@ -17,14 +17,15 @@ import numpy as np
 from xtir import compiler, runtime
 from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.stopwatch import Stopwatch
-from xtir.dialects import function
-from xtir.dialects.dtypes import DType
-from xtir.dialects.errors import XtirError
+from xtir.dialects.core.parsing import parse_mlir
 from xtir.dialects.executor.samples import TOLERANCES, difference, sample_arguments
-from xtir.dialects.parsing import parse_mlir
-from xtir.dialects.target import Target
+from xtir.dialects.kernels import function
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import updated_in_place
-from xtir.passes.context import PassContext
+from xtir.passes.manager.context import PassContext
+from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.core.trace import Trace
 from xtir.schedule.dlight.choices import Choices
@@ -32,7 +33,6 @@ from xtir.schedule.search.cost import estimate
 from xtir.schedule.search.database import TuningRecord
 from xtir.schedule.search.evolution import Proposal
 from xtir.schedule.search.tasks import size_names, structure_of
-from xtir.script.module import IRModule, PrimFunc
 from xtir.tuning.isolation import Failure, Watch, isolated
 
 _BLOCK_SECONDS = 2e-3

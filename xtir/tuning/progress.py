@@ -12,8 +12,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from xtir.dialects.errors import XtirError
-from xtir.dialects.files import suffix_of, write_whole
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.files import suffix_of, write_whole
 from xtir.schedule.search.database import DEFAULT, TuningRecord
 
 _PLOTS = (".png", ".svg", ".pdf")

@@ -12,8 +12,8 @@ from random import Random
 
 import cloudpickle
 
-from xtir.dialects.errors import XtirError
-from xtir.passes.context import PassContext
+from xtir.dialects.support.errors import XtirError
+from xtir.passes.manager.context import PassContext
 from xtir.schedule.search.cost import CostModel, estimate
 from xtir.schedule.search.database import DEFAULT, Database, TuningRecord, winner_of
 from xtir.schedule.search.evolution import Population, Proposal

@@ -13,8 +13,8 @@ from typing import TypeVar, cast
 import loky
 
 from xtir.compiler.workers import follow_parent
-from xtir.dialects.errors import XtirError
-from xtir.dialects.target import thread_count
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.target import thread_count
 from xtir.tuning.isolation import WAITING, Failure
 
 KeyT = TypeVar("KeyT")

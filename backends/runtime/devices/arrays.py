@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from xtir.backends.runtime.devices.device import LEGACY_STREAM, Device
-from xtir.dialects import dlpack
-from xtir.dialects.errors import ArgumentError
 from xtir.dialects.signature import RemoteArray, source_of_copy
+from xtir.dialects.support import dlpack
+from xtir.dialects.support.errors import ArgumentError
 
 _NO_ORDER = -1
 """The stream by which a consumer of DLPack asks for no synchronization."""

@@ -8,7 +8,7 @@ from xdsl.dialects.func import FuncOp
 
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.dialects import plan
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
 
 
 @dataclass

@@ -17,12 +17,15 @@ from xtir.backends.runtime.devices.device import Device
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.backends.runtime.devices.mirror import Mirror
 from xtir.backends.runtime.devices.steps import HostKernel, PassedBuffer, StatusWord, Steps
-from xtir.dialects import buffers, dtypes, plan, scalar, tirx
-from xtir.dialects.errors import BoundsError, ExecutionError
+from xtir.dialects import plan, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.executor.operations import compute
 from xtir.dialects.index import Expr
-from xtir.dialects.names import name_of
+from xtir.dialects.kernels import scalar
 from xtir.dialects.relax.recursion import DEEPEST_CALLS, TOO_DEEP, Frame, run_frames
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import BoundsError, ExecutionError
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.memory import root_buffer
 
 _MOST_RECORDINGS = 256

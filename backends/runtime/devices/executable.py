@@ -16,7 +16,7 @@ from xtir.backends.runtime.devices.mirror import Mirror
 from xtir.backends.runtime.devices.steps import HostKernel
 from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.function import CompiledFunction
-from xtir.dialects.errors import XtirError
+from xtir.dialects.support.errors import XtirError
 
 
 class DeviceExecutable(Executable):

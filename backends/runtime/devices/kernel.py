@@ -11,9 +11,9 @@ from typing import Any
 from xdsl.dialects import llvm
 
 from xtir.backends.runtime.failures import FailureRecord
-from xtir.dialects.errors import ExecutionError
-from xtir.dialects.indexed import ExprsAttr, position
-from xtir.dialects.target import Target
+from xtir.dialects.core.indexed import ExprsAttr, position
+from xtir.dialects.support.errors import ExecutionError
+from xtir.dialects.support.target import Target
 
 _LONGEST_AXES = {
     0: ("blockIdx.x", 2**31 - 1),

@@ -8,7 +8,7 @@ import numpy as np
 
 from xtir.backends.runtime.devices.arrays import DeviceArray, as_bytes
 from xtir.backends.runtime.devices.device import Allocation, Device
-from xtir.dialects import dtypes
+from xtir.dialects.support import dtypes
 
 _VECTOR_BYTES = 16
 

@@ -12,7 +12,7 @@ from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.backends.runtime.devices.mirror import Mirror
 from xtir.backends.runtime.failures import FailureRecord, error_for
-from xtir.dialects.errors import ExecutionError
+from xtir.dialects.support.errors import ExecutionError
 
 _STATUS_BYTES = 8
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from xtir.backends.runtime.devices.arrays import DeviceArray, adopt
 from xtir.backends.runtime.devices.device import LEGACY_STREAM, Device
-from xtir.dialects import dlpack
+from xtir.dialects.support import dlpack
 
 
 def _next_stream(value: Any, device: Device) -> int | None:

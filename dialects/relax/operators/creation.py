@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from xtir.dialects.dtypes import FLOAT32, FLOAT64, INT64, DType
 from xtir.dialects.index import ZERO, Expr, const, maximum
 from xtir.dialects.relax.operator import operator
 from xtir.dialects.relax.stages import Dim, Dims, F, Number, Tensor, cast, compute, has_rank, require, where
+from xtir.dialects.support.dtypes import FLOAT32, FLOAT64, INT64, DType
 
 
 @operator()

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from xtir.dialects.dtypes import BOOL, DType
 from xtir.dialects.relax.operator import operator
 from xtir.dialects.relax.stages import (
     F,
@@ -23,6 +22,7 @@ from xtir.dialects.relax.stages import (
     require,
     same,
 )
+from xtir.dialects.support.dtypes import BOOL, DType
 
 
 def mapped(name: str, dtype: DType, function: Callable[..., Any], *operands: Tensor) -> Tensor:

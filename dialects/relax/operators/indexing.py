@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from xtir.dialects.dtypes import FLOAT32, INT64
 from xtir.dialects.index import Expr
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.operator import operator
@@ -26,6 +25,7 @@ from xtir.dialects.relax.stages import (
     require,
     same,
 )
+from xtir.dialects.support.dtypes import FLOAT32, INT64
 
 
 def _index(indices: Tensor, place: Any) -> Term:

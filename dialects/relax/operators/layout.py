@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
-from xtir.dialects.errors import XtirError
 from xtir.dialects.index import ONE, ZERO, Expr, const, maximum, minimum, simplify
 from xtir.dialects.index.expr import flat_index, product
 from xtir.dialects.relax import sizes
@@ -33,6 +32,7 @@ from xtir.dialects.relax.stages import (
     same,
     where,
 )
+from xtir.dialects.support.errors import XtirError
 
 _MOST_SECTIONS = 4096
 

@@ -6,7 +6,6 @@ import re
 from functools import reduce
 from typing import Any
 
-from xtir.dialects.dtypes import DType
 from xtir.dialects.index import ONE, Expr
 from xtir.dialects.relax.operator import operator
 from xtir.dialects.relax.operators.normalization import softmax
@@ -29,6 +28,7 @@ from xtir.dialects.relax.stages import (
     require,
     same,
 )
+from xtir.dialects.support.dtypes import DType
 
 
 @operator()

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xtir.dialects.dtypes import FLOAT32, INT64, DType
 from xtir.dialects.index import ONE, ZERO, Expr
 from xtir.dialects.index.expr import product
 from xtir.dialects.relax import sizes
@@ -30,6 +29,7 @@ from xtir.dialects.relax.stages import (
     replaced,
     where,
 )
+from xtir.dialects.support.dtypes import FLOAT32, INT64, DType
 
 _SCAN_BLOCK = 2048
 

@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from xtir.dialects.dtypes import FLOAT32, FLOAT64, INT64, DType
 from xtir.dialects.index import ZERO, Expr, const, maximum, minimum
 from xtir.dialects.relax.operator import operator
 from xtir.dialects.relax.operators.windows import Layout
@@ -30,6 +29,7 @@ from xtir.dialects.relax.stages import (
     require,
     where,
 )
+from xtir.dialects.support.dtypes import FLOAT32, FLOAT64, INT64, DType
 
 _MODES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
 _ROUNDINGS = ("round", "round_prefer_ceil", "round_prefer_floor", "floor", "ceil")

@@ -7,7 +7,6 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from xtir.dialects.dtypes import DType
 from xtir.dialects.index import ONE, ZERO, Expr, const, maximum, minimum
 from xtir.dialects.index.expr import product
 from xtir.dialects.relax import sizes
@@ -30,6 +29,7 @@ from xtir.dialects.relax.stages import (
     same,
     where,
 )
+from xtir.dialects.support.dtypes import DType
 
 
 class Layout:

@@ -12,11 +12,16 @@ from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
-from xtir.dialects import buffers, function, relax, scalar, stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.kernels import function
+from xtir.dialects import relax
+from xtir.dialects.kernels import scalar
+from xtir.dialects import stir
+from xtir.dialects import tirx
 from xtir.dialects.index import Expr, Var
-from xtir.dialects.indexed import var
+from xtir.dialects.core.indexed import var
 from xtir.dialects.relax.splits import Misfit, Split
-from xtir.dialects.rewriting import ancestors, clone, enclosing, find, is_pure, walk
+from xtir.dialects.kernels.rewriting import ancestors, clone, enclosing, find, is_pure, walk
 from xtir.passes.analysis.reductions import update_of
 
 _HARMLESS = (stir.InitOp, stir.OrderOp, tirx.IfOp, tirx.YieldOp, ReturnOp, tirx.AllocOp, tirx.AssumeShapeOp)

@@ -9,13 +9,13 @@ from typing import Any
 from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.errors import XtirError, warn
-from xtir.dialects.names import name_of
+from xtir.dialects.support.errors import XtirError, warn
+from xtir.dialects.support.names import name_of
 from xtir.dialects.relax import distributed, sizes, types
 from xtir.dialects.relax.function import outputs_of
 from xtir.dialects.relax.meshes import Mesh, Sharding
 from xtir.dialects.relax.splits import Split, matching
-from xtir.dialects.rewriting import walk
+from xtir.dialects.kernels.rewriting import walk
 from xtir.passes.dist.support.shards import Computation, Shard
 from xtir.passes.relax.support.graphs import Graphs
 

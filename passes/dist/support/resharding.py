@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from xdsl.ir import SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.emitter import Emitter
+from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax import distributed
 from xtir.dialects.relax.distributed import tensor_of
 from xtir.dialects.relax.meshes import Mesh, Sharding
-from xtir.dialects.rewriting import erase, find
+from xtir.dialects.kernels.rewriting import erase, find
 
 
 def sharding_of(value: SSAValue, mesh: Mesh) -> Sharding:

@@ -7,13 +7,14 @@ from collections.abc import Sequence
 from xdsl.dialects.builtin import StringAttr
 from xdsl.ir import SSAValue
 
-from xtir.dialects import dtypes, relax
-from xtir.dialects.emitter import Emitter
+from xtir.dialects.support import dtypes
+from xtir.dialects import relax
+from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax import types
 from xtir.dialects.relax.meshes import Mesh, Sharding
 from xtir.dialects.relax.splits import Split, cut, splits_of
 from xtir.dialects.relax.stages import is_half
-from xtir.dialects.rewriting import clone
+from xtir.dialects.kernels.rewriting import clone
 from xtir.passes.dist.support.kernel_splits import kernel_splits, shard_kernel
 from xtir.passes.relax.support.graphs import Graphs
 

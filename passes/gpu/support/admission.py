@@ -7,9 +7,9 @@ from typing import NamedTuple
 from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import tirx
-from xtir.dialects.errors import XtirError, warn
 from xtir.dialects.gpux import BLOCK_AXES
-from xtir.dialects.rewriting import walk
+from xtir.dialects.kernels.rewriting import walk
+from xtir.dialects.support.errors import XtirError, warn
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, obstacle
 from xtir.passes.analysis.reductions import Update, update_of

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import gpux, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.rewriting import ancestors, find
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import ancestors, find
 from xtir.passes.analysis.accesses import Access, Analysis
 from xtir.passes.analysis.threads import LaunchNest, may_cross
 from xtir.passes.gpu.support.convergence import converge
-from xtir.passes.pipelining import COMMITTED
+from xtir.passes.support.pipelining import COMMITTED
 
 Exemption = Callable[[Operation, Operation, Operation | None], bool]
 """Whether two ops are known to need no barrier, within an iteration or across those of a loop."""

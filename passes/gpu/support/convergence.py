@@ -6,13 +6,16 @@ from collections.abc import Sequence
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, edits, gpux, scalar, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import gpux, stir, tirx
+from xtir.dialects.core import buffers, edits
 from xtir.dialects.index import ONE, ZERO, Expr, const
 from xtir.dialects.index.expr import negate
 from xtir.dialects.index.ranges import interval
-from xtir.dialects.rewriting import ancestors, canonicalize, erase, find, is_pure, move, replace_value
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import ancestors, canonicalize, erase, find, is_pure, move, replace_value
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.threads import LaunchNest, Variance, has_warps, is_bound
 from xtir.passes.stir.lower_opaque_block import dissolve

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from xdsl.dialects import arith
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, tirx
-from xtir.dialects.errors import XtirError
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.gpux import MMA_TYPES
 from xtir.dialects.index import Expr
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import find, is_statement
+from xtir.dialects.kernels.rewriting import find, is_statement
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, A, B, C
 from xtir.passes.analysis.reductions import update_of
 

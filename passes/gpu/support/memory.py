@@ -7,16 +7,17 @@ from collections.abc import Sequence
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, edits, stir, tirx
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers, edits
 from xtir.dialects.index import Expr, Facts, const, simplify
 from xtir.dialects.index.expr import product
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import erase, replace_value
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, replace_value
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Access, Analysis, users_of
 from xtir.passes.analysis.threads import LaunchNest, bound_outside
-from xtir.passes.temporaries import can_have_versions, use_version, with_versions
+from xtir.passes.support.temporaries import can_have_versions, use_version, with_versions
 
 
 def redeclare(

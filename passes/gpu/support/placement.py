@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import buffers, tirx
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.gpux import BLOCK_AXES, THREAD_AXES, WARP_SIZE
 from xtir.dialects.index import Expr
-from xtir.dialects.rewriting import (
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import (
     find,
     is_pure,
     move,

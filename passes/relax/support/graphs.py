@@ -13,16 +13,18 @@ from xdsl.dialects.builtin import ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from xtir.dialects import edits, function, relax, stir
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
-from xtir.dialects.names import name_of, set_name
+from xtir.dialects import relax, stir
+from xtir.dialects.core import edits
+from xtir.dialects.core.traits import CallsSymbol
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, find, replace_value, walk
 from xtir.dialects.relax.calls import AnyFunction, Binding, find_callee, functions_of
-from xtir.dialects.rewriting import erase, find, replace_value, walk
-from xtir.dialects.target import Target
-from xtir.dialects.traits import CallsSymbol
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of, set_name
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import may_fail
-from xtir.passes.infrastructure import NamedPass
+from xtir.passes.manager.base import NamedPass
 
 Places = list[tuple[function.Parameter, int]]
 

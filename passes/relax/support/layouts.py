@@ -9,11 +9,11 @@ from typing import Generic, TypeVar
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, replace_value, walk
 from xtir.dialects.relax import types
 from xtir.dialects.relax.values import forwarded_field
-from xtir.dialects.rewriting import erase, replace_value, walk
 from xtir.passes.relax.support.graphs import Graphs, blocks_of
 
 StoredT = TypeVar("StoredT")

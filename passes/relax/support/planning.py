@@ -8,18 +8,20 @@ from typing import TypeVar
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from xtir.dialects import buffers, function, plan, relax, tirx
-from xtir.dialects.dtypes import INDEX
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import XtirError
+from xtir.dialects import plan, relax, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import Expr
-from xtir.dialects.indexed import var
 from xtir.dialects.ir import from_attribute
-from xtir.dialects.names import name_of, set_name
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, replace_value, walk
 from xtir.dialects.relax import distributed, sizes, types
 from xtir.dialects.relax.calls import Check, equalities
 from xtir.dialects.relax.function import OUTPUT_NAMES
-from xtir.dialects.rewriting import erase, replace_value, walk
+from xtir.dialects.support.dtypes import INDEX
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of, set_name
 from xtir.passes.relax.support.graphs import Graphs
 
 _Item = TypeVar("_Item")

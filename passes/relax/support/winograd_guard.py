@@ -16,12 +16,12 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from xtir.dialects import tirx
-from xtir.dialects.dtypes import BOOL, FLOAT32
-from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import Expr, const
 from xtir.dialects.ir import to_attribute
+from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.kernel_builder import KernelBuilder
+from xtir.dialects.support.dtypes import BOOL, FLOAT32
 from xtir.dialects.tirx.annotations import VECTOR_REDUCE
 from xtir.passes.analysis.kernels import IS_SCHEDULED
 

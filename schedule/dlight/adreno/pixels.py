@@ -5,13 +5,14 @@ They use no local memory and no barrier: a phone's texture cache shares the data
 
 from __future__ import annotations
 
-from xtir.dialects import buffers
-from xtir.dialects.buffers import PIXEL
+from xtir.dialects.core import buffers
+from xtir.dialects.core.buffers import PIXEL
 from xtir.dialects.index.integers import power_of_two
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, THREAD_AXES
 from xtir.passes.analysis.accesses import Access, is_temporary
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.pieces import schedule_in_pieces
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices, live
@@ -24,7 +25,6 @@ from xtir.schedule.dlight.stages import (
     untangled,
 )
 from xtir.schedule.dlight.strides import Dim, Walk, cost_of, size_of
-from xtir.script.module import PrimFunc
 
 _USUAL_THREADS = 128
 _FEWEST_THREADS = 16

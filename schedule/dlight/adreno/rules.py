@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from xtir.dialects import stir
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.adreno.pixels import channel_dim, has_pixels, schedule_function
 from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.rule import BlockRule, ScheduleRule
 from xtir.schedule.dlight.strides import Walk
-from xtir.script.module import PrimFunc
 
 
 class AdrenoRule(BlockRule):

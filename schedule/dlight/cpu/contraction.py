@@ -9,8 +9,8 @@ from itertools import chain
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.rewriting import find
-from xtir.dialects.target import Target
+from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.accesses import Access, is_temporary
 from xtir.passes.analysis.register_tiles import MOST_VECTORS, lanes_for
 from xtir.schedule.dlight.cpu.reducing import reusing_dims

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.lookups import child_blocks, whole_nest
 from xtir.schedule.core.pieces import schedule_in_pieces
 from xtir.schedule.core.schedule import Schedule
@@ -22,7 +23,6 @@ from xtir.schedule.dlight.stages import (
     untangle_axes,
 )
 from xtir.schedule.dlight.strides import count
-from xtir.script.module import PrimFunc
 
 
 def schedule_function(func: PrimFunc, target: Target, choices: Choices) -> Schedule:

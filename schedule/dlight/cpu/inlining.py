@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from xtir.dialects import buffers, stir, tirx
-from xtir.dialects.rewriting import find
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.sched.handles import SBlockRV
 from xtir.passes.analysis.accesses import Analysis, has_calls, variables_in
 from xtir.schedule.dlight.cpu.contraction import readings

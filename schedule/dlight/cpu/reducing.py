@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xtir.dialects import buffers
+from xtir.dialects.core import buffers
 from xtir.dialects.index.integers import ceil_div, power_of_two, round_up
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.schedule.dlight.cpu.pointwise import fuse_runs, vector_cost

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from xtir.dialects import stir
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.analysis import has_window, is_matrix_product, is_matrix_vector
 from xtir.schedule.dlight.choices import Choices
@@ -11,7 +12,6 @@ from xtir.schedule.dlight.cpu.function import schedule_function
 from xtir.schedule.dlight.rule import BlockRule, ScheduleRule
 from xtir.schedule.dlight.stages import transposed_pair
 from xtir.schedule.dlight.strides import Walk
-from xtir.script.module import PrimFunc
 
 
 class CPURule(BlockRule):

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from xtir.dialects.index.integers import ceil_div, next_power_of_two
 from xtir.dialects.sched.handles import LoopRV
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 from xtir.dialects.tirx.annotations import PREFETCH_NEXT
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xtir.dialects.index.integers import ceil_div, round_up
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.register_tiles import (
     MOST_ROWS,
     MOST_VECTORS,

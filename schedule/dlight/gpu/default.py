@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import ModuleOp
 
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import IS_SCHEDULED
-from xtir.passes.context import PassInfo
-from xtir.passes.infrastructure import NamedPass
+from xtir.passes.manager.base import NamedPass
+from xtir.passes.manager.context import PassInfo
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.gpu.function import schedule_function
 from xtir.schedule.dlight.scheduling_pass import schedule_functions
-from xtir.script.module import PrimFunc
 
 
 @dataclass(frozen=True)

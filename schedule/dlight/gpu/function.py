@@ -5,8 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from xtir.dialects.sched.handles import SBlockRV
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.threads import bound_loops
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.pieces import schedule_in_pieces
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices
@@ -20,7 +21,6 @@ from xtir.schedule.dlight.stages import (
     untangle_axes,
 )
 from xtir.schedule.dlight.strides import Walk, are_static, cost_of, size_of
-from xtir.script.module import PrimFunc
 
 _CHEAP = 10
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from xtir.dialects import dtypes
 from xtir.dialects.index.integers import power_of_two
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
+from xtir.dialects.support import dtypes
 from xtir.dialects.tirx.annotations import PERMUTED, SIDE, WARP_TILE, A, B, C
 from xtir.dialects.tirx.intrinsics import MMA_TYPES, WARP_SIZE
 from xtir.schedule.dlight.choices import live

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from xtir.dialects import buffers
+from xtir.dialects.core import buffers
 from xtir.dialects.index.integers import alignment_of, power_of_two
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, WARP_SIZE

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from xtir.dialects import buffers, stir, tirx
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import Expr
 from xtir.dialects.index.integers import ceil_div, power_of_two
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.tirx.annotations import LOCAL_STAGE
 from xtir.passes.analysis.accesses import Access, is_temporary

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers
+from xtir.dialects.core import buffers
 from xtir.dialects.index.integers import alignment_of, power_of_two
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.tirx.intrinsics import WARP_SIZE

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import scalar, stir, tirx
-from xtir.dialects.errors import ArgumentError
-from xtir.dialects.rewriting import enclosing, find, walk
-from xtir.dialects.target import Target
+from xtir.dialects import stir, tirx
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.rewriting import enclosing, find, walk
+from xtir.dialects.support.errors import ArgumentError
+from xtir.dialects.support.target import Target
 from xtir.passes.analysis.accesses import Analysis, users_of
+from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.analysis import is_matrix_vector
 from xtir.schedule.dlight.choices import Choices
@@ -17,7 +19,6 @@ from xtir.schedule.dlight.gpu.product import MatrixProduct
 from xtir.schedule.dlight.rule import BlockRule, ScheduleRule
 from xtir.schedule.dlight.stages import transposed_pair
 from xtir.schedule.dlight.strides import Walk
-from xtir.script.module import PrimFunc
 
 _LARGEST_BUCKET = 16
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from xtir.dialects import buffers, stir
+from xtir.dialects import stir
+from xtir.dialects.core import buffers
 from xtir.dialects.index import ONE, ZERO, Expr, Facts, Var, const, simplify
 from xtir.dialects.index.integers import power_of_two
-from xtir.dialects.rewriting import enclosing
+from xtir.dialects.kernels.rewriting import enclosing
 from xtir.dialects.sched.handles import LoopRV
-from xtir.dialects.target import Target
+from xtir.dialects.support.target import Target
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES
 from xtir.passes.analysis.accesses import Access
 from xtir.schedule.core.schedule import Schedule

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.indexed import show
-from xtir.dialects.names import name_of
+from xtir.dialects.core.indexed import show
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Access, Context, is_temporary, users_of
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import bounding_image, image_within, is_covered

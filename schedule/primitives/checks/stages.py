@@ -8,13 +8,13 @@ from xdsl.dialects import arith
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import stir
-from xtir.dialects.buffers import is_buffer
-from xtir.dialects.caching import cached_property
+from xtir.dialects.core.buffers import is_buffer
+from xtir.dialects.core.indexed import show
+from xtir.dialects.core.nodes import precedes
 from xtir.dialects.index import Expr, Var
-from xtir.dialects.indexed import show
-from xtir.dialects.names import name_of
-from xtir.dialects.nodes import precedes
-from xtir.dialects.rewriting import free_values, home_of
+from xtir.dialects.kernels.rewriting import free_values, home_of
+from xtir.dialects.support.caching import cached_property
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Access, Accessor, Analysis, Context
 from xtir.passes.analysis.blocks import BlockFacts, axis_out_of_range, instances, keeps_order
 from xtir.passes.analysis.images import Image

@@ -7,7 +7,7 @@ import itertools
 from xdsl.ir import Block, Operation
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.rewriting import find, inline_view, is_statement, walk
+from xtir.dialects.kernels.rewriting import find, inline_view, is_statement, walk
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.primitives.edits.buffers import without_views
 

@@ -7,14 +7,17 @@ from collections.abc import Sequence
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument, Operation, SSAValue
 
-from xtir.dialects import buffers, dtypes, edits, function, stir, tirx
-from xtir.dialects.buffers import dtype_of, shape_of
-from xtir.dialects.dtypes import DType
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers, edits
+from xtir.dialects.core.buffers import dtype_of, shape_of
+from xtir.dialects.core.nodes import precedes
 from xtir.dialects.index import ZERO, Expr
-from xtir.dialects.names import name_of, set_name
-from xtir.dialects.nodes import precedes
-from xtir.dialects.rewriting import erase, inline_view, replace_value, users, walk
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, inline_view, replace_value, users, walk
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.names import name_of, set_name
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.images import Image, Span

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from xdsl.ir import Block, Operation
 
-from xtir.dialects import edits, stir, tirx
-from xtir.dialects.buffers import ShapeOp
-from xtir.dialects.emitter import Emitter
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import edits
+from xtir.dialects.core.buffers import ShapeOp
+from xtir.dialects.core.indexed import IndexedOp
 from xtir.dialects.index import Expr, Var, simplify, simplify_conditions
-from xtir.dialects.indexed import IndexedOp
-from xtir.dialects.names import name_of
-from xtir.dialects.rewriting import erase, find, free_values, is_dead, move, substitute, users
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, find, free_values, is_dead, move, substitute, users
+from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Analysis, Context, has_calls, variables_in
 from xtir.passes.analysis.blocks import axis_out_of_range
 from xtir.passes.analysis.images import Image

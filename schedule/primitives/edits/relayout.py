@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
-from xtir.dialects import function
 from xtir.dialects.index import ZERO, Expr, Facts, Var
 from xtir.dialects.index.digits import invert, is_injective
 from xtir.dialects.index.expr import product
+from xtir.dialects.kernels import function
 from xtir.dialects.sched.index_map import IndexMap
 from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.primitives.edits.buffers import whole

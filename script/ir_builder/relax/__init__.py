@@ -2,7 +2,7 @@
 
 from typing import Any as _Any
 
-from xtir.dialects.errors import did_you_mean as _did_you_mean
+from xtir.dialects.support.errors import did_you_mean as _did_you_mean
 from xtir.script.ir_builder.ir import meta_var as _meta_var
 from xtir.script.ir_builder.relax import annotations as _annotations
 from xtir.script.ir_builder.relax import calls as _calls

@@ -9,12 +9,13 @@ from typing import Any
 from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
 
-from xtir.dialects import dtypes, relax
-from xtir.dialects.errors import ScriptError, XtirError
+from xtir.dialects import relax
 from xtir.dialects.index import Expr
 from xtir.dialects.ir import GlobalInfo
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.meshes import Sharding
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import ScriptError, XtirError
 from xtir.script.ir_builder.base import listed
 from xtir.script.ir_builder.ir import device_name
 from xtir.script.ir_builder.relax.meshes import Placement, sharding_for

@@ -8,7 +8,8 @@ from typing import Any
 from xdsl.ir import Attribute, SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.errors import ScriptError, XtirError
+from xtir.dialects.support.errors import ScriptError, XtirError
+from xtir.passes.manager.module import PrimFunc
 from xtir.script import te
 from xtir.script.ir_builder.base import listed
 from xtir.script.ir_builder.relax.annotations import Tuple
@@ -16,7 +17,6 @@ from xtir.script.ir_builder.relax.expr import Expr, Var
 from xtir.script.ir_builder.relax.frames import add, block_frame, function_frame, value_of
 from xtir.script.ir_builder.sizes import from_size
 from xtir.script.kernels import kernel_of, placeholder
-from xtir.script.module import PrimFunc
 
 
 def _fields(args: object) -> list[SSAValue]:

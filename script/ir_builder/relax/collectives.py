@@ -5,9 +5,9 @@ The mesh defaults to the module's first, or else to a row of `num_workers` ranks
 
 from __future__ import annotations
 
-from xtir.dialects.errors import ScriptError
 from xtir.dialects.relax import distributed as ops
 from xtir.dialects.relax.meshes import Mesh
+from xtir.dialects.support.errors import ScriptError
 from xtir.script.ir_builder.relax.expr import Var
 from xtir.script.ir_builder.relax.frames import add, value_of
 from xtir.script.ir_builder.relax.meshes import lookup_mesh, module_meshes

@@ -9,11 +9,11 @@ from xdsl.dialects.builtin import FunctionType
 from xdsl.ir import SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.errors import ScriptError
 from xtir.dialects.ir import GlobalInfo
 from xtir.dialects.relax import distributed as ops
 from xtir.dialects.relax import types
 from xtir.dialects.relax.meshes import Mesh
+from xtir.dialects.support.errors import ScriptError
 from xtir.script.ir_builder.base import listed
 from xtir.script.ir_builder.relax import calls, collectives, expr
 from xtir.script.ir_builder.relax.annotations import DTensor, Tensor, as_annotation

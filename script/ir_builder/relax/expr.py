@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 from xdsl.ir import OpResult, SSAValue
 
-from xtir.dialects import dlpack, dtypes, relax
-from xtir.dialects.errors import ScriptError
-from xtir.dialects.names import set_name
+from xtir.dialects import relax
+from xtir.dialects.support import dlpack, dtypes
+from xtir.dialects.support.errors import ScriptError
+from xtir.dialects.support.names import set_name
 from xtir.script.ir_builder.relax.annotations import annotation_of, as_annotation
 
 OPERATIONS: dict[str, Callable[..., Var]] = {}

@@ -11,20 +11,20 @@ from xdsl.ir import Attribute, Block, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects import index, relax
-from xtir.dialects.errors import ScriptError, XtirError
-from xtir.dialects.names import fresh_name, name_of, set_name
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.calls import bind_function
 from xtir.dialects.relax.distributed import RedistributeOp
 from xtir.dialects.relax.function import check_condition
 from xtir.dialects.relax.syntax import RelaxOp
+from xtir.dialects.support.errors import ScriptError, XtirError
+from xtir.dialects.support.names import fresh_name, name_of, set_name
+from xtir.passes.manager.module import BaseFunc, Function, set_function_attribute
 from xtir.script.ir_builder.base import CallerFrame, IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.ir import GlobalVar, IRModuleFrame, enclosing_module, is_declaration
 from xtir.script.ir_builder.relax.annotations import Annotation, DTensor, Prim, as_annotation
 from xtir.script.ir_builder.relax.expr import Constant, Var, const
 from xtir.script.ir_builder.sizes import to_size
 from xtir.script.ir_builder.tirx.expr import PrimExpr
-from xtir.script.module import BaseFunc, Function, set_function_attribute
 
 _OPEN = relax.TupleType(())
 """The type of a parameter until a match_cast gives it one."""

@@ -6,9 +6,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from xtir.dialects.errors import ScriptError
 from xtir.dialects.ir import GlobalInfo
 from xtir.dialects.relax.meshes import Mesh, Sharding, placement_of, placement_text
+from xtir.dialects.support.errors import ScriptError
 from xtir.script.ir_builder.ir import enclosing_module
 
 

@@ -11,8 +11,8 @@ import numpy as np
 from xdsl.ir import SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.errors import ScriptError, XtirError, did_you_mean
 from xtir.dialects.relax.operator import Operator
+from xtir.dialects.support.errors import ScriptError, XtirError, did_you_mean
 from xtir.script.ir_builder.base import listed
 from xtir.script.ir_builder.ir import device_name
 from xtir.script.ir_builder.relax import calls, collectives, distributed, statements

@@ -8,13 +8,13 @@ from typing import Any
 from xdsl.ir import BlockArgument, Operation, OpResult, SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.errors import ScriptError, XtirError
-from xtir.dialects.names import fresh_name
+from xtir.dialects.kernels.rewriting import clone, erase, replace_value, walk
 from xtir.dialects.relax import types
 from xtir.dialects.relax.calls import bind_function
 from xtir.dialects.relax.copying import flatten_dataflow, specialize
-from xtir.dialects.rewriting import clone, erase, replace_value, walk
-from xtir.script.module import BaseFunc, Function, IRModule
+from xtir.dialects.support.errors import ScriptError, XtirError
+from xtir.dialects.support.names import fresh_name
+from xtir.passes.manager.module import BaseFunc, Function, IRModule
 from xtir.script.parser.decorators import module_of
 
 _COMMUTATIVE = {f"relax.{name}" for name in ("add", "multiply", "equal", "not_equal")}

@@ -9,8 +9,8 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.rewriter import Rewriter
 
 from xtir.dialects import relax
-from xtir.dialects.errors import ScriptError
 from xtir.dialects.relax import types
+from xtir.dialects.support.errors import ScriptError
 from xtir.script.ir_builder.attributes import annotations_of
 from xtir.script.ir_builder.relax import frames
 from xtir.script.ir_builder.relax.annotations import as_annotation

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from xtir.dialects.errors import did_you_mean
+from xtir.dialects.support.errors import did_you_mean
 from xtir.script.ir_builder.ir import meta_var
 from xtir.script.ir_builder.tirx import buffers as _buffers
 from xtir.script.ir_builder.tirx import calls as _calls

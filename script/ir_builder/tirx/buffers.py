@@ -11,14 +11,16 @@ from xdsl.dialects.builtin import UnrealizedConversionCastOp, i64
 from xdsl.ir import Attribute, SSAValue
 from xdsl.rewriter import Rewriter
 
-from xtir.dialects import buffers, dtypes, tirx
-from xtir.dialects.dtypes import INDEX, INT32, INT64
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import ScriptError
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import Expr, const
 from xtir.dialects.index.expr import product
-from xtir.dialects.indexed import var
-from xtir.dialects.names import name_of, set_name
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import INDEX, INT32, INT64
+from xtir.dialects.support.errors import ScriptError
+from xtir.dialects.support.names import name_of, set_name
 from xtir.script.ir_builder.attributes import annotations_of
 from xtir.script.ir_builder.base import IRBuilder, listed
 from xtir.script.ir_builder.tirx.expr import (

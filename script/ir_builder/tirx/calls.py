@@ -8,10 +8,12 @@ from typing import Any
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, dtypes, gpux, tirx
-from xtir.dialects.dtypes import DType
-from xtir.dialects.errors import ScriptError
+from xtir.dialects import gpux, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import ZERO
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.errors import ScriptError
 from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.ir_builder.tirx.buffers import BufferData, BufferValue, load_of
 from xtir.script.ir_builder.tirx.expr import DTypeLike, Operand, PrimExpr, cast, convert, split_dtype

@@ -5,10 +5,10 @@ from __future__ import annotations
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import stir, tirx
-from xtir.dialects.dtypes import BOOL
-from xtir.dialects.emitter import Emitter
 from xtir.dialects.index import ONE, ZERO
-from xtir.dialects.rewriting import ancestors, erase, is_statement, move
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import ancestors, erase, is_statement, move
+from xtir.dialects.support.dtypes import BOOL
 from xtir.dialects.tirx.control import yielded
 
 

@@ -8,10 +8,10 @@ from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import dtypes
-from xtir.dialects.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
-from xtir.dialects.errors import ScriptError
-from xtir.dialects.names import set_name
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import BOOL, FLOAT32, FLOAT64, INT32, INT64, DType
+from xtir.dialects.support.errors import ScriptError
+from xtir.dialects.support.names import set_name
 
 COMPARISONS = ("lt", "le", "gt", "ge", "eq", "ne")
 _BITWISE = ("and", "or", "xor", "shl", "shr")

@@ -10,23 +10,24 @@ from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FileLineColLoc, Str
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Block, SSAValue
 
-from xtir.dialects import function, stir, tirx
-from xtir.dialects.dtypes import INDEX, INT32, INT64, DType
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import ScriptError
+from xtir.dialects import stir, tirx
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import ZERO, Atom, Expr, Facts, const
 from xtir.dialects.index import Var as IndexVar
-from xtir.dialects.indexed import var
 from xtir.dialects.ir import from_attribute
-from xtir.dialects.names import name_of, set_name
-from xtir.dialects.rewriting import erase, is_statement, move, replace_value
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.rewriting import erase, is_statement, move, replace_value
+from xtir.dialects.support.dtypes import INDEX, INT32, INT64, DType
+from xtir.dialects.support.errors import ScriptError
+from xtir.dialects.support.names import name_of, set_name
+from xtir.passes.manager.module import PrimFunc
 from xtir.script.ir_builder.attributes import annotations_of
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.ir import IRModuleFrame
 from xtir.script.ir_builder.tirx.exits import Exits
 from xtir.script.ir_builder.tirx.expr import Operand, PrimExpr, Value, Var, convert, truth
 from xtir.script.ir_builder.tirx.lowering import Lowering
-from xtir.script.module import PrimFunc
 
 FrameT = TypeVar("FrameT", bound=IRBuilderFrame)
 

@@ -12,14 +12,15 @@ from typing import Any, Literal
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import dtypes, tirx
-from xtir.dialects.dtypes import BOOL, INDEX, INT32, INT64
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import ScriptError
+from xtir.dialects import tirx
+from xtir.dialects.core.indexed import var
 from xtir.dialects.index import LANE, ZERO, Expr, Facts, const, maximum, minimum
 from xtir.dialects.index.expr import negate
-from xtir.dialects.indexed import var
-from xtir.dialects.scalar import OPCODES, opcode_for
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.scalar import OPCODES, opcode_for
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import BOOL, INDEX, INT32, INT64
+from xtir.dialects.support.errors import ScriptError
 from xtir.script.ir_builder.tirx.expr import COMPARISONS, Operand, PrimExpr, Var, convert
 
 _RING = {"add": operator.add, "sub": operator.sub, "mul": operator.mul}

@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any, NoReturn
 
-from xtir.dialects import dtypes, scalar
-from xtir.dialects.combiners import COMBINERS
-from xtir.dialects.dtypes import DType
-from xtir.dialects.errors import ScriptError
-from xtir.dialects.scalar import OPCODES, opcode_for
-from xtir.dialects.target import Target
+from xtir.dialects.core.combiners import COMBINERS
+from xtir.dialects.kernels import scalar
+from xtir.dialects.kernels.scalar import OPCODES, opcode_for
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.errors import ScriptError
+from xtir.dialects.support.target import Target
 from xtir.script.ir_builder.tirx import expr
 from xtir.script.ir_builder.tirx.buffers import checked_lanes
 from xtir.script.ir_builder.tirx.expr import (

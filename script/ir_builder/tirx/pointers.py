@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from xdsl.ir import SSAValue
 
-from xtir.dialects import buffers, tirx
-from xtir.dialects.errors import ScriptError
+from xtir.dialects import tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index.expr import product
+from xtir.dialects.support.errors import ScriptError
 from xtir.script.ir_builder.tirx.expr import Operand
 from xtir.script.ir_builder.tirx.lowering import Lowering
 

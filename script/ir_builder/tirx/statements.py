@@ -12,13 +12,15 @@ from typing import Any
 from xdsl.dialects.builtin import DictionaryAttr
 from xdsl.ir import SSAValue
 
-from xtir.dialects import function, tirx
-from xtir.dialects.buffers import shape_of
-from xtir.dialects.dtypes import INT64
-from xtir.dialects.emitter import Emitter
-from xtir.dialects.errors import ScriptError
+from xtir.dialects import tirx
+from xtir.dialects.core.buffers import shape_of
 from xtir.dialects.index import ZERO, Expr
-from xtir.dialects.names import set_name
+from xtir.dialects.kernels import function
+from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.support.dtypes import INT64
+from xtir.dialects.support.errors import ScriptError
+from xtir.dialects.support.names import set_name
+from xtir.passes.manager.module import set_function_attribute
 from xtir.script.ir_builder.attributes import annotations_of, plain
 from xtir.script.ir_builder.base import IRBuilder, listed
 from xtir.script.ir_builder.tirx import frames
@@ -45,7 +47,6 @@ from xtir.script.ir_builder.tirx.frames import (
     lowering,
 )
 from xtir.script.ir_builder.tirx.lowering import Lowering
-from xtir.script.module import set_function_attribute
 
 
 def prim_func(is_private: bool = False, s_tir: bool = True, *, private: bool = False) -> frames.PrimFuncFrame:

@@ -3,7 +3,7 @@
 from xdsl.dialects.func import FuncOp
 
 from xtir.dialects import stir
-from xtir.dialects.rewriting import find
+from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.sched.handles import SBlockRV
 from xtir.passes.analysis import scopes
 from xtir.schedule.core.lookups import scope_of

@@ -1,0 +1,1 @@
+"""What the dialects' ops are built on: traits, index operands, syntax, parsing and the elementary edits."""

@@ -1,0 +1,1 @@
+"""What every layer needs and no dialect defines: errors, names, dtypes, targets, files and plugins."""

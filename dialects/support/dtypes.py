@@ -1,0 +1,133 @@
+"""The element types: their TVM names, their xDSL types and their NumPy counterparts."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal
+
+from xdsl.dialects import builtin
+from xdsl.dialects.builtin import IndexType, IntegerType, Signedness, VectorType
+from xdsl.ir import Attribute
+
+from xtir.dialects.support.errors import XtirError, did_you_mean
+
+if TYPE_CHECKING:
+    import numpy as np
+
+INDEX = IndexType()
+ALIGNMENT = 64
+
+
+@dataclass(frozen=True, eq=False)
+class DType:
+    """An element type. As in `arith`, SSA values are signless: only buffers and parameters say `ui8`."""
+
+    name: str
+    kind: Literal["bool", "int", "uint", "float"]
+    bits: int
+    storage: Attribute
+    value: Attribute
+
+    @property
+    def bytes(self) -> int:
+        return max(self.bits // 8, 1)
+
+    @property
+    def is_float(self) -> bool:
+        return self.kind == "float"
+
+    @property
+    def limits(self) -> tuple[Any, Any]:
+        """The lowest and highest finite values."""
+        if self.is_float:
+            return -_LARGEST[self.name], _LARGEST[self.name]
+        if self.kind == "int":
+            return -(1 << self.bits - 1), (1 << self.bits - 1) - 1
+        return 0, (1 << self.bits) - 1
+
+    def wrap(self, value: int) -> int:
+        """The integer of this type that has the low bits of `value`."""
+        low = self.limits[0]
+        return (value - low) % (1 << self.bits) + low
+
+    @property
+    def numpy(self) -> np.dtype[Any]:
+        import numpy as np
+
+        if self.name == "bfloat16":
+            import ml_dtypes
+
+            return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(self.name)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_LARGEST = {
+    "float16": 65504.0,
+    "bfloat16": 3.3895313892515355e38,
+    "float32": 3.4028234663852886e38,
+    "float64": 1.7976931348623157e308,
+}
+_FLOATS = {"float16": builtin.f16, "bfloat16": builtin.bf16, "float32": builtin.f32, "float64": builtin.f64}
+_INTEGERS = {bits: IntegerType(bits) for bits in (8, 16, 32, 64)}
+DTYPES = {
+    d.name: d
+    for d in (
+        DType("bool", "bool", 1, builtin.i1, builtin.i1),
+        *(DType(f"int{n}", "int", n, t, t) for n, t in _INTEGERS.items()),
+        *(DType(f"uint{n}", "uint", n, IntegerType(n, Signedness.UNSIGNED), t) for n, t in _INTEGERS.items()),
+        *(DType(name, "float", t.bitwidth, t, t) for name, t in _FLOATS.items()),
+    )
+}
+BOOL, INT32, INT64 = DTYPES["bool"], DTYPES["int32"], DTYPES["int64"]
+FLOAT32, FLOAT64 = DTYPES["float32"], DTYPES["float64"]
+_BY_TYPE: dict[Attribute, DType] = {d.storage: d for d in DTYPES.values()} | {INDEX: INT64}
+
+
+def named(name: object) -> DType:
+    """The type that TVM or NumPy calls `name`."""
+    if (found := DTYPES.get(str(name))) is None:
+        hint = did_you_mean(str(name), DTYPES) or f"; the types are {', '.join(DTYPES)}"
+        raise XtirError(f"unknown dtype {str(name)!r}{hint}")
+    return found
+
+
+def element(type: Attribute) -> Attribute:
+    """The type of one lane."""
+    return type.element_type if isinstance(type, VectorType) else type
+
+
+def supported(type: Attribute) -> bool:
+    return element(type) in _BY_TYPE and (not isinstance(type, VectorType) or len(type.shape) == 1)
+
+
+def of(type: Attribute) -> DType:
+    """The element type of a scalar or a vector; `index` counts as int64."""
+    if (found := _BY_TYPE.get(element(type))) is None:
+        raise XtirError(f"the type {type} is not supported")
+    return found
+
+
+def lanes(type: Attribute) -> int:
+    """The length of a vector type, and 0 for a scalar."""
+    return type.shape.data[0].data if isinstance(type, VectorType) else 0
+
+
+@cache
+def vector(type: Attribute, count: int) -> Attribute:
+    """`count` lanes of the element type of `type`; with 0, the scalar."""
+    return VectorType(element(type), [count]) if count else element(type)
+
+
+def aligned_empty(shape: Any, dtype: DType) -> np.ndarray[Any, Any]:
+    """An uninitialized array that starts on a cache line."""
+    import numpy as np
+
+    size = math.prod(shape) * dtype.bytes
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -memory.__array_interface__["data"][0] % ALIGNMENT
+    return memory[start : start + size].view(dtype.numpy).reshape(shape)

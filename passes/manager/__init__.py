@@ -1,0 +1,1 @@
+"""Modules, passes, patterns, pipelines, and the context that they run in."""

@@ -1,0 +1,1 @@
+"""The rewrites that passes of several folders share."""
