@@ -19,8 +19,8 @@ from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import ancestors, clone, find, instantiate, is_statement, move, walk
 from xtir.passes.analysis.accesses import Analysis, Context
 from xtir.passes.analysis.threads import touches_lockstep
-from xtir.passes.manager.base import FunctionPass, OpT, require_lowered
-from xtir.passes.manager.patterns import OpPattern, apply_patterns
+from xtir.passes.manager.base import FunctionPass, require_lowered
+from xtir.passes.manager.patterns import OpPattern, OpT, apply_patterns
 
 HINT = "pragma_loop_partition_hint"
 _MOST_COPIED_OPS = 600
