@@ -237,7 +237,7 @@ class Execution:
         """Which groups of `size` threads are here. In those, every `expected` thread must be."""
         if self.mask is None:
             return np.ones(self.threads.count // size, np.bool_)
-        here = self.mask.reshape(-1, size).any(1)
+        here = np.asarray(self.mask.reshape(-1, size).any(1))
         missing = both(np.repeat(here, size) & ~self.mask, expected)
         if missing.any():
             absent = int(missing.argmax())

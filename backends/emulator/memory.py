@@ -122,11 +122,13 @@ class CheckedMemory:
         if self.history is not None:
             fresh = self.history.read(request.threads, touch)
             if self.is_shared and fresh is not None and fresh.any():
-                report_unwritten(request, fresh.reshape(-1, request.size // self.grain).any(1), self.name)
+                is_wrong = fresh.reshape(-1, request.size // self.grain).any(1)
+                report_unwritten(request, np.asarray(is_wrong), self.name)
         if self.valid is not None:
             flags = self.valid.take(touch.cells).view(np.bool_)
             if not flags.all():
-                report_unwritten(request, ~flags.reshape(-1, request.size).all(1), self.name)
+                is_wrong = ~flags.reshape(-1, request.size).all(1)
+                report_unwritten(request, np.asarray(is_wrong), self.name)
         return self.cells.take(touch.cells).view(np.uint8).reshape(-1, request.size)
 
     def write(self, request: Request, rows: Array, under_way: bool = False) -> Touch:

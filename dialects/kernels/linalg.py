@@ -68,7 +68,7 @@ def _elementwise(op: NamedOperation, elements: Sequence[SSAValue], emitter: Emit
         return emitter.op("arith.select", *elements[:3])
     if name in _FUNCTIONS and result.is_float:
         return emitter.op(f"math.{name}", elements[0])
-    return _arithmetic(op, name, *elements[:2], emitter)
+    return _arithmetic(op, name, elements[0], elements[1], emitter)
 
 
 def _arithmetic(op: Operation, name: str, lhs: SSAValue, rhs: SSAValue, emitter: Emitter) -> SSAValue:

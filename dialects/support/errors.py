@@ -7,7 +7,7 @@ import linecache
 import warnings
 from collections.abc import Iterable
 
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
+from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, StringAttr
 from xdsl.ir import Operation
 from xdsl.utils.exceptions import DiagnosticException
 
@@ -63,10 +63,14 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
 class XtirError(DiagnosticException):
     """Bad input. The message starts with its position, where one is known."""
 
-    def __init__(self, message: str, at: Operation | FileLineColLoc | None = None) -> None:
+    def __init__(self, message: str, at: Operation | LocationAttr | None = None) -> None:
         super().__init__(message)
         self.message = message
-        self.location = location_of(at) if isinstance(at, Operation) else at
+        self.location: FileLineColLoc | None = None
+        if isinstance(at, Operation):
+            self.location = location_of(at)
+        elif isinstance(at, FileLineColLoc):
+            self.location = at
 
     def __str__(self) -> str:
         at = self.location

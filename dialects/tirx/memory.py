@@ -318,9 +318,9 @@ class Access(IndexedSyntax):
 
 class LoadedType(LaneType):
     def scalar_type(self, state: ParsingState) -> Attribute:
-        buffer, *_ = state.operand_types[0] or ()
-        assert isinstance(buffer, MemRefType)
-        return dtypes.of(buffer.element_type).value
+        types = state.operand_types[0]
+        assert types and isinstance(types[0], MemRefType)
+        return dtypes.of(types[0].element_type).value
 
 
 @irdl_op_definition

@@ -163,9 +163,10 @@ class Picks(CustomDirective):
 
     def parse(self, parser: Parser, state: ParsingState) -> None:
         picks = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, parser.parse_integer)
-        (source_type,) = state.operand_types[0] or ()
+        source_types = state.operand_types[0]
+        assert source_types
         self.picks.set(state, _picks(tuple(picks)))
-        self.result_type.set(state, [dtypes.vector(source_type, len(picks))])
+        self.result_type.set(state, [dtypes.vector(source_types[0], len(picks))])
 
     def print(self, printer: Printer, state: PrintingState, op: IRDLOperation) -> None:
         assert isinstance(op, ShuffleOp)

@@ -25,7 +25,7 @@ func.func @main() {
 // -----
 
 func.func @main() {
-  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: a buffer is contiguous and row-major, so its type has no layout
+  // CHECK: :[[# @LINE + 1]]:{{[0-9]+}}: tirx.alloc: a buffer is contiguous and row-major, so its type has no layout
   %T = tirx.alloc : memref<4xf32, strided<[2]>>
   return
 }
