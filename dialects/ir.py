@@ -116,7 +116,8 @@ class InfoOp(IRDLOperation):
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         parser.parse_keyword("version")
-        start, version = parser.pos, parser.parse_integer(allow_negative=False)
+        start = parser.pos
+        version = parser.parse_integer(allow_negative=False)
         op = cls(parser.parse_optional_attr_dict(), version)
         try:  # at once, since the ops of a later version would not parse
             op.verify_()

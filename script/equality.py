@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-from typing import Any
 
 from xdsl.dialects.builtin import StringAttr
 
@@ -13,7 +12,7 @@ from xtir.passes.manager.module import BaseFunc, Function, IRModule
 from xtir.script.printer import print_function
 from xtir.script.printer.graphs import canonical_text
 
-Program = BaseFunc[Any] | IRModule
+Program = BaseFunc | IRModule
 
 
 def _canonical(program: Program) -> str:

@@ -73,7 +73,9 @@ class Reduce(PrimExpr):
 
 
 def _index_type(extents: Sequence[Any]) -> DType:
-    return INT64 if any(convert(extent).type.bits == 64 for extent in extents) else INT32
+    if any(convert(extent).type.bits == 64 for extent in extents):
+        return INT64
+    return INT32
 
 
 def var(name: str = "tindex", dtype: str = "int32", span: Any = None) -> Var:

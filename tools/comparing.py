@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from copy import deepcopy
-from typing import Any
 
 from xdsl.dialects.builtin import ModuleOp
 
@@ -43,7 +42,7 @@ def _changed_graph(old: IRModule, new: IRModule, name: str) -> str | None:
         return f"the function now fails: {error.message}"
 
 
-def _needs_ranks(func: BaseFunc[Any]) -> bool:
+def _needs_ranks(func: BaseFunc) -> bool:
     """Whether only an MPI job could run it."""
     from xtir.dialects.plan import Header
     from xtir.dialects.relax.distributed import spmd_of
@@ -54,7 +53,7 @@ def _needs_ranks(func: BaseFunc[Any]) -> bool:
     return spmd is not None and spmd.rank is not None
 
 
-def changed_function(before: ModuleOp, after: ModuleOp) -> tuple[BaseFunc[Any], str] | None:
+def changed_function(before: ModuleOp, after: ModuleOp) -> tuple[BaseFunc, str] | None:
     """The first function whose results differ, and how. Kernels count through their callers."""
     old, new = (IRModule.from_op(module, skip_foreign=True) for module in (before, after))
     has_graphs = old.has_graphs

@@ -5,14 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
 
 from xtir.dialects import executor
 from xtir.dialects.executor.interpreter import run_function
 from xtir.passes.analysis.launching import as_launched
-from xtir.passes.manager.module import Function, IRModule, PrimFunc
+from xtir.passes.manager.module import BaseFunc, Function, IRModule, PrimFunc
 
 
-def execute_graph(module: IRModule, name: str, /, *arguments: Any, **named: Any) -> Any:
+def execute_graph(module: IRModule, name: str, /, *arguments: object, **named: object) -> Any:
     """The result of a Relax function of the module. No argument is changed."""
     from xtir.dialects.executor.graphs import run_graph  # Relax takes a while to import
 
@@ -20,11 +21,10 @@ def execute_graph(module: IRModule, name: str, /, *arguments: Any, **named: Any)
     return run_graph(functions, name, arguments, named, as_launched)
 
 
-def execute(function: Any, /, *arguments: Any, **named: Any) -> Any:
+def execute(function: IRModule | BaseFunc | Operation, /, *arguments: object, **named: object) -> Any:
     """Run a `PrimFunc` in place, or return the result of a Relax function. A module stands for its `main`."""
-    if isinstance(function, Function) or (
-        isinstance(function, IRModule) and isinstance(function.functions.get("main"), Function)
-    ):
+    main = function.functions.get("main") if isinstance(function, IRModule) else function
+    if isinstance(main, Function):
         return execute_graph(IRModule.from_expr(function), "main", *arguments, **named)
     if isinstance(function, IRModule) and "main" in function:
         kernels = {name: func.op for name, func in function.prim_funcs.items()}

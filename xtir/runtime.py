@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from xtir.backends.runtime.devices.arrays import DeviceArray
+from xtir.backends.runtime.devices.device import Device as Gpu
 from xtir.backends.runtime.devices.device import open_device
 from xtir.backends.runtime.executable import Executable
 from xtir.backends.runtime.tensors import Tensor
@@ -41,7 +43,7 @@ def cpu(dev_id: int = 0) -> Device:
     return Device("cpu", dev_id)
 
 
-def cuda(dev_id: int = 0, *, emulate: bool = False) -> Any:
+def cuda(dev_id: int = 0, *, emulate: bool = False) -> Gpu:
     """A GPU, or with `emulate` the GPU executor. `.exist` tells whether it can be used."""
     from xtir.backends.cuda.device import CudaDevice
     from xtir.backends.emulator.device import EmulatedDevice
@@ -49,14 +51,14 @@ def cuda(dev_id: int = 0, *, emulate: bool = False) -> Any:
     return open_device(EmulatedDevice if emulate else CudaDevice, int(dev_id))
 
 
-def opencl(dev_id: int = 0) -> Any:
+def opencl(dev_id: int = 0) -> Gpu:
     """An OpenCL device. They are numbered through all platforms, the GPUs first."""
     from xtir.backends.opencl.device import OpenCLDevice
 
     return open_device(OpenCLDevice, int(dev_id))
 
 
-def empty(shape: Any, dtype: Any = "float32", device: Any = None) -> Any:
+def empty(shape: ArrayLike, dtype: DTypeLike = "float32", device: Device | Gpu | None = None) -> Any:
     """An uninitialized array. On the host it starts on a cache line, which helps vector code."""
     type = dtypes.named(dtype if isinstance(dtype, str) else np.dtype(dtype))
     extents = np.atleast_1d(shape).astype(int).tolist()
@@ -65,7 +67,7 @@ def empty(shape: Any, dtype: Any = "float32", device: Any = None) -> Any:
     return DeviceArray.empty(device, extents, type.numpy)
 
 
-def tensor(array: Any, device: Any = None) -> Any:
+def tensor(array: object, device: Device | Gpu | None = None) -> Any:
     """An aligned copy of `array`, on the host or on a GPU."""
     source = source_of_copy(array)
     copy = empty(source.shape, source.dtype, device)

@@ -30,11 +30,17 @@ __all__ = [
 ]
 
 
+_BUILDER_NAMES = {"power": "pow", "all": "And", "any": "Or"}
+
+
+def const(value: float, dtype: str | None = None) -> Any:
+    if dtype is None:
+        return _operators.convert(value)
+    return _operators.NAMES["IntImm"](dtype, value)
+
+
 def __getattr__(name: str) -> Any:
-    if name == "const":
-        return lambda value, dtype=None: (
-            _operators.convert(value) if dtype is None else _operators.NAMES["IntImm"](dtype, value)
-        )
-    if (found := _operators.NAMES.get({"power": "pow", "all": "And", "any": "Or"}.get(name, name))) is None:
+    found = _operators.NAMES.get(_BUILDER_NAMES.get(name, name))
+    if found is None:
         raise AttributeError(f"module 'xtir.te' has no attribute {name!r}")
     return found

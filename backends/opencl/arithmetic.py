@@ -88,13 +88,17 @@ class Arithmetic:
 
     def _float_constant(self, value: float, dtype: DType) -> str:
         if math.isnan(value):
-            text, type = "NAN", "float"
+            text = "NAN"
+            type = "float"
         elif math.isinf(value):
-            text, type = "INFINITY", "float"
+            text = "INFINITY"
+            type = "float"
         elif dtype.bits == 64:
-            text, type = repr(abs(value)), "double"
+            text = repr(abs(value))
+            type = "double"
         else:
-            text, type = f"{abs(value)!r}f", "float"
+            text = f"{abs(value)!r}f"
+            type = "float"
         if math.copysign(1, value) < 0:
             text = f"-{text}"
         if type != self.type(dtype):

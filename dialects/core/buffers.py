@@ -14,7 +14,8 @@ from xtir.dialects.index import Expr, const
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.dtypes import DType
 
-TEXTURE, PIXEL = "global.texture", 4
+TEXTURE = "global.texture"
+PIXEL = 4
 """The scope of an image, and the elements of one of its pixels."""
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 from xdsl.dialects.builtin import IndexType
 from xdsl.ir import Attribute, Block, BlockArgument, Data, Operation, Region, SSAValue
@@ -42,19 +42,29 @@ def definition_order(variable: Var) -> tuple[int, ...]:
     if not isinstance(value, SSAValue):
         return (1 << 62, variable.key[1])
     if isinstance(value, BlockArgument):
-        block, place = value.block, (0, value.index)
+        block = value.block
+        place = (0, value.index)
     else:
         assert isinstance(value.owner, Operation)
         block = value.owner.parent
-        place = (1, 0 if block is None else block.get_operation_index(value.owner))
+        place = (1, 0)
+        if block is not None:
+            place = (1, block.get_operation_index(value.owner))
     depth = 0
     while block is not None:
-        block, depth = block.parent_block(), depth + 1
+        block = block.parent_block()
+        depth += 1
     return (depth, *place)
 
 
 def _plain_name(variable: Var) -> str:
-    return name_of(variable.value) if isinstance(variable.value, SSAValue) else str(variable)
+    if isinstance(variable.value, SSAValue):
+        return name_of(variable.value)
+    return str(variable)
+
+
+def _numbered_name(variable: Var) -> str:
+    return "lane" if variable is LANE else f"d{variable.value}"
 
 
 PLAIN = text.Writer(_plain_name, definition_order, text.PYTHON)
@@ -75,13 +85,15 @@ class ExprsAttr(Data[tuple[Expr, ...]]):
     def parse_parameter(cls, parser: AttrParser) -> tuple[Expr, ...]:
         def variable() -> Var | None:
             name = parser.parse_optional_identifier()
-            return position(int(name[1:])) if name and name[0] == "d" and name[1:].isdecimal() else None
+            if name and name[0] == "d" and name[1:].isdecimal():
+                return position(int(name[1:]))
+            return None
 
         with parser.in_angle_brackets():
             return tuple(Reader(parser, variable).exprs())
 
     def print_parameter(self, printer: Printer) -> None:
-        writer = text.Writer(lambda v: "lane" if v is LANE else f"d{v.value}", lambda v: v.key, text.MLIR)
+        writer = text.Writer(_numbered_name, lambda variable: variable.key, text.MLIR)
         printer.print_string(f"<[{', '.join(writer.expr(e)[0] for e in self.data)}]>")
 
 
@@ -125,7 +137,8 @@ class IndexedOp(IRDLOperation):
     @property
     def exprs(self) -> tuple[Expr, ...]:
         """The expressions, over the variables of the operands."""
-        attribute, operands = self.properties["exprs"], self._operands
+        attribute = self.properties["exprs"]
+        operands = self._operands
         cached = vars(self).get("_unpacked")
         if cached is None or cached[0] is not operands or cached[1] is not attribute:
             assert isinstance(attribute, ExprsAttr)
@@ -189,7 +202,9 @@ def reader(parser: Parser) -> Reader:
     """A parser of expressions over the SSA values that are in scope."""
 
     def variable() -> Var | None:
-        return var(parse_value(parser)) if parser.lexer.input.content.startswith("%", parser.pos) else None
+        if parser.lexer.input.content.startswith("%", parser.pos):
+            return var(parse_value(parser))
+        return None
 
     return Reader(parser, variable)
 
@@ -217,7 +232,7 @@ class Syntax:
             else:
                 self.printer.print_string(piece)
 
-    def write(self, *pieces: Any) -> None:
+    def write(self, *pieces: str | SSAValue | Attribute | Expr | Region | Sequence[Expr]) -> None:
         for piece in pieces:
             match piece:
                 case str():

@@ -477,7 +477,10 @@ def _mod(value: Expr, divisor: int) -> Expr:
 
 def _extreme(kind: Kind, lhs: Expr, rhs: Expr) -> Expr:
     if lhs.terms == rhs.terms:
-        return lhs if (lhs.offset <= rhs.offset) == (kind == "min") else rhs
+        is_lhs_less = lhs.offset <= rhs.offset
+        if kind == "min":
+            return lhs if is_lhs_less else rhs
+        return rhs if is_lhs_less else lhs
     if lhs.key > rhs.key:
         return Call(kind, lhs, rhs).expr
     return Call(kind, rhs, lhs).expr

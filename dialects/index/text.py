@@ -8,7 +8,12 @@ from typing import Any
 
 from xtir.dialects.index.expr import Atom, Expr, Key, Monomial, Var, operands_of
 
-OR, AND, COMPARE, SUM, PRODUCT, PRIMARY = 1, 2, 4, 9, 10, 12
+OR = 1
+AND = 2
+COMPARE = 4
+SUM = 9
+PRODUCT = 10
+PRIMARY = 12
 """Precedences, on Python's scale."""
 
 Text = tuple[str, int]

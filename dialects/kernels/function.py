@@ -17,7 +17,7 @@ from xdsl.dialects.builtin import (
     StringAttr,
     UnrealizedConversionCastOp,
 )
-from xdsl.ir import BlockArgument, Operation, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
@@ -63,11 +63,18 @@ class Parameter:
     written: bool
 
 
+def _needs_stated_shape(function: func.FuncOp, argument: BlockArgument) -> bool:
+    """True of a symbolic size, and of a buffer that has one."""
+    if isinstance(argument.type, MemRefType):
+        return not argument.type.has_static_shape()
+    return argument.type == dtypes.INDEX and _scalar_type(function, argument) is None
+
+
 def stated_shapes(function: func.FuncOp) -> list[tirx.AssumeShapeOp]:
     """They usually come first, so the search ends once every size is accounted for."""
-    unknown = {a for a in function.args if a.type == dtypes.INDEX and _scalar_type(function, a) is None}
-    unknown |= {a for a in function.args if isinstance(a.type, MemRefType) and not a.type.has_static_shape()}
-    found, op = list[tirx.AssumeShapeOp](), function.body.block.first_op
+    unknown = {argument for argument in function.args if _needs_stated_shape(function, argument)}
+    found: list[tirx.AssumeShapeOp] = []
+    op = function.body.block.first_op
     while unknown and op is not None:
         if isinstance(op, tirx.AssumeShapeOp):
             found.append(op)
@@ -89,9 +96,10 @@ def sizes_by_name(function: func.FuncOp) -> dict[str, Expr]:
     }
 
 
-def _scalar_type(function: func.FuncOp, argument: BlockArgument) -> Any:
-    attributes = function.arg_attrs
-    return None if attributes is None else attributes.data[argument.index].data.get(SCALAR)
+def _scalar_type(function: func.FuncOp, argument: BlockArgument) -> Attribute | None:
+    if function.arg_attrs is None:
+        return None
+    return function.arg_attrs.data[argument.index].data.get(SCALAR)
 
 
 def _is_written(buffer: SSAValue) -> bool:
@@ -109,12 +117,16 @@ def _is_written(buffer: SSAValue) -> bool:
 def parameters(function: func.FuncOp) -> list[Parameter]:
     implied = {v.value for v in sizes(function)}
     found: list[Parameter] = []
-    for argument in (a for a in function.args if a not in implied):
+    for argument in function.args:
+        if argument in implied:
+            continue
         name = name_of(argument, f"arg{len(found)}")
         if buffers.is_buffer(argument):
-            dtype, shape = buffers.dtype_of(argument), buffers.shape_of(argument)
+            dtype = buffers.dtype_of(argument)
+            shape = buffers.shape_of(argument)
         else:
-            dtype, shape = dtypes.of(_scalar_type(function, argument) or argument.type), None
+            dtype = dtypes.of(_scalar_type(function, argument) or argument.type)
+            shape = None
         found.append(Parameter(argument, name, dtype, shape, _is_written(argument)))
     return found
 
@@ -134,9 +146,15 @@ def attributes_of(function: Operation) -> dict[str, Any]:
 def update_signature(function: func.FuncOp, scalars: dict[SSAValue, DType] | None = None) -> None:
     """Make the function's type follow its arguments; `scalars` are the index ones that callers pass."""
     edits.set_property(function, "function_type", FunctionType.from_lists(function.body.block.arg_types, []))
-    if scalars:
-        marks = [{SCALAR: scalars[a].storage} if a in scalars else {} for a in function.args]
-        edits.set_property(function, "arg_attrs", ArrayAttr([DictionaryAttr(mark) for mark in marks]))
+    if not scalars:
+        return
+    marks: list[DictionaryAttr] = []
+    for argument in function.args:
+        if argument in scalars:
+            marks.append(DictionaryAttr({SCALAR: scalars[argument].storage}))
+        else:
+            marks.append(DictionaryAttr({}))
+    edits.set_property(function, "arg_attrs", ArrayAttr(marks))
 
 
 def verify_op(op: Operation) -> None:
@@ -147,9 +165,8 @@ def verify_op(op: Operation) -> None:
         except (VerifyException, ValueError, LookupError, AssertionError) as error:  # as xDSL's own ops raise
             raise XtirError(f"{inner.name}: {error}", inner) from None
         if isinstance(inner, func.FuncOp) and (found := first_undominated(inner)):
-            raise XtirError(
-                f"%{found[1].name_hint or '?'} does not dominate its use in {found[0].name}", found[0]
-            )
+            user, value = found
+            raise XtirError(f"%{value.name_hint or '?'} does not dominate its use in {user.name}", user)
 
 
 @cache

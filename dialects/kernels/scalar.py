@@ -5,10 +5,10 @@ from __future__ import annotations
 import math as pymath
 from collections.abc import Sequence
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, cast
 
 from xdsl.dialects import arith, math
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr, i64
+from xdsl.dialects.builtin import AnyFloat, FloatAttr, IntegerAttr, IntegerType, i64
 from xdsl.ir import Attribute, Operation, SSAValue
 from xdsl.irdl import IRDLOperation
 
@@ -18,16 +18,19 @@ from xtir.dialects.support.dtypes import DType
 from xtir.dialects.tirx.control import string
 from xtir.dialects.tirx.vectors import LANEWISE
 
+_SAME_NAME_IN_MATH = (
+    *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "cbrt", "erf", "tanh"),
+    *("sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
+    *("floor", "ceil", "trunc", "atan2", "copysign", "fma"),
+)
 FUNCTIONS = {
-    name: f"math.{name}"
-    for name in (
-        *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "rsqrt", "cbrt", "erf", "tanh"),
-        *("sin", "cos", "tan", "sinh", "cosh", "asin", "acos", "atan", "asinh", "acosh", "atanh"),
-        *("floor", "ceil", "trunc", "atan2", "copysign", "fma"),
-    )
-} | {
-    **{"pow": "math.powf", "fabs": "math.absf", "round": "math.roundeven"},
-    **{"sigmoid": "tirx.sigmoid", "fmod": "tirx.fmod", "ldexp": "tirx.ldexp"},
+    **{name: f"math.{name}" for name in _SAME_NAME_IN_MATH},
+    "pow": "math.powf",
+    "fabs": "math.absf",
+    "round": "math.roundeven",
+    "sigmoid": "tirx.sigmoid",
+    "fmod": "tirx.fmod",
+    "ldexp": "tirx.ldexp",
 }
 """The floating-point functions, by their TVMScript names."""
 
@@ -82,13 +85,17 @@ def opcode_for(op: str, type: DType) -> str | None:
 
 def opcode(op: Operation) -> str:
     """The name of the op, looking through `tirx.lanewise`."""
-    return op.opcode.data if isinstance(op, tirx.LanewiseOp) else op.name
+    if isinstance(op, tirx.LanewiseOp):
+        return op.opcode.data
+    return op.name
 
 
 def predicate_of(op: Operation) -> str | None:
     """The predicate of a comparison, such as "slt"."""
     found = op.properties.get("predicate")
-    return PREDICATES[opcode(op)][found.value.data] if isinstance(found, IntegerAttr) else None
+    if not isinstance(found, IntegerAttr):
+        return None
+    return PREDICATES[opcode(op)][found.value.data]
 
 
 @cache
@@ -100,8 +107,11 @@ def _properties(name: str, predicate: str | None, wrapped: bool) -> dict[str, At
         return {"opcode": string(name), **properties}
     kind = OPS[name]
     assert issubclass(kind, IRDLOperation)
-    defaults = {key: p.default_value for key, p in kind.get_irdl_definition().properties.items()}
-    return {key: value for key, value in defaults.items() if value is not None} | properties
+    defaults: dict[str, Attribute] = {}
+    for key, declared in kind.get_irdl_definition().properties.items():
+        if declared.default_value is not None:
+            defaults[key] = declared.default_value
+    return defaults | properties
 
 
 def create(
@@ -109,21 +119,25 @@ def create(
 ) -> Operation:
     """The op `name`. `result` is an element type, and defaults to that of the last operand."""
     lanes = dtypes.lanes(operands[-1].type)
-    result = dtypes.BOOL.value if predicate else result
-    result = dtypes.element(operands[0].type) if name == "tirx.ldexp" else result
+    if predicate:
+        result = dtypes.BOOL.value
+    elif name == "tirx.ldexp":
+        result = dtypes.element(operands[0].type)
+    result_type = operands[-1].type
+    if result is not None:
+        result_type = dtypes.vector(result, lanes)
     wrapped = bool(lanes) and name in LANEWISE
-    return (tirx.LanewiseOp if wrapped else OPS[name]).create(
-        operands=operands,
-        result_types=[operands[-1].type if result is None else dtypes.vector(result, lanes)],
-        properties=_properties(name, predicate, wrapped),
-    )
+    kind = tirx.LanewiseOp if wrapped else OPS[name]
+    properties = _properties(name, predicate, wrapped)
+    return kind.create(operands=operands, result_types=[result_type], properties=properties)
 
 
 @lru_cache(maxsize=4096)
 def _number(text: str, dtype: DType) -> Attribute:
-    type: Any = dtype.value
+    """The key is text, since -0.0 equals 0.0 and NaN equals nothing."""
     if not dtype.is_float:
-        return IntegerAttr(int(text), type, truncate_bits=True)
+        return IntegerAttr(int(text), cast(IntegerType, dtype.value), truncate_bits=True)
+    type = cast(AnyFloat, dtype.value)
     try:
         return FloatAttr(float(text), type)
     except OverflowError:
@@ -132,7 +146,8 @@ def _number(text: str, dtype: DType) -> Attribute:
 
 def constant(value: float, dtype: DType) -> arith.ConstantOp:
     """An `arith.constant`: a float is rounded to `dtype`, an integer wraps."""
-    attribute = _number(repr(float(value) if dtype.is_float else int(value)), dtype)
+    number = float(value) if dtype.is_float else int(value)
+    attribute = _number(repr(number), dtype)
     return arith.ConstantOp.create(result_types=[dtype.value], properties={"value": attribute})
 
 
@@ -141,19 +156,33 @@ def constant_value(value: SSAValue) -> Any:
     owner = value.owner
     if isinstance(owner, tirx.BroadcastOp):
         return constant_value(owner.operands[0])
-    if isinstance(owner, arith.ConstantOp) and isinstance(number := owner.value, IntegerAttr | FloatAttr):
-        return abs(number.value.data) if value.type == dtypes.BOOL.value else number.value.data
-    return None
+    if not isinstance(owner, arith.ConstantOp) or not isinstance(owner.value, IntegerAttr | FloatAttr):
+        return None
+    number = owner.value.value.data
+    if value.type == dtypes.BOOL.value:
+        return abs(number)
+    return number
 
 
 def identity(combiner: str, dtype: DType) -> float:
     """The value that `combiner` leaves its other operand unchanged by."""
-    half = 1 << dtype.bits - 1
-    return {
-        "arith.addf": 0.0, "arith.mulf": 1.0, "arith.maximumf": -pymath.inf, "arith.minimumf": pymath.inf,
-        "arith.addi": 0, "arith.muli": 1, "arith.maxsi": -half, "arith.minsi": half - 1,
-        "arith.maxui": 0, "arith.minui": -1, "arith.andi": -1, "arith.ori": 0, "arith.xori": 0,
-    }[combiner]  # fmt: skip
+    half = 1 << (dtype.bits - 1)
+    identities = {
+        "arith.addf": 0.0,
+        "arith.mulf": 1.0,
+        "arith.maximumf": -pymath.inf,
+        "arith.minimumf": pymath.inf,
+        "arith.addi": 0,
+        "arith.muli": 1,
+        "arith.maxsi": -half,
+        "arith.minsi": half - 1,
+        "arith.maxui": 0,
+        "arith.minui": -1,
+        "arith.andi": -1,
+        "arith.ori": 0,
+        "arith.xori": 0,
+    }
+    return identities[combiner]
 
 
 def neutral(combiner: str, dtype: DType) -> float:

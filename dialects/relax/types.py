@@ -61,7 +61,9 @@ class TensorType(Data[_TensorFields], TypeAttribute):
         return TensorType(self.data._replace(dtype=dtype))
 
     def placed(self, sharding: Sharding | None) -> TensorType:
-        return self if sharding == self.sharding else TensorType(self.data._replace(sharding=sharding))
+        if sharding == self.sharding:
+            return self
+        return TensorType(self.data._replace(sharding=sharding))
 
     @property
     def sharding(self) -> Sharding | None:

@@ -13,7 +13,8 @@ else:
         """Python 3.11's holds one lock for all instances, which a forked child may wait on for ever."""
 
         def __init__(self, compute: Callable[[Any], Any]) -> None:
-            self.compute, self.__doc__ = compute, compute.__doc__
+            self.compute = compute
+            self.__doc__ = compute.__doc__
 
         def __get__(self, instance: Any, owner: Any = None) -> Any:
             if instance is None:

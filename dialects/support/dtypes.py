@@ -83,8 +83,11 @@ DTYPES = {
         *(DType(name, "float", t.bitwidth, t, t) for name, t in _FLOATS.items()),
     )
 }
-BOOL, INT32, INT64 = DTYPES["bool"], DTYPES["int32"], DTYPES["int64"]
-FLOAT32, FLOAT64 = DTYPES["float32"], DTYPES["float64"]
+BOOL = DTYPES["bool"]
+INT32 = DTYPES["int32"]
+INT64 = DTYPES["int64"]
+FLOAT32 = DTYPES["float32"]
+FLOAT64 = DTYPES["float64"]
 _BY_TYPE: dict[Attribute, DType] = {d.storage: d for d in DTYPES.values()} | {INDEX: INT64}
 
 

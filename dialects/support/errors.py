@@ -40,7 +40,8 @@ def location_of(op: Operation | None) -> FileLineColLoc | None:
 
 
 def source_line(at: FileLineColLoc) -> str:
-    name, line = at.filename.data, at.line.data
+    name = at.filename.data
+    line = at.line.data
     if name in _SOURCES:
         return "".join(_SOURCES[name][line - 1 : line]).rstrip()
     return linecache.getline(name, line).rstrip()

@@ -73,7 +73,7 @@ class Pass(ABC):
     def rewrite(self, module: ModuleOp) -> None:
         """The work of the pass, in place."""
 
-    def __call__(self, mod: IRModule | BaseFunc[Any] | Operation) -> IRModule:
+    def __call__(self, mod: IRModule | BaseFunc | Operation) -> IRModule:
         """The transformed module; `mod` is not changed."""
         with paused_gc():
             module = IRModule.from_expr(mod).op

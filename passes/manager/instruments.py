@@ -44,22 +44,29 @@ class PassTimingInstrument(PassInstrument):
     """Times each pass."""
 
     def enter_pass_ctx(self) -> None:
-        _timings.runs, _timings.open = [], []
+        _timings.runs = []
+        _timings.open = []
 
     def run_before_pass(self, mod: IRModule, info: PassInfo) -> None:
-        _timings.open.append(_Run(info.name, len(_timings.open), time.perf_counter()))
-        _timings.runs.append(_timings.open[-1])
+        run = _Run(info.name, len(_timings.open), time.perf_counter())
+        _timings.open.append(run)
+        _timings.runs.append(run)
 
     def run_after_pass(self, mod: IRModule, info: PassInfo) -> None:
-        while (run := _timings.open.pop()).name != info.name:  # those above it have failed
-            pass
+        run = _timings.open.pop()
+        while run.name != info.name:  # those above it have failed
+            run = _timings.open.pop()
         run.seconds = time.perf_counter() - run.start
 
     @staticmethod
     def render() -> str:
         """A line for each pass of this thread's latest context, with the steps of a sequence indented."""
-        finished = [(run, run.seconds) for run in _timings.runs if run.seconds is not None]
-        return "".join(f"{'  ' * run.depth}{run.name}: {seconds * 1e3:.2f} ms\n" for run, seconds in finished)
+        lines: list[str] = []
+        for run in _timings.runs:
+            if run.seconds is not None:
+                indent = "  " * run.depth
+                lines.append(f"{indent}{run.name}: {run.seconds * 1e3:.2f} ms\n")
+        return "".join(lines)
 
 
 class PrintBeforeAll(PassInstrument):
@@ -80,17 +87,23 @@ class DumpIR(PassInstrument):
     """Writes the module after each pass to a numbered file. `refresh` first removes earlier such files."""
 
     def __init__(self, dump_dir: str | Path, refresh: bool = False) -> None:
-        self.folder, self.count = Path(dump_dir), 0
+        self.folder = Path(dump_dir)
+        self.count = 0
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            for file in self.folder.iterdir() if refresh else ():
-                if re.fullmatch(r"\d{3,}_[\w.-]+\.(py|mlir)", file.name):
-                    file.unlink()
+            if refresh:
+                self._remove_dumps()
         except OSError as error:
             raise XtirError(f"cannot use {dump_dir}: {error.strerror}") from None
 
+    def _remove_dumps(self) -> None:
+        for file in self.folder.iterdir():
+            if re.fullmatch(r"\d{3,}_[\w.-]+\.(py|mlir)", file.name):
+                file.unlink()
+
     def run_after_pass(self, mod: IRModule, info: PassInfo) -> None:
-        suffix = "mlir" if any(isinstance(func, HostPlan) for func in mod.functions.values()) else "py"
+        has_plans = any(isinstance(func, HostPlan) for func in mod.functions.values())
+        suffix = "mlir" if has_plans else "py"
         name = re.sub(r"[^\w.-]", "_", info.name)
         write_whole(str(self.folder / f"{self.count:03}_{name}.{suffix}"), f"{mod}\n".encode())
         self.count += 1

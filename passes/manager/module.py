@@ -37,7 +37,7 @@ RELAX_FUNCTION = "relax.func"
 """The dialect is imported only by programs that use it."""
 
 
-def set_function_attribute(op: Operation, key: str, value: Any) -> None:
+def set_function_attribute(op: Operation, key: str, value: object) -> None:
     if not isinstance(key, str) or key in _RESERVED_ATTRIBUTES:
         raise XtirError(f"{key!r} cannot be the name of a function attribute")
     op.attributes[key] = ir.to_attribute(value)
@@ -62,7 +62,7 @@ class BaseFunc(Generic[OpT]):
         other.op = clone(self.op)
         return other
 
-    def with_attr(self, key: str | Mapping[str, Any], value: Any = None) -> Self:
+    def with_attr(self, key: str | Mapping[str, object], value: object = None) -> Self:
         """A copy with one more attribute, or with all those of a dict."""
         if isinstance(key, str):
             key = {key: value}
@@ -102,7 +102,7 @@ class PrimFunc(BaseFunc[FuncOp]):
 class Function(BaseFunc["relax.FuncOp"]):
     """A Relax function. `callees` are those it calls that are in no module yet, such as `emit_te`'s."""
 
-    def __init__(self, op: relax.FuncOp, callees: Mapping[str, BaseFunc[Any]] | None = None) -> None:
+    def __init__(self, op: relax.FuncOp, callees: Mapping[str, BaseFunc] | None = None) -> None:
         super().__init__(op)
         self.callees = dict(callees or {})
 
@@ -122,7 +122,7 @@ class Function(BaseFunc["relax.FuncOp"]):
     def is_pure(self) -> bool:
         return self.op.impure is None
 
-    def __call__(self, *arguments: Any) -> Var:
+    def __call__(self, *arguments: object) -> Var:
         """Call it from the function that is being built."""
         from xtir.script.ir_builder.base import emit_call
 
@@ -136,7 +136,7 @@ class HostPlan(BaseFunc[FuncOp]):
         return str(self.op)
 
 
-def wrap(op: Any) -> BaseFunc[Any]:
+def wrap(op: Any) -> BaseFunc:
     """The handle for a detached function."""
     if op.name == RELAX_FUNCTION:
         return Function(op)
@@ -162,7 +162,7 @@ def _functions_in(module: ModuleOp, skip_foreign: bool) -> list[Operation]:
     return found
 
 
-def _named(func: Any, name: str) -> BaseFunc[Any]:
+def _named(func: object, name: str) -> BaseFunc:
     if not isinstance(func, BaseFunc) or not isinstance(name, str):
         raise XtirError(
             f"a module maps names to functions, not {type(name).__name__} to {type(func).__name__}"
@@ -179,18 +179,18 @@ class IRModule:
 
     def __init__(
         self,
-        functions: Mapping[str, BaseFunc[Any]] | None = None,
-        attrs: Mapping[str, Any] | None = None,
+        functions: Mapping[str, BaseFunc] | None = None,
+        attrs: Mapping[str, object] | None = None,
         global_infos: Mapping[str, Sequence[ir.GlobalInfo]] | None = None,
     ) -> None:
         self.functions: dict[str, Any] = dict(functions or {})
-        self.attrs = dict(attrs or {})
+        self.attrs: dict[str, Any] = dict(attrs or {})
         self.global_infos = {key: list(infos) for key, infos in (global_infos or {}).items()}
         for name, func in self.functions_items():
             self[name] = func
 
     @staticmethod
-    def from_expr(func: IRModule | BaseFunc[Any] | Operation) -> IRModule:
+    def from_expr(func: IRModule | BaseFunc | Operation) -> IRModule:
         """A module as it is, or one that holds a lone function as `main`."""
         if isinstance(func, IRModule):
             return func
@@ -223,7 +223,7 @@ class IRModule:
         return IRModule._with_info_of(module, [wrap(op) for op in ops])
 
     @staticmethod
-    def _with_info_of(module: ModuleOp, functions: Iterable[BaseFunc[Any]]) -> IRModule:
+    def _with_info_of(module: ModuleOp, functions: Iterable[BaseFunc]) -> IRModule:
         mod = IRModule({func.name: func for func in functions})
         for op in module.ops:
             if isinstance(op, ir.InfoOp):
@@ -270,13 +270,13 @@ class IRModule:
             raise KeyError(f"the module has no function {name!r}{did_you_mean(str(name), self.functions)}")
         return self.functions[name]
 
-    def __setitem__(self, name: str, func: BaseFunc[Any]) -> None:
+    def __setitem__(self, name: str, func: BaseFunc) -> None:
         func = _named(func, name)
         self.functions[name] = func
         if isinstance(func, Function) and func.callees:
             self.functions[name] = Function(self._adopt(clone(func.op), func.callees))
 
-    def _adopt(self, caller: relax.FuncOp, callees: Mapping[str, BaseFunc[Any]]) -> relax.FuncOp:
+    def _adopt(self, caller: relax.FuncOp, callees: Mapping[str, BaseFunc]) -> relax.FuncOp:
         """Add `callees` under free names, and have `caller` use those."""
         names: dict[str, str] = {}
         for wanted, callee in callees.items():
@@ -303,11 +303,11 @@ class IRModule:
         functions = {name: func._copy() for name, func in self.functions.items()}
         return IRModule(functions, copy.deepcopy(self.attrs), self.global_infos)
 
-    def with_functions(self, functions: Mapping[str, BaseFunc[Any]]) -> IRModule:
+    def with_functions(self, functions: Mapping[str, BaseFunc]) -> IRModule:
         """A copy in which these functions are added, or replace those of their names."""
         return IRModule({**self.functions, **functions}, self.attrs, self.global_infos)
 
-    def with_attr(self, key: str, value: Any) -> IRModule:
+    def with_attr(self, key: str, value: object) -> IRModule:
         return IRModule(self.functions, {**self.attrs, key: value}, self.global_infos)
 
     def script(self) -> str:
@@ -326,7 +326,7 @@ class IRModule:
         return self.script()
 
 
-def _checked_copy(op: Any) -> BaseFunc[Any]:
+def _checked_copy(op: Any) -> BaseFunc:
     function.verify_op(op)
     if function.is_primitive(op):
         function.check_supported(op)

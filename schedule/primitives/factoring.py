@@ -125,7 +125,10 @@ class _Factoring:
         return [*items[:place], item, *items[place:]]
 
     def declare_partials(self) -> None:
-        stores = self.selection.stores if self.selection else [update.store for update in self.updates]
+        if self.selection:
+            stores = self.selection.stores
+        else:
+            stores = [update.store for update in self.updates]
         for store in stores:
             name = name_of(store.buffer)
             rank = len(store.exprs)

@@ -27,13 +27,13 @@ class GlobalVar:
     """The name of a function in a module. Calling it emits a call."""
 
     name_hint: str
-    signature: BaseFunc[Any]
+    signature: BaseFunc
 
     def __call__(self, *arguments: object) -> Any:
         return emit_call(self, arguments)
 
 
-def is_declaration(func: BaseFunc[Any]) -> bool:
+def is_declaration(func: BaseFunc) -> bool:
     """Whether it is a Relax function with a return type and no result."""
     return isinstance(func, Function) and getattr(func.op.body.block.last_op, "name", "") != "relax.return"
 
@@ -41,7 +41,7 @@ def is_declaration(func: BaseFunc[Any]) -> bool:
 class IRModuleFrame(IRBuilderFrame):
     def __init__(self) -> None:
         super().__init__()
-        self.functions: dict[str, BaseFunc[Any]] = {}
+        self.functions: dict[str, BaseFunc] = {}
         self.global_vars: dict[str, GlobalVar] = {}
         self.attrs: dict[str, Any] = {}
         self.global_infos: dict[str, list[GlobalInfo]] = {}
@@ -51,7 +51,7 @@ class IRModuleFrame(IRBuilderFrame):
             raise ScriptError("a module cannot be built inside a function or another module")
         return self
 
-    def define(self, name: str, func: BaseFunc[Any]) -> None:
+    def define(self, name: str, func: BaseFunc) -> None:
         if name in self.functions:
             raise ScriptError(f"the module already has a function {name}", func.op)
         if is_declaration(func):
@@ -137,7 +137,7 @@ def module_global_infos(global_infos: Mapping[str, Sequence[GlobalInfo]]) -> Non
         own[str(key)] = list(infos)
 
 
-def decl_function(func_name: str, func_signature: BaseFunc[Any]) -> GlobalVar:
+def decl_function(func_name: str, func_signature: BaseFunc) -> GlobalVar:
     """Declare a function with the signature of another, so that it can be called before it is defined."""
     if not isinstance(func_signature, BaseFunc):
         raise ValueError(f"func_signature must be a function, not {type(func_signature).__name__}")
@@ -147,7 +147,7 @@ def decl_function(func_name: str, func_signature: BaseFunc[Any]) -> GlobalVar:
     return frame.global_vars.setdefault(func_name, GlobalVar(func_name, func_signature))
 
 
-def def_function(func_name: str, func: BaseFunc[Any]) -> None:
+def def_function(func_name: str, func: BaseFunc) -> None:
     """Give a declared function its body."""
     frame = _module("def_function")
     if func_name not in frame.global_vars:

@@ -396,7 +396,10 @@ class FunctionPrinter(ValuePrinter):
         else:
             frame = self._iterable(op)
         variables = ", ".join(self.bind(loop.value, self.index_type, "i") for loop in nest)
-        header = f"with {frame} as {variables}" if op.kind == "launch" else f"for {variables} in {frame}"
+        if op.kind == "launch":
+            header = f"with {frame} as {variables}"
+        else:
+            header = f"for {variables} in {frame}"
         with self.suite(header, scope):
             self.body(nest[-1].body)
 

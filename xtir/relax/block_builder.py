@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
 
 from xtir.dialects.support.names import fresh_name
 from xtir.passes.manager.module import BaseFunc, IRModule
@@ -22,13 +21,19 @@ class BlockBuilder:
 
     @contextmanager
     def function(
-        self, name: str, params: Sequence[Var] = (), attrs: Mapping[str, Any] | None = None,
-        pure: bool = True, private: bool = False,
-    ) -> Iterator[None]:  # fmt: skip
+        self,
+        name: str,
+        params: Var | Sequence[Var] = (),
+        attrs: Mapping[str, object] | None = None,
+        pure: bool = True,
+        private: bool = False,
+    ) -> Iterator[None]:
+        if isinstance(params, Var):
+            params = [params]
         with IRBuilder() as builder, statements.function(pure, private) as frame:
             statements.func_name(name)
             statements.func_attr(attrs or {})
-            for parameter in [params] if isinstance(params, Var) else params:
+            for parameter in params:
                 frame.add_parameter(parameter)
             yield
         self._module[name] = builder.get()
@@ -38,15 +43,20 @@ class BlockBuilder:
     emit_te = call_te = staticmethod(calls.emit_te)
     emit_func_output = staticmethod(statements.func_ret_value)
 
-    def emit(self, expr: Any, name_hint: str = "") -> Var:
-        return IRBuilder.name(name_hint, statements.emit(expr)) if name_hint else statements.emit(expr)
-
-    def emit_output(self, output: Any, name_hint: str = "") -> Var:
-        statements.output(variable := self.emit(output, name_hint))
+    def emit(self, expr: object, name_hint: str = "") -> Var:
+        variable = statements.emit(expr)
+        if name_hint:
+            return IRBuilder.name(name_hint, variable)
         return variable
 
-    def add_func(self, func: BaseFunc[Any], func_name: str) -> GlobalVar:
-        self._module[name := fresh_name(func_name, self._module)] = func
+    def emit_output(self, output: object, name_hint: str = "") -> Var:
+        variable = self.emit(output, name_hint)
+        statements.output(variable)
+        return variable
+
+    def add_func(self, func: BaseFunc, func_name: str) -> GlobalVar:
+        name = fresh_name(func_name, self._module)
+        self._module[name] = func
         return GlobalVar(name, func)
 
     def get(self) -> IRModule:

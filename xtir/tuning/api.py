@@ -27,7 +27,7 @@ from xtir.tuning.tuner import Limits, Search, Tuner
 from xtir.tuning.workers import Workers
 
 Place = str | os.PathLike[str]
-Module = IRModule | BaseFunc[Any]
+Module = IRModule | BaseFunc
 _USUAL_BUDGET = 60
 
 

@@ -64,7 +64,10 @@ def _kernels_of_plan(
 def _require_used(sizes: Mapping[str, int], used: set[str]) -> None:
     for name in sizes:
         if name not in used:
-            known = f"the sizes are {', '.join(sorted(used))}" if used else "the shapes are all constant"
+            if used:
+                known = f"the sizes are {', '.join(sorted(used))}"
+            else:
+                known = "the shapes are all constant"
             raise XtirError(f"there is no symbolic size {name!r}; {known}")
 
 

@@ -76,7 +76,10 @@ def _serve(job: Callable[[Watch], object], watch: Watch, pipe: int) -> None:
     try:
         result = job(watch)
     except Exception as error:
-        text = error.message if isinstance(error, XtirError) else f"{type(error).__name__}: {error}"
+        if isinstance(error, XtirError):
+            text = error.message
+        else:
+            text = f"{type(error).__name__}: {error}"
         result = Failure(text, watch.phase)
     with open(pipe, "wb") as file:
         pickle.dump(result, file)

@@ -90,7 +90,10 @@ def _usual_tile(
 
 
 def _tile_size(scheduler: CPUScheduler, nest: Nest, stages: list[Walk], cut: Dim, wanted: int) -> int:
-    multiple = nest.lanes if any(cut.strides[write] == 1 for write in nest.writes) else 1
+    if any(cut.strides[write] == 1 for write in nest.writes):
+        multiple = nest.lanes
+    else:
+        multiple = 1
     streamed = 0
     for stage in stages:
         vector = vector_dim(stage, scheduler.lanes(stage))

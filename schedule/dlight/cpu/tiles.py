@@ -79,7 +79,10 @@ class ContractionTiling(NamedTuple):
 
 def _tiles(shape: ContractionShape, target: Target) -> Iterator[tuple[int, int]]:
     """The rows and the vectors of each register tile that is worth trying."""
-    options = [ceil_div(shape.panel, shape.lanes)] if shape.panel else widths(shape.columns, shape.lanes)
+    if shape.panel:
+        options = [ceil_div(shape.panel, shape.lanes)]
+    else:
+        options = widths(shape.columns, shape.lanes)
     for vectors in options:
         for rows in heights(shape.rows, vectors, target, shape.close_rows):
             yield rows, vectors

@@ -146,7 +146,7 @@ class FunctionFrame(BlockFrame, CallerFrame):
         self.attrs: dict[str, Any] = {}
         self.declared_result: Annotation | None = None
         self.result: SSAValue | None = None
-        self.callees: dict[str, BaseFunc[Any]] = {}
+        self.callees: dict[str, BaseFunc] = {}
         self.known: set[index.Var] = set()
         self.aliases: dict[index.Var, index.Expr] = {}
         """The sizes that a match_cast has named."""
@@ -198,7 +198,7 @@ class FunctionFrame(BlockFrame, CallerFrame):
             self.open_parameters[variable.value] = variable
         return variable
 
-    def _adopt(self, callee: BaseFunc[Any]) -> str:
+    def _adopt(self, callee: BaseFunc) -> str:
         """The name under which this function calls one that is in no module."""
         for name, own in self.callees.items():
             if own is callee:
@@ -211,7 +211,7 @@ class FunctionFrame(BlockFrame, CallerFrame):
         self.callees[name] = callee
         return name
 
-    def callee(self, target: object) -> tuple[str, BaseFunc[Any]]:
+    def callee(self, target: object) -> tuple[str, BaseFunc]:
         """The name and the signature of a function that this one is about to call."""
         if isinstance(target, GlobalVar):
             return target.name_hint, target.signature

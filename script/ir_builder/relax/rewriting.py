@@ -105,7 +105,7 @@ class _Rule:
             op.drop_all_references()
         return agrees
 
-    def _adopt(self, call: relax.AnyCall, callees: dict[str, BaseFunc[Any]], taken: set[str]) -> None:
+    def _adopt(self, call: relax.AnyCall, callees: dict[str, BaseFunc], taken: set[str]) -> None:
         """Make the function that a replacement calls one of `callees`, under a free name."""
         callee = self.module[call.callee.data]
         name = next((key for key, own in callees.items() if own is callee), None)
@@ -114,7 +114,7 @@ class _Rule:
             callees[name] = callee
         call.set_callee(name)
 
-    def apply(self, op: Operation, callees: dict[str, BaseFunc[Any]], taken: set[str]) -> bool:
+    def apply(self, op: Operation, callees: dict[str, BaseFunc], taken: set[str]) -> bool:
         candidates = _matches([(self.pattern.returned, op.results[0])], {})
         found = next(filter(self._agrees, candidates), None)
         if found is None:
