@@ -42,6 +42,10 @@ class Command(socketserver.BaseRequestHandler):
         for number, stream in enumerate(streams):
             os.dup2(stream, number)
             os.close(stream)
+        # The old objects remember what kind of file they were opened on.
+        sys.stdin = os.fdopen(0, closefd=False)
+        sys.stdout = os.fdopen(1, "w", closefd=False)
+        sys.stderr = os.fdopen(2, "w", errors="backslashreplace", closefd=False)
         self.request.sendall(bytes([run(arguments)]))
 
 
