@@ -55,6 +55,8 @@ class Scope:
 
 
 class Element(ABC):
+    """A scalar of a known dtype, which can be emitted as ops."""
+
     dtype: DType
     operands: Sequence[Element] = ()
 
@@ -62,9 +64,11 @@ class Element(ABC):
     def emit(self, scope: Scope) -> SSAValue: ...
 
     def as_index(self) -> Expr | None:
+        """Its value as an index expression, if it is one."""
         return None
 
     def as_conditions(self) -> list[Expr] | None:
+        """Index expressions that are all at least zero just where it is true, if it is such a test."""
         return None
 
     def parts(self) -> Iterator[Element]:
@@ -101,10 +105,14 @@ class Literal(Element):
     def as_conditions(self) -> list[Expr] | None:
         if self.dtype is not BOOL:
             return None
-        return [] if self.value else [const(-1)]
+        if self.value:
+            return []
+        return [const(-1)]
 
 
 class _IndexValue(Element):
+    """An index expression that is used as a number."""
+
     dtype = INT64
 
     def __init__(self, expr: Expr) -> None:
@@ -118,14 +126,22 @@ class _IndexValue(Element):
         return self.expr
 
 
+def _is_always_met(condition: Expr) -> bool:
+    return not condition.terms and condition.offset >= 0
+
+
 class IndexTest(Element):
+    """Whether some index expressions are all at least zero."""
+
     dtype = BOOL
 
     def __init__(self, conditions: Sequence[Expr]) -> None:
-        self.conditions = [c for c in dict.fromkeys(conditions) if c.terms or c.offset < 0]
+        distinct = dict.fromkeys(conditions)
+        self.conditions = [condition for condition in distinct if not _is_always_met(condition)]
 
     def emit(self, scope: Scope) -> SSAValue:
-        return scope.emitter.test([condition.substitute(scope.variables) for condition in self.conditions])
+        conditions = [condition.substitute(scope.variables) for condition in self.conditions]
+        return scope.emitter.test(conditions)
 
     def as_conditions(self) -> list[Expr] | None:
         return self.conditions
@@ -156,6 +172,8 @@ class _Conversion(Element):
 
 @dataclass(eq=False)
 class _Lanewise(Element):
+    """One op of `arith` or `math` on its operands."""
+
     opcode: str
     dtype: DType
     operands: Sequence[Element] = ()
@@ -187,17 +205,21 @@ Operand = Element | float
 
 
 def of_index(expr: Expr) -> Element:
-    return _IndexValue(expr) if expr.terms else Literal(expr.offset, INT64)
+    if expr.terms:
+        return _IndexValue(expr)
+    return Literal(expr.offset, INT64)
 
 
 def _of_float(value: float) -> Element:
     """A float32, unless that would change the number."""
     with np.errstate(over="ignore"):
         is_changed = float(np.float32(value)) != value and not math.isnan(value)
-    return Literal(value, FLOAT64 if is_changed else FLOAT32)
+    dtype = FLOAT64 if is_changed else FLOAT32
+    return Literal(value, dtype)
 
 
 def converted(operand: Operand, dtype: DType) -> Element:
+    """The operand in `dtype`. An integer constant is converted at once, with no op."""
     if not isinstance(operand, Element):
         if dtype.is_float or isinstance(operand, int):
             return Literal(operand, dtype)
@@ -218,7 +240,8 @@ def _wider(a: DType, b: DType) -> DType:
 
 def _unified(operands: Sequence[Operand]) -> list[Element]:
     """The operands in one dtype. A number takes that of the elements beside it, if that is of its kind."""
-    dtype = reduce(_wider, [operand.dtype for operand in operands if isinstance(operand, Element)], BOOL)
+    known = [operand.dtype for operand in operands if isinstance(operand, Element)]
+    dtype = reduce(_wider, known, BOOL)
     for operand in operands:
         if isinstance(operand, float) and not dtype.is_float:
             dtype = FLOAT32
@@ -238,23 +261,29 @@ _ON_INDICES: dict[str, Callable[[Expr, Expr], Expr]] = {
 }
 
 
-def _folded(name: str, a: Element, b: Element) -> Element | None:
-    """The result as an index expression or as conditions, if the operands are such."""
-    if a.dtype is BOOL:
-        first = a.as_conditions()
-        second = b.as_conditions()
-        if first is None or second is None or name not in ("and", "or"):
-            return None
-        if name == "and":
-            return IndexTest(first + second)
-        return IndexTest([maximum(conjunction(first), conjunction(second))])
+def _folded_tests(name: str, a: Element, b: Element) -> Element | None:
+    """The result as a test of indices, if the operands are such."""
+    lhs = a.as_conditions()
+    rhs = b.as_conditions()
+    if lhs is None or rhs is None:
+        return None
+    if name == "and":
+        return IndexTest(lhs + rhs)
+    if name == "or":
+        return IndexTest([maximum(conjunction(lhs), conjunction(rhs))])
+    return None
+
+
+def _folded_indices(name: str, a: Element, b: Element) -> Element | None:
+    """The result as a constant or an index expression, if the operands are such."""
     lhs = a.as_index()
     rhs = b.as_index()
     if lhs is None or rhs is None:
         return None
-    if not lhs.terms and not rhs.terms and name == "and":
+    are_constants = not lhs.terms and not rhs.terms
+    if are_constants and name == "and":
         return Literal(lhs.offset & rhs.offset, a.dtype)
-    if not lhs.terms and not rhs.terms and name == "shr" and 0 <= rhs.offset < a.dtype.bits:
+    if are_constants and name == "shr" and 0 <= rhs.offset < a.dtype.bits:
         return Literal(lhs.offset >> rhs.offset, a.dtype)
     if name not in _ON_INDICES:
         return None
@@ -262,20 +291,47 @@ def _folded(name: str, a: Element, b: Element) -> Element | None:
     if not result.terms:
         return Literal(result.offset, a.dtype)
     # An index expression is exact, so it cannot stand for arithmetic that may wrap.
-    numbers = [result.offset, *result.terms.values()]
-    return _IndexValue(result) if max(map(abs, numbers)) < 1 << 62 else None
+    coefficients = [result.offset, *result.terms.values()]
+    if any(abs(coefficient) >= 1 << 62 for coefficient in coefficients):
+        return None
+    return _IndexValue(result)
 
 
 def binary(name: str, a: Element, b: Element) -> Element:
     """`name` is one of `scalar.OPCODES`, and the operands have one dtype."""
-    return _folded(name, a, b) or _Lanewise(str(scalar.opcode_for(name, a.dtype)), a.dtype, (a, b))
+    if a.dtype is BOOL:
+        folded = _folded_tests(name, a, b)
+    else:
+        folded = _folded_indices(name, a, b)
+    if folded is not None:
+        return folded
+    opcode = str(scalar.opcode_for(name, a.dtype))
+    return _Lanewise(opcode, a.dtype, (a, b))
 
 
 def _index_conditions(relation: str, gap: Expr) -> list[Expr]:
     """That the left operand, which exceeds the right one by `gap`, stands in a relation to it."""
     if relation == "ne":
         return negate([gap, -gap])
-    return {"lt": [-gap - 1], "le": [-gap], "gt": [gap - 1], "ge": [gap], "eq": [gap, -gap]}[relation]
+    conditions = {
+        "lt": [-gap - 1],
+        "le": [-gap],
+        "gt": [gap - 1],
+        "ge": [gap],
+        "eq": [gap, -gap],
+    }
+    return conditions[relation]
+
+
+def _predicate(relation: str, dtype: DType) -> str:
+    """The predicate of `arith.cmpf` or `arith.cmpi`. Of the relations, only "ne" holds for a NaN."""
+    if dtype.is_float:
+        return "une" if relation == "ne" else f"o{relation}"
+    if relation in ("eq", "ne"):
+        return relation
+    if dtype.kind == "int":
+        return f"s{relation}"
+    return f"u{relation}"
 
 
 def _compared(relation: str, a: Element, b: Element) -> Element:
@@ -283,19 +339,20 @@ def _compared(relation: str, a: Element, b: Element) -> Element:
     rhs = b.as_index()
     if lhs is not None and rhs is not None:
         return IndexTest(_index_conditions(relation, lhs - rhs))
-    if a.dtype.is_float:
-        return _Lanewise("arith.cmpf", BOOL, (a, b), "une" if relation == "ne" else f"o{relation}")
-    if relation not in ("eq", "ne"):
-        relation = f"s{relation}" if a.dtype.kind == "int" else f"u{relation}"
-    return _Lanewise("arith.cmpi", BOOL, (a, b), relation)
+    opcode = "arith.cmpf" if a.dtype.is_float else "arith.cmpi"
+    return _Lanewise(opcode, BOOL, (a, b), _predicate(relation, a.dtype))
 
 
 def _quotient(a: Element, b: Element) -> Element:
-    return binary("div" if a.dtype.is_float else "truncdiv", a, b)
+    if a.dtype.is_float:
+        return binary("div", a, b)
+    return binary("truncdiv", a, b)
 
 
 def _remainder(a: Element, b: Element) -> Element:
-    return _function("fmod", a, b) if a.dtype.is_float else binary("truncmod", a, b)
+    if a.dtype.is_float:
+        return _function("fmod", a, b)
+    return binary("truncmod", a, b)
 
 
 def _negative(x: Element) -> Element:
@@ -309,7 +366,9 @@ def _negative(x: Element) -> Element:
 def _absolute(x: Element) -> Element:
     if x.dtype.is_float:
         return _function("fabs", x)
-    return binary("max", x, _negative(x)) if x.dtype.kind == "int" else x
+    if x.dtype.kind == "int":
+        return binary("max", x, _negative(x))
+    return x
 
 
 def _inverted(x: Element) -> Element:
@@ -320,23 +379,37 @@ def _inverted(x: Element) -> Element:
 
 
 def _function(name: str, *operands: Element) -> Element:
+    """One of `scalar.FUNCTIONS`. Integers are converted to float32, unless it would only round them."""
     dtype = operands[0].dtype
     if dtype.is_float:
         return _Lanewise(scalar.FUNCTIONS[name], dtype, operands)
     if name in ("floor", "ceil", "round", "trunc"):
         return operands[0]
-    return _function(name, *(converted(operand, FLOAT32) for operand in operands))
+    floats = [converted(operand, FLOAT32) for operand in operands]
+    return _function(name, *floats)
 
 
-def _beside_infinity(relation: str, x: Element) -> Element:
+def _compared_to_infinity(relation: str, x: Element) -> Element:
+    """Compares the magnitude of `x`."""
     return _compared(relation, _absolute(x), Literal(math.inf, x.dtype))
 
 
 _BINARY = {
-    "Add": "add", "Sub": "sub", "Mul": "mul", "floordiv": "floordiv", "floormod": "floormod",
-    "min": "min", "max": "max", "And": "and", "bitwise_and": "and", "bitwise_or": "or", "bitwise_xor": "xor",
-    "shift_left": "shl", "shift_right": "shr",
-}  # fmt: skip
+    "Add": "add",
+    "Sub": "sub",
+    "Mul": "mul",
+    "floordiv": "floordiv",
+    "floormod": "floormod",
+    "min": "min",
+    "max": "max",
+    "And": "and",
+    "bitwise_and": "and",
+    "bitwise_or": "or",
+    "bitwise_xor": "xor",
+    "shift_left": "shl",
+    "shift_right": "shr",
+}
+"""By the names of terms, their names in `scalar.OPCODES`."""
 _FUNCTIONS: dict[str, Callable[..., Element]] = {
     **{name: partial(_function, name) for name in scalar.FUNCTIONS},
     **{name: partial(binary, opcode) for name, opcode in _BINARY.items()},
@@ -348,8 +421,8 @@ _FUNCTIONS: dict[str, Callable[..., Element]] = {
     "Not": _inverted,
     "bitwise_not": _inverted,
     "isnan": lambda x: _compared("ne", x, x),
-    "isinf": partial(_beside_infinity, "eq"),
-    "isfinite": partial(_beside_infinity, "lt"),
+    "isinf": partial(_compared_to_infinity, "eq"),
+    "isfinite": partial(_compared_to_infinity, "lt"),
 }
 """By the names of terms. Each takes operands of one dtype."""
 
@@ -363,7 +436,9 @@ def _widened(operand: Operand) -> Operand:
 def applied(name: str, operands: Sequence[Operand]) -> Element:
     """The function of a term on its operands. Arithmetic on 16-bit floats is done in float32."""
     if name not in ("Select", "if_then_else"):
-        return _FUNCTIONS[name](*_unified([_widened(operand) for operand in operands]))
+        widened = [_widened(operand) for operand in operands]
+        function = _FUNCTIONS[name]
+        return function(*_unified(widened))
     condition = converted(operands[0], BOOL)
     then, otherwise = _unified(operands[1:])
     if name == "if_then_else":

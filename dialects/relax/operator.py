@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import zip_longest
-from typing import Any, ClassVar, Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 from xdsl.dialects.builtin import DictionaryAttr
 from xdsl.ir import Attribute, SSAValue
@@ -21,7 +21,7 @@ from xtir.dialects.core.nodes import new_op
 from xtir.dialects.index import Expr
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax import stages, types
-from xtir.dialects.relax.meshes import Sharding
+from xtir.dialects.relax.meshes import Mesh, Sharding
 from xtir.dialects.relax.options import OperatorOptions, OptionTable, decoded, exact, sizes_in
 from xtir.dialects.relax.splits import matching, splits_of
 from xtir.dialects.relax.stages import Applied, Tensor
@@ -29,7 +29,7 @@ from xtir.dialects.relax.syntax import RelaxOp, parse_operands, parse_result, pr
 from xtir.dialects.relax.types import TensorType, TupleType
 from xtir.dialects.support.errors import XtirError
 
-_OPERANDS = ("Tensor", "Tensor | None", "Tensors")
+_OPERAND_ANNOTATIONS = ("Tensor", "Tensor | None", "Tensors")
 _MOST_REMEMBERED = 2048
 Definition = Callable[..., Tensor | Sequence[Tensor]]
 DefinitionT = TypeVar("DefinitionT", bound=Definition)
@@ -42,16 +42,25 @@ class _Use:
 
     key: Hashable
     operand_types: Sequence[Attribute] = field(compare=False)
-    options: Mapping[str, Any] = field(compare=False)
+    options: Mapping[str, object] = field(compare=False)
     values: Sequence[float | None] = field(compare=False)
 
 
 def _device_of(names: Sequence[str], tensors: Sequence[TensorType]) -> str:
+    """The one device that the operands are on, or "" if none of them names one."""
     devices = {type.device: name for name, type in zip(names, tensors) if type.device}
     if len(devices) > 1:
         places = " and ".join(f"{name} is on {device}" for device, name in devices.items())
         raise XtirError(f"{places}; move one with R.to_vdevice")
     return next(iter(devices), "")
+
+
+def _type_of(returned: Tensor | Sequence[Tensor], device: str) -> Attribute:
+    """The type of what a definition returns."""
+    if isinstance(returned, Tensor):
+        return TensorType.of(returned.shape, returned.dtype, device)
+    fields = [_type_of(result, device) for result in returned]
+    return TupleType(tuple(fields))
 
 
 class Operator:
@@ -62,21 +71,29 @@ class Operator:
         self.definition = definition
         self.is_view = is_view
         self.signature = inspect.signature(definition)
-        parameters = self.signature.parameters.values()
-        self.operands = [p for p in parameters if p.annotation in _OPERANDS]
-        self.options = {p.name: p for p in parameters if p.annotation not in _OPERANDS}
+        self.operands: list[inspect.Parameter] = []
+        self.options: dict[str, inspect.Parameter] = {}
+        for parameter in self.signature.parameters.values():
+            if parameter.annotation in _OPERAND_ANNOTATIONS:
+                self.operands.append(parameter)
+            else:
+                self.options[parameter.name] = parameter
         self.table = OptionTable(self.options)
+        self.op = self._define_op()
+
+    def _define_op(self) -> type[OperatorOp]:
         members = {
-            "name": f"relax.{name}",
+            "name": f"relax.{self.name}",
             "OPERATOR": self,
-            "__doc__": definition.__doc__,
-            "__module__": definition.__module__,
+            "__doc__": self.definition.__doc__,
+            "__module__": self.definition.__module__,
             "__annotations__": {"OPERATOR": "ClassVar"},
         }
-        self.op: type[OperatorOp] = irdl_op_definition(type(name, (OperatorOp,), members))
+        return irdl_op_definition(type(self.name, (OperatorOp,), members))
 
     @property
     def takes_list(self) -> bool:
+        """Whether its operands are one list of any length, as those of `concat` are."""
         return bool(self.operands) and self.operands[0].annotation == "Tensors"
 
     @property
@@ -89,13 +106,15 @@ class Operator:
         if self.takes_list:
             stages.require(items, f"{self.operands[0].name} is empty")
             return {self.operands[0].name: list(items)}
-        least = sum(p.annotation == "Tensor" for p in self.operands)
-        if not least <= len(items) <= len(self.operands):
-            names = ", ".join(p.name for p in self.operands) or "none"
-            raise XtirError(f"{len(items)} operands are given for {names}")
-        return {p.name: item for p, item in zip(self.operands, items)}
+        names = [parameter.name for parameter in self.operands]
+        required = [parameter for parameter in self.operands if parameter.annotation == "Tensor"]
+        if not len(required) <= len(items) <= len(names):
+            listed = ", ".join(names) or "none"
+            raise XtirError(f"{len(items)} operands are given for {listed}")
+        return dict(zip(names, items))
 
     def _operand_names(self, count: int) -> list[str]:
+        """What messages call each of `count` operands. A wrong count is an error."""
         names = list(self.grouped(range(count)))
         if self.takes_list:
             return [f"{names[0]}[{number}]" for number in range(count)]
@@ -104,7 +123,7 @@ class Operator:
     def apply(
         self,
         operand_types: Sequence[Attribute],
-        options: Mapping[str, Any],
+        options: Mapping[str, object],
         values: Sequence[float | None] = (),
     ) -> Applied:
         """Run the definition. `values` has the number of each operand that is a constant of one element."""
@@ -114,6 +133,7 @@ class Operator:
         return _applied(self, _Use(key, operand_types, options, values))
 
     def run(self, use: _Use) -> Applied:
+        """What `apply` does for a use whose result is not kept yet."""
         names = self._operand_names(len(use.operand_types))
         tensors: list[TensorType] = []
         operands: list[Tensor] = []
@@ -125,37 +145,54 @@ class Operator:
         device = _device_of(names, tensors)
         try:
             with stages.collecting() as equalities:
-                found = self.definition(**self.grouped(operands), **use.options)
-            results = [found] if isinstance(found, Tensor) else list(found)
-            fields = [TensorType.of(result.shape, result.dtype, device) for result in results]
+                returned = self.definition(**self.grouped(operands), **use.options)
+            result_type = _type_of(returned, device)
         except VerifyException as error:
             raise XtirError(str(error)) from None
-        type = fields[0] if isinstance(found, Tensor) else TupleType(tuple(fields))
-        return Applied(operands, results, type, equalities)
+        results = [returned] if isinstance(returned, Tensor) else list(returned)
+        return Applied(operands, results, result_type, equalities)
+
+    def _result_splits(
+        self, given: Sequence[TensorType], options: OperatorOptions, mesh: Mesh, mesh_axis: int
+    ) -> Sequence[int | None] | None:
+        """The axis of each result that is split over `mesh_axis`; None if the operands lead to no split."""
+        parts = mesh.shape[mesh_axis]
+        operand_axes = [operand.split_axis(mesh, mesh_axis) for operand in given]
+        if parts <= 1 or all(axis is None for axis in operand_axes):
+            return None
+        splits = splits_of(self.apply, given, options, parts)
+        for split in matching(splits, operand_axes):
+            if not split.misfit:
+                return split.results
+        return None
 
     def _placed(self, type: Attribute, given: Sequence[TensorType], options: OperatorOptions) -> Attribute:
         """The type with the placement that the operands lead to, or else replicated, if they have a mesh."""
-        mesh = next((operand.sharding.mesh for operand in given if operand.sharding), None)
-        if mesh is None:
+        meshes = [operand.sharding.mesh for operand in given if operand.sharding]
+        if not meshes:
             return type
-        columns: list[Sequence[int | None]] = []
-        for mesh_axis, parts in enumerate(mesh.shape):
-            axes = [operand.split_axis(mesh, mesh_axis) for operand in given]
-            column: Sequence[int | None] = [None] * len(types.leaves(type))
-            if parts > 1 and set(axes) != {None}:
-                splits = matching(splits_of(self.apply, given, options, parts), axes)
-                column = next((split.results for split in splits if not split.misfit), column)
-            columns.append(column)
-        placements = iter(zip(*columns))
-        return types.map_tensors(type, lambda leaf: leaf.placed(Sharding(mesh, next(placements))))
+        mesh = meshes[0]
+        replicated = [None] * len(types.leaves(type))
+        by_mesh_axis: list[Sequence[int | None]] = []
+        for mesh_axis in range(len(mesh.shape)):
+            splits = self._result_splits(given, options, mesh, mesh_axis)
+            by_mesh_axis.append(splits or replicated)
+        by_result = zip(*by_mesh_axis)
+
+        def place_next(result: TensorType) -> TensorType:
+            return result.placed(Sharding(mesh, next(by_result)))
+
+        return types.map_tensors(type, place_next)
 
     def infer(self, operands: Sequence[SSAValue], options: OperatorOptions) -> Attribute:
         """The type of the result."""
         given = [operand.type for operand in operands]
         type = self.apply(given, options).type
-        return self._placed(type, [each for each in given if isinstance(each, TensorType)], options)
+        tensors = [operand_type for operand_type in given if isinstance(operand_type, TensorType)]
+        return self._placed(type, tensors, options)
 
     def create(self, operands: Sequence[SSAValue], options: OperatorOptions, type: Attribute) -> OperatorOp:
+        """A new op, from options that are checked and a type that is known."""
         properties = {"options": self.table.stored(options)}
         return new_op(self.op, operands, [type], properties)
 
@@ -190,6 +227,7 @@ class OperatorOp(RelaxOp):
         return self.OPERATOR.table.loaded(self.stored)
 
     def applied(self, values: Sequence[float | None] = ()) -> Applied:
+        """The definition, run on this op's operand types and options."""
         return self.OPERATOR.apply(self.operand_types, self.options, values)
 
     def used_sizes(self) -> list[Expr]:
@@ -228,10 +266,10 @@ def operator(name: str = "", *, is_view: bool = False) -> Callable[[DefinitionT]
     """
 
     def declare(definition: DefinitionT) -> DefinitionT:
-        full = name
+        full_name = name
         if not name or name.endswith("."):
-            full += definition.__name__.rstrip("_")
-        OPERATORS[full] = Operator(full, definition, is_view)
+            full_name += definition.__name__.rstrip("_")
+        OPERATORS[full_name] = Operator(full_name, definition, is_view)
         return definition
 
     return declare

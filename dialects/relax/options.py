@@ -26,9 +26,13 @@ _MOST_REMEMBERED = 1024
 def _integer(value: object) -> int:
     if isinstance(value, Expr):
         value = value.constant
-    if not isinstance(value, int | numbers.Integral) or not -(1 << 63) <= int(value) < 1 << 63:
+    if not isinstance(value, int | numbers.Integral):
         raise TypeError
-    return int(value)
+    integer = int(value)
+    lowest, highest = dtypes.INT64.limits
+    if not lowest <= integer <= highest:
+        raise TypeError
+    return integer
 
 
 def _truth(value: object) -> bool:
@@ -50,7 +54,9 @@ def _string(value: object) -> str:
 
 
 def _dim(value: object) -> Expr:
-    return value if isinstance(value, Expr) else const(_integer(value))
+    if isinstance(value, Expr):
+        return value
+    return const(_integer(value))
 
 
 def _number(value: object) -> Expr | float:
@@ -61,11 +67,13 @@ def _number(value: object) -> Expr | float:
     return _real(value)
 
 
-def _several(one: Callable[[object], Hashable]) -> Callable[[object], Hashable]:
+def _several(convert_one: Callable[[object], Hashable]) -> Callable[[object], Hashable]:
+    """Converts a list to a tuple. A single value stands for a list of one."""
+
     def convert(value: object) -> Hashable:
         if isinstance(value, list | tuple):
-            return tuple(map(one, value))
-        return (one(value),)
+            return tuple(map(convert_one, value))
+        return (convert_one(value),)
 
     return convert
 
@@ -78,7 +86,7 @@ def _count_or_dims(value: object) -> Hashable:
 
 class _Kind(NamedTuple):
     description: str
-    convert: Callable[[Any], Hashable]
+    convert: Callable[[object], Hashable]
     """Raises `TypeError` for a value of another kind."""
 
 
@@ -99,6 +107,7 @@ _KINDS = {
 
 
 def _converted(parameter: inspect.Parameter, value: object) -> Hashable:
+    """`value` in the form that the parameter's annotation names."""
     annotation: str = parameter.annotation
     if value is None and annotation.endswith("None"):
         return None
@@ -112,6 +121,8 @@ def _converted(parameter: inspect.Parameter, value: object) -> Hashable:
 
 
 class _Float(NamedTuple):
+    """A float that is compared by its hexadecimal text."""
+
     text: str
 
 
@@ -119,26 +130,36 @@ def exact(value: Hashable) -> Hashable:
     """A key in which 0, 0.0 and -0.0 differ, and a NaN equals itself."""
     if isinstance(value, tuple):
         return tuple([exact(item) for item in value])
-    return _Float(value.hex()) if isinstance(value, float) else value
+    if isinstance(value, float):
+        return _Float(value.hex())
+    return value
 
 
 def _encoded(value: Hashable) -> Attribute:
+    """The attribute for the `exact` key of an option."""
     if isinstance(value, _Float):
         return to_attribute(float.fromhex(value.text))
     if isinstance(value, tuple):
         return ArrayAttr([_encoded(item) for item in value])
     if isinstance(value, Expr):
-        return SizeType(value) if value.terms else to_attribute(value.offset)
-    return to_attribute(value.name if isinstance(value, dtypes.DType) else value)
+        if value.terms:
+            return SizeType(value)
+        return to_attribute(value.offset)
+    if isinstance(value, dtypes.DType):
+        return to_attribute(value.name)
+    return to_attribute(value)
 
 
 def _decoded(attribute: Attribute) -> object:
     if isinstance(attribute, ArrayAttr):
         return [_decoded(item) for item in attribute.data]
-    return attribute.data if isinstance(attribute, SizeType) else from_attribute(attribute)
+    if isinstance(attribute, SizeType):
+        return attribute.data
+    return from_attribute(attribute)
 
 
 def decoded(attributes: Mapping[str, Attribute]) -> OperatorOptions:
+    """The attributes as Python values, not yet checked."""
     return {key: _decoded(value) for key, value in attributes.items()}
 
 
@@ -146,8 +167,10 @@ def sizes_in(stored: DictionaryAttr) -> list[Expr]:
     """The symbolic sizes among an op's options."""
     found: list[Expr] = []
     for attribute in stored.data.values():
-        items = attribute.data if isinstance(attribute, ArrayAttr) else [attribute]
-        found += [item.data for item in items if isinstance(item, SizeType)]
+        if isinstance(attribute, SizeType):
+            found.append(attribute.data)
+        elif isinstance(attribute, ArrayAttr):
+            found += [item.data for item in attribute.data if isinstance(item, SizeType)]
     return found
 
 
@@ -190,9 +213,12 @@ class OptionTable:
         return options
 
     def stored(self, options: OperatorOptions) -> DictionaryAttr:
-        return _stored(self, tuple([exact(options[key]) for key in self.parameters]))
+        """The attribute that an op keeps for its checked options."""
+        values = [exact(options[key]) for key in self.parameters]
+        return _stored(self, tuple(values))
 
     def loaded(self, stored: DictionaryAttr) -> OperatorOptions:
+        """Every option of an op, in a new dict."""
         return dict(_loaded(self, stored))
 
 
@@ -200,7 +226,8 @@ class OptionTable:
 def _stored(table: OptionTable, values: tuple[Hashable, ...]) -> DictionaryAttr:
     attributes: dict[str, Attribute] = {}
     for key, value in zip(table.parameters, values):
-        if key not in table.defaults or value != exact(table.defaults[key]):
+        is_default = key in table.defaults and value == exact(table.defaults[key])
+        if not is_default:
             attributes[key] = _encoded(value)
     return DictionaryAttr(attributes)
 
