@@ -1,18 +1,31 @@
 """The operators, each defined once: its checks, its result's shape and dtype, and its elements."""
 
 from xtir.dialects.relax.operators import (
+    convolutions,
     creation,
     elementwise,
     indexing,
     layout,
     linear,
     normalization,
+    pooling,
     reductions,
     resizing,
-    windows,
+    scans,
+    slicing,
 )
 
 __all__ = [
-    "creation", "elementwise", "indexing", "layout", "linear", "normalization", "reductions", "resizing",
-    "windows",
-]  # fmt: skip
+    "convolutions",
+    "creation",
+    "elementwise",
+    "indexing",
+    "layout",
+    "linear",
+    "normalization",
+    "pooling",
+    "reductions",
+    "resizing",
+    "scans",
+    "slicing",
+]

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
+from xtir.dialects.index import Expr
 from xtir.dialects.relax.operator import operator
 from xtir.dialects.relax.stages import (
     F,
@@ -24,138 +25,189 @@ from xtir.dialects.relax.stages import (
 )
 from xtir.dialects.support.dtypes import BOOL, DType
 
+_Formula = Callable[..., Term]
+"""Gives an element of the result from one element of each operand."""
 
-def mapped(name: str, dtype: DType, function: Callable[..., Any], *operands: Tensor) -> Tensor:
-    def body(*i: Any) -> Any:
-        return function(*(x.broadcast(i) for x in operands))
-
-    return compute(name, broadcast_shape(*operands), dtype, body)
+_SELU_SCALE = 1.0507009873554805
+_SELU_ALPHA = 1.6732632423543772
 
 
-def _unary(name: str, kind: str, function: Callable[..., Any], result: DType | None = None) -> None:
+def _mapped(name: str, dtype: DType, formula: _Formula, *operands: Tensor) -> Tensor:
+    def element(*i: Expr) -> Term:
+        arguments = [x.broadcast(i) for x in operands]
+        return formula(*arguments)
+
+    return compute(name, broadcast_shape(*operands), dtype, element)
+
+
+def _declare_unary(name: str, kind: str, formula: _Formula, result_dtype: DType | None = None) -> None:
+    """`kind` is what the operand must hold, as `holding` names it."""
+
     def definition(x: Tensor) -> Tensor:
         dtype = holding(kind, x)
-        return mapped(name.removeprefix("nn."), result or dtype, function, x)
+        return _mapped(name.removeprefix("nn."), result_dtype or dtype, formula, x)
 
     operator(name)(definition)
 
 
-def _binary(name: str, kind: str, function: Callable[..., Any], result: DType | None = None) -> None:
+def _declare_binary(name: str, kind: str, formula: _Formula, result_dtype: DType | None = None) -> None:
+    """`kind` is what the operands must hold, as `holding` names it."""
+
     def definition(x1: Tensor, x2: Tensor) -> Tensor:
         dtype = holding(kind, x1, x2)
-        return mapped(name, result or dtype, function, x1, x2)
+        return _mapped(name, result_dtype or dtype, formula, x1, x2)
 
     operator(name)(definition)
 
 
-def _truth(x: Term) -> Term:
-    return cast(x, BOOL)
+def _logical(formula: _Formula, *operands: Term) -> Term:
+    """A formula on booleans, for operands of which all but zero count as true."""
+    truths = [cast(x, BOOL) for x in operands]
+    return formula(*truths)
 
 
-def _log_add_exp(a: Any, b: Any) -> Term:
-    return F.Select(F.EQ(a, b), a + math.log(2), F.max(a, b) + F.log1p(F.exp(-F.abs(a - b))))
+def _sign(x: Term) -> Term:
+    """A zero or a NaN is its own sign."""
+    return F.Select(x > 0, 1, F.Select(x < 0, -1, x))
+
+
+def _log_add_exp(a: Term, b: Term) -> Term:
+    of_unequal = F.max(a, b) + F.log1p(F.exp(-F.abs(a - b)))
+    # The difference of two equal infinities is a NaN.
+    return F.Select(F.EQ(a, b), a + math.log(2), of_unequal)
+
+
+def _gelu(x: Term) -> Term:
+    return x * (0.5 + 0.5 * F.erf(x * math.sqrt(0.5)))
 
 
 def _gelu_tanh(x: Term) -> Term:
-    return x * 0.5 * (1 + F.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    cubic = x + 0.044715 * x * x * x
+    return x * 0.5 * (1 + F.tanh(math.sqrt(2 / math.pi) * cubic))
 
 
-_FUNCTIONS = (
-    "acos acosh asin asinh atan atanh cos cosh erf exp expm1 log rsqrt sigmoid sin sinh sqrt tan tanh"
-)
-for _name in _FUNCTIONS.split():
-    _unary(_name, "floats", getattr(F, _name))
+def _selu(x: Term) -> Term:
+    return _SELU_SCALE * F.Select(x > 0, x, _SELU_ALPHA * F.expm1(x))
+
+
+for _name in ("cos", "sin", "tan", "acos", "asin", "atan"):
+    _declare_unary(_name, "floats", getattr(F, _name))
+for _name in ("cosh", "sinh", "tanh", "acosh", "asinh", "atanh"):
+    _declare_unary(_name, "floats", getattr(F, _name))
+for _name in ("erf", "exp", "expm1", "log", "rsqrt", "sigmoid", "sqrt"):
+    _declare_unary(_name, "floats", getattr(F, _name))
 for _name in ("abs", "ceil", "floor", "round", "trunc", "negative"):
-    _unary(_name, "numbers", getattr(F, _name))
+    _declare_unary(_name, "numbers", getattr(F, _name))
 for _name in ("isnan", "isinf", "isfinite"):
-    _unary(_name, "floats", getattr(F, _name), BOOL)
-_unary("square", "numbers", lambda x: x * x)
-_unary("sign", "numbers", lambda x: F.Select(x > 0, 1, F.Select(x < 0, -1, x)))
-_unary("bitwise_not", "bits", F.bitwise_not)
-_unary("logical_not", "anything", lambda x: F.Not(_truth(x)))
-_unary("nn.relu", "numbers", lambda x: F.max(x, 0))
-_unary("nn.relu6", "numbers", lambda x: F.min(F.max(x, 0), 6))
-_unary("nn.silu", "floats", lambda x: x * F.sigmoid(x))
-_unary("nn.gelu", "floats", lambda x: x * (0.5 + 0.5 * F.erf(x * math.sqrt(0.5))))
-_unary("nn.gelu_tanh", "floats", _gelu_tanh)
-_unary(
-    "nn.selu", "floats", lambda x: 1.0507009873554805 * F.Select(x > 0, x, 1.6732632423543772 * F.expm1(x))
-)
+    _declare_unary(_name, "floats", getattr(F, _name), BOOL)
+_declare_unary("square", "numbers", lambda x: x * x)
+_declare_unary("sign", "numbers", _sign)
+_declare_unary("bitwise_not", "bits", F.bitwise_not)
+_declare_unary("logical_not", "anything", partial(_logical, F.Not))
 
-for _name, _function in {"add": F.Add, "subtract": F.Sub, "multiply": F.Mul, "divide": F.div}.items():
-    _binary(_name, "numbers", _function)
-_binary("mod", "numbers", F.truncmod)
-_binary("minimum", "anything", F.min)
-_binary("maximum", "anything", F.max)
-_binary("atan2", "floats", F.atan2)
-_binary("log_add_exp", "floats", _log_add_exp)
-_binary("left_shift", "integers", F.shift_left)
-_binary("right_shift", "integers", F.shift_right)
-for _name in ("and", "or", "xor"):
-    _function = getattr(F, f"bitwise_{_name}")
-    _binary(f"bitwise_{_name}", "bits", _function)
-    _binary(f"logical_{_name}", "anything", lambda a, b, f=_function: f(_truth(a), _truth(b)))
-_COMPARISONS = {
-    "equal": F.EQ, "not_equal": F.NE, "less": F.LT, "less_equal": F.LE, "greater": F.GT,
-    "greater_equal": F.GE,
-}  # fmt: skip
-for _name, _function in _COMPARISONS.items():
-    _binary(_name, "anything", _function, BOOL)
+_declare_unary("nn.relu", "numbers", lambda x: F.max(x, 0))
+_declare_unary("nn.relu6", "numbers", lambda x: F.min(F.max(x, 0), 6))
+_declare_unary("nn.silu", "floats", lambda x: x * F.sigmoid(x))
+_declare_unary("nn.gelu", "floats", _gelu)
+_declare_unary("nn.gelu_tanh", "floats", _gelu_tanh)
+_declare_unary("nn.selu", "floats", _selu)
+
+_declare_binary("add", "numbers", F.Add)
+_declare_binary("subtract", "numbers", F.Sub)
+_declare_binary("multiply", "numbers", F.Mul)
+_declare_binary("divide", "numbers", F.div)
+_declare_binary("mod", "numbers", F.truncmod)
+_declare_binary("minimum", "anything", F.min)
+_declare_binary("maximum", "anything", F.max)
+_declare_binary("atan2", "floats", F.atan2)
+_declare_binary("log_add_exp", "floats", _log_add_exp)
+
+_declare_binary("left_shift", "integers", F.shift_left)
+_declare_binary("right_shift", "integers", F.shift_right)
+_declare_binary("bitwise_and", "bits", F.bitwise_and)
+_declare_binary("bitwise_or", "bits", F.bitwise_or)
+_declare_binary("bitwise_xor", "bits", F.bitwise_xor)
+_declare_binary("logical_and", "anything", partial(_logical, F.bitwise_and))
+_declare_binary("logical_or", "anything", partial(_logical, F.bitwise_or))
+_declare_binary("logical_xor", "anything", partial(_logical, F.bitwise_xor))
+
+_declare_binary("equal", "anything", F.EQ, BOOL)
+_declare_binary("not_equal", "anything", F.NE, BOOL)
+_declare_binary("less", "anything", F.LT, BOOL)
+_declare_binary("less_equal", "anything", F.LE, BOOL)
+_declare_binary("greater", "anything", F.GT, BOOL)
+_declare_binary("greater_equal", "anything", F.GE, BOOL)
+
+
+def _floor_divide_floats(a: Term, b: Term) -> Term:
+    remainder = F.fmod(a, b)
+    truncated = F.round((a - remainder) / b)
+    is_above_floor = F.NE(remainder, 0) & F.NE(remainder < 0, b < 0)
+    floor = F.Select(is_above_floor, truncated - 1, truncated)
+    return F.Select(F.EQ(b, 0), a / b, floor)
 
 
 @operator()
 def floor_divide(x1: Tensor, x2: Tensor) -> Tensor:
     """The floor of the exact quotient, as in Python."""
-
-    def of_floats(a: Term, b: Term) -> Term:
-        rest = F.fmod(a, b)
-        truncated = F.round((a - rest) / b)
-        is_above = F.NE(rest, 0) & F.NE(rest < 0, b < 0)
-        return F.Select(F.EQ(b, 0), a / b, F.Select(is_above, truncated - 1, truncated))
-
     dtype = holding("numbers", x1, x2)
-    return mapped("floor_divide", dtype, of_floats if dtype.is_float else F.floordiv, x1, x2)
+    formula = _floor_divide_floats if dtype.is_float else F.floordiv
+    return _mapped("floor_divide", dtype, formula, x1, x2)
+
+
+def _floor_mod_floats(a: Term, b: Term) -> Term:
+    remainder = F.fmod(a, b)
+    has_sign_of_divisor = F.EQ(remainder < 0, b < 0)
+    nonzero = F.Select(has_sign_of_divisor, remainder, remainder + b)
+    return F.Select(F.EQ(remainder, 0), F.copysign(remainder, b), nonzero)
 
 
 @operator()
 def floor_mod(x1: Tensor, x2: Tensor) -> Tensor:
     """The remainder that has the sign of `x2`; `mod` has that of `x1`."""
-
-    def of_floats(a: Term, b: Term) -> Term:
-        rest = F.fmod(a, b)
-        return F.Select(F.EQ(rest, 0), F.copysign(rest, b), F.Select(F.EQ(rest < 0, b < 0), rest, rest + b))
-
     dtype = holding("numbers", x1, x2)
-    return mapped("floor_mod", dtype, of_floats if dtype.is_float else F.floormod, x1, x2)
+    formula = _floor_mod_floats if dtype.is_float else F.floormod
+    return _mapped("floor_mod", dtype, formula, x1, x2)
+
+
+def _power_by_squaring(dtype: DType, base: Term, exponent: Term) -> Term:
+    result = cast(1, dtype)
+    square = base
+    for bit in range(dtype.bits):
+        is_set = F.NE(F.shift_right(exponent, bit) & 1, 0)
+        result = F.Select(is_set, result * square, result)
+        square = square * square
+    if dtype.kind != "int":
+        return result
+    is_fraction = (exponent < 0) & F.NE(F.abs(base), 1)
+    return F.Select(is_fraction, 0, result)
 
 
 @operator()
 def power(x1: Tensor, x2: Tensor) -> Tensor:
     """On integers the result wraps, and a negative power is truncated toward zero."""
     dtype = holding("numbers", x1, x2)
-
-    def by_squaring(base: Term, exponent: Term) -> Term:
-        result, square = cast(1, dtype), base
-        for bit in range(dtype.bits):
-            chosen = F.NE(F.shift_right(exponent, bit) & 1, 0)
-            result, square = F.Select(chosen, result * square, result), square * square
-        return F.Select((exponent < 0) & F.NE(F.abs(base), 1), 0, result) if dtype.kind == "int" else result
-
-    if x2.value in (2, 3):
-        return mapped("power", dtype, lambda a, _: a * a if x2.value == 2 else a * a * a, x1, x2)
-    return mapped("power", dtype, F.pow if dtype.is_float else by_squaring, x1, x2)
+    if x2.value == 2:
+        return _mapped("power", dtype, lambda base, _: base * base, x1, x2)
+    if x2.value == 3:
+        return _mapped("power", dtype, lambda base, _: base * base * base, x1, x2)
+    if dtype.is_float:
+        return _mapped("power", dtype, F.pow, x1, x2)
+    return _mapped("power", dtype, partial(_power_by_squaring, dtype), x1, x2)
 
 
 @operator()
 def where(condition: Tensor, x1: Tensor, x2: Tensor) -> Tensor:
     require(condition.dtype is BOOL, f"condition must be bool, but is {condition.dtype}")
-    return mapped("where", holding("anything", x1, x2), F.Select, condition, x1, x2)
+    dtype = holding("anything", x1, x2)
+    return _mapped("where", dtype, F.Select, condition, x1, x2)
 
 
 @operator()
 def ewise_fma(x1: Tensor, x2: Tensor, x3: Tensor) -> Tensor:
     """`x1 * x2 + x3`."""
-    return mapped("fma", holding("numbers", x1, x2, x3), lambda a, b, c: a * b + c, x1, x2, x3)
+    dtype = holding("numbers", x1, x2, x3)
+    return _mapped("fma", dtype, lambda a, b, c: a * b + c, x1, x2, x3)
 
 
 @operator()
@@ -170,45 +222,52 @@ def demote(x: Tensor, dtype: DType) -> Tensor:
     return compute("cast", x.shape, dtype, lambda *i: x[i])
 
 
+def _clip_bound(bound: Number, dtype: DType) -> Term:
+    """A bound for integers is first brought into their range, so that it does not wrap."""
+    if not dtype.is_float and not isinstance(bound, Expr):
+        require(not math.isnan(bound), "a bound of integers cannot be NaN")
+        lowest, highest = dtype.limits
+        bound = int(min(max(bound, lowest), highest))
+    return cast(bound, accumulator(dtype))
+
+
 @operator()
 def clip(x: Tensor, min: Number, max: Number) -> Tensor:
     dtype = holding("numbers", x)
-
-    def bound(value: Number) -> Term:
-        if not dtype.is_float and isinstance(value, int | float):
-            require(value == value, "a bound of integers cannot be NaN")
-            value = int(sorted([*dtype.limits, value])[1])
-        return cast(value, accumulator(dtype))
-
-    low, high = bound(min), bound(max)
-    return mapped("clip", dtype, lambda a: F.min(F.max(a, low), high), x)
+    low = _clip_bound(min, dtype)
+    high = _clip_bound(max, dtype)
+    return _mapped("clip", dtype, lambda value: F.min(F.max(value, low), high), x)
 
 
 @operator("nn.")
 def leakyrelu(data: Tensor, alpha: float = 0.01) -> Tensor:
-    return mapped("leakyrelu", holding("floats", data), lambda x: F.Select(x < 0, x * alpha, x), data)
+    dtype = holding("floats", data)
+    return _mapped("leakyrelu", dtype, lambda x: F.Select(x < 0, x * alpha, x), data)
 
 
 @operator("nn.")
 def prelu(data: Tensor, alpha: Tensor, axis: int = 1) -> Tensor:
-    dtype, axis = holding("floats", data, alpha), axis_of(data, axis)
+    dtype = holding("floats", data, alpha)
+    axis = axis_of(data, axis)
     has_rank(alpha, 1)
     if alpha.shape[0] != 1:
         same(data.shape[axis], alpha.shape[0], lambda: f"{alpha} must match axis {axis} of {data} or be one")
-    return compute(
-        "prelu",
-        data.shape,
-        dtype,
-        lambda *i: F.Select(data[i] < 0, data[i] * alpha.broadcast([i[axis]]), data[i]),
-    )
+
+    def element(*i: Expr) -> Term:
+        slope = alpha.broadcast([i[axis]])
+        return F.Select(data[i] < 0, data[i] * slope, data[i])
+
+    return compute("prelu", data.shape, dtype, element)
 
 
 @operator("nn.")
 def softplus(data: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * data)) / beta`, or `data` itself where `beta * data` exceeds `threshold`."""
 
-    def smooth(x: Term) -> Term:
+    def formula(x: Term) -> Term:
         scaled = x * beta
-        return F.Select(scaled > threshold, x, (F.max(scaled, 0) + F.log1p(F.exp(-F.abs(scaled)))) / beta)
+        # In this form the exponential cannot overflow.
+        logarithm = F.max(scaled, 0) + F.log1p(F.exp(-F.abs(scaled)))
+        return F.Select(scaled > threshold, x, logarithm / beta)
 
-    return mapped("softplus", holding("floats", data), smooth, data)
+    return _mapped("softplus", holding("floats", data), formula, data)

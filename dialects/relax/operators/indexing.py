@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Any
 
 from xtir.dialects.index import Expr
 from xtir.dialects.relax import sizes
@@ -15,6 +15,7 @@ from xtir.dialects.relax.stages import (
     Number,
     Tensor,
     Term,
+    Value,
     axis_of,
     cast,
     compute,
@@ -28,20 +29,24 @@ from xtir.dialects.relax.stages import (
 from xtir.dialects.support.dtypes import FLOAT32, INT64
 
 
-def _index(indices: Tensor, place: Any) -> Term:
-    """An index as an int64. A large unsigned one must not turn negative."""
+def _read_index(indices: Tensor, place: Sequence[Value]) -> Term:
+    """An element of `indices` as an int64. A large unsigned one must not turn negative."""
     index = indices[place]
-    return cast(F.min(index, INT64.limits[1]) if indices.dtype.name == "uint64" else index, INT64)
+    if indices.dtype.name == "uint64":
+        _, highest = INT64.limits
+        index = F.min(index, highest)
+    return cast(index, INT64)
 
 
-def _looked_up(x: Tensor, place: Sequence[Any]) -> Term:
+def _checked_load(x: Tensor, place: Sequence[Value]) -> Term:
     """A load even from a constant of one element, so that its index is checked."""
     return Term("load", x, *place)
 
 
-def _position(wide: Term, size: Expr) -> Term:
-    """An index that is still out of range keeps its value, for the error to show."""
-    return F.Select((wide < 0) & (wide + size >= 0), wide + size, wide)
+def _from_front(index: Term, size: Expr) -> Term:
+    """A negative index, counted from the front. One out of range keeps its value, for the error to show."""
+    counts_back = (index < 0) & (index + size >= 0)
+    return F.Select(counts_back, index + size, index)
 
 
 @operator()
@@ -49,54 +54,70 @@ def take(x: Tensor, indices: Tensor, axis: int | None = None, mode: str = "fast"
     """`mode` says what an index out of range gives: an error ("fast"), or as "wrap", "clip" or "nan" say."""
     holding("integers", indices)
     one_of("mode", mode, "fast", "wrap", "clip", "nan")
-    require(mode != "nan" or x.dtype.is_float, f"mode 'nan' needs floats, but x is {x.dtype}")
-    source = flatten(x) if axis is None and x.ndim != 1 else x
-    size = source.shape[along := axis_of(source, axis or 0)]
+    if mode == "nan":
+        require(x.dtype.is_float, f"mode 'nan' needs floats, but x is {x.dtype}")
+    if axis is None and x.ndim != 1:
+        x = flatten(x)
+    axis = axis_of(x, axis or 0)
+    size = x.shape[axis]
 
-    def element(*i: Expr) -> Any:
-        index = _index(indices, i[along : along + indices.ndim])
-        clipped = F.min(F.max(index, 0), size - 1)
-        chosen = {"fast": _position(index, size), "wrap": F.floormod(index, size)}.get(mode, clipped)
-        found = _looked_up(source, [*i[:along], chosen, *i[along + indices.ndim :]])
-        return F.Select(F.EQ(index, clipped), found, float("nan")) if mode == "nan" else found
+    def element(*i: Expr) -> Term:
+        # The axes of `indices` stand in the result where `axis` was.
+        end = axis + indices.ndim
+        index = _read_index(indices, i[axis:end])
+        if mode == "fast":
+            position = _from_front(index, size)
+        elif mode == "wrap":
+            position = F.floormod(index, size)
+        else:
+            position = F.min(F.max(index, 0), size - 1)
+        value = _checked_load(x, [*i[:axis], position, *i[end:]])
+        if mode == "nan":
+            return F.Select(F.EQ(index, position), value, math.nan)
+        return value
 
-    return compute("take", replaced(source.shape, along, *indices.shape), x.dtype, element)
+    return compute("take", replaced(x.shape, axis, *indices.shape), x.dtype, element)
 
 
 @operator()
 def gather_elements(data: Tensor, indices: Tensor, axis: int = 0) -> Tensor:
     holding("integers", indices)
     has_rank(indices, data.ndim)
-    size = data.shape[axis := axis_of(data, axis)]
-    for n in (n for n in range(data.ndim) if n != axis):
-        longer = sizes.holds(indices.shape[n] - data.shape[n] - 1)
-        require(not longer, f"{indices} is longer than {data} on axis {n}")
-    return compute(
-        "gather",
-        indices.shape,
-        data.dtype,
-        lambda *i: _looked_up(data, replaced(i, axis, _position(_index(indices, i), size))),
-    )
+    axis = axis_of(data, axis)
+    for other in range(data.ndim):
+        if other != axis:
+            is_longer = sizes.holds(indices.shape[other] - data.shape[other] - 1)
+            require(not is_longer, f"{indices} is longer than {data} on axis {other}")
+
+    def element(*i: Expr) -> Term:
+        position = _from_front(_read_index(indices, i), data.shape[axis])
+        return _checked_load(data, replaced(i, axis, position))
+
+    return compute("gather", indices.shape, data.dtype, element)
 
 
 @operator()
 def gather_nd(data: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
     holding("integers", indices)
-    depth, outer = indices.shape[axis_of(indices, -1)].constant or 0, indices.ndim - 1
-    require(0 <= batch_dims <= outer, f"{indices} has too few axes for batch_dims={batch_dims}")
-    require(
-        0 < depth <= data.ndim - batch_dims, f"the last axis of {indices} does not fit {data} as an index"
-    )
-    for mine, theirs in zip(data.shape[:batch_dims], indices.shape):
-        same(theirs, mine, lambda: f"{data} and {indices} differ in their batch")
+    # Each row of `indices`, along its last axis, has the positions on `depth` axes of `data`.
+    last_axis = axis_of(indices, -1)
+    depth = indices.shape[last_axis].constant or 0
+    require(0 <= batch_dims <= last_axis, f"{indices} has too few axes for batch_dims={batch_dims}")
+    fits = 0 < depth <= data.ndim - batch_dims
+    require(fits, f"the last axis of {indices} does not fit {data} as an index")
+    for axis in range(batch_dims):
+        same(indices.shape[axis], data.shape[axis], lambda: f"{data} and {indices} differ in their batch")
 
-    def element(*i: Expr) -> Any:
-        chosen = [
-            _position(_index(indices, [*i[:outer], n]), data.shape[batch_dims + n]) for n in range(depth)
-        ]
-        return _looked_up(data, [*i[:batch_dims], *chosen, *i[outer:]])
+    def element(*i: Expr) -> Term:
+        row = i[:last_axis]
+        positions: list[Term] = []
+        for column in range(depth):
+            index = _read_index(indices, [*row, column])
+            positions.append(_from_front(index, data.shape[batch_dims + column]))
+        return _checked_load(data, [*i[:batch_dims], *positions, *i[last_axis:]])
 
-    return compute("gather", [*indices.shape[:-1], *data.shape[batch_dims + depth :]], data.dtype, element)
+    shape = [*indices.shape[:last_axis], *data.shape[batch_dims + depth :]]
+    return compute("gather", shape, data.dtype, element)
 
 
 @operator()
@@ -104,9 +125,12 @@ def one_hot(indices: Tensor, on_value: Number, off_value: Number, depth: Dim, ax
     """float32, or int64 if both values are integers. An index outside `range(depth)` turns nothing on."""
     holding("integers", indices)
     axis = axis_of(indices, axis, 1)
-    dtype = FLOAT32 if isinstance(on_value, float) or isinstance(off_value, float) else INT64
-    on, off = cast(on_value, dtype), cast(off_value, dtype)
+    has_float = isinstance(on_value, float) or isinstance(off_value, float)
+    dtype = FLOAT32 if has_float else INT64
+
+    def element(*i: Expr) -> Term:
+        index = indices[replaced(i, axis)]
+        return F.Select(F.EQ(index, i[axis]), cast(on_value, dtype), cast(off_value, dtype))
+
     shape = [*indices.shape[:axis], depth, *indices.shape[axis:]]
-    return compute(
-        "one_hot", shape, dtype, lambda *i: F.Select(F.EQ(indices[replaced(i, axis)], i[axis]), on, off)
-    )
+    return compute("one_hot", shape, dtype, element)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 from xtir.dialects.index import ONE, ZERO, Expr
 from xtir.dialects.index.expr import product
-from xtir.dialects.relax import sizes
 from xtir.dialects.relax.operator import operator
 from xtir.dialects.relax.operators.layout import flatten, reshaped
 from xtir.dialects.relax.stages import (
@@ -19,169 +18,153 @@ from xtir.dialects.relax.stages import (
     accumulator,
     average,
     axes_of,
-    axis_of,
     cast,
     compute,
     converted,
     expect,
     holding,
     reduction,
-    replaced,
-    where,
 )
-from xtir.dialects.support.dtypes import FLOAT32, INT64, DType
+from xtir.dialects.support.dtypes import INT64, DType
 
-_SCAN_BLOCK = 2048
+_Body = Callable[[Sequence[Expr]], Term]
+"""Gives what is combined, from indices of the tensor that is reduced."""
+
+
+class Moments(NamedTuple):
+    mean: Tensor
+    variance: Tensor
 
 
 class Along:
     """The axes of `x` to combine, and the stages that do it."""
 
     def __init__(self, x: Tensor, axes: Ints | None, keepdims: bool = False) -> None:
-        self.x, self.axes, self.keepdims = x, sorted(axes_of(x, axes)), keepdims
+        self.x = x
+        self.axes = sorted(axes_of(x, axes))
+        self.keepdims = keepdims
         self.dtype = accumulator(x.dtype)
-        self.count = product(x.shape[n] for n in self.axes)
+        self.extents = [x.shape[axis] for axis in self.axes]
+        self.count = product(self.extents)
 
-    def outer(self, indices: Sequence[Any], unit: Any = ZERO) -> list[Any]:
-        """The place among the results that belongs to a place in `x`."""
-        return [
-            unit if n in self.axes else v
-            for n, v in enumerate(indices)
-            if self.keepdims or n not in self.axes
-        ]
+    def _for_result(self, per_axis: Sequence[Expr], if_kept: Expr) -> list[Expr]:
+        """`per_axis` without the combined axes, or with `if_kept` in their place under `keepdims`."""
+        result: list[Expr] = []
+        for axis, item in enumerate(per_axis):
+            if axis not in self.axes:
+                result.append(item)
+            elif self.keepdims:
+                result.append(if_kept)
+        return result
 
-    def element(self, indices: Sequence[Any]) -> Term:
+    def outer(self, indices: Sequence[Expr]) -> list[Expr]:
+        """The indices of the result that the element of `x` at `indices` goes into."""
+        return self._for_result(indices, ZERO)
+
+    def _source(self, outer: Dims, steps: Dims) -> list[Expr]:
+        """The indices in `x` for those of a result and of a step."""
+        indices = list(outer)
+        for axis, step in zip(self.axes, steps):
+            if self.keepdims:
+                indices[axis] = step
+            else:
+                indices.insert(axis, step)
+        return indices
+
+    def element(self, indices: Sequence[Expr]) -> Term:
+        """An element of `x`, in the dtype in which they are combined."""
         return cast(self.x[indices], self.dtype)
 
-    def reduce(
-        self, name: str, combiner: str, body: Callable[[list[Expr]], Any], dtype: DType | None = None
-    ) -> Tensor:
-        def step(i: Dims, r: Dims) -> Any:
-            kept = iter(v for n, v in enumerate(i) if not self.keepdims or n not in self.axes)
-            return body([r[self.axes.index(n)] if n in self.axes else next(kept) for n in range(self.x.ndim)])
+    def reduce(self, name: str, combiner: str, body: _Body, dtype: DType | None = None) -> Tensor:
+        def step(outer: Dims, steps: Dims) -> Term:
+            return body(self._source(outer, steps))
 
-        steps = [self.x.shape[n] for n in self.axes]
-        return reduction(name, combiner, self.outer(self.x.shape, ONE), steps, dtype or self.dtype, step)
+        shape = self._for_result(self.x.shape, ONE)
+        return reduction(name, combiner, shape, self.extents, dtype or self.dtype, step)
 
-    def average(self, name: str, body: Callable[[list[Expr]], Any]) -> Tensor:
+    def average(self, name: str, body: _Body) -> Tensor:
         def total(name: str, dtype: DType, summand: Callable[[Term, Dims], Term]) -> Tensor:
+            # The count is the same for each result, so the summand needs no indices.
             return self.reduce(name, "sum", lambda i: summand(body(i), ()), dtype)
 
         return average(name, self.dtype, total, lambda _: self.count)
 
-    def moments(self) -> tuple[Tensor, Tensor]:
+    def moments(self) -> Moments:
         """The mean and the variance, in two passes: one would lose a small spread around a large mean."""
         mean = self.average("mean", self.element)
 
-        def square(i: list[Expr]) -> Term:
+        def squared_distance(i: Sequence[Expr]) -> Term:
             distance = self.element(i) - mean[self.outer(i)]
             return distance * distance
 
-        return mean, self.average("variance", square)
+        return Moments(mean, self.average("variance", squared_distance))
 
 
-def _combining(name: str, kind: str) -> None:
+def _declare_reduction(combiner: str, kind: str) -> None:
+    """The operator has the name of its combiner. `kind` is what its operand must hold."""
+
     def definition(x: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
         along = Along(x, axis, keepdims)
-        return converted(along.reduce(name, name, along.element), holding(kind, x))
+        dtype = holding(kind, x)
+        return converted(along.reduce(combiner, combiner, along.element), dtype)
 
-    operator(name)(definition)
+    operator(combiner)(definition)
 
 
-for _name, _kind in {"sum": "numbers", "prod": "numbers", "min": "anything", "max": "anything"}.items():
-    _combining(_name, _kind)
+_declare_reduction("sum", "numbers")
+_declare_reduction("prod", "numbers")
+_declare_reduction("min", "anything")
+_declare_reduction("max", "anything")
 
 
 @operator()
 def mean(x: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
     along = Along(x, axis, keepdims)
-    return converted(along.average("mean", along.element), holding("numbers", x))
+    dtype = holding("numbers", x)
+    return converted(along.average("mean", along.element), dtype)
 
 
 @operator()
 def variance(x: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
-    return converted(Along(x, axis, keepdims).moments()[1], holding("floats", x))
+    moments = Along(x, axis, keepdims).moments()
+    dtype = holding("floats", x)
+    return converted(moments.variance, dtype)
 
 
 @operator()
 def std(x: Tensor, axis: Ints | None = None, keepdims: bool = False) -> Tensor:
-    spread = Along(x, axis, keepdims).moments()[1]
-    return compute("std", spread.shape, holding("floats", x), lambda *i: F.sqrt(spread[i]))
+    moments = Along(x, axis, keepdims).moments()
+    dtype = holding("floats", x)
+    return compute("std", moments.variance.shape, dtype, lambda *i: F.sqrt(moments.variance[i]))
 
 
-def _position_of(extreme: str) -> None:
+def _position_of_extreme(combiner: str, x: Tensor, axis: int, keepdims: bool) -> Tensor:
+    """Finds the "min" or "max" along `axis`, and then the least position that has it."""
+    along = Along(x, (axis,), keepdims)
+    expect(along.count - 1, f"{x} is empty on axis {axis}")
+    extreme = along.reduce(combiner, combiner, along.element)
+
+    def candidate(i: Sequence[Expr]) -> Term:
+        value = along.element(i)
+        is_extreme = F.EQ(value, extreme[along.outer(i)])
+        is_nan = F.NE(value, value)
+        return F.Select(is_extreme | is_nan, i[axis], along.count)
+
+    return along.reduce(f"arg{combiner}", "min", candidate, INT64)
+
+
+def _declare_position_of(combiner: str) -> None:
     def definition(x: Tensor, axis: int | None = None, keepdims: bool = False) -> Tensor:
         """The first such position; as in NumPy, a NaN wins."""
-        if axis is None:
-            found = definition(flatten(x), 0)
-            return reshaped(found, [ONE] * x.ndim) if keepdims else found
-        along = Along(x, (axis,), keepdims)
-        expect(along.count - 1, f"{x} is empty on axis {axis}")
-        best = along.reduce(extreme, extreme, along.element)
+        if axis is not None:
+            return _position_of_extreme(combiner, x, axis, keepdims)
+        position = _position_of_extreme(combiner, flatten(x), 0, keepdims=False)
+        if keepdims:
+            return reshaped(position, [ONE] * x.ndim)
+        return position
 
-        def candidate(i: list[Expr]) -> Term:
-            value = along.element(i)
-            return F.Select(F.EQ(value, best[along.outer(i)]) | F.NE(value, value), i[axis], along.count)
-
-        return along.reduce(f"arg{extreme}", "min", candidate, INT64)
-
-    operator(f"arg{extreme}")(definition)
+    operator(f"arg{combiner}")(definition)
 
 
-def _scan(
-    name: str, shape: Dims, dtype: DType, axis: int, combine: Callable[..., Term],
-    term: Callable[[Dims], Term], period: int | None = None,
-) -> Tensor:  # fmt: skip
-    """Combines the terms so far along an axis, and starts anew after each `period` of them."""
-
-    def element(*i: Expr) -> Term:
-        position = i[axis] if period is None else i[axis] % period
-        before = scan[replaced(i, axis, i[axis] - 1)]
-        return where([position - 1], combine(before, term(i)), term(i))
-
-    scan = Tensor(shape, dtype, name, element, scan=axis)
-    return scan
-
-
-def _sums_by_blocks(shape: Dims, axis: int, term: Callable[[Dims], Term], dtype: DType) -> Tensor:
-    """A running float32 sum would stop growing once it dwarfs its terms."""
-    within = _scan("cumsum_within", shape, FLOAT32, axis, F.Add, term, _SCAN_BLOCK)
-
-    def block_before(i: Dims) -> Term:
-        end = within[replaced(i, axis, i[axis] * _SCAN_BLOCK - 1)]
-        return where([i[axis] - 1], end, cast(-0.0, FLOAT32))
-
-    blocks = tuple(replaced(shape, axis, sizes.simplified(shape[axis].ceildiv(_SCAN_BLOCK))))
-    earlier = _scan("cumsum_earlier", blocks, FLOAT32, axis, F.Add, block_before)
-    return compute(
-        "cumsum", shape, dtype, lambda *i: earlier[replaced(i, axis, i[axis] // _SCAN_BLOCK)] + within[i]
-    )
-
-
-def _cumulative(name: str, combine: Callable[..., Term], identity: int) -> None:
-    def definition(
-        data: Tensor, axis: int | None = None, dtype: DType | None = None, exclusive: bool = False
-    ) -> Tensor:
-        x = flatten(data) if axis is None else data
-        result = dtype or holding("numbers", data)
-        along = axis_of(x, axis or 0)
-        wide = accumulator(result)
-
-        def term(i: Dims) -> Term:
-            if not exclusive:
-                return cast(x[i], wide)
-            before = i[along] - 1
-            return where([before], cast(x[replaced(i, along, before)], wide), cast(identity, wide))
-
-        is_short = sizes.holds(_SCAN_BLOCK - x.shape[along])
-        if name == "cumsum" and wide is FLOAT32 and not is_short:
-            return _sums_by_blocks(x.shape, along, term, result)
-        return converted(_scan(name, x.shape, wide, along, combine, term), result)
-
-    operator(name)(definition)
-
-
-_position_of("max")
-_position_of("min")
-_cumulative("cumsum", F.Add, 0)
-_cumulative("cumprod", F.Mul, 1)
+_declare_position_of("max")
+_declare_position_of("min")

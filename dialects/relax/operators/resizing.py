@@ -7,18 +7,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from xtir.dialects.index import ZERO, Expr, const, maximum, minimum
+from xtir.dialects.index import ONE, ZERO, Expr, const, maximum, minimum
 from xtir.dialects.relax.operator import operator
-from xtir.dialects.relax.operators.windows import Layout
+from xtir.dialects.relax.operators.axis_order import AxisOrder
 from xtir.dialects.relax.stages import (
     Dims,
     F,
     Tensor,
     Term,
+    Value,
     cast,
     compute,
     converted,
@@ -54,42 +55,135 @@ def as_fraction(scale: float) -> Fraction:
     return exact.limit_denominator(1 << _FINEST)
 
 
+class _Ratio(NamedTuple):
+    """An exact fraction of two index expressions."""
+
+    numerator: Expr
+    denominator: Expr
+
+
+class _ResizedAxis(NamedTuple):
+    """An axis whose extent goes from `old` to `new`. A `scale` is used in place of their ratio."""
+
+    old: Expr
+    new: Expr
+    scale: float | None
+
+    def factor(self) -> _Ratio:
+        """The magnification in small terms, so that a whole factor leaves no division by a symbol."""
+        if self.scale is not None:
+            fraction = as_fraction(self.scale)
+            return _Ratio(const(fraction.numerator), const(fraction.denominator))
+        if not self.new.terms and not self.old.terms:
+            common = math.gcd(self.new.offset, self.old.offset) or 1
+            return _Ratio(self.new // common, self.old // common)
+        quotient, remainder = self.new.divide(self.old)
+        if remainder == 0:
+            return _Ratio(quotient, ONE)
+        return _Ratio(self.new, self.old)
+
+    def clamped(self, index: Expr) -> Expr:
+        """The nearest index that the source has."""
+        return minimum(maximum(index, ZERO), self.old - 1)
+
+
+def _exact_coordinate(index: Expr, axis: _ResizedAxis, mode: str) -> _Ratio:
+    """Where an index of the result lies in the source."""
+    if mode == "align_corners":
+        return _Ratio(index * (axis.old - 1), maximum(axis.new - 1, ONE))
+    up, down = axis.factor()
+    if mode == "asymmetric":
+        return _Ratio(index * down, up)
+    # (index + 1/2) * down / up - 1/2, over the denominator 2 * up.
+    numerator = (index * 2 + 1) * down - up
+    if mode == "half_pixel_symmetric":
+        numerator += axis.old * up - axis.new * down
+    if mode == "pytorch_half_pixel":
+        # A result of one element reads the first.
+        numerator *= minimum(axis.new - 1, ONE)
+    return _Ratio(numerator, up * 2)
+
+
+def _float_coordinate(index: Expr, axis: _ResizedAxis, scale: float, mode: str) -> Value:
+    """As `_exact_coordinate`, but with the rounding of float32."""
+    factor = cast(scale, FLOAT32)
+    position = cast(index, FLOAT32)
+    if mode == "asymmetric":
+        return position / factor
+    center = (position + 0.5) / factor
+    if mode == "half_pixel_symmetric":
+        old = cast(axis.old, FLOAT32)
+        margin = old / 2 * (1 - cast(axis.new, FLOAT32) / (factor * old))
+        return margin + center - 0.5
+    if mode == "pytorch_half_pixel":
+        return where([axis.new - 2], center - 0.5, cast(0, FLOAT32))
+    return center - 0.5
+
+
+def _rounded_ratio(coordinate: _Ratio, rounding: str) -> Expr:
+    numerator, denominator = coordinate
+    if rounding == "floor":
+        return numerator // denominator
+    if rounding == "ceil":
+        return numerator.ceildiv(denominator)
+    if rounding == "round_prefer_floor":
+        return (numerator * 2 - denominator).ceildiv(denominator * 2)
+    return (numerator * 2 + denominator) // (denominator * 2)
+
+
+def _rounded_float(coordinate: Value, rounding: str) -> Term:
+    if rounding == "floor":
+        return F.floor(coordinate)
+    if rounding == "ceil":
+        return F.ceil(coordinate)
+    if rounding == "round_prefer_floor":
+        return F.ceil(F.Sub(coordinate, 0.5))
+    return F.floor(F.Add(coordinate, 0.5))
+
+
+def _weighted(value: Term, weight: Term) -> Term:
+    """A tap of weight zero adds nothing, even if it is an infinity or a NaN."""
+    return F.Select(F.EQ(weight, 0), -0.0, value * weight)
+
+
+def _blending_dtype(dtype: DType) -> DType:
+    """The float type in which elements of `dtype` are interpolated."""
+    if dtype is FLOAT64 or not dtype.is_float:
+        return FLOAT64
+    return FLOAT32
+
+
 @dataclass
 class _Interpolation:
+    """The options that the resizing operators share."""
+
     method: str
     mode: str
     rounding: str
-    alpha: float
-    exclude: bool
+    cubic_alpha: float
+    excludes_outside: bool
+    """Whether taps outside the source are left out, and the weights of the others scaled to sum to one."""
 
     def __post_init__(self) -> None:
         one_of("method", self.method, "nearest_neighbor", "linear", "cubic")
         one_of("coordinate_transformation_mode", self.mode, *_MODES)
         one_of("rounding_method", self.rounding, *_ROUNDINGS)
 
-    def _source(self, i: Expr, old: Expr, new: Expr, scale: float | None) -> tuple[Expr, Expr]:
-        """The coordinate in the source, as an exact fraction."""
-        if self.mode == "align_corners":
-            return i * (old - 1), maximum(new - 1, const(1))
-        if scale is not None:
-            ratio = as_fraction(scale)
-            up, down = const(ratio.numerator), const(ratio.denominator)
-        else:
-            up, down = (const(n) for n in _ratio(new, old))
-        if self.mode == "asymmetric":
-            return i * down, up
-        centred = (i * 2 + 1) * down - up
-        if self.mode == "half_pixel_symmetric":
-            centred += old * up - new * down
-        if self.mode == "pytorch_half_pixel":
-            centred *= minimum(new - 1, const(1))
-        return centred, up * 2
+    def _nearest_index(self, index: Expr, axis: _ResizedAxis) -> Value:
+        if axis.scale is None or is_coarse(axis.scale) or self.mode == "align_corners":
+            exact = _exact_coordinate(index, axis, self.mode)
+            return axis.clamped(_rounded_ratio(exact, self.rounding))
+        # A scale such as 0.6 is not exactly its fraction. Its rounding decides the ties, as in ONNX.
+        coordinate = _float_coordinate(index, axis, axis.scale, self.mode)
+        nearest = cast(_rounded_float(coordinate, self.rounding), INT64)
+        return F.min(F.max(nearest, 0), axis.old - 1)
 
-    def _weights(self, t: Term) -> dict[int, Any]:
+    def _weights(self, t: Term) -> dict[int, Term]:
+        """For a coordinate that lies `t` past an element, the weight of each tap by its offset from that."""
         if self.method == "linear":
             return {0: 1 - t, 1: t}
         # Keys's kernel, factored so that all weights but one are exactly zero at an element.
-        a = self.alpha
+        a = self.cubic_alpha
         s = 1 - t
         return {
             -1: a * t * s * s,
@@ -98,129 +192,112 @@ class _Interpolation:
             2: a * t * t * s,
         }
 
-    def _nearest(self, over: Expr, under: Expr) -> Expr:
-        if self.rounding == "floor":
-            return over // under
-        if self.rounding == "ceil":
-            return over.ceildiv(under)
-        if self.rounding == "round_prefer_floor":
-            return (over * 2 - under).ceildiv(under * 2)
-        return (over * 2 + under) // (under * 2)
-
-    def _nearest_in_floats(self, i: Expr, old: Expr, new: Expr, scale: float) -> Term:
-        """A scale such as 0.6 is not exactly its fraction. Its rounding decides the ties, as in ONNX."""
-        factor = cast(scale, FLOAT32)
-        if self.mode == "asymmetric":
-            place = cast(i, FLOAT32) / factor
-        elif self.mode == "half_pixel_symmetric":
-            extent = cast(old, FLOAT32)
-            margin = extent / 2 * (1 - cast(new, FLOAT32) / (factor * extent))
-            place = margin + (cast(i, FLOAT32) + 0.5) / factor - 0.5
-        else:
-            place = (cast(i, FLOAT32) + 0.5) / factor - 0.5
-        if self.mode == "pytorch_half_pixel":
-            place = where([new - 2], place, cast(0, FLOAT32))
-        if self.rounding in ("floor", "ceil"):
-            rounded = Term(self.rounding, place)
-        elif self.rounding == "round_prefer_floor":
-            rounded = F.ceil(place - 0.5)
-        else:
-            rounded = F.floor(place + 0.5)
-        return F.min(F.max(cast(rounded, INT64), 0), old - 1)
-
     def _blend(
-        self, at: Callable[[Expr], Term], over: Expr, under: Expr, old: Expr, wide: DType, whole: bool
+        self, load: Callable[[Expr], Term], index: Expr, axis: _ResizedAxis, dtype: DType, is_truncated: bool
     ) -> Term:
-        """With `whole`, the result is to be truncated, so equal neighbours must give exactly their value."""
-        first = over // under
-        weights = self._weights(cast(over % under, wide) / cast(under, wide))
-        if self.exclude:
-            inside = {n: (cast(first + n, INT64) >= 0) & F.LT(first + n, old) for n in weights}
-            weights = {n: F.Select(inside[n], weight, 0) for n, weight in weights.items()}
-        values = {n: cast(at(first + n), wide) for n in weights}
-        if whole:
-            total = reduce(F.Add, [(values[n] - values[0]) * weights[n] for n in weights if n != 0])
-        else:
-            total = reduce(F.Add, [_weighted(values[n], weights[n]) for n in weights])
-        if self.exclude:
-            total = total / reduce(F.Add, weights.values())
-        return values[0] + total if whole else total
+        """The weighted sum of the taps around an index of the result. `load` reads the source's axis."""
+        numerator, denominator = _exact_coordinate(index, axis, self.mode)
+        base = numerator // denominator
+        fraction = cast(numerator % denominator, dtype) / cast(denominator, dtype)
+        weights: dict[int, Term] = {}
+        values: dict[int, Term] = {}
+        for offset, weight in self._weights(fraction).items():
+            tap = base + offset
+            if self.excludes_outside:
+                is_inside = (cast(tap, INT64) >= 0) & F.LT(tap, axis.old)
+                weight = F.Select(is_inside, weight, 0)
+            weights[offset] = weight
+            values[offset] = cast(load(axis.clamped(tap)), dtype)
 
-    def along(self, x: Tensor, axis: int, new: Expr, scale: float | None, whole: bool) -> Tensor:
-        old = x.shape[axis]
-        nearest = self.method == "nearest_neighbor"
-        if nearest:
-            wide = x.dtype
-        elif x.dtype is FLOAT64 or not x.dtype.is_float:
-            wide = FLOAT64
-        else:
-            wide = FLOAT32
+        def weighted_sum(summands: list[Term]) -> Term:
+            total = reduce(F.Add, summands)
+            if self.excludes_outside:
+                return total / reduce(F.Add, weights.values())
+            return total
 
-        def element(*i: Expr) -> Any:
-            def at(index: Expr) -> Term:
-                return x[replaced(i, axis, minimum(maximum(index, ZERO), old - 1))]
+        if not is_truncated:
+            return weighted_sum([_weighted(values[offset], weights[offset]) for offset in weights])
+        # Equal neighbours must give exactly their value, or truncation could make it one less.
+        differences = [(values[offset] - values[0]) * weights[offset] for offset in weights if offset != 0]
+        return values[0] + weighted_sum(differences)
 
-            if nearest and scale is not None and not is_coarse(scale) and self.mode != "align_corners":
-                return x[replaced(i, axis, self._nearest_in_floats(i[axis], old, new, scale))]
-            over, under = self._source(i[axis], old, new, scale)
-            if nearest:
-                return at(self._nearest(over, under))
-            return self._blend(at, over, under, old, wide, whole)
+    def _nearest_along(self, x: Tensor, number: int, axis: _ResizedAxis) -> Tensor:
+        def element(*i: Expr) -> Term:
+            return x[replaced(i, number, self._nearest_index(i[number], axis))]
 
-        return compute("resize", replaced(x.shape, axis, new), wide, element)
+        return compute("resize", replaced(x.shape, number, axis.new), x.dtype, element)
+
+    def _blended_along(self, x: Tensor, number: int, axis: _ResizedAxis, is_truncated: bool) -> Tensor:
+        dtype = _blending_dtype(x.dtype)
+
+        def element(*i: Expr) -> Term:
+            def load(index: Expr) -> Term:
+                return x[replaced(i, number, index)]
+
+            return self._blend(load, i[number], axis, dtype, is_truncated)
+
+        return compute("resize", replaced(x.shape, number, axis.new), dtype, element)
 
     def resize(self, x: Tensor, shape: Dims, scales: tuple[float, ...] | None, dtype: DType) -> Tensor:
-        whole = not dtype.is_float
-        for axis, size in enumerate(shape):
-            scale = None if scales is None else scales[axis]
-            if size != x.shape[axis] or scale not in (None, 1):
-                x = self.along(x, axis, size, scale, whole)
+        """One stage for each axis that changes."""
+        for number, size in enumerate(shape):
+            scale = None if scales is None else scales[number]
+            if size == x.shape[number] and scale in (None, 1):
+                continue
+            axis = _ResizedAxis(x.shape[number], size, scale)
+            if self.method == "nearest_neighbor":
+                x = self._nearest_along(x, number, axis)
+            else:
+                x = self._blended_along(x, number, axis, is_truncated=not dtype.is_float)
         return converted(x, dtype)
-
-
-def _weighted(value: Term, weight: Term) -> Term:
-    """A tap of weight zero adds nothing, even if it is an infinity or a NaN."""
-    return F.Select(F.EQ(weight, 0), -0.0, value * weight)
-
-
-def _ratio(new: Expr, old: Expr) -> tuple[Expr | int, Expr | int]:
-    """`new / old` in small terms, so that a whole factor leaves no division by a symbol."""
-    if not new.terms and not old.terms:
-        common = math.gcd(new.offset, old.offset) or 1
-        return new.offset // common, old.offset // common
-    quotient, rest = new.divide(old)
-    return (quotient, 1) if rest == 0 else (new, old)
 
 
 @operator("image.")
 def resize(
-    data: Tensor, size: Dims, scales: tuple[float, ...] | None = None, method: str = "linear",
-    coordinate_transformation_mode: str = "half_pixel", rounding_method: str = "round",
-    cubic_alpha: float = -0.75, cubic_exclude: int = 0,
-) -> Tensor:  # fmt: skip
+    data: Tensor,
+    size: Dims,
+    scales: tuple[float, ...] | None = None,
+    method: str = "linear",
+    coordinate_transformation_mode: str = "half_pixel",
+    rounding_method: str = "round",
+    cubic_alpha: float = -0.75,
+    cubic_exclude: int = 0,
+) -> Tensor:
     """Resizes any axes. Coordinates follow `scales` where given, and else the ratio of the extents."""
     has_rank(data, len(size))
     if scales is not None:
         has_rank(data, len(scales))
         require(all(1e-6 < scale < 1e6 for scale in scales), "scales must lie between 1e-6 and 1e6")
-    how = _Interpolation(
+    interpolation = _Interpolation(
         method, coordinate_transformation_mode, rounding_method, cubic_alpha, bool(cubic_exclude)
     )
-    return how.resize(data, size, scales, holding("numbers", data))
+    dtype = holding("numbers", data)
+    return interpolation.resize(data, size, scales, dtype)
 
 
 @operator("image.")
 def resize2d(
-    data: Tensor, size: Dims, roi: tuple[float, ...] | None = None, layout: str = "NCHW",
-    method: str = "linear", coordinate_transformation_mode: str = "half_pixel",
-    rounding_method: str = "round", cubic_alpha: float = -0.75, cubic_exclude: int = 0,
-    extrapolation_value: float = 0.0, out_dtype: DType | None = None,
-) -> Tensor:  # fmt: skip
+    data: Tensor,
+    size: Dims,
+    roi: tuple[float, ...] | None = None,
+    layout: str = "NCHW",
+    method: str = "linear",
+    coordinate_transformation_mode: str = "half_pixel",
+    rounding_method: str = "round",
+    cubic_alpha: float = -0.75,
+    cubic_exclude: int = 0,
+    extrapolation_value: float = 0.0,
+    out_dtype: DType | None = None,
+) -> Tensor:
     """`roi` and `extrapolation_value` have no effect in the supported modes."""
-    order = Layout("layout", layout, "NCHW")
+    order = AxisOrder("layout", layout, "NCHW")
     require(len(size) in (1, 2), "size needs 1 or 2 values")
-    shape = order.write([*order.shape(data)[:2], size[0], size[-1]])
-    how = _Interpolation(
+    height = size[0]
+    width = size[-1]
+    batch, channels, _, _ = order.logical_shape(data)
+    shape = order.stored_shape([batch, channels, height, width])
+    interpolation = _Interpolation(
         method, coordinate_transformation_mode, rounding_method, cubic_alpha, bool(cubic_exclude)
     )
-    return how.resize(data, tuple(shape), None, out_dtype or holding("numbers", data))
+    dtype = out_dtype or holding("numbers", data)
+    return interpolation.resize(data, tuple(shape), None, dtype)

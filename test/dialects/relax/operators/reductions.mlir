@@ -56,18 +56,6 @@ relax.func @argmin(%x: !relax.tensor<[n, m], i32>) -> !relax.tensor<[n], i64> {
   relax.return %0
 }
 
-relax.func @cumsum(%x: !relax.tensor<[n, m], f32>) -> !relax.tensor<[n, m], f32> {
-  // CHECK: relax.cumsum({{.*}} : !relax.tensor<[n, m], f32>
-  %0 = relax.cumsum(%x) {axis = 0 : i64}
-  relax.return %0
-}
-
-relax.func @cumprod(%x: !relax.tensor<[n, m], f32>) -> !relax.tensor<[m * n], f32> {
-  // CHECK: relax.cumprod({{.*}} : !relax.tensor<[m * n], f32>
-  %0 = relax.cumprod(%x)
-  relax.return %0
-}
-
 // -----
 
 // CHECK: error: {{.*}}is empty on axis 0
