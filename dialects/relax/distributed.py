@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 from xdsl.dialects.builtin import DictionaryAttr, FunctionType, IntAttr, StringAttr
 from xdsl.ir import Attribute, Operation, SSAValue
@@ -13,10 +11,9 @@ from xdsl.parser import Parser
 from xdsl.printer import Printer
 
 from xtir.dialects.core.indexed import parse_value
-from xtir.dialects.index import Expr, Var
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.kernels.rewriting import walk
-from xtir.dialects.relax import sizes, types
+from xtir.dialects.relax import types
 from xtir.dialects.relax.meshes import Mesh, MeshAttr, Sharding, parse_mesh, parse_sharding
 from xtir.dialects.relax.syntax import RelaxOp, parse_result, print_result
 from xtir.dialects.relax.types import TensorType
@@ -27,8 +24,12 @@ SPMD = "dist.spmd"
 """On a function that every rank runs on its own shards: the fields of `Spmd`."""
 COMBINERS = ("sum", "prod", "min", "max", "avg")
 
+_GATHERS = 1
+_SCATTERS = -1
+
 
 def tensor_of(value: SSAValue) -> TensorType:
+    """The type of a value that must be a tensor."""
     if not isinstance(value.type, TensorType):
         raise XtirError(f"only a tensor can lie on a mesh, not {types.describe(value.type)}")
     return value.type
@@ -36,20 +37,25 @@ def tensor_of(value: SSAValue) -> TensorType:
 
 def placed(value: SSAValue, sharding: Sharding) -> TensorType:
     """The type of `value` with another placement."""
-    sharding.check((type := tensor_of(value)).shape, name_of(value, "the tensor"))
+    type = tensor_of(value)
+    sharding.check(type.shape, name_of(value, "the tensor"))
     return type.placed(sharding)
 
 
 class DistributedOp(RelaxOp):
+    """An op on a mesh, from one tensor to another."""
+
     source = operand_def(TensorType)
     result = result_def(TensorType)
 
     @property
     def given(self) -> TensorType:
+        """The type of the operand."""
         return tensor_of(self.source)
 
     @property
     def made(self) -> TensorType:
+        """The type of the result."""
         return tensor_of(self.result)
 
     def print_source(self, printer: Printer, after: str = "") -> None:
@@ -76,7 +82,8 @@ class PlacingOp(DistributedOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        start, source = parser.pos, parse_value(parser)
+        start = parser.pos
+        source = parse_value(parser)
         parser.parse_punctuation(",")
         parser.parse_keyword("mesh")
         try:
@@ -108,7 +115,9 @@ class RedistributeOp(PlacingOp):
     name = "relax.dist.redistribute"
 
 
-class _ViewOp(DistributedOp):
+class ViewOp(DistributedOp):
+    """Goes between a whole tensor and the shards that the ranks hold of it, and moves no data."""
+
     @classmethod
     def get(cls, source: SSAValue, type: Attribute) -> Self:
         return cls.create(operands=[source], result_types=[type])
@@ -121,7 +130,8 @@ class _ViewOp(DistributedOp):
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        return cls.get(parse_value(parser), parse_result(parser))
+        source = parse_value(parser)
+        return cls.get(source, parse_result(parser))
 
     def print(self, printer: Printer) -> None:
         self.print_source(printer)
@@ -129,7 +139,7 @@ class _ViewOp(DistributedOp):
 
 
 @irdl_op_definition
-class ToLocalOp(_ViewOp):
+class ToLocalOp(ViewOp):
     """The shard that this rank holds of a tensor. It moves no data.
 
     %shard = relax.dist.to_local %x : !relax.tensor<[4, 8], f32>
@@ -142,7 +152,7 @@ class ToLocalOp(_ViewOp):
 
 
 @irdl_op_definition
-class ToGlobalOp(_ViewOp):
+class ToGlobalOp(ViewOp):
     """The tensor of which each rank holds this shard. Ranks that replicate it must hold equal values.
 
     %x = relax.dist.to_global %shard : !relax.tensor<[8, 8], f32, mesh [2] "S[0]">
@@ -165,20 +175,25 @@ class CollectiveOp(DistributedOp):
     stored_combiner = opt_prop_def(StringAttr, prop_name="combiner")
 
     COMBINES: ClassVar[bool] = False
+    """Whether it reduces the ranks' tensors, and so has a combiner."""
     GROWTH: ClassVar[int] = 0
-    """1 if it joins the ranks' tensors along an axis, and -1 if it gives each rank one part."""
+    """`_GATHERS`, `_SCATTERS`, or 0 if it keeps the shape of the tensor and so has no axis."""
 
     @classmethod
     def get(cls, source: SSAValue, mesh: Mesh, mesh_axis: int, axis: int = 0, combiner: str = "sum") -> Self:
         properties: dict[str, Attribute] = {"mesh": MeshAttr(mesh), "mesh_axis": IntAttr(mesh_axis)}
-        properties |= {"axis": IntAttr(axis)} if cls.GROWTH else {}
-        properties |= {"combiner": StringAttr(combiner)} if cls.COMBINES else {}
+        if cls.GROWTH:
+            properties["axis"] = IntAttr(axis)
+        if cls.COMBINES:
+            properties["combiner"] = StringAttr(combiner)
         type = cls._infer(source, mesh, mesh_axis, axis, combiner)
         return cls.create(operands=[source], result_types=[type], properties=properties)
 
     @classmethod
     def _infer(cls, source: SSAValue, mesh: Mesh, mesh_axis: int, axis: int, combiner: str) -> TensorType:
-        type, subject = tensor_of(source), name_of(source, "the tensor")
+        """Check the operand and the options, and give the type of the result."""
+        type = tensor_of(source)
+        subject = name_of(source, "the tensor")
         if type.sharding is not None and type.sharding.is_split:
             raise XtirError(f"{subject} is sharded, but this takes a rank's own tensor; use redistribute")
         if not 0 <= mesh_axis < len(mesh.shape):
@@ -187,13 +202,27 @@ class CollectiveOp(DistributedOp):
             raise XtirError(f"the ranks' tensors combine by {', '.join(COMBINERS)}, not by {combiner!r}")
         if cls.COMBINES and type.dtype.kind == "bool" and combiner not in ("min", "max"):
             raise XtirError(f"booleans combine by min or max, not by {combiner}")
-        if cls.GROWTH and not 0 <= axis < len(type.shape):
+        if not cls.GROWTH:
+            return type.local
+        if not 0 <= axis < len(type.shape):
             raise XtirError(f"{subject} has no axis {axis}")
-        cut = Sharding.replicated(mesh).along(mesh_axis, axis if cls.GROWTH else None)
-        if cls.GROWTH < 0:
-            cut.check(type.shape, subject)
-        shape = cut.local_shape(type.shape) if cls.GROWTH < 0 else cut.whole_shape(type.shape)
+        sharding = Sharding.replicated(mesh).along(mesh_axis, axis)
+        if cls.GROWTH == _SCATTERS:
+            sharding.check(type.shape, subject)
+            shape = sharding.local_shape(type.shape)
+        else:
+            shape = sharding.whole_shape(type.shape)
         return TensorType.of(shape, type.dtype, type.device)
+
+    @property
+    def gathers(self) -> bool:
+        """Whether it joins the ranks' tensors along `axis`."""
+        return self.GROWTH == _GATHERS
+
+    @property
+    def scatters(self) -> bool:
+        """Whether it gives each rank one part along `axis`."""
+        return self.GROWTH == _SCATTERS
 
     @property
     def axis(self) -> int:
@@ -205,24 +234,29 @@ class CollectiveOp(DistributedOp):
 
     @property
     def parts(self) -> int:
+        """How many ranks take part."""
         return self.mesh.data.shape[self.mesh_axis.data]
 
-    def on(self, source: SSAValue, axis: int | None = None, combiner: str | None = None) -> Self:
-        """The same exchange of another tensor."""
-        own = self.axis if axis is None else axis
-        return self.get(source, self.mesh.data, self.mesh_axis.data, own, combiner or self.combiner)
-
     def check(self) -> None:
-        if (self.stored_axis is None) == bool(self.GROWTH) or (self.stored_combiner is None) == self.COMBINES:
+        has_axis = self.stored_axis is not None
+        has_combiner = self.stored_combiner is not None
+        takes_axis = self.gathers or self.scatters
+        if has_axis != takes_axis or has_combiner != self.COMBINES:
             raise XtirError("the op lacks an axis or a combiner, or has one that it does not take")
         type = self._infer(self.source, self.mesh.data, self.mesh_axis.data, self.axis, self.combiner)
         types.prove(type, self.made, "the result")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
-        start, source = parser.pos, parse_value(parser)
-        combiner = parser.parse_identifier() if cls.COMBINES else "sum"
-        axis = parser.parse_integer() if cls.GROWTH and parser.parse_keyword("axis") else 0
+        start = parser.pos
+        source = parse_value(parser)
+        combiner = "sum"
+        if cls.COMBINES:
+            combiner = parser.parse_identifier()
+        axis = 0
+        if cls.GROWTH:
+            parser.parse_keyword("axis")
+            axis = parser.parse_integer()
         parser.parse_keyword("over")
         mesh_axis = parser.parse_integer()
         parser.parse_keyword("of")
@@ -231,13 +265,18 @@ class CollectiveOp(DistributedOp):
             op = cls.get(source, parse_mesh(parser), mesh_axis, axis, combiner)
         except XtirError as error:
             parser.raise_error(f"{cls.name}: {error.message}", start)
+        # The text may state another type than the inferred one, which the verifier then checks.
         type = parse_result(parser, op.result.type)
         op.drop_all_references()
         return cls.create(operands=[source], result_types=[type], properties=op.properties)
 
     def print(self, printer: Printer) -> None:
-        words = f" {self.combiner}" * self.COMBINES + f" axis {self.axis}" * bool(self.GROWTH)
-        self.print_source(printer, f"{words} over {self.mesh_axis.data} of mesh {self.mesh.data}")
+        self.print_source(printer)
+        if self.COMBINES:
+            printer.print_string(f" {self.combiner}")
+        if self.GROWTH:
+            printer.print_string(f" axis {self.axis}")
+        printer.print_string(f" over {self.mesh_axis.data} of mesh {self.mesh.data}")
         print_result(printer, self.result.type)
 
 
@@ -260,7 +299,7 @@ class AllGatherOp(CollectiveOp):
     """
 
     name = "relax.ccl.allgather"
-    GROWTH: ClassVar[int] = 1
+    GROWTH: ClassVar[int] = _GATHERS
 
 
 @irdl_op_definition
@@ -272,7 +311,7 @@ class ReduceScatterOp(CollectiveOp):
 
     name = "relax.ccl.reduce_scatter"
     COMBINES: ClassVar[bool] = True
-    GROWTH: ClassVar[int] = -1
+    GROWTH: ClassVar[int] = _SCATTERS
 
 
 @irdl_op_definition
@@ -293,7 +332,7 @@ class ScatterOp(CollectiveOp):
     """
 
     name = "relax.ccl.scatter"
-    GROWTH: ClassVar[int] = -1
+    GROWTH: ClassVar[int] = _SCATTERS
 
 
 @irdl_op_definition
@@ -304,12 +343,20 @@ class ReplicaToShardOp(CollectiveOp):
     """
 
     name = "relax.dist.replica_to_shard"
-    GROWTH: ClassVar[int] = -1
+    GROWTH: ClassVar[int] = _SCATTERS
 
 
 OPS = (
-    *(AnnotateShardingOp, RedistributeOp, ToLocalOp, ToGlobalOp, ReplicaToShardOp),
-    *(AllReduceOp, AllGatherOp, ReduceScatterOp, BroadcastOp, ScatterOp),
+    AnnotateShardingOp,
+    RedistributeOp,
+    ToLocalOp,
+    ToGlobalOp,
+    ReplicaToShardOp,
+    AllReduceOp,
+    AllGatherOp,
+    ReduceScatterOp,
+    BroadcastOp,
+    ScatterOp,
 )
 
 
@@ -323,84 +370,72 @@ class Spmd(NamedTuple):
     """The one rank that this copy is for, once the function depends on that."""
 
     def attribute(self) -> Attribute:
-        fields = {"mesh": MeshAttr(self.mesh), "whole": self.whole}
-        return to_attribute(fields | ({} if self.rank is None else {"rank": self.rank}))
+        fields: dict[str, Attribute | int] = {"mesh": MeshAttr(self.mesh), "whole": self.whole}
+        if self.rank is not None:
+            fields["rank"] = self.rank
+        return to_attribute(fields)
 
     @staticmethod
     def of(attribute: Attribute) -> Spmd:
-        fields: dict[str, Any] = from_attribute(attribute) if isinstance(attribute, DictionaryAttr) else {}
-        mesh, whole, rank = (fields.get(key) for key in Spmd._fields)
-        if not (
-            isinstance(mesh, MeshAttr)
-            and isinstance(whole, FunctionType)
-            and len(whole.outputs) == 1
-            and rank in (None, *range(mesh.data.size))
-        ):
-            raise XtirError(
-                f"{SPMD} must have a mesh, a whole type of one result, and at most one of its ranks"
-            )
-        return Spmd(mesh.data, whole, rank)
-
-    def shardings(self, listed: Sequence[Attribute]) -> list[Sharding | None]:
-        """For each leaf of some types."""
-        return [getattr(leaf, "sharding", None) for type in listed for leaf in types.leaves(type)]
+        """The inverse of `attribute`."""
+        if isinstance(attribute, DictionaryAttr):
+            fields = from_attribute(attribute)
+            mesh = fields.get("mesh")
+            whole = fields.get("whole")
+            rank = fields.get("rank")
+            if isinstance(mesh, MeshAttr) and isinstance(whole, FunctionType):
+                is_valid_rank = rank is None or rank in range(mesh.data.size)
+                if len(whole.outputs) == 1 and is_valid_rank:
+                    return Spmd(mesh.data, whole, rank)
+        raise XtirError(f"{SPMD} must have a mesh, a whole type of one result, and at most one of its ranks")
 
     def check(self, local: FunctionType) -> None:
-        wholes, owns = ([*type.inputs, *type.outputs] for type in (self.whole, local))
-        meshes = {sharding.mesh for sharding in self.shardings(wholes) if sharding is not None}
-        if len(wholes) != len(owns) or not all(map(types.same_kind, wholes, owns)) or meshes - {self.mesh}:
+        """`local` is the function's own type, that of the shards."""
+        whole_types = [*self.whole.inputs, *self.whole.outputs]
+        local_types = [*local.inputs, *local.outputs]
+        meshes = {sharding.mesh for type in whole_types for sharding in types.shardings(type)}
+        has_same_length = len(whole_types) == len(local_types)
+        has_same_kinds = all(map(types.same_kind, whole_types, local_types))
+        if not (has_same_length and has_same_kinds and meshes <= {self.mesh}):
             raise XtirError(f"the whole type in {SPMD} does not fit the function")
 
 
 def spmd_of(op: Operation) -> Spmd | None:
-    return Spmd.of(op.attributes[SPMD]) if SPMD in op.attributes else None
+    """None unless `op` is a function that works on shards."""
+    if SPMD not in op.attributes:
+        return None
+    return Spmd.of(op.attributes[SPMD])
 
 
 def meshes_in(op: Operation) -> dict[Mesh, Operation]:
     """Each mesh that a function uses, with the first op that does."""
     if not isinstance(op, RelaxOp):
         return {}
-    found: dict[Mesh, Operation] = {} if (spmd := spmd_of(op)) is None else {spmd.mesh: op}
+    first_users: dict[Mesh, Operation] = {}
+    spmd = spmd_of(op)
+    if spmd is not None:
+        first_users[spmd.mesh] = op
     for inner in walk(op):
         if isinstance(inner, CollectiveOp):
-            found.setdefault(inner.mesh.data, inner)
-        for value in (*inner.results, *(a for region in inner.regions for a in region.block.args)):
+            first_users.setdefault(inner.mesh.data, inner)
+        defined: list[SSAValue] = list(inner.results)
+        for region in inner.regions:
+            defined += region.block.args
+        for value in defined:
             for sharding in types.shardings(value.type):
-                found.setdefault(sharding.mesh, inner)
-    return found
+                first_users.setdefault(sharding.mesh, inner)
+    return first_users
 
 
 def mesh_of(op: Operation) -> Mesh | None:
-    """The one mesh of a function."""
-    if len(meshes := list((found := meshes_in(op)).keys())) > 1:
+    """The one mesh of a function, if it has any."""
+    first_users = meshes_in(op)
+    if not first_users:
+        return None
+    mesh, *others = first_users
+    if others:
         raise XtirError(
-            f"a function runs on one mesh, but this one uses both {meshes[0]} and {meshes[1]}",
-            found[meshes[1]],
+            f"a function runs on one mesh, but this one uses both {mesh} and {others[0]}",
+            first_users[others[0]],
         )
-    return next(iter(meshes), None)
-
-
-def divisors(extents: Sequence[tuple[Expr, int]]) -> dict[Var, Expr] | tuple[Expr, int]:
-    """Each size as a multiple of a new one, such that every extent is a multiple of its number.
-
-    An extent for which that is not enough comes back instead, with its number.
-    """
-    factors: dict[Var, int] = {}
-
-    def scaled(extent: Expr) -> Expr:
-        return sizes.simplified(extent.substitute({v: v.expr * k for v, k in factors.items()}))
-
-    for extent, parts in sorted(
-        extents, key=lambda pair: (any(pair[0].calls()), len(pair[0].terms), len(pair[0].vars))
-    ):
-        for _ in range(4 * len(extent.vars) + 1):
-            if (rest := scaled(extent).split_multiple(parts)[1]) == 0:
-                break
-            if not rest.terms:
-                return extent, parts
-            monomial, coefficient = next(iter(rest.terms.items()))
-            size = sizes.symbols([monomial[0].expr])[0]
-            factors[size] = factors.get(size, 1) * (parts // math.gcd(parts, coefficient))
-        else:
-            return extent, parts
-    return {v: sizes.symbol(f"{v.value}_over_{k}").expr * k for v, k in factors.items()}
+    return mesh

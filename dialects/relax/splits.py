@@ -1,19 +1,19 @@
 """How an operator runs on shards, from the index structure of its definition.
 
-A guess comes from following one index through the loads. It is kept only if the definition, run on the
-shards, gives the terms of the whole with each split index moved by the shard's offset.
+A guess comes from following one index through the loads. It is kept only if a `ShardProof` confirms it.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from xtir.dialects.index import ZERO, Expr, Facts, Var, const, simplify
+from xtir.dialects.index import ZERO, Expr, Var
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.options import OperatorOptions, substituted
+from xtir.dialects.relax.shard_proof import ShardProof, fresh_indices
 from xtir.dialects.relax.stages import Applied, Tensor, Term, Value, loads, replaced
 from xtir.dialects.relax.types import TensorType
 from xtir.dialects.support.errors import XtirError
@@ -43,10 +43,20 @@ class Split(NamedTuple):
     dimension: int = 0
     """The one of a kernel that becomes shorter."""
     misfit: Misfit | None = None
+    """With this, the split would be right if that extent divided, and cannot be taken."""
 
 
-def _indices(extents: Sequence[Expr]) -> list[Expr]:
-    return [ZERO if size == 1 else Var().expr for size in extents]
+class _Guess(NamedTuple):
+    """A split that is not proved yet."""
+
+    split: Split
+    result_axis: int | None
+    """The axis of the first result that it splits, or None if it splits a reduction."""
+
+
+class _Reduction(NamedTuple):
+    stage: Tensor
+    combiner: str
 
 
 def _follow(stage: Tensor, axis: int, axes: dict[Tensor, int]) -> None:
@@ -56,12 +66,13 @@ def _follow(stage: Tensor, axis: int, axes: dict[Tensor, int]) -> None:
     axes[stage] = axis
     if stage.body is None:
         return
-    at = _indices([*stage.shape, *stage.steps])
-    for load in loads(stage.body(*at)):
-        source, *places = load.args
-        for number, place in enumerate(places):
-            if isinstance(place, Expr) and place.vars & at[axis].vars and source.shape[number] != 1:
-                _follow(source, number, axes)
+    indices = fresh_indices([*stage.shape, *stage.steps])
+    moving = indices[axis].vars
+    for load in loads(stage.body(*indices)):
+        source, *source_indices = load.args
+        for source_axis, index in enumerate(source_indices):
+            if isinstance(index, Expr) and index.vars & moving and source.shape[source_axis] != 1:
+                _follow(source, source_axis, axes)
                 break
 
 
@@ -73,17 +84,17 @@ def _is_count_of(divisor: Value, stage: Tensor) -> bool:
     return isinstance(count, Expr) and count == math.prod(stage.steps)
 
 
-def _peeled(stage: Tensor) -> tuple[Tensor, str] | None:
+def _reduction_in(stage: Tensor) -> _Reduction | None:
     """The reduction that a result is, perhaps converted or divided by its number of steps."""
     is_average = False
     dtype = stage.dtype
     while stage.combiner is None and stage.body is not None and stage.scan is None:
-        at = _indices(stage.shape)
-        term = stage.body(*at)
+        indices = fresh_indices(stage.shape)
+        term = stage.body(*indices)
         divisor = None
         if isinstance(term, Term) and term.op == "div" and not is_average:
             term, divisor = term.args
-        if not isinstance(term, Term) or term.op != "load" or list(term.args[1:]) != at:
+        if not isinstance(term, Term) or term.op != "load" or list(term.args[1:]) != indices:
             return None
         stage = term.args[0]
         if divisor is not None:
@@ -93,95 +104,29 @@ def _peeled(stage: Tensor) -> tuple[Tensor, str] | None:
     keeps_kind = stage.dtype is dtype or (dtype.is_float and stage.dtype.is_float)
     if stage.combiner is None or not keeps_kind:
         return None
-    return stage, "avg" if is_average else stage.combiner
-
-
-def _is_moved(a: object, b: object, offset: Expr, facts: Facts) -> bool:
-    if not isinstance(a, Expr | int) or not isinstance(b, Expr | int):
-        return False
-    return facts.proves_equal(simplify(const(a), facts), simplify(const(b), facts) + offset)
-
-
-_Compared = dict[tuple[Term, Term], bool]
-
-
-class _Proof:
-    """Compares the stages of the whole with those of one shard, whose number is symbolic."""
-
-    def __init__(self, whole: Applied, local: Applied, parts: int) -> None:
-        self.operands = dict(zip(whole.operands, local.operands))
-        self.parts = parts
-        self.part = Var()
-        self.proved: dict[tuple[Tensor, Tensor, bool], bool] = {}
-
-    def offsets(self, whole: Sequence[Expr], local: Sequence[Expr]) -> list[Expr] | None:
-        if len(whole) != len(local) or any(a not in (b, b * self.parts) for a, b in zip(whole, local)):
-            return None
-        return [ZERO if a == b else self.part.expr * b for a, b in zip(whole, local)]
-
-    def stages(self, whole: Tensor, local: Tensor, partial: bool = False) -> bool:
-        if whole.body is None or local.body is None:
-            return self.operands.get(whole) is local
-        key = (whole, local, partial)
-        if key not in self.proved:
-            self.proved[key] = True  # a scan reads itself
-            self.proved[key] = self._bodies(whole, local, partial)
-        return self.proved[key]
-
-    def _bodies(self, whole: Tensor, local: Tensor, partial: bool) -> bool:
-        assert whole.body is not None and local.body is not None
-        extents = [*local.shape, *local.steps]
-        offsets = self.offsets([*whole.shape, *whole.steps], extents)
-        if offsets is None or (whole.combiner, whole.dtype) != (local.combiner, local.dtype):
-            return False
-        if (whole.steps != local.steps) != partial or sum(offset != 0 for offset in offsets) > 1:
-            return False
-        facts = sizes.facts(*extents).with_range(self.part, ZERO, const(self.parts))
-        at = _indices(extents)
-        for index, extent in zip(at, extents):
-            if isinstance(index.atom, Var):
-                facts = facts.with_range(index.atom, ZERO, extent)
-        moved = [index + offset for index, offset in zip(at, offsets)]
-        return self._terms(whole.body(*moved), local.body(*at), facts, {})
-
-    def _terms(self, a: object, b: object, facts: Facts, seen: _Compared) -> bool:
-        if isinstance(a, Expr) or isinstance(b, Expr):
-            return _is_moved(a, b, ZERO, facts)
-        if not isinstance(a, Term) or not isinstance(b, Term):
-            return not isinstance(a, Term) and not isinstance(b, Term) and repr(a) == repr(b)
-        if (a, b) not in seen:
-            seen[a, b] = a.op == b.op and len(a.args) == len(b.args) and self._operands(a, b, facts, seen)
-        return seen[a, b]
-
-    def _operands(self, a: Term, b: Term, facts: Facts, seen: _Compared) -> bool:
-        if a.op != "load":
-            return all(self._terms(x, y, facts, seen) for x, y in zip(a.args, b.args))
-        offsets = self.offsets(a.args[0].shape, b.args[0].shape)
-        if offsets is None:
-            return False
-        for x, y, offset in zip(a.args[1:], b.args[1:], offsets):
-            agrees = self._terms(x, y, facts, seen) if offset == 0 else _is_moved(x, y, offset, facts)
-            if not agrees:
-                return False
-        return self.stages(a.args[0], b.args[0])
+    if is_average:
+        return _Reduction(stage, "avg")
+    return _Reduction(stage, stage.combiner)
 
 
 def _local_options(
-    options: OperatorOptions, extent: Expr, axis: int, parts: int
+    options: OperatorOptions, extent: Expr, axis: int | None, parts: int
 ) -> Iterator[OperatorOptions]:
     """The options as they are, and then with one size divided: the extent of the result, or a count."""
     yield dict(options)
     for key, value in options.items():
         if isinstance(value, tuple) and value and isinstance(value[0], Expr):
-            for n in sorted(range(len(value)), key=lambda n: n != axis):
-                if value[n] == extent:
-                    yield {**options, key: tuple(replaced(value, n, extent // parts))}
+            positions = [position for position, size in enumerate(value) if size == extent]
+            # In a shape, the size at the split axis is the likeliest.
+            positions.sort(key=lambda position: position != axis)
+            for position in positions:
+                yield {**options, key: tuple(replaced(value, position, extent // parts))}
         elif type(value) is int and value > 0 and value % parts == 0 and "axis" not in key:
             yield {**options, key: value // parts}
 
 
-def _guesses(whole: Applied) -> Iterator[tuple[Split, int]]:
-    """Each with the axis of the first result that it splits, or -1 if it splits a reduction."""
+def _result_guesses(whole: Applied) -> Iterator[_Guess]:
+    """One for each axis of the first result."""
     first = whole.results[0]
     for axis, size in enumerate(first.shape):
         if size == 1:
@@ -190,43 +135,59 @@ def _guesses(whole: Applied) -> Iterator[tuple[Split, int]]:
         for result in whole.results:
             if result.ndim == first.ndim:
                 _follow(result, axis, axes)
+        # A further result may have a value for each place along the axis, as the means of a batch norm do.
         for result in whole.results:
             if result.shape == (size,):
                 _follow(result, 0, axes)
-        yield Split(tuple(map(axes.get, whole.operands)), tuple(map(axes.get, whole.results))), axis
-    peeled = _peeled(first)
-    if len(whole.results) > 1 or peeled is None:
+        operand_axes = tuple(axes.get(operand) for operand in whole.operands)
+        result_axes = tuple(axes.get(result) for result in whole.results)
+        yield _Guess(Split(operand_axes, result_axes), axis)
+
+
+def _reduction_guesses(whole: Applied) -> Iterator[_Guess]:
+    """One for each axis that is reduced, if the only result is a reduction."""
+    reduction = _reduction_in(whole.results[0])
+    if len(whole.results) > 1 or reduction is None:
         return
-    stage, combiner = peeled
+    stage = reduction.stage
     for step, size in enumerate(stage.steps):
-        if size != 1:
-            axes = {}
-            _follow(stage, stage.ndim + step, axes)
-            yield Split(tuple(map(axes.get, whole.operands)), (None,), combiner), -1
+        if size == 1:
+            continue
+        axes: dict[Tensor, int] = {}
+        _follow(stage, stage.ndim + step, axes)
+        operand_axes = tuple(axes.get(operand) for operand in whole.operands)
+        yield _Guess(Split(operand_axes, (None,), reduction.combiner), None)
 
 
-def _holds(whole: Applied, local: Applied, guess: Split, parts: int) -> bool:
+def _holds(whole: Applied, local: Applied, split: Split, parts: int) -> bool:
+    """Whether `local` computes each rank's part of `whole`."""
     checked = {(equality.kept, equality.other) for equality in whole.equalities}
     needed = {(equality.kept, equality.other) for equality in local.equalities}
     if len(whole.results) != len(local.results) or not needed <= checked:
         return False
-    for a, b, axis in zip(whole.results, local.results, guess.results):
-        if a.shape != tuple(size * parts if n == axis else size for n, size in enumerate(b.shape)):
+    for whole_result, local_result, axis in zip(whole.results, local.results, split.results):
+        if whole_result.ndim != local_result.ndim:
             return False
-    proof = _Proof(whole, local, parts)
-    if guess.combiner is None:
-        return all(map(proof.stages, whole.results, local.results))
-    ours = _peeled(whole.results[0])
-    theirs = _peeled(local.results[0])
-    if ours is None or theirs is None or ours[1] != theirs[1]:
+        joined_shape = list(local_result.shape)
+        if axis is not None:
+            joined_shape[axis] *= parts
+        if whole_result.shape != tuple(joined_shape):
+            return False
+    proof = ShardProof(whole, local, parts)
+    if split.combiner is None:
+        return all(map(proof.stages_agree, whole.results, local.results))
+    total = _reduction_in(whole.results[0])
+    partial = _reduction_in(local.results[0])
+    if total is None or partial is None or total.combiner != partial.combiner:
         return False
-    return proof.stages(ours[0], theirs[0], partial=True)
+    return proof.stages_agree(total.stage, partial.stage, is_partial=True)
 
 
-def _misfit(whole: Applied, guess: Split, parts: int) -> Misfit | None:
-    sides = {False: zip(whole.operands, guess.operands), True: zip(whole.results, guess.results)}
-    for is_result, tensors in sides.items():
-        for number, (tensor, axis) in enumerate(tensors):
+def _misfit(whole: Applied, split: Split, parts: int) -> Misfit | None:
+    """The first axis to be split whose extent does not divide."""
+    sides = [(False, whole.operands, split.operands), (True, whole.results, split.results)]
+    for is_result, tensors, axes in sides:
+        for number, (tensor, axis) in enumerate(zip(tensors, axes)):
             if axis is not None and tensor.shape[axis] % parts != 0:
                 return Misfit(is_result, number, axis)
     return None
@@ -236,35 +197,56 @@ def cut(type: TensorType, axis: int | None, parts: int) -> TensorType:
     """The type of one of equal parts along an axis."""
     if axis is None:
         return type
-    return TensorType.of(replaced(type.shape, axis, type.shape[axis] // parts), type.dtype, type.device)
+    shape = replaced(type.shape, axis, type.shape[axis] // parts)
+    return TensorType.of(shape, type.dtype, type.device)
+
+
+def _as_multiples(extents: Collection[Expr], parts: int) -> dict[Var, Expr]:
+    """A multiple for each symbolic size, large enough that it divides into `parts` after any division."""
+    factor = 1
+    for extent in extents:
+        for call in extent.calls():
+            if call.divides:
+                factor = math.lcm(factor, call.rhs.offset or 1)
+    return {size: size.expr * (parts * factor) for size in sizes.symbols(extents)}
 
 
 def _checked(
-    apply: Apply, given: Sequence[TensorType], options: OperatorOptions, guess: Split, axis: int, parts: int
+    apply: Apply, given: Sequence[TensorType], options: OperatorOptions, guess: _Guess, parts: int
 ) -> Split | None:
-    """The proof takes each symbolic size to be a multiple of `parts`, which is more than a call needs."""
-    extent = ZERO if axis < 0 else apply(given, options).results[0].shape[axis]
-    extents = {extent, *(type.shape[n] for type, n in zip(given, guess.operands) if n is not None)}
-    divisors = [call.rhs.offset or 1 for size in extents for call in size.calls() if call.divides]
-    factor = parts * math.lcm(*divisors)
-    multiples = {size: size.expr * factor for size in sizes.symbols(extents)}
-    given = [TensorType.of([size.substitute(multiples) for size in type.shape], type.dtype) for type in given]
-    whole = apply(given, substituted(options, multiples))
-    misfit = _misfit(whole, guess, parts)
+    """The split with its options or its misfit, or None if the guess is wrong.
+
+    The proof takes each symbolic size to be a multiple of `parts`, which is more than a call needs.
+    """
+    split = guess.split
+    result_extent = ZERO
+    if guess.result_axis is not None:
+        result_extent = apply(given, options).results[0].shape[guess.result_axis]
+    operand_extents = [type.shape[axis] for type, axis in zip(given, split.operands) if axis is not None]
+    multiples = _as_multiples({result_extent, *operand_extents}, parts)
+
+    scaled: list[TensorType] = []
+    for type in given:
+        shape = [size.substitute(multiples) for size in type.shape]
+        scaled.append(TensorType.of(shape, type.dtype))
+    whole = apply(scaled, substituted(options, multiples))
+    misfit = _misfit(whole, split, parts)
     if misfit is not None:
-        return guess._replace(misfit=misfit)
-    shards = [cut(type, n, parts) for type, n in zip(given, guess.operands)]
-    for local in _local_options(options, extent, axis, parts):
+        return split._replace(misfit=misfit)
+
+    shards = [cut(type, axis, parts) for type, axis in zip(scaled, split.operands)]
+    for local_options in _local_options(options, result_extent, guess.result_axis, parts):
         try:
-            applied = apply(shards, substituted(local, multiples))
+            local = apply(shards, substituted(local_options, multiples))
         except XtirError:
             continue
-        if _holds(whole, applied, guess, parts):
-            return guess._replace(options=local)
+        if _holds(whole, local, split, parts):
+            return split._replace(options=local_options)
     return None
 
 
 _KNOWN: WeakKeyDictionary[Applied, dict[int, list[Split]]] = WeakKeyDictionary()
+"""The splits that have been found, by the number of parts."""
 
 
 def splits_of(apply: Apply, given: Sequence[TensorType], options: OperatorOptions, parts: int) -> list[Split]:
@@ -273,11 +255,16 @@ def splits_of(apply: Apply, given: Sequence[TensorType], options: OperatorOption
     whole = apply(given, options)
     known = _KNOWN.setdefault(whole, {})
     if parts not in known:
-        found = [_checked(apply, given, options, guess, axis, parts) for guess, axis in _guesses(whole)]
-        known[parts] = [split for split in found if split is not None]
+        guesses = [*_result_guesses(whole), *_reduction_guesses(whole)]
+        checked = [_checked(apply, given, options, guess, parts) for guess in guesses]
+        known[parts] = [split for split in checked if split is not None]
     return known[parts]
 
 
 def matching(splits: Sequence[Split], axes: Sequence[int | None]) -> list[Split]:
     """Those that take each sharded operand as it is. One that is whole can be cut for free."""
-    return [s for s in splits if all(axis in (None, own) for axis, own in zip(axes, s.operands))]
+
+    def matches(split: Split) -> bool:
+        return all(axis is None or axis == needed for axis, needed in zip(axes, split.operands))
+
+    return [split for split in splits if matches(split)]

@@ -4,14 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xdsl.pattern_rewriter import PatternRewriter
+
 from xtir.dialects import relax
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax import distributed
 from xtir.dialects.relax.meshes import Mesh
-from xtir.dialects.kernels.rewriting import find
 from xtir.passes.dist.support.base import MeshPass
-from xtir.passes.dist.support.resharding import remove_unused_views, reshard, sharding_of, to_local
+from xtir.passes.dist.support.resharding import local_shard, remove_unused_views
+from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.graphs import Graphs, replace
+
+
+class _RedistributeToCollectives(OpPattern[distributed.RedistributeOp]):
+    root = distributed.RedistributeOp
+
+    def rewrite(self, op: distributed.RedistributeOp, rewriter: PatternRewriter) -> None:
+        shard = local_shard(op.source, op.sharding, Emitter.before(op))
+        replace(op, distributed.ToGlobalOp.get(shard, op.result.type))
 
 
 @dataclass(frozen=True)
@@ -21,8 +31,5 @@ class LegalizeRedistribute(MeshPass):
     name = "legalize-redistribute"
 
     def run_on(self, graph: relax.FuncOp, mesh: Mesh, graphs: Graphs) -> None:
-        for op in find(graph, distributed.RedistributeOp):
-            emitter = Emitter.before(op)
-            shard = reshard(to_local(op.source, emitter), sharding_of(op.source, mesh), op.sharding, emitter)
-            replace(op, distributed.ToGlobalOp.get(shard, op.result.type))
+        apply_patterns(graph, _RedistributeToCollectives())
         remove_unused_views(graph)

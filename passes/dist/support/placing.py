@@ -1,228 +1,210 @@
-"""Chooses a placement for each tensor of a function, along one mesh axis at a time."""
+"""Chooses a placement for each tensor of a function, along one mesh axis at a time.
+
+Forwards, an op takes the split that fits its sharded operands. Backwards, an op that took none takes the one
+that all uses of its result want, and at last so does a parameter with no placement.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 
 from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.support.errors import XtirError, warn
-from xtir.dialects.support.names import name_of
-from xtir.dialects.relax import distributed, sizes, types
-from xtir.dialects.relax.function import outputs_of
-from xtir.dialects.relax.meshes import Mesh, Sharding
-from xtir.dialects.relax.splits import Split, matching
 from xtir.dialects.kernels.rewriting import walk
+from xtir.dialects.relax import distributed, sizes
+from xtir.dialects.relax.meshes import Mesh
+from xtir.dialects.relax.splits import Misfit, Split, matching
+from xtir.dialects.support.errors import XtirError, warn
+from xtir.passes.dist.support.placements import Node, Placements
 from xtir.passes.dist.support.shards import Computation, Shard
 from xtir.passes.relax.support.graphs import Graphs
 
 
-@dataclass(eq=False)
-class Node:
-    """A tensor, wherever tuples carry it."""
-
-    name: str
-    type: relax.TensorType
-    sharding: Sharding
-    is_fixed: bool
-    is_local: bool = False
-    """Each rank has its own, so it has no placement."""
-    wanted: set[int | None] = field(default_factory=set)
-    """The axes that its uses want split along the current mesh axis."""
-
-    @property
-    def agreed(self) -> int | None:
-        return next(iter(self.wanted)) if len(self.wanted) == 1 else None
-
-
-def tensors(type: Any) -> list[relax.TensorType]:
-    return [leaf for leaf in types.leaves(type) if isinstance(leaf, relax.TensorType)]
-
-
-def _moves(op: relax.MatchCastOp) -> bool:
-    return types.shardings(op.result.type) not in ([], types.shardings(op.source.type))
+def choose_placements(graph: relax.FuncOp, mesh: Mesh, graphs: Graphs) -> Placements:
+    """The function is not changed."""
+    placements = Placements(graph, mesh, graphs)
+    for mesh_axis in mesh.splitting_axes:
+        _Sweep(placements, mesh_axis).run()
+    return placements
 
 
 def _title(op: Computation) -> str:
-    return op.OPERATOR.name if isinstance(op, relax.OperatorOp) else op.callee.data
+    """What a message calls the op."""
+    if isinstance(op, relax.OperatorOp):
+        return op.OPERATOR.name
+    return op.callee.data
 
 
-class Placer:
-    """Forwards, an op takes the split that fits its sharded operands. Backwards, an op that took none takes
-    the one that all uses of its result want, and at last so does a parameter with no placement."""
+def _any_split(axes: Iterable[int | None]) -> bool:
+    return any(axis is not None for axis in axes)
 
-    def __init__(self, graph: relax.FuncOp, mesh: Mesh, graphs: Graphs) -> None:
-        self.graph, self.mesh, self.whole = graph, mesh, Sharding.replicated(mesh)
-        self.nodes: dict[SSAValue, list[Node]] = {}
-        self.shards: dict[Operation, Shard] = {}
-        self.ops = walk(graph.body.block)
-        for argument in graph.args:
-            self._define(argument, is_fixed=False)
-            for node in self.nodes[argument]:
-                node.is_fixed = node.type.sharding is not None
-        self._read(graph.body.block.ops, graphs)
-        for axis in (axis for axis, parts in enumerate(mesh.shape) if parts > 1):
-            self.axis = axis
-            self._sweep()
 
-    def _define(self, value: SSAValue, is_fixed: bool, is_local: bool = False) -> None:
-        name = name_of(value, "a tensor")
-        self.nodes[value] = [
-            Node(name, type, self.whole if is_local else type.sharding or self.whole, is_fixed, is_local)
-            for type in tensors(value.type)
-        ]
+class _Sweep:
+    """Places the tensors along one mesh axis. An `axis` is one of a tensor, or None for "replicated"."""
 
-    def _read(self, ops: Any, graphs: Graphs) -> None:
+    def __init__(self, placements: Placements, mesh_axis: int) -> None:
+        self.placements = placements
+        self.nodes = placements.nodes
+        self.mesh_axis = mesh_axis
+        self.wanted: dict[Node, set[int | None]] = defaultdict(set)
+        """The axes that the uses of each tensor want split."""
+
+    def run(self) -> None:
+        graph = self.placements.graph
+        shards = self.placements.shards
+        ops = walk(graph.body.block)
         for op in ops:
-            for region in op.regions:
-                self._read(region.ops, graphs)
-            given = [node for operand in op.operands for node in self.nodes[operand]]
-            is_local = any(node.is_local for node in given)
-            match op:
-                case relax.ItemOp(source=SSAValue(type=relax.TupleType(data=fields))):
-                    start = sum(len(tensors(field)) for field in fields[: op.index.data])
-                    self.nodes[op.result] = given[start : start + len(tensors(op.result.type))]
-                case relax.MatchCastOp() if _moves(op):
-                    self._define(op.result, True, is_local)
-                case relax.TupleOp() | relax.MatchCastOp() | relax.ToVDeviceOp():
-                    self.nodes[op.results[0]] = given
-                case distributed.ToLocalOp() | distributed.CollectiveOp():
-                    self._define(op.result, True, True)
-                case distributed.PlacingOp() if is_local:
-                    raise XtirError(
-                        f"each rank has its own {given[0].name}; use R.dist.to_global to place it", op
-                    )
-                case distributed.DistributedOp():
-                    self._define(op.result, True)
-                    if isinstance(op, distributed.AnnotateShardingOp) and given[0] in self._open():
-                        given[0].sharding, given[0].is_fixed = op.sharding, True
-                case relax.IfOp():
-                    given += [node for region in op.regions for node in self.nodes[outputs_of(region)[0]]]
-                    self._define(op.result, True, any(node.is_local for node in given))
-                case relax.OperatorOp() | relax.CallTIROp() if not is_local:
-                    self._define(op.result, False)
-                    self.shards[op] = Shard(op, self.mesh, graphs)
-                case _ if op.results:
-                    self._define(op.results[0], True, is_local)
-                    for node in self.nodes[op.results[0]]:
-                        node.sharding = self.whole
-
-    def _open(self) -> list[Node]:
-        return [node for argument in self.graph.args for node in self.nodes[argument] if not node.is_fixed]
-
-    def required(self, op: Operation, number: int) -> list[Sharding]:
-        """The placement that an op needs of each tensor in an operand; none if it takes what it gets."""
-        nodes, parent = self.nodes[op.operands[number]], op.parent_op()
-        if op in self.shards:
-            return [self.shards[op].operand(number)] * len(nodes)
-        if isinstance(op, relax.ReturnOp):
-            return [type.sharding or self.whole for type in tensors(self.graph.result_type)]
-        if isinstance(op, relax.OutputOp) and parent is not None:
-            return [node.sharding for node in self.nodes[parent.results[0]]]
-        if isinstance(op, distributed.PlacingOp | relax.MatchCastOp):
-            return [] if (own := self.nodes[op.result]) == nodes else [node.sharding for node in own]
-        if isinstance(op, distributed.ToLocalOp):
-            return [op.given.sharding or self.whole]
-        passes_on = isinstance(op, relax.TupleOp | relax.ItemOp | relax.ToVDeviceOp)
-        return [] if passes_on else [self.whole] * len(nodes)
-
-    def _at(self, node: Node) -> int | None:
-        return node.sharding.placement[self.axis]
-
-    def _put(self, nodes: Sequence[Node], axes: Sequence[int | None]) -> None:
-        for node, axis in zip(nodes, axes):
-            node.sharding = node.sharding.along(self.axis, axis)
-
-    def _fits(self, node: Node, axis: int | None) -> bool:
-        extent = None if axis is None else node.type.shape[axis].constant
-        return (
-            extent is None or axis is None or extent % node.sharding.along(self.axis, axis).parts(axis) == 0
-        )
-
-    def _sweep(self) -> None:
-        for node in (node for nodes in self.nodes.values() for node in nodes):
-            node.wanted.clear()
-        for op in self.ops:
-            if op in self.shards:
-                self._forward(self.shards[op])
+            if op in shards:
+                self._forward(shards[op])
             elif isinstance(op, distributed.AnnotateShardingOp):
                 self._check_annotation(op)
-        for op in reversed(self.ops):
-            if op in self.shards:
-                self._backward(self.shards[op])
-            for number, operand in enumerate(op.operands):
-                for node, sharding in zip(self.nodes[operand], self.required(op, number)):
-                    is_moved = isinstance(op, distributed.RedistributeOp) and node in self._open()
-                    node.wanted.add(None if is_moved else sharding.placement[self.axis])
-        for node in (node for node in self._open() if self._fits(node, node.agreed)):
-            self._put([node], [node.agreed])
+        for op in reversed(ops):
+            if op in shards:
+                self._backward(shards[op])
+            self._note_wanted_axes(op)
+        for argument in graph.args:
+            for node in self.nodes[argument]:
+                axis = self._agreed_axis(node)
+                if node.is_open and self._divides(node, axis):
+                    self._place([node], [axis])
+
+    def _split_axis(self, node: Node) -> int | None:
+        return node.sharding.placement[self.mesh_axis]
+
+    def _place(self, nodes: Sequence[Node], axes: Sequence[int | None]) -> None:
+        for node, axis in zip(nodes, axes):
+            node.sharding = node.sharding.along(self.mesh_axis, axis)
 
     def _check_annotation(self, op: distributed.AnnotateShardingOp) -> None:
-        (source,), (result,) = self.nodes[op.source], self.nodes[op.result]
-        if None not in (axes := (self._at(source), self._at(result))) and axes[0] != axes[1]:
+        (source,) = self.nodes[op.source]
+        (result,) = self.nodes[op.result]
+        present = self._split_axis(source)
+        annotated = self._split_axis(result)
+        if present is not None and annotated is not None and present != annotated:
             raise XtirError(
-                f"{source.name} is sharded on axis {axes[0]} along mesh axis {self.axis}, which "
-                f"conflicts with this annotation of axis {axes[1]}; use R.dist.redistribute to move it",
+                f"{source.name} is sharded on axis {present} along mesh axis {self.mesh_axis}, which "
+                f"conflicts with this annotation of axis {annotated}; use R.dist.redistribute to move it",
                 op,
             )
 
     def _forward(self, shard: Shard) -> None:
-        op, results = shard.op, self.nodes[shard.op.result]
-        operands = [next(iter(self.nodes[operand]), None) for operand in op.operands]
-        axes, stated = [node and self._at(node) for node in operands], list(map(self._at, results))
-        if set(axes) | set(stated) == {None}:
+        """Split an op as its operands are split, or else as its type says that its results are."""
+        results = self.nodes[shard.op.result]
+        stated_axes = tuple(self._split_axis(node) for node in results)
+        operand_axes = [self._operand_axis(operand) for operand in shard.op.operands]
+        if not _any_split(operand_axes) and not _any_split(stated_axes):
             return
-        splits = shard.splits(self.axis)
-        for number, (node, axis) in enumerate(zip(operands, axes)):
-            if node and axis is not None and all(split.operands[number] != axis for split in splits):
-                axes[number] = None
-                message = f"{_title(op)} needs all of axis {axis} of {node.name}, so every rank gathers it"
-                warn(message, op)
-        if set(axes) <= {None}:
-            split = next(
-                (s for s in splits if list(s.results) == stated and not s.misfit and not s.combiner), None
-            )
-        else:
-            split = self._chosen(shard, matching(splits, axes), operands, axes)
-        if split is not None:
-            shard.take(self.axis, split)
-            self._put(results, stated if split.combiner else split.results)
+        usable_axes = self._usable_axes(shard, operand_axes)
+        if not _any_split(usable_axes):
+            self._split_for_results(shard, stated_axes)
+            return
+        split = self._split_for_operands(shard, usable_axes)
+        shard.take(self.mesh_axis, split)
+        if split.combiner is None:
+            self._place(results, split.results)
 
-    def _chosen(
-        self, shard: Shard, found: list[Split], operands: Sequence[Any], axes: Sequence[Any]
-    ) -> Split:
-        title, parts = _title(shard.op), self.mesh.shape[self.axis]
-        sharded = [f"{node.name} on axis {axis}" for node, axis in zip(operands, axes) if axis is not None]
-        if not found:
-            raise XtirError(
-                f"the shardings of {title} conflict: mesh axis {self.axis} splits {' and '.join(sharded)}; "
-                "use R.dist.redistribute on one of them",
-                shard.op,
-            )
-        split = min(found, key=lambda split: split.misfit is not None)
-        if split.misfit is not None:
-            is_result, number, axis = split.misfit
-            node = self.nodes[shard.op.result][number] if is_result else operands[number]
-            extent = sizes.show((shard.results if is_result else shard.operands)[number].shape[axis])
-            raise XtirError(
-                f"{title} with {sharded[0]} sharded would split axis {axis} of {node.name}, but its extent "
-                f"{extent} does not divide into {parts} equal shards; use R.dist.redistribute first",
-                shard.op,
-            )
-        return split
+    def _operand_axis(self, operand: SSAValue) -> int | None:
+        nodes = self.nodes[operand]
+        if not nodes:
+            return None
+        return self._split_axis(nodes[0])
+
+    def _usable_axes(self, shard: Shard, operand_axes: Sequence[int | None]) -> list[int | None]:
+        """An axis that the op needs whole gets a warning, and becomes None."""
+        splits = shard.splits(self.mesh_axis)
+        usable = list(operand_axes)
+        for number, axis in enumerate(operand_axes):
+            if axis is None or any(split.operands[number] == axis for split in splits):
+                continue
+            usable[number] = None
+            name = self.nodes[shard.op.operands[number]][0].name
+            message = f"{_title(shard.op)} needs all of axis {axis} of {name}, so every rank gathers it"
+            warn(message, shard.op)
+        return usable
+
+    def _split_for_operands(self, shard: Shard, axes: Sequence[int | None]) -> Split:
+        """The first split that takes the sharded operands as they are. It is an error if there is none."""
+        candidates = matching(shard.splits(self.mesh_axis), axes)
+        misfits: list[Misfit] = []
+        for split in candidates:
+            if split.misfit is None:
+                return split
+            misfits.append(split.misfit)
+
+        sharded: list[str] = []
+        for operand, axis in zip(shard.op.operands, axes):
+            if axis is not None:
+                sharded.append(f"{self.nodes[operand][0].name} on axis {axis}")
+        if misfits:
+            raise self._does_not_divide(shard, sharded[0], misfits[0])
+        raise XtirError(
+            f"the shardings of {_title(shard.op)} conflict: mesh axis {self.mesh_axis} splits "
+            f"{' and '.join(sharded)}; use R.dist.redistribute on one of them",
+            shard.op,
+        )
+
+    def _does_not_divide(self, shard: Shard, sharded: str, misfit: Misfit) -> XtirError:
+        op = shard.op
+        if misfit.is_result:
+            node = self.nodes[op.result][misfit.number]
+            type = shard.result_types[misfit.number]
+        else:
+            node = self.nodes[op.operands[misfit.number]][0]
+            type = shard.operand_types[misfit.number]
+        assert isinstance(type, relax.TensorType)
+        extent = sizes.show(type.shape[misfit.axis])
+        parts = shard.mesh.shape[self.mesh_axis]
+        return XtirError(
+            f"{_title(op)} with {sharded} sharded would split axis {misfit.axis} of {node.name}, but its "
+            f"extent {extent} does not divide into {parts} equal shards; use R.dist.redistribute first",
+            op,
+        )
+
+    def _split_for_results(self, shard: Shard, axes: tuple[int | None, ...]) -> None:
+        """Take the first split that gives results with these axes split, if there is one."""
+        for split in shard.splits(self.mesh_axis):
+            if split.results == axes and split.misfit is None and split.combiner is None:
+                shard.take(self.mesh_axis, split)
+                self._place(self.nodes[shard.op.result], axes)
+                return
 
     def _backward(self, shard: Shard) -> None:
-        results, taken = self.nodes[shard.op.result], shard.taken.get(self.axis)
-        wanted = tuple(node.agreed for node in results)
-        if set(wanted) == {None} or not all(map(self._fits, results, wanted)):
+        """Split the results of an op as their uses want, if they are still replicated."""
+        results = self.nodes[shard.op.result]
+        wanted_axes = tuple(self._agreed_axis(node) for node in results)
+        if not _any_split(wanted_axes) or _any_split(self._split_axis(node) for node in results):
             return
-        if taken is None and set(map(self._at, results)) == {None}:
-            found = (s for s in shard.splits(self.axis) if s.results == wanted and not s.misfit)
-            if (split := next(found, None)) is not None:
-                shard.take(self.axis, split)
-                self._put(results, wanted)
-        elif taken is not None and taken.combiner and self._at(results[0]) is None:
-            self._put(results, wanted)
+        if not all(self._divides(node, axis) for node, axis in zip(results, wanted_axes)):
+            return
+        taken = shard.taken.get(self.mesh_axis)
+        if taken is None:
+            self._split_for_results(shard, wanted_axes)
+        elif taken.combiner is not None:
+            # The partial results then combine in a reduce-scatter, and not in an all-reduce.
+            self._place(results, wanted_axes)
+
+    def _note_wanted_axes(self, op: Operation) -> None:
+        for number, operand in enumerate(op.operands):
+            for node, sharding in zip(self.nodes[operand], self.placements.required(op, number)):
+                if isinstance(op, distributed.RedistributeOp) and node.is_open:
+                    # The program asks for a move here, so the parameter does not start where it ends.
+                    self.wanted[node].add(None)
+                else:
+                    self.wanted[node].add(sharding.placement[self.mesh_axis])
+
+    def _agreed_axis(self, node: Node) -> int | None:
+        """The axis that all uses of a tensor want split, if they agree."""
+        if len(self.wanted[node]) != 1:
+            return None
+        (axis,) = self.wanted[node]
+        return axis
+
+    def _divides(self, node: Node, axis: int | None) -> bool:
+        """Whether a split of `axis` gives equal shards. A symbolic extent is checked by the call."""
+        if axis is None:
+            return True
+        extent = node.type.shape[axis].constant
+        parts = node.sharding.along(self.mesh_axis, axis).parts(axis)
+        return extent is None or extent % parts == 0
