@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import plan, relax, stir, tirx
 from xtir.dialects.executor import samples
 from xtir.dialects.executor.interpreter import Interpreter, execute
-from xtir.dialects.executor.ranks import PerRank, at_rank, run_distributed
+from xtir.dialects.executor.ranks import PerRank, Value, at_rank, run_distributed
 from xtir.dialects.index import const
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.rewriting import find
@@ -34,6 +33,8 @@ from xtir.dialects.support.names import name_of
 _LONGEST_PLAIN_SUM = 1024
 """Compiled code adds longer float32 sums in blocks, and the executor in float64."""
 
+Results = np.ndarray | tuple[np.ndarray, ...]
+"""Those of an operator or a kernel."""
 
 _kernel_of = lru_cache(maxsize=64)(operator_kernel)
 
@@ -44,21 +45,23 @@ def _require(checks: Sequence[Check], known: Known) -> None:
             raise ExecutionError(check.message)
 
 
-def _new(type: relax.TensorType, known: Known) -> NDArray[Any]:
+def _allocate(type: relax.TensorType, known: Known) -> np.ndarray:
     shape = evaluate(type.shape, known)
     if min(shape, default=0) < 0:
         raise ExecutionError(f"a tensor would have the shape ({sizes.show(*type.shape)}), which is negative")
     return dtypes.aligned_empty(shape, type.dtype)
 
 
-def _as_signless(array: NDArray[Any]) -> NDArray[Any]:
+def _as_signless(array: np.ndarray) -> np.ndarray:
     """The interpreter holds all integers as signed ones."""
-    return array.view(f"i{array.itemsize}") if array.dtype.kind == "u" else array
+    if array.dtype.kind == "u":
+        return array.view(f"i{array.itemsize}")
+    return array
 
 
-def _run_on_arrays(kernel: GraphKernel, arrays: Sequence[NDArray[Any]]) -> None:
+def _run_on_arrays(kernel: GraphKernel, arrays: Sequence[np.ndarray]) -> None:
     """Run the kernel for one element once, with a whole array for each of its values."""
-    buffers: dict[SSAValue, NDArray[Any]] = dict(zip(kernel.op.args, map(_as_signless, arrays)))
+    buffers: dict[SSAValue, np.ndarray] = dict(zip(kernel.op.args, map(_as_signless, arrays)))
     block = kernel.op.body.block.first_op
     assert isinstance(block, stir.BlockOp)
     interpreter = Interpreter({})
@@ -74,18 +77,20 @@ def _run_on_arrays(kernel: GraphKernel, arrays: Sequence[NDArray[Any]]) -> None:
 
 def _compute(
     op: relax.OperatorOp,
-    operands: Sequence[NDArray[Any]],
-    outputs: Sequence[NDArray[Any]],
+    operands: Sequence[np.ndarray],
+    outputs: Sequence[np.ndarray],
     known: Known,
     wide: bool,
 ) -> None:
+    """Fill `outputs` by the kernel of the operator."""
     name = op.OPERATOR.name
     wide_operands = tuple([operand.dtype == np.float32 for operand in operands])
     if op.OPERATOR.is_elementwise and not sizes_in(op.stored):
         scalars = [relax.TensorType.of([], tensor.dtype) for tensor in op.applied().operands]
         applied = op.OPERATOR.apply(scalars, op.options, scalar_values(op))
         kernel = _kernel_of(name, applied, wide_operands, wide)
-        _run_on_arrays(kernel, [*(operands[number] for number in kernel.inputs), *outputs])
+        inputs = [operands[number] for number in kernel.inputs]
+        _run_on_arrays(kernel, [*inputs, *outputs])
         return
     exact_sums = any(operand.size > _LONGEST_PLAIN_SUM for operand in operands)
     kernel = _kernel_of(name, op.applied(scalar_values(op)), wide_operands, wide, exact_sums)
@@ -94,13 +99,15 @@ def _compute(
 
 
 def run_operator(
-    op: relax.OperatorOp, operands: Sequence[NDArray[Any]], known: Known, wide: bool = False
-) -> Any:
+    op: relax.OperatorOp, operands: Sequence[np.ndarray], known: Known, wide: bool = False
+) -> Results:
     """A 16-bit operand may be given in float32, and with `wide` the results are too."""
     for equality in op.applied().equalities:
         _require(equalities([(equality.kept, equality.other)], equality.message), known)
-    type = widths.widened(op.result.type) if wide else op.result.type
-    outputs = [_new(tensor, known) for tensor in types.tensors(type)]
+    type = op.result.type
+    if wide:
+        type = widths.widened(type)
+    outputs = [_allocate(tensor, known) for tensor in types.tensors(type)]
     if op.OPERATOR.is_view:
         return operands[0].reshape(outputs[0].shape)
     if any(output.size for output in outputs):
@@ -108,27 +115,30 @@ def run_operator(
     return assemble(op.result.type, iter(outputs), known)
 
 
-def run_kernel(op: relax.CallTIROp, kernel: FuncOp, operands: Sequence[Any], known: Known) -> Any:
+def run_kernel(op: relax.CallTIROp, kernel: FuncOp, operands: Sequence[Value], known: Known) -> Results:
     """No operand is changed: one that the kernel updates is copied."""
     _require(op.bind(kernel).checks, known)
     given = list(operands)
-    outputs: list[NDArray[Any]] = []
-    for type, number in zip(op.outputs, op.inplace):
-        if number < 0:
-            output = _new(type, known)
+    outputs: list[np.ndarray] = []
+    for type, updated_operand in zip(op.outputs, op.inplace):
+        if updated_operand < 0:
+            output = _allocate(type, known)
             given.append(output)
         else:
-            output = given[number] = given[number].copy()
+            output = cast(np.ndarray, given[updated_operand]).copy()
+            given[updated_operand] = output
         outputs.append(output)
-    numbers = {parameter.value: number for parameter, number in op.placed(kernel)}
-    execute(kernel, *[given[numbers[parameter.value]] for parameter in function.parameters(kernel)])
+    argument_of = {parameter.value: given[number] for parameter, number in op.placed(kernel)}
+    arguments = [argument_of[parameter.value] for parameter in function.parameters(kernel)]
+    execute(kernel, *arguments)
     return assemble(op.result.type, iter(outputs), known)
 
 
 def signature_of(op: AnyFunction) -> Signature:
     """Of a Relax function or a plan. A function on a mesh has its whole types there."""
     if isinstance(op, FuncOp):
-        return plan.Header.of(op.attributes[function.PLAN]).signature(op.sym_name.data)
+        header = plan.Header.of(op.attributes[function.PLAN])
+        return header.signature(op.sym_name.data)
     spmd = distributed.spmd_of(op)
     type = op.function_type if spmd is None else spmd.whole
     names = [name_of(argument, f"arg{number}") for number, argument in enumerate(op.args)]
@@ -153,78 +163,88 @@ class _Functions:
 
 
 class _GraphCall:
-    """Only calls of recursive functions count towards `depth`."""
+    """One call of a Relax function. Only calls of recursive functions count towards `depth`."""
 
     def __init__(self, functions: _Functions, depth: int) -> None:
         self.functions = functions
         self.depth = depth
-        self.values: dict[SSAValue, Any] = {}
+        self.values: dict[SSAValue, Value | PerRank] = {}
         self.known: Known = {}
         self.unrounded: set[SSAValue] = set()
 
-    def run(self, op: relax.FuncOp, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Frame:
+    def run(self, op: relax.FuncOp, arguments: Sequence[object], keywords: Mapping[str, object]) -> Frame:
         self.unrounded = widths.unrounded(op)
         signature = signature_of(op)
-        leaves, found = signature.check(*arguments, **keywords)
-        self.known = _known(found)
-        self.values = dict(zip(op.args, signature.arguments_of(leaves)))
+        leaves, found_sizes = signature.check(*arguments, **keywords)
+        values = signature.arguments_of(leaves)
         spmd = distributed.spmd_of(op)
-        if spmd is None:
-            (result,) = yield from self._block(op.body.block)
-            return at_rank(result, 0)
+        if spmd is not None:
+            return (yield from self._run_on_shards(op, spmd, signature, values))
+        self.known = _known(found_sizes)
+        self.values = dict(zip(op.args, values))
+        (result,) = yield from self._block(op.body.block)
+        return at_rank(result, 0)
+
+    def _run_on_shards(
+        self, op: relax.FuncOp, spmd: distributed.Spmd, signature: Signature, arguments: Sequence[Value]
+    ) -> Frame:
+        """Cut the whole arguments into shards, run all ranks, and join their results."""
         if spmd.rank is not None:
             raise XtirError(
                 f"{signature.name} is for rank {spmd.rank} alone, so only a compiled job runs it", op
             )
         ranks = range(spmd.mesh.size)
-        for argument, type, name in zip(op.args, spmd.whole.inputs, signature.names):
-            self.values[argument] = PerRank([shard_of(type, self.values[argument], r, name) for r in ranks])
-        local = graph_signature(signature.name, signature.names, op.function_type)
-        _, found = local.check(*[at_rank(self.values[argument], 0) for argument in op.args])
-        self.known = _known(found)
+        for parameter, type, whole, name in zip(op.args, spmd.whole.inputs, arguments, signature.names):
+            self.values[parameter] = PerRank([shard_of(type, whole, rank, name) for rank in ranks])
+        # The body has sizes of its own, which are the same on every rank.
+        local_signature = graph_signature(signature.name, signature.names, op.function_type)
+        first_shards = [at_rank(self.values[parameter], 0) for parameter in op.args]
+        _, local_sizes = local_signature.check(*first_shards)
+        self.known = _known(local_sizes)
         (result,) = yield from self._block(op.body.block)
         return whole_of(spmd.whole.outputs.data[0], [at_rank(result, rank) for rank in ranks])
 
     def _block(self, block: Block) -> Frame:
-        *ops, last = block.ops
+        """Gives the operands of the terminator."""
+        *ops, terminator = block.ops
         for op in ops:
+            operands = [self.values[operand] for operand in op.operands]
             try:
-                found = yield from self._op(op, [self.values[operand] for operand in op.operands])
+                found = yield from self._op(op, operands)
             except XtirError as error:
                 raise type(error)(error.message, error.location or op) from None
             results = found if isinstance(op, relax.DataflowOp) else [found]
             self.values.update(zip(op.results, results))
-        return [self.values[operand] for operand in last.operands]
+        return [self.values[operand] for operand in terminator.operands]
 
-    def _on_each_rank(self, op: Operation, operands: list[Any], count: int) -> Frame:
-        """A branch runs once for all the ranks that take it."""
-        taken: dict[bool, Any] = {}
-        results: list[Any] = []
-        for rank in range(count):
-            own = [at_rank(operand, rank) for operand in operands]
-            if isinstance(op, relax.IfOp):
-                choice = bool(own[0])
-                if choice not in taken:
-                    taken[choice] = yield from self._op(op, [choice])
-                results.append(at_rank(taken[choice], rank))
-            else:
-                results.append((yield from self._op(op, own)))
-        return PerRank(results)
-
-    def _call(self, op: relax.CallOp, operands: list[Any]) -> Frame:
-        depth = self.depth + 1 if op.callee.data in self.functions.recursive else self.depth
-        if depth > DEEPEST_CALLS:
-            raise ExecutionError(TOO_DEEP)
-        callee = self.functions.graphs[op.callee.data]
-        _require(op.bind(callee).checks, self.known)
-        return (yield _GraphCall(self.functions, depth).run(callee, operands, {}))
-
-    def _op(self, op: Operation, operands: list[Any]) -> Frame:
+    def _op(self, op: Operation, operands: Sequence[Value | PerRank]) -> Frame:
         if isinstance(op, distributed.DistributedOp):
             return run_distributed(op, operands[0])
+        shared: list[Value] = []
         for operand in operands:
             if isinstance(operand, PerRank):
                 return (yield from self._on_each_rank(op, operands, len(operand.values)))
+            shared.append(operand)
+        return (yield from self._once(op, shared))
+
+    def _on_each_rank(self, op: Operation, operands: Sequence[Value | PerRank], rank_count: int) -> Frame:
+        """A branch runs once for all the ranks that take it."""
+        branch_results: dict[bool, Value | PerRank] = {}
+        results: list[Value] = []
+        for rank in range(rank_count):
+            own = [at_rank(operand, rank) for operand in operands]
+            if isinstance(op, relax.IfOp):
+                condition = bool(own[0])
+                if condition not in branch_results:
+                    branch_results[condition] = yield from self._once(op, [condition])
+                result = at_rank(branch_results[condition], rank)
+            else:
+                result = yield from self._once(op, own)
+            results.append(result)
+        return PerRank(results)
+
+    def _once(self, op: Operation, operands: list[Value]) -> Frame:
+        """Run an op on the operands of one rank, or on those that all ranks have."""
         match op:
             case relax.CallOp():
                 return (yield from self._call(op, operands))
@@ -236,10 +256,22 @@ class _GraphCall:
                 return result
         return self._value(op, operands)
 
-    def _value(self, op: Operation, operands: list[Any]) -> Any:
+    def _call(self, op: relax.CallOp, operands: list[Value]) -> Frame:
+        depth = self.depth
+        if op.callee.data in self.functions.recursive:
+            depth += 1
+        if depth > DEEPEST_CALLS:
+            raise ExecutionError(TOO_DEEP)
+        callee = self.functions.graphs[op.callee.data]
+        _require(op.bind(callee).checks, self.known)
+        return (yield _GraphCall(self.functions, depth).run(callee, operands, {}))
+
+    def _value(self, op: Operation, operands: list[Value]) -> Value:
+        """The result of an op that runs no Relax code. The verifier has checked the kinds of its operands."""
         match op:
             case relax.OperatorOp():
-                return run_operator(op, operands, self.known, op.result in self.unrounded)
+                tensors = cast(list[np.ndarray], operands)
+                return run_operator(op, tensors, self.known, wide=op.result in self.unrounded)
             case relax.CallTIROp():
                 kernel = self.functions.launched(self.functions.kernels[op.callee.data])
                 return run_kernel(op, kernel, operands, self.known)
@@ -250,9 +282,11 @@ class _GraphCall:
             case relax.TupleOp():
                 return tuple(operands)
             case relax.ItemOp():
-                return operands[0][op.index.data]
+                fields = cast(tuple[Value, ...], operands[0])
+                return fields[op.index.data]
             case relax.MatchCastOp():
-                _require(equalities(op.unproven, op.message and op.message.data), self.known)
+                message = None if op.message is None else op.message.data
+                _require(equalities(op.unproven, message), self.known)
             case relax.AssertOp() if not operands[0]:
                 raise ExecutionError(op.message.data)
         return operands[0]
@@ -261,28 +295,35 @@ class _GraphCall:
 def run_graph(
     functions: Mapping[str, AnyFunction],
     name: str,
-    arguments: Sequence[Any],
-    keywords: Mapping[str, Any],
+    arguments: Sequence[object],
+    keywords: Mapping[str, object],
     launched: Callable[[FuncOp], FuncOp],
 ) -> Any:
     """The result of one of `functions`. No argument is changed."""
     module = _Functions(functions, launched)
     if name not in module.graphs:
         raise XtirError(f"{name} is not a Relax function")
-    return run_frames(_GraphCall(module, depth=0).run(module.graphs[name], arguments, keywords))
+    call = _GraphCall(module, depth=0)
+    return run_frames(call.run(module.graphs[name], arguments, keywords))
 
 
-def _as_array(value: object) -> NDArray[Any]:
-    return np.empty(0) if isinstance(value, tuple) else np.asarray(value)
+def _kind_of(value: object) -> str:
+    """In the words of a message. Only values of one kind are compared element by element."""
+    if isinstance(value, tuple):
+        return f"a tuple of {len(value)}"
+    array = np.asarray(value)
+    return f"{array.dtype} of shape {array.shape}"
 
 
 def result_difference(want: object, got: object, name: str = "result") -> str | None:
     """How two results differ, if they do."""
-    if isinstance(want, tuple) and isinstance(got, tuple) and len(want) == len(got):
-        found = (result_difference(a, b, f"{name}[{n}]") for n, (a, b) in enumerate(zip(want, got)))
-        return next(filter(None, found), None)
-    want = _as_array(want)
-    got = _as_array(got)
-    if (want.shape, want.dtype) != (got.shape, got.dtype):
-        return f"{name} is {got.dtype} of shape {got.shape}, not {want.dtype} of shape {want.shape}"
-    return samples.difference(name, dtypes.named(want.dtype.name), want, got)
+    if _kind_of(want) != _kind_of(got):
+        return f"{name} is {_kind_of(got)}, not {_kind_of(want)}"
+    if isinstance(want, tuple) and isinstance(got, tuple):
+        for number, (wanted_field, field) in enumerate(zip(want, got)):
+            difference = result_difference(wanted_field, field, f"{name}[{number}]")
+            if difference is not None:
+                return difference
+        return None
+    wanted_array = np.asarray(want)
+    return samples.difference(name, dtypes.named(wanted_array.dtype.name), wanted_array, np.asarray(got))

@@ -267,3 +267,16 @@ def test_random_graph(seed):
     assert result_difference(expected, xtir.compile(func)(x.copy(), y.copy())) is None
     lowered = relax.transform.LowerRelax()(func)
     assert str(xtir.IRModule.from_op(xtir.ir.parse_mlir(text := str(lowered.op))).op) == text
+
+
+@pytest.mark.parametrize(
+    ("want", "got", "difference"),
+    [
+        ((2, 3), (2, 3), None),
+        ((2, 3), (2, 3, 4), "result is a tuple of 3, not a tuple of 2"),
+        ((1, (2, 3)), (1, (2,)), "result[1] is a tuple of 1, not a tuple of 2"),
+        (np.empty(0), (2, 3), "result is a tuple of 2, not float64 of shape (0,)"),
+    ],
+)
+def test_results_of_another_structure_differ(want, got, difference):
+    assert result_difference(want, got) == difference
