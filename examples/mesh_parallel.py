@@ -7,7 +7,10 @@ from xtir.script import ir as I
 from xtir.script import relax as R
 from xtir.script import tirx as T
 
-WIDTH, HEADS, HIDDEN = 64, 4, 256
+WIDTH = 64
+HEADS = 4
+HEAD_WIDTH = WIDTH // HEADS
+HIDDEN = 256
 
 
 @I.ir_module
@@ -29,12 +32,19 @@ class Block:
         b1: R.Tensor((HIDDEN,), "float32"),
         w2: R.Tensor((HIDDEN, WIDTH), "float32"),
     ):
-        batch, length = T.int64(), T.int64()
-        h = R.nn.layer_norm(x, scale1, shift1, axes=[-1])
-        q = R.reshape(R.matmul(h, wq), (batch, length, HEADS, WIDTH // HEADS))
-        k = R.reshape(R.matmul(h, wk), (batch, length, HEADS, WIDTH // HEADS))
-        v = R.reshape(R.matmul(h, wv), (batch, length, HEADS, WIDTH // HEADS))
-        mixed = R.nn.attention(q, k, v, scale=0.01, causal_mask="TopLeft")
-        y = x + R.matmul(R.reshape(mixed, (batch, length, WIDTH)), wo)
-        hidden = R.nn.gelu(R.matmul(R.nn.layer_norm(y, scale2, shift2, axes=[-1]), w1) + b1)
+        batch = T.int64()
+        length = T.int64()
+
+        # Self-attention
+        normed = R.nn.layer_norm(x, scale1, shift1, axes=[-1])
+        q = R.reshape(R.matmul(normed, wq), (batch, length, HEADS, HEAD_WIDTH))
+        k = R.reshape(R.matmul(normed, wk), (batch, length, HEADS, HEAD_WIDTH))
+        v = R.reshape(R.matmul(normed, wv), (batch, length, HEADS, HEAD_WIDTH))
+        heads = R.nn.attention(q, k, v, scale=0.01, causal_mask="TopLeft")
+        attended = R.reshape(heads, (batch, length, WIDTH))
+        y = x + R.matmul(attended, wo)
+
+        # Feed-forward
+        normed_y = R.nn.layer_norm(y, scale2, shift2, axes=[-1])
+        hidden = R.nn.gelu(R.matmul(normed_y, w1) + b1)
         return y + R.matmul(hidden, w2)
