@@ -6,50 +6,75 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
 
 from xtir.dialects.support.errors import XtirError
 from xtir.importers.onnx.node import dtype_name
 from xtir.script.ir_builder.relax.expr import Constant, const
 
+if TYPE_CHECKING:
+    from google.protobuf.message import Message
+    from onnx import GraphProto, ModelProto, TensorProto
+
+ModelSource: TypeAlias = "ModelProto | GraphProto | bytes | str | os.PathLike[str]"
+"""A model, its graph, its serialized form, or the path of its file."""
+
 _HUB_REPOSITORY = re.compile(r"(models|datasets|spaces)--.+")
 """The folder of one repository in the Hugging Face cache."""
 
 
-def read_model(model: Any) -> tuple[Any, str | None]:
-    """The `ModelProto` for a path, bytes or a proto, and the path if there is one."""
+def read_model(source: ModelSource) -> tuple[ModelProto, str | None]:
+    """The model, without its external data, and its path if it has one."""
     try:
         import onnx
     except ImportError:
         raise XtirError(
             'reading an ONNX model needs the onnx package; install xtir with the extra "onnx"'
         ) from None
-    from google.protobuf.message import DecodeError
 
-    if isinstance(model, onnx.GraphProto):
-        return onnx.helper.make_model(model), None
-    path = os.fsdecode(model) if isinstance(model, str | os.PathLike) else None
-    if path is None and not isinstance(model, onnx.ModelProto | bytes):
-        raise XtirError(f"expected an ONNX model or the path of one, not {type(model).__name__}")
-    try:
-        if path is not None:
-            model = onnx.load_model(path, "protobuf", load_external_data=False)
-        elif isinstance(model, bytes):
-            model = onnx.load_model_from_string(model)
-    except OSError as error:
-        raise XtirError(f"cannot read {path}: {error.strerror}") from None
-    except DecodeError:
-        raise XtirError(
-            f"cannot read {path or 'the model'}: it is cut short, or is not an ONNX model"
-        ) from None
-    assert isinstance(model, onnx.ModelProto)
-    if not model.graph.output or not model.opset_import:
-        missing = "opset" if model.graph.output else "outputs"
-        raise XtirError(f"cannot read {path or 'the model'}: it has no {missing}; is it cut short?")
+    if isinstance(source, onnx.GraphProto):
+        return onnx.helper.make_model(source), None
+    path = None
+    if isinstance(source, onnx.ModelProto):
+        model = source
+    elif isinstance(source, bytes):
+        model = _decode(source)
+    elif isinstance(source, str | os.PathLike):
+        path = os.fsdecode(source)
+        model = _decode(path)
+    else:
+        raise XtirError(f"expected an ONNX model or the path of one, not {type(source).__name__}")
+
+    if not model.graph.output:
+        raise _unreadable(path, "it has no outputs; is it cut short?")
+    if not model.opset_import:
+        raise _unreadable(path, "it has no opset; is it cut short?")
     return model, path
 
 
-def _tensors(message: Any) -> Iterator[Any]:
+def _decode(source: bytes | str) -> ModelProto:
+    """The model in some bytes, or in the file at a path."""
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    path = source if isinstance(source, str) else None
+    try:
+        if isinstance(source, bytes):
+            return onnx.load_model_from_string(source)
+        return onnx.load_model(source, "protobuf", load_external_data=False)
+    except OSError as error:
+        raise XtirError(f"cannot read {path}: {error.strerror}") from None
+    except DecodeError:
+        raise _unreadable(path, "it is cut short, or is not an ONNX model") from None
+
+
+def _unreadable(path: str | None, reason: str) -> XtirError:
+    return XtirError(f"cannot read {path or 'the model'}: {reason}")
+
+
+def _tensors(message: Message) -> Iterator[TensorProto]:
     """Every tensor in a part of a model, at any depth."""
     from google.protobuf.message import Message
     from onnx import TensorProto
@@ -58,12 +83,14 @@ def _tensors(message: Any) -> Iterator[Any]:
         yield message
         return
     for field, value in message.ListFields():
-        if field.message_type is not None:
-            for part in [value] if isinstance(value, Message) else value:
-                yield from _tensors(part)
+        if isinstance(value, Message):
+            yield from _tensors(value)
+        elif field.message_type is not None:
+            for repeated in value:
+                yield from _tensors(repeated)
 
 
-def _location(tensor: Any) -> str | None:
+def _location(tensor: TensorProto) -> str | None:
     """The name of the file that has a tensor's data, if the model itself does not."""
     if tensor.data_location != tensor.EXTERNAL:
         return None
@@ -75,7 +102,8 @@ def external_files(path: str | os.PathLike[str]) -> list[str]:
     """The paths of the files that a model names for its data, whether or not they exist or may be read."""
     model, _ = read_model(path)
     locations = dict.fromkeys(_location(tensor) for tensor in _tensors(model))
-    return [os.path.join(os.path.dirname(path), name) for name in locations if name and "\0" not in name]
+    folder = os.path.dirname(path)
+    return [os.path.join(folder, name) for name in locations if name and "\0" not in name]
 
 
 def _data_folders(model: Path) -> list[Path]:
@@ -94,7 +122,8 @@ def _data_folders(model: Path) -> list[Path]:
 
 def _data_file(model: Path, location: str) -> Path:
     """The file that a model means by `location`, with no links left in its path."""
-    if os.path.isabs(location) or os.path.normpath(location).split(os.sep)[0] == os.pardir:
+    leaves_folder = os.path.normpath(location).split(os.sep)[0] == os.pardir
+    if os.path.isabs(location) or leaves_folder:
         raise ValueError(f"{location} must be a relative path that stays in the model's folder")
     file = Path(os.path.realpath(model.parent / location))
     if not any(file.is_relative_to(folder) for folder in _data_folders(model)):
@@ -104,7 +133,8 @@ def _data_file(model: Path, location: str) -> Path:
     return file
 
 
-def _external_array(tensor: Any, file: Path) -> Any:
+def _external_array(tensor: TensorProto, file: Path) -> np.ndarray:
+    """The data of a tensor, read from `file` in place of the location that the tensor names."""
     import onnx
 
     resolved = onnx.TensorProto()
@@ -115,23 +145,24 @@ def _external_array(tensor: Any, file: Path) -> Any:
     return onnx.numpy_helper.to_array(resolved, str(file.parent))
 
 
-def read_tensor(tensor: Any, path: str | None) -> Constant:
-    """`path` is that of the model."""
+def read_tensor(tensor: TensorProto, model_path: str | None) -> Constant:
+    """A tensor as a constant. External data is found from the model's path."""
     import onnx
 
     dtype = dtype_name(tensor.data_type)
     if onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).name != dtype:
         raise XtirError(f"onnx {onnx.__version__} misreads {dtype} data; upgrade the onnx package")
     location = _location(tensor)
-    if location is not None and path is None:
+    if location is not None and model_path is None:
         raise XtirError(
             f"the data of {tensor.name} is in another file; pass the model's path, or load it with onnx.load"
         )
     try:
         if min(tensor.dims, default=0) < 0:
             raise ValueError("its shape is negative")
-        if location is None or path is None:
+        if location is None or model_path is None:
             return const(onnx.numpy_helper.to_array(tensor))
-        return const(_external_array(tensor, _data_file(Path(path), location)))
+        file = _data_file(Path(model_path), location)
+        return const(_external_array(tensor, file))
     except (onnx.checker.ValidationError, OSError, ValueError, TypeError, MemoryError) as error:
         raise XtirError(f"cannot read the data of {tensor.name or 'a tensor'}: {error}") from None

@@ -2,22 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
 
 from xtir.dialects.index import Expr
 from xtir.dialects.support.errors import XtirError
-from xtir.importers.onnx.shapes import Shapes
+from xtir.importers.common.shapes import Shapes, follows_from_sizes
+from xtir.script.ir_builder.relax.expr import Expr as RelaxExpr
 from xtir.script.ir_builder.relax.frames import value_of
 from xtir.script.ir_builder.sizes import to_size
 
+if TYPE_CHECKING:
+    from onnx import GraphProto
+
+Value = RelaxExpr
+"""A tensor of the model, as a variable or a constant of the Relax builder."""
+Size = Expr | int
+OptionT = TypeVar("OptionT")
+
 DTYPES = {
-    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool",
-    10: "float16", 11: "float64", 12: "uint32", 13: "uint64", 16: "bfloat16",
-}  # fmt: skip
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+    16: "bfloat16",
+}
 """By their numbers in `TensorProto.DataType`."""
-_REQUIRED: Any = object()
+FIX_SHAPES = "fix the shapes with shape_dict"
+"""The advice in each message about symbolic sizes."""
+_REQUIRED = object()
 
 
 class Unsupported(XtirError):
@@ -25,99 +49,132 @@ class Unsupported(XtirError):
 
 
 def dtype_name(number: int) -> str:
-    if number not in DTYPES:
-        from onnx import TensorProto
+    """xtir's name for a `TensorProto.DataType`."""
+    if number in DTYPES:
+        return DTYPES[number]
 
-        known = number in TensorProto.DataType.values()
-        raise Unsupported(
-            f"the element type {TensorProto.DataType.Name(number) if known else number} is not supported"
-        )
-    return DTYPES[number]
+    from onnx import TensorProto
+
+    name = str(number)
+    if number in TensorProto.DataType.values():
+        name = TensorProto.DataType.Name(number)
+    raise Unsupported(f"the element type {name} is not supported")
 
 
-def shape(value: Any) -> list[Expr]:
+def shape(value: Value) -> list[Expr]:
     return [to_size(size) for size in value.ty.shape]
 
 
 @dataclass
 class Node:
+    """`node[1]` is its second input. An attribute has whatever type the model gave it."""
+
     op_type: str
     opset: int
-    inputs: Sequence[Any]
+    inputs: Sequence[Value | None]
     """An input that is left out is None."""
     attributes: dict[str, Any]
     outputs: Sequence[str]
     shapes: Shapes
-    subgraph: Callable[[Any], list[Any]]
+    subgraph: Callable[[GraphProto], list[Value]]
     """Emits a graph that is an attribute, and gives its outputs."""
 
-    def __getitem__(self, number: int) -> Any:
-        if (found := self.optional(number)) is None:
+    def __getitem__(self, number: int) -> Value:
+        value = self.optional(number)
+        if value is None:
             raise XtirError(f"input {number} is missing")
-        return found
+        return value
 
-    def optional(self, number: int) -> Any:
-        return self.inputs[number] if number < len(self.inputs) else None
+    def optional(self, number: int) -> Value | None:
+        """An input, or None if it is left out."""
+        if number >= len(self.inputs):
+            return None
+        return self.inputs[number]
+
+    def has_input(self, number: int) -> bool:
+        return self.optional(number) is not None
+
+    def has_output(self, number: int) -> bool:
+        return number < len(self.outputs) and bool(self.outputs[number])
 
     @property
-    def x(self) -> Any:
+    def x(self) -> Value:
+        """The first input."""
         return self[0]
 
-    def attr(self, name: str, default: Any = _REQUIRED) -> Any:
+    def attr(self, name: str, default: object = _REQUIRED) -> Any:
         if name not in self.attributes and default is _REQUIRED:
             raise XtirError(f"the attribute {name} is missing")
         return self.attributes.get(name, default)
 
-    def axis(self, default: Any = _REQUIRED) -> int:
+    def axis(self, default: int) -> int:
         """The attribute `axis`, counted from the front of the first input."""
-        axis, rank = self.attr("axis", default), self.x.ty.ndim
+        axis = self.attr("axis", default)
+        rank = self.x.ty.ndim
         if not -rank <= axis < rank:
             raise XtirError(f"there is no axis {axis} among {rank}")
         return axis % rank
 
-    def values(self, number: int, name: str, default: Any = _REQUIRED) -> Any:
-        """The elements of an input that must be known now. Older opsets have it as an attribute."""
-        if self.optional(number) is None:
+    def dtype(self, name: str, default: str) -> str:
+        """The element type that an attribute gives, where 0 means none."""
+        number = self.attr(name, 0)
+        if not number:
+            return default
+        return dtype_name(number)
+
+    def choice(self, name: str, default: str, options: Mapping[str, OptionT]) -> OptionT:
+        """The option that an attribute names."""
+        chosen = self.attr(name, default)
+        if chosen not in options:
+            raise Unsupported(f"{name}={chosen!r} is not supported")
+        return options[chosen]
+
+    def known(self, number: int) -> np.ndarray | None:
+        """The elements of an input, as numbers and sizes; or None if they are known only at run time."""
+        return self.shapes.values(value_of(self[number]))
+
+    def values(self, number: int, name: str, default: object = _REQUIRED) -> Any:
+        """The elements of an input that must be known now. Older opsets have it as the attribute `name`."""
+        if not self.has_input(number):
             return self.attr(name, default)
-        if (found := self.shapes.values(value_of(self[number]))) is None:
-            if self.shapes.follows_from_sizes(value_of(self[number])):
-                raise Unsupported(
-                    f"{name} is computed from symbolic sizes in a way that xtir cannot follow exactly; "
-                    "fix the shapes with shape_dict"
-                )
+        elements = self.known(number)
+        if elements is not None:
+            return elements.reshape(-1).tolist()
+        if follows_from_sizes(value_of(self[number])):
             raise Unsupported(
-                f"{name} must follow from constants and from the shapes of the inputs, not from data"
+                f"{name} is computed from symbolic sizes in a way that xtir cannot follow exactly; "
+                f"{FIX_SHAPES}"
             )
-        return found.reshape(-1).tolist()
+        raise Unsupported(
+            f"{name} must follow from constants and from the shapes of the inputs, not from data"
+        )
 
-    def scalar(self, number: int, name: str, default: Any = _REQUIRED) -> Any:
-        found = self.values(number, name, default)
-        if isinstance(found, list) and len(found) != 1:
-            raise XtirError(f"{name} must have one element, not {len(found)}")
-        return found[0] if isinstance(found, list) else found
-
-    def wants(self, output: int) -> bool:
-        return output < len(self.outputs) and bool(self.outputs[output])
-
-    def choice(self, name: str, default: str, options: dict[str, Any]) -> Any:
-        if (value := self.attr(name, default)) not in options:
-            raise Unsupported(f"{name}={value!r} is not supported")
-        return options[value]
-
-    @staticmethod
-    def refuse(condition: object, what: str) -> None:
-        if condition:
-            raise Unsupported(f"{what} is not supported")
+    def scalar(self, number: int, name: str, default: object = _REQUIRED) -> Size | float:
+        """The one element of what `values` gives."""
+        values = self.values(number, name, default)
+        if not isinstance(values, list):
+            return values
+        if len(values) != 1:
+            raise XtirError(f"{name} must have one element, not {len(values)}")
+        return values[0]
 
 
-Converter = Callable[[Node], Any]
+def unsupported(what: str) -> Unsupported:
+    """The error for a feature of an operator that xtir lacks."""
+    return Unsupported(f"{what} is not supported")
+
+
+Converter = Callable[[Node], Value | list[Value]]
 CONVERTERS: dict[str, Converter] = {}
 """By the name of the ONNX operator. Each gives a value, or a list with one for each output."""
 
 
 def converts(*op_types: str) -> Callable[[Converter], Converter]:
+    """Registers the decorated function as the converter of some operators."""
+
     def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(op_types, converter))
+        for op_type in op_types:
+            CONVERTERS[op_type] = converter
         return converter
 
     return register

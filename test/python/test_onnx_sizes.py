@@ -183,6 +183,18 @@ def test_a_shape_whose_rounding_matters_is_refused():
         from_onnx(model("float[n] x", body, k=41.0))
 
 
+def test_a_reduction_whose_rounding_matters_is_refused():
+    """In float32, 2 / 41 * 41 is less than 2."""
+    body = (
+        "s = Shape(x) f = Cast<to = 1>(s) q = Div(f, k) c = Concat<axis = 0>(q, k) p = ReduceProd(c) "
+        "i = Cast<to = 7>(p) y = ConstantOfShape(i)"
+    )
+    proto = model("float[n] x", body, k=[41.0])
+    with pytest.raises(xtir.XtirError, match="cannot follow exactly; fix the shapes with shape_dict"):
+        from_onnx(proto)
+    assert xtir.execute(from_onnx(proto, {"x": [2]}), ramp(2)).shape == (1,)
+
+
 def test_a_pad_of_negative_zero():
     function = compiled("float[n] x", "y = Pad(x, pads, value)", pads=[1, 0], value=-0.0)
     assert np.signbit(function(ramp(1))).tolist() == [True, False]

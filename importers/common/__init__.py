@@ -1,0 +1,1 @@
+"""What importers share: the shape arithmetic of a model, evaluated as it is imported."""

@@ -1,0 +1,35 @@
+"""The converters of ONNX's operators, by family. Importing a family enters it in `CONVERTERS`."""
+
+from xtir.importers.onnx.converters import (
+    activations,
+    arithmetic,
+    attention,
+    control_flow,
+    creation,
+    indexing,
+    layout,
+    normalization,
+    products,
+    quantization,
+    reductions,
+    resizing,
+    windows,
+)
+from xtir.importers.onnx.node import CONVERTERS
+
+__all__ = [
+    "CONVERTERS",
+    "activations",
+    "arithmetic",
+    "attention",
+    "control_flow",
+    "creation",
+    "indexing",
+    "layout",
+    "normalization",
+    "products",
+    "quantization",
+    "reductions",
+    "resizing",
+    "windows",
+]

@@ -1,0 +1,193 @@
+"""Converts `Attention` and `RotaryEmbedding`."""
+
+from __future__ import annotations
+
+import math
+
+from xtir.dialects.index import ZERO, Expr, const
+from xtir.importers.onnx.converters.precision import as_result, at_least_float32
+from xtir.importers.onnx.node import Node, Value, converts, shape, unsupported
+from xtir.script.ir_builder import relax as R
+
+# The axes of a tensor that is split into heads; the batch comes first.
+_HEAD_AXIS = 1
+_POSITION_AXIS = 2
+_FEATURE_AXIS = 3
+
+# The optional inputs of Attention.
+_MASK = 3
+_PAST_KEY = 4
+_PAST_VALUE = 5
+_UNPADDED_LENGTHS = 6
+
+
+def _split_heads(node: Node, x: Value, heads_attribute: str) -> Value:
+    """`x` as (batch, head, position, feature), if it is (batch, position, hidden)."""
+    if x.ty.ndim == 4:
+        return x
+    batch, length, hidden = shape(x)
+    heads = node.attr(heads_attribute)
+    by_position = R.reshape(x, [batch, length, heads, hidden // heads], allowzero=True)
+    return R.permute_dims(by_position, [0, 2, 1, 3])
+
+
+def _in_input_layout(node: Node, result: Value) -> Value:
+    """Undoes `_split_heads`, if the first input needed it."""
+    batch, heads, length, head_size = shape(result)
+    if node.x.ty.ndim == 4:
+        return result
+    by_position = R.permute_dims(result, [0, 2, 1, 3])
+    return R.reshape(by_position, [batch, length, heads * head_size], allowzero=True)
+
+
+def _features(x: Value, start: Expr, stop: Expr) -> Value:
+    return R.strided_slice(x, [_FEATURE_AXIS], [start], [stop])
+
+
+def _rotation_tables(node: Node, pairs: Expr) -> list[Value]:
+    """The cosines and the sines, each as (batch, 1, position, pair)."""
+    caches = [node[1], node[2]]
+    if node.has_input(3):
+        positions = node[3]
+        caches = [R.take(cache, positions, axis=0) for cache in caches]
+    tables: list[Value] = []
+    for cache in caches:
+        used_pairs = R.strided_slice(cache, [2], [0], [pairs])
+        tables.append(R.expand_dims(used_pairs, _HEAD_AXIS))
+    return tables
+
+
+def _rotated(real: Value, imaginary: Value, cos: Value, sin: Value) -> list[Value]:
+    return [real * cos - imaginary * sin, real * sin + imaginary * cos]
+
+
+@converts("RotaryEmbedding")
+def _rotary_embedding(node: Node) -> Value:
+    """Rotates the first features of each head in pairs: neighbours, or one from each half."""
+    x = _split_heads(node, node.x, "num_heads")
+    *outer_shape, head_size = shape(x)
+    rotary_size = const(node.attr("rotary_embedding_dim", 0) or head_size)
+    pairs = rotary_size // 2
+    cos, sin = _rotation_tables(node, pairs)
+
+    if node.attr("interleaved", 0):
+        even = R.strided_slice(x, [_FEATURE_AXIS], [0], [rotary_size], [2])
+        odd = R.strided_slice(x, [_FEATURE_AXIS], [1], [rotary_size], [2])
+        side_by_side = R.stack(_rotated(even, odd, cos, sin), -1)
+        parts = [R.reshape(side_by_side, [*outer_shape, rotary_size], allowzero=True)]
+    else:
+        first_half = _features(x, ZERO, pairs)
+        second_half = _features(x, pairs, 2 * pairs)
+        parts = _rotated(first_half, second_half, cos, sin)
+    unrotated = _features(x, rotary_size, head_size)
+    return _in_input_layout(node, R.concat([*parts, unrotated], _FEATURE_AXIS))
+
+
+def _padded_mask(mask: Value, key_count: Expr, dtype: str) -> Value:
+    """The mask, extended to hide the keys that it is too short for. One of numbers is cast to `dtype`."""
+    missing_keys = key_count - shape(mask)[-1]
+    other_widths = [0] * (2 * mask.ty.ndim - 1)
+    widths = [*other_widths, missing_keys]
+    if mask.ty.dtype == "bool":
+        return R.nn.pad(mask, widths)
+    return R.nn.pad(mask.astype(dtype), widths, pad_value=-math.inf)
+
+
+def _position_conditions(node: Node, query_count: Expr, key_count: Expr, past_length: Expr) -> list[Value]:
+    """What the positions of a query and a key must satisfy for the query to see the key."""
+    conditions: list[Value] = []
+    key_positions = R.arange(key_count)
+    after_past = R.arange(past_length, past_length + query_count)
+    query_positions = R.reshape(after_past, [query_count, 1], allowzero=True)
+    if node.has_input(_UNPADDED_LENGTHS):
+        lengths = R.reshape(node[_UNPADDED_LENGTHS], [-1, 1, 1, 1])
+        conditions.append(key_positions < lengths)
+        # The queries are the last positions before the padding.
+        from_end = R.reshape(R.arange(-query_count, 0), [query_count, 1], allowzero=True)
+        query_positions = lengths + from_end
+
+    if node.attr("is_causal", 0):
+        conditions.append(key_positions <= query_positions)
+    left_window = node.attr("left_window_size", -1)
+    if left_window >= 0:
+        conditions.append(query_positions - key_positions <= left_window)
+    right_window = node.attr("right_window_size", -1)
+    if right_window >= 0:
+        conditions.append(key_positions - query_positions <= right_window)
+    return conditions
+
+
+def _attention_bias(node: Node, query_count: Expr, key_count: Expr, past_length: Expr) -> Value | None:
+    """What is added to the scores, if anything. It is minus infinity where a query does not see a key."""
+    dtype = node.x.ty.dtype
+    bias = None
+    conditions: list[Value] = []
+    if node.has_input(_MASK):
+        mask = _padded_mask(node[_MASK], key_count, dtype)
+        if node[_MASK].ty.dtype == "bool":
+            conditions.append(mask)
+        else:
+            bias = mask
+    conditions += _position_conditions(node, query_count, key_count, past_length)
+
+    if conditions and bias is None:
+        bias = R.const(0, dtype)
+    for is_visible in conditions:
+        bias = R.where(is_visible, bias, -math.inf)
+    return bias
+
+
+def _score_scale(node: Node, head_size: Expr) -> float:
+    if "scale" in node.attributes:
+        return node.attr("scale")
+    if head_size.terms:
+        raise unsupported("a symbolic head size without a scale")
+    return head_size.offset**-0.5
+
+
+def _soft_capped(scores: Value, cap: float) -> Value:
+    if not cap:
+        return scores
+    return R.tanh(scores / cap) * cap
+
+
+@converts("Attention")
+def _attention(node: Node) -> list[Value]:
+    """The result, the keys and the values with the past ones before them, and one stage of the scores."""
+    query = _split_heads(node, node[0], "q_num_heads")
+    key = _split_heads(node, node[1], "kv_num_heads")
+    value = _split_heads(node, node[2], "kv_num_heads")
+    past_length = ZERO
+    if node.has_input(_PAST_KEY):
+        past_length = shape(node[_PAST_KEY])[_POSITION_AXIS]
+        key = R.concat([node[_PAST_KEY], key], _POSITION_AXIS)
+        value = R.concat([node[_PAST_VALUE], value], _POSITION_AXIS)
+    _, query_heads, query_count, head_size = shape(query)
+    _, key_heads, key_count, _ = shape(key)
+
+    key_by_query_head = key
+    value_by_query_head = value
+    if query_heads != key_heads:
+        group_size = query_heads // key_heads
+        key_by_query_head = R.repeat(key, group_size, _HEAD_AXIS)
+        value_by_query_head = R.repeat(value, group_size, _HEAD_AXIS)
+
+    scale = _score_scale(node, head_size)
+    products = R.matmul(query, R.permute_dims(key_by_query_head, [0, 1, 3, 2]))
+    scores = at_least_float32(products) * scale
+    capped = _soft_capped(scores, node.attr("softcap", 0.0))
+    bias = _attention_bias(node, query_count, key_count, past_length)
+    if bias is None:
+        masked = capped
+        weights = R.nn.softmax(masked)
+    else:
+        masked = capped + at_least_float32(bias)
+        weights = R.nn.softmax(masked)
+        sees_nothing = R.equal(R.max(bias, -1, keepdims=True), -math.inf)
+        weights = R.where(sees_nothing, 0, weights)
+
+    weighted_sum = R.matmul(as_result(weights, value.ty.dtype), value_by_query_head)
+    result = as_result(weighted_sum, query.ty.dtype)
+    score_stages = [scores, capped, masked, weights]
+    chosen_stage = score_stages[node.attr("qk_matmul_output_mode", 0)]
+    return [_in_input_layout(node, result), key, value, as_result(chosen_stage, query.ty.dtype)]
