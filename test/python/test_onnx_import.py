@@ -137,6 +137,18 @@ def test_all_that_is_unsupported_is_listed_at_once():
     ]
 
 
+def test_a_norm_that_onnx_does_not_define_is_refused():
+    model = parse("g (float[2, 2] x) => (y) { y = LpNormalization<p = 3>(x) }")
+    with pytest.raises(xtir.XtirError, match=r"node 0 \(LpNormalization\): p must be 1 or 2, not 3"):
+        from_onnx(model)
+
+
+def test_valid_padding_overrides_pads():
+    pool = 'MaxPool<kernel_shape = [2], auto_pad = "VALID", pads = [1, 1]>'
+    model = parse(f"g (float[1, 1, 4] x) => (y) {{ y = {pool}(x) }}")
+    assert xtir.execute(from_onnx(model), np.float32([[[1, 4, 2, 3]]])).tolist() == [[[4, 4, 3]]]
+
+
 def test_a_damaged_file_is_imported_or_refused():
     data, rng = parse(HEADS).SerializeToString(), random.Random(0)
     for cut in range(0, len(data) - 20, 7):

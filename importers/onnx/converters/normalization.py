@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from xtir.dialects.index import Expr
+from xtir.dialects.support.errors import XtirError
 from xtir.importers.onnx.converters.precision import as_result, common_float, in_float32, widened
 from xtir.importers.onnx.node import Node, Value, converts, shape, unsupported
 from xtir.script.ir_builder import relax as R
@@ -117,10 +118,13 @@ def _rms_norm(node: Node) -> Value:
 def _lp_norm(node: Node) -> Value:
     x = node.x
     axis = node.axis(-1)
-    if node.attr("p", 2) == 1:
+    order = node.attr("p", 2)
+    if order == 1:
         norm = R.sum(R.abs(x), axis, keepdims=True)
-    else:
+    elif order == 2:
         norm = R.sqrt(R.sum(R.square(x), axis, keepdims=True))
+    else:
+        raise XtirError(f"p must be 1 or 2, not {order}")
     return R.where(R.equal(norm, 0), 0, x / norm)
 
 

@@ -69,6 +69,8 @@ def _window(node: Node, kernel: Sequence[Size]) -> _Window:
     strides = node.attr("strides", [1] * rank)
     if node.choice("auto_pad", "NOTSET", _PADS_TO_SAME):
         padding = _same_padding(node, kernel, strides)
+    elif node.attr("auto_pad", "NOTSET") == "VALID":
+        padding = [0] * rank
     else:
         padding = node.attr("pads", [0] * rank)
     return _Window(strides=strides, padding=padding, dilation=node.attr("dilations", [1] * rank))
