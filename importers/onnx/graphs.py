@@ -35,7 +35,7 @@ def _all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
 
 def _operator_name(node: NodeProto) -> str:
     if node.domain in DEFAULT_DOMAINS:
-        return node.op_type
+        return str(node.op_type)  # protobuf gives bytes for a name that is not UTF-8
     return f"{node.domain}.{node.op_type}"
 
 

@@ -149,6 +149,12 @@ def test_valid_padding_overrides_pads():
     assert xtir.execute(from_onnx(model), np.float32([[[1, 4, 2, 3]]])).tolist() == [[[4, 4, 3]]]
 
 
+def test_an_operator_whose_name_is_not_utf8_is_listed_with_the_others():
+    data = parse("g (float[2] x) => (y) { a = NonZero(x) y = Magic(a) }").SerializeToString()
+    with pytest.raises(xtir.XtirError, match=r"NonZero \(1 node\), b'Magi.xff' \(1 node\)"):
+        from_onnx(data.replace(b"Magic", b"Magi\xff"))
+
+
 def test_a_damaged_file_is_imported_or_refused():
     data, rng = parse(HEADS).SerializeToString(), random.Random(0)
     for cut in range(0, len(data) - 20, 7):
