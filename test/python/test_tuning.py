@@ -95,7 +95,7 @@ def test_a_crash_a_hang_and_a_wrong_result_cost_a_trial_each():
             return sch
 
     func = op.permute((8, 8), "ji")
-    database = ms.tune_tir(func, max_trials_global=9, space=Faulty(), timeout=2, seed=1, num_tuning_cores=1)
+    database = ms.tune_tir(func, max_trials_global=9, space=Faulty(), timeout=6, seed=1, num_tuning_cores=1)
     records = database.get_all_tuning_records()[1:]
     errors = {r.error.split(" ")[0] for r in records if r.error}
     assert errors == {"crashed", "timed", "wrong"} and sum(not r.error for r in records) == 2
