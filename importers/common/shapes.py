@@ -129,7 +129,7 @@ def _is_small(tensor: stages.Tensor) -> bool:
 
 def _run_on_numbers(op: relax.OperatorOp, operands: Sequence[np.ndarray]) -> list[np.ndarray]:
     result = run_operator(op, operands, {})
-    if isinstance(op.result.type, relax.TupleType):
+    if isinstance(result, tuple):
         return list(result)
     return [result]
 
