@@ -6,7 +6,10 @@ import hashlib
 import os
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
+from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -20,7 +23,16 @@ from xtir.dialects.support.settings import Setting
 _LAYERS = ("dialects", "script", "passes", "schedule", "backends", "compiler")
 _DEFAULT_MEGABYTES = 4096
 _ABANDONED_SECONDS = 24 * 3600
-_WRITTEN: Setting[list[str]] = Setting()
+_MOST_BYTES_IN_FOREGROUND = 8 << 20
+
+
+@dataclass
+class _Writes:
+    background: ThreadPoolExecutor
+    has_written: bool = False
+
+
+_WRITES: Setting[_Writes] = Setting()
 
 
 def folder() -> Path | None:
@@ -66,27 +78,41 @@ def read(key: str) -> Binary | None:
     return binary
 
 
+def _write(home: Path, key: str, pieces: Sequence[bytes | memoryview]) -> None:
+    with suppress(OSError, XtirError):
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_whole(str(home / f"{key}.xtir"), *pieces)
+
+
 def write(key: str, pieces: Sequence[bytes | memoryview]) -> None:
     """Keep an artifact, unless the cache cannot be used."""
     home = folder()
     if home is None:
         return
-    for keys in _WRITTEN.all():
-        keys.append(key)
-    if sum(map(len, pieces)) <= _limit():
-        with suppress(OSError, XtirError):
-            home.mkdir(mode=0o700, parents=True, exist_ok=True)
-            write_whole(str(home / f"{key}.xtir"), *pieces)
+    size = sum(map(len, pieces))
+    scope = _WRITES.innermost()
+    if scope is not None:
+        scope.has_written = True
+    if size > _limit():
+        return
+    if scope is not None and size > _MOST_BYTES_IN_FOREGROUND:
+        scope.background.submit(copy_context().run, _write, home, key, pieces)
+    else:
+        _write(home, key, pieces)
 
 
 @contextmanager
-def trimming() -> Iterator[None]:
-    """Trim the cache at the end, if anything has been written to it meanwhile."""
-    with _WRITTEN.entered([]) as keys:
+def writing() -> Iterator[None]:
+    """Large entries are written beside the work inside. Its end waits for them, and trims the cache."""
+    if _WRITES.all():
+        yield
+        return
+    with _WRITES.entered(_Writes(ThreadPoolExecutor(1))) as scope:
         try:
             yield
         finally:
-            if keys and (home := folder()) is not None:
+            scope.background.shutdown()
+            if scope.has_written and (home := folder()) is not None:
                 _trim(home)
 
 

@@ -58,7 +58,7 @@ def compile(
         schedule = "default"
     if isinstance(tir_pipeline, str):
         tir_pipeline = get_tir_pipeline(tir_pipeline)
-    with paused_gc(), _in_use(database):
+    with cache.writing(), paused_gc(), _in_use(database):
         mod = IRModule.from_expr(mod)
         target = target_for(mod, target)
         host = None
@@ -150,7 +150,7 @@ def lowered(mod: IRModule, options: CompileOptions) -> IRModule:
 
 def build(mod: IRModule, options: CompileOptions) -> Binary:
     """The code of a module, not yet loaded."""
-    with paused_gc(), options.target, cache.trimming():
+    with cache.writing(), paused_gc(), options.target:
         if not mod.has_graphs:
             return _link(mod, options)
         mod = _own_part(mod, options)
