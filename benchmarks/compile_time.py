@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -17,32 +16,33 @@ from models import Model
 MODELS = [Model("MiniLM-L6", "minilm"), Model("ResNet-50", "resnet50"), Model("DenseNet-121", "densenet121")]
 _OWN_CHECKOUT = Path(__file__).parents[1]
 _PROGRAM = """
-import sys, xtir
+import sys, time, xtir
 from xtir.relax.frontend.onnx import from_onnx
 assert xtir.__file__.startswith(sys.argv[2]), f"{sys.argv[2]} is no checkout of xtir"
-xtir.compile(from_onnx(sys.argv[1]))
+mod = from_onnx(sys.argv[1])
+start = time.perf_counter()
+xtir.compile(mod)
+print(time.perf_counter() - start)
 """
 
 
 class Seconds(NamedTuple):
-    wall: float
-    cpu: float
-    """Of the process and its workers."""
-
-
-def _cpu_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+    compile: float
+    """In `xtir.compile`."""
+    process: float
+    """From the start of a new process to its end, with the imports and `from_onnx`."""
 
 
 def _compile(path: str, checkout: Path, cache: str) -> Seconds:
-    """From the start of a new process to its end."""
     environment = os.environ | {"PYTHONPATH": str(checkout), "XTIR_CACHE_DIR": cache}
     command = [sys.executable, "-P", "-c", _PROGRAM, path, str(checkout)]
     start = time.perf_counter()
-    used = _cpu_seconds()
-    subprocess.run(command, env=environment, check=True)
-    return Seconds(time.perf_counter() - start, _cpu_seconds() - used)
+    printed = subprocess.check_output(command, env=environment)
+    return Seconds(float(printed), time.perf_counter() - start)
+
+
+def _best(rounds: list[Seconds]) -> Seconds:
+    return Seconds(min(run.compile for run in rounds), min(run.process for run in rounds))
 
 
 def _compare(path: str, other: Path | None, rounds: int) -> list[str]:
@@ -57,17 +57,19 @@ def _compare(path: str, other: Path | None, rounds: int) -> list[str]:
         if other is not None:
             with tempfile.TemporaryDirectory() as cache:
                 others.append(_compile(path, other, cache))
-    figures = [*min(first), min(again).wall]
+    own = _best(first)
+    figures = [own.compile, own.process, _best(again).compile]
     if others:
-        figures += [min(others).wall, min(others).wall / min(first).wall]
+        theirs = _best(others)
+        figures += [theirs.compile, theirs.compile / own.compile, theirs.process / own.process]
     return [f"{figure:.2f}" for figure in figures]
 
 
 def report(models: list[Model], other: Path | None, rounds: int) -> None:
-    heads = ["empty cache", "its CPU time", "full cache"]
+    heads = ["compile", "process", "cached"]
     if other is not None:
         other = other.resolve()
-        heads += ["the other", "other/own"]
+        heads += ["the other", "other/own", "processes"]
     for checkout in filter(None, [_OWN_CHECKOUT, other]):
         subprocess.run([sys.executable, "-m", "compileall", "-qq", checkout, "-x", r"/\.|/build/"])
     print_row("seconds to compile", *heads)

@@ -29,8 +29,12 @@ _LEAST_JOBS_EACH = 2
 """A worker copies the pages that it touches, which costs about as much as a small kernel."""
 _SET_PARENT_DEATH_SIGNAL = 1
 
+_MOST_ABANDONED_OBJECTS = 2_000_000
+"""About 200 MB. A worker ends soon, so it does not spend time on freeing its first garbage."""
+
 _jobs: list[Job] = []
 """In a worker: all that it may be asked for."""
+_abandoned = 0
 
 
 def _most_workers() -> int:
@@ -65,8 +69,16 @@ def _start(parent: int, jobs: Sequence[Job]) -> None:
     _jobs[:] = jobs
 
 
+def _abandon_garbage() -> None:
+    global _abandoned
+    _abandoned += gc.get_count()[0]
+    if _abandoned <= _MOST_ABANDONED_OBJECTS:
+        gc.freeze()
+
+
 def _compile(number: int) -> bytes | None:
     """None if the job has an error or a warning. The parent then runs it, and the user sees it raised."""
+    _abandon_garbage()
     with paused_gc(), WARNING_LOGS.entered([]) as log:
         try:
             data = b"".join(artifact.serialized(_jobs[number].run()))
