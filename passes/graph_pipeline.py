@@ -26,6 +26,7 @@ from xtir.passes.relax.factor_zero_points import FactorZeroPoints
 from xtir.passes.relax.fold_constant import FoldConstant
 from xtir.passes.relax.fuse_ops import FuseOps
 from xtir.passes.relax.fuse_tir import FuseTIR
+from xtir.passes.relax.group_concat_operands import GroupConcatOperands
 from xtir.passes.relax.inline_functions import InlineFunctions
 from xtir.passes.relax.legalize_ops import LegalizeOps
 from xtir.passes.relax.lower_to_plan import LowerToPlan
@@ -49,6 +50,7 @@ GRAPH_LOWERING: tuple[Pass | Place, ...] = (
     DeadCodeElimination(),
     FoldConstant(),
     UseWinograd(),
+    GroupConcatOperands(),
     EliminateCommonSubexpr(),
     Place("optimized"),
     LegalizeOps(keep_views=True),

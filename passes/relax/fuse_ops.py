@@ -18,6 +18,7 @@ from xtir.passes.analysis.kernels import OP_PATTERN, Pattern, only_moves, patter
 from xtir.passes.relax.support.graphs import Constness, GraphPass, Graphs, blocks_of, replace, without_number
 
 _MOST_KERNELS = 32
+_MOST_OPERANDS = 96
 _MOST_REDUCTIONS = 4
 _LONGEST_NAME = 64
 
@@ -159,6 +160,8 @@ class _Grouping:
 
     def _joins(self, op: CallTIROp, group: _Group) -> bool:
         if len(group.members) >= _MOST_KERNELS:
+            return False
+        if sum(len(member.operands) for member in (*group.members, op)) > _MOST_OPERANDS:
             return False
         if group.contraction is None:
             reductions = sum(self.kinds[member] == Pattern.REDUCTION for member in (*group.members, op))

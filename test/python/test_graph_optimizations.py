@@ -155,3 +155,23 @@ def test_no_tile_spills(text, shape, target):
 def test_packed_weights_are_not_copied(rows, target):
     source = xtir.compile(graph("R.matmul(x, w(512, 768))", rows, 512), target).inspect_source()
     assert "xtir_acquire" not in source and "memcpy" not in source
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "R.concat([x, R.strided_slice(x, [1], [0], [1]), -x] * 23, 1)",
+        "R.concat([x, R.strided_slice(x, [1], [0], [0])] * 40, None)",
+        "R.concat([R.strided_slice(x, [1], [0], [0])] * 40 + [x, -x] * 20, -1)",
+        "R.nn.relu(R.stack([x, -x, x + x] * 23, 1))",
+    ],
+)
+def test_very_many_tensors_are_joined_in_groups(text):
+    fused, _ = assert_right(graph(text, "n", 3))
+    assert max(len(func.params) for func in fused.prim_funcs.values()) < 64
+
+
+def test_very_many_groups_are_grouped_again():
+    mod = transform.GroupConcatOperands()(graph("R.concat([x, -x] * 1050)", 1))
+    assert max(len(op.operands) for op in mod["main"].op.walk()) == 32
+    assert xtir.execute(mod, np.ones(1, "float32")).tolist() == [1, -1] * 1050
