@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import UnitAttr, i8, i64
+from xdsl.dialects.builtin import i8, i64
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from xtir.backends.cpu.functions import CpuConversion, slot_offsets
@@ -193,8 +193,8 @@ class CpuBody(Body):
         part.current = self.current
         part.statement(op)
         part.code.leave(part.code.constant(0))
-        callee = conversion.define_body(f"loop{len(conversion.functions)}.{conversion.symbol}", part.code)
-        callee.properties["no_inline"] = UnitAttr()
+        name = f"loop{len(conversion.functions)}.{conversion.symbol}"
+        callee = conversion.define_body(name, part.code, is_inlined=False)
         self._after_call(op, self.code.call(callee.sym_name.data, list(map(self.get, captured)), i64))
 
     def _define_task(self, op: tirx.ForOp, captured: Sequence[SSAValue]) -> str:

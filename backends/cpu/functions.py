@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, UnitAttr, i8, i64
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, StringAttr, UnitAttr, i8, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute
 
@@ -40,8 +40,11 @@ class CpuConversion(Conversion):
         self.counts = OpCounts(self.analysis)
         self.functions: list[llvm.FuncOp] = []
 
-    def define_body(self, name: str, code: Code) -> llvm.FuncOp:
-        """A function that takes its arguments one by one. No two of its pointers overlap."""
+    def define_body(self, name: str, code: Code, is_inlined: bool = True) -> llvm.FuncOp:
+        """A function that takes its arguments one by one. No two of its pointers overlap.
+
+        Left to itself, LLVM would optimize it, inline it, and optimize it again.
+        """
         types = code.prologue.arg_types
         marks = ArrayAttr([_DISTINCT if type == POINTER else _UNMARKED for type in types])
         function = llvm.FuncOp(
@@ -50,6 +53,10 @@ class CpuConversion(Conversion):
             body=code.finish(),
             other_props={"arg_attrs": marks},
         )
+        if is_inlined:
+            function.passthrough = ArrayAttr([StringAttr("alwaysinline")])
+        else:
+            function.no_inline = UnitAttr()
         self.functions.append(function)
         return function
 
@@ -74,9 +81,9 @@ class CpuConversion(Conversion):
 
     def finish(self, code: Code, is_optimized: bool) -> list[llvm.FuncOp]:
         """All the functions, given the code of the source's own block. The last is the one to launch."""
-        body = self.define_body(self.symbol, code)
+        body = self.define_body(self.symbol, code, is_inlined=is_optimized)
         if not is_optimized:
-            body.properties.update(no_inline=UnitAttr(), optimize_none=UnitAttr())
+            body.optimize_none = UnitAttr()
         launched = self.define_unpacker(self.symbol, body, direct=0, linkage="external")
         launched.attributes[FAILURES] = ArrayAttr(self.failures)
         return self.functions

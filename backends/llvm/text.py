@@ -16,6 +16,7 @@ from xdsl.dialects.builtin import (
     IntAttr,
     IntegerAttr,
     IntegerType,
+    StringAttr,
     UnitAttr,
     VectorType,
     f16,
@@ -92,6 +93,8 @@ def _marks(attributes: ArrayAttr[DictionaryAttr] | None, number: int) -> str:
 
 def _function_marks(op: llvm.FuncOp) -> str:
     marks = ["nounwind", *(text for key, text in _FUNCTION_MARKS.items() if key in op.properties)]
+    if op.passthrough is not None:
+        marks += [mark.data for mark in op.passthrough if isinstance(mark, StringAttr)]
     if isinstance(threads := op.attributes.get(nvvm.MOST_THREADS), DenseArrayBase):
         marks.append(f'"nvvm.maxntid"="{next(iter(threads.iter_values()))}"')
     if isinstance(blocks := op.attributes.get(nvvm.FEWEST_BLOCKS), IntegerAttr):

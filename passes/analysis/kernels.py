@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 from enum import IntEnum
 
-from xdsl.dialects.builtin import StringAttr
+from xdsl.dialects.builtin import FileLineColLoc, StringAttr
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import BlockArgument
 from xdsl.printer import Printer
@@ -107,17 +107,30 @@ def forget_names(kernel: FuncOp) -> None:
             op.rename("")
 
 
-def fingerprint(kernel: FuncOp, exact: bool = False) -> str:
-    """Text that equal kernels share. Names and positions count only if messages show them, or if `exact`."""
+def labels_of(kernel: FuncOp) -> str:
+    """The names and the positions in a kernel."""
+    names: list[str | None] = []
+    locations: list[FileLineColLoc | None] = []
+    for op in walk(kernel):
+        locations.append(location_of(op))
+        names += [result.name_hint for result in op.results]
+        for region in op.regions:
+            names += [argument.name_hint for argument in region.block.args]
+        if isinstance(op, stir.BlockOp):
+            names.append(op.label)
+    positions = [(at.filename.data, at.line.data, at.column.data) for at in locations if at is not None]
+    return repr((names, positions))
+
+
+def fingerprint(kernel: FuncOp) -> str:
+    """Text that equal kernels share. Names and positions count only if messages show them."""
     copy = clone(kernel)
-    stream = io.StringIO()
     copy.sym_name = StringAttr("")
-    if exact or may_fail(kernel):
-        stream.write("".join(map(str, dict.fromkeys(location_of(op) for op in walk(copy)))))
-        stream.write(str([at.line.data for op in walk(copy) if (at := location_of(op))]))
-    else:
-        forget_names(copy)
+    forget_names(copy)
+    stream = io.StringIO()
     Printer(stream).print_op(copy)
+    if may_fail(kernel):
+        stream.write(labels_of(kernel))
     return stream.getvalue()
 
 

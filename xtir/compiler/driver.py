@@ -158,7 +158,7 @@ def build(mod: IRModule, options: CompileOptions) -> Binary:
         if recipe is None or not _uses_cache(options):
             return _link(_planned(mod, options), options)
         targets = [options.target] if options.host is None else [options.target, options.host]
-        key = key_for(mod, targets, f"{recipe} {options.schedule_all}")
+        key = key_for(mod, targets, f"{recipe} {options.schedule_all}", fingerprints={})
         return cache.read(key) or _stored(key, lambda: _link(_planned(mod, options), options))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -62,10 +63,12 @@ class Job:
     recipe: str | None
     hides_private: bool
     """In a module with graphs, only its plans call a private kernel."""
+    fingerprints: Mapping[str, str]
 
     @cached_property
     def key(self) -> str:
-        return key_for(self.mod, [self.backend.target], f"{self.recipe} {self.hides_private}")
+        recipe = f"{self.recipe} {self.hides_private}"
+        return key_for(self.mod, [self.backend.target], recipe, self.fingerprints)
 
     def lowered(self) -> IRModule:
         """Kernels that have been split off their hosts already are taken as they are."""
@@ -100,14 +103,16 @@ def divide(mod: IRModule, backend: Backend, options: CompileOptions) -> Division
     """A job for each distinct kernel. They stay together if the user's code or a launch looks across."""
     has_graphs = mod.has_graphs
     compiled_as: dict[KernelUse, str] = {}
-    first_of: dict[tuple[Backend, object], str] = {}
+    fingerprints: dict[str, str] = {}
+    first_of: dict[tuple[Backend, str], str] = {}
     groups: dict[tuple[Backend, bool], list[str]] = {}
     for use in backend.uses(mod):
         op = mod[use.name].op
         is_inner = has_graphs and function.is_private(op)
         first = use.name
         if is_inner:
-            first = first_of.setdefault((use.backend, fingerprint(op)), use.name)
+            fingerprints[use.name] = fingerprint(op)
+            first = first_of.setdefault((use.backend, fingerprints[use.name]), use.name)
         compiled_as[use] = first
         if first == use.name:
             groups.setdefault((use.backend, is_inner or options.schedule_all), []).append(use.name)
@@ -123,5 +128,5 @@ def divide(mod: IRModule, backend: Backend, options: CompileOptions) -> Division
             batches = [names]
         for batch in batches:
             kernels = IRModule({name: mod[name] for name in batch}, mod.attrs)
-            jobs.append(Job(kernels, own_backend, passes, recipe, has_graphs))
+            jobs.append(Job(kernels, own_backend, passes, recipe, has_graphs, fingerprints))
     return Division(jobs, compiled_as)

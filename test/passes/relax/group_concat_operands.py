@@ -26,9 +26,9 @@ def main(x: R.Tensor((2,), "float32"), y: R.Tensor((2,), "float32")):
 # -----
 
 
-# CHECK: relax.func @few
+# CHECK: relax.func @main
 # CHECK-NEXT: relax.concat
 # CHECK-NEXT: relax.return
 @R.function
-def few(x: R.Tensor((2,), "float32"), y: R.Tensor((2,), "float32")):
+def main(x: R.Tensor((2,), "float32"), y: R.Tensor((2,), "float32")):
     return R.concat([x, y] * 32)
