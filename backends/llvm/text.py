@@ -92,9 +92,13 @@ def _marks(attributes: ArrayAttr[DictionaryAttr] | None, number: int) -> str:
 
 
 def _function_marks(op: llvm.FuncOp) -> str:
-    marks = ["nounwind", *(text for key, text in _FUNCTION_MARKS.items() if key in op.properties)]
-    if op.passthrough is not None:
-        marks += [mark.data for mark in op.passthrough if isinstance(mark, StringAttr)]
+    given = op.attributes | op.properties  # xDSL's custom syntax reads these properties as attributes
+    marks = ["nounwind", *(text for key, text in _FUNCTION_MARKS.items() if key in given)]
+    if (
+        isinstance(passed := given.get("passthrough"), ArrayAttr)
+        and StringAttr("alwaysinline") in passed.data
+    ):
+        marks.append("alwaysinline")
     if isinstance(threads := op.attributes.get(nvvm.MOST_THREADS), DenseArrayBase):
         marks.append(f'"nvvm.maxntid"="{next(iter(threads.iter_values()))}"')
     if isinstance(blocks := op.attributes.get(nvvm.FEWEST_BLOCKS), IntegerAttr):

@@ -1,6 +1,6 @@
 // RUN: xtir-opt %s --split-input-file --verify-diagnostics -t llvm | filecheck %s
 
-// CHECK:      define internal i64 @"xtir.body.xtir.kernel.a%22b"(ptr noalias %[[A:.*]], float %{{.*}}) nounwind {
+// CHECK:      define internal i64 @"xtir.body.xtir.kernel.a%22b"(ptr noalias %[[A:.*]], float %{{.*}}) nounwind alwaysinline {
 // CHECK:        call <4 x float> @"llvm.masked.load.v4f32.p0"(ptr %[[A]],
 // CHECK:        fmul contract <4 x float>
 // CHECK:      define external i64 @"xtir.kernel.a%22b"(ptr %{{.*}}) nounwind {
