@@ -13,6 +13,7 @@ from xtir.backends.cuda.device import CudaDevice
 from xtir.backends.cuda.kernel import CudaKernel
 from xtir.backends.gpu.backend import GpuBackend
 from xtir.backends.llvm.abi import FAILURES
+from xtir.backends.llvm.text import declarations, llvm_text
 from xtir.backends.runtime.devices.device import Device, open_device
 from xtir.backends.runtime.devices.kernel import DeviceKernel, StoredKernel
 from xtir.backends.runtime.failures import failures_of
@@ -21,25 +22,27 @@ from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.target import Target
 
 
-def nvvm_kernel(source: FuncOp, target: Target) -> CudaKernel:
+def cuda_kernel(source: FuncOp, target: Target, needs_libdevice: bool = True) -> CudaKernel:
+    """`target` may be another kind of GPU, whose limits then hold."""
     op = convert_kernel(source, target)
     launch = op.attributes[LAUNCH]
     failures = op.attributes[FAILURES]
     assert isinstance(launch, ExprsAttr) and isinstance(failures, ArrayAttr)
-    return CudaKernel(source.sym_name.data, op.sym_name.data, target, launch, failures_of(failures), op)
+    text = llvm_text([op, *declarations([op])])
+    machine = target if target.kind == "cuda" else Target("cuda -arch=sm_80")
+    code = ptx.generate([text], machine, needs_libdevice=needs_libdevice)
+    name = source.sym_name.data
+    return CudaKernel(name, op.sym_name.data, target, launch, failures_of(failures), text=text, ptx=code)
 
 
 class CudaBackend(GpuBackend):
     def kernel_of(self, source: FuncOp) -> DeviceKernel:
-        kernel = nvvm_kernel(source, self.target)
-        kernel.code()  # so that compiling, and not the first call, takes this time and finds any fault
-        return kernel
+        return cuda_kernel(source, self.target)
 
     def restored(self, stored: StoredKernel) -> DeviceKernel:
-        kernel = CudaKernel(stored.name, stored.symbol, stored.target, stored.launch, stored.failures)
-        kernel.text = stored.code()["text"]
-        kernel.ptx = stored.code()["ptx"]
-        return kernel
+        code = stored.code()
+        fields = stored.name, stored.symbol, stored.target, stored.launch, stored.failures
+        return CudaKernel(*fields, text=code["text"], ptx=code["ptx"])
 
     def source_of(self, kernels: Sequence[DeviceKernel], format: str) -> str:
         if format not in ("", "ptx", "asm", "s", "ll"):

@@ -50,8 +50,10 @@ def _machine(arch: str) -> binding.TargetMachine:
     )
 
 
-def _link_libdevice(module: binding.ModuleRef, needed: list[str]) -> None:
+def _link_libdevice(module: binding.ModuleRef, needed: list[str], is_required: bool) -> None:
     if (path := toolkit_file("nvvm/libdevice/libdevice.10.bc")) is None:
+        if not is_required:
+            return
         names = ", ".join(name.removeprefix(LIBDEVICE) for name in needed)
         raise XtirError(f"a GPU takes {names} from NVIDIA's libdevice, which is not here; {_INSTALL}")
     library = binding.parse_bitcode(path.read_bytes())
@@ -63,7 +65,7 @@ def _link_libdevice(module: binding.ModuleRef, needed: list[str]) -> None:
             function.linkage = "internal"
 
 
-def _optimized(texts: Sequence[str], target: Target) -> binding.ModuleRef:
+def _optimized(texts: Sequence[str], target: Target, needs_libdevice: bool) -> binding.ModuleRef:
     with machine.LOCK:
         gpu = _machine(target.arch)
         module = binding.parse_assembly("")
@@ -73,7 +75,7 @@ def _optimized(texts: Sequence[str], target: Target) -> binding.ModuleRef:
         module.data_layout = str(gpu.target_data)
         module.verify()
         if needed := [f.name for f in module.functions if f.name.startswith(LIBDEVICE)]:
-            _link_libdevice(module, needed)
+            _link_libdevice(module, needed, needs_libdevice)
         options = binding.create_pipeline_tuning_options(speed_level=3)
         options.loop_vectorization = False
         options.loop_interleaving = False
@@ -82,9 +84,14 @@ def _optimized(texts: Sequence[str], target: Target) -> binding.ModuleRef:
         return module
 
 
-def generate(texts: Sequence[str], target: Target, as_llvm: bool = False) -> str:
-    """One module of PTX, or of optimized LLVM IR, from the LLVM texts of some kernels."""
-    with machine.LOCK, _optimized(texts, target) as module:
+def generate(
+    texts: Sequence[str], target: Target, as_llvm: bool = False, needs_libdevice: bool = True
+) -> str:
+    """One module of PTX, or of optimized LLVM IR, from the LLVM texts of some kernels.
+
+    Without `needs_libdevice`, the calls of its functions stay if it is not installed.
+    """
+    with machine.LOCK, _optimized(texts, target, needs_libdevice) as module:
         if as_llvm:
             return str(module)
         return _machine(target.arch).emit_assembly(module)

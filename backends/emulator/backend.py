@@ -1,4 +1,4 @@
-"""Compiles for the GPU executor, which runs the NVVM of any GPU's kernels."""
+"""Compiles for the GPU executor, which runs the PTX of any GPU's kernels."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from xdsl.dialects.func import FuncOp
 
-from xtir.backends.cuda.backend import nvvm_kernel
+from xtir.backends.cuda.backend import cuda_kernel
 from xtir.backends.emulator.device import EmulatedDevice
 from xtir.backends.gpu.backend import GpuBackend
 from xtir.backends.runtime.devices.device import Device, open_device
@@ -20,12 +20,12 @@ class EmulatorBackend(GpuBackend):
     """The target's own back end, whose code is still shown and exported."""
 
     def kernel_of(self, source: FuncOp) -> DeviceKernel:
-        """Textures are buffers in NVVM."""
-        kernel = nvvm_kernel(source, self.target)
+        """Textures are buffers in PTX."""
+        kernel = cuda_kernel(source, self.target, needs_libdevice=False)
         if self.target.kind == "cuda":
             return kernel
         own = self.emulated.kernel_of(source)
-        return replace(own, launch=kernel.launch, failures=kernel.failures, op=kernel.op)
+        return replace(own, launch=kernel.launch, failures=kernel.failures, stand_in=kernel)
 
     def restored(self, stored: StoredKernel) -> DeviceKernel:
         return self.emulated.restored(stored)

@@ -7,10 +7,11 @@ from functools import lru_cache
 
 import numpy as np
 
+from xtir.backends.emulator.instructions import Instruction
 from xtir.backends.emulator.memory import Request
-from xtir.backends.emulator.threads import Mask
 from xtir.dialects.executor.operations import Array
 from xtir.dialects.gpux import WARP_SIZE
+from xtir.dialects.support.errors import quote
 
 _BANKS = 32
 _WORD_BYTES = 4
@@ -35,8 +36,9 @@ class Traffic:
     uncoalesced: int = 0
     """The requests that touched at least two more sectors of 32 bytes than their data would fill."""
 
-    def count(self, request: Request, mask: Mask) -> None:
+    def count(self, request: Request) -> None:
         threads = request.threads
+        mask = request.mask
         offsets = np.broadcast_to(request.offsets, threads.count)
         if mask is None:
             self.requests += threads.count // WARP_SIZE
@@ -51,6 +53,22 @@ class Traffic:
             self.bank_conflicts += threads.blocks * _remembered_conflicts(blocks[0].tobytes(), request.size)
         else:
             self.bank_conflicts += _conflicts(offsets.tobytes(), request.size)
+
+
+class KernelTraffic:
+    """The instructions of one source line that make the same kind of access share a row."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.rows: dict[tuple[str, str, bool, int], Traffic] = {}
+        self._by_instruction: dict[tuple[Instruction, str], Traffic] = {}
+
+    def count(self, request: Request, space: str, writes: bool) -> None:
+        key = request.instruction, space
+        if key not in self._by_instruction:
+            new = Traffic(self.name, quote(request.instruction.location), space, writes, request.size)
+            self._by_instruction[key] = self.rows.setdefault((new.line, space, writes, request.size), new)
+        self._by_instruction[key].count(request)
 
 
 def _firsts(ordered: Array) -> Array:

@@ -2,28 +2,22 @@
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Sequence
 
 import numpy as np
-from xdsl.ir import Operation, SSAValue
 
-from xtir.backends.emulator.counters import Traffic
-from xtir.backends.emulator.execution import START, Execution, Failed
-from xtir.backends.emulator.instructions import Pointer, ThreadValues
+from xtir.backends.cuda.kernel import CudaKernel
+from xtir.backends.emulator.counters import KernelTraffic, Traffic
+from xtir.backends.emulator.execution import Arguments, run_kernel
 from xtir.backends.emulator.memory import CheckedMemory
-from xtir.backends.emulator.program import PreparedKernel
-from xtir.backends.emulator.threads import Threads, padded_size
+from xtir.backends.emulator.program import Program
+from xtir.backends.emulator.state import Failed
 from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.dialects.executor.operations import Array
 from xtir.dialects.support import dtypes
-from xtir.dialects.support.errors import ExecutionError, XtirError, quote
-
-_THREADS_AT_ONCE = 1 << 14
-_SHARED_AT_ONCE = 1 << 21
-"""Enough for NumPy to be efficient, and few enough for its arrays to stay in the cache."""
+from xtir.dialects.support.errors import ExecutionError, XtirError
 
 
 class _Storage:
@@ -34,21 +28,6 @@ class _Storage:
         """Which bytes have been written."""
 
 
-class _KernelTraffic:
-    """The ops of one source line that make the same kind of access share a row."""
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self.rows: dict[tuple[str, str, bool, int], Traffic] = {}
-        self._by_op: dict[tuple[Operation, str], Traffic] = {}
-
-    def row(self, op: Operation, space: str, writes: bool, size: int) -> Traffic:
-        if (op, space) not in self._by_op:
-            new = Traffic(self.name, quote(op), space, writes, size)
-            self._by_op[op, space] = self.rows.setdefault((new.line, space, writes, size), new)
-        return self._by_op[op, space]
-
-
 class EmulatedDevice(Device):
     kind = "emulated cuda"
     is_emulated = True
@@ -56,8 +35,8 @@ class EmulatedDevice(Device):
     def __init__(self, index: int) -> None:
         super().__init__(index)
         self._storage = weakref.WeakValueDictionary[int, _Storage]()
-        self._programs = weakref.WeakKeyDictionary[DeviceKernel, PreparedKernel]()
-        self._traffic = weakref.WeakKeyDictionary[DeviceKernel, _KernelTraffic]()
+        self._programs = weakref.WeakKeyDictionary[DeviceKernel, Program]()
+        self._traffic = weakref.WeakKeyDictionary[DeviceKernel, KernelTraffic]()
         self._failed = ""
 
     def sync(self, everything: bool = False) -> None:
@@ -96,45 +75,34 @@ class EmulatedDevice(Device):
         for new, old in zip(self._bytes(destination, size), self._bytes(source, size)):
             new[:] = old
 
-    def _program_of(self, kernel: DeviceKernel) -> PreparedKernel:
-        if kernel.op is None:
-            raise XtirError(
-                "the GPU executor needs the source, as an artifact has only the text of its kernels"
-            )
+    def _program_of(self, kernel: DeviceKernel) -> Program:
         if kernel not in self._programs:
-            self._programs[kernel] = PreparedKernel(kernel.op)
+            runnable = kernel.stand_in or kernel
+            if not isinstance(runnable, CudaKernel):
+                raise XtirError("the GPU executor needs the source, as an artifact for OpenCL has no PTX")
+            self._programs[kernel] = Program(runnable.ptx, runnable.symbol)
         return self._programs[kernel]
 
-    def _passed(
-        self, argument: DeviceSpan | int, parameter: SSAValue, program: PreparedKernel
-    ) -> ThreadValues:
-        if isinstance(argument, int):
-            return np.array([argument], np.int64)
-        data, valid = self._bytes(argument.address, argument.size)
-        grain = program.grain.get(parameter, 1)
-        memory = CheckedMemory.global_memory(argument.name, data, valid, grain, parameter in program.written)
-        return Pointer(memory, START)
+    def _arguments(self, given: Sequence[DeviceSpan | int]) -> Arguments:
+        """The last buffer is the status word."""
+        arguments = Arguments()
+        for argument in given:
+            if isinstance(argument, DeviceSpan):
+                data, valid = self._bytes(argument.address, argument.size)
+                memory = CheckedMemory.global_memory(argument.name, data, valid, argument.writes)
+                arguments.status = memory
+                argument = arguments.address_of(memory)
+            arguments.values.append(argument)
+        return arguments
 
     def launch(
         self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[DeviceSpan | int]
     ) -> None:
-        grid = sizes[:3]
-        block = sizes[3:6]
-        shared_bytes = sizes[6]
-        blocks = range(math.prod(grid))
-        together = max(
-            min(_THREADS_AT_ONCE // padded_size(block), _SHARED_AT_ONCE // max(shared_bytes, 1)), 1
-        )
-        traffic = self._traffic.setdefault(kernel, _KernelTraffic(kernel.name))
-        with np.errstate(all="ignore"):
-            program = self._program_of(kernel)
-            passed = [self._passed(*pair, program) for pair in zip(arguments, program.arguments)]
-            try:
-                for first in blocks[::together]:
-                    threads = Threads(grid, block, blocks[first : first + together])
-                    Execution(program, threads, passed, shared_bytes, traffic.row).run()
-            except Failed as failure:
-                self._failed = f", in {failure}"
+        traffic = self._traffic.setdefault(kernel, KernelTraffic(kernel.name))
+        try:
+            run_kernel(self._program_of(kernel), sizes, self._arguments(arguments), traffic)
+        except Failed as failure:
+            self._failed = f", in {failure}"
 
     def failing_thread(self) -> str:
         return self._failed

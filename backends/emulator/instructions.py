@@ -1,246 +1,265 @@
-"""What each pure op of the `llvm` dialect computes, for all threads at once.
-
-A scalar is an array with an element for each thread, or with one for all. A vector has its lanes on a first
-axis. Integers are signed, and an i1 is a bool.
-"""
+"""A kernel's PTX as one list of instructions, with every name resolved and every call inlined."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
+import re
+from collections import ChainMap
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
-from xdsl.dialects import llvm
-from xdsl.dialects.builtin import FloatAttr, IntegerAttr
-from xdsl.ir import Attribute, Operation
+from xdsl.dialects.builtin import FileLineColLoc
 
-from xtir.backends.cuda.ptx import LIBDEVICE
-from xtir.backends.emulator.memory import CheckedMemory, Registers
-from xtir.dialects import llvmx
-from xtir.dialects.executor.operations import Array, compute
-from xtir.dialects.kernels import scalar
-from xtir.dialects.support import dtypes
+from xtir.backends.emulator.syntax import Declaration, Label, Position, PtxModule, Scope, Statement, number
+from xtir.backends.llvm.debug_text import decoded_location
 from xtir.dialects.support.errors import XtirError
 
-ThreadValues = Any
-"""An SSA value in all the threads: an array, a `Pointer`, or for a struct a tuple of arrays."""
-Computation = Callable[..., ThreadValues]
+_TOKEN = re.compile(r"[%$\w.]+|\S")
+_TYPE = re.compile(r"pred|tf32|(?:b|u|s|f|bf)\d+(?:x2)?")
+_CLOSERS = {"{": "}", "(": ")", "[": "]"}
+_DEEPEST_CALLS = 32
 
 
-class Pointer(NamedTuple):
-    region: CheckedMemory | Registers
-    offset: Array
-    """In bytes."""
+@dataclass(eq=False, slots=True)
+class Register:
+    name: str
+    bytes: int
+    """0 for a predicate."""
+    is_temporary: bool = False
+    """It is used in one basic block alone, which writes it first."""
 
 
-@cache
-def numpy_type(type: Attribute) -> np.dtype:
-    return dtypes.of(type).numpy
+class Negated(NamedTuple):
+    predicate: Register
 
 
-def _unsigned(value: Array) -> Array:
-    return value.view(f"u{value.itemsize}")
+class Variable(NamedTuple):
+    space: str
+    offset: int
+    bytes: int
 
 
-def _as_unsigned(function: Computation) -> Computation:
-    return lambda a, b: function(_unsigned(a), _unsigned(b)).view(a.dtype)
+class Target:
+    """Where a label stands."""
 
 
-def _on_bits(function: Computation) -> Computation:
-    """An i1 has the arithmetic of integers modulo two."""
-    return lambda a, b: function(-a.astype(np.int8), -b.astype(np.int8)) & 1 != 0
+class Address(NamedTuple):
+    base: Operand
+    offset: int
+    coordinates: list[Operand]
+    """Of a tensor, whose map `base` points to."""
 
 
-_LOGIC: dict[type[Operation], Computation] = {
-    llvm.AndOp: np.bitwise_and,
-    llvm.OrOp: np.bitwise_or,
-    llvm.XOrOp: np.bitwise_xor,
-}
-_ARITHMETIC: dict[type[Operation], Computation] = {
-    llvm.AddOp: np.add,
-    llvm.SubOp: np.subtract,
-    llvm.MulOp: np.multiply,
-    llvm.SDivOp: lambda a, b: (a - np.fmod(a, b)) // b,
-    llvm.SRemOp: np.fmod,
-    llvm.UDivOp: _as_unsigned(np.floor_divide),
-    llvm.URemOp: _as_unsigned(np.mod),
-    llvm.ShlOp: np.left_shift,
-    llvm.AShrOp: np.right_shift,
-    llvm.LShrOp: _as_unsigned(np.right_shift),
-    llvm.FAddOp: np.add,
-    llvm.FSubOp: np.subtract,
-    llvm.FMulOp: np.multiply,
-    llvm.FDivOp: np.divide,
-    llvm.FNegOp: np.negative,
-}
-_INTRINSICS = {
-    "smax": "arith.maxsi", "smin": "arith.minsi", "umax": "arith.maxui", "umin": "arith.minui",
-    "maximum": "arith.maximumf", "minimum": "arith.minimumf", "fabs": "math.absf", "fmuladd": "math.fma",
-    "fptosi": "arith.fptosi", "fptoui": "arith.fptoui", "ldexp": "tirx.ldexp", "sqrt": "math.sqrt",
-    "floor": "math.floor", "ceil": "math.ceil", "trunc": "math.trunc", "roundeven": "math.roundeven",
-    "copysign": "math.copysign", "ctpop": "math.ctpop", "ctlz": "math.ctlz",
-}  # fmt: skip
-_CONVERSIONS = {
-    "trunc": "arith.trunci",
-    "zext": "arith.extui",
-    "sext": "arith.extsi",
-    "uitofp": "arith.uitofp",
-}
-"""`compute` does the other conversions as it does `arith.sitofp`."""
+Operand = Register | Negated | Variable | Target | Address | int | str | list["Operand"] | None
+"""A string names a special register or a function. None is `_`, which discards a result."""
 
 
-def rows(value: Array, count: int) -> Array:
-    """A scalar or a vector with a row for each of `count` threads."""
-    value = value.reshape(-1, value.shape[-1])
-    return np.ascontiguousarray(np.broadcast_to(value, (len(value), count)).T)
+@dataclass(eq=False, slots=True)
+class Instruction:
+    name: str
+    modifiers: tuple[str, ...]
+    operands: list[Operand]
+    guard: Register | Negated | None
+    location: FileLineColLoc | None
+
+    @property
+    def opcode(self) -> str:
+        return ".".join((self.name, *self.modifiers))
+
+    @property
+    def types(self) -> list[str]:
+        return [modifier for modifier in self.modifiers if _TYPE.fullmatch(modifier)]
+
+    def has(self, modifier: str) -> bool:
+        return modifier in self.modifiers
+
+    def choice(self, options: Iterable[str], default: str = "") -> str:
+        """The first of `options` that is among the modifiers."""
+        return next((option for option in options if option in self.modifiers), default)
+
+    def refuse(self) -> NoReturn:
+        raise XtirError(f"the GPU executor does not know {self.opcode}", self.location)
+
+    def expect_only(self, *known: str) -> None:
+        """A modifier that was overlooked would change results in silence."""
+        if not set(self.modifiers) <= {*known, *self.types}:
+            self.refuse()
 
 
-def from_rows(data: Array, type: Attribute) -> Array:
-    data = data.view(numpy_type(type))
-    if dtypes.lanes(type):
-        return np.ascontiguousarray(data.T)
-    return data[:, 0]
+def listed(operand: Operand) -> list[Operand]:
+    return operand if isinstance(operand, list) else [operand]
 
 
-def stacked(lanes: Sequence[Array]) -> Array:
-    return np.stack(np.broadcast_arrays(*lanes))
+def registers_in(operand: Operand) -> Iterator[Register]:
+    if isinstance(operand, Register):
+        yield operand
+    elif isinstance(operand, Negated):
+        yield operand.predicate
+    elif isinstance(operand, Address):
+        yield from registers_in([operand.base, *operand.coordinates])
+    elif isinstance(operand, list):
+        for part in operand:
+            yield from registers_in(part)
 
 
-def _insert(vector: Array, value: Array, position: Array) -> Array:
-    result = np.empty((len(vector), max(vector.shape[1], len(value))), vector.dtype)
-    result[:] = vector
-    result[position[0]] = value
-    return result
+Names = ChainMap[str, Operand]
 
 
-def _extract(vector: Array, position: Array) -> Array:
-    return vector[position[0]]
+class _OperandReader:
+    def __init__(self, text: str, names: Names) -> None:
+        self.tokens: list[str] = _TOKEN.findall(text)[::-1]
+        self.names = names
+
+    def _accept(self, token: str) -> bool:
+        if self.tokens and self.tokens[-1] == token:
+            self.tokens.pop()
+            return True
+        return False
+
+    def operands(self, closer: str | None = None) -> list[Operand]:
+        found: list[Operand] = []
+        while self.tokens and self.tokens[-1] != closer:
+            operand = self.operand()
+            if self._accept("|"):
+                operand = [operand, self.operand()]
+            found.append(operand)
+            self._accept(",")
+        if closer is not None:
+            self._accept(closer)
+        return found
+
+    def _offset(self) -> int:
+        self._accept("+")
+        if self._accept("-"):
+            return -number(self.tokens.pop())
+        if self.tokens and self.tokens[-1][0].isdigit():
+            return number(self.tokens.pop())
+        return 0
+
+    def _address(self) -> Address:
+        base = self.operand()
+        offset = self._offset()
+        self._accept(",")
+        rest = self.operands("]")
+        return Address(base, offset, listed(rest[0]) if rest else [])
+
+    def operand(self) -> Operand:
+        token = self.tokens.pop()
+        if token == "[":
+            return self._address()
+        if token in _CLOSERS:
+            return self.operands(_CLOSERS[token])
+        if token == "-":
+            return -number(self.tokens.pop())
+        if token[0].isdigit():
+            return number(token)
+        if token == "_":
+            return None
+        if token == "!" and isinstance(predicate := self.operand(), Register):
+            return Negated(predicate)
+        found = self.names.get(token, token)
+        if isinstance(found, Variable):
+            return found._replace(offset=found.offset + self._offset())
+        return found
 
 
-def _select(condition: Array, a: ThreadValues, b: ThreadValues) -> ThreadValues:
-    if not isinstance(a, Pointer):
-        return np.where(condition, a, b)
-    if a.region is not b.region:
-        raise XtirError("the GPU executor cannot choose between pointers into two buffers")
-    return Pointer(a.region, np.where(condition, a.offset, b.offset))
+def _rounded_up(size: int, alignment: int) -> int:
+    return (size + alignment - 1) // alignment * alignment
 
 
-def _filled(number: float, type: Attribute) -> Computation:
-    shape = (dtypes.lanes(type), 1) if dtypes.lanes(type) else (1,)
-    value = np.full(shape, number).astype(numpy_type(type))
-    return lambda: value
+class Listing:
+    """`sizes` has the bytes that the variables of each space take. Constants count as global."""
 
+    def __init__(self, module: PtxModule, name: str) -> None:
+        if name not in module.routines:
+            raise XtirError(f"the PTX has no kernel named {name}")
+        self.module = module
+        self.items: list[Instruction | Target] = []
+        self.sizes = {"param": 0, "shared": 0, "local": 0, "global": 0}
+        self.data = bytearray()
+        """The first contents of the global variables."""
+        self._location = cache(self._location_of)
+        kernel = module.routines[name]
+        self._globals: Names = ChainMap()
+        self._declare_statics(kernel.body)
+        self.parameters = [self._allocate(declared, "param") for declared in kernel.parameters]
+        names = {declared.name: variable for declared, variable in zip(kernel.parameters, self.parameters)}
+        self._add_scope(kernel.body, self._globals.new_child(dict[str, Operand](names)), ())
 
-def _constant(op: llvm.ConstantOp) -> Computation:
-    assert isinstance(op.value, IntegerAttr | FloatAttr)
-    return _filled(op.value.value.data, op.result.type)
+    def _declare_statics(self, body: Scope) -> None:
+        """Dynamic shared memory comes after all the rest."""
+        own = [declared for declared in body.declarations if declared.space == "shared"]
+        variables = [*self.module.variables, *own]
+        for declared in sorted(variables, key=lambda declared: declared.count is None):
+            space = "shared" if declared.space == "shared" else "global"
+            self._globals[declared.name] = self._allocate(declared, space)
 
+    def _allocate(self, declared: Declaration, space: str) -> Variable:
+        start = _rounded_up(self.sizes[space], declared.alignment)
+        size = declared.element_bytes * (declared.count or 0)
+        self.sizes[space] = start + size
+        if space == "global":
+            values = np.array([value % 2**64 for value in declared.values], np.uint64)
+            self.data += bytes(start - len(self.data))
+            self.data += values.astype(f"u{declared.element_bytes}").tobytes().ljust(size, b"\0")
+        return Variable(space, start, size)
 
-def _undefined(op: llvm.UndefOp) -> Computation:
-    return _filled(0, op.results[0].type)
+    def _location_of(self, position: Position | None) -> FileLineColLoc | None:
+        if position is None or position.file not in self.module.files:
+            return None
+        return decoded_location(self.module.files[position.file], position.line, position.column)
 
+    def _add_scope(self, scope: Scope, outer: Names, returns: tuple[Target, ...]) -> None:
+        """`returns` has the place after each call that is being inlined. Its parameters are local memory."""
+        own: dict[str, Operand] = {}
+        for declared in scope.declarations:
+            if declared.space == "reg":
+                own[declared.name] = Register(declared.name, declared.element_bytes)
+            elif declared.space != "shared":
+                own[declared.name] = self._allocate(declared, "local")
+        targets = {item.name: Target() for item in scope.items if isinstance(item, Label)}
+        names = outer.new_child(own | targets)
+        for item in scope.items:
+            if isinstance(item, Label):
+                self.items.append(targets[item.name])
+            elif isinstance(item, Scope):
+                self._add_scope(item, names, returns)
+            else:
+                self._add_statement(item, names, returns)
 
-def _as_op(opcode: str | None, op: Operation) -> Computation | None:
-    """What the reference executor computes for `opcode`."""
-    if opcode is None:
-        return None
-    result = dtypes.of(op.results[0].type)
-    return lambda *operands: compute(opcode, None, operands, result)
+    def _add_statement(self, statement: Statement, names: Names, returns: tuple[Target, ...]) -> None:
+        name, *modifiers = statement.opcode.split(".")
+        operands = _OperandReader(statement.operands, names).operands()
+        instruction = Instruction(name, tuple(modifiers), operands, None, self._location(statement.position))
+        if statement.guard is not None:
+            guard = _OperandReader(statement.guard, names).operand()
+            if not isinstance(guard, Register | Negated):
+                instruction.refuse()
+            instruction.guard = guard
+        if name == "ret" and returns:
+            instruction.name = "bra"
+            instruction.operands = [returns[-1]]
+        if name == "call":
+            self._add_call(instruction, returns)
+        else:
+            self.items.append(instruction)
 
-
-def _convert(op: llvmx.ConvertOp) -> Computation | None:
-    return _as_op(_CONVERSIONS.get(op.instruction.data, "arith.sitofp"), op)
-
-
-def _bitcast(op: llvm.BitcastOp) -> Computation:
-    type = op.results[0].type
-    if dtypes.lanes(type) == dtypes.lanes(op.operands[0].type):
-        return lambda value: value.view(numpy_type(type))
-    return lambda value: from_rows(rows(value, value.shape[-1]), type)
-
-
-def _shuffle(op: llvm.ShuffleVectorOp) -> Computation:
-    picks = list(op.mask.iter_values())
-    if not any(picks):
-        return lambda a, _: np.broadcast_to(a[:1], (len(picks), a.shape[1]))
-
-    def pick_lanes(a: Array, b: Array) -> Array:
-        lanes = [*a, *b]
-        return stacked([lanes[pick] for pick in picks])
-
-    return pick_lanes
-
-
-def _field(op: llvm.ExtractValueOp) -> Computation:
-    return operator.itemgetter(op.position.get_values()[0])
-
-
-def _element_pointer(op: llvm.GEPOp) -> Computation:
-    size = np.array([dtypes.of(op.elem_type).bytes], np.int64)
-    if len(op.operands) > 1:
-        return lambda base, count: Pointer(base.region, base.offset + count * size)
-    distance = size * op.rawConstantIndices.get_values()[0]
-    return lambda base: Pointer(base.region, base.offset + distance)
-
-
-def _compare(op: llvm.ICmpOp | llvmx.FCmpOp) -> Computation:
-    name = "arith.cmpf" if isinstance(op, llvmx.FCmpOp) else "arith.cmpi"
-    predicate = scalar.PREDICATES[name][op.predicate.value.data]
-    is_plain = name == "arith.cmpi" and not predicate.startswith("u") and dtypes.of(op.lhs.type).bits > 1
-    if is_plain:
-        return getattr(operator, predicate[-2:])
-    return lambda a, b: compute(name, predicate, [a, b], dtypes.BOOL)
-
-
-def _library_call(op: llvm.CallOp) -> Computation | None:
-    if op.callee is None:
-        return None
-    name = op.callee.string_value().removeprefix(LIBDEVICE)
-    if dtypes.of(op.results[0].type) is dtypes.FLOAT32:
-        name = name.removesuffix("f")
-    return _as_op(scalar.FUNCTIONS.get(name), op)
-
-
-def _intrinsic(op: llvm.CallIntrinsicOp) -> Computation | None:
-    name = op.intrin.data.split(".")[1]
-    if name != "stepvector":
-        return _as_op(_INTRINSICS.get(name), op)
-    type = op.results[0].type
-    return lambda: np.arange(dtypes.lanes(type), dtype=numpy_type(type))[:, np.newaxis]
-
-
-_FIXED: dict[type[Operation], Computation] = {
-    **_LOGIC,
-    **_ARITHMETIC,
-    llvmx.SelectOp: _select,
-    llvm.InsertElementOp: _insert,
-    llvmx.ExtractElementOp: _extract,
-}
-"""These compute the same whatever their types and properties."""
-_PREPARED: dict[type[Operation], Callable[[Any], Computation | None]] = {
-    llvm.ConstantOp: _constant,
-    llvm.UndefOp: _undefined,
-    llvmx.ConvertOp: _convert,
-    llvm.BitcastOp: _bitcast,
-    llvm.ShuffleVectorOp: _shuffle,
-    llvm.ExtractValueOp: _field,
-    llvm.GEPOp: _element_pointer,
-    llvm.ICmpOp: _compare,
-    llvmx.FCmpOp: _compare,
-    llvm.CallOp: _library_call,
-    llvm.CallIntrinsicOp: _intrinsic,
-}
-
-
-def computation_of(op: Operation) -> Computation | None:
-    """None if the op is not a pure one that the executor knows."""
-    kind = type(op)
-    if not op.results:
-        return None
-    if kind in _ARITHMETIC and dtypes.of(op.results[0].type).bits == 1:
-        return _on_bits(_ARITHMETIC[kind])
-    if kind in _PREPARED:
-        return _PREPARED[kind](op)
-    return _FIXED.get(kind)
+    def _add_call(self, call: Instruction, returns: tuple[Target, ...]) -> None:
+        if isinstance(call.operands[0], str):
+            call.operands.insert(0, [])
+        results, callee, *arguments = call.operands
+        if not isinstance(callee, str) or callee not in self.module.routines:
+            self.items.append(call)
+            return
+        if call.guard is not None or len(returns) > _DEEPEST_CALLS:
+            call.refuse()
+        routine = self.module.routines[callee]
+        given = [*listed(results), *(part for argument in arguments for part in listed(argument))]
+        names = {
+            declared.name: part for declared, part in zip([*routine.results, *routine.parameters], given)
+        }
+        after = Target()
+        self._add_scope(routine.body, self._globals.new_child(names), (*returns, after))
+        self.items.append(after)

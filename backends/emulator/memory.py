@@ -1,204 +1,208 @@
-"""The memory that the GPU executor's pointers point into, with the checks on each access."""
+"""The memory that the GPU executor's addresses point into, with the checks on each access."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.ir import Operation
 
+from xtir.backends.emulator.instructions import Instruction
 from xtir.backends.emulator.races import History, Touch
 from xtir.backends.emulator.threads import Mask, Threads
 from xtir.dialects.executor.operations import Array
-from xtir.dialects.support.errors import BoundsError, ExecutionError
+from xtir.dialects.support.errors import BoundsError, ExecutionError, RaceError, quote
+
+_WIDEST_ACCESS = 32
 
 
 class Request(NamedTuple):
-    """One instruction of the threads that are `active`; None stands for all."""
+    """One instruction's access to `size` bytes at each of `offsets`.
 
-    op: Operation
+    There is an offset for every thread, or one for all, and `mask` says which take part. A bulk access has
+    `owners` instead: the thread behind each offset, counted among those that run.
+    """
+
+    instruction: Instruction
     threads: Threads
-    active: Array | None
+    mask: Mask
     offsets: Array
     size: int
+    owners: Array | None = None
 
-    def of_active(self, values: Array) -> Array:
+    def of_threads(self, values: Array) -> Array:
+        """Of a value for every thread, or one for all, that of each access."""
         if len(values) == 1:
             values = np.broadcast_to(values, (self.threads.count, *values.shape[1:]))
-        if self.active is None:
+        if self.owners is not None:
+            return values[self.owners]
+        if self.mask is None:
             return values
-        return values[self.active]
+        return values[self.mask]
+
+    @property
+    def used_offsets(self) -> Array:
+        if self.owners is not None:
+            return self.offsets
+        return self.of_threads(self.offsets)
 
     def culprit(self, wrong: Array) -> tuple[str, int]:
         """The first thread for which something is wrong, and its offset."""
         first = wrong.argmax()
-        thread = self.of_active(self.threads.ids)[first]
-        return self.threads.describe(thread), int(self.of_active(self.offsets)[first])
+        thread = self.of_threads(self.threads.ids)[first]
+        return self.threads.describe(thread), int(self.used_offsets[first])
 
 
-def _require_inside(request: Request, offsets: Array, verb: str, name: str, size: int) -> None:
-    if offsets.min() < 0 or offsets.max() + request.size > size:
-        thread, offset = request.culprit((offsets < 0) | (offsets + request.size > size))
-        place = f"byte {offset} of {name}, which has {size}"
-        raise BoundsError(f"out of bounds: {thread} {verb} {request.size} bytes at {place}", request.op)
+def _in_units(data: Array, size: int) -> Array:
+    type = f"u{size}" if size <= 8 else f"V{size}"
+    return data[: len(data) // size * size].view(type)
 
 
-def _require_aligned(request: Request, offsets: Array, verb: str, name: str) -> None:
-    if np.bitwise_or.reduce(offsets) % request.size:
-        thread, offset = request.culprit(offsets % request.size != 0)
-        raise ExecutionError(
-            f"misaligned: {thread} {verb} {request.size} bytes at byte {offset} of {name}", request.op
-        )
-
-
-def report_unwritten(request: Request, wrong: Array, name: str) -> None:
-    thread, offset = request.culprit(wrong)
-    raise ExecutionError(
-        f"uninitialised read: {thread} reads byte {offset} of {name}, which nothing has written", request.op
-    )
-
-
-def _as_cells(data: Array, grain: int) -> Array:
-    type = f"u{grain}" if grain <= 8 else f"V{grain}"
-    return data[: len(data) // grain * grain].view(type)
+def _padded(size: int) -> int:
+    return (size + _WIDEST_ACCESS - 1) // _WIDEST_ACCESS * _WIDEST_ACCESS
 
 
 class CheckedMemory:
-    """Global memory; or shared memory, in which each block has `size` bytes. A cell has `grain` bytes."""
+    """A global buffer; or shared or local memory, of which each block or thread has `size` bytes."""
 
-    def __init__(self, name: str, data: Array, size: int, grain: int) -> None:
+    def __init__(self, space: str, name: str, data: Array, size: int, is_writable: bool = True) -> None:
+        self.space = space
         self.name = name
+        self.data = data
         self.size = size
-        self.grain = grain
-        self.cells = _as_cells(data, grain)
+        self.is_writable = is_writable
         self.valid: Array | None = None
-        """For global memory of which some is unwritten, a flag for each byte that holds a value."""
-        self.period: int | None = None
-        """For shared memory, the cells of one block."""
+        """A flag for each byte that holds a value; None if all do, or if the history tells."""
         self.history: History | None = None
-        """None if the kernel only reads it."""
+        """From the first access on, if threads could race in it."""
 
     @staticmethod
-    def global_memory(name: str, data: Array, valid: Array, grain: int, is_written: bool) -> CheckedMemory:
-        memory = CheckedMemory(name, data, len(data), grain)
+    def global_memory(name: str, data: Array, valid: Array, is_writable: bool) -> CheckedMemory:
+        memory = CheckedMemory("global", name, data, len(data), is_writable)
         if not valid.all():
-            memory.valid = _as_cells(valid, grain)
-        if is_written:
-            memory.history = History(name, len(memory.cells), grain, None)
+            memory.valid = valid
         return memory
 
     @staticmethod
-    def shared_memory(size: int, grain: int, blocks: int) -> CheckedMemory:
-        period = math.ceil(size / grain)
-        memory = CheckedMemory("shared memory", np.zeros(blocks * period * grain, np.uint8), size, grain)
-        memory.period = period
-        memory.history = History(memory.name, len(memory.cells), grain, period)
+    def shared_memory(size: int, blocks: int) -> CheckedMemory:
+        return CheckedMemory("shared", "shared memory", np.zeros(blocks * _padded(size), np.uint8), size)
+
+    @staticmethod
+    def local_memory(size: int, threads: int) -> CheckedMemory:
+        memory = CheckedMemory("local", "a local buffer", np.zeros(threads * _padded(size), np.uint8), size)
+        memory.valid = np.zeros(len(memory.data), np.bool_)
         return memory
 
-    @property
-    def is_shared(self) -> bool:
-        return self.period is not None
+    def places(self, request: Request, verb: str) -> Array:
+        """Where each access is in `data`, in units of its own size."""
+        offsets = request.used_offsets
+        size = request.size
+        at = request.instruction.location
+        if offsets.min() < 0 or offsets.max() + size > self.size:
+            thread, offset = request.culprit((offsets < 0) | (offsets + size > self.size))
+            place = f"byte {offset} of {self.name}, which has {self.size}"
+            raise BoundsError(f"out of bounds: {thread} {verb} {size} bytes at {place}", at)
+        if np.bitwise_or.reduce(offsets) % size:
+            thread, offset = request.culprit(offsets % size != 0)
+            raise ExecutionError(
+                f"misaligned: {thread} {verb} {size} bytes at byte {offset} of {self.name}", at
+            )
+        places = offsets // size
+        if self.space == "shared":
+            return places + request.of_threads(request.threads.home) * (_padded(self.size) // size)
+        if self.space == "local":
+            numbers = request.of_threads(request.threads.ids) - request.threads.first
+            return places + numbers * (_padded(self.size) // size)
+        return places
 
-    def touch(self, request: Request, verb: str) -> Touch:
-        offsets = request.of_active(request.offsets)
-        _require_inside(request, offsets, verb, self.name, self.size)
-        _require_aligned(request, offsets, verb, self.name)
-        ids = request.of_active(request.threads.ids)
-        cells = offsets // self.grain
-        if self.period is not None:
-            cells = cells + request.of_active(request.threads.home) * self.period
-        count = request.size // self.grain
-        if count > 1:
-            cells = (cells[:, np.newaxis] + np.arange(count)).reshape(-1)
-            if self.history is not None:
-                ids = np.repeat(ids, count)
-        return Touch(request.op, cells, ids)
+    def _history_for(self, request: Request) -> History | None:
+        """Its cells are as large as the smallest access so far."""
+        if self.space == "local" or not self.is_writable:
+            return None
+        size = request.size
+        if self.history is None:
+            period = _padded(self.size) // size if self.space == "shared" else None
+            self.history = History(self.name, _padded(len(self.data)) // size, size, period)
+        elif size < self.history.grain:
+            self.history.refine(request.threads, size)
+        return self.history
+
+    def cells(self, places: Array, size: int) -> Array:
+        """Those of the history that some accesses cover."""
+        assert self.history is not None
+        count = size // self.history.grain
+        if count == 1:
+            return places
+        return (places[:, np.newaxis] * count + np.arange(count)).reshape(-1)
+
+    def _touch(self, request: Request, places: Array) -> Touch:
+        cells = self.cells(places, request.size)
+        ids = request.of_threads(request.threads.ids)
+        if len(cells) > len(ids):
+            ids = np.repeat(ids, len(cells) // len(ids))
+        return Touch(request.instruction, cells, ids)
+
+    def _report_unwritten(self, request: Request, wrong: Array) -> None:
+        """`wrong` has a flag for each byte or cell of each access."""
+        by_access = wrong.reshape(len(request.used_offsets), -1).any(1)
+        thread, offset = request.culprit(np.asarray(by_access))
+        problem = f"{thread} reads byte {offset} of {self.name}, which nothing has written"
+        raise ExecutionError(f"uninitialised read: {problem}", request.instruction.location)
+
+    def _check_read(self, request: Request, places: Array, history: History) -> None:
+        instruction = request.instruction
+        touch = self._touch(request, places)
+        if instruction.has("nc") and history.was_written(touch.cells).any():
+            problem = f"{self.name} is read through the read-only cache, but this kernel has written it"
+            raise RaceError(f"race: {problem}", instruction.location)
+        fresh = history.read(request.threads, touch)
+        if self.space != "shared":
+            return
+        if fresh is not None and fresh.any():
+            self._report_unwritten(request, fresh)
+        if request.owners is not None and (write := history.first_unfenced(request.threads, touch)):
+            problem = (
+                f"{instruction.name} reads shared memory, and no fence.proxy.async follows the write to it"
+            )
+            raise RaceError(f"race: {problem}\n  The write: {quote(write.location)}", instruction.location)
 
     def read(self, request: Request) -> Array:
-        """A row of bytes for each active thread."""
-        touch = self.touch(request, "reads")
-        if self.history is not None:
-            fresh = self.history.read(request.threads, touch)
-            if self.is_shared and fresh is not None and fresh.any():
-                is_wrong = fresh.reshape(-1, request.size // self.grain).any(1)
-                report_unwritten(request, np.asarray(is_wrong), self.name)
+        """A row of bytes for each access."""
+        places = self.places(request, "reads")
+        history = self._history_for(request)
+        if history is not None:
+            self._check_read(request, places, history)
         if self.valid is not None:
-            flags = self.valid.take(touch.cells).view(np.bool_)
+            flags = _in_units(self.valid, request.size).take(places).view(np.bool_)
             if not flags.all():
-                is_wrong = ~flags.reshape(-1, request.size).all(1)
-                report_unwritten(request, np.asarray(is_wrong), self.name)
-        return self.cells.take(touch.cells).view(np.uint8).reshape(-1, request.size)
+                self._report_unwritten(request, ~flags)
+        return _in_units(self.data, request.size).take(places).view(np.uint8).reshape(-1, request.size)
 
-    def write(self, request: Request, rows: Array, under_way: bool = False) -> Touch:
-        touch = self.touch(request, "writes")
-        data = rows.reshape(-1).view(self.cells.dtype)
-        self.cells[touch.cells] = data
+    def write(self, request: Request, rows: Array, under_way: bool = False) -> Array:
+        """Takes a row of bytes for each access, and returns their places."""
+        places = self.places(request, "writes")
+        if not self.is_writable:
+            problem = f"the kernel writes {self.name}, which it was given only to read"
+            raise ExecutionError(problem, request.instruction.location)
+        units = _in_units(self.data, request.size)
+        values = np.ascontiguousarray(rows).reshape(-1).view(units.dtype)
+        units[places] = values
         if self.valid is not None:
-            self.valid[touch.cells] = np.ones(self.grain, np.uint8).view(self.cells.dtype)
+            _in_units(self.valid, request.size)[places] = np.ones(request.size, np.uint8).view(units.dtype)
+        history = self._history_for(request)
+        if history is not None:
+            parts = request.size // history.grain
+            touch = self._touch(request, places)
+            history.write(
+                request.threads, touch, lambda: np.repeat(units[places] != values, parts), under_way
+            )
+        return places
+
+    def land(self, threads: Threads, places: Array, size: int, witness: int | None = None) -> None:
         assert self.history is not None
-        self.history.write(request.threads, touch, lambda: self.cells[touch.cells] != data, under_way)
-        return touch
+        self.history.land(threads, self.cells(places, size), witness)
 
-
-def both(first: Array, second: Mask) -> Array:
-    """The threads that are in both."""
-    if second is None:
-        return first
-    return first & second
-
-
-class _Register(NamedTuple):
-    values: Array
-    written_by: Mask
-
-
-class Registers:
-    """A thread's own array. Each element has a value for all threads, and says which have written it."""
-
-    def __init__(self, count: int, type: np.dtype) -> None:
-        self.type = type
-        self.size = count * type.itemsize
-        self._elements: dict[int, _Register] = {}
-        self._unwritten = _Register(np.zeros(1, type), np.zeros(1, np.bool_))
-
-    def _groups(self, request: Request, mask: Mask, verb: str) -> list[tuple[int, Mask]]:
-        """Each first element that is accessed, with the threads that start there."""
-        offsets = request.offsets
-        if len(offsets) == 1 and 0 <= offsets[0] <= self.size - request.size:
-            return [(int(offsets[0]) // self.type.itemsize, mask)]
-        used = request.of_active(offsets)
-        _require_inside(request, used, verb, "a local buffer", self.size)
-        return [
-            (int(offset) // self.type.itemsize, both(offsets == offset, mask)) for offset in np.unique(used)
-        ]
-
-    def _read_element(self, request: Request, element: int, readers: Mask) -> Array:
-        values, written_by = self._elements.get(element, self._unwritten)
-        if written_by is not None:
-            wrong = both(~written_by, readers)
-            if wrong.any():
-                report_unwritten(request, request.of_active(wrong), "a local buffer")
-        return values
-
-    def read(self, request: Request, mask: Mask) -> list[Array]:
-        """The value of each lane."""
-        count = request.size // self.type.itemsize
-        lanes: list[Array] = []
-        for first, readers in self._groups(request, mask, "reads"):
-            values = [self._read_element(request, first + lane, readers) for lane in range(count)]
-            if lanes and readers is not None:
-                values = [np.where(readers, value, earlier) for value, earlier in zip(values, lanes)]
-            lanes = values
-        return lanes
-
-    def write(self, request: Request, mask: Mask, lanes: Sequence[Array] | Array) -> None:
-        for first, writers in self._groups(request, mask, "writes"):
-            for element, values in enumerate(lanes, first):
-                old = self._elements.get(element)
-                if writers is None or old is None:
-                    self._elements[element] = _Register(values, writers)
-                    continue
-                written_by = None if old.written_by is None else old.written_by | writers
-                self._elements[element] = _Register(np.where(writers, values, old.values), written_by)
+    def versions(self, places: Array, size: int) -> Array:
+        """For each place, a number that any later write to it changes."""
+        assert self.history is not None
+        times = self.history.written_at[self.cells(places, size)].astype(np.int64)
+        return np.asarray(times.reshape(len(places), -1).max(1))

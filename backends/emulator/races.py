@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from xdsl.ir import Operation
 
+from xtir.backends.emulator.instructions import Instruction
 from xtir.backends.emulator.threads import Threads
 from xtir.dialects.executor.operations import Array
 from xtir.dialects.support.errors import RaceError, quote
@@ -22,7 +22,7 @@ _MOST_UNRECORDED = 256
 class Touch(NamedTuple):
     """Each of `cells` by the thread beside it in `ids`, which rise."""
 
-    op: Operation
+    instruction: Instruction
     cells: Array
     ids: Array
 
@@ -37,18 +37,31 @@ class History:
         self.period = period
         self.writer = np.full(cells, -1, np.int64)
         self.written_at = np.full(cells, _NEVER, np.int32)
-        self.write_op = np.zeros(cells, np.int32)
+        self.written_by = np.zeros(cells, np.int32)
         self.low = np.full(cells, -1, np.int64)
         self.high = np.full(cells, -1, np.int64)
         self.read_at = np.zeros(cells, np.int32)
-        self.read_op = np.zeros(cells, np.int32)
-        self._ops: dict[Operation, int] = {}
+        self.read_by = np.zeros(cells, np.int32)
+        self._instructions: dict[Instruction, int] = {}
         self._unrecorded: list[Touch] = []
         """Reads of shared memory, most of which a barrier orders before any write comes."""
         self._last_read = -1
 
-    def _number(self, op: Operation) -> int:
-        return self._ops.setdefault(op, len(self._ops))
+    def refine(self, threads: Threads, grain: int) -> None:
+        """Cut the cells into smaller ones."""
+        self.record_reads(threads)
+        parts = self.grain // grain
+        self.grain = grain
+        if self.period is not None:
+            self.period *= parts
+        for name in ("writer", "written_at", "written_by", "low", "high", "read_at", "read_by"):
+            setattr(self, name, np.repeat(getattr(self, name), parts))
+
+    def was_written(self, cells: Array) -> Array:
+        return self.written_at[cells] != _NEVER
+
+    def _number(self, instruction: Instruction) -> int:
+        return self._instructions.setdefault(instruction, len(self._instructions))
 
     def _report(
         self, threads: Threads, touch: Touch, wrong: Array, verb: str, earlier: Array, was_write: bool
@@ -70,10 +83,10 @@ class History:
         byte = cell % (self.period or len(self.writer)) * self.grain
         access = f"{threads.describe(thread)} {verb} byte {byte} of {self.name}"
         message = f"race: {access}, which {threads.describe(other)} {did}; {lack}"
-        other_ops = self.write_op if was_write else self.read_op
-        if line := quote(list(self._ops)[other_ops[cell]]):
+        others = self.written_by if was_write else self.read_by
+        if line := quote(list(self._instructions)[others[cell]].location):
             message += f"\n  The other access: {line}"
-        raise RaceError(message, touch.op)
+        raise RaceError(message, touch.instruction.location)
 
     def _check_writes(self, threads: Threads, touch: Touch, verb: str) -> Array | None:
         """Returns which cells were never written, or None if there are none."""
@@ -104,7 +117,7 @@ class History:
         return fresh
 
     def _record_read(self, threads: Threads, touch: Touch) -> None:
-        op, cells, ids = touch
+        instruction, cells, ids = touch
         low = self.low[cells]
         high = self.high[cells]
         times = self.read_at[cells]
@@ -117,7 +130,7 @@ class History:
         np.minimum.at(self.low, cells, ids)
         np.maximum.at(self.high, cells, ids)
         self.read_at[cells] = threads.clock
-        self.read_op[cells] = self._number(op)
+        self.read_by[cells] = self._number(instruction)
         self._last_read = threads.clock
 
     def record_reads(self, threads: Threads, all_ordered: bool = False) -> None:
@@ -129,12 +142,12 @@ class History:
 
     def write(self, threads: Threads, touch: Touch, differs: Callable[[], Array], under_way: bool) -> None:
         """`differs` tells which threads' values did not stay. Equal values at once are no race."""
-        op, cells, ids = touch
+        instruction, cells, ids = touch
         self._check_writes(threads, touch, "writes")
         self.record_reads(threads)
         self._check_reads(threads, touch)
         self.writer[cells] = ids
-        self.write_op[cells] = self._number(op)
+        self.written_by[cells] = self._number(instruction)
         self.written_at[cells] = threads.clock
         winners = self.writer[cells]
         if (winners != ids).any():
@@ -142,5 +155,18 @@ class History:
         if under_way:
             self.written_at[cells] = _UNDER_WAY
 
-    def land(self, threads: Threads, cells: Array) -> None:
+    def land(self, threads: Threads, cells: Array, witness: int | None) -> None:
+        """A copy has arrived. If it was a bulk copy, it counts as a write of the thread that saw that."""
         self.written_at[cells] = threads.clock
+        if witness is not None:
+            self.writer[cells] = witness
+
+    def first_unfenced(self, threads: Threads, touch: Touch) -> Instruction | None:
+        """A write to one of the cells, if any, that the asynchronous proxy may not see yet."""
+        fenced_at = threads.fenced_at[threads.home[touch.ids - threads.first]]
+        is_recent = self.written_at[touch.cells] >= fenced_at
+        instructions = list(self._instructions)
+        for number in np.unique(self.written_by[touch.cells[is_recent]]):
+            if not instructions[number].has("bulk"):
+                return instructions[number]
+        return None

@@ -25,6 +25,7 @@ from xdsl.dialects.builtin import (
 )
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 
+from xtir.backends.llvm.debug_text import DebugText
 from xtir.backends.llvm.nvvm_text import intrinsic_of
 from xtir.dialects import llvmx, nvvm
 from xtir.dialects.kernels import scalar
@@ -126,9 +127,11 @@ def _mnemonic(op: Operation) -> str:
 class _FunctionText:
     """`declared` collects the declarations of the intrinsics and the globals that the function uses."""
 
-    def __init__(self, op: llvm.FuncOp, declared: dict[str, str]) -> None:
+    def __init__(self, op: llvm.FuncOp, declared: dict[str, str], debug: DebugText) -> None:
         self.op = op
         self.declared = declared
+        self.debug = debug if nvvm.KERNEL in op.attributes else None
+        """Only a GPU's kernels keep their source positions."""
         self.names: dict[SSAValue | Block, str] = {}
 
     def name(self, value: SSAValue | Block) -> str:
@@ -153,10 +156,12 @@ class _FunctionText:
         head = f"{_marks(op.res_attrs, 0)} {_type(op.function_type.output)} {symbol(op.sym_name.data)}"
         if (entry := op.body.first_block) is None:
             return f"declare{head}({', '.join(map(_type, op.function_type.inputs))}) nounwind"
-        if nvvm.KERNEL in op.attributes:
+        marks = _function_marks(op)
+        if self.debug is not None:
             head = f" ptx_kernel{head}"
+            marks += f" {self.debug.enter_function(op)}"
         arguments = [f"{_type(a.type)}{_marks(op.arg_attrs, a.index)} {self.name(a)}" for a in entry.args]
-        lines = [f"define {op.linkage.linkage.data}{head}({', '.join(arguments)}) {_function_marks(op)} {{"]
+        lines = [f"define {op.linkage.linkage.data}{head}({', '.join(arguments)}) {marks} {{"]
         jumps: dict[Block, dict[Block, Sequence[SSAValue]]] = {}
         for block in op.body.blocks:
             if isinstance(last := block.last_op, llvm.BrOp):
@@ -176,9 +181,10 @@ class _FunctionText:
     def _instruction(self, op: Operation) -> str:
         if (spell := _INSTRUCTIONS.get(type(op))) is None:
             raise XtirError(f"{op.name} has no LLVM text", op)
-        if op.results:
-            return f"  {self.name(op.results[0])} = {spell(self, op)}"
-        return f"  {spell(self, op)}"
+        start = f"  {self.name(op.results[0])} = " if op.results else "  "
+        if self.debug is None:
+            return start + spell(self, op)
+        return f"{start}{spell(self, op)}, {self.debug.attachment(op)}"
 
     def binary(self, op: Operation) -> str:
         return f"{_mnemonic(op)}{_flags(op)} {self.typed(op.operands[0])}, {self.name(op.operands[1])}"
@@ -325,5 +331,6 @@ def declarations(functions: Sequence[llvm.FuncOp]) -> list[llvm.FuncOp]:
 
 def llvm_text(functions: Sequence[llvm.FuncOp]) -> str:
     declared: dict[str, str] = {}
-    bodies = [_FunctionText(function, declared).text() for function in functions]
-    return "\n\n".join([*bodies, *declared.values()]) + "\n"
+    debug = DebugText()
+    bodies = [_FunctionText(function, declared, debug).text() for function in functions]
+    return "\n\n".join([*bodies, *declared.values(), *debug.definitions()]) + "\n"

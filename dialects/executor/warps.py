@@ -31,20 +31,52 @@ def ldmatrix(rows: Array, transposed: bool) -> Array:
     return np.ascontiguousarray(pairs).reshape(-1, 32, 8).view(rows.dtype)
 
 
-def mma(a: Array, b: Array, c: Array) -> Array:
-    """`mma.sync` in the shape m16n8k16 for 16-bit factors, and m16n8k32 for bytes."""
-    packed = a.shape[2] // 4  # the elements in one register
-    depth = 8 * packed
-    wide = np.int64 if c.dtype.kind == "i" else np.float64
+def _elements(count: int, packed: int) -> tuple[Array, Array]:
+    """For each lane and each of its elements: the register, and the position along k in a strip of those."""
+    register, place = np.divmod(np.arange(count), packed)
+    return register, _MEMBER * packed + place
 
-    left = np.empty((len(a), 16, depth), wide)
-    register, place = np.divmod(np.arange(4 * packed), packed)
-    left[:, _GROUP + 8 * (register % 2), _MEMBER * packed + place + 4 * packed * (register // 2)] = a
 
-    right = np.empty((len(a), depth, 8), wide)
-    register, place = np.divmod(np.arange(2 * packed), packed)
-    right[:, _MEMBER * packed + place + 4 * packed * register, _GROUP] = b
+def left_layout(count: int, packed: int) -> tuple[Array, Array]:
+    """The row and the column of each lane's `count` elements of A, of which a register holds `packed`."""
+    register, along_k = _elements(count, packed)
+    return _GROUP + 8 * (register % 2), along_k + 4 * packed * (register // 2)
 
-    half, place = np.divmod(np.arange(4), 2)
-    products = (left @ right)[:, _GROUP + 8 * half, _MEMBER * 2 + place]
-    return (products + c).astype(c.dtype)
+
+def right_layout(count: int, packed: int) -> tuple[Array, Array]:
+    """The same for B."""
+    register, along_k = _elements(count, packed)
+    return along_k + 4 * packed * register, _GROUP
+
+
+def sum_layout(count: int) -> tuple[Array, Array]:
+    """The same for the sums. Each four elements belong to eight more columns."""
+    pair, place = np.divmod(np.arange(count), 2)
+    return _GROUP + 8 * (pair % 2), _MEMBER * 2 + place + 8 * (pair // 2)
+
+
+def matrix_of(elements: Array, layout: tuple[Array, Array]) -> Array:
+    """Each warp's matrix in float64, in which the products of all the types are exact."""
+    rows, columns = layout
+    matrix = np.empty((len(elements), rows.max() + 1, columns.max() + 1), np.float64)
+    matrix[:, rows, columns] = elements
+    return matrix
+
+
+def accumulated(product: Array, c: Array, saturates: bool) -> Array:
+    """Each lane's part of a product, added to its sums. Integers wrap, unless they saturate."""
+    rows, columns = sum_layout(c.shape[2])
+    total = product[:, rows, columns] + c
+    if c.dtype.kind != "i":
+        return total.astype(c.dtype)
+    if saturates:
+        total = np.clip(total, -(2**31), 2**31 - 1)
+    return total.astype(np.int64).astype(c.dtype)
+
+
+def mma(a: Array, b: Array, c: Array, saturates: bool = False) -> Array:
+    """`mma.sync`, in the shape that follows from the numbers of elements."""
+    packed = 4 // a.itemsize
+    left = matrix_of(a, left_layout(a.shape[2], packed))
+    right = matrix_of(b, right_layout(b.shape[2], packed))
+    return accumulated(left @ right, c, saturates)

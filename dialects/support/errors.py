@@ -47,9 +47,9 @@ def source_line(at: FileLineColLoc) -> str:
     return linecache.getline(name, line).rstrip()
 
 
-def quote(op: Operation) -> str:
-    """`file:line   text` for `op`, or nothing if it has no position."""
-    at = location_of(op)
+def quote(place: Operation | FileLineColLoc | None) -> str:
+    """`file:line   text` for an op or a position, or nothing if there is no position."""
+    at = location_of(place) if isinstance(place, Operation) else place
     if at is None:
         return ""
     return f"{at.filename.data}:{at.line.data}   {source_line(at).strip()[:_WIDEST_QUOTE]}".rstrip()

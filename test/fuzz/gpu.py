@@ -7,7 +7,7 @@ from unittest import mock
 import steps
 
 import xtir
-from xtir.backends.emulator import memory
+from xtir.backends.emulator.memory import CheckedMemory
 from xtir.dialects import stir, tirx
 from xtir.dialects.kernels.rewriting import find
 from xtir.passes.analysis.threads import threads_around
@@ -143,5 +143,5 @@ def call(kernel, arguments, features):
         if "uninitialised read" not in error.message:
             raise
         features["a copy of undefined elements"] = 1
-        with mock.patch.object(memory, "report_unwritten"):
+        with mock.patch.object(CheckedMemory, "_report_unwritten"):
             kernel(*arguments)

@@ -1,4 +1,4 @@
-"""A CUDA driver with no GPU, which logs its calls and runs kernels on the GPU executor.
+"""A CUDA driver with no GPU, which logs its calls and runs the PTX that it is given on the GPU executor.
 
 `make check-pycuda` puts the real pycuda on top of it, through a libcuda that is built here. Otherwise a small
 stand-in for pycuda makes the calls. The tests expect the same calls of both.
@@ -17,6 +17,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from xtir.backends.cuda.kernel import CudaKernel
 from xtir.backends.emulator.device import EmulatedDevice
 from xtir.backends.runtime.devices.device import DeviceSpan
 
@@ -38,7 +39,7 @@ class Driver:
         self.reset()
 
     def reset(self):
-        self.log, self.kernels, self.failing, self.stack = [], {}, {}, []
+        self.log, self.failing, self.stack = [], {}, []
         self.attributes = {MAJOR: 9, MINOR: 0, MOST_SHARED: 227 << 10}
 
     def call(self, name, *arguments):
@@ -99,9 +100,9 @@ class Driver:
     def ModuleGetFunction(self, module, name):
         parameters = re.search(rf"\.entry {re.escape(name)}\((.*?)\)", self.handles[module], re.DOTALL)[1]
         assert parameters.count(".param") == parameters.count(".param .u64")
-        return self._new(
-            SimpleNamespace(name=name, pointers=[".ptr" in p for p in parameters.split(",")], shared=48 << 10)
-        )
+        kernel = CudaKernel(name, name, None, None, [], text="", ptx=self.handles[module])
+        pointers = [".ptr" in parameter for parameter in parameters.split(",")]
+        return self._new(SimpleNamespace(kernel=kernel, pointers=pointers, shared=48 << 10))
 
     def FuncSetAttribute(self, function, attribute, value):
         assert attribute == DYNAMIC_SHARED
@@ -118,7 +119,7 @@ class Driver:
 
         words = struct.unpack(f"{len(function.pointers)}q", parameters)
         arguments = [span(word) if is_pointer else word for word, is_pointer in zip(words, function.pointers)]
-        self.memory.launch(self.kernels[function.name], [*grid, *block, shared], arguments)
+        self.memory.launch(function.kernel, [*grid, *block, shared], arguments)
 
 
 _WITHOUT_EFFECT = ("MemFree", "ModuleUnload", "StreamDestroy", "FuncSetBlockShape", "DevicePrimaryCtxRelease")

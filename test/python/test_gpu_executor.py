@@ -1,14 +1,14 @@
 """The GPU executor reports what is wrong with a kernel, with its line and its threads."""
 
+import re
+
 import numpy as np
 import pytest
 from gpu_support import build, compile_gpu, needs_executor
 from support import parse
 
 import xtir
-from xtir.dialects import nvvm
 from xtir.dialects.executor.samples import sample_arguments
-from xtir.dialects.kernels.rewriting import find
 from xtir.schedule.dlight.apply import default_rules
 
 pytestmark = needs_executor
@@ -100,12 +100,11 @@ def test_every_barrier_and_wait_is_missed_when_it_is_deleted(text):
         scheduled = xtir.s_tir.dlight.ApplyDefaultSchedule(*default_rules())(func)
     executable = compile_gpu(scheduled)
     (kernel,) = executable.kernels
-    ops = find(kernel.op, nvvm.BarrierOp) + find(kernel.op, nvvm.WaitOp)
-    assert len(ops) >= 1 + ("matmul" in text)
-    for op in ops:
-        following = op.next_op
-        op.detach()
+    whole = kernel.ptx
+    found = list(re.finditer(r"(bar\.sync|cp\.async\.wait_group)[^;]*;", whole))
+    assert len(found) >= 1 + ("matmul" in text)
+    for instruction in found:
+        kernel.ptx = whole[: instruction.start()] + whole[instruction.end() :]
         executable.device._programs.clear()
         with pytest.raises(xtir.RaceError):
             executable(*sample_arguments(func.op))
-        following.parent.insert_op_before(op, following)

@@ -38,7 +38,6 @@ def driver(monkeypatch):
 
 def compiled(driver, func, target="cuda", schedule="default"):
     executable = xtir.compile(func, target, schedule=schedule)
-    driver.kernels |= {kernel.symbol: kernel for kernel in executable.kernels}
     return executable
 
 
@@ -273,10 +272,10 @@ def test_a_model_keeps_its_weights_and_workspace_on_the_device(driver, tmp_path)
 
 def test_a_model_comes_from_the_cache(driver, tmp_path, monkeypatch):
     monkeypatch.setenv("XTIR_CACHE_DIR", str(tmp_path))
-    driver.kernels = {k.symbol: k for k in xtir.compile(from_source(MODEL), "cuda", emulate=True).kernels}
     x = np.ones((3, 4), "float32") / 9
-    first, second = (xtir.compile(from_source(MODEL), "cuda") for _ in range(2))
-    assert [kernel.op for kernel in second.kernels] == [None] * len(first.kernels)
+    xtir.compile(from_source(MODEL), "cuda")
+    monkeypatch.delattr("xtir.backends.cuda.ptx.generate")
+    second = xtir.compile(from_source(MODEL), "cuda")
     np.testing.assert_allclose(second(x), xtir.execute(from_source(MODEL), x), 1e-5)
 
 

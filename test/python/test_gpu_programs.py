@@ -55,7 +55,7 @@ def tiled(func, extra):
 def test_a_matmul_by_hand(extra, sizes, barriers):
     func = build(f"matmul{sizes}")
     (kernel,) = assert_right(func, tiled(func, extra)).kernels
-    assert barriers in (None, str(kernel.op).count("nvvm.barrier0"))
+    assert barriers in (None, kernel.text.count('call void @"llvm.nvvm.barrier.cta'))
     assert ("cp.async" in kernel.text) == (sizes[2] == 40 and extra == "pipeline") or "k" in sizes
 
 

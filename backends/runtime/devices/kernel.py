@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from xdsl.dialects import llvm
-
 from xtir.backends.runtime.failures import FailureRecord
 from xtir.dialects.core.indexed import ExprsAttr, position
 from xtir.dialects.support.errors import ExecutionError
@@ -46,8 +44,8 @@ class DeviceKernel(ABC):
     launch: ExprsAttr
     """The grid, the block and the bytes of shared memory, in terms of the arguments."""
     failures: list[FailureRecord]
-    op: llvm.FuncOp | None = None
-    """What the GPU executor runs. An artifact does not keep it."""
+    stand_in: DeviceKernel | None = None
+    """What the GPU executor runs in its place, if it has no PTX of its own. An artifact does not keep it."""
 
     @abstractmethod
     def code(self) -> dict[str, Any]:
