@@ -35,6 +35,7 @@ def space_of(instruction: Instruction, address: Operand) -> str:
 
 
 def load(instruction: Instruction) -> Step:
+    """LLVM widens an aligned load past the end of a buffer, which is safe if nothing uses the rest."""
     result, address, *_ = instruction.operands
     registers = listed(result)
     type = numpy_type(instruction.types[0])
@@ -46,7 +47,8 @@ def load(instruction: Instruction) -> Step:
         if space == "param" and len(request.offsets) == 1:  # one value serves all threads
             rows = state.memories[WINDOWS[space]].read(request._replace(owners=np.zeros(1, np.int64)))
         else:
-            rows = state.load(request, space)
+            is_used = [isinstance(register, Register) and register.is_read for register in registers]
+            rows = state.load(request, space, is_used)
         state.write_rows(registers, rows.view(type))
 
     return Step(run)

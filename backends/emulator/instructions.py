@@ -29,6 +29,7 @@ class Register:
     """0 for a predicate."""
     is_temporary: bool = False
     """It is used in one basic block alone, which writes it first."""
+    is_read: bool = False
 
 
 class Negated(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -92,6 +93,13 @@ class CheckedMemory:
         memory.valid = np.zeros(len(memory.data), np.bool_)
         return memory
 
+    def require_aligned(self, request: Request, verb: str) -> None:
+        offsets = request.used_offsets
+        if np.bitwise_or.reduce(offsets) % request.size:
+            thread, offset = request.culprit(offsets % request.size != 0)
+            problem = f"{thread} {verb} {request.size} bytes at byte {offset} of {self.name}"
+            raise ExecutionError(f"misaligned: {problem}", request.instruction.location)
+
     def places(self, request: Request, verb: str) -> Array:
         """Where each access is in `data`, in units of its own size."""
         offsets = request.used_offsets
@@ -101,11 +109,7 @@ class CheckedMemory:
             thread, offset = request.culprit((offsets < 0) | (offsets + size > self.size))
             place = f"byte {offset} of {self.name}, which has {self.size}"
             raise BoundsError(f"out of bounds: {thread} {verb} {size} bytes at {place}", at)
-        if np.bitwise_or.reduce(offsets) % size:
-            thread, offset = request.culprit(offsets % size != 0)
-            raise ExecutionError(
-                f"misaligned: {thread} {verb} {size} bytes at byte {offset} of {self.name}", at
-            )
+        self.require_aligned(request, verb)
         places = offsets // size
         if self.space == "shared":
             return places + request.of_threads(request.threads.home) * (_padded(self.size) // size)
@@ -176,6 +180,15 @@ class CheckedMemory:
             if not flags.all():
                 self._report_unwritten(request, ~flags)
         return _in_units(self.data, request.size).take(places).view(np.uint8).reshape(-1, request.size)
+
+    def read_elements(self, request: Request, is_used: Sequence[bool]) -> Array:
+        """As `read`, for a vector of which only some elements matter. The others may lie anywhere."""
+        self.require_aligned(request, "reads")
+        size = request.size // len(is_used)
+        rows = np.zeros((len(request.used_offsets), len(is_used), size), np.uint8)
+        for number in np.flatnonzero(is_used):
+            rows[:, number] = self.read(request._replace(offsets=request.offsets + number * size, size=size))
+        return rows.reshape(-1, request.size)
 
     def write(self, request: Request, rows: Array, under_way: bool = False) -> Array:
         """Takes a row of bytes for each access, and returns their places."""

@@ -217,12 +217,14 @@ def _mark_temporaries(blocks: list[BasicBlock]) -> None:
             for register in registers_in([instruction.guard, *instruction.operands[len(results) :]]):
                 if homes.setdefault(register, None) is not block:
                     homes[register] = None
+                register.is_read = True
                 last_uses[register] = step
             for register in registers_in(results):
                 if homes.setdefault(register, block) is not block:
                     homes[register] = None
                 last_uses[register] = step
         for register in registers_in(block.condition):
+            register.is_read = True
             homes[register] = None
     for register, home in homes.items():
         if home is not None:

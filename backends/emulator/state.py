@@ -215,13 +215,13 @@ class State:
         mask = self.mask if only is None else both(only, self.mask)
         return Request(instruction, self.threads, mask, self.address(address), size)
 
-    def load(self, request: Request, space: str) -> Array:
+    def load(self, request: Request, space: str, is_used: Sequence[bool] = ()) -> Array:
         """A row of bytes for every thread; zeros for one that does not read."""
         data = np.zeros((self.threads.count, request.size), np.uint8)
         if request.mask is not None and not request.mask.any():
             return data
         for memory, part in self.located(request, space):
-            rows = memory.read(part)
+            rows = memory.read(part) if all(is_used) else memory.read_elements(part, is_used)
             self._count(memory, part, writes=False)
             if part.mask is None:
                 return rows

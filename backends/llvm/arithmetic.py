@@ -147,7 +147,17 @@ def _shift(code: Code, name: str, value: SSAValue, count: SSAValue) -> SSAValue:
     if name == "shrsi":
         capped = code.intrinsic(f"umin.{mangled(value.type)}", [count, last], value.type)
         return code.binary("ashr", value, capped)
-    shifted = code.binary("shl" if name == "shli" else "lshr", value, count)
+    instruction = "shl" if name == "shli" else "lshr"
+    if dtypes.of(value.type).bits == 64:
+        # For PTX, LLVM would drop the selection below, and take only the low 32 bits of the count.
+        capped = code.intrinsic(
+            f"umin.{mangled(value.type)}", [count, code.constant(64, value.type)], value.type
+        )
+        half = code.binary("lshr", capped, 1)
+        return code.binary(
+            instruction, code.binary(instruction, value, half), code.binary("sub", capped, half)
+        )
+    shifted = code.binary(instruction, value, count)
     return code.select(code.compare("ule", count, last), shifted, code.constant(0, value.type))
 
 
