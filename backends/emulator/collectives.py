@@ -159,10 +159,10 @@ def reduce(instruction: Instruction) -> Step:
     instruction.expect_only("sync", *_REDUCTIONS)
     result, value, members = instruction.operands
     combine = _REDUCTIONS[instruction.choice(_REDUCTIONS)]
-    if members not in (-1, 2**32 - 1):
-        instruction.refuse()
 
     def run(state: State) -> None:
+        if (state.each(members, "s32")[state.running] != -1).any():
+            instruction.refuse()
         state.meet(instruction, "reduction", WARP_SIZE, None)
         values = state.each(value, instruction.types[0]).reshape(-1, WARP_SIZE)
         state.write(result, np.repeat(combine.reduce(values, axis=1, dtype=values.dtype), WARP_SIZE))

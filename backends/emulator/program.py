@@ -61,6 +61,7 @@ _DECODERS: dict[str, Callable[[Instruction], Step]] = {
     "membar": bulk_copies.fence,
     "wgmma": warpgroups.wgmma,
     "prefetch": _nothing,
+    "nanosleep": _nothing,
     "trap": _trap,
 }
 

@@ -70,6 +70,8 @@ class Threads:
             values = np.array([self.grid[place]])
         elif kind == "%laneid":
             values = self.lanes
+        elif kind == "%globaltimer":
+            values = np.array([self.clock])
         elif kind == "WARP_SZ":
             values = np.array([WARP_SIZE])
         else:

@@ -101,13 +101,18 @@ class _Warpgroups:
         return np.flatnonzero(self.state.meet(instruction, "wgmma", _GROUP_SIZE, None)).tolist()
 
     def _check_use(self, instruction: Instruction) -> None:
+        """ptxas does away with a move, so its result counts as the register that it came from."""
         if instruction.name == "wgmma" or not instruction.operands:
             return
-        if self.unfenced is not None and instruction.name != "mov":  # ptxas does away with moves
+        is_move = instruction.name == "mov"
+        if self.unfenced is not None and not is_move:
             self.unfenced.update(registers_in(instruction.operands[0]))
         used = set(registers_in(instruction.operands))
         for flight in self.in_flight:
-            if self.state.running[flight.warpgroup * _GROUP_SIZE] and (busy := used & flight.registers):
+            busy = used & flight.registers
+            if busy and is_move:
+                flight.registers = flight.registers | used
+            elif busy and self.state.running[flight.warpgroup * _GROUP_SIZE]:
                 name = min(register.name for register in busy)
                 problem = f"{name} is used while a wgmma has it; a wgmma.wait_group is missing"
                 raise RaceError(f"race: {problem}", instruction.location)
