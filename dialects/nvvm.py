@@ -24,6 +24,8 @@ from xdsl.printer import Printer
 from xdsl.traits import Pure
 
 from xtir.dialects.llvmx import InstructionOp
+from xtir.dialects.support import dtypes
+from xtir.dialects.support.gpus import DEFAULT, Mma
 
 KERNEL = "nvvm.kernel"
 MOST_THREADS = "nvvm.maxntid"
@@ -32,6 +34,8 @@ FEWEST_BLOCKS = "nvvm.minctasm"
 GLOBAL = llvm.LLVMPointerType(IntAttr(1))
 SHARED = llvm.LLVMPointerType(IntAttr(3))
 _HALVES = VectorType(f16, [2])
+_PTX_TYPES = {"float16": "f16", "bfloat16": "bf16", "int8": "s8"}
+_DTYPES = {word: dtype for dtype, word in _PTX_TYPES.items()}
 
 
 class _Keyword(Data[str]):
@@ -238,7 +242,7 @@ class LdMatrixOp(_Op):
 
 @irdl_op_definition
 class MmaOp(_Op):
-    """A warp adds a product of 16 rows and 8 columns, over 32 bytes. It takes the registers of A, B and C."""
+    """A warp adds a product of two small matrices to a third. It takes the registers of A, B and C."""
 
     name = "nvvm.mma.sync"
     shape = prop_def(MmaShape)
@@ -249,42 +253,66 @@ class MmaOp(_Op):
     overflow = opt_prop_def(MmaOverflow, prop_name="intOverflowBehavior")
     segments = prop_def(DenseArrayBase, prop_name="operandSegmentSizes")
     PROBLEM: ClassVar[str] = (
-        "it is m16n8k16 on f16 or bf16, or m16n8k32 on s8, row by col, with their registers"
+        "it is m16n8k16 on f16 or bf16, m16n8k8 on f16, or m16n8k32 or m8n8k16 on s8, row by col, "
+        "with their registers"
     )
-    FACTORS: ClassVar[dict[str, Attribute]] = {"f16": _HALVES, "bf16": i32, "s8": i32}
     SUMS: ClassVar[dict[str, list[list[Attribute]]]] = {
-        "f16": [[f32] * 4, [_HALVES] * 2],
-        "bf16": [[f32] * 4],
-        "s8": [[i32] * 4],
+        "float16": [[f32] * 4, [_HALVES] * 2],
+        "bfloat16": [[f32] * 4],
+        "int8": [[i32] * 4],
     }
+    """The registers of C, for 16 rows."""
+
+    @staticmethod
+    def factor_register(mma: Mma) -> Attribute:
+        return _HALVES if mma.factors == "float16" else i32
+
+    @staticmethod
+    def factor_counts(mma: Mma) -> tuple[int, int]:
+        """How many registers a lane has of A and of B. A warp holds 128 bytes in each."""
+        rows, columns, depth = mma.shape
+        depth_bytes = depth * dtypes.named(mma.factors).bytes
+        return rows * depth_bytes // 128, columns * depth_bytes // 128
 
     @classmethod
-    def _properties(cls, factors: str, sums: int) -> dict[str, Attribute]:
-        depth = 32 if factors == "s8" else 16
+    def _properties(cls, mma: Mma, sums: int) -> dict[str, Attribute]:
         properties: dict[str, Attribute] = {
-            "shape": MmaShape((16, 8, depth)),
+            "shape": MmaShape(mma.shape),
             "layoutA": MmaLayout("row"),
             "layoutB": MmaLayout("col"),
-            "multiplicandAPtxType": MmaType(factors),
-            "multiplicandBPtxType": MmaType(factors),
-            "operandSegmentSizes": DenseArrayBase.from_list(i32, [4, 2, sums]),
+            "multiplicandAPtxType": MmaType(_PTX_TYPES[mma.factors]),
+            "multiplicandBPtxType": MmaType(_PTX_TYPES[mma.factors]),
+            "operandSegmentSizes": DenseArrayBase.from_list(i32, [*cls.factor_counts(mma), sums]),
         }
-        if factors == "s8":
+        if mma.factors == "int8":
             properties["intOverflowBehavior"] = MmaOverflow("wrapped")
         return properties
 
     @classmethod
-    def get(cls, factors: str, registers: list[SSAValue]) -> Self:
-        result = struct_of(*(register.type for register in registers[6:]))
-        properties = cls._properties(factors, len(registers) - 6)
-        return cls.create(operands=registers, result_types=[result], properties=properties)
+    def get(cls, mma: Mma, registers: list[SSAValue]) -> Self:
+        sums = registers[sum(cls.factor_counts(mma)) :]
+        result = struct_of(*(register.type for register in sums))
+        return cls.create(
+            operands=registers, result_types=[result], properties=cls._properties(mma, len(sums))
+        )
+
+    @property
+    def instruction(self) -> Mma:
+        rows, columns, depth = self.shape.data
+        return Mma(_DTYPES[self.type_a.data], (rows, columns, depth))
 
     def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
-        factors = self.type_a.data
-        sums = operands[6:]
-        if operands[:6] != [self.FACTORS[factors]] * 6 or sums not in self.SUMS[factors]:
+        mma = self.instruction
+        if mma not in DEFAULT.instructions.mma:
             return False
-        return results == [struct_of(*sums)] and self.properties == self._properties(factors, len(sums))
+        count = sum(self.factor_counts(mma))
+        sums = operands[count:]
+        bands = 16 // mma.shape[0]
+        if operands[:count] != [self.factor_register(mma)] * count:
+            return False
+        if sums * bands not in self.SUMS[mma.factors]:
+            return False
+        return results == [struct_of(*sums)] and self.properties == self._properties(mma, len(sums))
 
 
 NVVM = Dialect(

@@ -244,6 +244,15 @@ def _database(options: argparse.Namespace) -> AbstractContextManager[object]:
     return Database(options.database, create=False)
 
 
+def _emulated_gpu(options: argparse.Namespace) -> AbstractContextManager[object]:
+    """With --emulate, no step asks a driver what `cuda` stands for."""
+    if not getattr(options, "emulate", False):
+        return nullcontext()
+    from xtir.dialects.support import gpus
+
+    return gpus.ASSUMED.entered(gpus.DEFAULT)
+
+
 def _name_default_outputs(options: argparse.Namespace) -> None:
     stem = Path(options.file).stem
     if options.command == "compile" and not options.output:
@@ -263,7 +272,7 @@ def main(args: Sequence[str] | None = None) -> int:
         config = options.config
         if getattr(options, "profile", False):
             config = _PROFILING + config
-        with guarded(options), context_for(config), _database(options):
+        with guarded(options), context_for(config), _database(options), _emulated_gpu(options):
             import_module(f"xtir.tools.{options.command}").run(options)
 
     return run_command(command)

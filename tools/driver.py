@@ -19,6 +19,7 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 
 from xtir import __version__
 from xtir.dialects.core.parsing import parse_mlir
+from xtir.dialects.support import gpus
 from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.dialects.support.files import read_text, suffix_of, write_whole
 from xtir.tools.config import add_config, context_for
@@ -95,7 +96,8 @@ class XtirOptMain(xDSLOptMain):
         super().setup_pipeline()
 
     def run(self) -> None:
-        with guarded(self._files()), context_for(self.args.config):
+        """It only prints, so it asks no driver what `cuda` stands for."""
+        with guarded(self._files()), context_for(self.args.config), gpus.ASSUMED.entered(gpus.DEFAULT):
             self._run()
 
     def _files(self) -> argparse.Namespace:

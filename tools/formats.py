@@ -15,6 +15,7 @@ from xdsl.utils.target import Target as Format
 
 from xtir.dialects import ir
 from xtir.dialects.kernels.rewriting import erase
+from xtir.dialects.support import gpus
 from xtir.dialects.support.errors import XtirError
 from xtir.passes.manager.module import RELAX_FUNCTION, IRModule
 
@@ -109,11 +110,14 @@ class PTXFormat(Format):
 
         from xtir.backends.cuda import ptx
         from xtir.backends.cuda.convert import gpu_target
+        from xtir.backends.cuda.instructions import require_instructions
         from xtir.backends.llvm.text import llvm_text
         from xtir.compiler import compile, target_for
 
         if converted := [op for op in module.ops if isinstance(op, llvm.FuncOp)]:
-            output.write(ptx.generate([llvm_text(converted)], gpu_target(self.target), self.llvm))
+            target = gpu_target(self.target).resolved(gpus.DEFAULT)
+            require_instructions(module, target.gpu)
+            output.write(ptx.generate([llvm_text(converted)], target, self.llvm))
             return
         _require_only(module, _FUNCTIONS, "as PTX")
         mod = IRModule.from_op(module)

@@ -23,6 +23,7 @@ from xtir.dialects.index.expr import product
 from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.gpus import DEFAULT, Instructions
 from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.async_copies import bytes_moved, fits_one_copy, source_of
 from xtir.passes.analysis.threads import LaunchNest, is_aligned_vector
@@ -56,11 +57,12 @@ class DeviceBody(Body):
     indices: NarrowIndices
     memory: DeviceMemory
 
-    def __init__(self, kernel: Conversion, nest: LaunchNest) -> None:
+    def __init__(self, kernel: Conversion, nest: LaunchNest, instructions: Instructions) -> None:
         arguments = kernel.source.args
         slots = [nvvm.GLOBAL if buffers.is_buffer(argument) else i64 for argument in arguments]
         super().__init__(kernel, [*slots, nvvm.GLOBAL])
         self.nest = nest
+        self.instructions = instructions
         self.shared_bytes = ZERO
         self.code.library = LIBDEVICE
         self.indices = NarrowIndices(self.code, self.get, self._facts)
@@ -178,7 +180,11 @@ class DeviceBody(Body):
         return self.get(op.row)
 
     def _mma(self, op: gpux.MmaOp) -> SSAValue:
-        return warps.mma(self.code, dtypes.of(op.a.type), self.get(op.a), self.get(op.b), self.get(op.c))
+        factors = dtypes.of(op.a.type).name
+        # Where there is none, `require_instructions` refuses the one that later GPUs have.
+        instruction = self.instructions.mma_for(factors) or DEFAULT.instructions.mma_for(factors)
+        assert instruction is not None
+        return warps.mma(self.code, instruction, self.get(op.a), self.get(op.b), self.get(op.c))
 
     def _marked(self, op: gpux.LoadMarkOp) -> SSAValue:
         """The load or the store has seen the mark."""
@@ -203,5 +209,8 @@ _INSTRUCTIONS: dict[type[Operation], Callable[[DeviceBody, Any], SSAValue]] = {
 }
 
 
-def has_instruction(op: Operation) -> bool:
+def has_instruction(instructions: Instructions, op: Operation) -> bool:
+    """Any other op is expanded. So with no `cp.async`, a copy is a load and a store, and needs no wait."""
+    if isinstance(op, gpux.AsyncCopyOp | gpux.CommitGroupOp | gpux.WaitGroupOp):
+        return instructions.async_copy
     return type(op) in _INSTRUCTIONS

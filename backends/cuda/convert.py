@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from functools import partial
 
 from xdsl.context import Context
 from xdsl.dialects import llvm
@@ -27,6 +28,7 @@ from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
 from xtir.backends.cuda.body import SHARED_MEMORY, DeviceBody, has_instruction
+from xtir.backends.cuda.instructions import require_instructions
 from xtir.backends.cuda.memory import WIDEST_BYTES
 from xtir.backends.gpu.launches import launch_of, sole_launch
 from xtir.backends.llvm.abi import FAILURES
@@ -81,10 +83,11 @@ def _fewest_blocks(source: FuncOp, block_size: int) -> int:
 
 
 def convert_kernel(source: FuncOp, target: Target) -> llvm.FuncOp:
-    source = expanded(source, keeps=has_instruction)
+    instructions = target.gpu.instructions
+    source = expanded(source, keeps=partial(has_instruction, instructions))
     nest = sole_launch(source, ConvertTirxToNVVM.name)
     kernel = Conversion(source)
-    body = DeviceBody(kernel, nest)
+    body = DeviceBody(kernel, nest, instructions)
     body.region(source.body.block)
     body.code.add(llvm.ReturnOp())
     status_promises = _pointer_promises(is_unaliased=True)
@@ -96,6 +99,7 @@ def convert_kernel(source: FuncOp, target: Target) -> llvm.FuncOp:
         body=body.code.finish(),
         other_props={"arg_attrs": ArrayAttr([*promises, status_promises])},
     )
+    require_instructions(converted, target.gpu)
     block_size = max(nest.size().constant or target.max_num_threads, WARP_SIZE)
     converted.location = source.location
     converted.attributes |= {
@@ -123,8 +127,9 @@ def gpu_target(given: str | None, kind: str = "cuda") -> Target:
 class ConvertTirxToNVVM(ModulePass):
     """Converts each device kernel to the `llvm` and `nvvm` dialects. Host functions stay as they are.
 
-    A kernel with more threads, blocks or shared memory than `target` allows is an error. Runs after
-    `split-host-device`.
+    A kernel with more threads, blocks or shared memory than `target` allows is an error, and so is a matrix
+    instruction that its architecture lacks. Where there is no `cp.async`, such a copy is a load and a store.
+    Runs after `split-host-device`.
     """
 
     name = "convert-tirx-to-nvvm"

@@ -7,7 +7,6 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -15,11 +14,10 @@ import numpy as np
 from xtir.backends.cuda.kernel import CudaKernel
 from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
+from xtir.dialects.support import gpus
 from xtir.dialects.support.caching import cached_property
 from xtir.dialects.support.errors import ExecutionError, XtirError
 
-_SHARED_WITHOUT_ASKING = 48 << 10
-_OTHERWISE = "compile with emulate=True (--emulate) to run on the CPU"
 Handle = Any
 """An object of pycuda, which has no type stubs."""
 
@@ -28,7 +26,7 @@ Handle = Any
 class _Loaded:
     module: Handle
     function: Handle
-    allowed_shared_bytes: int = _SHARED_WITHOUT_ASKING
+    allowed_shared_bytes: int = gpus.SHARED_WITHOUT_ASKING
 
 
 class _Loan:
@@ -59,21 +57,7 @@ class CudaDevice(Device):
 
     @cached_property
     def _driver(self) -> Handle:
-        try:
-            driver = import_module("pycuda.driver")
-        except ModuleNotFoundError:
-            cause = 'pycuda is missing; run `pip install "xtir[cuda]"`'
-            raise XtirError(f"cannot use a GPU: {cause}, or {_OTHERWISE}") from None
-        except ImportError as error:
-            raise XtirError(f"cannot use a GPU: there is no CUDA driver ({error}), or {_OTHERWISE}") from None
-        try:
-            driver.init()
-            count = driver.Device.count()
-        except driver.Error as error:
-            raise XtirError(f"cannot use a GPU: {error}; {_OTHERWISE}") from None
-        if not 0 <= self.index < count:
-            raise XtirError(f"cannot use GPU {self.index}, as this machine has {count}; {_OTHERWISE}")
-        return driver
+        return gpus.open_driver(self.index)
 
     @cached_property
     def _handle(self) -> Handle:
@@ -189,21 +173,19 @@ class CudaDevice(Device):
         with self.current():
             self._driver.memcpy_dtod_async(destination, source, size, self._stream)
 
-    def _require_architecture(self, arch: str) -> None:
-        """The driver translates PTX for later GPUs, but not that of an architecture such as sm_90a."""
+    def _require_architecture(self, wanted: gpus.Architecture) -> None:
         major, minor = self._handle.compute_capability()
         own = 10 * major + minor
-        wanted = int(arch.removeprefix("sm_").removesuffix("a"))
-        if own == wanted or (own > wanted and not arch.endswith("a")):
+        if wanted.runs_on(own):
             return
-        remedy = "xtir needs sm_80"
-        if own >= 80:
-            remedy = f'compile for "cuda -arch=sm_{min(own, 90)}"'
-        raise ExecutionError(f"code for {arch} cannot run on this GPU, which is sm_{own}; {remedy}")
+        remedy = f"xtir needs {gpus.OLDEST.name}"
+        if (fitting := gpus.newest_for(own)) is not None:
+            remedy = f'compile for "cuda -arch={fitting.name}"'
+        raise ExecutionError(f"code for {wanted.name} cannot run on this GPU, which is sm_{own}; {remedy}")
 
     def _load(self, kernel: DeviceKernel, argument_count: int) -> _Loaded:
         assert isinstance(kernel, CudaKernel)
-        self._require_architecture(kernel.target.arch)
+        self._require_architecture(kernel.target.gpu)
         module = self._driver.module_from_buffer(kernel.ptx.encode() + b"\0")
         function = module.get_function(kernel.symbol)
         function.prepare("q" * argument_count)

@@ -17,6 +17,7 @@ import llvmlite.binding as binding
 
 from xtir.backends.llvm import machine
 from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.gpus import ARCHITECTURES
 from xtir.dialects.support.target import Target
 
 LIBDEVICE = "__nv_"
@@ -46,7 +47,7 @@ def toolkit_file(name: str) -> Path | None:
 def _machine(arch: str) -> binding.TargetMachine:
     machine.initialize()
     return binding.Target.from_triple("nvptx64-nvidia-cuda").create_target_machine(
-        cpu=arch, features="+ptx80", opt=3
+        cpu=arch, features=f"+ptx{ARCHITECTURES[arch].ptx}", opt=3
     )
 
 

@@ -10,8 +10,8 @@ from xtir.backends.llvm.code import Code, integer
 from xtir.dialects import nvvm
 from xtir.dialects.gpux import WARP_SIZE
 from xtir.dialects.support import dtypes
+from xtir.dialects.support.gpus import Mma
 
-_MMA_TYPES = {"float16": "f16", "bfloat16": "bf16", "int8": "s8"}
 _SHUFFLE_KINDS = {"idx": "idx", "up": "up", "down": "down", "xor": "bfly"}
 
 
@@ -33,16 +33,25 @@ def _registers(code: Code, vector: SSAValue, type: Attribute) -> list[SSAValue]:
     return [_bitcast(code, code.extract(words, number), type) for number in range(count)]
 
 
-def _vector(code: Code, struct: SSAValue, type: Attribute) -> SSAValue:
-    """The inverse of `_registers`, for the fields of a struct."""
+def _fields(code: Code, struct: SSAValue) -> list[SSAValue]:
     assert isinstance(struct.type, llvm.LLVMStructType)
-    fields = struct.type.types.data
-    word = _word_for(fields[0])
-    words = code.undefined(dtypes.vector(word, len(fields)))
-    for number, field in enumerate(fields):
-        part = code.op(llvm.ExtractValueOp, [struct], field, position=DenseArrayBase.from_list(i64, [number]))
-        words = code.insert(words, _bitcast(code, part, word), number)
+    return [
+        code.op(llvm.ExtractValueOp, [struct], field, position=DenseArrayBase.from_list(i64, [number]))
+        for number, field in enumerate(struct.type.types)
+    ]
+
+
+def _vector(code: Code, registers: list[SSAValue], type: Attribute) -> SSAValue:
+    """The inverse of `_registers`."""
+    word = _word_for(registers[0].type)
+    words = code.undefined(dtypes.vector(word, len(registers)))
+    for number, register in enumerate(registers):
+        words = code.insert(words, _bitcast(code, register, word), number)
     return _bitcast(code, words, type)
+
+
+def _in_groups(registers: list[SSAValue], size: int) -> list[list[SSAValue]]:
+    return [registers[start : start + size] for start in range(0, len(registers), size)]
 
 
 def shuffle(
@@ -73,16 +82,28 @@ def ldmatrix(code: Code, pointer: SSAValue, type: Attribute, transposed: bool) -
     layout = nvvm.MmaLayout("col" if transposed else "row")
     four_words = nvvm.struct_of(i32, i32, i32, i32)
     loaded = code.op(nvvm.LdMatrixOp, [pointer], four_words, num=integer(4, i32), layout=layout)
-    return _vector(code, loaded, type)
+    return _vector(code, _fields(code, loaded), type)
 
 
-def mma(code: Code, dtype: dtypes.DType, a: SSAValue, b: SSAValue, c: SSAValue) -> SSAValue:
-    factors = _MMA_TYPES[dtype.name]
-    factor_register = nvvm.MmaOp.FACTORS[factors]
+def mma(code: Code, instruction: Mma, a: SSAValue, b: SSAValue, c: SSAValue) -> SSAValue:
+    """A product of 16 rows over 32 bytes. A smaller instruction takes parts of the same registers.
+
+    Those of `a` are its upper and lower 8 rows over the first 16 bytes, and then over the rest. Those of `b`
+    are its first 16 bytes and the rest.
+    """
+    factor_register = nvvm.MmaOp.factor_register(instruction)
     sum_register = dtypes.element(c.type)
     if dtypes.of(sum_register).bits == 16:
         sum_register = dtypes.vector(sum_register, 2)
-    registers = _registers(code, a, factor_register)
-    registers += _registers(code, b, factor_register)
-    registers += _registers(code, c, sum_register)
-    return _vector(code, code.add(nvvm.MmaOp.get(factors, registers)), c.type)
+    left = _registers(code, a, factor_register)
+    right = _registers(code, b, factor_register)
+    sums = _registers(code, c, sum_register)
+    left_count, right_count = nvvm.MmaOp.factor_counts(instruction)
+    bands = 16 // instruction.shape[0]
+    left_parts = _in_groups(left, left_count)
+    results: list[SSAValue] = []
+    for band, own in enumerate(_in_groups(sums, len(sums) // bands)):
+        for left_part, right_part in zip(left_parts[band::bands], _in_groups(right, right_count)):
+            own = _fields(code, code.add(nvvm.MmaOp.get(instruction, [*left_part, *right_part, *own])))
+        results += own
+    return _vector(code, results, c.type)

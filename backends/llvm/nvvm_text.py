@@ -28,5 +28,6 @@ def intrinsic_of(op: Operation) -> tuple[str, list[int]]:
             types = op.type_a.data
             if types == "f16":
                 types = "f32.f32" if op.operands[-1].type == f32 else "f16.f16"
-            return f"mma.m16n8k{op.shape.data[2]}.row.col.{types}", []
+            rows, columns, depth = op.shape.data
+            return f"mma.m{rows}n{columns}k{depth}.row.col.{types}", []
     return op.name.removeprefix("nvvm."), []

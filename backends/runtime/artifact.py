@@ -33,7 +33,7 @@ from xtir.dialects.core.parsing import parse_attribute, parse_mlir
 from xtir.dialects.kernels.rewriting import walk
 from xtir.dialects.signature import stored
 from xtir.dialects.signature.stored import Json
-from xtir.dialects.support import dtypes
+from xtir.dialects.support import dtypes, gpus
 from xtir.dialects.support.dtypes import ALIGNMENT, aligned_empty
 from xtir.dialects.support.errors import XtirError, location, location_of
 from xtir.dialects.support.target import Target
@@ -174,7 +174,7 @@ class Contents:
     def binary(self) -> Binary:
         """The index must be in the current format."""
         index = self.index
-        target = Target(index["target"])
+        target = Target(index["target"]).resolved(gpus.DEFAULT)  # older files leave that one unnamed
         binary = Binary(target, constants=list(map(self.blob, index["constants"])), needs=index["needs"])
         cpu = Target("llvm") if target.is_gpu else target
         binary.units = [self._unit(fields, cpu) for fields in index["units"]]

@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import math
 import os
+import re
 import shlex
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
-from xtir.dialects.support import cpus
+from xtir.dialects.support import cpus, gpus
 from xtir.dialects.support.caching import cached_property
 from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.dialects.support.settings import Setting
@@ -70,20 +71,6 @@ _GPU_OPTIONS = {
     "registers_per_block": int,
     "l2_cache_size_bytes": int,
 }
-_SHARED_KIB = {"sm_80": 163, "sm_86": 99, "sm_87": 163, "sm_89": 99, "sm_90": 227, "sm_90a": 227}
-"""The most shared memory that a block can ask for."""
-_TAGS = {
-    "nvidia/nvidia-a100": "sm_80",
-    "nvidia/nvidia-a30": "sm_80",
-    "nvidia/nvidia-a10": "sm_86",
-    "nvidia/nvidia-a10g": "sm_86",
-    "nvidia/nvidia-a40": "sm_86",
-    "nvidia/geforce-rtx-3080": "sm_86",
-    "nvidia/geforce-rtx-3090": "sm_86",
-    "nvidia/geforce-rtx-4090": "sm_89",
-    "nvidia/nvidia-h100": "sm_90a",
-}
-_MOST_GPU_THREADS = 1024
 _OPENCL_OPTIONS = {"device": str, "texture_spatial_limit": int, **_GPU_OPTIONS}
 _OPTIONS_BY_KIND = {"llvm": _CPU_OPTIONS, "cuda": _GPU_OPTIONS, "opencl": _OPENCL_OPTIONS}
 _MAY_BE_ZERO = ("vtcm-capacity", "texture_spatial_limit")
@@ -153,8 +140,11 @@ _ENTERED: Setting[Target] = Setting()
 
 def _options_named(name: str) -> dict[str, Any]:
     """Those that the first word of a target stands for."""
-    if name in _TAGS:
-        return {"kind": "cuda", "arch": _TAGS[name]}
+    if name in gpus.TAGS:
+        return {"kind": "cuda", "arch": gpus.TAGS[name]}
+    if name.startswith("nvidia/"):
+        hint = did_you_mean(name, gpus.TAGS) or '; name the architecture, as in "cuda -arch=sm_75"'
+        raise XtirError(f"unknown target tag {name!r}{hint}")
     if name == "adreno":
         return {"kind": "opencl", "device": name}
     return {"kind": name}
@@ -185,9 +175,29 @@ def _parse(text: str) -> dict[str, Any]:
     return options
 
 
+@runtime_checkable
+class Device(Protocol):
+    """What `xtir.cpu` and `xtir.cuda` give."""
+
+    @property
+    def kind(self) -> str: ...
+
+    @property
+    def index(self) -> int: ...
+
+
+def _kind_and_index(device: str | Device) -> tuple[str, int]:
+    name = f"{device.kind}:{device.index}" if isinstance(device, Device) else device
+    found = re.fullmatch(r"(cuda|cpu|llvm)(?::([0-9]{1,9}))?", name) if isinstance(name, str) else None
+    if found is None:
+        raise XtirError(f'from_device takes a CPU or a CUDA GPU, such as "cuda" or "cuda:1", not {device!r}')
+    return found[1], int(found[2] or 0)
+
+
 class Target:
     """A machine to compile for: `"llvm"` (this host), `"llvm -mcpu=haswell"`, `"cuda"`, `"adreno"`.
 
+    `"cuda"` with no `arch` is this machine's first GPU, or `sm_80` if there is none.
     A dict takes the same options. As a context manager it becomes `Target.current()`.
     """
 
@@ -222,18 +232,57 @@ class Target:
             raise XtirError("an OpenCL target has no arch, and the only device that it can name is adreno")
 
     def _check_cuda(self) -> None:
-        if self.arch not in _SHARED_KIB:
-            raise XtirError(f"unknown arch {self.arch!r}; xtir compiles for {', '.join(_SHARED_KIB)}")
+        """A target with no `arch` is held to its GPU's limits only when it is `resolved`."""
+        arch = self.attrs.get("arch")
+        if arch is not None and arch not in gpus.ARCHITECTURES:
+            raise XtirError(f"unknown arch {arch!r}; xtir compiles for {', '.join(gpus.ARCHITECTURES)}")
+        possible = [each for each in gpus.ARCHITECTURES.values() if arch in (None, each.name)]
         limits = {
-            "max_threads_per_block": _MOST_GPU_THREADS,
-            "max_num_threads": _MOST_GPU_THREADS,
-            "max_shared_memory_per_block": _SHARED_KIB[self.arch] << 10,
+            "max_threads_per_block": gpus.MOST_THREADS,
+            "max_num_threads": gpus.MOST_THREADS,
+            "max_shared_memory_per_block": max(each.shared_bytes for each in possible),
         }
         for key, limit in limits.items():
             if self.attrs.get(key, limit) > limit:
-                raise XtirError(f"{key} is at most {limit} on {self.arch}, not {self.attrs[key]}")
+                raise XtirError(f"{key} is at most {limit} on {arch or 'any GPU'}, not {self.attrs[key]}")
         if self.attrs.get("thread_warp_size", 32) != 32:
             raise XtirError("thread_warp_size is 32 on every CUDA GPU")
+
+    @staticmethod
+    def from_device(device: str | Device) -> Target:
+        """The target of a device of this machine: `"cuda"`, `"cuda:1"`, `xtir.cuda(1)`, `"cpu"`."""
+        if getattr(device, "is_emulated", False):
+            return Target("cuda").resolved(gpus.DEFAULT)
+        kind, index = _kind_and_index(device)
+        if kind != "cuda":
+            return Target("llvm")
+        return Target("cuda").resolved(gpus.of_device(index))
+
+    def resolved(self, gpu: gpus.Architecture | None = None) -> Target:
+        """The same on any machine: `cuda` with no `arch` gets that of `gpu`, by default the device's."""
+        if self.kind != "cuda" or "arch" in self.attrs:
+            return self
+        gpu = gpu or self.gpu
+        usual = gpus.ARCHITECTURES[gpu.name]
+        options: dict[str, Any] = {"arch": gpu.name}
+        if gpu.threads != usual.threads:
+            options["max_num_threads"] = gpu.threads
+        if gpu.shared_bytes != usual.shared_bytes:
+            options["max_shared_memory_per_block"] = gpu.shared_bytes
+        return Target(options | self.attrs)
+
+    @property
+    def gpu(self) -> gpus.Architecture:
+        """The architecture of a `cuda` target. The GPU executor runs the kernels of others as the default."""
+        if self.kind != "cuda":
+            return gpus.DEFAULT
+        if "arch" in self.attrs:
+            return gpus.ARCHITECTURES[self.attrs["arch"]]
+        return gpus.when_unnamed()
+
+    def has_tensor_cores(self, factors: str) -> bool:
+        """Whether they multiply matrices of this dtype."""
+        return self.kind == "cuda" and self.gpu.instructions.mma_for(factors) is not None
 
     @property
     def is_gpu(self) -> bool:
@@ -254,7 +303,7 @@ class Target:
             return _ADRENO_LIMITS
         if self.kind == "opencl":
             return _OPENCL_LIMITS
-        return _GpuLimits(_MOST_GPU_THREADS, _SHARED_KIB[self.arch] << 10, image_side=0)
+        return _GpuLimits(self.gpu.threads, self.gpu.shared_bytes, image_side=0)
 
     @property
     def texture_spatial_limit(self) -> int:
@@ -263,10 +312,9 @@ class Target:
 
     @property
     def arch(self) -> str:
-        """The default runs on every GPU from the A100 on, as the driver translates PTX."""
         if self.kind == "opencl":
             return "adreno" if self.is_adreno else "any"
-        return self.attrs.get("arch", "sm_80")
+        return self.gpu.name
 
     @property
     def max_num_threads(self) -> int:

@@ -12,6 +12,7 @@ import struct
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -20,10 +21,11 @@ import numpy as np
 from xtir.backends.cuda.kernel import CudaKernel
 from xtir.backends.emulator.device import EmulatedDevice
 from xtir.backends.runtime.devices.device import DeviceSpan
+from xtir.dialects.support import gpus
 
 REAL = bool(os.environ.get("XTIR_TEST_PYCUDA"))
 INVALID_VALUE, OUT_OF_MEMORY, NO_DEVICE, INVALID_CONTEXT, ILLEGAL_ADDRESS = 1, 2, 100, 201, 700
-MAJOR, MINOR, MOST_SHARED, DYNAMIC_SHARED = 75, 76, 97, 8
+MAJOR, MINOR, MOST_THREADS, MOST_SHARED, DYNAMIC_SHARED = 75, 76, 1, 97, 8
 CONTEXT = 0xC0
 
 
@@ -40,7 +42,7 @@ class Driver:
 
     def reset(self):
         self.log, self.failing, self.stack = [], {}, []
-        self.attributes = {MAJOR: 9, MINOR: 0, MOST_SHARED: 227 << 10}
+        self.attributes = {MAJOR: 9, MINOR: 0, MOST_THREADS: 1024, MOST_SHARED: 227 << 10}
 
     def call(self, name, *arguments):
         if name in self.failing:
@@ -290,7 +292,7 @@ def _stand_in(driver):
         memcpy_htod_async=lambda to, data, s: call("MemcpyHtoDAsync", to, data.ctypes.data, data.nbytes, handle(s)),
         memcpy_dtoh_async=lambda data, at, s: call("MemcpyDtoHAsync", data.ctypes.data, at, data.nbytes, handle(s)),
         memcpy_dtod_async=lambda to, at, size, s: call("MemcpyDtoDAsync", to, at, size, handle(s)),
-        device_attribute=SimpleNamespace(MAX_SHARED_MEMORY_PER_BLOCK_OPTIN=MOST_SHARED),
+        device_attribute=SimpleNamespace(MAX_THREADS_PER_BLOCK=MOST_THREADS, MAX_SHARED_MEMORY_PER_BLOCK_OPTIN=MOST_SHARED),
         function_attribute=SimpleNamespace(MAX_DYNAMIC_SHARED_SIZE_BYTES=DYNAMIC_SHARED),
     )  # fmt: skip
     return {"pycuda.driver": api}
@@ -305,5 +307,6 @@ def install(monkeypatch):
         _load_libcuda(_driver)
     for name, module in {} if REAL else _stand_in(_driver).items():
         monkeypatch.setitem(sys.modules, name, module)
+    monkeypatch.setattr(gpus, "_of_first_device", cache(gpus._of_first_device.__wrapped__))
     _driver.reset()
     return _driver

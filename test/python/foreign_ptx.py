@@ -90,7 +90,8 @@ def _triton_kernel(name, arch, types, aligned, constants, warps):
     source = triton.compiler.ASTSource(function, signature, dict(constants), hints)
     with tempfile.TemporaryDirectory() as folder:
         with mock.patch.dict(os.environ, TRITON_CACHE_DIR=folder, TRITON_DEFAULT_FP_FUSION="1"):
-            return triton.compile(source, GPUTarget("cuda", arch, 32), {"num_warps": warps})
+            kernel = triton.compile(source, GPUTarget("cuda", arch, 32), {"num_warps": warps})
+    return kernel.asm["ptx"], kernel.metadata.shared, kernel.metadata.tensordesc_meta or []
 
 
 def by_triton(name, arch, *arguments, warps=4, **constants):
@@ -101,8 +102,8 @@ def by_triton(name, arch, *arguments, warps=4, **constants):
         if isinstance(value, np.ndarray) or (isinstance(value, int) and value % 16 == 0)
     ]
     types = tuple(map(_triton_type, arguments))
-    kernel = _triton_kernel(name, arch, types, tuple(aligned), tuple(constants.items()), warps)
-    maps = iter(kernel.metadata.tensordesc_meta or [])
+    ptx, shared, maps = _triton_kernel(name, arch, types, tuple(aligned), tuple(constants.items()), warps)
+    maps = iter(maps)
     passed = []
     for value in arguments:
         if isinstance(value, Boxes):
@@ -111,4 +112,4 @@ def by_triton(name, arch, *arguments, warps=4, **constants):
             passed += [*array.shape, *(stride // array.itemsize for stride in array.strides)]
         else:
             passed.append(value)
-    return Compiled(kernel.asm["ptx"], name, 32 * warps, kernel.metadata.shared, [*passed, 0, 0])
+    return Compiled(ptx, name, 32 * warps, shared, [*passed, 0, 0])

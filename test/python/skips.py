@@ -18,10 +18,10 @@ EXPECTED = [
     r"it tests the GPU executor's own checks",
     r"the device has no float16",
     # What `make test` cannot or does not install
-    r"(torch|tvm) is not installed",
+    r"(torch|tvm|triton) is not installed",
     r"there is no OpenCL device; install pocl-opencl-icd",
     r"there is no C compiler to build a library with",
-    r"ptxas is not here",
+    r"(ptxas|nvcc) is not here",
     r"the Hugging Face hub cannot be reached, and its cache lacks .+",
     # The case
     r"it takes most of a minute; `make test-all` runs it",

@@ -36,7 +36,7 @@ def driver(monkeypatch):
     gc.collect()
 
 
-def compiled(driver, func, target="cuda", schedule="default"):
+def compiled(driver, func, target="cuda -arch=sm_80", schedule="default"):
     executable = xtir.compile(func, target, schedule=schedule)
     return executable
 

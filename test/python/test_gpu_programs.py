@@ -133,7 +133,7 @@ def test_a_script_that_launches_threads():
         ),
         ('"blockIdx.x", 4', '"blockIdx.y", 70000', "cuda", "70000 iterations on blockIdx.y"),
         ("", "", "llvm", "GPU"),
-        ("", "", "cuda -arch=sm_75", "sm_80"),
+        ("", "", "cuda -arch=sm_35", "sm_50"),
     ],
 )
 def test_limits_are_refused_when_compiling(old, new, target, message):

@@ -139,7 +139,7 @@ def _planned(mod: IRModule, options: CompileOptions) -> IRModule:
 
 def lowered(mod: IRModule, options: CompileOptions) -> IRModule:
     """What the back end gets: host plans, and flat kernels. Equal kernels are all kept."""
-    with paused_gc(), options.target:
+    with paused_gc(), options.entered():
         if mod.has_graphs:
             mod = _planned(_own_part(mod, options), options)
         jobs, compiled_as = divide(mod, backend_for(options), options)
@@ -150,7 +150,7 @@ def lowered(mod: IRModule, options: CompileOptions) -> IRModule:
 
 def build(mod: IRModule, options: CompileOptions) -> Binary:
     """The code of a module, not yet loaded."""
-    with cache.writing(), paused_gc(), options.target:
+    with cache.writing(), paused_gc(), options.entered():
         if not mod.has_graphs:
             return _link(mod, options)
         mod = _own_part(mod, options)

@@ -46,10 +46,13 @@ def recipe_of(passes: list[Pass], options: CompileOptions) -> str | None:
 
 
 def _forget_other_targets(module: ModuleOp, target: Target) -> None:
-    """The rules would schedule a function for the kind of target that it names."""
+    """The rules would schedule a function for the kind of target, or the GPU, that it names."""
     for op in module.ops:
-        named = op.attributes.get("target")
-        if isinstance(op, FuncOp) and named is not None and Target(from_attribute(named)).kind != target.kind:
+        attribute = op.attributes.get("target")
+        if not isinstance(op, FuncOp) or attribute is None:
+            continue
+        named = Target(from_attribute(attribute))
+        if named.kind != target.kind or named.gpu.name != target.gpu.name:
             edits.pop_attribute(op, "target")
 
 

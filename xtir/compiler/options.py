@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from xdsl.ir import SSAValue
 
 from xtir.dialects import relax
 from xtir.dialects.kernels.rewriting import walk
+from xtir.dialects.support import gpus
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.target import GPU_KINDS, Target, TargetLike
 from xtir.passes.manager.base import Pass
@@ -29,6 +31,21 @@ class CompileOptions:
     emulate: bool = False
     progress: bool | None = None
     use_cache: bool = True
+
+    def __post_init__(self) -> None:
+        """The cache's keys and the artifact name the architecture. The GPU executor is no device to ask."""
+        object.__setattr__(self, "target", self.target.resolved(gpus.DEFAULT if self.emulate else None))
+
+    @contextmanager
+    def entered(self) -> Iterator[None]:
+        """The target is the current one, and also what a function or a pass means by a bare `cuda`."""
+        gpu = self.target.gpu
+        if self.target.kind == "cuda":
+            gpu = gpu._replace(
+                shared_bytes=self.target.max_shared_memory_per_block, threads=self.target.max_num_threads
+            )
+        with self.target, gpus.ASSUMED.entered(gpu):
+            yield
 
 
 def target_for(mod: IRModule, given: TargetLike | None = None) -> Target:

@@ -76,6 +76,7 @@ def extract(mod: IRModule, target: Target, sizes: Mapping[str, int]) -> list[Ext
     for name, value in sizes.items():
         if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
             raise XtirError(f"the size {name} must be a whole number from 1 on, not {value!r}")
+    target = target.resolved()  # a task is the same in any process
     has_graphs = len(mod.prim_funcs) < len(mod.functions)
     if has_graphs:
         mod = LowerRelax()(mod)

@@ -112,9 +112,8 @@ def schedule_on_tensor_cores(
     sch = scheduler.sch
     staged = Staged(scheduler, block, product)
     factors = staged.a.dtype
-    scheduler.require(
-        scheduler.target.has_warps and factors == staged.b.dtype and (factors, staged.dtype) in MMA_TYPES
-    )
+    scheduler.require(scheduler.target.has_tensor_cores(factors))
+    scheduler.require(factors == staged.b.dtype and (factors, staged.dtype) in MMA_TYPES)
     warps = _WARPS_A_SIDE**2
     rows, columns = product.tile(scheduler, [32, 64, 128])
     depth = depth_of(factors)
@@ -156,4 +155,5 @@ def schedule_on_tensor_cores(
         sch.tensorize(loop, name)
     sch.annotate(_in_tiles(scheduler, staged.result, SIDE, SIDE), WARP_TILE, 1)
     scheduler.unroll(*seed[-4:-2], step, m.middle, n.middle)
-    staged.pipeline(steps, stages if only_copies else 0)
+    in_background = only_copies and scheduler.target.gpu.instructions.async_copy
+    staged.pipeline(steps, stages if in_background else 0)
