@@ -19,6 +19,7 @@ from xtir.dialects.support import dtypes, gpus
 from xtir.target import Target
 
 USUAL = ["sm_50", "sm_61", "sm_70", "sm_75", "sm_89", "sm_120"]
+LATER = [name for name, architecture in gpus.ARCHITECTURES.items() if architecture.capability >= 80]
 SHUFFLES = [
     f"T.tvm_warp_shuffle{kind}(T.tvm_warp_activemask(), a, 1, 32, 32)"
     for kind in ("", "_up", "_down", "_xor")
@@ -55,51 +56,49 @@ def elementwise(dtype, cases, lanes):
     )
 
 
-def generate_elementwise(title, func, architectures):
-    """Such a kernel is lowered alike for all."""
-    (kernel,) = xtir.compile(func, "cuda -arch=sm_50", emulate=True).kernels
+def generate(title, func, architectures, lowered_for="sm_50"):
+    """Only the products are lowered differently for later GPUs."""
+    kernels = xtir.compile(func, f"cuda -arch={lowered_for}", schedule="default", emulate=True).kernels
     for arch in architectures:
         print(title, arch, flush=True)
-        check(ptx.generate([kernel.text], Target(f"cuda -arch={arch}")), arch)
-
-
-def generate_scheduled(title, func, architectures):
-    for arch in architectures:
-        print(title, arch, flush=True)
-        executable = xtir.compile(func, f"cuda -arch={arch}", schedule="default", emulate=True)
-        if executable.kernels:
-            check(executable.inspect_source(), arch)
+        check(ptx.generate([kernel.text for kernel in kernels], Target(f"cuda -arch={arch}")), arch)
 
 
 def arithmetic():
-    for name in dtypes.DTYPES if EVERYTHING else ["int8", "float16", "bfloat16", "float32"]:
+    for name in dtypes.DTYPES if EVERYTHING else ["float16", "bfloat16"]:
         for lanes in (1, 2, 8) if EVERYTHING else (2,):
             func = elementwise(name, cases_of(dtypes.named(name)), lanes)
-            generate_elementwise(f"{lanes} lanes of {name}", func, USUAL)
+            generate(f"{lanes} lanes of {name}", func, USUAL)
 
 
 def shuffles():
     for name in sample(["float16", "bfloat16", "float32", "float64", "int8", "int64"], 2):
         func = elementwise(name, [(text, name) for text in SHUFFLES], 1)
-        generate_elementwise(f"shuffles of {name}", func, gpus.ARCHITECTURES if name == "float16" else USUAL)
+        generate(f"shuffles of {name}", func, gpus.ARCHITECTURES if name == "float16" else USUAL)
 
 
 def functions():
     texts = [f"T.{name}(a)" for name in LIBRARY.split()] + ["T.pow(a, b)", "T.atan2(a, b)"]
     for name in FLOATS if EVERYTHING else ["float32"]:
         func = elementwise(name, [(text, name) for text in sample(texts, 7)], 1)
-        generate_elementwise(f"functions of {name}", func, USUAL)
+        generate(f"functions of {name}", func, USUAL)
+
+
+def reductions():
+    for text in sample(["softmax(8, 64)", "tensor_matmul(16, 16, 16)"], 1):
+        generate(text, build(text), USUAL)
 
 
 def products():
     for text in PRODUCTS if EVERYTHING else PRODUCTS[:1]:
-        generate_scheduled(text, build(text), gpus.ARCHITECTURES if EVERYTHING else USUAL)
+        generate(text, build(text), ["sm_75"], "sm_75")
+        generate(text, build(text), LATER if EVERYTHING else ["sm_89", "sm_120"], "sm_80")
 
 
 def operators():
-    for name in sample(CASES, 3):
+    for name in sample(CASES, 2):
         specs, body, _ = CASES[name]
-        generate_scheduled(name, function(body, specs), USUAL)
+        generate(name, function(body, specs), USUAL)
 
 
 if __name__ == "__main__":

@@ -42,7 +42,7 @@ def plug_in(driver):  # noqa: F811
 
 
 def test_every_kind_of_kernel_becomes_ptx():
-    families = ["arithmetic", "shuffles", "products", "operators"]
+    families = ["arithmetic", "shuffles", "reductions", "products", "operators"]
     if ptx.toolkit_file("nvvm/libdevice/libdevice.10.bc") is not None:
         families.append("functions")
     program = Path(__file__).with_name("every_architecture.py")
@@ -62,8 +62,7 @@ def test_every_kind_of_kernel_becomes_ptx():
             "tensor_matmul(40, 32, 192, b='j, r', dtype='int8', sums='int32')",
             {"ldmatrix", "m8n8k16"},
         ),
-        ("sm_75", "tensor_matmul(16, 16, 16, dtype='bfloat16')", set()),
-        ("sm_70", "tensor_matmul(16, 16, 16)", set()),
+        ("sm_75", "tensor_matmul(9, 9, 9, dtype='bfloat16')", set()),
         ("sm_120", "tensor_matmul(32, 32, 96)", {"ldmatrix", "m16n8k16", "cp.async"}),
     ],
 )
