@@ -47,8 +47,10 @@ class CudaBackend(GpuBackend):
     def source_of(self, kernels: Sequence[DeviceKernel], format: str) -> str:
         if format not in ("", "ptx", "asm", "s", "ll"):
             raise XtirError(f'the source comes as "ptx" or "ll", not {format!r}')
-        texts = [kernel.text for kernel in kernels if isinstance(kernel, CudaKernel)]
-        return ptx.generate(texts, self.target, as_llvm=format == "ll")
+        own = [kernel for kernel in kernels if isinstance(kernel, CudaKernel)]
+        if len(own) == 1 and format != "ll":
+            return own[0].ptx
+        return ptx.generate([kernel.text for kernel in own], self.target, as_llvm=format == "ll")
 
     def device(self) -> Device:
         return open_device(CudaDevice, 0)

@@ -193,13 +193,13 @@ class Listing:
         """Dynamic shared memory comes after all the rest."""
         own = [declared for declared in body.declarations if declared.space == "shared"]
         variables = [*self.module.variables, *own]
-        for declared in sorted(variables, key=lambda declared: declared.count is None):
+        for declared in sorted(variables, key=lambda declared: declared.elements is None):
             space = "shared" if declared.space == "shared" else "global"
             self._globals[declared.name] = self._allocate(declared, space)
 
     def _allocate(self, declared: Declaration, space: str) -> Variable:
         start = _rounded_up(self.sizes[space], declared.alignment)
-        size = declared.element_bytes * (declared.count or 0)
+        size = declared.element_bytes * (declared.elements or 0)
         self.sizes[space] = start + size
         if space == "global":
             values = np.array([value % 2**64 for value in declared.values], np.uint64)

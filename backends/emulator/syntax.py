@@ -37,8 +37,8 @@ class Declaration(NamedTuple):
     name: str
     element_bytes: int
     """0 for a predicate."""
-    count: int | None
-    """Of the elements. It is None for dynamic shared memory, which has what the launch gives it."""
+    elements: int | None
+    """None for dynamic shared memory, which has what the launch gives it."""
     alignment: int
     values: list[int]
 

@@ -1,12 +1,14 @@
 """Compiles kernels with Triton and nvcc, and runs their PTX on the GPU executor."""
 
+import multiprocessing
 import os
 import subprocess
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -79,8 +81,20 @@ def _triton_type(value):
 
 
 @cache
-def _triton_kernel(name, arch, types, aligned, constants, warps):
-    triton = pytest.importorskip("triton", reason="triton is not installed")
+def _triton_process():
+    """Triton has an LLVM of its own, and complains of leaks when a process ends in the usual way."""
+    if find_spec("triton") is None:
+        pytest.skip("triton is not installed")
+    return ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
+
+
+@cache
+def _triton_kernel(*arguments):
+    return _triton_process().submit(_compile_with_triton, *arguments).result()
+
+
+def _compile_with_triton(name, arch, types, aligned, constants, warps):
+    import triton
     import triton_kernels
     from triton.backends.compiler import GPUTarget
 
@@ -89,8 +103,8 @@ def _triton_kernel(name, arch, types, aligned, constants, warps):
     hints = {(number,): [["tt.divisibility", 16]] for number in aligned}
     source = triton.compiler.ASTSource(function, signature, dict(constants), hints)
     with tempfile.TemporaryDirectory() as folder:
-        with mock.patch.dict(os.environ, TRITON_CACHE_DIR=folder, TRITON_DEFAULT_FP_FUSION="1"):
-            kernel = triton.compile(source, GPUTarget("cuda", arch, 32), {"num_warps": warps})
+        os.environ.update(TRITON_CACHE_DIR=folder, TRITON_DEFAULT_FP_FUSION="1")
+        kernel = triton.compile(source, GPUTarget("cuda", arch, 32), {"num_warps": warps})
     return kernel.asm["ptx"], kernel.metadata.shared, kernel.metadata.tensordesc_meta or []
 
 

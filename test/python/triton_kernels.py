@@ -8,9 +8,10 @@ import triton.language as tl
 def _tile(base, rows, columns, height, width, TRANSPOSED: tl.constexpr):
     """Pointers into a matrix that may be stored transposed."""
     if TRANSPOSED:
-        return base + rows[:, None] + columns[None, :] * height
+        pointers = base + rows[:, None] + columns[None, :] * height
     else:
-        return base + rows[:, None] * width + columns[None, :]
+        pointers = base + rows[:, None] * width + columns[None, :]
+    return pointers
 
 
 @triton.jit
