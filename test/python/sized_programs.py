@@ -32,6 +32,8 @@ def inputs(n, m):
 class Model:
     """Each method that starts with `step_` takes the name of a tensor of `self.rank` axes, and gives another."""
 
+    assumes_inbound = False
+
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.pick = self.random.choice
@@ -243,6 +245,8 @@ class Model:
 class Function:
     """Each method that starts with `step_` takes a tensor, and gives another."""
 
+    assumes_inbound = False
+
     def __init__(self, seed):
         self.seed = seed
 
@@ -288,6 +292,7 @@ class Function:
         axis = self.axis(x)
         last = to_size(x.ty.shape[axis]) - 1
         start, end = (minimum(maximum(self.number(x), -last), last) for _ in range(2))
+        self.assumes_inbound = True
         return R.strided_slice(x, [axis], [start], [end], [self.pick(STEPS)], True)
 
     def step_concat(self, x):

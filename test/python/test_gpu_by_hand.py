@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from gpu_support import build, compile_gpu
+from gpu_support import build, compile_gpu, needs_executor
 from kernels_by_hand import CASES, placements
 from support import parse, sample
 from test_opencl import device  # noqa: F401
@@ -109,7 +109,6 @@ def main(A: T.Buffer((4, 64), "float32"), S: T.Buffer((4,), "float32")):
 
 
 def loads_between_barriers(text):
-    """In the PTX, as the GPU executor runs the code before LLVM's passes."""
     parts = compile_gpu(parse(text)).inspect_source().split("bar.sync")
     return [sorted(re.findall(r"ld\.global(?:\.nc)?", part)) for part in parts]
 
@@ -117,6 +116,18 @@ def loads_between_barriers(text):
 def test_ptx_loads_again_what_another_thread_may_have_written():
     assert loads_between_barriers(REWRITTEN)[-1] == ["ld.global", "ld.global.nc"]
     assert all("ld.global" in loads for loads in loads_between_barriers(REWRITTEN_IN_BOUND_LOOPS))
+
+
+@needs_executor
+def test_the_executor_shows_the_stale_load_that_noalias_would_allow(monkeypatch):
+    def second_row():
+        a, b, c = (np.zeros(shape, "int32") for shape in (1, (2, 64), 64))
+        compile_gpu(parse(REWRITTEN))(a, b, c)
+        return b[1].tolist()
+
+    assert second_row() == [7] * 64
+    monkeypatch.setattr("xtir.passes.analysis.threads.changes_across_barriers", lambda *_: False)
+    assert second_row() == [7] + [0] * 63
 
 
 def test_ptx_reads_operands_through_the_read_only_cache():

@@ -22,6 +22,8 @@ LIMITS = re.compile(
 """The documented reasons to refuse symbolic sizes that work as fixed ones."""
 EMPTY = re.compile("smaller than the window|cannot be inferred beside")
 """Fixed sizes are refused for these reasons, where symbolic ones give an empty tensor."""
+INVALID_STEP = re.compile("is out of bounds|would make a tensor of shape|smaller than the window")
+"""With fixed sizes such a step passes if no element of it is needed, or if `assume_inbound` was untrue."""
 
 
 def outcome(function, *arguments):
@@ -60,7 +62,9 @@ def compare(kind, seed):
         if isinstance(found, Exception) and isinstance(wanted, Exception):
             endings.append("invalid")
         elif isinstance(found, Exception):
-            assert LIMITS.search(found.message), f"{place}: {found}\n{program}"
+            may_pass = wanted.size == 0 or program.assumes_inbound
+            is_invalid = may_pass and INVALID_STEP.search(found.message)
+            assert is_invalid or LIMITS.search(found.message), f"{place}: {found}\n{program}"
             endings.append("refused")
         elif isinstance(wanted, Exception):
             assert EMPTY.search(wanted.message), f"{place}: {wanted}\n{program}"

@@ -37,8 +37,8 @@ def kernel_passes(options: CompileOptions, is_scheduled: bool) -> list[Pass]:
 def recipe_of(passes: list[Pass], options: CompileOptions) -> str | None:
     """Text that stands for what some passes do, if they may run in another process or not at all.
 
-    The user's own code may have effects, an instrument wants to see the passes run, and the GPU executor
-    runs IR, which an artifact does not keep.
+    The user's own code may have effects, and an instrument wants to see the passes run. For the GPU
+    executor, a kernel has PTX that an artifact for its target may lack.
     """
     if PassContext.current().instruments or options.emulate:
         return None
