@@ -17,7 +17,7 @@ from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import erase, find, move, substitute
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.names import name_of
-from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, B
+from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, A, B, C
 from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.analysis.loops import obstacle
 from xtir.passes.gpu.support.fragments import (
@@ -33,6 +33,7 @@ from xtir.passes.manager.base import FunctionPass, require_lowered
 from xtir.passes.support.temporaries import alignments
 
 T = TypeVar("T")
+_BYTES_IN_WORD = 4
 
 
 class _Fragment:
@@ -48,6 +49,8 @@ class _Fragment:
         is_col_major = from_attribute(alloc.attributes[LAYOUT]) == "col_major"
         self.turned = is_col_major != (self.scope == B)
         """Its last axis is the one along which lanes take rows."""
+        self.interleaved: set[str] = set()
+        """Has A if its lanes hold rows 2i and 2i + 1 in place of i and i + 8, and B likewise for columns."""
         self.sides = self.in_order(SIDE, 8 * self.width)
         tiles = [extent.ceildiv(side) for extent, side in zip(alloc.shape[-2:], self.sides)]
         shape = [*alloc.shape[:-2], *tiles, const(4 * self.width)]
@@ -60,6 +63,23 @@ class _Fragment:
             return second, first
         return first, second
 
+    @property
+    def run(self) -> int:
+        """How many neighbouring elements a lane holds."""
+        if self.scope == C and B in self.interleaved:
+            return 2 * self.width
+        return self.width
+
+    def element(self, lane: Expr, part: Expr, offset: Expr) -> tuple[Expr, Expr, Expr]:
+        """The register of an element of a lane's run, and its place in the tile in the order of `corner`."""
+        row, column = corner(self.scope, part, self.width)
+        row += lane // 4
+        if self.interleaved & {A, self.scope}:
+            row = _interleaved(row)
+        if self.run == self.width:
+            return part * self.width + offset, row, column + lane % 4 * self.width + offset
+        return offset % 2 * 4 + part * 2 + offset // 2, row, lane % 4 * self.run + offset
+
     def tile(self, op: tirx.AccessOp, nest: list[tirx.ForOp]) -> list[Expr]:
         """The indices of the tile that an access runs over."""
         first_iteration = {loop.var: ZERO for loop in nest}
@@ -70,6 +90,30 @@ class _Fragment:
             sides = " by ".join(map(str, self.sides))
             raise XtirError(f"{name_of(op.buffer)} must be used in whole, aligned tiles of {sides}", op)
         return [*origin[:-2], *(number for number, _ in parts)]
+
+
+def _interleave(fragments: dict[SSAValue, _Fragment], nests: list[list[tirx.ForOp]], side: str) -> None:
+    """`ldmatrix` transposes bytes in pairs, so a lane gets two neighbouring rows of A or columns of B.
+
+    A product does not depend on their order, if its sums have the same one. So the fragments that meet in a
+    nest take that order together, or not at all.
+    """
+    on_side = {buffer for buffer, fragment in fragments.items() if fragment.scope in (side, C)}
+    meetings = [{op.buffer for op in find(nest[0], tirx.AccessOp)} & on_side for nest in nests]
+    groups: list[set[SSAValue]] = []
+    for meeting in meetings:
+        joined = meeting.union(*(group for group in groups if group & meeting))
+        groups = [group for group in groups if not group & meeting] + [joined]
+    for group in groups:
+        operands = [fragments[buffer] for buffer in group if fragments[buffer].scope == side]
+        if operands and all(operand.turned and operand.width == _BYTES_IN_WORD for operand in operands):
+            for buffer in group:
+                fragments[buffer].interleaved.add(side)
+
+
+def _interleaved(position: Expr) -> Expr:
+    """The row or column that stands at a position of the instruction's layout."""
+    return position % 8 * 2 + position // 8
 
 
 def _reads_aligned_rows(load: tirx.LoadOp, inner: tirx.ForOp, count: int) -> bool:
@@ -131,6 +175,8 @@ class _Warp:
         size = buffers.dtype_of(store.buffer).bytes
         count = 16 // size
         across, along = fragment.in_order(*tile_axes(store, self.nest))
+        if fragment.interleaved:
+            return fragment.scope != C and self._copy_transposed_bytes(load, store, across, along)
         if load.exprs[-1].stride(along.var) == 1 and size <= 2:
             inner, outer = along, across
         elif load.exprs[-1].stride(across.var) == 1 and size == 2:  # only 16-bit elements can be transposed
@@ -148,10 +194,45 @@ class _Warp:
         self._store(self.emitter.value(gpux.LdMatrixOp.get(rows, transposed=inner is across)), store, 0)
         return True
 
-    def _lane_layout(self, op: tirx.AccessOp) -> tuple[bool, int, tuple[tirx.ForOp, tirx.ForOp]]:
+    def _copy_transposed_bytes(
+        self, load: tirx.LoadOp, store: tirx.StoreOp, across: tirx.ForOp, along: tirx.ForOp
+    ) -> bool:
+        """A lane needs four steps of K in a word, and gets two from each of two matrices.
+
+        Half of the lanes get theirs in the other order, so that the rows of a matrix differ modulo eight,
+        and a permuted layout has them in different banks.
+        """
+        if not _reads_aligned_rows(load, across, SIDE):
+            return False
+        emitter = self.emitter
+        matrix = self.lane // 8
+        row = self.lane % 8
+        step = matrix // 2 * 16 + row // 2 * 4 + (matrix + row // 4) % 2 * 2 + row % 2
+        place = [index.substitute({across.var: LANE.expr, along.var: step}) for index in load.exprs]
+        rows = emitter.value(tirx.LoadOp.get(load.buffer, place, SIDE))
+        dtype = buffers.dtype_of(store.buffer)
+        pairs = emitter.value(tirx.AllocOp.get("pairs", dtype, [const(SIDE)], "local"))
+        loaded = emitter.value(gpux.LdMatrixOp.get(rows, transposed=True))
+        emitter.add(tirx.StoreOp.get(loaded, pairs, [LANE.expr]))
+
+        position, first_step = corner(self.fragments[store.buffer].scope, LANE.expr // 4, _BYTES_IN_WORD)
+        orders: list[SSAValue] = []
+        for swap in (0, 1):
+            source = first_step // 16 * 2 + (LANE.expr // 2 + swap) % 2
+            byte = source * 4 + LANE.expr % 2 * 2 + position // 8
+            orders.append(emitter.value(tirx.LoadOp.get(pairs, [byte], SIDE)))
+        # LLVM makes a select of whole words of this branch. One on vectors would go byte by byte.
+        choice = emitter.add(tirx.IfOp.get(emitter.test([1 - self.lane % 4]), [loaded.type]))
+        for arm, value in zip(choice.regions, orders):
+            emitter.into(arm.block).add(tirx.YieldOp.get(value))
+        self._store(choice.results[0], store, 0)
+        return True
+
+    def _lane_layout(self, op: tirx.AccessOp) -> tuple[object, tuple[tirx.ForOp, tirx.ForOp]]:
         """What decides which lane holds the element of each iteration."""
         fragment = self.fragments[op.buffer]
-        return fragment.scope == B, fragment.width, fragment.in_order(*tile_axes(op, self.nest))
+        order = fragment.scope == B, fragment.width, frozenset(fragment.interleaved)
+        return order, fragment.in_order(*tile_axes(op, self.nest))
 
     def distribute(self) -> None:
         """Each lane runs the iterations for the elements that it holds."""
@@ -164,17 +245,15 @@ class _Warp:
             if dependence is not None:
                 problem = f"lanes cannot share this nest, as it may be that one iteration {dependence}"
                 raise XtirError(problem, self.nest[0])
-        _, width, (across, along) = layouts.pop()
-        scope = self.fragments[self.accesses[0].buffer].scope
-        part = self.emitter.add(tirx.ForOp.get("part", const(4), "unrolled"))
+        _, (across, along) = layouts.pop()
+        fragment = self.fragments[self.accesses[0].buffer]
+        width = fragment.run
+        part = self.emitter.add(tirx.ForOp.get("part", const(4 * fragment.width // width), "unrolled"))
         element = self.emitter.into(part.body).add(tirx.ForOp.get("element", const(width), "vectorized"))
+        register, row, column = fragment.element(self.lane, part.var.expr, element.var.expr)
         for op in self.accesses:
-            register = part.var.expr * width + element.var.expr
             op.retarget(self.fragments[op.buffer].buffer, [*self.tiles[op], register])
         move(self.nest[-1].body.ops, self.emitter.into(element.body))
-        row, column = corner(scope, part.var.expr, width)
-        row += self.lane // 4
-        column += self.lane % 4 * width + element.var.expr
         substitute({across.var: row, along.var: column})
 
 
@@ -189,9 +268,10 @@ def _require_use_in_nests(alloc: tirx.AllocOp, nests: list[list[tirx.ForOp]]) ->
 class TransformMmaBufferLayout(FunctionPass):
     """Replaces each `wmma` buffer by the registers that one lane has of it, and each of its nests by a warp.
 
-    A product becomes `mma.sync`, and a copy from aligned rows of shared memory becomes `ldmatrix`. In any
-    other nest of two loops with the annotation `warp_tile`, such as an epilogue, each lane runs the
-    iterations of its own elements. Runs after `infer-fragment` and before `unify-thread-binding`.
+    A product becomes `mma.sync`, and a copy from aligned rows of shared memory becomes `ldmatrix`, also for
+    transposed bytes. In any other nest of two loops with the annotation `warp_tile`, such as an epilogue,
+    each lane runs the iterations of its own elements. Runs after `infer-fragment` and before
+    `unify-thread-binding`.
     """
 
     name = "transform-mma-buffer-layout"
@@ -207,6 +287,8 @@ class TransformMmaBufferLayout(FunctionPass):
         for alloc in allocs:
             _require_use_in_nests(alloc, nests)
         fragments = {alloc.buffer: _Fragment(alloc) for alloc in allocs}
+        for side in (A, B):
+            _interleave(fragments, nests, side)
         for nest in nests:
             warp = _Warp(nest, fragments)
             if len(nest) == 3:

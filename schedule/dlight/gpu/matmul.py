@@ -124,8 +124,7 @@ def schedule_on_tensor_cores(
         "stages", min(_MOST_STAGES, fitting), range(2, min(_MOST_STAGES + 1, fitting) + 1)
     )
     scheduler.require(stages >= 2 and scheduler.most_threads >= warps * WARP_SIZE)
-    # ldmatrix transposes no bytes.
-    k_last = [operand.along_k or factors == "int8" for operand in (staged.a, staged.b)]
+    k_last = [operand.along_k for operand in (staged.a, staged.b)]
     names = get_wmma_intrin_group("shared.dyn", "global", factors, staged.dtype, k_last[1], not k_last[0])
     staged.stage([rows, columns, products * depth], k_last, ("shared.dyn", C), pending)
 
