@@ -9,6 +9,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import relax
 from xtir.dialects.index import ZERO, Expr, maximum
+from xtir.dialects.index.expr import product
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import clone, erase, walk
@@ -21,6 +22,7 @@ _MOST_KERNELS = 32
 _MOST_OPERANDS = 96
 _MOST_REDUCTIONS = 4
 _LONGEST_NAME = 64
+_FEW_ROWS = 8
 
 
 @dataclass(eq=False)
@@ -38,6 +40,27 @@ def _users(op: Operation) -> set[Operation]:
 
 def _shape(op: CallTIROp) -> tuple[Expr, ...]:
     return op.outputs[0].shape
+
+
+def _matrix_of_few_rows(contraction: CallTIROp) -> SSAValue | None:
+    """Of m by k and k by n to m by n, the first and the last have m * m times the elements of the second."""
+    operands = [value for value in contraction.operands if isinstance(value.type, relax.TensorType)]
+    if len(operands) != 2:
+        return None
+    for vectors, matrix in (operands, operands[::-1]):
+        others = product([*types.dims(vectors.type), *_shape(contraction)])
+        if sizes.holds(product(types.dims(matrix.type)) * _FEW_ROWS**2 - others):
+            return matrix
+    return None
+
+
+def _only_feeds(value: SSAValue, goal: SSAValue, through: Sequence[CallTIROp]) -> bool:
+    """Whether all its uses end in `goal`. Each op of `through` comes after those that use it."""
+    feeding = {goal}
+    for op in through:
+        if all(user.results[0] in feeding for user in _users(op)):
+            feeding.add(op.result)
+    return value is goal or all(use.operation.results[0] in feeding for use in value.uses)
 
 
 class _Kinds:
@@ -63,6 +86,8 @@ class _Grouping:
     def __init__(self, graphs: Graphs, ops: list[Operation], kinds: _Kinds) -> None:
         self.graphs = graphs
         self.is_constant = Constness()
+        target = Target.current()
+        self.is_gpu = target is not None and target.is_gpu
         self.position = {op: number for number, op in enumerate(ops)}
         self.group_of: dict[Operation, _Group] = {}
         self.kinds: dict[CallTIROp, int] = {}
@@ -80,8 +105,7 @@ class _Grouping:
         for op in reversed(self.kinds):
             if op not in self.group_of:
                 self._add(self._group_for(op), [op])
-        target = Target.current()
-        if target is None or not target.is_gpu:
+        if not self.is_gpu:
             for group in dict.fromkeys(self.group_of.values()):
                 for earlier in self._chain_to(group):
                     self._add(group, earlier.members)
@@ -167,11 +191,19 @@ class _Grouping:
             reductions = sum(self.kinds[member] == Pattern.REDUCTION for member in (*group.members, op))
             return reductions <= _MOST_REDUCTIONS
         before = {group.contraction, *group.prologue}
-        if _users(op) <= before and self._is_worth_repeating(op):
+        if _users(op) <= before and (self._is_worth_repeating(op) or self._is_read_once(op, group)):
             group.prologue.append(op)
             return True
         is_beside = _users(op).isdisjoint(before)
         return is_beside and self.kinds[op] <= Pattern.BROADCAST and _shape(op) == _shape(group.contraction)
+
+    def _is_read_once(self, op: CallTIROp, group: _Group) -> bool:
+        """Whether it decodes the matrix of a product with few rows, which a GPU does once, as it reads."""
+        contraction = group.contraction
+        if not self.is_gpu or contraction is None or self.kinds[op] > Pattern.INJECTIVE:
+            return False
+        matrix = _matrix_of_few_rows(contraction)
+        return matrix is not None and _only_feeds(op.result, matrix, group.prologue)
 
     def _is_worth_repeating(self, op: CallTIROp) -> bool:
         """A contraction reads each element many times, so only a copy is worth repeating there.
@@ -260,8 +292,9 @@ class FuseOps(GraphPass):
 
     A contraction takes the elementwise ops after it, and the transposes, the slices and the decoding of
     constants before it. Any other kernel joins the group that has all its users. A kernel with no
-    `op_pattern` is classified here. Unless the current target is a GPU, the two products of an
-    attention join the softmax between them. `fuse-opt-level=0` turns fusion off.
+    `op_pattern` is classified here. If the current target is a GPU, a product with few rows takes the
+    decoding of any matrix; if not, the two products of an attention join the softmax between them.
+    `fuse-opt-level=0` turns fusion off.
     """
 
     name = "fuse-ops"

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from xdsl.ir import SSAValue
+
+from xtir.dialects import stir
 from xtir.dialects.sched.handles import SBlockRV
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.threads import bound_loops
 from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.pieces import schedule_in_pieces
 from xtir.schedule.core.schedule import Schedule
+from xtir.schedule.dlight.analysis import has_window
 from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.gpu import matmul, pointwise, rows
 from xtir.schedule.dlight.gpu.product import LOW_BATCH, MatrixProduct
@@ -20,7 +24,7 @@ from xtir.schedule.dlight.stages import (
     statement_of,
     untangle_axes,
 )
-from xtir.schedule.dlight.strides import Walk, are_static, cost_of, size_of
+from xtir.schedule.dlight.strides import Dim, Walk, are_static, cost_of, size_of
 
 _CHEAP = 10
 
@@ -33,9 +37,12 @@ class Teamwork:
     """If not 0, a product with a batch of symbolic size goes that many rows at a time."""
 
 
-def is_low_batch(product: MatrixProduct, symbolic: bool) -> bool:
-    batch = product.batch
+def _is_few(batch: list[Dim], symbolic: bool) -> bool:
     return size_of(batch) <= LOW_BATCH if are_static(batch) else symbolic
+
+
+def is_low_batch(product: MatrixProduct, symbolic: bool) -> bool:
+    return _is_few(product.batch, symbolic)
 
 
 def _is_free(scheduler: GPUScheduler, block: SBlockRV) -> bool:
@@ -43,7 +50,20 @@ def _is_free(scheduler: GPUScheduler, block: SBlockRV) -> bool:
     return scheduler.exists(block) and not bound_loops(statement_of(scheduler.op(block)))
 
 
-def _inline_if_cheap(scheduler: GPUScheduler, block: SBlockRV, products: list[SBlockRV]) -> bool:
+def _reads_as_matrix(consumer: stir.BlockOp, buffer: SSAValue, symbolic: bool) -> bool:
+    """Whether only a low batch of a product shares what it reads of `buffer`, and so its decoding too."""
+    walk = Walk.over_axes(consumer)
+    if len(walk.inputs) < 2 or not walk.steps or has_window(consumer):
+        return False
+    for read in walk.inputs:
+        if read.buffer is buffer and not _is_few([d for d in walk.free if not d.strides[read]], symbolic):
+            return False
+    return True
+
+
+def _inline_if_cheap(
+    scheduler: GPUScheduler, block: SBlockRV, products: list[SBlockRV], teamwork: Teamwork
+) -> bool:
     """A product takes what it reads into its own fetches, where each element is computed once for a tile."""
     op = scheduler.op(block)
     result = Temporary.of(op)
@@ -53,7 +73,9 @@ def _inline_if_cheap(scheduler: GPUScheduler, block: SBlockRV, products: list[SB
     if consumers is None or any(scheduler.op(product) in consumers for product in products):
         return False
     if result.is_reused and cost_of(op) > _CHEAP:
-        return False
+        buffer = result.store.buffer
+        if not all(_reads_as_matrix(consumer, buffer, bool(teamwork.bucket)) for consumer in consumers):
+            return False
     return scheduler.tries(scheduler.sch.compute_inline, block)
 
 
@@ -101,7 +123,7 @@ def _schedule_stages(scheduler: GPUScheduler, stages: list[SBlockRV], teamwork: 
             products.append(block)
     pending = list(stages)
     for block in reversed(stages):
-        if _inline_if_cheap(scheduler, block, products):
+        if _inline_if_cheap(scheduler, block, products, teamwork):
             pending.remove(block)
     for block in scheduler.each(reversed(products)):
         _schedule_product(scheduler, block, pending)

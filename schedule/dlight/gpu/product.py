@@ -22,6 +22,7 @@ from xtir.schedule.dlight.gpu.scheduler import (
     GPUScheduler,
     aligned_lanes,
     fusable,
+    main_input,
     step_along,
 )
 from xtir.schedule.dlight.stages import fused_axes
@@ -199,7 +200,7 @@ class Staged:
         source = Walk.over_axes(scheduler.op(operand.fetch))
         write = source.writes[0]
         size = buffers.dtype_of(write.buffer).bytes
-        main = max(source.inputs, key=source.footprint)
+        main = main_input(source)
         dims = sorted(source.dims[-2:], key=lambda dim: dim.strides[write])
         inner = min(dims, key=lambda dim: step_along(source, main, dim) or math.inf)
         is_last = inner.strides[write] == 1

@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 
 from xtir.dialects import stir
 from xtir.dialects.core import buffers
-from xtir.dialects.index import ONE, ZERO, Expr, Facts, Var, const, simplify
+from xtir.dialects.index import ZERO, Expr, Facts, Var, const, simplify
+from xtir.dialects.index.expr import product
 from xtir.dialects.index.integers import power_of_two
 from xtir.dialects.kernels.rewriting import enclosing
 from xtir.dialects.sched.handles import LoopRV
@@ -30,14 +31,47 @@ def powers_of_two(least: int, most: float) -> list[int]:
     return [1 << n for n in range(power_of_two(most).bit_length()) if least <= 1 << n <= most]
 
 
+def _distance(walk: Walk, access: Access, dim: Dim, iterations: int) -> int:
+    """How far the first iterations of a loop move an access."""
+    origin = {loop.var: ZERO for loop in walk.loops}
+    first = walk.places[access].substitute(origin)
+    later = walk.places[access].substitute(origin | {dim.loop.var: const(iterations)})
+    return abs(estimate(later - first))
+
+
+def period_of(walk: Walk, access: Access, dim: Dim) -> int:
+    """How many neighbouring iterations use one element, as those of packed weights do."""
+    if not dim.strides[access]:
+        return dim.size
+    periods = powers_of_two(1, dim.size)
+    return next((period for period in periods if _distance(walk, access, dim, period)), 1)
+
+
 def step_along(walk: Walk, access: Access, dim: Dim) -> int:
     """The stride of an access, or where its index is divided, the length of its first step."""
     if dim.strides[access] != IRREGULAR or access.loaded(access.indices):
         return abs(dim.strides[access])
-    origin = {loop.var: ZERO for loop in walk.loops}
-    first = walk.places[access].substitute(origin)
-    second = walk.places[access].substitute(origin | {dim.loop.var: ONE})
-    return max(abs(estimate(second - first)), 1)
+    return max(_distance(walk, access, dim, period_of(walk, access, dim)), 1)
+
+
+def main_input(walk: Walk) -> Access:
+    """The largest. Packed words and their scales move with the same loops, so their buffers decide."""
+
+    def size(access: Access) -> tuple[int, int]:
+        if access.loaded(access.indices) and len(walk.inputs) > 1:
+            return min(walk.footprint(access), elements(access)), 0
+        return walk.footprint(access), elements(access)
+
+    def elements(access: Access) -> int:
+        return estimate(product(buffers.shape_of(access.buffer)))
+
+    return max(walk.inputs or walk.accesses, key=size)
+
+
+def ordered_steps(walk: Walk) -> list[Dim]:
+    """The reduction's loops, in the order of its largest input."""
+    main = main_input(walk)
+    return sorted(walk.steps, key=lambda dim: -step_along(walk, main, dim))
 
 
 def fusable(dims: list[Dim]) -> list[Dim]:
