@@ -2,6 +2,8 @@
 
 VECTOR_REDUCE = "vector_reduce"
 """A loop annotation: the loop accumulates into one element, and its terms may be regrouped across lanes."""
+IF_ALIGNED = "vector_if_aligned"
+"""On the loop over a vector's lanes: the wish for `version-aligned-rows`."""
 PREFETCH_NEXT = "prefetch_next"
 """A loop annotation: the wish for `inject-prefetch`."""
 VECTORS = "vectors"

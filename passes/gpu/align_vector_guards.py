@@ -8,9 +8,11 @@ from xdsl.dialects.func import FuncOp
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import tirx
-from xtir.dialects.index import ZERO, Expr
+from xtir.dialects.core.indexed import IndexedOp
+from xtir.dialects.index import ZERO, Call, Expr, Var
 from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.tirx.annotations import VECTOR_REDUCE
+from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.manager.base import FunctionPass
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
@@ -31,6 +33,28 @@ def _for_whole_vector(condition: Expr, loop: tirx.ForOp) -> Expr:
     return condition
 
 
+def _stated_multiples(loop: tirx.ForOp) -> dict[Var, Expr]:
+    """For each guard `n % c == 0` around the loop, the form of `n` that shows it."""
+    forms: dict[Var, Expr] = {}
+    for guard in Analysis(loop).at(loop).guards:
+        for condition in guard.conditions:
+            call = (-condition).atom
+            if not isinstance(call, Call) or call.kind != "mod" or not isinstance(call.lhs.atom, Var):
+                continue
+            if (call.rhs.constant or 0) > 1:
+                forms[call.lhs.atom] = call.lhs // call.rhs * call.rhs
+    return forms
+
+
+def _show_multiples(loop: tirx.ForOp) -> None:
+    """The back end takes an address to be aligned only if each of its terms is."""
+    forms = _stated_multiples(loop)
+    if not forms:
+        return
+    for op in find(loop.body, IndexedOp):
+        op.set_exprs([expr.substitute(forms) for expr in op.exprs])
+
+
 class _Align(OpPattern[tirx.ForOp]):
     root = tirx.ForOp
 
@@ -38,6 +62,7 @@ class _Align(OpPattern[tirx.ForOp]):
         is_vector = op.kind == "vectorized" or VECTOR_REDUCE in op.attributes
         if not is_vector or not op.is_canonical or op.stop.terms or op.stop.offset < 2:
             return
+        _show_multiples(op)
         for test in find(op, tirx.TestOp):
             test.set_exprs([_for_whole_vector(condition, op) for condition in test.exprs])
 
@@ -46,7 +71,8 @@ class _Align(OpPattern[tirx.ForOp]):
 class AlignVectorGuards(FunctionPass):
     """Tests the first lane alone where a condition in a vectorized loop can only turn between two vectors.
 
-    `vectorize-loop` then makes a branch of it and no mask, which a GPU would take lane by lane.
+    `vectorize-loop` then makes a branch of it and no mask, which a GPU would take lane by lane. Under a
+    guard `n % 4 == 0`, the loop's `n` becomes `n // 4 * 4`, which shows its rows to be aligned.
     """
 
     name = "align-vector-guards"

@@ -16,6 +16,7 @@ from xtir.passes.gpu.merge_shared_memory_allocations import MergeSharedMemoryAll
 from xtir.passes.gpu.thread_sync import ThreadSync
 from xtir.passes.gpu.transform_mma_buffer_layout import TransformMmaBufferLayout
 from xtir.passes.gpu.unify_thread_binding import UnifyThreadBinding
+from xtir.passes.gpu.version_aligned_rows import VersionAlignedRows
 from xtir.passes.manager.base import Pass
 from xtir.passes.manager.sequences import Place
 from xtir.passes.stir.annotate_irregular_loop import AnnotateIrregularLoop
@@ -47,6 +48,7 @@ GPU_LOWERING: tuple[Pass | Place, ...] = (
     ExpandOps(),
     RemoveAssume(),
     CanonicalizeLoop(),
+    VersionAlignedRows(),
     LowerCrossThreadReduction(),
     LowerInitBlock(),
     LiftThreadBinding(threads=False),

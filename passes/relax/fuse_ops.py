@@ -9,20 +9,19 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import relax
 from xtir.dialects.index import ZERO, Expr, maximum
-from xtir.dialects.index.expr import product
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import clone, erase, walk
 from xtir.dialects.relax import CallTIROp, sizes, types
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import OP_PATTERN, Pattern, only_moves, pattern_of
+from xtir.passes.relax.support.decoding import matrix_of_few_rows
 from xtir.passes.relax.support.graphs import Constness, GraphPass, Graphs, blocks_of, replace, without_number
 
 _MOST_KERNELS = 32
 _MOST_OPERANDS = 96
 _MOST_REDUCTIONS = 4
 _LONGEST_NAME = 64
-_FEW_ROWS = 8
 
 
 @dataclass(eq=False)
@@ -40,18 +39,6 @@ def _users(op: Operation) -> set[Operation]:
 
 def _shape(op: CallTIROp) -> tuple[Expr, ...]:
     return op.outputs[0].shape
-
-
-def _matrix_of_few_rows(contraction: CallTIROp) -> SSAValue | None:
-    """Of m by k and k by n to m by n, the first and the last have m * m times the elements of the second."""
-    operands = [value for value in contraction.operands if isinstance(value.type, relax.TensorType)]
-    if len(operands) != 2:
-        return None
-    for vectors, matrix in (operands, operands[::-1]):
-        others = product([*types.dims(vectors.type), *_shape(contraction)])
-        if sizes.holds(product(types.dims(matrix.type)) * _FEW_ROWS**2 - others):
-            return matrix
-    return None
 
 
 def _only_feeds(value: SSAValue, goal: SSAValue, through: Sequence[CallTIROp]) -> bool:
@@ -202,7 +189,7 @@ class _Grouping:
         contraction = group.contraction
         if not self.is_gpu or contraction is None or self.kinds[op] > Pattern.INJECTIVE:
             return False
-        matrix = _matrix_of_few_rows(contraction)
+        matrix = matrix_of_few_rows(contraction)
         return matrix is not None and _only_feeds(op.result, matrix, group.prologue)
 
     def _is_worth_repeating(self, op: CallTIROp) -> bool:

@@ -11,7 +11,7 @@ from xdsl.rewriter import Rewriter
 
 from xtir.dialects import relax
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.kernels.rewriting import walk
+from xtir.dialects.kernels.rewriting import find, walk
 from xtir.dialects.relax import widths
 from xtir.dialects.relax.kernels import GraphKernel, operator_kernel
 from xtir.dialects.relax.options import exact
@@ -21,6 +21,7 @@ from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import may_fail
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
+from xtir.passes.relax.support.decoding import views_in_decoding
 from xtir.passes.relax.support.graphs import GraphPass, Graphs, erase_unused_constant, replace
 
 
@@ -29,13 +30,13 @@ class _Legalize(OpPattern[relax.OperatorOp]):
     root = relax.OperatorOp
     graphs: Graphs
     graph: relax.FuncOp
-    skipped: Collection[str]
+    skipped: Collection[relax.OperatorOp]
     unrounded: set[SSAValue]
     """The values that will hold float32. They keep their declared types until all operators are gone."""
     made: dict[Hashable, tuple[GraphKernel, str]]
 
     def rewrite(self, op: relax.OperatorOp, rewriter: PatternRewriter) -> None:
-        if op.name in self.skipped:
+        if op in self.skipped:
             return
         emitter = Emitter.before(op)
         operands = list(op.operands)
@@ -101,7 +102,8 @@ class LegalizeOps(GraphPass):
     of the kernel. It leaves the `skip-ops`, and with `keep-views` the reshapes, which a plan does for free.
 
     A 16-bit result that only operators read becomes float32. If the current target is a GPU, the operands
-    of a contraction are rounded, for the tensor cores.
+    of a contraction are rounded, for the tensor cores; and a reshape in the decoding of a matrix becomes a
+    kernel all the same, so that the decoding can be fused with its product.
     """
 
     name = "legalize-ops"
@@ -116,17 +118,21 @@ class LegalizeOps(GraphPass):
                 raise XtirError(f"there is no operator {name}{did_you_mean(name, known)}")
         views = {name for name, operator in known.items() if operator.is_view and self.keep_views}
         target = Target.current()
-        has_tensor_cores = target is not None and target.is_gpu
+        is_gpu = target is not None and target.is_gpu
 
         def is_left(op: relax.OperatorOp) -> bool:
             return op.name in asked
 
         def rounds_operands(op: relax.OperatorOp) -> bool:
-            return is_left(op) or (has_tensor_cores and widths.is_contraction(op))
+            return is_left(op) or (is_gpu and widths.is_contraction(op))
 
         made: dict[Hashable, tuple[GraphKernel, str]] = {}
         for graph in graphs.graphs:
             unrounded = widths.unrounded(graph, rounds_operands, is_left)
-            apply_patterns(graph, _Legalize(graphs, graph, asked | views, unrounded, made))
+            skipped = {op for op in find(graph, relax.OperatorOp) if op.name in views}
+            if is_gpu:
+                skipped -= views_in_decoding(graph)
+            skipped.update(filter(is_left, find(graph, relax.OperatorOp)))
+            apply_patterns(graph, _Legalize(graphs, graph, skipped, unrounded, made))
             for value in unrounded:
                 Rewriter.replace_value_with_new_type(value, widths.widened(value.type))

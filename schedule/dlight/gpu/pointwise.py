@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from xtir.dialects.core import buffers
 from xtir.dialects.index.integers import alignment_of, power_of_two
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES, WARP_SIZE
-from xtir.schedule.dlight.gpu.scheduler import VECTOR_BYTES, GPUScheduler, powers_of_two
+from xtir.schedule.dlight.gpu.scheduler import VECTOR_BYTES, GPUScheduler, fusable, powers_of_two
 from xtir.schedule.dlight.scheduler import Nest
 from xtir.schedule.dlight.stages import in_memory_order, transposed_pair
 from xtir.schedule.dlight.strides import Dim, are_static, runs, size_of
@@ -24,21 +25,25 @@ def vector_lanes(nest: Nest, dims: list[Dim]) -> int:
     moving = [access for access in nest.accesses if dims[-1].strides[access] == 1]
     lanes = VECTOR_BYTES // max(buffers.dtype_of(access.buffer).bytes for access in moving)
     last = runs(dims)[-1]
-    if len(last) == len(dims):
+    if len(last) == len(dims) or not last[0].static:
         return min(lanes, power_of_two(size_of(last)))
-    if not last[0].static:
-        return 1
     return min(lanes, alignment_of(size_of(last)) or 1)
 
 
-def over_grid(scheduler: GPUScheduler, loops: list[LoopRV], count: int, lanes: int) -> None:
-    """One thread for each `lanes` of about `count` iterations."""
+def over_grid(
+    scheduler: GPUScheduler, loops: list[LoopRV], count: int, lanes: int, rows: Sequence[LoopRV] = ()
+) -> LoopRV:
+    """One thread for each `lanes` of about `count` iterations, in each of the `rows` around them.
+
+    Returns the loop over the lanes.
+    """
     threads = min(scheduler.usual_threads, max(power_of_two(2 * count / lanes - 1), WARP_SIZE))
     threads = scheduler.factor("threads", threads, powers_of_two(WARP_SIZE, scheduler.most_threads))
     blocks, vector = scheduler.share_out(loops, {"threadIdx.x": threads}, lanes)
-    scheduler.sch.bind(blocks, BLOCK_AXES[0])
+    scheduler.sch.bind(scheduler.fuse([*rows, blocks]), BLOCK_AXES[0])
     if lanes > 1:
         scheduler.vectorize(vector)
+    return vector
 
 
 def schedule_pointwise(scheduler: GPUScheduler, block: SBlockRV) -> None:
@@ -48,7 +53,11 @@ def schedule_pointwise(scheduler: GPUScheduler, block: SBlockRV) -> None:
     loops = nest.loops_of(dims)
     scheduler.reorder(*loops)
     lanes = vector_lanes(nest, dims)
-    over_grid(scheduler, loops, size_of(dims), scheduler.choose("lanes", lanes, powers_of_two(1, lanes)))
+    lanes = scheduler.choose("lanes", lanes, powers_of_two(1, lanes))
+    row = fusable(dims)  # so that only the number of a block is divided by a symbol
+    vector = over_grid(scheduler, nest.loops_of(row), size_of(row), lanes, loops[: -len(row)])
+    if lanes > 1 and len(dims) > 1 and not dims[-1].static:
+        scheduler.only_if_aligned(vector)
 
 
 def _tile_side(scheduler: GPUScheduler, shortest: int, element_bytes: int) -> int:

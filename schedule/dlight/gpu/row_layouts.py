@@ -30,6 +30,7 @@ _MOST_ROUNDS_IN_REGISTERS = 8
 _SECTOR_BYTES = 32
 _MOST_DECODED_ROWS = 4
 _FEWEST_GROUPS = 4 * MULTIPROCESSORS
+_FEW_SUMS = 8
 _MOST_SUMS = 64
 """Of one thread that decodes."""
 _LONGEST_RUN = 32
@@ -65,6 +66,15 @@ def _widest_vector(walk: Walk) -> int:
     return VECTOR_BYTES // max(
         buffers.dtype_of(access.buffer).bytes for access in walk.inputs or walk.accesses
     )
+
+
+def lanes_if_aligned(stages: list[Walk]) -> int:
+    """For rows of symbolic length: a vector of the largest inputs that the stages do not make themselves."""
+    made = {write.buffer for stage in stages for write in stage.writes}
+    reads = [(stage, read) for stage in stages for read in stage.inputs if read.buffer not in made]
+    sizes = [(stage.footprint(read), buffers.dtype_of(read.buffer).bytes) for stage, read in reads]
+    _, element_bytes = max(sizes, default=(0, VECTOR_BYTES))
+    return VECTOR_BYTES // element_bytes
 
 
 def _one_thread_a_row(scheduler: GPUScheduler, rows: int) -> RowLayout:
@@ -125,7 +135,9 @@ def _decoding_along_rows(scheduler: GPUScheduler, walk: Walk, weights: Weights, 
     length = size_of(walk.steps)
     lanes = min(VECTOR_BYTES // weights.word_bytes * weights.packing, alignment_of(length))
     vectors = length // lanes
-    columns = min(_MOST_DECODED_ROWS, power_of_two(rows * vectors / _FULL), power_of_two(rows / _FEWEST_GROUPS))
+    columns = min(
+        _MOST_DECODED_ROWS, power_of_two(rows * vectors / _FULL), power_of_two(rows / _FEWEST_GROUPS)
+    )
     columns = scheduler.choose("columns", columns, powers_of_two(1, _MOST_DECODED_ROWS))
     groups = max(rows // columns, 1)
     threads = max(min(power_of_two(2 * vectors - 1), WARP_SIZE), power_of_two(min(vectors, _FULL / groups)))
@@ -148,7 +160,10 @@ def _decoding_across_rows(
     narrowest = _SECTOR_BYTES // (columns * weights.word_bytes)
     together = min(max(power_of_two(rows / columns / MULTIPROCESSORS), narrowest), WARP_SIZE)
     together = scheduler.choose("rows", together, powers_of_two(narrowest, WARP_SIZE))
-    most = max(scheduler.usual_threads // together, 1)
+    in_block = scheduler.usual_threads
+    if columns * bucket <= _FEW_SUMS:  # their registers leave room for more threads
+        in_block = min(2 * in_block, scheduler.most_threads)
+    most = max(in_block // together, 1)
     lanes = min(_LONGEST_RUN, _MOST_WORDS * weights.packing, max(power_of_two(2 * length / most), CHUNK))
     lanes = min(max(lanes, weights.packing), alignment_of(length))
     threads = min(most, power_of_two(2 * length / lanes - 1))

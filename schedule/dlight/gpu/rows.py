@@ -9,7 +9,7 @@ from xtir.passes.analysis.accesses import Access
 from xtir.schedule.dlight.choices import live
 from xtir.schedule.dlight.gpu.decoding import Weights, decode_in_registers
 from xtir.schedule.dlight.gpu.product import LOW_BATCH
-from xtir.schedule.dlight.gpu.row_layouts import PART, SHORTEST_SHARED, choose_layout
+from xtir.schedule.dlight.gpu.row_layouts import PART, SHORTEST_SHARED, choose_layout, lanes_if_aligned
 from xtir.schedule.dlight.gpu.scheduler import GPUScheduler, fusable, main_input, ordered_steps
 from xtir.schedule.dlight.scheduler import Nest
 from xtir.schedule.dlight.stages import feeding_stages, in_memory_order, instances
@@ -62,6 +62,8 @@ class _Group:
         if cooperate and bucket == 1 and weights is not None and weights.batch:
             self.bucket = min(size_of(weights.batch), LOW_BATCH)
         self.layout = choose_layout(scheduler, self.anchor, self.bucket, cooperate)
+        if self.layout.along_rows and not ordered_steps(self.anchor)[-1].static:
+            self.layout.lanes = lanes_if_aligned([own, *(walk for _, walk in self.feeding)])
         if self.layout.threads == 1 and self.anchor is own and own.facts.updates and len(own.writes) == 1:
             if scheduler.tries(self.sch.cache_write, last, 0, "local"):  # the sum stays in a register
                 self.last = self.sch.get_consumers(last)[0]
@@ -101,7 +103,6 @@ class _Group:
         nest = scheduler.nest(self.last)
         rows = self._row_dims(nest)
         inner = nest.loops_of(dim for dim in nest.dims if dim not in rows)
-        whole_rows = not inner
         grid: list[LoopRV] = []
         batch = self._batch(rows)
         if batch is not None:
@@ -113,16 +114,17 @@ class _Group:
         if not rows:
             layout.rows = 1
             loops = [sch.add_unit_loop([*sch.get_loops(self.last), self.last][0])]
-        takes_columns = whole_rows and (batch is None or layout.decodes)
+        takes_columns = not inner or (layout.decodes and all(dim in (*rows, batch) for dim in nest.free))
         if not takes_columns or not rows or not rows[-1].static or rows[-1].size % layout.columns:
             layout.columns = 1
         factors = [None, live(layout.rows)]
         if layout.columns > 1:
             factors.append(layout.columns)
-        blocks, home, *columns = sch.split(scheduler.fuse(loops), factors)
+        first_fused = len(rows) - len(fusable(rows))  # only the number of a block is divided by a symbol
+        blocks, home, *columns = sch.split(scheduler.fuse(loops[first_fused:]), factors)
         if columns:
             scheduler.reorder(*inner, *columns)
-        scheduler.bind_grid([*grid, blocks])
+        scheduler.bind_grid([*grid, scheduler.fuse([*loops[:first_fused], blocks])])
         sch.bind(home, layout.row_axis)
         return home
 
@@ -180,11 +182,15 @@ class _Group:
     def _share(self, nest: Nest, shared: list[Dim], tile: list[Dim], loads_vectors: bool) -> None:
         scheduler = self.scheduler
         layout = self.layout
-        lanes = layout.lanes if size_of(shared) % layout.lanes == 0 and shared[-1].static else 1
+        is_symbolic = not shared[-1].static
+        lanes = layout.lanes if is_symbolic or size_of(shared) % layout.lanes == 0 else 1
         rounds, vector = scheduler.share_out(nest.loops_of(shared), {layout.step_axis: layout.threads}, lanes)
         if lanes > 1:
             scheduler.reorder(*nest.loops_of(tile), vector)
-        scheduler.unroll_short(rounds)
+        if is_symbolic and lanes > 1:
+            scheduler.only_if_aligned(vector)
+        else:
+            scheduler.unroll_short(rounds)
         if lanes == 1:
             return
         if not nest.steps:

@@ -12,6 +12,7 @@ from xtir.dialects.index.integers import power_of_two
 from xtir.dialects.kernels.rewriting import enclosing
 from xtir.dialects.sched.handles import LoopRV
 from xtir.dialects.support.target import Target
+from xtir.dialects.tirx.annotations import IF_ALIGNED
 from xtir.dialects.tirx.intrinsics import BLOCK_AXES
 from xtir.passes.analysis.accesses import Access
 from xtir.schedule.core.schedule import Schedule
@@ -111,6 +112,10 @@ class GPUScheduler(Scheduler):
 
     def vectorize(self, loop: LoopRV) -> None:
         self._marks.append((self.sch.vectorize, loop))
+
+    def only_if_aligned(self, loop: LoopRV) -> None:
+        """The vectors of a loop lie in rows of symbolic length, which a call may find aligned or not."""
+        self._marks.append((lambda loop: self.sch.annotate(loop, IF_ALIGNED, 1), loop))
 
     def unroll_short(self, loop: LoopRV) -> None:
         """Unroll all of a short loop, so that its buffers can be registers, and a few steps of a long one."""

@@ -60,3 +60,38 @@ def stray(A: T.Buffer((16, 16), "float16"), B: T.Buffer((16, 16), "float16"), C:
         for i in T.serial(16, annotations={"warp_tile": 1}):
             for j in range(16):
                 C[i, j] = FC[i, j]
+
+
+# -----
+
+
+# A lane gets neighbouring columns of B, and so has four neighbouring sums.
+# CHECK:         T.warp_ldmatrix({{.*}}"trans"
+# CHECK-COUNT-2: T.warp_mma(
+# CHECK:         T.vectorized(4)
+@T.prim_func
+def transposed_bytes(
+    A: T.Buffer((16, 32), "int8"), B: T.Buffer((32, 16), "int8"), C: T.Buffer((16, 16), "int32")
+):
+    for b in T.thread_binding(1, thread="blockIdx.x"):
+        S = T.alloc_buffer((32, 16), "int8", scope="shared")
+        FA = T.alloc_buffer((16, 32), "int8", scope="wmma.matrix_a")
+        FB = T.alloc_buffer((32, 16), "int8", scope="wmma.matrix_b")
+        FC = T.alloc_buffer((16, 16), "int32", scope="wmma.accumulator")
+        for k, j in T.grid(32, 16):
+            S[k, j] = B[k, j]
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            for k in range(32):
+                FA[i, k] = A[i, k]
+        for k in T.serial(32, annotations={"warp_tile": 1}):
+            for j in range(16):
+                FB[k, j] = S[k, j]
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            for j in range(16):
+                FC[i, j] = C[i, j]
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            for j, k in T.grid(16, 32):
+                FC[i, j] = FC[i, j] + T.Cast("int32", FA[i, k]) * T.Cast("int32", FB[k, j])
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            for j in range(16):
+                C[i, j] = FC[i, j]
