@@ -15,7 +15,7 @@ from xtir.dialects import gpux, tirx
 from xtir.dialects.gpux import THREAD_AXES, WARP_SIZE
 from xtir.dialects.index import Expr, const
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.kernels.rewriting import erase, find, replace_value
+from xtir.dialects.kernels.rewriting import ancestors, erase, find, replace_value
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.dtypes import DType
 from xtir.dialects.support.errors import XtirError
@@ -26,6 +26,8 @@ from xtir.passes.manager.base import FunctionPass
 
 _MOST_READ_BY_ALL = 8
 """Up to so many partial results, each thread combines them all, which takes one barrier."""
+_MOST_WAITING = 64
+"""Over all steps of unrolled loops. LLVM combines them at their last use, and keeps them in registers."""
 
 
 class _Allreduce:
@@ -48,6 +50,11 @@ class _Allreduce:
         """How many members are neighbouring lanes, from a multiple of their number."""
         self.parts = kernel.size(axes).offset // self.lanes
         """How many partial results the shuffles leave of a group."""
+        unrolled = [
+            loop for loop in ancestors(op) if isinstance(loop, tirx.ForOp) and loop.kind == "unrolled"
+        ]
+        repeats = math.prod(loop.extent.constant or 1 for loop in unrolled)
+        self.read_by_all = max(min(_MOST_WAITING // repeats, _MOST_READ_BY_ALL), 2)
 
     def butterfly(self, value: SSAValue, lanes: int) -> SSAValue:
         """Combine the values of so many neighbouring lanes."""
@@ -85,7 +92,7 @@ class _Allreduce:
         parts = self.parts
         if _MOST_READ_BY_ALL < parts <= self.lanes and parts.bit_count() == 1:
             return self.butterfly(self._total(scratch, [self.member % parts], self.emitter), parts)
-        while parts > _MOST_READ_BY_ALL:
+        while parts > self.read_by_all:
             parts = self._fold(scratch, parts)
         return self._total(scratch, [const(part) for part in range(parts)], self.emitter)
 

@@ -102,6 +102,7 @@ def test_each_word_is_read_once_in_a_vector(layout):
             (1, 896, 896, 4, "uint8", 64, "nk", "bfloat16"),
             (2, 4096, 14336, 4, "uint32", 64, "kn", "float32", True),
             (1, 4096, 4096, 8, "int8", 0, "kn"),
+            (8, 4864, 11008, 4, "uint8", 64, "kn", "float32", True),
         ],
         2,
     ),

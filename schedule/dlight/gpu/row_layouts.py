@@ -33,6 +33,8 @@ _FEWEST_GROUPS = 4 * MULTIPROCESSORS
 _FEW_SUMS = 8
 _MOST_SUMS = 64
 """Of one thread that decodes."""
+_MOST_FACTORS = 128
+"""The elements of the batch that a thread multiplies in one round."""
 _LONGEST_RUN = 32
 _MOST_WORDS = 8
 """The rows of words that a thread loads in one round."""
@@ -165,6 +167,7 @@ def _decoding_across_rows(
         in_block = min(2 * in_block, scheduler.most_threads)
     most = max(in_block // together, 1)
     lanes = min(_LONGEST_RUN, _MOST_WORDS * weights.packing, max(power_of_two(2 * length / most), CHUNK))
+    lanes = min(lanes, power_of_two(_MOST_FACTORS / bucket))
     lanes = min(max(lanes, weights.packing), alignment_of(length))
     threads = min(most, power_of_two(2 * length / lanes - 1))
     threads = scheduler.choose("threads", threads, powers_of_two(2, min(length / lanes, most)))
