@@ -6,6 +6,7 @@
 import os
 import random
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from sized_programs import Function, Model, inputs
 from support import EVERYTHING
 
 import xtir
+from xtir.script import from_source
 
 SEEDS = range(*map(int, os.environ.get("XTIR_TEST_SEEDS", "0:1000" if EVERYTHING else "0:12").split(":")))
 SIZES = (0, 1, 2, 3, 5, 7)
@@ -81,3 +83,15 @@ def compare(kind, seed):
 def test_symbolic_and_fixed_sizes_agree(kind, seeds):
     endings = [ending for seed in seeds for ending in compare(kind, seed)]
     assert endings.count("equal") >= len(endings) / 4
+
+
+def test_a_bound_before_the_start_is_refused_even_where_no_element_is_read():
+    mod = from_source("""
+@R.function
+def main(x: R.Tensor(("n", "m"), "float32")):
+    return R.strided_slice(x, [1], [-2], [2**63 - 1], assume_inbound=True)
+""")
+    for main in (xtir.compile(mod)["main"], partial(xtir.execute, mod)):
+        assert main(np.ones((0, 3), "float32")).shape == (0, 2)
+        with pytest.raises(xtir.XtirError, match="the bound -2 must not lie before an axis of m"):
+            main(np.ones((0, 1), "float32"))

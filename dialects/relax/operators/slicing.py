@@ -97,6 +97,9 @@ def _bound(index: Expr, size: Expr, step: int, assume_inbound: bool) -> Expr:
 
     is_negative = sizes.holds(-index - 1)
     if is_negative:
+        if assume_inbound:
+            problem = f"the bound {sizes.show(index)} must not lie before an axis of {sizes.show(size)}"
+            expect(index + size - lowest, f"with assume_inbound, {problem}")
         index += size
     elif assume_inbound:
         expect(index, f"with assume_inbound, the bound {sizes.show(index)} must not be negative")
