@@ -64,11 +64,15 @@ class CpuBody(Body):
         self._started: dict[tuple[Block | None, str], SSAValue] = {}
 
     def finish(self) -> list[llvm.FuncOp]:
-        """Lower the whole source. What is left of a long row runs once, and is not worth optimizing."""
+        """Lower the whole source."""
         block = self.conversion.source.body.block
         self.region(block)
         self.code.leave(self.code.constant(0))
-        return self.conversion.finish(self.code, is_optimized=block not in self._long_rows)
+        return self.conversion.finish(self.code, self._is_worth_optimizing(block))
+
+    def _is_worth_optimizing(self, block: Block) -> bool:
+        """What is left of a long row runs once."""
+        return block not in self._long_rows
 
     def _is_long_row(self, block: Block) -> bool:
         """Further inside, loops come from unrolling, and work on a tile that must stay in registers."""

@@ -82,8 +82,10 @@ class CpuConversion(Conversion):
     def finish(self, code: Code, is_optimized: bool) -> list[llvm.FuncOp]:
         """All the functions, given the code of the source's own block. The last is the one to launch."""
         body = self.define_body(self.symbol, code, is_inlined=is_optimized)
+        launched = self.define_unpacker(self.symbol, body, direct=0, linkage="external")
         if not is_optimized:
             body.optimize_none = UnitAttr()
-        launched = self.define_unpacker(self.symbol, body, direct=0, linkage="external")
+            launched.no_inline = UnitAttr()
+            launched.optimize_none = UnitAttr()
         launched.attributes[FAILURES] = ArrayAttr(self.failures)
         return self.functions

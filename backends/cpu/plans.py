@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i1, i8, i64
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Operation, SSAValue
+from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from xtir.backends.cpu.body import CpuBody
 from xtir.backends.cpu.functions import SLOT_BYTES, CpuConversion
@@ -21,6 +21,9 @@ from xtir.dialects import plan, relax, tirx
 from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.relax.recursion import DEEPEST_CALLS, TOO_DEEP
 from xtir.dialects.support.errors import XtirError
+
+_MOST_OPTIMIZED_ARGUMENTS = 128
+"""LLVM takes quadratic time to schedule their moves, which is all that a plan does with them."""
 
 
 class Plans:
@@ -108,6 +111,9 @@ class _PlanBody(CpuBody):
         failed = code.select(code.compare("eq", status, 0), code.constant(0), launch)
         code.store(failed, self._field(CallField.LAUNCH))
         return status
+
+    def _is_worth_optimizing(self, block: Block) -> bool:
+        return len(block.args) <= _MOST_OPTIMIZED_ARGUMENTS and super()._is_worth_optimizing(block)
 
     def _recurse(self, op: plan.LaunchOp) -> SSAValue:
         code = self.code

@@ -25,7 +25,7 @@ LIMITS = re.compile(
 EMPTY = re.compile("smaller than the window|cannot be inferred beside")
 """Fixed sizes are refused for these reasons, where symbolic ones give an empty tensor."""
 INVALID_STEP = re.compile("is out of bounds|would make a tensor of shape|smaller than the window")
-"""With fixed sizes such a step passes if no element of it is needed, or if `assume_inbound` was untrue."""
+"""Either way may let such a step pass if no element of it is needed, or if `assume_inbound` was untrue."""
 
 
 def outcome(function, *arguments):
@@ -69,7 +69,8 @@ def compare(kind, seed):
             assert is_invalid or LIMITS.search(found.message), f"{place}: {found}\n{program}"
             endings.append("refused")
         elif isinstance(wanted, Exception):
-            assert EMPTY.search(wanted.message), f"{place}: {wanted}\n{program}"
+            is_invalid = found.size == 0 and INVALID_STEP.search(wanted.message)
+            assert is_invalid or EMPTY.search(wanted.message), f"{place}: {wanted}\n{program}"
             endings.append("empty")
         else:
             assert found.shape == wanted.shape, f"{place}\n{program}"
