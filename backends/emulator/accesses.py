@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xtir.backends.cuda.ptx import LIBDEVICE
+from xtir.backends.emulator.arithmetic import COMBINERS
 from xtir.backends.emulator.floats import numpy_type
 from xtir.backends.emulator.instructions import Address, Instruction, Operand, Register, Variable, listed
 from xtir.backends.emulator.state import WINDOWS, State, Step
@@ -16,14 +17,6 @@ from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import ExecutionError
 
 _SPACES = ("shared", "local", "param", "global", "const")
-_ATOMICS = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 
 
 def space_of(instruction: Instruction, address: Operand) -> str:
@@ -71,7 +64,7 @@ def atomic(instruction: Instruction) -> Step:
     """The threads take turns. For races it counts as a read, so it conflicts only with plain writes."""
     *results, address, value = instruction.operands
     type = numpy_type(instruction.types[0])
-    name = instruction.choice(_ATOMICS)
+    name = instruction.choice(COMBINERS)
     if not name or isinstance(value, list) or instruction.types[0].endswith("x2"):
         instruction.refuse()
 
@@ -85,7 +78,7 @@ def atomic(instruction: Instruction) -> Step:
             threads = part.of_threads(np.arange(state.threads.count))
             for thread, place in zip(threads, memory.places(part, "updates")):
                 old[thread] = contents[place]
-                contents[place] = _ATOMICS[name](old[thread], operands[thread])
+                contents[place] = COMBINERS[name](old[thread], operands[thread])
         for result in results:
             state.write(result, old)
 

@@ -25,6 +25,15 @@ class Computation(NamedTuple):
     source_types: Sequence[str]
 
 
+COMBINERS: dict[str, np.ufunc] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+"""Those of atomics and of reductions across a warp."""
 _LOGIC: dict[str, Function] = {
     "and": np.bitwise_and,
     "or": np.bitwise_or,

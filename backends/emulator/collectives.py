@@ -7,6 +7,7 @@ import re
 import numpy as np
 
 from xtir.backends.emulator.accesses import space_of
+from xtir.backends.emulator.arithmetic import COMBINERS
 from xtir.backends.emulator.floats import bits_of, numpy_type
 from xtir.backends.emulator.instructions import Instruction, Operand, listed
 from xtir.backends.emulator.state import Gate, State, Step
@@ -15,15 +16,7 @@ from xtir.dialects.executor import warps
 from xtir.dialects.executor.operations import Array
 from xtir.dialects.gpux import WARP_SIZE
 
-_MMA_FACTORS = ("f16", "bf16", "tf32", "s8", "u8")
-_REDUCTIONS = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
+FACTOR_TYPES = ("f16", "bf16", "tf32", "s8", "u8")
 
 
 def _named(state: State, members: Operand, present: Mask) -> Array:
@@ -156,9 +149,9 @@ def elect(instruction: Instruction) -> Step:
 
 
 def reduce(instruction: Instruction) -> Step:
-    instruction.expect_only("sync", *_REDUCTIONS)
+    instruction.expect_only("sync", *COMBINERS)
     result, value, members = instruction.operands
-    combine = _REDUCTIONS[instruction.choice(_REDUCTIONS)]
+    combine = COMBINERS[instruction.choice(COMBINERS)]
 
     def run(state: State) -> None:
         if (state.each(members, "s32")[state.running] != -1).any():
@@ -232,7 +225,7 @@ def mma(instruction: Instruction) -> Step:
     instruction.expect_only("sync", "aligned", "row", "col", "satfinite", shape)
     result, a, b, c = instruction.operands
     result_type, a_type, b_type, c_type = instruction.types
-    if a_type not in _MMA_FACTORS or result_type != c_type:
+    if a_type not in FACTOR_TYPES or result_type != c_type:
         instruction.refuse()
 
     def run(state: State) -> None:

@@ -166,7 +166,7 @@ class _OperandReader:
         return found
 
 
-def _rounded_up(size: int, alignment: int) -> int:
+def rounded_up(size: int, alignment: int) -> int:
     return (size + alignment - 1) // alignment * alignment
 
 
@@ -198,7 +198,7 @@ class Listing:
             self._globals[declared.name] = self._allocate(declared, space)
 
     def _allocate(self, declared: Declaration, space: str) -> Variable:
-        start = _rounded_up(self.sizes[space], declared.alignment)
+        start = rounded_up(self.sizes[space], declared.alignment)
         size = declared.element_bytes * (declared.elements or 0)
         self.sizes[space] = start + size
         if space == "global":

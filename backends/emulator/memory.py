@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xtir.backends.emulator.instructions import Instruction
+from xtir.backends.emulator.instructions import Instruction, rounded_up
 from xtir.backends.emulator.races import History, Touch
 from xtir.backends.emulator.threads import Mask, Threads
 from xtir.dialects.executor.operations import Array
@@ -59,7 +59,7 @@ def _in_units(data: Array, size: int) -> Array:
 
 
 def _padded(size: int) -> int:
-    return (size + _WIDEST_ACCESS - 1) // _WIDEST_ACCESS * _WIDEST_ACCESS
+    return rounded_up(size, _WIDEST_ACCESS)
 
 
 class CheckedMemory:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xtir.backends.emulator.bulk_copies import AsyncRead, swizzled
-from xtir.backends.emulator.collectives import as_factors, fragment, write_fragment
+from xtir.backends.emulator.collectives import FACTOR_TYPES, as_factors, fragment, write_fragment
 from xtir.backends.emulator.floats import numpy_type
 from xtir.backends.emulator.instructions import Instruction, Operand, Register, registers_in
 from xtir.backends.emulator.mbarriers import CHUNK_BYTES
@@ -23,7 +23,6 @@ _GROUP_SIZE = 128
 _ROWS = 64
 _DEPTH_BYTES = 32
 _SWIZZLE_BYTES = {1: 128, 2: 64, 3: 32}
-_FACTORS = ("f16", "bf16", "tf32", "s8", "u8")
 
 
 class Descriptor(NamedTuple):
@@ -77,7 +76,7 @@ class _Form(NamedTuple):
 
 def _form_of(instruction: Instruction) -> _Form:
     shape = re.search(r"m64n(\d+)k\d+", instruction.opcode)
-    if shape is None or len(instruction.types) != 3 or instruction.types[1] not in _FACTORS:
+    if shape is None or len(instruction.types) != 3 or instruction.types[1] not in FACTOR_TYPES:
         instruction.refuse()
     instruction.expect_only("mma_async", "sync", "aligned", "satfinite", shape[0])
     scales = instruction.operands[4:6]

@@ -30,7 +30,7 @@ EXPECTED = [
 
 
 def _fail_unless_expected(report):
-    if not report.skipped or hasattr(report, "wasxfail"):
+    if not report.skipped:
         return
     reason = report.longrepr[2].removeprefix("Skipped: ")
     if not any(re.fullmatch(pattern, reason) for pattern in EXPECTED):
