@@ -124,12 +124,19 @@ class SoftwarePipeline:
                 found.append(op)
         return found[::-1]
 
+    def _reads_in_background(self, buffer: SSAValue, accesses: list[Access]) -> bool:
+        """Whether the last statement to use a shared buffer may still be reading it one step later."""
+        last = max((self.owner[access] for access in accesses), key=lambda unit: unit.time)
+        return last.is_async and buffers.is_shared(buffer)
+
     def _count_versions(self, buffer: SSAValue, accesses: list[Access]) -> None:
         times = [self.owner[access].time for access in accesses]
         first_stage, first_order = min(times)
         last_stage, last_order = max(times)
         count = last_stage - first_stage
         if last_order >= first_order:  # the last use of one version comes after the next one is begun
+            count += 1
+        if last_stage > first_stage and self._reads_in_background(buffer, accesses):
             count += 1
         if count <= 1:
             return
