@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import ClassVar, Self
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import DenseArrayBase, IntAttr, IntegerAttr, VectorType, f16, f32, i32
+from xdsl.dialects.builtin import DenseArrayBase, IntAttr, IntegerAttr, VectorType, f16, f32, i32, i64
 from xdsl.ir import Attribute, Data, Dialect, SpacedOpaqueSyntaxAttribute, SSAValue
 from xdsl.irdl import (
     irdl_attr_definition,
@@ -31,8 +31,12 @@ KERNEL = "nvvm.kernel"
 MOST_THREADS = "nvvm.maxntid"
 FEWEST_BLOCKS = "nvvm.minctasm"
 """Attributes of an `llvm.func`."""
+GRID_CONSTANT = "nvvm.grid_constant"
+"""An attribute of a parameter that is passed by value, and whose address is taken."""
 GLOBAL = llvm.LLVMPointerType(IntAttr(1))
 SHARED = llvm.LLVMPointerType(IntAttr(3))
+SHARED_BASE_ALIGNMENT = 1024
+"""That of a block's shared memory, as the widest swizzle needs it."""
 _HALVES = VectorType(f16, [2])
 _PTX_TYPES = {"float16": "f16", "bfloat16": "bf16", "int8": "s8"}
 _DTYPES = {word: dtype for dtype, word in _PTX_TYPES.items()}
@@ -98,6 +102,18 @@ class MmaType(_Keyword):
 class MmaOverflow(_Keyword):
     name = "nvvm.mma_int_overflow"
     WORDS: ClassVar = ("wrapped",)
+
+
+@irdl_attr_definition
+class WgmmaType(_Keyword):
+    name = "nvvm.wgmma_type"
+    WORDS: ClassVar = ("f16", "bf16", "s8")
+
+
+@irdl_attr_definition
+class ProxyKind(_Keyword):
+    name = "nvvm.proxy_kind"
+    WORDS: ClassVar = ("async",)
 
 
 @irdl_attr_definition
@@ -315,6 +331,147 @@ class MmaOp(_Op):
         return results == [struct_of(*sums)] and self.properties == self._properties(mma, len(sums))
 
 
+class HopperOp(_Op):
+    """An instruction of `sm_90a`."""
+
+    PROBLEM: ClassVar[str] = "it takes and gives nothing"
+
+
+@irdl_op_definition
+class WgmmaOp(HopperOp):
+    """Four warps start to add a product of two shared matrices to their sums.
+
+    It takes the descriptors of A and B, and then the registers of the sums, where upstream has one struct.
+    """
+
+    name = "nvvm.wgmma.mma_async"
+    shape = prop_def(MmaShape)
+    layout_a = prop_def(MmaLayout, prop_name="layoutA")
+    layout_b = prop_def(MmaLayout, prop_name="layoutB")
+    type_a = prop_def(WgmmaType, prop_name="typeA")
+    type_b = prop_def(WgmmaType, prop_name="typeB")
+    PROBLEM: ClassVar[str] = (
+        "it is m64nNk16 on f16 or bf16, or m64nNk32 on s8, row by col, with two i64 and N / 2 sums of 32 bits"
+    )
+
+    @classmethod
+    def get(
+        cls, factors: str, descriptors: list[SSAValue], sums: list[SSAValue], a_k_last: bool, b_k_last: bool
+    ) -> Self:
+        properties = {
+            "shape": MmaShape((64, 2 * len(sums), 32 // dtypes.named(factors).bytes)),
+            "layoutA": MmaLayout("row" if a_k_last else "col"),
+            "layoutB": MmaLayout("col" if b_k_last else "row"),
+            "typeA": WgmmaType(_PTX_TYPES[factors]),
+            "typeB": WgmmaType(_PTX_TYPES[factors]),
+        }
+        result = struct_of(*(register.type for register in sums))
+        return cls.create(operands=[*descriptors, *sums], result_types=[result], properties=properties)
+
+    def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
+        rows, columns, depth = self.shape.data
+        if self.type_a.data == "s8":
+            sums: list[Attribute] = [i32] * (columns // 2)
+            layouts = self.layout_a.data, self.layout_b.data
+            has_shape = depth == 32 and columns % 16 == 0 and layouts == ("row", "col")
+        else:
+            sums = [f32] * (columns // 2)
+            has_shape = depth == 16 and columns % 8 == 0
+        if not has_shape or rows != 64 or not 0 < columns <= 256 or self.type_a != self.type_b:
+            return False
+        return operands == [i64, i64, *sums] and results == [struct_of(*sums)]
+
+
+@irdl_op_definition
+class WgmmaFenceOp(HopperOp):
+    """Orders the earlier uses of registers before the `nvvm.wgmma.mma_async` after it."""
+
+    name = "nvvm.wgmma.fence.aligned"
+
+
+@irdl_op_definition
+class WgmmaCommitOp(HopperOp):
+    """Makes a group of the warpgroup's products that are in none yet."""
+
+    name = "nvvm.wgmma.commit.group.sync.aligned"
+
+
+@irdl_op_definition
+class WgmmaWaitOp(HopperOp):
+    """Waits for all but the last `group` of the warpgroup's groups of products."""
+
+    name = "nvvm.wgmma.wait.group.sync.aligned"
+    group = prop_def(IntegerAttr)
+    PROBLEM: ClassVar[str] = "it takes and gives nothing, and group is not negative"
+
+    def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
+        return not operands and not results and self.group.value.data >= 0
+
+
+@irdl_op_definition
+class ProxyFenceOp(HopperOp):
+    """Orders the thread's own accesses before those of bulk copies and warpgroups."""
+
+    name = "nvvm.fence.proxy"
+    kind = prop_def(ProxyKind)
+
+
+@irdl_op_definition
+class BulkCopyOp(HopperOp):
+    """Starts to copy a box. It takes the destination, a tensor map, the corner, and an mbarrier."""
+
+    name = "nvvm.cp.async.bulk.tensor.shared.cluster.global"
+    PROBLEM: ClassVar[str] = "it takes a !llvm.ptr<3>, a !llvm.ptr, one to five i32 and a !llvm.ptr<3>"
+
+    def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
+        rank = len(operands) - 3
+        expected = [SHARED, llvm.LLVMPointerType(), *[i32] * rank, SHARED]
+        return 1 <= rank <= 5 and operands == expected and not results
+
+
+class MbarrierOp(HopperOp):
+    PROBLEM: ClassVar[str] = "it takes a !llvm.ptr<3> and an i32, and gives nothing"
+
+    def has_types(self, operands: list[Attribute], results: list[Attribute]) -> bool:
+        return operands == [SHARED, i32] and not results
+
+
+@irdl_op_definition
+class MbarrierInitOp(MbarrierOp):
+    """Makes an mbarrier that expects so many arrivals in each phase."""
+
+    name = "nvvm.mbarrier.init.shared"
+
+
+@irdl_op_definition
+class MbarrierArriveOp(MbarrierOp):
+    """Arrives at an mbarrier, whose phase then also waits for so many bytes."""
+
+    name = "nvvm.mbarrier.arrive.expect_tx.shared"
+
+
+@irdl_op_definition
+class MbarrierWaitOp(MbarrierOp):
+    """Tries an mbarrier until its phase of this parity has ended."""
+
+    name = "nvvm.mbarrier.try_wait.parity.shared"
+
+
+def constraint_of(type: Attribute) -> str:
+    """The letter by which inline PTX asks for a register of a type."""
+    if type == f32:
+        return "f"
+    return "r" if type == i32 else "l"
+
+
+def pin(values: list[SSAValue]) -> llvm.InlineAsmOp:
+    """An op that gives a struct of the values, and that LLVM moves no use of them across."""
+    outputs = [f"={constraint_of(value.type)}" for value in values]
+    constraints = ",".join([*outputs, *map(str, range(len(values)))])
+    result = struct_of(*(value.type for value in values))
+    return llvm.InlineAsmOp("", constraints, values, [result], has_side_effects=True)
+
+
 NVVM = Dialect(
     "nvvm",
     [
@@ -327,6 +484,15 @@ NVVM = Dialect(
         WaitOp,
         LdMatrixOp,
         MmaOp,
+        WgmmaOp,
+        WgmmaFenceOp,
+        WgmmaCommitOp,
+        WgmmaWaitOp,
+        ProxyFenceOp,
+        BulkCopyOp,
+        MbarrierInitOp,
+        MbarrierArriveOp,
+        MbarrierWaitOp,
     ],
-    [ShflKind, CacheModifier, MmaLayout, MmaType, MmaOverflow, MmaShape],
+    [ShflKind, CacheModifier, MmaLayout, MmaType, MmaOverflow, MmaShape, WgmmaType, ProxyKind],
 )

@@ -8,9 +8,9 @@ from xdsl.dialects.builtin import ArrayAttr
 from xdsl.dialects.func import FuncOp
 
 from xtir.backends.cuda import ptx
-from xtir.backends.cuda.convert import LAUNCH, convert_kernel
+from xtir.backends.cuda.convert import LAUNCH, TENSOR_MAPS, convert_kernel
 from xtir.backends.cuda.device import CudaDevice
-from xtir.backends.cuda.kernel import CudaKernel
+from xtir.backends.cuda.kernel import CudaKernel, mapped_tensors
 from xtir.backends.gpu.backend import GpuBackend
 from xtir.backends.llvm.abi import FAILURES
 from xtir.backends.llvm.text import declarations, llvm_text
@@ -18,6 +18,7 @@ from xtir.backends.runtime.devices.device import Device, open_device
 from xtir.backends.runtime.devices.kernel import DeviceKernel, StoredKernel
 from xtir.backends.runtime.failures import failures_of
 from xtir.dialects.core.indexed import ExprsAttr
+from xtir.dialects.ir import from_attribute
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.target import Target
 
@@ -32,7 +33,9 @@ def cuda_kernel(source: FuncOp, target: Target, needs_libdevice: bool = True) ->
     machine = target if target.kind == "cuda" else Target("cuda -arch=sm_80")
     code = ptx.generate([text], machine, needs_libdevice=needs_libdevice)
     name = source.sym_name.data
-    return CudaKernel(name, op.sym_name.data, target, launch, failures_of(failures), text=text, ptx=code)
+    mapped = mapped_tensors(from_attribute(op.attributes.get(TENSOR_MAPS, ArrayAttr([]))))
+    fields = name, op.sym_name.data, target, launch, failures_of(failures)
+    return CudaKernel(*fields, text=text, ptx=code, mapped=mapped)
 
 
 class CudaBackend(GpuBackend):
@@ -42,7 +45,8 @@ class CudaBackend(GpuBackend):
     def restored(self, stored: StoredKernel) -> DeviceKernel:
         code = stored.code()
         fields = stored.name, stored.symbol, stored.target, stored.launch, stored.failures
-        return CudaKernel(*fields, text=code["text"], ptx=code["ptx"])
+        mapped = mapped_tensors(code.get("tensor_maps", []))
+        return CudaKernel(*fields, text=code["text"], ptx=code["ptx"], mapped=mapped)
 
     def source_of(self, kernels: Sequence[DeviceKernel], format: str) -> str:
         if format not in ("", "ptx", "asm", "s", "ll"):

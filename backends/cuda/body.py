@@ -9,12 +9,13 @@ from xdsl.dialects import llvm
 from xdsl.dialects.builtin import IntegerType, UnitAttr, i8, i32, i64
 from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.backends.cuda import warps
+from xtir.backends.cuda import hopper, warps
 from xtir.backends.cuda.memory import WIDEST_BYTES, DeviceMemory, NarrowIndices
 from xtir.backends.cuda.ptx import LIBDEVICE
+from xtir.backends.cuda.swizzles import PERIOD_BYTES, swizzles_in
 from xtir.backends.gpu.launches import LARGEST_LOCAL_BYTES
 from xtir.backends.llvm.body import Body
-from xtir.backends.llvm.code import integer, llvm_type
+from xtir.backends.llvm.code import POINTER, integer, llvm_type
 from xtir.backends.llvm.conversion import Conversion
 from xtir.dialects import gpux, nvvm, tirx
 from xtir.dialects.core import buffers
@@ -60,14 +61,24 @@ class DeviceBody(Body):
     def __init__(self, kernel: Conversion, nest: LaunchNest, instructions: Instructions) -> None:
         arguments = kernel.source.args
         slots = [nvvm.GLOBAL if buffers.is_buffer(argument) else i64 for argument in arguments]
-        super().__init__(kernel, [*slots, nvvm.GLOBAL])
+        swizzles = swizzles_in(kernel.source)
+        bulk_copies = find(kernel.source, gpux.BulkCopyOp)
+        mappings = {op: hopper.mapping_of(op, swizzles, kernel.analysis) for op in bulk_copies}
+        self.mappings = list(dict.fromkeys(mappings.values()))
+        """The first parameters."""
+        super().__init__(kernel, [*(POINTER for _ in self.mappings), *slots, nvvm.GLOBAL])
+        parameters = self.code.prologue.args
         self.nest = nest
         self.instructions = instructions
         self.shared_bytes = ZERO
         self.code.library = LIBDEVICE
         self.indices = NarrowIndices(self.code, self.get, self._facts)
-        self.memory = DeviceMemory(self.indices)
-        for argument, slot in zip(arguments, self.code.prologue.args):
+        self.memory = DeviceMemory(self.indices, swizzles)
+        maps: dict[Operation, SSAValue] = {
+            op: parameters[self.mappings.index(mappings[op])] for op in mappings
+        }
+        self.hopper = hopper.HopperLowering(self.memory, nest, kernel.analysis, maps)
+        for argument, slot in zip(arguments, parameters[len(self.mappings) :]):
             self.values[argument] = self._unpacked(slot, argument)
         copies = list(filter(None, map(_asynchronous, find(kernel.source, gpux.AsyncCopyOp))))
         self._copies = {copy.store: copy for copy in copies}
@@ -89,15 +100,16 @@ class DeviceBody(Body):
         dtype = buffers.dtype_of(op.buffer)
         size = product(op.shape) * dtype.bytes
         if buffers.is_shared(op.buffer) and self.nest.is_known_on_host(size):
-            return self._allocate_shared(size)
+            is_swizzled = op.buffer in self.memory.swizzles
+            return self._allocate_shared(size, PERIOD_BYTES if is_swizzled else gpux.SHARED_ALIGNMENT)
         if size.terms or size.offset > LARGEST_LOCAL_BYTES:
             problem = f"{name_of(op.buffer)} is too large for a thread, or of unknown size"
             raise XtirError(f"{problem}; run unify-thread-binding first", op)
         element = i8 if dtype is dtypes.BOOL else llvm_type(dtype.value)
         return self.code.stack(max(size.offset // dtype.bytes, 1), element=element, alignment=WIDEST_BYTES)
 
-    def _allocate_shared(self, size: Expr) -> SSAValue:
-        start = self.shared_bytes.ceildiv(gpux.SHARED_ALIGNMENT) * gpux.SHARED_ALIGNMENT
+    def _allocate_shared(self, size: Expr, alignment: int) -> SSAValue:
+        start = self.shared_bytes.ceildiv(alignment) * alignment
         self.shared_bytes = start + maximum(size, ZERO)
         base = self.code.add(llvm.AddressOfOp(SHARED_MEMORY, nvvm.SHARED))
         if start.terms:
@@ -127,6 +139,10 @@ class DeviceBody(Body):
                 self.loop(op, self.indices.value(op.start, type), self.indices.value(op.stop, type))
             case tirx.StoreOp() if op in self._copies:
                 self._copy(self._copies[op])
+            case gpux.BulkCopyOp():
+                self.hopper.copy(op)
+            case gpux.SynchronizingOp():
+                self.hopper.synchronize(op)
             case tirx.TimerOp():
                 raise XtirError("a kernel of a GPU has no timers", op)
             case _:
@@ -186,6 +202,9 @@ class DeviceBody(Body):
         assert instruction is not None
         return warps.mma(self.code, instruction, self.get(op.a), self.get(op.b), self.get(op.c))
 
+    def _warpgroup_mma(self, op: gpux.WarpgroupMmaOp) -> SSAValue:
+        return self.hopper.multiply(op)
+
     def _marked(self, op: gpux.LoadMarkOp) -> SSAValue:
         """The load or the store has seen the mark."""
         return self.get(op.loaded)
@@ -202,6 +221,7 @@ _INSTRUCTIONS: dict[type[Operation], Callable[[DeviceBody, Any], SSAValue]] = {
     gpux.ShuffleOp: DeviceBody._shuffle,
     gpux.LdMatrixOp: DeviceBody._ldmatrix,
     gpux.MmaOp: DeviceBody._mma,
+    gpux.WarpgroupMmaOp: DeviceBody._warpgroup_mma,
     gpux.AsyncCopyOp: DeviceBody._marked,
     gpux.ReadOnlyOp: DeviceBody._marked,
     gpux.CommitGroupOp: DeviceBody._commit,
@@ -213,4 +233,4 @@ def has_instruction(instructions: Instructions, op: Operation) -> bool:
     """Any other op is expanded. So with no `cp.async`, a copy is a load and a store, and needs no wait."""
     if isinstance(op, gpux.AsyncCopyOp | gpux.CommitGroupOp | gpux.WaitGroupOp):
         return instructions.async_copy
-    return type(op) in _INSTRUCTIONS
+    return type(op) in _INSTRUCTIONS or isinstance(op, gpux.SynchronizingOp)

@@ -2,7 +2,8 @@
 
 Each argument has 8 bytes: a pointer to global memory, or the bits of a number. One more, the last, points to
 a word that a failing thread sets to a status as on the CPU. The attribute `xtir.launch` has the grid, the
-block and the bytes of shared memory, in terms of the arguments.
+block and the bytes of shared memory, in terms of the arguments. Before the arguments come the tensor maps of
+any bulk copies, which `xtir.tensor_maps` describes. The extents of their tensors end `xtir.launch`.
 """
 
 from __future__ import annotations
@@ -27,6 +28,7 @@ from xdsl.ir import Attribute, SSAValue
 from xdsl.passes import ModulePass
 from xdsl.rewriter import Rewriter
 
+from xtir.backends.cuda import tensor_maps
 from xtir.backends.cuda.body import SHARED_MEMORY, DeviceBody, has_instruction
 from xtir.backends.cuda.instructions import require_instructions
 from xtir.backends.cuda.memory import WIDEST_BYTES
@@ -37,8 +39,9 @@ from xtir.backends.llvm.conversion import Conversion
 from xtir.backends.llvm.text import declarations
 from xtir.dialects import nvvm, tirx
 from xtir.dialects.core import buffers
-from xtir.dialects.gpux import SHARED_ALIGNMENT, WARP_SIZE
+from xtir.dialects.gpux import WARP_SIZE
 from xtir.dialects.index.expr import product
+from xtir.dialects.ir import to_attribute
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.expansion import expanded
 from xtir.dialects.kernels.rewriting import find
@@ -47,6 +50,7 @@ from xtir.dialects.support.target import Target
 from xtir.passes.analysis import threads
 
 LAUNCH = "xtir.launch"
+TENSOR_MAPS = "xtir.tensor_maps"
 _STREAMING_THREADS = 512
 _FEW_REGISTERS = 8
 
@@ -61,6 +65,15 @@ def _pointer_promises(is_unaliased: bool) -> DictionaryAttr:
     if is_unaliased:
         promises["llvm.noalias"] = UnitAttr()
     promises["llvm.align"] = integer(WIDEST_BYTES)
+    return DictionaryAttr(promises)
+
+
+def _tensor_map_promises() -> DictionaryAttr:
+    promises = {
+        "llvm.byval": llvm.LLVMArrayType(tensor_maps.BYTES, i8),
+        "llvm.align": integer(tensor_maps.ALIGNMENT),
+        nvvm.GRID_CONSTANT: UnitAttr(),
+    }
     return DictionaryAttr(promises)
 
 
@@ -91,7 +104,8 @@ def convert_kernel(source: FuncOp, target: Target) -> llvm.FuncOp:
     body.region(source.body.block)
     body.code.add(llvm.ReturnOp())
     status_promises = _pointer_promises(is_unaliased=True)
-    promises = [_promises(argument, nest) for argument in source.args]
+    promises = [_tensor_map_promises() for _ in body.mappings]
+    promises += [_promises(argument, nest) for argument in source.args]
     converted = llvm.FuncOp(
         _symbol_for(source.sym_name.data),
         llvm.LLVMFunctionType(body.code.prologue.arg_types),
@@ -101,14 +115,17 @@ def convert_kernel(source: FuncOp, target: Target) -> llvm.FuncOp:
     )
     require_instructions(converted, target.gpu)
     block_size = max(nest.size().constant or target.max_num_threads, WARP_SIZE)
+    extents = [extent for mapping in body.mappings for extent in mapping.shape]
     converted.location = source.location
     converted.attributes |= {
         nvvm.KERNEL: UnitAttr(),
         nvvm.FEWEST_BLOCKS: integer(_fewest_blocks(source, block_size), i32),
-        LAUNCH: launch_of(source, nest, body.shared_bytes, target),
+        LAUNCH: launch_of(source, nest, body.shared_bytes, target, extents),
         FAILURES: ArrayAttr(kernel.failures),
         nvvm.MOST_THREADS: DenseArrayBase.from_list(i32, [block_size, 1, 1]),
     }
+    if body.mappings:
+        converted.attributes[TENSOR_MAPS] = to_attribute([list(each.tensor) for each in body.mappings])
     return converted
 
 
@@ -149,6 +166,7 @@ class ConvertTirxToNVVM(ModulePass):
                 raise XtirError(f"{problem}; run split-host-device first", loops[0])
         if any(find(kernel, llvm.AddressOfOp) for kernel in converted):
             type = llvm.LLVMArrayType(0, i8)
-            shared = llvm.GlobalOp(type, SHARED_MEMORY, "external", addr_space=3, alignment=SHARED_ALIGNMENT)
+            alignment = nvvm.SHARED_BASE_ALIGNMENT
+            shared = llvm.GlobalOp(type, SHARED_MEMORY, "external", addr_space=3, alignment=alignment)
             op.body.block.add_op(shared)
         op.body.block.add_ops(declarations(converted))

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from xtir.backends.cuda import tensor_maps
 from xtir.backends.cuda.kernel import CudaKernel
 from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
@@ -183,12 +184,11 @@ class CudaDevice(Device):
             remedy = f'compile for "cuda -arch={fitting.name}"'
         raise ExecutionError(f"code for {wanted.name} cannot run on this GPU, which is sm_{own}; {remedy}")
 
-    def _load(self, kernel: DeviceKernel, argument_count: int) -> _Loaded:
-        assert isinstance(kernel, CudaKernel)
+    def _load(self, kernel: CudaKernel, argument_count: int) -> _Loaded:
         self._require_architecture(kernel.target.gpu)
         module = self._driver.module_from_buffer(kernel.ptx.encode() + b"\0")
         function = module.get_function(kernel.symbol)
-        function.prepare("q" * argument_count)
+        function.prepare(f"{tensor_maps.BYTES}s" * len(kernel.mapped) + "q" * argument_count)
         weakref.finalize(kernel, self._retired.append, (module, function)).atexit = False
         return _Loaded(module, function)
 
@@ -203,6 +203,7 @@ class CudaDevice(Device):
     def launch(
         self, kernel: DeviceKernel, sizes: Sequence[int], arguments: Sequence[DeviceSpan | int]
     ) -> None:
+        assert isinstance(kernel, CudaKernel)
         grid = tuple(sizes[:3])
         block = tuple(sizes[3:6])
         shared_bytes = sizes[6]
@@ -212,4 +213,7 @@ class CudaDevice(Device):
         if shared_bytes > loaded.allowed_shared_bytes:
             self._allow_shared_memory(loaded, shared_bytes, kernel.name)
         words = [argument if isinstance(argument, int) else argument.address for argument in arguments]
-        loaded.function.prepared_async_call(grid, block, self._stream, *words, shared_size=shared_bytes)
+        maps = map(tensor_maps.encoded, kernel.tensor_maps(sizes, words))
+        loaded.function.prepared_async_call(
+            grid, block, self._stream, *maps, *words, shared_size=shared_bytes
+        )

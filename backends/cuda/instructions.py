@@ -50,6 +50,9 @@ def require_instructions(kernel: Operation, architecture: Architecture) -> None:
         elif isinstance(op, _ASYNCHRONOUS) and not own.async_copy:
             problem = f"cp.async needs {_first_with(lambda each: each.async_copy)} or later"
             remedy = "run convert-tirx-to-nvvm for this target"
+        elif isinstance(op, nvvm.HopperOp) and not own.warpgroups:
+            problem = f"wgmma and bulk copies need {_first_with(lambda each: each.warpgroups)}"
+            remedy = "name that arch, or use the wmma intrinsics and copies by threads"
         else:
             continue
         raise XtirError(f"{problem}, and the target is {architecture.name}; {remedy}", op)

@@ -8,9 +8,10 @@ from functools import partial, reduce
 from typing import TypeVar
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import UnitAttr, i32, i64
+from xdsl.dialects.builtin import UnitAttr, i8, i32, i64
 from xdsl.ir import Attribute, Block, SSAValue
 
+from xtir.backends.cuda.swizzles import CHUNK_BYTES, LINE_BYTES, Swizzle
 from xtir.backends.llvm.code import POINTER, integer
 from xtir.backends.llvm.indices import Indices
 from xtir.backends.llvm.memory import MemoryLowering
@@ -18,6 +19,8 @@ from xtir.dialects import gpux, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.index import LANE, Expr, const, simplify
 from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import is_vector
 from xtir.passes.analysis.threads import fits_32_bits, is_written
 
@@ -39,16 +42,38 @@ class NarrowIndices(Indices):
 
 
 class DeviceMemory(MemoryLowering):
+    def __init__(self, indices: Indices, swizzles: dict[SSAValue, Swizzle]) -> None:
+        super().__init__(indices)
+        self.swizzles = swizzles
+
+    def unswizzled(self, buffer: SSAValue, offset: Expr) -> SSAValue:
+        """The address at which the hardware starts, when it applies the swizzle itself."""
+        return self._address(buffer, offset)
+
+    def _swizzled(self, buffer: SSAValue, offset: Expr, swizzle: Swizzle) -> SSAValue:
+        code = self.code
+        place = self.indices.value(
+            swizzle.in_panels(offset, self.indices.facts()) * swizzle.element_bytes, i32
+        )
+        line = code.binary("lshr", place, (LINE_BYTES // CHUNK_BYTES).bit_length() - 1)
+        place = code.binary("xor", place, code.binary("and", line, swizzle.width_bytes - CHUNK_BYTES))
+        return code.offset(self.indices.lookup(buffer), i8, place)
+
     def pointer(self, op: tirx.AccessOp, lane: int = 0) -> SSAValue:
         """The address of one lane."""
         varying, uniform = self._index(op)
+        swizzle = self.swizzles.get(root_buffer(op.buffer))
         if any(v is not LANE and is_vector(v) for v in varying.vars):
+            if swizzle is not None:
+                raise XtirError("a buffer that warpgroups read cannot be gathered from or scattered to", op)
             offsets = self.indices.value(varying, dtypes.vector(i64, op.lanes))
             base = self._address(op.buffer, uniform)
             return self.code.offset(base, self._element(op.buffer), self.code.extract(offsets, lane))
         index = varying.substitute({LANE: const(lane)})
         if any(index.calls()):
             index = simplify(index, self.indices.facts())
+        if swizzle is not None:
+            return self._swizzled(op.buffer, uniform + index, swizzle)
         return self._address(op.buffer, uniform + index)
 
     def _is_in_registers(self, op: tirx.AccessOp) -> bool:

@@ -104,6 +104,8 @@ class Usage(NamedTuple):
     registers: int
     stack_bytes: int
     spilled_bytes: int
+    is_serialized: bool
+    """ptxas has warned that it lets each `wgmma` end before the next starts."""
 
 
 def assemble(ptx: str, arch: str) -> dict[str, Usage]:
@@ -119,5 +121,6 @@ def assemble(ptx: str, arch: str) -> dict[str, Usage]:
         raise XtirError(f"ptxas refuses the code for {arch}: {done.stderr.strip()}")
     usage: dict[str, Usage] = {}
     for name, stack, spilled, registers in _REPORT.findall(done.stderr):
-        usage[name] = Usage(int(registers), int(stack), int(spilled))
+        is_serialized = any("serialized" in line and name in line for line in done.stderr.splitlines())
+        usage[name] = Usage(int(registers), int(stack), int(spilled), is_serialized)
     return usage

@@ -26,14 +26,14 @@ def _word_for(register: Attribute) -> Attribute:
     return f32 if register == f32 else i32
 
 
-def _registers(code: Code, vector: SSAValue, type: Attribute) -> list[SSAValue]:
+def registers_of(code: Code, vector: SSAValue, type: Attribute) -> list[SSAValue]:
     """The 32-bit parts of a vector."""
     count = dtypes.lanes(vector.type) * dtypes.of(vector.type).bits // 32
     words = _bitcast(code, vector, dtypes.vector(_word_for(type), count))
     return [_bitcast(code, code.extract(words, number), type) for number in range(count)]
 
 
-def _fields(code: Code, struct: SSAValue) -> list[SSAValue]:
+def fields_of(code: Code, struct: SSAValue) -> list[SSAValue]:
     assert isinstance(struct.type, llvm.LLVMStructType)
     return [
         code.op(llvm.ExtractValueOp, [struct], field, position=DenseArrayBase.from_list(i64, [number]))
@@ -41,8 +41,8 @@ def _fields(code: Code, struct: SSAValue) -> list[SSAValue]:
     ]
 
 
-def _vector(code: Code, registers: list[SSAValue], type: Attribute) -> SSAValue:
-    """The inverse of `_registers`."""
+def vector_of(code: Code, registers: list[SSAValue], type: Attribute) -> SSAValue:
+    """The inverse of `registers_of`."""
     word = _word_for(registers[0].type)
     words = code.undefined(dtypes.vector(word, len(registers)))
     for number, register in enumerate(registers):
@@ -82,7 +82,7 @@ def ldmatrix(code: Code, pointer: SSAValue, type: Attribute, transposed: bool) -
     layout = nvvm.MmaLayout("col" if transposed else "row")
     four_words = nvvm.struct_of(i32, i32, i32, i32)
     loaded = code.op(nvvm.LdMatrixOp, [pointer], four_words, num=integer(4, i32), layout=layout)
-    return _vector(code, _fields(code, loaded), type)
+    return vector_of(code, fields_of(code, loaded), type)
 
 
 def mma(code: Code, instruction: Mma, a: SSAValue, b: SSAValue, c: SSAValue) -> SSAValue:
@@ -95,15 +95,15 @@ def mma(code: Code, instruction: Mma, a: SSAValue, b: SSAValue, c: SSAValue) -> 
     sum_register = dtypes.element(c.type)
     if dtypes.of(sum_register).bits == 16:
         sum_register = dtypes.vector(sum_register, 2)
-    left = _registers(code, a, factor_register)
-    right = _registers(code, b, factor_register)
-    sums = _registers(code, c, sum_register)
+    left = registers_of(code, a, factor_register)
+    right = registers_of(code, b, factor_register)
+    sums = registers_of(code, c, sum_register)
     left_count, right_count = nvvm.MmaOp.factor_counts(instruction)
     bands = 16 // instruction.shape[0]
     left_parts = _in_groups(left, left_count)
     results: list[SSAValue] = []
     for band, own in enumerate(_in_groups(sums, len(sums) // bands)):
         for left_part, right_part in zip(left_parts[band::bands], _in_groups(right, right_count)):
-            own = _fields(code, code.add(nvvm.MmaOp.get(instruction, [*left_part, *right_part, *own])))
+            own = fields_of(code, code.add(nvvm.MmaOp.get(instruction, [*left_part, *right_part, *own])))
         results += own
-    return _vector(code, results, c.type)
+    return vector_of(code, results, c.type)

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xtir.backends.cuda.tensor_maps import TensorMap
 from xtir.backends.emulator.instructions import Address, Instruction, Operand
 from xtir.backends.emulator.mbarriers import CHUNK_BYTES, Barriers
 from xtir.backends.emulator.memory import CheckedMemory, Request
-from xtir.backends.emulator.state import State, Step, TensorMap
+from xtir.backends.emulator.state import State, Step
 from xtir.dialects.executor.operations import Array
 from xtir.dialects.support.errors import ExecutionError, RaceError
 

@@ -83,16 +83,22 @@ class EmulatedDevice(Device):
             self._programs[kernel] = Program(runnable.ptx, runnable.symbol)
         return self._programs[kernel]
 
-    def _arguments(self, given: Sequence[DeviceSpan | int]) -> Arguments:
+    def _arguments(
+        self, kernel: DeviceKernel, sizes: Sequence[int], given: Sequence[DeviceSpan | int]
+    ) -> Arguments:
         """The last buffer is the status word."""
         arguments = Arguments()
+        words: list[int] = []
         for argument in given:
             if isinstance(argument, DeviceSpan):
                 data, valid = self._bytes(argument.address, argument.size)
                 memory = CheckedMemory.global_memory(argument.name, data, valid, argument.writes)
                 arguments.status = memory
                 argument = arguments.address_of(memory)
-            arguments.values.append(argument)
+            words.append(argument)
+        if isinstance(kernel, CudaKernel):
+            arguments.values += kernel.tensor_maps(sizes, words)
+        arguments.values += words
         return arguments
 
     def launch(
@@ -100,7 +106,7 @@ class EmulatedDevice(Device):
     ) -> None:
         traffic = self._traffic.setdefault(kernel, KernelTraffic(kernel.name))
         try:
-            run_kernel(self._program_of(kernel), sizes, self._arguments(arguments), traffic)
+            run_kernel(self._program_of(kernel), sizes, self._arguments(kernel, sizes, arguments), traffic)
         except Failed as failure:
             self._failed = f", in {failure}"
 

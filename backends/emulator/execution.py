@@ -8,6 +8,7 @@ from operator import attrgetter
 
 import numpy as np
 
+from xtir.backends.cuda.tensor_maps import TensorMap
 from xtir.backends.emulator.bulk_copies import check_bulk_copies_finished
 from xtir.backends.emulator.counters import KernelTraffic
 from xtir.backends.emulator.floats import numpy_type
@@ -18,7 +19,6 @@ from xtir.backends.emulator.state import (
     WINDOWS,
     Launch,
     State,
-    TensorMap,
     window_address,
 )
 from xtir.backends.emulator.threads import Threads, both, padded_size

@@ -9,6 +9,7 @@ from typing import NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
 
+from xtir.backends.cuda.tensor_maps import TensorMap
 from xtir.backends.emulator.counters import KernelTraffic
 from xtir.backends.emulator.floats import bits_of, numpy_type
 from xtir.backends.emulator.instructions import Address, Instruction, Negated, Operand, Register, Variable
@@ -28,19 +29,6 @@ _UNWRITTEN = int.from_bytes(b"\xfb" * 8, "little")
 
 def window_address(window: int) -> int:
     return window << _WINDOW_BITS
-
-
-class TensorMap(NamedTuple):
-    """What `cuTensorMapEncodeTiled` is told. The innermost axis comes first."""
-
-    address: int
-    element_bytes: int
-    shape: Sequence[int]
-    strides: Sequence[int]
-    """In bytes, for every axis."""
-    box: Sequence[int]
-    swizzle_bytes: int
-    """0, 32, 64 or 128."""
 
 
 @dataclass

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from xdsl.dialects.func import FuncOp
 
 from xtir.backends.runtime.devices.kernel import exceeded_limit
@@ -38,11 +40,13 @@ def sole_launch(source: FuncOp, name: str) -> LaunchNest:
     return nests[0]
 
 
-def launch_of(source: FuncOp, nest: LaunchNest, shared_bytes: Expr, target: Target) -> ExprsAttr:
-    """The grid, the block and the bytes of shared memory, in terms of the arguments."""
+def launch_of(
+    source: FuncOp, nest: LaunchNest, shared_bytes: Expr, target: Target, more: Sequence[Expr] = ()
+) -> ExprsAttr:
+    """The grid, the block, the bytes of shared memory and any `more` sizes, in terms of the arguments."""
     sizes = [nest.extent(axis) for axis in (*BLOCK_AXES, *THREAD_AXES)]
     sizes.append(shared_bytes)
     if (problem := exceeded_limit([size.constant for size in sizes], target)) is not None:
         raise XtirError(f"this kernel needs {problem}", nest.root)
     numbers = {var(argument): position(argument.index).expr for argument in source.args}
-    return ExprsAttr(tuple(size.substitute(numbers) for size in sizes))
+    return ExprsAttr(tuple(size.substitute(numbers) for size in (*sizes, *more)))

@@ -26,7 +26,7 @@ from xdsl.dialects.builtin import (
 from xdsl.ir import Attribute, Block, BlockArgument, Operation, SSAValue
 
 from xtir.backends.llvm.debug_text import DebugText
-from xtir.backends.llvm.nvvm_text import intrinsic_of
+from xtir.backends.llvm.nvvm_text import inline_ptx_of, intrinsic_of
 from xtir.dialects import llvmx, nvvm
 from xtir.dialects.kernels import scalar
 from xtir.dialects.support.dtypes import ALIGNMENT
@@ -65,10 +65,13 @@ def _escaped(byte: int) -> str:
     return f"\\{byte:02X}"
 
 
+def _quoted(text: str) -> str:
+    return '"' + "".join(map(_escaped, text.encode(errors="backslashreplace"))) + '"'
+
+
 def symbol(name: str) -> str:
     """A global's name, quoted so that any text is safe in it."""
-    text = "".join(map(_escaped, name.encode(errors="backslashreplace")))
-    return f'@"{text}"'
+    return f"@{_quoted(name)}"
 
 
 def _literal(op: llvm.ConstantOp) -> str:
@@ -86,9 +89,11 @@ def _marks(attributes: ArrayAttr[DictionaryAttr] | None, number: int) -> str:
         return ""
     text = ""
     for key, value in attributes.data[number].data.items():
-        text += f" {key.removeprefix('llvm.')}"
+        text += f" {key.removeprefix('llvm.')}" if key.startswith("llvm.") else f" {_quoted(key)}"
         if isinstance(value, IntegerAttr):
             text += f" {value.value.data}"
+        elif isinstance(value, llvm.LLVMArrayType):
+            text += f"([{value.size.data} x {_type(value.type)}])"
     return text
 
 
@@ -145,7 +150,9 @@ class _FunctionText:
             return f"%v{len(self.names)}"
         text = _INLINE[type(value.owner)](value.owner)
         if isinstance(value.owner, llvm.AddressOfOp) and value.type == nvvm.SHARED:
-            self.declared[text] = f"{text} = external addrspace(3) global [0 x i8], align 128"
+            self.declared[text] = (
+                f"{text} = external addrspace(3) global [0 x i8], align {nvvm.SHARED_BASE_ALIGNMENT}"
+            )
         return text
 
     def typed(self, *values: SSAValue) -> str:
@@ -222,6 +229,16 @@ class _FunctionText:
         name, numbers = intrinsic_of(op)
         return self._call_intrinsic(op, f"llvm.nvvm.{name}", numbers)
 
+    def _assembly(self, op: Operation, text: str, constraints: str) -> str:
+        callee = f"asm sideeffect {_quoted(text)}, {_quoted(constraints)}"
+        return f"call {_result_type(op)} {callee}({self.typed(*op.operands)}) convergent"
+
+    def assembly(self, op: llvm.InlineAsmOp) -> str:
+        return self._assembly(op, op.asm_string.data, op.constraints.data)
+
+    def inline_ptx(self, op: nvvm.HopperOp) -> str:
+        return self._assembly(op, *inline_ptx_of(op))
+
     def element_pointer(self, op: llvm.GEPOp | llvmx.GetElementPtrOp) -> str:
         text = f"getelementptr {_type(op.elem_type)}, {self.typed(*op.operands)}"
         if isinstance(op, llvm.GEPOp) and len(op.operands) == 1:
@@ -292,6 +309,8 @@ _INSTRUCTIONS: dict[type, Callable[[_FunctionText, Any], str]] = {
     llvm.StoreOp: _FunctionText.store,
     llvm.ExtractValueOp: lambda f, op: f"{f.plain(op)}, {next(iter(op.position.iter_values()))}",
     **dict.fromkeys(nvvm.NVVM.operations, _FunctionText.gpu_intrinsic),
+    **{kind: _FunctionText.inline_ptx for kind in nvvm.NVVM.operations if issubclass(kind, nvvm.HopperOp)},
+    llvm.InlineAsmOp: _FunctionText.assembly,
 }
 
 

@@ -332,6 +332,19 @@ class Interpreter:
         self.values.update(zip(kernel.args, [self.values[operand] for operand in op.operands]))
         self.run(kernel.body.block, None)
 
+    def _bulk_copy(self, op: gpux.BulkCopyOp, mask: Mask) -> None:
+        shape = [max(int(self.values[extent]), 0) for extent in op.shape]
+        source = self.values[op.source].elements(np.arange(math.prod(shape)), op).reshape(shape)
+        corner = [int(self.values[start]) for start in op.corner]
+        indices = np.indices(op.extents).reshape(len(shape), -1).T + corner
+        is_inside = ((indices >= 0) & (indices < shape)).all(1)
+        box = np.zeros(len(indices), source.dtype)
+        box[is_inside] = source[tuple(indices[is_inside].T)]
+        target: Window = self.values[op.target]
+        places = self.values[op.offset] + np.arange(len(box))
+        target.require_inside(places, op)
+        target.array.flat[places] = box
+
     def _collective(self, op: gpux.GpuOp, mask: Mask) -> None:
         """`lockstep` runs those of a launch. A lone thread has none to wait for at a barrier."""
         name, _ = op.as_call()
@@ -373,5 +386,6 @@ _STEPS: dict[type[Operation], Callable[[Interpreter, Any, Mask], Numbers]] = {
     tirx.LoadOp: Interpreter._load,
     tirx.StoreOp: Interpreter._store,
     tirx.CallOp: Interpreter._call,
+    gpux.BulkCopyOp: Interpreter._bulk_copy,
     LaunchOp: Interpreter._launch_kernel,
 }

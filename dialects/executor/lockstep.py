@@ -16,6 +16,7 @@ from xtir.dialects.core import buffers
 from xtir.dialects.executor import warps
 from xtir.dialects.executor.operations import Array, Numbers, compute
 from xtir.dialects.gpux import THREAD_AXES, WARP_SIZE
+from xtir.dialects.gpux.hopper import Factor
 from xtir.dialects.kernels.rewriting import ancestors, free_values, walk
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import ExecutionError, XtirError
@@ -198,10 +199,26 @@ def _mma(op: gpux.MmaOp, threads: Threads) -> None:
         _scatter(op.result, warp, warps.mma(a, b, c)[0])
 
 
+def _factor(factor: Factor, thread: _Thread, op: Operation) -> Array:
+    """Its window, with k on the last axis."""
+    values = thread.state.values
+    rows, columns = np.indices(factor.window)
+    window = values[factor.buffer].elements(values[factor.offset] + rows * factor.tile[1] + columns, op)
+    return (window if factor.is_k_last else window.T).astype(np.float64)
+
+
+def _warpgroup_mma(op: gpux.WarpgroupMmaOp, threads: Threads) -> None:
+    for warp in _whole_warps(op, threads):
+        a, b = (_factor(factor, warp[0], op) for factor in op.factors)
+        sums = _gather(op.c, warp)[np.newaxis]
+        _scatter(op.result, warp, warps.accumulated((a @ b.T)[np.newaxis], sums, saturates=False)[0])
+
+
 COLLECTIVES: dict[type[Operation], Callable[[Any, Threads], None]] = {
     gpux.AllreduceOp: _allreduce,
     gpux.ShuffleOp: _shuffle,
     gpux.LdMatrixOp: _ldmatrix,
     gpux.MmaOp: _mma,
+    gpux.WarpgroupMmaOp: _warpgroup_mma,
 }
 """The ops by which threads pass values to each other."""

@@ -7,9 +7,11 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from xdsl.ir import Operation
 
 from xtir.dialects.executor.operations import Array, Numbers
 from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.errors import BoundsError
 
 _UNDEFINED_BYTE = 0xFB
 """Fills a new buffer, so that a result that depends on an unwritten element stands out."""
@@ -52,3 +54,13 @@ class Window:
         for index, extent in zip(self.locate(indices), self.array.shape):
             offset = offset * extent + int(index)
         return offset
+
+    def require_inside(self, offsets: Array, op: Operation) -> None:
+        outside = offsets[(offsets < 0) | (offsets >= self.array.size)]
+        if outside.size:
+            raise BoundsError(f"offset {outside[0]} is out of bounds for {self.name}", op)
+
+    def elements(self, offsets: Array, op: Operation) -> Array:
+        """Those of the whole array at some offsets."""
+        self.require_inside(offsets, op)
+        return self.array.reshape(-1)[offsets]

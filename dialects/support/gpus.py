@@ -38,6 +38,8 @@ class Instructions(NamedTuple):
     """The largest come first."""
     ldmatrix: bool = False
     async_copy: bool = False
+    warpgroups: bool = False
+    """`wgmma`, and with it bulk tensor copies and `mbarrier`."""
 
     def mma_for(self, factors: str) -> Mma | None:
         return next((mma for mma in self.mma if mma.factors == factors), None)
@@ -106,7 +108,8 @@ def _with_variants() -> Iterator[Architecture]:
     for portable in _PORTABLE:
         yield portable
         if portable.capability >= 90:
-            yield portable._replace(suffix="a", ptx=max(portable.ptx, 80))
+            instructions = portable.instructions._replace(warpgroups=portable.capability == 90)
+            yield portable._replace(suffix="a", ptx=max(portable.ptx, 80), instructions=instructions)
         if portable.capability >= 100:
             yield portable._replace(suffix="f", ptx=max(portable.ptx, 88))
 

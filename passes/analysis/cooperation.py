@@ -21,12 +21,18 @@ def thread_loops(root: Operation) -> list[tirx.ForOp]:
     return [loop for loop in bound_loops(root) if loop.axis in THREAD_AXES]
 
 
+def _is_launched_warp(loop: tirx.ForOp) -> bool:
+    return loop.is_lockstep and loop.axis == THREAD_AXES[0] and loop.extent == gpux.WARP_SIZE
+
+
 def first_collective(root: Operation) -> Operation | None:
     """An op at which threads meet. Lowering gives the tensor cores their own lanes, which do not count."""
     for op in walk(root):
-        if isinstance(op, gpux.MmaOp | gpux.LdMatrixOp):
+        if isinstance(op, gpux.MmaOp | gpux.LdMatrixOp | gpux.WarpgroupMmaOp):
             if not any(loop.is_lockstep for loop in threads_around(op)):
                 return op
+        elif isinstance(op, gpux.ShuffleOp) and any(map(_is_launched_warp, threads_around(op))):
+            continue
         elif gpux.is_collective(op):
             return op
     return None

@@ -11,7 +11,8 @@ from xtir.dialects.core import edits
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.names import name_of
-from xtir.passes.gpu.support.fragments import LAYOUT, SHAPE, TileProduct, tile_axes, tile_nests
+from xtir.dialects.tirx.annotations import SIDE
+from xtir.passes.gpu.support.fragments import LAYOUT, SHAPE, TileProduct, is_fragment, tile_axes, tile_nests
 from xtir.passes.manager.base import FunctionPass, require_lowered
 
 
@@ -28,8 +29,10 @@ def _record(access: tirx.AccessOp, key: str, value: str) -> None:
 
 def _infer(nest: list[tirx.ForOp]) -> None:
     product = TileProduct.of(nest)
-    shape = f"{product.m.stop}, {product.n.stop}, {product.k.stop}"
+    shape = f"{SIDE}, {SIDE}, {product.k.stop}"
     for access, rows in ((product.a, product.m), (product.b, product.k), (product.c, product.m)):
+        if not is_fragment(access.buffer):
+            continue
         is_row_major = tile_axes(access, nest)[0] is rows
         _record(access, SHAPE, shape)
         _record(access, LAYOUT, "row_major" if is_row_major else "col_major")

@@ -3,9 +3,11 @@
 from xtir.passes.gpu.align_vector_guards import AlignVectorGuards
 from xtir.passes.gpu.decorate_device_scope import DecorateDeviceScope
 from xtir.passes.gpu.infer_fragment import InferFragment
+from xtir.passes.gpu.inject_bulk_copy import InjectBulkCopy
 from xtir.passes.gpu.inject_permuted_layout import InjectPermutedLayout
 from xtir.passes.gpu.inject_ptx_async_copy import InjectPTXAsyncCopy
 from xtir.passes.gpu.inject_ptx_ldg32 import InjectPTXLDG32
+from xtir.passes.gpu.inject_warpgroup_sync import InjectWarpgroupSync
 from xtir.passes.gpu.launch_cooperating_threads import LaunchCooperatingThreads
 from xtir.passes.gpu.lift_thread_binding import LiftThreadBinding
 from xtir.passes.gpu.lower_auto_copy import LowerAutoCopy
@@ -69,9 +71,11 @@ GPU_LOWERING: tuple[Pass | Place, ...] = (
     UnifyThreadBinding(),
     DecorateDeviceScope(),
     LowerThreadAllreduce(),
+    InjectBulkCopy(),
     ThreadSync("shared"),
     ThreadSync("shared.dyn"),
     ThreadSync("warp"),
+    InjectWarpgroupSync(),
     InjectPermutedLayout(),
     FlattenBuffer(),
     StmtSimplify(),

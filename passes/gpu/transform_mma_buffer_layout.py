@@ -9,15 +9,17 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
 from xtir.dialects import gpux, stir, tirx
-from xtir.dialects.core import buffers
+from xtir.dialects.core import buffers, edits
 from xtir.dialects.gpux import THREAD_AXES, WARP_SIZE
-from xtir.dialects.index import LANE, ZERO, Expr, const
+from xtir.dialects.gpux.hopper import is_warpgroup_tile
+from xtir.dialects.index import LANE, ONE, ZERO, Expr, const
+from xtir.dialects.index.expr import flat_index
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import erase, find, move, substitute
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.names import name_of
-from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, A, B, C
+from xtir.dialects.tirx.annotations import PERMUTED, SIDE, WARP_TILE, A, B, C
 from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.analysis.loops import obstacle
 from xtir.passes.gpu.support.fragments import (
@@ -81,12 +83,16 @@ class _Fragment:
         return offset % 2 * 4 + part * 2 + offset // 2, row, lane % 4 * self.run + offset
 
     def tile(self, op: tirx.AccessOp, nest: list[tirx.ForOp]) -> list[Expr]:
-        """The indices of the tile that an access runs over."""
+        """The indices of the tile that an access runs over, or of the first in a row of them."""
         first_iteration = {loop.var: ZERO for loop in nest}
         origin = [index.substitute(first_iteration) for index in op.exprs]
         parts = [start.split_multiple(side) for start, side in zip(origin[-2:], self.sides)]
         is_aligned = all(rest == 0 for _, rest in parts)
-        if not is_aligned or tuple(loop.stop for loop in tile_axes(op, nest)) != self.sides:
+        across, along = self.in_order(*(loop.stop.offset for loop in tile_axes(op, nest)))
+        is_whole = self.in_order(across, along) == self.sides
+        if self.scope == C and len(nest) == 3 and not self.turned:
+            is_whole = across == SIDE and along % SIDE == 0
+        if not is_aligned or not is_whole:
             sides = " by ".join(map(str, self.sides))
             raise XtirError(f"{name_of(op.buffer)} must be used in whole, aligned tiles of {sides}", op)
         return [*origin[:-2], *(number for number, _ in parts)]
@@ -129,6 +135,20 @@ def _reads_aligned_rows(load: tirx.LoadOp, inner: tirx.ForOp, count: int) -> boo
     return all(factor % count == 0 and offset % count == 0 for _, factor, offset in alignments(alloc))
 
 
+def _warpgroup_shape(load: tirx.LoadOp) -> tuple[Expr, ...]:
+    """That of a factor's buffer, which takes the hardware's swizzle in place of any other."""
+    alloc = load.buffer.owner
+    shape = buffers.shape_of(load.buffer)
+    rows, columns = (extent.constant or 0 for extent in shape[-2:])
+    is_plain = isinstance(alloc, tirx.AllocOp) and not alignments(alloc)
+    if not is_plain or not is_warpgroup_tile(rows, columns, buffers.dtype_of(load.buffer).bytes):
+        problem = f"a warpgroup needs {name_of(load.buffer)} to be a temporary with no storage_align"
+        raise XtirError(f"{problem}, in tiles of 8 n rows, each of 32, 64 or 128 n bytes", load)
+    assert isinstance(alloc, tirx.AllocOp)
+    edits.pop_attribute(alloc, PERMUTED)
+    return shape
+
+
 class _Warp:
     """Emits what takes the place of one nest."""
 
@@ -156,12 +176,44 @@ class _Warp:
     def multiply(self) -> None:
         """One instruction takes eight of the sixteen columns."""
         product = TileProduct.of(self.nest)
+        if product.is_of_warpgroup:
+            self._multiply_in_warpgroup(product)
+            return
         width = self.fragments[product.a.buffer].width
         a = self._load(product.a, 0, 4 * width)
         for half in (0, 1):
             b = self._load(product.b, half * 2 * width, 2 * width)
             c = self._load(product.c, half * 4, 4)
             self._store(self.emitter.value(gpux.MmaOp.get(a, b, c)), product.c, half * 4)
+
+    def _multiply_in_warpgroup(self, product: TileProduct) -> None:
+        emitter = self.emitter
+        first_iteration = {loop.var: ZERO for loop in self.nest}
+        letters = {product.m: "m", product.n: "n", product.k: "k"}
+        operands: list[SSAValue] = []
+        windows: list[tirx.OpaqueAccessOp] = []
+        layouts: list[str] = []
+        tiles: list[int] = []
+        for load in (product.a, product.b):
+            axes = tile_axes(load, self.nest)
+            shape = _warpgroup_shape(load)
+            origin = [index.substitute(first_iteration) for index in load.exprs]
+            operands += [load.buffer, emitter.index(flat_index(origin, shape))]
+            sizes = [*(ONE for _ in shape[:-2]), *(loop.stop for loop in axes)]
+            windows.append(tirx.OpaqueAccessOp.get("read", load.buffer, origin, sizes))
+            layouts.append("".join(letters[loop] for loop in axes))
+            tiles += [extent.offset for extent in shape[-2:]]
+        sums = self.fragments[product.c.buffer]
+        if sums.turned or (layouts != ["mk", "nk"] and not buffers.dtype_of(product.a.buffer).is_float):
+            problem = "a warpgroup's sums have the axes (m, n), and its factors of int8 have k last"
+            raise XtirError(problem, self.nest[0])
+        *outer, first = self.tiles[product.c]
+        place = [*outer, first + LANE.expr // 8, LANE.expr % 8]
+        operands.append(emitter.value(tirx.LoadOp.get(sums.buffer, place, product.n.stop.offset // 2)))
+        for window in windows:
+            emitter.add(window)
+        result = emitter.value(gpux.WarpgroupMmaOp.get(operands, ",".join(layouts), tiles))
+        emitter.add(tirx.StoreOp.get(result, sums.buffer, place))
 
     def load_matrices(self) -> bool:
         """Use `ldmatrix`, if the nest copies aligned rows of shared memory."""

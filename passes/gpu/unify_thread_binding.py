@@ -91,8 +91,10 @@ def _emit_launch(root: tirx.ForOp, bindings: Bindings, analysis: Analysis) -> La
 
 
 def _require_whole_warps(root: tirx.ForOp, kernel: LaunchNest) -> None:
+    if kernel.extent(THREAD_AXES[0]) == WARP_SIZE:
+        return
     for op in walk(root):
-        if isinstance(op, gpux.MmaOp | gpux.LdMatrixOp) and kernel.extent(THREAD_AXES[0]) != WARP_SIZE:
+        if isinstance(op, gpux.MmaOp | gpux.LdMatrixOp | gpux.WarpgroupMmaOp):
             raise XtirError(f"a kernel with tensor cores binds {WARP_SIZE} threads to threadIdx.x", op)
 
 

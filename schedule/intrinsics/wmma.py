@@ -1,4 +1,4 @@
-"""The tensor intrinsics of the tensor cores, under TVM's `wmma` names.
+"""The tensor intrinsics of the tensor cores, under TVM's `wmma` names, and `wgmma` for Hopper's.
 
 Each implementation is its description with the annotation `warp_tile`. So the analyses and the reference
 executor see exactly what it does, and `transform-mma-buffer-layout` makes `ldmatrix` and `mma.sync` of it.
@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from xtir.dialects.gpux.hopper import WARPGROUP_TYPES
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, A, B, C
@@ -17,6 +18,7 @@ from xtir.dialects.tirx.intrinsics import MMA_TYPES
 
 _SHORT = {"float16": "f16", "bfloat16": "bf16", "float32": "f32", "int8": "s8", "int32": "s32"}
 _SHARED = ("shared", "shared.dyn")
+WARPGROUP_COLUMNS = (16, 32, 64, 128, 192, 256)
 
 
 def depth_of(dtype: str) -> int:
@@ -60,6 +62,31 @@ def get_wmma_intrin_group(
     }
 
 
+def get_wgmma_intrin_group(
+    columns: int,
+    in_dtype: str,
+    out_dtype: str,
+    trans_b: bool,
+    trans_a: bool = False,
+    scope: str = "shared.dyn",
+) -> dict[str, str]:
+    """The names for "init", "compute" and "store" on Hopper, where both factors stay in shared memory.
+
+    "compute" is the part of one warp, of 16 rows. Four neighbouring warps must run it on neighbouring rows.
+    """
+    is_k_last = trans_b and not trans_a
+    has_layout = is_k_last or dtypes.named(in_dtype).is_float
+    has_shape = columns in WARPGROUP_COLUMNS and scope in _SHARED
+    if (in_dtype, out_dtype) not in WARPGROUP_TYPES or not has_layout or not has_shape:
+        raise XtirError(
+            f"a warpgroup multiplies {', '.join(map(str, WARPGROUP_COLUMNS))} columns from shared memory: "
+            "float16 or bfloat16 to float32, or int8 with trans_b alone to int32"
+        )
+    names = get_wmma_intrin_group(scope, "global", in_dtype, out_dtype, trans_b, trans_a)
+    compute = names["compute"].replace("wmma_sync_16x16", f"wgmma_16x{columns}")
+    return {"init": names["init"], "compute": f"{compute}_{scope.replace('.', '_')}", "store": names["store"]}
+
+
 class _Tile(NamedTuple):
     """A parameter of an intrinsic."""
 
@@ -96,6 +123,24 @@ def _load_text(operand: _Tile, scope: str, extents: Mapping[str, int]) -> str:
     return _text([source, fragment], {"i": extents[rows], "j": extents[columns]}, f"{fragment} = {source}")
 
 
+def _product_text(a: _Tile, b: _Tile, c: _Tile, extents: Mapping[str, int]) -> str:
+    term = f"{a} * {b}"
+    if a.dtype != c.dtype:
+        term = f"T.Cast({c.dtype!r}, {a}) * T.Cast({c.dtype!r}, {b})"
+    return _text([a, b, c], extents, f"{c} = {c} + {term}")
+
+
+def _warpgroup_texts() -> Iterator[tuple[str, str]]:
+    choices = itertools.product(WARPGROUP_TYPES, WARPGROUP_COLUMNS, _SHARED, (False, True), (False, True))
+    for (factors, sums), columns, scope, trans_b, trans_a in choices:
+        if dtypes.named(factors).is_float or (trans_b and not trans_a):
+            name = get_wgmma_intrin_group(columns, factors, sums, trans_b, trans_a, scope)["compute"]
+            a = _Tile("A", "ki" if trans_a else "ik", factors, scope)
+            b = _Tile("B", "jk" if trans_b else "kj", factors, scope)
+            extents = {"i": SIDE, "j": columns, "k": depth_of(factors)}
+            yield name, _product_text(a, b, _Tile("C", "ij", sums, C), extents)
+
+
 def _texts() -> Iterator[tuple[str, str]]:
     choices = itertools.product(MMA_TYPES, _SHARED, ("global", *_SHARED), (False, True), (False, True))
     for (factors, sums), load, store, trans_b, trans_a in choices:
@@ -105,15 +150,12 @@ def _texts() -> Iterator[tuple[str, str]]:
         b = _Tile("B", "jk" if trans_b else "kj", factors, B)
         c = _Tile("C", "ij", sums, C)
         result = _Tile("D", "ij", sums, store)
-        term = f"{a} * {b}"
-        if factors != sums:
-            term = f"T.Cast({sums!r}, {a}) * T.Cast({sums!r}, {b})"
-        yield names["compute"], _text([a, b, c], extents, f"{c} = {c} + {term}")
+        yield names["compute"], _product_text(a, b, c, extents)
         yield names["init"], _text([c], extents, f"{c} = T.{sums}(0)")
         yield names["store"], _text([c, result], extents, f"{result} = {c}")
         yield names["load_a"], _load_text(a, load, extents)
         yield names["load_b"], _load_text(b, load, extents)
 
 
-WMMA = dict(_texts())
+WMMA = dict(_texts()) | dict(_warpgroup_texts())
 """The TVMScript of each, which is parsed when it is first used."""

@@ -10,7 +10,7 @@ from xdsl.dialects import arith
 from xdsl.dialects.builtin import UnrealizedConversionCastOp
 from xdsl.ir import Operation, SSAValue
 
-from xtir.dialects import tirx
+from xtir.dialects import gpux, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.core.indexed import definition_order
 from xtir.dialects.index import LANE, Expr, Var, text
@@ -290,7 +290,8 @@ class ValuePrinter:
             modes = _modes(op, address.buffer)
             if len(modes) == 1:
                 return f'{self.name(address.buffer)}.access_ptr("{modes.pop()}")'
-        if item.type == dtypes.INDEX and isinstance(op, LaunchOp):
+        takes_indices = isinstance(op, LaunchOp) or (isinstance(op, gpux.GpuOp) and op.TAKES_BUFFERS)
+        if item.type == dtypes.INDEX and takes_indices:
             return f"T.index_argument({self.value(item).text})"
         if buffers.is_buffer(item):
             return f"{self.name(item)}.data"

@@ -14,11 +14,11 @@ import numpy as np
 import pytest
 
 from xtir.backends.cuda.ptx import toolkit_file
+from xtir.backends.cuda.tensor_maps import TensorMap
 from xtir.backends.emulator.counters import KernelTraffic
 from xtir.backends.emulator.execution import Arguments, run_kernel
 from xtir.backends.emulator.memory import CheckedMemory
 from xtir.backends.emulator.program import Program
-from xtir.backends.emulator.state import TensorMap
 
 _TRITON_TYPES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "int8": "i8", "int32": "i32"}
 _SWIZZLE_BYTES = [0, 32, 64, 128]

@@ -42,6 +42,7 @@ def assert_assembles(executable, arch):
     usage = ptx.assemble(text, arch)
     assert len(usage) == len(executable.kernels)
     assert [name for name, used in usage.items() if used.spilled_bytes or used.stack_bytes] == []
+    assert not any(used.is_serialized for used in usage.values())
 
 
 def tensor_matmul(m, n, k, a="i, r", b="r, j", dtype="float16", sums="float32"):

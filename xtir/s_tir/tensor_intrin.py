@@ -1,5 +1,5 @@
 """The names of the built-in tensor intrinsics."""
 
-from xtir.schedule.intrinsics.wmma import get_wmma_intrin_group
+from xtir.schedule.intrinsics.wmma import get_wgmma_intrin_group, get_wmma_intrin_group
 
-__all__ = ["get_wmma_intrin_group"]
+__all__ = ["get_wgmma_intrin_group", "get_wmma_intrin_group"]

@@ -42,7 +42,7 @@ class DeviceKernel(ABC):
     symbol: str
     target: Target
     launch: ExprsAttr
-    """The grid, the block and the bytes of shared memory, in terms of the arguments."""
+    """The grid, the block, the bytes of shared memory and any sizes of its back end, by the arguments."""
     failures: list[FailureRecord]
     stand_in: DeviceKernel | None = None
     """What the GPU executor runs in its place, if it has no PTX of its own. An artifact does not keep it."""

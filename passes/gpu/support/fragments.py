@@ -10,6 +10,7 @@ from xdsl.ir import Operation, SSAValue
 from xtir.dialects import tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.gpux import MMA_TYPES
+from xtir.dialects.gpux.hopper import MOST_COLUMNS, WARPGROUP_TYPES
 from xtir.dialects.index import Expr
 from xtir.dialects.kernels.rewriting import find, is_statement
 from xtir.dialects.support.errors import XtirError
@@ -86,14 +87,14 @@ def _added_product(store: tirx.StoreOp) -> Operation | None:
     return None
 
 
-def _loaded_factors(multiplication: Operation) -> dict[str, tirx.LoadOp]:
-    """The loads that are multiplied, perhaps after widening, by the scopes of their buffers."""
-    loads: dict[str, tirx.LoadOp] = {}
+def _loaded_factors(multiplication: Operation) -> list[tirx.LoadOp]:
+    """The loads that are multiplied, perhaps after widening."""
+    loads: list[tirx.LoadOp] = []
     for factor in multiplication.operands:
         if isinstance(factor.owner, arith.ExtFOp | arith.ExtSIOp):
             factor = factor.owner.operands[0]
         if isinstance(factor.owner, tirx.LoadOp):
-            loads[buffers.scope_of(factor.owner.buffer)] = factor.owner
+            loads.append(factor.owner)
     return loads
 
 
@@ -113,7 +114,8 @@ class TileProduct:
         product = TileProduct._match(nest)
         if product is None or not product._fits_the_tensor_cores():
             problem = f"this nest must add products of a {A} and a {B} to a {C}"
-            raise XtirError(f"{problem}, in 16 rows and columns, over 32 bytes", nest[0])
+            wider = f"from two shared buffers, it may have up to {MOST_COLUMNS} columns"
+            raise XtirError(f"{problem}, in 16 rows and columns, over 32 bytes; {wider}", nest[0])
         return product
 
     @staticmethod
@@ -125,18 +127,34 @@ class TileProduct:
         if multiplication is None:
             return None
         loads = _loaded_factors(multiplication)
-        if loads.keys() != {A, B} or buffers.scope_of(store.buffer) != C:
+        scopes = sorted(buffers.scope_of(load.buffer).removesuffix(".dyn") for load in loads)
+        if scopes not in ([A, B], ["shared", "shared"]) or buffers.scope_of(store.buffer) != C:
             return None
-        left, right, result = (set(tile_axes(op, nest)) for op in (loads[A], loads[B], store))
-        if left ^ right != result:
+        rows, columns = tile_axes(store, nest)
+        if scopes == [A, B]:
+            a, b = sorted(loads, key=lambda load: buffers.scope_of(load.buffer))
+        else:
+            a, b = sorted(loads, key=lambda load: rows not in tile_axes(load, nest))
+        left, right = (set(tile_axes(load, nest)) for load in (a, b))
+        if left ^ right != {rows, columns}:
             return None
-        (m,) = left & result
-        (n,) = right & result
+        (m,) = left - right
+        (n,) = right - left
         (k,) = left & right
-        return TileProduct(loads[A], loads[B], store, m, n, k)
+        return TileProduct(a, b, store, m, n, k)
+
+    @property
+    def is_of_warpgroup(self) -> bool:
+        """Whether its factors are in shared memory."""
+        return not is_fragment(self.a.buffer)
 
     def _fits_the_tensor_cores(self) -> bool:
         left, right, sums = (buffers.dtype_of(op.buffer) for op in (self.a, self.b, self.c))
-        if left is not right or (left.name, sums.name) not in MMA_TYPES:
+        if left is not right or (self.m.stop, self.k.stop) != (SIDE, 2 * SIDE // left.bytes):
             return False
-        return (self.m.stop, self.n.stop, self.k.stop) == (SIDE, SIDE, 2 * SIDE // left.bytes)
+        columns = self.n.stop.offset
+        if self.is_of_warpgroup:
+            return (
+                (left.name, sums.name) in WARPGROUP_TYPES and columns % SIDE == 0 and columns <= MOST_COLUMNS
+            )
+        return (left.name, sums.name) in MMA_TYPES and columns == SIDE

@@ -13,11 +13,13 @@ from xtir.dialects.gpux import BLOCK_AXES, THREAD_AXES, WARP_SIZE
 from xtir.dialects.index import Expr
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import (
+    ancestors,
     find,
     is_pure,
     move,
     walk,
 )
+from xtir.dialects.tirx.annotations import BULK_COPY
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.threads import (
@@ -159,7 +161,8 @@ class Placement:
     def _idle_axes(self, store: tirx.StoreOp) -> frozenset[str]:
         """Along these, every thread would make the same store to the same memory."""
         buffer = root_buffer(store.buffer)
-        if buffer in self.own:
+        is_bulk_copy = any(BULK_COPY in outer.attributes for outer in ancestors(store))  # it picks its thread
+        if buffer in self.own or is_bulk_copy:
             return frozenset()
         temporary = self.common.get(buffer, Temporary())
         alike = [*temporary.declared_under, *self.bindings.reducing(store)]

@@ -80,7 +80,8 @@ def _inline_if_cheap(
 
 
 def _schedule_product(scheduler: GPUScheduler, block: SBlockRV, pending: list[SBlockRV]) -> None:
-    for strategy in (matmul.schedule_on_tensor_cores, matmul.schedule_in_registers):
+    strategies = matmul.schedule_on_warpgroups, matmul.schedule_on_tensor_cores, matmul.schedule_in_registers
+    for strategy in strategies:
         product = MatrixProduct.of(scheduler.op(block))
         if product is not None and scheduler.tries(strategy, scheduler, block, product, pending):
             return

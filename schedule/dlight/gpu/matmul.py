@@ -5,20 +5,27 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from xtir.dialects.gpux.hopper import WARPGROUP_TYPES
 from xtir.dialects.index.integers import power_of_two
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.support import dtypes
-from xtir.dialects.tirx.annotations import PERMUTED, SIDE, WARP_TILE, A, B, C
+from xtir.dialects.tirx.annotations import BULK_COPY, PERMUTED, SIDE, WARP_TILE, A, B, C
 from xtir.dialects.tirx.intrinsics import MMA_TYPES, WARP_SIZE
+from xtir.passes.analysis.bulk_copies import is_box_copy
 from xtir.schedule.dlight.choices import live
-from xtir.schedule.dlight.gpu.product import MatrixProduct, Staged
+from xtir.schedule.dlight.gpu.product import Factor, MatrixProduct, Staged
 from xtir.schedule.dlight.gpu.scheduler import GPUScheduler
-from xtir.schedule.intrinsics.wmma import depth_of, get_wmma_intrin_group
+from xtir.schedule.dlight.strides import Walk
+from xtir.schedule.intrinsics.wmma import depth_of, get_wgmma_intrin_group, get_wmma_intrin_group
 
 _LANES = 4
 _MOST_THREADS_A_SIDE = 16
 _WARPS_A_SIDE = 2
 _PRODUCTS_A_STEP = 2
+_WARPGROUP_PRODUCTS_A_STEP = 4
+"""They fill a row of the widest swizzle."""
+_MBARRIER_BYTES = 2048
+"""With the gaps before aligned buffers."""
 _MOST_STAGES = 4
 _ROWS_TOGETHER = 8
 """Blocks that run at one time cover so many rows of tiles, which keeps their operands in the L2 cache."""
@@ -57,7 +64,7 @@ def schedule_in_registers(
     side = min(_MOST_THREADS_A_SIDE, power_of_two(math.isqrt(scheduler.most_threads)))
     squares = 2 if widest <= 4 else 1
     sides = [n for n in (16, 32, 64, 128) if n <= side * _LANES * squares] or [_LANES]
-    rows, columns = product.tile(scheduler, sides)
+    rows, columns = product.tile(scheduler, sides, sides)
     depth = scheduler.choose("depth", 8 if max(rows, columns) > 64 else 16, (8, 16, 32))
     scheduler.require(
         2 * depth * (rows + columns + 8) * widest <= scheduler.target.max_shared_memory_per_block
@@ -115,7 +122,7 @@ def schedule_on_tensor_cores(
     scheduler.require(scheduler.target.has_tensor_cores(factors))
     scheduler.require(factors == staged.b.dtype and (factors, staged.dtype) in MMA_TYPES)
     warps = _WARPS_A_SIDE**2
-    rows, columns = product.tile(scheduler, [32, 64, 128])
+    rows, columns = product.tile(scheduler, [32, 64, 128], [32, 64, 128])
     depth = depth_of(factors)
     products = scheduler.choose("products", _PRODUCTS_A_STEP, (4,))
     stage_bytes = (rows + columns) * products * depth * dtypes.named(factors).bytes
@@ -156,3 +163,63 @@ def schedule_on_tensor_cores(
     scheduler.unroll(*seed[-4:-2], step, m.middle, n.middle)
     in_background = only_copies and scheduler.target.gpu.instructions.async_copy
     staged.pipeline(steps, stages if in_background else 0)
+
+
+def _fetch_in_bulk(scheduler: GPUScheduler, operand: Factor, home: LoopRV) -> None:
+    sch = scheduler.sch
+    sch.compute_at(operand.fetch, home)
+    *_, rows, columns = sch.get_loops(operand.fetch)
+    write = Walk.over_axes(scheduler.op(operand.fetch)).writes[0]
+    if write.op.exprs[-1] != scheduler.op(operand.fetch).axes[-1].var.expr:
+        sch.reorder(columns, rows)
+        rows = columns
+    scheduler.require(is_box_copy(sch.get(rows)))
+    sch.annotate(rows, BULK_COPY, 1)
+
+
+def schedule_on_warpgroups(
+    scheduler: GPUScheduler, block: SBlockRV, product: MatrixProduct, pending: list[SBlockRV]
+) -> None:
+    """Each warp has 16 rows of up to 256 sums. Bulk copies bring the operands, some steps ahead.
+
+    The products of one step run while the next is begun, so one more stage holds their operands.
+    """
+    sch = scheduler.sch
+    scheduler.require(scheduler.target.gpu.instructions.warpgroups and scheduler.decide("warpgroups", True))
+    staged = Staged(scheduler, block, product)
+    factors = dtypes.named(staged.a.dtype)
+    k_last = [operand.along_k for operand in (staged.a, staged.b)]
+    scheduler.require(staged.b.dtype == factors.name and (factors.name, staged.dtype) in WARPGROUP_TYPES)
+    scheduler.require(factors.is_float or all(k_last))
+    rows, columns = product.tile(scheduler, [64, 128], [64, 128, 256])
+    warps = rows // SIDE
+    depth = depth_of(factors.name)
+    step_depth = _WARPGROUP_PRODUCTS_A_STEP * depth
+    room = scheduler.target.max_shared_memory_per_block - _MBARRIER_BYTES
+    fitting = room // ((rows + columns) * step_depth * factors.bytes)
+    stages = scheduler.choose(
+        "stages", min(_MOST_STAGES, fitting), range(3, min(2 * _MOST_STAGES, fitting) + 1)
+    )
+    scheduler.require(stages >= 3 and scheduler.most_threads >= warps * WARP_SIZE)
+    names = get_wgmma_intrin_group(columns, factors.name, staged.dtype, k_last[1], not k_last[0])
+    staged.stage([rows, columns, step_depth], k_last, ("shared.dyn", C), pending)
+
+    *outer, row_loop, column_loop, step_loop = sch.get_loops(block)
+    row_blocks, warp, row = sch.split(row_loop, [None, warps, SIDE])
+    column_blocks, column = sch.split(column_loop, [None, columns])
+    steps, step, inner = sch.split(step_loop, [None, _WARPGROUP_PRODUCTS_A_STEP, depth])
+    sch.reorder(row_blocks, column_blocks, warp, steps, step, row, column, inner)
+    _bind_tiles(scheduler, outer, row_blocks, column_blocks)
+    sch.bind(warp, "threadIdx.y")
+    sch.reverse_compute_at(staged.result, warp, preserve_unit_loops=True)
+    for operand in (staged.a, staged.b):
+        _fetch_in_bulk(scheduler, operand, steps)
+    seed = sch.decompose_reduction(block, steps)
+    sch.tensorize(_in_tiles(scheduler, seed, SIDE, SIDE), names["init"])
+    sch.tensorize(row, names["compute"])
+    sch.annotate(_in_tiles(scheduler, staged.result, SIDE, SIDE), WARP_TILE, 1)
+    scheduler.unroll(step)
+    count = scheduler.extent(steps)
+    if count is None or count > 1:
+        lag = min(stages, count or stages) - 1
+        scheduler.pipeline(steps, stage=[0, 0, lag], order=[1, 2, 0], async_stages=[lag])

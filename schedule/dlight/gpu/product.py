@@ -91,7 +91,7 @@ class MatrixProduct:
         lacking_in_b = [dim for dim in axes if not dim.strides[self.b]]
         return min(lacking_in_a, lacking_in_b, key=rank)
 
-    def tile(self, scheduler: GPUScheduler, sides: Sequence[int]) -> tuple[int, int]:
+    def tile(self, scheduler: GPUScheduler, heights: Sequence[int], widths: Sequence[int]) -> tuple[int, int]:
         """The rows and the columns of the largest tile that leaves enough blocks, and little padding."""
 
         def cost(tile: tuple[int, int]) -> float:
@@ -101,10 +101,10 @@ class MatrixProduct:
             )
             return max(blocks, MULTIPROCESSORS) * (rows * columns + 32 * (rows + columns))
 
-        tiles = list(itertools.product(sides, sides))
+        tiles = list(itertools.product(heights, widths))
         large = [(rows, columns) for rows, columns in tiles if rows * columns >= _SMALLEST_TILE]
         rows, columns = min(large or tiles[-1:], key=cost)
-        return scheduler.choose("rows", rows, sides), scheduler.choose("columns", columns, sides)
+        return scheduler.choose("rows", rows, heights), scheduler.choose("columns", columns, widths)
 
 
 @dataclass
@@ -232,10 +232,9 @@ class Staged:
         if (steps is not None and steps < fewest_steps) or not self.scheduler.decide("pipeline", True):
             return
         if stages:
-            marks = {"stage": [0, 0, min(stages, steps or stages) - 1], "async_stages": [0]}
-        else:
-            marks = {"stage": [0, 1, 0, 1, 2], "order": [2, 0, 3, 1, 4]}
-            for operand in (self.a, self.b):
-                self.sch.annotate(operand.fetch, LOCAL_STAGE, 1)
-        for key, value in marks.items():
-            self.sch.annotate(loop, f"software_pipeline_{key}", value)
+            lag = min(stages, steps or stages) - 1
+            self.scheduler.pipeline(loop, stage=[0, 0, lag], async_stages=[0])
+            return
+        for operand in (self.a, self.b):
+            self.sch.annotate(operand.fetch, LOCAL_STAGE, 1)
+        self.scheduler.pipeline(loop, stage=[0, 1, 0, 1, 2], order=[2, 0, 3, 1, 4])

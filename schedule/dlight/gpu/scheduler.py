@@ -124,6 +124,10 @@ class GPUScheduler(Scheduler):
             _, loop = self.sch.split(loop, [None, 4])
         self.unroll(loop)
 
+    def pipeline(self, loop: LoopRV, **marks: list[int]) -> None:
+        for key, value in marks.items():
+            self.sch.annotate(loop, f"software_pipeline_{key}", value)
+
     def bind_grid(self, loops: Sequence[LoopRV]) -> LoopRV:
         """Bind loops that stand around each other to `blockIdx`, and return the innermost."""
         moving = [loop for loop in loops if self.extent(loop) != 1] or [loops[-1]]

@@ -1,11 +1,10 @@
-"""The `gpux` dialect: what the threads of a GPU do together, on any kind of GPU."""
+"""The ops of `gpux` for the threads of a block and the lanes of a warp."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import ClassVar, Self
 
-from xdsl.dialects import arith
 from xdsl.dialects.builtin import (
     I64,
     ArrayAttr,
@@ -14,7 +13,7 @@ from xdsl.dialects.builtin import (
     UnitAttr,
     i64,
 )
-from xdsl.ir import Attribute, Dialect, Operation, SSAValue
+from xdsl.ir import SSAValue
 from xdsl.irdl import (
     AnyAttr,
     VarConstraint,
@@ -28,10 +27,9 @@ from xdsl.irdl import (
 from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects.core.combiners import can_combine
-from xtir.dialects.core.traits import CallArgument, Convergent, HasExpansion, OpaqueOp, OpBuilder
-from xtir.dialects.kernels.launch import LaunchOp
+from xtir.dialects.core.traits import CallArgument, Convergent, HasExpansion, OpBuilder
+from xtir.dialects.gpux.base import GpuOp, constants_of, values_of
 from xtir.dialects.support import dtypes
-from xtir.dialects.support.errors import XtirError
 
 WARP_SIZE = 32
 SHARED_ALIGNMENT = 128
@@ -41,7 +39,7 @@ THREAD_AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 MMA_TYPES = (("float16", "float32"), ("float16", "float16"), ("bfloat16", "float32"), ("int8", "int32"))
 """The types of the factors and of the sums."""
 
-_SHUFFLE_CALLS = {
+SHUFFLE_CALLS = {
     "idx": "tvm_warp_shuffle",
     "up": "tvm_warp_shuffle_up",
     "down": "tvm_warp_shuffle_down",
@@ -59,29 +57,6 @@ def _is_scalar(value: SSAValue) -> bool:
 
 def _is_integer(value: SSAValue) -> bool:
     return _is_scalar(value) and dtypes.of(value.type).kind == "int"
-
-
-def _are_values(arguments: Sequence[CallArgument]) -> bool:
-    return all(isinstance(argument, SSAValue) for argument in arguments)
-
-
-class GpuOp(OpaqueOp):
-    TAKES: ClassVar[str]
-    """The arguments of its call in TVMScript, as a message names them."""
-    TYPED_ARGUMENT: ClassVar[int | None] = None
-    """The argument of that call whose type the result has."""
-
-    @classmethod
-    def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
-        """The inverse of `as_call`; None if the arguments are not those of this op."""
-        raise NotImplementedError
-
-    def is_well_typed(self) -> bool:
-        return True
-
-    def verify_(self) -> None:
-        if not all(map(dtypes.supported, self.operand_types)) or not self.is_well_typed():
-            raise VerifyException(f"it takes {self.TAKES}")
 
 
 @irdl_op_definition
@@ -149,19 +124,20 @@ class ShuffleOp(GpuOp):
         return _is_scalar(self.value) and all(map(_is_integer, numbers))
 
     def verify_(self) -> None:
-        if self.kind.data not in _SHUFFLE_CALLS:
-            raise VerifyException(f"the kind of a shuffle is one of {', '.join(_SHUFFLE_CALLS)}")
+        if self.kind.data not in SHUFFLE_CALLS:
+            raise VerifyException(f"the kind of a shuffle is one of {', '.join(SHUFFLE_CALLS)}")
         super().verify_()
 
     def as_call(self) -> tuple[str, list[CallArgument]]:
-        return _SHUFFLE_CALLS[self.kind.data], list(self.operands)
+        return SHUFFLE_CALLS[self.kind.data], list(self.operands)
 
     @classmethod
     def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
-        if len(arguments) != 5 or not _are_values(arguments):
+        operands = values_of(arguments)
+        if operands is None or len(operands) != 5:
             return None
-        kind = next(kind for kind, call in _SHUFFLE_CALLS.items() if call == name)
-        return cls.get(kind, [value for value in arguments if isinstance(value, SSAValue)])
+        kind = next(kind for kind, call in SHUFFLE_CALLS.items() if call == name)
+        return cls.get(kind, operands)
 
 
 @irdl_op_definition
@@ -390,45 +366,7 @@ class WaitGroupOp(GpuOp, HasExpansion):
 
     @classmethod
     def from_call(cls, name: str, arguments: Sequence[CallArgument]) -> Self | None:
-        match arguments:
-            case [SSAValue(owner=arith.ConstantOp(value=IntegerAttr() as count))]:
-                return cls.get(max(count.value.data, 0))
+        match constants_of(arguments):
+            case [pending]:
+                return cls.get(max(pending, 0))
         return None
-
-
-CALLS: dict[str, type[GpuOp | LaunchOp]] = {
-    "tvm_storage_sync": BarrierOp,
-    **dict.fromkeys(_SHUFFLE_CALLS.values(), ShuffleOp),
-    "thread_allreduce": AllreduceOp,
-    "warp_ldmatrix": LdMatrixOp,
-    "warp_mma": MmaOp,
-    "ptx_async_copy": AsyncCopyOp,
-    "ptx_ldg32": ReadOnlyOp,
-    "ptx_commit_group": CommitGroupOp,
-    "ptx_wait_group": WaitGroupOp,
-    "call_kernel": LaunchOp,
-}
-"""The ops, by their names in TVMScript."""
-
-
-def from_call(name: str, arguments: Sequence[CallArgument], result: Attribute | None) -> OpaqueOp:
-    """The op for one of `CALLS`. `result` is the type that the caller expects, if it uses the value."""
-    op = CALLS[name].from_call(name, arguments)
-    if op is None:
-        raise XtirError(f"{name} takes {CALLS[name].TAKES}")
-    if result is not None and tuple(op.result_types) != (result,):
-        given = "the type of its value" if op.results else "nothing"
-        op.erase()
-        raise XtirError(f"{name} gives {given}")
-    return op
-
-
-def is_block_barrier(op: object) -> bool:
-    return isinstance(op, BarrierOp) and not op.is_for_warp
-
-
-def is_collective(op: Operation) -> bool:
-    return op.has_trait(Convergent)
-
-
-GPUX = Dialect("gpux", [kind for kind in dict.fromkeys(CALLS.values()) if kind is not LaunchOp])
