@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import IntegerType, UnitAttr, i8, i32, i64
+from xdsl.dialects.builtin import IntegerType, UnitAttr, f32, i8, i32, i64
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.backends.cuda import hopper, warps
@@ -28,6 +29,7 @@ from xtir.dialects.support.gpus import DEFAULT, Instructions
 from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.async_copies import bytes_moved, fits_one_copy, source_of
 from xtir.passes.analysis.threads import LaunchNest, is_aligned_vector
+from xtir.passes.tirx.expand_math import takes_fast_exp
 
 SHARED_MEMORY = "xtir_shared_memory"
 
@@ -122,10 +124,26 @@ class DeviceBody(Body):
             return self.code.undefined(llvm_type(result.type))
         if isinstance(op, tirx.AddressOp):
             raise XtirError("a kernel cannot take the address of an element", op)
+        if takes_fast_exp(op):
+            return self._fast_exp(self.get(op.operands[0]))
         user = result.get_user_of_unique_use()
         if isinstance(op, tirx.LoadOp) and isinstance(user, gpux.LdMatrixOp):
             return self._load_matrices(op, user)
         return super().value(op)
+
+    def _fast_exp(self, value: SSAValue) -> SSAValue:
+        code = self.code
+
+        def power_of_two(exponent: SSAValue) -> SSAValue:
+            return code.intrinsic("nvvm.ex2.approx.ftz.f32", [exponent], f32)
+
+        exponents = code.binary("fmul", value, math.log2(math.e))
+        if not dtypes.lanes(value.type):
+            return power_of_two(exponents)
+        powers = code.undefined(value.type)
+        for lane in range(dtypes.lanes(value.type)):
+            powers = code.insert(powers, power_of_two(code.extract(exponents, lane)), lane)
+        return powers
 
     def statement(self, op: Operation) -> None:
         match op:

@@ -284,6 +284,11 @@ class Primitives(Caller):
         ...
 
     @declare()
+    def online_softmax(self, block: Block, rows: int, keys: int, splits: int = 1) -> list[SBlockRV]:
+        """`sched.online_softmax %o 64 64 {splits = 8}`"""
+        ...
+
+    @declare()
     def blockize(self, target: LoopRV | Sequence[Block], preserve_unit_iters: bool = True) -> SBlockRV:
         """`%outer = sched.blockize %i1`"""
         ...

@@ -21,6 +21,8 @@ A = "wmma.matrix_a"
 B = "wmma.matrix_b"
 C = "wmma.accumulator"
 """The scopes of the fragments of `C += A * B` on the tensor cores."""
+ROWS = "wmma.rows"
+"""The scope of one value for each row of an accumulator, which the lanes that hold the row have."""
 SIDE = 16
 """The rows and the columns of one tile of a fragment."""
 TEXTURE_WIDTHS = "tirx.texture_widths"

@@ -15,13 +15,16 @@ from xtir.dialects.gpux.hopper import is_warpgroup_tile
 from xtir.dialects.index import LANE, ONE, ZERO, Expr, const
 from xtir.dialects.index.expr import flat_index
 from xtir.dialects.ir import from_attribute
+from xtir.dialects.kernels import scalar
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import erase, find, move, substitute
+from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.names import name_of
-from xtir.dialects.tirx.annotations import PERMUTED, SIDE, WARP_TILE, A, B, C
+from xtir.dialects.tirx.annotations import PERMUTED, ROWS, SIDE, WARP_TILE, A, B, C
 from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.analysis.loops import obstacle
+from xtir.passes.analysis.reductions import update_of
 from xtir.passes.gpu.support.fragments import (
     LAYOUT,
     TileProduct,
@@ -82,7 +85,7 @@ class _Fragment:
             return part * self.width + offset, row, column + lane % 4 * self.width + offset
         return offset % 2 * 4 + part * 2 + offset // 2, row, lane % 4 * self.run + offset
 
-    def tile(self, op: tirx.AccessOp, nest: list[tirx.ForOp]) -> list[Expr]:
+    def tile(self, op: tirx.AccessOp, nest: list[tirx.ForOp], in_a_row: bool) -> list[Expr]:
         """The indices of the tile that an access runs over, or of the first in a row of them."""
         first_iteration = {loop.var: ZERO for loop in nest}
         origin = [index.substitute(first_iteration) for index in op.exprs]
@@ -90,12 +93,35 @@ class _Fragment:
         is_aligned = all(rest == 0 for _, rest in parts)
         across, along = self.in_order(*(loop.stop.offset for loop in tile_axes(op, nest)))
         is_whole = self.in_order(across, along) == self.sides
-        if self.scope == C and len(nest) == 3 and not self.turned:
+        if self.scope == C and in_a_row and not self.turned:
             is_whole = across == SIDE and along % SIDE == 0
         if not is_aligned or not is_whole:
             sides = " by ".join(map(str, self.sides))
             raise XtirError(f"{name_of(op.buffer)} must be used in whole, aligned tiles of {sides}", op)
         return [*origin[:-2], *(number for number, _ in parts)]
+
+
+class _Rows:
+    """The two registers that a lane has for the rows of each tile. The four lanes of a row agree."""
+
+    def __init__(self, alloc: tirx.AllocOp) -> None:
+        old = alloc.buffer
+        if not alloc.shape:
+            raise XtirError(f"{name_of(old)} needs an axis for the rows", alloc)
+        shape = [*alloc.shape[:-1], alloc.shape[-1].ceildiv(SIDE), const(2)]
+        self.buffer = Emitter.before(alloc).value(
+            tirx.AllocOp.get(name_of(old), buffers.dtype_of(old), shape, "local")
+        )
+
+    def redirect(self, op: tirx.AccessOp, rows: tirx.ForOp, nest: list[tirx.ForOp], half: Expr) -> None:
+        """Have an access use the register of the upper or the lower `half` of its tile."""
+        *outer, last = op.exprs
+        tile, rest = (last - rows.var.expr).split_multiple(SIDE)
+        moves = any(loop.var in index.vars for loop in nest for index in (*outer, tile))
+        if op.lanes or moves or rest != 0 or rows.stop != SIDE:
+            problem = f"must be used in whole, aligned tiles of {SIDE}, along the rows of its nest"
+            raise XtirError(f"{name_of(op.buffer)} {problem}", op)
+        op.retarget(self.buffer, [*outer, tile, half])
 
 
 def _interleave(fragments: dict[SSAValue, _Fragment], nests: list[list[tirx.ForOp]], side: str) -> None:
@@ -152,12 +178,18 @@ def _warpgroup_shape(load: tirx.LoadOp) -> tuple[Expr, ...]:
 class _Warp:
     """Emits what takes the place of one nest."""
 
-    def __init__(self, nest: list[tirx.ForOp], fragments: dict[SSAValue, _Fragment]) -> None:
+    def __init__(
+        self, nest: list[tirx.ForOp], fragments: dict[SSAValue, _Fragment], rows: dict[SSAValue, _Rows]
+    ) -> None:
         self.nest = nest
         self.fragments = fragments
+        self.rows = rows
         self.analysis = Analysis(nest[0])
         self.accesses = [op for op in find(nest[0], tirx.AccessOp) if op.buffer in fragments]
-        self.tiles = {op: fragments[op.buffer].tile(op, nest) for op in self.accesses}
+        self.row_accesses = [op for op in find(nest[0], tirx.AccessOp) if op.buffer in rows]
+        self.reduces = len(nest) == 2 and any(map(tirx.is_write, self.row_accesses))
+        in_a_row = self.reduces or len(nest) == 3
+        self.tiles = {op: fragments[op.buffer].tile(op, nest, in_a_row) for op in self.accesses}
         emitter = Emitter.before(nest[0])
         lanes = emitter.add(tirx.ForOp.get("lane", const(WARP_SIZE)))
         lanes.set_kind("launch", THREAD_AXES[0])
@@ -286,25 +318,91 @@ class _Warp:
         order = fragment.scope == B, fragment.width, frozenset(fragment.interleaved)
         return order, fragment.in_order(*tile_axes(op, self.nest))
 
-    def distribute(self) -> None:
-        """Each lane runs the iterations for the elements that it holds."""
-        layouts = {self._lane_layout(op) for op in self.accesses}
-        if len(layouts) != 1:
-            problem = "must use fragments whose elements lie in the same lanes; go through shared memory"
-            raise XtirError(f"a nest with the annotation {WARP_TILE} {problem}", self.nest[0])
-        for loop in self.nest:
+    def _require_independent(self, loops: list[tirx.ForOp]) -> None:
+        for loop in loops:
             dependence = obstacle(self.analysis, loop, privatize=False)
             if dependence is not None:
                 problem = f"lanes cannot share this nest, as it may be that one iteration {dependence}"
                 raise XtirError(problem, self.nest[0])
+
+    def _common_layout(self) -> tuple[_Fragment, tirx.ForOp, tirx.ForOp]:
+        """One of the fragments, and the loops across and along its rows."""
+        layouts = {self._lane_layout(op) for op in self.accesses}
+        if len(layouts) != 1:
+            problem = "must use fragments whose elements lie in the same lanes; go through shared memory"
+            raise XtirError(f"a nest with the annotation {WARP_TILE} {problem}", self.nest[0])
         _, (across, along) = layouts.pop()
         fragment = self.fragments[self.accesses[0].buffer]
+        if self.row_accesses and (fragment.scope == B or fragment.width != 2 or fragment.interleaved):
+            raise XtirError(f"{ROWS} goes with sums and left factors, of 16-bit floats", self.nest[0])
+        return fragment, across, along
+
+    def distribute_rows(self) -> None:
+        """Each lane runs the iterations of its two rows. One of four makes what they would store alike."""
+        (rows,) = self.nest
+        if not self.row_accesses:
+            raise XtirError(f"a nest of one loop with the annotation {WARP_TILE} uses {ROWS}", rows)
+        self._require_independent(self.nest)
+        others = [op for op in find(rows, tirx.StoreOp) if op not in self.row_accesses]
+        if any(load.buffer is store.buffer for store in others for load in find(rows, tirx.LoadOp)):
+            raise XtirError(f"a nest over {ROWS} cannot read other memory that it writes", rows)
+        half = self.emitter.add(tirx.ForOp.get("half", const(2), "unrolled"))
+        for op in self.row_accesses:
+            self.rows[op.buffer].redirect(op, rows, self.nest, half.var.expr)
+        for store in others:
+            move([store], Emitter.after(store).guard([-(self.lane % 4)]))
+        move(rows.body.ops, self.emitter.into(half.body))
+        substitute({rows.var: half.var.expr * 8 + self.lane // 4})
+
+    def reduce_rows(self) -> None:
+        """Each lane combines its own elements of a row, and then the four lanes of the row theirs."""
+        fragment, across, along = self._common_layout()
+        stores = find(self.nest[0], tirx.StoreOp)
+        update = update_of(stores[0]) if len(stores) == 1 and stores[0].parent is self.nest[-1].body else None
+        if update is None or sum(op.buffer is update.store.buffer for op in self.row_accesses) != 2:
+            raise XtirError(
+                f"a nest of two loops that writes {ROWS} is one reduction along the rows", self.nest[0]
+            )
+        dtype = buffers.dtype_of(update.store.buffer)
+        half = self.emitter.add(tirx.ForOp.get("half", const(2), "unrolled"))
+        emitter = self.emitter.into(half.body)
+        for op in self.row_accesses:
+            self.rows[op.buffer].redirect(op, across, self.nest, half.var.expr)
+        result, place = update.store.buffer, update.store.exprs
+        own = emitter.value(tirx.AllocOp.get("partial", dtype, [], "local"))
+        emitter.add(
+            tirx.StoreOp.get(emitter.constant(scalar.neutral(update.combiner, dtype), dtype), own, [])
+        )
+        update.load.retarget(own, [])
+        update.store.retarget(own, [])
+        elements = emitter.add(tirx.ForOp.get("element", along.stop // 4, "unrolled"))
+        tile, within = elements.var.expr // 4, elements.var.expr % 4
+        register, row, column = fragment.element(self.lane, within // 2 * 2 + half.var.expr, within % 2)
+        for op in self.accesses:
+            *outer, first = self.tiles[op]
+            op.retarget(self.fragments[op.buffer].buffer, [*outer, first + tile, register])
+        move(self.nest[-1].body.ops, emitter.into(elements.body))
+        substitute({across.var: row, along.var: tile * SIDE + column})
+        total = emitter.value(tirx.LoadOp.get(own, []))
+        for distance in (1, 2):
+            mask, lane, width = (emitter.constant(n, dtypes.INT32) for n in (-1, distance, WARP_SIZE))
+            other = emitter.value(gpux.ShuffleOp.get("xor", [mask, total, lane, width, width]))
+            total = emitter.op(update.combiner, total, other)
+        total = emitter.op(update.combiner, emitter.value(tirx.LoadOp.get(result, place)), total)
+        emitter.add(tirx.StoreOp.get(total, result, place))
+
+    def distribute(self) -> None:
+        """Each lane runs the iterations for the elements that it holds."""
+        fragment, across, along = self._common_layout()
+        self._require_independent(self.nest)
         width = fragment.run
         part = self.emitter.add(tirx.ForOp.get("part", const(4 * fragment.width // width), "unrolled"))
         element = self.emitter.into(part.body).add(tirx.ForOp.get("element", const(width), "vectorized"))
         register, row, column = fragment.element(self.lane, part.var.expr, element.var.expr)
         for op in self.accesses:
             op.retarget(self.fragments[op.buffer].buffer, [*self.tiles[op], register])
+        for op in self.row_accesses:
+            self.rows[op.buffer].redirect(op, across, self.nest, part.var.expr % 2)
         move(self.nest[-1].body.ops, self.emitter.into(element.body))
         substitute({across.var: row, along.var: column})
 
@@ -338,13 +436,18 @@ class TransformMmaBufferLayout(FunctionPass):
         nests = tile_nests(function)
         for alloc in allocs:
             _require_use_in_nests(alloc, nests)
-        fragments = {alloc.buffer: _Fragment(alloc) for alloc in allocs}
+        rows = {alloc.buffer: _Rows(alloc) for alloc in allocs if buffers.scope_of(alloc.buffer) == ROWS}
+        fragments = {alloc.buffer: _Fragment(alloc) for alloc in allocs if alloc.buffer not in rows}
         for side in (A, B):
             _interleave(fragments, nests, side)
         for nest in nests:
-            warp = _Warp(nest, fragments)
+            warp = _Warp(nest, fragments, rows)
             if len(nest) == 3:
                 warp.multiply()
+            elif len(nest) == 1:
+                warp.distribute_rows()
+            elif warp.reduces:
+                warp.reduce_rows()
             elif not warp.load_matrices():
                 warp.distribute()
             erase(nest[0])

@@ -73,8 +73,8 @@ class _Grouping:
     def __init__(self, graphs: Graphs, ops: list[Operation], kinds: _Kinds) -> None:
         self.graphs = graphs
         self.is_constant = Constness()
-        target = Target.current()
-        self.is_gpu = target is not None and target.is_gpu
+        self.target = Target.current()
+        self.is_gpu = self.target is not None and self.target.is_gpu
         self.position = {op: number for number, op in enumerate(ops)}
         self.group_of: dict[Operation, _Group] = {}
         self.kinds: dict[CallTIROp, int] = {}
@@ -92,10 +92,9 @@ class _Grouping:
         for op in reversed(self.kinds):
             if op not in self.group_of:
                 self._add(self._group_for(op), [op])
-        if not self.is_gpu:
-            for group in dict.fromkeys(self.group_of.values()):
-                for earlier in self._chain_to(group):
-                    self._add(group, earlier.members)
+        for group in dict.fromkeys(self.group_of.values()):
+            for earlier in self._chain_to(group):
+                self._add(group, earlier.members)
         groups = dict.fromkeys(self.group_of.values())
         ordered = [sorted(group.members, key=self.position.__getitem__) for group in groups]
         return sorted(ordered, key=lambda members: self.position[members[-1]])
@@ -135,9 +134,15 @@ class _Grouping:
         ranks = {len(types.dims(value.type)) for value in (op.result, *op.operands)}
         return len(ranks) == 1 and min(ranks) > 2 and not any(map(self.is_constant, op.operands))
 
+    def _is_for_tensor_cores(self, contraction: CallTIROp) -> bool:
+        (values,) = types.tensors(contraction.operands[-1].type)
+        return self.target is not None and self.target.has_tensor_cores(values.dtype.name)
+
     def _chain_to(self, last: _Group) -> list[_Group]:
         """Attention: a batch of products, then reductions, whose result is the rows of another such batch."""
         if last.contraction is None or not self._is_batch(last):
+            return []
+        if self.is_gpu and not self._is_for_tensor_cores(last.contraction):
             return []
         shape = tuple(types.dims(last.contraction.operands[0].type))
         if shape[:-1] != _shape(last.contraction)[:-1]:
@@ -280,7 +285,8 @@ class FuseOps(GraphPass):
     A contraction takes the elementwise ops after it, and the transposes, the slices and the decoding of
     constants before it. Any other kernel joins the group that has all its users. A kernel with no
     `op_pattern` is classified here. If the current target is a GPU, a product with few rows takes the
-    decoding of any matrix; if not, the two products of an attention join the softmax between them.
+    decoding of any matrix. The two products of an attention join the softmax between them; on a GPU, if
+    its tensor cores take their type.
     `fuse-opt-level=0` turns fusion off.
     """
 

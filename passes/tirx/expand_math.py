@@ -17,10 +17,11 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects.kernels import scalar
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.kernels.rewriting import replace_value
+from xtir.dialects.kernels.rewriting import ancestors, replace_value
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.dtypes import FLOAT32, FLOAT64, INT32, INT64
 from xtir.dialects.support.target import Target
+from xtir.dialects.tirx.annotations import FAST_EXP
 from xtir.passes.manager.base import FunctionPass
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
@@ -251,12 +252,20 @@ _ANY_PRECISION: dict[str, Callable[..., _Number]] = {
 }
 
 
+def takes_fast_exp(op: Operation) -> bool:
+    is_single_exp = op.name == "math.exp" and dtypes.of(op.results[0].type) is FLOAT32
+    return is_single_exp and any(FAST_EXP in outer.attributes for outer in ancestors(op))
+
+
 class _Expand(OpPattern[Operation]):
     root = tuple(scalar.OPS[name] for name in (*_SINGLE_PRECISION, *_ANY_PRECISION))
 
     def rewrite(self, op: Operation, rewriter: PatternRewriter) -> None:
         type = dtypes.of(op.results[0].type)
         operands = list(op.operands)
+        target = Target.current()
+        if takes_fast_exp(op) and target is not None and target.kind == "cuda":
+            return
         if op.name == "math.powf" and (exponent := scalar.constant_value(operands[1])) in _SMALL_POWERS:
             expansion = _SMALL_POWERS[exponent]
             operands.pop()
@@ -278,7 +287,7 @@ class ExpandMath(FunctionPass):
     """Expands exp, log, tanh, erf, pow, sigmoid and rsqrt into arithmetic.
 
     16-bit floats are computed in float32. For float64, sigmoid, rsqrt and small constant powers are
-    expanded, and the rest is left to the C library.
+    expanded, and the rest is left to the C library. For CUDA, `exp` stays in a loop annotated `fast_exp`.
     """
 
     name = "expand-math"

@@ -15,7 +15,7 @@ from xtir.dialects.index import Expr
 from xtir.dialects.kernels.rewriting import find, is_statement
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.names import name_of
-from xtir.dialects.tirx.annotations import SIDE, WARP_TILE, A, B, C
+from xtir.dialects.tirx.annotations import ROWS, SIDE, WARP_TILE, A, B, C
 from xtir.passes.analysis.reductions import update_of
 
 LAYOUT = "fragment_layout"
@@ -25,7 +25,7 @@ SHAPE = "fragment_shape"
 
 
 def is_fragment(buffer: SSAValue) -> bool:
-    return buffers.scope_of(buffer) in (A, B, C)
+    return buffers.scope_of(buffer) in (A, B, C, ROWS)
 
 
 def packed(buffer: SSAValue) -> int:
@@ -46,8 +46,8 @@ def _tile_nest(outermost: tirx.ForOp) -> list[tirx.ForOp]:
     nest = [outermost]
     while isinstance(inner := nest[-1].body.first_op, tirx.ForOp) and inner is nest[-1].body.last_op:
         nest.append(inner)
-    if len(nest) not in (2, 3) or not all(loop.is_canonical and not loop.stop.terms for loop in nest):
-        problem = f"a nest with the annotation {WARP_TILE} has two or three loops of constant length"
+    if len(nest) > 3 or not all(loop.is_canonical and not loop.stop.terms for loop in nest):
+        problem = f"a nest with the annotation {WARP_TILE} has up to three loops of constant length"
         raise XtirError(problem, outermost)
     return nest
 

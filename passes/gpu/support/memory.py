@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.core import buffers, edits
-from xtir.dialects.index import Expr, Facts, const, simplify
+from xtir.dialects.index import LANE, ZERO, Expr, Facts, const, simplify
 from xtir.dialects.index.expr import product
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import erase, replace_value
@@ -75,10 +75,12 @@ def keep_own_part(alloc: tirx.AllocOp, accesses: Sequence[Access], kernel: Launc
     """Shrink a buffer of which each thread uses its own elements alone to just those."""
     if not accesses or not can_have_versions(alloc.buffer):
         return alloc
-    if any(access.op.lanes for access in accesses):
-        return alloc
     places = [list(access.indices) for access in accesses]
-    facts = [access.facts for access in accesses]
+    for access, place in zip(accesses, places):
+        if access.op.lanes:
+            lane = access.loops[-1].var
+            place[:] = [index.substitute({lane: LANE.expr}) for index in place]
+    facts = [access.facts.with_range(LANE, ZERO, const(max(access.op.lanes, 1))) for access in accesses]
     shape = list(alloc.shape)
     for axis in range(len(shape)):
         indices = _without_thread_offset([place[axis] for place in places], kernel)

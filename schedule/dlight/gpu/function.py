@@ -15,7 +15,7 @@ from xtir.schedule.core.pieces import schedule_in_pieces
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.analysis import has_window
 from xtir.schedule.dlight.choices import Choices
-from xtir.schedule.dlight.gpu import matmul, pointwise, rows
+from xtir.schedule.dlight.gpu import attention, matmul, pointwise, rows
 from xtir.schedule.dlight.gpu.product import LOW_BATCH, MatrixProduct
 from xtir.schedule.dlight.gpu.scheduler import GPUScheduler
 from xtir.schedule.dlight.stages import (
@@ -109,7 +109,21 @@ def _schedule_last(
     pointwise.bind_outer_loops(scheduler, last)
 
 
+def _schedule_attentions(scheduler: GPUScheduler, stages: list[SBlockRV]) -> list[SBlockRV]:
+    """Returns the stages that are still to be scheduled."""
+    made: list[SBlockRV] = []
+    for block in scheduler.each(stages):
+        free = [stage for stage in stages if _is_free(scheduler, stage)] if made else stages
+        if block in free and attention.may_end_attention(scheduler, block, free[: free.index(block)]):
+            if scheduler.tries(attention.schedule_attention, scheduler, block, free, made):
+                made.append(block)
+    left = [stage for stage in dict.fromkeys([*stages, *made]) if _is_free(scheduler, stage)]
+    return sorted(left, key=scheduler.position)
+
+
 def _schedule_stages(scheduler: GPUScheduler, stages: list[SBlockRV], teamwork: Teamwork) -> None:
+    if teamwork.cooperate:
+        stages = _schedule_attentions(scheduler, stages)
     for block in scheduler.each(stages):
         untangle_axes(scheduler, block)
     products: list[SBlockRV] = []

@@ -13,7 +13,7 @@ from xtir.dialects.tirx.annotations import BULK_COPY, PERMUTED, SIDE, WARP_TILE,
 from xtir.dialects.tirx.intrinsics import MMA_TYPES, WARP_SIZE
 from xtir.passes.analysis.bulk_copies import is_box_copy
 from xtir.schedule.dlight.choices import live
-from xtir.schedule.dlight.gpu.product import Factor, MatrixProduct, Staged
+from xtir.schedule.dlight.gpu.product import Factor, MatrixProduct, Staged, fetch_together
 from xtir.schedule.dlight.gpu.scheduler import GPUScheduler
 from xtir.schedule.dlight.strides import Walk
 from xtir.schedule.intrinsics.wmma import depth_of, get_wgmma_intrin_group, get_wmma_intrin_group
@@ -89,7 +89,7 @@ def schedule_in_registers(
         own = sch.cache_read(block, operand.number, "local")
         sch.compute_at(own, step)
         scheduler.vectorize(sch.get_loops(own)[-1])
-        staged.fetch_together(operand, steps, {"threadIdx.y": down, "threadIdx.x": across})
+        fetch_together(scheduler, operand.fetch, {"threadIdx.y": down, "threadIdx.x": across}, steps)
         if operand.along_k:  # its rows are stored as columns
             sch.storage_align(operand.fetch, 0, -2, WARP_SIZE, _LANES)
     seed = sch.decompose_reduction(block, steps)
@@ -101,7 +101,7 @@ def schedule_in_registers(
     staged.pipeline(steps, 0)
 
 
-def _in_tiles(scheduler: GPUScheduler, block: SBlockRV, height: int, width: int) -> LoopRV:
+def in_tiles(scheduler: GPUScheduler, block: SBlockRV, height: int, width: int) -> LoopRV:
     """Cut the last two loops into tiles. Returns the outer loop of one tile."""
     sch = scheduler.sch
     *_, rows, columns = sch.get_loops(block)
@@ -148,18 +148,19 @@ def schedule_on_tensor_cores(
     sch.reverse_compute_at(staged.result, warp, preserve_unit_loops=True)
 
     tiles: list[tuple[LoopRV, str]] = []
+    threads = {"threadIdx.y": warps, "threadIdx.x": WARP_SIZE}
     only_copies = True
     for operand, scope, name, is_k_last in zip((staged.a, staged.b), (A, B), ("load_a", "load_b"), k_last):
         fragment = sch.cache_read(block, operand.number, scope)
         sch.compute_at(fragment, step)
-        only_copies &= staged.fetch_together(operand, steps, {"threadIdx.y": warps, "threadIdx.x": WARP_SIZE})
+        only_copies &= fetch_together(scheduler, operand.fetch, threads, steps)
         sch.annotate(operand.fetch, PERMUTED, 1)
         sides = (SIDE, depth) if is_k_last else (depth, SIDE)
-        tiles.append((_in_tiles(scheduler, fragment, *sides), names[name]))
+        tiles.append((in_tiles(scheduler, fragment, *sides), names[name]))
     seed = sch.get_loops(sch.decompose_reduction(block, steps))
     for loop, name in (*tiles, (seed[-2], names["init"]), (m.inner, names["compute"])):
         sch.tensorize(loop, name)
-    sch.annotate(_in_tiles(scheduler, staged.result, SIDE, SIDE), WARP_TILE, 1)
+    sch.annotate(in_tiles(scheduler, staged.result, SIDE, SIDE), WARP_TILE, 1)
     scheduler.unroll(*seed[-4:-2], step, m.middle, n.middle)
     in_background = only_copies and scheduler.target.gpu.instructions.async_copy
     staged.pipeline(steps, stages if in_background else 0)
@@ -215,9 +216,9 @@ def schedule_on_warpgroups(
     for operand in (staged.a, staged.b):
         _fetch_in_bulk(scheduler, operand, steps)
     seed = sch.decompose_reduction(block, steps)
-    sch.tensorize(_in_tiles(scheduler, seed, SIDE, SIDE), names["init"])
+    sch.tensorize(in_tiles(scheduler, seed, SIDE, SIDE), names["init"])
     sch.tensorize(row, names["compute"])
-    sch.annotate(_in_tiles(scheduler, staged.result, SIDE, SIDE), WARP_TILE, 1)
+    sch.annotate(in_tiles(scheduler, staged.result, SIDE, SIDE), WARP_TILE, 1)
     scheduler.unroll(step)
     count = scheduler.extent(steps)
     if count is None or count > 1:

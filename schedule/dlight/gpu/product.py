@@ -129,6 +129,62 @@ def _lanes_of_a_fetch(source: Walk, main: Access, inner: Dim, is_copy: bool) -> 
     return lanes
 
 
+def _elementwise(
+    scheduler: GPUScheduler, found: Sequence[SBlockRV], pending: Sequence[SBlockRV]
+) -> list[SBlockRV]:
+    return [block for block in scheduler.among(found, pending) if scheduler.op(block).init is None]
+
+
+def fuse_prologue(scheduler: GPUScheduler, fetch: SBlockRV, pending: list[SBlockRV]) -> None:
+    for producer in _elementwise(scheduler, scheduler.sch.get_producers(fetch), pending):
+        op = scheduler.op(producer)
+        stores = find(op, tirx.StoreOp)
+        if cost_of(op) <= _COSTLIEST_PROLOGUE and all(is_temporary(store.buffer) for store in stores):
+            scheduler.tries(scheduler.sch.compute_inline, producer)
+
+
+def fuse_epilogue(scheduler: GPUScheduler, result: SBlockRV, pending: list[SBlockRV]) -> None:
+    sch = scheduler.sch
+    while epilogues := _elementwise(scheduler, sch.get_consumers(result), pending):
+        if not any(scheduler.tries(sch.reverse_compute_inline, epilogue) for epilogue in epilogues):
+            return
+
+
+def fetch_together(
+    scheduler: GPUScheduler, fetch: SBlockRV, threads: Mapping[str, int], home: LoopRV | None = None
+) -> bool:
+    """All threads fetch a tile, after it has moved to `home`. Returns whether that copies whole vectors."""
+    sch = scheduler.sch
+    source = Walk.over_axes(scheduler.op(fetch))
+    write = source.writes[0]
+    size = buffers.dtype_of(write.buffer).bytes
+    main = main_input(source)
+    dims = sorted(source.dims[-2:], key=lambda dim: dim.strides[write])
+    inner = min(dims, key=lambda dim: step_along(source, main, dim) or math.inf)
+    is_last = inner.strides[write] == 1
+    is_copy = len(source.inputs) == 1 and not arithmetic_in(source.block)
+    lanes = _lanes_of_a_fetch(source, main, inner, is_copy)
+
+    if home is not None:
+        sch.compute_at(fetch, home, preserve_unit_loops=True)
+    *_, rows, columns = sch.get_loops(fetch)
+    if inner.loop is not source.loops[-1]:
+        rows, columns = columns, rows
+    loops = [rows, columns]
+    scheduler.reorder(*loops)
+    each_thread = scheduler.size(rows) * scheduler.size(columns) / math.prod(threads.values())
+    lanes = min(lanes, power_of_two(each_thread), scheduler.size(columns))
+    if not is_last and size == 4 and scheduler.size(columns) > _SECTOR_WORDS:
+        # A warp then reads whole sectors of more rows, and stores them as columns with no bank conflict.
+        sectors, words = sch.split(columns, [None, _SECTOR_WORDS])
+        loops = [sectors, rows, words]
+        scheduler.reorder(*loops)
+    rounds, vector = scheduler.share_out(loops, threads, lanes)
+    scheduler.unroll(rounds)
+    scheduler.vectorize(vector)
+    return is_copy and is_last and lanes * size >= 4
+
+
 class Staged:
     """The product with the axes (outer, m, n, k), each a multiple of its tile, on buffers of its own."""
 
@@ -174,56 +230,12 @@ class Staged:
             if scheduler.op(padded) is not scheduler.op(block):
                 sch.compute_inline(operand.fetch)
                 operand.fetch = padded
-            self._fuse_prologue(operand.fetch, pending)
+            fuse_prologue(scheduler, operand.fetch, pending)
         padded = sch.get_consumers(block)[0]
         if scheduler.op(padded) is not scheduler.op(self.result):
             sch.reverse_compute_inline(self.result)
             self.result = padded
-        for epilogue in self._elementwise(sch.get_consumers(self.result), pending):
-            scheduler.tries(sch.reverse_compute_inline, epilogue)
-
-    def _elementwise(self, found: Sequence[SBlockRV], pending: Sequence[SBlockRV]) -> list[SBlockRV]:
-        return [
-            block for block in self.scheduler.among(found, pending) if self.scheduler.op(block).init is None
-        ]
-
-    def _fuse_prologue(self, fetch: SBlockRV, pending: list[SBlockRV]) -> None:
-        for producer in self._elementwise(self.sch.get_producers(fetch), pending):
-            op = self.scheduler.op(producer)
-            stores = find(op, tirx.StoreOp)
-            if cost_of(op) <= _COSTLIEST_PROLOGUE and all(is_temporary(store.buffer) for store in stores):
-                self.scheduler.tries(self.sch.compute_inline, producer)
-
-    def fetch_together(self, operand: Factor, home: LoopRV, threads: Mapping[str, int]) -> bool:
-        """All threads fetch a tile. Returns whether that is a plain copy of whole vectors."""
-        scheduler = self.scheduler
-        source = Walk.over_axes(scheduler.op(operand.fetch))
-        write = source.writes[0]
-        size = buffers.dtype_of(write.buffer).bytes
-        main = main_input(source)
-        dims = sorted(source.dims[-2:], key=lambda dim: dim.strides[write])
-        inner = min(dims, key=lambda dim: step_along(source, main, dim) or math.inf)
-        is_last = inner.strides[write] == 1
-        is_copy = len(source.inputs) == 1 and not arithmetic_in(source.block)
-        lanes = _lanes_of_a_fetch(source, main, inner, is_copy)
-
-        self.sch.compute_at(operand.fetch, home, preserve_unit_loops=True)
-        *_, rows, columns = self.sch.get_loops(operand.fetch)
-        if inner.loop is not source.loops[-1]:
-            rows, columns = columns, rows
-        loops = [rows, columns]
-        scheduler.reorder(*loops)
-        each_thread = scheduler.size(rows) * scheduler.size(columns) / math.prod(threads.values())
-        lanes = min(lanes, power_of_two(each_thread), scheduler.size(columns))
-        if not is_last and size == 4 and scheduler.size(columns) > _SECTOR_WORDS:
-            # A warp then reads whole sectors of more rows, and stores them as columns with no bank conflict.
-            sectors, words = self.sch.split(columns, [None, _SECTOR_WORDS])
-            loops = [sectors, rows, words]
-            scheduler.reorder(*loops)
-        rounds, vector = scheduler.share_out(loops, threads, lanes)
-        scheduler.unroll(rounds)
-        scheduler.vectorize(vector)
-        return is_copy and is_last and lanes * size >= 4
+        fuse_epilogue(scheduler, self.result, pending)
 
     def pipeline(self, loop: LoopRV, stages: int) -> None:
         """With `stages`, copies run that many steps ahead in the background; with 0, through registers."""
