@@ -17,6 +17,7 @@ from xtir.dialects.kernels import scalar
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import find, move, remove_dead_code, replace_value, substitute
 from xtir.dialects.support import dtypes
+from xtir.dialects.tirx.annotations import FAST_EXP
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.manager.base import FunctionPass
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
@@ -61,6 +62,11 @@ class _SimplifyIndices(OpPattern[IndexedOp]):
             rewriter.erase(op)
 
 
+def _says_more(loop: tirx.ForOp) -> bool:
+    """Whether a later pass needs its annotations."""
+    return FAST_EXP in loop.attributes or _copies_to_shared(loop)
+
+
 def _copies_to_shared(loop: tirx.ForOp) -> bool:
     """Such a scope is still of use to `inject-ptx-async-copy`."""
     if "async_scope" not in loop.attributes:
@@ -76,7 +82,7 @@ class _RemoveShortLoop(OpPattern[tirx.ForOp]):
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
         if self.analysis.at(op).facts.proves(op.start - op.stop):
             rewriter.erase(op)
-        elif op.extent == 1 and op.thread is None and not _copies_to_shared(op):
+        elif op.extent == 1 and op.thread is None and not _says_more(op):
             substitute({op.var: op.start})
             move(op.body.ops, Emitter.before(op))
             rewriter.erase(op)

@@ -57,7 +57,7 @@ class TensorIntrin:
         if name not in _registry():
             plugins.load()
         if name not in _registry() and name in WMMA:
-            _registry()[name] = _parsed(WMMA[name])
+            _registry()[name] = _parsed(name, WMMA[name])
         if name not in _registry() and not allow_missing:
             raise XtirError(
                 f"there is no tensor intrinsic {name!r}{did_you_mean(str(name), [*_registry(), *WMMA])}"
@@ -65,11 +65,11 @@ class TensorIntrin:
         return _registry().get(name)
 
 
-def _parsed(text: str) -> TensorIntrin:
-    functions = IRModule.from_expr(from_source(text)).prim_funcs
+def _parsed(name: str, text: str) -> TensorIntrin:
+    functions = IRModule.from_expr(from_source(text, filename=f"<{name}>")).prim_funcs
     return TensorIntrin(functions["desc"], functions["impl"])
 
 
 @cache
 def _registry() -> dict[str, TensorIntrin]:
-    return {"dot_16x4_u8i8": _parsed(_DOT_16X4_U8I8)}
+    return {"dot_16x4_u8i8": _parsed("dot_16x4_u8i8", _DOT_16X4_U8I8)}

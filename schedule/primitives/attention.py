@@ -27,6 +27,7 @@ from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.core.lookups import scope_of, whole_nest
 from xtir.schedule.core.step import Step, primitive
 from xtir.schedule.primitives.checks.attention import Attention, Operand, computation
+from xtir.schedule.primitives.edits.blocks import NewBlock
 from xtir.schedule.primitives.edits.buffers import declare, discard
 from xtir.schedule.primitives.edits.nests import simplify_body
 
@@ -53,73 +54,6 @@ class TileBlocks(NamedTuple, Generic[BlockT]):
     sums: BlockT
     rows_end: BlockT
     sums_end: BlockT
-
-
-class _Block:
-    """A new block under loops of its own, with an axis for each of them and for some outer loops."""
-
-    def __init__(
-        self,
-        emitter: Emitter,
-        name: str,
-        shape: Sequence[Expr],
-        outer: Sequence[tirx.ForOp] = (),
-        kinds: str = "",
-    ) -> None:
-        loops: list[tirx.ForOp] = []
-        for number, extent in enumerate(shape):
-            loops.append(emitter.add(tirx.ForOp.get(f"ax{number}", extent)))
-            emitter = emitter.into(loops[-1].body)
-        self.op = emitter.add(stir.BlockOp.get(name))
-        self.body = emitter.into(self.op.body)
-        self.counters: dict[Var, Expr] = {}
-        """The axis for each outer loop."""
-        ranges: dict[Var, tuple[Expr, Expr]] = {}
-        for loop in outer:
-            longest = interval(loop.stop, ranges, Analysis(loop).at(loop).facts)
-            assert longest is not None
-            self.counters[loop.var] = self._axis(loop, "S", longest[1])
-            ranges[loop.var] = (ZERO, longest[1])
-        self.axes = [
-            self._axis(loop, kind, loop.stop) for loop, kind in zip(loops, kinds or "S" * len(loops))
-        ]
-
-    def _axis(self, loop: tirx.ForOp, kind: str, stop: Expr) -> Expr:
-        return self.op.add_axis(f"v_{loop.label}", kind, ZERO, stop, loop.var.expr).expr
-
-    def load(self, buffer: SSAValue, *indices: Expr) -> SSAValue:
-        return self.body.value(tirx.LoadOp.get(buffer, indices))
-
-    def store(self, value: SSAValue | float, buffer: SSAValue, *indices: Expr) -> stir.BlockOp:
-        dtype = buffers.dtype_of(buffer)
-        if isinstance(value, SSAValue):
-            value = self.body.cast(value, dtypes.of(value.type), dtype)
-        else:
-            value = self.body.constant(value, dtype)
-        self.body.add(tirx.StoreOp.get(value, buffer, indices))
-        return self.op
-
-    def update(self, combiner: str, term: SSAValue, buffer: SSAValue, *indices: Expr) -> stir.BlockOp:
-        return self.store(self.body.op(combiner, self.load(buffer, *indices), term), buffer, *indices)
-
-    def reduce(self, combiner: str, term: SSAValue, buffer: SSAValue, *indices: Expr) -> stir.BlockOp:
-        """As `update`, with an init."""
-        assert self.op.body.first_op is not None
-        dtype = buffers.dtype_of(buffer)
-        seed = self.body.into(Emitter.before(self.op.body.first_op).add(stir.InitOp.get()).body)
-        seed.add(tirx.StoreOp.get(seed.constant(scalar.identity(combiner, dtype), dtype), buffer, indices))
-        return self.update(combiner, term, buffer, *indices)
-
-    def exp_of_difference(self, value: SSAValue, shift: SSAValue) -> SSAValue:
-        return self.body.op("math.exp", self.body.op("arith.subf", value, shift))
-
-    def only_if(self, conditions: Sequence[Expr]) -> None:
-        """`conditions` are in terms of the axes."""
-        bindings = {axis.var: axis.binding for axis in self.op.axes}
-        facts = Analysis(self.op).at(self.op).facts
-        self.op.set_axes(
-            self.op.axes, simplify_conditions([c.substitute(bindings) for c in conditions], facts)
-        )
 
 
 def _padded(extent: Expr, multiple: int) -> Expr:
@@ -192,8 +126,8 @@ class _Tiling:
         shape: Sequence[Expr],
         outer: Sequence[tirx.ForOp] = (),
         kinds: str = "",
-    ) -> _Block:
-        return _Block(emitter, f"{self.label}_{name}", shape, outer, kinds)
+    ) -> NewBlock:
+        return NewBlock(emitter, f"{self.label}_{name}", shape, outer, kinds)
 
     def _row(self, within: Expr) -> Expr:
         return self.tile.var.expr * self.rows + within
@@ -209,7 +143,12 @@ class _Tiling:
         return axes
 
     def _compute(
-        self, block: _Block, operand: Operand, axes: dict[Var, Expr], inside: Sequence[Expr], otherwise: float
+        self,
+        block: NewBlock,
+        operand: Operand,
+        axes: dict[Var, Expr],
+        inside: Sequence[Expr],
+        otherwise: float,
     ) -> SSAValue:
         """The operand where the conditions `inside` hold. They and `axes` may use the outer loops."""
         own = {v: e.substitute(axes).substitute(block.counters) for v, e in operand.part.axes.items()}
@@ -305,7 +244,7 @@ class _Tiling:
         term = self._product(sums, sums.load(weights, i, j), sums.load(value, j, f))
         return [*blocks, sums.update("arith.addf", term, self.sums, i, f)]
 
-    def _product(self, block: _Block, *factors: SSAValue) -> SSAValue:
+    def _product(self, block: NewBlock, *factors: SSAValue) -> SSAValue:
         widened = [block.body.cast(factor, dtypes.of(factor.type), self.wide) for factor in factors]
         return block.body.op("arith.mulf", *widened)
 
@@ -370,22 +309,29 @@ class _Tiling:
         name = f"{self.label}_{name}"
         return declare(name, last.store.buffer, scope_of(last.block), "global", [*outer, *shape], self.wide)
 
-    def _place(self, block: _Block, *within: Expr) -> list[Expr]:
+    def _place(self, block: NewBlock, *within: Expr) -> list[Expr]:
         """Of a block under the loops over tiles, in a buffer from `_whole`."""
         return [index.substitute(block.counters) for index in (*self.outer.values(), *within)]
 
-    def _result(self, name: str, *steps: Expr) -> tuple[_Block, list[Expr], Expr, list[Expr]]:
-        """A block after the tiles over the result. Also its outer axes, its row, and the element's place."""
+    def _over_result(self, name: str, *steps: Expr) -> tuple[NewBlock, list[Expr], list[Expr]]:
+        """A block after the tiles, with an axis for each of the result. Also those, and its row's place."""
         attention = self.attention
         spatial = [*attention.outer, *attention.rows, attention.feature]
         kinds = "S" * len(spatial) + "R" * len(steps)
-        block = _Block(self.after, name, [*(axis.stop for axis in spatial), *steps], kinds=kinds)
+        block = NewBlock(self.after, name, [*(axis.stop for axis in spatial), *steps], kinds=kinds)
+        element = block.axes[: len(spatial)]
+        outer = len(attention.outer)
+        row = flat_index(element[outer:-1], [axis.stop for axis in attention.rows])
+        return block, element, [*element[:outer], row]
+
+    def _store_result(self, block: NewBlock, value: SSAValue) -> stir.BlockOp:
+        attention = self.attention
+        last = attention.last
+        spatial = [*attention.outer, *attention.rows, attention.feature]
         axes = {axis.var: index for axis, index in zip(spatial, block.axes)}
-        row = flat_index([axes[axis.var] for axis in attention.rows], [axis.stop for axis in attention.rows])
-        place = [index.substitute(axes) for index in attention.last.indices(attention.last.store)]
-        if not is_temporary(attention.last.store.buffer):  # with no key, it stays as it is
+        if not is_temporary(last.store.buffer):  # with no key, it stays as it is
             block.only_if([self.key_count - 1])
-        return block, block.axes[: len(attention.outer)], row, place
+        return block.store(value, last.store.buffer, *(e.substitute(axes) for e in last.indices(last.store)))
 
     def finish_whole(self) -> list[stir.BlockOp]:
         rows = self._block(self.emitter, "rows_end", [self.rows])
@@ -400,14 +346,11 @@ class _Tiling:
         i, f = end.axes
         mean = end.body.op("arith.mulf", end.load(self.sums, i, f), end.load(self.total, i))
         end.store(mean, padded, *self._place(end, self._row(i), f))
-        result, outer, row, place = self._result(self.label)
-        result.store(
-            result.load(padded, *outer, row, result.axes[-1]), self.attention.last.store.buffer, *place
-        )
-        return [rows.op, end.op, result.op]
+        result, element, row = self._over_result(self.label)
+        return [rows.op, end.op, self._store_result(result, result.load(padded, *row, element[-1]))]
 
     def finish_splits(self) -> list[stir.BlockOp]:
-        """Each split leaves its peak, its total and its sums. Further blocks bring them to one peak."""
+        """Each split leaves its peak, its total and its sums."""
         splits = const(self.splits)
         split = self.split.var.expr
         peaks = self._whole("peaks", self.row_count, splits)
@@ -423,27 +366,27 @@ class _Tiling:
         end.store(end.load(self.sums, i, f), partials, *self._place(end, self._row(i), split, f))
         end.only_if([self.row_count - 1 - self._row(i), self.attention.feature.stop - 1 - f])
 
-        top = self._whole("top", self.row_count)
-        norm = self._whole("norm", self.row_count)
-        shape = buffers.shape_of(peaks)
-        kinds = "S" * (len(shape) - 1) + "R"
-        largest = self._block(self.after, "top", shape, kinds=kinds)
-        largest.reduce("arith.maximumf", largest.load(peaks, *largest.axes), top, *largest.axes[:-1])
-        total = self._block(self.after, "norm", shape, kinds=kinds)
-        decay = total.exp_of_difference(total.load(peaks, *total.axes), total.load(top, *total.axes[:-1]))
-        total.reduce(
-            "arith.addf",
-            total.body.op("arith.mulf", total.load(totals, *total.axes), decay),
-            norm,
-            *total.axes[:-1],
-        )
-        result, outer, row, place = self._result(self.label, splits)
-        *_, f, s = result.axes
-        decay = result.exp_of_difference(result.load(peaks, *outer, row, s), result.load(top, *outer, row))
-        share = result.body.op("arith.divf", decay, result.load(norm, *outer, row))
-        term = result.body.op("arith.mulf", result.load(partials, *outer, row, s, f), share)
-        result.reduce("arith.addf", term, self.attention.last.store.buffer, *place)
-        return [rows.op, end.op, largest.op, total.op, result.op]
+        return [rows.op, end.op, *self._combine(peaks, totals, partials)]
+
+    def _combine(self, peaks: SSAValue, totals: SSAValue, partials: SSAValue) -> list[stir.BlockOp]:
+        """Each element finds its row's peak and total anew, so that one kernel takes all four blocks."""
+        attention = self.attention
+        splits = const(self.splits)
+        shape = [axis.stop for axis in (*attention.rows, attention.feature)]
+        top, norm, mixed = (self._whole(name, *shape) for name in ("top", "norm", "mixed"))
+        block, element, row = self._over_result(f"{self.label}_top", splits)
+        blocks = [block.reduce("arith.maximumf", block.load(peaks, *row, block.axes[-1]), top, *element)]
+        for name, source, target in (("norm", totals, norm), ("mixed", partials, mixed)):
+            block, element, row = self._over_result(f"{self.label}_{name}", splits)
+            place = [*row, block.axes[-1]]
+            decay = block.exp_of_difference(block.load(peaks, *place), block.load(top, *element))
+            if source is partials:
+                place.append(element[-1])
+            term = block.body.op("arith.mulf", block.load(source, *place), decay)
+            blocks.append(block.reduce("arith.addf", term, target, *element))
+        block, element, _ = self._over_result(self.label)
+        mean = block.body.op("arith.divf", block.load(mixed, *element), block.load(norm, *element))
+        return [*blocks, self._store_result(block, mean)]
 
 
 @primitive(Primitives.online_softmax)
@@ -460,7 +403,7 @@ def online_softmax(step: Step, block: stir.BlockOp, rows: int, keys: int, splits
     `block` is the last of these five, which are not scheduled. Its axes that the keys and the values lack are
     the rows; features are padded to a multiple of 16. Where `f` selects minus infinity by a condition on the
     indices, tiles that it hides are skipped, and their values not read. The weights are rounded to the type
-    of the values. With `splits` above 1, so many parts of the keys run apart, and three blocks combine them.
+    of the values. With `splits` above 1, so many parts of the keys run apart, and four blocks combine them.
 
     It gives the new blocks in their order. The last writes the result, and takes the place of `block`.
     """

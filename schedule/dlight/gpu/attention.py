@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from xdsl.dialects import math as math_ops
 
-from xtir.dialects import stir
+from xtir.dialects import stir, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.index.expr import product
 from xtir.dialects.index.integers import ceil_div, power_of_two
@@ -28,9 +28,13 @@ from xtir.schedule.primitives.checks.attention import Attention
 
 _SHARED = "shared.dyn"
 _WARPS = 4
+_MOST_KEYS = 64
 _MOST_FEATURES = 256
-_MOST_SUMS = 160
-"""The scores and the sums that one thread holds."""
+_MOST_DOUBLED_FEATURES = 64
+_MOST_FETCHED = 256
+"""The elements that one thread fetches in a step."""
+_MOST_SUMS = 144
+"""The scores and the sums that one thread holds. With more, ptxas spills on some architectures."""
 _BUSY_WARPS = 8 * MULTIPROCESSORS
 _MOST_SPLITS = 64
 _FEWEST_STEPS = 4
@@ -107,11 +111,16 @@ def _choose_layout(scheduler: GPUScheduler, attention: Attention) -> _Layout:
     warps = min(_WARPS, power_of_two(2 * row_tiles - 1), scheduler.most_threads // WARP_SIZE)
     scheduler.require(warps >= 1)
     # A warp with more rows loads each key from shared memory for more products.
-    can_double = features + 2 * SIDE <= _MOST_SUMS and row_tiles > warps
-    is_large = batch * row_tiles >= _BUSY_WARPS
-    tiles = scheduler.choose("tiles", 2 if can_double and is_large else 1, (1, 2) if can_double else ())
-    most_keys = 4 * SIDE if warps > 1 else 2 * SIDE
-    keys = min(most_keys, power_of_two(max(2 * _MOST_SUMS // tiles - features, SIDE)))
+    can_double = features + SIDE <= _MOST_SUMS and row_tiles > warps
+    is_large = batch * row_tiles >= _BUSY_WARPS and row_tiles > warps
+    only_scores = len(find(attention.logits.block, tirx.LoadOp)) == len(attention.score_loads)
+    doubles = is_large and only_scores and features <= _MOST_DOUBLED_FEATURES
+    tiles = scheduler.choose("tiles", 2 if doubles else 1, (1, 2) if can_double else ())
+    has_room = 2 * warps * SIDE * depth * 2 <= scheduler.target.max_shared_memory_per_block // 3
+    if is_large and tiles == 1 and has_room and scheduler.most_threads >= 2 * warps * WARP_SIZE:
+        warps *= 2
+    fetched = _MOST_FETCHED * warps * WARP_SIZE // (depth + features)
+    keys = power_of_two(min(_MOST_KEYS, 2 * _MOST_SUMS // tiles - features, fetched))
     if attention.step.stop.constant is not None:
         keys = min(keys, max(power_of_two(2 * attention.step.stop.offset - 1), SIDE))
 

@@ -15,7 +15,7 @@ from xtir.passes.analysis.bulk_copies import is_box_copy
 from xtir.schedule.dlight.choices import live
 from xtir.schedule.dlight.gpu.product import Factor, MatrixProduct, Staged, fetch_together
 from xtir.schedule.dlight.gpu.scheduler import GPUScheduler
-from xtir.schedule.dlight.strides import Walk
+from xtir.schedule.dlight.strides import Walk, are_static, size_of
 from xtir.schedule.intrinsics.wmma import depth_of, get_wgmma_intrin_group, get_wmma_intrin_group
 
 _LANES = 4
@@ -115,15 +115,21 @@ def in_tiles(scheduler: GPUScheduler, block: SBlockRV, height: int, width: int) 
 def schedule_on_tensor_cores(
     scheduler: GPUScheduler, block: SBlockRV, product: MatrixProduct, pending: list[SBlockRV]
 ) -> None:
-    """Four warps each have up to 64 by 64 sums. The operands come through swizzled shared memory."""
+    """Four or eight warps each have up to 64 by 64 sums. Operands come through swizzled shared memory."""
     sch = scheduler.sch
     staged = Staged(scheduler, block, product)
     factors = staged.a.dtype
     scheduler.require(scheduler.target.has_tensor_cores(factors))
     scheduler.require(factors == staged.b.dtype and (factors, staged.dtype) in MMA_TYPES)
-    warps = _WARPS_A_SIDE**2
     rows, columns = product.tile(scheduler, [32, 64, 128], [32, 64, 128])
     depth = depth_of(factors)
+    across = _WARPS_A_SIDE
+    if rows == columns == 128 and scheduler.most_threads >= 8 * WARP_SIZE:
+        # The conditions of ragged fetches need registers that the largest tile of sums does not leave.
+        sides = (product.m, rows), (product.n, columns), (product.k, _PRODUCTS_A_STEP * depth)
+        if any(not are_static(dims) or size_of(dims) % tile for dims, tile in sides):
+            across *= 2
+    warps = _WARPS_A_SIDE * across
     products = scheduler.choose("products", _PRODUCTS_A_STEP, (4,))
     stage_bytes = (rows + columns) * products * depth * dtypes.named(factors).bytes
     fitting = scheduler.target.max_shared_memory_per_block // stage_bytes
@@ -137,7 +143,7 @@ def schedule_on_tensor_cores(
 
     *outer, row_loop, column_loop, step_loop = sch.get_loops(block)
     m = _Cut(*sch.split(row_loop, [None, _WARPS_A_SIDE, rows // (_WARPS_A_SIDE * SIDE), SIDE]))
-    n = _Cut(*sch.split(column_loop, [None, _WARPS_A_SIDE, columns // (_WARPS_A_SIDE * SIDE), SIDE]))
+    n = _Cut(*sch.split(column_loop, [None, across, columns // (across * SIDE), SIDE]))
     steps, step, inner = sch.split(step_loop, [None, products, depth])
     sch.reorder(
         m.blocks, n.blocks, m.outer, n.outer, steps, step, m.middle, n.middle, m.inner, n.inner, inner
