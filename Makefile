@@ -12,7 +12,7 @@ endif
 # pip compiles nothing of an editable install, and Python may be told to cache nothing itself.
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
-.PHONY: demo test test-all test-arm test-oldest lint fuzz fuzz-tvm check-mlir bench bench-search bench-ranks docs clean gpu-kit gpu-site test-gpu bench-gpu check-pycuda
+.PHONY: demo test test-all test-arm test-oldest lint fuzz fuzz-tvm check-mlir bench bench-search bench-ranks docs clean gpu gpu-kit gpu-site test-gpu bench-gpu check-pycuda
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -101,6 +101,7 @@ bench-ranks: $(call needs,bench mpi)
 # The GPU targets use $(PYTHON) as it is, with its PyTorch, and put what it lacks in build/gpu.
 GPU_PYTHON := PYTHONPATH="$(abspath build/gpu)" $(PYTHON)
 GPU_TARGET ?= cuda
+GPU_TESTS := $(GPU_PYTHON) -P -m pytest -q -rs -n auto --maxprocesses 8 test/python/test_gpu_*.py
 
 gpu-kit:
 	$(PYTHON) scripts/gpu_site.py pack $(ARGS)
@@ -108,8 +109,15 @@ gpu-kit:
 gpu-site:
 	$(PYTHON) scripts/gpu_site.py install
 
+# All that a first run on a GPU needs, within ten minutes. `make gpu EMULATE=1` rehearses it with no GPU.
+gpu: gpu-site
+	@status=0; \
+	HF_HUB_OFFLINE=1 XTIR_TEST_GPU="$(if $(EMULATE),,$(GPU_TARGET))" $(GPU_TESTS) || status=1; \
+	$(GPU_PYTHON) benchmarks/gpu.py --target "$(GPU_TARGET)" $(if $(EMULATE),--emulate) || status=1; \
+	exit $$status
+
 test-gpu: gpu-site
-	XTIR_TEST_ALL=1 XTIR_TEST_GPU="$(GPU_TARGET)" $(GPU_PYTHON) -P -m pytest -q -rs -n auto --maxprocesses 8 test/python/test_gpu_*.py $(ARGS)
+	XTIR_TEST_ALL=1 XTIR_TEST_GPU="$(GPU_TARGET)" $(GPU_TESTS) $(ARGS)
 
 bench-gpu: gpu-site
 	$(GPU_PYTHON) benchmarks/gpu.py --target "$(GPU_TARGET)" $(ARGS)

@@ -6,6 +6,7 @@ A figure is the best of several rounds, each the mean of calls that are queued b
 from __future__ import annotations
 
 import argparse
+import math
 import re
 import sys
 import time
@@ -24,6 +25,13 @@ PRODUCTS = [
     Workload("half_matmul", (1000, 4096, 1024)),
     Workload("matmul", (4096, 4096, 4096)),
 ]
+ATTENTIONS = [
+    Workload("attention", (4, 4096, 4096, 16, 16, 64)),
+    Workload("causal_attention", (2, 4096, 4096, 32, 8, 128)),
+    Workload("attention", (1, 1, 65536, 32, 8, 128)),
+]
+"""Batch, queries, keys, heads, heads of the keys, and features."""
+HOPPER = "cuda -arch=sm_90a"
 MEMORY_BOUND = [
     Workload(operator, (16384, 8192)) for operator in ("gemv", "softmax", "rms_norm", "gelu", "transpose")
 ]
@@ -39,9 +47,26 @@ Prepared = tuple[Callable[[], object], Callable[[], object], Callable[[], Array]
 """The call, the wait for it, and the result on the host."""
 
 
+def _xtir_attention(workload: Workload, arrays: list[Array], target: str, emulate: bool) -> Prepared:
+    import xtir
+    from xtir import relax
+
+    builder = relax.BlockBuilder()
+    mask = "TopLeft" if workload.operator == "causal_attention" else None
+    operands = [relax.Var(name, relax.TensorType(x.shape, "float16")) for name, x in zip("qkv", arrays)]
+    with builder.function("main", operands):
+        builder.emit_func_output(builder.emit(relax.op.nn.attention(*operands, causal_mask=mask)))
+    executable = xtir.compile(builder.get(), target, emulate=emulate)
+    remote = [xtir.runtime.tensor(array, executable.device) for array in arrays[:-1]]
+    attend = executable["main"]
+    return lambda: attend(*remote), executable.wait, lambda: attend(*remote).numpy()
+
+
 def _xtir(workload: Workload, arrays: list[Array], target: str, emulate: bool) -> Prepared:
     import xtir
 
+    if workload.operator.endswith("attention"):
+        return _xtir_attention(workload, arrays, target, emulate)
     executable = xtir.compile(function_of(workload), target, schedule="default", emulate=emulate)
     remote = [xtir.runtime.tensor(array, executable.device) for array in arrays]
     return lambda: executable(*remote), executable.wait, remote[-1].numpy
@@ -53,7 +78,17 @@ def _torch(workload: Workload, arrays: list[Array], target: str, emulate: bool) 
     torch.set_float32_matmul_precision("highest")
     x, *rest, out = (torch.from_numpy(array).to("cpu" if emulate else "cuda") for array in arrays)
     functions = torch.nn.functional
+
+    def attend() -> torch.Tensor:
+        q, k, v = (tensor.transpose(1, 2) for tensor in (x, *rest))
+        is_causal = workload.operator == "causal_attention"
+        return functions.scaled_dot_product_attention(
+            q, k, v, is_causal=is_causal, enable_gqa=True
+        ).transpose(1, 2)
+
     compute = {
+        "attention": attend,
+        "causal_attention": attend,
         "softmax": lambda: torch.softmax(x, 1),
         "rms_norm": lambda: functions.rms_norm(x, x.shape[1:], rest[0], EPSILON),
         "gelu": lambda: functions.gelu(x),
@@ -72,8 +107,21 @@ def _torch(workload: Workload, arrays: list[Array], target: str, emulate: bool) 
     return call, wait, lambda: out.cpu().numpy()
 
 
+def _attention_error(workload: Workload, arrays: list[Array], found: Array) -> float:
+    """Over rows of the last head of the last sample."""
+    q, k, v, found = (array[-1, :, -1].astype(np.float64) for array in (*arrays[:-1], found))
+    rows = np.linspace(0, len(q) - 1, _CHECKED_ROWS).astype(int)
+    weights = np.exp(q[rows] @ k.T / np.sqrt(k.shape[1]))
+    if workload.operator == "causal_attention":
+        weights *= rows[:, np.newaxis] >= np.arange(len(k))
+    expected = weights @ v / weights.sum(1, keepdims=True)
+    return float(np.linalg.norm(found[rows] - expected) / np.linalg.norm(expected))
+
+
 def _error(workload: Workload, arrays: list[Array], found: Array) -> float:
     """Relative, in the 2-norm, over rows from the first to the last."""
+    if workload.operator.endswith("attention"):
+        return _attention_error(workload, arrays, found)
     if workload.operator == "copy":
         return float(not np.array_equal(found, arrays[0]))
     if workload.operator == "transpose":
@@ -107,7 +155,25 @@ def measure(engine: str, workload: Workload, target: str, emulate: bool) -> floa
 
 
 def _bytes(workload: Workload) -> int:
-    return sum(4 * int(np.prod(shape)) for shape in workload.shapes)
+    element_bytes = 2 if workload.operator.endswith("attention") else 4
+    return sum(element_bytes * int(np.prod(shape)) for shape in workload.shapes)
+
+
+def _operations(workload: Workload) -> float | None:
+    """None if memory bounds it. A causal mask hides half."""
+    if workload.operator.endswith("matmul"):
+        return 2 * math.prod(workload.sizes)
+    if not workload.operator.endswith("attention") or workload.sizes[1] == 1:
+        return None
+    batch, queries, keys, heads, _, depth = workload.sizes
+    return (2 if workload.operator == "causal_attention" else 4) * batch * queries * keys * heads * depth
+
+
+def _has_warpgroups(target: str) -> bool:
+    """In xtir's process: whether the code for `HOPPER` would run too."""
+    from xtir.target import Target
+
+    return Target(target).arch == "sm_90"
 
 
 class _Engines:
@@ -119,15 +185,23 @@ class _Engines:
         self.failures: list[str] = []
 
     def sized(self, workload: Workload) -> Workload:
+        if self.emulate and workload in ATTENTIONS:
+            _, queries, keys, heads, key_heads, depth = workload.sizes
+            lengths = max(queries // _SHRINK, 1), keys // _SHRINK
+            return replace(workload, sizes=(1, *lengths, heads // key_heads, 1, depth // 4))
         if self.emulate:
             return replace(workload, sizes=tuple(size // _SHRINK for size in workload.sizes))
         return workload
 
-    def seconds(self, engine: str, workload: Workload) -> float | None:
+    def seconds(self, engine: str, workload: Workload, target: str | None = None) -> float | None:
         if engine not in self.pools:
             return None
         try:
-            return self.pools[engine].submit(measure, engine, workload, self.target, self.emulate).result()
+            return (
+                self.pools[engine]
+                .submit(measure, engine, workload, target or self.target, self.emulate)
+                .result()
+            )
         except Exception as error:  # one failure must not cost the other figures
             self.failures.append(f"FAILED: {engine} on {workload.name}: {error}")
             return None
@@ -140,18 +214,23 @@ class _Engines:
         return f"{seconds * 1e3:.3f}"
 
 
-def _compare(engines: _Engines, listed: Workload, bandwidth: float | None) -> None:
+def _compare(engines: _Engines, listed: Workload, bandwidth: float | None, is_hopper: bool) -> None:
     workload = engines.sized(listed)
-    own = engines.seconds("xtir", workload)
+    targets = {workload.name: engines.target}
+    if is_hopper and workload.operator == "half_matmul":
+        targets[f"{workload.name} sm_90a"] = HOPPER
     peer = engines.seconds("torch", workload)
-    ratio = rate = share = "-"
-    if own and peer:
-        ratio = f"{peer / own:.2f}"
-    if own and listed in PRODUCTS:
-        rate = f"{2 * np.prod(workload.sizes) / own / 1e12:.1f}"
-    elif own and bandwidth:
-        share = f"{_bytes(workload) / own / bandwidth:.0%}"
-    print_row(workload.name, engines.cell("xtir", own), engines.cell("torch", peer), ratio, rate, share)
+    operations = _operations(workload)
+    for name, target in targets.items():
+        own = engines.seconds("xtir", workload, target)
+        ratio = rate = share = "-"
+        if own and peer:
+            ratio = f"{peer / own:.2f}"
+        if own and operations:
+            rate = f"{operations / own / 1e12:.1f}"
+        elif own and bandwidth:
+            share = f"{_bytes(workload) / own / bandwidth:.0%}"
+        print_row(name, engines.cell("xtir", own), engines.cell("torch", peer), ratio, rate, share)
 
 
 def main() -> int:
@@ -169,9 +248,10 @@ def main() -> int:
     else:
         print("copy: not measured")
     print_row("ms per call", "xtir", "torch", "torch/xtir", "TFLOP/s", "of copy")
-    for workload in (*PRODUCTS, *MEMORY_BOUND):
+    is_hopper = args.emulate or engines.pools["xtir"].submit(_has_warpgroups, args.target).result()
+    for workload in (*PRODUCTS, *ATTENTIONS, *MEMORY_BOUND):
         if re.search(args.only, workload.name):
-            _compare(engines, workload, bandwidth)
+            _compare(engines, workload, bandwidth, is_hopper)
     for pool in engines.pools.values():
         pool.shutdown()
     for failure in engines.failures:

@@ -57,6 +57,9 @@ class Workload:
             case "conv3d", (channels, filters, depth, size):
                 image = (channels, depth + 2, size + 2, size + 2)
                 return [image, (filters, channels, 3, 3, 3), (filters, depth, size, size)]
+            case "attention" | "causal_attention", (batch, queries, keys, heads, key_heads, depth):
+                rows = (batch, queries, heads, depth)
+                return [rows, *[(batch, keys, key_heads, depth)] * 2, rows]
             case "stencil", (m, n):
                 return [(m + 4, n + 4), (m, n)]
             case "rms_norm", (m, n):
@@ -71,7 +74,7 @@ class Workload:
         *inputs, output = self.shapes
         drawn = [aligned(shape, random.random(shape, np.float32) * 4 - 2) for shape in inputs]
         arrays = [*drawn, aligned(output, np.nan)]
-        if self.operator == "half_matmul":
+        if self.operator in ("half_matmul", "attention", "causal_attention"):
             return [array.astype(np.float16) for array in arrays]
         return arrays
 

@@ -7,7 +7,7 @@ from enum import IntEnum
 
 from xdsl.dialects.builtin import FileLineColLoc, StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument
+from xdsl.ir import BlockArgument, Operation
 from xdsl.printer import Printer
 
 from xtir.dialects import stir, tirx
@@ -77,7 +77,7 @@ def pattern_of(kernel: FuncOp) -> Pattern:
     return max(map(_block_pattern, find(kernel, stir.BlockOp)), default=Pattern.OPAQUE)
 
 
-def only_moves(kernel: FuncOp) -> bool:
+def only_moves(kernel: Operation) -> bool:
     """Whether it is one copy whose indices need no division, such as a transpose or a slice."""
     loads = find(kernel, tirx.LoadOp)
     stores = find(kernel, tirx.StoreOp)
@@ -85,7 +85,7 @@ def only_moves(kernel: FuncOp) -> bool:
     return copies and not may_fail(kernel) and not has_calls(loads[0].exprs)
 
 
-def may_fail(kernel: FuncOp) -> bool:
+def may_fail(kernel: Operation) -> bool:
     """Whether it asserts, or takes an index from its data."""
     for op in walk(kernel):
         if isinstance(op, tirx.AssertOp | tirx.CheckIndexOp):

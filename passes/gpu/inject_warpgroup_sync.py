@@ -38,9 +38,10 @@ def _stretch(product: gpux.WarpgroupMmaOp, kernel: LaunchNest) -> tuple[Operatio
         loops.append(outer)
     if loops:
         return loops[-1], loops[-1]
-    load = product.c.owner
-    is_loaded_here = isinstance(load, tirx.LoadOp) and load.parent is product.parent
-    return (load if is_loaded_here else product), [product, *users(product.result)][-1]
+    first: Operation = product
+    if isinstance(load := product.c.owner, tirx.LoadOp) and load.parent is product.parent:
+        first = load
+    return first, product.result.get_user_of_unique_use() or product
 
 
 def _factors(products: list[gpux.WarpgroupMmaOp]) -> list[SSAValue]:
@@ -65,7 +66,8 @@ def _can_run_on(first: Operation, last: Operation, kernel: LaunchNest) -> bool:
     if products != find(loop, gpux.WarpgroupMmaOp) or any(map(_is_stored_by_threads, _factors(products))):
         return False
     analysis = Analysis(loop)
-    mine = analysis.accesses(*own)
+    sums = [store.operands[0] for store in users(*(product.result for product in products))]
+    mine = [access for access in analysis.accesses(*own) if access.buffer in (*sums, *_factors(products))]
     for other in analysis.accesses(loop):
         for access in mine:
             if other in mine or other.buffer is not access.buffer or not (access.writes or other.writes):

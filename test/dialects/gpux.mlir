@@ -59,3 +59,30 @@ func.func @version1(%i: i32, %x: f32, %row: vector<8xf16>, %b: vector<4xf16>, %c
   "tirx.call"() <{callee = "call_kernel", literals = ["bare"], intrinsic}> : () -> ()
   return
 }
+
+// -----
+
+// CHECK-LABEL: @hopper
+func.func @hopper(%A: memref<64x16xf16>, %n: index, %i: i32, %c: vector<8xf32>) {
+  %S = tirx.alloc : memref<64x16xf16, "shared">
+  %full = tirx.alloc : memref<2xui64, "shared">
+  // CHECK: gpux.mbarrier_init %full[%n], %i : memref<2xui64, "shared">, index
+  gpux.mbarrier_init %full[%n], %i : memref<2xui64, "shared">, index
+  // CHECK: gpux.async_fence
+  gpux.async_fence
+  // CHECK: gpux.mbarrier_arrive %full[%n], %i : memref<2xui64, "shared">, index
+  gpux.mbarrier_arrive %full[%n], %i : memref<2xui64, "shared">, index
+  // CHECK: gpux.bulk_copy box [64, 16] %S, %n, %full, %n, %A, %n, %n, %n, %n : memref<64x16xf16, "shared">, index, memref<2xui64, "shared">, index, memref<64x16xf16>, index, index, index, index
+  gpux.bulk_copy box [64, 16] %S, %n, %full, %n, %A, %n, %n, %n, %n : memref<64x16xf16, "shared">, index, memref<2xui64, "shared">, index, memref<64x16xf16>, index, index, index, index
+  // CHECK: gpux.mbarrier_wait %full[%n], %i : memref<2xui64, "shared">, index
+  gpux.mbarrier_wait %full[%n], %i : memref<2xui64, "shared">, index
+  // CHECK: gpux.warpgroup_fence
+  gpux.warpgroup_fence
+  // CHECK: %d = gpux.warpgroup_mma "mk,kn" tiles [64, 16, 64, 16] %S, %n, %S, %n, %c : (memref<64x16xf16, "shared">, index, memref<64x16xf16, "shared">, index, vector<8xf32>) -> vector<8xf32>
+  %d = gpux.warpgroup_mma "mk,kn" tiles [64, 16, 64, 16] %S, %n, %S, %n, %c : (memref<64x16xf16, "shared">, index, memref<64x16xf16, "shared">, index, vector<8xf32>) -> vector<8xf32>
+  // CHECK: gpux.warpgroup_commit
+  gpux.warpgroup_commit
+  // CHECK: gpux.warpgroup_wait 1
+  gpux.warpgroup_wait 1
+  return
+}

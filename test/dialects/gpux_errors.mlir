@@ -117,3 +117,53 @@ func.func @main(%i: i32, %x: f32, %v: vector<4xf32>, %A: memref<4xf32>) {
   tirx.call intrinsic "call_kernel"(%i)
   return
 }
+
+// -----
+
+func.func @hopper(%A: memref<64x16xf16>, %n: index, %i: i32, %c: vector<8xf32>) {
+  %S = tirx.alloc : memref<64x16xf16, "shared">
+  %full = tirx.alloc : memref<2xui64, "shared">
+  // CHECK: gpux.warpgroup_mma: it takes two shared buffers
+  %d = gpux.warpgroup_mma "mk,kn" tiles [64, 24, 64, 16] %S, %n, %S, %n, %c : (memref<64x16xf16, "shared">, index, memref<64x16xf16, "shared">, index, vector<8xf32>) -> vector<8xf32>
+  return
+}
+
+// -----
+
+func.func @hopper(%A: memref<64x16xf16>, %n: index, %i: i32, %c: vector<8xf32>) {
+  %S = tirx.alloc : memref<64x16xf16, "shared">
+  %full = tirx.alloc : memref<2xui64, "shared">
+  // CHECK: gpux.warpgroup_mma: it takes two shared buffers
+  %d = gpux.warpgroup_mma "mn,kn" tiles [64, 16, 64, 16] %S, %n, %S, %n, %c : (memref<64x16xf16, "shared">, index, memref<64x16xf16, "shared">, index, vector<8xf32>) -> vector<8xf32>
+  return
+}
+
+// -----
+
+func.func @hopper(%A: memref<64x16xf16>, %n: index, %i: i32, %c: vector<8xf32>) {
+  %S = tirx.alloc : memref<64x16xf16, "shared">
+  %full = tirx.alloc : memref<2xui64, "shared">
+  // CHECK: gpux.bulk_copy: it takes a shared buffer
+  gpux.bulk_copy box [512, 16] %S, %n, %full, %n, %A, %n, %n, %n, %n : memref<64x16xf16, "shared">, index, memref<2xui64, "shared">, index, memref<64x16xf16>, index, index, index, index
+  return
+}
+
+// -----
+
+func.func @hopper(%A: memref<64x16xf16>, %n: index, %i: i32, %c: vector<8xf32>) {
+  %S = tirx.alloc : memref<64x16xf16, "shared">
+  %full = tirx.alloc : memref<2xui64, "shared">
+  // CHECK: gpux.mbarrier_wait: it takes a shared buffer of uint64
+  gpux.mbarrier_wait %S[%n], %i : memref<64x16xf16, "shared">, index
+  return
+}
+
+// -----
+
+func.func @hopper(%A: memref<64x16xf16>, %n: index, %i: i32, %c: vector<8xf32>) {
+  %S = tirx.alloc : memref<64x16xf16, "shared">
+  %full = tirx.alloc : memref<2xui64, "shared">
+  // CHECK: gpux.warpgroup_wait: it takes a constant number
+  gpux.warpgroup_wait 9
+  return
+}

@@ -18,7 +18,9 @@ from types import SimpleNamespace
 
 import numpy as np
 
+from xtir.backends.cuda import tensor_maps
 from xtir.backends.cuda.kernel import CudaKernel
+from xtir.backends.cuda.tensor_maps import TensorMap
 from xtir.backends.emulator.device import EmulatedDevice
 from xtir.backends.runtime.devices.device import DeviceSpan
 from xtir.dialects.support import gpus
@@ -101,10 +103,26 @@ class Driver:
 
     def ModuleGetFunction(self, module, name):
         parameters = re.search(rf"\.entry {re.escape(name)}\((.*?)\)", self.handles[module], re.DOTALL)[1]
-        assert parameters.count(".param") == parameters.count(".param .u64")
+        maps = parameters.count(".param .align 64 .b8")
+        assert parameters.count(".param") == maps + parameters.count(".param .u64")
         kernel = CudaKernel(name, name, None, None, [], text="", ptx=self.handles[module])
-        pointers = [".ptr" in parameter for parameter in parameters.split(",")]
-        return self._new(SimpleNamespace(kernel=kernel, pointers=pointers, shared=48 << 10))
+        pointers = [".ptr" in parameter for parameter in parameters.split(",")[maps:]]
+        return self._new(SimpleNamespace(kernel=kernel, maps=maps, pointers=pointers, shared=48 << 10))
+
+    def TensorMapEncodeTiled(
+        self, out, type, rank, address, shape, strides, box, steps, order, swizzle, _, fill
+    ):
+        """With the conditions that cuda.h states. The map holds a handle."""
+        size, swizzle = {0: 1, 1: 2, 2: 4, 4: 8}[type], (0, 32, 64, 128)[swizzle]
+        strides = [size, *strides[: rank - 1]]
+        is_aligned = out.value % 64 == 0 and all(
+            n % 16 == 0 for n in (address.value, *strides[1:], box[0] * size)
+        )
+        fits = min(*shape, *box) > 0 and max(box) <= 256 and box[0] * size <= (swizzle or 1 << 30)
+        if not is_aligned or not fits or list(steps) != [1] * rank or order or fill:
+            raise Refused(INVALID_VALUE)
+        handle = self._new(TensorMap(address.value, size, list(shape), strides, list(box), swizzle))
+        ctypes.c_uint64.from_address(out.value).value = handle
 
     def FuncSetAttribute(self, function, attribute, value):
         assert attribute == DYNAMIC_SHARED
@@ -112,6 +130,7 @@ class Driver:
 
     def LaunchKernel(self, function, grid, block, shared, stream, parameters):
         function = self.handles[function]
+        maps, parameters = parameters[: 128 * function.maps], parameters[128 * function.maps :]
         if shared > function.shared or len(parameters) != 8 * len(function.pointers):
             raise Refused(INVALID_VALUE)
 
@@ -121,6 +140,10 @@ class Driver:
 
         words = struct.unpack(f"{len(function.pointers)}q", parameters)
         arguments = [span(word) if is_pointer else word for word, is_pointer in zip(words, function.pointers)]
+        maps = [self.handles[handle] for handle in struct.unpack("q120x" * function.maps, maps)]
+        function.kernel.tensor_maps = lambda _, moved: [
+            each._replace(address=moved[words.index(each.address)]) for each in maps
+        ]
         self.memory.launch(function.kernel, [*grid, *block, shared], arguments)
 
 
@@ -301,6 +324,14 @@ def _stand_in(driver):
 _driver = Driver()
 
 
+def _encode(*arguments):
+    try:
+        _driver.call("TensorMapEncodeTiled", *arguments)
+    except Refused as refusal:
+        return refusal.args[0]
+    return 0
+
+
 def install(monkeypatch):
     """The driver, with an empty log."""
     if REAL and not hasattr(_driver, "serve"):
@@ -308,5 +339,7 @@ def install(monkeypatch):
     for name, module in {} if REAL else _stand_in(_driver).items():
         monkeypatch.setitem(sys.modules, name, module)
     monkeypatch.setattr(gpus, "_of_first_device", cache(gpus._of_first_device.__wrapped__))
+    monkeypatch.setattr(tensor_maps, "_encoder", lambda: _encode)
+    tensor_maps.encoded.cache_clear()
     _driver.reset()
     return _driver

@@ -10,10 +10,19 @@ import pytest
 import xtir
 from xtir.backends.cuda import ptx
 from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
+from xtir.dialects.support.gpus import ARCHITECTURES
 
 ON_HARDWARE = bool(os.environ.get("XTIR_TEST_GPU"))
 TARGET = os.environ.get("XTIR_TEST_GPU") or "cuda"
 needs_executor = pytest.mark.skipif(ON_HARDWARE, reason="it tests the GPU executor's own checks")
+
+
+def require_on_hardware(arch):
+    """The GPU executor runs the code of any architecture."""
+    if ON_HARDWARE and not ARCHITECTURES[arch].runs_on(
+        xtir.target.Target.from_device("cuda:0").gpu.capability
+    ):
+        pytest.skip(f"this GPU lacks the instructions of {arch}")
 
 
 def compile_gpu(func, target=TARGET, **options):

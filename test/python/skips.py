@@ -14,6 +14,7 @@ EXPECTED = [
     r"threads are counted in /proc",
     r"it needs a GPU",
     r"this machine has a GPU",
+    r"this GPU lacks .+",
     r"the real driver is in the process",
     r"it tests the GPU executor's own checks",
     r"the device has no float16",

@@ -30,4 +30,4 @@ def test_the_gpu_benchmark_is_right_on_the_gpu_executor():
         [sys.executable, RUN.with_name("gpu.py"), "--emulate"], capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
-    assert len(done.stdout.splitlines()) == 10 and "FAILED" not in done.stdout
+    assert len(done.stdout.splitlines()) == 15 and "FAILED" not in done.stdout

@@ -338,3 +338,22 @@ def test_with_no_driver_compiling_works_and_calling_says_so(tmp_path):
     )
     done = subprocess.run([*xtir_command, "run", tmp_path / "f.xtir"], capture_output=True, text=True)
     assert done.returncode == 1 and "error: cannot use a GPU: " in done.stderr and "--emulate" in done.stderr
+
+
+def test_bulk_copies_get_tensor_maps_which_are_kept(driver, tmp_path):
+    path = tmp_path / "product.xtir"
+    compiled(driver, build("tensor_matmul('m', 72, 136)"), "cuda -arch=sm_90a").export_library(path)
+    product = xtir.load(path)
+    a, b = (
+        np.random.default_rng(0).integers(-3, 4, shape).astype("float16") for shape in [(70, 136), (136, 72)]
+    )
+    arrays = [xtir.runtime.tensor(array, xtir.cuda(0)) for array in (a, b, np.zeros((70, 72), "float32"))]
+    work(driver)
+    product(*arrays)
+    assert work(driver).count("TensorMapEncodeTiled") == 2
+    product(*arrays)
+    assert work(driver) == ["LaunchKernel"]
+    assert (arrays[2].numpy() == a.astype("float32") @ b).all()
+    driver.failing["TensorMapEncodeTiled"] = cuda_driver.INVALID_VALUE
+    with pytest.raises(xtir.ExecutionError, match="driver refuses a bulk copy's tensor"):
+        product(a[:9], b, np.zeros((9, 72), "float32"))

@@ -28,7 +28,7 @@ OTHERS = [
     "total((2, 40000), 'i')",
 ]
 LARGE = [
-    "tensor_matmul(4096, 4096, 4096)", "matmul(4096, 4096, 4096)", "half_dense(4, 'm', 768, 768)",
+    "tensor_matmul(4096, 4096, 4096)", "tensor_matmul(4000, 4000, 4000)", "matmul(4096, 4096, 4096)", "half_dense(4, 'm', 768, 768)",
     "four_bit(1, 4096, 4096)", "gemv(4096, 4096, 'r, i')", "softmax(4096, 4096)", "rms_norm('m', 4096)",
     "permute((4096, 4000), 'ji')",
 ]  # fmt: skip

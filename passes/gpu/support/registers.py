@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xtir.dialects import tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.index import ZERO, Expr, const
-from xtir.dialects.ir import from_attribute
+from xtir.dialects.ir import to_attribute
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.support.errors import XtirError
@@ -31,12 +31,12 @@ class Fragment:
 
     def __init__(self, alloc: tirx.AllocOp) -> None:
         old = alloc.buffer
-        if LAYOUT not in alloc.attributes:
+        self.scope = buffers.scope_of(old)
+        if LAYOUT not in alloc.attributes and self.scope != C:
             problem = "is in no product of the tensor cores, or infer-fragment has not run"
             raise XtirError(f"the fragment {name_of(old)} {problem}", alloc)
-        self.scope = buffers.scope_of(old)
         self.width = packed(old)
-        is_col_major = from_attribute(alloc.attributes[LAYOUT]) == "col_major"
+        is_col_major = alloc.attributes.get(LAYOUT) == to_attribute("col_major")
         self.turned = is_col_major != (self.scope == B)
         """Its last axis is the one along which lanes take rows."""
         self.interleaved: set[str] = set()

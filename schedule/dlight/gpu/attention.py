@@ -108,7 +108,8 @@ def _choose_layout(scheduler: GPUScheduler, attention: Attention) -> _Layout:
     scheduler.require(max(depth, features) <= _MOST_FEATURES)
     row_tiles = ceil_div(estimate(product(axis.stop for axis in attention.rows)), SIDE)
     batch = estimate(product(axis.stop for axis in attention.outer))
-    warps = min(_WARPS, power_of_two(2 * row_tiles - 1), scheduler.most_threads // WARP_SIZE)
+    fetching = ceil_div(depth + features, _MOST_FETCHED)  # a warp with no rows of its own helps to fetch
+    warps = min(_WARPS, power_of_two(2 * max(row_tiles, fetching) - 1), scheduler.most_threads // WARP_SIZE)
     scheduler.require(warps >= 1)
     # A warp with more rows loads each key from shared memory for more products.
     can_double = features + SIDE <= _MOST_SUMS and row_tiles > warps
@@ -120,7 +121,7 @@ def _choose_layout(scheduler: GPUScheduler, attention: Attention) -> _Layout:
     if is_large and tiles == 1 and has_room and scheduler.most_threads >= 2 * warps * WARP_SIZE:
         warps *= 2
     fetched = _MOST_FETCHED * warps * WARP_SIZE // (depth + features)
-    keys = power_of_two(min(_MOST_KEYS, 2 * _MOST_SUMS // tiles - features, fetched))
+    keys = max(power_of_two(min(_MOST_KEYS, 2 * _MOST_SUMS // tiles - features, fetched)), SIDE)
     if attention.step.stop.constant is not None:
         keys = min(keys, max(power_of_two(2 * attention.step.stop.offset - 1), SIDE))
 

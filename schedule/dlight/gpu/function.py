@@ -9,6 +9,7 @@ from xdsl.ir import SSAValue
 from xtir.dialects import stir
 from xtir.dialects.sched.handles import SBlockRV
 from xtir.dialects.support.target import Target
+from xtir.passes.analysis.kernels import only_moves
 from xtir.passes.analysis.threads import bound_loops
 from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.pieces import schedule_in_pieces
@@ -64,13 +65,18 @@ def _reads_as_matrix(consumer: stir.BlockOp, buffer: SSAValue, symbolic: bool) -
 def _inline_if_cheap(
     scheduler: GPUScheduler, block: SBlockRV, products: list[SBlockRV], teamwork: Teamwork
 ) -> bool:
-    """A product takes what it reads into its own fetches, where each element is computed once for a tile."""
+    """A product takes what it reads into its own fetches, where each element is computed once for a tile.
+
+    A transpose joins the product itself, so that its tiles are laid out as the source is.
+    """
     op = scheduler.op(block)
     result = Temporary.of(op)
     if result is None:
         return False
     consumers = result.consumers()
-    if consumers is None or any(scheduler.op(product) in consumers for product in products):
+    if consumers is None:
+        return False
+    if any(scheduler.op(product) in consumers for product in products) and not only_moves(op):
         return False
     if result.is_reused and cost_of(op) > _CHEAP:
         buffer = result.store.buffer

@@ -95,3 +95,79 @@ def transposed_bytes(
         for i in T.serial(16, annotations={"warp_tile": 1}):
             for j in range(16):
                 C[i, j] = FC[i, j]
+
+
+# -----
+
+
+# CHECK-COUNT-2: T.tvm_warp_shuffle_xor(
+# CHECK:         if lane % 4 < 1:
+@T.prim_func
+def rows(A: T.Buffer((16, 32)), Y: T.Buffer((16, 32)), Z: T.Buffer((16,))):
+    for b in T.thread_binding(1, thread="blockIdx.x"):
+        F = T.alloc_buffer((16, 32), scope="wmma.accumulator")
+        M = T.alloc_buffer((16,), scope="wmma.rows")
+        for tile in range(2):
+            for i in T.serial(16, annotations={"warp_tile": 1}):
+                for j in range(16):
+                    F[i, tile * 16 + j] = A[i, tile * 16 + j]
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            M[i] = 1.0
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            for j in range(32):
+                M[i] = M[i] + F[i, j]
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            for j in range(16):
+                Y[i, j] = F[i, j + 16] - M[i]
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            Z[i] = M[i]
+
+
+# -----
+
+
+# CHECK: error: {{.*}} is one reduction along the rows
+@T.prim_func
+def no_reduction(A: T.Buffer((16, 32)), Y: T.Buffer((16, 32)), Z: T.Buffer((16,))):
+    for b in T.thread_binding(1, thread="blockIdx.x"):
+        F = T.alloc_buffer((16, 32), scope="wmma.accumulator")
+        M = T.alloc_buffer((16,), scope="wmma.rows")
+        for tile in range(2):
+            for i in T.serial(16, annotations={"warp_tile": 1}):
+                for j in range(16):
+                    F[i, tile * 16 + j] = A[i, tile * 16 + j]
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            M[i] = 1.0
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            for j in range(32):
+                M[i] = M[i] * 2.0 + F[i, j]
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            for j in range(16):
+                Y[i, j] = F[i, j + 16] - M[i]
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            Z[i] = M[i]
+
+
+# -----
+
+
+# CHECK: error: {{.*}} along the rows of its nest
+@T.prim_func
+def other_rows(A: T.Buffer((16, 32)), Y: T.Buffer((16, 32)), Z: T.Buffer((16,))):
+    for b in T.thread_binding(1, thread="blockIdx.x"):
+        F = T.alloc_buffer((16, 32), scope="wmma.accumulator")
+        M = T.alloc_buffer((16,), scope="wmma.rows")
+        for tile in range(2):
+            for i in T.serial(16, annotations={"warp_tile": 1}):
+                for j in range(16):
+                    F[i, tile * 16 + j] = A[i, tile * 16 + j]
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            M[i] = 1.0
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            for j in range(32):
+                M[i] = M[i] + F[i, j]
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            for j in range(16):
+                Y[i, j] = F[i, j + 16] - M[j]
+        for i in T.serial(16, annotations={"warp_tile": 1}):
+            Z[i] = M[i]
