@@ -6,12 +6,14 @@ import numpy as np
 import operators
 import pytest
 from gpu_support import ON_HARDWARE, TARGET, compile_gpu, needs_executor, require_on_hardware
+from onnx import TensorProto, helper
 from support import sample
 
 import xtir
 from xtir import s_tir
 from xtir.backends.cuda import ptx
 from xtir.dialects.support import dtypes
+from xtir.relax.frontend.onnx import from_onnx
 from xtir.script import from_source
 
 TOLERANCES = {"float16": 2e-3, "bfloat16": 2e-2}
@@ -229,3 +231,26 @@ def test_the_primitive_serves_a_cpu_too(splits):
         sch.compute_inline(name)
     sch.online_softmax("O", rows=5, keys=7, splits=splits)
     assert_same_by_hand(xtir.compile(from_source(sch.mod.script()), "llvm")["main"])
+
+
+def test_the_attention_of_onnx_with_a_row_that_sees_nothing():
+    def tensor(name, shape, type=TensorProto.FLOAT16):
+        return helper.make_tensor_value_info(name, type, shape)
+
+    inputs = [
+        *(tensor(name, [1, 2, "n", 16]) for name in "qkv"),
+        tensor("mask", ["n", "n"], TensorProto.BOOL),
+    ]
+    graph = helper.make_graph(
+        [helper.make_node("Attention", [*"qkv", "mask"], ["y"])], "g", inputs, [tensor("y", None)]
+    )
+    module = from_onnx(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 23)]))
+    executable = compile_gpu(module)
+    assert "ex2.approx" in executable.inspect_source()
+    arrays = [
+        *np.random.default_rng(0).standard_normal((3, 1, 2, 40, 16)).astype("float16"),
+        np.tri(40, k=-1, dtype=bool),
+    ]
+    found = executable["main"](*arrays)
+    assert not found[:, :, 0].any()
+    np.testing.assert_allclose(found, xtir.execute(module, *arrays), atol=4e-3)

@@ -177,16 +177,13 @@ def _attention(node: Node) -> list[Value]:
     scores = at_least_float32(products) * scale
     capped = _soft_capped(scores, node.attr("softcap", 0.0))
     bias = _attention_bias(node, query_count, key_count, past_length)
-    if bias is None:
-        masked = capped
-        weights = R.nn.softmax(masked)
-    else:
-        masked = capped + at_least_float32(bias)
-        weights = R.nn.softmax(masked)
+    masked = capped if bias is None else capped + at_least_float32(bias)
+    weights = R.nn.softmax(masked)
+    weighted_sum = R.matmul(as_result(weights, value.ty.dtype), value_by_query_head)
+    if bias is not None:  # after the product, so that the softmax can join it
         sees_nothing = R.equal(R.max(bias, -1, keepdims=True), -math.inf)
         weights = R.where(sees_nothing, 0, weights)
-
-    weighted_sum = R.matmul(as_result(weights, value.ty.dtype), value_by_query_head)
+        weighted_sum = R.where(sees_nothing, 0, weighted_sum)
     result = as_result(weighted_sum, query.ty.dtype)
     score_stages = [scores, capped, masked, weights]
     chosen_stage = score_stages[node.attr("qk_matmul_output_mode", 0)]
