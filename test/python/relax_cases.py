@@ -252,6 +252,7 @@ case("cumprod", "p n m", np.cumprod)
 case("nn.softmax", "f n m 3", lambda x: softmax(x, 1), 1)
 case("nn.log_softmax", "f n m", log_softmax)
 case("nn.layer_norm", "f n m,f m,f m", lambda x, g, b: normalized(x, 1) * g + b, -1)
+case("nn.dropout", "f n m", lambda x: (x, np.ones_like(x)))
 case("nn.rms_norm", "f n m,f m", lambda x, g: x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5) * g)
 case("nn.instance_norm", "f n m 3,f 3,f 3", lambda x, g, b: normalized(x, 1) * g + b, 2, [1])
 case(
@@ -294,6 +295,15 @@ case(
     method="nearest_neighbor",
     coordinate_transformation_mode="asymmetric",
     rounding_method="floor",
+)
+case(
+    "image.resize",
+    "f 4",
+    lambda x: x[[0, 0, 1, 2, 2, 2, 3, 3]],
+    (8,),
+    method="nearest_neighbor",
+    coordinate_transformation_mode="asymmetric",
+    label=" ties to even",
 )
 CASES |= {
     "concat": (["f n 2", "f m 2", "f 1 2"], lambda *x: R.concat(x), lambda *x: np.concatenate(x)),

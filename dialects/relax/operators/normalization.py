@@ -220,6 +220,12 @@ def batch_norm(
 
 
 @operator("nn.")
+def dropout(data: Tensor, rate: float = 0.5) -> Tensors:
+    """For inference: the data as it is, and a mask of ones."""
+    return [data, compute("mask", data.shape, data.dtype, lambda *_: 1)]
+
+
+@operator("nn.")
 def rms_norm(data: Tensor, weight: Tensor, axes: Ints = (-1,), epsilon: float = 1e-5) -> Tensor:
     along = Along(data, axes)
     dtype = holding("floats", data, weight)

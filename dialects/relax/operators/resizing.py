@@ -128,6 +128,9 @@ def _rounded_ratio(coordinate: _Ratio, rounding: str) -> Expr:
         return numerator.ceildiv(denominator)
     if rounding == "round_prefer_floor":
         return (numerator * 2 - denominator).ceildiv(denominator * 2)
+    if rounding == "round":  # a tie goes to the even index, as in TVM
+        is_odd = numerator // denominator % 2
+        return (numerator * 2 + denominator - 1 + is_odd) // (denominator * 2)
     return (numerator * 2 + denominator) // (denominator * 2)
 
 
@@ -138,6 +141,8 @@ def _rounded_float(coordinate: Value, rounding: str) -> Term:
         return F.ceil(coordinate)
     if rounding == "round_prefer_floor":
         return F.ceil(F.Sub(coordinate, 0.5))
+    if rounding == "round":
+        return F.round(coordinate)
     return F.floor(F.Add(coordinate, 0.5))
 
 
