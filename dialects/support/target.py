@@ -52,7 +52,19 @@ _COMMON_OPTIONS = {
     "keys": list,
     "tag": str,
     "host": object,  # TVM prints one; the host of a CPU target is the target itself
+    "device": str,
+    "model": str,
+    "libs": list,
+    "from_device": int,
+    "target_device_type": int,
 }
+_UNUSED_CPU_OPTIONS = {
+    **dict.fromkeys(("mfloat-abi", "mabi", "jit"), str),
+    **dict.fromkeys(("opt-level", "vector-width"), int),
+    **{f"fast-math{part}": bool for part in ("", "-nnan", "-ninf", "-nsz", "-arcp", "-contract", "-reassoc")},
+    "cl-opt": list,
+}
+"""TVM's, which are kept and have no effect."""
 _CPU_OPTIONS = {
     **_COMMON_OPTIONS,
     "mcpu": str,
@@ -60,6 +72,7 @@ _CPU_OPTIONS = {
     "mattr": list,
     "num-cores": int,
     "vtcm-capacity": int,
+    **_UNUSED_CPU_OPTIONS,
 }
 _GPU_OPTIONS = {
     **_COMMON_OPTIONS,
@@ -71,9 +84,22 @@ _GPU_OPTIONS = {
     "registers_per_block": int,
     "l2_cache_size_bytes": int,
 }
-_OPENCL_OPTIONS = {"device": str, "texture_spatial_limit": int, **_GPU_OPTIONS}
-_OPTIONS_BY_KIND = {"llvm": _CPU_OPTIONS, "cuda": _GPU_OPTIONS, "opencl": _OPENCL_OPTIONS}
-_MAY_BE_ZERO = ("vtcm-capacity", "texture_spatial_limit")
+_OPENCL_OPTIONS = {
+    **_GPU_OPTIONS,
+    "texture_spatial_limit": int,
+    **dict.fromkeys(("texture_depth_limit", "max_function_args", "image_base_address_alignment"), int),
+}
+_OPTIONS_BY_KIND = {"llvm": _CPU_OPTIONS, "cuda": {**_GPU_OPTIONS, "mcpu": str}, "opencl": _OPENCL_OPTIONS}
+_MAY_BE_ZERO = ("vtcm-capacity", "texture_spatial_limit", "from_device", "opt-level", "vector-width")
+_USUAL_KEYS = {"llvm": ("cpu",), "cuda": ("cuda", "gpu"), "opencl": ("opencl", "gpu")}
+
+
+class TargetKind(str):
+    """A string such as "llvm"."""
+
+    @property
+    def name(self) -> str:
+        return str(self)
 
 
 class _GpuLimits(NamedTuple):
@@ -156,6 +182,8 @@ def _option_value(key: str, text: str) -> str | int | list[str]:
         return text.split(",")
     if type is int and text.isdecimal():
         return int(text)
+    if type is bool and text.lower() in ("", "true", "1", "false", "0"):
+        return text.lower() not in ("false", "0")
     return text
 
 
@@ -169,7 +197,7 @@ def _parse(text: str) -> dict[str, Any]:
     options = _options_named(kind)
     while words:
         key, _, value = words.pop(0).lstrip("-").partition("=")
-        if not value and words:
+        if not value and words and _CPU_OPTIONS.get(key) is not bool:
             value = words.pop(0)
         options[key] = _option_value(key, value)
     return options
@@ -201,13 +229,20 @@ class Target:
     A dict takes the same options. As a context manager it becomes `Target.current()`.
     """
 
-    def __init__(self, target: str | Mapping[str, Any] | Target) -> None:
+    def __init__(self, target: TargetLike, host: TargetLike | None = None) -> None:
         if isinstance(target, Target):
             target = target.attrs
         if not isinstance(target, str | Mapping):
             raise XtirError(f"a target is a string or a dict, not {type(target).__name__}")
         self.attrs: dict[str, Any] = _parse(target) if isinstance(target, str) else dict(target)
-        self.kind: str = self.attrs.get("kind", "")
+        if host is not None:
+            self.attrs["host"] = host
+        if isinstance(given := self.attrs.get("host"), Target):
+            self.attrs["host"] = given.attrs
+        for key in ("keys", "libs", "mattr", "cl-opt"):
+            if isinstance(self.attrs.get(key), tuple):
+                self.attrs[key] = list(self.attrs[key])
+        self.kind = TargetKind(self.attrs.get("kind", ""))
         if self.kind not in ("llvm", *GPU_KINDS):
             known = "'llvm', 'cuda', 'opencl' and 'adreno'"
             raise XtirError(f"unknown target kind {self.kind!r}; the supported kinds are {known}")
@@ -228,8 +263,8 @@ class Target:
                 raise XtirError(f"{value!r} is not a valid value for the target option {key!r}")
 
     def _check_opencl(self) -> None:
-        if self.attrs.get("device", "") not in ("", "adreno") or "arch" in self.attrs:
-            raise XtirError("an OpenCL target has no arch, and the only device that it can name is adreno")
+        if "arch" in self.attrs:
+            raise XtirError("an OpenCL target has no arch")
 
     def _check_cuda(self) -> None:
         """A target with no `arch` is held to its GPU's limits only when it is `resolved`."""
@@ -283,6 +318,24 @@ class Target:
     def has_tensor_cores(self, factors: str) -> bool:
         """Whether they multiply matrices of this dtype."""
         return self.kind == "cuda" and self.gpu.instructions.mma_for(factors) is not None
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return tuple(self.attrs.get("keys", _USUAL_KEYS[self.kind]))
+
+    @property
+    def tag(self) -> str:
+        return self.attrs.get("tag", "")
+
+    @property
+    def host(self) -> Target | None:
+        return Target(self.attrs["host"]) if self.attrs.get("host") else None
+
+    def with_host(self, host: TargetLike | None = None) -> Target:
+        return Target(self, host)
+
+    def export(self) -> dict[str, Any]:
+        return dict(self.attrs)
 
     @property
     def is_gpu(self) -> bool:
@@ -375,7 +428,7 @@ class Target:
 
     @property
     def mcpu(self) -> str:
-        return self.attrs.get("mcpu", "")
+        return "" if self.is_gpu else self.attrs.get("mcpu", "")
 
     @property
     def mtriple(self) -> str:
