@@ -36,6 +36,14 @@ def listed(value: Any) -> list[Any]:
     return [value]
 
 
+class Extent(int):
+    """A constant extent. TVM's programs read its `value`."""
+
+    @property
+    def value(self) -> int:
+        return int(self)
+
+
 class Span(NamedTuple):
     """A stretch of source text. Lines and columns count from 1."""
 

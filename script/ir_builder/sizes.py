@@ -27,10 +27,17 @@ _unnamed = itertools.count()
 @cache
 def variable(name: str) -> Var:
     """The one variable that stands for the size called `name`."""
-    return Var(name, INT64)
+    size = Var(name, INT64)
+    size.is_graph_size = True
+    return size
 
 
-def to_size(value: Any) -> Expr:
+def _named_size(value: Var) -> Expr:
+    value.rename(value.name or f"n{next(_unnamed)}")
+    return symbol(value.name).expr
+
+
+def to_size(value: Any, leaf: Callable[[Var], Expr] = _named_size) -> Expr:
     """An integer, a name, or integer arithmetic on variables, as a size."""
     if isinstance(value, Expr):
         return value
@@ -43,13 +50,12 @@ def to_size(value: Any) -> Expr:
     if not isinstance(value, PrimExpr) or value.type.is_float or value.type is BOOL:
         raise ScriptError(f"expected a size, found {getattr(value, 'dtype', type(value).__name__)}")
     if isinstance(value, Var):
-        value.rename(value.name or f"n{next(_unnamed)}")
-        return symbol(value.name).expr
+        return leaf(value)
     if value.op == "const":
         return const(value.args[0])
     if value.op not in _OPERATORS:
         raise ScriptError("a size is made of integers and variables with +, -, *, //, %, T.min and T.max")
-    size = _OPERATORS[value.op](*map(to_size, value.args))
+    size = _OPERATORS[value.op](*(to_size(operand, leaf) for operand in value.args))
     length = len(size.terms) + len(list(size.calls()))
     degree = max(map(len, size.terms), default=0)
     if max(length, degree) > _MOST_TERMS:

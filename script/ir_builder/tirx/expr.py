@@ -121,7 +121,14 @@ class PrimExpr:
             return logical_not(self)
         return binary("xor", self, constant(-1, self.type))
 
+    is_graph_size = False
+
     def __bool__(self) -> bool:
+        """As in TVM, Python reads `n == m` of a graph's sizes as whether they are one size."""
+        if self.op in ("eq", "ne"):
+            variables = [side for side in self.args if side.op != "const"]
+            if variables and all(variable.is_graph_size for variable in variables):
+                return (self.args[0] is self.args[1]) == (self.op == "eq")
         raise ScriptError(
             "this value is known only at run time; use T.And, T.Or, T.Not or T.if_then_else on it"
         )
