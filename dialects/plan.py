@@ -13,16 +13,18 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar, NamedTuple, Self
 
-from xdsl.dialects import func
-from xdsl.dialects.builtin import DictionaryAttr, FunctionType, IntAttr, StringAttr
+from xdsl.dialects import builtin, func
+from xdsl.dialects.builtin import DictionaryAttr, FunctionType, IntAttr, StringAttr, UnitAttr
 from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
     operand_def,
+    opt_prop_def,
     prop_def,
     result_def,
     traits_def,
+    var_operand_def,
 )
 from xdsl.parser import Parser
 from xdsl.printer import Printer
@@ -262,7 +264,69 @@ class CollectiveOp(IRDLOperation):
         print_operands(printer, self.operands)
 
 
-PLAN = Dialect("plan", [ConstantOp, ViewOp, CopyOp, LaunchOp, CollectiveOp], [])
+class PackedCall(NamedTuple):
+    function: str
+    arguments: list[object]
+    """A number or a string; None for the next operand; or a list of those, for a tuple."""
+    dps: bool
+
+
+def _count_operands(layout: object) -> int:
+    if isinstance(layout, list):
+        return sum(map(_count_operands, layout))
+    if not isinstance(layout, int | float | str | None):
+        raise VerifyException("an argument is a number, a string, `unit`, or a list of those")
+    return int(layout is None)
+
+
+@irdl_op_definition
+class CallPackedOp(IRDLOperation):
+    """Calls a registered Python function. Its results go to the operands that `arguments` leaves over.
+
+    plan.call_packed "scale" [unit, 2.5] dps (%x, %y)
+    """
+
+    name = "plan.call_packed"
+    inputs = var_operand_def()
+    function = prop_def(StringAttr)
+    arguments = prop_def(builtin.ArrayAttr)
+    dps = opt_prop_def(UnitAttr)
+
+    @classmethod
+    def get(cls, call: PackedCall, operands: Sequence[SSAValue]) -> Self:
+        properties = {"function": StringAttr(call.function), "arguments": to_attribute(call.arguments)}
+        if call.dps:
+            properties["dps"] = UnitAttr()
+        return cls.create(operands=operands, properties=properties)
+
+    @property
+    def call(self) -> PackedCall:
+        return PackedCall(self.function.data, from_attribute(self.arguments), self.dps is not None)
+
+    @property
+    def outputs(self) -> Sequence[SSAValue]:
+        return self.operands[_count_operands(self.call.arguments) :]
+
+    def verify_(self) -> None:
+        if _count_operands(self.call.arguments) > len(self.operands):
+            raise VerifyException("there must be an operand for each `unit`")
+        for operand in self.operands:
+            if operand.type != INDEX or operand in self.outputs:
+                buffers.checked_type(operand)
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        name = parser.parse_str_literal()
+        arguments = from_attribute(parser.parse_attribute())
+        is_dps = parser.parse_optional_keyword("dps") is not None
+        return cls.get(PackedCall(name, arguments, is_dps), parse_operands(parser))
+
+    def print(self, printer: Printer) -> None:
+        printer.print_string(f" {self.function} {self.arguments} {'dps ' if self.dps else ''}")
+        print_operands(printer, self.operands)
+
+
+PLAN = Dialect("plan", [ConstantOp, ViewOp, CopyOp, LaunchOp, CollectiveOp, CallPackedOp], [])
 _OPS_OF_A_PLAN = {
     *PLAN.operations, func.ReturnOp, tirx.AllocOp, tirx.AssumeShapeOp, tirx.IfOp, tirx.AssertOp, tirx.TestOp,
     tirx.IndexOp, tirx.LoadOp,

@@ -8,14 +8,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from xtir.script import ir, relax, tirx
     from xtir.script import tirx as tir
+    from xtir.script.parser.decorators import ir_module
     from xtir.script.parser.source import from_source
 
-__all__ = ["from_source", "ir", "relax", "tir", "tirx"]
+__all__ = ["from_source", "ir", "ir_module", "relax", "tir", "tirx"]
 
 
 def __getattr__(name: str) -> Any:
     if name == "from_source":
         return import_module("xtir.script.parser.source").from_source
+    if name == "ir_module":
+        return import_module("xtir.script.ir").ir_module
     if name == "tir":
         return import_module("xtir.script.tirx")
     if name in __all__:

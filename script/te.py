@@ -8,14 +8,14 @@ import numbers
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.dtypes import INT32, INT64, DType
 from xtir.dialects.support.errors import ScriptError
 from xtir.dialects.support.names import fresh_name
 from xtir.passes.manager.module import PrimFunc
-from xtir.script.ir_builder.base import IRBuilder
+from xtir.script.ir_builder.base import Extent, IRBuilder
 from xtir.script.ir_builder.tirx import buffers, statements
 from xtir.script.ir_builder.tirx.expr import PrimExpr, Var, binary, cast, choice, constant, convert
 from xtir.script.ir_builder.tirx.frames import PrimFuncFrame
@@ -23,16 +23,72 @@ from xtir.script.ir_builder.tirx.frames import PrimFuncFrame
 _COMBINERS = {"sum": "add", "prod": "mul", "min": "min", "max": "max"}
 
 
+OPERATIONS: dict[str, Callable[..., Tensor]] = {}
+"""What does arithmetic on whole tensors. `te_operators.py` fills it."""
+Check = tuple[Any, Any, str]
+"""Two sizes that must be equal, and the message if they are not."""
+
+
+def _operator(name: str) -> Callable[..., Tensor]:
+    return lambda *operands: OPERATIONS["broadcast"](name, *operands)
+
+
+def _reflected(name: str) -> Callable[..., Tensor]:
+    return lambda self, other: OPERATIONS["broadcast"](name, other, self)
+
+
+class Operation(NamedTuple):
+    """What defines a tensor, under TVM's names."""
+
+    name: str
+    axis: Sequence[Var]
+    reduce_axis: Sequence[Var]
+    input_tensors: Sequence[Tensor]
+
+
+class TensorSlice:
+    """`A[i]` of a tensor with more axes, on the way to `A[i][j]`."""
+
+    def __init__(self, tensor: Tensor, indices: Sequence[Any]) -> None:
+        self.tensor = tensor
+        self.indices = indices
+
+    def __getitem__(self, key: Any) -> Any:
+        return self.tensor[(*self.indices, *(key if isinstance(key, tuple) else [key]))]
+
+    def as_expr(self, *_: object) -> NoReturn:
+        tensor = self.tensor
+        raise ScriptError(f"{tensor.name} has {tensor.ndim} axes, but {len(self.indices)} indices are given")
+
+    __add__ = __sub__ = __mul__ = __truediv__ = __radd__ = __rsub__ = __rmul__ = __rtruediv__ = as_expr
+
+
 class Tensor:
     """A placeholder, or a stage whose `body` gives the element at its `axes`."""
 
     def __init__(self, shape: Any, dtype: DType, name: str) -> None:
         extents = shape if isinstance(shape, list | tuple) else [shape]
-        self.shape = tuple(int(n) if isinstance(n, numbers.Integral) else convert(n) for n in extents)
+        self.shape = tuple(Extent(n) if isinstance(n, numbers.Integral) else convert(n) for n in extents)
         self.type = dtype
         self.name = str(name)
         self.axes: list[Var] = []
         self.body: PrimExpr | None = None
+        self.scan: int | None = None
+        """An axis along which the body reads the stage's own earlier elements."""
+        self.checks: list[Check] = []
+
+    __add__, __sub__, __mul__, __truediv__ = map(_operator, ("add", "subtract", "multiply", "divide"))
+    __radd__, __rsub__, __rmul__, __rtruediv__ = map(_reflected, ("add", "subtract", "multiply", "divide"))
+    __floordiv__, __mod__, __neg__ = map(_operator, ("floor_divide", "floor_mod", "negative"))
+    __lt__, __le__, __gt__, __ge__ = map(_operator, ("less", "less_equal", "greater", "greater_equal"))
+
+    def astype(self, dtype: str) -> Tensor:
+        return OPERATIONS["converted"](self, dtype)
+
+    @property
+    def op(self) -> Operation:
+        steps = self.body.axes if isinstance(self.body, Reduce) else []
+        return Operation(self.name, self.axes, steps, list(dict.fromkeys(sources_of(self))))
 
     @property
     def dtype(self) -> str:
@@ -42,10 +98,12 @@ class Tensor:
     def ndim(self) -> int:
         return len(self.shape)
 
-    def __getitem__(self, key: Any) -> PrimExpr:
+    def __getitem__(self, key: Any) -> Any:
         indices = key if isinstance(key, tuple | list) else [key]
-        if len(indices) != self.ndim:
-            raise ScriptError(f"{self.name} has {self.ndim} axes, but {len(indices)} indices are given")
+        if len(indices) < self.ndim:
+            return TensorSlice(self, indices)
+        if len(indices) > self.ndim:
+            TensorSlice(self, indices).as_expr()
         return PrimExpr("load", [self, [convert(index) for index in indices], None], self.type)
 
     def __call__(self, *indices: Any) -> PrimExpr:
@@ -190,6 +248,10 @@ def stages_of(results: Sequence[Tensor]) -> list[Tensor]:
     return list(order)
 
 
+def checks_of(results: Sequence[Tensor]) -> list[Check]:
+    return [check for tensor in stages_of(results) for check in tensor.checks]
+
+
 def _emit_stage(frame: PrimFuncFrame, tensor: Tensor, target: buffers.BufferValue, name: str) -> None:
     body = tensor.body
     assert body is not None
@@ -203,6 +265,8 @@ def _emit_stage(frame: PrimFuncFrame, tensor: Tensor, target: buffers.BufferValu
         nest.enter_context(statements.sblock(name))
         for number, ((axis, start, stop), loop) in enumerate(zip(ranges, loops)):
             declare = statements.axis.spatial if number < tensor.ndim else statements.axis.reduce
+            if number == tensor.scan:
+                declare = statements.axis.scan
             value = IRBuilder.name(f"v_{axis.name}", declare((start, stop), loop))
             frame.bound[axis] = value.args[0]
         if isinstance(body, Reduce):
@@ -214,7 +278,9 @@ def _emit_stage(frame: PrimFuncFrame, tensor: Tensor, target: buffers.BufferValu
         del frame.bound[axis]
 
 
-def emit_function(frame: PrimFuncFrame, parameters: Sequence[Tensor | Var]) -> None:
+def emit_function(
+    frame: PrimFuncFrame, parameters: Sequence[Tensor | Var], checks: Sequence[Check] = ()
+) -> None:
     """Give an open function its parameters, and the loops that compute those that are not placeholders."""
     values: dict[Tensor, buffers.BufferValue] = {}
     taken: set[str] = set()
@@ -239,6 +305,8 @@ def emit_function(frame: PrimFuncFrame, parameters: Sequence[Tensor | Var]) -> N
             raise ScriptError(f"the placeholder {tensor.name} is read, but is not a parameter")
         values[tensor] = IRBuilder.name(named(tensor.name), buffers.decl_buffer(tensor.shape, tensor.type))
     frame.bound.update({tensor: value.value for tensor, value in values.items()})
+    for kept, other, message in checks:
+        statements.Assert(binary("eq", kept, other), message)
     taken.clear()
     for tensor in stages:
         if tensor.body is not None:
@@ -249,5 +317,5 @@ def create_prim_func(ops: Sequence[Tensor | Var], index_dtype_override: str | No
     """The function with these parameters that computes each one that is not a placeholder."""
     with IRBuilder() as builder, statements.prim_func() as frame:
         frame.index_type(constant(0, dtypes.named(index_dtype_override or "int32")))
-        emit_function(frame, ops)
+        emit_function(frame, ops, checks_of([item for item in ops if isinstance(item, Tensor)]))
     return builder.get()

@@ -9,8 +9,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from xtir import ir, relax, runtime, s_tir, script, target, te, tirx, transform
+    from xtir import ir, relax, runtime, s_tir, script, target, te, tirx, topi, transform
     from xtir.compiler import compile
+    from xtir.dialects.executor.global_functions import get_global_func, register_global_func
     from xtir.dialects.support.errors import (
         ArgumentError,
         BoundsError,
@@ -23,13 +24,15 @@ if TYPE_CHECKING:
     from xtir.loading import load
     from xtir.passes.manager.module import IRModule
     from xtir.reference import execute
-    from xtir.runtime import cpu, cuda, opencl
+    from xtir.runtime import cpu, cuda, device, opencl
+    from xtir.tirx import build
 
 __version__ = "0.1.0"
 __all__ = [
     "ArgumentError", "BoundsError", "ExecutionError", "IRModule", "ScriptError", "XtirError", "XtirWarning",
-    "RaceError", "compile", "cpu", "cuda", "execute", "ir", "load", "opencl", "relax", "runtime", "s_tir",
-    "script", "target", "te", "tirx", "transform",
+    "RaceError", "build", "compile", "cpu", "cuda", "device", "execute", "get_global_func", "ir", "load",
+    "opencl", "register_global_func", "relax", "runtime", "s_tir", "script", "target", "te", "tirx", "topi",
+    "transform",
 ]  # fmt: skip
 
 _HOMES = {
@@ -39,6 +42,10 @@ _HOMES = {
     "cpu": "runtime",
     "cuda": "runtime",
     "opencl": "runtime",
+    "device": "runtime",
+    "build": "tirx",
+    "get_global_func": "dialects.executor.global_functions",
+    "register_global_func": "dialects.executor.global_functions",
     "IRModule": "passes.manager.module",
 }
 

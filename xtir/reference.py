@@ -23,6 +23,8 @@ def execute_graph(module: IRModule, name: str, /, *arguments: object, **named: o
 
 def execute(function: IRModule | BaseFunc | Operation, /, *arguments: object, **named: object) -> Any:
     """Run a `PrimFunc` in place, or return the result of a Relax function. A module stands for its `main`."""
+    if isinstance(function, IRModule | Function) and "main" in (mod := IRModule.of(function)):
+        function = IRModule({**mod.functions, "main": mod["main"]})
     main = function.functions.get("main") if isinstance(function, IRModule) else function
     if isinstance(main, Function):
         return execute_graph(IRModule.from_expr(function), "main", *arguments, **named)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,20 +14,25 @@ from xtir.backends.runtime.devices.arrays import DeviceArray
 from xtir.backends.runtime.devices.device import Device as Gpu
 from xtir.backends.runtime.devices.device import open_device
 from xtir.backends.runtime.executable import Executable
-from xtir.backends.runtime.tensors import Tensor
 from xtir.dialects.kernels.symbols import load_library
 from xtir.dialects.signature import source_of_copy
-from xtir.dialects.support import dtypes
+from xtir.dialects.support import dlpack, dtypes
 from xtir.dialects.support.dtypes import aligned_empty
+from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.tensors import Tensor
 from xtir.loading import load as load_module
 
 __all__ = [
     "Device",
     "Executable",
+    "Module",
+    "ShapeTuple",
     "Tensor",
     "cpu",
     "cuda",
+    "device",
     "empty",
+    "from_dlpack",
     "load_library",
     "load_module",
     "opencl",
@@ -37,6 +44,22 @@ __all__ = [
 class Device:
     kind: str
     index: int
+    exist = True
+
+    @property
+    def type(self) -> str:
+        return self.kind
+
+    def sync(self) -> None:
+        """A call on the CPU is done when it returns, so there is never anything to wait for."""
+
+
+Module = Executable
+
+
+def ShapeTuple(values: Iterable[int]) -> tuple[int, ...]:
+    """The argument for a parameter of type `R.Shape`."""
+    return tuple(map(operator.index, values))
 
 
 def cpu(dev_id: int = 0) -> Device:
@@ -56,6 +79,22 @@ def opencl(dev_id: int = 0) -> Gpu:
     from xtir.backends.opencl.device import OpenCLDevice
 
     return open_device(OpenCLDevice, int(dev_id))
+
+
+def device(device_type: str | Device | Gpu, index: int | None = None) -> Device | Gpu:
+    """A device by its name, such as "cpu", "llvm" or "cuda:1"."""
+    if not isinstance(device_type, str):
+        return device_type
+    kind, _, number = device_type.partition(":")
+    openers = {"cpu": cpu, "llvm": cpu, "cuda": cuda, "opencl": opencl}
+    if kind not in openers or not (number or "0").isdecimal():
+        raise XtirError(f'a device is "cpu", "cuda" or "opencl", perhaps with ":1"; not {device_type!r}')
+    return openers[kind](int(number or index or 0))
+
+
+def from_dlpack(ext_tensor: object) -> Tensor:
+    """A tensor that shares the memory of another library's tensor on the host."""
+    return dlpack.host_array(ext_tensor).view(Tensor)
 
 
 def empty(shape: ArrayLike, dtype: DTypeLike = "float32", device: Device | Gpu | None = None) -> Any:

@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from xtir.script.ir_builder.tirx import operators as _operators
+from xtir import tirx as _tirx
+from xtir.script import te_operators as _te_operators  # noqa: F401  # gives tensors their arithmetic
 from xtir.script.te import (
     Tensor,
     compute,
@@ -30,17 +31,8 @@ __all__ = [
 ]
 
 
-_BUILDER_NAMES = {"power": "pow", "all": "And", "any": "Or"}
-
-
-def const(value: float, dtype: str | None = None) -> Any:
-    if dtype is None:
-        return _operators.convert(value)
-    return _operators.NAMES["IntImm"](dtype, value)
-
-
 def __getattr__(name: str) -> Any:
-    found = _operators.NAMES.get(_BUILDER_NAMES.get(name, name))
-    if found is None:
-        raise AttributeError(f"module 'xtir.te' has no attribute {name!r}")
-    return found
+    try:
+        return getattr(_tirx, name)
+    except AttributeError:
+        raise AttributeError(f"module 'xtir.te' has no attribute {name!r}") from None

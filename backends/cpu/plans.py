@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i1, i8, i64
 from xdsl.dialects.func import FuncOp
@@ -17,7 +18,9 @@ from xtir.backends.cpu.body import CpuBody
 from xtir.backends.cpu.functions import SLOT_BYTES, CpuConversion
 from xtir.backends.llvm.abi import COLLECTIVE, CallField, symbol_for
 from xtir.backends.llvm.code import POINTER
+from xtir.backends.runtime import packed
 from xtir.dialects import plan, relax, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.relax.recursion import DEEPEST_CALLS, TOO_DEEP
 from xtir.dialects.support.errors import XtirError
@@ -55,15 +58,18 @@ class _PlanBody(CpuBody):
     def _field(self, field: CallField) -> SSAValue:
         return self.code.offset(self.context, i64, field.value)
 
+    def _constant(self, array: relax.Array) -> SSAValue:
+        number = self.plans.constants.setdefault(array, len(self.plans.constants))
+        table = self.code.load(self._field(CallField.CONSTANTS), POINTER)
+        return self.code.load(self.code.offset(table, i64, number), POINTER)
+
     def value(self, op: Operation) -> SSAValue:
         code = self.code
         match op:
             case plan.ViewOp():
                 return self.get(op.operands[0])
             case plan.ConstantOp():
-                number = self.plans.constants.setdefault(op.value.data, len(self.plans.constants))
-                table = code.load(self._field(CallField.CONSTANTS), POINTER)
-                return code.load(code.offset(table, i64, number), POINTER)
+                return self._constant(op.value.data)
             case tirx.LoadOp():
                 if op.exprs or op.value.type != i1:
                     raise XtirError("a plan loads only conditions, which are bools of no axes", op)
@@ -82,8 +88,30 @@ class _PlanBody(CpuBody):
                 self.code.intrinsic("memmove.p0.p0.i64", operands, None)
             case plan.CollectiveOp():
                 self._exchange(op)
+            case plan.CallPackedOp():
+                self._call_packed(op)
             case _:
                 super().statement(op)
+
+    def _call_packed(self, op: plan.CallPackedOp) -> None:
+        code = self.code
+        kinds: list[packed.Operand] = []
+        words: list[SSAValue] = []
+        for operand in op.operands:
+            words.append(self.get(operand))
+            if buffers.is_buffer(operand):
+                shape = buffers.shape_of(operand)
+                kinds.append((buffers.dtype_of(operand).name, len(shape)))
+                words += map(self.indices.value, shape)
+            else:
+                kinds.append(None)
+        slots = code.stack(SLOT_BYTES * max(len(words), 1))
+        for number, word in enumerate(words):
+            code.store(word, code.offset(slots, i64, number))
+        description = np.frombuffer(packed.described(op.call, kinds), np.uint8)
+        address = self._constant(relax.Array.copy_of(description))
+        status = code.call(packed.SYMBOL, [address, code.constant(description.size), slots], i64)
+        self.check(code.compare("eq", status, 0), f"{op.function.data} failed", op)
 
     def _exchange(self, op: plan.CollectiveOp) -> None:
         kind = plan.COLLECTIVES.index(op.kind.data)

@@ -121,6 +121,8 @@ def serialized(binary: Binary) -> list[bytes | memoryview]:
     }
     if binary.device is not None:
         index["device"] = writer.device(binary.device)
+    if binary.aliases:
+        index["aliases"] = binary.aliases
     text = json.dumps(index).encode()
     pieces = [text, _padding(_HEAD.size + len(text)), *writer.pieces]
     checksum = zlib.crc32(_LENGTH.pack(len(text)))
@@ -180,6 +182,7 @@ class Contents:
         binary.units = [self._unit(fields, cpu) for fields in index["units"]]
         for name, fields in index["exports"].items():
             binary.exports[name] = Export(stored.from_json(fields["signature"]), fields["callee"])
+        binary.aliases = index.get("aliases", {})
         if "device" in index:
             binary.device = self._device(index["device"], target)
         return binary

@@ -50,6 +50,8 @@ class Binary:
     """What the code needs of a machine, if that does not follow from the target on this one."""
     device: DeviceCode | None = None
     """For a GPU. The units are then the kernels that its plans run on the CPU."""
+    aliases: dict[str, str] = field(default_factory=dict)
+    """Other names of exports."""
 
     @property
     def failures(self) -> dict[str, list[FailureRecord]]:

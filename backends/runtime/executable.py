@@ -8,11 +8,11 @@ import statistics
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from xtir.backends.llvm.abi import COLLECTIVE, entry_symbol
 from xtir.backends.llvm.machine import needs_of, unmet_need
-from xtir.backends.runtime import artifact, jit, mpi
+from xtir.backends.runtime import artifact, jit, mpi, packed
 from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.devices.device import Device
 from xtir.backends.runtime.function import CompiledFunction
@@ -37,12 +37,28 @@ class Timing:
     min = property(lambda self: min(self.results))
     max = property(lambda self: max(self.results))
 
+    def __str__(self) -> str:
+        figures = {name: getattr(self, name) * 1000 for name in ("mean", "median", "min", "max", "std")}
+        return ", ".join(f"{name} {value:.4f} ms" for name, value in figures.items())
+
+
+def timer(
+    function: Callable[..., object], wait: Callable[[], None], number: int, repeat: int, min_repeat_ms: float
+) -> Callable[..., Timing]:
+    def measure(*arguments: object) -> Timing:
+        watch = Stopwatch(partial(function, *arguments), wait)
+        watch.run()
+        return Timing(tuple(watch.run(max(number, 1), min_repeat_ms / 1000) for _ in range(max(repeat, 1))))
+
+    return measure
+
 
 class Executable:
     """Compiled functions by name: `executable["main"](a, b, out)`."""
 
     device: Device | None = None
     """The GPU that it runs on, if any."""
+    entry_name = "main"
 
     def __init__(self, binary: Binary) -> None:
         self.binary = binary
@@ -58,6 +74,7 @@ class Executable:
     def _library(self, symbols: Collection[str]) -> jit.Library:
         imports = self._timers.addresses()
         imports[COLLECTIVE] = ctypes.cast(mpi.collective, ctypes.c_void_p).value or 0
+        imports[packed.SYMBOL] = ctypes.cast(packed.callback, ctypes.c_void_p).value or 0
         for name in self._externals:
             if name not in imports:
                 find_symbol(name)
@@ -80,7 +97,30 @@ class Executable:
     def __iter__(self) -> Iterator[str]:
         return iter(self.binary.exports)
 
+    def _exported_as(self, name: str) -> str:
+        if name in self.binary.exports:
+            return name
+        return self.binary.aliases.get(name, name)
+
+    def implements_function(self, name: str, query_imports: bool = False) -> bool:
+        return self._exported_as(name) in self.binary.exports
+
+    def get_function(self, name: str, query_imports: bool = False) -> Any:
+        return self[name]
+
+    def jit(self) -> Self:
+        """TVM's executable holds a module, and `jit` loads that. This is both, and is loaded."""
+        return self
+
+    mod = property(jit)
+
+    @property
+    def imports(self) -> list[Self]:
+        """Where TVM keeps the code for a GPU."""
+        return [] if self.device is None else [self]
+
     def __getitem__(self, name: str) -> Any:
+        name = self._exported_as(name)
         if name in self._functions:
             return self._functions[name]
         if name not in self.binary.exports:
@@ -120,13 +160,4 @@ class Executable:
         self, func_name: str, dev: object = None, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0
     ) -> Callable[..., Timing]:
         """A function that warms up and times `repeat` runs of at least `number` calls and `min_repeat_ms`."""
-        function = self[func_name]
-
-        def measure(*arguments: object) -> Timing:
-            watch = Stopwatch(partial(function, *arguments), self.wait)
-            watch.run()
-            return Timing(
-                tuple(watch.run(max(number, 1), min_repeat_ms / 1000) for _ in range(max(repeat, 1)))
-            )
-
-        return measure
+        return timer(self[func_name], self.wait, number, repeat, min_repeat_ms)

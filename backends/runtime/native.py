@@ -10,14 +10,15 @@ from typing import NoReturn
 import numpy as np
 
 from xtir.backends.llvm.abi import Outcome, entry_symbol
+from xtir.backends.runtime import packed
 from xtir.backends.runtime.binary import Export
 from xtir.backends.runtime.failures import FailureRecord, error_for
 from xtir.backends.runtime.function import Arrays, CompiledFunction
 from xtir.backends.runtime.jit import Library
-from xtir.backends.runtime.tensors import Tensor
 from xtir.dialects.signature import Argument, Leaf, Signature
 from xtir.dialects.support import dlpack
 from xtir.dialects.support.dtypes import INT64
+from xtir.dialects.support.tensors import Tensor
 
 _CONTIGUOUS = 0x1
 _WRITEABLE = 0x400
@@ -27,6 +28,7 @@ _WRITEABLE = 0x400
 def _raise_failure(
     failures: Mapping[str, Sequence[FailureRecord]], callee: str, status: int, launch: int
 ) -> NoReturn:
+    packed.reraise()
     if not launch:
         raise error_for(failures[callee], status)
     _, kernel, place = failures[callee][launch - 1]

@@ -11,12 +11,12 @@ import numpy as np
 from xtir.backends.runtime import mpi
 from xtir.backends.runtime.function import Arrays
 from xtir.backends.runtime.native import NativeFunction
-from xtir.backends.runtime.tensors import Tensor
 from xtir.dialects.relax.meshes import Mesh, Sharding
 from xtir.dialects.relax.shards import shard_of, whole_of
 from xtir.dialects.relax.types import TensorType
 from xtir.dialects.signature import Argument, Leaf, Signature, Tree, source_of_copy
 from xtir.dialects.support.errors import ArgumentError, ExecutionError, XtirError
+from xtir.dialects.support.tensors import Tensor
 
 
 class ShardedFunction(NativeFunction):

@@ -12,6 +12,7 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import plan, relax, stir, tirx
 from xtir.dialects.executor import samples
+from xtir.dialects.executor.global_functions import call_packed
 from xtir.dialects.executor.interpreter import Interpreter, execute
 from xtir.dialects.executor.ranks import PerRank, Value, at_rank, run_distributed
 from xtir.dialects.index import const
@@ -266,6 +267,19 @@ class _GraphCall:
         _require(op.bind(callee).checks, self.known)
         return (yield _GraphCall(self.functions, depth).run(callee, operands, {}))
 
+    def _call_packed(self, op: relax.CallPackedOp, operands: list[Value]) -> Value:
+        if (call := op.as_kernel_call(self.functions.kernels)) is not None:
+            try:
+                call.check()
+                return self._value(call, operands)
+            finally:
+                call.drop_all_references()
+        values = iter(operands)
+        arguments = [next(values) if isinstance(given, SSAValue) else given for given in op.arguments]
+        outputs = [_allocate(tensor, self.known) for tensor in types.tensors(op.result.type)]
+        call_packed(op.function.data, arguments, outputs, op.dps is not None)
+        return assemble(op.result.type, iter(outputs), self.known)
+
     def _value(self, op: Operation, operands: list[Value]) -> Value:
         """The result of an op that runs no Relax code. The verifier has checked the kinds of its operands."""
         match op:
@@ -275,6 +289,8 @@ class _GraphCall:
             case relax.CallTIROp():
                 kernel = self.functions.launched(self.functions.kernels[op.callee.data])
                 return run_kernel(op, kernel, operands, self.known)
+            case relax.CallPackedOp():
+                return self._call_packed(op, operands)
             case relax.ConstantOp():
                 return op.value.data.require()
             case relax.SizesOp():

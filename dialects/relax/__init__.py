@@ -8,6 +8,7 @@ from xtir.dialects.relax.calls import AnyCall, CallOp, CallTIROp
 from xtir.dialects.relax.function import PRIMITIVE, DataflowOp, FuncOp, IfOp, OutputOp, ReturnOp
 from xtir.dialects.relax.meshes import MeshAttr
 from xtir.dialects.relax.operator import OPERATORS, OperatorOp, emit_operator
+from xtir.dialects.relax.packed import CallPackedOp
 from xtir.dialects.relax.types import ShapeType, SizeType, TensorType, TupleType
 from xtir.dialects.relax.values import (
     AssertOp,
@@ -22,16 +23,16 @@ from xtir.dialects.relax.values import (
 )
 
 __all__ = [
-    "OPERATORS", "PRIMITIVE", "RELAX", "AnyCall", "Array", "ArrayAttr", "AssertOp", "CallOp", "CallTIROp",
-    "ConstantOp", "DataflowOp", "FuncOp", "IfOp", "ItemOp", "MatchCastOp", "OperatorOp", "OutputOp",
-    "ReturnOp", "ShapeType", "SizeType", "SizesOp", "TensorType", "ToVDeviceOp", "TupleOp", "TupleType",
-    "array_of", "distributed", "emit_operator", "has_effect", "operators",
+    "OPERATORS", "PRIMITIVE", "RELAX", "AnyCall", "Array", "ArrayAttr", "AssertOp", "CallOp",
+    "CallPackedOp", "CallTIROp", "ConstantOp", "DataflowOp", "FuncOp", "IfOp", "ItemOp", "MatchCastOp",
+    "OperatorOp", "OutputOp", "ReturnOp", "ShapeType", "SizeType", "SizesOp", "TensorType", "ToVDeviceOp",
+    "TupleOp", "TupleType", "array_of", "distributed", "emit_operator", "has_effect", "operators",
 ]  # fmt: skip
 
 RELAX = Dialect(
     "relax",
     [
-        *(FuncOp, ReturnOp, DataflowOp, IfOp, OutputOp, CallOp, CallTIROp),
+        *(FuncOp, ReturnOp, DataflowOp, IfOp, OutputOp, CallOp, CallTIROp, CallPackedOp),
         *(ConstantOp, SizesOp, TupleOp, ItemOp, MatchCastOp, ToVDeviceOp, AssertOp),
         *distributed.OPS,
         *(operator.op for operator in OPERATORS.values()),

@@ -160,7 +160,7 @@ class Lookup(Element):
         return scope.emitter.value(tirx.LoadOp.get(scope.buffers[self.source], places))
 
 
-class _Conversion(Element):
+class Conversion(Element):
     def __init__(self, source: Element, dtype: DType) -> None:
         self.operands = (source,)
         self.dtype = dtype
@@ -171,7 +171,7 @@ class _Conversion(Element):
 
 
 @dataclass(eq=False)
-class _Lanewise(Element):
+class Lanewise(Element):
     """One op of `arith` or `math` on its operands."""
 
     opcode: str
@@ -228,7 +228,7 @@ def converted(operand: Operand, dtype: DType) -> Element:
         return operand
     if isinstance(operand, Literal) and not operand.dtype.is_float:
         return Literal(operand.value, dtype)
-    return _Conversion(operand, dtype)
+    return Conversion(operand, dtype)
 
 
 def _wider(a: DType, b: DType) -> DType:
@@ -306,7 +306,7 @@ def binary(name: str, a: Element, b: Element) -> Element:
     if folded is not None:
         return folded
     opcode = str(scalar.opcode_for(name, a.dtype))
-    return _Lanewise(opcode, a.dtype, (a, b))
+    return Lanewise(opcode, a.dtype, (a, b))
 
 
 def _index_conditions(relation: str, gap: Expr) -> list[Expr]:
@@ -340,7 +340,7 @@ def _compared(relation: str, a: Element, b: Element) -> Element:
     if lhs is not None and rhs is not None:
         return IndexTest(_index_conditions(relation, lhs - rhs))
     opcode = "arith.cmpf" if a.dtype.is_float else "arith.cmpi"
-    return _Lanewise(opcode, BOOL, (a, b), _predicate(relation, a.dtype))
+    return Lanewise(opcode, BOOL, (a, b), _predicate(relation, a.dtype))
 
 
 def _quotient(a: Element, b: Element) -> Element:
@@ -359,7 +359,7 @@ def _negative(x: Element) -> Element:
     if isinstance(x, Literal):
         return Literal(-x.value, x.dtype)
     if x.dtype.is_float:
-        return _Lanewise("arith.negf", x.dtype, (x,))
+        return Lanewise("arith.negf", x.dtype, (x,))
     return binary("sub", Literal(0, x.dtype), x)
 
 
@@ -382,7 +382,7 @@ def _function(name: str, *operands: Element) -> Element:
     """One of `scalar.FUNCTIONS`. Integers are converted to float32, unless it would only round them."""
     dtype = operands[0].dtype
     if dtype.is_float:
-        return _Lanewise(scalar.FUNCTIONS[name], dtype, operands)
+        return Lanewise(scalar.FUNCTIONS[name], dtype, operands)
     if name in ("floor", "ceil", "round", "trunc"):
         return operands[0]
     floats = [converted(operand, FLOAT32) for operand in operands]
@@ -443,4 +443,4 @@ def applied(name: str, operands: Sequence[Operand]) -> Element:
     then, otherwise = _unified(operands[1:])
     if name == "if_then_else":
         return Alternative(condition, then, otherwise)
-    return _Lanewise("arith.select", then.dtype, (condition, then, otherwise))
+    return Lanewise("arith.select", then.dtype, (condition, then, otherwise))

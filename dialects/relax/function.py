@@ -45,6 +45,10 @@ from xtir.dialects.support.errors import XtirError
 
 PRIMITIVE = "Primitive"
 """On a function: it is a group of kernels that are to become one."""
+COMPOSITE = "Composite"
+"""On such a group: the name of the pattern that it matches."""
+NUM_INPUT = "num_input"
+"""On a function: the number of its parameters that come before its weights."""
 OUTPUT_NAMES = "output_names"
 """On a function: a name for each tensor of its result."""
 CONDITION = types.TensorType.of([], dtypes.BOOL)
@@ -298,3 +302,8 @@ class FuncOp(RelaxOp):
         printer.print_attribute(self.result_type)
         printer.print_op_attributes(self.attributes, print_keyword=True)
         _print_region(printer, self.body)
+
+
+def update_parameters(op: FuncOp) -> None:
+    """Make a function's type follow the arguments of its body."""
+    op.function_type = FunctionType.from_lists(op.body.block.arg_types, [op.result_type])

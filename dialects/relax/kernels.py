@@ -37,17 +37,17 @@ class GraphKernel(NamedTuple):
 
 
 @cache
-def _axis(number: int) -> Var:
+def axis_variable(number: int) -> Var:
     """Stands for an axis of whichever stage it is used in. The steps count on from the other axes."""
     return Var(number, _FIRST_AXIS_SERIAL + number)
 
 
 def _axes(count: int) -> list[Expr]:
-    return [_axis(number).expr for number in range(count)]
+    return [axis_variable(number).expr for number in range(count)]
 
 
 @dataclass(eq=False)
-class _Stage:
+class Stage:
     """A `Tensor` in the dtype of its buffer, with its body as an element."""
 
     name: str
@@ -69,9 +69,9 @@ class _Stage:
     def parts(self) -> Iterator[Element]:
         return iter(()) if self.body is None else self.body.parts()
 
-    def sources(self) -> list[_Stage]:
+    def sources(self) -> list[Stage]:
         found = (part.source for part in self.parts() if isinstance(part, Lookup))
-        return [source for source in found if isinstance(source, _Stage)]
+        return [source for source in found if isinstance(source, Stage)]
 
     def exprs(self) -> Iterator[Expr]:
         yield from reversed(self.shape)
@@ -90,15 +90,15 @@ class _Typing:
         self.stored = stored
         """The dtypes of the operands and of the results."""
         self.exact_sums = exact_sums
-        self.stages: dict[Tensor, _Stage] = {}
+        self.stages: dict[Tensor, Stage] = {}
         self.elements: dict[Term | Var, Element] = {}
 
-    def stage(self, tensor: Tensor) -> _Stage:
+    def stage(self, tensor: Tensor) -> Stage:
         if tensor in self.stages:
             return self.stages[tensor]
         name = tensor.name.replace("[", "").replace("]", "")
         dtype = self.stored.get(tensor, tensor.dtype)
-        stage = _Stage(name, tensor.shape, dtype, None, tensor.steps, tensor.combiner, tensor.scan)
+        stage = Stage(name, tensor.shape, dtype, None, tensor.steps, tensor.combiner, tensor.scan)
         self.stages[tensor] = stage
         if tensor.body is None:
             return stage
@@ -136,25 +136,25 @@ class _Typing:
         return elements.applied(term.op, [self.operand(operand) for operand in term.args])
 
 
-def _outputs(results: Sequence[_Stage], stored: Sequence[DType]) -> list[_Stage]:
+def _outputs(results: Sequence[Stage], stored: Sequence[DType]) -> list[Stage]:
     """A stage of its own for each result, in the dtype in which that is stored."""
-    outputs: list[_Stage] = []
+    outputs: list[Stage] = []
     for stage, dtype in zip(results, stored):
         if stage.dtype is not dtype:
             body = elements.converted(stage.own_element(), dtype)
-            stage = _Stage(f"{stage.name}_cast", stage.shape, dtype, body)
+            stage = Stage(f"{stage.name}_cast", stage.shape, dtype, body)
         elif stage.body is None or stage in outputs:
-            stage = _Stage(f"{stage.name}_copy", stage.shape, dtype, stage.own_element())
+            stage = Stage(f"{stage.name}_copy", stage.shape, dtype, stage.own_element())
         outputs.append(stage)
     return outputs
 
 
-def _in_order(outputs: Sequence[_Stage]) -> dict[_Stage, list[_Stage]]:
+def _in_order(outputs: Sequence[Stage]) -> dict[Stage, list[Stage]]:
     """The outputs and all that they read, each after what it reads, and with that."""
-    order: dict[_Stage, list[_Stage]] = {}
-    entered: set[_Stage] = set()
+    order: dict[Stage, list[Stage]] = {}
+    entered: set[Stage] = set()
 
-    def visit(stage: _Stage) -> None:
+    def visit(stage: Stage) -> None:
         if stage not in entered:
             entered.add(stage)
             sources = stage.sources()
@@ -176,7 +176,7 @@ def has_steps(lengths: Sequence[Expr], extents: Sequence[Expr]) -> bool:
     return sizes.facts(*given, *wanted).assume(given).proves_all(wanted)
 
 
-def _define_empty_reductions(outputs: Sequence[_Stage]) -> None:
+def _define_empty_reductions(outputs: Sequence[Stage]) -> None:
     """A block with no steps writes nothing, so where that can happen another stage gives the first value."""
     order = _in_order(outputs)
     for stage in order:
@@ -197,13 +197,13 @@ def _define_empty_reductions(outputs: Sequence[_Stage]) -> None:
             stage.body = elements.Alternative(is_run, reduction.own_element(), stage.body)
 
 
-def _passed_sizes(stages: Sequence[_Stage], parameters: Sequence[_Stage]) -> list[Var]:
+def _passed_sizes(stages: Sequence[Stage], parameters: Sequence[Stage]) -> list[Var]:
     plain = {extent for stage in parameters for extent in stage.shape}
     used = sizes.symbols(expr for stage in stages for expr in stage.exprs())
     return [size for size in used if isinstance(size.value, str) and size.expr not in plain]
 
 
-def _emit_block(stage: _Stage, name: str, kernel: KernelBuilder) -> tuple[Emitter, list[Expr]]:
+def _emit_block(stage: Stage, name: str, kernel: KernelBuilder) -> tuple[Emitter, list[Expr]]:
     """An emitter for the body of the stage's block, and the block's axes."""
     emitter = kernel.emitter
     block = stir.BlockOp.get(name)
@@ -226,10 +226,10 @@ def _emit_block(stage: _Stage, name: str, kernel: KernelBuilder) -> tuple[Emitte
     return emitter.into(block.body), [axis.var.expr for axis in axes]
 
 
-def _emit_stage(stage: _Stage, name: str, kernel: KernelBuilder, buffers: Mapping[object, SSAValue]) -> None:
+def _emit_stage(stage: Stage, name: str, kernel: KernelBuilder, buffers: Mapping[object, SSAValue]) -> None:
     assert stage.body is not None
     emitter, axes = _emit_block(stage, name, kernel)
-    variables = kernel.sizes | {_axis(number): axis for number, axis in enumerate(axes)}
+    variables = kernel.sizes | {axis_variable(number): axis for number, axis in enumerate(axes)}
 
     def store(emitter: Emitter, element: Element) -> None:
         value = Scope(emitter, variables, buffers).value(element)
@@ -242,7 +242,7 @@ def _emit_stage(stage: _Stage, name: str, kernel: KernelBuilder, buffers: Mappin
         store(emitter, elements.binary(_COMBINERS[stage.combiner], stage.own_element(), stage.body))
 
 
-def _kernel(name: str, operands: Sequence[_Stage], outputs: Sequence[_Stage]) -> GraphKernel:
+def _kernel(name: str, operands: Sequence[Stage], outputs: Sequence[Stage]) -> GraphKernel:
     order = _in_order(outputs)
     numbers = [number for number, operand in enumerate(operands) if operand in order]
     inputs = [operands[number] for number in numbers]
@@ -271,15 +271,12 @@ def _stored(tensor: Tensor, is_wide: bool) -> DType:
     return accumulator(tensor.dtype) if is_wide else tensor.dtype
 
 
-def operator_kernel(
-    name: str,
-    applied: Applied,
-    wide_operands: Sequence[bool] = (),
-    wide_results: bool = False,
-    exact_sums: bool = False,
-) -> GraphKernel:
-    """The `wide` flags say which operands, and whether the results, hold their 16-bit floats in float32.
+def operator_stages(
+    applied: Applied, wide_operands: Sequence[bool] = (), wide_results: bool = False, exact_sums: bool = False
+) -> tuple[list[Stage], list[Stage]]:
+    """Those of the operands, and those of the results.
 
+    The `wide` flags say which operands, and whether the results, hold their 16-bit floats in float32.
     With `exact_sums`, float32 is summed in float64, for a kernel that will run in the order written.
     """
     result_dtypes = [_stored(result, wide_results) for result in applied.results]
@@ -288,6 +285,17 @@ def operator_kernel(
         stored[operand] = _stored(operand, number < len(wide_operands) and wide_operands[number])
     typing = _Typing(stored, exact_sums)
     operands = [typing.stage(operand) for operand in applied.operands]
-    outputs = _outputs([typing.stage(result) for result in applied.results], result_dtypes)
+    return operands, _outputs([typing.stage(result) for result in applied.results], result_dtypes)
+
+
+def operator_kernel(
+    name: str,
+    applied: Applied,
+    wide_operands: Sequence[bool] = (),
+    wide_results: bool = False,
+    exact_sums: bool = False,
+) -> GraphKernel:
+    """The kernel of `operator_stages`."""
+    operands, outputs = operator_stages(applied, wide_operands, wide_results, exact_sums)
     _define_empty_reductions(outputs)
     return _kernel(name.rpartition(".")[2], operands, outputs)

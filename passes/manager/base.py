@@ -76,9 +76,12 @@ class Pass(ABC):
     def __call__(self, mod: IRModule | BaseFunc | Operation) -> IRModule:
         """The transformed module; `mod` is not changed."""
         with paused_gc():
-            module = IRModule.from_expr(mod).op
+            given = IRModule.of(mod)
+            module = given.op
             run_pass(self, module)
-            return IRModule.taken_from(module)
+            result = IRModule.taken_from(module)
+            result.aliases = dict(given.aliases)
+            return result
 
 
 def run_pass(step: Pass, module: ModuleOp) -> None:

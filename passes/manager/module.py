@@ -6,9 +6,9 @@ import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
-from xdsl.dialects.builtin import DictionaryAttr, ModuleOp, StringAttr
+from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation
+from xdsl.ir import Attribute, Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from xtir.dialects import ir
@@ -16,13 +16,15 @@ from xtir.dialects.core import edits
 from xtir.dialects.core.traits import CallsSymbol
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.rewriting import clone, find
-from xtir.dialects.support import highlighting
+from xtir.dialects.support import dlpack, highlighting
 from xtir.dialects.support.errors import XtirError, did_you_mean
-from xtir.dialects.support.names import fresh_name, name_of
+from xtir.dialects.support.names import fresh_name
+from xtir.dialects.support.tensors import Tensor
 
 if TYPE_CHECKING:
     from xtir.dialects import relax
     from xtir.script.ir_builder.relax.expr import Var
+    from xtir.script.ir_builder.relax.nodes import SeqExpr
 
 OpT = TypeVar("OpT", bound="FuncOp | relax.FuncOp")
 _RESERVED_ATTRIBUTES = (
@@ -35,11 +37,50 @@ _RESERVED_ATTRIBUTES = (
 )
 RELAX_FUNCTION = "relax.func"
 """The dialect is imported only by programs that use it."""
+GLOBAL_SYMBOL = "global_symbol"
+"""On a function: a name by which its compiled code is found."""
+PARAMS = "params"
+"""On a Relax function: the values of its last parameters."""
+
+
+class GlobalVar(str):
+    """The name of a function in a module. Calling it emits a call."""
+
+    signature: Any
+    """The function or its declaration; None where only the name is known."""
+
+    def __new__(cls, name_hint: str, signature: BaseFunc | None = None) -> Self:
+        name = super().__new__(cls, name_hint)
+        name.signature = signature
+        return name
+
+    @property
+    def name_hint(self) -> str:
+        return str(self)
+
+    def same_as(self, other: object) -> bool:
+        return self == other
+
+    def __reduce__(self) -> tuple[type[str], tuple[str]]:
+        return str, (str(self),)
+
+    def __call__(self, *arguments: object) -> Any:
+        from xtir.script.ir_builder.base import emit_call
+
+        return emit_call(self, arguments)
+
+
+def _weights(values: Sequence[object]) -> Attribute:
+    from xtir.dialects import relax
+
+    return ArrayAttr([relax.ArrayAttr(relax.Array.copy_of(dlpack.values_of(value))) for value in values])
 
 
 def set_function_attribute(op: Operation, key: str, value: object) -> None:
     if not isinstance(key, str) or key in _RESERVED_ATTRIBUTES:
         raise XtirError(f"{key!r} cannot be the name of a function attribute")
+    if key == PARAMS and isinstance(value, list | tuple) and all(map(dlpack.is_tensor, value)):
+        value = _weights(value)
     op.attributes[key] = ir.to_attribute(value)
 
 
@@ -71,18 +112,24 @@ class BaseFunc(Generic[OpT]):
             set_function_attribute(other.op, name, item)
         return other
 
+    def with_attrs(self, attr_map: Mapping[str, object]) -> Self:
+        return self.with_attr(attr_map)
+
+    def same_as(self, other: object) -> bool:
+        return isinstance(other, BaseFunc) and other.op is self.op
+
     def without_attr(self, key: str) -> Self:
         other = self._copy()
         other.op.attributes.pop(key, None)
         return other
 
-    def script(self) -> str:
-        """The function as TVMScript."""
+    def script(self, **layout: object) -> str:
+        """The function as TVMScript. TVM's options for its `layout` have no effect."""
         from xtir.script.printer import print_function
 
         return print_function(self.op)
 
-    def show(self, style: str | None = None, black_format: bool = False) -> None:
+    def show(self, style: str | None = None, black_format: bool | None = None, **layout: object) -> None:
         """Print it, in colour on a terminal or in a notebook. `style` is "light", "dark" or "ansi"."""
         highlighting.show(repr(self), style)
 
@@ -108,9 +155,27 @@ class Function(BaseFunc["relax.FuncOp"]):
 
     @property
     def params(self) -> list[Var]:
-        from xtir.script.ir_builder.relax.expr import Var
+        from xtir.script.ir_builder.relax.nodes import variable_for
 
-        return [Var.of(argument, name_of(argument)) for argument in self.op.args]
+        return [variable_for(argument) for argument in self.op.args]
+
+    @property
+    def body(self) -> SeqExpr:
+        from xtir.script.ir_builder.relax.nodes import sequence_for
+
+        body: Any = sequence_for(self.op.body.block)
+        body.callees = self.callees
+        return body
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        from xtir.dialects import relax
+
+        attrs = super().attrs
+        weights = attrs.get(PARAMS)
+        if isinstance(weights, list) and all(isinstance(weight, relax.ArrayAttr) for weight in weights):
+            attrs[PARAMS] = [weight.data.require().view(Tensor) for weight in weights]
+        return attrs
 
     @property
     def ret_ty(self) -> Any:
@@ -121,6 +186,18 @@ class Function(BaseFunc["relax.FuncOp"]):
     @property
     def is_pure(self) -> bool:
         return self.op.impure is None
+
+    def bind_params(self, binding_map: Mapping[Any, object]) -> Function:
+        """With constants in the place of some parameters, which are given by name or as variables."""
+        from xtir.script.ir_builder.relax.binding import bind_params
+
+        return bind_params(self, binding_map)  # pyright: ignore[reportReturnType, reportArgumentType]
+
+    def bind_symbolic_vars(self, binding_map: Mapping[Any, object]) -> Function:
+        """With values in the place of some symbolic sizes."""
+        from xtir.script.ir_builder.relax.binding import bind_sizes
+
+        return bind_sizes(self, binding_map)  # pyright: ignore[reportReturnType, reportArgumentType]
 
     def __call__(self, *arguments: object) -> Var:
         """Call it from the function that is being built."""
@@ -170,7 +247,7 @@ def _named(func: object, name: str) -> BaseFunc:
     if func.name == name:
         return func
     other = func._copy()
-    other.op.sym_name = StringAttr(name)
+    other.op.sym_name = StringAttr(str(name))
     return other
 
 
@@ -183,14 +260,32 @@ class IRModule:
         attrs: Mapping[str, object] | None = None,
         global_infos: Mapping[str, Sequence[ir.GlobalInfo]] | None = None,
     ) -> None:
-        self.functions: dict[str, Any] = dict(functions or {})
+        given = dict(functions or {})
+        self.functions: dict[Any, Any] = {GlobalVar(name): func for name, func in given.items()}
+        """By their `GlobalVar`, which is a string."""
+        self.aliases: dict[str, str] = {}
+        """A lone function is found both as `main` and by its own name."""
         self.attrs: dict[str, Any] = dict(attrs or {})
         self.global_infos = {key: list(infos) for key, infos in (global_infos or {}).items()}
-        for name, func in self.functions_items():
+        for name, func in given.items():
             self[name] = func
 
     @staticmethod
-    def from_expr(func: IRModule | BaseFunc | Operation) -> IRModule:
+    def from_expr(
+        expr: IRModule | BaseFunc | Operation, functions: Mapping[str, BaseFunc] | None = None
+    ) -> IRModule:
+        """As `of`, but a lone function keeps its own name, and may stand beside other `functions`."""
+        mod = IRModule.of(expr)
+        if mod is expr or not mod.aliases:
+            return mod.with_functions(functions) if functions else mod
+        (name,) = mod.aliases
+        renamed = {name if key == "main" else key: func for key, func in mod.functions.items()}
+        mod = IRModule({**(functions or {}), **renamed})
+        mod.aliases = {"main": name}
+        return mod
+
+    @staticmethod
+    def of(func: IRModule | BaseFunc | Operation) -> IRModule:
         """A module as it is, or one that holds a lone function as `main`."""
         if isinstance(func, IRModule):
             return func
@@ -200,7 +295,11 @@ class IRModule:
             func = _checked_copy(func)
         if not isinstance(func, BaseFunc):
             raise XtirError(f"expected an IRModule or a function, not {type(func).__name__}")
-        return IRModule({"main": func})
+        mod = IRModule({"main": func})
+        own_name = ir.from_attribute(func.op.attributes.get(GLOBAL_SYMBOL, func.op.sym_name))
+        if isinstance(own_name, str) and own_name not in mod and not function.is_private(func.op):
+            mod.aliases = {own_name: "main"}
+        return mod
 
     @staticmethod
     def from_op(module: ModuleOp, *, skip_foreign: bool = False) -> IRModule:
@@ -265,13 +364,22 @@ class IRModule:
     def prim_funcs(self) -> dict[str, PrimFunc]:
         return {name: func for name, func in self.functions.items() if isinstance(func, PrimFunc)}
 
+    def _key(self, name: str) -> str:
+        if name not in self.functions and self.aliases.get(name) in self.functions:
+            return self.aliases[name]
+        return name
+
     def __getitem__(self, name: str) -> Any:
-        if name not in self.functions:
+        if name not in self:
             raise KeyError(f"the module has no function {name!r}{did_you_mean(str(name), self.functions)}")
-        return self.functions[name]
+        return self.functions[self._key(name)]
+
+    def __delitem__(self, name: str) -> None:
+        del self.functions[self.get_global_var(name)]
 
     def __setitem__(self, name: str, func: BaseFunc) -> None:
-        func = _named(func, name)
+        func = _named(func, self._key(name))
+        name = GlobalVar(func.name)
         self.functions[name] = func
         if isinstance(func, Function) and func.callees:
             self.functions[name] = Function(self._adopt(clone(func.op), func.callees))
@@ -282,41 +390,74 @@ class IRModule:
         for wanted, callee in callees.items():
             name = next((key for key, own in self.functions.items() if own is callee), None)
             if name is None:
-                name = fresh_name(wanted, self.functions)
+                name = fresh_name(wanted, self)
                 self[name] = callee
-            names[wanted] = name
+            names[wanted] = str(name)
         for call in find(caller, CallsSymbol):
             call.set_callee(names.get(call.callee.data, call.callee.data))
         return caller
 
     def __contains__(self, name: object) -> bool:
-        return name in self.functions
+        return isinstance(name, str) and self._key(name) in self.functions
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.functions)
 
-    def functions_items(self) -> list[tuple[str, Any]]:
+    def functions_items(self) -> list[tuple[GlobalVar, Any]]:
         return list(self.functions.items())
+
+    def get_global_var(self, name: str) -> GlobalVar:
+        return GlobalVar(self._key(name), self[name])
+
+    def get_global_vars(self) -> list[GlobalVar]:
+        return [self.get_global_var(name) for name in self.functions]
+
+    def update_func(self, var: str, func: BaseFunc) -> None:
+        self[var] = func
+
+    def update(self, other: IRModule | Mapping[str, BaseFunc]) -> None:
+        """Add the functions of `other`, in the place of those that have their names."""
+        functions = other.functions if isinstance(other, IRModule) else other
+        for name, func in functions.items():
+            self[name] = func
+
+    def update_global_info(self, name: str, global_info: Sequence[ir.GlobalInfo]) -> None:
+        self.global_infos[name] = list(global_info)
+
+    def _like(self, functions: Mapping[str, BaseFunc], attrs: Mapping[str, object]) -> IRModule:
+        mod = IRModule(functions, attrs, self.global_infos)
+        mod.aliases = dict(self.aliases)
+        return mod
 
     def clone(self) -> IRModule:
         """A copy that shares nothing that could be changed, not even its functions' ops."""
         functions = {name: func._copy() for name, func in self.functions.items()}
-        return IRModule(functions, copy.deepcopy(self.attrs), self.global_infos)
+        return self._like(functions, copy.deepcopy(self.attrs))
 
     def with_functions(self, functions: Mapping[str, BaseFunc]) -> IRModule:
         """A copy in which these functions are added, or replace those of their names."""
-        return IRModule({**self.functions, **functions}, self.attrs, self.global_infos)
+        added = {self._key(name): func for name, func in functions.items()}
+        return self._like({**self.functions, **added}, self.attrs)
 
     def with_attr(self, key: str, value: object) -> IRModule:
-        return IRModule(self.functions, {**self.attrs, key: value}, self.global_infos)
+        return self.with_attrs({key: value})
 
-    def script(self) -> str:
-        """The module as TVMScript."""
+    def with_attrs(self, attr_map: Mapping[str, object]) -> IRModule:
+        return self._like(self.functions, {**self.attrs, **attr_map})
+
+    def without_attr(self, attr_key: str) -> IRModule:
+        return self._like(self.functions, {key: item for key, item in self.attrs.items() if key != attr_key})
+
+    def get_attr(self, attr_key: str) -> Any:
+        return self.attrs.get(attr_key)
+
+    def script(self, **layout: object) -> str:
+        """The module as TVMScript. TVM's options for its `layout` have no effect."""
         from xtir.script.printer import print_module
 
         return print_module([func.op for func in self.functions.values()], self.attrs, self.global_infos)
 
-    def show(self, style: str | None = None, black_format: bool = False) -> None:
+    def show(self, style: str | None = None, black_format: bool | None = None, **layout: object) -> None:
         """Print it, in colour on a terminal or in a notebook. `style` is "light", "dark" or "ansi"."""
         highlighting.show(repr(self), style)
 

@@ -14,7 +14,7 @@ from xtir.dialects.support import plugins
 from xtir.dialects.support.errors import XtirError
 from xtir.passes.manager.base import Pass
 from xtir.passes.manager.context import PassContext, PassInfo
-from xtir.passes.manager.module import IRModule, PrimFunc
+from xtir.passes.manager.module import Function, IRModule, PrimFunc
 
 T = TypeVar("T")
 PassLike = Pass | ModulePass | Callable[[IRModule], IRModule]
@@ -57,6 +57,18 @@ class _UserFunctionPass(_UserPass):
         for name, func in mod.prim_funcs.items():
             result = self._function(func, mod, PassContext.current())
             results[name] = _expect(result, PrimFunc, self.info.name)
+        return mod.with_functions(results)
+
+
+class _UserGraphPass(_UserPass):
+    METHOD = "transform_function"
+
+    def transform(self, mod: IRModule) -> IRModule:
+        results: dict[str, Function] = {}
+        for name, func in mod.functions_items():
+            if isinstance(func, Function):
+                result = self._function(func, mod, PassContext.current())
+                results[name] = _expect(result, Function, self.info.name)
         return mod.with_functions(results)
 
 
@@ -120,6 +132,18 @@ def prim_func_pass(
 ) -> Any:
     """Make a pass of a function `(func, mod, ctx)`, or a class of passes of one with `transform_function`."""
     define = partial(_define, _UserFunctionPass, opt_level, name, required)
+    return define if pass_func is None else define(pass_func)
+
+
+def function_pass(
+    pass_func: Callable[..., object] | None = None,
+    opt_level: int | None = None,
+    name: str | None = None,
+    required: Sequence[str] | None = None,
+    traceable: bool = False,
+) -> Any:
+    """As `prim_func_pass`, for the Relax functions of a module. `traceable` has no effect."""
+    define = partial(_define, _UserGraphPass, opt_level, name, required)
     return define if pass_func is None else define(pass_func)
 
 

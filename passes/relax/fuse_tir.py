@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from itertools import dropwhile
 
+from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax, stir, tirx
@@ -15,15 +16,27 @@ from xtir.dialects.index import Var
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import clone, find, instantiate, move
 from xtir.dialects.relax import types
+from xtir.dialects.relax.copying import flatten_dataflow
+from xtir.dialects.relax.function import COMPOSITE
 from xtir.dialects.relax.kernel_builder import KernelBuilder
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.names import fresh_name
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.graphs import GraphPass, Graphs, replace, without_number
 
+_SUFFIX = "_group"
+"""Of the groups that `fuse-ops` makes."""
+
+
+def _constants(group: relax.FuncOp) -> list[relax.ConstantOp]:
+    """Those that a group holds. Its kernel takes them after its other inputs."""
+    return [op for op in group.body.ops if isinstance(op, relax.ConstantOp)]
+
 
 def _members(group: relax.FuncOp, graphs: Graphs) -> list[relax.CallTIROp]:
-    ops = [op for op in group.body.ops if not isinstance(op, relax.SizesOp | relax.ReturnOp)]
+    ops = [
+        op for op in group.body.ops if not isinstance(op, relax.SizesOp | relax.ConstantOp | relax.ReturnOp)
+    ]
     calls = [op for op in ops if isinstance(op, relax.CallTIROp)]
     has_single_results = all(isinstance(call.result.type, relax.TensorType) for call in calls)
     has_plain_parameters = all(isinstance(a.type, relax.TensorType | relax.SizeType) for a in group.args)
@@ -60,9 +73,10 @@ def _inline(
 def _fuse(group: relax.FuncOp, calls: list[relax.CallTIROp], graphs: Graphs) -> tuple[FuncOp, list[Var]]:
     """The kernel, and the sizes that it takes as scalars."""
     inputs = [argument for argument in group.args if isinstance(argument.type, relax.TensorType)]
+    inputs += [constant.result for constant in _constants(group)]
     plain = {size for value in (*inputs, group.returned) for size in types.dims(value.type)}
     scalars = [size for size in group.sizes if size.expr not in plain]
-    kernel = KernelBuilder(without_number(group.sym_name.data).removesuffix("_group"), scalars)
+    kernel = KernelBuilder(without_number(group.sym_name.data).removesuffix(_SUFFIX), scalars)
     buffers: dict[SSAValue, SSAValue] = {}
     for number, value in enumerate(inputs):
         (type,) = types.tensors(value.type)
@@ -97,13 +111,14 @@ def _tidy(kernel: FuncOp) -> None:
 
 def _key(group: relax.FuncOp, calls: list[relax.CallTIROp]) -> Hashable:
     """What equal groups share. A size is known by its type."""
-    values = [*group.args, *(call.result for call in calls)]
+    constants = [constant.result for constant in _constants(group)]
+    values = [*group.args, *constants, *(call.result for call in calls)]
     numbers = {value: number for number, value in enumerate(values)}
     steps: list[Hashable] = []
     for call in calls:
         operands = [numbers.get(value, value.type) for value in call.operands]
         steps.append((call.callee.data, call.result.type, *operands))
-    return group.function_type, numbers[group.returned], *steps
+    return group.function_type, tuple(value.type for value in constants), numbers[group.returned], *steps
 
 
 @dataclass
@@ -111,6 +126,8 @@ class _FuseCall(OpPattern[relax.CallOp]):
     root = relax.CallOp
     graphs: Graphs
     fused: dict[Hashable, tuple[str, list[Var]]]
+    made_for: dict[str, str]
+    """For each kernel, the first group that it stands for."""
 
     def rewrite(self, op: relax.CallOp, rewriter: PatternRewriter) -> None:
         group = self.graphs.callee(op)
@@ -119,29 +136,58 @@ class _FuseCall(OpPattern[relax.CallOp]):
         binding = op.bind(group)
         if binding.checks:
             return
-        calls = _members(group, self.graphs)
+        try:
+            calls = _members(group, self.graphs)
+        except XtirError:
+            if COMPOSITE in group.attributes:  # a pattern may match what no one kernel can do
+                return
+            raise
         key = _key(group, calls)
         if key not in self.fused:
             kernel, scalars = _fuse(group, calls, self.graphs)
             self.fused[key] = self.graphs.add_kernel(kernel, group), scalars
         name, scalars = self.fused[key]
-        passed = [relax.SizesOp.get(binding.sizes[size]) for size in scalars]
+        self.made_for.setdefault(name, group.sym_name.data)
+        passed: list[Operation] = [clone(constant) for constant in _constants(group)]
+        passed += [relax.SizesOp.get(binding.sizes[size]) for size in scalars]
         operands = [value for value in op.operands if isinstance(value.type, relax.TensorType)]
-        operands += [size.result for size in passed]
+        operands += [made.results[0] for made in passed]
         replace(op, *passed, relax.CallTIROp.get(name, operands, op.result.type))
+
+
+def _take_over_names(graphs: Graphs, made_for: Mapping[str, str]) -> None:
+    """A kernel gets the name of a user's group, once that is gone."""
+    names = {
+        kernel: group
+        for kernel, group in made_for.items()
+        if kernel in graphs.functions
+        and group not in graphs.functions
+        and not without_number(group).endswith(_SUFFIX)
+    }
+    for kernel, group in names.items():
+        graphs.functions[group] = graphs.functions.pop(kernel)
+        graphs.functions[group].sym_name = StringAttr(group)
+    for graph in graphs.graphs if names else ():
+        for call in find(graph, relax.CallTIROp):
+            call.set_callee(names.get(call.callee.data, call.callee.data))
 
 
 @dataclass(frozen=True)
 class FuseTIR(GraphPass):
     """Replaces each call of a `Primitive` function by a call of one kernel, which has all its blocks.
 
-    Equal groups share a kernel. Private functions that are then unused are removed.
+    Equal groups share a kernel. Private functions that are then unused are removed. A `Composite`
+    function that cannot become one kernel stays.
     """
 
     name = "fuse-tir"
 
     def run(self, graphs: Graphs) -> None:
-        pattern = _FuseCall(graphs, {})
+        for graph in graphs.graphs:
+            if relax.PRIMITIVE in graph.attributes:
+                flatten_dataflow(graph)
+        pattern = _FuseCall(graphs, {}, {})
         for graph in graphs.graphs:
             apply_patterns(graph, pattern)
         graphs.remove_unused()
+        _take_over_names(graphs, pattern.made_for)

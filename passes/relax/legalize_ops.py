@@ -94,12 +94,23 @@ class _Legalize(OpPattern[relax.OperatorOp]):
         return self.made[key]
 
 
+def _call_own_kernels(graph: relax.FuncOp, graphs: Graphs) -> None:
+    for op in find(graph, relax.CallPackedOp):
+        if (call := op.as_kernel_call(graphs.functions)) is not None:
+            replace(op, call)
+            try:
+                call.check()
+            except XtirError as error:
+                raise XtirError(error.message, call) from None
+
+
 @dataclass(frozen=True, kw_only=True)
 class LegalizeOps(GraphPass):
     """Replaces each operator by a `relax.call_tir` of a private kernel. Equal kernels are made once.
 
     Sizes that an operator needs equal get a `relax.match_cast`, and a constant of one element becomes part
     of the kernel. It leaves the `skip-ops`, and with `keep-views` the reshapes, which a plan does for free.
+    A `dps` packed call of the module's own PrimFunc becomes a `relax.call_tir` too.
 
     A 16-bit result that only operators read becomes float32. If the current target is a GPU, the operands
     of a contraction are rounded, for the tensor cores; and a reshape in the decoding of a matrix becomes a
@@ -128,9 +139,12 @@ class LegalizeOps(GraphPass):
 
         made: dict[Hashable, tuple[GraphKernel, str]] = {}
         for graph in graphs.graphs:
+            _call_own_kernels(graph, graphs)
             unrounded = widths.unrounded(graph, rounds_operands, is_left)
             skipped = {op for op in find(graph, relax.OperatorOp) if op.name in views}
-            if is_gpu:
+            if relax.PRIMITIVE in graph.attributes:
+                skipped.clear()
+            elif is_gpu:
                 skipped -= views_in_decoding(graph)
             skipped.update(filter(is_left, find(graph, relax.OperatorOp)))
             apply_patterns(graph, _Legalize(graphs, graph, skipped, unrounded, made))

@@ -11,26 +11,15 @@ from xdsl.dialects.builtin import DictionaryAttr
 from xtir.dialects.ir import GlobalInfo, to_attribute
 from xtir.dialects.support.errors import ScriptError
 from xtir.dialects.support.target import Target
-from xtir.passes.manager.module import BaseFunc, Function, IRModule
+from xtir.passes.manager.module import BaseFunc, Function, GlobalVar, IRModule
 from xtir.script.ir_builder.attributes import plain
-from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame, active_builders, emit_call
+from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame, active_builders
 
 __all__ = [
     "Range", "decl_function", "def_function", "dummy_global_info", "ir_module", "lookup_name",
     "lookup_vdevice", "meta_var", "module_attrs", "module_get_attr", "module_global_infos", "module_set_attr",
     "vdevice",
 ]  # fmt: skip
-
-
-@dataclass(frozen=True)
-class GlobalVar:
-    """The name of a function in a module. Calling it emits a call."""
-
-    name_hint: str
-    signature: BaseFunc
-
-    def __call__(self, *arguments: object) -> Any:
-        return emit_call(self, arguments)
 
 
 def is_declaration(func: BaseFunc) -> bool:

@@ -21,6 +21,7 @@ from xtir.script.parser.lookahead import declarations, is_size_type
 
 _ATTRIBUTES: dict[type, tuple[str, ...]] = {
     expr.Expr: ("ty", "struct_info", "astype"),
+    annotations.ShapeExpr: ("values",),
     annotations.Annotation: ("shape", "dtype", "ndim", "values", "fields"),
 }
 
@@ -159,7 +160,9 @@ class GraphParser:
 def _is_value(item: Any) -> bool:
     if isinstance(item, tuple):
         return any(map(_is_value, item))
-    return isinstance(item, expr.Expr) and getattr(item, "value", item) is not None
+    if isinstance(item, expr.Var):
+        return item.value is not None
+    return isinstance(item, expr.Expr)
 
 
 def _plain(value: expr.Var) -> Any:

@@ -27,6 +27,7 @@ _TVM_NAMES = {
 
 _SHOWING_THEIR_TYPE = (
     relax.CallTIROp,
+    relax.CallPackedOp,
     relax.MatchCastOp,
     relax.TupleOp,
     distributed.PlacingOp,
@@ -259,6 +260,8 @@ class GraphPrinter:
                 return f"{self._callee(op)}({', '.join(operands)})"
             case relax.CallTIROp():
                 return self._call_tir(op, operands)
+            case relax.CallPackedOp():
+                return self._call_packed(op)
         assert isinstance(op, relax.OperatorOp)
         return self._operator(op, operands)
 
@@ -272,6 +275,17 @@ class GraphPrinter:
         if types.shardings(op.result.type):
             return f"R.dist.call_tir({arguments})"
         return f"R.call_tir({arguments})"
+
+    def _call_packed(self, op: relax.CallPackedOp) -> str:
+        name = literal(op.function.data)
+        shown = [
+            self.values[given] if isinstance(given, SSAValue) else literal(given) for given in op.arguments
+        ]
+        type = self._type(op.result.type)
+        if op.dps is not None:
+            return f"R.call_dps_packed({name}, {tuple_text(shown)}, out_ty={type})"
+        called = "R.call_packed" if op.is_impure else "R.call_pure_packed"
+        return f"{called}({', '.join([name, *shown])}, ty_args=({type},))"
 
     def _operator(self, op: relax.OperatorOp, operands: list[str]) -> str:
         operator = op.OPERATOR

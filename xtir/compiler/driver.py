@@ -5,7 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
 from typing import TYPE_CHECKING
+
+from xdsl.dialects.builtin import StringAttr
 
 from xtir.backends.backend import Backend
 from xtir.backends.cpu.backend import CpuBackend
@@ -22,7 +25,7 @@ from xtir.dialects.kernels.rewriting import paused_gc, walk
 from xtir.dialects.support.errors import WARNING_LOGS, XtirError
 from xtir.dialects.support.target import TargetLike
 from xtir.passes.manager.base import Pass
-from xtir.passes.manager.module import RELAX_FUNCTION, BaseFunc, IRModule
+from xtir.passes.manager.module import GLOBAL_SYMBOL, RELAX_FUNCTION, BaseFunc, IRModule
 from xtir.passes.manager.python_passes import PassLike, as_pass
 from xtir.passes.manager.sequences import run_passes
 from xtir.passes.pipeline import get_tir_pipeline
@@ -42,7 +45,7 @@ def compile(
     emulate: bool = False,
     database: Database | str | os.PathLike[str] | None = None,
 ) -> Executable:
-    """Compile a module, or one function under the name `main`.
+    """Compile a module, or one function, which is then found as `main` and by its own name.
 
     `target` defaults to the functions' own, then to `Target.current()`, then to this host. PrimFuncs
     compile as they are written; with `schedule="default"`, the target's DLight rules schedule them first.
@@ -59,7 +62,7 @@ def compile(
     if isinstance(tir_pipeline, str):
         tir_pipeline = get_tir_pipeline(tir_pipeline)
     with cache.writing(), paused_gc(), _in_use(database):
-        mod = IRModule.from_expr(mod)
+        mod = IRModule.of(mod)
         target = target_for(mod, target)
         host = None
         if not target.is_gpu and (gpu := gpu_of(mod)) is not None:
@@ -78,7 +81,13 @@ def compile(
         )
         backend = backend_for(options)
         backend.check_calls(mod)
-        return backend.load(build(mod, options))
+        return backend.load(replace(build(mod, options), aliases=_aliases(mod)))
+
+
+def _aliases(mod: IRModule) -> dict[str, str]:
+    symbols = {name: func.op.attributes.get(GLOBAL_SYMBOL) for name, func in mod.functions.items()}
+    stated = {symbol.data: name for name, symbol in symbols.items() if isinstance(symbol, StringAttr)}
+    return {alias: name for alias, name in (stated | mod.aliases).items() if alias != name}
 
 
 def _in_use(database: Database | str | os.PathLike[str] | None) -> AbstractContextManager[object]:

@@ -13,12 +13,14 @@ from typing import Any
 from xtir import compiler, runtime
 from xtir.backends.llvm.machine import needs_of, unmet_need
 from xtir.backends.runtime.executable import Executable
-from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.errors import XtirError, warn
 from xtir.dialects.support.target import Target, TargetLike
-from xtir.passes.manager.module import BaseFunc, IRModule
+from xtir.passes.analysis.kernels import IS_SCHEDULED
+from xtir.passes.manager.module import BaseFunc, Function, IRModule, PrimFunc
 from xtir.schedule.core.schedule import Schedule
-from xtir.schedule.dlight.rule import ScheduleRule
-from xtir.schedule.search.database import Database
+from xtir.schedule.dlight.apply import ApplyTargetRules
+from xtir.schedule.dlight.rule import SCOPED_RULES, ScheduleRule
+from xtir.schedule.search.database import Database, Tuned
 from xtir.schedule.search.spaces import spaces_for
 from xtir.schedule.search.tasks import ExtractedTask
 from xtir.tuning.extraction import extract
@@ -29,6 +31,17 @@ from xtir.tuning.workers import Workers
 Place = str | os.PathLike[str]
 Module = IRModule | BaseFunc
 _USUAL_BUDGET = 60
+_DATABASE_NAME = "tuning.db"
+_TVM_CHOICES = {
+    "builder": ("local",),
+    "runner": ("local",),
+    "cost_model": ("xgb", "random", "mlp", "none"),
+    "measure_callbacks": ("default",),
+    "task_scheduler": ("gradient", "round-robin"),
+    "strategy": ("evolutionary", "replay-trace", "replay-func"),
+    "module_equality": ("structural", "ignore-tensor", "anchor-block"),
+}
+"""TVM has several of each, by name. They are accepted, and xtir uses the one that it has."""
 
 
 def _limit(name: str, value: float | None, least: float, *, whole: bool = True) -> float:
@@ -43,12 +56,14 @@ def _limit(name: str, value: float | None, least: float, *, whole: bool = True) 
 
 
 def _database(database: Database | Place | None, work_dir: Place | None) -> Database:
+    if database in ("json", "memory"):  # TVM's kinds
+        database = None
     if database is None and work_dir is not None:
         try:
             Path(work_dir).mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise XtirError(f"cannot make the folder {work_dir}: {error.strerror}") from None
-        database = Path(work_dir, "tuning.db")
+        database = Path(work_dir, _DATABASE_NAME)
     return database if isinstance(database, Database) else Database(database)
 
 
@@ -62,6 +77,14 @@ def _require_here(target: Target) -> None:
         raise XtirError(f"tuning measures on the target, and this machine lacks {missing}")
 
 
+def _check_choices(choices: Mapping[str, object]) -> None:
+    for key, choice in choices.items():
+        if key not in _TVM_CHOICES:
+            raise TypeError(f"tuning has no option {key!r}")
+        if choice not in _TVM_CHOICES[key]:
+            raise XtirError(f"{key} must be one of {', '.join(_TVM_CHOICES[key])}; xtir has only its own")
+
+
 def search(
     tasks: Sequence[ExtractedTask],
     work_dir: Place | None = None,
@@ -73,12 +96,20 @@ def search(
     database: Database | Place | None = None,
     space: str | ScheduleRule | Callable[[Schedule], object] = "all",
     executor: Executor | None = None,
-    num_tuning_cores: int | None = None,
+    num_tuning_cores: int | str | None = None,
     timeout: float = 20,
     seed: int | None = None,
     progress: bool | None = None,
     plot: Place | None = None,
+    **choices: object,
 ) -> tuple[Database, list[Search]]:
+    _check_choices(choices)
+    if isinstance(num_tuning_cores, str):
+        if num_tuning_cores not in ("physical", "logical"):
+            raise XtirError(
+                f'num_tuning_cores is a number, "physical" or "logical", not {num_tuning_cores!r}'
+            )
+        num_tuning_cores = None
     if budget is None and max_trials_global is None and max_trials_per_task is None:
         budget = _USUAL_BUDGET
     limits = Limits(
@@ -90,7 +121,7 @@ def search(
     )
     _limit("num_trials_per_iter", num_trials_per_iter, 1)
     _limit("num_tuning_cores", num_tuning_cores, 1)
-    spaces = spaces_for(space)
+    spaces = spaces_for("all" if space == "post-order-apply" else space)
     if not tasks:
         raise XtirError("there is no kernel to tune: each is marked tirx.is_scheduled, or never launched")
     if plot is not None:
@@ -117,21 +148,30 @@ def search(
     return database, tuner.searches
 
 
-def _no_params(params: object) -> None:
-    if params:
-        raise XtirError("params must be empty; weights stay arguments, or are constants of the module")
+def _with_params(mod: Module, params: Any) -> IRModule:
+    """`params` has values for parameters of `main`, by name."""
+    mod = IRModule.of(mod)
+    if not params:
+        return mod
+    if "main" not in mod or not isinstance(mod["main"], Function):
+        raise XtirError("params are for a module whose main is a Relax function")
+    return mod.with_functions({"main": mod["main"].bind_params(params)})
+
+
+def is_named(kernel: str, op_names: Sequence[str] | None) -> bool:
+    return op_names is None or any(name in kernel for name in op_names)
 
 
 def extract_tasks(
     mod: Module,
     target: TargetLike | None = None,
     params: object = None,
+    module_equality: str = "structural",
     *,
     sizes: Mapping[str, int] | None = None,
 ) -> list[ExtractedTask]:
     """The distinct kernels that a module runs. `sizes` gives each symbolic size the value to tune at."""
-    _no_params(params)
-    mod = IRModule.from_expr(mod)
+    mod = _with_params(mod, params)
     with compiler.target_for(mod, target) as chosen:
         return extract(mod, chosen, sizes or {})
 
@@ -165,7 +205,7 @@ def tune_relax(
     """Tune a model's kernels, or those with one of `op_names` in their name, by their shares of its time."""
     tasks = extract_tasks(mod, target, params, sizes=sizes)
     if op_names is not None:
-        tasks = [task for task in tasks if any(name in task.task_name for name in op_names)]
+        tasks = [task for task in tasks if is_named(task.task_name, op_names)]
         if not tasks:
             raise XtirError(f"no kernel has one of {list(op_names)} in its name")
     database, _ = search(
@@ -176,12 +216,31 @@ def tune_relax(
 
 def compile_tir(database: Database, mod: Module, target: TargetLike | None = None) -> Schedule | None:
     """The winner's schedule; None for a function that the database does not know."""
-    mod = IRModule.from_expr(mod)
+    mod = IRModule.of(mod)
     return database.query_schedule(mod, compiler.target_for(mod, target))
 
 
 def compile_relax(
     database: Database, mod: Module, target: TargetLike | None = None, params: object = None
 ) -> Executable:
-    _no_params(params)
-    return compiler.compile(mod, target, database=database)
+    return compiler.compile(_with_params(mod, params), target, database=database)
+
+
+def apply_database(mod: IRModule, work_dir: Path | None, enable_warning: bool) -> IRModule:
+    """Schedule the PrimFuncs that have been tuned, by the database in `work_dir` or else the current one."""
+    entered = [rule.database for rule in SCOPED_RULES.all() if isinstance(rule, Tuned)]
+    if work_dir is not None:
+        database = Database(work_dir / _DATABASE_NAME, create=False)
+    elif entered:
+        database = entered[-1]
+    else:
+        raise XtirError("MetaScheduleApplyDatabase needs a work_dir, or to run inside `with database:`")
+    target = compiler.target_for(mod).resolved()
+    tuned: dict[str, PrimFunc] = {}
+    for name, func in mod.prim_funcs.items():
+        if database.query_tuning_record(func, target) is not None:
+            tuned[name] = func
+        elif enable_warning and not func.attrs.get(IS_SCHEDULED):
+            warn(f"the database has no record of {name}")
+    with database, target:
+        return mod.with_functions(ApplyTargetRules()(IRModule(tuned)).functions)

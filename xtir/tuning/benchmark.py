@@ -47,7 +47,7 @@ def default_dym_var_sample_func(dym_var_dict: Mapping[str, str]) -> dict[str, in
 
 
 def _choose(mod_or_func: IRModule | PrimFunc, name: str | None) -> tuple[str, PrimFunc]:
-    functions = IRModule.from_expr(mod_or_func).prim_funcs
+    functions = IRModule.of(mod_or_func).prim_funcs
     if len(functions) == 1 and (name is None or isinstance(mod_or_func, PrimFunc)):
         ((own_name, func),) = functions.items()
         return name or own_name, func
@@ -188,7 +188,7 @@ class _Model:
     """A lowered module, and how often each public Relax function launches which kernel at which sizes."""
 
     def __init__(self, mod: IRModule, target: TargetLike | None = None) -> None:
-        mod = IRModule.from_expr(mod)
+        mod = IRModule.of(mod)
         with compiler.target_for(mod, target):
             self.mod = LowerRelax()(mod)
         self.sizes: dict[str, dict[str, Var]] = {}
@@ -283,7 +283,7 @@ def extract_prim_func(
         "prim_func_name": prim_func_name,
         "schedule": "default",
     }
-    source = [repr(f"{line}\n") for line in IRModule.from_expr(func)["main"].script().split("\n")]
+    source = [repr(f"{line}\n") for line in IRModule.of(func)["main"].script().split("\n")]
     lines = [
         "from xtir.s_tir.dlight.benchmark import benchmark_prim_func",
         "from xtir.script import from_source",

@@ -120,7 +120,7 @@ def draft(problem: Problem, proposal: Proposal, patience: float) -> Candidate | 
 def _executable(func: PrimFunc, target: Target) -> Executable:
     """Candidates would only crowd the cache."""
     options = compiler.CompileOptions(target, use_cache=False)
-    binary = compiler.build(IRModule.from_expr(func), options)
+    binary = compiler.build(IRModule.of(func), options)
     return compiler.backend_for(options).load(binary)
 
 

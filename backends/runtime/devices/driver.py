@@ -16,7 +16,7 @@ from xtir.backends.runtime.devices.code import DeviceCode
 from xtir.backends.runtime.devices.device import Device
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.backends.runtime.devices.mirror import Mirror
-from xtir.backends.runtime.devices.steps import HostKernel, PassedBuffer, StatusWord, Steps
+from xtir.backends.runtime.devices.steps import HostKernel, PassedArray, PassedBuffer, StatusWord, Steps
 from xtir.dialects import plan, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.executor.operations import compute
@@ -200,12 +200,22 @@ class _PlanCall:
                     destination=self.values[op.destination],
                     size=self._size(op.source),
                 )
+            case plan.CallPackedOp():
+                operands = [self._packed_operand(operand, operand in op.outputs) for operand in op.operands]
+                self.recorder.take(Steps.call_packed, call=op.call, operands=operands)
             case tirx.AssertOp() if not self.values[op.condition]:
                 raise ExecutionError(op.message.data, op)
             case tirx.CheckIndexOp():
                 index, extent = map(self._index, op.exprs)
                 if not 0 <= index < extent:
                     raise BoundsError(f"index {index} is out of bounds for {op.subject.data}", op)
+
+    def _packed_operand(self, operand: SSAValue, writes: bool) -> PassedArray | int:
+        if not buffers.is_buffer(operand):
+            return int(self.values[operand])
+        return PassedArray(
+            self.values[operand], self._shape(operand), buffers.dtype_of(operand).numpy, writes
+        )
 
     def _launch(self, op: plan.LaunchOp) -> Frame:
         driver = self.driver

@@ -11,9 +11,9 @@ from xtir.backends.runtime.devices.driver import Driver
 from xtir.backends.runtime.devices.mirror import Mirror
 from xtir.backends.runtime.devices.streams import borrowed
 from xtir.backends.runtime.function import Arrays, CompiledFunction
-from xtir.backends.runtime.tensors import Tensor
 from xtir.dialects.signature import Argument, Leaf, Signature, Sizes
 from xtir.dialects.support import dtypes
+from xtir.dialects.support.tensors import Tensor
 
 
 def _number(leaf: Leaf, value: Argument) -> np.generic:

@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from xtir.backends.runtime import packed
 from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.backends.runtime.devices.mirror import Mirror
 from xtir.backends.runtime.failures import FailureRecord, error_for
+from xtir.dialects.plan import PackedCall
 from xtir.dialects.support.errors import ExecutionError
 
 _STATUS_BYTES = 8
@@ -32,6 +34,15 @@ class PassedBuffer(NamedTuple):
     size: int
     writes: bool
     name: str
+
+
+class PassedArray(NamedTuple):
+    """A buffer among the operands of a packed call."""
+
+    slot: int
+    shape: list[int]
+    dtype: np.dtype
+    writes: bool
 
 
 class StatusWord:
@@ -91,6 +102,16 @@ class Steps:
         self.device.launch(kernel, sizes, [*given, self.status.span()])
         if kernel.failures and (error := self.status.error(kernel)) is not None:
             raise error
+
+    def call_packed(self, call: PackedCall, operands: list[PassedArray | int]) -> None:
+        given: list[np.ndarray | int] = []
+        for operand in operands:
+            if isinstance(operand, PassedArray):
+                memory = self.slots[operand.slot].bytes(self.device, operand.writes)
+                given.append(np.ndarray(operand.shape, operand.dtype, memory))
+            else:
+                given.append(operand)
+        packed.run(call, given)
 
     def run_on_cpu(self, kernel: HostKernel, arguments: list[PassedBuffer | int]) -> None:
         words: list[int] = []

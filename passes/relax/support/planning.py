@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -157,6 +157,8 @@ class _Planner:
                 return self._launch(op, operands)
             case relax.CallOp():
                 return self._call(op, operands)
+            case relax.CallPackedOp():
+                return self._call_packed(op)
             case distributed.DistributedOp():
                 return [self._exchange(op, operands[0][0])]
             case relax.IfOp():
@@ -183,6 +185,32 @@ class _Planner:
         for operand in operands:
             given += operand
         self.emit.add(plan.LaunchOp.get(op.callee.data, [*given, *results]))
+        return results
+
+    def _call_packed(self, op: relax.CallPackedOp) -> list[SSAValue]:
+        passed: list[SSAValue] = []
+
+        def layout(type: Attribute, tensors: Iterator[SSAValue]) -> object:
+            match type:
+                case relax.TupleType():
+                    return [layout(field, tensors) for field in type.data]
+                case relax.ShapeType():
+                    return [layout(relax.SizeType(size), tensors) for size in type.data]
+                case relax.SizeType():
+                    passed.append(self._size(type.data))
+                case _:
+                    passed.append(next(tensors))
+            return None
+
+        arguments = [
+            layout(argument.type, iter(self.buffers[argument]))
+            if isinstance(argument, SSAValue)
+            else argument
+            for argument in op.arguments
+        ]
+        results = self._allocate_all(op.result)
+        call = plan.PackedCall(op.function.data, arguments, op.dps is not None)
+        self.emit.add(plan.CallPackedOp.get(call, [*passed, *results]))
         return results
 
     def _exchange(self, op: distributed.DistributedOp, source: SSAValue) -> SSAValue:

@@ -6,8 +6,10 @@ from xtir.dialects.support.errors import did_you_mean as _did_you_mean
 from xtir.script.ir_builder.ir import meta_var as _meta_var
 from xtir.script.ir_builder.relax import annotations as _annotations
 from xtir.script.ir_builder.relax import calls as _calls
+from xtir.script.ir_builder.relax import nodes as _nodes
 from xtir.script.ir_builder.relax import operators as _operators
 from xtir.script.ir_builder.relax import rewriting as _rewriting
+from xtir.script.ir_builder.relax import sorting as _sorting
 from xtir.script.ir_builder.relax import statements as _statements
 
 _STATEMENTS = (
@@ -24,6 +26,8 @@ _NAMES: dict[str, _Any] = {
     **dict.fromkeys(("str", "dtype"), str),
     "match_cast": _statements.emit_match_cast,
     "device_mesh": _operators.NAMES["dist"].device_mesh,
+    "ExternFunc": _nodes.ExternFunc,
+    **_sorting.NAMES,
     "emit_te": _calls.emit_te,
     "rewriter": _rewriting.rewriter,
     "meta_var": _meta_var,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Self
 
 from xdsl.ir import Attribute
 from xdsl.utils.exceptions import VerifyException
@@ -16,11 +16,11 @@ from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.meshes import Sharding
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import ScriptError, XtirError
-from xtir.script.ir_builder.base import listed
+from xtir.script.ir_builder.base import Extent, listed
 from xtir.script.ir_builder.ir import device_name
 from xtir.script.ir_builder.relax.meshes import Placement, sharding_for
 from xtir.script.ir_builder.sizes import from_size, to_size, variable
-from xtir.script.ir_builder.tirx.expr import DTypeLike, PrimExpr
+from xtir.script.ir_builder.tirx.expr import DTypeLike
 from xtir.script.ir_builder.tirx.operators import NAMES, TypeName
 from xtir.script.parser.expressions import Evaluator, Namespace, Origin
 from xtir.script.printer.graphs import type_text
@@ -47,11 +47,27 @@ def _written(size: Any) -> Expr:
 
 def sizes_of(values: Any) -> list[Expr]:
     """The sizes in a list, or in a value of shape type."""
-    if isinstance(getattr(values, "ty", None), Shape):
+    if not isinstance(values, tuple) and isinstance(getattr(values, "ty", None), Shape):
         values = values.ty.values
     if not isinstance(values, list | tuple):
         raise ScriptError(f"a shape is a tuple of sizes, not {type(values).__name__}")
     return [_written(size) for size in values]
+
+
+class ShapeExpr(tuple[Any, ...]):
+    """A tuple of sizes that is a shape, and not a tuple, as a value of a function."""
+
+    def __new__(cls, values: Iterable[Any] = ()) -> Self:
+        extents = map(from_size, map(_written, values))
+        return super().__new__(cls, [Extent(size) if isinstance(size, int) else size for size in extents])
+
+    @property
+    def values(self) -> Self:
+        return self
+
+    @property
+    def ty(self) -> Shape:
+        return Shape(tuple(self))
 
 
 class Annotation:
@@ -90,10 +106,10 @@ class _Shaped(Annotation):
         if ndim not in (-1, self.ndim):
             raise ScriptError(f"ndim is {ndim}, but the shape has {self.ndim} axes")
 
-    def _values(self) -> tuple[int | PrimExpr, ...] | None:
+    def _values(self) -> ShapeExpr | None:
         if self._sizes is None:
             return None
-        return tuple(map(from_size, self._sizes))
+        return ShapeExpr(self._sizes)
 
     def _dims(self, like: Attribute | None, fill: Fill) -> Sequence[Expr] | None:
         if self._sizes is not None:

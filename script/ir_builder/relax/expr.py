@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import numbers
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from xdsl.ir import OpResult, SSAValue
+from xdsl.ir import Operation, OpResult, SSAValue
 
 from xtir.dialects import relax
+from xtir.dialects.relax.function import outputs_of
 from xtir.dialects.support import dlpack, dtypes
 from xtir.dialects.support.errors import ScriptError
 from xtir.dialects.support.names import set_name
+from xtir.dialects.support.tensors import Tensor
 from xtir.script.ir_builder.relax.annotations import annotation_of, as_annotation
 
 OPERATIONS: dict[str, Callable[..., Var]] = {}
@@ -65,6 +68,9 @@ class Expr:
         """The name of `ty` in earlier TVM releases."""
         return self.ty
 
+    def same_as(self, other: object) -> bool:
+        return self is other
+
     def __iter__(self) -> Iterator[Var]:
         if not hasattr(self.ty, "fields"):
             raise ScriptError(f"only a tuple can be unpacked, not {self.ty}")
@@ -77,8 +83,11 @@ class Expr:
 class Var(Expr):
     """A value in a function. One made by `Var(name, ty)` has none until it is bound."""
 
-    def __init__(self, name: str = "", ty: object = None) -> None:
-        self.name_hint = name
+    is_view = False
+    """A view shows a value of a function that may be finished. It is never changed."""
+
+    def __init__(self, name: str = "", ty: object = None, *, name_hint: str = "") -> None:
+        self.name_hint = name or name_hint
         self._declared = None
         if ty is not None:
             self._declared = as_annotation(ty)
@@ -100,8 +109,15 @@ class Var(Expr):
             return self._declared
         return annotation_of(self.value.type)
 
+    def same_as(self, other: object) -> bool:
+        if not isinstance(other, Var) or self.value is None or other.value is None:
+            return self is other
+        return inner_value(self.value) is inner_value(other.value)
+
     def rename(self, name: str) -> None:
         """A parameter keeps its name in the IR, and so does a named value that has been used."""
+        if self.is_view:
+            return
         self.name_hint = name
         if not isinstance(self.value, OpResult):
             return
@@ -110,6 +126,27 @@ class Var(Expr):
 
     def __repr__(self) -> str:
         return f"{self.name_hint or 'value'}: {self.ty}"
+
+
+class DataflowVar(Var):
+    """A variable that does not leave its dataflow block."""
+
+
+def inner_value(value: SSAValue) -> SSAValue:
+    """For a result of a dataflow region, the value that the region outputs."""
+    while isinstance(value, OpResult) and isinstance(value.op, relax.DataflowOp):
+        value = outputs_of(value.op.region)[value.index]
+    return value
+
+
+class Node(Expr, ABC):
+    """An expression that is emitted where it is first used. One that shows an op has that as its `source`."""
+
+    source: Operation | None = None
+
+    @abstractmethod
+    def emit(self) -> object:
+        """Compute it in the function that is being built, and give what stands for its value."""
 
 
 class Constant(Expr):
@@ -123,11 +160,18 @@ class Constant(Expr):
     def data(self) -> np.ndarray[Any, Any]:
         return self.array.require()
 
+    @property
+    def value(self) -> Tensor:
+        return self.data.view(Tensor)
+
+    def same_as(self, other: object) -> bool:
+        return isinstance(other, Constant) and other.array == self.array
+
 
 @dataclass
 class VarBinding:
     var: Var
-    value: object
+    value: Any
 
 
 def const(value: object, dtype: object = None) -> Constant:

@@ -3,31 +3,35 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from xdsl.ir import Attribute, Block, Region, SSAValue
+from xdsl.ir import Attribute, Block, OpResult, Region, SSAValue
 from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects import index, relax
+from xtir.dialects.kernels.rewriting import replace_value
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.calls import bind_function
 from xtir.dialects.relax.distributed import RedistributeOp
-from xtir.dialects.relax.function import check_condition
+from xtir.dialects.relax.function import check_condition, outputs_of
 from xtir.dialects.relax.syntax import RelaxOp
+from xtir.dialects.support.dtypes import FLOAT32
 from xtir.dialects.support.errors import ScriptError, XtirError
 from xtir.dialects.support.names import fresh_name, name_of, set_name
-from xtir.passes.manager.module import BaseFunc, Function, set_function_attribute
+from xtir.passes.manager.module import BaseFunc, Function, IRModule, set_function_attribute
 from xtir.script.ir_builder.base import CallerFrame, IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.ir import GlobalVar, IRModuleFrame, enclosing_module, is_declaration
-from xtir.script.ir_builder.relax.annotations import Annotation, DTensor, Prim, as_annotation
-from xtir.script.ir_builder.relax.expr import Constant, Var, const
+from xtir.script.ir_builder.relax.annotations import Annotation, DTensor, Prim, ShapeExpr, as_annotation
+from xtir.script.ir_builder.relax.expr import Constant, Node, Var, const
 from xtir.script.ir_builder.sizes import to_size
 from xtir.script.ir_builder.tirx.expr import PrimExpr
 
 _OPEN = relax.TupleType(())
 """The type of a parameter until a match_cast gives it one."""
+SKETCHED = relax.TensorType.of([], FLOAT32)
+"""The type of the values of a sketch."""
 
 
 class BlockFrame(IRBuilderFrame):
@@ -37,8 +41,15 @@ class BlockFrame(IRBuilderFrame):
         super().__init__()
         self.block = Block()
         self.constants: dict[relax.Array, SSAValue] = {}
+        self.nodes: dict[Node, SSAValue] = {}
+        self.kept: set[SSAValue] = set()
+        """What has been bound to a variable, and so stays even if nothing uses it."""
         self.last: Any = None
         """What `R.emit` was last given here."""
+
+
+def is_building() -> bool:
+    return IRBuilder.is_in_scope() and IRBuilder.current().find(FunctionFrame) is not None
 
 
 def function_frame() -> FunctionFrame:
@@ -66,7 +77,7 @@ def add(op: RelaxOp) -> Var:
         if op.is_impure and function_frame().is_pure:
             raise ScriptError("this has an effect, so its function must be declared with pure=False")
         function_frame().require_sizes(op.used_sizes())
-        if not isinstance(op, relax.OperatorOp):
+        if not isinstance(op, relax.OperatorOp) and not function_frame().is_sketch:
             op.check()
     except (XtirError, VerifyException) as error:
         op.drop_all_references()
@@ -85,40 +96,73 @@ def _open_blocks() -> list[BlockFrame]:
 def _constant(array: relax.Array) -> SSAValue:
     """An array is emitted once for all the places that can see it."""
     for frame in _open_blocks():
-        if array in frame.constants:
+        if array in frame.constants and _visible(frame.constants[array]) is not None:
             return frame.constants[array]
     value = value_of(add(relax.ConstantOp.get(array)))
     block_frame().constants[array] = value
     return value
 
 
+def _visible(value: SSAValue) -> SSAValue | None:
+    """The value as the function that is being built has it here, if it does."""
+    value = function_frame().remap.get(value, value)
+    home = value.owner if isinstance(value.owner, Block) else value.owner.parent
+    if any(frame.block is home for frame in _open_blocks()):
+        return value
+    region = None if home is None else home.parent_op()
+    if isinstance(region, relax.DataflowOp) and value in (outputs := list(outputs_of(region.region))):
+        return _visible(region.results[outputs.index(value)])
+    return None
+
+
+def _node_value(node: Node) -> SSAValue:
+    if node.source is not None and node.source.results:
+        if (value := _visible(node.source.results[0])) is not None:
+            return value
+    for frame in _open_blocks():
+        if node in frame.nodes and _visible(frame.nodes[node]) is not None:
+            return frame.nodes[node]
+    value = block_frame().nodes[node] = value_of(node.emit())
+    return value
+
+
+def _variable_value(variable: Var) -> SSAValue:
+    frame = function_frame()
+    name = variable.name_hint or "this value"
+    value = None if variable.value is None else _visible(variable.value)
+    is_free = variable.ty is not None and not isinstance(variable.value, OpResult)
+    if value is None and is_free and frame.finds_parameters:
+        value = frame.add_parameter(variable).value
+    if value is None and variable.value is None:
+        raise ScriptError(f"{name} has no value")
+    if value is None:
+        raise ScriptError(
+            f"{name} is not visible here; a value leaves its dataflow block only through R.output"
+        )
+    if value in frame.open_parameters:
+        raise ScriptError(
+            f"{name} needs a dtype and a rank; write them in its type, or use R.match_cast first"
+        )
+    return value
+
+
 def value_of(item: object) -> SSAValue:
-    """The SSA value for a variable, a constant, an array, a size, or a tuple of those."""
+    """The SSA value for a variable, an expression, a constant, an array, a size, or a tuple of those."""
+    if isinstance(item, Node):
+        return _node_value(item)
     if isinstance(item, np.ndarray | np.generic | float | bool):
         item = const(item)
     if isinstance(item, Constant):
         return _constant(item.array)
-    if isinstance(item, tuple | list):
+    if isinstance(item, ShapeExpr):
+        item = add(relax.SizesOp.get([function_frame().size(size) for size in item]))
+    elif isinstance(item, tuple | list):
         item = add(relax.TupleOp.get([value_of(field) for field in item]))
     elif isinstance(item, numbers.Integral | PrimExpr | index.Expr):
         item = add(relax.SizesOp.get(function_frame().size(item)))
     if not isinstance(item, Var):
         raise ScriptError(f"expected a Relax value, found {type(item).__name__}")
-    name = item.name_hint or "this value"
-    if item.value is None:
-        raise ScriptError(f"{name} has no value")
-    if item.value in function_frame().open_parameters:
-        raise ScriptError(
-            f"{name} needs a dtype and a rank; write them in its type, or use R.match_cast first"
-        )
-    home = item.value.owner
-    if not isinstance(home, Block):
-        home = home.parent
-    if not any(frame.block is home for frame in _open_blocks()):
-        raise ScriptError(
-            f"{name} is not visible here; a value leaves its dataflow block only through R.output"
-        )
-    return item.value
+    return _variable_value(item)
 
 
 def placed_as(value: SSAValue, wanted: Attribute) -> SSAValue:
@@ -151,6 +195,19 @@ class FunctionFrame(BlockFrame, CallerFrame):
         self.aliases: dict[index.Var, index.Expr] = {}
         """The sizes that a match_cast has named."""
         self.open_parameters: dict[SSAValue, Var] = {}
+        self.remap: dict[SSAValue, SSAValue] = {}
+        """What stands here for the values of a function that is being rebuilt."""
+        self.module: IRModule | None = None
+        """Has the functions that it calls by their names alone."""
+        self.inherited: Mapping[str, BaseFunc] = {}
+        """The `callees` of a function that is being rebuilt."""
+        self.finds_parameters = False
+        """Whether a variable with no value becomes a parameter where it is used."""
+        self.given_types: Iterator[Attribute] | None = None
+        """Complete the types of the parameters in turn, where those leave parts open."""
+        self.is_sketch = False
+        """A sketch has the right ops, but its types mean nothing, and nothing in it is checked."""
+        self._called: set[str] = set()
 
     def open(self, builder: IRBuilder) -> Self:
         if not all(isinstance(frame, IRModuleFrame) for frame in builder.frames):
@@ -162,6 +219,8 @@ class FunctionFrame(BlockFrame, CallerFrame):
         return sizes.simplified(to_size(value).substitute(self.aliases))
 
     def require_sizes(self, exprs: Sequence[index.Expr]) -> None:
+        if self.finds_parameters or self.is_sketch:
+            return
         for size in sizes.symbols(exprs):
             if size not in self.known:
                 raise ScriptError(
@@ -186,34 +245,79 @@ class FunctionFrame(BlockFrame, CallerFrame):
 
         if isinstance(annotation, DTensor) and annotation.shape is not None:
             annotation.sharding.check([to_size(size) for size in annotation.shape], name)
-        if (type := annotation.complete(None, fresh)) is not None:
+        like = None if self.given_types is None else next(self.given_types, None)
+        if (type := annotation.complete(like, fresh)) is not None:
             self.known.update(sizes.symbols(types.dims(type)))
         return type
 
     def add_parameter(self, variable: Var) -> Var:
+        if variable.is_view and variable.value is not None:
+            own = self.add_parameter(Var(variable.name_hint, variable.ty))
+            self.remap[variable.value] = self.block.args[-1]
+            return own
         type = self.parameter_type(variable.name_hint, as_annotation(variable.ty))
+        if type is None and self.is_sketch:
+            type = SKETCHED
         variable.value = self.block.insert_arg(type or _OPEN, len(self.block.args))
         set_name(variable.value, variable.name_hint)
         if type is None:
             self.open_parameters[variable.value] = variable
         return variable
 
+    def set_parameters(self, variables: Sequence[Var]) -> None:
+        """Put the parameters that have been found in this order, and add those that nothing has used."""
+        found = list(self.block.args)
+        for variable in variables:
+            earlier = None if variable.value is None else _visible(variable.value)
+            self.add_parameter(variable)
+            if earlier is not None and earlier in found:
+                replace_value(earlier, self.block.args[-1])
+                self.remap[earlier] = self.block.args[-1]
+        for argument in found:
+            if argument not in self.remap:
+                raise ScriptError(f"{name_of(argument)} is used, but is not among the parameters")
+            self.block.erase_arg(argument)
+        self.finds_parameters = False
+
+    def _free_name(self, hint: str) -> str:
+        taken = {*self.callees, *self._called, *(self.module or ())}
+        module = enclosing_module()
+        if module is not None:
+            taken.update(module.global_vars)
+        return fresh_name(hint, taken)
+
+    def _reserve(self, name: str) -> None:
+        """A function of the module is called, so a callee that has its name takes another."""
+        self._called.add(name)
+        if name not in self.callees:
+            return
+        free = self._free_name(name)
+        self.callees[free] = self.callees.pop(name)
+        blocks = [frame.block for frame in _open_blocks()]
+        for frame in IRBuilder.current().frames:
+            if isinstance(frame, IfFrame):
+                blocks += [region.block for region in frame.regions.values()]
+        for op in (op for block in blocks for op in block.walk()):
+            if isinstance(op, relax.AnyCall) and op.callee.data == name:
+                op.set_callee(free)
+
     def _adopt(self, callee: BaseFunc) -> str:
         """The name under which this function calls one that is in no module."""
         for name, own in self.callees.items():
             if own is callee:
                 return name
-        taken = set(self.callees)
-        module = enclosing_module()
-        if module is not None:
-            taken.update(module.global_vars)
-        name = fresh_name(callee.name, taken)
+        name = self._free_name(callee.name)
         self.callees[name] = callee
         return name
 
-    def callee(self, target: object) -> tuple[str, BaseFunc]:
-        """The name and the signature of a function that this one is about to call."""
+    def callee(self, target: object) -> tuple[str, BaseFunc | None]:
+        """The name of a function that this one is about to call, and its signature if that is known."""
+        if isinstance(target, GlobalVar) and target.signature is None:
+            target = self.inherited.get(target, target)
         if isinstance(target, GlobalVar):
+            self._reserve(target.name_hint)
+            if self.module is not None and target in self.module:
+                return self.module[target].name, self.module[target]
             return target.name_hint, target.signature
         if not isinstance(target, BaseFunc) or is_declaration(target):
             raise ScriptError(
@@ -223,6 +327,9 @@ class FunctionFrame(BlockFrame, CallerFrame):
 
     def call(self, callee: object, arguments: Sequence[object]) -> Var:
         name, function = self.callee(callee)
+        if function is None:
+            remedy = "give the module to the BlockBuilder or the mutator, or use mod.get_global_var"
+            raise ScriptError(f"the function {name} is not known here; {remedy}")
         if not isinstance(function, Function):
             raise ScriptError(f"{name} is a PrimFunc; call it with R.call_tir")
         values = [value_of(argument) for argument in arguments]
@@ -257,7 +364,7 @@ class FunctionFrame(BlockFrame, CallerFrame):
 
     def _checked_result(self, value: SSAValue) -> SSAValue:
         """Sizes in the declared result that are not proved are checked at run time."""
-        if self.declared_result is None:
+        if self.declared_result is None or self.is_sketch:
             return value
         wanted = self.resolve(self.declared_result, value.type)
         if wanted is None:
@@ -297,7 +404,8 @@ class FunctionFrame(BlockFrame, CallerFrame):
         op.location = self.location
         for key, value in self.attrs.items():
             set_function_attribute(op, key, value)
-        op.check()
+        if not self.is_sketch:
+            op.check()
         builder.result = Function(op, self.callees)
         if (module := builder.find(IRModuleFrame)) is not None:
             module.define(self.name, builder.result)

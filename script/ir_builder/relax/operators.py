@@ -8,6 +8,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
+from xdsl.dialects.builtin import IntAttr
 from xdsl.ir import SSAValue
 
 from xtir.dialects import relax
@@ -18,7 +19,7 @@ from xtir.script.ir_builder.ir import device_name
 from xtir.script.ir_builder.relax import calls, collectives, distributed, statements
 from xtir.script.ir_builder.relax.annotations import Prim, Shape, Tensor, Tuple, sizes_of
 from xtir.script.ir_builder.relax.expr import OPERATIONS, Expr, Var, const
-from xtir.script.ir_builder.relax.frames import add, function_frame, value_of
+from xtir.script.ir_builder.relax.frames import SKETCHED, add, function_frame, value_of
 from xtir.script.ir_builder.tirx.expr import DTypeLike, PrimExpr
 
 
@@ -106,7 +107,10 @@ def _function(operator: Operator) -> Callable[..., Var]:
                 for key, value in given.items()
                 if key in operator.options
             }
-            return add(operator.build(_operands(operands, options.get("dtype")), **options))
+            values = _operands(operands, options.get("dtype"))
+            if function_frame().is_sketch:
+                return add(operator.create(values, operator.table.checked(options), SKETCHED))
+            return add(operator.build(values, **options))
         except XtirError as error:
             raise ScriptError(f"R.{operator.name}: {error.message}") from None
 
@@ -133,6 +137,9 @@ def make_tuple(*fields: object) -> Var:
 
 def item(source: object, index: int) -> Var:
     value = value_of(source)
+    if function_frame().is_sketch:
+        properties = {"index": IntAttr(index)}
+        return add(relax.ItemOp.create(operands=[value], result_types=[SKETCHED], properties=properties))
     if not isinstance(index, int) or not isinstance(value.type, relax.TupleType):
         raise ScriptError(
             "only a tuple can be indexed, by an integer; use R.strided_slice or R.take on a tensor"
@@ -214,7 +221,8 @@ NAMES: dict[str, Any] = {
     "dist": _group("dist.", **_exports(distributed)),
     "ccl": _group("ccl.", **_exports(collectives)),
     "tuple": make_tuple,
-    "call_tir": calls.call_tir,
-    "call_tir_inplace": calls.call_tir_inplace,
+    **{f.__name__: f for f in (calls.call_tir, calls.call_tir_inplace)},
+    **{f.__name__: f for f in (calls.call_dps_packed, calls.call_pure_packed, calls.call_packed)},
+    "print": calls.print_values,
 }
 """What `R` and `relax.op` share."""

@@ -61,7 +61,8 @@ def output(*values: object) -> None:
         raise ScriptError("R.output must stand directly in a dataflow block")
     for item in values:
         value = value_of(item)
-        if isinstance(item, Var) and value.owner.parent is frame.block:
+        is_own = isinstance(item, Var) and item.value is value and not item.is_view
+        if is_own and isinstance(item, Var) and value.owner.parent is frame.block:
             frame.output_vars.append(item)
         else:
             frame.output_vars.append(Var.of(value))
@@ -109,6 +110,7 @@ def emit(value: object, annotate_ty: object = None) -> Var:
     else:
         variable = Var.of(_annotated(value, annotate_ty))
     block_frame().last = variable
+    block_frame().kept.add(value_of(variable))
     return variable
 
 

@@ -1,0 +1,55 @@
+"""Dataflow patterns: descriptions of parts of a graph, to match, rewrite or fuse."""
+
+from xtir.relax.dpl.context import PatternContext, rewrite_bindings
+from xtir.relax.dpl.pattern import (
+    AndPattern,
+    AttrPattern,
+    CallPattern,
+    ConstantPattern,
+    DataflowVarPattern,
+    DataTypePattern,
+    DFPattern,
+    ExprPattern,
+    ExternFuncPattern,
+    GlobalVarPattern,
+    NotPattern,
+    OrPattern,
+    PatternSeq,
+    PrimArrPattern,
+    ShapePattern,
+    TupleGetItemPattern,
+    TuplePattern,
+    TypePattern,
+    UnorderedTuplePattern,
+    VarPattern,
+    WildcardPattern,
+    has_attr,
+    has_dtype,
+    is_call_dps_packed,
+    is_call_packed,
+    is_call_tir,
+    is_const,
+    is_dfv,
+    is_expr,
+    is_gv,
+    is_op,
+    is_shape,
+    is_tuple,
+    is_tuple_get_item,
+    is_var,
+    make_fused_bias_activation_pattern,
+    reject,
+    wildcard,
+)
+from xtir.script.ir_builder.relax.rebuilding import rewrite_call
+from xtir.script.ir_builder.relax.rewriting import PatternMatchingRewriter
+
+__all__ = [
+    "AndPattern", "AttrPattern", "CallPattern", "ConstantPattern", "DFPattern", "DataTypePattern",
+    "DataflowVarPattern", "ExprPattern", "ExternFuncPattern", "GlobalVarPattern", "NotPattern", "OrPattern",
+    "PatternContext", "PatternMatchingRewriter", "PatternSeq", "PrimArrPattern", "ShapePattern",
+    "TupleGetItemPattern", "TuplePattern", "TypePattern", "UnorderedTuplePattern", "VarPattern",
+    "WildcardPattern", "has_attr", "has_dtype", "is_call_dps_packed", "is_call_packed", "is_call_tir",
+    "is_const", "is_dfv", "is_expr", "is_gv", "is_op", "is_shape", "is_tuple", "is_tuple_get_item", "is_var",
+    "make_fused_bias_activation_pattern", "reject", "rewrite_bindings", "rewrite_call", "wildcard",
+]  # fmt: skip
