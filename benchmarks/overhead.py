@@ -72,7 +72,7 @@ def report(workloads: list[Workload], schedule: str) -> None:
     for folder in Path(xtir.__file__).parent.glob("*/"):
         compileall.compile_dir(f"{folder}{os.sep}", quiet=2)
     function = kernels.matmul(64, 64, 64)
-    for language, text in (("mlir", str(xtir.IRModule.from_expr(function).op)), ("py", function.script())):
+    for language, text in (("mlir", str(xtir.IRModule.of(function).op)), ("py", function.script())):
         print(f"{f'xtir-opt on a matmul in .{language}':<48}{_start_up_seconds(text, language):8.2f} s")
     print("parse + schedule + compile:")
     print(f"{'  a 4x4x4 matmul, with the imports':<48}", end="")

@@ -50,7 +50,7 @@ class Sample(NamedTuple):
 def _measure(workload: Workload, workers: Workers, target: Target) -> list[tuple[str, float]]:
     """Distinct random candidates, in turns from each space, with their times over the default's."""
     spaces = cloudpickle.dumps({**spaces_for("all"), DEFAULT: RuleSpace.built_in().default})
-    source = str(IRModule.from_expr(function_of(workload)).op)
+    source = str(IRModule.of(function_of(workload)).op)
     problem = jobs.Problem(source, str(target), (), pickle.dumps({}), spaces, 20)
     drafted = dict(workers.run([(DEFAULT, partial(jobs.draft, problem, Proposal(DEFAULT, {})))], math.inf))
     _, default = drafted[DEFAULT]

@@ -162,7 +162,7 @@ class XtirOptMain(xDSLOptMain):
         from xtir.passes.manager.module import IRModule
         from xtir.script import from_source
 
-        return IRModule.from_expr(from_source(text, filename=filename)).op
+        return IRModule.of(from_source(text, filename=filename)).op
 
     def apply_passes(self, prog: ModuleOp) -> None:
         if self._verifies(prog):

@@ -46,7 +46,7 @@ def read_module(path: str, wanted: str | None = None, sizes: Mapping[str, int] |
         raise XtirError(f"cannot tell the language of {path}; its name must end in .py, .mlir or .onnx")
     found = from_source(text, filename=path)
     if isinstance(found, IRModule) or wanted in (None, "main"):
-        return IRModule.from_expr(found)
+        return IRModule.of(found)
     return IRModule({found.name: found})
 
 

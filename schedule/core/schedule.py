@@ -55,7 +55,7 @@ class Schedule(Primitives):
             raise XtirError(
                 f'error_render_level must be "detail", "fast" or "none", not {error_render_level!r}'
             )
-        self._state = State(IRModule.from_expr(mod).with_functions({}))
+        self._state = State(IRModule.of(mod).with_functions({}))
         self._debug_mask = parse_debug_mask(debug_mask)
         self._checks = Checks(bool(enable_check), bool(self._debug_mask), bool(check_results))
         self._render_level = error_render_level

@@ -142,7 +142,7 @@ class ScheduleState:
     def __init__(
         self, mod: PrimFunc | IRModule, *, debug_mask: str | int = "none", enable_check: bool = True
     ) -> None:
-        self.mod = IRModule.from_expr(mod)
+        self.mod = IRModule.of(mod)
         self.debug_mask = parse_debug_mask(debug_mask)
         self.enable_check = enable_check
 
