@@ -11,6 +11,7 @@ from xtir.importers.common.shapes import Shapes
 from xtir.importers.onnx.files import read_tensor
 from xtir.importers.onnx.node import CONVERTERS, FIX_SHAPES, Node, Unsupported, Value
 from xtir.script.ir_builder import IRBuilder
+from xtir.script.ir_builder.relax.expr import Constant
 
 if TYPE_CHECKING:
     from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
@@ -74,6 +75,8 @@ class GraphImporter:
         self._values: ChainMap[str, Value] = ChainMap()
         self._skipped: set[str] = set()
         self._problems: list[str] = []
+        self.weights: dict[str, Constant] = {}
+        """The initializers."""
 
     def define(self, name: str, value: Value) -> None:
         self._values[name] = value
@@ -114,7 +117,9 @@ class GraphImporter:
 
     def _define_initializer(self, tensor: TensorProto) -> None:
         try:
-            self.define(tensor.name, read_tensor(tensor, self._model_path))
+            weight = read_tensor(tensor, self._model_path)
+            self.weights.setdefault(tensor.name, weight)
+            self.define(tensor.name, weight)
         except Unsupported as error:
             self.refuse([tensor.name], f"the initializer {tensor.name!r}: {error.message}")
 

@@ -16,6 +16,7 @@ from xtir.passes.relax.canonicalize_bindings import CanonicalizeBindings
 from xtir.passes.relax.dead_code_elimination import DeadCodeElimination
 from xtir.script.ir_builder import IRBuilder
 from xtir.script.ir_builder import relax as R
+from xtir.script.ir_builder.relax.binding import lift_constants
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -60,6 +61,7 @@ def import_model(
     sanitize: bool = False,
     *,
     sizes: Mapping[str, int],
+    keep_params: bool = False,
 ) -> IRModule:
     """`from_onnx`, with `sizes` for the named dimensions that are to be constants."""
     proto, path = read_model(model)
@@ -77,7 +79,10 @@ def import_model(
         else:
             R.func_ret_value(tuple(outputs))
     module = CanonicalizeBindings()(builder.get())
-    return DeadCodeElimination()(module)
+    module = DeadCodeElimination()(module)
+    if keep_params:
+        module["main"] = lift_constants(module["main"], importer.weights)
+    return module
 
 
 def from_onnx(
@@ -91,8 +96,9 @@ def from_onnx(
     """A module whose `main` computes a model, which is given as a `ModelProto` or by its path.
 
     Named dimensions become symbolic sizes. `shape_dict` replaces the shapes of inputs, and `dtype_dict`
-    is for inputs that have no type. The weights become constants.
+    is for inputs that have no type. The weights become constants; or with `keep_params_in_input`,
+    parameters after the inputs, whose values `detach_params` gives.
     """
-    if keep_params_in_input:
-        raise XtirError("keep_params_in_input is not supported: the weights become constants")
-    return import_model(model, shape_dict, dtype_dict, opset, sanitize_input_names, sizes={})
+    return import_model(
+        model, shape_dict, dtype_dict, opset, sanitize_input_names, sizes={}, keep_params=keep_params_in_input
+    )

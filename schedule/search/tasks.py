@@ -69,6 +69,10 @@ class ExtractedTask:
     def mod(self) -> IRModule:
         return IRModule({"main": self.func})
 
+    @property
+    def dispatched(self) -> list[IRModule]:
+        return [self.mod]
+
     @cached_property
     def key(self) -> tuple[str, str, str]:
         return structure_of(self.func), target_key(self.target), json.dumps(list(self.sizes.values()))
