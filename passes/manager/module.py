@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Attribute, Operation
+from xdsl.ir import Operation
 from xdsl.rewriter import InsertPoint, Rewriter
 
 from xtir.dialects import ir
@@ -16,10 +16,9 @@ from xtir.dialects.core import edits
 from xtir.dialects.core.traits import CallsSymbol
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.rewriting import clone, find
-from xtir.dialects.support import dlpack, highlighting
+from xtir.dialects.support import highlighting
 from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.dialects.support.names import fresh_name
-from xtir.dialects.support.tensors import Tensor
 
 if TYPE_CHECKING:
     from xtir.dialects import relax
@@ -70,16 +69,20 @@ class GlobalVar(str):
         return emit_call(self, arguments)
 
 
-def _weights(values: Sequence[object]) -> Attribute:
+def _weights(values: Sequence[object]) -> object:
+    """Tensors as an attribute, and anything else as it is."""
     from xtir.dialects import relax
+    from xtir.dialects.support import dlpack
 
+    if not all(map(dlpack.is_tensor, values)):
+        return values
     return ArrayAttr([relax.ArrayAttr(relax.Array.copy_of(dlpack.values_of(value))) for value in values])
 
 
 def set_function_attribute(op: Operation, key: str, value: object) -> None:
     if not isinstance(key, str) or key in _RESERVED_ATTRIBUTES:
         raise XtirError(f"{key!r} cannot be the name of a function attribute")
-    if key == PARAMS and isinstance(value, list | tuple) and all(map(dlpack.is_tensor, value)):
+    if key == PARAMS and isinstance(value, list | tuple):
         value = _weights(value)
     op.attributes[key] = ir.to_attribute(value)
 
@@ -170,6 +173,7 @@ class Function(BaseFunc["relax.FuncOp"]):
     @property
     def attrs(self) -> dict[str, Any]:
         from xtir.dialects import relax
+        from xtir.dialects.support.tensors import Tensor
 
         attrs = super().attrs
         weights = attrs.get(PARAMS)
