@@ -23,7 +23,7 @@ config.environment["XTIR_CACHE_DIR"] = ""
 
 # Cases are separated by `// -----`. Each is executed before and after each pass. A refusal or a changed
 # result is printed in place of the case's output, so every case needs a CHECK line of its own.
-config.substitutions.append(("%opt", "xtir-opt %s --split-input-file --verify-diagnostics --check-results"))
+config.substitutions.append(("%opt", "xtir-opt %s --split-input-file --print-diagnostics --check-results"))
 
 # These two commands are forked from one process, so that no RUN line waits for imports.
 preload = os.path.join(config.test_source_root, "preload")

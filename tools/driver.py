@@ -6,6 +6,7 @@ import argparse
 import re
 import sys
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from typing import IO
 
@@ -20,9 +21,10 @@ from xdsl.xdsl_opt_main import xDSLOptMain
 from xtir import __version__
 from xtir.dialects.core.parsing import parse_mlir
 from xtir.dialects.support import gpus
-from xtir.dialects.support.errors import XtirError, did_you_mean
+from xtir.dialects.support.errors import WARNING_LOGS, XtirError, XtirWarning, did_you_mean
 from xtir.dialects.support.files import read_text, suffix_of, write_whole
 from xtir.tools.config import add_config, context_for
+from xtir.tools.diagnostics import Diagnostic, expectations, mismatches
 from xtir.tools.paths import InputPath, OutputPath, guarded
 from xtir.tools.universe import UNIVERSE
 
@@ -74,9 +76,16 @@ class XtirOptMain(xDSLOptMain):
 
     def register_all_arguments(self, arg_parser: argparse.ArgumentParser) -> None:
         super().register_all_arguments(arg_parser)
+        verify = arg_parser._option_string_actions["--verify-diagnostics"]
+        verify.help = "Fail unless the errors and warnings are those that `expected-error` comments name"
         add_config(arg_parser.add_argument)
         arg_parser.add_argument(
             "--print-ir-after-all", action="store_true", help="Print the IR after each pass, to stderr"
+        )
+        arg_parser.add_argument(
+            "--print-diagnostics",
+            action="store_true",
+            help="Print an error in place of that part's output, go on, and exit with 0",
         )
         arg_parser.add_argument(
             "--check-results",
@@ -119,7 +128,11 @@ class XtirOptMain(xDSLOptMain):
         if language != "onnx":
             chunks = list(self._chunks(read_text(path), separator))
         filename = "<stdin>" if path == "-" else path
-        text = f"{separator}\n".join(self._process(chunk, filename, language) for chunk in chunks)
+        if self.args.verify_diagnostics:
+            outputs = self._verified(chunks, filename, language)
+        else:
+            outputs = [self._process(chunk, filename, language) for chunk in chunks]
+        text = f"{separator}\n".join(outputs)
         if self.args.output_file not in (None, "-"):
             write_whole(self.args.output_file, text.encode())
         elif sys.stdout is None:
@@ -127,11 +140,31 @@ class XtirOptMain(xDSLOptMain):
         else:
             sys.stdout.write(text)
 
+    def _verified(self, chunks: Sequence[str], filename: str, language: str) -> list[str]:
+        """The output of each part, which is empty if that fails as its comments expect."""
+        outputs: list[str] = []
+        problems: list[str] = []
+        for chunk in chunks:
+            expected = expectations(chunk, filename)
+            found: list[Diagnostic] = []
+            log: list[str] = []
+            with WARNING_LOGS.entered(log), warnings.catch_warnings(action="ignore", category=XtirWarning):
+                try:
+                    outputs.append(self._process(chunk, filename, language))
+                except XtirError as error:
+                    found.append(Diagnostic.of_error(error, filename))
+                    outputs.append("")
+            found += [Diagnostic.of_warning(text, filename) for text in log]
+            problems += mismatches(expected, found, filename)
+        if problems:
+            raise XtirError("\n".join(["the diagnostics are not the expected ones", *problems]))
+        return outputs
+
     def _process(self, text: str, filename: str, language: str) -> str:
-        tolerated = self.args.parsing_diagnostics or self.args.verify_diagnostics
+        tolerated = self.args.parsing_diagnostics or self.args.print_diagnostics
         try:
             module = self.parse(text, filename, language)
-            tolerated = self.args.verify_diagnostics
+            tolerated = self.args.print_diagnostics
             self.apply_passes(module)
             return self._output(module)
         except DiagnosticException as error:

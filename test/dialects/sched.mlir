@@ -1,4 +1,4 @@
-// RUN: xtir-opt %s --split-input-file --verify-diagnostics | filecheck %s
+// RUN: xtir-opt %s --split-input-file --print-diagnostics | filecheck %s
 
 // CHECK:      %c = sched.get_block "C" in %f {func_name = "main"}
 // CHECK-NEXT: %i, %j = sched.get_loops %c

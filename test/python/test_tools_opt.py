@@ -93,7 +93,7 @@ def test_output_replaces_a_linked_file_and_keeps_its_mode(command):
 def test_a_fault_is_no_refusal_and_no_traceback(command, monkeypatch):
     monkeypatch.delenv("XTIR_TRACEBACK", raising=False)
     monkeypatch.setattr(UnrollLoop, "run", lambda *_: 1 // 0)
-    status, printed = command(SOURCE, "-p", "unroll-loop", "--verify-diagnostics")
+    status, printed = command(SOURCE, "-p", "unroll-loop", "--print-diagnostics")
     assert status == 70 and printed.startswith("error: internal error: ZeroDivisionError")
 
 

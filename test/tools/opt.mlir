@@ -1,7 +1,7 @@
-// RUN: xtir-opt %s --split-input-file --verify-diagnostics -p 'canonicalize-loop,compact-buffer-allocation{is-strict=false}' --print-ir-after-all --time-passes 2> %t.log | filecheck %s
+// RUN: xtir-opt %s --split-input-file --print-diagnostics -p 'canonicalize-loop,compact-buffer-allocation{is-strict=false}' --print-ir-after-all --time-passes 2> %t.log | filecheck %s
 // RUN: filecheck %s --check-prefix LOG < %t.log
 
-// Without --verify-diagnostics the first error ends the run, and nothing is written.
+// Without --print-diagnostics the first error ends the run, and nothing is written.
 // RUN: echo old > %t.out
 // RUN: not xtir-opt --split-input-file -o %t.out < %s 2>&1 | filecheck %s --check-prefix STOP
 // RUN: grep -x old %t.out

@@ -1,4 +1,4 @@
-// RUN: xtir-opt %s --split-input-file --verify-diagnostics -p convert-tirx-to-llvm | filecheck %s
+// RUN: xtir-opt %s --split-input-file --print-diagnostics -p convert-tirx-to-llvm | filecheck %s
 
 // CHECK: error: {{.*}} convert-tirx-to-llvm cannot handle stir.block; run lower-s-tir first
 func.func @block() {

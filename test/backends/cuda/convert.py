@@ -1,4 +1,4 @@
-# RUN: xtir-opt %s --split-input-file --verify-diagnostics -p 'lower-s-tir{target=cuda},split-host-device,convert-tirx-to-nvvm' | filecheck %s
+# RUN: xtir-opt %s --split-input-file --print-diagnostics -p 'lower-s-tir{target=cuda},split-host-device,convert-tirx-to-nvvm' | filecheck %s
 from xtir.script import tirx as T
 
 

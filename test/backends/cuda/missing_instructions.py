@@ -1,5 +1,5 @@
-# RUN: xtir-opt %s --split-input-file --verify-diagnostics -p 'lower-s-tir{target=cuda},split-host-device,convert-tirx-to-nvvm{target="cuda -arch=sm_61"}' | filecheck %s
-# RUN: xtir-opt %s --split-input-file --verify-diagnostics -p 'lower-s-tir{target=cuda},split-host-device,convert-tirx-to-nvvm{target="cuda -arch=sm_75"}' | filecheck %s --check-prefix TURING
+# RUN: xtir-opt %s --split-input-file --print-diagnostics -p 'lower-s-tir{target=cuda},split-host-device,convert-tirx-to-nvvm{target="cuda -arch=sm_61"}' | filecheck %s
+# RUN: xtir-opt %s --split-input-file --print-diagnostics -p 'lower-s-tir{target=cuda},split-host-device,convert-tirx-to-nvvm{target="cuda -arch=sm_75"}' | filecheck %s --check-prefix TURING
 from xtir.script import tirx as T
 
 

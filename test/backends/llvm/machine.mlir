@@ -2,7 +2,7 @@
 // RUN: xtir-opt %s -t 'asm{target="llvm -mcpu=skylake-avx512"}' | filecheck %s --check-prefix AVX512
 // RUN: xtir-opt %s -t 'asm{target="llvm -mtriple=aarch64-linux-gnu"}' | filecheck %s --check-prefix NEON
 // RUN: xtir-opt %s -t 'llvm{optimize=true}' | filecheck %s --check-prefix OPTIMIZED
-// RUN: xtir-opt %s --verify-diagnostics -t 'asm{target="llvm -mattr=avx2"}' | filecheck %s --check-prefix REFUSED
+// RUN: xtir-opt %s --print-diagnostics -t 'asm{target="llvm -mattr=avx2"}' | filecheck %s --check-prefix REFUSED
 
 // AVX2-COUNT-2:  vfmadd{{.*}}ymm
 // AVX512:        vfmadd{{.*}}zmm

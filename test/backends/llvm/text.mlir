@@ -1,4 +1,4 @@
-// RUN: xtir-opt %s --split-input-file --verify-diagnostics -t llvm | filecheck %s
+// RUN: xtir-opt %s --split-input-file --print-diagnostics -t llvm | filecheck %s
 
 // CHECK:      define internal i64 @"xtir.body.xtir.kernel.a%22b"(ptr noalias %[[A:.*]], float %{{.*}}) nounwind alwaysinline {
 // CHECK:        call <4 x float> @"llvm.masked.load.v4f32.p0"(ptr %[[A]],

@@ -1,4 +1,4 @@
-# RUN: xtir-opt %s --split-input-file --verify-diagnostics -t opencl | filecheck %s
+# RUN: xtir-opt %s --split-input-file --print-diagnostics -t opencl | filecheck %s
 # RUN: not xtir-opt %s --split-input-file -t 'opencl{target=llvm}' 2>&1 | filecheck %s --check-prefix CPU
 from xtir.script import tirx as T
 

@@ -1,4 +1,4 @@
-// RUN: xtir-opt %s --split-input-file --verify-diagnostics --print-op-generic | filecheck %s --check-prefix GENERIC
+// RUN: xtir-opt %s --split-input-file --print-diagnostics --print-op-generic | filecheck %s --check-prefix GENERIC
 // RUN: %opt -p propagate-sharding,legalize-redistribute,lower-global-view-to-local-view,lower-dist-ir | filecheck %s --check-prefix LOWERED
 // RUN: %opt | filecheck %s
 

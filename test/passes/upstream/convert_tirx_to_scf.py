@@ -1,5 +1,5 @@
 # RUN: xtir-opt %s -p lower-s-tir,convert-tirx-to-scf | xdsl-opt | filecheck %s
-# RUN: xtir-opt %s -p convert-tirx-to-scf --verify-diagnostics | filecheck %s --check-prefix=EARLY
+# RUN: xtir-opt %s -p convert-tirx-to-scf --print-diagnostics | filecheck %s --check-prefix=EARLY
 # RUN: xtir-opt %s -t upstream | filecheck %s --check-prefix=WHOLE
 # RUN: xtir-opt %s -p lower-s-tir,convert-tirx-to-llvm -t upstream | filecheck %s --check-prefix=LLVM
 @T.prim_func
