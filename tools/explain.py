@@ -23,6 +23,7 @@ from xtir.passes.manager.base import Pass
 from xtir.passes.manager.context import PassContext, PassInfo, PassInstrument
 from xtir.passes.manager.module import HostPlan, IRModule, PrimFunc
 from xtir.passes.pipeline import LowerSTir
+from xtir.schedule.core.interpreter import trace_of_script
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.core.trace import Trace, rebuilt
 from xtir.schedule.dlight.apply import ApplyDefaultSchedule, default_rules
@@ -161,7 +162,7 @@ def _kernel(original: PrimFunc, target: Target, options: argparse.Namespace) -> 
     elif options.schedule == "none":
         trace = Trace()
     else:
-        trace = Trace.from_module(read_script(options.schedule))
+        trace = trace_of_script(IRModule({name: original}), read_script(options.schedule))
     mod, steps = _steps(IRModule({name: original}), name, trace)
     lowered, passes = _passes("Passes", LowerSTir(), mod, name)
     executable = compiler.compile(lowered, target, tir_pipeline=lambda done: done)

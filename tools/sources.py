@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import ModuleOp
 
 from xtir.backends.runtime.artifact import MAGIC
 from xtir.compiler import target_for
-from xtir.dialects.core.parsing import parse_mlir
+from xtir.dialects.core.parsing import default_context, parse_mlir
 from xtir.dialects.kernels import function
 from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.dialects.support.files import read_text, suffix_of
@@ -41,6 +41,10 @@ def read_module(path: str, wanted: str | None = None, sizes: Mapping[str, int] |
     if suffix == ".mlir":
         module = parse_mlir(text, path)
         function.verify_op(module)
+        if any(op.dialect_name() in ("linalg", "memref", "tensor") for op in module.walk()):
+            from xtir.passes.upstream.convert_linalg_to_stir import ConvertLinalgToSTir
+
+            ConvertLinalgToSTir().apply(default_context(), module)
         return IRModule.from_op(module)
     if suffix != ".py":
         raise XtirError(f"cannot tell the language of {path}; its name must end in .py, .mlir or .onnx")

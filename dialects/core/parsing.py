@@ -6,6 +6,7 @@ import bisect
 import re
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from typing import TypeVar
 
 from xdsl.context import Context
@@ -39,12 +40,41 @@ class _Lexer(MLIRLexer):
         return MLIRToken(MLIRTokenKind.STRING_LIT, token.span)
 
 
+_MORE_SYNTAX = {
+    "memref": "xtir.dialects.core.upstream_syntax",
+    "scf": "xtir.dialects.core.upstream_syntax",
+    "linalg": "xtir.dialects.kernels.linalg_syntax",
+    "transform": "xtir.dialects.sched.scripts",
+}
+"""For a dialect of upstream's, the module with the ops and the syntax that xDSL lacks."""
+
+
+@cache
+def _read_by(name: str, parse: Callable[[Parser], Operation]) -> type[Operation]:
+    """What xDSL's parser takes for the class of an op that `parse` reads."""
+    return type(name, (Operation,), {"name": name, "parse": staticmethod(parse)})
+
+
 class _LocatingParser(Parser):
     def __init__(self, context: Context, text: str, filename: str) -> None:
         super().__init__(context, "", filename)
         self._parser_state = ParserState(_Lexer(Input(text, filename)))
         self.filename = filename
         self.line_starts = _line_starts(text)
+
+    def _get_op_by_name(self, name: str) -> type[Operation]:
+        home = _MORE_SYNTAX.get(name.partition(".")[0])
+        if home is not None:
+            module = import_module(home)
+            is_generic = self.lexer.input.content[self.pos - 1 : self.pos + 1] == '"('
+            if name in module.SYNTAX and not is_generic:
+                return _read_by(name, module.SYNTAX[name])
+            if name in getattr(module, "OPS", ()):
+                return module.OPS[name]
+        try:
+            return super()._get_op_by_name(name)
+        except ParseError as error:  # it points at what follows the name, which may be on a later line
+            self.raise_error(error.msg, max(self.lexer.input.content.rfind(name, 0, self.pos), 0))
 
     def parse_operation(self) -> Operation:
         start = self.pos

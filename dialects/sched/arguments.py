@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr
-from xdsl.ir import Attribute, Data, OpResult, ParametrizedAttribute, SSAValue, TypeAttribute
+from xdsl.dialects.transform import AnyOpType, TransformHandleType, TransformOpHandleType
+from xdsl.ir import Attribute, Block, Data, OpResult, SSAValue
 from xdsl.irdl import irdl_attr_definition
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
@@ -19,21 +20,21 @@ from xtir.dialects.sched.index_map import IndexMap
 
 
 @irdl_attr_definition
-class BlockType(ParametrizedAttribute, TypeAttribute):
+class BlockType(TransformOpHandleType):
     """A handle on a block. The block "root" is the function itself."""
 
     name = "sched.block"
 
 
 @irdl_attr_definition
-class LoopType(ParametrizedAttribute, TypeAttribute):
+class LoopType(TransformOpHandleType):
     """A handle on a loop."""
 
     name = "sched.loop"
 
 
 @irdl_attr_definition
-class IntType(ParametrizedAttribute, TypeAttribute):
+class IntType(TransformHandleType):
     """A handle on a sampled integer."""
 
     name = "sched.int"
@@ -168,6 +169,19 @@ def map_leaves(value: object, convert: Callable[[Any], object]) -> Any:
     if isinstance(value, Mapping):
         return {key: map_leaves(item, convert) for key, item in value.items()}
     return convert(value)
+
+
+def may_accept(kind: Kind, value: object) -> bool:
+    """In a script, a handle of one of upstream's types may turn out to stand for blocks or for loops."""
+
+    def as_type(leaf: object, type: Attribute) -> object:
+        is_untyped = isinstance(leaf, SSAValue) and leaf.type.name in ("transform.any_op", "transform.op")
+        return Block(arg_types=[type]).args[0] if is_untyped else leaf
+
+    types = (BlockType(), LoopType(), AnyOpType())
+    return kind.accepts(value) or any(
+        kind.accepts(map_leaves(value, partial(as_type, type=type))) for type in types
+    )
 
 
 def leaves(value: object) -> list[object]:

@@ -14,7 +14,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects.core.nodes import new_op
 from xtir.dialects.sched import syntax
-from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED, Kind, decode, encode, map_leaves
+from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED, Kind, decode, encode, map_leaves, may_accept
 from xtir.dialects.support.errors import XtirError, did_you_mean
 
 _MOST_RESULTS = 1 << 16
@@ -51,9 +51,9 @@ class SchedOp(IRDLOperation):
         return [cls.RESULT]
 
     @classmethod
-    def get(cls, arguments: Mapping[str, object], results: int = 0) -> Self:
+    def get(cls, arguments: Mapping[str, object], results: int = 0, *, in_script: bool = False) -> Self:
         """The op; `results` counts only for one that has many."""
-        cls.check(arguments)
+        cls.check(arguments, in_script)
         given = {
             key: arguments[key]
             for key, kind in cls.PARAMETERS.items()
@@ -70,7 +70,7 @@ class SchedOp(IRDLOperation):
         )
 
     @classmethod
-    def check(cls, arguments: Mapping[str, object]) -> None:
+    def check(cls, arguments: Mapping[str, object], in_script: bool = False) -> None:
         for key in arguments:
             if key not in cls.PARAMETERS:
                 raise XtirError(f"there is no parameter {key}{did_you_mean(key, cls.PARAMETERS)}")
@@ -78,7 +78,7 @@ class SchedOp(IRDLOperation):
             value = arguments.get(key, kind.default)
             if value is REQUIRED:
                 raise XtirError(f"{key} must be {kind.description}, but it is missing")
-            if not kind.accepts(value):
+            if not (may_accept(kind, value) if in_script else kind.accepts(value)):
                 raise XtirError(f"{key} must be {kind.description}, but it is {map_leaves(value, _describe)}")
 
     @property
@@ -89,7 +89,7 @@ class SchedOp(IRDLOperation):
 
     def verify_(self) -> None:
         try:
-            self.check(self.arguments)
+            self.check(self.arguments, in_script=True)
         except XtirError as error:
             raise VerifyException(error.message) from None
         if list(self.result_types) != self._result_types(len(self.results)):
@@ -114,7 +114,7 @@ class SchedOp(IRDLOperation):
                 arguments[key] = syntax.parse_argument(parser)
         arguments |= syntax.parse_entries(parser) or {}
         try:
-            return cls.get(arguments, min(results, _MOST_RESULTS))
+            return cls.get(arguments, min(results, _MOST_RESULTS), in_script=True)
         except XtirError as error:
             parser.raise_error(f"{cls.name}: {error.message}", start)
 

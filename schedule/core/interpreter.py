@@ -10,35 +10,46 @@ from xdsl.dialects.builtin import ModuleOp
 from xdsl.passes import ModulePass
 
 from xtir.dialects.core import edits
-from xtir.dialects.core.parsing import parse_mlir
-from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.kernels.function import is_kernel
-from xtir.dialects.kernels.rewriting import clone
+from xtir.dialects.core.parsing import default_context, parse_mlir
+from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.files import read_text
 from xtir.passes.manager.module import IRModule
-from xtir.schedule.core.schedule import Schedule
-from xtir.schedule.core.trace import ENTRY, Trace
+from xtir.schedule.core.scripts import ScriptRun
+from xtir.schedule.core.trace import Trace
 
 
 def apply_script(mod: IRModule, script: ModuleOp) -> IRModule:
-    """`mod` after the steps of the sequence `@__transform_main` in `script`."""
-    schedule = Schedule(mod, seed=1)
-    Trace.from_module(script).apply_to_schedule(schedule)
-    return schedule.mod
+    """`mod` after the sequence `@__transform_main` in `script`."""
+    run = ScriptRun(mod.op, script, default_context())
+    run.run()
+    return IRModule.from_op(run.payload)
 
 
-def replace_functions(module: ModuleOp, mod: IRModule) -> None:
-    for function in [op for op in module.ops if is_kernel(op)]:
-        Emitter.before(function).add(clone(mod[function.sym_name.data].op))
-        edits.erase(function)
+def trace_of_script(mod: IRModule, script: ModuleOp) -> Trace:
+    """The steps that a script takes on `mod`."""
+    run = ScriptRun(mod.op, script, default_context())
+    run.run()
+    if run.has_run_passes:
+        raise XtirError("a script that applies passes has no trace; run it with xtir-opt first", run.entry)
+    return run.schedule.trace.simplified()
+
+
+def _remove_script(module: ModuleOp) -> None:
+    for sequence in find(module, transform.NamedSequenceOp):
+        holder = sequence.parent_op()
+        edits.erase(sequence)
+        if isinstance(holder, ModuleOp) and holder is not module and holder.body.block.first_op is None:
+            edits.erase(holder)
 
 
 @dataclass(frozen=True)
 class ApplySchedule(ModulePass):
-    """Applies the `sched` ops of `transform.named_sequence @__transform_main`, and removes that sequence.
+    """Runs `transform.named_sequence @__transform_main`, and removes the sequences.
 
-    With `script`, the sequence comes from that file. A sampling op without a decision draws from a fixed
-    seed.
+    Beside `sched` ops, a sequence may have `transform.include`, `foreach`, `structured.match`,
+    `split_handle`, `merge_handles`, `cast` and `apply_registered_pass`. With `script`, the sequences come
+    from that file. A sampling op without a decision draws from a fixed seed.
     """
 
     name = "apply-schedule"
@@ -46,9 +57,6 @@ class ApplySchedule(ModulePass):
 
     def apply(self, ctx: Context, op: ModuleOp) -> None:
         script = op if self.script is None else parse_mlir(read_text(self.script), self.script, ctx)
-        replace_functions(op, apply_script(IRModule.from_op(op, skip_foreign=True), script))
-        if script is not op:
-            return
-        for sequence in list(op.ops):
-            if isinstance(sequence, transform.NamedSequenceOp) and sequence.sym_name.data == ENTRY:
-                edits.erase(sequence)
+        ScriptRun(op, script, ctx).run()
+        if script is op:
+            _remove_script(op)

@@ -123,6 +123,9 @@ class Schedule(Primitives):
         show(f"{self.mod.script()}\n\n{self.trace}", style)
 
     def get(self, rand_var_or_sref: Handle | Formula | StmtSRef | int) -> Any:
+        return self.op_of(rand_var_or_sref)
+
+    def op_of(self, rand_var_or_sref: Handle | Formula | StmtSRef | int) -> Any:
         """The integer, `tirx.for` or `stir.block` behind a handle. The op must not be changed."""
         match rand_var_or_sref:
             case Handle(value):

@@ -46,6 +46,14 @@ class StepRunner(Protocol):
     def run(self, op: SchedOp) -> SchedOp: ...
 
 
+def entry_of(script: ModuleOp) -> transform.NamedSequenceOp:
+    found = [op for op in find(script, transform.NamedSequenceOp) if op.sym_name.data == ENTRY]
+    if len(found) != 1:
+        problem = f"expected one transform.named_sequence @{ENTRY}, found {len(found)}"
+        raise XtirError(problem, script.body.block.first_op)
+    return found[0]
+
+
 def new_payload() -> SSAValue:
     """A stand-in for the argument of the sequence: the module that is being scheduled."""
     return Block(arg_types=[transform.AnyOpType()]).args[0]
@@ -318,17 +326,16 @@ class Trace:
     @staticmethod
     def from_module(module: ModuleOp) -> Trace:
         """The steps of the sequence `@__transform_main`."""
-        found = [op for op in find(module, transform.NamedSequenceOp) if op.sym_name.data == ENTRY]
-        if len(found) != 1:
-            problem = f"expected one transform.named_sequence @{ENTRY}, found {len(found)}"
-            raise XtirError(problem, module.body.block.first_op)
-        verify_op(found[0])
+        entry = entry_of(module)
+        verify_op(entry)
         steps: list[SchedOp] = []
-        for op in found[0].body.ops:
+        for op in entry.body.ops:
             if isinstance(op, SchedOp):
                 steps.append(op)
             elif not isinstance(op, transform.YieldOp):
-                raise XtirError(f"{op.name} is not a step of a schedule", op)
+                raise XtirError(
+                    f"a trace has only steps, and no {op.name}; run this script with apply-schedule", op
+                )
         return Trace.of(steps)
 
     def as_json(self, remove_postproc: bool = False) -> dict[str, Any]:
