@@ -19,7 +19,7 @@ from xtir.dialects.sched.arguments import REQUIRED
 from xtir.passes.cpu.pipeline import CPU_LOWERING
 from xtir.passes.gpu.pipeline import GPU_LOWERING
 from xtir.passes.graph_pipeline import GRAPH_LOWERING
-from xtir.passes.manager.config import CONFIG
+from xtir.passes.manager.config import CONFIG, HINTS
 from xtir.passes.manager.sequences import Place
 from xtir.schedule.core.step import PRIMITIVES
 from xtir.tools.universe import get_all_passes
@@ -144,11 +144,15 @@ def _passes() -> list[str]:
         for title, steps in _PIPELINES.get(name, {}).items():
             lines = (f"{number}. {_step(step)}" for number, step in enumerate(steps, 1))
             parts += [title, "\n".join(lines)]
-    rows = ([f"`{key}`", f"`{json.dumps(value)}`", meaning] for key, (value, meaning) in CONFIG.items())
+    rows = (
+        [f"`{key}`", f"`{json.dumps(value, default=dict)}`", meaning]
+        for key, (value, meaning) in CONFIG.items()
+    )
     parts += [
         "## Config",
         "The keys of `PassContext(config=...)` and of `--config`.",
         *_table(["Key", "Default", "Meaning"], rows),
+        f"These keys of TVM's are accepted, and change nothing: {', '.join(f'`{key}`' for key in HINTS)}.",
     ]
     return parts
 

@@ -27,7 +27,7 @@ from xtir.passes.manager.module import IRModule
 
 
 def _external_calls(kernel: FuncOp) -> list[tirx.CallOp]:
-    return [call for call in find(kernel, tirx.CallOp) if not call.intrinsic]
+    return [call for call in find(kernel, tirx.CallOp) if not call.intrinsic and not call.calls_llvm]
 
 
 class CpuBackend(Backend):

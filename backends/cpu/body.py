@@ -10,6 +10,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from xtir.backends.cpu.functions import CpuConversion, slot_offsets
 from xtir.backends.cpu.polling import BUDGET, Budget, Counting
+from xtir.backends.llvm import intrinsics
 from xtir.backends.llvm.abi import timer_symbol
 from xtir.backends.llvm.body import Body
 from xtir.backends.llvm.code import POINTER, llvm_type
@@ -22,6 +23,7 @@ from xtir.dialects.kernels.symbols import require_host_code
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.names import name_of
+from xtir.dialects.support.target import Target
 from xtir.dialects.tirx.memory import root_buffer
 
 _LARGEST_STACK_BUFFER = 16 << 10
@@ -38,6 +40,21 @@ def _passed_type(value: SSAValue) -> Attribute:
 def _captured(op: Operation) -> list[SSAValue]:
     variable = (value for value in free_values(op) if scalar.constant_value(value) is None)
     return list(dict.fromkeys(map(root_buffer, variable)))
+
+
+def _require_c_types(op: tirx.CallOp, target: Target) -> None:
+    for value in (*op.operands, *op.results):
+        if buffers.is_buffer(value):
+            continue
+        dtype, lanes = dtypes.of(value.type), dtypes.lanes(value.type)
+        # C widens an argument below 32 bits. The IR does not know its sign, so that is the script's job.
+        if not lanes and dtype.bits < 32 and value is not op.result:
+            raise XtirError(f"an argument of {op.callee.data} has fewer than 32 bits; cast it to int32", op)
+        if lanes * dtype.bytes > target.vector_bytes:
+            problem = f"{op.callee.data} takes or gives a vector of {lanes * dtype.bytes} bytes"
+            raise XtirError(
+                f"{problem}, and the target's registers have {target.vector_bytes}; pass a pointer", op
+            )
 
 
 class CpuBody(Body):
@@ -139,11 +156,20 @@ class CpuBody(Body):
     def _call(self, op: tirx.OpaqueOp) -> SSAValue:
         require_host_code(op)
         assert isinstance(op, tirx.CallOp)
-        # C widens an argument below 32 bits. The IR does not know its sign, so that is the script's job.
-        if any(not buffers.is_buffer(value) and dtypes.of(value.type).bits < 32 for value in op.operands):
-            raise XtirError(f"an argument of {op.callee.data} has fewer than 32 bits; cast it to int32", op)
         result = llvm_type(op.results[0].type) if op.results else None
+        target = Target.current() or Target("llvm")
+        if op.calls_llvm:
+            name = intrinsics.full_name(op, target).removeprefix("llvm.")
+            return self.code.intrinsic(name, list(map(self._intrinsic_argument, op.operands)), result)
+        _require_c_types(op, target)
         return self.code.call(op.callee.data, [self.get(operand) for operand in op.operands], result)
+
+    def _intrinsic_argument(self, value: SSAValue) -> SSAValue:
+        """A pointer is an integer in `tirx`."""
+        lowered = self.get(value)
+        if isinstance(value.owner, tirx.AddressOp):
+            return self.code.op(llvm.IntToPtrOp, [lowered], POINTER)
+        return lowered
 
     def _end_iteration(self, loop: tirx.ForOp | tirx.WhileOp) -> None:
         counts = self.conversion.counts

@@ -62,7 +62,7 @@ class OpCounts:
         return max(self._analysis.facts_for(op).bounds(op.extent)[1], 1)
 
     def _total(self, op: Operation) -> float:
-        if isinstance(op, tirx.CallOp) and op.intrinsic is None:
+        if isinstance(op, tirx.CallOp) and op.intrinsic is None and not op.calls_llvm:
             return _EXTERNAL_CALL
         if not op.regions:
             return 1

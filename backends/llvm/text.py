@@ -295,7 +295,9 @@ _INSTRUCTIONS: dict[type, Callable[[_FunctionText, Any], str]] = {
     **dict.fromkeys(
         (llvm.FNegOp, llvmx.SelectOp, llvm.InsertElementOp, llvmx.ExtractElementOp), _FunctionText.plain
     ),
-    **dict.fromkeys((llvmx.ConvertOp, llvm.BitcastOp, llvm.PtrToIntOp), _FunctionText.convert),
+    **dict.fromkeys(
+        (llvmx.ConvertOp, llvm.BitcastOp, llvm.PtrToIntOp, llvm.IntToPtrOp), _FunctionText.convert
+    ),
     **dict.fromkeys((llvm.ICmpOp, llvmx.FCmpOp), _FunctionText.compare),
     llvm.CallOp: _FunctionText.call,
     llvm.CallIntrinsicOp: _FunctionText.intrinsic,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import cache
 
@@ -13,10 +14,16 @@ from xtir.dialects.core.indexed import IndexedOp
 from xtir.dialects.index import Expr, const
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.errors import XtirError, did_you_mean
 
 TEXTURE = "global.texture"
 PIXEL = 4
 """The scope of an image, and the elements of one of its pixels."""
+SCOPES = (
+    "global", "shared", "shared.dyn", "local", "warp", "wmma.matrix_a", "wmma.matrix_b", "wmma.accumulator",
+    "wmma.rows", "m16n8k8.matrixA", "m16n8k8.matrixB", "m16n8k8.matrixC",
+)  # fmt: skip
+"""The storage scopes. "global" and "local" may also have a tag, as in "global.vtcm"."""
 
 
 class ShapeOp(IndexedOp):
@@ -32,6 +39,10 @@ class ShapeOp(IndexedOp):
 
     def verify_shape(self) -> None:
         static = checked_type(self.buffer).get_shape()
+        try:
+            require_scope(scope_of(self.buffer))
+        except XtirError as error:
+            raise VerifyException(error.message) from None
         if len(static) != len(self.shape):
             raise VerifyException(f"{len(self.shape)} extents are given for {self.buffer.type}")
         for size, extent in zip(static, self.shape):
@@ -39,8 +50,16 @@ class ShapeOp(IndexedOp):
                 raise VerifyException(f"an extent differs from the size {size} in {self.buffer.type}")
 
 
+def require_scope(scope: str) -> None:
+    """A misspelt "shared" would be private to each thread, or have no barriers."""
+    if scope not in SCOPES and not re.fullmatch(r"(global|local)\.[\w.-]+", scope):
+        hint = did_you_mean(scope, SCOPES) or f"; the usual ones are {', '.join(SCOPES[:4])}"
+        raise XtirError(f"unknown storage scope {scope!r}{hint}")
+
+
 @cache
 def _memref(dtype: DType, sizes: tuple[int, ...], scope: str) -> MemRefType:
+    require_scope(scope)
     return MemRefType(
         dtype.storage, sizes, memory_space=NoneAttr() if scope == "global" else StringAttr(scope)
     )

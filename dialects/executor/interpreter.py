@@ -18,6 +18,7 @@ from xdsl.ir import Block, Operation, SSAValue
 from xtir.dialects import gpux, stir, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.executor import batches, lockstep
+from xtir.dialects.executor.llvm_intrinsics import call_on_vectors
 from xtir.dialects.executor.operations import Array, Numbers, compute
 from xtir.dialects.executor.window import Window
 from xtir.dialects.index import LANE, Atom, Expr, Var
@@ -315,6 +316,8 @@ class Interpreter:
         return np.ctypeslib.as_ctypes_type(dtypes.of(value.type).numpy)(self.values[value])
 
     def _call(self, op: tirx.CallOp, mask: Mask) -> Numbers:
+        if op.calls_llvm or any(dtypes.lanes(value.type) for value in (*op.operands, *op.results)):
+            return call_on_vectors(op, [self.values[operand] for operand in op.operands])
         callee = find_function(op)
         arguments = [self._c_argument(operand) for operand in op.operands]
         if op.result is None:

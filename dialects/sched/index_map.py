@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 
 def _expr(value: object) -> Expr:
+    value = getattr(value, "index_expr", value)  # of a view, such as the extent of a loop
     if isinstance(value, numbers.Integral):
         return const(int(value))
     if not isinstance(value, Expr):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Self
 
 from xdsl.dialects import transform
@@ -29,7 +29,7 @@ def _handles(parser: Parser) -> list[SSAValue]:
     return parser.parse_comma_separated_list(parser.Delimiter.NONE, lambda: parse_value(parser))
 
 
-def _types(parser: Parser) -> list[Attribute]:
+def _types(parser: Parser) -> Sequence[Attribute]:
     in_parentheses = parser.parse_optional_comma_separated_list(parser.Delimiter.PAREN, parser.parse_type)
     if in_parentheses is not None:
         return in_parentheses

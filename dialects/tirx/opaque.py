@@ -103,7 +103,9 @@ def is_write(op: object) -> bool:
 
 def _is_c_type(type: Attribute) -> bool:
     dtype = dtypes.of(type)
-    return not dtypes.lanes(type) and not (dtype.is_float and dtype.bits < 32)
+    if dtypes.lanes(type):
+        return dtype is not dtypes.BOOL and dtypes.lanes(type) * dtype.bytes in (8, 16, 32, 64)
+    return not (dtype.is_float and dtype.bits < 32)
 
 
 @irdl_op_definition
@@ -113,8 +115,8 @@ class CallOp(OpaqueOp):
         %y = tirx.call "cbrtf"(%x) : f32
 
     The function has no effect but those that the `tirx.opaque_access` ops before it state, so schedules may
-    move and repeat it. `tirx.call intrinsic` keeps an intrinsic of TVM's that xtir does not compile, and may
-    take strings.
+    move and repeat it. A name that starts with "llvm." is that of an intrinsic of LLVM's. `tirx.call
+    intrinsic` keeps an intrinsic of TVM's that xtir does not compile, and may take strings.
     """
 
     name = "tirx.call"
@@ -156,6 +158,10 @@ class CallOp(OpaqueOp):
         call.erase()
         return op
 
+    @property
+    def calls_llvm(self) -> bool:
+        return self.callee.data.startswith("llvm.")
+
     def as_call(self) -> tuple[str, list[CallArgument]]:
         operands = iter(self.operands)
         arguments: list[CallArgument] = []
@@ -167,7 +173,7 @@ class CallOp(OpaqueOp):
         return self.callee.data, arguments
 
     def verify_(self) -> None:
-        if not re.fullmatch(r"(?!xtir_)[A-Za-z_]\w*", self.callee.data, re.ASCII):
+        if not re.fullmatch(r"(?!xtir_)[A-Za-z_]\w*|llvm(\.\w+)+", self.callee.data, re.ASCII):
             raise VerifyException('the callee must be a C identifier that does not start with "xtir_"')
         strings = [literal for literal in self.literals if isinstance(literal, StringAttr)]
         if len(strings) + len(self.operands) != len(self.literals):
@@ -175,8 +181,10 @@ class CallOp(OpaqueOp):
         types = [value.type for value in (*self.operands, *self.results) if not is_buffer(value)]
         if any(map(is_buffer, self.results)) or not all(map(dtypes.supported, types)):
             raise VerifyException("a call takes numbers and buffers, and gives a number")
-        if self.intrinsic is None and (strings or not all(map(_is_c_type, types))):
-            raise VerifyException("a C function takes no strings, vectors or 16-bit floats")
+        if self.intrinsic is None and (strings or not (self.calls_llvm or all(map(_is_c_type, types)))):
+            raise VerifyException(
+                "a C function takes no strings or 16-bit floats, and vectors of 8, 16, 32 or 64 bytes"
+            )
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

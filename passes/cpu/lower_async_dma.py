@@ -52,6 +52,8 @@ class _CopyToCall(OpPattern[tirx.ForOp]):
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
         if not self.function.is_ancestor(op) or all(ASYNC not in a.attributes for a in (op, *ancestors(op))):
             return
+        if any(isinstance(outer, tirx.ForOp) and outer.kind == "launch" for outer in ancestors(op)):
+            return  # a GPU has its own copies
         nest = _nest(op)
         match list(nest[-1].body.ops):
             case [tirx.LoadOp(lanes=0) as load, tirx.StoreOp() as store] if store.value is load.value:

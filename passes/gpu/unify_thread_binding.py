@@ -43,8 +43,9 @@ from xtir.passes.analysis.threads import (
 from xtir.passes.gpu.support.admission import Admission
 from xtir.passes.gpu.support.barriers import synchronize
 from xtir.passes.gpu.support.convergence import converge_explicit
+from xtir.passes.gpu.support.early_unification import in_any_order
 from xtir.passes.gpu.support.placement import Bindings, Placement
-from xtir.passes.manager.base import FunctionPass, require_lowered
+from xtir.passes.manager.base import FunctionPass
 
 _ORDER = (*BLOCK_AXES[::-1], *THREAD_AXES[::-1])
 
@@ -219,12 +220,12 @@ class UnifyThreadBinding(FunctionPass):
     size goes to global memory. Barriers for global memory are placed here, and the others by `thread-sync`.
 
     A bound loop that is not proved to keep its results becomes serial, with a warning that says why. Runs
-    after `convert-blocks-to-opaque` and `lower-match-buffer`.
+    after `convert-blocks-to-opaque`. Any views, pipelines and `wmma` buffers that are left are lowered first.
     """
 
     name = "unify-thread-binding"
 
     def run(self, function: FuncOp) -> None:
-        require_lowered(function, self.name, {tirx.ViewOp: "lower-match-buffer"})
-        for root in kernel_roots(function):
-            unify(root)
+        with in_any_order(function):
+            for root in kernel_roots(function):
+                unify(root)

@@ -148,6 +148,13 @@ class PrimFunc(BaseFunc[FuncOp]):
         """The arguments of a call, each with its `name`, `dtype` and, for a buffer, `shape`."""
         return function.parameters(self.op)
 
+    @property
+    def body(self) -> Any:
+        """A view of its statements: the root block, if it has blocks."""
+        from xtir.script.nodes.statements import function_body
+
+        return function_body(self.op)
+
 
 class Function(BaseFunc["relax.FuncOp"]):
     """A Relax function. `callees` are those it calls that are in no module yet, such as `emit_te`'s."""

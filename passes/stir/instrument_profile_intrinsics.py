@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from xdsl.dialects.func import FuncOp, ReturnOp
@@ -35,6 +36,12 @@ def _work(op: Operation, unknown: float) -> float:
     return 1 + inner
 
 
+def _height(op: Operation) -> int:
+    """How many levels of loops it has inside."""
+    inside = (inner for region in op.regions for inner in region.ops)
+    return max((_height(inner) + isinstance(inner, tirx.ForOp) for inner in inside), default=0)
+
+
 def _description(loop: tirx.ForOp) -> str:
     text = f"loop {loop.label}"
     if loop.kind != "serial":
@@ -54,21 +61,27 @@ def _time(first: Operation, last: Operation, label: str) -> None:
 class _TimeLoop(OpPattern[tirx.ForOp]):
     root = tirx.ForOp
     max_depth: int
+    min_height: int
+    siblings: bool
     paths: dict[Operation, str] = field(default_factory=dict)
     counts: Counter[str] = field(default_factory=Counter)
 
+    def _is_wanted(self, op: tirx.ForOp, around: Sequence[tirx.ForOp]) -> bool:
+        if _height(op) < self.min_height or any(loop.kind == "vectorized" for loop in around):
+            return False
+        if len(around) <= self.max_depth:
+            return all(loop in self.paths for loop in around)
+        assert op.parent is not None
+        return self.siblings and sum(isinstance(other, tirx.ForOp) for other in op.parent.ops) > 1
+
     def rewrite(self, op: tirx.ForOp, rewriter: PatternRewriter) -> None:
-        if op in self.paths:
-            return
         around = [loop for loop in ancestors(op) if isinstance(loop, tirx.ForOp)]
-        if len(around) > self.max_depth:
-            return
-        if any(loop not in self.paths or loop.kind == "vectorized" for loop in around):
+        if op in self.paths or not self._is_wanted(op, around):
             return
         outer = ""
         unknown_length = math.inf
         if around:
-            outer = f"{self.paths[around[0]]}."
+            outer = next((f"{self.paths[loop]}." for loop in around if loop in self.paths), "")
             unknown_length = _SHORT_LOOP
         if _work(op, unknown_length) < _LEAST_WORK:
             return
@@ -92,9 +105,11 @@ class InstrumentProfileIntrinsics(FunctionPass):
     def run(self, function: FuncOp) -> None:
         if find(function, tirx.TimerOp):
             return
-        depth = self.max_depth
-        if depth is None:
-            depth = PassContext.current().option("s_tir.lwp_max_depth")
-        apply_patterns(function, _TimeLoop(depth))
-        if body := [op for op in function.body.ops if not isinstance(op, tirx.AssumeShapeOp | ReturnOp)]:
+        option = PassContext.current().option
+        depth = option("s_tir.lwp_max_depth") if self.max_depth is None else self.max_depth
+        apply_patterns(
+            function, _TimeLoop(depth, option("s_tir.lwp_min_height"), option("s_tir.instr_siblings"))
+        )
+        body = [op for op in function.body.ops if not isinstance(op, tirx.AssumeShapeOp | ReturnOp)]
+        if body and not option("s_tir.lwp_disable_func_prof"):
             _time(body[0], body[-1], "total")

@@ -119,7 +119,7 @@ def apply_in_place(
     return step
 
 
-def _copied(targets: Targets, copies: Mapping[Operation, Operation]) -> dict[SSAValue, Referent]:
+def copied(targets: Targets, copies: Mapping[Operation, Operation]) -> dict[SSAValue, Referent]:
     return {
         handle: copies[target] if isinstance(target, Operation) else target
         for handle, target in targets.items()
@@ -140,7 +140,7 @@ def _attempt(
         step.claim([target for target in targets.values() if isinstance(target, Operation)])
     else:
         step.remember([draft.function])
-    step.targets = _copied(targets, draft.copies)
+    step.targets = copied(targets, draft.copies)
     _rewrite(step)
 
     changed = draft.changed()
@@ -164,7 +164,7 @@ def loops_that_would_work(op: SchedOp, version: Version, targets: Targets, check
     """A sentence that lists the other values of `loop` with which a refused step would be accepted."""
     copies: dict[Operation, Operation] = {}
     trial = Version.of(version.copy(copies), shared=False)
-    targets = _copied(targets, copies)
+    targets = copied(targets, copies)
     handle = op.arguments["loop"]
     given = targets[handle]
     if not isinstance(given, tirx.ForOp):

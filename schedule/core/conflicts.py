@@ -11,7 +11,7 @@ from xtir.dialects.support.errors import quote
 from xtir.passes.analysis.accesses import Access
 from xtir.passes.analysis.dependence import Dependence, may_precede
 from xtir.passes.analysis.witness import Iteration, runs_before, witness
-from xtir.schedule.core.errors import ScheduleError, Text, describe
+from xtir.schedule.core.errors import Advice, ScheduleError, describe
 
 
 def owner(access: Access) -> str:
@@ -25,7 +25,7 @@ def conflict_error(
     found: Dependence,
     wanted: Callable[[Iteration, Iteration], bool],
     outcome: str,
-    remedy: Text,
+    remedy: Advice,
 ) -> ScheduleError:
     first = found.first
     second = found.second
@@ -43,7 +43,7 @@ def conflict_error(
     return ScheduleError(problem, first.op, detail=detail, remedy=remedy)
 
 
-def carried_error(problem: str, found: Dependence, loop: tirx.ForOp, remedy: Text) -> ScheduleError:
+def carried_error(problem: str, found: Dependence, loop: tirx.ForOp, remedy: Advice) -> ScheduleError:
     ordered = runs_before(found.first, found.second, found.first.analysis.depth(loop))
     return conflict_error(
         problem,
@@ -55,7 +55,7 @@ def carried_error(problem: str, found: Dependence, loop: tirx.ForOp, remedy: Tex
 
 
 def require_none_precedes(
-    early: Sequence[Access], late: Sequence[Access], depth: int, outcome: str, remedy: Text
+    early: Sequence[Access], late: Sequence[Access], depth: int, outcome: str, remedy: Advice
 ) -> None:
     """Refuse if one of `early` may come before one of `late` that it conflicts with, within `depth` loops."""
     for first, second in itertools.product(early, late):

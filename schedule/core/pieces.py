@@ -150,7 +150,7 @@ def schedule_in_pieces(func: PrimFunc, strategy: Strategy) -> Schedule:
         return sch
     copies: dict[Operation, Operation] = {}
     whole = clone(sch.mod["main"].op, ops=copies)
-    handle_of = {copies[sch.get(block)]: block.value for block in blocks}
+    handle_of = {copies[sch.op_of(block)]: block.value for block in blocks}
     sizes = {size.value for size in function.sizes(whole)}
     steps: list[SchedOp] = []
     referents: dict[SSAValue, Referent | Erased] = {}

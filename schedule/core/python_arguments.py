@@ -19,6 +19,7 @@ from xtir.dialects.sched.index_map import IndexMap
 from xtir.dialects.support.names import name_of
 from xtir.schedule.core.lookups import chosen_buffer
 from xtir.script.ir_builder.tirx.expr import PrimExpr
+from xtir.script.nodes.expressions import Buffer, IntImm
 
 
 def by_name(
@@ -57,7 +58,9 @@ def plain(value: object) -> object:
             return float(value)
         case SSAValue() if is_buffer(value):
             return name_of(value)
-        case Parameter():
+        case IntImm() if not isinstance(value, PrimExpr):
+            return value.value
+        case Parameter() | Buffer():
             return value.name
         case PrimExpr() if value.op == "const":
             return value.args[0]

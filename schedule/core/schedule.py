@@ -22,12 +22,17 @@ from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.dialects.support.highlighting import show
 from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.schedule.core import python_arguments
-from xtir.schedule.core.applying import Checks
+from xtir.schedule.core.applying import Checks, Targets, copied
 from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.invariants import require_same_results
+from xtir.schedule.core.replacing import Replacement
 from xtir.schedule.core.state import State
 from xtir.schedule.core.step import known_primitives
 from xtir.schedule.core.trace import Trace, new_payload
+from xtir.schedule.core.trials import Trial
+from xtir.schedule.core.versions import Version
 from xtir.schedule.core.views import ScheduleState, StmtSRef, parse_debug_mask
+from xtir.script.nodes.statements import Stmt, view_of
 
 _LARGEST_SEED = 2147483647
 
@@ -64,6 +69,11 @@ class Schedule(Primitives):
         """The handle on the module, which the first steps of the trace take."""
         self.seed(seed)
 
+    @classmethod
+    def _create_non_traced(cls, mod: PrimFunc | IRModule, **options: Any) -> Self:
+        """A step is an op, which the trace only has to keep. So this schedule has a trace too."""
+        return cls(mod, **options)
+
     @property
     def mod(self) -> IRModule:
         """The module as it is now. Later steps do not change it."""
@@ -71,8 +81,18 @@ class Schedule(Primitives):
 
     @property
     def state(self) -> ScheduleState:
-        """The references and the dependences of the module as it is now."""
-        return ScheduleState(self.mod, debug_mask=self._debug_mask, enable_check=self._checks.enable_check)
+        """The references and the dependences of the module as it is now. Its `replace` changes this one."""
+        state = ScheduleState(self.mod, debug_mask=self._debug_mask, enable_check=self._checks.enable_check)
+        state.on_replace = self._adopt_replacement
+        return state
+
+    def _adopt_replacement(self, old: FuncOp, replacement: Replacement) -> None:
+        if self.mod[old.sym_name.data].op is not old:
+            remedy = "Take sch.state, and the reference, anew."
+            raise ScheduleError("replace got a state from before the schedule's last step", remedy=remedy)
+        if self._checks.check_results:
+            require_same_results(old, replacement.function)
+        self._state.replace(old, replacement.function, replacement.successors)
 
     @property
     def trace(self) -> Trace:
@@ -123,11 +143,13 @@ class Schedule(Primitives):
         show(f"{self.mod.script()}\n\n{self.trace}", style)
 
     def get(self, rand_var_or_sref: Handle | Formula | StmtSRef | int) -> Any:
-        return self.op_of(rand_var_or_sref)
+        """The integer behind a handle, or a view of its loop or block: a `For` or an `SBlock`."""
+        found = self.op_of(rand_var_or_sref)
+        return view_of(found) if isinstance(found, Operation) else found
 
-    def op_of(self, rand_var_or_sref: Handle | Formula | StmtSRef | int) -> Any:
+    def op_of(self, handle: Handle | Formula | StmtSRef | int) -> Any:
         """The integer, `tirx.for` or `stir.block` behind a handle. The op must not be changed."""
-        match rand_var_or_sref:
+        match handle:
             case Handle(value):
                 try:
                     found = self._state.hand_out(value)
@@ -138,17 +160,17 @@ class Schedule(Primitives):
                 return found
             case Formula():
                 with self._state.transaction(keep=False):
-                    return self.get(self._calculated(rand_var_or_sref))
+                    return self.op_of(self._calculated(handle))
             case StmtSRef():
-                return rand_var_or_sref.stmt
+                return handle.op
             case int():
-                return rand_var_or_sref
-        raise ScheduleError(f"get takes a handle, not {type(rand_var_or_sref).__name__}")
+                return handle
+        raise ScheduleError(f"get takes a handle, not {type(handle).__name__}")
 
-    def get_sref(self, rand_var_or_stmt: Handle | Operation | PrimFunc) -> StmtSRef | None:
-        """The reference to a block or a loop, given by its handle or as an op."""
+    def get_sref(self, rand_var_or_stmt: Handle | Stmt | Operation | PrimFunc) -> StmtSRef | None:
+        """The reference to a block or a loop, given by its handle, as a view or as an op."""
         if isinstance(rand_var_or_stmt, Handle):
-            return self.state.get_sref(self.get(rand_var_or_stmt))
+            return self.state.get_sref(self.op_of(rand_var_or_stmt))
         return self.state.get_sref(rand_var_or_stmt)
 
     def remove_rv(self, rand_var: Handle) -> None:
@@ -178,7 +200,20 @@ class Schedule(Primitives):
 
     def run(self, op: SchedOp) -> SchedOp:
         """Apply an op. The one that is returned and recorded has its decision and all its results."""
-        return self._state.run(op, self._checks, self._random)
+        try:
+            return self._state.run(op, self._checks, self._random)
+        except ScheduleError as error:
+            if not isinstance(error.remedy, str) and (situation := self._state.situation(op)):
+                error.trial = partial(self._trial, op, *situation, list(self._state.steps))
+            raise
+
+    def _trial(self, op: SchedOp, version: Version, targets: Targets, earlier: list[SchedOp]) -> Trial:
+        copies: dict[Operation, Operation] = {}
+        function = version.copy(copies)
+        sch = Schedule(
+            IRModule({function.sym_name.data: PrimFunc(function)}), enable_check=self._checks.enable_check
+        )
+        return Trial(sch, sch._state, function, op, copied(targets, copies), earlier)
 
     if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
@@ -235,7 +270,7 @@ class Schedule(Primitives):
                 return
 
     def _block(self, handle: object) -> stir.BlockOp:
-        found = self.get(wrap(handle)) if isinstance(handle, SSAValue) else handle
+        found = self.op_of(wrap(handle)) if isinstance(handle, SSAValue) else handle
         if not isinstance(found, stir.BlockOp):
             raise XtirError("expected a block")
         return found

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from xdsl.context import Context
 from xdsl.dialects import transform
@@ -327,7 +328,7 @@ class _Finder:
         self.root = root
         self.known: dict[Operation, Handle] = {root: handle}
 
-    def handle_of(self, op: Operation, match: Operation) -> Handle:
+    def handle_of(self, op: Operation, match: Operation) -> Any:
         if op in self.known:
             return self.known[op]
         if isinstance(op, stir.BlockOp):

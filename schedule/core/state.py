@@ -15,7 +15,7 @@ from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.core import edits
-from xtir.dialects.kernels.rewriting import paused_gc
+from xtir.dialects.kernels.rewriting import paused_gc, walk
 from xtir.dialects.sched import SchedOp
 from xtir.dialects.sched.arguments import PAYLOAD, REQUIRED
 from xtir.dialects.support.errors import XtirError, did_you_mean, location_of
@@ -141,7 +141,14 @@ class State:
         self._set(self._versions, function.sym_name.data, Version.of(function, shared=False))
         self.steps += steps
         for handle, target in targets.items():
-            self._bind(handle, target)
+            self.bind(handle, target)
+
+    def replace(self, old: FuncOp, new: FuncOp, successors: Mapping[Operation, Operation]) -> None:
+        """Go on with another function, which no step has made."""
+        self._set(self._versions, old.sym_name.data, Version.of(new, shared=True))
+        for op in walk(old):
+            if op in self._identities_of_op:
+                self._hand_over(op, successors.get(op) or Erased(describe(op), "replace"))
 
     def peek(self, handle: SSAValue) -> Referent | Erased | None:
         identity = self._identity_of_handle.get(handle)
@@ -164,7 +171,7 @@ class State:
     def forget(self, handle: SSAValue) -> None:
         self._set(self._identity_of_handle, handle, None)
 
-    def _bind(self, handle: SSAValue, target: Referent | Erased) -> None:
+    def bind(self, handle: SSAValue, target: Referent | Erased) -> None:
         if isinstance(target, Operation) and target in self._identities_of_op:
             identity = self._identities_of_op[target][0]
         else:
@@ -250,9 +257,17 @@ class State:
         elif len(op.results) != len(step.results):
             op = op.with_results(len(step.results))
         for handle, target in zip(op.results, step.results):
-            self._bind(handle, target)
+            self.bind(handle, target)
         self.steps.append(op)
         return op
+
+    def situation(self, op: SchedOp) -> tuple[Version, Targets] | None:
+        """The function that a step would work on, and what its handles stand for."""
+        try:
+            name, targets = self._resolve(op)
+        except ScheduleError:
+            return None
+        return None if name is None else (self._versions[name], targets)
 
     def _resolve(self, op: SchedOp) -> tuple[str | None, Targets]:
         """The name of the function that the op's handles point into, and what each stands for."""

@@ -1,7 +1,8 @@
-"""TVM's references, scopes and flags, as views of the IR. They describe one state, and change nothing."""
+"""TVM's references, scopes and flags, as views of the IR. They describe one state."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
+from xtir.dialects.core import edits
 from xtir.dialects.kernels.rewriting import ancestors, is_statement
 from xtir.dialects.support.errors import XtirError
 from xtir.passes.analysis.accesses import Analysis
@@ -17,8 +19,11 @@ from xtir.passes.analysis.blocks import instances
 from xtir.passes.analysis.regions import image_within, is_covered
 from xtir.passes.analysis.scopes import block_dependences
 from xtir.passes.manager.module import IRModule, PrimFunc
+from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.core.lookups import child_blocks, scope_of
+from xtir.schedule.core.replacing import Replacement, replaced
 from xtir.schedule.core.step import Mark
+from xtir.script.nodes.statements import SBlock, Stmt, view_of
 
 _REFERENCED = (tirx.ForOp, stir.BlockOp, FuncOp)
 
@@ -45,24 +50,28 @@ class StmtSRef:
     _target: Operation | Mark
 
     @property
-    def stmt(self) -> Operation | None:
+    def op(self) -> Operation | None:
         return None if isinstance(self._target, Mark) else self._target
 
     @property
+    def stmt(self) -> Stmt | None:
+        return None if self.op is None else view_of(self.op)
+
+    @property
     def parent(self) -> StmtSRef | None:
-        if self.stmt is None:
+        if self.op is None:
             return None
-        return next((StmtSRef(op) for op in ancestors(self.stmt) if isinstance(op, _REFERENCED)), None)
+        return next((StmtSRef(op) for op in ancestors(self.op) if isinstance(op, _REFERENCED)), None)
 
     @property
     def seq_index(self) -> int:
         """Its place among the statements beside it, or -1 if there are none."""
-        if self.stmt is None or self.stmt.parent is None:
+        if self.op is None or self.op.parent is None:
             return -1
-        statements = [op for op in self.stmt.parent.ops if is_statement(op) and op.name != "func.return"]
+        statements = [op for op in self.op.parent.ops if is_statement(op) and op.name != "func.return"]
         if len(statements) < 2:
             return -1
-        return statements.index(self.stmt)
+        return statements.index(self.op)
 
     @staticmethod
     def inline_mark() -> StmtSRef:
@@ -145,10 +154,13 @@ class ScheduleState:
         self.mod = IRModule.of(mod)
         self.debug_mask = parse_debug_mask(debug_mask)
         self.enable_check = enable_check
+        self.on_replace: Callable[[FuncOp, Replacement], None] | None = None
+        """Tells the schedule that this state is from. It may refuse."""
+        self._successors: dict[Operation, Operation] = {}
 
     def get_sref(self, stmt: object) -> StmtSRef | None:
         """None if `stmt` is not a loop, a block or a function of this module."""
-        if isinstance(stmt, PrimFunc):
+        if isinstance(stmt, PrimFunc) or (isinstance(stmt, Stmt) and stmt.ops):
             stmt = stmt.op
         if isinstance(stmt, Mark):
             return StmtSRef(stmt)
@@ -158,16 +170,45 @@ class ScheduleState:
             return StmtSRef(stmt)
         return None
 
+    def _current(self, op: Operation | None) -> Operation | None:
+        """A reference follows its statement through this state's `replace`."""
+        while op is not None and op in self._successors:
+            op = self._successors[op]
+        return op
+
+    def _block_of(self, sref: StmtSRef) -> Operation:
+        op = self._current(sref.op) if isinstance(sref, StmtSRef) else None
+        if not isinstance(op, stir.BlockOp | FuncOp):
+            raise XtirError("expected the reference to a block")
+        return op
+
     def get_sblock_scope(self, block_sref: StmtSRef) -> SBlockScope:
-        return SBlockScope(_block_of(block_sref))
+        return SBlockScope(self._block_of(block_sref))
 
     def get_cached_flags(self, block_sref: StmtSRef) -> CachedFlags:
-        return flags_of(_block_of(block_sref))
+        return flags_of(self._block_of(block_sref))
 
     _get_cached_flags = get_cached_flags
 
+    def replace(
+        self, src_sref: StmtSRef, tgt_stmt: Stmt, block_sref_reuse: Mapping[SBlock, SBlock] | None = None
+    ) -> None:
+        """Put an `SBlock` in the place of a block, or a `For` or an `SBlockRealize` in that of a loop.
 
-def _block_of(sref: StmtSRef) -> Operation:
-    if not isinstance(sref, StmtSRef) or not isinstance(sref.stmt, stir.BlockOp | FuncOp):
-        raise XtirError("expected the reference to a block")
-    return sref.stmt
+        The result is verified, but not proved to compute the same, and no trace records it. A statement from
+        another function uses the buffers and the variables that have its names. The handles on a block that
+        is a key of `block_sref_reuse` go to the block that is its value.
+        """
+        source = self._current(src_sref.op) if isinstance(src_sref, StmtSRef) else None
+        if source is None or self.get_sref(source) is None:
+            raise ScheduleError("replace needs the reference to a loop or a block of this state's module")
+        try:
+            replacement = replaced(source, tgt_stmt, block_sref_reuse or {})
+        except XtirError as error:
+            raise ScheduleError(f"replace fails: {error.message}", source) from None
+        old = edits.outermost(source)
+        assert isinstance(old, FuncOp)
+        if self.on_replace is not None:
+            self.on_replace(old, replacement)
+        self._successors |= replacement.successors
+        self.mod = self.mod.with_functions({old.sym_name.data: PrimFunc(replacement.function)})

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.core import buffers
-from xtir.dialects.index import Expr, Var
+from xtir.dialects.index import Expr
 from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.support.names import name_of
@@ -14,10 +14,15 @@ from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.core.lookups import child_blocks, loops_around, own_nest
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.strides import Walk
+from xtir.script.nodes import expressions as nodes
 
 
 def plain(expr: Expr) -> int | Expr:
     return expr if expr.terms else expr.offset
+
+
+def number_or_view(view: nodes.Expr) -> int | nodes.Expr:
+    return view.value if isinstance(view, nodes.IntImm) else view
 
 
 def has_window(block: stir.BlockOp) -> bool:
@@ -54,8 +59,8 @@ class IterInfo:
     """An axis of a block. `kind` is "S", "R" or "O"; `loop_rv` is the loop that it is bound to, if to one."""
 
     kind: str
-    var: Var
-    dom: int | Expr
+    var: nodes.Variable
+    dom: int | nodes.Expr
     loop_rv: LoopRV | None
 
     def __repr__(self) -> str:
@@ -68,6 +73,9 @@ class BufferInfo:
     shape: tuple[int | Expr, ...]
     dtype: str
     scope: str
+
+    def get_scope(self) -> str:
+        return self.scope
 
 
 @dataclass
@@ -83,7 +91,7 @@ class SBlockInfo:
     def __repr__(self) -> str:
         return f'SBlockInfo("{self.name}", "{self.dom_kind()}", {self.dom()})'
 
-    def dom(self) -> list[int | Expr]:
+    def dom(self) -> list[int | nodes.Expr]:
         return [axis.dom for axis in self.iters]
 
     def dom_kind(self) -> str:
@@ -94,10 +102,10 @@ class SBlockInfo:
         return [axis.loop_rv for axis in self.iters]
 
     def read_bufs(self, sch: Schedule) -> list[BufferInfo]:
-        return _buffers(sch.get(self.block_rv), "reads")
+        return _buffers(sch.op_of(self.block_rv), "reads")
 
     def write_bufs(self, sch: Schedule) -> list[BufferInfo]:
-        return _buffers(sch.get(self.block_rv), "writes")
+        return _buffers(sch.op_of(self.block_rv), "writes")
 
     def is_injective(self) -> bool:
         return set(self.dom_kind()) <= {"S"}
@@ -124,17 +132,17 @@ class SBlockInfo:
 
     def is_elementwise(self, sch: Schedule) -> bool:
         """It reads and writes every buffer at the same indices."""
-        places = {access.indices for access in Walk.over_axes(sch.get(self.block_rv)).accesses}
+        places = {access.indices for access in Walk.over_axes(sch.op_of(self.block_rv)).accesses}
         return self.is_injective() and len(places) == 1
 
     def is_layout_transform(self, sch: Schedule) -> bool:
         """It only copies, and to other indices."""
-        ops = [op for op in sch.get(self.block_rv).body.ops if not isinstance(op, stir.OrderOp)]
+        ops = [op for op in sch.op_of(self.block_rv).body.ops if not isinstance(op, stir.OrderOp)]
         return self.is_injective() and [type(op) for op in ops] == _COPY and not self.is_elementwise(sch)
 
     def is_data_pad(self, sch: Schedule) -> bool:
         """It copies where a condition on its axes holds, and stores a constant elsewhere."""
-        block = sch.get(self.block_rv)
+        block = sch.op_of(self.block_rv)
         loads = find(block, tirx.LoadOp)
         guarded = len(loads) == 1 and isinstance(loads[0].parent_op(), tirx.IfOp)
         return self.is_injective() and guarded and bool(find(block, tirx.TestOp))
@@ -158,20 +166,20 @@ def get_root_block(sch: Schedule, func_name: str = "main") -> SBlockRV:
 
 
 def get_sblock_info(sch: Schedule, block: SBlockRV) -> SBlockInfo:
-    op = sch.get(block)
+    op = sch.op_of(block)
     if not isinstance(op, stir.BlockOp):
         return SBlockInfo("root", [], block)
-    loops = {sch.get(loop).var.expr: loop for loop in sch.get_loops(block)}
+    loops = {sch.op_of(loop).var.expr: loop for loop in sch.get_loops(block)}
     iters: list[IterInfo] = []
-    for axis in op.axes:
+    for axis, view in zip(op.axes, sch.get(block).iter_vars):
         kind = axis.kind if axis.kind in "SR" else "O"
-        iters.append(IterInfo(kind, axis.var, plain(axis.extent), loops.get(axis.binding)))
+        iters.append(IterInfo(kind, view.var, number_or_view(view.dom.extent), loops.get(axis.binding)))
     reduces = any(axis.kind == "R" and axis.extent != 1 for axis in op.axes)
     return SBlockInfo(op.label, iters, block, reduces, op)
 
 
 def _drop_unit_axes(sch: Schedule, block: SBlockRV) -> None:
-    axes = sch.get(block).axes
+    axes = sch.op_of(block).axes
 
     def without_units(*indices: Expr) -> list[int | Expr]:
         kept: list[int | Expr] = [index for index, axis in zip(indices, axes) if axis.extent != 1]
@@ -188,7 +196,7 @@ def normalize_prim_func(sch: Schedule) -> list[SBlockInfo] | None:
     None, with no change, unless each block has its own nest with one loop for each axis, and no inner block.
     """
     blocks = sch.get_child_blocks(sch.get_sblock("root"))
-    for op in map(sch.get, blocks):
+    for op in map(sch.op_of, blocks):
         loops = loops_around(op)
         trivial = [axis.binding for axis in op.axes] == [loop.var.expr for loop in loops]
         if child_blocks(op) or own_nest(op) != loops or not trivial:

@@ -6,22 +6,22 @@ import itertools
 import re
 from collections.abc import Callable, Sequence
 
-from xtir.dialects import tirx
-from xtir.dialects.index import Expr
 from xtir.dialects.index.integers import ceil_div, power_of_two
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.target import Target
 from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.core.schedule import Schedule
-from xtir.schedule.dlight.analysis import SBlockInfo, plain
+from xtir.schedule.dlight.analysis import SBlockInfo, number_or_view
+from xtir.script.nodes.expressions import Expr
+from xtir.script.nodes.statements import For
 
 _USUAL_THREADS = 256
 
 
-def _accepted(step: Callable[[SBlockRV], None], block: SBlockInfo) -> bool:
+def _accepted(step: Callable[[SBlockRV], None], block: SBlockRV) -> bool:
     try:
-        step(block.block_rv)
+        step(block)
     except ScheduleError:
         return False
     return True
@@ -32,7 +32,7 @@ def try_inline(sch: Schedule, blocks: Sequence[SBlockInfo]) -> list[SBlockInfo]:
     left = list(blocks)
     while True:
         steps = itertools.product((sch.compute_inline, sch.reverse_compute_inline), left)
-        gone = next((block for step, block in steps if _accepted(step, block)), None)
+        gone = next((block for step, block in steps if _accepted(step, block.block_rv)), None)
         if gone is None:
             return left
         left.remove(gone)
@@ -49,8 +49,63 @@ def try_inline_contiguous_spatial(sch: Schedule, block_infos: Sequence[SBlockInf
     return left
 
 
+def _reachable(
+    sch: Schedule, block: SBlockRV, neighbours: Callable[[SBlockRV], list[SBlockRV]]
+) -> list[SBlockRV]:
+    """The neighbours of a block, theirs, and so on; each once, the nearest first."""
+    found = {sch.op_of(block): block}
+    pending = [block]
+    for reached in pending:
+        for other in neighbours(reached):
+            if found.setdefault(sch.op_of(other), other) is other:
+                pending.append(other)
+    return pending[1:]
+
+
+def _inline_reachable(
+    sch: Schedule,
+    block: SBlockRV,
+    neighbours: Callable[[SBlockRV], list[SBlockRV]],
+    steps: Sequence[Callable[[SBlockRV], None]],
+) -> None:
+    while True:
+        accepted = [_accepted(step, other) for step in steps for other in _reachable(sch, block, neighbours)]
+        if not any(accepted):
+            return
+
+
+def auto_inline_producers(sch: Schedule, block: SBlockRV) -> None:
+    """Inline all that can be of the blocks that feed `block`, directly or not."""
+    _inline_reachable(sch, block, sch.get_producers, [sch.compute_inline])
+
+
+def auto_inline_consumers(sch: Schedule, block: SBlockRV) -> None:
+    """Inline all that can be of the blocks that `block` feeds: into their consumers, or else producers."""
+    _inline_reachable(sch, block, sch.get_consumers, [sch.compute_inline, sch.reverse_compute_inline])
+
+
+def auto_inline_consumer_chain(sch: Schedule, block: SBlockRV) -> None:
+    """As `auto_inline_consumers`, also for consumers that have other producers. None may be left."""
+    with sch.transaction():
+        auto_inline_consumers(sch, block)
+        for consumer in sch.get_consumers(block):
+            for producer in sch.get_producers(consumer):
+                if sch.op_of(producer) is not sch.op_of(block):
+                    auto_inline_producers(sch, producer)
+                    _accepted(sch.compute_inline, producer)
+        auto_inline_consumers(sch, block)
+        for consumer in sch.get_consumers(block):
+            sch.reverse_compute_inline(consumer)  # its refusal says why this one is left
+
+
+def get_max_shared_memory_per_block(target: Target) -> int:
+    if not target.is_gpu:
+        raise XtirError(f"{target} has no shared memory")
+    return target.max_shared_memory_per_block
+
+
 def get_extent(sch: Schedule, loop_rv: LoopRV) -> int | Expr:
-    return plain(sch.get(loop_rv).extent)
+    return number_or_view(sch.get(loop_rv).extent)
 
 
 def get_bytes(dtype: object) -> int:
@@ -75,8 +130,11 @@ def max_threads_per_block(target: Target) -> int:
     return target.max_num_threads if target.is_gpu else _USUAL_THREADS
 
 
+get_max_threads_per_block = max_threads_per_block
+
+
 def suggest_threads_per_block(
-    target: Target, loops: Sequence[tirx.ForOp], max_threads_for_dynamic_loop: int = 32
+    target: Target, loops: Sequence[For], max_threads_for_dynamic_loop: int = 32
 ) -> list[int]:
     """A power of two for each loop. Loops of known length choose first, from the outermost on."""
     left = min(max_threads_per_block(target), 1024 if target.kind == "cuda" else 64)

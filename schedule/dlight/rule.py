@@ -53,6 +53,20 @@ class ScheduleRule:
         return decorate
 
 
+class CPUScheduleRule(ScheduleRule):
+    """The base of a rule of your own for CPUs."""
+
+    def is_target_available(self, target: Target) -> bool:
+        return not target.is_gpu
+
+
+class GPUScheduleRule(ScheduleRule):
+    """The base of a rule of your own for any GPU."""
+
+    def is_target_available(self, target: Target) -> bool:
+        return target.is_gpu
+
+
 class BlockRule(ScheduleRule):
     """A rule that fits a function with a block of some kind."""
 

@@ -26,10 +26,10 @@ class Nest(Walk):
 
     def __init__(self, scheduler: Scheduler, block: SBlockRV, under: LoopRV | None) -> None:
         sch = scheduler.sch
-        op = sch.get(block)
+        op = sch.op_of(block)
         own = own_nest(op)
-        if under is not None and sch.get(under) in own:
-            own = own[own.index(sch.get(under)) + 1 :]
+        if under is not None and sch.op_of(under) in own:
+            own = own[own.index(sch.op_of(under)) + 1 :]
         analysis = Analysis(op)
         super().__init__(op, analysis, analysis.depth(op) - len(own))
         self.handle = block
@@ -80,7 +80,7 @@ class Scheduler:
             yield stage
 
     def op(self, block: SBlockRV) -> stir.BlockOp:
-        return self.sch.get(block)
+        return self.sch.op_of(block)
 
     def nest(self, block: SBlockRV, under: LoopRV | None = None) -> Nest:
         return Nest(self, block, under)
@@ -113,7 +113,7 @@ class Scheduler:
         return value
 
     def exists(self, block: SBlockRV) -> bool:
-        return self.tries(self.sch.get, block)
+        return self.tries(self.sch.op_of, block)
 
     def among(self, found: Sequence[SBlockRV], pending: Sequence[SBlockRV]) -> list[SBlockRV]:
         """The handles of `pending` that stand for one of the blocks `found`."""
@@ -127,11 +127,11 @@ class Scheduler:
         return Analysis(self.op(first)).position.precedes(self.op(first), self.op(second))
 
     def size(self, loop: LoopRV) -> int:
-        return estimate(self.sch.get(loop).extent)
+        return estimate(self.sch.op_of(loop).extent)
 
     def tile(self, loop: LoopRV, size: int) -> tuple[list[LoopRV], LoopRV]:
         """The loop over tiles, if there is more than one, and the loop over a tile."""
-        extent = self.sch.get(loop).extent.constant
+        extent = self.sch.op_of(loop).extent.constant
         if extent is not None and extent <= size:
             return [], loop
         outer, inner = self.sch.split(loop, [None, live(size)])
@@ -142,13 +142,13 @@ class Scheduler:
         if len(loops) == 1:
             return loops[0]
         around = self.sch.get_loops(self.sch.get_child_blocks(loops[-1])[0])
-        ops = [self.sch.get(loop) for loop in around]
-        first = ops.index(self.sch.get(loops[0]))
-        last = ops.index(self.sch.get(loops[-1]))
+        ops = [self.sch.op_of(loop) for loop in around]
+        first = ops.index(self.sch.op_of(loops[0]))
+        last = ops.index(self.sch.op_of(loops[-1]))
         return self.sch.fuse(*around[first : last + 1])
 
     def reorder(self, *loops: LoopRV) -> None:
-        ops = [self.sch.get(loop) for loop in loops]
+        ops = [self.sch.op_of(loop) for loop in loops]
         if not all(outer.is_ancestor(inner) for outer, inner in zip(ops, ops[1:])):
             self.sch.reorder(*loops)
 

@@ -84,7 +84,7 @@ def get_tensorize_loop_mapping(
     sch: Schedule, block: SBlockRV, desc_func: PrimFunc, allow_padding: bool = False
 ) -> TensorizeInfo | None:
     """Each loop of the description gets the innermost free loop whose axis indexes the same operands."""
-    op = sch.get(block)
+    op = sch.op_of(block)
     desc = _described(op, desc_func)
     if desc is None:
         return None
@@ -118,8 +118,8 @@ def tile_with_tensor_intrin(
     if info is None or not info.loop_map:
         return None
     with sch.transaction():
-        loops = sch.get_loops(block)[-len(own_nest(sch.get(block))) :]
-        places = [[sch.get(loop) for loop in loops].index(loop) for loop in info.loop_map]
+        loops = sch.get_loops(block)[-len(own_nest(sch.op_of(block))) :]
+        places = [[sch.op_of(loop) for loop in loops].index(loop) for loop in info.loop_map]
         if info.block_iter_paddings is not None:
             sch.pad_einsum(block, info.block_iter_paddings)
         inner: list[LoopRV] = []
@@ -144,7 +144,7 @@ def get_auto_tensorize_mapping_info(
     sch: Schedule, block: SBlockRV, desc_func: PrimFunc
 ) -> AutoTensorizeMappingInfo | None:
     """How to fuse a block's axes so that it reads as the description, as a convolution does as a matmul."""
-    op = sch.get(block)
+    op = sch.op_of(block)
     desc = _described(op, desc_func)
     if desc is None:
         return None

@@ -28,7 +28,7 @@ def _kind_of(sources: list[stir.Axis], block: stir.BlockOp) -> str:
     """That of a new axis, which is computed from some old ones."""
     kinds = {axis.kind for axis in sources if axis.stop != 1}
     if len(kinds) > 1:
-        remedy = "Fuse the loops with fuse instead."
+        remedy = "Give each new axis old ones of one kind; fuse joins loops of any kinds."
         raise ScheduleError("would make one axis out of axes of different kinds", block, remedy=remedy)
     if kinds:
         return kinds.pop()

@@ -30,6 +30,7 @@ from xtir.schedule.core.lookups import (
     whole_nest,
 )
 from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.checks.buffers import require_own_values, require_transparent, written_region
 from xtir.schedule.primitives.checks.loops import require_around
 from xtir.schedule.primitives.checks.stages import scope_analysis
@@ -225,7 +226,13 @@ def _write_through(
         for read in direct:
             if not is_covered(read, outside, writes):
                 problem = f"cannot prove that {describe(block)} writes all that {owner(read)} reads of {read}"
-                raise ScheduleError(problem, read.op, remedy="Leave that block out of consumer_blocks.")
+                raise ScheduleError(
+                    problem,
+                    read.op,
+                    remedy=remedies.with_arguments(
+                        "Leave that block out of consumer_blocks.", lambda trial: {"consumer_blocks": []}
+                    ),
+                )
     region = written_region(block, writes, context)
 
     buffer_name, block_name = cache_names(buffer, storage_scope)
@@ -290,7 +297,9 @@ def cache_inplace(
     own = _inside(analysis.accesses_to(buffer), [block])
     if not any(access.writes for access in own):
         problem = f"needs {describe(block)} to write {name_of(buffer)} too"
-        raise ScheduleError(problem, block, remedy="Use cache_read.")
+        raise ScheduleError(
+            problem, block, remedy=remedies.cache_instead(block, "cache_read", name_of(buffer))
+        )
     region = bounding_image(own, context)
 
     buffer_name, block_name = cache_names(buffer, storage_scope)

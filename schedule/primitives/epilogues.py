@@ -19,6 +19,7 @@ from xtir.passes.analysis.regions import image_within
 from xtir.schedule.core.conflicts import owner, require_none_precedes
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.checks.buffers import require_temporary, require_transparent
 from xtir.schedule.primitives.checks.stages import (
     Relocation,
@@ -51,7 +52,7 @@ def _sole_result(source: Stage, stage: Stage) -> list[Access]:
                 f"needs {describe(stage.block)} to be the only other user of {other}, but "
                 f"{owner(other)} is one"
             )
-            raise ScheduleError(problem, other.op, remedy="Move the block with reverse_compute_at instead.")
+            raise ScheduleError(problem, other.op, remedy=remedies.move(stage.block))
     reads = [access for access in stage.facts.accesses if access.buffer is buffer]
     if not reads or any(read.op.exprs != reads[0].op.exprs or read.op.lanes for read in reads):
         raise ScheduleError(
@@ -59,7 +60,7 @@ def _sole_result(source: Stage, stage: Stage) -> list[Access]:
         )
     if all(read.op.parent is not stage.block.body for read in reads):
         problem = f"needs every instance of {describe(stage.block)} to read {name_of(buffer)}"
-        raise ScheduleError(problem, reads[0].op, remedy="Move the reduction with compute_at instead.")
+        raise ScheduleError(problem, reads[0].op, remedy=remedies.move_producer(stage.block))
     return reads
 
 
@@ -95,7 +96,9 @@ def _require_order_kept(source: Stage, added: list[tirx.AccessOp], ahead: list[A
     moved = [after.access(op) for op in added]
     finals = [access for access in moved if access.op.buffer is result]
     updates = [after.access(write.op) for write in source.facts.writes]
-    remedy = "Fuse the epilogue before the reduction loops are reordered or shared."
+    remedy = remedies.earlier(
+        "Fuse the epilogue before the reduction loops are reordered or shared.", *remedies.RESHAPES
+    )
     require_none_precedes(finals, updates, depth, "the epilogue would see a partial result", remedy)
     earlier = [after.access(op) for op in ahead]
     require_none_precedes(
@@ -134,7 +137,9 @@ def fuse_reduction_epilogue(step: Step, reduction_block: stir.BlockOp, epilogue_
                 f"needs the whole reduction of {describe(reduction_block)} to run before "
                 f"{describe(epilogue_block)}"
             )
-            remedy = "Fuse the epilogue before it joins the reduction's loops."
+            remedy = remedies.earlier(
+                "Fuse the epilogue before it joins the reduction's loops.", *remedies.MOVES
+            )
             raise ScheduleError(problem, reduction_block, remedy=remedy)
         _require_one_to_one(stage, source, move, reads[0])
         ahead = [op for op in move.ahead() if op.buffer is not result.buffer]
@@ -183,7 +188,7 @@ def _require_one_to_one(stage: Stage, source: Stage, move: Relocation, read: Acc
             f"needs {describe(stage.block)} to have one independent instance for each result of "
             f"{describe(source.block)}"
         )
-        raise ScheduleError(problem, stage.block, remedy="Move the block with reverse_compute_at instead.")
+        raise ScheduleError(problem, stage.block, remedy=remedies.move(stage.block))
 
 
 def _start_from(

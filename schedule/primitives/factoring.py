@@ -18,7 +18,7 @@ from xtir.dialects.kernels.rewriting import canonicalize, erase, find, instantia
 from xtir.dialects.sched import Primitives
 from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import variables_in
-from xtir.passes.analysis.reductions import Selection, Update
+from xtir.passes.analysis.reductions import Selection, Update, update_of
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import (
     child_blocks,
@@ -29,10 +29,27 @@ from xtir.schedule.core.lookups import (
 )
 from xtir.schedule.core.step import Step, primitive
 from xtir.schedule.primitives import selections
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.checks.stages import Stage
 from xtir.schedule.primitives.edits.bodies import inline_views
 from xtir.schedule.primitives.edits.buffers import declare
 from xtir.schedule.primitives.edits.nests import block_like, copy_axes, copy_loop, enclose, simplify_body
+
+
+def _not_a_reduction(block: stir.BlockOp, statements: Sequence[Operation]) -> ScheduleError:
+    problem = f"needs {describe(block)} to accumulate with a combiner that may be regrouped"
+    if not statements or not all(isinstance(op, tirx.StoreOp) and update_of(op) for op in statements):
+        remedy = (
+            "Write its body as X[...] = X[...] + term, or with *, T.min, T.max, &, | or ^, and a term that "
+            "does not read X; or as T.Select of each old value or a new one, as argmax does."
+        )
+        return ScheduleError(problem, block, remedy=remedy)
+    outputs = {op.buffer for op in statements if isinstance(op, tirx.StoreOp)}
+    if block.init is not None and any(load.buffer in outputs for load in find(block.init, tirx.LoadOp)):
+        problem = f"needs the init of {describe(block)} not to read what the block accumulates into"
+    else:
+        problem += ", on its own for each element"
+    return ScheduleError(problem, block.init or block, remedy=remedies.decompose_first(block))
 
 
 def _require_reduction(stage: Stage, selection: Selection | None) -> list[Update]:
@@ -46,12 +63,7 @@ def _require_reduction(stage: Stage, selection: Selection | None) -> list[Update
     updates = facts.updates or []
     regular = updates and statements == [u.store for u in updates] and len(updates) == len(facts.outputs)
     if not regular and (selection is None or not facts.is_self_contained):
-        raise ScheduleError(
-            f"needs {describe(block)} to accumulate with a combiner that may be regrouped",
-            block,
-            remedy="Write its body as X[...] = X[...] + term, or with *, T.min, T.max, &, | or ^, "
-            "and a term that does not read X; or as T.Select of each old value or a new one, as argmax does.",
-        )
+        raise _not_a_reduction(block, statements)
     reduce_axes = {axis.var for axis in block.axes if axis.kind == "R"}
     moving = any(
         write.loaded(write.indices) or reduce_axes & variables_in(write.op.exprs) for write in facts.writes
@@ -79,7 +91,13 @@ def _reduction_loops(stage: Stage, loop: tirx.ForOp, nest: list[tirx.ForOp]) -> 
                 f"needs the loops of the reduce axis {axis.name} to be the block's own, "
                 "and to move no spatial axis"
             )
-            raise ScheduleError(problem, block, remedy="Use rfactor before fusing or sharing those loops.")
+            raise ScheduleError(
+                problem,
+                block,
+                remedy=remedies.earlier(
+                    "Use rfactor before fusing or sharing those loops.", "fuse", *remedies.MOVES
+                ),
+            )
     context = stage.analysis.inside(block.body)
     rows = [other.var for other in nest if other not in reducing]
     is_rectangular = variables_in(other.stop for other in nest).isdisjoint([*first, *rows])
@@ -251,7 +269,7 @@ def rfactor(step: Step, loop: tirx.ForOp, factor_axis: int) -> stir.BlockOp:
     """
     blocks = child_blocks(loop)
     if len(blocks) != 1 or loop not in own_nest(blocks[0]):
-        remedy = "Use rfactor before compute_at."
+        remedy = remedies.earlier("Use rfactor before compute_at.", *remedies.MOVES)
         raise ScheduleError(
             f"needs loop {loop.label} to hold one block and nothing else", loop, remedy=remedy
         )

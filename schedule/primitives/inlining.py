@@ -26,6 +26,7 @@ from xtir.schedule.core.conflicts import owner, require_none_precedes
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import container_of, scope_of, statement_of, statements_between
 from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.checks.buffers import require_temporary, require_transparent
 from xtir.schedule.primitives.checks.stages import Relocation, Stage, require_solved, scope_analysis
 from xtir.schedule.primitives.edits.bodies import computation_of, sole_store
@@ -91,12 +92,12 @@ def compute_inline(step: Step, block: stir.BlockOp) -> None:
     stage.require_sole_writer(buffer)
     if stage.facts.self_reads:
         problem = f"cannot inline {describe(block)}, which reads the buffer that it writes"
-        raise ScheduleError(problem, store, remedy="Move it with compute_at instead.")
+        raise ScheduleError(problem, store, remedy=remedies.move(block))
     reads = _distinct_reads(stage, buffer)
     own = stage.facts.writes[0]
     require_solved(stage, stage.facts.inverse(own, store.exprs), own)
     if len(reads) * len(walk(block)) > _MOST_INLINED_OPS:
-        remedy = "Move the block with compute_at instead."
+        remedy = remedies.move(block)
         raise ScheduleError(f"would copy more than {_MOST_INLINED_OPS} ops", block, remedy=remedy)
     hazards: list[tuple[list[Accessor], int]] = []
     if step.checked:
@@ -111,7 +112,7 @@ def compute_inline(step: Step, block: stir.BlockOp) -> None:
         for (writes, depth), loads in zip(hazards, inlined):
             early = [after.access(op) for op in writes]
             late = [after.access(op) for op in loads]
-            remedy = "Copy that input with cache_read first."
+            remedy = remedies.cache_read_first(stage.block)
             require_none_precedes(early, late, depth, "the block used the value from before that", remedy)
     remove(block)
     discard(buffer)
@@ -129,7 +130,7 @@ def _check_read(stage: Stage, store: tirx.StoreOp, read: Access) -> tuple[list[A
             f"cannot prove that {describe(stage.block)} has just written all that {owner(read)} "
             f"reads of {read}",
             read.op,
-            remedy="Keep the buffer, and move the block with compute_at.",
+            remedy=remedies.move(stage.block),
         )
     container = container_of(store, read.op)
     source = statement_of(store, container)
@@ -137,7 +138,7 @@ def _check_read(stage: Stage, store: tirx.StoreOp, read: Access) -> tuple[list[A
     passed = statements_between(source, statement_of(read.op, container))
     writes = stage.analysis.writes_in(passed, {access.buffer for access in inputs})
     near = [access for access in writes if source.is_ancestor(access.op)]
-    remedy = "Copy that input with cache_read first."
+    remedy = remedies.cache_read_first(stage.block)
     require_none_precedes(inputs, near, depth, "inlined, the read would come second", remedy)
     return [access.op for access in writes if access not in near], depth
 
@@ -170,11 +171,11 @@ def _sole_reads(
     for other in stage.others(buffer):
         if other.op is not produced:
             problem = f"would remove {other}, which {owner(other)} {other.verb} too"
-            raise ScheduleError(problem, other.op, remedy="Move the block with reverse_compute_at instead.")
+            raise ScheduleError(problem, other.op, remedy=remedies.move(stage.block))
     reads = [access for access in stage.facts.accesses if access.buffer is buffer]
     if any(read.op.exprs != reads[0].op.exprs or read.op.lanes or read.writes for read in reads):
         problem = f"needs {describe(stage.block)} to read one element of {name_of(buffer)}"
-        remedy = f"Inline {describe(producer)} with compute_inline instead."
+        remedy = remedies.inline(producer)
         raise ScheduleError(problem, reads[-1].op, remedy=remedy)
     return reads
 
@@ -184,7 +185,7 @@ def _require_independent_instances(stage: Stage, domain: Image) -> None:
         problem = (
             f"needs {describe(stage.block)} to write each element once, whatever the order of its instances"
         )
-        raise ScheduleError(problem, stage.block, remedy="Move the block with reverse_compute_at instead.")
+        raise ScheduleError(problem, stage.block, remedy=remedies.move(stage.block))
 
 
 def _require_all_instances(
@@ -196,9 +197,7 @@ def _require_all_instances(
     reached = image_within(site.simplified(point), site, context)
     if reached is None or not reached.includes(domain, context.facts):
         problem = f"cannot prove that {describe(producer)} writes an element for every instance of the block"
-        raise ScheduleError(
-            problem, producer, remedy=f"Inline {describe(producer)} with compute_inline instead."
-        )
+        raise ScheduleError(problem, producer, remedy=remedies.inline(producer))
 
 
 @primitive(Primitives.reverse_compute_inline, moves=True)

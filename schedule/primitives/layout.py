@@ -32,6 +32,7 @@ from xtir.schedule.core.lookups import (
     whole_nest,
 )
 from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.checks.buffers import require_transparent
 from xtir.schedule.primitives.edits.bodies import computation_of
 from xtir.schedule.primitives.edits.buffers import (
@@ -50,7 +51,9 @@ PadValue = float | IndexMap
 def _require_known_padding(layout: Relayout, buffer: SSAValue, pad_value: PadValue | None) -> None:
     if layout.is_padded and pad_value is None and not is_temporary(buffer):
         shapes = f"from ({show(*layout.old_shape)}) to ({show(*layout.shape)})"
-        remedy = "Say with pad_value what the padding holds."
+        remedy = remedies.with_arguments(
+            "Say with pad_value what the padding holds.", lambda trial: {"pad_value": 0}
+        )
         raise ScheduleError(
             f"would pad the parameter {name_of(buffer)} {shapes}", layout.about, remedy=remedy
         )

@@ -9,24 +9,31 @@ from xdsl.ir import SSAValue
 from xtir.dialects import stir, tirx
 from xtir.dialects.core import buffers, edits
 from xtir.dialects.ir import to_attribute
-from xtir.dialects.kernels.rewriting import enclosing
+from xtir.dialects.kernels.rewriting import enclosing, find
 from xtir.dialects.sched import Primitives
-from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.accesses import Access, Analysis
 from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.dependence import Dependence
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT, obstacle
-from xtir.passes.analysis.reductions import update_of
 from xtir.schedule.core.conflicts import carried_error, owner
-from xtir.schedule.core.errors import ScheduleError
+from xtir.schedule.core.errors import Advice, ScheduleError
 from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks import remedies
+
+_SERIAL = "Leave this loop serial."
 
 
-def _remedy_for(found: Dependence) -> str:
-    store = found.first.op if found.first.writes else found.second.op
-    is_update = isinstance(store, tirx.StoreOp) and update_of(store) is not None
-    if is_update or isinstance(store.parent_op(), stir.InitOp):
-        return "Give each iteration its own partial result with rfactor."
-    return "Write to a second buffer."
+def _remedy_for(found: Dependence) -> Advice:
+    """A second buffer helps where an iteration overwrites what an earlier one has read."""
+    if not found.first.writes and not _is_update(found.second):
+        return "Write to a second buffer."
+    return remedies.RFACTOR, _SERIAL
+
+
+def _is_update(access: Access) -> bool:
+    """Whether the store reads its own element."""
+    loads = find(access.op.parent, tirx.LoadOp) if access.op.parent else []
+    return any(load.buffer is access.op.buffer and load.exprs == access.op.exprs for load in loads)
 
 
 def _make_concurrent(step: Step, loop: tirx.ForOp, kind: str) -> None:
@@ -95,9 +102,7 @@ def bind(step: Step, loop: tirx.ForOp, thread_axis: str) -> None:
     if step.checked:
         found = obstacle(analysis, loop, privatize=True, ignored=is_cooperative)
         if found is not None:
-            remedy = (
-                "Bind a reduction to threadIdx, or give each iteration its own partial result with rfactor."
-            )
+            remedy = (remedies.BIND_THREADS, remedies.RFACTOR, _SERIAL)
             raise carried_error(f"would change the result of {owner(found.second)}", found, loop, remedy)
     else:
         edits.set_attribute(loop, ASSUME_INDEPENDENT, to_attribute(1))

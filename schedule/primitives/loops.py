@@ -176,7 +176,7 @@ def _swap_error(found: Dependence, depth: int, old: list[tirx.ForOp], new: list[
 
     outer, inner = next((a, b) for a, b in zip(old, new) if a is not b)
     problem = f"would change the result of {owner(found.second)}"
-    remedy = f"Keep {outer.label} outside {inner.label}, or write to a second buffer."
+    remedy = f"Keep {outer.label} outside {inner.label}."
     return conflict_error(problem, found, swapped, "after the reorder the second comes first", remedy)
 
 

@@ -23,6 +23,8 @@ from xtir.schedule.core.lookups import (
     statements_between,
 )
 from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.core.trials import Trial
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.checks.loops import require_plain
 from xtir.schedule.primitives.edits.nests import enclose
 
@@ -30,7 +32,7 @@ from xtir.schedule.primitives.edits.nests import enclose
 def _nests(loops: list[tirx.ForOp]) -> list[list[tirx.ForOp]]:
     """For each loop, the loops from their common region down to it; in the order of the text."""
     if len(loops) < 2 or any(a.is_ancestor(b) for a, b in itertools.permutations(loops, 2)):
-        remedy = "Use fuse for nested loops."
+        remedy = remedies.FUSE_NESTED
         raise ScheduleError("needs two or more different loops, none inside another", remedy=remedy)
     if len({scope_of(loop) for loop in loops}) > 1:
         raise ScheduleError("needs loops in one block", loops[-1])
@@ -63,11 +65,12 @@ def _require_order_kept(statements: list[list[Accessor]], merged: tirx.ForOp) ->
     """`statements` has the accesses of each statement that there was, in their order."""
     analysis = Analysis(merged)
     depth = analysis.depth(merged)
-    remedy = "Merge loops further out, or move one block with compute_at."
     earlier: list[Access] = []
     for ops in statements:
         own = [analysis.access(op) for op in ops]
-        require_none_precedes(own, earlier, depth, "before the merge it was the other way round", remedy)
+        require_none_precedes(
+            own, earlier, depth, "before the merge it was the other way round", "Keep these loops apart."
+        )
         earlier += own
 
 
@@ -109,6 +112,10 @@ def merge(step: Step, loops: list[tirx.ForOp]) -> tirx.ForOp:
     return merged[-1]
 
 
+def _none_last(trial: Trial) -> dict[str, object]:
+    return {"factors": [*(factor for factor in trial.argument("factors") if factor is not None), None]}
+
+
 def _lengths(loop: tirx.ForOp, factors: list[int | None]) -> list[Expr]:
     known = [factor for factor in factors if factor is not None]
     if not known or len(known) < len(factors) - 1 or min(known) < 1:
@@ -119,7 +126,7 @@ def _lengths(loop: tirx.ForOp, factors: list[int | None]) -> list[Expr]:
         raise ScheduleError(f"has lengths that add up to {sum(known)}, in a loop of {loop.stop}", loop)
     if None in factors[:-1] and not Analysis(loop).facts_for(loop).proves(rest):
         problem = f"cannot prove that loop {loop.label} has {sum(known)} iterations or more"
-        raise ScheduleError(problem, loop, remedy="Put None last.")
+        raise ScheduleError(problem, loop, remedy=remedies.with_arguments("Put None last.", _none_last))
     lengths = [rest if factor is None else const(factor) for factor in factors]
     if None not in factors and rest != 0:
         lengths.append(rest)

@@ -26,6 +26,7 @@ from xtir.schedule.core.lookups import (
     statements_between,
 )
 from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.edits.nests import copy_axes, enclose, equalities, rebuilt_block
 from xtir.schedule.primitives.reductions import decompose_reduction
 
@@ -79,7 +80,9 @@ def _divide_axes(block: stir.BlockOp, loop: tirx.ForOp, outer: stir.BlockOp) -> 
                 detail=(
                     f"It is bound to {show(axis.binding)}, which is not a sum of an outer and an inner part."
                 ),
-                remedy="Blockize before fusing these loops, at a loop with steady bounds.",
+                remedy=remedies.earlier(
+                    "Blockize before fusing these loops, at a loop with steady bounds.", *remedies.RESHAPES
+                ),
             )
         low, high = bounds
         extent = simplify(high - low + 1, facts)
@@ -124,14 +127,14 @@ def _make_init(seed: stir.BlockOp, outer: stir.BlockOp, block: stir.BlockOp, bod
     is_first = equalities(tiles, [ZERO] * len(tiles))
     if not Analysis(seed).inside(seed.body).facts.proves_all([*is_first, *outer.predicate]):
         problem = f"cannot prove that the init of {describe(block)} runs in the first tile of its reduction"
-        raise ScheduleError(problem, block, remedy="Use decompose_reduction first.")
+        raise ScheduleError(problem, block, remedy=remedies.decompose_first(block))
     move([statement_of(seed, outer.parent)], body.into(body.add(stir.InitOp.get()).body))
 
 
 def blockize_loop(step: Step, loop: tirx.ForOp, keep_units: bool) -> stir.BlockOp:
     blocks = child_blocks(loop)
     if len(blocks) != 1:
-        remedy = "Pass a list of the blocks instead."
+        remedy = remedies.BLOCKIZE_LIST
         raise ScheduleError(
             f"needs one block under loop {loop.label}, which has {len(blocks)}", loop, remedy=remedy
         )

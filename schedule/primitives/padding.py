@@ -21,6 +21,7 @@ from xtir.passes.analysis.reductions import Update
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import own_nest, whole_nest
 from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.checks.buffers import require_own_values, written_region
 from xtir.schedule.primitives.checks.stages import Stage
 from xtir.schedule.primitives.edits.bodies import inline_views
@@ -94,8 +95,9 @@ def _require_harmless(stage: Stage, axis: stir.Axis) -> None:
             f"as zeros along {axis.name} are not neutral in it",
             stage.facts.writes[-1].op,
             remedy=(
+                *remedies.reindex_first(stage.block),
                 "Pad a reduce axis only in a sum of products whose factors it all indexes; "
-                "split adds a predicate instead."
+                "split adds a predicate instead.",
             ),
         )
 
@@ -121,10 +123,16 @@ def _own_loop(block: stir.BlockOp, axis: stir.Axis) -> tirx.ForOp:
     problem = (
         f"needs axis {axis.name} of {describe(block)} to be bound to a loop of its own over its whole range"
     )
-    raise ScheduleError(problem, block, remedy="Pad before splitting, fusing or moving the block.")
+    raise ScheduleError(
+        problem,
+        block,
+        remedy=remedies.earlier("Pad before splitting, fusing or moving the block.", *remedies.RESHAPES),
+    )
 
 
-def _padded_axes(accesses: Sequence[Access], padded: Mapping[Var, stir.Axis]) -> dict[int, stir.Axis]:
+def _padded_axes(
+    block: stir.BlockOp, accesses: Sequence[Access], padded: Mapping[Var, stir.Axis]
+) -> dict[int, stir.Axis]:
     """The padded axis that indexes each axis of one buffer."""
     found: dict[int, stir.Axis] = {}
     for number, indices in enumerate(zip(*(access.op.exprs for access in accesses))):
@@ -137,7 +145,7 @@ def _padded_axes(accesses: Sequence[Access], padded: Mapping[Var, stir.Axis]) ->
                 raise ScheduleError(
                     problem,
                     accesses[-1].op,
-                    remedy="Give the buffer the block's own axes with reindex first.",
+                    remedy=remedies.reindex_first(block),
                 )
             found[number] = padded[axis]
     return found
@@ -213,7 +221,7 @@ def pad_einsum(step: Step, block: stir.BlockOp, padding: list[int]) -> None:
         if _has_room(buffer, stage, padded, rounded):
             continue
         accesses = [access for access in stage.accesses if access.buffer is buffer]
-        axes = _padded_axes(accesses, padded)
+        axes = _padded_axes(block, accesses, padded)
         if not axes:
             continue
         copy = _padded_copy(buffer, stage, axes, rounded)

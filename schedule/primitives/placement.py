@@ -21,6 +21,7 @@ from xtir.schedule.core.conflicts import owner, require_none_precedes
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import statement_of
 from xtir.schedule.core.step import Mark, Step, primitive
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.checks.buffers import require_temporary
 from xtir.schedule.primitives.checks.stages import Relocation, Stage, starts_its_chains
 from xtir.schedule.primitives.edits.nests import emit_over, take_out
@@ -145,7 +146,7 @@ def compute_at(
         stage.require_axis_order(move.context, domain)
         _require_recomputable(stage, move, domain, reads)
         inputs = [access for access in stage.accesses if access.buffer not in facts.outputs]
-        remedy = "Copy that input with cache_read first."
+        remedy = remedies.cache_read_first(block)
         require_none_precedes(
             inputs, move.passed, move.depth, "after the move the read may come second", remedy
         )
@@ -164,7 +165,13 @@ def _require_recomputable(stage: Stage, move: Relocation, domain: Image, reads: 
             f"cannot compute {describe(block)} piece by piece, "
             f"as it may read values of {read} from before it ran"
         )
-        remedy = "Give the block an init, and keep all its reduction loops to itself."
+        remedy = (
+            remedies.earlier("Do this step before decompose_reduction.", "decompose_reduction")
+            if block.init is None
+            else remedies.earlier(
+                "Do this step while the block has its reduction loops to itself.", *remedies.MOVES
+            )
+        )
         raise ScheduleError(problem, read.op, remedy=remedy)
     if move.depth <= len(stage.analysis.inside(stage.scope.regions[0].block).loops):
         return
@@ -175,7 +182,11 @@ def _require_recomputable(stage: Stage, move: Relocation, domain: Image, reads: 
                 f"cannot prove that {owner(read)} reads only what {describe(block)} wrote in the same "
                 "iteration"
             )
-            raise ScheduleError(problem, read.op, remedy="Move the block before it joins other loops.")
+            raise ScheduleError(
+                problem,
+                read.op,
+                remedy=remedies.earlier("Move the block before it joins other loops.", *remedies.MOVES),
+            )
 
 
 @primitive(Primitives.reverse_compute_at, moves=True, lists_loops=True)
@@ -230,7 +241,7 @@ def _require_same_effect(
         problem = (
             f"would leave out instances of {describe(block)} that read nothing which loop {loop.label} writes"
         )
-        raise ScheduleError(problem, block, remedy="Move the producer with compute_at instead.")
+        raise ScheduleError(problem, block, remedy=remedies.move_producer(block))
     earlier = [analysis.access(op) for op in ahead]
     own = moved.accesses
     if reached.once:
@@ -243,11 +254,21 @@ def _require_same_effect(
                 f"would run instances of {describe(block)} more than once, before their inputs are complete"
             )
             raise ScheduleError(
-                problem, block, remedy="Choose a loop whose iterations hold all that an instance reads."
+                problem,
+                block,
+                remedy=(
+                    remedies.other_loop("Choose a loop whose iterations hold all that an instance reads."),
+                    remedies.move_producer(block),
+                    "Leave the block where it is.",
+                ),
             )
         earlier = [access for access in earlier if not (access.writes and loop.is_ancestor(access.op))]
     require_none_precedes(
-        own, earlier, move.depth, "before the move it was the other way round", "Choose an outer loop."
+        own,
+        earlier,
+        move.depth,
+        "before the move it was the other way round",
+        remedies.other_loop("Choose an outer loop."),
     )
 
 

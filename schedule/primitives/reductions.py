@@ -14,6 +14,7 @@ from xtir.schedule.core.conflicts import require_none_precedes
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import loops_around
 from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.checks.loops import require_around
 from xtir.schedule.primitives.checks.stages import scope_analysis
 from xtir.schedule.primitives.edits.nests import block_like, copy_axes, copy_loop
@@ -63,12 +64,14 @@ def decompose_reduction(step: Step, block: stir.BlockOp, loop: tirx.ForOp) -> st
     guards = in_init.guards[len(outer.guards) :]
     if not all(guard.exact for guard in guards):
         problem = f"cannot tell outside loop {loop.label} whether the init runs, as that depends on data"
-        raise ScheduleError(problem, init, remedy="Choose a loop inside the branch.")
+        raise ScheduleError(problem, init, remedy=remedies.other_loop("Choose a loop inside the branch."))
     if step.checked:
         own = [access for access in analysis.accesses(init) if not init.is_ancestor(access.buffer.owner)]
         others = [access for access in analysis.accesses(loop) if not init.is_ancestor(access.op)]
         outcome = "outside the loop the init would come first"
-        require_none_precedes(others, own, len(outer.loops), outcome, "Choose an inner loop.")
+        require_none_precedes(
+            others, own, len(outer.loops), outcome, remedies.other_loop("Choose an inner loop.")
+        )
 
     kept = [axis for axis in block.axes if axis.kind != "R"]
     used = set(free_values(init))

@@ -9,7 +9,7 @@ from xdsl.ir import SSAValue
 from xtir.dialects import stir, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.core.indexed import show
-from xtir.dialects.index import Expr, Var
+from xtir.dialects.index import Expr, Var, simplify
 from xtir.dialects.index.digits import is_injective
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.sched import Primitives
@@ -17,9 +17,10 @@ from xtir.dialects.sched.index_map import IndexMap
 from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Access, Context, variables_in
 from xtir.passes.analysis.images import Image, Span
-from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.core.errors import Advice, Remedy, ScheduleError, describe
 from xtir.schedule.core.lookups import ChosenBuffer, chosen_buffer, numbered_buffer, whole_nest
 from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.checks.buffers import require_own_values, require_transparent
 from xtir.schedule.primitives.checks.stages import Stage
 from xtir.schedule.primitives.edits.buffers import (
@@ -54,21 +55,28 @@ class _Staging:
                     f"needs {describe(block)} to use one element of {first}, "
                     f"not also {first}[{show(*other.op.exprs)}]"
                 )
-                raise ScheduleError(problem, other.op, remedy="Use cache_read or cache_write.")
+                raise ScheduleError(problem, other.op, remedy=self._plain_cache())
         if first.op.lanes or first.varying(self.element, 0) - {axis.var for axis in self.axes}:
             problem = f"needs the indices of {first} to follow from the axes of {describe(block)}"
-            raise ScheduleError(problem, first.op, remedy="Use cache_read or cache_write.")
+            raise ScheduleError(problem, first.op, remedy=self._plain_cache())
         self.facts = self.stage.facts.analysis.inside(block.body).facts
 
-    def require_injective(self, indices: Sequence[Expr], what: str) -> None:
+    def _plain_cache(self) -> Remedy:
+        primitive = "cache_write" if self.writes else "cache_read"
+        return remedies.cache_instead(self.stage.block, primitive, name_of(self.buffer))
+
+    def simplify_element(self) -> None:
+        """Drop the axes that the indices do not depend on, as j in `i + j // 8` if it is below 8."""
+        self.element = tuple(simplify(index, self.facts) for index in self.element)
+        self.axes = [axis for axis in self.axes if axis.var in variables_in(self.element)]
+
+    def require_injective(self, indices: Sequence[Expr], what: str, remedy: Advice) -> None:
         if not is_injective(indices, [axis.var for axis in self.axes], self.facts):
             problem = (
                 f"cannot prove that {what}[{show(*indices)}] is a different element for each value of "
                 "its axes"
             )
-            raise ScheduleError(
-                problem, self.accesses[0].op, remedy="Keep every digit of each axis, as in (i // 4, i % 4)."
-            )
+            raise ScheduleError(problem, self.accesses[0].op, remedy=remedy)
 
     def _require_faithful(self, step: Step) -> None:
         """The copy touches an element for each instance, so the block must do so too."""
@@ -76,7 +84,7 @@ class _Staging:
         first = self.accesses[0]
         writes = [access for access in self.accesses if access.writes]
         if writes:
-            self.require_injective(self.element, str(first))
+            self.require_injective(self.element, str(first), self._plain_cache())
             if step.checked:
                 own = [access for access in self.stage.accesses if access.buffer is self.buffer]
                 require_own_values(block, own, len(self.stage.nest_context.loops))
@@ -84,7 +92,7 @@ class _Staging:
             inside = whole(buffers.shape_of(first.op.buffer)).contains(self.element)
             if writes or not self.facts.proves_all(inside):
                 problem = f"would copy elements of {first} that {describe(block)} uses under a condition only"
-                raise ScheduleError(problem, first.op, remedy="Use cache_read or cache_write.")
+                raise ScheduleError(problem, first.op, remedy=self._plain_cache())
 
     def _region(self, context: Context) -> Image:
         """The values of its axes in the instances that run."""
@@ -159,6 +167,7 @@ def reindex(step: Step, block: stir.BlockOp, buffer: ChosenBuffer) -> stir.Block
     axes, and the block does not read what was there before.
     """
     staging = _Staging(block, chosen_buffer(block, buffer))
+    staging.simplify_element()
     buffer_name = f"{name_of(staging.buffer)}_reindex"
     block_name = buffer_name if staging.writes else f"{buffer_name}_reindex"
     indices = [axis.var.expr - axis.start for axis in staging.axes]
@@ -177,7 +186,7 @@ def _cache(
         if axis not in staging.axes and axis.var in variables_in(indices):
             problem = f"needs a map that leaves out axis {axis.name}, which does not index {name_of(buffer)}"
             raise ScheduleError(problem, block)
-    staging.require_injective(indices, "the cache")
+    staging.require_injective(indices, "the cache", "Keep every digit of each axis, as in (i // 4, i % 4).")
     names = cache_names(staging.buffer, storage_scope)
     return staging.insert(step, names, storage_scope, indices, layout.shape, early=True)
 

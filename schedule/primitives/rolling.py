@@ -20,6 +20,7 @@ from xtir.schedule.core.conflicts import owner
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import container_of, numbered_buffer
 from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.checks.buffers import require_temporary, require_transparent
 from xtir.schedule.primitives.checks.stages import Stage, starts_its_chains
 from xtir.schedule.primitives.edits.buffers import keep_bounds_checks, replace_buffer, without_views
@@ -111,7 +112,11 @@ def _require_repeatable(stage: Stage, reads: list[Access], context: Context, sli
                 "iteration"
             )
             raise ScheduleError(
-                problem, read.op, remedy="Move the block next to its readers with compute_at first."
+                problem,
+                read.op,
+                remedy=remedies.move_first(
+                    block, "Move the block next to its readers with compute_at first."
+                ),
             )
 
 
@@ -185,7 +190,9 @@ def rolling_buffer(step: Step, block: stir.BlockOp, write_buffer_index: int | st
             f"finds no loop that moves the window on {name_of(buffer)} by a constant less than its length"
         )
         raise ScheduleError(
-            problem, block, remedy="Move the block into a loop over tiles with compute_at first."
+            problem,
+            block,
+            remedy=remedies.move_first(block, "Move the block into a loop over tiles with compute_at first."),
         )
     rolling = slides[0]
     if step.checked:

@@ -18,6 +18,7 @@ from xtir.passes.analysis.accesses import is_temporary, users_of
 from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.core.lookups import numbered_buffer
 from xtir.schedule.core.step import Step, primitive
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.checks.buffers import require_transparent
 from xtir.schedule.primitives.edits.buffers import cache_names, redirect, replace_buffer, without_views
 
@@ -26,7 +27,7 @@ def _temporary(block: stir.BlockOp, which: int | str) -> SSAValue:
     buffer = numbered_buffer(block, "writes", which)
     if not is_temporary(buffer):
         what = "parameter" if root_buffer(buffer) is buffer else "view"
-        remedy = "Give the block a buffer of its own with cache_write first."
+        remedy = remedies.cache_write_first(block)
         raise ScheduleError(f"needs a temporary, and {name_of(buffer)} is a {what}", block, remedy=remedy)
     return buffer
 

@@ -13,7 +13,7 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 from xtir.dialects import stir, tirx
 from xtir.dialects.core import buffers, edits
 from xtir.dialects.core.indexed import IndexedOp, show, var
-from xtir.dialects.index import ONE, ZERO, Expr, Var, simplify
+from xtir.dialects.index import LANE, ONE, ZERO, Expr, Var, simplify
 from xtir.dialects.index.expr import product
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import erase, find, instantiate, is_statement, walk
@@ -26,6 +26,7 @@ from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import container_of, statement_of, statements_between
 from xtir.schedule.core.step import Step, primitive
 from xtir.schedule.intrinsics.registry import TensorIntrin
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.edits.bodies import inline_views
 from xtir.schedule.primitives.edits.buffers import whole
 from xtir.schedule.primitives.edits.nests import equalities
@@ -226,7 +227,7 @@ def _require_distinct_windows(matcher: _Matcher, desc: FuncOp) -> None:
         buffer, _ = matcher.windows[parameter]
         if other in written and matcher.windows[other][0] is buffer:
             problem = f"would pass {name_of(buffer)} as two parameters, of which one is written"
-            raise ScheduleError(problem, matcher.block, remedy="Copy the input with cache_read first.")
+            raise ScheduleError(problem, matcher.block, remedy=remedies.CACHE_INPUT)
 
 
 @primitive(Primitives.tensorize, moves=True)
@@ -267,7 +268,21 @@ def tensorize(step: Step, block_or_loop: Operation, tensor_intrin: str, preserve
         if on_cpu and _counts_on_layout(parameter):
             _require_contiguous(view, tensor_intrin, body)
     instantiate([op for op in impl.body.ops if not isinstance(op, ReturnOp)], {}, body, dict(views))
+    for view in views.values():
+        _wrap_long_vectors(view)
     _sharpen_footprints(desc, matcher.theirs, list(views.values()))
+
+
+def _wrap_long_vectors(view: SSAValue) -> None:
+    """TVM's implementations load a whole tile as `B[0, T.Ramp(0, 1, 64)]`, which goes on in the next rows."""
+    shape = buffers.shape_of(view)
+    for op in users_of(view):
+        if not isinstance(op, tirx.AccessOp) or op.buffer is not view or len(shape) < 2:
+            continue
+        if op.lanes > shape[-1].offset and op.exprs[-1].stride(LANE):
+            flat = sum((index * product(shape[axis + 1 :]) for axis, index in enumerate(op.exprs)), ZERO)
+            first, *others = (flat // product(shape[axis + 1 :]) for axis in range(len(shape)))
+            op.set_exprs([first, *(index % extent for index, extent in zip(others, shape[1:]))])
 
 
 def _sharpen_footprints(desc: FuncOp, analysis: Analysis, views: list[SSAValue]) -> None:

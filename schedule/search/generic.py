@@ -283,7 +283,7 @@ def _place(scheduler: CPUScheduler, block: SBlockRV, homes: list[LoopRV]) -> Loo
     sch = scheduler.sch
     before = instances(scheduler, block)
     consumers = [scheduler.op(consumer) for consumer in sch.get_consumers(block)]
-    around = [home for home in homes if consumers and all(map(sch.get(home).is_ancestor, consumers))]
+    around = [home for home in homes if consumers and all(map(sch.op_of(home).is_ancestor, consumers))]
 
     def move(home: LoopRV) -> None:
         sch.compute_at(block, home)

@@ -53,14 +53,14 @@ def checked_primitives(names: Sequence[str] | None, target: Target) -> tuple[str
 
 
 def _on_loop(sch: Schedule, loop: LoopRV, inner: Sequence[LoopRV], factors: Sequence[int]) -> Iterator[_Call]:
-    op = sch.get(loop)
+    op = sch.op_of(loop)
     extent = op.extent.constant
     if op.kind != "serial" or extent == 1:
         return
     for factor in factors:
         if extent is None or factor < extent:
             yield "split", loop, [None, factor]
-    if inner and only_child(op) is sch.get(inner[0]):
+    if inner and only_child(op) is sch.op_of(inner[0]):
         yield "fuse", loop, inner[0]
     yield "parallel", loop
     yield "vectorize", loop
@@ -71,7 +71,7 @@ def _on_loop(sch: Schedule, loop: LoopRV, inner: Sequence[LoopRV], factors: Sequ
 
 
 def _on_block(sch: Schedule, block: SBlockRV, loops: Sequence[LoopRV], target: Target) -> Iterator[_Call]:
-    op = sch.get(block)
+    op = sch.op_of(block)
     writes = stir.block_buffers(op, "writes")
     scope = "shared" if target.is_gpu else "local"
     for number, buffer in enumerate(stir.block_buffers(op, "reads")):
@@ -85,7 +85,7 @@ def _on_block(sch: Schedule, block: SBlockRV, loops: Sequence[LoopRV], target: T
         return
     steps = variables_in(axis.binding for axis in op.axes if axis.kind == "R")
     for loop in loops:
-        if sch.get(loop).var in steps:
+        if sch.op_of(loop).var in steps:
             yield "rfactor", loop, -1
     for loop in loops:
         yield "decompose_reduction", block, loop
@@ -124,8 +124,8 @@ def moves_of(
         shown: list[str] = []
         for argument in arguments:
             if isinstance(argument, SBlockRV | LoopRV):
-                key.append(sch.get(argument))
-                shown.append(sch.get(argument).label)
+                key.append(sch.op_of(argument))
+                shown.append(sch.op_of(argument).label)
             else:
                 key.append(repr(argument))
                 shown.append(repr(argument))

@@ -303,6 +303,9 @@ class ValuePrinter:
         result = None
         if op.results:
             result = type_name(dtypes.of(op.results[0].type), dtypes.lanes(op.results[0].type))
+        if isinstance(op, tirx.CallOp) and op.calls_llvm:
+            name = "call_llvm_pure_intrin" if result else "call_llvm_intrin"
+            return f"T.{name}({', '.join([result or literal('void'), literal(callee), *arguments])})"
         if isinstance(op, tirx.CallOp) and op.intrinsic is None:
             arguments = [result or '"int32"', literal(callee), *arguments]
             return f"T.call_extern({', '.join(arguments)})"

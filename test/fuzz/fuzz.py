@@ -57,7 +57,7 @@ class Case:
         self.steps.append(step)
         layout = re.fullmatch(r"s.transform_layout\((b\(\d+\)), (\(.*?\)), (lambda.*\]).*", step)
         try:
-            buffer = layout and chosen_buffer(self.sch.get(eval(layout[1], names)), eval(layout[2]))
+            buffer = layout and chosen_buffer(self.sch.op_of(eval(layout[1], names)), eval(layout[2]))
             eval(step, names)
         except ScheduleError as error:
             assert (len(self.text) % 8 or str(error)) and self.sch.mod["main"].op is before.op

@@ -41,7 +41,7 @@ def namespace(sch):
 
     def share(block, home, factor, axis, lanes):
         loops = sch.get_loops(block)
-        own = loops[[sch.get(loop) for loop in loops].index(sch.get(home)) + 1 :] or [
+        own = loops[[sch.op_of(loop) for loop in loops].index(sch.op_of(home)) + 1 :] or [
             sch.add_unit_loop(block)
         ]
         _, threads, vector = sch.split(sch.fuse(*own), [None, factor, lanes])

@@ -4,16 +4,18 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from xtir.passes.manager.module import renew_defs
-from xtir.s_tir import dlight, pipeline, schedule, transform
+from xtir.s_tir import dlight, pipeline, sblock_scope, schedule, stmt, tensor_intrin, transform
 from xtir.s_tir.schedule import SBlockScope, Schedule, ScheduleError, ScheduleState, StmtSRef, Trace
+from xtir.s_tir.stmt import MatchBufferRegion, SBlock, SBlockRealize
 from xtir.schedule.intrinsics.registry import TensorIntrin
 
 if TYPE_CHECKING:
     from xtir.s_tir import meta_schedule
 
 __all__ = [
-    "SBlockScope", "Schedule", "ScheduleError", "ScheduleState", "StmtSRef", "TensorIntrin", "Trace",
-    "dlight", "meta_schedule", "pipeline", "renew_defs", "schedule", "transform",
+    "MatchBufferRegion", "SBlock", "SBlockRealize", "SBlockScope", "Schedule", "ScheduleError",
+    "ScheduleState", "StmtSRef", "TensorIntrin", "Trace", "dlight", "meta_schedule", "pipeline", "renew_defs",
+    "sblock_scope", "schedule", "stmt", "tensor_intrin", "transform",
 ]  # fmt: skip
 
 

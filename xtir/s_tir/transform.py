@@ -18,6 +18,12 @@ from xtir.passes.gpu.merge_shared_memory_allocations import MergeSharedMemoryAll
 from xtir.passes.gpu.thread_sync import ThreadSync
 from xtir.passes.gpu.transform_mma_buffer_layout import TransformMmaBufferLayout
 from xtir.passes.gpu.unify_thread_binding import UnifyThreadBinding
+from xtir.passes.manager.config import (
+    HoistExpressionConfig,
+    HoistIfThenElseConfig,
+    InjectDoubleBufferConfig,
+    LoopPartitionConfig,
+)
 from xtir.passes.optional.convert_ssa import ConvertSSA
 from xtir.passes.optional.hoist_expression import HoistExpression
 from xtir.passes.optional.hoist_if_then_else import HoistIfThenElse
@@ -67,15 +73,19 @@ __all__ = [
     "ConvertBlocksToOpaque",
     "ConvertSSA",
     "HoistExpression",
+    "HoistExpressionConfig",
     "HoistIfThenElse",
+    "HoistIfThenElseConfig",
     "HoistedConditionals",
     "HoistedLetBindings",
     "InjectDoubleBuffer",
+    "InjectDoubleBufferConfig",
     "InjectSoftwarePipeline",
     "InjectVirtualThread",
     "InstrumentBoundCheckers",
     "InstrumentProfileIntrinsics",
     "LoopPartition",
+    "LoopPartitionConfig",
     "LowerAsyncDMA",
     "LowerInitBlock",
     "LowerMatchBuffer",

@@ -1,45 +1,80 @@
-"""Primitive functions, the expressions in them, and the passes on their loops and buffers."""
+"""Primitive functions, their statements and expressions, and the passes on their loops and buffers."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from xtir.dialects.sched.index_map import IndexMap
-from xtir.dialects.support.target import TargetLike
-from xtir.passes.manager.module import IRModule, PrimFunc
-from xtir.passes.manager.python_passes import PassLike
+from xtir.passes.manager.module import PrimFunc
 from xtir.passes.pipeline import get_tir_pipeline, register_tir_pipeline
-from xtir.script.ir_builder.tirx import operators as _operators
 from xtir.script.ir_builder.tirx.expr import PrimExpr, Var, convert
+from xtir.script.ir_builder.tirx.operators import NAMES
+from xtir.script.nodes.expressions import (
+    EQ,
+    GE,
+    GT,
+    LE,
+    LT,
+    NE,
+    Add,
+    And,
+    BitwiseAnd,
+    BitwiseOr,
+    BitwiseXor,
+    Broadcast,
+    Buffer,
+    Call,
+    Cast,
+    Div,
+    Expr,
+    FloatImm,
+    FloorDiv,
+    FloorMod,
+    IntImm,
+    LShift,
+    Max,
+    Min,
+    Mod,
+    Mul,
+    Not,
+    Or,
+    Ramp,
+    RShift,
+    Select,
+    Sub,
+    TensorLoad,
+)
+from xtir.script.nodes.statements import (
+    AllocBuffer,
+    AssertStmt,
+    BufferStore,
+    Evaluate,
+    For,
+    ForKind,
+    IfThenElse,
+    IterVar,
+    SeqStmt,
+    Stmt,
+    TensorRegion,
+    While,
+)
 from xtir.tirx import transform
+from xtir.tirx.functions import all, any, build, const, create_schedule
 
-if TYPE_CHECKING:
-    from xtir.backends.runtime.executable import Executable
+BufferLoad = TensorLoad
+BufferRegion = TensorRegion
 
 __all__ = [
-    "IndexMap", "PrimExpr", "PrimFunc", "Var", "build", "const", "convert", "get_tir_pipeline",
-    "register_tir_pipeline", "transform",
+    "Add", "AllocBuffer", "And", "AssertStmt", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "Broadcast", "Buffer",
+    "BufferLoad", "BufferRegion", "BufferStore", "Call", "Cast", "Div", "EQ", "Evaluate", "Expr", "FloatImm",
+    "FloorDiv", "FloorMod", "For", "ForKind", "GE", "GT", "IfThenElse", "IndexMap", "IntImm", "IterVar", "LE",
+    "LShift", "LT", "Max", "Min", "Mod", "Mul", "NE", "Not", "Or", "PrimExpr", "PrimFunc", "RShift", "Ramp",
+    "Select", "SeqStmt", "Stmt", "Sub", "TensorLoad", "TensorRegion", "Var", "While", "all", "any", "build",
+    "const", "convert", "create_schedule", "get_tir_pipeline", "register_tir_pipeline", "transform",
 ]  # fmt: skip
-
-_BUILDER_NAMES = {"power": "pow", "all": "And", "any": "Or"}
-
-
-def build(
-    mod: IRModule | PrimFunc, target: TargetLike | None = None, pipeline: PassLike | str = "default"
-) -> Executable:
-    """`xtir.compile`, with `pipeline` as its `tir_pipeline`."""
-    from xtir.compiler import compile
-
-    return compile(mod, target, tir_pipeline=pipeline)
-
-
-def const(value: float, dtype: str | None = None) -> PrimExpr:
-    return convert(value) if dtype is None else _operators.NAMES["IntImm"](dtype, value)
 
 
 def __getattr__(name: str) -> Any:
-    """The functions of `T` on expressions, such as `exp` and `if_then_else`."""
-    found = _operators.NAMES.get(_BUILDER_NAMES.get(name, name))
+    """The functions of TVMScript's expressions, such as `tirx.exp` and `tirx.if_then_else`."""
+    found = NAMES.get("pow" if name == "power" else name)
     if found is None:
-        raise AttributeError(f"module 'xtir.tirx' has no attribute {name!r}")
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return found

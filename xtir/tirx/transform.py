@@ -6,6 +6,7 @@ from xtir.passes.cpu.stage_transposed_loads import StageTransposedLoads
 from xtir.passes.cpu.unmask_temporaries import UnmaskTemporaries
 from xtir.passes.gpu.align_vector_guards import AlignVectorGuards
 from xtir.passes.gpu.split_host_device import SplitHostDevice
+from xtir.passes.manager.config import HoistExpressionConfig, HoistIfThenElseConfig
 from xtir.passes.manager.python_passes import prim_func_pass
 from xtir.passes.optional.convert_ssa import ConvertSSA
 from xtir.passes.optional.narrow_data_type import NarrowDataType
@@ -31,6 +32,8 @@ __all__ = [
     "ExpandMath",
     "ExpandOps",
     "FlattenBuffer",
+    "HoistExpressionConfig",
+    "HoistIfThenElseConfig",
     "HoistedConditionals",
     "HoistedLetBindings",
     "InjectPrefetch",

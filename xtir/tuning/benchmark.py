@@ -127,24 +127,31 @@ def _timed(
     return _infos(func, known), timing.median, timing.std
 
 
+def dym_var_sample_str(sample: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in sample.items())
+
+
 def _row(name: str, sizes: Mapping[str, int], weight: int, median: float, deviation: float) -> Row:
-    inputs = ", ".join(f"{key} = {value}" for key, value in sizes.items())
     figures = {
         "Time(us)": median * 1e6,
         "Std(us)": deviation * 1e6,
         "Weight": weight,
         "WxTime(ms)": weight * median * 1e3,
     }
-    return {"PrimFunc": name, "InputInfo": inputs, **figures}
+    return {"PrimFunc": name, "InputInfo": dym_var_sample_str(sizes), **figures}
 
 
-def _print(rows: list[Row], sort_by: str | None, descending: bool | None) -> list[Row]:
+def print_results(
+    bench_results: list[Row], sort_by: str | None = "WxTime(ms)", desc: bool | None = True
+) -> list[Row]:
+    """Sort the rows, and print them as a table."""
+    rows = bench_results
     if not rows:
         return rows
     if sort_by is not None:
         if sort_by not in rows[0]:
             raise XtirError(f"sort_by is one of {', '.join(rows[0])}, not {sort_by!r}")
-        rows.sort(key=lambda row: row[sort_by], reverse=bool(descending))
+        rows.sort(key=lambda row: row[sort_by], reverse=bool(desc))
     table = [list(rows[0])]
     for row in rows:
         table.append([f"{value:.3f}" if isinstance(value, float) else str(value) for value in row.values()])
@@ -181,7 +188,7 @@ def benchmark_prim_func(
         if relax_func_name is not None:
             row = {"RelaxFunc": relax_func_name} | row
         rows.append(row)
-    return _print(rows, sort_by, desc)
+    return print_results(rows, sort_by, desc)
 
 
 class _Model:
@@ -240,7 +247,7 @@ def benchmark_relax_func(
             sizes = {size: value.substitute(known).offset for size, value in zip(size_names(func.op), values)}
             _, median, deviation = _timed(func, compiled(kernel), sizes, None, evaluator_config)
             rows.append(_row(kernel, sample, weight, median, deviation))
-        tables.append(_print(rows, "WxTime(ms)", True))
+        tables.append(print_results(rows, "WxTime(ms)", True))
     return tables
 
 

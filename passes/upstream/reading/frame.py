@@ -132,7 +132,7 @@ class Frame:
     def indices(self, values: Sequence[SSAValue]) -> list[Expr]:
         return [self.index(value) for value in values]
 
-    def mixed(self, static: DenseArrayBase | Sequence[int], dynamic: Sequence[SSAValue]) -> list[Expr]:
+    def mixed(self, static: DenseArrayBase[Any] | Sequence[int], dynamic: Sequence[SSAValue]) -> list[Expr]:
         """A list of numbers, whose gaps the `dynamic` values fill."""
         numbers = static.get_values() if isinstance(static, DenseArrayBase) else static
         if list(numbers).count(DYNAMIC_INDEX) != len(dynamic):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import cast
 
 from xdsl.dialects import affine, arith, bufferization, memref, tensor
 from xdsl.dialects.builtin import DYNAMIC_INDEX, DenseIntOrFPElementsAttr, StringAttr, TensorType
@@ -27,7 +28,7 @@ Slice = memref.SubviewOp | tensor.ExtractSliceOp | tensor.InsertSliceOp
 def _dense(frame: Frame, name: str, data: DenseIntOrFPElementsAttr, at: Operation) -> Array:
     dtype = element_of(data.get_type(), at)
     shape = data.get_shape() or ()
-    numbers = data.get_values()
+    numbers = cast(Sequence[float], data.get_values())
     if numbers and len(set(map(repr, numbers))) == 1:
         return Splat(dtype, tuple(map(const, shape)), frame.kernel.prologue.constant(numbers[0], dtype))
     if len(numbers) > LARGEST_CONSTANT:

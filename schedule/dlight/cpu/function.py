@@ -74,7 +74,7 @@ def _shared_loop(scheduler: CPUScheduler, block: SBlockRV) -> LoopRV | None:
     outermost = next((loop for loop in scheduler.sch.get_loops(block) if scheduler.size(loop) > 1), None)
     if outermost is None:
         return None
-    is_own = whole_nest(op).is_ancestor(scheduler.sch.get(outermost)) and not child_blocks(op)
+    is_own = whole_nest(op).is_ancestor(scheduler.sch.op_of(outermost)) and not child_blocks(op)
     return None if is_own else outermost
 
 
@@ -84,8 +84,8 @@ def _schedule_shared_nests(scheduler: CPUScheduler, blocks: list[SBlockRV]) -> N
     spread: list[LoopRV] = []
     for block in scheduler.each(blocks):
         shared = _shared_loop(scheduler, block)
-        if shared is not None and all(sch.get(shared) is not sch.get(loop) for loop in spread):
-            accesses = Analysis(sch.get(shared)).accesses(sch.get(shared))
+        if shared is not None and all(sch.op_of(shared) is not sch.op_of(loop) for loop in spread):
+            accesses = Analysis(sch.op_of(shared)).accesses(sch.op_of(shared))
             spread.append(shared)
             scheduler.spread([shared], sum(count(access.loops) for access in accesses) / 8)
         _schedule_leaves(scheduler, block, parallel=shared is None)

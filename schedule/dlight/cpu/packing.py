@@ -72,7 +72,7 @@ class TiledContraction:
         row_tiles, row = scheduler.tile(rows[-1], self.tiling.rows)
         lines = [*rows[:-1], *row_tiles]
         chunks: list[LoopRV] = []
-        if lines and in_chunks and (self.tiling.chunks > 1 or self.sch.get(lines[0]).extent.terms):
+        if lines and in_chunks and (self.tiling.chunks > 1 or self.sch.op_of(lines[0]).extent.terms):
             longest = max(range(max(len(rows) - 1, 1)), key=lambda number: scheduler.size(lines[number]))
             length = ceil_div(scheduler.size(lines[longest]), self.tiling.chunks)
             chunks, lines[longest] = scheduler.tile(lines[longest], length)

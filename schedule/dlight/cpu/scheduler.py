@@ -42,14 +42,14 @@ class CPUScheduler(Scheduler):
 
     def share(self, loops: Sequence[LoopRV]) -> list[LoopRV]:
         """Run all of `loops` in parallel. Lowering fuses those of symbolic length, after all the proofs."""
-        static = not any(self.sch.get(loop).extent.terms for loop in loops)
+        static = not any(self.sch.op_of(loop).extent.terms for loop in loops)
         tasks = [self.fuse(loops)] if static else list(loops)
         self._marks += [(self.sch.parallel, loop) for loop in tasks]
         return tasks
 
     def _balanced(self, loops: Sequence[LoopRV]) -> bool:
         """A symbolic size may turn out to be one, so it is not counted on."""
-        tasks = math.prod(self.sch.get(loop).extent.constant or 1 for loop in loops)
+        tasks = math.prod(self.sch.op_of(loop).extent.constant or 1 for loop in loops)
         return tasks >= self.cores * _TASKS_PER_CORE or (tasks > 1 and tasks % self.cores == 0)
 
     @staticmethod

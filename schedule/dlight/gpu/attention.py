@@ -230,7 +230,7 @@ class _Kernel:
         sch.annotate(steps, FAST_EXP, 1)
         lag = min(self.layout.stages, self.scheduler.extent(steps) or self.layout.stages) - 1
         if only_copies and lag:
-            later = sum(map(is_statement, sch.get(steps).body.ops)) - 2
+            later = sum(map(is_statement, sch.op_of(steps).body.ops)) - 2
             self.scheduler.pipeline(steps, stage=[0, 0, *[lag] * later], async_stages=[0])
 
 

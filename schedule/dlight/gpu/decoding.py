@@ -82,7 +82,7 @@ def decode_in_registers(
     sch = scheduler.sch
     block = nest.handle
     loops = sch.get_loops(block)
-    thread = loops[[sch.get(loop) for loop in loops].index(sch.get(run)) - 1]
+    thread = loops[[sch.op_of(loop) for loop in loops].index(sch.op_of(run)) - 1]
     chunks, step = sch.split(run, [None, min(CHUNK, scheduler.size(run))])
     results = nest.loops_of(tile)
     if along_rows:

@@ -180,7 +180,7 @@ def _fetch_in_bulk(scheduler: GPUScheduler, operand: Factor, home: LoopRV) -> No
     if write.op.exprs[-1] != scheduler.op(operand.fetch).axes[-1].var.expr:
         sch.reorder(columns, rows)
         rows = columns
-    scheduler.require(is_box_copy(sch.get(rows)))
+    scheduler.require(is_box_copy(sch.op_of(rows)))
     sch.annotate(rows, BULK_COPY, 1)
 
 

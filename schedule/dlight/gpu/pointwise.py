@@ -109,9 +109,11 @@ def bind_outer_loops(scheduler: GPUScheduler, block: SBlockRV) -> None:
     steps = nest.loops_of(nest.steps)
     if nest.accesses:
         scheduler.tries(scheduler.reorder, *nest.loops_of(in_memory_order(nest, nest.free)), *steps)
-    carrying = [sch.get(loop) for loop in steps]
+    carrying = [sch.op_of(loop) for loop in steps]
     loops = [
-        loop for loop in sch.get_loops(block) if scheduler.extent(loop) != 1 and sch.get(loop) not in carrying
+        loop
+        for loop in sch.get_loops(block)
+        if scheduler.extent(loop) != 1 and sch.op_of(loop) not in carrying
     ]
     for first, outermost in enumerate(loops):
         for stop in range(len(loops), first, -1):

@@ -102,7 +102,7 @@ class GPUScheduler(Scheduler):
         self.usual_threads = min(self.most_threads, _USUAL_THREADS)
 
     def extent(self, loop: LoopRV) -> int | None:
-        return self.sch.get(loop).extent.constant
+        return self.sch.op_of(loop).extent.constant
 
     def read_index(self, access: Access) -> int:
         """The number by which the cache primitives know the buffer of an access, also after other steps."""

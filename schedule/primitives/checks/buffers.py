@@ -9,10 +9,11 @@ from xdsl.ir import Operation, SSAValue
 from xtir.dialects import stir, tirx
 from xtir.dialects.core.indexed import show
 from xtir.dialects.support.names import name_of
-from xtir.passes.analysis.accesses import Access, Context, is_temporary, users_of
+from xtir.passes.analysis.accesses import Access, Context, is_temporary, users_of, variables_in
 from xtir.passes.analysis.images import Image
 from xtir.passes.analysis.regions import bounding_image, image_within, is_covered
 from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.primitives.checks import remedies
 
 
 def require_temporary(buffer: SSAValue, scope: Operation, block: stir.BlockOp) -> None:
@@ -20,7 +21,12 @@ def require_temporary(buffer: SSAValue, scope: Operation, block: stir.BlockOp) -
         name = name_of(buffer)
         problem = f"needs a temporary, but {describe(block)} writes {name}, an output of {describe(scope)}"
         raise ScheduleError(
-            problem, block, remedy="Give the block a buffer of its own with cache_write first."
+            problem,
+            block,
+            remedy=(
+                remedies.cache_write_first(block),
+                f"Make {name} a temporary, or leave the block as it is.",
+            ),
         )
 
 
@@ -31,7 +37,11 @@ def require_transparent(buffer: SSAValue) -> None:
             problem = (
                 f"cannot rewrite the accesses to {name_of(buffer)}, as some are a call's or an annotation's"
             )
-            remedy = "Do this step before tensorize and annotate_buffer_access, or on a cache of the buffer."
+            remedy = remedies.earlier(
+                "Do this step before tensorize and annotate_buffer_access.",
+                "tensorize",
+                "annotate_buffer_access",
+            )
             raise ScheduleError(problem, user, remedy=remedy)
 
 
@@ -44,6 +54,9 @@ def written_region(block: stir.BlockOp, writes: Sequence[Access], context: Conte
             other is image or image.includes(other, context.facts) for other in bounds
         ):
             return image
+    indexing = [
+        number for number, axis in enumerate(block.axes) if axis.var in variables_in(writes[-1].op.exprs)
+    ]
     raise ScheduleError(
         f"cannot tell exactly which elements of {writes[0]} {describe(block)} writes",
         writes[-1].op,
@@ -51,7 +64,7 @@ def written_region(block: stir.BlockOp, writes: Sequence[Access], context: Conte
             f"The values of [{show(*writes[-1].indices)}] do not fill a box, "
             "and the copy back would overwrite the rest of it."
         ),
-        remedy="Use reindex_cache_write, whose copy has the block's own loops.",
+        remedy=remedies.reindex_cache_write(block, str(writes[0]), indexing),
     )
 
 
@@ -62,5 +75,12 @@ def require_own_values(block: stir.BlockOp, accesses: Sequence[Access], depth: i
             raise ScheduleError(
                 f"would lose the old values of {access}, which {describe(block)} may read",
                 access.op,
-                remedy="Use cache_inplace, or do this step while the block still has its init.",
+                remedy=(
+                    remedies.cache_instead(block, "cache_inplace", str(access)),
+                    remedies.earlier(
+                        "Do this step while the block still has its init.", "decompose_reduction"
+                    )
+                    if block.init is None
+                    else "",
+                ),
             )

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from xtir.dialects import stir, tirx
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import loops_around, only_child
+from xtir.schedule.primitives.checks import remedies
 
 
 def require_plain(loop: tirx.ForOp) -> None:
@@ -25,9 +26,15 @@ def require_perfect(nest: Sequence[tirx.ForOp]) -> None:
     for outer, inner in zip(nest, nest[1:]):
         if only_child(outer) is not inner:
             problem = f"needs loop {inner.label} to be the only statement of loop {outer.label}"
-            raise ScheduleError(
-                problem, outer, remedy="Do this step before other blocks are moved between the loops."
+            early = remedies.earlier(
+                "Do this step before other blocks are moved between the loops.", *remedies.MOVES
             )
+            remedy = (
+                (remedies.OUTERMOST_FIRST,)
+                if inner.is_ancestor(outer)
+                else (early, "Take loops that hold only each other.")
+            )
+            raise ScheduleError(problem, outer, remedy=remedy)
 
 
 def require_independent_bounds(nest: Sequence[tirx.ForOp], outer: Sequence[tirx.ForOp]) -> None:

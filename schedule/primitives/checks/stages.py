@@ -22,6 +22,7 @@ from xtir.passes.analysis.regions import image_within
 from xtir.schedule.core.conflicts import owner, require_none_precedes
 from xtir.schedule.core.errors import ScheduleError, describe
 from xtir.schedule.core.lookups import container_of, scope_of, statement_of, statements_between, whole_nest
+from xtir.schedule.primitives.checks import remedies
 
 
 def scope_analysis(op: Operation) -> Analysis:
@@ -102,8 +103,12 @@ class Stage:
                 self.block,
                 detail=f"Its axes are bound to {show(*values)}.",
                 remedy=(
-                    "Use this primitive before the steps that made the loops irregular, "
-                    "or on a block with rectangular loops."
+                    remedies.earlier(
+                        "Use this primitive before the steps that made the loops irregular.",
+                        *remedies.RESHAPES,
+                        "rolling_buffer",
+                        "pad_einsum",
+                    )
                 ),
             )
         return image
@@ -115,7 +120,14 @@ class Stage:
                     f"needs {describe(self.block)} to be the only writer of {other}, "
                     f"but {owner(other)} writes it too"
                 )
-                remedy = "Do this step before decompose_reduction, or give each writer its own buffer."
+                remedy = (
+                    remedies.earlier(
+                        "Do this step before decompose_reduction and decompose_padding.",
+                        "decompose_reduction",
+                        "decompose_padding",
+                    ),
+                    "Give each writer its own buffer.",
+                )
                 raise ScheduleError(problem, other.op, remedy=remedy)
 
     def require_axis_order(self, outer: Context, domain: Image) -> None:
@@ -148,7 +160,9 @@ class Relocation:
                 f"cannot move {describe(block)} out of {describe(stage.scope)} into "
                 f"{describe(scope_of(place))}"
             )
-            raise ScheduleError(problem, block, remedy="Choose a place directly in the same block.")
+            raise ScheduleError(
+                problem, block, remedy=remedies.other_loop("Choose a place directly in the same block.")
+            )
         if place.is_ancestor(block):
             raise ScheduleError(f"finds {describe(block)} under {describe(place)} already", block)
         self.stage = stage
@@ -172,7 +186,9 @@ class Relocation:
         """For a move backward: the accesses that ran first, and still must. The others must not have."""
         order = self.stage.analysis.position
         behind = [access for access in self.passed if order.precedes(self.stage.block, access.op)]
-        remedy = f"Move {describe(self.stage.block)} before other blocks join its loops."
+        remedy = remedies.earlier(
+            f"Move {describe(self.stage.block)} before other blocks join its loops.", *remedies.MOVES
+        )
         require_none_precedes(
             behind, self.stage.accesses, self.depth, "after the move they are the other way round", remedy
         )
@@ -188,7 +204,7 @@ def require_solved(stage: Stage, inverse: Mapping[Var, Expr], access: Access) ->
                 f"it {access.verb}",
                 access.op,
                 detail=f"Several of its values may give one element of {access}[{show(*access.op.exprs)}].",
-                remedy="Move the block with compute_at or reverse_compute_at instead.",
+                remedy=remedies.move(stage.block),
             )
 
 

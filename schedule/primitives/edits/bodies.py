@@ -9,6 +9,7 @@ from xdsl.ir import Block, Operation
 from xtir.dialects import stir, tirx
 from xtir.dialects.kernels.rewriting import find, inline_view, is_statement, walk
 from xtir.schedule.core.errors import ScheduleError, describe
+from xtir.schedule.primitives.checks import remedies
 from xtir.schedule.primitives.edits.buffers import without_views
 
 
@@ -25,12 +26,7 @@ def sole_store(block: stir.BlockOp) -> tirx.StoreOp:
         case [tirx.StoreOp() as store] if not store.lanes:
             without_views(store.buffer)
             return store
-    if block.init is None:
-        remedy = "Move it with compute_at instead."
-    else:
-        remedy = (
-            "Move a reduction with compute_at, or fold its consumer into it with fuse_reduction_epilogue."
-        )
+    remedy = (*remedies.move(block), remedies.fuse_epilogue(block))
     raise ScheduleError(
         f"needs the body of {describe(block)} to be one store of a scalar", block, remedy=remedy
     )

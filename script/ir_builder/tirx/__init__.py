@@ -9,6 +9,7 @@ from xtir.script.ir_builder.tirx import buffers as _buffers
 from xtir.script.ir_builder.tirx import calls as _calls
 from xtir.script.ir_builder.tirx import operators as _operators
 from xtir.script.ir_builder.tirx import statements as _statements
+from xtir.script.ir_builder.tirx.llvm_calls import NAMES as _LLVM_CALLS
 
 _BUFFERS = (
     "Buffer handle arg match_buffer decl_buffer alloc_local alloc_shared buffer_store bind masked_load "
@@ -30,6 +31,7 @@ _NAMES: dict[str, Any] = {
     "tvm_warp_activemask": lambda: _operators.NAMES["uint32"](0xFFFFFFFF),
     "call_pure_extern": _calls.call_extern,
     "type_annotation": str,
+    **_LLVM_CALLS,
     "meta_var": meta_var,
     "func_gen": _operators.func_gen,
     "sblock_alloc_buffer": _buffers.decl_buffer,

@@ -83,7 +83,7 @@ def _argument(given: Argument | Operand, is_intrinsic: bool) -> Argument:
     if isinstance(given, str | BufferPointer | BufferData | IndexArgument):
         return given
     expr = convert(given)
-    if not is_intrinsic and not expr.type.is_float and expr.type.bits < 32:
+    if not is_intrinsic and not expr.lanes and not expr.type.is_float and expr.type.bits < 32:
         return cast(expr, dtypes.INT32)  # as C does
     return expr
 

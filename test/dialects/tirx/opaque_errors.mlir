@@ -2,14 +2,14 @@
 
 func.func @main() {
   // CHECK: tirx.call: the callee must be a C identifier
-  tirx.call "llvm.trap"()
+  tirx.call "not a name"()
   return
 }
 
 // -----
 
 func.func @main() {
-  // CHECK: tirx.call: a C function takes no strings, vectors or 16-bit floats
+  // CHECK: tirx.call: a C function takes no strings or 16-bit floats
   tirx.call "puts"("text")
   return
 }

@@ -1,5 +1,5 @@
 # RUN: %opt -p 'unify-thread-binding,inject-bulk-copy' -t tvmscript | filecheck %s
-# RUN: xtir-opt %s --split-input-file --verify-diagnostics -p 'unify-thread-binding,inject-bulk-copy' -t 'ptx{target="cuda -arch=sm_90a"}' | filecheck %s --check-prefix PTX
+# RUN: xtir-opt %s --split-input-file --print-diagnostics -p 'unify-thread-binding,inject-bulk-copy' -t 'ptx{target="cuda -arch=sm_90a"}' | filecheck %s --check-prefix PTX
 from xtir.script import tirx as T
 
 

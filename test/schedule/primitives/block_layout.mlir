@@ -44,7 +44,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 // -----
 
 // CHECK: transform_block_layout("C", lambda i0, i1: [i0 * 8 + i1]) would make one axis out of axes of different kinds
-// CHECK: Fuse the loops with fuse instead.
+// CHECK: Give each new axis old ones of one kind; fuse joins loops of any kinds.
 func.func @main(%A: memref<4x8xi32>, %C: memref<4xi32>) {
   tirx.for %i < 4 {
     tirx.for %k < 8 {

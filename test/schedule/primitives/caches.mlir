@@ -116,7 +116,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 // -----
 
 // CHECK: cache_write("A", 0, "local") would lose the old values of A, which block "A" may read
-// CHECK: Use cache_inplace, or do this step while the block still has its init.
+// CHECK: Use cache_inplace.
 func.func @main(%A: memref<8xi32>) {
   tirx.for %i < 8 {
     stir.block "A" (S %vi < 8 = %i) {
@@ -239,7 +239,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 // -----
 
 // CHECK: write_at(i, "A", 0, "local") would lose the old values of A, which block "A" may read
-// CHECK: Use cache_inplace, or do this step while the block still has its init.
+// CHECK: Use cache_inplace.
 func.func @main(%A: memref<8xi32>) {
   tirx.for %i < 8 {
     stir.block "A" (S %vi < 8 = %i) {

@@ -86,7 +86,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 // -----
 
 // CHECK: fuse_reduction_epilogue("S", "C") needs every instance of block "C" to read S
-// CHECK: Move the reduction with compute_at instead.
+// CHECK: Move the producer with compute_at instead.
 func.func @main(%A: memref<4x8xi32>, %C: memref<6xi32>) {
   %S = tirx.alloc : memref<4xi32>
   tirx.for %i < 4 {

@@ -65,7 +65,8 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 // -----
 
 // CHECK: compute_inline("S") needs the body of block "S" to be one store of a scalar
-// CHECK: Move a reduction with compute_at, or fold its consumer into it with fuse_reduction_epilogue.
+// CHECK: Move block "S" with compute_at instead.
+// CHECK-NEXT: Fold the consumer into the reduction with fuse_reduction_epilogue.
 func.func @main(%A: memref<4x8xi32>, %D: memref<4xi32>, %C: memref<4xi32>) {
   %S = tirx.alloc : memref<4xi32>
   tirx.for %i < 4 {

@@ -56,7 +56,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 
 // CHECK: vectorize(i) would change the result of block "B"
 // CHECK: Iteration (i=1) writes A[1], which (i=2) reads; they must run in that order.
-// CHECK: Write to a second buffer.
+// CHECK: Leave this loop serial.
 func.func @main(%A: memref<8xi32>) {
   tirx.for %i from 1 < 8 {
     stir.block "B" (S %v < 8 = %i) {
@@ -128,7 +128,8 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 
 // CHECK: bind(k, "blockIdx.x") would change the result of block "C"
 // CHECK: Iteration (i=0, k=0) writes C[0], which (i=0, k=1) reads; they must run in that order.
-// CHECK: Bind a reduction to threadIdx, or give each iteration its own partial result with rfactor.
+// CHECK: Bind the reduction to threadIdx.
+// CHECK-NEXT: Give each iteration its own partial result with rfactor.
 // CHECK: These loops would work: i around block "C".
 func.func @main(%A: memref<4x8xi32>, %C: memref<4xi32>) {
   tirx.for %i < 4 {

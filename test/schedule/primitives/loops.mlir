@@ -132,7 +132,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 // -----
 
 // CHECK: fuse(j, i) needs loop i to be the only statement of loop j
-// CHECK: Do this step before other blocks are moved between the loops.
+// CHECK: Pass the loops outermost first.
 func.func @main(%A: memref<6x8xi32>, %B: memref<6x8xi32>) {
   tirx.for %i < 6 {
     tirx.for %j < 8 {
@@ -178,7 +178,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 
 // CHECK: reorder(j, i) would change the result of block "B"
 // CHECK: Iteration (i=0, j=1) writes A[1, 1], which (i=1, j=0) reads; after the reorder the second comes first.
-// CHECK: Keep i outside j, or write to a second buffer.
+// CHECK: Keep i outside j.
 func.func @main(%A: memref<5x5xi32>) {
   tirx.for %i < 4 {
     tirx.for %j < 4 {

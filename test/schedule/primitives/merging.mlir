@@ -32,7 +32,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 
 // CHECK: merge(i, i) would change the order in which block "C" and block "B" use B
 // CHECK: Iteration (i_m=0) reads B[7], which (i_m=7) writes; before the merge it was the other way round.
-// CHECK: Merge loops further out, or move one block with compute_at.
+// CHECK: Keep these loops apart.
 func.func @main(%A: memref<8xi32>, %C: memref<8xi32>) {
   %B = tirx.alloc : memref<8xi32>
   tirx.for %i < 8 {

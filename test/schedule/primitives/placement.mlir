@@ -37,7 +37,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 // -----
 
 // CHECK: compute_at("B", i) needs a temporary, but block "B" writes B, an output of the root block
-// CHECK: Give the block a buffer of its own with cache_write first.
+// CHECK: Make B a temporary, or leave the block as it is.
 func.func @main(%A: memref<8xi32>, %B: memref<8xi32>, %C: memref<8xi32>) {
   tirx.for %i < 8 {
     stir.block "B" (S %vi < 8 = %i) {
@@ -202,7 +202,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 // -----
 
 // CHECK: reverse_compute_at("C", i_0) would run instances of block "C" more than once, before their inputs are complete
-// CHECK: Choose a loop whose iterations hold all that an instance reads.
+// CHECK: Move the producer with compute_at instead.
 func.func @main(%A: memref<14xi32>, %C: memref<12xi32>) {
   %B = tirx.alloc : memref<14xi32>
   tirx.for %i < 14 {

@@ -26,7 +26,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 // -----
 
 // CHECK: reindex("A", ["write", 0]) would lose the old values of A, which block "A" may read
-// CHECK: Use cache_inplace, or do this step while the block still has its init.
+// CHECK: Use cache_inplace.
 func.func @main(%A: memref<8xi32>) {
   tirx.for %i < 8 {
     stir.block "A" (S %vi < 8 = %i) {
@@ -88,7 +88,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 
 // The load is in bounds only under its condition.
 // CHECK: reindex("B", ["read", 0]) would copy elements of A that block "B" uses under a condition only
-// CHECK: Use cache_read or cache_write.
+// CHECK: Use cache_read.
 func.func @main(%A: memref<1xi32>, %B: memref<4xi32>) {
   tirx.for %i < 4 {
     stir.block "B" (S %vi < 4 = %i) {

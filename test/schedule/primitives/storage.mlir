@@ -31,7 +31,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 // -----
 
 // CHECK: storage_align("B", 0, 0, 8, 1) needs a temporary, and B is a parameter
-// CHECK: Give the block a buffer of its own with cache_write first.
+// CHECK: Give block "B" a buffer of its own with cache_write first.
 func.func @main(%A: memref<10xi32>, %B: memref<10xi32>) {
   tirx.for %i < 10 {
     stir.block "B" (S %vi < 10 = %i) {
@@ -78,7 +78,7 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
 // -----
 
 // CHECK: set_scope("B", 0, "shared") needs a temporary, and B is a parameter
-// CHECK: Give the block a buffer of its own with cache_write first.
+// CHECK: Give block "B" a buffer of its own with cache_write first.
 func.func @main(%A: memref<10xi32>, %B: memref<10xi32>) {
   tirx.for %i < 10 {
     stir.block "B" (S %vi < 10 = %i) {

@@ -8,6 +8,9 @@ from xtir.s_tir.dlight.analysis import IterInfo, SBlockInfo, normalize_prim_func
 from xtir.s_tir.dlight.base import (
     ApplyDefaultSchedule,
     ScheduleRule,
+    auto_vectorize,
+    max_threads_per_block,
+    suggest_threads_per_block,
     try_inline,
     try_inline_contiguous_spatial,
 )
@@ -16,8 +19,9 @@ if TYPE_CHECKING:
     from xtir.s_tir.dlight import benchmark
 
 __all__ = [
-    "ApplyDefaultSchedule", "IterInfo", "SBlockInfo", "ScheduleRule", "adreno", "analysis", "base",
-    "cpu", "gpu", "benchmark", "normalize_prim_func", "try_inline", "try_inline_contiguous_spatial",
+    "ApplyDefaultSchedule", "IterInfo", "SBlockInfo", "ScheduleRule", "adreno", "analysis", "auto_vectorize",
+    "base", "benchmark", "cpu", "gpu", "max_threads_per_block", "normalize_prim_func",
+    "suggest_threads_per_block", "try_inline", "try_inline_contiguous_spatial",
 ]  # fmt: skip
 
 

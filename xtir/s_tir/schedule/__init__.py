@@ -1,7 +1,7 @@
 """Schedules, their handles, their state and their traces."""
 
 from xtir.dialects.sched.handles import ExprRV, LoopRV, SBlockRV
-from xtir.s_tir.schedule import analysis, transform
+from xtir.s_tir.schedule import analysis, instruction, schedule, state, testing, trace, transform
 from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.core.trace import Instruction, InstructionKind, Trace
@@ -19,5 +19,5 @@ BlockRV = SBlockRV
 __all__ = [
     "BlockRV", "DepKind", "Dependency", "ExprRV", "Instruction", "InstructionKind", "LoopRV", "SBlockRV",
     "SBlockScope", "Schedule", "ScheduleDebugMask", "ScheduleError", "ScheduleState", "StmtSRef", "Trace",
-    "analysis", "transform",
+    "analysis", "instruction", "schedule", "state", "testing", "trace", "transform",
 ]  # fmt: skip

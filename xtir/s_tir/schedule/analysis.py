@@ -30,5 +30,5 @@ def has_block(sch: Schedule, block_name: str) -> bool:
 
 def is_output_block(sch: Schedule, block: SBlockRV) -> bool:
     """Whether it writes a buffer from outside its scope."""
-    op = sch.get(block)
+    op = sch.op_of(block)
     return not isinstance(op, FuncOp) and scopes.is_output_block(op, scope_of(op))

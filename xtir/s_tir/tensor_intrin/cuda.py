@@ -1,4 +1,4 @@
-"""The names of the built-in tensor intrinsics."""
+"""The names of the intrinsics of the tensor cores."""
 
 from xtir.schedule.intrinsics.wmma import get_wgmma_intrin_group, get_wmma_intrin_group
 

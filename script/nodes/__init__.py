@@ -1,0 +1,1 @@
+"""TVM's node classes, as views of the ops. A view holds nothing that the ops do not."""

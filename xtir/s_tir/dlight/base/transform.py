@@ -1,0 +1,5 @@
+"""The pass that applies rules."""
+
+from xtir.schedule.dlight.apply import ApplyDefaultSchedule
+
+__all__ = ["ApplyDefaultSchedule"]

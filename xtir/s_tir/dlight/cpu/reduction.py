@@ -1,0 +1,5 @@
+"""The rule for reductions."""
+
+from xtir.schedule.dlight.cpu import Reduction
+
+__all__ = ["Reduction"]

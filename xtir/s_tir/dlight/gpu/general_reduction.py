@@ -1,0 +1,5 @@
+"""The rule for several reductions."""
+
+from xtir.schedule.dlight.gpu import GeneralReduction
+
+__all__ = ["GeneralReduction"]

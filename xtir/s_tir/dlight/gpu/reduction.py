@@ -1,0 +1,5 @@
+"""The rule for one reduction."""
+
+from xtir.schedule.dlight.gpu import Reduction
+
+__all__ = ["Reduction"]

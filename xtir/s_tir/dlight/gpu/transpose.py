@@ -1,0 +1,5 @@
+"""The rule for transpositions."""
+
+from xtir.schedule.dlight.gpu import Transpose
+
+__all__ = ["Transpose"]

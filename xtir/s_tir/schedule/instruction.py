@@ -1,0 +1,5 @@
+"""The steps of a trace."""
+
+from xtir.schedule.core.trace import Instruction, InstructionKind
+
+__all__ = ["Instruction", "InstructionKind"]
