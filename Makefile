@@ -12,7 +12,7 @@ endif
 # pip compiles nothing of an editable install, and Python may be told to cache nothing itself.
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
-.PHONY: demo test test-all test-arm test-oldest lint fuzz fuzz-tvm check-mlir bench bench-search bench-ranks docs clean gpu gpu-kit gpu-site test-gpu bench-gpu check-pycuda
+.PHONY: demo test test-all test-arm test-oldest lint fuzz fuzz-tvm check-mlir check-tvm bench bench-search bench-ranks docs clean gpu gpu-kit gpu-site test-gpu bench-gpu check-pycuda
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -83,6 +83,11 @@ fuzz-tvm: $(call needs,bench)
 check-mlir: $(call needs)
 	$(bytecode)
 	"$(BIN)/python" test/upstream_check/check.py "$(or $(KERNELS),$(error name a folder with KERNELS=path))" --bin "$(MLIR_BIN)"
+
+# For example: make check-tvm ARGS="--only llm/.*given"
+check-tvm: $(call needs,bench)
+	$(bytecode)
+	"$(BIN)/python" test/tvm_check/check.py $(ARGS)
 
 # For example: make bench ARGS="--suite shapes --only matmul"
 bench: $(call needs,bench)

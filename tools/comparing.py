@@ -9,8 +9,8 @@ from xdsl.dialects.builtin import ModuleOp
 from xtir.dialects.executor.samples import changed_result, sample_inputs, sample_sizes
 from xtir.dialects.kernels import function
 from xtir.dialects.support.errors import ExecutionError, XtirError
-from xtir.passes.analysis.launching import as_launched
 from xtir.passes.manager.module import BaseFunc, HostPlan, IRModule, PrimFunc
+from xtir.passes.support.intrinsics import as_executed
 
 
 def _call(mod: IRModule, name: str, arguments: list[object]) -> object:
@@ -63,7 +63,7 @@ def changed_function(before: ModuleOp, after: ModuleOp) -> tuple[BaseFunc, str] 
         if inner or name not in new or _needs_ranks(new[name]):
             continue
         if isinstance(func, PrimFunc):
-            change = changed_result(as_launched(func.op), as_launched(new[name].op), kernels)
+            change = changed_result(as_executed(func.op), as_executed(new[name].op), kernels)
         else:
             change = _changed_graph(old, new, name)
         if change is not None:

@@ -9,8 +9,8 @@ from xdsl.ir import Operation
 
 from xtir.dialects import executor
 from xtir.dialects.executor.interpreter import run_function
-from xtir.passes.analysis.launching import as_launched
 from xtir.passes.manager.module import BaseFunc, Function, IRModule, PrimFunc
+from xtir.passes.support.intrinsics import as_executed
 
 
 def execute_graph(module: IRModule, name: str, /, *arguments: object, **named: object) -> Any:
@@ -18,7 +18,7 @@ def execute_graph(module: IRModule, name: str, /, *arguments: object, **named: o
     from xtir.dialects.executor.graphs import run_graph  # Relax takes a while to import
 
     functions = {key: func.op for key, func in module.functions.items()}
-    return run_graph(functions, name, arguments, named, as_launched)
+    return run_graph(functions, name, arguments, named, as_executed)
 
 
 def execute(function: IRModule | BaseFunc | Operation, /, *arguments: object, **named: object) -> Any:
@@ -30,9 +30,9 @@ def execute(function: IRModule | BaseFunc | Operation, /, *arguments: object, **
         return execute_graph(IRModule.from_expr(function), "main", *arguments, **named)
     if isinstance(function, IRModule) and "main" in function:
         kernels = {name: func.op for name, func in function.prim_funcs.items()}
-        return run_function(as_launched(kernels["main"]), arguments, named, kernels)
+        return run_function(as_executed(kernels["main"]), arguments, named, kernels)
     if isinstance(function, PrimFunc):
         function = function.op
     if isinstance(function, FuncOp):
-        function = as_launched(function)
+        function = as_executed(function)
     return executor.execute(function, *arguments, **named)

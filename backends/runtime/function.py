@@ -9,6 +9,7 @@ from typing import Any
 
 from xtir.dialects.signature import Signature, Sizes
 from xtir.dialects.signature.signature import nest
+from xtir.dialects.signature.strided import contiguous
 from xtir.dialects.support.errors import ExecutionError
 
 Arrays = tuple[Any, ...]
@@ -35,13 +36,21 @@ class CompiledFunction(ABC):
     def __call__(self, /, *arguments: object, **named: object) -> Any:
         results = None if named else self._try_directly(*arguments)
         if type(results) is not tuple:
-            results = self.run(arguments, named)
+            results = (
+                self._run_on_copies(arguments, named)
+                if self.signature.is_strided
+                else self.run(arguments, named)
+            )
         tree = self.signature.result
         if tree is None:
             return None
         if self._gives_numbers:
             results = [leaf.from_array(array) for leaf, array in zip(self.signature.results, results)]
         return nest(tree, results)
+
+    def _run_on_copies(self, arguments: Sequence[object], named: Mapping[str, object]) -> Arrays:
+        with contiguous(self.signature, arguments, named) as passed:
+            return self.run(passed, {})
 
     def no_memory(self, sizes: Sizes) -> ExecutionError:
         """The error for results that could not be allocated, unless the shape of one is at fault."""

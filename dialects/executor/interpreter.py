@@ -28,6 +28,7 @@ from xtir.dialects.kernels.launch import LaunchOp
 from xtir.dialects.kernels.rewriting import ancestors
 from xtir.dialects.kernels.symbols import find_function
 from xtir.dialects.signature import Signature
+from xtir.dialects.signature.strided import contiguous
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import BoundsError, ExecutionError, XtirError
 from xtir.dialects.support.names import name_of
@@ -53,9 +54,9 @@ def run_function(
     """`kernels` are the functions that it may launch."""
     op = expanded(op)
     signature = Signature.of_kernel(op)
-    values, sizes = signature.check(*arguments, **named)
     interpreter = Interpreter(kernels)
-    with np.errstate(all="ignore"):
+    with contiguous(signature, arguments, named) as passed, np.errstate(all="ignore"):
+        values, sizes = signature.check(*passed)
         for argument, (kind, number) in zip(op.args, signature.operands):
             if kind == "size":
                 interpreter.values[argument] = sizes[signature.sizes[number]]

@@ -20,6 +20,7 @@ from xtir.dialects.gpux.hopper import Factor
 from xtir.dialects.kernels.rewriting import ancestors, free_values, walk
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import ExecutionError, XtirError
+from xtir.dialects.tirx.annotations import WARP_TILE, A, B, C
 from xtir.dialects.tirx.control import yielded
 
 _MOST_THREADS = 1024
@@ -127,6 +128,9 @@ def _enter(op: Operation, threads: Threads) -> None:
     match op:
         case tirx.ForOp() if op.is_lockstep:
             _launch(op, threads)
+        case tirx.ForOp() if WARP_TILE in op.attributes:
+            for warp in _warps(threads):
+                _tile(op, warp)
         case tirx.ForOp():
             _loop(op, threads)
         case tirx.WhileOp():
@@ -147,6 +151,23 @@ def _loop(op: tirx.ForOp, threads: Threads) -> None:
         for thread in threads:
             thread.state.values[op.value] = counters[thread][number]
         _run(op.body, threads)
+
+
+def _tile(nest: tirx.ForOp, warp: Threads) -> None:
+    """Each lane has all of a fragment here. Where the lanes ask for the same, one does the work of all."""
+    used = free_values(nest)
+    own = [value for value in used if buffers.is_buffer(value) and buffers.is_per_thread(value)]
+    numbers = [_gather(value, warp) for value in used if not buffers.is_buffer(value)]
+    has_views = any(isinstance(value.owner, tirx.ViewOp) for value in used)
+    are_alike = not has_views and all((values == values[0]).all() for values in numbers)
+    if not are_alike or any(buffers.scope_of(buffer) not in (A, B, C) for buffer in own):
+        _loop(nest, warp)
+        return
+    first, *others = warp
+    first.state.step(nest, None)
+    for buffer in own:
+        for thread in others:
+            thread.state.values[buffer].array[...] = first.state.values[buffer].array
 
 
 def _branch(op: tirx.IfOp, threads: Threads) -> None:

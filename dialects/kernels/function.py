@@ -43,6 +43,9 @@ INDEX_TYPE = "tirx.index_type"
 ROOT_ANNOTATIONS = "stir.root_annotations"
 """On a function: the annotations of TVM's root block, which is the function itself here."""
 
+STRIDED = "tirx.strided_params"
+"""On a function: the numbers of the parameters that take an array with any strides."""
+
 DEVICE_KERNEL = "tirx.is_global_func"
 """On a function: it runs on a GPU, and a host function launches it."""
 DEEPEST_NESTING = 100

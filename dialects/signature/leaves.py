@@ -40,6 +40,8 @@ class Leaf:
     device: str = ""
     placement: tuple[int | None, ...] | None = None
     """For each axis of the function's mesh, the axis of the tensor that is split along it."""
+    strided: bool = False
+    """It takes an array that is not contiguous, and the call runs on a copy of that."""
 
     @cached_property
     def numpy(self) -> np.dtype:

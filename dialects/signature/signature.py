@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 from xdsl.dialects.func import FuncOp
@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 
 from xtir.dialects.core.indexed import var
 from xtir.dialects.index import Expr, Var, text
+from xtir.dialects.ir import from_attribute
 from xtir.dialects.kernels import function
 from xtir.dialects.signature.arrays import may_overlap
 from xtir.dialects.signature.leaves import Argument, Leaf, Misfit
@@ -71,9 +72,12 @@ class Signature:
         indices = [argument for argument in op.args if argument.type == INDEX]
         operands: dict[SSAValue, CalleeOperand] = {}
         leaves: list[Leaf] = []
+        strided = from_attribute(op.attributes[function.STRIDED]) if function.STRIDED in op.attributes else []
         for number, parameter in enumerate(function.parameters(op)):
             operands[parameter.value] = CalleeOperand("argument", number)
-            leaves.append(_leaf_of(parameter))
+            leaves.append(
+                replace(_leaf_of(parameter), strided=isinstance(strided, list) and number in strided)
+            )
         for number, argument in enumerate(indices):
             operands[argument] = CalleeOperand("size", number)
         signature = Signature(
@@ -108,6 +112,10 @@ class Signature:
     def is_flat(self) -> bool:
         """Whether no parameter is a tuple."""
         return all(isinstance(tree, int) for tree in self.parameters)
+
+    @cached_property
+    def is_strided(self) -> bool:
+        return any(leaf.strided for leaf in self.leaves)
 
     @cached_property
     def written(self) -> list[int]:
@@ -181,12 +189,15 @@ class Signature:
     def relate(self, values: Sequence[Argument]) -> dict[Var, int]:
         """Check accepted values against each other, and give the symbolic sizes."""
         sizes = self.solve([leaf.dims_of(value) for leaf, value in zip(self.leaves, values)])
+        self.refuse_overlaps(values)
+        return sizes
+
+    def refuse_overlaps(self, values: Sequence[object]) -> None:
         for written in self.written:
             for number, other in enumerate(self.leaves):
                 if number != written and may_overlap(values[written], values[number]):
                     problem = f"is written, and overlaps argument {other.name}; pass a copy"
                     raise self._refusal(self.leaves[written].name, problem)
-        return sizes
 
     def check(self, /, *arguments: object, **named: object) -> tuple[list[Argument], dict[Var, int]]:
         """All the checks of a call on the CPU. Gives the value of each leaf, and the symbolic sizes."""

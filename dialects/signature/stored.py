@@ -55,6 +55,7 @@ def _leaf_to_json(leaf: Leaf, sizes: Sequence[Var]) -> Json:
         "source": leaf.source,
         "device": leaf.device,
         "placement": leaf.placement,
+        **({"strided": True} if leaf.strided else {}),
     }
 
 

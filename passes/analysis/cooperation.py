@@ -6,14 +6,14 @@ from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import gpux, stir, tirx
 from xtir.dialects.core import buffers
-from xtir.dialects.kernels.rewriting import ancestors, find, walk
-from xtir.dialects.tirx.intrinsics import THREAD_AXES
+from xtir.dialects.kernels.rewriting import ancestors, find, is_statement, walk
+from xtir.dialects.tirx.intrinsics import THREAD_AXES, WARP_CALLS
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Access, Analysis, bounds_of, conditions_in
 from xtir.passes.analysis.dependence import Meeting
 from xtir.passes.analysis.reductions import update_of
 from xtir.passes.analysis.regions import covers, is_covered
-from xtir.passes.analysis.threads import bound_loops, kernel_roots, threads_around
+from xtir.passes.analysis.threads import Variance, bound_loops, kernel_roots, same_axis_around, threads_around
 
 
 def thread_loops(root: Operation) -> list[tirx.ForOp]:
@@ -33,9 +33,28 @@ def first_collective(root: Operation) -> Operation | None:
                 return op
         elif isinstance(op, gpux.ShuffleOp) and any(map(_is_launched_warp, threads_around(op))):
             continue
-        elif gpux.is_collective(op):
+        elif gpux.is_collective(op) or _is_called_by_lanes(op):
             return op
     return None
+
+
+def is_warp_call(op: Operation) -> bool:
+    return isinstance(op, tirx.CallOp) and op.callee.data in WARP_CALLS
+
+
+def only_calls_for_a_warp(loop: tirx.ForOp) -> bool:
+    """Whether it is a loop over lanes as TVM's `mma` intrinsics have it. That is no kernel by hand."""
+    if loop.axis != THREAD_AXES[0] or same_axis_around(loop):
+        return False
+    statements = [op for op in loop.body.ops if is_statement(op) and not isinstance(op, tirx.OpaqueAccessOp)]
+    return bool(statements) and all(map(is_warp_call, statements))
+
+
+def _is_called_by_lanes(op: Operation) -> bool:
+    """Whether it is one of TVM's calls for a warp, among other statements for its lanes."""
+    if not is_warp_call(op):
+        return False
+    return any(loop.axis == THREAD_AXES[0] and not only_calls_for_a_warp(loop) for loop in threads_around(op))
 
 
 def _follows(access: Access, loop: tirx.ForOp) -> bool:
@@ -98,6 +117,8 @@ def reduced_across(loop: tirx.ForOp) -> tirx.StoreOp | None:
         if update_of(store) is None:
             continue
         blocks = [op for op in ancestors(store) if isinstance(op, stir.BlockOp) and loop.is_ancestor(op)]
+        if buffers.is_per_thread(root_buffer(store.buffer)) and first_collective(loop) is not None:
+            blocks = [block for block in blocks if block.init is not None]  # the others are partial results
         for block in blocks:
             bindings = [analysis.at(block).resolve(axis.binding) for axis in block.axes if axis.kind == "R"]
             moves = any(loop.var in index.vars for index in analysis.access(store).indices)
@@ -113,11 +134,35 @@ def reduced_across(loop: tirx.ForOp) -> tirx.StoreOp | None:
     return None
 
 
+def _changes_in_unison(loop: tirx.ForOp) -> bool:
+    """Whether all threads read an element, and replace it alike. In order, each would change it again."""
+    if loop.extent == 1:
+        return False
+    loads = find(loop, tirx.LoadOp)
+    read = {root_buffer(load.buffer) for load in loads}
+    stores = [op for op in find(loop, tirx.StoreOp) if root_buffer(op.buffer) in read]
+    stores = [op for op in stores if not isinstance(root_buffer(op.buffer).owner, tirx.AllocOp)]
+    if not stores:
+        return False
+    analysis = Analysis(loop)
+    variance = Variance(loop, lambda _: True)
+    for store in stores:
+        assert store.parent is not None
+        write = analysis.access(store)
+        if _follows(write, loop) or update_of(store) or loop in variance.of(store.parent, *store.operands):
+            continue
+        reads = [analysis.access(op) for op in loads if root_buffer(op.buffer) is write.buffer]
+        if any(read.before(write) and read.indices == write.indices for read in reads):
+            return True
+    return False
+
+
 def cooperates(root: tirx.ForOp) -> bool:
     """Whether threads under `root` meet, or pass values, in a way that only a launch gives a meaning."""
     if first_collective(root) is not None:
         return True
-    return any(exchanged_buffer(loop) is not None for loop in thread_loops(root) if not loop.is_lockstep)
+    loops = [loop for loop in thread_loops(root) if not loop.is_lockstep]
+    return any(exchanged_buffer(loop) is not None or _changes_in_unison(loop) for loop in loops)
 
 
 def kernels_by_hand(function: Operation) -> list[tirx.ForOp]:

@@ -62,15 +62,22 @@ class LaunchNest:
     loops: list[tirx.ForOp]
 
     @staticmethod
-    def at(root: tirx.ForOp, needed_by: str) -> LaunchNest:
+    def misfit(root: tirx.ForOp) -> tirx.ForOp | None:
+        """A loop that keeps a kernel from being such a nest."""
         loops = bound_loops(root)
         for outer, inner in zip(loops, [*loops[1:], None]):
             alone = inner is None or [op for op in outer.body.ops if is_statement(op)] == [inner]
             if outer.kind != "launch" or not alone or [p.axis for p in loops].count(outer.axis) > 1:
-                raise XtirError(
-                    f"{needed_by} needs one launch of each axis; run unify-thread-binding first", outer
-                )
-        return LaunchNest(loops)
+                return outer
+        return None
+
+    @staticmethod
+    def at(root: tirx.ForOp, needed_by: str) -> LaunchNest:
+        if (loop := LaunchNest.misfit(root)) is not None:
+            raise XtirError(
+                f"{needed_by} needs one launch of each axis; run unify-thread-binding first", loop
+            )
+        return LaunchNest(bound_loops(root))
 
     @staticmethod
     def all(function: Operation, needed_by: str) -> list[LaunchNest]:

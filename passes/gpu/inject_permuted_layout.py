@@ -18,6 +18,7 @@ from xtir.dialects.tirx.annotations import PERMUTED
 from xtir.passes.analysis.accesses import Analysis, users_of
 from xtir.passes.manager.base import FunctionPass
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
+from xtir.passes.support.intrinsics import lower_intrinsics
 from xtir.passes.support.temporaries import can_have_versions, pass_layouts_on
 
 _CHUNK_BYTES = 16
@@ -65,6 +66,8 @@ class InjectPermutedLayout(FunctionPass):
     name = "inject-permuted-layout"
 
     def run(self, function: FuncOp) -> None:
+        if any(PERMUTED in block.attributes for block in find(function, stir.BlockOp)):
+            lower_intrinsics(function)
         for block in find(function, stir.BlockOp):
             pass_layouts_on(block)
             edits.pop_attribute(block, PERMUTED)

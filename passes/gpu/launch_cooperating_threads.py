@@ -19,7 +19,7 @@ class LaunchCooperatingThreads(FunctionPass):
     They do if the kernel holds a barrier or a warp instruction, or if a thread reads from a shared buffer
     what another wrote, and would miss that if the loop ran in order. The shared and local buffers that only
     this kernel uses move into it. A loop inside another on its axis runs on the same threads, and a reduction
-    across threads stays bound. Runs first, as other passes take a bound loop for a serial one.
+    across threads stays bound. Runs early, as other passes take a bound loop for a serial one.
     """
 
     name = "launch-cooperating-threads"

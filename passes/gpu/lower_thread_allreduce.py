@@ -22,6 +22,7 @@ from xtir.dialects.support.errors import XtirError
 from xtir.passes.analysis.threads import LaunchNest, has_warps
 from xtir.passes.gpu.support.barriers import synchronize
 from xtir.passes.gpu.support.convergence import converge
+from xtir.passes.gpu.support.nests import launch_nests
 from xtir.passes.manager.base import FunctionPass
 
 _MOST_READ_BY_ALL = 8
@@ -128,11 +129,13 @@ class LowerThreadAllreduce(FunctionPass):
 
     What is left to combine, across warps or along an outer axis, goes through shared memory, with the
     barriers for that. On OpenCL all of it does. Any number of threads will do. Runs after
-    `unify-thread-binding`.
+    `unify-thread-binding`, or on threads that are launched by hand.
     """
 
     name = "lower-thread-allreduce"
 
     def run(self, function: FuncOp) -> None:
-        for kernel in LaunchNest.all(function, self.name):
+        if not find(function, gpux.AllreduceOp):
+            return
+        for kernel in launch_nests(function, self.name):
             _lower_allreduces(kernel)

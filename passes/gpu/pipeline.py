@@ -13,6 +13,7 @@ from xtir.passes.gpu.lift_thread_binding import LiftThreadBinding
 from xtir.passes.gpu.lower_auto_copy import LowerAutoCopy
 from xtir.passes.gpu.lower_cross_thread_reduction import LowerCrossThreadReduction
 from xtir.passes.gpu.lower_thread_allreduce import LowerThreadAllreduce
+from xtir.passes.gpu.lower_warp_intrinsics import LowerWarpIntrinsics
 from xtir.passes.gpu.manifest_shared_memory_local_stage import ManifestSharedMemoryLocalStage
 from xtir.passes.gpu.merge_shared_memory_allocations import MergeSharedMemoryAllocations
 from xtir.passes.gpu.thread_sync import ThreadSync
@@ -45,6 +46,7 @@ from xtir.passes.tirx.unroll_loop import UnrollLoop
 from xtir.passes.tirx.vectorize_loop import VectorizeLoop
 
 GPU_LOWERING: tuple[Pass | Place, ...] = (
+    LowerWarpIntrinsics(),
     LaunchCooperatingThreads(),
     Place("blocks"),
     ExpandOps(),

@@ -14,6 +14,7 @@ from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.threads import LaunchNest, crossing, has_warps
 from xtir.passes.gpu.support.barriers import synchronize
 from xtir.passes.gpu.support.memory import declared_in
+from xtir.passes.gpu.support.nests import launch_nests
 from xtir.passes.manager.base import FunctionPass
 
 _SCOPES = ("shared", "shared.dyn", "warp", "global")
@@ -50,7 +51,7 @@ class ThreadSync(FunctionPass):
     The scope is "shared", "shared.dyn", "warp" or "global". The indices decide, so a pipeline whose stages
     use different versions gets one barrier in each step. A barrier is taken out of any branch that threads
     take differently. For "warp" only the warp waits, where that is proved to be enough. Barriers that are
-    there already stay as they are. Runs after `unify-thread-binding`.
+    there already stay as they are. Runs after `unify-thread-binding`, or on threads launched by hand.
     """
 
     name = "thread-sync"
@@ -62,7 +63,7 @@ class ThreadSync(FunctionPass):
             raise ArgumentError(f"storage_scope is one of {', '.join(_SCOPES)}, not {self.storage_scope!r}")
 
     def run(self, function: FuncOp) -> None:
-        for kernel in LaunchNest.all(function, self.name):
+        for kernel in launch_nests(function, self.name):
             used = dict.fromkeys(access.buffer for access in Analysis(function).accesses(kernel.root))
             wanted = [buffer for buffer in used if _scope_in(kernel, buffer) == self.storage_scope]
             if not wanted:

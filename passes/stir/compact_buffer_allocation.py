@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
@@ -12,16 +13,35 @@ from xtir.dialects import tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.core.dominance import dominates
 from xtir.dialects.index import ZERO, Expr, simplify
+from xtir.dialects.index.ranges import interval
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import replace_value
 from xtir.dialects.support.names import name_of
-from xtir.passes.analysis.accesses import Access, Analysis, has_fixed_layout
+from xtir.passes.analysis.accesses import Access, Analysis, Context, has_fixed_layout
+from xtir.passes.analysis.images import Span
 from xtir.passes.analysis.regions import hull, tile, union
-from xtir.passes.analysis.threads import threads_around
+from xtir.passes.analysis.threads import Variance, threads_around
 from xtir.passes.manager.base import FunctionPass
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 _MOST_GUESSED_ELEMENTS = 1 << 22
+
+
+def _for_launched_threads(span: Span, op: tirx.AllocOp, context: Context) -> Span | None:
+    """Threads that run together have a shared buffer in common, and each may use another window of it."""
+    launches = [loop for loop in threads_around(op) if loop.is_lockstep]
+    if not launches:
+        return span
+    ranges = {loop.var: (loop.start, loop.stop) for loop in launches}
+    variance = Variance(launches[0], buffers.is_per_thread)
+
+    def widened(bounds: Sequence[Expr], side: int) -> tuple[Expr, ...]:
+        ends = (interval(bound, ranges, context.facts) for bound in bounds)
+        found = (simplify(end[side], context.facts) for end in ends if end is not None)
+        return tuple(end for end in found if not variance.of(*(variable.value for variable in end.vars)))
+
+    lows, highs = widened(span.lows, 0), widened(span.highs, 1)
+    return Span(lows, highs) if lows and highs else None
 
 
 @dataclass
@@ -34,8 +54,6 @@ class _Compact(OpPattern[tirx.AllocOp]):
         accesses = self.analysis.accesses_to(op.buffer)
         if not accesses or has_fixed_layout(op.buffer):
             return
-        if buffers.is_shared(op.buffer) and any(loop.is_lockstep for loop in threads_around(op)):
-            return  # other threads use other windows of it
         windows = [self._window(op, accesses, axis) for axis in range(len(op.shape))]
         # A constant in place of a symbolic size may be far more than the call needs.
         guessed = {axis for axis, (_, e) in enumerate(windows) if op.shape[axis].terms and not e.terms}
@@ -62,6 +80,8 @@ class _Compact(OpPattern[tirx.AllocOp]):
         context = self.analysis.at(op)
         whole = op.shape[axis]
         span = union([hull(a.indices[axis], a, len(context.loops)) for a in accesses], context.facts)
+        if span is not None and buffers.is_shared(op.buffer):
+            span = _for_launched_threads(span, op, context)
         if span is None:
             return ZERO, whole
         start, extent = tile(span, context)

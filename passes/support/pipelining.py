@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import gpux, stir, tirx
 from xtir.dialects.core import buffers, edits
@@ -55,6 +55,10 @@ def _ends_statement(op: Operation) -> bool:
     if isinstance(op, tirx.OpaqueOp):
         return all(result.first_use is None for result in op.results)
     return is_statement(op) and not isinstance(op, tirx.CheckIndexOp | tirx.OpaqueAccessOp)
+
+
+def statements_in(body: Block) -> list[Operation]:
+    return [op for op in body.ops if _ends_statement(op)]
 
 
 def units_of(loop: tirx.ForOp) -> list[StagedStatement]:

@@ -28,8 +28,9 @@ def _is_alignment(entry: object, length: int) -> TypeGuard[list[int]]:
 def pass_layouts_on(block: stir.BlockOp) -> None:
     """Hand a block's wishes for padding and swizzling to the allocations. They change no result."""
     if PERMUTED in block.attributes and from_attribute(block.attributes[PERMUTED]):
-        for buffer in stir.block_buffers(block, "writes"):
-            if isinstance(buffer.owner, tirx.AllocOp) and buffers.is_shared(buffer):
+        used = [*stir.block_buffers(block, "writes"), *stir.block_buffers(block, "reads")]
+        for buffer in used:
+            if isinstance(buffer.owner, tirx.AllocOp) and buffers.scope_of(buffer).startswith("shared"):
                 edits.set_attribute(buffer.owner, PERMUTED, to_attribute(1))
     if stir.DIM_ALIGN not in block.attributes:
         return

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import Operation, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import stir, tirx
@@ -16,7 +16,7 @@ from xtir.dialects.core.indexed import IndexedOp
 from xtir.dialects.index import ONE, ZERO, Expr, maximum, simplify
 from xtir.dialects.index.expr import product
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.kernels.rewriting import remove_dead_code
+from xtir.dialects.kernels.rewriting import remove_dead_code, replace_value
 from xtir.dialects.support.names import name_of, set_name
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import Analysis
@@ -68,6 +68,10 @@ class _Flatten(OpPattern[Operation]):
                 if op.mode.data == "fill" and places[1] != product(op.sizes):
                     op.mode = StringAttr("write")
             op.set_exprs([simplify(place, self.analysis.facts_for(op)) for place in places])
+        if isinstance(op, tirx.OffsetOp) and isinstance(root_buffer(op.buffer), BlockArgument):
+            replace_value(op.result, Emitter.before(op).index(op.exprs[0]))  # a parameter stays where it is
+            rewriter.erase(op)
+            return
         for number, operand in enumerate(op.operands):
             if buffers.is_buffer(operand):
                 edits.set_operand(op, number, self._flat(root_buffer(operand)))

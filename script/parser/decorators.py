@@ -17,6 +17,7 @@ from xtir.passes.manager.module import IRModule
 from xtir.script.ir_builder import ir as module_builder
 from xtir.script.ir_builder.base import IRBuilderFrame
 from xtir.script.ir_builder.tirx import statements
+from xtir.script.ir_builder.tirx.calls import OwnModule
 from xtir.script.parser.expressions import Evaluator, Origin
 from xtir.script.parser.limits import deep_stack
 from xtir.script.parser.modules import Deferred, parse_module
@@ -97,7 +98,10 @@ def prim_func(
         return _Configured(partial(prim_func, private=private), partial(statements.prim_func, private))
     if not inspect.isfunction(func):
         raise ScriptError("@T.prim_func decorates a function")
-    return parse_function(*_syntax(func), _visible_names(func), private)
+    names = _visible_names(func)
+    if (class_name := _caller().f_locals.get("__qualname__")) is not None:  # it may be a module
+        names = ChainMap({class_name.rpartition(".")[2]: OwnModule()}, names)  # pyright: ignore[reportArgumentType]
+    return parse_function(*_syntax(func), names, private)
 
 
 def macro(func: Any = None, hygienic: bool = True) -> Any:

@@ -16,7 +16,7 @@ from collections import ChainMap
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 from xdsl.dialects.builtin import FileLineColLoc
@@ -24,9 +24,10 @@ from xdsl.dialects.builtin import FileLineColLoc
 from xtir.dialects.support.errors import ScriptError, XtirError, did_you_mean, location
 from xtir.script.ir_builder import tirx
 from xtir.script.ir_builder.ir import meta_var
-from xtir.script.ir_builder.tirx import buffers, expr, operators, statements
+from xtir.script.ir_builder.tirx import buffers, calls, expr, operators, statements
 from xtir.script.ir_builder.tirx.expr import PrimExpr, Var
 from xtir.script.ir_builder.tirx.frames import function_frame
+from xtir.script.ir_builder.tirx.reducers import CommReducer
 
 _LARGEST_CONSTANT = 1 << 16
 """The most bits in an integer, or items in a sequence, that a script may compute."""
@@ -256,7 +257,9 @@ class Evaluator:
                     tirx.__getattr__(name)  # says why
                 raise ScriptError(f"{value.label}.{name} does not exist{did_you_mean(name, value.names)}")
             return value.names[name]
-        if self.origin.trusted:
+        if isinstance(value, calls.OwnModule):
+            return partial(calls.call_function, name)
+        if self.origin.trusted or (isinstance(value, calls.Family) and not name.startswith("_")):
             return getattr(value, name)
         allowed = _open_attributes(value)
         if name not in allowed:
@@ -327,6 +330,22 @@ class Evaluator:
                 return self._comprehension(node.elt, loop)
         raise ScriptError("this kind of expression is not supported in a script")
 
+    def _lambda(self, node: ast.Lambda) -> Callable[..., Any]:
+        """Only `T.comm_reducer` takes one, so a script cannot make it call itself."""
+        spec = node.args
+        if spec.vararg or spec.kwarg or spec.kwonlyargs or spec.posonlyargs or spec.defaults:
+            raise ScriptError("a lambda in a script takes plain parameters")
+        names = [parameter.arg for parameter in spec.args]
+        inner = Evaluator(self.origin, ChainMap(dict(self.scope), self.outer))  # pyright: ignore[reportArgumentType]
+
+        def call(*values: object) -> Any:
+            if len(values) != len(names):
+                raise ScriptError(f"this lambda takes {len(names)} values, but gets {len(values)}")
+            inner.scope = ChainMap(dict(zip(names, values)))
+            return inner(node.body)
+
+        return call
+
     def _dict(self, node: ast.Dict) -> dict[Any, Any]:
         found: dict[Any, Any] = {}
         for key, value in zip(node.keys, node.values):
@@ -353,6 +372,8 @@ class Evaluator:
         return self(node.orelse)
 
     def _argument(self, node: ast.expr, callee: object) -> Any:
+        if isinstance(node, ast.Lambda) and callee is CommReducer:
+            return self._lambda(node)
         if isinstance(callee, TakesVariables) and isinstance(node, ast.Name):
             variable = self.known(node.id)
             if isinstance(variable, buffers.LocalScalar):

@@ -13,6 +13,7 @@ from xtir.passes.manager.module import BaseFunc, Function, IRModule
 from xtir.script.ir_builder import ir
 from xtir.script.ir_builder.base import IRBuilder
 from xtir.script.parser.expressions import Evaluator, Namespace, Origin
+from xtir.script.parser.inlining import with_calls_inlined
 
 
 @dataclass
@@ -74,6 +75,6 @@ def parse_module(node: ast.ClassDef, evaluate: Evaluator, members: Mapping[str, 
         for statement in node.body:
             if isinstance(statement, ast.Expr) and isinstance(statement.value, ast.Call):
                 evaluate(statement.value)
-        for name, member in _Members(node.name, members).items():
+        for name, member in _Members(node.name, with_calls_inlined(members)).items():
             frame.define(name, member.signature)
     return builder.get()

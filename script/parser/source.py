@@ -14,6 +14,7 @@ from xtir.dialects.kernels.rewriting import paused_gc
 from xtir.dialects.support.caching import cached_property
 from xtir.dialects.support.errors import ScriptError, location, remember_source
 from xtir.passes.manager.module import BaseFunc, IRModule
+from xtir.script.ir_builder.tirx.calls import OwnModule
 from xtir.script.parser.expressions import MATH, Evaluator, Namespace, Origin, Unavailable, unpack
 from xtir.script.parser.limits import DEEPEST_EXPRESSION, deep_stack
 from xtir.script.parser.modules import Deferred, parse_module
@@ -186,7 +187,7 @@ class _Reader:
                 deferred = Deferred(node, self.origin, self.names, options)
                 self._add(node.name, deferred if self.in_class else deferred.alone)
             case ast.ClassDef() if kind is _Decorator.ir_module:
-                members = _Reader(self.origin, self.names, in_class=True)
+                members = _Reader(self.origin, self.names | {node.name: OwnModule()}, in_class=True)
                 self._add(node.name, parse_module(node, members.evaluate, members.read(node.body)))
             case _:
                 raise ScriptError(

@@ -20,6 +20,7 @@ from xtir.script.ir_builder.tirx import buffers, operators, statements
 from xtir.script.ir_builder.tirx.calls import ExternalCall
 from xtir.script.ir_builder.tirx.expr import AxisValue, Operand, PrimExpr, Var, cast, convert
 from xtir.script.ir_builder.tirx.frames import ForFrame, HintFrame, function_frame
+from xtir.script.ir_builder.tirx.reducers import Allreduce
 from xtir.script.ir_builder.tirx.statements import evaluate
 from xtir.script.parser.expressions import Evaluator, LoopRange, Origin, TakesVariables, spread, unpack
 from xtir.script.parser.limits import MOST_STATEMENTS, TOO_MANY_STATEMENTS, check_text, deep_stack
@@ -320,11 +321,11 @@ class FunctionParser:
             case statements.LaunchFrame() as frame:
                 return frame
             case HintFrame() as frame:
-                if frame.annotations:
+                if frame.has_effect:
                     return frame
             case IRBuilderFrame():
                 raise ScriptError("this must be used in a `with` or a `for` statement")
-            case ExternalCall() as call:
+            case ExternalCall() | Allreduce() as call:
                 evaluate(call)
         return None
 
@@ -395,6 +396,9 @@ class FunctionParser:
             self._assign_number(name, value)
         elif self._is_known_buffer(value):
             scope[name] = value
+        elif isinstance(scope.get(name), buffers.Buffer) and isinstance(value, buffers.BufferValue):
+            # TVM names a buffer ahead of the `T.attr` about it, allocates it inside, and uses it after that.
+            next(names for names in scope.maps if name in names)[name] = IRBuilder.name(name, value)
         else:
             scope[name] = IRBuilder.name(name, value)
 
@@ -407,6 +411,10 @@ class FunctionParser:
             return
         scope = self.evaluate.scope
         earlier = scope.get(name)
+        if type(earlier) is Var and name not in scope.maps[0] and not function_frame().has_value(earlier):
+            # TVM declares a let binding ahead if a `T.reads` names it, and then leaves out its type.
+            self._declare(name, operators.Let(earlier.type), value)
+            return
         if isinstance(earlier, PrimExpr | numbers.Real) and name not in scope.maps[0]:
             raise ScriptError(
                 f"{name} is a parameter, an index or a let binding of an outer scope, and cannot be "
@@ -444,7 +452,9 @@ class FunctionParser:
             scope[name] = value
 
     def _declare(self, name: str, annotation: Any, value: Any) -> None:
-        if isinstance(annotation, operators.Let):
+        if isinstance(value, buffers.BufferData | buffers.handle):
+            self.evaluate.scope[name] = value
+        elif isinstance(annotation, operators.Let):
             self.evaluate.scope[name] = IRBuilder.name(name, buffers.bind(value, annotation.type))
         elif not isinstance(annotation, operators.TypeName):
             raise ScriptError("a variable is annotated with a scalar type or with T.let")

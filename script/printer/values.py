@@ -21,6 +21,7 @@ from xtir.dialects.support import dtypes
 from xtir.dialects.support.dtypes import BOOL, INT32, INT64, DType
 from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.control import yielded
+from xtir.dialects.tirx.intrinsics import SPELLINGS
 from xtir.dialects.tirx.vectors import LANEWISE
 from xtir.script.printer.syntax import Names, literal
 
@@ -311,7 +312,7 @@ class ValuePrinter:
             return f"T.call_extern({', '.join(arguments)})"
         if result is not None:
             arguments.append(f"dtype={result}")
-        return f"T.{callee}({', '.join(arguments)})"
+        return f"T.{SPELLINGS.get(callee, callee)}({', '.join(arguments)})"
 
     def _splat(self, printed: Printed, exprs: Sequence[Expr], lanes: int) -> Printed:
         if lanes and not _differs_by_lane(exprs):

@@ -12,7 +12,7 @@ from xtir.dialects.index import LANE, ONE, ZERO, Expr, const
 from xtir.dialects.index.expr import flat_index
 from xtir.dialects.kernels import scalar
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.kernels.rewriting import find, move, substitute
+from xtir.dialects.kernels.rewriting import find, free_values, move, substitute
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.names import name_of
@@ -20,6 +20,7 @@ from xtir.dialects.tirx.annotations import PERMUTED, ROWS, SIDE, WARP_TILE, B, C
 from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.loops import obstacle
 from xtir.passes.analysis.reductions import update_of
+from xtir.passes.analysis.threads import Variance, threads_around
 from xtir.passes.gpu.support.fragments import (
     TileProduct,
     corner,
@@ -56,6 +57,18 @@ def _warpgroup_shape(load: tirx.LoadOp) -> tuple[Expr, ...]:
     return shape
 
 
+def _launched_lanes(nest: tirx.ForOp) -> tirx.ForOp | None:
+    """The launch of `threadIdx.x` around a nest, in a kernel by hand. Its threads must all do the same."""
+    for loop in threads_around(nest):
+        if loop.is_lockstep and loop.axis == THREAD_AXES[0]:
+            if loop in Variance(loop, buffers.is_per_thread).of(nest.body, *free_values(nest)):
+                raise XtirError(
+                    "the lanes of a warp work on one tile; it must not depend on threadIdx.x", nest
+                )
+            return loop
+    return None
+
+
 class WarpNest:
     """Emits what takes the place of one nest."""
 
@@ -71,10 +84,12 @@ class WarpNest:
         self.reduces = len(nest) == 2 and any(map(tirx.is_write, self.row_accesses))
         in_a_row = self.reduces or len(nest) == 3
         self.tiles = {op: fragments[op.buffer].tile(op, nest, in_a_row) for op in self.accesses}
-        emitter = Emitter.before(nest[0])
-        lanes = emitter.add(tirx.ForOp.get("lane", const(WARP_SIZE)))
-        lanes.set_kind("launch", THREAD_AXES[0])
-        self.emitter = emitter.into(lanes.body)
+        self.emitter = Emitter.before(nest[0])
+        lanes = _launched_lanes(nest[0])
+        if lanes is None:
+            lanes = self.emitter.add(tirx.ForOp.get("lane", const(WARP_SIZE)))
+            lanes.set_kind("launch", THREAD_AXES[0])
+            self.emitter = self.emitter.into(lanes.body)
         self.lane = lanes.var.expr
 
     def _load(self, op: tirx.AccessOp, first: int, count: int) -> SSAValue:

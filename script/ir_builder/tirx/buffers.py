@@ -1,28 +1,36 @@
-"""Declares parameters, buffers and views, and reads and writes them."""
+"""Declares parameters, buffers and views."""
 
 from __future__ import annotations
 
-import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, NoReturn, TypeVar
 
 from xdsl.dialects.builtin import UnrealizedConversionCastOp, i64
-from xdsl.ir import Attribute, SSAValue
+from xdsl.ir import Attribute, BlockArgument, Operation, SSAValue
 from xdsl.rewriter import Rewriter
 
-from xtir.dialects import tirx
+from xtir.dialects import stir, tirx
 from xtir.dialects.core import buffers
-from xtir.dialects.core.indexed import var
-from xtir.dialects.index import Expr, const
+from xtir.dialects.index import ONE, Expr, const
 from xtir.dialects.index.expr import product
+from xtir.dialects.ir import from_attribute
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.support import dtypes
 from xtir.dialects.support.dtypes import INDEX, INT32, INT64
 from xtir.dialects.support.errors import ScriptError
 from xtir.dialects.support.names import name_of, set_name
+from xtir.dialects.tirx.memory import root_buffer
 from xtir.script.ir_builder.attributes import annotations_of
 from xtir.script.ir_builder.base import IRBuilder, listed
+from xtir.script.ir_builder.tirx.elements import (
+    BufferData,
+    BufferRegion,
+    BufferValue,
+    Offset,
+    Window,
+    load_of,
+    masked_store,
+    reshaped,
+)
 from xtir.script.ir_builder.tirx.expr import (
     DTypeLike,
     Operand,
@@ -33,7 +41,6 @@ from xtir.script.ir_builder.tirx.expr import (
     convert,
     dtype_name,
     split_dtype,
-    truth,
 )
 from xtir.script.ir_builder.tirx.frames import (
     PrimFuncFrame,
@@ -42,7 +49,11 @@ from xtir.script.ir_builder.tirx.frames import (
     lowering,
 )
 from xtir.script.ir_builder.tirx.lowering import Lowering
-from xtir.script.ir_builder.tirx.pointers import BufferPointer, pointer_into
+
+
+class _Unallocated(PrimExpr):
+    def emit(self, lower: Lowering) -> NoReturn:
+        raise ScriptError("T.Buffer is the type of a parameter, and has no elements; use T.alloc_buffer")
 
 
 class Buffer:
@@ -63,7 +74,8 @@ class Buffer:
         annotations: object = None,
     ) -> None:
         self.shape = listed(shape)
-        self.dtype = dtypes.named(dtype)
+        self.dtype, self.lanes = split_dtype(dtype)
+        self.name = "buffer"
         self.data = data
         self.strides = strides
         self.scope = scope or "global"
@@ -72,14 +84,31 @@ class Buffer:
             raise ScriptError("buffer layouts are not supported")
         if not isinstance(self.scope, str):
             raise ScriptError('a scope is a string, such as "local"')
-        for offset in (elem_offset, byte_offset):
-            if not isinstance(offset, Var | TypeVar | str | None) and convert(offset).args != (0,):
-                raise ScriptError("a buffer cannot have an offset; use T.match_buffer on a region")
+        if not _is_open(byte_offset) and not _is_zero(byte_offset):
+            raise ScriptError("give the offset of a buffer in elements, as its elem_offset")
+
+    @property
+    def dtype_name(self) -> str:
+        return dtype_name(self.dtype, self.lanes)
 
     def __class_getitem__(cls, key: object) -> Buffer:
         if isinstance(key, tuple) and len(key) == 2 and isinstance(key[1], str):
             return cls(*key)
         return cls(key)
+
+    def rename(self, name: str) -> None:
+        self.name = name
+
+    def as_constant(self) -> str:
+        """An attribute names a buffer."""
+        return self.name
+
+    def __getitem__(self, key: object) -> PrimExpr:
+        """TVM names a buffer thus before it is allocated, if the bounds in a `T.reads` depend on it."""
+        return _Unallocated("unallocated", [], self.dtype, 0)
+
+    def __iter__(self) -> NoReturn:
+        raise ScriptError("T.Buffer is the type of a parameter")  # Python would call __getitem__ for ever
 
     def resolve(self) -> tuple[list[Operand], list[Expr]]:
         """The extents as expressions, and as index expressions. A string names a symbolic size."""
@@ -97,48 +126,69 @@ class Buffer:
             raise ScriptError("an extent of a buffer cannot be negative")
         return extents, shape
 
-    def check_contiguous(self, shape: Sequence[Expr]) -> None:
-        if self.strides and len(self.strides) != len(shape):
+    def uneven_strides(self, shape: Sequence[Expr]) -> list[Expr] | None:
+        """The strides, unless they are those of a contiguous buffer. One that is left open is."""
+        if not self.strides:
+            return None
+        if len(self.strides) != len(shape):
             raise ScriptError(f"{len(self.strides)} strides are given for {len(shape)} axes")
-        for axis, stride in enumerate(self.strides or ()):
-            expected = product(shape[axis + 1 :])
-            if isinstance(stride, str) or (isinstance(stride, Var) and stride not in function_frame().bound):
-                continue  # whatever the caller's array has, and that is contiguous
-            if lowering().index(stride) != expected:
-                raise ScriptError("buffers are contiguous and row-major; give the padding an extent instead")
+        strides: list[Expr] = []
+        inner = ONE
+        is_contiguous = True
+        for given, extent in zip(reversed(self.strides), reversed(shape)):
+            stride = inner if _is_open(given) or extent == 1 else lowering().index(given)
+            is_contiguous &= stride == inner
+            strides.insert(0, stride)
+            inner = stride * extent
+        if is_contiguous:
+            return None
+        if any(not stride.terms and stride.offset <= 0 for stride in strides):
+            raise ScriptError("the strides of a buffer must be above zero")
+        return strides
+
+    def window(self, memory: SSAValue, extents: Sequence[Operand], owns_memory: bool = False) -> Window:
+        """This buffer, in the memory of another."""
+        strides = self.strides
+        if strides and any(map(_is_open, strides)):
+            raise ScriptError("the strides of this buffer need values")
+        offset: Any = 0 if _is_open(self.elem_offset) else self.elem_offset
+        return Window(memory, extents, self.dtype_name, strides, offset, owns_memory)
+
+    def check_no_offset(self) -> None:
+        if not _is_open(self.elem_offset) and not _is_zero(self.elem_offset):
+            raise ScriptError(
+                "only a buffer in the data of another can have an offset; use T.match_buffer on a region"
+            )
+
+
+def _is_open(value: object) -> bool:
+    """Whether a stride or an offset is left to whatever the memory has."""
+    if isinstance(value, Var):
+        return not IRBuilder.is_in_scope() or not function_frame().has_value(value)
+    return isinstance(value, TypeVar | str | None)
+
+
+def _is_zero(value: object) -> bool:
+    return convert(value).op == "const" and convert(value).args == (0,)
 
 
 class handle:
-    """The type of a parameter that `T.match_buffer` turns into a buffer."""
+    """The type of a parameter that `T.match_buffer` or `T.decl_buffer` turns into a buffer."""
 
     def __init__(self, dtype: DTypeLike | None = None, storage_scope: str = "global") -> None:
         self.value: SSAValue | None = None
+        self.buffer: BufferValue | None = None
 
 
-@dataclass
-class BufferData:
-    buffer: BufferValue
-
-
-class Offset(PrimExpr):
-    """Where a buffer starts in the memory behind it, or with an axis, its stride there. In elements."""
-
-    def __init__(self, buffer: SSAValue, axis: int | None) -> None:
-        super().__init__("offset", [buffer, axis], function_frame().index_type(), 0)
-
-    def emit(self, lower: Lowering) -> SSAValue:
-        return lower.emitter.op("arith.index_cast", self.emit_index(lower), to=self.type.value)
-
-    def emit_index(self, lower: Lowering) -> SSAValue:
-        buffer, axis = self.args
-
-        def offset(moved: int | None) -> Expr:
-            place = [const(int(n == moved)) for n in range(len(buffers.shape_of(buffer)))]
-            return var(lower.emitter.value(tirx.OffsetOp.get(buffer, place))).expr
-
-        if axis is None:
-            return lower.emitter.index(offset(None))
-        return lower.emitter.index(offset(axis) - offset(None))
+def _after(buffer: SSAValue) -> Emitter:
+    """Emits where a view or a parameter begins to exist."""
+    if isinstance(buffer.owner, Operation):
+        return Emitter.after(buffer.owner)
+    body = function_frame().body
+    later = next((op for op in body.ops if not isinstance(op, tirx.AssumeShapeOp)), None)
+    emitter = Emitter(body.add_op) if later is None else Emitter.before(later)
+    emitter.location = IRBuilder.current().location
+    return emitter
 
 
 def _name_layout(spec: Buffer, buffer: SSAValue) -> None:
@@ -146,158 +196,9 @@ def _name_layout(spec: Buffer, buffer: SSAValue) -> None:
     frame = function_frame()
     for axis, variable in [(None, spec.elem_offset), *enumerate(spec.strides or ())]:
         if isinstance(variable, Var) and variable not in frame.bound:
-            frame.derived[variable] = lambda axis=axis: Offset(buffer, axis).emit_index(lowering())
-
-
-class BufferValue:
-    """A buffer of the function being built. Subscripts give loads, and slices give regions."""
-
-    def __init__(self, value: SSAValue, shape: Sequence[Any]) -> None:
-        self.value = value
-        self.shape = tuple(shape)
-
-    @property
-    def dtype(self) -> str:
-        return buffers.dtype_of(self.value).name
-
-    @property
-    def data(self) -> BufferData:
-        return BufferData(self)
-
-    @property
-    def elem_offset(self) -> PrimExpr:
-        return Offset(self.value, None)
-
-    @property
-    def strides(self) -> list[PrimExpr]:
-        return [Offset(self.value, axis) for axis in range(len(self.shape))]
-
-    def access_ptr(
-        self, access_mask: str | int, ptr_type: str = "handle", offset: Operand = 0, **_: object
-    ) -> BufferPointer:
-        """A pointer to the first element, which a call may use to read ("r"), write ("w") or both."""
-        return pointer_into(self.value, access_mask, offset)
-
-    def rename(self, name: str) -> None:
-        set_name(self.value, name)
-
-    def view(self, *shape: object) -> BufferValue:
-        """The same elements under another shape."""
-        return decl_buffer(shape, self.dtype, data=self.data)
-
-    def vload(self, begin: object, dtype: DTypeLike | None = None) -> PrimExpr:
-        """The element at `begin`; with a `dtype` such as "float32x4", it and the following ones."""
-        type, lanes = split_dtype(dtype or self.dtype)
-        if type.name != self.dtype:
-            raise ScriptError(f"{name_of(self.value)} holds {self.dtype}, not {type}")
-        indices = listed(begin)
-        if lanes:
-            indices[-1] = make_ramp(indices[-1], 1, lanes)
-        return convert(self[indices])
-
-    def vstore(self, begin: object, value: Operand) -> None:
-        """Write a scalar, or the lanes of a vector, from `begin` on."""
-        dtype = dtype_name(buffers.dtype_of(self.value), convert(value).lanes)
-        masked_store(self.vload(begin, dtype), value, None)
-
-    def __getitem__(self, key: object) -> PrimExpr | BufferRegion:
-        indices = listed(key)
-        if len(indices) != len(self.shape):
-            raise ScriptError(
-                f"{name_of(self.value)} has {len(self.shape)} axes, but {len(indices)} indices are given"
+            frame.derived[variable] = lambda axis=axis: Offset(buffer, axis).emit_index(
+                lowering(_after(buffer))
             )
-        if any(isinstance(index, slice) for index in indices):
-            return BufferRegion(self, indices)
-        places = [convert(index) for index in indices]
-        lanes = PrimExpr("indices", places, INT64).lanes
-        return PrimExpr("load", [self.value, places, None], buffers.dtype_of(self.value), lanes)
-
-    def __setitem__(self, key: object, value: Operand) -> None:
-        masked_store(self[key], value, None)
-
-    def __iter__(self) -> NoReturn:
-        raise ScriptError("a buffer cannot be iterated over; loop over its indices")
-
-
-def _with_ends(index: Operand | slice, extent: Operand) -> Operand | slice:
-    if not isinstance(index, slice):
-        return index
-    if index.start is None:
-        index = slice(0, index.stop, index.step)
-    if index.stop is None:
-        index = slice(index.start, extent, index.step)
-    return index
-
-
-def _as_lanes(index: Operand | slice) -> Operand:
-    if not isinstance(index, slice):
-        return index
-    lower = lowering()
-    step = 1 if index.step is None else index.step
-    length = lower.index(index.stop) - lower.index(index.start)
-    return make_ramp(index.start, step, length.ceildiv(lower.index(step)).constant)
-
-
-class BufferRegion:
-    """Slices of a buffer. As a value, a region with one slice of constant length is a vector."""
-
-    def __init__(self, buffer: BufferValue, indices: Sequence[Operand | slice]) -> None:
-        self.buffer = buffer
-        self.indices = [_with_ends(index, extent) for index, extent in zip(indices, buffer.shape)]
-
-    def as_expr(self) -> PrimExpr:
-        return convert(self.buffer[[_as_lanes(index) for index in self.indices]])
-
-
-def checked_lanes(lanes: object) -> int:
-    if not isinstance(lanes, numbers.Integral) or not 1 <= int(lanes) <= 1024:
-        raise ScriptError("a vector needs a constant number of lanes from 1 to 1024")
-    return int(lanes)
-
-
-def make_ramp(base: Operand, stride: Operand, lanes: object) -> PrimExpr:
-    """The vector `base, base + stride, ...`."""
-    start = convert(base)
-    return PrimExpr("ramp", [start, convert(stride)], start.type, checked_lanes(lanes))
-
-
-def load_of(place: Operand) -> PrimExpr:
-    load = convert(place)
-    if load.op != "load":
-        raise ScriptError("expected an element of a buffer, such as A[i]")
-    return load
-
-
-def masked_load(place: Operand, mask: Operand) -> PrimExpr:
-    """The lanes of `place` that `mask` turns on, and zero in the others."""
-    load = load_of(place)
-    return PrimExpr("load", [*load.args[:2], truth(mask)], load.type, load.lanes)
-
-
-def masked_store(place: Operand, value: Operand, mask: Operand | None) -> None:
-    """Write the lanes of `place` that `mask` turns on."""
-    load = load_of(place)
-    lower = lowering()
-    expr = cast(value, load.type)
-    if expr.lanes not in (0, load.lanes):
-        raise ScriptError(f"{expr.lanes} lanes cannot be stored in {load.lanes or 1}")
-    stored = lower.emitter.broadcast(lower.value(expr), load.lanes)
-    enabled = None
-    if mask is not None:
-        enabled = lower.value(truth(mask))
-    buffer, indices, _ = load.args
-    lower.emitter.add(tirx.StoreOp.get(stored, buffer, [lower.index(index) for index in indices], enabled))
-
-
-def buffer_store(buffer: BufferValue, value: Operand, indices: object) -> None:
-    buffer[indices] = value
-
-
-def prefetch(place: Operand) -> None:
-    """Ask the CPU to bring an element into its cache."""
-    buffer, indices, _ = load_of(place).args
-    lower = lowering()
-    lower.emitter.add(tirx.PrefetchOp.get(buffer, [lower.index(index) for index in indices]))
 
 
 def _add_parameter(frame: PrimFuncFrame, name: str, type: Attribute) -> SSAValue:
@@ -320,6 +221,8 @@ def arg(name: str, spec: Buffer | handle | Var) -> Any:
         raise ScriptError(
             f"the parameter {name} needs a type: T.Buffer(...), T.handle, or a scalar such as T.int32"
         )
+    if spec.lanes:
+        raise ScriptError(f"T.{spec.dtype} needs a value: a parameter or a size cannot be a vector")
     if spec.type in (INT32, INT64):
         value = _add_parameter(frame, name, INDEX)
         frame.scalars[value] = spec.type
@@ -336,25 +239,35 @@ def arg(name: str, spec: Buffer | handle | Var) -> Any:
 
 
 def _bind_parameter(parameter: handle, spec: Buffer) -> BufferValue:
-    frame = innermost(PrimFuncFrame, "a handle is matched at the top of its prim_func")
+    frame = function_frame()
     if parameter.value not in frame.unmatched:
         raise ScriptError("this handle is not a parameter, or already has a buffer")
     assert parameter.value is not None
     del frame.unmatched[parameter.value]
+    spec.check_no_offset()
     extents, shape = spec.resolve()
-    spec.check_contiguous(shape)
+    if not all(size.value.owner is frame.body for extent in shape for size in extent.vars):
+        raise ScriptError("the shape of a parameter may only depend on sizes and on scalar parameters")
+    strides = spec.uneven_strides(shape)
+    if spec.lanes:
+        if strides is not None:
+            raise ScriptError("a parameter of vectors cannot have strides")
+        shape.append(const(spec.lanes))
     value = Rewriter.replace_value_with_new_type(
         parameter.value, buffers.buffer_type(spec.dtype, shape, spec.scope)
     )
     if any(extent.terms for extent in shape):
-        later = next((op for op in frame.body.ops if not isinstance(op, tirx.AssumeShapeOp)), None)
-        emitter = lowering().emitter
-        if later is not None:
-            emitter = Emitter.before(later)
-        emitter.location = IRBuilder.current().location
-        emitter.add(tirx.AssumeShapeOp.make(shape, [value]))
-    _name_layout(spec, value)
-    return BufferValue(value, extents)
+        _after(value).add(tirx.AssumeShapeOp.make(shape, [value]))
+    if strides is not None:
+        frame.declared_strides[value] = strides
+    if strides is not None or any(map(_is_open, spec.strides or ())):
+        frame.strided.append(value)
+    if spec.lanes:
+        parameter.buffer = Window(value, extents, spec.dtype_name, owns_memory=True)
+    else:
+        _name_layout(spec, value)
+        parameter.buffer = BufferValue(value, extents)
+    return parameter.buffer
 
 
 def _start_and_length(index: Operand | slice) -> tuple[Operand, Operand]:
@@ -366,11 +279,12 @@ def _start_and_length(index: Operand | slice) -> tuple[Operand, Operand]:
 
 
 def _view(source: SSAValue, starts: list[Operand], lengths: list[Operand], spec: Buffer) -> BufferValue:
+    spec.check_no_offset()
     lower = lowering()
     frame = function_frame()
     source_type = buffers.dtype_of(source)
     dropped = len(lengths) - len(spec.shape)
-    if spec.dtype is not source_type or dropped < 0:
+    if spec.dtype_name != source_type.name or dropped < 0:
         raise ScriptError(
             f"a view of {name_of(source)} has dtype {source_type} and at most {len(lengths)} axes"
         )
@@ -400,6 +314,7 @@ def match_buffer(
     if isinstance(param, handle):
         if shape is None:
             raise ScriptError("T.match_buffer on a handle needs a shape")
+        innermost(PrimFuncFrame, "a handle is matched at the top of its prim_func")
         return _bind_parameter(param, Buffer(shape, dtype or "float32", *args, **options))
     if isinstance(param, BufferValue):
         param = param[[slice(None)] * len(param.shape)]
@@ -413,23 +328,94 @@ def match_buffer(
     lengths = [length for _, length in spans]
     if shape is None:
         shape = lengths
+    if isinstance(param, BufferRegion) and isinstance(window := param.buffer, Window):
+        strides = window.strides[len(lengths) - len(listed(shape)) :]
+        return Window(source, listed(shape), window.dtype, strides, window.address(starts))
     return _view(source, starts, lengths, Buffer(shape, dtype or buffers.dtype_of(source), *args, **options))
 
 
+def _padded_shape(shape: Sequence[Expr], strides: Sequence[Expr]) -> list[Expr] | None:
+    """The shape of a contiguous buffer that has these strides, and holds `shape`."""
+    padded = [shape[0]]
+    for outer, inner, extent in zip(strides, strides[1:], shape[1:]):
+        length, rest = outer.divide(inner)
+        if rest != 0 or not lowering().limits.proves(length - extent):
+            return None
+        padded.append(length)
+    return padded if strides[-1] == 1 else None
+
+
+def _allocate(spec: Buffer, annotations: dict[str, Attribute]) -> BufferValue:
+    """Strides become padding, as a call may count on them."""
+    spec.check_no_offset()
+    extents, shape = spec.resolve()
+    strides = spec.uneven_strides(shape)
+    stored = shape if strides is None else _padded_shape(shape, strides)
+    is_flat = stored is None or spec.lanes > 0
+    if stored is None:
+        stored = [sum(((extent - 1) * stride for extent, stride in zip(shape, strides or ())), ONE)]
+    if is_flat:
+        stored = [product(stored) * (spec.lanes or 1)]
+    alloc = tirx.AllocOp.get("buffer", spec.dtype, stored, spec.scope)
+    alloc.attributes = annotations
+    value = lowering().emitter.value(alloc)
+    if is_flat:
+        return spec.window(value, extents, owns_memory=True)
+    return BufferValue(value, extents)
+
+
+def _starts_with(spec: Buffer, source: SSAValue) -> bool:
+    offset = spec.elem_offset
+    if isinstance(offset, Offset):
+        return offset.args == (source, None)
+    if isinstance(offset, Var) and offset in function_frame().derived:
+        return isinstance(source, BlockArgument)  # a parameter starts where its memory does
+    return _is_open(offset) or _is_zero(offset)
+
+
+def _alias(spec: Buffer, source: SSAValue) -> BufferValue:
+    """A buffer in the memory of `source`."""
+    if isinstance(source.owner, tirx.ViewOp):
+        raise ScriptError("a view is not contiguous, so it cannot be reshaped")
+    extents = spec.shape
+    if _starts_with(spec, source):
+        spec.elem_offset = None
+        extents, shape = spec.resolve()
+        own = buffers.shape_of(source)
+        is_alike = spec.dtype_name == buffers.dtype_of(source).name and spec.uneven_strides(shape) is None
+        if is_alike and product(shape) == product(own) and tuple(shape) != own:
+            return reshaped(source, extents)
+        if is_alike:
+            spec.strides = None
+    return spec.window(root_buffer(source), extents)
+
+
+def _own_annotations(given: object) -> dict[str, Attribute]:
+    """Without the notes that TVM's lowering leaves on an allocation, for which the strides already stand."""
+    annotations = annotations_of(given)  # pyright: ignore[reportArgumentType]
+    for key in ("buffer_allocated_addr", "buffer_data_alignment"):
+        annotations.pop(key, None)
+    if stir.DIM_ALIGN in annotations:
+        wishes = from_attribute(annotations[stir.DIM_ALIGN])
+        if isinstance(wishes, list) and all(isinstance(wish, list) and len(wish) == 4 for wish in wishes):
+            del annotations[stir.DIM_ALIGN]
+    return annotations
+
+
 def decl_buffer(shape: object, dtype: DTypeLike = "float32", *args: Any, **options: Any) -> BufferValue:
-    """A new buffer; with `data=A.data`, the elements of `A` under another shape."""
-    annotations = annotations_of(options.pop("annotations", None))
+    """A new buffer; with `data=A.data` or a handle, one in that memory."""
+    annotations = _own_annotations(options.pop("annotations", None))
     spec = Buffer(shape, dtype, *args, **options)
-    extents, sizes = spec.resolve()
-    emitter = lowering().emitter
-    if spec.data is None:  # strides of a temporary only pad it, which no program can observe
-        alloc = tirx.AllocOp.get("buffer", spec.dtype, sizes, spec.scope)
-        alloc.attributes = annotations
-        return BufferValue(emitter.value(alloc), extents)
-    if not isinstance(spec.data, BufferData) or spec.data.buffer.dtype != spec.dtype.name:
-        raise ScriptError(f"data must be A.data for a buffer A of dtype {spec.dtype}")
-    spec.check_contiguous(sizes)
-    return BufferValue(emitter.value(tirx.ReshapeOp.get(spec.data.buffer.value, sizes)), extents)
+    data = spec.data
+    if data is None:
+        return _allocate(spec, annotations)
+    if isinstance(data, handle):
+        if data.buffer is None:
+            return _bind_parameter(data, spec)
+        data = data.buffer.data
+    if not isinstance(data, BufferData):
+        raise ScriptError("data must be A.data for a buffer A, or a parameter that is a T.handle")
+    return _alias(spec, data.buffer.value)
 
 
 def alloc_local(shape: object, dtype: DTypeLike = "float32", **options: Any) -> BufferValue:

@@ -56,7 +56,7 @@ def dtype_name(type: DType, lanes: int) -> str:
 
 
 class PrimExpr:
-    """An operator applied to `args`. A leaf is a "const", an SSA "value" or a "size" variable."""
+    """An operator applied to `args`. A leaf is a "const", an SSA "value", an "index" or a "size" variable."""
 
     def __init__(self, op: str, args: Sequence[Any], type: DType, lanes: int | None = None) -> None:
         self.op = op
@@ -157,8 +157,8 @@ class AxisValue(Value):
 class Var(PrimExpr):
     """A variable that has no value yet: a scalar parameter, or a size that buffer shapes will bind."""
 
-    def __init__(self, name: str = "", dtype: str | DType = "int32") -> None:
-        super().__init__("size", [], dtypes.named(dtype))
+    def __init__(self, name: str = "", dtype: str | DType = "int32", lanes: int = 0) -> None:
+        super().__init__("size", [], dtypes.named(dtype), lanes)
         self.name = name
 
     def rename(self, name: str) -> None:
@@ -240,6 +240,14 @@ def unify(lhs: Operand, rhs: Operand) -> tuple[PrimExpr, PrimExpr]:
     if {a.type.name, b.type.name} == {"float16", "bfloat16"}:
         type = FLOAT32
     return cast(a, type), cast(b, type)
+
+
+def unified(values: Sequence[Operand]) -> list[PrimExpr]:
+    """All the values in their common type."""
+    common = values[0]
+    for value in values[1:]:
+        common, _ = unify(common, value)
+    return [cast(value, convert(common).type) for value in values]
 
 
 def _literal_like(value: Operand, other: Operand) -> Any:

@@ -8,19 +8,20 @@ from typing import Any, Self, TypeVar
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, FileLineColLoc, StringAttr, i64
 from xdsl.dialects.func import FuncOp, ReturnOp
-from xdsl.ir import Block, SSAValue
+from xdsl.ir import Block, Operation, SSAValue
 
-from xtir.dialects import stir, tirx
+from xtir.dialects import gpux, stir, tirx
 from xtir.dialects.core.indexed import var
 from xtir.dialects.index import ZERO, Atom, Expr, Facts, const
 from xtir.dialects.index import Var as IndexVar
-from xtir.dialects.ir import from_attribute
+from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.kernels.rewriting import erase, is_statement, move, replace_value
+from xtir.dialects.kernels.rewriting import erase, find, is_statement, move, replace_value
 from xtir.dialects.support.dtypes import INDEX, INT32, INT64, DType
 from xtir.dialects.support.errors import ScriptError
 from xtir.dialects.support.names import name_of, set_name
+from xtir.dialects.tirx.intrinsics import ASYNC_COPY
 from xtir.passes.manager.module import PrimFunc
 from xtir.script.ir_builder.attributes import annotations_of
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
@@ -74,7 +75,13 @@ class PrimFuncFrame(BodyFrame):
         """The values of variables, and the buffers of `te` tensors."""
         self.sizes_by_name: dict[str, Var] = {}
         self.derived: dict[Var, Callable[[], SSAValue]] = {}
-        """The variables that stand for strides and offsets, which are computed where they are used."""
+        """The variables that stand for strides and offsets, which are computed when they are used."""
+        self.declared_strides: dict[SSAValue, list[Expr]] = {}
+        """Those of the parameters that are not declared contiguous. The code still gets arrays that are."""
+        self.strided: list[SSAValue] = []
+        """Those parameters, and the ones that leave a stride open."""
+        self.queue_ops: list[Operation] = []
+        """The commits and the waits that `T.attr` has made."""
         self.scalars: dict[SSAValue, DType] = {}
         self.unmatched: dict[SSAValue, None] = {}
         """The `T.handle` parameters that have no `T.match_buffer` yet."""
@@ -87,12 +94,15 @@ class PrimFuncFrame(BodyFrame):
         self.op.location = builder.location
         return self
 
+    def has_value(self, variable: Var) -> bool:
+        return variable in self.bound or variable in self.derived
+
     def size(self, variable: Any) -> SSAValue:
         """The argument for a symbolic size, which is added on its first use."""
         if variable in self.derived and variable not in self.bound:
             return self.derived[variable]()
         if variable not in self.bound:
-            if type(variable) is not Var or variable.type not in (INT32, INT64):
+            if type(variable) is not Var or variable.type not in (INT32, INT64) or variable.lanes:
                 raise ScriptError(f"the variable {variable.name} has no value")
             argument = self.body.insert_arg(INDEX, len(self._sizes))
             self.bound[variable] = argument
@@ -123,6 +133,9 @@ class PrimFuncFrame(BodyFrame):
     def close(self, builder: IRBuilder) -> None:
         for handle in self.unmatched:
             raise ScriptError(f"the handle {name_of(handle)} needs a T.match_buffer", self.op)
+        if not any(call.callee.data == ASYNC_COPY for call in find(self.op, tirx.CallOp)):
+            for op in self.queue_ops:  # any other copy is complete when its statement ends
+                erase(op)
         self._unwrap_root_block()
         Emitter(self.body.add_op, self.op.location).add(ReturnOp())
         function.update_signature(self.op, self.scalars)
@@ -130,6 +143,9 @@ class PrimFuncFrame(BodyFrame):
         for size, where in self._sizes.items():
             if size not in implied:
                 raise ScriptError(f"{name_of(size)} has no value: no parameter has it in its shape", where)
+        if self.strided:
+            numbers = [n for n, p in enumerate(function.parameters(self.op)) if p.value in self.strided]
+            self.op.attributes[function.STRIDED] = to_attribute(numbers)
         function.check_supported(self.op)
         function.verify_op(self.op)
         builder.result = PrimFunc(self.op)
@@ -222,6 +238,12 @@ class ForFrame(LoopFrame):
         return loop, LoopVariable(counter * spec.step + spec.start, counter)
 
 
+def thread_loops_around() -> list[tirx.ForOp]:
+    """The open loops that are bound to an axis of a GPU, outermost first."""
+    frames = [frame for frame in IRBuilder.current().frames if isinstance(frame, ForFrame)]
+    return [loop for frame in frames for loop in frame.loops.values() if loop.thread is not None]
+
+
 class SBlockFrame(BodyFrame):
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -295,6 +317,10 @@ class HintFrame(BodyFrame):
         super().__init__()
         self.annotations = annotations_of(annotations)
 
+    @property
+    def has_effect(self) -> bool:
+        return bool(self.annotations)
+
     def open(self, builder: IRBuilder) -> Self:
         self.body = innermost(BodyFrame, "a statement cannot stand here").body
         if self.annotations:
@@ -302,6 +328,31 @@ class HintFrame(BodyFrame):
             loop.attributes = self.annotations
             self.body = loop.body
         return self
+
+
+class QueueFrame(HintFrame):
+    """Waits for all but the `pending` last groups of asynchronous copies, or makes a group of those in it."""
+
+    def __init__(self, annotations: Mapping[str, object], pending: Operand | None, commits: bool) -> None:
+        super().__init__(annotations)
+        self.pending = pending
+        self.commits = commits
+
+    @property
+    def has_effect(self) -> bool:
+        return True
+
+    def open(self, builder: IRBuilder) -> Self:
+        if self.pending is not None:
+            lower = lowering()
+            count = lower.as_index(convert(self.pending), "subscript")
+            fewest = 0 if count is None else max(lower.limits.bounds(count)[0], 0)
+            function_frame().queue_ops.append(lower.emitter.add(gpux.WaitGroupOp.get(int(fewest))))
+        return super().open(builder)
+
+    def close(self, builder: IRBuilder) -> None:
+        if self.commits:
+            function_frame().queue_ops.append(lowering().emitter.add(gpux.CommitGroupOp()))
 
 
 class IfFrame(IRBuilderFrame):

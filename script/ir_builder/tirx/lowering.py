@@ -17,6 +17,7 @@ from xtir.dialects.core.indexed import var
 from xtir.dialects.index import LANE, ZERO, Expr, Facts, const, maximum, minimum
 from xtir.dialects.index.expr import negate
 from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.lanes import picked, reinterpreted
 from xtir.dialects.kernels.scalar import OPCODES, opcode_for
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.dtypes import BOOL, INDEX, INT32, INT64
@@ -157,6 +158,8 @@ class Lowering:
     def _as_index(self, expr: PrimExpr, mode: Mode) -> Expr | None:
         if expr.op == "const" and abs(expr.args[0]) < 1 << 63:
             return const(expr.args[0])
+        if expr.op == "index":
+            return expr.args[0]
         if expr.op in ("value", "size") and self._leaf(expr).type == INDEX:
             return var(self._leaf(expr)).expr
         if expr.op not in _INDEX_OPS:
@@ -287,16 +290,16 @@ class Lowering:
         match op:
             case "cast":
                 return emit.cast(operands[0], source, type)
-            case "reinterpret" if source.value == type.value:
-                return operands[0]
             case "reinterpret":
-                return emit.op("arith.bitcast", operands[0], to=type.value)
+                return reinterpreted(emit, operands[0], type)
             case "not":
                 return emit.op("arith.xori", operands[0], emit.constant(1, BOOL))
             case "select" | "if_then_else":
                 return emit.op("arith.select", *operands)
+            case "shuffle" if expr.lanes and len(operands) == 2 and _are_like_vectors(*operands):
+                return emit.value(tirx.ShuffleOp.get(operands[0], operands[1], expr.args[-1]))
             case "shuffle":
-                return emit.value(tirx.ShuffleOp.get(operands[0], operands[1], expr.args[2]))
+                return picked(emit, operands, expr.args[-1])
             case "dot4":
                 return emit.value(tirx.Dot4Op.create(operands=operands, result_types=[operands[0].type]))
             case "reduce":
@@ -311,6 +314,10 @@ class Lowering:
             value = Lowering(inner, self.limits, self.size).value(arm)
             inner.add(tirx.YieldOp.get(inner.broadcast(value, expr.lanes)))
         return branch.results[0]
+
+
+def _are_like_vectors(first: SSAValue, second: SSAValue) -> bool:
+    return first.type == second.type and dtypes.lanes(first.type) > 0
 
 
 def _bitwise(op: str, value: Expr, bits: int) -> Expr | None:

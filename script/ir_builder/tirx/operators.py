@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import builtins
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from typing import Any, NoReturn
+
+from xdsl.ir import SSAValue
 
 from xtir.dialects.core.combiners import COMBINERS
 from xtir.dialects.kernels import scalar
@@ -16,7 +18,6 @@ from xtir.dialects.support.dtypes import DType
 from xtir.dialects.support.errors import ScriptError
 from xtir.dialects.support.target import Target
 from xtir.script.ir_builder.tirx import expr
-from xtir.script.ir_builder.tirx.buffers import checked_lanes
 from xtir.script.ir_builder.tirx.expr import (
     DTypeLike,
     Operand,
@@ -29,6 +30,15 @@ from xtir.script.ir_builder.tirx.expr import (
     dtype_name,
     split_dtype,
 )
+from xtir.script.ir_builder.tirx.lanes import (
+    Broadcast,
+    Shuffle,
+    reinterpret,
+    vectorcombine,
+    vectorhigh,
+    vectorlow,
+)
+from xtir.script.ir_builder.tirx.lowering import Lowering
 
 
 class TypeName:
@@ -41,7 +51,7 @@ class TypeName:
     def __call__(self, value: Operand | None = None, *, is_size_var: builtins.bool = False) -> PrimExpr:
         if self.lanes:
             if value is None:
-                raise ScriptError(f"T.{self} needs a value: a parameter or a size cannot be a vector")
+                return Var("", self.type, self.lanes)
             converted = TypeName(self.type)(value)
             if converted.lanes == self.lanes:
                 return converted
@@ -74,13 +84,6 @@ class Let:
         raise ScriptError("T.let is an annotation")  # Python would call __getitem__ for ever
 
 
-def _unified(values: Sequence[Operand]) -> list[PrimExpr]:
-    common = values[0]
-    for value in values[1:]:
-        common, _ = expr.unify(common, value)
-    return [expr.cast(value, convert(common).type) for value in values]
-
-
 def _function(name: str) -> Callable[..., PrimExpr]:
     arity = {"pow": 2, "atan2": 2, "copysign": 2, "fmod": 2, "fma": 3}.get(name, 1)
 
@@ -88,7 +91,7 @@ def _function(name: str) -> Callable[..., PrimExpr]:
         if len(values) != arity:
             noun = "argument" if arity == 1 else "arguments"
             raise ScriptError(f"T.{name} takes {arity} {noun}")
-        operands = _unified(values)
+        operands = expr.unified(values)
         if not operands[0].type.is_float:
             if name == "fmod":
                 return binary("truncmod", *operands)
@@ -123,7 +126,7 @@ def abs(value: Operand) -> PrimExpr:
 
 
 def _floats(*values: Operand) -> list[PrimExpr]:
-    operands = _unified(values)
+    operands = expr.unified(values)
     if operands[0].type.is_float:
         return operands
     return [expr.cast(operand, "float32") for operand in operands]
@@ -190,19 +193,6 @@ def div(lhs: Operand, rhs: Operand) -> PrimExpr:
     return binary("truncdiv", a, b)
 
 
-def reinterpret(dtype: DTypeLike, value: Operand) -> PrimExpr:
-    """The same bits as another type."""
-    operand = convert(value)
-    type, _ = split_dtype(dtype)
-    if operand.type.bits != type.bits:
-        raise ScriptError(
-            f"{operand.type} and {type} differ in size, so one cannot be reinterpreted as the other"
-        )
-    if operand.op == "const" and not operand.type.is_float and not type.is_float:
-        return constant(operand.args[0], type)
-    return PrimExpr("reinterpret", [operand], type)
-
-
 def if_then_else(
     condition: Operand, if_true: Operand, if_false: Operand, dtype: DTypeLike | None = None
 ) -> PrimExpr:
@@ -210,21 +200,47 @@ def if_then_else(
     return choice("if_then_else", condition, if_true, if_false)
 
 
-def Broadcast(value: Operand, lanes: object) -> PrimExpr:
-    operand = convert(value)
-    if operand.lanes:
-        raise ScriptError(f"only a scalar can be broadcast, but this is a {operand.dtype}")
-    return PrimExpr("broadcast", [operand], operand.type, checked_lanes(lanes))
+class _LetExpr(PrimExpr):
+    def emit(self, lower: Lowering) -> SSAValue:
+        body, variables, *values = self.args
+        bound = dict(zip(variables, map(lower.value, values)))
+        return Lowering(lower.emitter, lower.limits, lambda name: bound.get(name) or lower.size(name)).value(
+            body
+        )
 
 
-def Shuffle(vectors: Sequence[Operand], indices: Sequence[int]) -> PrimExpr:
-    """Lanes picked from one or two vectors of the same type."""
-    if not 1 <= len(vectors) <= 2:
-        raise ScriptError("T.Shuffle takes one or two vectors")
-    a, b = expr.unify(vectors[0], vectors[-1])
-    if not a.lanes or a.lanes != b.lanes:
-        raise ScriptError("T.Shuffle takes vectors of one length")
-    return PrimExpr("shuffle", [a, b, [int(i) for i in indices]], a.type, checked_lanes(len(indices)))
+def let_expression(body: Operand, where: Mapping[Var, Operand]) -> PrimExpr:
+    """`T.Let(x * x, where={x: value})`, for an `x` such as `T.float32()`."""
+    if not isinstance(where, Mapping) or not all(isinstance(variable, Var) for variable in where):
+        raise ScriptError("T.Let takes where={x: value}, for a variable such as x = T.float32()")
+    values = [expr.cast(value, variable.type) for variable, value in where.items()]
+    for variable, value in zip(where, values):
+        if variable.lanes != value.lanes:
+            raise ScriptError(
+                f"the variable {variable} of this T.Let is a {variable.dtype}, not a {value.dtype}"
+            )
+    result = convert(body)
+    return _LetExpr("let", [result, list(where), *values], result.type, result.lanes)
+
+
+def _scaled(x: Operand, y: Operand, left: Operand, right: Operand) -> PrimExpr:
+    """`(x << left) * y >> right` in 64 bits, rounded to the nearest, and upwards from a half."""
+    x, y, left, right = (expr.cast(operand, dtypes.INT64) for operand in (x, y, left, right))
+    one = constant(1, dtypes.INT64)
+    return expr.cast(((x << left) * y + (one << right - one)) >> right, dtypes.INT32)
+
+
+def q_multiply_shift(x: Operand, y: Operand, q: Operand, s: Operand) -> PrimExpr:
+    """`x * y * 2 ** (s - q)`, rounded: a product with a fixed-point number that has `q` fractional bits."""
+    shift = convert(s)
+    return _scaled(x, y, binary("max", shift, 0), binary("max", -shift, 0) + q)
+
+
+def q_multiply_shift_per_axis(
+    x: Operand, y: Operand, ls: Operand, rs: Operand, q: Operand, is_lshift_required: Operand, _: Operand
+) -> PrimExpr:
+    """The same, with the shifts to the left and to the right given apart."""
+    return _scaled(x, y, choice("select", is_lshift_required, ls, 0), convert(rs) + q)
 
 
 def vector_reduce(combiner: str, vector: Operand) -> PrimExpr:
@@ -232,6 +248,8 @@ def vector_reduce(combiner: str, vector: Operand) -> PrimExpr:
     operand = convert(vector)
     if combiner not in OPCODES or opcode_for(combiner, operand.type) not in COMBINERS:
         raise ScriptError(f"{combiner!r} cannot combine lanes of {operand.type}")
+    if not operand.lanes:
+        return operand
     return PrimExpr("reduce", [operand, opcode_for(combiner, operand.type)], operand.type, 0)
 
 
@@ -299,7 +317,12 @@ NAMES: dict[str, Any] = {
     "And": partial(expr.logical, "and"),
     "Or": partial(expr.logical, "or"),
     "Not": expr.logical_not,
-    "likely": convert,
+    **dict.fromkeys(("likely", "tvm_thread_invariant", "ignore_loop_partition"), convert),
+    **{
+        f.__name__: f
+        for f in (vectorlow, vectorhigh, vectorcombine, q_multiply_shift, q_multiply_shift_per_axis)
+    },
+    "Let": let_expression,
     "let": Let(),
     "var": lambda dtype, name="": Var(name, dtype),
     "Var": Var,

@@ -9,9 +9,12 @@ from xdsl.ir import SSAValue
 
 from xtir.dialects import tirx
 from xtir.dialects.core import buffers
+from xtir.dialects.index import ZERO
 from xtir.dialects.index.expr import product
 from xtir.dialects.support.errors import ScriptError
-from xtir.script.ir_builder.tirx.expr import Operand
+from xtir.dialects.support.names import name_of
+from xtir.script.ir_builder.attributes import plain
+from xtir.script.ir_builder.tirx.expr import DTypeLike, Operand, convert, split_dtype
 from xtir.script.ir_builder.tirx.lowering import Lowering
 
 READS_AND_WRITES = ("reads", "writes")
@@ -34,6 +37,9 @@ class BufferPointer:
     def emit(self, lower: Lowering) -> SSAValue:
         if self.indices is not None:
             places = [lower.index(index) for index in self.indices]
+        elif isinstance(self.buffer.owner, tirx.ViewOp) and self.buffer.owner.shape:
+            # Its rows need not follow each other, but the elements of a row do.
+            places = [ZERO for _ in self.buffer.owner.shape[1:]] + [lower.index(self.offset)]
         else:
             flat = lower.index(self.offset)
             shape = buffers.shape_of(self.buffer)
@@ -43,7 +49,19 @@ class BufferPointer:
         return lower.emitter.value(tirx.AddressOp.get(self.buffer, places))
 
 
-def pointer_into(buffer: SSAValue, access_mask: str | int, offset: Operand) -> BufferPointer:
+def pointer_into(
+    buffer: SSAValue, access_mask: str | int, offset: Operand, dtype: DTypeLike | None = None
+) -> BufferPointer:
+    """`offset` counts elements of `dtype`, by default those of the buffer."""
+    access_mask = plain(access_mask)
     if access_mask not in _ACCESSES:
         raise ScriptError('the access of a pointer is "r", "w" or "rw"')
+    if dtype is not None:
+        type, lanes = split_dtype(dtype)
+        stored = buffers.dtype_of(buffer)
+        ratio, rest = divmod(type.bytes * (lanes or 1), stored.bytes)
+        if rest:
+            raise ScriptError(f"a pointer to {dtype} cannot point into the {stored} of {name_of(buffer)}")
+        if ratio > 1:
+            offset = convert(offset) * ratio
     return BufferPointer(buffer, None, offset, _ACCESSES[access_mask])

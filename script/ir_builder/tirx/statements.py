@@ -24,8 +24,9 @@ from xtir.passes.manager.module import set_function_attribute
 from xtir.script.ir_builder.attributes import annotations_of, plain
 from xtir.script.ir_builder.base import IRBuilder, listed
 from xtir.script.ir_builder.tirx import frames
-from xtir.script.ir_builder.tirx.buffers import BufferRegion, BufferValue, LocalScalar
+from xtir.script.ir_builder.tirx.buffers import LocalScalar
 from xtir.script.ir_builder.tirx.calls import ExternalCall
+from xtir.script.ir_builder.tirx.elements import BufferRegion, BufferValue, Window
 from xtir.script.ir_builder.tirx.expr import (
     AxisValue,
     DTypeLike,
@@ -47,6 +48,7 @@ from xtir.script.ir_builder.tirx.frames import (
     lowering,
 )
 from xtir.script.ir_builder.tirx.lowering import Lowering
+from xtir.script.ir_builder.tirx.reducers import Allreduce, CommReducer, ReduceScope
 
 
 def prim_func(is_private: bool = False, s_tir: bool = True, *, private: bool = False) -> frames.PrimFuncFrame:
@@ -159,11 +161,14 @@ _THREAD_AXIS = re.compile(r"(blockIdx|threadIdx|vthread)\.[xyz]|vthread")
 class LaunchFrame(ForFrame):
     """Without `with`, it is around the statements that follow it."""
 
-    def __init__(self, thread: str | EnvThread, extent: Operand) -> None:
-        self.variable: EnvThread | None = None
+    def __init__(self, thread: str | Var, extent: Operand) -> None:
+        self.variable: Var | None = None
         if isinstance(thread, EnvThread):
             self.variable = thread
             thread = thread.thread_tag
+        elif isinstance(thread, Var):  # where an attribute comes first, TVM prints no more than `blockIdx_x`
+            self.variable = thread
+            thread = re.sub(r"_([xyz])(_\d+)?$", r".\1", thread.name)
         if not isinstance(thread, str) or not _THREAD_AXIS.fullmatch(thread):
             raise ScriptError(f'T.launch_thread needs a thread such as "threadIdx.x", not {thread!r}')
         kind = "thread_binding" if thread.startswith("vthread") else "launch"
@@ -182,7 +187,7 @@ class LaunchFrame(ForFrame):
         frames.function_frame().bound.pop(self.variable, None)
 
 
-def launch_thread(thread: str | EnvThread, extent: Operand) -> LaunchFrame:
+def launch_thread(thread: str | Var, extent: Operand) -> LaunchFrame:
     """Threads that run the statements together, and may meet at `T.tvm_storage_sync`."""
     return LaunchFrame(thread, extent)
 
@@ -289,9 +294,9 @@ def where(predicate: Operand) -> None:
 
 
 def _box(region: object, buffer: SSAValue, lower: Lowering) -> frames.Box:
-    if isinstance(region, BufferRegion):
+    if isinstance(region, BufferRegion) and not isinstance(region.buffer, Window):
         indices: Sequence[Any] = region.indices
-    elif isinstance(region, PrimExpr):
+    elif isinstance(region, PrimExpr) and not region.lanes:
         indices = region.args[1]
     else:
         return [ZERO] * len(shape_of(buffer)), list(shape_of(buffer))
@@ -322,6 +327,10 @@ def _declare(access: str, regions: Sequence[object]) -> None:
     for region in regions:
         if isinstance(region, list | tuple):
             _declare(access, region)
+            continue
+        while isinstance(region, PrimExpr) and region.op in ("reinterpret", "cast", "shr"):
+            region = region.args[0]  # an element of a buffer in memory of another type
+        if isinstance(region, PrimExpr) and region.op == "unallocated":
             continue
         buffer = _buffer_of(region, access)
         block.regions.setdefault((access, buffer), []).append(partial(_box, region, buffer))
@@ -391,6 +400,8 @@ def evaluate(value: Operand) -> None:
     """Make a call for its effect. Any other expression has none."""
     if isinstance(value, ExternalCall):
         value.emit_call(lowering(), None)
+    elif isinstance(value, Allreduce):
+        value.emit()
     elif value is not None:
         convert(value)
 
@@ -451,25 +462,35 @@ def static_assert(condition: Operand, message: str = "") -> None:
 
 
 _SCOPES = ("async_scope", "double_buffer_scope")
-_DROPPED = (
-    "pragma_",
-    "device_scope",
+_QUEUES = _COMMIT, _WAIT, _PENDING = (
     "async_commit_queue_scope",
     "async_wait_queue_scope",
     "async_wait_inflight_count",
 )
-"""A copy is complete when its statement ends, so there is nothing to wait for."""
+_DROPPED = (
+    "pragma_",
+    "device_scope",
+    "device_id",
+    "device_type",
+    "fragment_",
+    "volatile_scope",
+    "storage_alignment",
+)
 
 
 def attr(node_or_dict: Any, attr_key: str | None = None, value: Operand | None = None) -> frames.HintFrame:
     """TVM's attribute statement. A scope becomes an annotated loop of one iteration; a pragma is dropped."""
-    if attr_key is None:
-        keys = [str(key) for key in node_or_dict]
-    else:
-        keys = [str(attr_key)]
-    for key in keys:
-        if not key.startswith((*_DROPPED, *_SCOPES)):
+    if isinstance(node_or_dict, CommReducer) and attr_key == "reduce_scope":
+        return ReduceScope(node_or_dict)
+    values = {
+        str(key): item for key, item in (node_or_dict if attr_key is None else {attr_key: value}).items()
+    }
+    for key in values:
+        if not key.startswith((*_DROPPED, *_SCOPES, *_QUEUES)):
             raise ScriptError(
                 f"T.attr is not supported with the key {key!r}, only with a pragma or {_SCOPES}"
             )
-    return frames.HintFrame({key: 1 for key in keys if key in _SCOPES})
+    annotations = {key: 1 for key in values if key in _SCOPES}
+    if _COMMIT in values or _PENDING in values:
+        return frames.QueueFrame(annotations, values.get(_PENDING), commits=_COMMIT in values)
+    return frames.HintFrame(annotations)

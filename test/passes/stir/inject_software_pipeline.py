@@ -109,3 +109,45 @@ def shared_load(A: T.Buffer((16,)), B: T.Buffer((16,))):
 def miscounted(A: T.Buffer((16,))):
     for i in T.serial(16, annotations={"software_pipeline_stage": [0, 1]}):
         A[i] = 0.0
+
+
+# -----
+
+
+# CHECK-LABEL: def main
+# CHECK: held = T.{{.*}}alloc_buffer((2, 1), "int32"
+# CHECK: for k in range(11):
+# CHECK: held[(k + 1) % 2, 0] = X[k + 1]
+# CHECK: Y[k] = held[k % 2, 0]
+@T.prim_func
+def in_one_block(X: T.Buffer((12,), "int32"), Y: T.Buffer((12,), "int32")):
+    for k in T.serial(12, annotations={"software_pipeline_stage": [0, 1]}):
+        with T.sblock("step"):
+            held = T.sblock_alloc_buffer((1,), "int32", scope="local")
+            with T.sblock("fetch"):
+                held[0] = X[k] + 5
+            with T.sblock("use"):
+                Y[k] = held[0] * 2
+
+
+# -----
+
+
+# CHECK-LABEL: def main
+# CHECK-DAG: row = T.{{.*}}alloc_buffer((2, 4), "int32"
+# CHECK-DAG: one = T.{{.*}}alloc_buffer((2, 1), "int32"
+# CHECK-NOT: software_pipeline
+@T.prim_func
+def nested_in_blocks(X: T.Buffer((6, 4), "int32"), Y: T.Buffer((6, 4), "int32")):
+    for i in T.serial(6, annotations={"software_pipeline_stage": [0, 1, 1, 1]}):
+        with T.sblock("outer"):
+            row = T.sblock_alloc_buffer((4,), "int32")
+            for j in range(4):
+                with T.sblock("fetch"):
+                    row[j] = X[i, j]
+            with T.sblock("rest"):
+                for j in T.serial(4, annotations={"software_pipeline_stage": [0, 1]}):
+                    with T.sblock("inner"):
+                        one = T.sblock_alloc_buffer((1,), "int32")
+                        one[0] = row[j] * 3
+                        Y[i, j] = one[0] + 1
