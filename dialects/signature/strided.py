@@ -24,7 +24,12 @@ def contiguous(
 ) -> Iterator[list[object]]:
     """The arguments in order, with a copy of each such array. What the call writes goes back afterwards."""
     passed = list(signature.flatten(arguments, named))
+    if not signature.is_strided:
+        yield passed
+        return
     given = list(map(_on_host, passed))
+    signature.refuse_overlaps(given)
+    passed = list(given)
     written: list[tuple[np.ndarray, np.ndarray]] = []
     for number, (leaf, array) in enumerate(zip(signature.leaves, given)):
         if leaf.strided and isinstance(array, np.ndarray) and not array.flags.c_contiguous:
@@ -32,7 +37,6 @@ def contiguous(
             copy.flags.writeable = array.flags.writeable
             if leaf.written:
                 written.append((array, copy))
-    signature.refuse_overlaps(given)
     yield passed
     for array, copy in written:
         array[...] = copy

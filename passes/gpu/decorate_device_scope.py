@@ -17,7 +17,7 @@ from xtir.dialects.kernels.rewriting import find, is_pure, move, walk
 from xtir.dialects.support.errors import warn
 from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.passes.analysis.threads import is_bound
-from xtir.passes.gpu.unify_thread_binding import unify
+from xtir.passes.gpu.support.unification import unify
 from xtir.passes.manager.base import FunctionPass
 
 

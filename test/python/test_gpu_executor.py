@@ -51,7 +51,7 @@ def test_faults(body, message):
 def test_a_barrier_that_only_some_threads_reach(monkeypatch):
     func = launched('if t < 40:\n    T.tvm_storage_sync("shared")\n    B[t] = 1')
     assert run(func)[1].sum() == 40
-    monkeypatch.setattr("xtir.passes.gpu.unify_thread_binding.converge_explicit", lambda kernel: None)
+    monkeypatch.setattr("xtir.passes.gpu.support.unification.converge_explicit", lambda kernel: None)
     with pytest.raises(xtir.ExecutionError, match=r"(?s):7:.*barrier.*thread \(40, 0, 0\)"):
         run(func)
 

@@ -6,7 +6,7 @@ from xdsl.dialects.func import FuncOp
 
 from xtir.passes.analysis.launching import launch_cooperating_threads
 from xtir.passes.analysis.threads import LaunchNest, bound_loops, kernel_roots
-from xtir.passes.gpu.unify_thread_binding import unify
+from xtir.passes.gpu.support.unification import unify
 
 
 def launch_nests(function: FuncOp, needed_by: str) -> list[LaunchNest]:
