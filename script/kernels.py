@@ -42,6 +42,8 @@ def _define_empty_reductions(outputs: Sequence[te.Tensor]) -> None:
         reduction = te.Tensor(tensor.shape, tensor.type, f"{tensor.name}_steps")
         reduction.axes = tensor.axes
         reduction.body = tensor.body
+        if tensor.body.stages:
+            tensor.body.stages[tensor.body.stages.index(tensor)] = reduction
         tensor.body = first = tensor.body.args[1]
         if length.terms:
             tensor.body = choice("if_then_else", to_expr(length) > 0, reduction[tensor.axes], first)

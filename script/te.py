@@ -15,7 +15,7 @@ from xtir.dialects.support.dtypes import INT32, INT64, DType
 from xtir.dialects.support.errors import ScriptError
 from xtir.dialects.support.names import fresh_name
 from xtir.passes.manager.module import PrimFunc
-from xtir.script.ir_builder.base import Extent, IRBuilder
+from xtir.script.ir_builder.base import Extent, IRBuilder, listed
 from xtir.script.ir_builder.tirx import buffers, statements
 from xtir.script.ir_builder.tirx.expr import PrimExpr, Var, binary, cast, choice, constant, convert
 from xtir.script.ir_builder.tirx.frames import PrimFuncFrame
@@ -120,11 +120,23 @@ class ReduceAxis(Var):
         self.stop = stop
 
 
+Combiner = Callable[[Sequence[PrimExpr], Sequence[PrimExpr]], Sequence[Any]]
+"""From the results so far and the next values, to the new results."""
+
+
 class Reduce(PrimExpr):
-    def __init__(self, combiner: str, value: PrimExpr, axes: Sequence[ReduceAxis], first: PrimExpr) -> None:
-        super().__init__("reduction", [value, first], value.type)
+    """One result of a reduction. Its `args` are the values to combine, its first value and any condition."""
+
+    def __init__(
+        self, combiner: Combiner, values: Sequence[PrimExpr], axes: Sequence[ReduceAxis], first: PrimExpr
+    ) -> None:
+        super().__init__("reduction", [list(values), first], first.type)
         self.combiner = combiner
         self.axes = axes
+        self.results = [self]
+        """Those that are found together, as the place and the value of a maximum are."""
+        self.stages: list[Tensor] = []
+        """If there are several, the tensor of each."""
 
     def emit(self, _: object) -> Any:
         raise ScriptError("a reduction must be the whole body of its te.compute; give it a stage of its own")
@@ -170,10 +182,42 @@ def reduce(combiner: str, expr: Any, axis: Any, where: Any = None, init: Any = N
     identity = _identity(combiner, value.type)
     if where is not None:
         value = choice("if_then_else", where, value, identity)
-    return Reduce(combiner, value, axes, identity if init is None else cast(init, value.type))
+    first = identity if init is None else cast(init, value.type)
+    return Reduce(lambda old, new: [binary(_COMBINERS[combiner], old[0], new[0])], [value], axes, first)
 
 
 sum, prod, min, max = (partial(reduce, combiner) for combiner in _COMBINERS)
+
+
+def comm_reducer(fcombine: Callable[..., Any], fidentity: Callable[..., Any], name: str = "reduce") -> Any:
+    """A reduction like `sum`, of one value or of a tuple. `fidentity` takes the dtype of each."""
+
+    def reducer(expr: Any, axis: Any, where: Any = None, init: Any = None) -> Any:
+        is_tuple = isinstance(expr, tuple | list)
+        axes = listed(axis)
+        if not axes or not all(isinstance(each, ReduceAxis) for each in axes):
+            raise ScriptError(f"{name} runs over axes that te.reduce_axis makes")
+        values = [convert(value) for value in listed(expr)]
+        firsts = listed(fidentity(*(value.dtype for value in values)) if init is None else init)
+        if len(firsts) != len(values):
+            raise ScriptError(f"{name} combines {len(values)} values, but starts from {len(firsts)}")
+
+        def combined(old: Sequence[PrimExpr], new: Sequence[PrimExpr]) -> list[PrimExpr]:
+            found = listed(fcombine(old, new) if is_tuple else fcombine(old[0], new[0]))
+            if len(found) != len(old):
+                raise ScriptError(f"{name} must give {len(old)} values, but gives {len(found)}")
+            found = [cast(result, like.type) for result, like in zip(found, old)]
+            if where is None:
+                return found
+            return [choice("if_then_else", where, result, kept) for result, kept in zip(found, old)]
+
+        results = [Reduce(combined, values, axes, cast(a, b.type)) for a, b in zip(firsts, values)]
+        for result in results:
+            result.results = results
+            result.args = [*result.args, None if where is None else convert(where)]
+        return tuple(results) if is_tuple else results[0]
+
+    return reducer
 
 
 def _axis_names(fcompute: Callable[..., Any], rank: int, extra: Sequence[str] | None) -> list[str]:
@@ -207,8 +251,19 @@ def compute(
 
     found = fcompute(*axes)
     if isinstance(found, tuple | list):
-        return tuple(stage(value, f"{name}_v{number}") for number, value in enumerate(found))
-    return stage(found, name)
+        stages = [stage(value, f"{name}_v{number}") for number, value in enumerate(found)]
+    else:
+        stages = [stage(found, name)]
+    for tensor in stages:
+        if isinstance(tensor.body, Reduce) and len(tensor.body.results) > 1:
+            if [id(each.body) for each in stages] != list(map(id, tensor.body.results)):
+                raise ScriptError("a te.compute gives all the results of its reduction, in their order")
+            tensor.body.stages = stages
+    return tuple(stages) if isinstance(found, tuple | list) else stages[0]
+
+
+def _found_together(tensor: Tensor) -> list[Tensor]:
+    return tensor.body.stages if isinstance(tensor.body, Reduce) and tensor.body.stages else [tensor]
 
 
 def parts(tensor: Tensor) -> Iterator[PrimExpr]:
@@ -240,7 +295,7 @@ def stages_of(results: Sequence[Tensor]) -> list[Tensor]:
     while pending:
         tensor, is_ready = pending.pop()
         if is_ready:
-            order[tensor] = None
+            order.update(dict.fromkeys(_found_together(tensor)))
         elif tensor not in entered:
             entered.add(tensor)
             pending.append((tensor, True))
@@ -252,7 +307,20 @@ def checks_of(results: Sequence[Tensor]) -> list[Check]:
     return [check for tensor in stages_of(results) for check in tensor.checks]
 
 
-def _emit_stage(frame: PrimFuncFrame, tensor: Tensor, target: buffers.BufferValue, name: str) -> None:
+def _emit_reduction(body: Reduce, targets: Sequence[buffers.BufferValue], axes: list[Var]) -> None:
+    with statements.init():
+        for target, result in zip(targets, body.results):
+            target[axes] = result.args[1]
+    updates = body.combiner([target[axes] for target in targets], body.args[0])
+    if len(updates) > 1:
+        updates = [buffers.bind(update) for update in updates]
+    for target, update in zip(targets, updates):
+        target[axes] = update
+
+
+def _emit_stage(
+    frame: PrimFuncFrame, tensor: Tensor, targets: Sequence[buffers.BufferValue], name: str
+) -> None:
     body = tensor.body
     assert body is not None
     ranges: list[tuple[Var, Any, Any]] = [(axis, 0, size) for axis, size in zip(tensor.axes, tensor.shape)]
@@ -270,10 +338,9 @@ def _emit_stage(frame: PrimFuncFrame, tensor: Tensor, target: buffers.BufferValu
             value = IRBuilder.name(f"v_{axis.name}", declare((start, stop), loop))
             frame.bound[axis] = value.args[0]
         if isinstance(body, Reduce):
-            with statements.init():
-                target[tensor.axes] = body.args[1]
-            body = binary(_COMBINERS[body.combiner], target[tensor.axes], body.args[0])
-        target[tensor.axes] = body
+            _emit_reduction(body, targets, tensor.axes)
+        else:
+            targets[0][tensor.axes] = body
     for axis, _, _ in ranges:
         del frame.bound[axis]
 
@@ -309,8 +376,9 @@ def emit_function(
         statements.Assert(binary("eq", kept, other), message)
     taken.clear()
     for tensor in stages:
-        if tensor.body is not None:
-            _emit_stage(frame, tensor, values[tensor], named(tensor.name))
+        together = _found_together(tensor)
+        if tensor.body is not None and tensor is together[0]:
+            _emit_stage(frame, tensor, [values[each] for each in together], named(tensor.name))
 
 
 def create_prim_func(ops: Sequence[Tensor | Var], index_dtype_override: str | None = None) -> PrimFunc:

@@ -6,6 +6,7 @@ from xtir import tirx as _tirx
 from xtir.script import te_operators as _te_operators  # noqa: F401  # gives tensors their arithmetic
 from xtir.script.te import (
     Tensor,
+    comm_reducer,
     compute,
     create_prim_func,
     max,
@@ -19,6 +20,7 @@ from xtir.script.te import (
 
 __all__ = [
     "Tensor",
+    "comm_reducer",
     "compute",
     "create_prim_func",
     "max",

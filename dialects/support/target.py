@@ -222,6 +222,17 @@ def _kind_and_index(device: str | Device) -> tuple[str, int]:
     return found[1], int(found[2] or 0)
 
 
+class _Options(dict[str, Any]):
+    """The options that are given. A subscript also finds the usual limits of a GPU, as TVM's rules expect."""
+
+    def __missing__(self, key: str) -> Any:
+        name = "max_num_threads" if key == "max_threads_per_block" else key
+        limits = ("arch", "max_num_threads", "max_shared_memory_per_block", "thread_warp_size")
+        if name not in limits or self.get("kind") not in GPU_KINDS:
+            raise KeyError(key)
+        return getattr(Target(self), name)
+
+
 class Target:
     """A machine to compile for: `"llvm"` (this host), `"llvm -mcpu=haswell"`, `"cuda"`, `"adreno"`.
 
@@ -234,7 +245,7 @@ class Target:
             target = target.attrs
         if not isinstance(target, str | Mapping):
             raise XtirError(f"a target is a string or a dict, not {type(target).__name__}")
-        self.attrs: dict[str, Any] = _parse(target) if isinstance(target, str) else dict(target)
+        self.attrs = _Options(_parse(target) if isinstance(target, str) else target)
         if host is not None:
             self.attrs["host"] = host
         if isinstance(given := self.attrs.get("host"), Target):
@@ -374,6 +385,10 @@ class Target:
         """The threads that one block of a GPU may have."""
         given = (self.attrs[key] for key in ("max_threads_per_block", "max_num_threads") if key in self.attrs)
         return min(given, default=self._usual_limits.threads)
+
+    @property
+    def thread_warp_size(self) -> int:
+        return self.attrs.get("thread_warp_size", 32 if self.has_warps else 1)
 
     @property
     def max_shared_memory_per_block(self) -> int:

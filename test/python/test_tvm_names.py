@@ -177,3 +177,23 @@ def test_tuning_as_passes(tmp_path):
 def test_passes_for_the_virtual_machine_say_what_to_do():
     with pytest.raises(AttributeError, match="leave it out"):
         relax.transform.VMShapeLower()
+
+
+def test_reducers_of_ones_own(tvm):  # noqa: F811
+    te = tvm.te
+    x, k, j = te.placeholder((8, 8), name="x"), te.reduce_axis((0, 8)), te.reduce_axis((0, 8))
+    product = te.comm_reducer(lambda a, b: a * b, lambda dtype: te.const(1, dtype))
+    argmax = te.comm_reducer(
+        lambda a, b: [tvm.tirx.Select(a[1] >= b[1], old, new) for old, new in zip(a, b)],
+        lambda place, value: (te.const(-1, place), te.min_value(value)),
+    )
+    products = te.compute((8,), lambda i: product(x[i, j], axis=j), name="products")
+    places, _ = te.compute((8,), lambda i: argmax((k + 0, x[i, k]), axis=k), name="largest")
+    found = [tvm.runtime.empty((8,), dtype) for dtype in ("float32", "int32")]
+    tvm.compile(te.create_prim_func([x, products, places]), "llvm")(tvm.given(X), *found)
+    assert_same(plain(found), [X.prod(1), X.argmax(1).astype("int32")])
+
+
+def test_a_target_has_the_limits_that_rules_read(tvm):  # noqa: F811
+    options = tvm.target.Target("nvidia/geforce-rtx-3090-ti").attrs
+    assert (options["max_threads_per_block"], options["thread_warp_size"]) == (1024, 32)
