@@ -13,7 +13,17 @@ config = globals()["config"]
 config.name = "xtir"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".py"]
-config.excludes = ["lit.cfg.py", "python", "arm", "fuzz", "preload", "tvm_check", "upstream_check", "Inputs"]
+config.excludes = [
+    "lit.cfg.py",
+    "python",
+    "arm",
+    "fuzz",
+    "model_check",
+    "preload",
+    "tvm_check",
+    "upstream_check",
+    "Inputs",
+]
 config.test_source_root = os.path.dirname(__file__)
 config.test_exec_root = os.path.join(config.test_source_root, "..", "build", "lit")
 config.environment["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])

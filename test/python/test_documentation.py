@@ -17,7 +17,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
-DOWNLOADING = {"distilgpt2.py", "minilm.py"}
+DOWNLOADING = {"distilgpt2.py", "minilm.py", "speak.py"}
 """test_models.py runs these."""
 
 

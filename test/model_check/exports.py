@@ -1,0 +1,218 @@
+"""The models that are checked. Each function fetches one or writes it at `path`, and returns where it is."""
+
+import itertools
+import re
+from pathlib import Path
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+
+OPSET = 18
+
+
+def piper(path):
+    return hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+
+
+def kokoro(path):
+    return hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
+
+
+def whisper_decoder(path):
+    return hf_hub_download("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx")
+
+
+def minilm_optimized(path):
+    from onnxruntime.transformers.optimizer import optimize_model
+
+    source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    optimize_model(source, "bert", num_heads=12, hidden_size=384).save_model_to_file(path)
+    return path
+
+
+def minilm_4bit(path):
+    import onnx
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32, is_symmetric=False)
+    quantizer.process()
+    onnx.save(quantizer.model.model, path)
+    return path
+
+
+def photograph(height, width):
+    """A person in a uniform, as (channel, row, column) from 0 to 1."""
+    from matplotlib.cbook import get_sample_data
+    from PIL import Image
+
+    image = Image.open(get_sample_data("grace_hopper.jpg")).resize((width, height))
+    return np.ascontiguousarray(np.asarray(image, "float32").transpose(2, 0, 1) / 255)
+
+
+def _trace(model, inputs, outputs, axes, path):
+    """Exports with PyTorch's TorchScript exporter."""
+    import torch
+
+    torch.onnx.export(
+        model.eval(),
+        tuple(inputs.values()),
+        path,
+        input_names=list(inputs),
+        output_names=outputs,
+        dynamic_axes=axes,
+        opset_version=OPSET,
+        dynamo=False,
+    )
+    return path
+
+
+def _pretrained_detr():
+    """With transformers' own ResNet in place of timm's, which needs a torchvision built for the same PyTorch."""
+    from safetensors.torch import load_file
+    from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
+
+    def renamed(key):
+        part = {"conv": "convolution", "bn": "normalization"}
+        key = re.sub(r"model\.(conv|bn)1", lambda m: f"model.embedder.embedder.{part[m[1]]}", key)
+        key = re.sub(r"\.layer(\d)", lambda m: f".encoder.stages.{int(m[1]) - 1}.layers", key)
+        key = re.sub(r"\.(conv|bn)(\d)", lambda m: f".layer.{int(m[2]) - 1}.{part[m[1]]}", key)
+        return key.replace("downsample.0", "shortcut.convolution").replace(
+            "downsample.1", "shortcut.normalization"
+        )
+
+    weights = load_file(hf_hub_download("facebook/detr-resnet-50", "model.safetensors"))
+    model, report = DetrForObjectDetection.from_pretrained(
+        None,
+        config=DetrConfig(backbone_config=ResNetConfig(out_features=["stage4"]), num_labels=91),
+        state_dict={renamed(key): value for key, value in weights.items()},
+        attn_implementation="eager",
+        output_loading_info=True,
+    )
+    assert not report["missing_keys"], report
+    return model
+
+
+def detr(path):
+    """With its post-processing: the detections above a threshold, with boxes in pixels."""
+    import torch
+
+    class Detector(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.net = _pretrained_detr()
+
+        def forward(self, pixels, threshold):
+            found = self.net(pixel_values=pixels)
+            scores, labels = found.logits[0].softmax(-1)[:, :-1].max(-1)
+            centres, extents = found.pred_boxes[0].split(2, -1)
+            corners = torch.cat([centres - extents / 2, centres + extents / 2], -1)
+            height, width = pixels.shape[2:]
+            boxes = corners * torch.stack([width, height, width, height])
+            is_kept = scores > threshold
+            return scores[is_kept], labels[is_kept], boxes[is_kept]
+
+    inputs = {"pixels": torch.from_numpy(photograph(160, 192))[None], "threshold": torch.tensor(0.3)}
+    outputs = ["scores", "labels", "boxes"]
+    axes = {"pixels": {2: "height", 3: "width"}} | {name: {0: "detections"} for name in outputs}
+    return _trace(Detector(), inputs, outputs, axes, path)
+
+
+def wav2vec2(path):
+    """Exported with PyTorch's dynamo exporter."""
+    import torch
+    from transformers import Wav2Vec2ForCTC
+
+    model = Wav2Vec2ForCTC.from_pretrained("facebook/wav2vec2-base-960h").eval()
+    program = torch.onnx.export(
+        model,
+        (torch.zeros(2, 8000),),
+        input_names=["audio"],
+        output_names=["logits"],
+        dynamic_shapes=[{0: "batch", 1: "samples"}],
+        opset_version=OPSET,
+        dynamo=True,
+    )
+    program.save(path, external_data=False)
+    return path
+
+
+def lstm_tagger(path):
+    """Two bidirectional layers, with random weights."""
+    import torch
+
+    class Tagger(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.embedding = torch.nn.Embedding(10000, 128)
+            self.lstm = torch.nn.LSTM(128, 256, num_layers=2, bidirectional=True, batch_first=True)
+            self.tags = torch.nn.Linear(512, 17)
+
+        def forward(self, words):
+            states, _ = self.lstm(self.embedding(words))
+            return self.tags(states).log_softmax(-1)
+
+    torch.manual_seed(0)
+    axes = {name: {0: "batch", 1: "length"} for name in ("words", "tags")}
+    return _trace(Tagger(), {"words": torch.zeros(1, 9, dtype=torch.int64)}, ["tags"], axes, path)
+
+
+def detector(path):
+    """One stage on a grid, with random weights, and non-maximum suppression for each class."""
+    import torch
+    from torch import nn
+
+    class Suppression(torch.autograd.Function):
+        """Exports as ONNX's operator. Tracing needs only a result of the right type."""
+
+        @staticmethod
+        def forward(context, boxes, scores, most, overlap, threshold):
+            return torch.zeros(2, 3, dtype=torch.int64)
+
+        @staticmethod
+        def symbolic(graph, *inputs):
+            return graph.op("NonMaxSuppression", *inputs)
+
+    class Detector(nn.Module):
+        def __init__(self):
+            super().__init__()
+            widths = 3, 16, 32, 64, 128
+            layers = []
+            for narrow, wide in itertools.pairwise(widths):
+                for convolution in (nn.Conv2d(narrow, wide, 3, 2, 1), nn.Conv2d(wide, wide, 3, 1, 1)):
+                    layers += [convolution, nn.BatchNorm2d(wide, momentum=1.0), nn.SiLU()]
+            self.net = nn.Sequential(*layers, nn.Conv2d(widths[-1], 4 + 20, 1))
+
+        def forward(self, image):
+            cells = self.net(image)[0].sigmoid()
+            rows, columns = torch.meshgrid(*map(torch.arange, cells.shape[1:]), indexing="ij")
+            centres = (cells[:2] + torch.stack([rows, columns])) * 16
+            extents = cells[2:4] * 64
+            boxes = torch.cat([centres - extents, centres + extents]).flatten(1).T
+            scores = cells[4:].flatten(1)
+            limits = torch.tensor([20]), torch.tensor([0.45]), torch.tensor([0.7])
+            kept = Suppression.apply(boxes[None], scores[None], *limits)
+            labels, places = kept[:, 1], kept[:, 2]
+            return boxes[places], scores[labels, places], labels
+
+    torch.manual_seed(0)
+    model = Detector()
+    image = torch.from_numpy(photograph(320, 320))[None]
+    model.net(image)  # without statistics the features vanish, and all scores tie
+    outputs = ["boxes", "scores", "labels"]
+    axes = {"image": {2: "height", 3: "width"}} | {name: {0: "detections"} for name in outputs}
+    return _trace(model, {"image": image}, outputs, axes, path)
+
+
+def fetch(name, folder):
+    """The path of a model, which is made only if `folder` lacks it."""
+    path = Path(folder, f"{name}.onnx")
+    if not path.exists():
+        unfinished = path.with_suffix(".part.onnx")
+        made = Path(globals()[name](str(unfinished)))
+        if made == unfinished:
+            made.rename(path)
+        else:
+            path.unlink(missing_ok=True)  # a link to a download that is gone
+            path.symlink_to(made)
+    return str(path)
