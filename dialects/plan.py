@@ -1,8 +1,9 @@
 """The `plan` dialect: what the host does for a Relax function, which is to place buffers and launch kernels.
 
 A plan is a `func.func` with a `plan.interface`. It takes the symbolic sizes, then a buffer for each tensor
-among the parameters, then one for each tensor in the result that is not an updated parameter. Besides
-these ops it may use `tirx.alloc`, `tirx.if`, `tirx.assert`, and index arithmetic and loads for them.
+among the parameters, then one for each tensor in the result that is not an updated parameter; or a cell, if
+only the plan can find its shape. Besides these ops it may use `tirx.alloc`, `tirx.if`, `tirx.while`,
+`tirx.assert`, and index arithmetic and loads for them.
 
 On a GPU, what `split-host-device` leaves of a PrimFunc is its plan. That may also have loops and arithmetic.
 """
@@ -13,13 +14,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import ClassVar, NamedTuple, Self
 
-from xdsl.dialects import builtin, func
+from xdsl.dialects import arith, builtin, func
 from xdsl.dialects.builtin import DictionaryAttr, FunctionType, IntAttr, StringAttr, UnitAttr
 from xdsl.ir import Attribute, Dialect, SSAValue
 from xdsl.irdl import (
     IRDLOperation,
     irdl_op_definition,
     operand_def,
+    opt_operand_def,
     opt_prop_def,
     prop_def,
     result_def,
@@ -32,8 +34,9 @@ from xdsl.traits import Pure
 from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects import tirx
+from xtir.dialects.cells import CellOp, CellType, ExtentOp, PlaceOp, SwapOp
 from xtir.dialects.core import buffers
-from xtir.dialects.core.indexed import Syntax, reader
+from xtir.dialects.core.indexed import Syntax, parse_value, reader
 from xtir.dialects.index import Expr
 from xtir.dialects.index.expr import product
 from xtir.dialects.ir import from_attribute, to_attribute
@@ -165,11 +168,51 @@ class ViewOp(buffers.ShapeOp):
         Syntax(printer).write(" ", self.operands[0], self.shape, " : ", self.result.type)
 
 
+@irdl_op_definition
+class PickOp(buffers.ShapeOp):
+    """The first buffer if the condition holds, and else the second. That one has this shape.
+
+    %y = plan.pick %c, %a, %b[%n, 64] : memref<?x64xf32>
+    """
+
+    name = "plan.pick"
+    result = result_def()
+    traits = traits_def(Pure())
+    FIXED: ClassVar[int] = 3
+
+    @property
+    def choices(self) -> Sequence[SSAValue]:
+        return self.operands[1:3]
+
+    def verify_op(self) -> None:
+        elements = {buffers.checked_type(buffer).element_type for buffer in (*self.choices, self.result)}
+        if self.operands[0].type != builtin.i1 or len(elements) > 1:
+            raise VerifyException("it takes an i1, and two buffers with the elements of its result")
+        self.verify_shape()
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        operands = parser.parse_comma_separated_list(parser.Delimiter.NONE, lambda: parse_value(parser))
+        return cls.make(reader(parser).exprs(), operands, [parse_result(parser)])
+
+    def print(self, printer: Printer) -> None:
+        condition, first, second = self.operands[:3]
+        Syntax(printer).write(" ", condition, ", ", first, ", ", second, self.shape, " : ", self.result.type)
+
+
 def memory_of(buffer: SSAValue) -> SSAValue:
     """The parameter, constant or allocation that holds `buffer`."""
     while isinstance(buffer.owner, ViewOp):
         buffer = buffer.owner.operands[0]
     return buffer
+
+
+def memories_of(buffer: SSAValue) -> list[SSAValue]:
+    """All that may hold `buffer`."""
+    memory = memory_of(buffer)
+    if isinstance(memory.owner, PickOp):
+        return [found for choice in memory.owner.choices for found in memories_of(choice)]
+    return [memory]
 
 
 def bytes_of(buffer: SSAValue) -> Expr:
@@ -180,16 +223,21 @@ def bytes_of(buffer: SSAValue) -> Expr:
 class CopyOp(IRDLOperation):
     """Copies all of the first buffer to the second, which has its element type and its size.
 
-    plan.copy(%from, %to)
+        plan.copy(%from, %to)
+        plan.copy(%from, %rows, %i)
+
+    With an index, it goes to that row of the second.
     """
 
     name = "plan.copy"
     source = operand_def()
     destination = operand_def()
+    row = opt_operand_def(INDEX)
 
     def verify_(self) -> None:
-        elements = {buffers.checked_type(buffer).element_type for buffer in self.operands}
-        if len(elements) > 1 or (bytes_of(self.source) - bytes_of(self.destination)).constant:
+        elements = {buffers.checked_type(buffer).element_type for buffer in self.operands[:2]}
+        filled = buffers.shape_of(self.destination)[self.row is not None :]
+        if len(elements) > 1 or (product(buffers.shape_of(self.source)) - product(filled)).constant:
             raise VerifyException("the two buffers must have one element type and one size")
 
     @classmethod
@@ -326,10 +374,26 @@ class CallPackedOp(IRDLOperation):
         print_operands(printer, self.operands)
 
 
-PLAN = Dialect("plan", [ConstantOp, ViewOp, CopyOp, LaunchOp, CollectiveOp, CallPackedOp], [])
+PLAN = Dialect(
+    "plan",
+    [
+        ConstantOp,
+        ViewOp,
+        PickOp,
+        CopyOp,
+        LaunchOp,
+        CollectiveOp,
+        CallPackedOp,
+        CellOp,
+        PlaceOp,
+        ExtentOp,
+        SwapOp,
+    ],
+    [CellType],
+)
 _OPS_OF_A_PLAN = {
     *PLAN.operations, func.ReturnOp, tirx.AllocOp, tirx.AssumeShapeOp, tirx.IfOp, tirx.AssertOp, tirx.TestOp,
-    tirx.IndexOp, tirx.LoadOp,
+    tirx.IndexOp, tirx.LoadOp, tirx.WhileOp, tirx.YieldOp, arith.IndexCastOp, arith.AndIOp,
 }  # fmt: skip
 _NOT_ON_A_HOST = (tirx.StoreOp, tirx.OpaqueOp, tirx.AddressOp, tirx.OffsetOp, tirx.ViewOp)
 
@@ -364,7 +428,9 @@ def _argument_types(signature: Signature) -> list[Attribute]:
             found.append(INDEX)
         else:
             leaf = signature.leaves[number] if kind == "argument" else signature.results[number]
-            found.append(buffers.buffer_type(leaf.dtype, leaf.dims))
+            found.append(
+                CellType(len(leaf.dims)) if leaf.is_open else buffers.buffer_type(leaf.dtype, leaf.dims)
+            )
     return found
 
 

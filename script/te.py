@@ -214,7 +214,7 @@ def comm_reducer(fcombine: Callable[..., Any], fidentity: Callable[..., Any], na
         results = [Reduce(combined, values, axes, cast(a, b.type)) for a, b in zip(firsts, values)]
         for result in results:
             result.results = results
-            result.args = [*result.args, None if where is None else convert(where)]
+            result.args = (*result.args, None if where is None else convert(where))
         return tuple(results) if is_tuple else results[0]
 
     return reducer
@@ -311,7 +311,7 @@ def _emit_reduction(body: Reduce, targets: Sequence[buffers.BufferValue], axes: 
     with statements.init():
         for target, result in zip(targets, body.results):
             target[axes] = result.args[1]
-    updates = body.combiner([target[axes] for target in targets], body.args[0])
+    updates = body.combiner([convert(target[axes]) for target in targets], body.args[0])
     if len(updates) > 1:
         updates = [buffers.bind(update) for update in updates]
     for target, update in zip(targets, updates):

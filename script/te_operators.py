@@ -141,7 +141,7 @@ def apply(name: str, *operands: te.Tensor, **options: Any) -> Any:
     inputs, outputs = operator_stages(applied)
     translation.tensors.update(zip(inputs, operands))
     results = [translation.tensor(stage) for stage in outputs]
-    for kept, other, message in applied.equalities:
+    for kept, other, message, _ in applied.equalities:
         for result in results:
             result.checks.append((translation.extent(kept), translation.extent(other), message))
     return results if isinstance(applied.type, relax.TupleType) else results[0]

@@ -15,6 +15,7 @@ from xtir.backends.llvm.abi import timer_symbol
 from xtir.backends.llvm.body import Body
 from xtir.backends.llvm.code import POINTER, llvm_type
 from xtir.dialects import tirx
+from xtir.dialects.cells import CellType
 from xtir.dialects.core import buffers
 from xtir.dialects.index.expr import product
 from xtir.dialects.kernels import scalar
@@ -34,7 +35,7 @@ _MOST_LOOPS_IN_A_ROW = 32
 
 
 def _passed_type(value: SSAValue) -> Attribute:
-    return POINTER if buffers.is_buffer(value) else llvm_type(value.type)
+    return POINTER if buffers.is_buffer(value) or isinstance(value.type, CellType) else llvm_type(value.type)
 
 
 def _captured(op: Operation) -> list[SSAValue]:
@@ -148,8 +149,11 @@ class CpuBody(Body):
             self.stack_budget -= max(size.offset, 1)
             # LLVM may remove a branch on unwritten stack memory, and all the code after it.
             return code.stack(max(size.offset, 1), cleared=op.buffer in self.kernel.steering)
-        pointer = code.call("xtir_acquire", [self.indices.byte_count(size)], POINTER)
-        self.check(code.is_not_null(pointer), f"out of memory for {name_of(op.buffer)}", op)
+        return self.hold(code.call("xtir_acquire", [self.indices.byte_count(size)], POINTER), op)
+
+    def hold(self, pointer: SSAValue, op: Operation) -> SSAValue:
+        """What the workspace has given for the result of `op`, which is released at the end of its block."""
+        self.check(self.code.is_not_null(pointer), f"out of memory for {name_of(op.results[0])}", op)
         self._exits.append(None)
         return pointer
 

@@ -164,6 +164,9 @@ class _EntryBuilder:
         code = self.code
         self.on_failure = self._exit(Outcome.NO_RESULT)
         for number, leaf in enumerate(self.signature.results):
+            if leaf.is_open:
+                self.data[CalleeOperand("result", number)] = code.offset(self.results, i64, number)
+                continue
             self._blame(number)
             shape = [self._evaluate(extent) for extent in _descriptor_shape(leaf)]
             borrowed = code.op(llvm.ZeroOp, [], POINTER)

@@ -10,20 +10,23 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 from xdsl.dialects import llvm
-from xdsl.dialects.builtin import i1, i8, i64
+from xdsl.dialects.builtin import i1, i8, i32, i64
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from xtir.backends.cpu.body import CpuBody
 from xtir.backends.cpu.functions import SLOT_BYTES, CpuConversion
-from xtir.backends.llvm.abi import COLLECTIVE, CallField, symbol_for
+from xtir.backends.llvm.abi import COLLECTIVE, RESULT_DATA_OFFSET, CallField, symbol_for
 from xtir.backends.llvm.code import POINTER
 from xtir.backends.runtime import packed
-from xtir.dialects import plan, relax, tirx
+from xtir.dialects import cells, plan, relax, tirx
 from xtir.dialects.core import buffers
+from xtir.dialects.index import ZERO
 from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.relax.recursion import DEEPEST_CALLS, TOO_DEEP
+from xtir.dialects.support import dlpack
 from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.names import name_of
 
 _MOST_OPTIMIZED_ARGUMENTS = 128
 """LLVM takes quadratic time to schedule their moves, which is all that a plan does with them."""
@@ -70,11 +73,73 @@ class _PlanBody(CpuBody):
                 return self.get(op.operands[0])
             case plan.ConstantOp():
                 return self._constant(op.value.data)
+            case plan.PickOp():
+                return code.select(*map(self.get, op.operands[:3]))
             case tirx.LoadOp():
-                if op.exprs or op.value.type != i1:
-                    raise XtirError("a plan loads only conditions, which are bools of no axes", op)
-                return code.compare("ne", code.load(self.get(op.buffer), i8), 0)
+                return self._load(op)
+            case cells.CellOp():
+                words = [self.hold(code.call("xtir_acquire_block", [], POINTER), op)]
+                return self._stack_words(words + [code.constant(0)] * cells.rank_of(op.result))
+            case cells.PlaceOp():
+                return self._place(op)
+            case cells.ExtentOp():
+                return code.load(code.offset(self.get(op.cell), i64, 1 + op.axis.data), i64)
         return super().value(op)
+
+    def _load(self, op: tirx.LoadOp) -> SSAValue:
+        code = self.code
+        if op.value.type == i1 and not op.exprs:
+            return code.compare("ne", code.load(self.get(op.buffer), i8), 0)
+        if op.value.type != i64 or len(op.exprs) > 1:
+            raise XtirError(
+                "a plan loads only conditions of no axes, and int64 sizes of one axis or none", op
+            )
+        return code.load(code.offset(self.get(op.buffer), i64, self.indices.value(sum(op.exprs, ZERO))), i64)
+
+    def _stack_words(self, words: Sequence[SSAValue]) -> SSAValue:
+        slots = self.code.stack(SLOT_BYTES * max(len(words), 1))
+        for number, word in enumerate(words):
+            self.code.store(word, self.code.offset(slots, i64, number))
+        return slots
+
+    def _place(self, op: cells.PlaceOp) -> SSAValue:
+        """A cell is its block of the workspace, and then its extents. A result's is the entry's slot."""
+        code = self.code
+        cell = self.get(op.cell)
+        extents = list(map(self.indices.value, op.shape))
+        message = f"out of memory for {name_of(op.result, 'a tensor')}"
+        if not isinstance(op.cell.owner, cells.CellOp):
+            dtype = dlpack.code_of(buffers.dtype_of(op.result))
+            form = [code.constant(dtype, i32), code.constant(len(extents), i32), self._stack_words(extents)]
+            code.call("xtir_delete_results", [cell, code.constant(1)], None)
+            result = code.call("xtir_new_result", [*form, code.op(llvm.ZeroOp, [], POINTER)], POINTER)
+            code.store(result, cell)
+            self.check(code.is_not_null(result), message, op)
+            return code.load(code.offset(result, i8, RESULT_DATA_OFFSET), POINTER)
+        size = self.indices.byte_count(plan.bytes_of(op.result))
+        kept = code.constant(0) if op.keep is None else size
+        memory = code.call("xtir_resize", [code.load(cell, POINTER), size, kept], POINTER)
+        self.check(code.is_not_null(memory), message, op)
+        for axis, extent in enumerate(extents):
+            code.store(extent, code.offset(cell, i64, 1 + axis))
+        return memory
+
+    def _swap(self, op: cells.SwapOp) -> None:
+        code = self.code
+        for number, type in enumerate([POINTER, *[i64] * cells.rank_of(op.first)]):
+            first, second = (code.offset(self.get(cell), i64, number) for cell in op.operands)
+            held = code.load(first, type)
+            code.store(code.load(second, type), first)
+            code.store(held, second)
+
+    def _copy(self, op: plan.CopyOp) -> None:
+        code = self.code
+        size = self.indices.value(plan.bytes_of(op.source))
+        destination = self.get(op.destination)
+        if op.row is not None:
+            destination = code.offset(destination, i8, code.binary("mul", self.get(op.row), size))
+        is_volatile = code.constant(0, i1)
+        code.intrinsic("memmove.p0.p0.i64", [destination, self.get(op.source), size, is_volatile], None)
 
     def statement(self, op: Operation) -> None:
         match op:
@@ -82,10 +147,9 @@ class _PlanBody(CpuBody):
                 self.require_success(self._launch(op))
                 self.budget.poll()
             case plan.CopyOp():
-                size = self.indices.value(plan.bytes_of(op.source))
-                is_volatile = self.code.constant(0, i1)
-                operands = [self.get(op.destination), self.get(op.source), size, is_volatile]
-                self.code.intrinsic("memmove.p0.p0.i64", operands, None)
+                self._copy(op)
+            case cells.SwapOp():
+                self._swap(op)
             case plan.CollectiveOp():
                 self._exchange(op)
             case plan.CallPackedOp():
@@ -105,9 +169,7 @@ class _PlanBody(CpuBody):
                 words += map(self.indices.value, shape)
             else:
                 kinds.append(None)
-        slots = code.stack(SLOT_BYTES * max(len(words), 1))
-        for number, word in enumerate(words):
-            code.store(word, code.offset(slots, i64, number))
+        slots = self._stack_words(words)
         description = np.frombuffer(packed.described(op.call, kinds), np.uint8)
         address = self._constant(relax.Array.copy_of(description))
         status = code.call(packed.SYMBOL, [address, code.constant(description.size), slots], i64)

@@ -54,5 +54,5 @@ class CompiledFunction(ABC):
 
     def no_memory(self, sizes: Sizes) -> ExecutionError:
         """The error for results that could not be allocated, unless the shape of one is at fault."""
-        shapes = [self.signature.dims_at(leaf, sizes) for leaf in self.signature.results]
+        shapes = [self.signature.dims_at(leaf, sizes) for leaf in self.signature.results if not leaf.is_open]
         return ExecutionError(f"out of memory for a result of shape {max(shapes, key=math.prod, default=())}")

@@ -230,3 +230,49 @@ done:
   call void @leave_block(ptr %block)
   ret void
 }
+
+; Acquires a block for `xtir_resize`, or returns null.
+define ptr @xtir_acquire_block() {
+entry:
+  %memory = call ptr @xtir_acquire(i64 0)
+  %missing = icmp eq ptr %memory, null
+  %key = load i64, ptr @key
+  %block = call ptr @pthread_getspecific(i64 %key)
+  %answer = select i1 %missing, ptr null, ptr %block
+  ret ptr %answer
+}
+
+; Returns the memory of a block that is held, with room for %bytes and with its first %kept bytes; or null.
+; It grows by half more, so that adding one row at a time takes linear time.
+define ptr @xtir_resize(ptr %block, i64 %bytes, i64 %kept) {
+entry:
+  %memory.ptr = getelementptr %block, ptr %block, i64 0, i32 2
+  %size.ptr = getelementptr %block, ptr %block, i64 0, i32 3
+  %memory = load ptr, ptr %memory.ptr
+  %size = load i64, ptr %size.ptr
+  %fits = icmp ult i64 %bytes, %size
+  br i1 %fits, label %same, label %check
+same:
+  ret ptr %memory
+check:
+  %plausible = icmp ult i64 %bytes, u0x1000000000000
+  br i1 %plausible, label %grow, label %fail
+grow:
+  %half = lshr i64 %size, 1
+  %more = add i64 %size, %half
+  %wanted = call i64 @llvm.umax.i64(i64 %bytes, i64 %more)
+  %almost = or i64 %wanted, 63
+  %rounded = add i64 %almost, 1
+  %fresh = call ptr @aligned_alloc(i64 64, i64 %rounded)
+  %no.memory = icmp eq ptr %fresh, null
+  br i1 %no.memory, label %fail, label %move
+move:
+  %moved = call i64 @llvm.umin.i64(i64 %kept, i64 %size)
+  call void @llvm.memcpy.p0.p0.i64(ptr %fresh, ptr %memory, i64 %moved, i1 false)
+  call void @free(ptr %memory)
+  store ptr %fresh, ptr %memory.ptr
+  store i64 %rounded, ptr %size.ptr
+  ret ptr %fresh
+fail:
+  ret ptr null
+}

@@ -15,13 +15,14 @@ from xtir.dialects.executor import samples
 from xtir.dialects.executor.global_functions import call_packed
 from xtir.dialects.executor.interpreter import Interpreter, execute
 from xtir.dialects.executor.ranks import PerRank, Value, at_rank, run_distributed
-from xtir.dialects.index import const
+from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.relax import distributed, sizes, types, widths
 from xtir.dialects.relax.calls import AnyFunction, Check, equalities
 from xtir.dialects.relax.interface import Known, assemble, evaluate, graph_signature
 from xtir.dialects.relax.kernels import GraphKernel, operator_kernel
+from xtir.dialects.relax.loops import UNEVEN_ROWS, stacked
 from xtir.dialects.relax.options import sizes_in
 from xtir.dialects.relax.recursion import DEEPEST_CALLS, TOO_DEEP, Frame, recursive_functions, run_frames
 from xtir.dialects.relax.shards import shard_of, whole_of
@@ -94,7 +95,12 @@ def _compute(
         _run_on_arrays(kernel, [*inputs, *outputs])
         return
     exact_sums = any(operand.size > _LONGEST_PLAIN_SUM for operand in operands)
-    kernel = _kernel_of(name, op.applied(scalar_values(op)), wide_operands, wide, exact_sums)
+    given = op.stretched_types()
+    applied = op.OPERATOR.apply(given, op.options, scalar_values(op))
+    kernel = _kernel_of(name, applied, wide_operands, wide, exact_sums)
+    operands = list(operands)
+    for number, shape in op.applied().stretched_shapes().items():
+        operands[number] = np.broadcast_to(operands[number], evaluate(shape, known)).copy()
     inputs = [operands[number] for number in kernel.inputs]
     execute(kernel.op, *inputs, *evaluate(kernel.sizes, known), *outputs)
 
@@ -103,8 +109,8 @@ def run_operator(
     op: relax.OperatorOp, operands: Sequence[np.ndarray], known: Known, wide: bool = False
 ) -> Results:
     """A 16-bit operand may be given in float32, and with `wide` the results are too."""
-    for equality in op.applied().equalities:
-        _require(equalities([(equality.kept, equality.other)], equality.message), known)
+    for kept, other, message, _ in (equality.check for equality in op.applied().equalities):
+        _require(equalities([(kept, other)], message), known)
     type = op.result.type
     if wide:
         type = widths.widened(type)
@@ -146,8 +152,22 @@ def signature_of(op: AnyFunction) -> Signature:
     return graph_signature(op.sym_name.data, names, type)
 
 
-def _known(sizes: Sizes) -> Known:
+def _known(sizes: Sizes) -> dict[Var, Expr]:
     return {size: const(value) for size, value in sizes.items()}
+
+
+def _leaves_of(value: object) -> list[Any]:
+    if isinstance(value, tuple):
+        return [leaf for field in value for leaf in _leaves_of(field)]
+    return [value]
+
+
+def _dims_of(value: object) -> list[int]:
+    """In the order of `types.dims`."""
+    found: list[int] = []
+    for leaf in _leaves_of(value):
+        found += leaf.shape if isinstance(leaf, np.ndarray) else [leaf]
+    return found
 
 
 class _Functions:
@@ -170,7 +190,7 @@ class _GraphCall:
         self.functions = functions
         self.depth = depth
         self.values: dict[SSAValue, Value | PerRank] = {}
-        self.known: Known = {}
+        self.known: dict[Var, Expr] = {}
         self.unrounded: set[SSAValue] = set()
 
     def run(self, op: relax.FuncOp, arguments: Sequence[object], keywords: Mapping[str, object]) -> Frame:
@@ -254,8 +274,45 @@ class _GraphCall:
             case relax.IfOp():
                 taken = op.then_region if operands[0] else op.else_region
                 (result,) = yield from self._block(taken.block)
+                self._define(op.new_sizes, result)
                 return result
+            case relax.LoopOp():
+                return (yield from self._loop(op, operands))
+            case relax.BindSizesOp():
+                found = tuple(map(int, np.reshape(cast(np.ndarray, operands[0]), -1)))
+                if not all(0 <= size < sizes.BEYOND for size in found):
+                    raise ExecutionError(op.failure)
+                self.known.update(zip(op.defined_sizes(), map(const, found)))
+                return found
         return self._value(op, operands)
+
+    def _define(self, new: Mapping[Var, int], value: Value | PerRank) -> None:
+        """Each size takes that of the value in its place."""
+        if new and isinstance(value, PerRank):
+            raise XtirError("a size cannot depend on the data of a rank")
+        found = _dims_of(value) if new else []
+        self.known.update({size: const(found[place]) for size, place in new.items()})
+
+    def _loop(self, op: relax.LoopOp, operands: list[Value]) -> Frame:
+        count, state, *condition = operands
+        steps: list[Value] = []
+        self.known.update(dict.fromkeys(op.row_sizes, const(0)))
+        while True:
+            self.known[op.step] = const(len(steps))
+            self._define(op.state_sizes, state)
+            if len(steps) >= cast(int, count) or not all(condition):
+                break
+            self.values.update(zip(op.body.args, (len(steps), state)))
+            state, rows, *condition = yield from self._block(op.body)
+            if steps and _dims_of(rows) != _dims_of(steps[0]):
+                raise ExecutionError(UNEVEN_ROWS)
+            self._define(op.row_sizes, rows)
+            steps.append(rows)
+        results = [_allocate(type, self.known) for type in types.tensors(stacked(op.row_type, op.length))]
+        for number, rows in enumerate(steps):
+            for result, row in zip(results, _leaves_of(rows)):
+                result[number] = row
+        return state, assemble(op.row_type, iter(results), self.known)
 
     def _call(self, op: relax.CallOp, operands: list[Value]) -> Frame:
         depth = self.depth
@@ -265,7 +322,10 @@ class _GraphCall:
             raise ExecutionError(TOO_DEEP)
         callee = self.functions.graphs[op.callee.data]
         _require(op.bind(callee).checks, self.known)
-        return (yield _GraphCall(self.functions, depth).run(callee, operands, {}))
+        result = yield _GraphCall(self.functions, depth).run(callee, operands, {})
+        own = types.dims(op.result.type)
+        self._define({size: own.index(size.expr) for size in op.defined_sizes()}, result)
+        return result
 
     def _call_packed(self, op: relax.CallPackedOp, operands: list[Value]) -> Value:
         if (call := op.as_kernel_call(self.functions.kernels)) is not None:

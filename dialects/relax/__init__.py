@@ -6,12 +6,14 @@ from xtir.dialects.relax import distributed, operators
 from xtir.dialects.relax.arrays import Array, ArrayAttr
 from xtir.dialects.relax.calls import AnyCall, CallOp, CallTIROp
 from xtir.dialects.relax.function import PRIMITIVE, DataflowOp, FuncOp, IfOp, OutputOp, ReturnOp
+from xtir.dialects.relax.loops import LoopOp
 from xtir.dialects.relax.meshes import MeshAttr
 from xtir.dialects.relax.operator import OPERATORS, OperatorOp, emit_operator
 from xtir.dialects.relax.packed import CallPackedOp
 from xtir.dialects.relax.types import ShapeType, SizeType, TensorType, TupleType
 from xtir.dialects.relax.values import (
     AssertOp,
+    BindSizesOp,
     ConstantOp,
     ItemOp,
     MatchCastOp,
@@ -27,13 +29,14 @@ __all__ = [
     "CallPackedOp", "CallTIROp", "ConstantOp", "DataflowOp", "FuncOp", "IfOp", "ItemOp", "MatchCastOp",
     "OperatorOp", "OutputOp", "ReturnOp", "ShapeType", "SizeType", "SizesOp", "TensorType", "ToVDeviceOp",
     "TupleOp", "TupleType", "array_of", "distributed", "emit_operator", "has_effect", "operators",
+    "BindSizesOp", "LoopOp",
 ]  # fmt: skip
 
 RELAX = Dialect(
     "relax",
     [
-        *(FuncOp, ReturnOp, DataflowOp, IfOp, OutputOp, CallOp, CallTIROp, CallPackedOp),
-        *(ConstantOp, SizesOp, TupleOp, ItemOp, MatchCastOp, ToVDeviceOp, AssertOp),
+        *(FuncOp, ReturnOp, DataflowOp, IfOp, LoopOp, OutputOp, CallOp, CallTIROp, CallPackedOp),
+        *(ConstantOp, SizesOp, BindSizesOp, TupleOp, ItemOp, MatchCastOp, ToVDeviceOp, AssertOp),
         *distributed.OPS,
         *(operator.op for operator in OPERATORS.values()),
     ],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from xdsl.dialects import func
@@ -85,6 +85,21 @@ def bind_function(callee: FuncOp, given: Sequence[Attribute]) -> Binding:
     return Binding(found, checks)
 
 
+def open_sizes(callee: FuncOp) -> list[Expr]:
+    """The distinct sizes in a function's result that do not follow from its parameters."""
+    known = set(callee.sizes)
+    return list(dict.fromkeys(size for size in types.dims(callee.result_type) if size.vars - known))
+
+
+def result_of_call(callee: FuncOp, binding: Binding, new_size: Callable[[], Expr]) -> Attribute:
+    new = {size: new_size() for size in open_sizes(callee)}
+    if not new:
+        return types.substitute(callee.result_type, binding.sizes)
+    own = types.dims(callee.result_type)
+    found = [new[size] if size in new else sizes.simplified(size.substitute(binding.sizes)) for size in own]
+    return types.with_dims(callee.result_type, found)
+
+
 class _CallOp(RelaxOp, CallsSymbol):
     arguments = var_operand_def()
     result = result_def()
@@ -111,7 +126,9 @@ class _CallOp(RelaxOp, CallsSymbol):
 class CallOp(_CallOp):
     """Calls a Relax function of the module. It is marked `impure` if that function is.
 
-    %y = relax.call @f(%a, %b) : !relax.tensor<[n], f32>
+        %y = relax.call @f(%a, %b) : !relax.tensor<[n], f32>
+
+    Where the callee's result has a size that does not follow from its parameters, the call defines a new one.
     """
 
     name = "relax.call"
@@ -134,8 +151,16 @@ class CallOp(_CallOp):
         if self.is_impure != (callee.impure is not None):
             raise XtirError("a call is marked impure exactly if its callee is", self)
         binding = bind_function(callee, self.operand_types)
-        types.prove(types.substitute(callee.result_type, binding.sizes), self.result.type, "the result")
+        own = iter(size.expr for size in self.defined_sizes())
+        wanted = result_of_call(callee, binding, lambda: next(own, sizes.symbol("?").expr))
+        types.prove(wanted, self.result.type, "the result")
         return binding
+
+    def defined_sizes(self) -> list[Var]:
+        given = {
+            variable for type in self.operand_types for size in types.dims(type) for variable in size.vars
+        }
+        return [size for size in sizes.symbols(types.dims(self.result.type)) if size not in given]
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:

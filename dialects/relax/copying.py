@@ -33,6 +33,14 @@ def specialize(
     return [holder.detach_op(op) for op in list(holder.ops)]
 
 
+def _block_like(block: Block, mapping: Mapping[Var, Expr], values: dict[SSAValue, SSAValue]) -> Block:
+    empty = Block(arg_types=[types.substitute(type, mapping) for type in block.arg_types])
+    for before, after in zip(block.args, empty.args):
+        after.name_hint = before.name_hint
+        values[before] = after
+    return empty
+
+
 def _copy(
     ops: Iterable[Operation], mapping: Mapping[Var, Expr], values: dict[SSAValue, SSAValue], into: Block
 ) -> None:
@@ -42,7 +50,7 @@ def _copy(
         if isinstance(op, OperatorOp):
             copy: Operation = op.OPERATOR.build(operands, **substituted(op.given, mapping))
         else:
-            regions = [Region(Block()) for _ in op.regions]
+            regions = [Region(_block_like(region.block, mapping, values)) for region in op.regions]
             copy = op.create(
                 operands=operands, result_types=wanted, properties=op.properties, regions=regions
             )

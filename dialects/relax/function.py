@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from xdsl.dialects.builtin import FunctionType, StringAttr, UnitAttr
@@ -39,7 +39,7 @@ from xtir.dialects.kernels.function import DEEPEST_NESTING
 from xtir.dialects.kernels.rewriting import ancestors, walk
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.distributed import mesh_of, spmd_of
-from xtir.dialects.relax.syntax import RelaxOp, parse_operands, print_operands
+from xtir.dialects.relax.syntax import RelaxOp, parse_operands, print_operands, print_result
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import XtirError
 
@@ -60,14 +60,14 @@ def check_condition(type: Attribute) -> None:
 
 @irdl_op_definition
 class OutputOp(IRDLOperation):
-    """Ends a `relax.dataflow` or a branch of a `relax.if` with the values that leave it.
+    """Ends the region of a `relax.dataflow`, a `relax.if` or a `relax.loop` with the values that leave it.
 
     relax.output(%a, %b)
     """
 
     name = "relax.output"
     values = var_operand_def()
-    traits = lazy_traits_def(lambda: (IsTerminator(), Pure(), HasParent(DataflowOp, IfOp)))
+    traits = traits_def(IsTerminator(), Pure())
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
@@ -83,6 +83,14 @@ def outputs_of(region: Region) -> Sequence[SSAValue]:
     if block is None or block.args or not isinstance(block.last_op, OutputOp):
         raise VerifyException("the region must take no arguments and end with relax.output")
     return block.last_op.operands
+
+
+def prove_with(new: Mapping[Var, int], wanted: Attribute, found: Attribute, subject: str) -> None:
+    """Refuse `found` unless it is `wanted`, whose `new` sizes stand for those of `found` in their places."""
+    if types.same_kind(wanted, found):
+        extents = types.dims(found)
+        wanted = types.substitute(wanted, {size: extents[place] for size, place in new.items()})
+    types.prove(wanted, found, subject, "give it a new size there, or check it with R.match_cast")
 
 
 def _print_region(printer: Printer, region: Region) -> None:
@@ -106,6 +114,9 @@ class DataflowOp(RelaxOp):
     def get(cls, region: Region) -> Self:
         return cls.create(result_types=[value.type for value in outputs_of(region)], regions=[region])
 
+    def defined_sizes(self) -> list[Var]:
+        return [size for op in self.region.ops if isinstance(op, RelaxOp) for size in op.defined_sizes()]
+
     def check(self) -> None:
         if [value.type for value in outputs_of(self.region)] != list(self.result_types):
             raise XtirError("the results must have the types of the outputs")
@@ -123,9 +134,12 @@ class DataflowOp(RelaxOp):
 
 @irdl_op_definition
 class IfOp(RelaxOp):
-    """The output of one of two branches, which have the same type. The condition is a bool of no axes.
+    """The output of one of two branches. The condition is a bool of no axes.
 
-    %y = relax.if %c { ... relax.output(%a) } else { ... relax.output(%b) }
+        %y = relax.if %c { ... relax.output(%a) } else { ... relax.output(%b) } : !relax.tensor<[m], f32>
+
+    Where the branches differ in a size, the type has a new one, which the op defines. If they agree in all,
+    the type may be left out.
     """
 
     name = "relax.if"
@@ -136,11 +150,19 @@ class IfOp(RelaxOp):
     traits = traits_def(RecursiveMemoryEffect())
 
     @classmethod
-    def get(cls, condition: SSAValue, *regions: Region) -> Self:
+    def get(cls, condition: SSAValue, *regions: Region, type: Attribute | None = None) -> Self:
         values = outputs_of(regions[0])
         if len(values) != 1:
             raise VerifyException("each branch has one output")
-        return cls.create(operands=[condition], result_types=[values[0].type], regions=regions)
+        return cls.create(operands=[condition], result_types=[type or values[0].type], regions=regions)
+
+    @property
+    def new_sizes(self) -> dict[Var, int]:
+        """Each with its place among the sizes of the result."""
+        return sizes.new_in(types.dims(self.result.type), types.dims(outputs_of(self.then_region)[0].type))
+
+    def defined_sizes(self) -> list[Var]:
+        return list(self.new_sizes)
 
     def check(self) -> None:
         check_condition(self.condition.type)
@@ -148,15 +170,16 @@ class IfOp(RelaxOp):
             values = outputs_of(region)
             if len(values) != 1:
                 raise XtirError("each branch has one output")
-            remedy = "give both branches one type with R.match_cast"
-            types.prove(self.result.type, values[0].type, f"the result of the {word} branch", remedy)
+            prove_with(self.new_sizes, self.result.type, values[0].type, f"the result of the {word} branch")
 
     @classmethod
     def parse(cls, parser: Parser) -> Self:
         condition = parse_value(parser)
         then_region = parser.parse_region()
         parser.parse_keyword("else")
-        return cls.get(condition, then_region, parser.parse_region())
+        else_region = parser.parse_region()
+        type = parser.parse_type() if parser.parse_optional_punctuation(":") else None
+        return cls.get(condition, then_region, else_region, type=type)
 
     def print(self, printer: Printer) -> None:
         printer.print_string(" ")
@@ -164,6 +187,8 @@ class IfOp(RelaxOp):
         _print_region(printer, self.then_region)
         printer.print_string(" else")
         _print_region(printer, self.else_region)
+        if self.result.type != outputs_of(self.then_region)[0].type:
+            print_result(printer, self.result.type)
 
 
 @irdl_op_definition
@@ -188,7 +213,7 @@ class ReturnOp(IRDLOperation):
 
 @irdl_op_definition
 class FuncOp(RelaxOp):
-    """A function on tensors. Every symbolic size in it follows from the shapes of its parameters.
+    """A function on tensors. A symbolic size in it follows from its parameters, or an op defines it.
 
         relax.func private impure @f(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32> { ... }
 
@@ -234,6 +259,12 @@ class FuncOp(RelaxOp):
         """The symbolic sizes, in the order of their first use in the parameters."""
         return sizes.symbols(size for argument in self.args for size in types.dims(argument.type))
 
+    @property
+    def all_sizes(self) -> set[Var]:
+        """With those that its ops define."""
+        defined = (op.defined_sizes() for op in walk(self.body.block) if isinstance(op, RelaxOp))
+        return set(self.sizes).union(*defined)
+
     def check(self) -> None:
         signature = self.function_type
         block = self.body.block
@@ -253,22 +284,40 @@ class FuncOp(RelaxOp):
         spmd = spmd_of(self)
         if spmd is not None:
             spmd.check(signature)
-        for op in walk(block):
-            self._check_member(op, known)
+        self._check_block(block, known, set(known))
         undominated = first_undominated(self)
         if undominated:
             user, value = undominated
             raise XtirError(f"%{value.name_hint or '?'} does not dominate its use", user)
 
-    def _check_member(self, op: Operation, known: set[Var]) -> None:
+    def _check_block(self, block: Block, known: set[Var], taken: set[Var]) -> None:
+        """`known` has the sizes that can be used here, and `taken` all so far. Both receive the new ones."""
+        for op in block.ops:
+            self._check_member(op)
+            if isinstance(op, DataflowOp):
+                self._check_block(op.region.block, known, taken)
+            elif isinstance(op, RelaxOp):
+                defined = op.defined_sizes()
+                for size in defined:
+                    if size in taken:
+                        raise XtirError(f"the size {size.value} has a value already; use a new name", op)
+                    taken.add(size)
+                for region in op.regions:
+                    bound = sizes.symbols(
+                        size for type in region.block.arg_types for size in types.dims(type)
+                    )
+                    self._check_block(region.block, known | set(defined).intersection(bound), taken)
+                known.update(defined)
+                for size in sizes.symbols(op.used_sizes()):
+                    if size not in known:
+                        problem = "is in the shape of no parameter, and no op before defines it"
+                        raise XtirError(f"the size {size.value} {problem}", op)
+
+    def _check_member(self, op: Operation) -> None:
         if not isinstance(op, RelaxOp | OutputOp | ReturnOp) or isinstance(op, FuncOp):
             raise XtirError(f"{op.name} cannot stand in a Relax function", op)
-        if isinstance(op, RelaxOp):
-            if op.is_impure and self.impure is None:
-                raise XtirError(f"{op.name} has an effect, so its function must be declared impure", op)
-            for size in sizes.symbols(op.used_sizes()):
-                if size not in known:
-                    raise XtirError(f"the size {size.value} is in the shape of no parameter", op)
+        if isinstance(op, RelaxOp) and op.is_impure and self.impure is None:
+            raise XtirError(f"{op.name} has an effect, so its function must be declared impure", op)
         if op.regions and sum(1 for _ in ancestors(op)) > DEEPEST_NESTING:
             raise XtirError(f"branches are nested more than {DEEPEST_NESTING} deep", op)
 

@@ -13,6 +13,7 @@ from xtir.dialects.index import Expr, Var
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.types import ShapeType, TensorType, TupleType
 from xtir.dialects.signature import CalleeOperand, Leaf, Signature, Tree
+from xtir.dialects.signature.leaves import OPEN
 from xtir.dialects.support.dtypes import INT64
 
 Known = Mapping[Var, Expr]
@@ -68,6 +69,11 @@ def graph_signature(
         if source >= 0:
             results[number] = replace(results[number], source=source)
     symbols = sizes.symbols(dim for leaf in leaves for dim in leaf.dims)
+    for number, leaf in enumerate(results):
+        is_open = [bool(dim.vars.difference(symbols)) for dim in leaf.dims]
+        if any(is_open):
+            dims = tuple(OPEN.expr if unknown else dim for dim, unknown in zip(leaf.dims, is_open))
+            results[number] = replace(leaf, dims=dims)
     operands = [CalleeOperand("size", number) for number in range(len(symbols))]
     operands += [CalleeOperand("argument", number) for number, leaf in enumerate(leaves) if leaf.is_tensor]
     operands += [CalleeOperand("result", number) for number in tensors if results[number].source is None]

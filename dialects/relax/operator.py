@@ -20,7 +20,7 @@ from xdsl.utils.exceptions import VerifyException
 from xtir.dialects.core.nodes import new_op
 from xtir.dialects.index import Expr
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.relax import stages, types
+from xtir.dialects.relax import sizes, stages, types
 from xtir.dialects.relax.meshes import Mesh, Sharding
 from xtir.dialects.relax.options import OperatorOptions, OptionTable, decoded, exact, sizes_in
 from xtir.dialects.relax.splits import matching, splits_of
@@ -44,6 +44,7 @@ class _Use:
     operand_types: Sequence[Attribute] = field(compare=False)
     options: Mapping[str, object] = field(compare=False)
     values: Sequence[float | None] = field(compare=False)
+    stretching: bool
 
 
 def _device_of(names: Sequence[str], tensors: Sequence[TensorType]) -> str:
@@ -125,12 +126,16 @@ class Operator:
         operand_types: Sequence[Attribute],
         options: Mapping[str, object],
         values: Sequence[float | None] = (),
+        stretching: bool = False,
     ) -> Applied:
-        """Run the definition. `values` has the number of each operand that is a constant of one element."""
+        """Run the definition. `values` has the number of each operand that is a constant of one element.
+
+        With `stretching` a symbolic size may be a 1 that broadcasts. The caller then has to do that.
+        """
         if all(value is None for value in values):
             values = ()
         key = tuple(operand_types), exact(tuple(options.items())), exact(tuple(values))
-        return _applied(self, _Use(key, operand_types, options, values))
+        return _applied(self, _Use(key, operand_types, options, values, stretching))
 
     def run(self, use: _Use) -> Applied:
         """What `apply` does for a use whose result is not kept yet."""
@@ -144,7 +149,7 @@ class Operator:
             operands.append(Tensor(type.shape, type.dtype, name, value=value))
         device = _device_of(names, tensors)
         try:
-            with stages.collecting() as equalities:
+            with stages.collecting(use.stretching) as equalities:
                 returned = self.definition(**self.grouped(operands), **use.options)
             result_type = _type_of(returned, device)
         except VerifyException as error:
@@ -187,8 +192,8 @@ class Operator:
     def infer(self, operands: Sequence[SSAValue], options: OperatorOptions) -> Attribute:
         """The type of the result."""
         given = [operand.type for operand in operands]
-        type = self.apply(given, options).type
         tensors = [operand_type for operand_type in given if isinstance(operand_type, TensorType)]
+        type = self.apply(given, options, stretching=not any(tensor.sharding for tensor in tensors)).type
         return self._placed(type, tensors, options)
 
     def create(self, operands: Sequence[SSAValue], options: OperatorOptions, type: Attribute) -> OperatorOp:
@@ -227,8 +232,23 @@ class OperatorOp(RelaxOp):
         return self.OPERATOR.table.loaded(self.stored)
 
     def applied(self, values: Sequence[float | None] = ()) -> Applied:
-        """The definition, run on this op's operand types and options."""
-        return self.OPERATOR.apply(self.operand_types, self.options, values)
+        """The definition, run on this op's operand types and options.
+
+        Nothing is stretched on a mesh, nor where the op's type says that the operands have one size.
+        """
+        found = self.OPERATOR.apply(self.operand_types, self.options, values, stretching=True)
+        if found.equalities:
+            type = self.result.type
+            if types.shardings(type) or not all(map(sizes.equal, types.dims(found.type), types.dims(type))):
+                return self.OPERATOR.apply(self.operand_types, self.options, values)
+        return found
+
+    def stretched_types(self) -> list[Attribute]:
+        """Those of the operands, once the symbolic sizes that are 1 have been broadcast."""
+        found = list(self.operand_types)
+        for number, shape in self.applied().stretched_shapes().items():
+            found[number] = types.with_dims(found[number], shape)
+        return found
 
     def used_sizes(self) -> list[Expr]:
         return [*super().used_sizes(), *sizes_in(self.stored)]

@@ -1,15 +1,16 @@
-"""Symbolic sizes: index expressions over names that a function's parameters bind."""
+"""Symbolic sizes: index expressions over names that a function's parameters bind, or its ops define."""
 
 from __future__ import annotations
 
+import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from functools import cache, lru_cache
 
 from xdsl.parser import AttrParser
 from xdsl.printer import Printer
 
-from xtir.dialects.index import LANE, Expr, Facts, Var, const, simplify, text
+from xtir.dialects.index import LANE, ONE, Expr, Facts, Var, const, maximum, minimum, simplify, text
 from xtir.dialects.index.expr import count_calls
 from xtir.dialects.index.pieces import shortened
 from xtir.dialects.index.reader import Reader
@@ -23,6 +24,13 @@ BEYOND = 1 << 48
 def symbol(name: str) -> Var:
     """The size called `name`. It is never negative."""
     return Var(name)
+
+
+def fresh(hint: str, taken: Container[Var]) -> Var:
+    """A size for an op to define. Its name is no identifier, so a script cannot come to declare it too."""
+    stem = hint.partition("#")[0]
+    candidates = (symbol(f"{stem}#{number}") for number in itertools.count())
+    return next(size for size in candidates if size not in taken)
 
 
 def _name(size: Var) -> str:
@@ -71,6 +79,28 @@ def equal(lhs: Expr, rhs: Expr) -> bool | None:
     if holds(difference - 1) or holds(-difference - 1):
         return False
     return None
+
+
+@lru_cache(maxsize=1024)
+def may_stretch(size: Expr, other: Expr) -> bool:
+    """Whether `size` may be 1 where `other` is not."""
+    if holds(size - 2) or holds(-size):
+        return False
+    return not facts(size, other).assume([size - 1, 1 - size]).proves_all([other - 1, 1 - other])
+
+
+def either_stretched(lhs: Expr, rhs: Expr) -> Expr:
+    """The extent to which two broadcast, if each may be the 1: the larger, unless one is zero."""
+    return simplified(minimum(maximum(lhs, rhs), minimum(lhs, rhs, ONE) * BEYOND))
+
+
+def new_in(own: Sequence[Expr], source: Sequence[Expr]) -> dict[Var, int]:
+    """The sizes that stand alone in `own` where `source` does not have them, each with its first place."""
+    found: dict[Var, int] = {}
+    for place, (size, other) in enumerate(zip(own, source)):
+        if isinstance(size.atom, Var) and size.atom not in other.vars:
+            found.setdefault(size.atom, place)
+    return found
 
 
 def _solve_one(pairs: Sequence[tuple[Expr, Expr]], missing: set[Var], found: dict[Var, Expr]) -> bool:

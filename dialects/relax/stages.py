@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from xdsl.ir import Attribute
 
-from xtir.dialects.index import ONE, ZERO, Expr, const, minimum
+from xtir.dialects.index import ONE, ZERO, Expr, const, maximum, minimum
 from xtir.dialects.index.expr import count_calls
 from xtir.dialects.relax import sizes
 from xtir.dialects.support import dtypes
@@ -138,7 +138,7 @@ class Tensor:
     def broadcast(self, indices: Sequence[Expr]) -> Term:
         """The element for the trailing `indices` of a tensor that this one is broadcast to."""
         own = indices[len(indices) - self.ndim :]
-        return self[[ZERO if size == 1 else index for index, size in zip(own, self.shape)]]
+        return self[[ZERO if sizes.holds(1 - size) else index for index, size in zip(own, self.shape)]]
 
     def __str__(self) -> str:
         return f"{self.name}, of shape ({sizes.show(*self.shape)}),"
@@ -222,12 +222,26 @@ def replaced(items: Sequence[ItemT], axis: int, *new: ItemT) -> list[ItemT]:
     return [*items[:axis], *new, *items[axis + 1 :]]
 
 
+def _is_one_or(size: Expr, wanted: Expr) -> Expr:
+    """A condition, which holds where it is at least zero."""
+    return maximum(minimum(size - 1, 1 - size), minimum(size - wanted, wanted - size))
+
+
 class Equality(NamedTuple):
     """Two sizes that a call must check, since they are equal only for some arguments."""
 
     kept: Expr
     other: Expr
     message: str
+    stretched: tuple[Tensor, int] | None = None
+    """An operand and its axis, of size `other`, which is to be repeated to `kept` if it turns out to be 1."""
+
+    @property
+    def check(self) -> Equality:
+        """What must hold before any such stretching."""
+        if self.stretched is None:
+            return self
+        return Equality.of_condition(_is_one_or(self.other, self.kept), self.message)
 
     @staticmethod
     def of_condition(condition: Expr, message: str) -> Equality:
@@ -244,18 +258,31 @@ class Applied:
     type: Attribute
     equalities: list[Equality]
 
+    def stretched_shapes(self) -> dict[int, Dims]:
+        """By their numbers, the shapes to which operands are broadcast before the definition is used."""
+        found: dict[int, Dims] = {}
+        for equality in self.equalities:
+            if equality.stretched is not None:
+                operand, axis = equality.stretched
+                number = self.operands.index(operand)
+                found[number] = tuple(replaced(found.get(number, operand.shape), axis, equality.kept))
+        return found
+
 
 _EQUALITIES: ContextVar[list[Equality]] = ContextVar("equalities")
+_STRETCHING: ContextVar[bool] = ContextVar("stretching")
 
 
 @contextmanager
-def collecting() -> Iterator[list[Equality]]:
+def collecting(stretching: bool) -> Iterator[list[Equality]]:
     """Receives the checks of the definitions that run meanwhile."""
     found: list[Equality] = []
     token = _EQUALITIES.set(found)
+    other = _STRETCHING.set(stretching)
     try:
         yield found
     finally:
+        _STRETCHING.reset(other)
         _EQUALITIES.reset(token)
 
 
@@ -284,15 +311,53 @@ def same(lhs: Expr, rhs: Expr, message: Callable[[], str]) -> Expr:
     return kept
 
 
+def _stretches(x: Tensor, axis: int, other: Expr) -> bool:
+    return _STRETCHING.get() and x.body is None and sizes.may_stretch(x.shape[axis], other)
+
+
+def broadcast_axis(x: Tensor, axis: int, wanted: Expr, message: Callable[[], str]) -> None:
+    """An axis of `x` must have the size `wanted`, or else 1."""
+    size = x.shape[axis]
+    if size in (ONE, wanted):
+        return
+    if sizes.holds(1 - size):
+        expect(_is_one_or(size, wanted), message())
+    elif _stretches(x, axis, wanted):
+        _EQUALITIES.get().append(Equality(wanted, size, message(), (x, axis % x.ndim)))
+    else:
+        same(wanted, size, message)
+
+
+def _common_extent(operands: Sequence[Tensor], axis: int, message: Callable[[], str]) -> Expr:
+    size = operands[0].shape[axis]
+    for number, x in enumerate(operands[1:], 1):
+        own = x.shape[axis]
+        if own == size:
+            continue
+        earlier_give_way = all(y.body is None for y in operands[:number]) and sizes.may_stretch(size, own)
+        earlier_give_way &= _STRETCHING.get() or sizes.holds(1 - size)
+        gives_way = _stretches(x, axis, size) or (sizes.holds(1 - own) and sizes.may_stretch(own, size))
+        if earlier_give_way and gives_way and _STRETCHING.get():
+            size = sizes.either_stretched(size, own)
+        elif earlier_give_way:
+            size = own
+        elif not gives_way:
+            size = same(size, own, message)
+    return size
+
+
 def broadcast_shape(*operands: Tensor, skip: int = 0) -> Dims:
-    """NumPy's rule, on all but the last `skip` axes. A symbolic size is not stretched, even if it is one."""
+    """NumPy's rule, on all but the last `skip` axes. Only operands stretch a symbolic size that is 1."""
     shape: list[Expr] = []
-    for back in range(max(x.ndim for x in operands), skip, -1):
-        long = [x for x in operands if x.ndim >= back and x.shape[-back] != 1]
-        size = long[0].shape[-back] if long else ONE
-        for x in long[1:]:
-            size = same(size, x.shape[-back], lambda x=x, y=long[0]: f"{y} and {x} do not broadcast")
-        shape.append(size)
+    for axis in range(-max(x.ndim for x in operands), -skip):
+        long = [x for x in operands if x.ndim >= -axis and x.shape[axis] != 1]
+
+        def message(long: Sequence[Tensor] = long) -> str:
+            return f"{' and '.join(map(str, long))} do not broadcast"
+
+        shape.append(_common_extent(long, axis, message) if long else ONE)
+        for x in long:
+            broadcast_axis(x, axis, shape[-1], message)
     return tuple(shape)
 
 

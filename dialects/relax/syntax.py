@@ -11,7 +11,7 @@ from xdsl.printer import Printer
 from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects.core.indexed import parse_value
-from xtir.dialects.index import Expr
+from xtir.dialects.index import Expr, Var
 from xtir.dialects.relax import types
 from xtir.dialects.support.errors import XtirError
 
@@ -23,6 +23,10 @@ class RelaxOp(IRDLOperation):
 
     def used_sizes(self) -> list[Expr]:
         return [size for type in self.result_types for size in types.dims(type)]
+
+    def defined_sizes(self) -> list[Var]:
+        """The sizes to which it gives their values, for the ops after it."""
+        return []
 
     def check(self) -> None:
         """Raise an `XtirError` if the op is malformed."""

@@ -259,6 +259,21 @@ def substitute(type: Attribute, mapping: Mapping[Var, Expr]) -> Attribute:
     return type
 
 
+def with_dims(type: Attribute, new: Iterable[Expr]) -> Attribute:
+    """The type with other sizes, which are in the order of `dims`."""
+    remaining = iter(new)
+    match type:
+        case TupleType():
+            return TupleType(tuple([with_dims(field, remaining) for field in type.data]))
+        case TensorType():
+            return TensorType.of(
+                [next(remaining) for _ in type.shape], type.dtype, type.device, type.sharding
+            )
+        case ShapeType():
+            return ShapeType(tuple([next(remaining) for _ in type.data]))
+    return SizeType(next(remaining))
+
+
 def tensor_words(dtype: DType, shape: str) -> str:
     article = "an" if dtype.kind == "int" else "a"
     return f"{article} {dtype} tensor of shape ({shape})"

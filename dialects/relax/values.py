@@ -22,14 +22,18 @@ from xdsl.traits import Pure
 
 from xtir.dialects.core.indexed import parse_value
 from xtir.dialects.core.nodes import new_op
-from xtir.dialects.index import Expr
+from xtir.dialects.index import Expr, Var
+from xtir.dialects.index.expr import product
 from xtir.dialects.relax import types
 from xtir.dialects.relax.arrays import Array, ArrayAttr
 from xtir.dialects.relax.function import check_condition
 from xtir.dialects.relax.stages import Equality
 from xtir.dialects.relax.syntax import RelaxOp, parse_operands, parse_result, print_operands, print_result
 from xtir.dialects.relax.types import ShapeType, SizeType, TensorType, TupleType
+from xtir.dialects.support.dtypes import INT64
 from xtir.dialects.support.errors import XtirError
+
+_MOST_BOUND = 2 * types.MOST_AXES
 
 
 def _print_value(printer: Printer, value: SSAValue, after: str = "") -> None:
@@ -207,8 +211,68 @@ class MatchCastOp(RelaxOp):
         print_result(printer, self.result.type)
 
 
+@irdl_op_definition
+class BindSizesOp(RelaxOp):
+    """Defines a new size for each number in a shape, or in an int64 tensor of one axis or none.
+
+        %s = relax.bind_sizes %t, "the count" : !relax.shape<[m, k]>
+
+    A call fails if one is negative, or is 2**48 or more. The message says what they are.
+    """
+
+    name = "relax.bind_sizes"
+    source = operand_def(TensorType | ShapeType)
+    message = opt_prop_def(StringAttr)
+    result = result_def(ShapeType)
+
+    @classmethod
+    def get(cls, source: SSAValue, new: Sequence[Expr], message: str | None = None) -> Self:
+        properties: dict[str, Attribute] = {} if message is None else {"message": StringAttr(message)}
+        return cls.create(operands=[source], result_types=[ShapeType(tuple(new))], properties=properties)
+
+    @staticmethod
+    def count_in(type: Attribute) -> int:
+        """The number of sizes that a source of this type has."""
+        if isinstance(type, ShapeType):
+            return len(type.data)
+        if (
+            isinstance(type, TensorType)
+            and type.dtype is INT64
+            and len(type.shape) <= 1
+            and not type.sharding
+        ):
+            if (count := product(type.shape).constant) is not None and count <= _MOST_BOUND:
+                return count
+        wanted = f"an int64 tensor of a fixed length up to {_MOST_BOUND}, or a shape"
+        raise XtirError(f"sizes come from {wanted}; not from {types.describe(type)}")
+
+    @property
+    def failure(self) -> str:
+        subject = "a size from a tensor" if self.message is None else self.message.data
+        return f"{subject} is negative, or too large"
+
+    def defined_sizes(self) -> list[Var]:
+        return [size.atom for size in self.result.type.data if isinstance(size.atom, Var)]
+
+    def check(self) -> None:
+        count = self.count_in(self.source.type)
+        if not count == len(self.result.type.data) == len(set(self.defined_sizes())):
+            raise XtirError(f"the result must be a shape of {count} new sizes")
+
+    @classmethod
+    def parse(cls, parser: Parser) -> Self:
+        source = parse_value(parser)
+        message = parser.parse_str_literal() if parser.parse_optional_punctuation(",") else None
+        return cls.get(source, types.dims(parse_result(parser)), message)
+
+    def print(self, printer: Printer) -> None:
+        _print_value(printer, self.source, "" if self.message is None else f", {self.message}")
+        print_result(printer, self.result.type)
+
+
 def checking_ops(equality: Equality) -> tuple[SizesOp, MatchCastOp]:
     """Ops that check two sizes, with no tensor involved."""
+    equality = equality.check
     size = SizesOp.get(equality.other)
     return size, MatchCastOp.get(size.result, SizeType(equality.kept), equality.message)
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from xtir.dialects.index import Expr
+from xtir.dialects.index import Expr, Var
 from xtir.dialects.signature.arrays import RemoteArray, is_writeable
 from xtir.dialects.support import dlpack
 from xtir.dialects.support.caching import cached_property
@@ -19,6 +19,10 @@ _LARGEST_WHOLE_FLOAT = 2**1023
 
 Argument = np.ndarray | RemoteArray | int | float | tuple[int, ...]
 """The value of a leaf."""
+
+
+OPEN = Var("?")
+"""Stands for an extent of a result that only the running code finds."""
 
 
 class Misfit(Exception):
@@ -50,6 +54,10 @@ class Leaf:
     @property
     def is_tensor(self) -> bool:
         return self.kind == "tensor"
+
+    @property
+    def is_open(self) -> bool:
+        return OPEN.expr in self.dims
 
     def dims_of(self, value: Argument) -> tuple[int, ...]:
         """The numbers that `dims` must equal."""

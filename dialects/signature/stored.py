@@ -7,7 +7,7 @@ from typing import Any
 
 from xtir.dialects.index import ZERO, Atom, Expr, Var, const
 from xtir.dialects.index.expr import apply, product
-from xtir.dialects.signature.leaves import Leaf
+from xtir.dialects.signature.leaves import OPEN, Leaf
 from xtir.dialects.signature.signature import CalleeOperand, Ranks, Signature, Tree
 from xtir.dialects.support import dtypes
 
@@ -21,6 +21,8 @@ def _atom_to_json(atom: Atom, sizes: Sequence[Var]) -> Json:
 
 
 def _expr_to_json(expr: Expr, sizes: Sequence[Var]) -> Json:
+    if expr.atom is OPEN:
+        return None
     if not expr.terms:
         return expr.offset
     if expr.atom is not None:
@@ -32,6 +34,8 @@ def _expr_to_json(expr: Expr, sizes: Sequence[Var]) -> Json:
 
 
 def _expr_from_json(stored: Json, sizes: Sequence[Var]) -> Expr:
+    if stored is None:
+        return OPEN.expr
     if isinstance(stored, int):
         return const(stored)
     kind, *parts = stored

@@ -8,9 +8,11 @@ from xdsl.ir import Block, Operation, Region
 
 from xtir.dialects import relax
 from xtir.dialects.core import edits
+from xtir.dialects.index import Var
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import erase, replace_value
 from xtir.dialects.relax.function import outputs_of
+from xtir.dialects.relax.syntax import RelaxOp
 from xtir.dialects.relax.values import checking_ops
 from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.passes.relax.support.graphs import GraphPass, Graphs
@@ -31,26 +33,32 @@ def _drop_unused_outputs(op: relax.DataflowOp) -> relax.DataflowOp:
     return smaller
 
 
-def _keep_checks(op: relax.OperatorOp) -> None:
+def _keep_checks(op: relax.OperatorOp, needed: set[Var]) -> None:
     """Other types may have been derived from the shape of its result, which is right only if these pass."""
     emitter = Emitter.before(op)
     for equality in dict.fromkeys(op.applied().equalities):
+        needed |= equality.kept.vars | equality.other.vars
         for check in checking_ops(equality):
             emitter.add(check)
 
 
-def remove_dead_ops(block: Block) -> None:
+def remove_dead_ops(block: Block, needed: set[Var] | None = None) -> None:
+    """`needed` has the sizes that later ops use, and receives those of the ops that stay."""
+    needed = set() if needed is None else needed
     op: Operation
     for op in reversed(list(block.ops)[:-1]):
-        if not any(result.first_use for result in op.results) and not relax.has_effect(op):
+        assert isinstance(op, RelaxOp)
+        is_used = any(result.first_use for result in op.results) or not needed.isdisjoint(op.defined_sizes())
+        if not is_used and not relax.has_effect(op):
             if isinstance(op, relax.OperatorOp):
-                _keep_checks(op)
+                _keep_checks(op, needed)
             erase(op)
             continue
         if isinstance(op, relax.DataflowOp):
             op = _drop_unused_outputs(op)
+        needed.update(variable for size in op.used_sizes() for variable in size.vars)
         for region in op.regions:
-            remove_dead_ops(region.block)
+            remove_dead_ops(region.block, needed)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from xdsl.rewriter import Rewriter
 from xtir.dialects import relax
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import find, walk
-from xtir.dialects.relax import widths
+from xtir.dialects.relax import types, widths
 from xtir.dialects.relax.kernels import GraphKernel, operator_kernel
 from xtir.dialects.relax.options import exact
 from xtir.dialects.relax.stages import Equality
@@ -23,6 +23,7 @@ from xtir.passes.analysis.kernels import may_fail
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.decoding import views_in_decoding
 from xtir.passes.relax.support.graphs import GraphPass, Graphs, erase_unused_constant, replace
+from xtir.passes.relax.support.stretching import stretching_kernel
 
 
 @dataclass
@@ -39,11 +40,13 @@ class _Legalize(OpPattern[relax.OperatorOp]):
         if op in self.skipped:
             return
         emitter = Emitter.before(op)
-        operands = list(op.operands)
+        stretched = self._stretched(op, emitter)
+        operands = stretched
         for equality in dict.fromkeys(op.applied().equalities):
-            operands = self._checked(operands, equality, emitter)
+            if equality.stretched is None:
+                operands = self._checked(operands, equality, emitter)
         if op.OPERATOR.apply([value.type for value in operands], op.options).type != op.result.type:
-            operands = list(op.operands)
+            operands = stretched
         kernel, name = self._kernel(op, tuple(value.type for value in operands))
         sizes = [emitter.value(relax.SizesOp.get(size)) for size in kernel.sizes]
         given = dict.fromkeys(op.operands)
@@ -54,6 +57,25 @@ class _Legalize(OpPattern[relax.OperatorOp]):
         replace(op, call)
         for value in given:
             erase_unused_constant(value)
+
+    def _stretched(self, op: relax.OperatorOp, emitter: Emitter) -> list[SSAValue]:
+        """The operands, of which those with a symbolic size that may be 1 are broadcast by a kernel."""
+        applied = op.applied()
+        for equality in applied.equalities:
+            if equality.stretched is not None:
+                for check in checking_ops(equality):
+                    emitter.add(check)
+        operands = list(op.operands)
+        for number, shape in applied.stretched_shapes().items():
+            source = operands[number]
+            is_wide = source in self.unrounded
+            kernel = stretching_kernel(applied.operands[number], shape, is_wide)
+            name = self.graphs.add_kernel(kernel.op, self.graph)
+            call = relax.CallTIROp.get(name, [source], types.with_dims(source.type, shape))
+            operands[number] = emitter.value(call)
+            if is_wide:
+                self.unrounded.add(call.result)
+        return operands
 
     def _checked(self, operands: list[SSAValue], equality: Equality, emitter: Emitter) -> list[SSAValue]:
         """Check an equality, on the operands if they have its size, so that the kernel sees one size."""
@@ -110,6 +132,7 @@ class LegalizeOps(GraphPass):
 
     Sizes that an operator needs equal get a `relax.match_cast`, and a constant of one element becomes part
     of the kernel. It leaves the `skip-ops`, and with `keep-views` the reshapes, which a plan does for free.
+    An operand whose symbolic size may be a 1 that broadcasts gets a kernel, which a plan runs only then.
     A `dps` packed call of the module's own PrimFunc becomes a `relax.call_tir` too.
 
     A 16-bit result that only operators read becomes float32. If the current target is a GPU, the operands

@@ -546,7 +546,7 @@ def _split(expr: index.Expr) -> tuple[type[BinaryOp], index.Expr, index.Expr]:
         return Mul, index.Expr({monomial: 1}, 0), index.const(factor)
     if len(monomial) > 1:
         return Mul, index.Expr({monomial[:-1]: 1}, 0), monomial[-1].expr
-    call = monomial[0]
+    call = expr.atom
     assert isinstance(call, index.Call)
     return _OF_CALLS[call.kind], call.lhs, call.rhs
 

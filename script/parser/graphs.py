@@ -11,7 +11,7 @@ from xtir.dialects.support.errors import ScriptError
 from xtir.passes.manager.module import Function
 from xtir.script.ir_builder.base import IRBuilder, IRBuilderFrame
 from xtir.script.ir_builder.ir import meta_var
-from xtir.script.ir_builder.relax import annotations, expr, frames, statements
+from xtir.script.ir_builder.relax import annotations, expr, frames, loops, statements
 from xtir.script.ir_builder.relax.operators import OperatorGroup
 from xtir.script.ir_builder.sizes import from_size, variable
 from xtir.script.ir_builder.tirx.expr import Var as SizeVar
@@ -109,6 +109,8 @@ class GraphParser:
                 self._dataflow(item, node.body)
             case ast.If():
                 self._branch(node)
+            case ast.For(orelse=[]) if isinstance(frame := self.evaluate(node.iter), loops.LoopFrame):
+                self._loop(frame, node)
             case ast.Return(value=ast.expr() as result):
                 statements.func_ret_value(self.evaluate(result))
             case ast.Return():
@@ -118,6 +120,8 @@ class GraphParser:
             case _:
                 word = ast.unparse(node).split()[0].rstrip(":")
                 message = f"this `{word}` statement is not supported in a Relax function"
+                if isinstance(node, ast.For | ast.While):
+                    message += "; use `for step, state in R.loop(count, first):`"
                 if isinstance(node, ast.FunctionDef):
                     message += "; define both functions in an @I.ir_module"
                 raise ScriptError(message)
@@ -140,6 +144,23 @@ class GraphParser:
             elif _is_value(item):
                 item = _plain(IRBuilder.name(name, statements.emit(item)))
             self.evaluate.scope[name] = item
+
+    def _loop(self, frame: loops.LoopFrame, node: ast.For) -> None:
+        """The last statement gives the loop's result its name. Afterwards the step counts the steps."""
+        match node.target, node.body[-1]:
+            case (ast.Tuple(elts=[ast.Name(id=step), state]), ast.Assign(targets=[result], value=ending)):
+                with self.evaluate.nested(), frame:
+                    self.evaluate.scope[step] = frame.step
+                    self._assign(state, frame.state)
+                    self.statements(node.body[:-1])
+                    with self.origin.blame(ending):
+                        self.evaluate(ending)
+                self.evaluate.scope[step] = frame.step
+                self._assign(result, frame.var)
+            case _:
+                raise ScriptError(
+                    "write `for step, state in R.loop(...):`, and end it with `result = R.step(...)`"
+                )
 
     def _branch(self, node: ast.If) -> None:
         condition = self.evaluate(node.test)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -15,6 +16,7 @@ from xtir.dialects.kernels import function
 from xtir.dialects.relax import distributed, types
 from xtir.dialects.relax.function import outputs_of
 from xtir.dialects.relax.meshes import Mesh
+from xtir.dialects.relax.syntax import RelaxOp
 from xtir.dialects.support.names import name_of
 from xtir.script.printer.syntax import Names, literal, tuple_text
 
@@ -26,6 +28,7 @@ _TVM_NAMES = {
 }
 
 _SHOWING_THEIR_TYPE = (
+    relax.BindSizesOp,
     relax.CallTIROp,
     relax.CallPackedOp,
     relax.MatchCastOp,
@@ -113,7 +116,8 @@ class GraphPrinter:
             self.values[argument] = self.names.fresh(name_of(argument, "x"))
             if isinstance(argument.type, relax.SizeType) and isinstance(size := argument.type.data.atom, Var):
                 scalars.setdefault(size, self.values[argument])
-        for size in op.sizes:
+        defined = (inner.defined_sizes() for inner in op.walk() if isinstance(inner, RelaxOp))
+        for size in dict.fromkeys(itertools.chain(op.sizes, *defined)):
             self.sizes[size] = scalars.get(size) or self.names.fresh("n" if numbered else size.value)
         parameters: list[str] = []
         for argument in op.args:
@@ -192,6 +196,9 @@ class GraphPrinter:
                         self.output.append(indent + header)
                         self._block(region.block, indent + "    ")
                         self.output.append(f"{indent}    {name} = {self.values[outputs_of(region)[0]]}")
+                    self._name_sizes(op, indent)
+                case relax.LoopOp():
+                    self._loop(op, indent)
                 case relax.AssertOp():
                     condition = self.values[op.condition]
                     self.output.append(f"{indent}R.assert_op({condition}, format={literal(op.message.data)})")
@@ -206,6 +213,25 @@ class GraphPrinter:
     @staticmethod
     def _is_size(op: Operation) -> bool:
         return any(isinstance(leaf, relax.SizeType) for leaf in types.leaves(op.results[0].type))
+
+    def _name_sizes(self, op: relax.IfOp | relax.LoopOp, indent: str) -> None:
+        if op.new_sizes if isinstance(op, relax.IfOp) else op.row_sizes:
+            name = self.values[op.result]
+            self.output.append(f"{indent}{name}: {self._type(op.result.type)} = {name}")
+
+    def _loop(self, op: relax.LoopOp, indent: str) -> None:
+        step, state = op.body.args
+        self.values[step] = self.sizes[op.step]
+        arguments = [self.values[operand] for operand in op.operands]
+        if op.state_sizes:
+            arguments.append(f"ty={self._type(state.type)}")
+        self.output.append(
+            f"{indent}for {self.values[step]}, {self._bind(state)} in R.loop({', '.join(arguments)}):"
+        )
+        self._block(op.body, indent + "    ")
+        outputs = ", ".join(self.values[value] for value in op.outputs)
+        self.output.append(f"{indent}    {self._bind(op.result)} = R.step({outputs})")
+        self._name_sizes(op, indent)
 
     def _dataflow(self, op: relax.DataflowOp, indent: str) -> None:
         self.output.append(f"{indent}with R.dataflow():")
@@ -252,6 +278,9 @@ class GraphPrinter:
                 return f"{operands[0]}[{op.index.data}]"
             case relax.MatchCastOp():
                 return f"R.match_cast({operands[0]}, {self._type(op.result.type)})"
+            case relax.BindSizesOp():
+                message = "" if op.message is None else f", {literal(op.message.data)}"
+                return f"R.bind_sizes({operands[0]}, {self._option(list(op.result.type.data))}{message})"
             case relax.ToVDeviceOp():
                 return f"R.to_vdevice({operands[0]}, dst_vdevice={literal(op.result.type.device)})"
             case distributed.DistributedOp():

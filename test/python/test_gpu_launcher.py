@@ -244,8 +244,8 @@ def test_much_shared_memory_is_asked_for(driver):
 def main(A: T.Buffer((32,), "int32")):
     t = T.launch_thread("threadIdx.x", 32)
     S = T.alloc_buffer((32, 512), "int32", scope="shared.dyn")
-    S[t, 511] = t
-    A[t] = S[31 - t, 511]
+    S[t, t % 2 * 511] = t
+    A[t] = S[31 - t, (31 - t) % 2 * 511]
 """)
     compiled(driver, func, schedule=None)(a := np.zeros(32, "int32"))
     assert a.tolist() == list(range(31, -1, -1))

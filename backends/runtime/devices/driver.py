@@ -17,7 +17,7 @@ from xtir.backends.runtime.devices.device import Device
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.backends.runtime.devices.mirror import Mirror
 from xtir.backends.runtime.devices.steps import HostKernel, PassedArray, PassedBuffer, StatusWord, Steps
-from xtir.dialects import plan, tirx
+from xtir.dialects import cells, plan, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.executor.operations import compute
 from xtir.dialects.index import Expr
@@ -50,8 +50,8 @@ class Driver:
         self._status = StatusWord(self.device)
         self._recordings: dict[tuple[str | int | bytes, ...], list[Step]] = {}
 
-    def call(self, name: str, operands: Sequence[Mirror | np.generic]) -> None:
-        """Run a plan, inside `device.current()`."""
+    def call(self, name: str, operands: Sequence[Mirror | np.generic]) -> Steps:
+        """Run a plan, inside `device.current()`. The number of an operand is its slot in the result."""
         slots: dict[int, Mirror] = {}
         values: list[int | np.generic] = []
         key: list[str | int | bytes] = [name]
@@ -67,7 +67,7 @@ class Driver:
         if (recording := self._recordings.get(tuple(key))) is not None:
             for step in recording:
                 step(steps)
-            return
+            return steps
         recorder = _StepRecorder(steps, first_slot=len(operands))
         with np.errstate(all="ignore"):
             run_frames(_PlanCall(self, recorder, depth=0).run(name, values))
@@ -75,6 +75,7 @@ class Driver:
             if len(self._recordings) >= _MOST_RECORDINGS:
                 self._recordings.clear()
             self._recordings[tuple(key)] = recorder.recording
+        return steps
 
 
 class _StepRecorder:
@@ -105,6 +106,8 @@ class _PlanCall:
         self.recorder = recorder
         self.depth = depth
         self.values: dict[SSAValue, Any] = {}
+        self.extents: dict[SSAValue, list[int]] = {}
+        """Those of the cells."""
 
     def run(self, name: str, arguments: Sequence[int | np.generic]) -> Frame:
         code = self.driver.code
@@ -128,7 +131,7 @@ class _PlanCall:
         for op in block.ops:
             if isinstance(op, tirx.YieldOp):
                 yielded = self.values[op.operands[0]]
-            elif isinstance(op, tirx.AllocOp | plan.ConstantOp):
+            elif isinstance(op, tirx.AllocOp | plan.ConstantOp | cells.CellOp):
                 held.append(self._place(op))
             elif isinstance(op, plan.LaunchOp):
                 yield from self._launch(op)
@@ -142,11 +145,14 @@ class _PlanCall:
             self.recorder.take(Steps.release, slot=slot)
         return yielded
 
-    def _place(self, op: tirx.AllocOp | plan.ConstantOp) -> int:
+    def _place(self, op: tirx.AllocOp | plan.ConstantOp | cells.CellOp) -> int:
         slot = next(self.recorder.free_slots)
         self.values[op.results[0]] = slot
         if isinstance(op, tirx.AllocOp):
             self.recorder.take(Steps.allocate, slot=slot, size=self._size(op.buffer))
+        elif isinstance(op, cells.CellOp):
+            self.extents[op.result] = [0] * cells.rank_of(op.result)
+            self.recorder.take(Steps.allocate, slot=slot, size=0)
         else:
             self.recorder.take(Steps.bind, slot=slot, mirror=self.driver.constants[op])
         return slot
@@ -170,6 +176,16 @@ class _PlanCall:
         match op:
             case tirx.LoadOp():
                 return self._load(op)
+            case plan.PickOp():
+                return self.values[op.choices[0 if self.values[op.operands[0]] else 1]]
+            case cells.PlaceOp():
+                shape = self.extents[op.cell] = self._shape(op.result)
+                slot = self.values[op.cell]
+                keep = op.keep is not None
+                self.recorder.take(Steps.place, slot=slot, shape=shape, size=self._size(op.result), keep=keep)
+                return slot
+            case cells.ExtentOp():
+                return np.int64(self.extents[op.cell][op.axis.data])
             case tirx.IndexOp():
                 return np.int64(dtypes.INT64.wrap(self._index(op.exprs[0])))
             case tirx.TestOp():
@@ -199,7 +215,12 @@ class _PlanCall:
                     source=self.values[op.source],
                     destination=self.values[op.destination],
                     size=self._size(op.source),
+                    offset=0 if op.row is None else int(self.values[op.row]) * self._size(op.source),
                 )
+            case cells.SwapOp():
+                first, second = op.operands
+                self.extents[first], self.extents[second] = self.extents[second], self.extents[first]
+                self.recorder.take(Steps.swap, first=self.values[first], second=self.values[second])
             case plan.CallPackedOp():
                 operands = [self._packed_operand(operand, operand in op.outputs) for operand in op.operands]
                 self.recorder.take(Steps.call_packed, call=op.call, operands=operands)

@@ -43,12 +43,18 @@ class DeviceFunction(CompiledFunction):
         with device.current(), borrowed(signature.flatten(arguments, named), device) as adopted:
             values = signature.accept(adopted, on_device=True)
             sizes = signature.relate(values)
-            results = tuple([self._result(leaf, values, sizes) for leaf in signature.results])
+            results = {
+                number: self._result(leaf, signature.dims_at(leaf, sizes), values, sizes)
+                for number, leaf in enumerate(signature.results)
+                if not leaf.is_open
+            }
             operands: list[Mirror | np.generic] = []
             written: list[tuple[Mirror, np.ndarray | DeviceArray]] = []
             for kind, number in signature.operands:
                 if kind == "size":
                     operands.append(np.int64(sizes[signature.sizes[number]]))
+                elif kind == "result" and number not in results:
+                    operands.append(Mirror(0))
                 elif kind == "result":
                     mirror = Mirror.of(results[number], device)
                     mirror.on_host = False  # it has nothing to upload
@@ -61,13 +67,19 @@ class DeviceFunction(CompiledFunction):
                         written.append((mirror, _array(values[number])))
                 else:
                     operands.append(_number(signature.leaves[number], values[number]))
-            self._driver.call(self._callee, operands)
+            steps = self._driver.call(self._callee, operands)
             for mirror, array in written:
                 mirror.deliver(array, device)
-        return results
+            for slot, (kind, number) in enumerate(signature.operands):
+                if kind == "result" and number not in results:
+                    array = self._result(signature.results[number], tuple(steps.shapes[slot]), values, sizes)
+                    steps.slots[slot].copy_to(array, device)
+                    results[number] = array
+        return tuple([results[number] for number in range(len(results))])
 
-    def _result(self, leaf: Leaf, values: Sequence[Argument], sizes: Sizes) -> np.ndarray | DeviceArray:
-        dims = self.signature.dims_at(leaf, sizes)
+    def _result(
+        self, leaf: Leaf, dims: tuple[int, ...], values: Sequence[Argument], sizes: Sizes
+    ) -> np.ndarray | DeviceArray:
         if not leaf.is_tensor:
             return np.array(dims, np.int64)
         if leaf.source is not None:

@@ -71,3 +71,12 @@ class Mirror:
             self.bytes(device, writes=False)
         elif (address := self.address(device, writes=False)) != array.address:
             device.copy(array.address, address, self.size)
+
+    def copy_to(self, array: np.ndarray | DeviceArray, device: Device) -> None:
+        """Fill another array from its start."""
+        if not array.nbytes:
+            return
+        if isinstance(array, DeviceArray):
+            device.copy(array.address, self.address(device, writes=False), array.nbytes)
+        else:
+            as_bytes(array)[:] = self.bytes(device, writes=False)[: array.nbytes]

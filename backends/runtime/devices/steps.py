@@ -76,6 +76,8 @@ class Steps:
         self.device = device
         self.status = status
         self.slots = slots
+        self.shapes: dict[int, list[int]] = {}
+        """Those of the cells."""
 
     def allocate(self, slot: int, size: int) -> None:
         self.slots[slot] = Mirror(size)
@@ -86,9 +88,23 @@ class Steps:
     def release(self, slot: int) -> None:
         del self.slots[slot]
 
-    def copy(self, source: int, destination: int, size: int) -> None:
+    def place(self, slot: int, shape: list[int], size: int, keep: bool) -> None:
+        """Memory that is kept grows by half more, so that adding one row at a time takes linear time."""
+        self.shapes[slot] = shape
+        old = self.slots[slot]
+        if size <= old.size:
+            return
+        self.slots[slot] = new = Mirror(max(size, old.size * 3 // 2) if keep else size)
+        if keep and old.size:
+            to = new.address(self.device, writes=True)
+            self.device.copy(to, old.address(self.device, writes=False), old.size)
+
+    def swap(self, first: int, second: int) -> None:
+        self.slots[first], self.slots[second] = self.slots[second], self.slots[first]
+
+    def copy(self, source: int, destination: int, size: int, offset: int) -> None:
         if size:
-            to = self.slots[destination].address(self.device, writes=True)
+            to = self.slots[destination].address(self.device, writes=True) + offset
             self.device.copy(to, self.slots[source].address(self.device, writes=False), size)
 
     def launch(self, kernel: DeviceKernel, sizes: list[int], arguments: list[PassedBuffer | int]) -> None:

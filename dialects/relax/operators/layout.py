@@ -21,6 +21,7 @@ from xtir.dialects.relax.stages import (
     Value,
     axes_of,
     axis_of,
+    broadcast_axis,
     cast,
     common_dtype,
     compute,
@@ -175,9 +176,8 @@ def permute_dims(x: Tensor, axes: Ints | None = None) -> Tensor:
 @operator()
 def broadcast_to(x: Tensor, shape: Dims) -> Tensor:
     require(x.ndim <= len(shape), f"{x} has more axes than ({sizes.show(*shape)})")
-    for size, wanted in zip(reversed(x.shape), reversed(shape)):
-        if size != 1:
-            same(wanted, size, lambda: f"{x} does not broadcast to ({sizes.show(*shape)})")
+    for axis in range(-x.ndim, 0):
+        broadcast_axis(x, axis, shape[axis], lambda: f"{x} does not broadcast to ({sizes.show(*shape)})")
     return compute("broadcast", shape, x.dtype, lambda *i: x.broadcast(i))
 
 

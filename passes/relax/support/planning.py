@@ -3,151 +3,55 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from xdsl.dialects.func import FuncOp, ReturnOp
 from xdsl.ir import Attribute, Block, Operation, Region, SSAValue
 
-from xtir.dialects import plan, relax, tirx
+from xtir.dialects import cells, plan, relax, tirx
 from xtir.dialects.core import buffers
-from xtir.dialects.core.indexed import var
-from xtir.dialects.index import Expr
+from xtir.dialects.index import const
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.kernels import function
-from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.kernels.rewriting import erase, replace_value, walk
+from xtir.dialects.kernels.rewriting import erase, walk
 from xtir.dialects.relax import distributed, sizes, types
-from xtir.dialects.relax.calls import Check, equalities
-from xtir.dialects.relax.function import OUTPUT_NAMES
+from xtir.dialects.relax.calls import equalities
+from xtir.dialects.relax.function import OUTPUT_NAMES, outputs_of
 from xtir.dialects.support.dtypes import INDEX
 from xtir.dialects.support.errors import XtirError
-from xtir.dialects.support.names import name_of, set_name
+from xtir.dialects.support.names import name_of
 from xtir.passes.relax.support.graphs import Graphs
-
-_Item = TypeVar("_Item")
-
-
-def _tensors(type: Attribute) -> list[relax.TensorType]:
-    return [leaf for leaf in types.leaves(type) if isinstance(leaf, relax.TensorType)]
-
-
-def _forwarded(op: Operation, operands: Sequence[list[_Item]]) -> list[_Item] | None:
-    """If `op` only passes tensors on: which, of those in its operands."""
-    match op:
-        case relax.ItemOp(source=SSAValue(type=relax.TupleType(data=fields))):
-            start = sum(len(_tensors(field)) for field in fields[: op.index.data])
-            return operands[0][start : start + len(_tensors(op.result.type))]
-        case (
-            relax.TupleOp() | relax.MatchCastOp() | relax.ToVDeviceOp() | relax.SizesOp() | relax.OperatorOp()
-        ):
-            return [tensor for operand in operands for tensor in operand]
-    return None
-
-
-def _new_origins(value: SSAValue) -> list[object]:
-    """Something that stands for the memory of each tensor in a value."""
-    return [object() for _ in _tensors(value.type)]
-
-
-def _last_uses(graph: relax.FuncOp) -> set[tuple[Operation, int | None]]:
-    """The operands whose memory nothing else reads, in that op or after it."""
-    origins: dict[SSAValue, list[object]] = {argument: _new_origins(argument) for argument in graph.args}
-    last: dict[object, tuple[Operation, int | None]] = {}
-    for op in walk(graph.body.block):
-        operands = [origins[operand] for operand in op.operands]
-        if (forwarded := _forwarded(op, operands)) is not None:
-            origins[op.results[0]] = forwarded
-            continue
-        for number, tensors in enumerate(operands):
-            for origin in tensors:
-                is_read_twice = origin in last and last[origin][0] is op
-                last[origin] = op, None if is_read_twice else number
-        for result in op.results:
-            origins[result] = _new_origins(result)
-    return set(last.values())
+from xtir.passes.relax.support.last_uses import forwarded, last_uses
+from xtir.passes.relax.support.plan_builder import PlanBuilder
+from xtir.passes.relax.support.plan_loops import PlannedLoop
+from xtir.passes.relax.support.stretching import STRETCHES
 
 
 def _device_of(op: relax.CallTIROp) -> str:
     """The kind of the first virtual device among its tensors, if there is one."""
     for type in (op.result.type, *op.operand_types):
-        for tensor in _tensors(type):
+        for tensor in types.tensors(type):
             if tensor.device:
                 return tensor.device.partition(":")[0]
     return ""
 
 
-class _Planner:
+class _Planner(PlanBuilder):
     def __init__(self, graph: relax.FuncOp, graphs: Graphs, may_update: bool) -> None:
+        super().__init__(graph)
         self.graphs = graphs
         self.may_update = may_update
-        self.last_uses = _last_uses(graph)
-        self.body = Block()
-        self.emit = Emitter(self.body.add_op, graph.location)
-        self.sizes = {size: var(self._argument(size.value, INDEX)).expr for size in graph.sizes}
-        self.buffers: dict[SSAValue, list[SSAValue]] = {}
-        """For each value of the graph, those of its tensors."""
-        self.checked: set[tuple[Expr, ...]] = set()
+        self.last_uses = last_uses(graph, graphs)
         self.updated: set[SSAValue] = set()
-        for argument in graph.args:
-            tensors = _tensors(argument.type)
-            self.buffers[argument] = [self.parameter(name_of(argument), tensor) for tensor in tensors]
-            self.checked.update((size,) for tensor in tensors for size in tensor.shape)
 
-    def _argument(self, name: str, type: Attribute) -> SSAValue:
-        argument = self.body.insert_arg(type, len(self.body.args))
-        set_name(argument, name)
-        return argument
-
-    def _own(self, exprs: Sequence[Expr]) -> list[Expr]:
-        return [expr.substitute(self.sizes) for expr in exprs]
-
-    def _size(self, size: Expr) -> SSAValue:
-        return self.emit.index(size.substitute(self.sizes))
-
-    def parameter(self, name: str, tensor: relax.TensorType) -> SSAValue:
-        buffer = self._argument(name, buffers.buffer_type(tensor.dtype, tensor.shape))
-        if any(size.terms for size in tensor.shape):
-            later = next((op for op in self.body.ops if not isinstance(op, tirx.AssumeShapeOp)), None)
-            emitter = self.emit if later is None else Emitter.before(later)
-            emitter.add(tirx.AssumeShapeOp.make(self._own(tensor.shape), [buffer]))
-        return buffer
-
-    def _require(self, checks: Sequence[Check]) -> None:
-        for conditions, message in checks:
-            if conditions not in self.checked and not all(map(sizes.holds, conditions)):
-                self.checked.add(conditions)
-                self.emit.add(tirx.AssertOp.get(self.emit.test(self._own(conditions)), message))
-
-    def _extents(self, tensor: relax.TensorType) -> list[Expr]:
-        message = f"a tensor would have the shape ({sizes.show(*tensor.shape)}), which is negative"
-        self._require([Check((size,), message) for size in tensor.shape])
-        return self._own(tensor.shape)
-
-    def _allocate(self, value: SSAValue, tensor: relax.TensorType) -> SSAValue:
-        name = name_of(value, "tensor")
-        return self.emit.value(tirx.AllocOp.get(name, tensor.dtype, self._extents(tensor)))
-
-    def _allocate_all(self, value: SSAValue) -> list[SSAValue]:
-        return [self._allocate(value, tensor) for tensor in _tensors(value.type)]
-
-    def _viewed(self, buffer: SSAValue, tensor: relax.TensorType) -> SSAValue:
-        shape = self._extents(tensor)
-        if list(buffers.shape_of(buffer)) == shape:
-            return buffer
-        return self.emit.value(plan.ViewOp.get(buffer, tensor.dtype, shape))
-
-    def _condition(self, buffer: SSAValue) -> SSAValue:
-        return self.emit.value(tirx.LoadOp.get(buffer, []))
-
-    def block(self, block: Block) -> list[SSAValue]:
-        """Lower the ops of a block. Returns the buffers that it ends with."""
+    def block(self, block: Block) -> list[list[SSAValue]]:
+        """Lower the ops of a block. Returns the buffers of each value that it ends with."""
         *ops, last = block.ops
         for op in ops:
             self.emit.location = op.location
             made = self._lower(op, [self.buffers[operand] for operand in op.operands])
             if op.results:
                 self.buffers[op.results[0]] = made
-        return self.buffers[last.operands[0]]
+        return [self.buffers[operand] for operand in last.operands]
 
     def _lower(self, op: Operation, operands: list[list[SSAValue]]) -> list[SSAValue]:
         match op:
@@ -162,26 +66,46 @@ class _Planner:
             case distributed.DistributedOp():
                 return [self._exchange(op, operands[0][0])]
             case relax.IfOp():
-                return self._branch(op, self._condition(operands[0][0]))
+                return self._branch(op, self.condition(operands[0][0]))
+            case relax.LoopOp():
+                return PlannedLoop(self, op, self.block).lower(operands)
+            case relax.BindSizesOp():
+                self._bind(op, operands[0])
+                return []
             case relax.AssertOp():
-                self.emit.add(tirx.AssertOp.get(self._condition(operands[0][0]), op.message.data))
+                self.emit.add(tirx.AssertOp.get(self.condition(operands[0][0]), op.message.data))
                 return []
             case relax.MatchCastOp():
-                self._require(equalities(op.unproven, op.message and op.message.data))
+                self.require(equalities(op.unproven, op.message and op.message.data))
             case relax.OperatorOp():
                 if not op.OPERATOR.is_view:
                     raise XtirError(f"lower-to-plan cannot handle {op.name}; run legalize-ops first", op)
                 for equality in op.applied().equalities:
-                    self._require(equalities([(equality.kept, equality.other)], equality.message))
-        return list(map(self._viewed, _forwarded(op, operands) or (), _tensors(op.results[0].type)))
+                    self.require(equalities([(equality.kept, equality.other)], equality.message))
+        return list(map(self.viewed, forwarded(op, operands) or (), types.tensors(op.results[0].type)))
+
+    def _bind(self, op: relax.BindSizesOp, source: Sequence[SSAValue]) -> None:
+        for number, size in enumerate(op.defined_sizes()):
+            if source:
+                place = [const(number)] * len(buffers.shape_of(source[0]))
+                loaded = self.emit.value(tirx.LoadOp.get(source[0], place))
+                self.define(size, self.emit.op("arith.index_cast", loaded, to=INDEX))
+            else:
+                self.define(size, self.size(types.dims(op.source.type)[number]))
+        found = op.result.type.data
+        bounds = self.own([*found, *(sizes.BEYOND - 1 - size for size in found)])
+        self.emit.add(tirx.AssertOp.get(self.emit.test(bounds), op.failure))
 
     def _call(self, op: relax.CallOp, operands: list[list[SSAValue]]) -> list[SSAValue]:
         callee = self.graphs.callee(op)
         assert isinstance(callee, relax.FuncOp)
+        if op.defined_sizes():
+            problem = f"the shape of what {op.callee.data} returns is found only as it runs"
+            raise XtirError(f"{problem}, so it must be inlined, and cannot be recursive; use R.loop", op)
         binding = op.bind(callee)
-        self._require(binding.checks)
-        results = self._allocate_all(op.result)
-        given = [self._size(binding.sizes[size]) for size in callee.sizes]
+        self.require(binding.checks)
+        results = self.allocate_all(op.result)
+        given = [self.size(binding.sizes[size]) for size in callee.sizes]
         for operand in operands:
             given += operand
         self.emit.add(plan.LaunchOp.get(op.callee.data, [*given, *results]))
@@ -197,7 +121,7 @@ class _Planner:
                 case relax.ShapeType():
                     return [layout(relax.SizeType(size), tensors) for size in type.data]
                 case relax.SizeType():
-                    passed.append(self._size(type.data))
+                    passed.append(self.size(type.data))
                 case _:
                     passed.append(next(tensors))
             return None
@@ -208,7 +132,7 @@ class _Planner:
             else argument
             for argument in op.arguments
         ]
-        results = self._allocate_all(op.result)
+        results = self.allocate_all(op.result)
         call = plan.PackedCall(op.function.data, arguments, op.dps is not None)
         self.emit.add(plan.CallPackedOp.get(call, [*passed, *results]))
         return results
@@ -222,7 +146,7 @@ class _Planner:
             kind += f" {op.combiner}"
         if kind not in plan.COLLECTIVES or (op.COMBINES and op.given.dtype.bits < 32):
             raise XtirError(refusal, op)
-        result = self._allocate(op.result, op.made)
+        result = self.allocate(op.result, op.made)
         self.emit.add(plan.CollectiveOp.get(kind, op.mesh_axis.data, [source, result]))
         return result
 
@@ -237,62 +161,54 @@ class _Planner:
             if memory.owner is self.body and self.may_update:
                 self.updated.add(memory)
                 return buffer
-        copy = self._allocate(op.result, tensor)
-        self.emit.add(plan.CopyOp.create(operands=[buffer, copy]))
+        copy = self.allocate(op.result, tensor)
+        self.copy(buffer, copy)
         return copy
 
     def _launch(self, op: relax.CallTIROp, operands: list[list[SSAValue]]) -> list[SSAValue]:
         kernel = self.graphs.kernel(op)
         binding = self.graphs.binding(op)
-        self._require(binding.checks)
+        self.require(binding.checks)
         given = list(operands)  # the new results follow; a size has no buffer
         results: list[SSAValue] = []
         for tensor, number in zip(op.outputs, op.inplace):
             if number < 0:
-                buffer = self._allocate(op.result, tensor)
+                buffer = self.allocate(op.result, tensor)
                 given.append([buffer])
             else:
                 buffer = self._writable(op, number, operands[number][0], tensor)
                 given[number] = [buffer]
             results.append(buffer)
-        passed = {size.value: self._size(value) for size, value in binding.sizes.items()}
+        passed = {size.value: self.size(value) for size, value in binding.sizes.items()}
         for parameter, number in self.graphs.places(op):
             if parameter.shape is not None:
                 passed[parameter.value] = given[number][0]
         arguments = [passed[argument] for argument in kernel.args]
-        self.emit.add(plan.LaunchOp.get(op.callee.data, arguments, _device_of(op)))
+        launch = plan.LaunchOp.get(op.callee.data, arguments, _device_of(op))
+        if STRETCHES in kernel.attributes:
+            return [self._unless_alike(launch, operands[0][0], results[0])]
+        self.emit.add(launch)
         return results
+
+    def _unless_alike(self, launch: plan.LaunchOp, source: SSAValue, result: SSAValue) -> SSAValue:
+        shape = buffers.shape_of(result)
+        gaps = [own - other for own, other in zip(shape, buffers.shape_of(source)) if own != other]
+        is_alike = self.emit.test([*gaps, *(-gap for gap in gaps)])
+        self.emit.into(self.emit.add(tirx.IfOp.get(is_alike)).else_body).add(launch)
+        return self.emit.value(plan.PickOp.make(shape, [is_alike, source, result], [result.type]))
 
     def _branch(self, op: relax.IfOp, condition: SSAValue) -> list[SSAValue]:
-        results = self._allocate_all(op.result)
-        outer = self.emit
-        checked = self.checked
-        branch = outer.add(tirx.IfOp.get(condition))
-        for old, new in zip(op.regions, branch.regions):
-            self.emit = outer.into(new.block)
-            self.checked = set(checked)
-            self.deliver(self.block(old.block), results, new.block)
-        self.emit = outer
-        self.checked = checked
-        return results
-
-    def deliver(self, found: Sequence[SSAValue], destinations: Sequence[SSAValue], block: Block) -> None:
-        """Have the contents of each buffer end up in its destination, without a copy if `block` made it."""
-        direct: dict[tirx.AllocOp, SSAValue] = {}
-        for buffer, destination in zip(found, destinations):
-            owner = plan.memory_of(buffer).owner
-            if isinstance(owner, tirx.AllocOp) and owner.parent is block:
-                direct[owner] = destination
-        served = set(direct.values())
-        for buffer, destination in zip(found, destinations):
-            if destination not in served:
-                self.emit.add(plan.CopyOp.create(operands=[buffer, destination]))
-        for allocation, destination in direct.items():
-            if allocation.shape != buffers.shape_of(destination):
-                view = plan.ViewOp.get(destination, buffers.dtype_of(allocation.buffer), allocation.shape)
-                destination = Emitter.before(allocation).value(view)
-            replace_value(allocation.buffer, destination)
-            erase(allocation)
+        new = op.new_sizes
+        results = self.new_cells(op.result.type) if new else self.allocate_all(op.result)
+        branch = self.emit.add(tirx.IfOp.get(condition))
+        for region, lowered in zip(op.regions, branch.regions):
+            with self.inside(lowered.block):
+                (found,) = self.block(region.block)
+                tensors = types.tensors(outputs_of(region)[0].type)
+                self.deliver(
+                    found, list(map(self.place, results, tensors)) if new else results, lowered.block
+                )
+        return self.contents(results, op.result.type, new) if new else results
 
 
 def _add_header(host: FuncOp, graph: relax.FuncOp, updated: Sequence[int], sources: Sequence[int]) -> None:
@@ -319,19 +235,27 @@ def plan_for(graph: relax.FuncOp, graphs: Graphs, may_update: bool) -> FuncOp:
     leaves = [leaf for argument in graph.args for leaf in types.leaves(argument.type)]
     numbers = [number for number, leaf in enumerate(leaves) if isinstance(leaf, relax.TensorType)]
     leaf_numbers: dict[SSAValue, int] = dict(zip(planner.body.args[len(graph.sizes) :], numbers))
-    found = planner.block(graph.body.block)
+    for leaf in types.leaves(graph.result_type):
+        if not isinstance(leaf, relax.TensorType) and set(sizes.symbols(types.dims(leaf))) - set(graph.sizes):
+            raise XtirError(
+                "a size that an op defines leaves a function as R.shape_to_tensor gives it", graph
+            )
+    (found,) = planner.block(graph.body.block)
     updated = {memory: leaf_numbers[memory] for memory in planner.updated}
-    sources = [updated.get(plan.memory_of(buffer), -1) for buffer in found]
+    sources = [
+        updated.get(plan.memory_of(buffer), -1) if planner.is_foreseen(tensor) else -1
+        for buffer, tensor in zip(found, types.tensors(graph.result_type))
+    ]
     returned: list[SSAValue] = []
     destinations: list[SSAValue] = []
-    for buffer, tensor, source in zip(found, _tensors(graph.result_type), sources):
+    for buffer, tensor, source in zip(found, types.tensors(graph.result_type), sources):
         if source < 0:
             returned.append(buffer)
-            destinations.append(planner.parameter("result", tensor))
+            destinations.append(planner.result(tensor))
     planner.deliver(returned, destinations, planner.body)
     planner.emit.add(ReturnOp())
     for op in reversed(walk(planner.body)):
-        if isinstance(op, plan.ViewOp | plan.ConstantOp) and op.result.first_use is None:
+        if isinstance(op, plan.ViewOp | plan.ConstantOp | cells.ExtentOp) and op.result.first_use is None:
             erase(op)
     type = planner.body.arg_types, []
     host = FuncOp(graph.sym_name.data, type, Region(planner.body), graph.sym_visibility)

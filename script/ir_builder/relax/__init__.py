@@ -6,6 +6,7 @@ from xtir.dialects.support.errors import did_you_mean as _did_you_mean
 from xtir.script.ir_builder.ir import meta_var as _meta_var
 from xtir.script.ir_builder.relax import annotations as _annotations
 from xtir.script.ir_builder.relax import calls as _calls
+from xtir.script.ir_builder.relax import loops as _loops
 from xtir.script.ir_builder.relax import nodes as _nodes
 from xtir.script.ir_builder.relax import operators as _operators
 from xtir.script.ir_builder.relax import rewriting as _rewriting
@@ -28,6 +29,8 @@ _NAMES: dict[str, _Any] = {
     "device_mesh": _operators.NAMES["dist"].device_mesh,
     "ExternFunc": _nodes.ExternFunc,
     **_sorting.NAMES,
+    "loop": _loops.loop,
+    "step": _loops.step,
     "emit_te": _calls.emit_te,
     "rewriter": _rewriting.rewriter,
     "meta_var": _meta_var,

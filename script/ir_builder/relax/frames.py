@@ -13,7 +13,7 @@ from xdsl.utils.exceptions import VerifyException
 from xtir.dialects import index, relax
 from xtir.dialects.kernels.rewriting import replace_value
 from xtir.dialects.relax import sizes, types
-from xtir.dialects.relax.calls import bind_function
+from xtir.dialects.relax.calls import bind_function, result_of_call
 from xtir.dialects.relax.distributed import RedistributeOp
 from xtir.dialects.relax.function import check_condition, outputs_of
 from xtir.dialects.relax.syntax import RelaxOp
@@ -76,7 +76,7 @@ def add(op: RelaxOp) -> Var:
             raise ScriptError("this has an effect, so it cannot stand in a dataflow block")
         if op.is_impure and function_frame().is_pure:
             raise ScriptError("this has an effect, so its function must be declared with pure=False")
-        function_frame().require_sizes(op.used_sizes())
+        function_frame().require_sizes(op.used_sizes(), op.defined_sizes())
         if not isinstance(op, relax.OperatorOp) and not function_frame().is_sketch:
             op.check()
     except (XtirError, VerifyException) as error:
@@ -84,6 +84,7 @@ def add(op: RelaxOp) -> Var:
         raise ScriptError(getattr(error, "message", str(error))) from None
     op.location = IRBuilder.current().location
     frame.block.add_op(op)
+    function_frame().known.update(op.defined_sizes())
     if not op.results:
         return Var()
     return Var.of(op.results[0])
@@ -192,6 +193,8 @@ class FunctionFrame(BlockFrame, CallerFrame):
         self.result: SSAValue | None = None
         self.callees: dict[str, BaseFunc] = {}
         self.known: set[index.Var] = set()
+        self.reserved: set[index.Var] = set()
+        """The names that `new_size` does not give."""
         self.aliases: dict[index.Var, index.Expr] = {}
         """The sizes that a match_cast has named."""
         self.open_parameters: dict[SSAValue, Var] = {}
@@ -218,11 +221,17 @@ class FunctionFrame(BlockFrame, CallerFrame):
     def size(self, value: object) -> index.Expr:
         return sizes.simplified(to_size(value).substitute(self.aliases))
 
-    def require_sizes(self, exprs: Sequence[index.Expr]) -> None:
+    def new_size(self, hint: str = "size") -> index.Expr:
+        """One for an op to define."""
+        size = sizes.fresh(hint, self.known | self.reserved)
+        self.reserved.add(size)
+        return size.expr
+
+    def require_sizes(self, exprs: Sequence[index.Expr], defined: Sequence[index.Var] = ()) -> None:
         if self.finds_parameters or self.is_sketch:
             return
         for size in sizes.symbols(exprs):
-            if size not in self.known:
+            if size not in self.known and size not in defined:
                 raise ScriptError(
                     f"the size {size.value} has no value: no parameter or R.match_cast gives it one"
                 )
@@ -334,7 +343,7 @@ class FunctionFrame(BlockFrame, CallerFrame):
             raise ScriptError(f"{name} is a PrimFunc; call it with R.call_tir")
         values = [value_of(argument) for argument in arguments]
         binding = bind_function(function.op, [value.type for value in values])
-        result = types.substitute(function.op.result_type, binding.sizes)
+        result = result_of_call(function.op, binding, self.new_size)
         return add(relax.CallOp.get(name, values, result, not function.is_pure))
 
     def signature(self) -> Function:
@@ -416,7 +425,7 @@ def _region(frame: BlockFrame, values: Sequence[SSAValue]) -> Region:
     return Region(frame.block)
 
 
-def _straight(what: str) -> None:
+def require_straight(what: str) -> None:
     if isinstance(block_frame(), DataflowFrame):
         raise ScriptError(f"{what} cannot stand in a dataflow block")
 
@@ -429,7 +438,7 @@ class DataflowFrame(BlockFrame):
         self.output_vars: list[Var] = []
 
     def open(self, builder: IRBuilder) -> Self:
-        _straight("another dataflow block")
+        require_straight("another dataflow block")
         self.location = builder.location
         return self
 
@@ -446,6 +455,18 @@ class DataflowFrame(BlockFrame):
                 variable.value = results[variable.value]
 
 
+def _joined(first: Attribute, second: Attribute) -> Attribute:
+    """The type of either, with a new size for each pair of sizes that may differ."""
+    if not types.same_kind(first, second):
+        return first
+    new: dict[tuple[index.Expr, index.Expr], index.Expr] = {}
+    pairs = list(zip(types.dims(first), types.dims(second)))
+    for own, other in dict.fromkeys(pairs):
+        if own != other and (own.vars != other.vars or not sizes.equal(own, other)):
+            new[own, other] = function_frame().new_size()
+    return types.with_dims(first, [new.get(pair, pair[0]) for pair in pairs]) if new else first
+
+
 class IfFrame(IRBuilderFrame):
     """After it closes, `var` is the value that the chosen branch emitted last."""
 
@@ -453,10 +474,12 @@ class IfFrame(IRBuilderFrame):
         super().__init__()
         self._given = condition
         self.regions: dict[int, Region] = {}
+        self.type: Attribute | None = None
+        """That of the result, if it is not to follow from the branches."""
         self.var = Var()
 
     def open(self, builder: IRBuilder) -> Self:
-        _straight("a branch")
+        require_straight("a branch")
         self.condition = value_of(self._given)
         self.location = builder.location
         check_condition(self.condition.type)
@@ -466,7 +489,9 @@ class IfFrame(IRBuilderFrame):
         if len(self.regions) != 2:
             raise ScriptError("an `if` in Relax needs both of its branches")
         builder.location = self.location
-        self.var.value = add(relax.IfOp.get(self.condition, self.regions[0], self.regions[1])).value
+        regions = self.regions[0], self.regions[1]
+        type = self.type or _joined(*(outputs_of(region)[0].type for region in regions))
+        self.var.value = add(relax.IfOp.get(self.condition, *regions, type=type)).value
         block_frame().last = self.var
 
 

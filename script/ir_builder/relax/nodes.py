@@ -12,6 +12,7 @@ from weakref import WeakValueDictionary
 from xdsl.ir import Block, Operation, OpResult, SSAValue
 
 from xtir.dialects import index, relax
+from xtir.dialects.kernels.rewriting import clone, free_values, walk
 from xtir.dialects.relax.function import outputs_of
 from xtir.dialects.relax.operator import Operator
 from xtir.dialects.support.dtypes import DType
@@ -152,10 +153,22 @@ def argument_names(operator: Operator) -> list[str]:
     return [name for name in operator.signature.parameters if name in names]
 
 
+def _inputs(op: Operation) -> Sequence[SSAValue]:
+    """A loop is shown as a call on its operands, and on the values that its body uses."""
+    if not isinstance(op, relax.LoopOp):
+        return op.operands
+    return [*op.operands, *(value for value in free_values(op) if value not in op.operands)]
+
+
 def _copy(op: Operation, operands: Sequence[SSAValue]) -> Var:
-    copy: Any = op.create(operands=operands, result_types=op.result_types, properties=op.properties)
-    if isinstance(copy, relax.AnyCall):
-        copy.set_callee(function_frame().callee(GlobalVar(copy.callee.data))[0])
+    copy: Any
+    if op.regions:
+        copy = clone(op, dict(zip(_inputs(op), operands)))
+    else:
+        copy = op.create(operands=operands, result_types=op.result_types, properties=op.properties)
+    for call in walk(copy):
+        if isinstance(call, relax.AnyCall):
+            call.set_callee(function_frame().callee(GlobalVar(call.callee.data))[0])
     return add(copy)
 
 
@@ -171,8 +184,8 @@ class Call(_Computed):
     def emit(self) -> object:
         source = self.source
         if source is not None:
-            operands = [value_of(expression_for(operand)) for operand in source.operands]
-            if [operand.type for operand in operands] == list(source.operand_types):
+            operands = [value_of(expression_for(operand)) for operand in _inputs(source)]
+            if [operand.type for operand in operands] == [operand.type for operand in _inputs(source)]:
                 return _copy(source, operands)
         if isinstance(self.op, ExternFunc):
             return calls.call_packed(self.op, *self.args, ty_args=self.ty_args or None)
@@ -257,6 +270,8 @@ class If(_Computed):
 
 def emit_branches(choice: If, condition: object, visit: Callable[[Any], object]) -> Var:
     with statements.If(condition) as frame:
+        if isinstance(choice.source, relax.IfOp) and choice.source.new_sizes:
+            frame.type = choice.source.result.type
         with statements.Then():
             statements.emit(visit(choice.true_branch))
         with statements.Else():
@@ -414,7 +429,7 @@ def _call_for(op: Operation, operands: Sequence[Any]) -> Call:
 
 def node_for(op: Operation) -> Any:
     """What an op computes. For a cast, that is its operand."""
-    operands = [expression_for(operand) for operand in op.operands]
+    operands = [expression_for(operand) for operand in _inputs(op)]
     match op:
         case relax.ConstantOp():
             return Constant(op.value.data)

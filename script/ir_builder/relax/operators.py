@@ -164,6 +164,24 @@ def shape_of(expr: object) -> Var:
     return add(relax.SizesOp.get(type.shape))
 
 
+def bind_sizes(source: object, names: object = None, message: str | None = None) -> Var:
+    """A shape of new sizes, for those in an integer tensor or a shape. `message` says what they are."""
+    variable = Var.of(value_of(source))
+    if isinstance(variable.ty, Tensor) and variable.ty.dtype != "int64" and "int" in str(variable.ty.dtype):
+        variable = variable.astype("int64")
+    value = value_of(variable)
+    if names is None:
+        new = [function_frame().new_size() for _ in range(relax.BindSizesOp.count_in(value.type))]
+    else:
+        new = sizes_of(names)
+    return add(relax.BindSizesOp.get(value, new, message))
+
+
+def tensor_to_shape(expr: object) -> Var:
+    """The elements of a tensor as sizes, which `R.match_cast` can name."""
+    return bind_sizes(expr)
+
+
 def prim_value(value: object) -> Any:
     """A size as a value. A float stays a Python number."""
     if isinstance(value, float) or (isinstance(value, PrimExpr) and value.type.is_float):
@@ -216,6 +234,7 @@ def _exports(module: ModuleType) -> dict[str, Any]:
 NAMES: dict[str, Any] = {
     **{name: function for name, function in FUNCTIONS.items() if "." not in name},
     **{f.__name__: f for f in (linear, shape, shape_of, prim_value, to_vdevice, assert_op, const)},
+    **{f.__name__: f for f in (bind_sizes, tensor_to_shape)},
     "nn": _group("nn.", linear=linear),
     "image": _group("image."),
     "dist": _group("dist.", **_exports(distributed)),

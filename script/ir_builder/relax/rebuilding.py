@@ -35,6 +35,7 @@ def rebuilt(
             frame.name = func.name
             frame.attrs = dict(func.op.attributes)
             frame.module = module
+            frame.reserved = func.op.all_sizes
             frame.inherited = func.callees
             for argument, parameter in zip(func.op.args, func.params):
                 frame.add_parameter(parameter_for(parameter))

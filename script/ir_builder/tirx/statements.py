@@ -396,7 +396,7 @@ def check_index(index: Operand, extent: Operand, subject: str) -> None:
     lower.emitter.add(tirx.CheckIndexOp.get(lower.index(index), lower.index(extent), str(subject)))
 
 
-def evaluate(value: Operand) -> None:
+def evaluate(value: Operand | Allreduce) -> None:
     """Make a call for its effect. Any other expression has none."""
     if isinstance(value, ExternalCall):
         value.emit_call(lowering(), None)
@@ -482,9 +482,8 @@ def attr(node_or_dict: Any, attr_key: str | None = None, value: Operand | None =
     """TVM's attribute statement. A scope becomes an annotated loop of one iteration; a pragma is dropped."""
     if isinstance(node_or_dict, CommReducer) and attr_key == "reduce_scope":
         return ReduceScope(node_or_dict)
-    values = {
-        str(key): item for key, item in (node_or_dict if attr_key is None else {attr_key: value}).items()
-    }
+    given: Any = node_or_dict if attr_key is None else {attr_key: value}
+    values = {str(key): item for key, item in given.items()}
     for key in values:
         if not key.startswith((*_DROPPED, *_SCOPES, *_QUEUES)):
             raise ScriptError(
