@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from xdsl.dialects.func import FuncOp
@@ -17,8 +18,23 @@ def execute_graph(module: IRModule, name: str, /, *arguments: object, **named: o
     """The result of a Relax function of the module. No argument is changed."""
     from xtir.dialects.executor.graphs import run_graph  # Relax takes a while to import
 
-    functions = {key: func.op for key, func in module.functions.items()}
-    return run_graph(functions, name, arguments, named, as_executed)
+    def run(mod: IRModule, name: str, /, *arguments: object, **named: object) -> Any:
+        functions = {key: func.op for key, func in mod.functions.items()}
+        return run_graph(functions, name, arguments, named, as_executed)
+
+    source = module[name].variants if name in module else None
+    if source is None:
+        return run(module, name, *arguments, **named)
+
+    from xtir.backends.runtime.variants import VariedFunction
+
+    def variant_for(*call: Any) -> Any:
+        found = source.variant_for(*call)
+        return found and (found[0], partial(run, found[1], "main"))
+
+    function = VariedFunction(partial(run, module, name), source.inputs)
+    function.compiler = variant_for
+    return function(*arguments, **named)
 
 
 def execute(function: IRModule | BaseFunc | Operation, /, *arguments: object, **named: object) -> Any:

@@ -16,7 +16,7 @@ import json
 import os
 import struct
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from xdsl.dialects.builtin import UNKNOWN_LOC
@@ -24,7 +24,7 @@ from xdsl.dialects.func import FuncOp
 
 from xtir.backends.llvm import machine
 from xtir.backends.llvm.program import LlvmProgram
-from xtir.backends.runtime.binary import Binary, Export, Unit
+from xtir.backends.runtime.binary import Binary, Export, Unit, Variants
 from xtir.backends.runtime.devices.code import DeviceCode
 from xtir.backends.runtime.devices.kernel import DeviceKernel, StoredKernel
 from xtir.backends.runtime.failures import position_of, stored_failures
@@ -33,6 +33,7 @@ from xtir.dialects.core.parsing import parse_attribute, parse_mlir
 from xtir.dialects.kernels.rewriting import walk
 from xtir.dialects.signature import stored
 from xtir.dialects.signature.stored import Json
+from xtir.dialects.signature.variants import Inputs, Variant
 from xtir.dialects.support import dtypes, gpus
 from xtir.dialects.support.dtypes import ALIGNMENT, aligned_empty
 from xtir.dialects.support.errors import XtirError, location, location_of
@@ -104,6 +105,25 @@ class _BlobWriter:
             "on_cpu": code.on_cpu,
         }
 
+    def binary(self, binary: Binary) -> Json:
+        index = {
+            "target": binary.target.attrs,
+            "needs": binary.needs or machine.needs_of(binary.target),
+            "constants": list(map(self.array, binary.constants)),
+            "units": list(map(self.unit, binary.units)),
+            "exports": {name: export_to_json(export) for name, export in binary.exports.items()},
+        }
+        if binary.device is not None:
+            index["device"] = self.device(binary.device)
+        if binary.aliases:
+            index["aliases"] = binary.aliases
+        if binary.variants:
+            index["variants"] = {
+                name: [inputs, [[vars(variant), self.binary(own)] for variant, own in kept]]
+                for name, (inputs, kept) in binary.variants.items()
+            }
+        return index
+
 
 def export_to_json(export: Export) -> Json:
     return {"signature": stored.to_json(export.signature), "callee": export.callee}
@@ -112,17 +132,7 @@ def export_to_json(export: Export) -> Json:
 def serialized(binary: Binary) -> list[bytes | memoryview]:
     """The pieces of the file. The weights among them are not copies."""
     writer = _BlobWriter()
-    index = {
-        "target": binary.target.attrs,
-        "needs": binary.needs or machine.needs_of(binary.target),
-        "constants": list(map(writer.array, binary.constants)),
-        "units": list(map(writer.unit, binary.units)),
-        "exports": {name: export_to_json(export) for name, export in binary.exports.items()},
-    }
-    if binary.device is not None:
-        index["device"] = writer.device(binary.device)
-    if binary.aliases:
-        index["aliases"] = binary.aliases
+    index = writer.binary(binary)
     text = json.dumps(index).encode()
     pieces = [text, _padding(_HEAD.size + len(text)), *writer.pieces]
     checksum = zlib.crc32(_LENGTH.pack(len(text)))
@@ -183,6 +193,9 @@ class Contents:
         for name, fields in index["exports"].items():
             binary.exports[name] = Export(stored.from_json(fields["signature"]), fields["callee"])
         binary.aliases = index.get("aliases", {})
+        for name, (inputs, kept) in index.get("variants", {}).items():
+            own = [(Variant(**variant), replace(self, index=fields).binary()) for variant, fields in kept]
+            binary.variants[name] = Variants(Inputs(*inputs), own)
         if "device" in index:
             binary.device = self._device(index["device"], target)
         return binary

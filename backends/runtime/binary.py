@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from xtir.backends.llvm.program import LlvmProgram
 from xtir.backends.runtime.devices.code import DeviceCode
 from xtir.backends.runtime.failures import FailureRecord
 from xtir.dialects.signature import Signature, stored
+from xtir.dialects.signature.variants import Inputs, Variant
 from xtir.dialects.support.target import Target
 
 
@@ -39,6 +41,12 @@ class Export:
         return Export(stored.from_json(stored.to_json(signature)), callee)
 
 
+class Variants(NamedTuple):
+    inputs: Inputs
+    kept: list[tuple[Variant, Binary]]
+    """Each has the function as its `main`."""
+
+
 @dataclass
 class Binary:
     target: Target
@@ -52,6 +60,8 @@ class Binary:
     """For a GPU. The units are then the kernels that its plans run on the CPU."""
     aliases: dict[str, str] = field(default_factory=dict)
     """Other names of exports."""
+    variants: dict[str, Variants] = field(default_factory=dict)
+    """For the exports that may have any."""
 
     @property
     def failures(self) -> dict[str, list[FailureRecord]]:

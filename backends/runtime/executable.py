@@ -6,7 +6,7 @@ import ctypes
 import os
 import statistics
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -20,6 +20,7 @@ from xtir.backends.runtime.native import NativeFunction, bind_entry
 from xtir.backends.runtime.sharded import ShardedFunction
 from xtir.backends.runtime.stopwatch import Stopwatch
 from xtir.backends.runtime.timers import Profile, Timers
+from xtir.backends.runtime.variants import VariedFunction
 from xtir.dialects.kernels.symbols import find_symbol
 from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.dialects.support.files import write_whole
@@ -66,10 +67,25 @@ class Executable:
         self._externals = [name for unit in binary.units for name in unit.externals]
         self._timers = Timers(self._externals)
         self._missing = unmet_need(binary.needs or needs_of(binary.target))
-        self._functions: dict[str, CompiledFunction] = {}
+        self._functions: dict[str, Any] = {}
         if binary.exports and self._missing is None:
             self._functions = self._load()
+            for name, (inputs, kept) in binary.variants.items():
+                loaded = [(variant, self._beside(own)) for variant, own in kept]
+                self._functions[name] = VariedFunction(self._functions[name], inputs, loaded)
         self._default = next(iter(binary.exports)) if len(binary.exports) == 1 else "main"
+
+    def _beside(self, binary: Binary) -> Executable:
+        """Other code, loaded in the same way."""
+        return Executable(binary)
+
+    def _with_variants(self) -> Binary:
+        """Its code, with that of the variants that calls have made since it was loaded."""
+        variants = dict(self.binary.variants)
+        for name in variants.keys() & self._functions.keys():
+            kept = [(variant, own.binary) for variant, own in self._functions[name].kept]
+            variants[name] = variants[name]._replace(kept=kept)
+        return replace(self.binary, variants=variants)
 
     def _library(self, symbols: Collection[str]) -> jit.Library:
         imports = self._timers.addresses()
@@ -93,6 +109,11 @@ class Executable:
             else:
                 functions[name] = ShardedFunction(export.signature, entry)
         return functions
+
+    @property
+    def can_run(self) -> bool:
+        """Whether this machine has all that the code needs."""
+        return self._missing is None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.binary.exports)
@@ -135,7 +156,7 @@ class Executable:
 
     def export_library(self, file_name: str | os.PathLike[str]) -> None:
         """Write the code and the weights to one file, for `xtir.load`."""
-        write_whole(os.fspath(file_name), *artifact.serialized(self.binary))
+        write_whole(os.fspath(file_name), *artifact.serialized(self._with_variants()))
 
     def inspect_source(self, fmt: str = "ll") -> str:
         """The optimized LLVM IR; with `fmt="asm"`, the assembly."""

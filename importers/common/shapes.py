@@ -11,7 +11,8 @@ from xdsl.ir import SSAValue
 
 from xtir.dialects import relax
 from xtir.dialects.executor.graphs import run_operator
-from xtir.dialects.index import Expr
+from xtir.dialects.index import Expr, const
+from xtir.dialects.kernels.rewriting import free_values
 from xtir.dialects.relax import sizes, stages
 from xtir.dialects.relax.syntax import RelaxOp
 from xtir.dialects.relax.values import checking_ops
@@ -23,6 +24,7 @@ from xtir.script.ir_builder.relax.frames import add
 
 _MOST_ELEMENTS = 1024
 """A result with more elements is left to run time."""
+_TYPICAL_SIZE = const(1 << 10)
 
 
 def expect(condition: Expr, message: str) -> None:
@@ -35,18 +37,23 @@ def expect(condition: Expr, message: str) -> None:
         add(op)
 
 
-def follows_from_sizes(value: SSAValue) -> bool:
-    """Whether `value` depends on symbolic sizes, and on no input's data."""
-    pending = [value.owner]
-    seen: set[RelaxOp] = set()
+def sources_of(value: SSAValue) -> tuple[set[SSAValue], bool]:
+    """The parameters whose elements `value` depends on, and whether it depends on symbolic sizes."""
+    pending = [value]
+    seen = {value}
+    parameters: set[SSAValue] = set()
+    uses_sizes = False
     while pending:
-        op = pending.pop()
-        if not isinstance(op, relax.ConstantOp | relax.OperatorOp | relax.ItemOp):
-            return False
-        if op not in seen:
-            seen.add(op)
-            pending += [operand.owner for operand in op.operands]
-    return any(_uses_symbolic_sizes(op) for op in seen)
+        value = pending.pop()
+        op = value.owner
+        if not isinstance(op, RelaxOp):
+            parameters.add(value)
+            continue
+        uses_sizes |= _uses_symbolic_sizes(op)
+        new = set(free_values(op)) - seen
+        seen |= new
+        pending += new
+    return parameters, uses_sizes
 
 
 def is_symbolic(array: np.ndarray) -> bool:
@@ -71,16 +78,16 @@ class Shapes:
         Adds the checks under which they are right.
         """
         try:
-            array = self._arrays(value)[0]
+            array = self.arrays(value)[0]
             if is_symbolic(array):
-                array = _object_array([_as_size(element) for element in array.flat], array.shape)
+                array = object_array([as_size(element) for element in array.flat], array.shape)
         except (Unknown, RecursionError):
             return None
         for condition, message in self._conditions[value].items():
             expect(condition, f"{message}; {self._advice}")
         return array
 
-    def _arrays(self, value: SSAValue) -> list[np.ndarray]:
+    def arrays(self, value: SSAValue) -> list[np.ndarray]:
         """One array for a tensor, or one for each field of a tuple. A symbolic array holds `Ratio`s."""
         if value not in self._evaluated:
             try:
@@ -97,30 +104,46 @@ class Shapes:
         if isinstance(op, relax.ConstantOp):
             return [op.value.data.require()]
         if isinstance(op, relax.ItemOp):
-            fields = self._arrays(op.source)
+            fields = self.arrays(op.source)
             self._conditions[value] = self._conditions[op.source]
             return [fields[op.index.data]]
         if not isinstance(op, relax.OperatorOp):
             raise Unknown
-        if not all(_is_small(result) for result in op.applied().results):
+        if not all(is_small(result) for result in op.applied().results):
             raise Unknown
 
         operands: list[np.ndarray] = []
         for operand in op.operands:
-            operands += self._arrays(operand)
+            operands += self.arrays(operand)
             self._conditions[value] |= self._conditions[operand]
         if not _uses_symbolic_sizes(op) and not any(is_symbolic(array) for array in operands):
             return _run_on_numbers(op, operands)
-        results, conditions = _run_on_sizes(op, operands)
+        results, conditions = run_on_sizes(op, operands)
         self._conditions[value] |= conditions
         return results
+
+
+def at_typical_sizes(value: SSAValue) -> np.ndarray | None:
+    """The elements of a small tensor that follows from sizes alone, if each of those is large."""
+    op = value.owner
+    if isinstance(op, relax.ConstantOp):
+        return op.value.data.require()
+    if not isinstance(op, relax.OperatorOp) or not isinstance(value.type, relax.TensorType):
+        return None
+    if not is_small(value.type):
+        return None
+    operands = [array for array in map(at_typical_sizes, op.operands) if array is not None]
+    if len(operands) < len(op.operands):
+        return None
+    known = dict.fromkeys(sizes.symbols(op.used_sizes()), _TYPICAL_SIZE)
+    return np.asarray(run_operator(op, operands, known))
 
 
 def _uses_symbolic_sizes(op: RelaxOp) -> bool:
     return any(size.terms for size in op.used_sizes())
 
 
-def _is_small(tensor: stages.Tensor) -> bool:
+def is_small(tensor: stages.Tensor | relax.TensorType) -> bool:
     """Whether the tensor has a static shape, and few enough elements to evaluate."""
     if any(extent.terms for extent in tensor.shape):
         return False
@@ -134,9 +157,7 @@ def _run_on_numbers(op: relax.OperatorOp, operands: Sequence[np.ndarray]) -> lis
     return [result]
 
 
-def _run_on_sizes(
-    op: relax.OperatorOp, operands: Sequence[np.ndarray]
-) -> tuple[list[np.ndarray], Conditions]:
+def run_on_sizes(op: relax.OperatorOp, operands: Sequence[np.ndarray]) -> tuple[list[np.ndarray], Conditions]:
     """The results, and the conditions under which they are right."""
     applied = op.applied()
     evaluator = Evaluator(dict(zip(applied.operands, operands)), applied.results[0].dtype)
@@ -151,7 +172,7 @@ def _run_on_sizes(
 def _array_of(elements: Sequence[Ratio], shape: Sequence[int], dtype: DType) -> np.ndarray:
     """An array of `dtype` if no symbolic size is left in the elements, and else a symbolic one."""
     if any(element.numerator.terms for element in elements):
-        return _object_array(elements, shape)
+        return object_array(elements, shape)
     if dtype.is_float:
         numbers = [element.numerator.offset / element.denominator for element in elements]
     else:
@@ -159,10 +180,10 @@ def _array_of(elements: Sequence[Ratio], shape: Sequence[int], dtype: DType) -> 
     return np.array(numbers, dtype.numpy).reshape(shape)
 
 
-def _object_array(elements: Sequence[object], shape: Sequence[int]) -> np.ndarray:
+def object_array(elements: Sequence[object], shape: Sequence[int]) -> np.ndarray:
     return np.fromiter(elements, object).reshape(shape)
 
 
-def _as_size(element: Ratio) -> Expr | int:
+def as_size(element: Ratio) -> Expr | int:
     size = sizes.simplified(element.whole())
     return size if size.terms else size.offset

@@ -7,16 +7,20 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from xtir.dialects.support.errors import XtirError, location
+from xtir.importers.common.late_sizes import LateSizes
 from xtir.importers.common.shapes import Shapes
 from xtir.importers.onnx.files import read_tensor
-from xtir.importers.onnx.node import CONVERTERS, FIX_SHAPES, Node, Unsupported, Value
+from xtir.importers.onnx.node import CONVERTERS, FIX_SHAPES, NeedsVariant, Node, Unsupported, Value, shape
 from xtir.script.ir_builder import IRBuilder
+from xtir.script.ir_builder import relax as R
+from xtir.script.ir_builder.relax.annotations import Tensor
 from xtir.script.ir_builder.relax.expr import Constant
 
 if TYPE_CHECKING:
     from onnx import AttributeProto, GraphProto, NodeProto, TensorProto
 
 DEFAULT_DOMAINS = ("", "ai.onnx")
+_LEFT_OUT = ("ai.onnx.ml.", "String", "RegexFullMatch", "TfIdfVectorizer", "ImageDecoder")
 _MOST_LISTED = 40
 """The number of problems that one error shows."""
 
@@ -51,6 +55,12 @@ def _unknown_operators(graph: GraphProto) -> list[str]:
     return descriptions
 
 
+def _advice(unknown: Sequence[str]) -> str:
+    if any(name.startswith(_LEFT_OUT) for name in unknown):
+        return "strings, image decoding and ai.onnx.ml are left out of xtir; do those steps outside the model"
+    return "add an operator of your own with xtir.relax.frontend.onnx.register_converter"
+
+
 def _label(node: NodeProto, number: int) -> str:
     """How messages name a node."""
     if node.name:
@@ -72,6 +82,9 @@ class GraphImporter:
         self._opset = opset
         self._model_path = model_path
         self._shapes = Shapes(advice=FIX_SHAPES)
+        self._late = LateSizes(self._shapes)
+        self.needed: NeedsVariant | None = None
+        """The first reason why the graph can be imported only for a particular call."""
         self._values: ChainMap[str, Value] = ChainMap()
         self._skipped: set[str] = set()
         self._problems: list[str] = []
@@ -89,23 +102,32 @@ class GraphImporter:
     def emit_main_graph(self, graph: GraphProto) -> list[Value]:
         """The outputs of a model's graph; or else one error that lists all that is not supported."""
         try:
-            outputs = self._emit_graph(graph)
+            outputs = self._emit_graph(graph, dict(self._values))
         except _OutputSkipped:
             outputs = []
         problems = self._problems
         unknown = _unknown_operators(graph)
         if unknown:
-            problems = [f"unsupported operators: {', '.join(unknown)}", *problems]
+            problems = [f"unsupported operators: {', '.join(unknown)}", *problems, _advice(unknown)]
         if problems:
             raise _refusal(problems)
+        if self.needed is not None:
+            raise self.needed
         return outputs
 
-    def _emit_graph(self, graph: GraphProto) -> list[Value]:
+    def _emit_subgraph(self, graph: GraphProto, *inputs: Value) -> list[Value]:
+        if len(inputs) != len(graph.input):
+            raise XtirError(f"its graph must have {len(inputs)} inputs, not {len(graph.input)}")
+        with self._late.region():
+            return self._emit_graph(graph, {info.name: value for info, value in zip(graph.input, inputs)})
+
+    def _emit_graph(self, graph: GraphProto, inputs: dict[str, Value]) -> list[Value]:
         """The outputs of a graph, which sees the values of those around it."""
-        self._values = self._values.new_child()
+        self._values = self._values.new_child(inputs)
         try:
             for tensor in graph.initializer:
-                self._define_initializer(tensor)
+                if tensor.name not in inputs:
+                    self._define_initializer(tensor)
             for number, node in enumerate(graph.node):
                 self._emit_node(node, _label(node, number))
             output_names = [output.name for output in graph.output]
@@ -132,6 +154,10 @@ class GraphImporter:
             results = self._convert(proto, label)
         except _OutputSkipped:
             self._skip(proto.output)
+        except NeedsVariant as error:
+            error.args = (f"{label}: {error}",)
+            self.needed = self.needed or error
+            self._skip(proto.output)
         except Unsupported as error:
             self.refuse(proto.output, f"{label}: {error.message}")
         else:
@@ -144,12 +170,19 @@ class GraphImporter:
         try:
             with IRBuilder.current().with_source_span(place):
                 results = CONVERTERS[proto.op_type](self._read_node(proto))
+                return list(map(self._named, results if isinstance(results, list) else [results]))
         except XtirError:
             raise
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             # The converters take the types and the lengths of attributes on trust.
             raise XtirError(f"its inputs or its attributes are not valid ({error})", place) from None
-        return results if isinstance(results, list) else [results]
+
+    def _named(self, value: Value) -> Value:
+        if not isinstance(getattr(value, "ty", None), Tensor):
+            return value
+        extents = shape(value)
+        named = list(map(self._late.named, extents))
+        return value if named == extents else R.match_cast(value, R.Tensor(named))
 
     def _read_node(self, proto: NodeProto) -> Node:
         return Node(
@@ -159,7 +192,8 @@ class GraphImporter:
             attributes={attribute.name: self._read_attribute(attribute) for attribute in proto.attribute},
             outputs=proto.output,
             shapes=self._shapes,
-            subgraph=self._emit_graph,
+            late=self._late,
+            subgraph=self._emit_subgraph,
         )
 
     def _read_input(self, name: str) -> Value | None:

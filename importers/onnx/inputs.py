@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from xtir.dialects.relax.sizes import symbol
+from xtir.dialects.signature.variants import Variant
+from xtir.dialects.support.dtypes import named
 from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.dialects.support.names import fresh_name
 from xtir.importers.onnx.graphs import GraphImporter
-from xtir.importers.onnx.node import Size, Unsupported, dtype_name, unsupported
+from xtir.importers.onnx.node import Unsupported, dtype_name, unsupported
 from xtir.script.ir_builder import relax as R
 
 if TYPE_CHECKING:
@@ -34,17 +39,13 @@ def _is_unnamed(dimension: Dimension) -> bool:
     return isinstance(dimension, str) and dimension in ("", "?")
 
 
-def _input_shape(info: ValueInfoProto, given: Sequence[Dimension | None] | None) -> list[Dimension]:
-    """The shape `given`, or else the model's. An open dimension is named after its input and its axis."""
-    kind = info.type.WhichOneof("value")
-    if kind is not None and kind != "tensor_type":
-        raise unsupported(f"a {kind.removesuffix('_type')}")
-
+def _input_shape(info: ValueInfoProto, given: Sequence[Dimension | None] | None) -> list[Dimension] | None:
+    """The shape `given`, or else the model's, if it has one. An open dimension is named after its axis."""
     has_rank = info.type.tensor_type.HasField("shape")
     declared = [_declared_dimension(dimension) for dimension in info.type.tensor_type.shape.dim]
     if given is None:
         if not has_rank:
-            raise XtirError(f"the input {info.name!r} has no rank; give its shape in shape_dict")
+            return None
         given = declared
     elif has_rank and len(given) != len(declared):
         raise XtirError(
@@ -62,6 +63,9 @@ def _input_shape(info: ValueInfoProto, given: Sequence[Dimension | None] | None)
 
 def _input_dtype(info: ValueInfoProto, dtypes: InputDTypes) -> str:
     """The model's element type, or else the one in `dtypes`."""
+    kind = info.type.WhichOneof("value")
+    if kind is not None and kind != "tensor_type":
+        raise unsupported(f"a {kind.removesuffix('_type')} as an input of the whole model")
     if isinstance(dtypes, Mapping):
         fallback = dtypes.get(info.name)
     else:
@@ -70,12 +74,6 @@ def _input_dtype(info: ValueInfoProto, dtypes: InputDTypes) -> str:
     if fallback and not declared:
         return fallback
     return dtype_name(declared)
-
-
-def _extent(dimension: Dimension, fixed_sizes: Mapping[str, int]) -> Size:
-    if not isinstance(dimension, str):
-        return dimension
-    return fixed_sizes.get(dimension, symbol(dimension).expr)
 
 
 def _identifier(name: str) -> str:
@@ -99,31 +97,45 @@ def _check_size_names(fixed_sizes: Mapping[str, int], size_names: Sequence[str])
             raise XtirError(f"the model has no symbolic size {name!r}; it has {known}")
 
 
-def declare_inputs(
-    graph: GraphProto,
-    importer: GraphImporter,
-    shapes: InputShapes,
-    dtypes: InputDTypes,
-    fixed_sizes: Mapping[str, int],
-    sanitize: bool,
-) -> None:
-    """Adds a parameter for each input that has no initializer. `sanitize` makes its name an identifier."""
-    initialized = {tensor.name for tensor in graph.initializer}
-    inputs = {info.name: info for info in graph.input if info.name not in initialized}
-    _check_input_names(shapes, inputs)
+class Input(NamedTuple):
+    info: ValueInfoProto
+    shape: list[Dimension] | None
+    """None if not even its rank is known."""
+    has_default: bool
 
-    parameter_names: set[str] = set()
+
+def read_inputs(
+    graph: GraphProto, shapes: InputShapes, fixed_sizes: Mapping[str, int], sanitize: bool
+) -> dict[str, Input]:
+    """By the names of their parameters. `sanitize` makes those identifiers."""
+    initialized = {tensor.name for tensor in graph.initializer}
+    _check_input_names(shapes, {info.name: info for info in graph.input})
+    inputs: dict[str, Input] = {}
     size_names: list[str] = []
-    for name, info in inputs.items():
-        wanted_name = _identifier(name) if sanitize else name
-        parameter_name = fresh_name(wanted_name, parameter_names)
-        parameter_names.add(parameter_name)
-        try:
-            dimensions = _input_shape(info, shapes.get(name))
-            size_names += [dimension for dimension in dimensions if isinstance(dimension, str)]
-            extents = [_extent(dimension, fixed_sizes) for dimension in dimensions]
-            annotation = R.Tensor(extents, _input_dtype(info, dtypes))
-            importer.define(name, R.arg(parameter_name, annotation))
-        except Unsupported as error:
-            importer.refuse([name], f"the input {name!r}: {error.message}")
+    for info in graph.input:
+        name = fresh_name(_identifier(info.name) if sanitize else info.name, inputs)
+        shape = _input_shape(info, shapes.get(info.name))
+        if shape is not None:
+            size_names += [dimension for dimension in shape if isinstance(dimension, str)]
+            shape = [fixed_sizes.get(own, own) if isinstance(own, str) else own for own in shape]
+        inputs[name] = Input(copy.deepcopy(info), shape, info.name in initialized)
     _check_size_names(fixed_sizes, size_names)
+    return inputs
+
+
+def declare_inputs(
+    inputs: Mapping[str, Input], variant: Variant, dtypes: InputDTypes, importer: GraphImporter
+) -> None:
+    """Adds a parameter for each input that the variant has."""
+    for name, shape in variant.shapes.items():
+        info = inputs[name].info
+        try:
+            dtype = _input_dtype(info, dtypes)
+        except Unsupported as error:
+            importer.refuse([info.name], f"the input {info.name!r}: {error.message}")
+            continue
+        extents = [symbol(extent).expr if isinstance(extent, str) else extent for extent in shape]
+        value = R.arg(name, R.Tensor(extents, dtype))
+        if name in variant.values:
+            value = R.const(np.array(variant.values[name], named(dtype).numpy).reshape(extents))
+        importer.define(info.name, value)

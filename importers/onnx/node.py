@@ -4,19 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from xtir.dialects.index import Expr
+from xtir.dialects.relax import sizes
+from xtir.dialects.signature.variants import FIX_SHAPES as FIX_SHAPES
+from xtir.dialects.signature.variants import FIX_VALUES
 from xtir.dialects.support.errors import XtirError
-from xtir.importers.common.shapes import Shapes, follows_from_sizes
+from xtir.dialects.support.names import name_of
+from xtir.importers.common.late_sizes import LateSizes
+from xtir.importers.common.shapes import Shapes, expect, is_symbolic, sources_of
 from xtir.script.ir_builder.relax.expr import Expr as RelaxExpr
 from xtir.script.ir_builder.relax.frames import value_of
 from xtir.script.ir_builder.sizes import to_size
-
-if TYPE_CHECKING:
-    from onnx import GraphProto
 
 Value = RelaxExpr
 """A tensor of the model, as a variable or a constant of the Relax builder."""
@@ -39,13 +41,22 @@ DTYPES = {
     16: "bfloat16",
 }
 """By their numbers in `TensorProto.DataType`."""
-FIX_SHAPES = "fix the shapes with shape_dict"
-"""The advice in each message about symbolic sizes."""
 _REQUIRED = object()
 
 
 class Unsupported(XtirError):
     """The model is valid, but uses something that xtir does not have."""
+
+
+class NeedsVariant(Exception):
+    """Something must be known now that follows from the elements of some `inputs`, or else from shapes."""
+
+    def __init__(self, what: str, inputs: Sequence[str] = ()) -> None:
+        self.inputs = inputs
+        if inputs:
+            super().__init__(f"{what} depends on the values of {', '.join(inputs)}; {FIX_VALUES}")
+        else:
+            super().__init__(f"{what} depends on the shapes of the inputs; {FIX_SHAPES}")
 
 
 def dtype_name(number: int) -> str:
@@ -76,8 +87,9 @@ class Node:
     attributes: dict[str, Any]
     outputs: Sequence[str]
     shapes: Shapes
-    subgraph: Callable[[GraphProto], list[Value]]
-    """Emits a graph that is an attribute, and gives its outputs."""
+    late: LateSizes
+    subgraph: Callable[..., list[Any]]
+    """Emits a graph that is an attribute, on the inputs that follow it, and gives its outputs."""
 
     def __getitem__(self, number: int) -> Value:
         value = self.optional(number)
@@ -133,21 +145,44 @@ class Node:
         """The elements of an input, as numbers and sizes; or None if they are known only at run time."""
         return self.shapes.values(value_of(self[number]))
 
-    def values(self, number: int, name: str, default: object = _REQUIRED) -> Any:
-        """The elements of an input that must be known now. Older opsets have it as the attribute `name`."""
+    def constants(self, number: int, name: str, default: object = _REQUIRED) -> Any:
+        """The elements of an input, as numbers. If a call decides them, that variant is compiled then.
+
+        Older opsets have it as the attribute `name`.
+        """
         if not self.has_input(number):
             return self.attr(name, default)
         elements = self.known(number)
-        if elements is not None:
-            return elements.reshape(-1).tolist()
-        if follows_from_sizes(value_of(self[number])):
-            raise Unsupported(
-                f"{name} is computed from symbolic sizes in a way that xtir cannot follow exactly; "
-                f"{FIX_SHAPES}"
-            )
-        raise Unsupported(
-            f"{name} must follow from constants and from the shapes of the inputs, not from data"
-        )
+        if elements is None or is_symbolic(elements):
+            raise self.needs_variant(number, name)
+        return elements.reshape(-1).tolist()
+
+    def needs_variant(self, number: int, name: str) -> NeedsVariant:
+        parameters, _ = sources_of(value_of(self[number]))
+        return NeedsVariant(name, sorted(map(name_of, parameters)))
+
+    def values(self, number: int, name: str, default: object = _REQUIRED) -> Any:
+        """As `constants`, but an integer may be a symbolic size, also one that the running model finds."""
+        if not self.has_input(number):
+            return self.attr(name, default)
+        elements = self.known(number)
+        if elements is None:
+            if any(extent.terms for extent in shape(self[number])):
+                raise NeedsVariant(f"the length of {name}")
+            elements = self.late.values(value_of(self[number]))
+        if elements is None:
+            raise self.needs_variant(number, name)
+        return elements.reshape(-1).tolist()
+
+    def extents(self, number: int, name: str) -> list[Size]:
+        """As `values`, for sizes that must not be negative."""
+        found: list[Size] = []
+        for size in self.values(number, name):
+            if isinstance(size, Expr) and not sizes.holds(size):
+                expect(size, f"{name} must not be negative")
+                size = self.late.at_least_zero(size)
+            found.append(size)
+        return found
 
     def scalar(self, number: int, name: str, default: object = _REQUIRED) -> Size | float:
         """The one element of what `values` gives."""
@@ -170,7 +205,7 @@ CONVERTERS: dict[str, Converter] = {}
 
 
 def converts(*op_types: str) -> Callable[[Converter], Converter]:
-    """Registers the decorated function as the converter of some operators."""
+    """Registers the decorated function as the converter of some operators: "Relu", or "com.example.Mine"."""
 
     def register(converter: Converter) -> Converter:
         for op_type in op_types:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 from xdsl.dialects.builtin import ArrayAttr, DictionaryAttr, ModuleOp, StringAttr
 from xdsl.dialects.func import FuncOp
@@ -22,6 +22,7 @@ from xtir.dialects.support.names import fresh_name
 
 if TYPE_CHECKING:
     from xtir.dialects import relax
+    from xtir.dialects.signature.variants import Arguments, Inputs, Variant
     from xtir.script.ir_builder.relax.expr import Var
     from xtir.script.ir_builder.relax.nodes import SeqExpr
 
@@ -87,8 +88,22 @@ def set_function_attribute(op: Operation, key: str, value: object) -> None:
     op.attributes[key] = ir.to_attribute(value)
 
 
+class VariantSource(Protocol):
+    """Makes a function anew, for the calls that it cannot serve as it is."""
+
+    inputs: Inputs
+
+    def variant_for(
+        self, arguments: Arguments, failed: Variant | None, asks_for_shapes: bool
+    ) -> tuple[Variant, IRModule] | None:
+        """One whose `main` fits the call better than that which `failed`, or else than the function."""
+
+
 class BaseFunc(Generic[OpT]):
     """`op` is the function's xDSL op, which is detached and must not be changed."""
+
+    variants: VariantSource | None = None
+    """An importer may set it. What a pass makes of the function has none."""
 
     def __init__(self, op: OpT) -> None:
         self.op = op

@@ -6,14 +6,15 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from xdsl.dialects.builtin import StringAttr
 
 from xtir.backends.backend import Backend
 from xtir.backends.cpu.backend import CpuBackend
 from xtir.backends.runtime import artifact, cache
-from xtir.backends.runtime.binary import Binary
+from xtir.backends.runtime.binary import Binary, Variants
 from xtir.backends.runtime.executable import Executable
 from xtir.compiler import workers
 from xtir.compiler.jobs import Job, divide, kernel_passes, recipe_of
@@ -22,10 +23,12 @@ from xtir.compiler.options import CompileOptions, gpu_of, target_for
 from xtir.compiler.progress import counting
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.rewriting import paused_gc, walk
+from xtir.dialects.signature.variants import Variant
 from xtir.dialects.support.errors import WARNING_LOGS, XtirError
 from xtir.dialects.support.target import TargetLike
 from xtir.passes.manager.base import Pass
-from xtir.passes.manager.module import GLOBAL_SYMBOL, RELAX_FUNCTION, BaseFunc, IRModule
+from xtir.passes.manager.context import PassContext
+from xtir.passes.manager.module import GLOBAL_SYMBOL, RELAX_FUNCTION, BaseFunc, IRModule, VariantSource
 from xtir.passes.manager.python_passes import PassLike, as_pass
 from xtir.passes.manager.sequences import run_passes
 from xtir.passes.pipeline import get_tir_pipeline
@@ -81,7 +84,29 @@ def compile(
         )
         backend = backend_for(options)
         backend.check_calls(mod)
-        return backend.load(replace(build(mod, options), aliases=_aliases(mod)))
+        sources = {name: func.variants for name, func in mod.functions.items() if func.variants}
+        variants = {name: Variants(source.inputs, []) for name, source in sources.items()}
+        executable = backend.load(replace(build(mod, options), aliases=_aliases(mod), variants=variants))
+    if executable.can_run:
+        context = PassContext.current()
+        for name, source in sources.items():
+            executable[name].compiler = partial(_compile_variant, source, options, context, database)
+    return executable
+
+
+def _compile_variant(
+    source: VariantSource,
+    options: CompileOptions,
+    context: PassContext,
+    database: Database | str | os.PathLike[str] | None,
+    *call: Any,
+) -> tuple[Variant, Executable] | None:
+    found = source.variant_for(*call)
+    if found is None:
+        return None
+    variant, mod = found
+    with context, _in_use(database):
+        return variant, backend_for(options).load(build(mod, options))
 
 
 def _aliases(mod: IRModule) -> dict[str, str]:

@@ -33,6 +33,9 @@ class DeviceExecutable(Executable):
         """Each has its `name` and its `ptx`, or for OpenCL its `source`."""
         super().__init__(binary)
 
+    def _beside(self, binary: Binary) -> Executable:
+        return DeviceExecutable(binary, self._device, self._source_of)
+
     def _load(self) -> dict[str, CompiledFunction]:
         driver = Driver(self._device, self._code, self._host_kernels(), self._constants())
         exports = self.binary.exports.items()

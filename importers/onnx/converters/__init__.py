@@ -11,8 +11,10 @@ from xtir.importers.onnx.converters import (
     normalization,
     products,
     quantization,
+    recurrent,
     reductions,
     resizing,
+    sequences,
     windows,
 )
 from xtir.importers.onnx.node import CONVERTERS
@@ -29,7 +31,9 @@ __all__ = [
     "normalization",
     "products",
     "quantization",
+    "recurrent",
     "reductions",
+    "sequences",
     "resizing",
     "windows",
 ]

@@ -7,8 +7,9 @@ from itertools import accumulate, pairwise
 
 from xtir.dialects.index import ONE, ZERO, Expr, const, maximum
 from xtir.dialects.relax import sizes
+from xtir.importers.common.late_sizes import bound
 from xtir.importers.common.shapes import expect
-from xtir.importers.onnx.node import Node, Value, converts, shape, unsupported
+from xtir.importers.onnx.node import Node, Size, Value, converts, shape
 from xtir.script.ir_builder import relax as R
 
 _OPEN_END = (1 << 31) - 1
@@ -75,20 +76,35 @@ def _backward_start(start: Expr, extent: Expr) -> Expr:
     return maximum(start, -maximum(extent, ONE))
 
 
+def _stepped(x: Value, axis: int, start: Size, end: Size, step: Expr) -> Value:
+    """A slice whose step is not a constant. Its elements are gathered."""
+    extent, first, last, stride = (
+        R.reshape(R.shape_to_tensor([size]), []) for size in (shape(x)[axis], start, end, step)
+    )
+    first, last = (R.where(place < 0, place + extent, place) for place in (first, last))
+    back = (stride < 0).astype("int64")
+    first = R.minimum(R.maximum(first, 0), extent - back)
+    last = R.minimum(R.maximum(last, -back), extent - back)
+    count = R.where(R.equal(stride, 0), -1, R.maximum(-R.floor_divide(first - last, stride), 0))
+    (length,) = bound(count, "the length of a Slice, whose step must not be 0,")
+    return R.take(x, R.arange(length, dtype="int64") * stride + first, axis)
+
+
 @converts("Slice")
 def _slice(node: Node) -> Value:
     starts = node.values(1, "starts")
     ends = node.values(2, "ends")
-    axes = node.values(3, "axes", list(range(len(starts))))
+    axes = node.constants(3, "axes", list(range(len(starts))))
     steps = node.values(4, "steps", [1] * len(starts))
-    extents = shape(node.x)
-    rank = len(extents)
+    x = node.x
+    rank = x.ty.ndim
     # Lists of unequal lengths, and axes that do not exist, are left for strided_slice to report.
     for number, (axis, step, start, end) in enumerate(zip(axes, steps, starts, ends)):
         if isinstance(step, Expr):
-            raise unsupported("a step that depends on symbolic sizes")
-        if step < 0 and -rank <= axis < rank:
-            starts[number] = _backward_start(const(start), extents[axis])
+            x = _stepped(x, axis, start, end, step)
+            starts[number], ends[number], steps[number] = 0, sizes.BEYOND, 1
+        elif step < 0 and -rank <= axis < rank:
+            starts[number] = _backward_start(const(start), shape(x)[axis])
         elif end == _OPEN_END:
             ends[number] = sizes.BEYOND
-    return R.strided_slice(node.x, axes, starts, ends, steps)
+    return R.strided_slice(x, axes, starts, ends, steps)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from xtir.dialects.index import ONE, Expr, minimum
+from xtir.dialects.index import ONE, ZERO, Expr, const, maximum, minimum
+from xtir.dialects.index.expr import product
 from xtir.dialects.relax import sizes
 from xtir.dialects.support.errors import XtirError
 from xtir.importers.common.shapes import expect
@@ -15,23 +16,52 @@ from xtir.script.ir_builder import relax as R
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "edge": "replicate", "wrap": "circular"}
 
 
-def _expect_no_copied_axis(new_shape: Sequence[Size], old_shape: Sequence[Expr]) -> None:
-    """A 0 in the new shape means the old extent, so a symbolic size may be 0 only where that is too."""
-    for axis, (new, old) in enumerate(zip(new_shape, old_shape)):
-        if isinstance(new, Expr) and new != old:
-            expect(
-                new - minimum(old, ONE),
-                f"Reshape would copy axis {axis} of its input when {sizes.show(new)} is 0; {FIX_SHAPES}",
-            )
+def _flag(size: Expr) -> Expr:
+    """1 if it is above zero, and else 0."""
+    return minimum(maximum(size, ZERO), ONE)
+
+
+def _resolved(node: Node, given: Sequence[Size], allows_zero: bool) -> list[Size]:
+    """The extents that a shape from data stands for. Any of its entries may be a 0 or the -1."""
+    old = shape(node.x)
+    factors: list[Expr] = []
+    for axis, size in enumerate(map(const, given)):
+        expect(size + 1, "an entry of the new shape is below -1")
+        factor = node.late.at_least_zero(size) + _flag(-size)
+        if not allows_zero and axis < len(old):
+            factor += (1 - _flag(size) - _flag(-size)) * old[axis]
+        factors.append(node.late.named(sizes.simplified(factor)))
+    expect(1 - sum((_flag(-const(size)) for size in given), ZERO), "only one extent can be -1")
+    inferred = node.late.named(product(old) // maximum(product(factors), ONE))
+    found = [factor + _flag(-const(size)) * (inferred - 1) for size, factor in zip(given, factors)]
+    return [node.late.named(sizes.simplified(extent)) for extent in found]
+
+
+def _as_extent(node: Node, axis: int, size: Size, allows_zero: bool) -> Size:
+    """A size that the model computes is taken for an extent, and each call checks that it means one."""
+    old = shape(node.x)
+    if not isinstance(size, Expr):
+        return size
+    if not sizes.holds(size):
+        expect(size, f"Reshape would infer axis {axis}, as {sizes.show(size)} is negative; {FIX_SHAPES}")
+        if node.late.is_from_data(size):
+            size = node.late.at_least_zero(size)
+    if not allows_zero and axis < len(old) and size != old[axis]:
+        expect(
+            size - minimum(old[axis], ONE),
+            f"Reshape would copy axis {axis} of its input when {sizes.show(size)} is 0; {FIX_SHAPES}",
+        )
+    return size
 
 
 @converts("Reshape")
 def _reshape(node: Node) -> Value:
-    new_shape = node.values(1, "shape")
+    given = node.values(1, "shape")
     allows_zero = node.attr("allowzero", 0)
-    if not allows_zero:
-        _expect_no_copied_axis(new_shape, shape(node.x))
-    return R.reshape(node.x, new_shape, allows_zero)
+    if any(isinstance(size, Expr) and node.late.is_given(size) for size in given):
+        return R.reshape(node.x, _resolved(node, given, allows_zero), allowzero=True)
+    extents = [_as_extent(node, axis, size, allows_zero) for axis, size in enumerate(given)]
+    return R.reshape(node.x, extents, allows_zero)
 
 
 @converts("Flatten")
@@ -49,13 +79,20 @@ def _flatten(node: Node) -> Value:
 def _squeeze(node: Node) -> Value:
     """With no axes, or an empty list of them, every axis of extent 1 goes."""
     x = node.x
-    axes = node.values(1, "axes", None)
-    return R.squeeze(x, axes or None)
+    axes = node.constants(1, "axes", None)
+    if axes:
+        return R.squeeze(x, axes)
+    extents = shape(x)
+    for size in extents:
+        if size.terms:
+            problem = f"Squeeze would drop another axis when {sizes.show(size)} is 1"
+            expect(maximum(size - 2, -size), f"{problem}; {FIX_SHAPES}")
+    return R.squeeze(x, [axis for axis, size in enumerate(extents) if size == 1])
 
 
 @converts("Unsqueeze")
 def _unsqueeze(node: Node) -> Value:
-    return R.expand_dims(node.x, node.values(1, "axes"))
+    return R.expand_dims(node.x, node.constants(1, "axes"))
 
 
 @converts("Transpose")
@@ -70,7 +107,7 @@ def _concat(node: Node) -> Value:
 
 @converts("Tile")
 def _tile(node: Node) -> Value:
-    return R.tile(node.x, node.values(1, "repeats"))
+    return R.tile(node.x, node.extents(1, "repeats"))
 
 
 def _with_leading_ones(extents: Sequence[Size], rank: int) -> list[Size]:
@@ -78,24 +115,29 @@ def _with_leading_ones(extents: Sequence[Size], rank: int) -> list[Size]:
     return [*ones, *extents]
 
 
+def _expanded(own: Expr, given: Expr) -> Expr:
+    if own == 1 or not sizes.may_stretch(given, own):
+        return given
+    if given == 1 or not sizes.may_stretch(own, given):
+        return own
+    return sizes.either_stretched(own, given)
+
+
 @converts("Expand")
 def _expand(node: Node) -> Value:
     """The given shape is broadcast too: a 1 in it keeps the input's extent."""
     input_shape = shape(node.x)
-    given_shape = node.values(1, "shape")
+    given_shape = node.extents(1, "shape")
     rank = max(len(input_shape), len(given_shape))
-    result_shape = _with_leading_ones(input_shape, rank)
-    for axis, extent in enumerate(_with_leading_ones(given_shape, rank)):
-        if extent != 1:
-            result_shape[axis] = extent
-    return R.broadcast_to(node.x, result_shape)
+    pairs = zip(_with_leading_ones(input_shape, rank), _with_leading_ones(given_shape, rank))
+    return R.broadcast_to(node.x, [_expanded(const(own), const(given)) for own, given in pairs])
 
 
 def _pad_widths(node: Node) -> list[Size]:
     """The width before and after each axis in turn. ONNX lists all those before, then all those after."""
     pads = node.values(1, "pads")
     rank = node.x.ty.ndim
-    axes = node.values(3, "axes", list(range(rank)))
+    axes = node.constants(3, "axes", list(range(rank)))
     if len(pads) != 2 * len(axes) or not all(-rank <= axis < rank for axis in axes):
         raise XtirError(f"the pads {pads} do not fit the axes {axes}")
     widths: list[Size] = [0] * (2 * rank)

@@ -53,7 +53,7 @@ _SCANS = {"CumSum": R.cumsum, "CumProd": R.cumprod}
 
 
 def _reduced_axes(node: Node) -> list[int]:
-    axes = node.values(1, "axes", [])
+    axes = node.constants(1, "axes", [])
     if axes:
         return axes
     if node.attr("noop_with_empty_axes", 0):
@@ -86,7 +86,7 @@ def _position_of_extreme(node: Node) -> Value:
 @converts(*_SCANS)
 def _scan(node: Node) -> Value:
     scan = _SCANS[node.op_type]
-    axis = node.scalar(1, "axis")
+    (axis,) = node.constants(1, "axis")
     exclusive = node.attr("exclusive", 0)
     if not node.attr("reverse", 0):
         return scan(node.x, axis, exclusive=exclusive)

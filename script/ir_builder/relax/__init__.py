@@ -9,6 +9,7 @@ from xtir.script.ir_builder.relax import calls as _calls
 from xtir.script.ir_builder.relax import loops as _loops
 from xtir.script.ir_builder.relax import nodes as _nodes
 from xtir.script.ir_builder.relax import operators as _operators
+from xtir.script.ir_builder.relax import recurrent as _recurrent
 from xtir.script.ir_builder.relax import rewriting as _rewriting
 from xtir.script.ir_builder.relax import sorting as _sorting
 from xtir.script.ir_builder.relax import statements as _statements
@@ -29,6 +30,7 @@ _NAMES: dict[str, _Any] = {
     "device_mesh": _operators.NAMES["dist"].device_mesh,
     "ExternFunc": _nodes.ExternFunc,
     **_sorting.NAMES,
+    **_recurrent.NAMES,
     "loop": _loops.loop,
     "step": _loops.step,
     "emit_te": _calls.emit_te,
