@@ -52,6 +52,8 @@ class _Group:
         self.bucket = bucket
         self.feeding = feeding_stages(scheduler, last, candidates)
         own = Walk.over_axes(scheduler.op(last))
+        # The steps of a scatter write different elements, so threads cannot combine them.
+        scheduler.require(not any(write.loaded(write.indices) for write in own.facts.writes))
         self.anchor = own
         """The reduction that decides the layout."""
         if not own.steps:
