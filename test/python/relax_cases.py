@@ -320,3 +320,20 @@ CASES |= {
     "eye": (["f n m"], lambda x: R.eye(*x.ty.shape, 1), lambda x: np.eye(*x.shape, 1)),
     "shape_to_tensor": (["f n 3 m"], lambda x: R.shape_to_tensor(R.shape_of(x)), lambda x: np.array(x.shape)),
 }
+
+
+def of_length(name, body, expected):
+    """An operator that takes sizes, and no data."""
+    CASES[name] = ["k n"], lambda x: body(x.ty.shape[0]), lambda x: expected(len(x))
+
+
+of_length("cosine_window", lambda n: R.cosine_window(n, (0.42, -0.5, 0.08), False), np.blackman)
+of_length("hamming_window", lambda n: R.hamming_window(n, False, 0.54, 0.46, "float32"), np.hamming)
+of_length("random_uniform", lambda n: R.floor(R.random_uniform([n], 1, 2.0, 3.0)), lambda n: np.full(n, 2))
+of_length("random_normal", lambda n: R.round(R.random_normal([n], 1, 2.0, 0.01)), lambda n: np.full(n, 2))
+of_length(
+    "mel_weight_matrix",
+    lambda n: R.max(R.mel_weight_matrix(R.const(8000), R.const(0.0), R.const(4000.0), n, 64), 0),
+    np.ones,
+)
+case("sliding_windows", "f n m", lambda x: np.lib.stride_tricks.sliding_window_view(x, 3, 1)[:, ::2], 3, 2)

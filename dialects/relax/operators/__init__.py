@@ -9,9 +9,11 @@ from xtir.dialects.relax.operators import (
     linear,
     normalization,
     pooling,
+    randomness,
     reductions,
     resizing,
     scans,
+    signals,
     slicing,
 )
 
@@ -24,8 +26,10 @@ __all__ = [
     "linear",
     "normalization",
     "pooling",
+    "randomness",
     "reductions",
     "resizing",
     "scans",
+    "signals",
     "slicing",
 ]

@@ -1,11 +1,11 @@
-"""Converts activation functions, and `Dropout`."""
+"""Converts activation functions."""
 
 from __future__ import annotations
 
 import math
 
 from xtir.importers.onnx.converters.precision import as_result, in_float32, widened
-from xtir.importers.onnx.node import Node, Value, converts, shape, unsupported
+from xtir.importers.onnx.node import Node, Value, converts, shape
 from xtir.script.ir_builder import relax as R
 
 
@@ -131,14 +131,3 @@ def _softmax(node: Node) -> Value:
         return function(node.x, axis)
     rows = R.reshape(node.x, [*extents[:axis], math.prod(extents[axis:])], allowzero=True)
     return R.reshape(function(rows, axis), extents, allowzero=True)
-
-
-@converts("Dropout")
-def _dropout(node: Node) -> Value | list[Value]:
-    """In inference nothing is dropped. Before opset 10, the mask has the type of the input."""
-    if node.scalar(2, "training_mode", False) and node.scalar(1, "ratio", 0.5):
-        raise unsupported("training mode")
-    if not node.has_output(1):
-        return node.x
-    mask_dtype = "bool" if node.opset >= 10 else None
-    return [node.x, R.ones_like(node.x, mask_dtype)]

@@ -4,6 +4,7 @@ from typing import Any as _Any
 
 from xtir.dialects.support.errors import did_you_mean as _did_you_mean
 from xtir.script.ir_builder.ir import meta_var as _meta_var
+from xtir.script.ir_builder.relax import algorithms as _algorithms
 from xtir.script.ir_builder.relax import annotations as _annotations
 from xtir.script.ir_builder.relax import calls as _calls
 from xtir.script.ir_builder.relax import loops as _loops
@@ -11,7 +12,6 @@ from xtir.script.ir_builder.relax import nodes as _nodes
 from xtir.script.ir_builder.relax import operators as _operators
 from xtir.script.ir_builder.relax import recurrent as _recurrent
 from xtir.script.ir_builder.relax import rewriting as _rewriting
-from xtir.script.ir_builder.relax import sorting as _sorting
 from xtir.script.ir_builder.relax import statements as _statements
 
 _STATEMENTS = (
@@ -29,8 +29,8 @@ _NAMES: dict[str, _Any] = {
     "match_cast": _statements.emit_match_cast,
     "device_mesh": _operators.NAMES["dist"].device_mesh,
     "ExternFunc": _nodes.ExternFunc,
-    **_sorting.NAMES,
     **_recurrent.NAMES,
+    **_algorithms.NAMES,
     "loop": _loops.loop,
     "step": _loops.step,
     "emit_te": _calls.emit_te,

@@ -8,7 +8,7 @@ from typing import Any
 
 from xtir.dialects.relax import OPERATORS
 from xtir.dialects.support.errors import did_you_mean
-from xtir.script.ir_builder.relax import frames, nodes, operators, sorting
+from xtir.script.ir_builder.relax import algorithms, frames, nodes, operators
 
 
 def _anywhere(name: str) -> Callable[..., Any]:
@@ -27,7 +27,7 @@ def _anywhere(name: str) -> Callable[..., Any]:
 
 def exports(module: str, prefix: str) -> tuple[list[str], Callable[[str], Any]]:
     """The `__all__` and the `__getattr__` of the module with the operators under a prefix."""
-    names = vars(operators.NAMES[prefix.removesuffix(".")]) if prefix else operators.NAMES | sorting.NAMES
+    names = vars(operators.NAMES[prefix.removesuffix(".")]) if prefix else operators.NAMES | algorithms.NAMES
     names = {name: _anywhere(prefix + name) if prefix + name in OPERATORS else f for name, f in names.items()}
     listed = sorted(names.keys() - {"nn", "image"})
 

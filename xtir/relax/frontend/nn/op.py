@@ -25,7 +25,7 @@ from xtir.relax.frontend.nn.sampling import (
 )
 from xtir.relax.frontend.nn.tensor import Tensor, apply, get_default_dtype, wrap_nested
 from xtir.script.ir_builder.base import listed
-from xtir.script.ir_builder.relax import sorting
+from xtir.script.ir_builder.relax.algorithms import sorting
 
 __all__ = [
     "add", "arange", "argsort", "astype", "broadcast_to", "chunk", "concat", "conv1d", "conv1d_transpose",

@@ -1,0 +1,159 @@
+"""Scatters, selections, spectra and samplers agree with ONNX Runtime, at fixed and symbolic sizes."""
+
+import numpy as np
+import pytest
+from onnx_nodes import Fixed, assert_close, integers, normal, run, run_in_onnx_runtime
+from support import sample
+
+import xtir
+
+CASES = {}
+
+
+def case(label, op_type, *inputs, **options):
+    CASES[f"{op_type} {label}"] = op_type, inputs, options
+
+
+for reduction in ("none", "add", "mul", "max", "min"):
+    for axis in (0, 1):
+        indices = integers(-5, 5, 5, 6)
+        operands = normal(7, 9), indices, normal(5, 6)
+        case(f"{reduction} {axis}", "ScatterElements", *operands, axis=axis, reduction=reduction)
+    case(
+        reduction,
+        "ScatterND",
+        normal(5, 6, 19),
+        integers(-2, 2, 3, 7, 2),
+        normal(3, 7, 19),
+        reduction=reduction,
+    )
+case("booleans", "ScatterND", normal(5) > 0, integers(0, 5, 7, 1), normal(7) > 0)
+case("nothing", "ScatterND", normal(5, 6), integers(0, 5, 0, 1), normal(0, 6))
+case(
+    "cache",
+    "TensorScatter",
+    normal(2, 3, 9, 5),
+    normal(2, 3, 4, 5),
+    np.array([7, 1]),
+    mode="circular",
+    opset=24,
+)
+for largest in (0, 1):
+    case(f"ties {largest}", "TopK", integers(0, 9, 5, 40), Fixed([7]), outputs=2, largest=largest)
+    case(f"all {largest}", "TopK", normal(9, 5), Fixed([9]), outputs=2, largest=largest, axis=0)
+case("none", "TopK", normal(9, 5), Fixed([0]), outputs=2)
+case("halves", "TopK", normal(3, 50, dtype="float16"), Fixed([4]), outputs=2)
+case("speech", "STFT", normal(2, 90, 1), Fixed(5), normal(20), Fixed(20))
+case("two-sided", "STFT", normal(2, 90, 1), Fixed(7), None, Fixed(16), onesided=0)
+for window in ("HannWindow", "HammingWindow", "BlackmanWindow"):
+    case("periodic", window, Fixed(12))
+case("speech", "MelWeightMatrix", Fixed(20), Fixed(400), Fixed(16000), np.float32(20), np.float32(7000))
+
+WAYS = [("llvm", False), ("llvm", True), ("reference", True), ("cuda", True), ("opencl", True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "way"), sample([(name, way) for way in WAYS for name in CASES], 24), ids=str
+)
+def test_against_onnx_runtime(name, way):
+    op_type, inputs, options = CASES[name]
+    target, symbolic = way
+    found = run(op_type, *inputs, target=target, symbolic=symbolic, **options)
+    assert_close(found, run_in_onnx_runtime(op_type, *inputs, **options))
+
+
+@pytest.mark.parametrize("index", [5, -6, 2**40])
+def test_a_scatter_out_of_range_is_an_error(index):
+    with pytest.raises(xtir.BoundsError, match=str(index)):
+        run("ScatterND", normal(5, 5, 3), np.array([[0, index]]), normal(1, 3))
+
+
+def test_the_mean_of_large_integers_does_not_overflow():
+    data, updates = np.array([2**63 - 1, -(2**63)]), np.array([2**63 - 2, 2**63 - 7, 1 - 2**63])
+    (found,) = run("ScatterElements", data, np.array([0, 0, 1]), updates, reduction="mean")
+    assert found.tolist() == [(3 * 2**63 - 10) // 3, -(2**63)]
+
+
+def test_a_nan_is_the_largest():
+    x = np.array([1, np.nan, np.inf, -2, np.nan, 0], "float32")
+    assert run("TopK", x, Fixed([3]), outputs=2)[1].tolist() == [1, 4, 2]
+    assert run("TopK", x, Fixed([5]), outputs=2, largest=0)[1].tolist() == [3, 5, 0, 2, 1]
+
+
+TRANSFORMS = {
+    (0, 0): np.fft.fft,
+    (1, 0): np.fft.ifft,
+    (0, 1): lambda x, *options: np.fft.rfft(x.real, *options),
+    (1, 1): np.fft.irfft,
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "length", "target"),
+    sample(
+        [
+            (kind, length, target)
+            for kind in TRANSFORMS
+            for length, target in [(1, "llvm"), (6, "llvm"), (21, "cuda"), (1024, "llvm"), (1031, "llvm")]
+            + [(None, "llvm"), (None, "cuda"), (None, "reference")]
+        ],
+        5,
+    ),
+    ids=str,
+)
+def test_dft(kind, length, target):
+    """With no length it is symbolic."""
+    inverse, onesided = kind
+    x = normal(70 if target == "llvm" else 2, 11, 3, 1 if kind == (0, 1) else 2)
+    options = {"inverse": inverse, "onesided": onesided, "axis": 1, "symbolic": True}
+    (found,) = run("DFT", x, length and Fixed(length), target=target, **options)
+    expected = TRANSFORMS[kind](x @ [1, 1j][: x.shape[-1]], length, 1)
+    np.testing.assert_allclose(found @ [1, 1j][: found.shape[-1]], expected, atol=1e-5)
+
+
+def test_the_generator_is_threefry():
+    """The published block for a key and a counter of zeros starts with 0x6b200159."""
+    from relax_cases import function
+
+    from xtir.script import relax as R
+
+    found = xtir.compile(function(lambda: R.random_uniform([1], 0), []))()
+    assert found[0] == (0x6B200159 >> 8) / 2**24
+
+
+def test_normal_numbers():
+    (found,) = run("RandomNormalLike", normal(400, 500), mean=1.0, scale=2.0, symbolic=True)
+    standard = (found.astype("float64") - 1) / 2
+    np.testing.assert_allclose([np.mean(standard**power) for power in (1, 2, 3, 4)], [0, 1, 0, 3], atol=0.05)
+    assert abs(np.mean(standard[1:] * standard[:-1])) < 0.01
+
+
+@pytest.mark.parametrize("dtype", sample(["float16", "float32", "float64"], 1))
+def test_uniform_numbers_follow_the_seed_on_every_target(dtype):
+    def drawn(seed, target):
+        return run("RandomUniformLike", normal(90, dtype=dtype), seed=seed, target=target)[0]
+
+    found = drawn(1.0, "llvm")
+    assert 0 <= found.min() < 0.1 and 0.9 < found.max() < 1
+    np.testing.assert_array_equal(found, drawn(1.0, "cuda"))
+    assert np.mean(found == drawn(2.0, "llvm")) < 0.1
+
+
+def test_bernoulli():
+    (found,) = run("Bernoulli", np.tile(np.float32([0, 0.2, 1]), (9000, 1)))
+    assert found[:, 0].max() == 0 and found[:, 2].min() == 1 and abs(found[:, 1].mean() - 0.2) < 0.02
+
+
+def test_multinomial():
+    logits = np.float32([[-np.inf, 1000, 1000 + np.log(3), -np.inf]])
+    (found,) = run("Multinomial", logits, sample_size=9000)
+    assert set(found[0]) == {1, 2} and abs(np.mean(found == 2) - 0.75) < 0.02
+
+
+def test_dropout_in_training():
+    x = normal(9000)
+    found, mask = run("Dropout", x, np.float32(0.75), np.bool_(True), outputs=2)
+    assert abs(mask.mean() - 0.25) < 0.02
+    np.testing.assert_array_equal(found, x * mask * 4)
+    with pytest.raises(xtir.XtirError, match="ratio from 0 up to 1"):
+        run("Dropout", x, np.float32(1), np.bool_(True))
