@@ -21,7 +21,7 @@ from xtir.script.ir_builder import relax as R
 from xtir.script.ir_builder.relax.expr import Var as Variable
 from xtir.script.ir_builder.sizes import to_size
 
-_MOST_CALLS = 12
+_MOST_CALLS = 48
 _MOST_CALLS_ON_DATA = 3
 """An extent with more minima, maxima and divisions gets a name, which keeps the proofs on it quick."""
 _MOVES = (

@@ -169,7 +169,7 @@ class GraphImporter:
         place = location(label, 0, 0)
         try:
             with IRBuilder.current().with_source_span(place):
-                results = CONVERTERS[proto.op_type](self._read_node(proto))
+                results = CONVERTERS[_operator_name(proto)](self._read_node(proto))
                 return list(map(self._named, results if isinstance(results, list) else [results]))
         except XtirError:
             raise

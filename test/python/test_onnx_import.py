@@ -120,20 +120,21 @@ def test_external_data(tmp_path):
 
 
 def test_all_that_is_unsupported_is_listed_at_once():
-    model = parse("""g (float[4] x, int64[1] s, string[1] t) => (float[?] y)
+    model = parse("""g (float[4] x, int64[2] s, string[1] t) => (float[?] y)
     {
-        a = NonZero(x)
+        a = StringNormalizer(x)
         b = mine.Magic(a)
-        c = NonZero(b)
-        [fit] d = Reshape(x, s)
+        c = StringNormalizer(b)
+        [fit] d = Pad<mode = "mirror">(x, s)
         y = Add(c, d)
     }""")
     with pytest.raises(xtir.XtirError) as caught:
         from_onnx(model)
     assert str(caught.value).splitlines()[1:] == [
-        "  unsupported operators: NonZero (2 nodes), mine.Magic (1 node)",
+        "  unsupported operators: StringNormalizer (2 nodes), mine.Magic (1 node)",
         "  the input 't': the element type STRING is not supported",
-        "  node 'fit' (Reshape): shape must follow from constants and from the shapes of the inputs, not from data",
+        "  node 'fit' (Pad): mode='mirror' is not supported",
+        "  strings, image decoding and ai.onnx.ml are left out of xtir; do those steps outside the model",
     ]
 
 

@@ -107,8 +107,7 @@ def test_the_extent_of_a_resize_is_a_float32_product(scale):
 def test_a_resize_by_a_rounded_scale():
     function = compiled("float[n] x", "y = Resize(x, , s)", s=[1.05])
     assert [len(function(ramp(n))) for n in (0, 20, 60)] == [0, 21, 62]
-    with pytest.raises(xtir.ExecutionError, match=r"Resize by 1\.05 needs n to be at most"):
-        function(ramp(1 << 20))
+    assert len(function(ramp(1 << 20))) == int(np.float32(1 << 20) * np.float32(1.05))
 
 
 @pytest.mark.parametrize(
@@ -148,51 +147,50 @@ def test_an_axis_that_turns_out_to_keep_its_extent_is_copied():
 
 
 @pytest.mark.parametrize(
-    ("body", "good", "bad", "message"),
+    ("body", "usual", "other"),
     [
-        ("y = Squeeze(x)", (3, 2), (1, 2), "would lose another axis when n is 1"),
-        ("s = Squeeze(x) y = Shape(s)", (0, 2), (2, 1), "would lose another axis when m is 1"),
-        ("t = Transpose(x) s = Add(x, t) y = Shape(s)", (2, 2), (1, 4), "do not broadcast"),
-        ("y = ArgMax(x)", (2, 0), (0, 2), "is empty on axis 0"),
-        ("t = Transpose(x) s = Shape(t) y = Reshape(x, s)", (0, 0), (2, 0), "would copy axis 0"),
+        ("y = Squeeze(x)", (3, 2), (1, 2)),
+        ("s = Squeeze(x) y = Shape(s)", (0, 2), (2, 1)),
+        ("t = Transpose(x) s = Add(x, t) y = Shape(s)", (2, 2), (1, 4)),
         (
             "s = Shape(x) f = Cast<to = 1>(s) i = Cast<to = 7>(f) y = ConstantOfShape(i)",
             (2**24, 0),
             (2**24 + 1, 0),
-            "computes a shape in float32",
         ),
         (
             "s = Shape(x) f = Cast<to = 6>(s) i = Cast<to = 7>(f) y = ConstantOfShape(i)",
             (2**31 - 1, 0),
             (2**32, 0),
-            "computes a shape in int32",
         ),
     ],
 )
-def test_sizes_that_would_change_the_meaning_are_refused(body, good, bad, message):
+def test_sizes_that_change_the_meaning(body, usual, other):
     function = compiled("float[n, m] x", body)
-    fixed = from_onnx(model("float[n, m] x", body), {"x": good})
-    np.testing.assert_array_equal(function(ramp(*good)), xtir.execute(fixed, ramp(*good)), strict=True)
-    with pytest.raises(xtir.ExecutionError, match=message):
-        function(ramp(*bad))
+    for shape in (usual, other):
+        fixed = from_onnx(model("float[n, m] x", body), {"x": shape})
+        np.testing.assert_array_equal(function(ramp(*shape)), xtir.execute(fixed, ramp(*shape)), strict=True)
 
 
-def test_a_shape_whose_rounding_matters_is_refused():
-    body = "s = Shape(x) f = Cast<to = 1>(s) q = Div(f, k) p = Mul(q, k) i = Cast<to = 7>(p) y = Expand(k, i)"
-    with pytest.raises(xtir.XtirError, match="cannot follow exactly; fix the shapes with shape_dict"):
-        from_onnx(model("float[n] x", body, k=41.0))
+def test_the_largest_of_nothing_is_refused():
+    with pytest.raises(xtir.ExecutionError, match="is empty on axis 0"):
+        compiled("float[n, m] x", "y = ArgMax(x)")(ramp(0, 2))
 
 
-def test_a_reduction_whose_rounding_matters_is_refused():
+@pytest.mark.parametrize(
+    ("body", "right"),
+    [
+        ("q = Div(f, k) p = Mul(q, k)", lambda n, k: n / k * k),
+        ("q = Div(f, k) c = Concat<axis = 0>(q, k) p = ReduceProd(c)", lambda n, k: n / k * k),
+        ("p = Sqrt(f)", lambda n, k: np.sqrt(n)),
+    ],
+)
+def test_a_shape_that_is_no_polynomial_is_computed_by_the_call(body, right):
     """In float32, 2 / 41 * 41 is less than 2."""
-    body = (
-        "s = Shape(x) f = Cast<to = 1>(s) q = Div(f, k) c = Concat<axis = 0>(q, k) p = ReduceProd(c) "
-        "i = Cast<to = 7>(p) y = ConstantOfShape(i)"
-    )
-    proto = model("float[n] x", body, k=[41.0])
-    with pytest.raises(xtir.XtirError, match="cannot follow exactly; fix the shapes with shape_dict"):
-        from_onnx(proto)
-    assert xtir.execute(from_onnx(proto, {"x": [2]}), ramp(2)).shape == (1,)
+    body = f"s = Shape(x) f = Cast<to = 1>(s) {body} i = Cast<to = 7>(p) y = ConstantOfShape(i)"
+    function = compiled("float[n] x", body, k=[41.0])
+    for n in (0, 2, 8, 9, 41):
+        assert len(function(ramp(n))) == int(right(np.float32(n), np.float32(41)))
+    assert not function.kept
 
 
 def test_a_pad_of_negative_zero():
