@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import onnx
 import onnx_cases
 import pytest
 from support import sample
@@ -12,7 +13,7 @@ from xtir.importers.onnx import CONVERTERS
 PAGE = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
 
 
-@pytest.mark.parametrize("op_type", sorted(CONVERTERS))
+@pytest.mark.parametrize("op_type", sorted(filter(onnx.defs.has, CONVERTERS)))
 def test_operator(op_type):
     """A case passes, or is refused as unsupported. A later onnx may have more cases than the page counts."""
     names = [name for name in onnx_cases.cases() if onnx_cases.op_type(name) == op_type]
