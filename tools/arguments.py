@@ -80,9 +80,11 @@ def read_arguments(
         name = names[key]
         if name in given:
             raise XtirError(f"{path} gives {name} twice, by name and by position")
-        # The .npy format has no name for bfloat16, and stores it as two raw bytes.
-        if dtypes[name] is named("bfloat16") and array.dtype == np.dtype("V2"):
-            array = array.view(named("bfloat16").numpy)
+        # The .npy format has no name for bfloat16 or the stored types, and keeps their raw bytes.
+        dtype = dtypes[name]
+        is_nameless = dtype is named("bfloat16") or dtype.is_stored
+        if is_nameless and array.dtype == np.dtype(f"V{dtype.bytes}"):
+            array = array.view(dtype.numpy)
         given[name] = array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
     return given
 

@@ -99,7 +99,7 @@ def from_dlpack(ext_tensor: object) -> Tensor:
 
 def empty(shape: ArrayLike, dtype: DTypeLike = "float32", device: Device | Gpu | None = None) -> Any:
     """An uninitialized array. On the host it starts on a cache line, which helps vector code."""
-    type = dtypes.named(dtype if isinstance(dtype, str) else np.dtype(dtype))
+    type = dtypes.of_tensors(dtype if isinstance(dtype, str) else np.dtype(dtype))
     extents = np.atleast_1d(shape).astype(int).tolist()
     if device is None or isinstance(device, Device):
         return aligned_empty(extents, type).view(Tensor)

@@ -53,7 +53,7 @@ def run(call: PackedCall, operands: Sequence[Any]) -> None:
 def _operand(kind: Operand, words: Iterator[int]) -> np.ndarray | int:
     if kind is None:
         return next(words)
-    dtype, rank = dtypes.named(kind[0]), kind[1]
+    dtype, rank = dtypes.of_tensors(kind[0]), kind[1]
     address = next(words)
     shape = [next(words) for _ in range(rank)]
     memory = (ctypes.c_char * (math.prod(shape) * dtype.bytes)).from_address(address)

@@ -56,9 +56,16 @@ def _allocate(type: relax.TensorType, known: Known) -> np.ndarray:
 
 def _as_signless(array: np.ndarray) -> np.ndarray:
     """The interpreter holds all integers as signed ones."""
-    if array.dtype.kind == "u":
+    if array.dtype.kind == "u" or array.dtype.name in dtypes.STORED:
         return array.view(f"i{array.itemsize}")
     return array
+
+
+def _in_kernels(value: Any) -> Any:
+    """Kernels take the stored types as bytes."""
+    if isinstance(value, np.ndarray) and value.dtype.name in dtypes.STORED:
+        return value.view(np.uint8)
+    return value
 
 
 def _run_on_arrays(kernel: GraphKernel, arrays: Sequence[np.ndarray]) -> None:
@@ -102,7 +109,7 @@ def _compute(
     for number, shape in op.applied().stretched_shapes().items():
         operands[number] = np.broadcast_to(operands[number], evaluate(shape, known)).copy()
     inputs = [operands[number] for number in kernel.inputs]
-    execute(kernel.op, *inputs, *evaluate(kernel.sizes, known), *outputs)
+    execute(kernel.op, *map(_in_kernels, [*inputs, *evaluate(kernel.sizes, known), *outputs]))
 
 
 def run_operator(
@@ -137,7 +144,7 @@ def run_kernel(op: relax.CallTIROp, kernel: FuncOp, operands: Sequence[Value], k
         outputs.append(output)
     argument_of = {parameter.value: given[number] for parameter, number in op.placed(kernel)}
     arguments = [argument_of[parameter.value] for parameter in function.parameters(kernel)]
-    execute(kernel, *arguments)
+    execute(kernel, *map(_in_kernels, arguments))
     return assemble(op.result.type, iter(outputs), known)
 
 
@@ -402,4 +409,4 @@ def result_difference(want: object, got: object, name: str = "result") -> str | 
                 return difference
         return None
     wanted_array = np.asarray(want)
-    return samples.difference(name, dtypes.named(wanted_array.dtype.name), wanted_array, np.asarray(got))
+    return samples.difference(name, dtypes.of_tensors(wanted_array.dtype.name), wanted_array, np.asarray(got))

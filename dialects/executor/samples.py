@@ -97,6 +97,8 @@ def difference(name: str, dtype: DType, want: Array, got: Array) -> str | None:
             want = want.astype(np.float64)
             got = got.astype(np.float64)
         error = _float_errors(dtype, want, got)
+    elif dtype.is_stored:
+        error = np.asarray(want.view(np.uint8) != got.view(np.uint8))
     else:
         error = np.asarray(want != got)
     if error is None or not error.any():

@@ -37,7 +37,7 @@ class Array:
 
     @staticmethod
     def copy_of(source: NDArray[Any], spelled: bool = False) -> Array:
-        dtype = dtypes.named(source.dtype.name)
+        dtype = dtypes.of_tensors(source.dtype.name)
         values = aligned_empty(source.shape, dtype)
         values[...] = source
         return Array(TensorType.of(source.shape, dtype), values, spelled)
@@ -78,13 +78,14 @@ def _parse_values(parser: AttrParser, type: TensorType, start: int) -> NDArray[A
     numbers = parser.parse_comma_separated_list(parser.Delimiter.SQUARE, lambda: _parse_number(parser))
     if len(numbers) != math.prod(shape):
         parser.raise_error(f"{len(numbers)} values are given for {math.prod(shape)} elements", start)
-    if not type.dtype.is_float:
-        low, high = type.dtype.limits
+    dtype = type.dtype.in_kernels
+    if not dtype.is_float:
+        low, high = dtype.limits
         for number in numbers:
             if not isinstance(number, int) or not low <= number <= high:
                 parser.raise_error(f"{number} is not a value of {type.dtype}", start)
     with np.errstate(over="ignore"):
-        return np.array(numbers, type.dtype.numpy).reshape(shape)
+        return np.array(numbers, dtype.numpy).view(type.dtype.numpy).reshape(shape)
 
 
 def _spelled(number: float) -> str:
@@ -97,7 +98,10 @@ def _spelled(number: float) -> str:
 
 @irdl_attr_definition
 class ArrayAttr(Data[Array]):
-    """`#relax.array<[2], f32, [1.5, -inf]>`, with the values in row-major order or else `omitted`."""
+    """`#relax.array<[2], f32, [1.5, -inf]>`, with the values in row-major order or else `omitted`.
+
+    Those of a stored type are given by their codes.
+    """
 
     name = "relax.array"
 
@@ -119,7 +123,8 @@ class ArrayAttr(Data[Array]):
         array = self.data
         values = "omitted"
         if array.spelled:
-            values = f"[{', '.join(map(_spelled, array.require().reshape(-1).tolist()))}]"
+            numbers = array.require().view(array.type.dtype.in_kernels.numpy).reshape(-1).tolist()
+            values = f"[{', '.join(map(_spelled, numbers))}]"
         with printer.in_angle_brackets():
             sizes.print_sizes(printer, array.type.shape)
-            printer.print_string(f", {array.type.dtype.storage}, {values}")
+            printer.print_string(f", {array.type.dtype.spelling}, {values}")

@@ -281,7 +281,8 @@ class CallTIROp(_CallOp):
         for parameter, number in places:
             if parameter.shape is not None:
                 subject = f"argument {parameter.name} of {name}"
-                wanted = TensorType.of([size.substitute(found) for size in parameter.shape], parameter.dtype)
+                (tensor,) = types.tensors(given[number])
+                wanted = TensorType.of([size.substitute(found) for size in parameter.shape], tensor.dtype)
                 checks += equalities(types.match(wanted, given[number], subject), subject)
         return Binding(found, checks)
 
@@ -305,7 +306,7 @@ def _check_parameter(parameter: function.Parameter, given: Attribute, callee: st
             raise XtirError(f"{subject} is a {parameter.dtype} scalar; make it a buffer of no axes")
         return
     assert isinstance(given, TensorType)
-    if parameter.dtype is not given.dtype or len(parameter.shape) != len(given.shape):
+    if parameter.dtype is not given.dtype.in_kernels or len(parameter.shape) != len(given.shape):
         wanted = types.tensor_words(parameter.dtype, indexed.show(*parameter.shape))
         raise XtirError(f"{subject} must be {wanted}, but is {types.describe(given)}")
 

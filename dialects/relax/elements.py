@@ -184,6 +184,16 @@ class Lanewise(Element):
         return scope.emitter.value(scalar.create(self.opcode, operands, None, self.predicate))
 
 
+class _Bitcast(Element):
+    def __init__(self, source: Element, dtype: DType) -> None:
+        self.operands = (source,)
+        self.dtype = dtype
+
+    def emit(self, scope: Scope) -> SSAValue:
+        (source,) = self.operands
+        return scope.emitter.op("arith.bitcast", scope.value(source), to=self.dtype.value)
+
+
 class Alternative(Element):
     """One of two elements of one dtype. The other is not evaluated."""
 
@@ -420,6 +430,10 @@ _FUNCTIONS: dict[str, Callable[..., Element]] = {
     "abs": _absolute,
     "Not": _inverted,
     "bitwise_not": _inverted,
+    "float_bits": lambda x: _Bitcast(x, INT64 if x.dtype is FLOAT64 else INT32),
+    "from_bits": lambda x: _Bitcast(x, FLOAT32),
+    "code": lambda x: x,
+    "coded": lambda x: x,
     "isnan": lambda x: _compared("ne", x, x),
     "isinf": partial(_compared_to_infinity, "eq"),
     "isfinite": partial(_compared_to_infinity, "lt"),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
 
+import numpy as np
 from xdsl.dialects.func import FuncOp
 from xdsl.ir import SSAValue
 
@@ -18,7 +19,7 @@ from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.relax import elements, sizes
 from xtir.dialects.relax.elements import Element, Literal, Lookup, Operand, Scope
 from xtir.dialects.relax.kernel_builder import KernelBuilder
-from xtir.dialects.relax.stages import Applied, Dims, Tensor, Term, Value, accumulator, is_half
+from xtir.dialects.relax.stages import Applied, Dims, Tensor, Term, Value, accumulator, cast, is_half
 from xtir.dialects.support.dtypes import FLOAT32, FLOAT64, INDEX, INT64, DType
 from xtir.dialects.support.names import fresh_name, set_name
 
@@ -83,6 +84,19 @@ class Stage:
             yield from part.as_conditions() or ()
 
 
+def _with_codes(term: Value, dtype: DType) -> Value:
+    """An element of a stored type, with the code of each number in the place of that number."""
+    if isinstance(term, int | float):
+        return cast(np.array(term).astype(dtype.numpy).view("uint8").item(), dtype.in_kernels)
+    assert isinstance(term, Term)
+    if term.op == "Cast":
+        return _with_codes(term.args[1], dtype)
+    if term.op in ("Select", "if_then_else"):
+        condition, *arms = term.args
+        return Term(term.op, condition, *(_with_codes(arm, dtype) for arm in arms))
+    return term
+
+
 class _Typing:
     """Finds the dtype of each stage. One of 16-bit floats that is computed in float32 stays so."""
 
@@ -97,12 +111,13 @@ class _Typing:
         if tensor in self.stages:
             return self.stages[tensor]
         name = tensor.name.replace("[", "").replace("]", "")
-        dtype = self.stored.get(tensor, tensor.dtype)
+        dtype = self.stored.get(tensor, tensor.dtype.in_kernels)
         stage = Stage(name, tensor.shape, dtype, None, tensor.steps, tensor.combiner, tensor.scan)
         self.stages[tensor] = stage
         if tensor.body is None:
             return stage
-        value = self.operand(tensor.body(*_axes(tensor.ndim + len(tensor.steps))))
+        body = tensor.body(*_axes(tensor.ndim + len(tensor.steps)))
+        value = self.operand(_with_codes(body, tensor.dtype) if tensor.dtype.is_stored else body)
         is_inner_half = tensor not in self.stored and is_half(tensor.dtype)
         if is_inner_half and isinstance(value, Element) and value.dtype is FLOAT32:
             stage.dtype = FLOAT32
@@ -268,7 +283,7 @@ def _kernel(name: str, operands: Sequence[Stage], outputs: Sequence[Stage]) -> G
 
 
 def _stored(tensor: Tensor, is_wide: bool) -> DType:
-    return accumulator(tensor.dtype) if is_wide else tensor.dtype
+    return accumulator(tensor.dtype) if is_wide else tensor.dtype.in_kernels
 
 
 def operator_stages(

@@ -20,7 +20,7 @@ from xdsl.utils.exceptions import VerifyException
 from xtir.dialects.core.nodes import new_op
 from xtir.dialects.index import Expr
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.relax import sizes, stages, types
+from xtir.dialects.relax import sizes, stages, stored_types, types
 from xtir.dialects.relax.meshes import Mesh, Sharding
 from xtir.dialects.relax.options import OperatorOptions, OptionTable, decoded, exact, sizes_in
 from xtir.dialects.relax.splits import matching, splits_of
@@ -146,7 +146,9 @@ class Operator:
             if not isinstance(type, TensorType):
                 raise XtirError(f"{name} must be a tensor, but is {types.describe(type)}")
             tensors.append(type)
-            operands.append(Tensor(type.shape, type.dtype, name, value=value))
+            operands.append(
+                Tensor(type.shape, type.dtype, name, value=None if type.dtype.is_stored else value)
+            )
         device = _device_of(names, tensors)
         try:
             with stages.collecting(use.stretching) as equalities:
@@ -155,6 +157,8 @@ class Operator:
         except VerifyException as error:
             raise XtirError(str(error)) from None
         results = [returned] if isinstance(returned, Tensor) else list(returned)
+        if any(tensor.dtype.is_stored for tensor in (*operands, *results)):
+            stored_types.check_no_arithmetic(results)
         return Applied(operands, results, result_type, equalities)
 
     def _result_splits(

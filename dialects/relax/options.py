@@ -95,7 +95,7 @@ _KINDS = {
     "bool": _Kind("True or False", _truth),
     "float": _Kind("a number", _real),
     "str": _Kind("a string", _string),
-    "DType": _Kind("a dtype", dtypes.named),
+    "DType": _Kind("a dtype", dtypes.of_tensors),
     "Number": _Kind("a number", _number),
     "Dim": _Kind("a size", _dim),
     "Ints": _Kind("integers", _several(_integer)),

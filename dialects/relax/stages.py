@@ -376,13 +376,21 @@ _KINDS = {
     "integers": ("int", "uint"),
     "numbers": ("float", "int", "uint"),
     "bits": ("bool", "int", "uint"),
-    "anything": ("float", "int", "uint", "bool"),
+    "anything": ("float", "int", "uint", "bool", "stored"),
 }
+
+
+def only_stored(dtype: DType) -> XtirError:
+    return XtirError(
+        f"{dtype} is only stored, moved and converted; cast it to a wider type to compute with it"
+    )
 
 
 def holding(kind: str, *operands: Tensor) -> DType:
     """The common dtype of operands that must hold "floats", "integers", "numbers", "bits" or "anything"."""
     dtype = common_dtype(*operands)
+    if dtype.is_stored and kind != "anything":
+        raise only_stored(dtype)
     wanted = "integers or booleans" if kind == "bits" else kind
     require(dtype.kind in _KINDS[kind], f"{operands[0].name} must hold {wanted}, but is {dtype}")
     return dtype

@@ -36,6 +36,9 @@ class _TensorFields(NamedTuple):
 
 def parse_dtype(parser: AttrParser) -> DType:
     start = parser.pos
+    stored = parser.parse_optional_keyword_in(dtypes.STORED)
+    if stored is not None:
+        return dtypes.STORED[stored]
     element = parser.parse_type()
     if not dtypes.supported(element) or dtypes.lanes(element) or element == dtypes.INDEX:
         parser.raise_error(f"a tensor cannot hold elements of type {element}", start)
@@ -130,7 +133,7 @@ class TensorType(Data[_TensorFields], TypeAttribute):
     def print_parameter(self, printer: Printer) -> None:
         with printer.in_angle_brackets():
             sizes.print_sizes(printer, self.shape)
-            printer.print_string(f", {self.dtype.storage}")
+            printer.print_string(f", {self.dtype.spelling}")
             if self.device:
                 printer.print_string(f", {StringAttr(self.device)}")
             if self.sharding is not None:
@@ -275,7 +278,7 @@ def with_dims(type: Attribute, new: Iterable[Expr]) -> Attribute:
 
 
 def tensor_words(dtype: DType, shape: str) -> str:
-    article = "an" if dtype.kind == "int" else "a"
+    article = "an" if dtype.name.startswith("int") else "a"
     return f"{article} {dtype} tensor of shape ({shape})"
 
 

@@ -113,7 +113,7 @@ class Leaf:
     def _array_from(self, value: object, may_copy: bool) -> np.ndarray:
         if may_copy and isinstance(value, np.generic):
             return np.asarray(value)
-        if may_copy and isinstance(value, int | float) and not self.dims:
+        if may_copy and isinstance(value, int | float) and not self.dims and not self.dtype.is_stored:
             low, high = self.dtype.limits
             if not self.dtype.is_float and not (isinstance(value, int) and low <= value <= high):
                 raise Misfit(f"is {value}, which is not a value of {self.dtype}")

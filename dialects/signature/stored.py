@@ -65,7 +65,7 @@ def _leaf_to_json(leaf: Leaf, sizes: Sequence[Var]) -> Json:
 
 def _leaf_from_json(stored: Json, sizes: Sequence[Var]) -> Leaf:
     fields = dict(stored)
-    fields["dtype"] = dtypes.named(stored["dtype"])
+    fields["dtype"] = dtypes.of_tensors(stored["dtype"])
     fields["dims"] = tuple(_expr_from_json(dim, sizes) for dim in stored["dims"])
     if stored["placement"] is not None:
         fields["placement"] = tuple(stored["placement"])

@@ -24,6 +24,16 @@ _READ_ONLY = 1
 _COPIED = 2
 _BFLOAT = 4
 _KINDS = {0: "int", 1: "uint", 2: "float", _BFLOAT: "bfloat", 5: "complex", 6: "bool"}
+_FLOAT8 = {
+    "float8_e4m3fn": 10,
+    "float8_e4m3fnuz": 11,
+    "float8_e5m2": 12,
+    "float8_e5m2fnuz": 13,
+    "float8_e8m0fnu": 14,
+}
+"""DLPack packs the types below 8 bits, so those go as uint8, with one element in each."""
+FOREIGN_CODES = {"bfloat16": _BFLOAT, **_FLOAT8}
+"""Of the types that NumPy does not export."""
 _PRODUCER_ERRORS = (AssertionError, BufferError, RuntimeError, TypeError, ValueError)
 
 _LAZY_VIEWS = {
@@ -114,8 +124,8 @@ class SharedTensor:
 
 def code_of(dtype: dtypes.DType) -> int:
     """The four bytes of a `DLDataType`, as one little-endian number."""
-    kind = dtype.name.rstrip("0123456789")
-    code = next(code for code, name in _KINDS.items() if name == kind)
+    kind = dtype.in_kernels.name.rstrip("0123456789")
+    code = _FLOAT8.get(dtype.name) or next(code for code, name in _KINDS.items() if name == kind)
     lanes = 1
     return code | dtype.bytes * 8 << 8 | lanes << 16
 
@@ -157,6 +167,9 @@ def _borrow(value: object, stream: int | None) -> _Loan:
 
 
 def _dtype_of(tensor: _DLTensor) -> np.dtype[Any]:
+    for name, code in _FLOAT8.items():
+        if (tensor.code, tensor.bits, tensor.lanes) == (code, 8, 1):
+            return dtypes.STORED[name].numpy
     if tensor.code not in _KINDS:
         raise BufferError(f"xtir has no dtype for DLPack's code {tensor.code} of {tensor.bits} bits")
     name = f"{_KINDS[tensor.code]}{tensor.bits}"
@@ -250,12 +263,12 @@ def values_of(value: object) -> np.ndarray[Any, Any]:
 def capsule_of(tensor: SharedTensor) -> object:
     """NumPy makes the capsule and its deleter, for an array that it never reads. We relabel it."""
     array = _array_at(tensor)
-    is_bfloat = tensor.dtype.name == "bfloat16"
-    if is_bfloat:
-        array = array.view(np.uint16)
+    code = FOREIGN_CODES.get(tensor.dtype.name)
+    if code is not None:
+        array = array.view(f"u{array.itemsize}")
     capsule = array.__dlpack__()
     exported = _DLTensor.from_address(_pointer_in(capsule, b"dltensor"))
     exported.device[:] = tensor.device
-    if is_bfloat:
-        exported.code = _BFLOAT
+    if code is not None:
+        exported.code = code
     return capsule

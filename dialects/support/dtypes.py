@@ -22,10 +22,13 @@ ALIGNMENT = 64
 
 @dataclass(frozen=True, eq=False)
 class DType:
-    """An element type. As in `arith`, SSA values are signless: only buffers and parameters say `ui8`."""
+    """An element type. As in `arith`, SSA values are signless: only buffers and parameters say `ui8`.
+
+    One of the kind "stored" is for Relax tensors alone. Each element takes a byte, and kernels see a uint8.
+    """
 
     name: str
-    kind: Literal["bool", "int", "uint", "float"]
+    kind: Literal["bool", "int", "uint", "float", "stored"]
     bits: int
     storage: Attribute
     value: Attribute
@@ -37,6 +40,19 @@ class DType:
     @property
     def is_float(self) -> bool:
         return self.kind == "float"
+
+    @property
+    def is_stored(self) -> bool:
+        return self.kind == "stored"
+
+    @property
+    def in_kernels(self) -> DType:
+        return UINT8 if self.is_stored else self
+
+    @property
+    def spelling(self) -> str:
+        """How the type of a Relax tensor names it."""
+        return self.name if self.is_stored else str(self.storage)
 
     @property
     def limits(self) -> tuple[Any, Any]:
@@ -56,10 +72,10 @@ class DType:
     def numpy(self) -> np.dtype[Any]:
         import numpy as np
 
-        if self.name == "bfloat16":
+        if self.name == "bfloat16" or self.is_stored:
             import ml_dtypes
 
-            return np.dtype(ml_dtypes.bfloat16)
+            return np.dtype(getattr(ml_dtypes, self.name))
         return np.dtype(self.name)
 
     def __str__(self) -> str:
@@ -84,15 +100,35 @@ DTYPES = {
     )
 }
 BOOL = DTYPES["bool"]
+UINT8 = DTYPES["uint8"]
+INT16 = DTYPES["int16"]
 INT32 = DTYPES["int32"]
 INT64 = DTYPES["int64"]
 FLOAT32 = DTYPES["float32"]
 FLOAT64 = DTYPES["float64"]
 _BY_TYPE: dict[Attribute, DType] = {d.storage: d for d in DTYPES.values()} | {INDEX: INT64}
+_STORED_BY_BITS = {
+    8: ("float8_e4m3fn", "float8_e4m3fnuz", "float8_e5m2", "float8_e5m2fnuz", "float8_e8m0fnu"),
+    6: ("float6_e2m3fn", "float6_e3m2fn"),
+    4: ("float4_e2m1fn", "int4", "uint4"),
+    2: ("int2", "uint2"),
+}
+STORED = {
+    name: DType(name, "stored", bits, UINT8.storage, UINT8.value)
+    for bits, names in _STORED_BY_BITS.items()
+    for name in names
+}
+
+
+def of_tensors(name: object) -> DType:
+    """As `named`, for a Relax tensor, which may also have a stored type."""
+    return STORED.get(str(name)) or named(name)
 
 
 def named(name: object) -> DType:
     """The type that TVM or NumPy calls `name`."""
+    if str(name) in STORED:
+        raise XtirError(f"only Relax tensors hold {name}; convert them with R.astype, or use uint8 here")
     if (found := DTYPES.get(str(name))) is None:
         hint = did_you_mean(str(name), DTYPES) or f"; the types are {', '.join(DTYPES)}"
         raise XtirError(f"unknown dtype {str(name)!r}{hint}")

@@ -33,8 +33,8 @@ class Tensor(np.ndarray):
         return target.copyfrom(self)
 
     def __dlpack__(self, **options: Any) -> Any:
-        """NumPy by itself does not export bfloat16."""
-        if self.dtype.name != "bfloat16":
+        """NumPy by itself does not export bfloat16 or float8."""
+        if self.dtype.name not in dlpack.FOREIGN_CODES:
             return super().__dlpack__(**options)
         array = self.copy() if options.get("copy") else self
         address = array.ctypes.data

@@ -129,7 +129,7 @@ def takes_integers(name):
 def variants():
     for name, (specs, _, _) in CASES.items():
         kinds = {spec[0] for spec in specs}
-        if name.split()[0] in ON_BITS or kinds <= set("kb"):
+        if name.split()[0] in {*ON_BITS, "narrow", "unpack_bits"} or kinds <= set("kb"):
             continue
         if kinds & set("fpdh") or name.split()[0] in ("argmax", "argmin", "mod", "nn.relu6"):
             yield from ((name, dtype) for dtype in FLOATS)

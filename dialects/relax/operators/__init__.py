@@ -15,6 +15,7 @@ from xtir.dialects.relax.operators import (
     scans,
     signals,
     slicing,
+    unpacking,
 )
 
 __all__ = [
@@ -32,4 +33,5 @@ __all__ = [
     "scans",
     "signals",
     "slicing",
+    "unpacking",
 ]

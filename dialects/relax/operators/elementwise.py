@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from xtir.dialects.index import Expr
+from xtir.dialects.relax import encodings
 from xtir.dialects.relax.operator import operator
 from xtir.dialects.relax.stages import (
     F,
@@ -20,10 +21,11 @@ from xtir.dialects.relax.stages import (
     compute,
     has_rank,
     holding,
+    one_of,
     require,
     same,
 )
-from xtir.dialects.support.dtypes import BOOL, DType
+from xtir.dialects.support.dtypes import BOOL, FLOAT32, INT16, DType
 
 _Formula = Callable[..., Term]
 """Gives an element of the result from one element of each operand."""
@@ -210,10 +212,40 @@ def ewise_fma(x1: Tensor, x2: Tensor, x3: Tensor) -> Tensor:
     return _mapped("fma", dtype, lambda a, b, c: a * b + c, x1, x2, x3)
 
 
+def _cast(x: Tensor, dtype: DType, saturate: bool, round_mode: str) -> Tensor:
+    def element(*i: Expr) -> Term:
+        if x.dtype is dtype:
+            return x[i]
+        number, source = x[i], x.dtype
+        if source.is_stored:
+            number = encodings.decoded(number, source)
+            source = INT16 if encodings.holds_integers(source) else FLOAT32
+        if dtype.is_stored:
+            return encodings.encoded(number, source, dtype, saturate, round_mode)
+        return number
+
+    return compute("cast", x.shape, dtype, element)
+
+
 @operator()
 def astype(x: Tensor, dtype: DType) -> Tensor:
-    """A float becomes an integer by truncation, saturating. A cast to a 16-bit float always rounds."""
-    return compute("cast", x.shape, dtype, lambda *i: x[i])
+    """A float becomes an integer by truncation, saturating. A cast to a 16-bit float always rounds.
+
+    A cast to a stored type is `narrow` with no saturation, to the nearest.
+    """
+    return _cast(x, dtype, False, "nearest")
+
+
+@operator()
+def narrow(x: Tensor, dtype: DType, saturate: bool = True, round_mode: str = "up") -> Tensor:
+    """A cast to a stored type. Floats round to the nearest even, and integers toward zero.
+
+    Without `saturate`, a number out of range becomes an infinity or else a NaN, if the type has one. In a
+    type of integers, it wraps if it is an integer, and else becomes zero, as in ml_dtypes. `round_mode` is
+    for float8_e8m0fnu alone: "up", "down" or "nearest".
+    """
+    require(dtype.is_stored, f"{dtype} is no stored type; use R.astype")
+    return _cast(x, dtype, saturate, one_of("round_mode", round_mode, *encodings.ROUND_MODES))
 
 
 @operator()

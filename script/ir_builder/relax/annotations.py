@@ -137,7 +137,7 @@ class Tensor(_Shaped):
         super().__init__(shape, ndim)
         self.dtype: str | None = None
         if dtype not in (None, "", "void"):
-            self.dtype = dtypes.named(dtype).name
+            self.dtype = dtypes.of_tensors(dtype).name
         self.vdevice = vdevice
 
     shape = property(_Shaped._values)
@@ -169,7 +169,7 @@ class Tensor(_Shaped):
         if shape is None:
             return None
         if self.dtype:
-            dtype = dtypes.named(self.dtype)
+            dtype = dtypes.of_tensors(self.dtype)
         elif like is not None:
             dtype = like.dtype
         else:

@@ -186,10 +186,10 @@ def const(value: object, dtype: object = None) -> Constant:
     default = source.dtype.name
     if not typed:
         default = {"int64": "int32", "float64": "float32"}.get(default, default)
-    wanted = dtypes.named(dtype or default)
+    wanted = dtypes.of_tensors(dtype or default)
     with np.errstate(all="ignore"):
         converted = source.astype(wanted.numpy, copy=False)
-    if not typed and not wanted.is_float and (converted != source).any():
+    if not typed and "float" not in wanted.name and (converted != source).any():
         shown = value if isinstance(value, numbers.Number) else "an element"
         raise ScriptError(f"{shown} is not a value of {wanted}")
     return Constant(relax.Array.copy_of(converted, spelled=not typed))
