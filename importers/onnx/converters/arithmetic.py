@@ -36,7 +36,6 @@ _DIRECT = {
     "Floor": R.floor,
     "Greater": R.greater,
     "GreaterOrEqual": R.greater_equal,
-    "IsNaN": R.isnan,
     "Less": R.less,
     "LessOrEqual": R.less_equal,
     "Log": R.log,
@@ -83,14 +82,21 @@ def _identity(node: Node) -> Value:
     return node.x
 
 
+def _cast_to(node: Node, dtype: str) -> Value:
+    """`saturate` and `round_mode` are for the 8-bit floats."""
+    if not dtype.startswith("float8"):
+        return node.x.astype(dtype)
+    return R.narrow(node.x, dtype, bool(node.attr("saturate", 1)), node.attr("round_mode", "up"))
+
+
 @converts("Cast")
 def _cast(node: Node) -> Value:
-    return node.x.astype(dtype_name(node.attr("to")))
+    return _cast_to(node, dtype_name(node.attr("to")))
 
 
 @converts("CastLike")
 def _cast_like(node: Node) -> Value:
-    return node.x.astype(node[1].ty.dtype)
+    return _cast_to(node, node[1].ty.dtype)
 
 
 @converts("Reciprocal")
@@ -129,7 +135,7 @@ def _power(node: Node) -> Value:
     base = node.x
     exponent = node[1]
     dtype = base.ty.dtype
-    if exponent.ty.dtype == dtype:
+    if exponent.ty.dtype == dtype or dtype in dtypes.STORED:
         return R.power(base, exponent)
     if is_float(base) and _is_exact_in(node.known(1), dtype):
         return R.power(base, exponent.astype(dtype))
@@ -141,13 +147,23 @@ def _power(node: Node) -> Value:
     return as_result(power, dtype)
 
 
+def _comparable(x: Value) -> Value:
+    return x.astype("float32") if x.ty.dtype in dtypes.STORED else x
+
+
+@converts("IsNaN")
+def _is_nan(node: Node) -> Value:
+    return R.isnan(_comparable(node.x))
+
+
 @converts("IsInf")
 def _is_infinite(node: Node) -> Value:
+    x = _comparable(node.x)
     tests: list[Value] = []
     if node.attr("detect_positive", 1):
-        tests.append(R.equal(node.x, math.inf))
+        tests.append(R.equal(x, math.inf))
     if node.attr("detect_negative", 1):
-        tests.append(R.equal(node.x, -math.inf))
+        tests.append(R.equal(x, -math.inf))
     return reduce(R.logical_or, tests, R.zeros_like(node.x, "bool"))
 
 

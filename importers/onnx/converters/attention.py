@@ -1,12 +1,13 @@
-"""Converts `Attention` and `RotaryEmbedding`."""
+"""Converts `Attention` and `RotaryEmbedding`, and has the steps that their other forms share."""
 
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 from xtir.dialects.index import ZERO, Expr, const
 from xtir.importers.onnx.converters.precision import as_result, at_least_float32
-from xtir.importers.onnx.node import Node, Value, converts, shape, unsupported
+from xtir.importers.onnx.node import Node, Size, Value, converts, shape, unsupported
 from xtir.script.ir_builder import relax as R
 
 # The axes of a tensor that is split into heads; the batch comes first.
@@ -21,23 +22,28 @@ _PAST_VALUE = 5
 _UNPADDED_LENGTHS = 6
 
 
-def _split_heads(node: Node, x: Value, heads_attribute: str) -> Value:
+def split_heads(x: Value, heads: Size) -> Value:
     """`x` as (batch, head, position, feature), if it is (batch, position, hidden)."""
     if x.ty.ndim == 4:
         return x
     batch, length, hidden = shape(x)
-    heads = node.attr(heads_attribute)
     by_position = R.reshape(x, [batch, length, heads, hidden // heads], allowzero=True)
     return R.permute_dims(by_position, [0, 2, 1, 3])
 
 
-def _in_input_layout(node: Node, result: Value) -> Value:
-    """Undoes `_split_heads`, if the first input needed it."""
-    batch, heads, length, head_size = shape(result)
-    if node.x.ty.ndim == 4:
-        return result
-    by_position = R.permute_dims(result, [0, 2, 1, 3])
+def merged_heads(x: Value) -> Value:
+    """Undoes `split_heads`."""
+    batch, heads, length, head_size = shape(x)
+    by_position = R.permute_dims(x, [0, 2, 1, 3])
     return R.reshape(by_position, [batch, length, heads * head_size], allowzero=True)
+
+
+def _in_heads(node: Node, x: Value, heads_attribute: str) -> Value:
+    return x if x.ty.ndim == 4 else split_heads(x, node.attr(heads_attribute))
+
+
+def _in_input_layout(node: Node, result: Value) -> Value:
+    return result if node.x.ty.ndim == 4 else merged_heads(result)
 
 
 def _features(x: Value, start: Expr, stop: Expr) -> Value:
@@ -57,30 +63,35 @@ def _rotation_tables(node: Node, pairs: Expr) -> list[Value]:
     return tables
 
 
-def _rotated(real: Value, imaginary: Value, cos: Value, sin: Value) -> list[Value]:
+def _turned(real: Value, imaginary: Value, cos: Value, sin: Value) -> list[Value]:
     return [real * cos - imaginary * sin, real * sin + imaginary * cos]
+
+
+def rotated(x: Value, cos: Value, sin: Value, is_interleaved: bool) -> Value:
+    """Rotates the first features of each head in pairs: neighbours, or one from each half.
+
+    `cos` and `sin` are (batch, 1, position, pair).
+    """
+    *outer_shape, head_size = shape(x)
+    pairs = shape(cos)[-1]
+    rotary_size = pairs * 2
+    if is_interleaved:
+        even = R.strided_slice(x, [_FEATURE_AXIS], [0], [rotary_size], [2])
+        odd = R.strided_slice(x, [_FEATURE_AXIS], [1], [rotary_size], [2])
+        side_by_side = R.stack(_turned(even, odd, cos, sin), -1)
+        parts = [R.reshape(side_by_side, [*outer_shape, rotary_size], allowzero=True)]
+    else:
+        parts = _turned(_features(x, ZERO, pairs), _features(x, pairs, rotary_size), cos, sin)
+    unrotated = _features(x, rotary_size, head_size)
+    return R.concat([*parts, unrotated], _FEATURE_AXIS)
 
 
 @converts("RotaryEmbedding")
 def _rotary_embedding(node: Node) -> Value:
-    """Rotates the first features of each head in pairs: neighbours, or one from each half."""
-    x = _split_heads(node, node.x, "num_heads")
-    *outer_shape, head_size = shape(x)
-    rotary_size = const(node.attr("rotary_embedding_dim", 0) or head_size)
-    pairs = rotary_size // 2
-    cos, sin = _rotation_tables(node, pairs)
-
-    if node.attr("interleaved", 0):
-        even = R.strided_slice(x, [_FEATURE_AXIS], [0], [rotary_size], [2])
-        odd = R.strided_slice(x, [_FEATURE_AXIS], [1], [rotary_size], [2])
-        side_by_side = R.stack(_rotated(even, odd, cos, sin), -1)
-        parts = [R.reshape(side_by_side, [*outer_shape, rotary_size], allowzero=True)]
-    else:
-        first_half = _features(x, ZERO, pairs)
-        second_half = _features(x, pairs, 2 * pairs)
-        parts = _rotated(first_half, second_half, cos, sin)
-    unrotated = _features(x, rotary_size, head_size)
-    return _in_input_layout(node, R.concat([*parts, unrotated], _FEATURE_AXIS))
+    x = _in_heads(node, node.x, "num_heads")
+    rotary_size = const(node.attr("rotary_embedding_dim", 0) or shape(x)[-1])
+    cos, sin = _rotation_tables(node, rotary_size // 2)
+    return _in_input_layout(node, rotated(x, cos, sin, node.attr("interleaved", 0)))
 
 
 def _padded_mask(mask: Value, key_count: Expr, dtype: str) -> Value:
@@ -137,9 +148,7 @@ def _attention_bias(node: Node, query_count: Expr, key_count: Expr, past_length:
     return bias
 
 
-def _score_scale(node: Node, head_size: Expr) -> float:
-    if "scale" in node.attributes:
-        return node.attr("scale")
+def _default_scale(head_size: Expr) -> float:
     if head_size.terms:
         raise unsupported("a symbolic head size without a scale")
     return head_size.offset**-0.5
@@ -151,40 +160,63 @@ def _soft_capped(scores: Value, cap: float) -> Value:
     return R.tanh(scores / cap) * cap
 
 
+def _weights(scores: Value, sinks: Value | None) -> Value:
+    """A head's sink is the score of one more key, which has no value."""
+    if sinks is None:
+        return R.nn.softmax(scores)
+    by_head = R.expand_dims(sinks.astype(scores.ty.dtype), [1, 2])
+    largest = R.maximum(R.max(scores, -1, keepdims=True), by_head)
+    powers = R.exp(scores - largest)
+    return powers / (R.sum(powers, -1, keepdims=True) + R.exp(by_head - largest))
+
+
+class Attended(NamedTuple):
+    result: Value
+    scores: list[Value]
+    """Scaled, then capped, then with the bias, and then as weights."""
+
+
+def attend(
+    query: Value,
+    key: Value,
+    value: Value,
+    scale: float | None,
+    bias: Value | None,
+    cap: float = 0.0,
+    sinks: Value | None = None,
+) -> Attended:
+    """The operands are split into heads. Several heads of `query` may share one of `key` and `value`."""
+    _, query_heads, _, head_size = shape(query)
+    key_heads = shape(key)[_HEAD_AXIS]
+    if query_heads != key_heads:
+        key = R.repeat(key, query_heads // key_heads, _HEAD_AXIS)
+        value = R.repeat(value, query_heads // key_heads, _HEAD_AXIS)
+    products = R.matmul(query, R.permute_dims(key, [0, 1, 3, 2]))
+    scores = at_least_float32(products) * (_default_scale(head_size) if scale is None else scale)
+    capped = _soft_capped(scores, cap)
+    masked = capped if bias is None else capped + at_least_float32(bias)
+    weights = _weights(masked, sinks)
+    weighted_sum = R.matmul(as_result(weights, value.ty.dtype), value)
+    return Attended(as_result(weighted_sum, query.ty.dtype), [scores, capped, masked, weights])
+
+
 @converts("Attention")
 def _attention(node: Node) -> list[Value]:
     """The result, the keys and the values with the past ones before them, and one stage of the scores."""
-    query = _split_heads(node, node[0], "q_num_heads")
-    key = _split_heads(node, node[1], "kv_num_heads")
-    value = _split_heads(node, node[2], "kv_num_heads")
+    query = _in_heads(node, node[0], "q_num_heads")
+    key = _in_heads(node, node[1], "kv_num_heads")
+    value = _in_heads(node, node[2], "kv_num_heads")
     past_length = ZERO
     if node.has_input(_PAST_KEY):
         past_length = shape(node[_PAST_KEY])[_POSITION_AXIS]
         key = R.concat([node[_PAST_KEY], key], _POSITION_AXIS)
         value = R.concat([node[_PAST_VALUE], value], _POSITION_AXIS)
-    _, query_heads, query_count, head_size = shape(query)
-    _, key_heads, key_count, _ = shape(key)
 
-    key_by_query_head = key
-    value_by_query_head = value
-    if query_heads != key_heads:
-        group_size = query_heads // key_heads
-        key_by_query_head = R.repeat(key, group_size, _HEAD_AXIS)
-        value_by_query_head = R.repeat(value, group_size, _HEAD_AXIS)
-
-    scale = _score_scale(node, head_size)
-    products = R.matmul(query, R.permute_dims(key_by_query_head, [0, 1, 3, 2]))
-    scores = at_least_float32(products) * scale
-    capped = _soft_capped(scores, node.attr("softcap", 0.0))
-    bias = _attention_bias(node, query_count, key_count, past_length)
-    masked = capped if bias is None else capped + at_least_float32(bias)
-    weights = R.nn.softmax(masked)
-    weighted_sum = R.matmul(as_result(weights, value.ty.dtype), value_by_query_head)
+    bias = _attention_bias(node, shape(query)[_POSITION_AXIS], shape(key)[_POSITION_AXIS], past_length)
+    result, stages = attend(query, key, value, node.attr("scale", None), bias, node.attr("softcap", 0.0))
     if bias is not None:  # after the product, so that the softmax can join it
         sees_nothing = R.equal(R.max(bias, -1, keepdims=True), -math.inf)
-        weights = R.where(sees_nothing, 0, weights)
-        weighted_sum = R.where(sees_nothing, 0, weighted_sum)
-    result = as_result(weighted_sum, query.ty.dtype)
-    score_stages = [scores, capped, masked, weights]
-    chosen_stage = score_stages[node.attr("qk_matmul_output_mode", 0)]
+        stages[-1] = R.where(sees_nothing, 0, stages[-1])
+        result = R.where(sees_nothing, 0, result)
+    chosen_stage = stages[node.attr("qk_matmul_output_mode", 0)]
     return [_in_input_layout(node, result), key, value, as_result(chosen_stage, query.ty.dtype)]

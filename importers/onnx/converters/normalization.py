@@ -104,14 +104,17 @@ def _expanded_layer_norm(
     return [result, mean.astype("float32"), inverse_deviation.astype("float32")]
 
 
-@converts("RMSNormalization")
-def _rms_norm(node: Node) -> Value:
-    wide = widened(node.x)
-    axes = _axes_from(node.axis(-1), node.x)
-    mean_square = R.mean(R.square(wide), axes, keepdims=True)
-    inverse_root = 1 / R.sqrt(mean_square + _epsilon(node))
-    scale = node[1]
-    return as_result(wide * inverse_root, scale.ty.dtype) * scale
+def root_mean_square_norm(x: Value, scale: Value, axes: list[int], epsilon: float) -> list[Value]:
+    """The result, and the inverse of the root."""
+    wide = widened(x)
+    inverse_root = 1 / R.sqrt(R.mean(R.square(wide), axes, keepdims=True) + epsilon)
+    return [as_result(wide * inverse_root, scale.ty.dtype) * scale, inverse_root.astype("float32")]
+
+
+@converts("RMSNormalization", "SimplifiedLayerNormalization")
+def _rms_norm(node: Node) -> list[Value]:
+    """The second name is ONNX Runtime's, which it writes in the default domain."""
+    return root_mean_square_norm(node.x, node[1], _axes_from(node.axis(-1), node.x), _epsilon(node))
 
 
 @converts("LpNormalization")

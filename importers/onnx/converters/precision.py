@@ -12,7 +12,12 @@ from xtir.script.ir_builder import relax as R
 
 
 def is_float(x: Value) -> bool:
-    return dtypes.named(x.ty.dtype).is_float
+    return dtypes.of_tensors(x.ty.dtype).is_float
+
+
+def holds_integers(dtype: str) -> bool:
+    """Whether a type is one of integers, of any width."""
+    return "int" in dtype
 
 
 def as_result(x: Value, dtype: str) -> Value:
@@ -24,7 +29,7 @@ def as_result(x: Value, dtype: str) -> Value:
 
 def at_least_float32(x: Value) -> Value:
     """A number beside `x` takes its type, and 16 bits would round that number or lose it."""
-    dtype = accumulator(dtypes.named(x.ty.dtype)).name
+    dtype = accumulator(dtypes.of_tensors(x.ty.dtype)).name
     if x.ty.dtype == dtype:
         return x
     return x.astype(dtype)
@@ -33,7 +38,7 @@ def at_least_float32(x: Value) -> Value:
 def common_float(*values: Value) -> str:
     """A float type of at least 32 bits that loses little of any of the values."""
     for value in values:
-        dtype = dtypes.named(value.ty.dtype)
+        dtype = dtypes.of_tensors(value.ty.dtype)
         most_bits_in_float32 = 32 if dtype.is_float else 16
         if dtype.bits > most_bits_in_float32:
             return "float64"

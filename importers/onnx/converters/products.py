@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from xtir.importers.onnx.converters.precision import as_result, is_float, widened
+from xtir.importers.onnx.converters.quantization import along, centered
 from xtir.importers.onnx.node import Node, Value, converts
 from xtir.script.ir_builder import relax as R
 
@@ -56,20 +57,24 @@ def _stays_whole(x: Value, alpha: float, beta: float) -> bool:
     return not is_float(x) and float(alpha).is_integer() and float(beta).is_integer()
 
 
+def by_row(parameter: Value, a: Value) -> Value:
+    """A scale or a zero point of a product's first operand. A vector has one for each row."""
+    is_per_row = parameter.ty.ndim == 1 and a.ty.ndim > 1
+    return along(parameter, int(is_per_row))
+
+
+def integer_product(a: Value, a_zero_point: Value | None, b: Value, b_zero_point: Value | None) -> Value:
+    """In int32, or in float32 if an operand holds floats."""
+    a = centered(a, None if a_zero_point is None else by_row(a_zero_point, a))
+    b = centered(b, b_zero_point)
+    if a.ty.dtype != b.ty.dtype:
+        return R.matmul(a, b, "float32")
+    return R.matmul(a, b)
+
+
 @converts("MatMulInteger")
 def _integer_matmul(node: Node) -> Value:
-    a = node.x.astype("int32")
-    b = node[1].astype("int32")
-    if node.has_input(2):
-        a_zero_point = node[2]
-        is_per_row = a_zero_point.ty.ndim == 1 and a.ty.ndim > 1
-        if is_per_row:
-            a_zero_point = R.expand_dims(a_zero_point, -1)
-        a = a - a_zero_point.astype("int32")
-    if node.has_input(3):
-        b_zero_point = node[3]
-        b = b - b_zero_point.astype("int32")
-    return R.matmul(a, b)
+    return integer_product(node.x, node.optional(2), node[1], node.optional(3))
 
 
 @converts("Einsum")
