@@ -6,6 +6,7 @@ Operands are written as a dtype and a shape, such as "f n 4". A letter in a shap
 
 import itertools
 import math
+from functools import partial
 
 import numpy as np
 
@@ -339,3 +340,70 @@ of_length(
     np.ones,
 )
 case("sliding_windows", "f n m", lambda x: np.lib.stride_tricks.sliding_window_view(x, 3, 1)[:, ::2], 3, 2)
+case("log1p", "p n 19", np.log1p)
+case("logcumsumexp", "f n m", lambda x: np.logaddexp.accumulate(x, 1), 1)
+case(
+    "slice_scatter", "f n 4,f n 2", lambda x, y: np.stack([x[:, 0], y[:, 0], x[:, 2], y[:, 1]], 1), 1, 9, 2, 1
+)
+for rank in (1, 2, 3):
+    case(
+        f"nn.sum_pool{rank}d",
+        "f n 2" + " 3" * rank,
+        partial(np.sum, axis=(-1, -2, -3)[:rank], keepdims=True),
+        3,
+    )
+
+
+def as_floats(name, specs, body, expected):
+    """An operator on floats that are made of small integers, since it promises nothing at their extremes."""
+    CASES[name] = specs.split(","), lambda *x: body(*(each.astype("float32") for each in x)), expected
+
+
+as_floats(
+    "reverse_sequence",
+    "k 2 4",
+    lambda x: R.reverse_sequence(x, R.const([3, 0])),
+    lambda x: np.stack([x[0, [2, 1, 0, 3]], x[1]]),
+)
+as_floats(
+    "nn.nll_loss",
+    "k 3 n",
+    lambda x: R.nn.nll_loss(x, R.const([4, -100, 1])),
+    lambda x: -(x[0, 4] + x[2, 1]) / 2,
+)
+as_floats(
+    "image.affine_grid",
+    "k n 2 3",
+    lambda x: R.image.affine_grid(x, [1, 2]),
+    lambda x: (x @ [[-1, 1], [0, 0], [1, 1]])[:, :, None],
+)
+as_floats(
+    "image.grid_sample",
+    "k 1 n 2 2",
+    lambda x: R.image.grid_sample(x, R.const([[[[0.0]], [[0.5]]]])),
+    lambda x: x[:, :, 1:].mean(3, keepdims=True),
+)
+as_floats(
+    "image.resample",
+    "k n 3",
+    lambda x: R.image.resample(x, R.const([0.5]), size=[1], axes=[1], antialias=True),
+    lambda x: x @ [[0.5], [0.375], [0.125]],
+)
+as_floats(
+    "nn.deform_conv",
+    "k 1 n 2,k 4 n 1",
+    lambda x, w: R.nn.deform_conv(x, R.const([[[1.0, -0.5]]]), w),
+    lambda x, w: w[..., 0] @ x @ [[0, 0.5], [1, 0.5]],
+)
+as_floats(
+    "nn.col2im",
+    "k n 2 2",
+    lambda x: R.nn.col2im(x, [3], [2]),
+    lambda x: x.reshape(-1, 1, 4) @ np.eye(3)[[0, 1, 1, 2]],
+)
+as_floats(
+    "nn.max_pool_indices",
+    "k 1 n 4",
+    lambda x: R.nn.max_pool_indices(x, R.nn.max_pool1d(x, 4), [4]),
+    lambda x: x.argmax(2, keepdims=True) + 4 * np.arange(x.shape[1])[:, None],
+)

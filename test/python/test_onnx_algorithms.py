@@ -48,6 +48,83 @@ case("two-sided", "STFT", normal(2, 90, 1), Fixed(7), None, Fixed(16), onesided=
 for window in ("HannWindow", "HammingWindow", "BlackmanWindow"):
     case("periodic", window, Fixed(12))
 case("speech", "MelWeightMatrix", Fixed(20), Fixed(400), Fixed(16000), np.float32(20), np.float32(7000))
+case("matrix", "NonZero", integers(0, 2, 5, 2, 7))
+case("none", "NonZero", np.zeros((5, 6), "float32"))
+case("short", "Compress", normal(3, 9), normal(7) > 0, axis=1)
+case("flat", "Compress", normal(3, 5), normal(15) > 0)
+for is_sorted in (0, 1):
+    case(f"flat {is_sorted}", "Unique", integers(0, 9, 5, 6), outputs=4, sorted=is_sorted)
+    case(f"columns {is_sorted}", "Unique", integers(0, 2, 2, 19), outputs=4, sorted=is_sorted, axis=1)
+for center in (0, 1):
+    limits = np.array([20]), np.float32([0.2]), np.float32([-0.5])
+    operands = abs(normal(2, 90, 4)), normal(2, 3, 90).round(1)
+    case(f"{center}", "NonMaxSuppression", *operands, *limits, center_point_box=center)
+case("defaults", "NonMaxSuppression", normal(1, 9, 4), normal(1, 1, 9))
+case(
+    "many",
+    "NonMaxSuppression",
+    normal(1, 150, 4),
+    normal(1, 1, 150),
+    np.array([2**63 - 1]),
+    np.float32([0.6]),
+)
+case("batch", "ReverseSequence", normal(3, 7, 2), np.array([0, 7, 4]), batch_axis=0, time_axis=1)
+case("batch", "Det", normal(5, 6, 6))
+case("singular", "Det", np.ones((2, 3, 3), "float32"))
+
+IMAGE = normal(2, 3, 9, 7)
+for mode in ("nearest", "linear", "cubic"):
+    for coordinates in (
+        "half_pixel",
+        "half_pixel_symmetric",
+        "pytorch_half_pixel",
+        "align_corners",
+        "asymmetric",
+    ):
+        options = {"mode": mode, "coordinate_transformation_mode": coordinates}
+        case(f"{mode} {coordinates}", "Resize", IMAGE, None, np.float32([1, 1, 0.6, 1.7]), **options)
+    cropping = {"coordinate_transformation_mode": "tf_crop_and_resize", "extrapolation_value": 9.0}
+    roi = np.float32([0, 0, 0.1, -0.2, 1, 1, 0.83, 1.1])
+    case(f"{mode} crop", "Resize", IMAGE, roi, None, np.array([2, 3, 5, 11]), mode=mode, **cropping)
+    case(f"{mode} sizes", "Resize", IMAGE, None, None, np.array([2, 3, 13, 4]), mode=mode)
+    case(f"{mode} odd scale", "Resize", IMAGE, None, Fixed([1, 1, 1.2345, 0.777], "float32"), mode=mode)
+    for policy in ("not_larger", "not_smaller"):
+        options = {"mode": mode, "axes": [2, 3], "keep_aspect_ratio_policy": policy}
+        case(f"{mode} {policy}", "Resize", IMAGE, None, None, np.array([5, 12]), **options)
+    for padding in ("zeros", "border", "reflection"):
+        for corners in (0, 1):
+            options = {"mode": mode, "padding_mode": padding, "align_corners": corners, "opset": 20}
+            case(f"{mode} {padding} {corners}", "GridSample", IMAGE, normal(2, 5, 6, 2), **options)
+for mode in ("linear", "cubic"):
+    options = {"mode": mode, "antialias": 1, "exclude_outside": 1}
+    case(f"{mode} antialias", "Resize", IMAGE, None, np.float32([1, 1, 0.3, 1.5]), **options)
+    case(f"{mode} antialias sizes", "Resize", IMAGE, None, None, Fixed([2, 3, 4, 3]), **options)
+case("legacy", "Resize", IMAGE, np.float32([1, 1, 0.6, 2.3]), opset=10)
+case("volume", "GridSample", normal(1, 2, 5, 6, 7), normal(1, 2, 3, 8, 3), opset=20)
+case("plane", "AffineGrid", normal(2, 2, 3), np.array([2, 1, 1, 7]), opset=20)
+case("corners", "AffineGrid", normal(2, 2, 3), Fixed([2, 1, 1, 7]), align_corners=1, opset=20)
+REGIONS = np.float32([[0, 0, 12, 16], [3.3, 1.2, 8.9, 7], [-6, -5, 4, 30], [5, 5, 5, 5], [1, 1, 2, 9]])
+for mode in ("avg", "max"):
+    for ratio, coordinates in ((0, "half_pixel"), (2, "output_half_pixel")):
+        options = {"mode": mode, "sampling_ratio": ratio, "coordinate_transformation_mode": coordinates}
+        options |= {"output_height": 2, "output_width": 3, "spatial_scale": 0.5}
+        case(f"{mode} {ratio}", "RoiAlign", IMAGE, REGIONS, integers(0, 2, 5), **options)
+case("bins", "MaxRoiPool", IMAGE, np.insert(REGIONS, 0, 1, 1), pooled_shape=[2, 3], spatial_scale=0.5)
+WINDOW = {"strides": [2, 1], "pads": [1, 0, 1, 1], "dilations": [1, 2]}
+operands = normal(2, 4, 9, 7), normal(6, 2, 3, 2), normal(2, 24, 5, 6), normal(6), normal(2, 12, 5, 6)
+case("groups", "DeformConv", *operands, group=2, offset_group=2, **WINDOW)
+case("window", "Col2Im", normal(2, 12, 30), np.array([9, 7]), np.array([3, 2]), **WINDOW)
+for order in (0, 1):
+    options = {"kernel_shape": [3, 2], "storage_order": order, "ceil_mode": order, **WINDOW}
+    case(f"indices {order}", "MaxPool", IMAGE.round(), outputs=2, **options)
+case(
+    "pairs", "MaxUnpool", normal(1, 2, 5), np.arange(1, 20, 2).reshape(1, 2, 5), kernel_shape=[2], strides=[2]
+)
+case("cubes", "LpPool", IMAGE, kernel_shape=[3, 2], p=3, **WINDOW)
+case("both", "CenterCropPad", IMAGE, np.array([4, 10]), axes=[-2, 3])
+for reduction in ("none", "mean"):
+    operands = normal(6, 5, 7), integers(-1, 5, 6, 7), abs(normal(5))
+    case(reduction, "SoftmaxCrossEntropyLoss", *operands, reduction=reduction, ignore_index=-1, outputs=2)
 
 WAYS = [("llvm", False), ("llvm", True), ("reference", True), ("cuda", True), ("opencl", True)]
 

@@ -151,8 +151,8 @@ def test_valid_padding_overrides_pads():
 
 
 def test_an_operator_whose_name_is_not_utf8_is_listed_with_the_others():
-    data = parse("g (float[2] x) => (y) { a = NonZero(x) y = Magic(a) }").SerializeToString()
-    with pytest.raises(xtir.XtirError, match=r"NonZero \(1 node\), b'Magi.xff' \(1 node\)"):
+    data = parse("g (float[2] x) => (y) { a = Mystery(x) y = Magic(a) }").SerializeToString()
+    with pytest.raises(xtir.XtirError, match=r"Mystery \(1 node\), b'Magi.xff' \(1 node\)"):
         from_onnx(data.replace(b"Magic", b"Magi\xff"))
 
 

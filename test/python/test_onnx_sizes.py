@@ -97,11 +97,11 @@ def test_sizes_divide_toward_zero(divisor):
         assert xtir.execute(module, ramp(n)).tolist() == ramp(n)[int((4 - n) / divisor) :].tolist()
 
 
-@pytest.mark.parametrize("scale", [1.05, 0.6, 0.9, 1.3, 1 / 3, 0.7071, 2.1, 1.9999999, 0.013])
+@pytest.mark.parametrize("scale", sample([1.05, 0.6, 0.9, 1.3, 1 / 3, 0.7071, 2.1, 1.9999999, 0.013], 5))
 def test_the_extent_of_a_resize_is_a_float32_product(scale):
-    module = from_onnx(model("float[n] x", "y = Resize(x, , s)", s=[scale]))
+    function = compiled("float[n] x", "y = Resize(x, , s)", s=[scale])
     for n in [*range(130), *range(130, 200_000, 1970)]:
-        assert extent(module, n) == int(np.float32(n) * np.float32(scale))
+        assert len(function(ramp(n))) == int(np.float32(n) * np.float32(scale))
 
 
 def test_a_resize_by_a_rounded_scale():

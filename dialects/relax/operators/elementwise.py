@@ -14,6 +14,7 @@ from xtir.dialects.relax.stages import (
     Number,
     Tensor,
     Term,
+    Value,
     accumulator,
     axis_of,
     broadcast_shape,
@@ -73,10 +74,10 @@ def _sign(x: Term) -> Term:
     return F.Select(x > 0, 1, F.Select(x < 0, -1, x))
 
 
-def _log_add_exp(a: Term, b: Term) -> Term:
-    of_unequal = F.max(a, b) + F.log1p(F.exp(-F.abs(a - b)))
+def log_add_exp(a: Value, b: Value) -> Term:
+    of_unequal = F.max(a, b) + F.log1p(F.exp(-F.abs(F.Sub(a, b))))
     # The difference of two equal infinities is a NaN.
-    return F.Select(F.EQ(a, b), a + math.log(2), of_unequal)
+    return F.Select(F.EQ(a, b), F.Add(a, math.log(2)), of_unequal)
 
 
 def _gelu(x: Term) -> Term:
@@ -96,7 +97,7 @@ for _name in ("cos", "sin", "tan", "acos", "asin", "atan"):
     _declare_unary(_name, "floats", getattr(F, _name))
 for _name in ("cosh", "sinh", "tanh", "acosh", "asinh", "atanh"):
     _declare_unary(_name, "floats", getattr(F, _name))
-for _name in ("erf", "exp", "expm1", "log", "rsqrt", "sigmoid", "sqrt"):
+for _name in ("erf", "exp", "expm1", "log", "log1p", "rsqrt", "sigmoid", "sqrt"):
     _declare_unary(_name, "floats", getattr(F, _name))
 for _name in ("abs", "ceil", "floor", "round", "trunc", "negative"):
     _declare_unary(_name, "numbers", getattr(F, _name))
@@ -122,7 +123,7 @@ _declare_binary("mod", "numbers", F.truncmod)
 _declare_binary("minimum", "anything", F.min)
 _declare_binary("maximum", "anything", F.max)
 _declare_binary("atan2", "floats", F.atan2)
-_declare_binary("log_add_exp", "floats", _log_add_exp)
+_declare_binary("log_add_exp", "floats", log_add_exp)
 
 _declare_binary("left_shift", "integers", F.shift_left)
 _declare_binary("right_shift", "integers", F.shift_right)

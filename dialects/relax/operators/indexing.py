@@ -9,6 +9,7 @@ from xtir.dialects.index import Expr
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.operator import operator
 from xtir.dialects.relax.operators.layout import flatten
+from xtir.dialects.relax.operators.slicing import python_slice
 from xtir.dialects.relax.stages import (
     Dim,
     F,
@@ -16,15 +17,19 @@ from xtir.dialects.relax.stages import (
     Tensor,
     Term,
     Value,
+    axes_of,
     axis_of,
     cast,
+    common_dtype,
     compute,
     has_rank,
+    has_shape,
     holding,
     one_of,
     replaced,
     require,
     same,
+    where,
 )
 from xtir.dialects.support.dtypes import FLOAT32, INT64
 
@@ -134,3 +139,37 @@ def one_hot(indices: Tensor, on_value: Number, off_value: Number, depth: Dim, ax
 
     shape = [*indices.shape[:axis], depth, *indices.shape[axis:]]
     return compute("one_hot", shape, dtype, element)
+
+
+@operator()
+def reverse_sequence(data: Tensor, seq_lengths: Tensor, seq_axis: int = 1, batch_axis: int = 0) -> Tensor:
+    """Reverses the first elements of each sequence. A length that the axis cannot have is an error."""
+    holding("integers", seq_lengths)
+    seq_axis, batch_axis = axes_of(data, (seq_axis, batch_axis))
+    has_shape(seq_lengths, [data.shape[batch_axis]])
+
+    def element(*i: Expr) -> Term:
+        length = _read_index(seq_lengths, [i[batch_axis]])
+        position = F.Select(length > i[seq_axis], length - 1 - i[seq_axis], i[seq_axis])
+        return _checked_load(data, replaced(i, seq_axis, F.Select(length < 0, length, position)))
+
+    return compute("reverse_sequence", data.shape, data.dtype, element)
+
+
+@operator()
+def slice_scatter(
+    input_tensor: Tensor, src: Tensor, start: Dim, end: Dim, step: int, axis: int = 0
+) -> Tensor:
+    """`input_tensor` with `src` in the place of a slice, whose bounds are read as Python reads them."""
+    dtype = common_dtype(input_tensor, src)
+    axis = axis_of(input_tensor, axis)
+    require(step > 0, "step must be at least 1")
+    first, length, _ = python_slice(input_tensor.shape[axis], start, end, step, False)
+    has_shape(src, replaced(input_tensor.shape, axis, sizes.simplified(length)))
+
+    def element(*i: Expr) -> Value:
+        distance = i[axis] - first
+        is_replaced = [distance, -(distance % step), length - 1 - distance // step]
+        return where(is_replaced, src[replaced(i, axis, distance // step)], input_tensor[i])
+
+    return compute("slice_scatter", input_tensor.shape, dtype, element)

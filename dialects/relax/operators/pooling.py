@@ -1,4 +1,4 @@
-"""The maximum or the average in each window, over one, two or three axes."""
+"""The maximum, the sum or the average in each window, over one, two or three axes."""
 
 from __future__ import annotations
 
@@ -43,7 +43,7 @@ def _window_average(
 
 def _neutral_element(kind: str, dtype: DType) -> float:
     """The padding that changes neither the maximum nor the sum of a window."""
-    if kind == "avg":
+    if kind != "max":
         return 0
     if dtype.is_float:
         return -math.inf
@@ -65,7 +65,7 @@ def _counted_taps(axis: WindowAxis, position: Expr, count_include_pad: bool) -> 
 
 
 def _declare_pool(spatial_axes: str, kind: str) -> None:
-    """`kind` is "max" or "avg"."""
+    """`kind` is "max", "sum" or "avg"."""
     rank = len(spatial_axes)
     data_axes = f"NC{spatial_axes}"
     counts_padding_by_default = kind == "avg" and rank != 2
@@ -104,8 +104,8 @@ def _declare_pool(spatial_axes: str, kind: str) -> None:
                 taps *= _counted_taps(axis, position, count_include_pad)
             return taps
 
-        if kind == "max":
-            return reduction("max_pool", "max", shape, kernel, dtype, element)
+        if kind != "avg":
+            return reduction(f"{kind}_pool", kind, shape, kernel, dtype, element)
         return _window_average(shape, kernel, dtype, element, count)
 
     operator(f"nn.{kind}_pool{rank}d")(definition)
@@ -186,5 +186,6 @@ def _declare_adaptive_pool(spatial_axes: str) -> None:
 
 for _spatial_axes in SPATIAL_AXES:
     _declare_pool(_spatial_axes, "max")
+    _declare_pool(_spatial_axes, "sum")
     _declare_pool(_spatial_axes, "avg")
     _declare_adaptive_pool(_spatial_axes)

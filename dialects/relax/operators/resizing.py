@@ -32,8 +32,8 @@ from xtir.dialects.relax.stages import (
 )
 from xtir.dialects.support.dtypes import FLOAT32, FLOAT64, INT64, DType
 
-_MODES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
-_ROUNDINGS = ("round", "round_prefer_ceil", "round_prefer_floor", "floor", "ceil")
+MODES = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
+ROUNDINGS = ("round", "round_prefer_ceil", "round_prefer_floor", "floor", "ceil")
 _FINEST = 20
 """The bits in the denominator of a scale."""
 
@@ -62,7 +62,7 @@ class _Ratio(NamedTuple):
     denominator: Expr
 
 
-class _ResizedAxis(NamedTuple):
+class ResizedAxis(NamedTuple):
     """An axis whose extent goes from `old` to `new`. A `scale` is used in place of their ratio."""
 
     old: Expr
@@ -87,7 +87,7 @@ class _ResizedAxis(NamedTuple):
         return minimum(maximum(index, ZERO), self.old - 1)
 
 
-def _exact_coordinate(index: Expr, axis: _ResizedAxis, mode: str) -> _Ratio:
+def _exact_coordinate(index: Expr, axis: ResizedAxis, mode: str) -> _Ratio:
     """Where an index of the result lies in the source."""
     if mode == "align_corners":
         return _Ratio(index * (axis.old - 1), maximum(axis.new - 1, ONE))
@@ -104,12 +104,14 @@ def _exact_coordinate(index: Expr, axis: _ResizedAxis, mode: str) -> _Ratio:
     return _Ratio(numerator, up * 2)
 
 
-def _float_coordinate(index: Expr, axis: _ResizedAxis, scale: float, mode: str) -> Value:
+def float_coordinate(index: Expr, axis: ResizedAxis, scale: Value, mode: str) -> Value:
     """As `_exact_coordinate`, but with the rounding of float32."""
     factor = cast(scale, FLOAT32)
     position = cast(index, FLOAT32)
     if mode == "asymmetric":
         return position / factor
+    if mode == "align_corners":
+        return position * cast(axis.old - 1, FLOAT32) / cast(maximum(axis.new - 1, ONE), FLOAT32)
     center = (position + 0.5) / factor
     if mode == "half_pixel_symmetric":
         old = cast(axis.old, FLOAT32)
@@ -134,7 +136,7 @@ def _rounded_ratio(coordinate: _Ratio, rounding: str) -> Expr:
     return (numerator * 2 + denominator) // (denominator * 2)
 
 
-def _rounded_float(coordinate: Value, rounding: str) -> Term:
+def rounded_float(coordinate: Value, rounding: str) -> Term:
     if rounding == "floor":
         return F.floor(coordinate)
     if rounding == "ceil":
@@ -146,12 +148,26 @@ def _rounded_float(coordinate: Value, rounding: str) -> Term:
     return F.floor(F.Add(coordinate, 0.5))
 
 
-def _weighted(value: Term, weight: Term) -> Term:
+def weighted(value: Term, weight: Term) -> Term:
     """A tap of weight zero adds nothing, even if it is an infinity or a NaN."""
     return F.Select(F.EQ(weight, 0), -0.0, value * weight)
 
 
-def _blending_dtype(dtype: DType) -> DType:
+def tap_weights(method: str, t: Term, a: float) -> dict[int, Term]:
+    """For a coordinate that lies `t` past an element, the weight of each tap by its offset from that."""
+    if method == "linear":
+        return {0: 1 - t, 1: t}
+    # Keys's kernel, factored so that all weights but one are exactly zero at an element.
+    s = 1 - t
+    return {
+        -1: a * t * s * s,
+        0: ((a + 2) * t - (a + 3)) * t * t + 1,
+        1: ((2 * a + 3 - (a + 2) * t) * t - a) * t,
+        2: a * t * t * s,
+    }
+
+
+def blending_dtype(dtype: DType) -> DType:
     """The float type in which elements of `dtype` are interpolated."""
     if dtype is FLOAT64 or not dtype.is_float:
         return FLOAT64
@@ -171,34 +187,20 @@ class _Interpolation:
 
     def __post_init__(self) -> None:
         one_of("method", self.method, "nearest_neighbor", "linear", "cubic")
-        one_of("coordinate_transformation_mode", self.mode, *_MODES)
-        one_of("rounding_method", self.rounding, *_ROUNDINGS)
+        one_of("coordinate_transformation_mode", self.mode, *MODES)
+        one_of("rounding_method", self.rounding, *ROUNDINGS)
 
-    def _nearest_index(self, index: Expr, axis: _ResizedAxis) -> Value:
+    def _nearest_index(self, index: Expr, axis: ResizedAxis) -> Value:
         if axis.scale is None or is_coarse(axis.scale) or self.mode == "align_corners":
             exact = _exact_coordinate(index, axis, self.mode)
             return axis.clamped(_rounded_ratio(exact, self.rounding))
         # A scale such as 0.6 is not exactly its fraction. Its rounding decides the ties, as in ONNX.
-        coordinate = _float_coordinate(index, axis, axis.scale, self.mode)
-        nearest = cast(_rounded_float(coordinate, self.rounding), INT64)
+        coordinate = float_coordinate(index, axis, axis.scale, self.mode)
+        nearest = cast(rounded_float(coordinate, self.rounding), INT64)
         return F.min(F.max(nearest, 0), axis.old - 1)
 
-    def _weights(self, t: Term) -> dict[int, Term]:
-        """For a coordinate that lies `t` past an element, the weight of each tap by its offset from that."""
-        if self.method == "linear":
-            return {0: 1 - t, 1: t}
-        # Keys's kernel, factored so that all weights but one are exactly zero at an element.
-        a = self.cubic_alpha
-        s = 1 - t
-        return {
-            -1: a * t * s * s,
-            0: ((a + 2) * t - (a + 3)) * t * t + 1,
-            1: ((2 * a + 3 - (a + 2) * t) * t - a) * t,
-            2: a * t * t * s,
-        }
-
     def _blend(
-        self, load: Callable[[Expr], Term], index: Expr, axis: _ResizedAxis, dtype: DType, is_truncated: bool
+        self, load: Callable[[Expr], Term], index: Expr, axis: ResizedAxis, dtype: DType, is_truncated: bool
     ) -> Term:
         """The weighted sum of the taps around an index of the result. `load` reads the source's axis."""
         numerator, denominator = _exact_coordinate(index, axis, self.mode)
@@ -206,7 +208,7 @@ class _Interpolation:
         fraction = cast(numerator % denominator, dtype) / cast(denominator, dtype)
         weights: dict[int, Term] = {}
         values: dict[int, Term] = {}
-        for offset, weight in self._weights(fraction).items():
+        for offset, weight in tap_weights(self.method, fraction, self.cubic_alpha).items():
             tap = base + offset
             if self.excludes_outside:
                 is_inside = (cast(tap, INT64) >= 0) & F.LT(tap, axis.old)
@@ -221,19 +223,19 @@ class _Interpolation:
             return total
 
         if not is_truncated:
-            return weighted_sum([_weighted(values[offset], weights[offset]) for offset in weights])
+            return weighted_sum([weighted(values[offset], weights[offset]) for offset in weights])
         # Equal neighbours must give exactly their value, or truncation could make it one less.
         differences = [(values[offset] - values[0]) * weights[offset] for offset in weights if offset != 0]
         return values[0] + weighted_sum(differences)
 
-    def _nearest_along(self, x: Tensor, number: int, axis: _ResizedAxis) -> Tensor:
+    def _nearest_along(self, x: Tensor, number: int, axis: ResizedAxis) -> Tensor:
         def element(*i: Expr) -> Term:
             return x[replaced(i, number, self._nearest_index(i[number], axis))]
 
         return compute("resize", replaced(x.shape, number, axis.new), x.dtype, element)
 
-    def _blended_along(self, x: Tensor, number: int, axis: _ResizedAxis, is_truncated: bool) -> Tensor:
-        dtype = _blending_dtype(x.dtype)
+    def _blended_along(self, x: Tensor, number: int, axis: ResizedAxis, is_truncated: bool) -> Tensor:
+        dtype = blending_dtype(x.dtype)
 
         def element(*i: Expr) -> Term:
             def load(index: Expr) -> Term:
@@ -249,7 +251,7 @@ class _Interpolation:
             scale = None if scales is None else scales[number]
             if size == x.shape[number] and scale in (None, 1):
                 continue
-            axis = _ResizedAxis(x.shape[number], size, scale)
+            axis = ResizedAxis(x.shape[number], size, scale)
             if self.method == "nearest_neighbor":
                 x = self._nearest_along(x, number, axis)
             else:

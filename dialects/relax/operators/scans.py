@@ -7,6 +7,7 @@ from collections.abc import Callable
 from xtir.dialects.index import Expr
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.operator import operator
+from xtir.dialects.relax.operators.elementwise import log_add_exp
 from xtir.dialects.relax.operators.layout import flatten
 from xtir.dialects.relax.stages import (
     Dims,
@@ -23,7 +24,7 @@ from xtir.dialects.relax.stages import (
     replaced,
     where,
 )
-from xtir.dialects.support.dtypes import FLOAT32, DType
+from xtir.dialects.support.dtypes import FLOAT32, FLOAT64, DType
 
 _BLOCK_LENGTH = 2048
 _Combiner = Callable[[Value, Value], Term]
@@ -101,3 +102,12 @@ def _declare_scan(name: str, combine: _Combiner, identity: int) -> None:
 
 _declare_scan("cumsum", F.Add, identity=0)
 _declare_scan("cumprod", F.Mul, identity=1)
+
+
+@operator()
+def logcumsumexp(data: Tensor, axis: int = -1) -> Tensor:
+    """The logarithm of `cumsum(exp(data))`, with no overflow. It accumulates in float64."""
+    dtype = holding("floats", data)
+    axis = axis_of(data, axis)
+    scan = _scan("logcumsumexp", data.shape, FLOAT64, axis, log_add_exp, lambda i: cast(data[i], FLOAT64))
+    return converted(scan, dtype)

@@ -112,7 +112,7 @@ def _bound(index: Expr, size: Expr, step: int, assume_inbound: bool) -> Expr:
     return sizes.simplified(minimum(maximum(index, lowest), highest))
 
 
-def _python_slice(size: Expr, begin: Expr, end: Expr, step: int, assume_inbound: bool) -> _Slice:
+def python_slice(size: Expr, begin: Expr, end: Expr, step: int, assume_inbound: bool) -> _Slice:
     """What `[begin:end:step]` takes of an axis of `size`."""
     start = _bound(begin, size, step, assume_inbound)
     stop = _bound(end, size, step, assume_inbound)
@@ -144,7 +144,7 @@ def strided_slice(
     require(0 not in strides, "a stride cannot be zero")
     slices: dict[int, _Slice] = {}
     for axis, start, stop, step in zip(axes_of(x, axes), begin, end, strides):
-        slices[axis] = _python_slice(x.shape[axis], start, stop, step, assume_inbound)
+        slices[axis] = python_slice(x.shape[axis], start, stop, step, assume_inbound)
     return _sliced(x, slices)
 
 

@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import numpy as np
+
+from xtir.dialects import relax
 from xtir.dialects.index import Expr, const
-from xtir.importers.onnx.converters.scaling import scaled_extent
-from xtir.importers.onnx.node import Node, Size, Value, converts, shape, unsupported
+from xtir.dialects.relax.operators.resizing import MODES
+from xtir.dialects.support.errors import XtirError
+from xtir.importers.common.shapes import is_symbolic
+from xtir.importers.onnx.converters.scaling import as_extents, float_extents, scaled_extent
+from xtir.importers.onnx.node import Node, Size, Value, converts, shape
 from xtir.script.ir_builder import relax as R
+from xtir.script.ir_builder.relax.algorithms.procedures import asserted
+from xtir.script.ir_builder.relax.expr import Var
+from xtir.script.ir_builder.relax.frames import value_of
 
 _METHODS = {"nearest": "nearest_neighbor", "linear": "linear", "cubic": "cubic"}
-_COORDINATE_MODES = {
-    mode: mode
-    for mode in ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
-}
-_ASPECT_RATIO_POLICIES = {"stretch": None, "not_larger": min, "not_smaller": max}
+_CROPPING = "tf_crop_and_resize"
+_COORDINATE_MODES = {mode: mode for mode in (*MODES, _CROPPING)}
+_ASPECT_RATIO_POLICIES = {"stretch": None, "not_larger": R.min, "not_smaller": R.max}
 """How each policy picks one scale for all the axes, if it does."""
+
+
+class _Axis(NamedTuple):
+    """An axis of the input, and what becomes of it."""
+
+    number: int
+    extent: Size
+    scale: float | Value | None
+    """A tensor has one element. With None, coordinates follow the ratio of the extents."""
 
 
 def _is_legacy(node: Node) -> bool:
@@ -24,49 +40,64 @@ def _is_legacy(node: Node) -> bool:
     return node.op_type == "Upsample" or node.opset < 11
 
 
-def _given_scales(node: Node) -> list[float]:
+def _elements(node: Node, vector: Value) -> list[float | Value]:
+    """Each element as a number where that is known. Exporters join the known ones to the others."""
+    value = value_of(vector)
+    known = node.shapes.values(value)
+    if known is not None and not is_symbolic(known):
+        return known.reshape(-1).tolist()
+    if isinstance(value.owner, relax.OPERATORS["concat"].op):
+        return [element for part in value.owner.operands for element in _elements(node, Var.of(part))]
+    (length,) = shape(vector)
+    if length.terms:
+        raise XtirError("the scales must have a fixed length")
+    return [R.strided_slice(vector, [0], [place], [place + 1]) for place in range(length.offset)]
+
+
+def _given_scales(node: Node) -> list[float | Value]:
     """Empty if the node gives sizes instead."""
     number = 1 if _is_legacy(node) else 2
-    scales = node.values(number, "scales", [])
-    if any(isinstance(scale, Expr) for scale in scales):
-        raise unsupported("a scale that depends on symbolic sizes")
-    return scales
+    if not node.has_input(number):
+        return node.attr("scales", [])
+    if node.has_input(3) and shape(node[3]) != [const(0)]:
+        return []
+    scales = node[number]
+    (length,) = shape(scales)
+    if length.terms:
+        scales = R.match_cast(scales, R.Tensor([len(node.attr("axes", shape(node.x)))], scales.ty.dtype))
+    return _elements(node, scales)
 
 
-def _resized_axes(node: Node, axes: Sequence[int]) -> tuple[Sequence[Size], list[float] | None]:
-    """The new extent of each of `axes`, and its scale if the coordinates follow that."""
+def _scaled(number: int, old: Expr, scale: float | Value) -> _Axis:
+    if isinstance(scale, float):
+        return _Axis(number, scaled_extent(old, scale), scale)
+    scale = asserted(scale, R.logical_and(scale > 0, scale < 1e6), "Resize needs scales between 0 and 1e6")
+    (extent,) = as_extents(float_extents([old]) * scale)
+    return _Axis(number, extent, scale)
+
+
+def _axes(node: Node) -> list[_Axis]:
     input_shape = shape(node.x)
+    every_axis = range(len(input_shape))
+    numbers = [every_axis[number] for number in node.attr("axes", every_axis)]
+    olds = [input_shape[number] for number in numbers]
     scales = _given_scales(node)
     if scales:
-        extents = [scaled_extent(input_shape[axis], scale) for axis, scale in zip(axes, scales)]
-        return extents, scales
+        return [_scaled(*axis) for axis in zip(numbers, olds, scales, strict=True)]
 
-    requested = node.values(3, "sizes")
+    requested = node.extents(3, "sizes")
     pick_scale = node.choice("keep_aspect_ratio_policy", "stretch", _ASPECT_RATIO_POLICIES)
     if pick_scale is None:
-        return requested, None
-    old_extents = [input_shape[axis] for axis in axes]
-    if any(const(extent).terms for extent in (*requested, *old_extents)):
-        raise unsupported("keeping the ratio of symbolic sizes")
-    scale = pick_scale(new / old.offset for new, old in zip(requested, old_extents))
-    extents = [math.floor(old.offset * scale + 0.5) for old in old_extents]
-    return extents, [scale] * len(axes)
-
-
-def _result_shape_and_scales(node: Node) -> tuple[list[Size], list[float] | None]:
-    """What `_resized_axes` gives, for every axis of the input."""
-    result_shape: list[Size] = list(shape(node.x))
-    axes = node.attr("axes", range(len(result_shape)))
-    extents, scales = _resized_axes(node, axes)
-    for axis, extent in zip(axes, extents, strict=True):
-        result_shape[axis] = extent
-    if scales is None:
-        return result_shape, None
-
-    all_scales = [1.0] * len(result_shape)
-    for axis, scale in zip(axes, scales, strict=True):
-        all_scales[axis] = scale
-    return result_shape, all_scales
+        return [_Axis(number, extent, None) for number, extent in zip(numbers, requested, strict=True)]
+    if any(const(extent).terms for extent in (*requested, *olds)):
+        scale = pick_scale(float_extents(requested) / float_extents(olds), keepdims=True)
+        extents = as_extents(float_extents(olds) * scale + 0.5)
+    else:
+        fixed = np.float32([old.offset for old in olds])
+        ratios = np.float32(requested) / fixed
+        scale = float(ratios.min() if pick_scale is R.min else ratios.max())
+        extents = [int(extent) for extent in fixed * np.float32(scale) + np.float32(0.5)]
+    return [_Axis(number, extent, scale) for number, extent in zip(numbers, extents)]
 
 
 def _legacy_resize(x: Value, result_shape: list[Size], scales: list[float], method: str) -> Value:
@@ -84,21 +115,68 @@ def _legacy_resize(x: Value, result_shape: list[Size], scales: list[float], meth
     return R.image.resize(x, result_shape, scales, method, "asymmetric", "floor")
 
 
+def _options(node: Node) -> dict[str, object]:
+    method = node.choice("mode", "nearest", _METHODS)
+    if _is_legacy(node):
+        mode, rounding = "asymmetric", "toward_larger_scale"
+    else:
+        mode = node.choice("coordinate_transformation_mode", "half_pixel", _COORDINATE_MODES)
+        rounding = node.attr("nearest_mode", "round_prefer_floor")
+    return {
+        "method": method,
+        "coordinate_transformation_mode": mode,
+        "rounding_method": rounding,
+        "cubic_alpha": node.attr("cubic_coeff_a", -0.75),
+        "cubic_exclude": node.attr("exclude_outside", 0),
+    }
+
+
+def _resize_by_indices(node: Node, axes: Sequence[_Axis]) -> Value:
+    """For known scales and plain filters, where each coordinate is an expression of indices."""
+    result_shape: list[Size] = list(shape(node.x))
+    scales = [1.0] * len(result_shape)
+    for number, extent, scale in axes:
+        result_shape[number] = extent
+        if isinstance(scale, float):
+            scales[number] = scale
+    if _is_legacy(node):
+        return _legacy_resize(node.x, result_shape, scales, node.choice("mode", "nearest", _METHODS))
+    has_scales = any(axis.scale is not None for axis in axes)
+    return R.image.resize(node.x, result_shape, scales if has_scales else None, **_options(node))
+
+
+def _scale_tensor(axis: _Axis, old: Expr) -> Value:
+    if axis.scale is None:
+        return float_extents([axis.extent]) / float_extents([old])
+    return R.const([axis.scale], "float32") if isinstance(axis.scale, float) else axis.scale
+
+
+def _resize_by_tables(node: Node, axes: Sequence[_Axis], crops: bool) -> Value:
+    olds = shape(node.x)
+    roi = None
+    if crops:
+        has_roi = node.has_input(1) and shape(node[1]) != [const(0)]
+        roi = node[1] if has_roi else R.const([0.0] * len(axes) + [1.0] * len(axes))
+    else:
+        axes = [axis for axis in axes if axis.extent != olds[axis.number] or axis.scale not in (None, 1)]
+    if not axes:
+        return node.x
+    return R.image.resample(
+        node.x,
+        R.concat([_scale_tensor(axis, olds[axis.number]) for axis in axes]),
+        roi,
+        size=[axis.extent for axis in axes],
+        axes=[axis.number for axis in axes],
+        antialias=node.attr("antialias", 0),
+        extrapolation_value=node.attr("extrapolation_value", 0.0),
+        **_options(node),
+    )
+
+
 @converts("Resize", "Upsample")
 def _resize(node: Node) -> Value:
-    if node.attr("antialias", 0):
-        raise unsupported("antialias")
-    result_shape, scales = _result_shape_and_scales(node)
-    method = node.choice("mode", "nearest", _METHODS)
-    if scales is not None and _is_legacy(node):
-        return _legacy_resize(node.x, result_shape, scales, method)
-    return R.image.resize(
-        node.x,
-        result_shape,
-        scales,
-        method,
-        node.choice("coordinate_transformation_mode", "half_pixel", _COORDINATE_MODES),
-        node.attr("nearest_mode", "round_prefer_floor"),
-        node.attr("cubic_coeff_a", -0.75),
-        node.attr("exclude_outside", 0),
-    )
+    axes = _axes(node)
+    crops = node.attr("coordinate_transformation_mode", "") == _CROPPING
+    if crops or node.attr("antialias", 0) or any(isinstance(axis.scale, Value) for axis in axes):
+        return _resize_by_tables(node, axes, crops)
+    return _resize_by_indices(node, axes)

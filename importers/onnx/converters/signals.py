@@ -10,8 +10,9 @@ _COEFFICIENTS = {"HannWindow": (0.5, -0.5), "BlackmanWindow": (0.42, -0.5, 0.08)
 
 @converts("DFT")
 def _dft(node: Node) -> Value:
+    default_axis = 1 if node.opset < 20 else -2
     length = node.scalar(1, "dft_length", None)
-    axis = node.scalar(2, "axis", 1 if node.opset < 20 else -2)
+    (axis,) = node.constants(2, "axis") if node.has_input(2) else [node.attr("axis", default_axis)]
     return R.dft(node.x, length, axis, node.attr("inverse", 0), node.attr("onesided", 0))
 
 
@@ -36,12 +37,14 @@ def _coefficients(node: Node) -> tuple[float, ...]:
 @converts("HammingWindow", *_COEFFICIENTS)
 def _window(node: Node) -> Value:
     dtype = node.dtype("output_datatype", "float32")
-    return R.cosine_window(node.scalar(0, "size"), _coefficients(node), node.attr("periodic", 1), dtype)
+    (size,) = node.extents(0, "size")
+    return R.cosine_window(size, _coefficients(node), node.attr("periodic", 1), dtype)
 
 
 @converts("MelWeightMatrix")
 def _mel_weight_matrix(node: Node) -> Value:
     rate, lowest, highest = (R.reshape(node[number], []) for number in (2, 3, 4))
-    bands = node.scalar(0, "num_mel_bins")
+    (bands,) = node.extents(0, "num_mel_bins")
+    (length,) = node.extents(1, "dft_length")
     dtype = node.dtype("output_datatype", "float32")
-    return R.mel_weight_matrix(rate, lowest, highest, bands, node.scalar(1, "dft_length"), dtype)
+    return R.mel_weight_matrix(rate, lowest, highest, bands, length, dtype)

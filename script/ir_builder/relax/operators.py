@@ -221,7 +221,7 @@ class OperatorGroup(SimpleNamespace):
     """The operators under a prefix, such as `R.nn`."""
 
 
-def _group(prefix: str, **more: object) -> OperatorGroup:
+def group(prefix: str, **more: object) -> OperatorGroup:
     own = {name.removeprefix(prefix): f for name, f in FUNCTIONS.items() if name.startswith(prefix)}
     named_class = type(f"R.{prefix.removesuffix('.')}", (OperatorGroup,), {})  # errors show its name
     return named_class(**own, **more)
@@ -235,10 +235,10 @@ NAMES: dict[str, Any] = {
     **{name: function for name, function in FUNCTIONS.items() if "." not in name},
     **{f.__name__: f for f in (linear, shape, shape_of, prim_value, to_vdevice, assert_op, const)},
     **{f.__name__: f for f in (bind_sizes, tensor_to_shape)},
-    "nn": _group("nn.", linear=linear),
-    "image": _group("image."),
-    "dist": _group("dist.", **_exports(distributed)),
-    "ccl": _group("ccl.", **_exports(collectives)),
+    "nn": group("nn.", linear=linear),
+    "image": group("image."),
+    "dist": group("dist.", **_exports(distributed)),
+    "ccl": group("ccl.", **_exports(collectives)),
     "tuple": make_tuple,
     **{f.__name__: f for f in (calls.call_tir, calls.call_tir_inplace)},
     **{f.__name__: f for f in (calls.call_dps_packed, calls.call_pure_packed, calls.call_packed)},
