@@ -26,11 +26,13 @@ from xtir.passes.relax.factor_zero_points import FactorZeroPoints
 from xtir.passes.relax.fold_constant import FoldConstant
 from xtir.passes.relax.fuse_ops import FuseOps
 from xtir.passes.relax.fuse_tir import FuseTIR
+from xtir.passes.relax.generalize_sizes import GeneralizeSizes
 from xtir.passes.relax.group_concat_operands import GroupConcatOperands
 from xtir.passes.relax.inline_functions import InlineFunctions
 from xtir.passes.relax.legalize_ops import LegalizeOps
 from xtir.passes.relax.lower_to_plan import LowerToPlan
 from xtir.passes.relax.pack_weights import PackWeights
+from xtir.passes.relax.specialize_single_rows import SpecializeSingleRows
 from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
 from xtir.passes.relax.to_non_dataflow import ToNonDataflow
 from xtir.passes.relax.use_winograd import UseWinograd
@@ -59,10 +61,12 @@ GRAPH_LOWERING: tuple[Pass | Place, ...] = (
     FuseOps(),
     FuseTIR(),
     Place("fused"),
+    GeneralizeSizes(),
     PackWeights(),
     AssignTextureScopes(),
     DeadCodeElimination(),
     LowerToPlan(),
+    SpecializeSingleRows(),
     StaticPlanBlockMemory(),
 )
 

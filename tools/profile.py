@@ -66,6 +66,8 @@ def work_of_model(mod: IRModule, name: str, sizes: Mapping[str, int]) -> dict[st
     host = mod[name].op
     found: dict[str, Work] = {}
     for op, values in launches(mod, host, [const(sizes[size.value]) for size in signature_of(host).sizes]):
+        if any(value.terms for value in values):  # they depend on data
+            continue
         kernel = mod[op.callee.data].op
         kernel_sizes = [var(argument) for argument in kernel.args if argument.type == INDEX]
         known = {size: value.offset for size, value in zip(kernel_sizes, values)}

@@ -65,7 +65,22 @@ def _is_worthwhile(op: Foldable) -> bool:
         if array is not None and all(use.operation is op for use in operand.uses):
             freed += array.type.bytes.offset
     is_cast = isinstance(op, relax.OperatorOp) and op.OPERATOR.name in ("astype", "demote")
-    return needed <= (freed if is_cast else 2 * freed)
+    if needed <= (freed if is_cast else 2 * freed):
+        return True
+    return _is_reduced_away(op)
+
+
+def _is_reduced_away(op: Foldable) -> bool:
+    """Whether only a small result is made of it, as of the squares in the norm of a weight."""
+    users = {use.operation for use in op.result.uses}
+    for user in users:
+        if not isinstance(user, relax.OperatorOp) or len(set(user.operands)) > 1:
+            return False
+        if any(size.terms for size in user.used_sizes()):
+            return False
+        if sum(tensor.bytes.offset for tensor in types.tensors(user.result.type)) > _SMALL:
+            return False
+    return bool(users)
 
 
 @dataclass

@@ -16,9 +16,11 @@ from xdsl.ir import BlockArgument, Operation
 from xtir.dialects import relax, stir, tirx
 from xtir.dialects.core import buffers, edits
 from xtir.dialects.index import Expr, Var, const
+from xtir.dialects.index.expr import product
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import clone, enclosing, find, walk
+from xtir.dialects.support.names import name_of
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis import register_tiles
 from xtir.passes.analysis.kernels import Pattern, pattern_of
@@ -221,12 +223,33 @@ _Packings = tuple[tuple[int, _Packing], ...]
 """For some arguments of a kernel, by their numbers."""
 
 
+def _is_from_data(index: Expr) -> bool:
+    return not all(isinstance(variable.value, BlockArgument) for variable in index.vars)
+
+
+def _looks_up(parameter: BlockArgument) -> bool:
+    """Whether a kernel takes only rows of it that its data names, as of an embedding. Any layout will do."""
+    users = [use.operation for use in parameter.uses if not isinstance(use.operation, stir.OrderOp)]
+    return all(
+        isinstance(op, tirx.LoadOp) and not op.lanes and any(map(_is_from_data, op.exprs)) for op in users
+    )
+
+
+def _keep_bound(load: tirx.LoadOp, axis: int) -> None:
+    """An index from data must not reach the filling of the last panel."""
+    if _is_from_data(load.exprs[axis]):
+        extent = buffers.shape_of(load.buffer)[axis]
+        subject = f"axis {axis} of {name_of(load.buffer)}, of size {extent.offset}"
+        Emitter.before(load).add(tirx.CheckIndexOp.get(load.exprs[axis], extent, subject))
+
+
 def _repacked(kernel: FuncOp, packings: _Packings) -> FuncOp:
     copy = clone(kernel)
     for number, packing in packings:
         old = copy.args[number]
         for load in [use.operation for use in old.uses]:
             if isinstance(load, tirx.LoadOp):
+                _keep_bound(load, packing.order[-1])
                 load.set_exprs(packing.indices(load.exprs))
         retype(copy, number, buffers.buffer_type(buffers.dtype_of(old), packing.shape(buffers.shape_of(old))))
     return copy
@@ -238,7 +261,8 @@ class _Site(NamedTuple):
     call: relax.CallTIROp
     number: int
     parameter: BlockArgument
-    use: _WeightUse
+    use: _WeightUse | None
+    """None if the kernel only looks up rows."""
 
 
 class _Packer:
@@ -253,11 +277,15 @@ class _Packer:
     def _sites_in(self, op: Operation) -> dict[int, _Site]:
         if not isinstance(op, relax.CallTIROp):
             return {}
-        uses = self.uses_of(self.graphs.kernel(op))
-        if not uses:
-            return {}
-        places = [(parameter.value, number) for parameter, number in self.graphs.places(op)]
-        return {number: _Site(op, number, value, uses[value]) for value, number in places if value in uses}
+        kernel = self.graphs.kernel(op)
+        uses = self.uses_of(kernel)
+        sites: dict[int, _Site] = {}
+        for parameter, number in self.graphs.places(op):
+            value = parameter.value
+            is_large = parameter.shape is not None and (product(parameter.shape).constant or 0) > _SMALL
+            if value in uses or (is_large and function.is_private(kernel) and _looks_up(value)):
+                sites[number] = _Site(op, number, value, uses.get(value))
+        return sites
 
     def note(self, op: Operation) -> None:
         sites = self._sites_in(op)
@@ -268,17 +296,18 @@ class _Packer:
 
     def pack(self, array: relax.Array, sites: Sequence[_Site | None]) -> None:
         by_reading: dict[_Reading, list[_Site]] = {}
+        lookups: list[_Site] = []
         for site in filter(None, sites):
-            by_reading.setdefault(site.use.reading, []).append(site)
+            (lookups if site.use is None else by_reading.setdefault(site.use.reading, [])).append(site)
         needs_copies = len(by_reading) > 1 or None in sites
         if needs_copies and array.type.bytes.offset > _SMALL:
             return
         for alike in by_reading.values():
-            packing = _packing([site.use for site in alike], array.type.shape, self.target)
+            packing = _packing([site.use for site in alike if site.use], array.type.shape, self.target)
             if packing.changes_nothing:
                 continue
             packed = packing.packed(array)
-            for call, number, parameter, _ in alike:
+            for call, number, parameter, _ in (*alike, *lookups):
                 old = call.operands[number]
                 edits.set_operand(call, number, Emitter.before(call).value(relax.ConstantOp.get(packed)))
                 erase_unused_constant(old)
@@ -299,8 +328,9 @@ class PackWeights(CPUPass):
     """Stores each constant operand of a matmul or a convolution in panels, as wide as a tile of registers.
 
     The kernel gets the new layout, and then needs no copy of its own. A weight is followed through the stages
-    that convert or transpose it. A large one stays as it is if anything else reads it. Runs after `fuse-tir`,
-    on private kernels, and does nothing for a GPU.
+    that convert or transpose it. A large one stays as it is if anything else reads it, but for a lookup of
+    its rows, which follows the new layout. Runs after `fuse-tir`, on private kernels, and does nothing for
+    a GPU.
     """
 
     name = "pack-weights"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import xtir
+from xtir import script
 from xtir.dialects.executor.graphs import result_difference, signature_of
 from xtir.dialects.executor.samples import sample_inputs
 from xtir.relax import transform
@@ -175,3 +176,29 @@ def test_very_many_groups_are_grouped_again():
     mod = transform.GroupConcatOperands()(graph("R.concat([x, -x] * 1050)", 1))
     assert max(len(op.operands) for op in mod["main"].op.walk()) == 32
     assert xtir.execute(mod, np.ones(1, "float32")).tolist() == [1, -1] * 1050
+
+
+def test_an_embedding_that_is_also_the_last_layer_is_packed_once():
+    table = np.random.default_rng(0).integers(-3, 4, (1001, 80)).astype("float32")
+
+    @script.relax.function
+    def main(words: R.Tensor(("n",), "int64")):
+        weight = R.const(table)
+        return R.linear(R.take(weight, words, axis=0), weight)
+
+    built = xtir.compile(main)
+    assert sum(array.nbytes for array in built.binary.constants) < 1.1 * table.nbytes
+    assert not any(np.array_equal(array.ravel(), table.ravel()) for array in built.binary.constants)
+    np.testing.assert_array_equal(built(np.int64([1000, -1001, 7])), table[[1000, 0, 7]] @ table.T)
+    with pytest.raises(xtir.BoundsError, match="index 1001 .* of size 1001"):
+        built(np.int64([1001]))
+
+
+@pytest.mark.parametrize("rows", [0, 1, 2])
+def test_a_product_of_one_row_has_the_values_of_any_other(rows):
+    @script.relax.function
+    def main(q: R.Tensor((2, "rows", 8), "int32"), k: R.Tensor((2, "keys", 8), "int32")):
+        return R.matmul(q, R.permute_dims(k, [0, 2, 1]))
+
+    q, k = (np.random.default_rng(n).integers(-9, 9, (2, n, 8), "int32") for n in (rows, 19))
+    np.testing.assert_array_equal(xtir.compile(main)(q, k), q @ k.swapaxes(1, 2))

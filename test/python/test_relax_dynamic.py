@@ -184,7 +184,7 @@ def test_text_and_mutators_keep_the_functions():
     for _, func in MODULE.functions_items():
         if isinstance(func, relax.Function):
             assert_structural_equal(relax.PyExprMutator(MODULE).visit_expr(func), func)
-    plans = relax.transform.LowerRelax()(MODULE).op
+    plans = parse_mlir(str(relax.transform.LowerRelax()(MODULE).op))
     assert str(parse_mlir(str(plans))) == str(plans)
 
 

@@ -37,8 +37,6 @@ def _recur(
     inputs: Any, first: Sequence[Any], cell: Callable[..., Sequence[Any]], lengths: Any, reverse: bool
 ) -> Var:
     """All hidden states, and the last of each state. Beyond its length a sequence rests, and gives zeros."""
-    if inputs.ty.ndim != 3:
-        raise ScriptError("the data of a recurrent layer has the axes time, batch and feature")
     length, batch, _ = inputs.ty.shape
     first = [FUNCTIONS["broadcast_to"](state, [batch, state.ty.shape[-1]]) for state in first]
     with loops.loop(length, tuple(first)) as loop:
@@ -54,6 +52,15 @@ def _recur(
         loops.step(tuple(new), output)
     last, outputs = loop.var
     return make_tuple(FUNCTIONS["flip"](outputs, 0) if reverse else outputs, *last)
+
+
+def _projected(data: Any, weight: Any, bias: Any) -> Any:
+    """One product for all steps, whose rows are those of the whole batch."""
+    if data.ty.ndim != 3:
+        raise ScriptError("the data of a recurrent layer has the axes time, batch and feature")
+    length, batch, width = data.ty.shape
+    rows = linear(FUNCTIONS["reshape"](data, [length * batch, width], allowzero=True), weight, bias)
+    return FUNCTIONS["reshape"](rows, [length, batch, rows.ty.shape[1]], allowzero=True)
 
 
 def _or_zeros(state: Any, data: Any, width: int) -> Any:
@@ -118,7 +125,7 @@ def lstm(
     if sorted(order) != sorted("ifco"):
         raise ScriptError(f'order must have each of the letters "ifco" once, not {order!r}')
     first = [_or_zeros(state, data, _width(recurrence, 0, 4)) for state in (hidden, cell)]
-    return _recur(linear(data, weight, bias), first, step, lengths, reverse)
+    return _recur(_projected(data, weight, bias), first, step, lengths, reverse)
 
 
 def gru(
@@ -153,7 +160,7 @@ def gru(
         )
         return [(1 - update) * new + update * h]
 
-    return _recur(linear(data, weight, bias), [_or_zeros(hidden, data, width)], step, lengths, reverse)
+    return _recur(_projected(data, weight, bias), [_or_zeros(hidden, data, width)], step, lengths, reverse)
 
 
 NAMES = {function.__name__: function for function in (rnn, lstm, gru)}
