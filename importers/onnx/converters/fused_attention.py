@@ -211,9 +211,9 @@ def _grouped_bias(node: Node, positions: Value, ends: Value, capacity: Expr) -> 
 
 def _sinks(node: Node) -> Value | None:
     if node.has_input(11):
-        return node[11]
+        return R.expand_dims(node[11], [1, 2])
     if node.attr("smooth_softmax", 0) == 1:
-        return R.zeros([node.attr("num_heads")], "float32")
+        return R.zeros([node.attr("num_heads"), 1, 1], "float32")
     return None
 
 
