@@ -303,7 +303,8 @@ def _(d, op):
     shape = {"cross": ["total", 8], "split": [2, "total", 4]}.get(form, ["length", 8])
     operands = query, d.floats("batch", *shape), d.floats("batch", *shape), *rest
     if form != "cached":
-        return node(*operands, **_masking(d))
+        is_aligned = form == "self" or d.sizes["length"] == 1
+        return node(*operands, **_masking(d) | {"unidirectional": is_aligned * d.pick(0, 1)})
     past = [d.floats("batch", 2, "past", 4) for _ in "kv"]
     return node(*operands, *past, outputs=(0, 1, 2), **_masking(d))
 

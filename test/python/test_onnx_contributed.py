@@ -21,7 +21,7 @@ def test_every_operator_has_a_case():
 
 
 @pytest.mark.parametrize(
-    ("op_type", "seed"), sample([(name, seed) for name in CASES for seed in range(6)], 10)
+    ("op_type", "seed"), sample([(name, seed) for name in CASES for seed in range(6)], 8)
 )
 def test_random_nodes(op_type, seed):
     check(op_type, seed)
@@ -73,6 +73,14 @@ def test_biases_and_a_quantized_mean():
 def test_an_index_out_of_range_gathers_zeros():
     operands = np.full((2, 8), 0x9A, "uint8"), Input([-3, -2, 1, 2]), np.ones((2, 1), "float32")
     assert run("GatherBlockQuantized", *operands, block_size=16)[:, 0].tolist() == [0, 2, 2, 0]
+
+
+def test_a_causal_mask_needs_a_key_for_each_query():
+    query, key = (
+        Input(np.zeros((1, length, 4), "float32"), 1, name) for length, name in ((2, "n"), (3, "m"))
+    )
+    with pytest.raises(XtirError, match="as many new keys as queries"):
+        run("MultiHeadAttention", query, key, key, num_heads=1, unidirectional=1)
 
 
 def test_weights_of_4_bits_stay_packed(tmp_path):

@@ -3,6 +3,7 @@
 import ml_dtypes
 import numpy as np
 import onnx
+import onnx_cases
 import pytest
 from onnx.reference import ReferenceEvaluator
 from relax_cases import function
@@ -11,6 +12,7 @@ from support import sample
 import xtir
 from xtir.dialects.support.dtypes import STORED
 from xtir.dialects.support.errors import XtirError
+from xtir.importers.onnx.node import DTYPES
 from xtir.relax.frontend.onnx import from_onnx
 from xtir.script import from_source
 from xtir.script.ir_builder import relax as R
@@ -179,3 +181,14 @@ def test_large_weights_stay_packed(name, axis, block_size, tmp_path):
     compiled.export_library(tmp_path / "packed.xtir")
     needed = arrays["w"].size * STORED[name].bits // 8 + 2 * arrays["scale"].nbytes
     assert (tmp_path / "packed.xtir").stat().st_size < needed + 100_000
+
+
+def test_node_tests_give_the_same_bits():
+    def has_stored(case):
+        infos = [*case.model.graph.input, *case.model.graph.output]
+        return any(DTYPES.get(info.type.tensor_type.elem_type) in STORED for info in infos)
+
+    for case in sample([case for case in onnx_cases.cases().values() if has_stored(case)], 6):
+        inputs, expected = (list(map(onnx_cases._array, values)) for values in case.data_sets[0])
+        for engine in engines(from_onnx(case.model)["main"]):
+            assert_same([engine(*inputs)], expected)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from itertools import accumulate, pairwise
 
-from xtir.dialects.index import ZERO, Expr, const, maximum
+from xtir.dialects.index import ZERO, Expr, const, maximum, minimum
 from xtir.dialects.support.errors import XtirError
+from xtir.importers.common.shapes import expect
 from xtir.importers.onnx.converters.attention import attend, merged_heads, rotated, split_heads
 from xtir.importers.onnx.converters.contributed import as_tensor, contributed, only_default, with_bias
 from xtir.importers.onnx.converters.normalization import root_mean_square_norm
@@ -122,6 +123,16 @@ def _by_position(node: Node) -> list[Value]:
     return parts
 
 
+def _expect_a_key_for_each_query(query: Value, key: Value) -> None:
+    """Nothing else says where the queries stand among the keys. A single one sees them all."""
+    queries = shape(query)[_POSITION_AXIS]
+    excess = shape(key)[_POSITION_AXIS] - queries
+    expect(
+        maximum(1 - queries, minimum(excess, -excess)),
+        "unidirectional attention needs as many new keys as queries; give the earlier ones as past_key",
+    )
+
+
 @contributed("MultiHeadAttention", attributes=_MASKED, inputs=range(8), outputs=3)
 def _multi_head_attention(node: Node) -> list[Value]:
     """Keys and values that are already split into heads come from a cache, and have had their bias."""
@@ -132,6 +143,8 @@ def _multi_head_attention(node: Node) -> list[Value]:
         biases = _cut(node[3], 0, [hidden, hidden, shape(node[3])[0] - hidden * 2])
         parts = [part + bias if part.ty.ndim == 3 else part for part, bias in zip(parts, biases)]
     query, key, value = (split_heads(part, heads) for part in parts)
+    if node.attr("unidirectional", 0):
+        _expect_a_key_for_each_query(query, key)
     if node.has_input(6):
         key = R.concat([node[6], key], _POSITION_AXIS)
         value = R.concat([node[7], value], _POSITION_AXIS)
