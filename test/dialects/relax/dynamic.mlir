@@ -1,4 +1,6 @@
-// RUN: %opt -p lower-relax | filecheck %s
+// RUN: xtir-opt %s --split-input-file --print-diagnostics -p lower-relax | filecheck %s
+
+// test_relax_dynamic.py runs such functions, on sizes that fit.
 
 // The plan reads the size, checks it, and allocates the result itself.
 // CHECK: func.func @main(%count: memref<1xi64>, %result: !plan.cell<1>)
