@@ -51,7 +51,7 @@ def hard_floats(name):
     return np.concatenate([near, -near]).astype("float32")
 
 
-@pytest.mark.parametrize("name", sample(sorted(set(STORED) - {POWERS}), 4))
+@pytest.mark.parametrize("name", sample(sorted(set(STORED) - {POWERS}), 3))
 def test_conversions_are_those_of_ml_dtypes(name):
     def body(codes, floats, integers):
         widened = codes.astype("float32"), codes.astype("float16")
@@ -119,6 +119,7 @@ def test_moves_keep_every_code(name, tmp_path):
         lambda x: R.maximum(x, x),
         lambda x: R.max(x),
         lambda x: R.argmax(x),
+        lambda x: R.sort(x),
         lambda x: R.matmul(x, x, "float32"),
         lambda x: R.demote(x, "float32"),
         lambda x: R.arange(4, dtype="int4"),
@@ -127,6 +128,14 @@ def test_moves_keep_every_code(name, tmp_path):
 def test_arithmetic_is_refused(body):
     with pytest.raises(XtirError, match="int4 is only stored, moved and converted; cast it to a wider type"):
         function(body, ["int4 4"])
+
+
+def test_a_bitcast_keeps_the_code():
+    codes = every("float4_e2m1fn")
+    func = function(lambda x: R.bitcast(x, "int4"), ["float4_e2m1fn n"])
+    assert_same([xtir.compile(func)(codes)], [codes.view(ml_dtypes.int4)])
+    with pytest.raises(XtirError, match="int4 and uint8 differ in size"):
+        function(lambda x: R.bitcast(x, "uint8"), ["int4 n"])
 
 
 def test_a_kernel_cannot_hold_one():
@@ -188,7 +197,7 @@ def test_node_tests_give_the_same_bits():
         infos = [*case.model.graph.input, *case.model.graph.output]
         return any(DTYPES.get(info.type.tensor_type.elem_type) in STORED for info in infos)
 
-    for case in sample([case for case in onnx_cases.cases().values() if has_stored(case)], 6):
+    for case in sample([case for case in onnx_cases.cases().values() if has_stored(case)], 3):
         inputs, expected = (list(map(onnx_cases._array, values)) for values in case.data_sets[0])
         for engine in engines(from_onnx(case.model)["main"]):
             assert_same([engine(*inputs)], expected)

@@ -9,6 +9,7 @@ from typing import Any
 from xtir.dialects.index import Expr
 from xtir.dialects.relax import stages, types
 from xtir.dialects.relax.values import checking_ops
+from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import ScriptError, XtirError
 from xtir.script.ir_builder import tirx as T
 from xtir.script.ir_builder.base import IRBuilder
@@ -53,8 +54,9 @@ def call_procedure(
     body: Callable[..., None],
     operands: Mapping[str, object],
     results: Mapping[str, Tensor],
+    takes_codes: bool = False,
 ) -> Var:
-    """`body` takes a buffer for each operand and result."""
+    """`body` takes a buffer for each operand and result. With `takes_codes`, a stored type is its bytes."""
     values = {key: Var.of(value_of(operand)) for key, operand in operands.items()}
     parameters = {key: value.ty for key, value in values.items()} | dict(results)
     variables: dict[Expr, PrimExpr] = {}
@@ -72,7 +74,10 @@ def call_procedure(
             buffers: list[Buffer] = []
             for key, type in parameters.items():
                 shape = [extent_of(to_size(extent)) for extent in type.shape]
-                buffers.append(T.arg(key, T.Buffer(shape, type.dtype)))
+                dtype = dtypes.of_tensors(type.dtype)
+                if dtype.is_stored and not takes_codes:
+                    raise stages.only_stored(dtype)
+                buffers.append(T.arg(key, T.Buffer(shape, dtype.in_kernels.name)))
             body(*buffers)
     return calls.call_tir(builder.get(), list(values.values()), list(results.values()))
 
