@@ -102,7 +102,7 @@ for mode in ("linear", "cubic"):
 case("legacy", "Resize", IMAGE, np.float32([1, 1, 0.6, 2.3]), opset=10)
 case("volume", "GridSample", normal(1, 2, 5, 6, 7), normal(1, 2, 3, 8, 3), opset=20)
 case("plane", "AffineGrid", normal(2, 2, 3), np.array([2, 1, 1, 7]), opset=20)
-case("corners", "AffineGrid", normal(2, 2, 3), Fixed([2, 1, 1, 7]), align_corners=1, opset=20)
+case("corners", "AffineGrid", normal(2, 2, 3), Fixed([2, 1, 3, 7]), align_corners=1, opset=20)
 REGIONS = np.float32([[0, 0, 12, 16], [3.3, 1.2, 8.9, 7], [-6, -5, 4, 30], [5, 5, 5, 5], [1, 1, 2, 9]])
 for mode in ("avg", "max"):
     for ratio, coordinates in ((0, "half_pixel"), (2, "output_half_pixel")):
@@ -126,7 +126,7 @@ for reduction in ("none", "mean"):
     operands = normal(6, 5, 7), integers(-1, 5, 6, 7), abs(normal(5))
     case(reduction, "SoftmaxCrossEntropyLoss", *operands, reduction=reduction, ignore_index=-1, outputs=2)
 
-WAYS = [("llvm", False), ("llvm", True), ("reference", True), ("cuda", True), ("opencl", True)]
+WAYS = [("llvm", False), ("llvm", True), ("reference", True), ("cuda", True), ("opencl", False)]
 
 
 @pytest.mark.parametrize(

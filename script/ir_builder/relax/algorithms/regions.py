@@ -26,6 +26,8 @@ from xtir.script.ir_builder.tirx.expr import PrimExpr
 
 _FARTHEST = float(1 << 24)
 """No corner of a region may lie farther from the origin."""
+_SPARE_POINTS = 8
+"""More than rounding can move a point by."""
 
 
 def _region(data: Buffer, rois: Buffer, roi: PrimExpr, scale: float) -> tuple[PrimExpr, list[PrimExpr]]:
@@ -54,6 +56,17 @@ class _Bin(NamedTuple):
     def point(self, number: PrimExpr) -> PrimExpr:
         dtype = self.start.dtype
         return T.bind(self.start + (number.astype(dtype) + 0.5) * self.length / self.count.astype(dtype))
+
+    def numbers_near(self) -> tuple[PrimExpr, PrimExpr]:
+        """A range with all points near the image and a few others, if the bin has one for each element."""
+
+        def number_at(place: PrimExpr) -> PrimExpr:
+            step = T.max(self.length / T.max(self.count, 1).astype(place.dtype), 0.5)
+            return T.bind((place - self.start) / step, "int64")
+
+        first = number_at(T.cast(-1, self.start.dtype)) - _SPARE_POINTS
+        stop = number_at(self.extent.astype(self.start.dtype)) + _SPARE_POINTS
+        return _clamped(first, self.count - 1), T.bind(T.min(T.max(stop, 1), self.count))
 
     def is_near(self, point: PrimExpr) -> PrimExpr:
         return (point >= -1) & (point <= self.extent.astype(point.dtype))
@@ -89,7 +102,9 @@ def _align(
         with T.serial(channels) as channel:
             seed = 0 if mode == "avg" else T.Select(points > 0, -math.inf, 0.0)
             result[*place, channel] = T.cast(seed, dtype)
-        with T.grid(down.count, across.count) as (i, j):
+        # A bin far larger than the image must not take longer than the image does.
+        rows, columns = ((0, ratio) if ratio > 0 else axis.numbers_near() for axis in (down, across))
+        with T.serial(*rows) as i, T.serial(*columns) as j:
             y, x = down.point(i), across.point(j)
             taps = [(p, q, T.bind(u * v)) for p, u in down.taps(y) for q, v in across.taps(x)]
             with T.If(down.is_near(y) & across.is_near(x)):
