@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xdsl.dialects.func import FuncOp
 from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
@@ -18,6 +19,7 @@ from xtir.dialects.relax import types, widths
 from xtir.dialects.relax.interface import assemble
 from xtir.dialects.relax.values import forwarded_field
 from xtir.dialects.support.errors import ExecutionError
+from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.kernels import work_of
 from xtir.passes.analysis.launching import as_launched
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
@@ -26,6 +28,7 @@ from xtir.passes.relax.support.graphs import GraphPass, Graphs, replace
 _SMALL = 1 << 16
 """A constant of this many bytes may be made from smaller ones, or stand beside its source."""
 _MOST_WORK = 1 << 24
+_MOST_SINGLE_STEPS = 1 << 9
 
 
 Foldable = relax.OperatorOp | relax.CallTIROp
@@ -50,6 +53,12 @@ def _is_known(value: SSAValue) -> bool:
     if isinstance(value.type, relax.SizeType):
         return not value.type.data.terms
     return relax.array_of(value) is not None
+
+
+def _scatters(kernel: FuncOp) -> bool:
+    """Whether it stores at loaded indices, which the executor does one element at a time."""
+    accesses = Analysis(kernel).accesses(kernel)
+    return any(access.writes and access.loaded(access.indices) for access in accesses)
 
 
 def _is_worthwhile(op: Foldable) -> bool:
@@ -141,6 +150,8 @@ class _Fold(OpPattern[Operation]):
             kernel = self.graphs.kernel(op)
             work = work_of(kernel).substitute(self.graphs.binding(op).sizes).constant
             if work is None or work > _MOST_WORK or find(kernel, tirx.OpaqueOp) or find(kernel, tirx.WhileOp):
+                return None
+            if work > _MOST_SINGLE_STEPS and _scatters(kernel):
                 return None
             found = run_kernel(op, as_launched(kernel), operands, {})
         return found if isinstance(found, tuple) else (found,)

@@ -35,9 +35,9 @@ def sliding_windows(data: Tensor, length: Dim, step: Dim, axis: int = -1) -> Ten
     """Replaces an axis by two: one for the windows that fit in it, and one for their elements."""
     axis = axis_of(data, axis)
     room = data.shape[axis] - length
-    expect(step - 1, f"the step {sizes.show(step)} must be at least 1")
-    expect(length, f"the length {sizes.show(length)} must not be negative")
-    expect(room, f"{data} is shorter than a window of {sizes.show(length)}")
+    expect(step - 1, "the step must be at least 1")
+    expect(length, "the length must not be negative")
+    expect(room, f"{data} is shorter than a window")
 
     def element(*i: Expr) -> Term:
         return data[[*i[:axis], i[axis] * step + i[axis + 1], *i[axis + 2 :]]]

@@ -14,7 +14,7 @@ def _top_k(node: Node) -> list[Value]:
     axis = node.axis(-1)
     (k,) = map(const, node.extents(1, "k") if node.has_input(1) else [node.attr("k")])
     result_shape = shape(node.x)
-    message = f"TopK needs k, {sizes.show(k)}, to be from 0 to {sizes.show(result_shape[axis])}"
+    message = f"TopK needs k to be at most {sizes.show(result_shape[axis])}, the extent of axis {axis}"
     expect(result_shape[axis] - k, message)
     result_shape[axis] = k
     if k == const(0):

@@ -11,7 +11,7 @@ _COEFFICIENTS = {"HannWindow": (0.5, -0.5), "BlackmanWindow": (0.42, -0.5, 0.08)
 @converts("DFT")
 def _dft(node: Node) -> Value:
     default_axis = 1 if node.opset < 20 else -2
-    length = node.scalar(1, "dft_length", None)
+    (length,) = node.extents(1, "dft_length") if node.has_input(1) else [None]
     (axis,) = node.constants(2, "axis") if node.has_input(2) else [node.attr("axis", default_axis)]
     return R.dft(node.x, length, axis, node.attr("inverse", 0), node.attr("onesided", 0))
 
@@ -22,8 +22,9 @@ def _stft(node: Node) -> Value:
     signal = R.expand_dims(node.x, -1) if node.x.ty.ndim == 2 else node.x
     window = node.optional(2)
     default_length = shape(signal)[1] if window is None else shape(window)[0]
-    length = node.scalar(3, "frame_length", default_length)
-    return R.stft(signal, node.scalar(1, "frame_step"), length, window, node.attr("onesided", 1))
+    (length,) = node.extents(3, "frame_length") if node.has_input(3) else [default_length]
+    (step,) = node.extents(1, "frame_step")
+    return R.stft(signal, step, length, window, node.attr("onesided", 1))
 
 
 def _coefficients(node: Node) -> tuple[float, ...]:

@@ -273,7 +273,7 @@ def dft(
             size = to_size(length)
         else:
             size = (x.shape[axis] - 1) * 2 if is_half_given else x.shape[axis]
-        expect(size - 1, f"the length {sizes.show(size)} of a transform must be at least 1")
+        expect(size - 1, "the length of a transform must be at least 1")
     given = sizes.simplified(minimum(x.shape[axis], size // 2 + 1 if is_half_given else size))
     if given != x.shape[axis]:
         data = FUNCTIONS["strided_slice"](data, [axis], [0], [given], assume_inbound=True)
