@@ -33,17 +33,25 @@ def _pads_outer_axes(block: stir.BlockOp, store: tirx.StoreOp) -> bool:
     return loads[0].exprs[-1:] == store.exprs[-1:] and store.exprs[-1].vars.isdisjoint(variables_in(tests))
 
 
+def _divides_by_symbol(block: stir.BlockOp) -> bool:
+    """In an index that it uses as a value, which `cost_of` takes to be free."""
+    calls = [call for op in find(block, tirx.IndexOp) for expr in op.exprs for call in expr.calls()]
+    return any(call.kind in ("floordiv", "mod") and call.rhs.terms for call in calls)
+
+
 def _is_cheap_to_repeat(
     block: stir.BlockOp, result: Temporary, consumers: list[stir.BlockOp], contracts: bool
 ) -> bool:
-    indices = [index for access in Analysis(block).accesses(block) for index in access.indices]
-    is_plain = not find(block, tirx.IfOp) and not has_calls(indices)
+    accesses = Analysis(block).accesses(block)
+    indices = [index for access in accesses for index in access.indices]
+    is_plain = not find(block, tirx.IfOp) and not has_calls(indices) and not _divides_by_symbol(block)
     cost = cost_of(block)
     if contracts:
         return is_plain and cost <= _COPY
     is_far = result.elements * buffers.dtype_of(result.store.buffer).bytes > CACHED_BYTES
     is_stencil = len(consumers) == 1 and len(result.reads) > 1 and consumers[0].init is None
-    is_hidden = is_far and is_stencil and result.uses * cost <= _HIDDEN * result.elements
+    gathers = any(access.loaded(access.indices) for access in accesses)
+    is_hidden = is_far and is_stencil and not gathers and result.uses * cost <= _HIDDEN * result.elements
     return (is_plain and (cost <= _CHEAP or is_hidden)) or _pads_outer_axes(block, result.store)
 
 
