@@ -175,7 +175,8 @@ def resample(
 
     filters = {number: filter_of(place) for place, number in enumerate(numbers)}
     x = data
-    for number, filter in filters.items():
+    # The innermost axis is gathered one element at a time, so it goes before the others have grown.
+    for number, filter in sorted(filters.items(), reverse=not antialias):
         if method == "nearest_neighbor":
             x = filter.nearest(x, number, rounding_method)
         else:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -81,6 +81,22 @@ class ResizedAxis(NamedTuple):
         if remainder == 0:
             return _Ratio(quotient, ONE)
         return _Ratio(self.new, self.old)
+
+    @property
+    def is_irregular(self) -> bool:
+        """Whether a coordinate takes a division by a symbol, or floats."""
+        if self.scale is not None:
+            return not is_coarse(self.scale)
+        return any(side.terms for side in self.factor())
+
+    def tabulated(
+        self, name: str, dtype: DType, function: Callable[[Expr], Value]
+    ) -> Callable[[Expr], Value]:
+        """A function of the result's index, which is looked up if coordinates are costly."""
+        if not self.is_irregular:
+            return function
+        table = compute(name, [self.new], dtype, function)
+        return lambda index: table[index]
 
     def clamped(self, index: Expr) -> Expr:
         """The nearest index that the source has."""
@@ -200,12 +216,15 @@ class _Interpolation:
         return F.min(F.max(nearest, 0), axis.old - 1)
 
     def _blend(
-        self, load: Callable[[Expr], Term], index: Expr, axis: ResizedAxis, dtype: DType, is_truncated: bool
+        self,
+        load: Callable[[int], Term],
+        base: Expr,
+        fraction: Term,
+        axis: ResizedAxis,
+        dtype: DType,
+        is_truncated: bool,
     ) -> Term:
-        """The weighted sum of the taps around an index of the result. `load` reads the source's axis."""
-        numerator, denominator = _exact_coordinate(index, axis, self.mode)
-        base = numerator // denominator
-        fraction = cast(numerator % denominator, dtype) / cast(denominator, dtype)
+        """The weighted sum of the taps around a coordinate. `load` takes a tap's offset from `base`."""
         weights: dict[int, Term] = {}
         values: dict[int, Term] = {}
         for offset, weight in tap_weights(self.method, fraction, self.cubic_alpha).items():
@@ -214,7 +233,7 @@ class _Interpolation:
                 is_inside = (cast(tap, INT64) >= 0) & F.LT(tap, axis.old)
                 weight = F.Select(is_inside, weight, 0)
             weights[offset] = weight
-            values[offset] = cast(load(axis.clamped(tap)), dtype)
+            values[offset] = cast(load(offset), dtype)
 
         def weighted_sum(summands: list[Term]) -> Term:
             total = reduce(F.Add, summands)
@@ -229,29 +248,51 @@ class _Interpolation:
         return values[0] + weighted_sum(differences)
 
     def _nearest_along(self, x: Tensor, number: int, axis: ResizedAxis) -> Tensor:
+        source = axis.tabulated("sources", INT64, lambda index: self._nearest_index(index, axis))
+
         def element(*i: Expr) -> Term:
-            return x[replaced(i, number, self._nearest_index(i[number], axis))]
+            return x[replaced(i, number, source(i[number]))]
 
         return compute("resize", replaced(x.shape, number, axis.new), x.dtype, element)
 
     def _blended_along(self, x: Tensor, number: int, axis: ResizedAxis, is_truncated: bool) -> Tensor:
         dtype = blending_dtype(x.dtype)
 
-        def element(*i: Expr) -> Term:
-            def load(index: Expr) -> Term:
-                return x[replaced(i, number, index)]
+        def base(index: Expr) -> Expr:
+            numerator, denominator = _exact_coordinate(index, axis, self.mode)
+            return numerator // denominator
 
-            return self._blend(load, i[number], axis, dtype, is_truncated)
+        def fraction(index: Expr) -> Term:
+            numerator, denominator = _exact_coordinate(index, axis, self.mode)
+            return cast(numerator % denominator, dtype) / cast(denominator, dtype)
+
+        @cache
+        def source(offset: int) -> Callable[[Expr], Value]:
+            return axis.tabulated("sources", INT64, lambda index: axis.clamped(base(index) + offset))
+
+        fractions = axis.tabulated("fractions", dtype, fraction)
+
+        def element(*i: Expr) -> Term:
+            def load(offset: int) -> Term:
+                return x[replaced(i, number, source(offset)(i[number]))]
+
+            return self._blend(
+                load, base(i[number]), cast(fractions(i[number]), dtype), axis, dtype, is_truncated
+            )
 
         return compute("resize", replaced(x.shape, number, axis.new), dtype, element)
 
     def resize(self, x: Tensor, shape: Dims, scales: tuple[float, ...] | None, dtype: DType) -> Tensor:
         """One stage for each axis that changes."""
+        axes: list[tuple[int, ResizedAxis]] = []
         for number, size in enumerate(shape):
             scale = None if scales is None else scales[number]
-            if size == x.shape[number] and scale in (None, 1):
-                continue
-            axis = ResizedAxis(x.shape[number], size, scale)
+            if size != x.shape[number] or scale not in (None, 1):
+                axes.append((number, ResizedAxis(x.shape[number], size, scale)))
+        if any(axis.is_irregular for _, axis in axes):
+            # The innermost axis is gathered one element at a time, so it goes before the others have grown.
+            axes.reverse()
+        for number, axis in axes:
             if self.method == "nearest_neighbor":
                 x = self._nearest_along(x, number, axis)
             else:

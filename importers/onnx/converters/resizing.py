@@ -93,8 +93,8 @@ def _axes(node: Node) -> list[_Axis]:
         scale = pick_scale(float_extents(requested) / float_extents(olds), keepdims=True)
         extents = as_extents(float_extents(olds) * scale + 0.5)
     else:
-        fixed = np.float32([old.offset for old in olds])
-        ratios = np.float32(requested) / fixed
+        fixed = np.array([old.offset for old in olds], "float32")
+        ratios = np.array(requested, "float32") / fixed
         scale = float(ratios.min() if pick_scale is R.min else ratios.max())
         extents = [int(extent) for extent in fixed * np.float32(scale) + np.float32(0.5)]
     return [_Axis(number, extent, scale) for number, extent in zip(numbers, extents)]
@@ -148,7 +148,7 @@ def _resize_by_indices(node: Node, axes: Sequence[_Axis]) -> Value:
 def _scale_tensor(axis: _Axis, old: Expr) -> Value:
     if axis.scale is None:
         return float_extents([axis.extent]) / float_extents([old])
-    return R.const([axis.scale], "float32") if isinstance(axis.scale, float) else axis.scale
+    return axis.scale if isinstance(axis.scale, Value) else R.const([axis.scale], "float32")
 
 
 def _resize_by_tables(node: Node, axes: Sequence[_Axis], crops: bool) -> Value:
