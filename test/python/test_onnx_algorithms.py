@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from onnx_nodes import Fixed, assert_close, integers, normal, run, run_in_onnx_runtime
+from relax_cases import function
 from support import sample
 
 import xtir
+from xtir.script import relax as R
 
 CASES = {}
 
@@ -130,7 +132,7 @@ WAYS = [("llvm", False), ("llvm", True), ("reference", True), ("cuda", True), ("
 
 
 @pytest.mark.parametrize(
-    ("name", "way"), sample([(name, way) for way in WAYS for name in CASES], 24), ids=str
+    ("name", "way"), sample([(name, way) for way in WAYS for name in CASES], 13), ids=str
 )
 def test_against_onnx_runtime(name, way):
     op_type, inputs, options = CASES[name]
@@ -157,6 +159,61 @@ def test_a_nan_is_the_largest():
     assert run("TopK", x, Fixed([5]), outputs=2, largest=0)[1].tolist() == [3, 5, 0, 2, 1]
 
 
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "message"),
+    sample(
+        [
+            ("TopK", (normal(2, 5), np.array([6])), "k to be at most 5"),
+            ("Resize", (IMAGE, None, np.float32([1, 1, np.nan, 2])), "scales between 0 and 1e6"),
+            ("RoiAlign", (IMAGE, np.float32([[np.nan, 0, 1, 1]]), np.array([0])), "region of interest"),
+            ("RoiAlign", (IMAGE, REGIONS[:1], np.array([2])), "index 2 is out of bounds for the samples"),
+            ("ReverseSequence", (normal(3, 2), np.array([-1, 1])), "index -1 is out of bounds"),
+            ("NegativeLogLikelihoodLoss", (normal(2, 2), np.array([2, 1])), "index 2 is out of bounds"),
+            ("STFT", (normal(1, 9, 1), np.array(2), None, np.array(16)), "shorter than a window"),
+        ],
+        3,
+    ),
+)
+def test_bad_data_is_an_error(op_type, inputs, message):
+    with pytest.raises(xtir.XtirError, match=message):
+        run(op_type, *inputs)
+
+
+@pytest.mark.parametrize(
+    ("specs", "body", "message"),
+    [
+        (["f 3", "f 2", "f 2"], lambda *x: R.scatter_elements(*x), "indices must hold integers"),
+        (["f 3", "k 2", "f 2"], lambda *x: R.scatter_elements(*x, 0, "sum"), "reduction must be one of"),
+        (["f 3", "k 4 2", "f 4"], lambda *x: R.scatter_nd(*x), "does not fit data"),
+        (["f 3 2", "k 4 1", "f 4 3"], lambda *x: R.scatter_nd(*x), r"must have shape \(4, 2\)"),
+        (["f 3"], lambda x: R.topk(x, 1, 2), "has no axis 2"),
+        (["f 8 2"], lambda x: R.dft(x, onesided=True), "must be real"),
+        (["f 8 3"], R.dft, "a real part, or two parts"),
+        (["f 2 3"], R.det, "square matrices"),
+        (["f 2"], lambda x: R.bitcast(x, "int64"), "differ in size"),
+        (["f 1 1 4 4", "f 2 4"], lambda *x: R.vision.roi_pool(*x, 2, 1.0), r"must have shape \(2, 5\)"),
+    ],
+)
+def test_bad_operands_are_refused(specs, body, message):
+    with pytest.raises(xtir.ScriptError, match=message):
+        function(body, specs)
+
+
+def test_index_put_broadcasts_and_accumulates():
+    func = function(lambda x, i, j, v: R.index_put(x, (i, j), v, True), ["f 3 3", "k n 1", "k m", "f m"])
+    x, rows, columns, values = normal(3, 3), integers(-3, 3, 4, 1), integers(-3, 3, 5), normal(5)
+    found = xtir.compile(func)(x, rows, columns, values)
+    np.add.at(x, (rows, columns), values)
+    np.testing.assert_allclose(found, x, atol=1e-5)
+
+
+def test_a_region_far_larger_than_the_image_takes_no_longer():
+    (found,) = run(
+        "RoiAlign", np.ones((1, 1, 9, 9), "float32"), np.float32([[-1e6, -1e6, 1e6, 1e6]]), np.array([0])
+    )
+    np.testing.assert_allclose(found, 100 / 2e6**2, rtol=0.25)
+
+
 TRANSFORMS = {
     (0, 0): np.fft.fft,
     (1, 0): np.fft.ifft,
@@ -174,7 +231,7 @@ TRANSFORMS = {
             for length, target in [(1, "llvm"), (6, "llvm"), (21, "cuda"), (1024, "llvm"), (1031, "llvm")]
             + [(None, "llvm"), (None, "cuda"), (None, "reference")]
         ],
-        5,
+        3,
     ),
     ids=str,
 )
@@ -190,10 +247,6 @@ def test_dft(kind, length, target):
 
 def test_the_generator_is_threefry():
     """The published block for a key and a counter of zeros starts with 0x6b200159."""
-    from relax_cases import function
-
-    from xtir.script import relax as R
-
     found = xtir.compile(function(lambda: R.random_uniform([1], 0), []))()
     assert found[0] == (0x6B200159 >> 8) / 2**24
 

@@ -35,7 +35,7 @@ class Heap:
         for buffer, value in zip(self.buffers, entry):
             buffer[*self.row, slot] = value
 
-    def sink(self, entry: Entry, start: Operand, size: Operand) -> None:
+    def sink(self, entry: Entry, start: Operand, size: PrimExpr) -> None:
         """Put `entry` in the place of the one at `start`, and move it down to where it belongs."""
         hole = Local("hole", start)
         with T.While(hole.value * 2 + 1 < size):

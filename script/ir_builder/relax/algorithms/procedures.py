@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 from xtir.dialects.index import Expr
 from xtir.dialects.relax import stages, types
@@ -18,10 +18,21 @@ from xtir.script.ir_builder.relax.annotations import Tensor
 from xtir.script.ir_builder.relax.expr import Var
 from xtir.script.ir_builder.relax.frames import add, value_of
 from xtir.script.ir_builder.sizes import from_size, to_size
-from xtir.script.ir_builder.tirx.elements import BufferValue
 from xtir.script.ir_builder.tirx.expr import Operand, PrimExpr
 
-Buffer = BufferValue
+
+class Buffer(Protocol):
+    """One of a kernel, as it is used here: by single elements."""
+
+    @property
+    def shape(self) -> Sequence[Any]: ...
+
+    @property
+    def dtype(self) -> str: ...
+
+    def __getitem__(self, indices: Any, /) -> Any: ...
+
+    def __setitem__(self, indices: Any, value: Any, /) -> None: ...
 
 
 def described(name: str, operand: object) -> stages.Tensor:
@@ -45,7 +56,7 @@ def checking(operator: str) -> Iterator[None]:
             add(check)
 
 
-def typed(shape: Sequence[Expr | int], dtype: object) -> Tensor:
+def typed(shape: Sequence[Expr | PrimExpr | int], dtype: object) -> Tensor:
     return Tensor([from_size(to_size(extent)) for extent in shape], str(dtype))
 
 

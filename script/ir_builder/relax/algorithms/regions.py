@@ -45,28 +45,28 @@ def _clamped(index: PrimExpr, last: PrimExpr) -> PrimExpr:
 
 
 class _Bin(NamedTuple):
-    """One axis of a bin, which has `count` evenly spaced points."""
+    """One axis of a bin, which has evenly spaced points."""
 
     start: PrimExpr
     length: PrimExpr
-    count: PrimExpr
+    points: PrimExpr
     extent: PrimExpr
     """That of the image."""
 
     def point(self, number: PrimExpr) -> PrimExpr:
         dtype = self.start.dtype
-        return T.bind(self.start + (number.astype(dtype) + 0.5) * self.length / self.count.astype(dtype))
+        return T.bind(self.start + (number.astype(dtype) + 0.5) * self.length / self.points.astype(dtype))
 
     def numbers_near(self) -> tuple[PrimExpr, PrimExpr]:
         """A range with all points near the image and a few others, if the bin has one for each element."""
 
         def number_at(place: PrimExpr) -> PrimExpr:
-            step = T.max(self.length / T.max(self.count, 1).astype(place.dtype), 0.5)
+            step = T.max(self.length / T.max(self.points, 1).astype(place.dtype), 0.5)
             return T.bind((place - self.start) / step, "int64")
 
         first = number_at(T.cast(-1, self.start.dtype)) - _SPARE_POINTS
         stop = number_at(self.extent.astype(self.start.dtype)) + _SPARE_POINTS
-        return _clamped(first, self.count - 1), T.bind(T.min(T.max(stop, 1), self.count))
+        return _clamped(first, self.points - 1), T.bind(T.min(T.max(stop, 1), self.points))
 
     def is_near(self, point: PrimExpr) -> PrimExpr:
         return (point >= -1) & (point <= self.extent.astype(point.dtype))
@@ -98,7 +98,7 @@ def _align(
         roi, row, column = place
         sample, (x1, y1, x2, y2) = _region(data, rois, roi, scale)
         down, across = bin_of(y1, y2, row, 1), bin_of(x1, x2, column, 2)
-        points = T.bind(down.count * across.count)
+        points = T.bind(down.points * across.points)
         with T.serial(channels) as channel:
             seed = 0 if mode == "avg" else T.Select(points > 0, -math.inf, 0.0)
             result[*place, channel] = T.cast(seed, dtype)
