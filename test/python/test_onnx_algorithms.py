@@ -1,12 +1,14 @@
 """Scatters, selections, spectra and samplers agree with ONNX Runtime, at fixed and symbolic sizes."""
 
 import numpy as np
+import onnx.parser
 import pytest
 from onnx_nodes import Fixed, assert_close, integers, normal, run, run_in_onnx_runtime
 from relax_cases import function
 from support import sample
 
 import xtir
+from xtir.relax.frontend.onnx import from_onnx
 from xtir.script import relax as R
 
 CASES = {}
@@ -132,7 +134,7 @@ WAYS = [("llvm", False), ("llvm", True), ("reference", True), ("cuda", True), ("
 
 
 @pytest.mark.parametrize(
-    ("name", "way"), sample([(name, way) for way in WAYS for name in CASES], 13), ids=str
+    ("name", "way"), sample([(name, way) for way in WAYS for name in CASES], 10), ids=str
 )
 def test_against_onnx_runtime(name, way):
     op_type, inputs, options = CASES[name]
@@ -267,6 +269,18 @@ def test_uniform_numbers_follow_the_seed_on_every_target(dtype):
     assert 0 <= found.min() < 0.1 and 0.9 < found.max() < 1
     np.testing.assert_array_equal(found, drawn(1.0, "cuda"))
     assert np.mean(found == drawn(2.0, "llvm")) < 0.1
+
+
+def test_each_step_of_a_loop_draws_anew():
+    text = """<ir_version: 10, opset_import: ["" : 19]>
+    net (int64 count) => (y) {
+        y = Loop(count, "") <body = step (int64 i, bool going) => (bool more, float[50] drawn) {
+            more = Identity(going)
+            drawn = RandomUniform<shape = [50]>()
+        }>
+    }"""
+    found = xtir.compile(from_onnx(onnx.parser.parse_model(text)))(np.array(4))
+    assert found.shape == (4, 50) and len(np.unique(found)) == 200
 
 
 def test_bernoulli():

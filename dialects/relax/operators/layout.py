@@ -52,7 +52,7 @@ def equal_cuts(old: Dims, new: Dims) -> list[tuple[int, int]]:
     return cuts
 
 
-def _flattened_index(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+def flattened_index(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
     """The row-major offset of `indices`. Those on axes of extent 1 are left out of it."""
     known = list(indices)
     for axis, size in enumerate(shape):
@@ -80,7 +80,7 @@ def reshaped(x: Tensor, shape: Sequence[Expr]) -> Tensor:
         cuts = equal_cuts(x.shape, tuple(shape))
         source: list[Expr] = []
         for (old_start, new_start), (old_end, new_end) in pairwise(cuts):
-            offset = _flattened_index(i[new_start:new_end], shape[new_start:new_end])
+            offset = flattened_index(i[new_start:new_end], shape[new_start:new_end])
             source += _unflattened_index(offset, x.shape[old_start:old_end])
         return x[source]
 

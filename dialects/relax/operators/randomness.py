@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
-from xtir.dialects.index import ZERO, Expr
+from xtir.dialects.index import Expr
 from xtir.dialects.relax.operator import operator
-from xtir.dialects.relax.stages import Dims, F, Tensor, Term, accumulator, cast, compute, require
+from xtir.dialects.relax.operators.layout import flattened_index
+from xtir.dialects.relax.stages import Dims, F, Tensor, Term, Value, accumulator, cast, compute, require
 from xtir.dialects.support.dtypes import DTYPES, FLOAT32, FLOAT64, INT32, DType
 
 _WORD = DTYPES["uint32"]
@@ -17,15 +18,12 @@ _ROUNDS = 20
 _SIGNIFICAND_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
 
 
-def _random_words(seed: int, indices: Sequence[Expr], shape: Dims) -> tuple[Term, Term]:
-    """64 bits, for which the counter is the row-major position of `indices`."""
-    position = ZERO
-    for index, size in zip(indices, shape):
-        position = position * size + index
-    low_key, high_key = seed % (1 << 32), (seed >> 32) % (1 << 32)
-    keys = (low_key, high_key, low_key ^ high_key ^ _KEY_PARITY)
-    first = cast(position, _WORD) + keys[0]
-    second = cast(F.shift_right(position, 32), _WORD) + keys[1]
+def _threefry(key: Sequence[Value], counter: Expr) -> tuple[Term, Term]:
+    """Two random words, for a key of two words."""
+    low, high = (cast(word, _WORD) for word in key)
+    keys = (low, high, F.bitwise_xor(F.bitwise_xor(low, high), _KEY_PARITY))
+    first = cast(counter, _WORD) + low
+    second = cast(F.shift_right(counter, 32), _WORD) + high
     for number in range(_ROUNDS):
         rotation = _ROTATIONS[number % 8]
         first += second
@@ -33,8 +31,21 @@ def _random_words(seed: int, indices: Sequence[Expr], shape: Dims) -> tuple[Term
         if number % 4 == 3:
             injection = number // 4 + 1
             first += keys[injection % 3]
-            second += (keys[(injection + 1) % 3] + injection) % (1 << 32)
+            second += keys[(injection + 1) % 3] + injection
     return first, second
+
+
+def _derived_key(key: Sequence[Value], number: Expr) -> list[Value]:
+    words = compute("key", [2], _WORD, lambda i: F.Select(F.EQ(i, 0), *_threefry(key, number)))
+    return [words[0], words[1]]
+
+
+def _generator(seed: int, stream: Dims, shape: Dims) -> Callable[[Dims], tuple[Term, Term]]:
+    """Gives the 64 bits of an element, whose counter is its row-major position."""
+    key: list[Value] = [seed % (1 << 32), (seed >> 32) % (1 << 32)]
+    for number in stream:
+        key = _derived_key(key, number)
+    return lambda indices: _threefry(key, flattened_index(indices, shape))
 
 
 def _fraction(word: Term, bits: int, dtype: DType) -> Term:
@@ -58,13 +69,17 @@ def _check_dtype(dtype: DType) -> None:
 
 @operator()
 def random_uniform(
-    shape: Dims, seed: int, low: float = 0.0, high: float = 1.0, dtype: DType = FLOAT32
+    shape: Dims, seed: int, low: float = 0.0, high: float = 1.0, dtype: DType = FLOAT32, stream: Dims = ()
 ) -> Tensor:
-    """From `low` up to `high`. Every call, on any target, gives the same numbers for one seed."""
+    """From `low` up to `high`. Every call, on any target, gives the same numbers for one seed.
+
+    Other sizes in `stream`, such as the step of a loop, give other numbers.
+    """
     _check_dtype(dtype)
+    words = _generator(seed, stream, shape)
 
     def element(*i: Expr) -> Term:
-        first, second = _random_words(seed, i, shape)
+        first, second = words(i)
         if dtype is FLOAT64:
             fraction = _fraction(first, 27, dtype) + _fraction(second, 26, dtype) * 2.0**-27
         else:
@@ -76,14 +91,15 @@ def random_uniform(
 
 @operator()
 def random_normal(
-    shape: Dims, seed: int, mean: float = 0.0, std: float = 1.0, dtype: DType = FLOAT32
+    shape: Dims, seed: int, mean: float = 0.0, std: float = 1.0, dtype: DType = FLOAT32, stream: Dims = ()
 ) -> Tensor:
-    """By Box and Muller's transform. Every call gives the same numbers for one seed."""
+    """By Box and Muller's transform. `seed` and `stream` are as in `random_uniform`."""
     _check_dtype(dtype)
+    words = _generator(seed, stream, shape)
     wide = accumulator(dtype)
 
     def element(*i: Expr) -> Term:
-        first, second = _random_words(seed, i, shape)
+        first, second = words(i)
         radius = F.sqrt(F.log(_fraction(first, 31, wide) + 2.0**-32) * -2)
         return radius * _sine((_fraction(second, 31, wide) - 0.5) * math.pi, wide) * std + mean
 

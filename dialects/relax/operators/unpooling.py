@@ -9,6 +9,7 @@ from xtir.dialects.index.expr import product
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.operator import operator
 from xtir.dialects.relax.operators.axis_order import AxisOrder
+from xtir.dialects.relax.operators.layout import flattened_index
 from xtir.dialects.relax.operators.windows import SPATIAL_AXES, Window, per_axis
 from xtir.dialects.relax.stages import (
     Dims,
@@ -32,13 +33,6 @@ def _window(data: Tensor, kernel: Sequence[Expr], strides: Ints, padding: Dims, 
     require(1 <= len(kernel) <= len(SPATIAL_AXES), "a window must have 1, 2 or 3 axes")
     layout = f"NC{SPATIAL_AXES[len(kernel) - 1]}"
     return Window(data, AxisOrder("layout", layout, layout), kernel, strides, padding, dilation)
-
-
-def _offset(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
-    offset = ZERO
-    for index, extent in zip(indices, shape):
-        offset = offset * extent + index
-    return offset
 
 
 @operator("nn.")
@@ -66,7 +60,7 @@ def max_pool_indices(
             place[number] -= axis.padding_before
             is_inside += [place[number], axis.size - 1 - place[number]]
         is_maximum = F.EQ(data[place], pooled[i]) | F.isnan(data[place])
-        return where(is_inside, F.Select(is_maximum, _offset(place, data.shape), beyond), beyond)
+        return where(is_inside, F.Select(is_maximum, flattened_index(place, data.shape), beyond), beyond)
 
     return reduction("indices", "min", shape, kernel, INT64, candidate)
 
@@ -100,7 +94,7 @@ def col2im(
             start = index + axis.padding_before - tap * axis.dilation
             positions.append(start // axis.stride)
             is_in_window += [start, -(start % axis.stride), count - 1 - positions[-1]]
-        row = i[1] * tap_count + _offset(taps, kernel_size)
-        return where(is_in_window, data[i[0], row, _offset(positions, counts)], cast(0, dtype))
+        row = i[1] * tap_count + flattened_index(taps, kernel_size)
+        return where(is_in_window, data[i[0], row, flattened_index(positions, counts)], cast(0, dtype))
 
     return reduction("col2im", "sum", image.shape, kernel_size, dtype, contribution)

@@ -8,14 +8,18 @@ from xtir.dialects.relax.stages import accumulator
 from xtir.dialects.support import dtypes
 from xtir.importers.onnx.converters.precision import as_result, at_least_float32
 from xtir.importers.onnx.node import Node, Size, Value, converts, shape
+from xtir.script.ir_builder import IRBuilder
 from xtir.script.ir_builder import relax as R
 from xtir.script.ir_builder.relax.algorithms.procedures import asserted
+from xtir.script.ir_builder.relax.loops import LoopFrame
 
 
-def _seed(node: Node) -> int:
-    """Nodes that have none differ by the names of their outputs."""
+def _source(node: Node) -> dict[str, object]:
+    """Nodes with no seed differ by the names of their outputs. Each step of a loop draws anew."""
     text = repr(node.attr("seed", node.outputs[0]))
-    return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little", signed=True)
+    seed = int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "little", signed=True)
+    steps = [frame.step for frame in IRBuilder.current().frames if isinstance(frame, LoopFrame)]
+    return {"seed": seed, "stream": steps}
 
 
 def _shape_and_dtype(node: Node) -> tuple[list[Size], str]:
@@ -25,19 +29,23 @@ def _shape_and_dtype(node: Node) -> tuple[list[Size], str]:
 
 
 def _fractions_like(node: Node, x: Value) -> Value:
-    return R.random_uniform(shape(x), _seed(node), dtype=accumulator(dtypes.named(x.ty.dtype)).name)
+    return R.random_uniform(shape(x), **_source(node), dtype=accumulator(dtypes.named(x.ty.dtype)).name)
 
 
 @converts("RandomUniform", "RandomUniformLike")
 def _uniform(node: Node) -> Value:
     extents, dtype = _shape_and_dtype(node)
-    return R.random_uniform(extents, _seed(node), node.attr("low", 0.0), node.attr("high", 1.0), dtype)
+    return R.random_uniform(
+        extents, low=node.attr("low", 0.0), high=node.attr("high", 1.0), dtype=dtype, **_source(node)
+    )
 
 
 @converts("RandomNormal", "RandomNormalLike")
 def _normal(node: Node) -> Value:
     extents, dtype = _shape_and_dtype(node)
-    return R.random_normal(extents, _seed(node), node.attr("mean", 0.0), node.attr("scale", 1.0), dtype)
+    return R.random_normal(
+        extents, mean=node.attr("mean", 0.0), std=node.attr("scale", 1.0), dtype=dtype, **_source(node)
+    )
 
 
 @converts("Bernoulli")
@@ -52,7 +60,7 @@ def _multinomial(node: Node) -> Value:
     logits = node.x.astype("float64")
     totals = R.cumsum(R.exp(logits - R.max(logits, 1, keepdims=True)), 1)
     batch, _ = shape(logits)
-    fractions = R.random_uniform([batch, node.attr("sample_size", 1)], _seed(node), dtype="float64")
+    fractions = R.random_uniform([batch, node.attr("sample_size", 1)], **_source(node), dtype="float64")
     draws = fractions * R.max(totals, 1, keepdims=True)
     return R.searchsorted(totals, draws, right=True).astype(node.dtype("dtype", "int32"))
 
