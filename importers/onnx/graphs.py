@@ -11,6 +11,7 @@ from xtir.importers.common.late_sizes import LateSizes
 from xtir.importers.common.shapes import Shapes
 from xtir.importers.onnx.files import read_tensor
 from xtir.importers.onnx.node import CONVERTERS, FIX_SHAPES, NeedsVariant, Node, Unsupported, Value, shape
+from xtir.importers.onnx.phases import nodes_of
 from xtir.script.ir_builder import IRBuilder
 from xtir.script.ir_builder import relax as R
 from xtir.script.ir_builder.relax.annotations import Tensor
@@ -128,7 +129,7 @@ class GraphImporter:
             for tensor in graph.initializer:
                 if tensor.name not in inputs:
                     self._define_initializer(tensor)
-            for number, node in enumerate(graph.node):
+            for number, node in enumerate(nodes_of(graph)):
                 self._emit_node(node, _label(node, number))
             output_names = [output.name for output in graph.output]
             if self._skipped.intersection(output_names):

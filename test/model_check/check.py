@@ -22,6 +22,7 @@ from xtir.dialects.support.target import thread_count
 MODELS = {
     "piper": feeds.piper,
     "kokoro": feeds.kokoro,
+    "kokoro_no_phase": feeds.kokoro,
     "detr": feeds.detr,
     "wav2vec2": feeds.wav2vec2,
     "whisper_decoder": feeds.whisper_decoder,
@@ -33,6 +34,9 @@ MODELS = {
 """The inputs of each function of exports.py."""
 TOLERANCE = 1e-3
 """The relative error allowed, in the 2-norm of each output of floats."""
+CHAOTIC = {"kokoro": "style"}
+"""Kokoro takes the phase of bins that hold only rounding errors. It may differ by twice as much as ONNX Runtime's own
+result does when this input changes in its last digit."""
 SLOWEST = 0.7
 ROUNDS = 3
 ROUND_SECONDS = 0.25
@@ -98,9 +102,13 @@ def check(name, path, own, peer, is_timed):
     failures = []
     for feed in MODELS[name](np.random.default_rng(0)):
         label = f"{name} {'x'.join(map(str, next(iter(feed.values())).shape))}"
+        tolerance = TOLERANCE
+        if name in CHAOTIC:
+            nudged = feed | {CHAOTIC[name]: np.nextafter(feed[CHAOTIC[name]], np.inf)}
+            tolerance = 2 * error_of(peer.ask(run, nudged)[0], peer.ask(run, feed)[0])
         pairs = zip(own.ask(run, feed), peer.ask(run, feed), strict=True)
         error = np.max([error_of(got, want) for got, want in pairs])
-        if not error <= TOLERANCE:
+        if not error <= tolerance:
             failures.append(f"the results of {label} differ")
         cells = [f"{error:.1e}", f"{compile_seconds:.1f}"]
         if is_timed:

@@ -18,6 +18,17 @@ def kokoro(path):
     return hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
 
 
+def kokoro_no_phase(path):
+    """With zeros for the phase of its STFT, the one step that makes much of rounding errors."""
+    import onnx
+
+    model = onnx.load(kokoro(path))
+    (phase,) = (node for node in model.graph.node if node.name == "/decoder/decoder/generator/Where_1")
+    (real,) = (node.input[0] for node in model.graph.node if node.name == "/decoder/decoder/generator/Less")
+    phase.CopyFrom(onnx.helper.make_node("Sub", [real, real], phase.output))
+    onnx.save(model, path)
+
+
 def whisper_decoder(path):
     return hf_hub_download("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx")
 

@@ -151,6 +151,17 @@ def test_recurrent_layers(kind, gates, options):
     )
 
 
+def test_the_phase_of_a_spectrum_that_has_exact_zeros():
+    body = """s = DFT<onesided = 1>(x) re = Gather<axis = 2>(s, first) im = Gather<axis = 2>(s, second)
+        q = Div(im, re) a = Atan(q) up = Greater(im, zero) left = Less(re, zero) plus = Add(a, pi)
+        minus = Sub(a, pi) turned = Where(up, plus, minus) y = Where(left, turned, a)"""
+    proto = model("(float[n, 4, 1] x) => (y)", body, first=0, second=1, zero=0.0, pi=np.pi)
+    x = np.float32([[-1, -1, -1, -1], [0, 0, 0, 0], [1, 2, 4, 8]])
+    found = xtir.execute(from_onnx(proto), x[..., None])
+    np.testing.assert_allclose(found[0, 0], np.pi, rtol=1e-6)
+    np.testing.assert_allclose(found[1:], np.angle(np.fft.rfft(x[1:])), atol=1e-6)
+
+
 SUM = model("(float[n, m] x, int64[1] axes) => (y)", "y = ReduceSum<keepdims = 0>(x, axes)")
 
 
