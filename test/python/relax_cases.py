@@ -407,3 +407,9 @@ as_floats(
     lambda x: R.nn.max_pool_indices(x, R.nn.max_pool1d(x, 4), [4]),
     lambda x: x.argmax(2, keepdims=True) + 4 * np.arange(x.shape[1])[:, None],
 )
+as_floats(
+    "grouped_matmul",
+    "k 2 n,k 3 n m",
+    lambda x, w: R.grouped_matmul(x, w, R.const([[2], [0]])),
+    lambda x, w: x[:, None] @ w[[2, 0]],
+)

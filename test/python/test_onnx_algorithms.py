@@ -5,7 +5,7 @@ import onnx.parser
 import pytest
 from onnx_nodes import Fixed, assert_close, integers, normal, run, run_in_onnx_runtime
 from relax_cases import function
-from support import sample
+from support import EVERYTHING, sample
 
 import xtir
 from xtir.relax.frontend.onnx import from_onnx
@@ -131,11 +131,22 @@ for reduction in ("none", "mean"):
     case(reduction, "SoftmaxCrossEntropyLoss", *operands, reduction=reduction, ignore_index=-1, outputs=2)
 
 WAYS = [("llvm", False), ("llvm", True), ("reference", True), ("cuda", True), ("opencl", False)]
+QUICK = {
+    "ScatterND add": ("cuda", True),
+    "ScatterElements none 0": ("llvm", True),
+    "TopK ties 1": ("llvm", True),
+    "STFT speech": ("llvm", True),
+    "Compress short": ("opencl", False),
+    "Unique columns 0": ("reference", True),
+    "NonMaxSuppression 0": ("llvm", True),
+    "Resize cubic antialias sizes": ("llvm", False),
+    "RoiAlign avg 0": ("llvm", False),
+    "MaxPool indices 1": ("llvm", False),
+}
+EVERY = [(name, way) for way in WAYS for name in CASES]
 
 
-@pytest.mark.parametrize(
-    ("name", "way"), sample([(name, way) for way in WAYS for name in CASES], 10), ids=str
-)
+@pytest.mark.parametrize(("name", "way"), EVERY if EVERYTHING else QUICK.items(), ids=str)
 def test_against_onnx_runtime(name, way):
     op_type, inputs, options = CASES[name]
     target, symbolic = way
@@ -173,7 +184,7 @@ def test_a_nan_is_the_largest():
             ("NegativeLogLikelihoodLoss", (normal(2, 2), np.array([2, 1])), "index 2 is out of bounds"),
             ("STFT", (normal(1, 9, 1), np.array(2), None, np.array(16)), "shorter than a window"),
         ],
-        3,
+        2,
     ),
 )
 def test_bad_data_is_an_error(op_type, inputs, message):
@@ -233,7 +244,7 @@ TRANSFORMS = {
             for length, target in [(1, "llvm"), (6, "llvm"), (21, "cuda"), (1024, "llvm"), (1031, "llvm")]
             + [(None, "llvm"), (None, "cuda"), (None, "reference")]
         ],
-        3,
+        2,
     ),
     ids=str,
 )

@@ -12,6 +12,7 @@ from xtir.dialects.relax.operators.layout import flatten
 from xtir.dialects.relax.operators.slicing import python_slice
 from xtir.dialects.relax.stages import (
     Dim,
+    Dims,
     F,
     Number,
     Tensor,
@@ -26,6 +27,7 @@ from xtir.dialects.relax.stages import (
     has_shape,
     holding,
     one_of,
+    reduction,
     replaced,
     require,
     same,
@@ -173,3 +175,25 @@ def slice_scatter(
         return where(is_replaced, src[replaced(i, axis, distance // step)], input_tensor[i])
 
     return compute("slice_scatter", input_tensor.shape, dtype, element)
+
+
+@operator()
+def grouped_matmul(x: Tensor, weights: Tensor, groups: Tensor, transposed: bool = False) -> Tensor:
+    """Multiplies each row of `x` by each of the matrices that its row of `groups` names, as experts do."""
+    dtype = holding("numbers", x, weights)
+    holding("integers", groups)
+    has_rank(x, 2)
+    has_rank(weights, 3)
+    has_rank(groups, 2)
+    rows, depth = x.shape
+    width = weights.shape[1 if transposed else 2]
+    has_shape(weights, [weights.shape[0], *((width, depth) if transposed else (depth, width))])
+    has_shape(groups, [rows, groups.shape[1]])
+
+    def product(i: Dims, steps: Dims) -> Term:
+        row, choice, column = i
+        (k,) = steps
+        place = (column, k) if transposed else (k, column)
+        return x[row, k] * _checked_load(weights, [_read_index(groups, [row, choice]), *place])
+
+    return reduction("grouped_matmul", "sum", [rows, groups.shape[1], width], [depth], dtype, product)
