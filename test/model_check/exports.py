@@ -27,6 +27,7 @@ def kokoro_no_phase(path):
     (real,) = (node.input[0] for node in model.graph.node if node.name == "/decoder/decoder/generator/Less")
     phase.CopyFrom(onnx.helper.make_node("Sub", [real, real], phase.output))
     onnx.save(model, path)
+    return path
 
 
 def whisper_decoder(path):
