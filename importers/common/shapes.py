@@ -20,11 +20,17 @@ from xtir.dialects.support.dtypes import DType
 from xtir.dialects.support.errors import ExecutionError, XtirError
 from xtir.importers.common.evaluator import Conditions, Evaluator
 from xtir.importers.common.ratios import Ratio, Unknown
+from xtir.script.ir_builder.relax.expr import Expr as Value
 from xtir.script.ir_builder.relax.frames import add
+from xtir.script.ir_builder.sizes import to_size
 
 _MOST_ELEMENTS = 1024
 """A result with more elements is left to run time."""
 _TYPICAL_SIZE = const(1 << 10)
+
+
+def shape(value: Value) -> list[Expr]:
+    return [to_size(size) for size in value.ty.shape]
 
 
 def expect(condition: Expr, message: str) -> None:

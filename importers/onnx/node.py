@@ -16,9 +16,9 @@ from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.names import name_of
 from xtir.importers.common.late_sizes import LateSizes
 from xtir.importers.common.shapes import Shapes, expect, is_symbolic, sources_of
+from xtir.importers.common.shapes import shape as shape
 from xtir.script.ir_builder.relax.expr import Expr as RelaxExpr
 from xtir.script.ir_builder.relax.frames import value_of
-from xtir.script.ir_builder.sizes import to_size
 
 Value = RelaxExpr
 """A tensor of the model, as a variable or a constant of the Relax builder."""
@@ -82,10 +82,6 @@ def dtype_name(number: int) -> str:
     if number in TensorProto.DataType.values():
         name = TensorProto.DataType.Name(number)
     raise Unsupported(f"the element type {name} is not supported")
-
-
-def shape(value: Value) -> list[Expr]:
-    return [to_size(size) for size in value.ty.shape]
 
 
 @dataclass

@@ -7,8 +7,9 @@ from itertools import accumulate, pairwise
 
 from xtir.dialects.index import ZERO, Expr, const, maximum, minimum
 from xtir.dialects.support.errors import XtirError
+from xtir.importers.common.attention import attend
 from xtir.importers.common.shapes import expect
-from xtir.importers.onnx.converters.attention import attend, merged_heads, rotated, split_heads
+from xtir.importers.onnx.converters.attention import merged_heads, rotated, split_heads
 from xtir.importers.onnx.converters.contributed import as_tensor, contributed, only_default, with_bias
 from xtir.importers.onnx.converters.normalization import root_mean_square_norm
 from xtir.importers.onnx.converters.precision import as_result, at_least_float32

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from xtir.dialects.relax.stages import accumulator
 from xtir.dialects.support import dtypes
+from xtir.importers.common.precision import as_result as as_result
+from xtir.importers.common.precision import at_least_float32 as at_least_float32
 from xtir.importers.onnx.node import Converter, Node, Value
-from xtir.script.ir_builder import relax as R
 
 
 def is_float(x: Value) -> bool:
@@ -18,21 +18,6 @@ def is_float(x: Value) -> bool:
 def holds_integers(dtype: str) -> bool:
     """Whether a type is one of integers, of any width."""
     return "int" in dtype
-
-
-def as_result(x: Value, dtype: str) -> Value:
-    """`x` in the type of a node's result. Unlike a Cast, this need not round to 16 bits."""
-    if x.ty.dtype == dtype:
-        return x
-    return R.demote(x, dtype)
-
-
-def at_least_float32(x: Value) -> Value:
-    """A number beside `x` takes its type, and 16 bits would round that number or lose it."""
-    dtype = accumulator(dtypes.of_tensors(x.ty.dtype)).name
-    if x.ty.dtype == dtype:
-        return x
-    return x.astype(dtype)
 
 
 def common_float(*values: Value) -> str:
