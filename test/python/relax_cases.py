@@ -368,8 +368,8 @@ as_floats(
 as_floats(
     "nn.nll_loss",
     "k 3 n",
-    lambda x: R.nn.nll_loss(x, R.const([4, -100, 1])),
-    lambda x: -(x[0, 4] + x[2, 1]) / 2,
+    lambda x: R.nn.nll_loss(x, R.const([3, -100, 1])),
+    lambda x: -(x[0, 3] + x[2, 1]) / 2,
 )
 as_floats(
     "image.affine_grid",
