@@ -19,6 +19,15 @@ from xtir.importers.onnx.node import Unsupported
 DIFFERENT = {
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True":
         "it counts the overhang of a window as padding; xtir and ONNX Runtime do not",
+    **dict.fromkeys(
+        ["test_bernoulli", "test_bernoulli_double", "test_bernoulli_seed", "test_training_dropout",
+         "test_training_dropout_mask", "test_training_dropout_default", "test_training_dropout_default_mask"],
+        "it expects the numbers that NumPy's generator draws",
+    ),
+    **dict.fromkeys(
+        ["test_dft_inverse", "test_dft_inverse_opset19"],
+        "it expects a rounding error of 2e-7 where the transform is 0, with a tolerance of 1e-7",
+    ),
 }  # fmt: skip
 
 
