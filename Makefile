@@ -12,7 +12,7 @@ endif
 # pip compiles nothing of an editable install, and Python may be told to cache nothing itself.
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
-.PHONY: demo test test-all test-arm test-oldest lint fuzz fuzz-tvm check-mlir check-models check-tvm bench bench-search bench-ranks docs clean gpu gpu-kit gpu-site test-gpu bench-gpu check-pycuda
+.PHONY: demo test test-all test-arm test-oldest lint fuzz fuzz-tvm check-mlir check-models check-torch-ops check-tvm bench bench-search bench-ranks docs clean gpu gpu-kit gpu-site test-gpu bench-gpu check-pycuda
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -88,6 +88,11 @@ check-mlir: $(call needs)
 check-tvm: $(call needs,bench)
 	$(bytecode)
 	"$(BIN)/python" test/tvm_check/check.py $(ARGS)
+
+# For example: make check-torch-ops ARGS="--only convolution gather"
+check-torch-ops: $(call needs,opinfo)
+	$(bytecode)
+	"$(BIN)/python" test/python/torch_cases.py $(ARGS)
 
 # It has an environment of its own, as transformers needs an older tokenizers than the examples do.
 # For example: make check-models ARGS="--only piper --no-timing"

@@ -59,7 +59,7 @@ def _add_file(add: Callable[..., object], more: str = "") -> None:
         "file",
         metavar="FILE",
         type=InputPath,
-        help=f"TVMScript (.py), which is never executed, MLIR (.mlir), ONNX (.onnx){more}",
+        help=f"TVMScript (.py), which is never executed, MLIR (.mlir), ONNX (.onnx), PyTorch (.pt2){more}",
     )
     add(
         "--target",

@@ -36,8 +36,8 @@ def run(options: argparse.Namespace) -> None:
         raise XtirError(f"{options.file} is compiled already")
     if output == "-":
         raise XtirError("--output takes a file name, since the report goes to the standard output")
-    if options.size and suffix_of(options.file) != ".onnx":
-        raise XtirError("--size fixes the sizes of an ONNX model only")
+    if options.size and suffix_of(options.file) not in (".onnx", ".pt2"):
+        raise XtirError("--size fixes the sizes of an ONNX or PyTorch model only")
     for library in options.library:
         load_library(library)
     mod = read_module(options.file, sizes=dict(options.size))

@@ -30,7 +30,7 @@ from xtir.tools.universe import UNIVERSE
 
 _SEPARATORS = {"mlir": "// -----", "py": "# -----"}
 
-_LANGUAGES = {".py": "py", ".onnx": "onnx"}
+_LANGUAGES = {".py": "py", ".onnx": "onnx", ".pt2": "pt2"}
 _SHORT_FORMATS = re.compile(r"^(?=(llvm|asm)(\{|$))")
 """xDSL has its own `llvm` format, so ours are registered as `xtir-llvm` and `xtir-asm`."""
 
@@ -43,7 +43,7 @@ class XtirOptMain(xDSLOptMain):
     def __init__(self, args: Sequence[str] | None = None) -> None:
         try:
             super().__init__(
-                "Runs passes on MLIR (.mlir) or TVMScript (.py) text, or on an ONNX model.", args
+                "Runs passes on MLIR (.mlir) or TVMScript (.py) text, or on an ONNX or PyTorch model.", args
             )
         except (ArgSpecParseError, ParseError, ValueError) as error:
             raise XtirError(str(error).strip()) from None
@@ -125,7 +125,7 @@ class XtirOptMain(xDSLOptMain):
         language = self.args.frontend or _LANGUAGES.get(suffix_of(path), "mlir")
         separator = _SEPARATORS.get(language, _SEPARATORS["mlir"])
         chunks = [""]  # a model is read by its importer
-        if language != "onnx":
+        if language not in ("onnx", "pt2"):
             chunks = list(self._chunks(read_text(path), separator))
         filename = "<stdin>" if path == "-" else path
         if self.args.verify_diagnostics:
@@ -192,6 +192,10 @@ class XtirOptMain(xDSLOptMain):
             from xtir.importers.onnx import from_onnx
 
             return from_onnx(filename).op
+        if language == "pt2":
+            from xtir.tools.sources import read_exported
+
+            return read_exported(filename, {}).op
         from xtir.passes.manager.module import IRModule
         from xtir.script import from_source
 

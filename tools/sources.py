@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from xdsl.dialects.builtin import ModuleOp
@@ -17,7 +18,7 @@ from xtir.dialects.support.target import Target
 from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.script import from_source
 
-_LANGUAGES = (".py", ".mlir", ".onnx")
+_LANGUAGES = (".py", ".mlir", ".onnx", ".pt2")
 
 
 def is_artifact(path: str) -> bool:
@@ -30,6 +31,14 @@ def is_artifact(path: str) -> bool:
         return file.read(len(MAGIC)) == MAGIC
 
 
+def read_exported(path: str, sizes: Mapping[str, int]) -> IRModule:
+    if find_spec("torch") is None:
+        raise XtirError(f'{path} needs PyTorch to be read; pip install "xtir[torch]"')
+    from xtir.importers.torch.exported import import_file
+
+    return import_file(path, sizes)
+
+
 def read_module(path: str, wanted: str | None = None, sizes: Mapping[str, int] | None = None) -> IRModule:
     """A lone function is `main`, unless `wanted` names it. `sizes` fixes the symbolic sizes of a model."""
     suffix = suffix_of(path)
@@ -37,6 +46,8 @@ def read_module(path: str, wanted: str | None = None, sizes: Mapping[str, int] |
         from xtir.importers.onnx.model import import_model
 
         return import_model(path, sizes=sizes or {})
+    if suffix == ".pt2":
+        return read_exported(path, sizes or {})
     text = read_text(path)
     if suffix == ".mlir":
         module = parse_mlir(text, path)
@@ -47,7 +58,7 @@ def read_module(path: str, wanted: str | None = None, sizes: Mapping[str, int] |
             ConvertLinalgToSTir().apply(default_context(), module)
         return IRModule.from_op(module)
     if suffix != ".py":
-        raise XtirError(f"cannot tell the language of {path}; its name must end in .py, .mlir or .onnx")
+        raise XtirError(f"cannot tell the language of {path}; its name must end in .py, .mlir, .onnx or .pt2")
     found = from_source(text, filename=path)
     if isinstance(found, IRModule) or wanted in (None, "main"):
         return IRModule.of(found)

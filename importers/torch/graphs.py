@@ -17,14 +17,14 @@ from torch.utils._pytree import tree_leaves
 from xtir.dialects.index import Expr
 from xtir.dialects.kernels.rewriting import paused_gc
 from xtir.dialects.relax import sizes
-from xtir.dialects.support.errors import XtirError, did_you_mean, location
+from xtir.dialects.support.errors import XtirError, location
 from xtir.importers.common.precision import as_result
 from xtir.importers.common.shapes import shape
 from xtir.importers.torch.call import Call, Size, Value, dtype_name, traced, unsupported, used_results
 from xtir.importers.torch.converters import CONVERTERS
 from xtir.importers.torch.converters.scalars import scalar_arithmetic
 from xtir.importers.torch.symbols import Symbols, expression
-from xtir.importers.torch.tensors import cast, is_float
+from xtir.importers.torch.tensors import cast, is_float, reshape
 from xtir.passes.manager.module import IRModule
 from xtir.passes.relax.canonicalize_bindings import CanonicalizeBindings
 from xtir.passes.relax.dead_code_elimination import DeadCodeElimination
@@ -121,6 +121,29 @@ class GraphImporter:
             else:
                 raise unsupported(f"the input {node.name!r}, a {type(value).__name__},")
 
+    def emit_body(self, module: fx.GraphModule) -> list[Any]:
+        """The outputs of a graph whose placeholders have values."""
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                attribute = operator.attrgetter(node.target)(module)
+                self.env[node] = constant(attribute) if isinstance(attribute, torch.Tensor) else attribute
+            elif node.op not in ("placeholder", "output"):
+                try:
+                    self.emit(node)
+                except XtirError as error:
+                    raise _all_refusals(node, error, self._custom) from error.__cause__
+        return tree_leaves(self.retrieve_args(module.graph.output_node()))
+
+    def _cond(
+        self, condition: Any, then: fx.GraphModule, otherwise: fx.GraphModule, operands: Sequence[Any]
+    ) -> list[Value]:
+        with R.If(reshape(cast(condition, "bool"), [])) as frame:
+            for branch, module in ((R.Then(), then), (R.Else(), otherwise)):
+                with branch, self.symbols.region():
+                    self.env.update(zip(module.graph.find_nodes(op="placeholder"), operands))
+                    R.emit(tuple(self.emit_body(module)))
+        return list(frame.var)
+
     def emit(self, node: fx.Node) -> None:
         """The ops that a node becomes, and its errors, are located at its name."""
         place = location(f"node {node.name!r} ({_name(node)})", 0, 0)
@@ -137,6 +160,8 @@ class GraphImporter:
         call = Call(node, self.symbols)
         is_aten = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
         try:
+            if node.target is torch.ops.higher_order.cond:
+                return self._cond(*self.retrieve_args(node))
             if is_aten and _name(node) in CONVERTERS:
                 _check_tensors(node)
                 return CONVERTERS[_name(node)](call, *self.values(list(_schema_arguments(node))))
@@ -239,8 +264,12 @@ def _all_refusals(failed: fx.Node, error: XtirError, custom: CustomConverters) -
     nodes = list(failed.graph.nodes)
     for node in nodes[nodes.index(failed) + 1 :]:
         if node.op == "call_function" and node.target is not operator.getitem and _name(node) not in custom:
-            has_plain_inputs = all(map(_can_be_passed, traced(node.all_input_nodes)))
-            if has_plain_inputs and (message := _refusal(node)) is not None:
+            stands_alone = all(map(_can_be_passed, traced(node.all_input_nodes)))
+            if (
+                stands_alone
+                and node.target is not torch.ops.higher_order.cond
+                and (message := _refusal(node)) is not None
+            ):
                 problems[node] = message
     counts = Counter((_name(node), message) for node, message in problems.items())
     lines = ["xtir cannot import this graph:"]
@@ -266,29 +295,22 @@ def build_module(
     given: Mapping[str, object],
     custom: CustomConverters,
     fixed_sizes: Mapping[str, int],
-    unwraps_single: bool = False,
+    unwraps_single: bool,
+    ranges: Mapping[Any, Any],
 ) -> IRModule:
-    """`given` has the constant or the Python value of each placeholder that is to be no parameter."""
+    """`given` has the constant or the Python value of each placeholder that is to be no parameter.
+
+    `ranges` has the bounds that a call must check, by SymPy expression.
+    """
     graph = graph_module.graph
     importer = GraphImporter(custom, fixed_sizes)
     with IRBuilder() as builder, R.function():
         importer.declare([node for node in graph.find_nodes(op="placeholder") if node.name not in given])
-        for name in fixed_sizes:
-            if name not in (known := importer.symbols.names):
-                hint = did_you_mean(name, known) or f"; it has {', '.join(known) or 'none'}"
-                raise XtirError(f"the model has no symbolic size {name!r}{hint}")
-        for node in graph.nodes:
-            if node.op == "placeholder" and node.name in given:
+        importer.symbols.check(ranges)
+        for node in graph.find_nodes(op="placeholder"):
+            if node.name in given:
                 importer.env[node] = importer.conformed(given[node.name], traced(node))
-            elif node.op == "get_attr":
-                attribute = operator.attrgetter(node.target)(graph_module)
-                importer.env[node] = constant(attribute) if isinstance(attribute, torch.Tensor) else attribute
-            elif node.op not in ("placeholder", "output"):
-                try:
-                    importer.emit(node)
-                except XtirError as error:
-                    raise _all_refusals(node, error, custom) from error.__cause__
-        outputs = tree_leaves(importer.retrieve_args(graph.output_node()))
+        outputs = importer.emit_body(graph_module)
         results = tuple(_returned(value) for value in outputs if value is not None)
         R.func_ret_value(results[0] if unwraps_single and len(results) == 1 else results)
     return DeadCodeElimination()(CanonicalizeBindings()(builder.get()))
@@ -305,4 +327,6 @@ def import_graph(
     It returns a tuple of the outputs that are not None.
     """
     given = {name: constant(values) for name, values in (constants or {}).items()}
-    return build_module(graph_module, given, custom_convert_map or {}, {})
+    return build_module(
+        graph_module, given, custom_convert_map or {}, fixed_sizes={}, unwraps_single=False, ranges={}
+    )

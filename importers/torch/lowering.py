@@ -14,7 +14,7 @@ _BEYOND_CORE = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
     _native_batch_norm_legit_functional addmv batch_norm_backward diagonal_scatter dist lift
     narrow_copy native_batch_norm permute_copy tril_indices triu_indices unbind_copy
-    upsample_bicubic2d view_copy
+    view_copy
 """
 """PyTorch can decompose these too, though its default table does not."""
 _RANDOM = torch.Tag.nondeterministic_seeded

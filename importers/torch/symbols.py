@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from fractions import Fraction
 from functools import reduce
 from typing import Any
@@ -14,7 +15,8 @@ import torch
 
 from xtir.dialects.index import Expr, const, maximum, minimum
 from xtir.dialects.relax import sizes
-from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.errors import XtirError, did_you_mean
+from xtir.importers.common.shapes import expect
 
 _FUNCTIONS: dict[str, Callable[[Expr, Expr], Expr]] = {
     "Add": operator.add,
@@ -72,9 +74,28 @@ class Symbols:
     def _name(self, expr: Any, name: str) -> None:
         self._known[expr] = const(self._fixed[name]) if name in self._fixed else sizes.symbol(name).expr
 
-    @property
-    def names(self) -> list[str]:
-        return [expr.name for expr in self._known if expr.is_Symbol]
+    def check(self, ranges: Mapping[Any, Any]) -> None:
+        """The fixed sizes must exist, and all must lie in their ranges. As in PyTorch, 0 and 1 count as 2."""
+        names = [expr.name for expr in self._known if expr.is_Symbol]
+        for name in self._fixed:
+            if name not in names:
+                hint = did_you_mean(name, names) or f"; it has {', '.join(names) or 'none'}"
+                raise XtirError(f"the model has no symbolic size {name!r}{hint}")
+        for expr, bounds in ranges.items():
+            size = self.find(expr)
+            if size is not None and bounds.lower > 2:
+                expect(size - int(bounds.lower), f"the program was exported for {expr} >= {bounds.lower}")
+            if size is not None and bounds.upper < sizes.BEYOND:
+                expect(int(bounds.upper) - size, f"the program was exported for {expr} <= {bounds.upper}")
+
+    @contextmanager
+    def region(self) -> Iterator[None]:
+        """What is learned meanwhile cannot be used afterwards."""
+        outer = dict(self._known)
+        try:
+            yield
+        finally:
+            self._known = outer
 
     def learn(self, value: Any, size: Expr) -> None:
         self._known[expression(value)] = size

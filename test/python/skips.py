@@ -19,7 +19,7 @@ EXPECTED = [
     r"it tests the GPU executor's own checks",
     r"the device has no float16",
     # What `make test` cannot or does not install
-    r"(torch|tvm|triton) is not installed",
+    r"(torch|expecttest|tvm|triton) is not installed",
     r"there is no OpenCL device; install pocl-opencl-icd",
     r"there is no C compiler to build a library with",
     r"(ptxas|nvcc) is not here",

@@ -199,7 +199,7 @@ def test_refusals(command, text, options, inputs, message):
 
 
 def test_an_unknown_language(command):
-    assert "must end in .py, .mlir or .onnx" in command(ADD, file="kernel.txt")[1]
+    assert "must end in .py, .mlir, .onnx or .pt2" in command(ADD, file="kernel.txt")[1]
 
 
 @pytest.mark.parametrize("save", [np.savez, np.savez_compressed])

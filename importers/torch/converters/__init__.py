@@ -12,6 +12,7 @@ from xtir.importers.torch.converters import (
     pooling,
     products,
     reductions,
+    resizing,
     scalars,
 )
 
@@ -27,5 +28,6 @@ __all__ = [
     "pooling",
     "products",
     "reductions",
+    "resizing",
     "scalars",
 ]

@@ -10,6 +10,7 @@ from torch._prims_common import ELEMENTWISE_TYPE_PROMOTION_KIND, elementwise_dty
 
 from xtir.dialects.index import Expr, const
 from xtir.dialects.support import dtypes
+from xtir.importers.common.precision import at_least_float32
 from xtir.importers.common.shapes import expect, shape
 from xtir.importers.torch.call import Call, Operand, Value, converts, dtype_name, unsupported
 from xtir.importers.torch.tensors import (
@@ -202,6 +203,28 @@ def _clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> V
     return x
 
 
+@converts("round.decimals")
+def _round(call: Call, x: Value, decimals: int) -> Value:
+    x = at_least_float32(x)
+    factor = cast(10.0 ** abs(decimals), x.ty.dtype)
+    return R.round(x * factor) / factor if decimals >= 0 else R.round(x / factor) * factor
+
+
+def _shift(is_left: bool, x: Value, count: Value) -> Value:
+    """A count outside the width of the type shifts all bits out."""
+    dtype = dtypes.named(x.ty.dtype)
+    shift = R.left_shift if is_left else R.right_shift
+    is_inside = R.logical_and(count >= 0, count < dtype.bits)
+    shifted = shift(x, R.where(is_inside, count, dtype.bits - 1))
+    return R.where(is_inside, shifted, shift(shifted, 1))
+
+
+_declare("bitwise_left_shift", partial(_shift, True), "Tensor", "Tensor_Scalar", "Scalar_Tensor")
+_declare("bitwise_right_shift", partial(_shift, False), "Tensor", "Tensor_Scalar", "Scalar_Tensor")
+_declare("__lshift__", partial(_shift, True), "Tensor", "Scalar")
+_declare("__rshift__", partial(_shift, False), "Tensor", "Scalar")
+
+
 @converts("where.self")
 def _where(call: Call, condition: Value, a: Value, b: Value) -> Value:
     return R.where(cast(condition, "bool"), cast(a, call.dtype), cast(b, call.dtype))
@@ -214,6 +237,6 @@ def _gelu(call: Call, x: Value, approximate: str) -> Value:
 
 @converts("native_dropout")
 def _dropout(call: Call, x: Value, rate: float, train: bool | None) -> list[Value]:
-    if train is not False:
+    if train is not False and rate != 0:
         raise unsupported("drawing from PyTorch's random generator")
     return [x, R.ones_like(x, "bool")]
