@@ -75,19 +75,20 @@ class Call:
 
 
 CONVERTERS: dict[str, Callable[..., Any]] = {}
-"""By the name of the overload, such as "add.Tensor".
+"""By the name of the overload, such as "aten.add.Tensor".
 
 Each takes the `Call`, and then all arguments in the order of the operator's schema. It gives a value, or a
 list that may leave out the results that are not used. The importer casts each to PyTorch's dtype.
 """
 
 
-def converts(*overloads: str) -> Callable[[ConverterT], ConverterT]:
+def converts(*overloads: str, namespace: str = "aten") -> Callable[[ConverterT], ConverterT]:
     """Registers the decorated function. A name with no overload stands for the default one."""
 
     def register(converter: ConverterT) -> ConverterT:
         for name in overloads:
-            CONVERTERS[name if "." in name else f"{name}.default"] = converter
+            overload = name if "." in name else f"{name}.default"
+            CONVERTERS[f"{namespace}.{overload}"] = converter
         return converter
 
     return register

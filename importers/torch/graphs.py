@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import fx
 from torch._subclasses.fake_tensor import unset_fake_temporarily
-from torch.fx.experimental.symbolic_shapes import statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 from torch.utils._pytree import tree_leaves
 
-from xtir.dialects.index import Expr
+from xtir.dialects.index import Expr, Var
 from xtir.dialects.kernels.rewriting import paused_gc
 from xtir.dialects.relax import sizes
 from xtir.dialects.support.errors import XtirError, location
@@ -31,6 +31,7 @@ from xtir.passes.relax.dead_code_elimination import DeadCodeElimination
 from xtir.script.ir_builder import IRBuilder
 from xtir.script.ir_builder import relax as R
 from xtir.script.ir_builder.relax.expr import Constant
+from xtir.script.ir_builder.relax.frames import function_frame
 
 CustomConverters = Mapping[str, Callable[[fx.Node, Any], Any]]
 """By the name of the overload, such as "add.Tensor". Each takes the node and the `GraphImporter`."""
@@ -118,6 +119,8 @@ class GraphImporter:
                 size = self.symbols.size(value)
                 R.arg(node.name, R.Prim(value=size))
                 self.env[node] = _plain(size)
+            elif isinstance(value, torch.SymFloat | float):
+                self.env[node] = R.arg(node.name, R.Tensor([], "float64"))
             else:
                 raise unsupported(f"the input {node.name!r}, a {type(value).__name__},")
 
@@ -158,13 +161,12 @@ class GraphImporter:
 
     def _converted(self, node: fx.Node) -> Any:
         call = Call(node, self.symbols)
-        is_aten = isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"
         try:
             if node.target is torch.ops.higher_order.cond:
                 return self._cond(*self.retrieve_args(node))
-            if is_aten and _name(node) in CONVERTERS:
+            if str(node.target) in CONVERTERS:
                 _check_tensors(node)
-                return CONVERTERS[_name(node)](call, *self.values(list(_schema_arguments(node))))
+                return CONVERTERS[str(node.target)](call, *self.values(list(_schema_arguments(node))))
             if not isinstance(node.target, torch._ops.OperatorBase) and _is_scalar(traced(node)):
                 return scalar_arithmetic(call, *self.retrieve_args(node))
         except XtirError:
@@ -237,14 +239,20 @@ def _refusal(node: fx.Node) -> str | None:
     return _VERDICTS[key]
 
 
-def _can_be_passed(value: object) -> bool:
-    """Whether it can enter or leave a compiled function, whose only scalars are sizes."""
+def _can_enter(value: object) -> bool:
+    """Whether a compiled function can take it. An integer must be a size, which this makes a guard."""
     if isinstance(value, torch.SymInt):
-        hint = value.node.hint
-        return statically_known_true(value >= 0) or (hint is not None and hint >= 0)
+        return statically_known_true(value >= 0) or (value.node.hint is not None and bool(value >= 0))
     if isinstance(value, int):
         return not isinstance(value, bool) and value >= 0
-    return not _is_scalar(value)
+    return not isinstance(value, torch.SymBool)
+
+
+def _can_leave(value: object) -> bool:
+    """Whether a compiled function can give it as it is. Other scalars leave as tensors."""
+    if isinstance(value, torch.SymInt):
+        return not free_unbacked_symbols(value)
+    return type(value) is int or not _is_scalar(value)
 
 
 def is_supported(node: fx.Node) -> bool:
@@ -253,7 +261,7 @@ def is_supported(node: fx.Node) -> bool:
         return False
     if node.target is operator.getitem:
         return is_supported(node.all_input_nodes[0])
-    if not all(map(_can_be_passed, traced([*node.all_input_nodes, node]))):
+    if not _can_leave(traced(node)) or not all(map(_can_enter, traced(node.all_input_nodes))):
         return False
     return _refusal(node) is None
 
@@ -264,12 +272,9 @@ def _all_refusals(failed: fx.Node, error: XtirError, custom: CustomConverters) -
     nodes = list(failed.graph.nodes)
     for node in nodes[nodes.index(failed) + 1 :]:
         if node.op == "call_function" and node.target is not operator.getitem and _name(node) not in custom:
-            stands_alone = all(map(_can_be_passed, traced(node.all_input_nodes)))
-            if (
-                stands_alone
-                and node.target is not torch.ops.higher_order.cond
-                and (message := _refusal(node)) is not None
-            ):
+            has_condition = any(isinstance(value, torch.SymBool) for value in traced(node.all_input_nodes))
+            stands_alone = not has_condition and node.target is not torch.ops.higher_order.cond
+            if stands_alone and (message := _refusal(node)) is not None:
                 problems[node] = message
     counts = Counter((_name(node), message) for node, message in problems.items())
     lines = ["xtir cannot import this graph:"]
@@ -281,7 +286,9 @@ def _all_refusals(failed: fx.Node, error: XtirError, custom: CustomConverters) -
     return XtirError("\n  ".join(lines))
 
 
-def _returned(value: Any) -> Any:
+def _returned(value: Any, given_sizes: set[Var]) -> Any:
+    if isinstance(value, Expr) and not value.vars <= given_sizes:
+        return cast(value, "int64")
     if isinstance(value, Value | Expr) or type(value) is int:
         return value
     if isinstance(value, bool | float):
@@ -307,11 +314,12 @@ def build_module(
     with IRBuilder() as builder, R.function():
         importer.declare([node for node in graph.find_nodes(op="placeholder") if node.name not in given])
         importer.symbols.check(ranges)
+        given_sizes = set(function_frame().known)
         for node in graph.find_nodes(op="placeholder"):
             if node.name in given:
                 importer.env[node] = importer.conformed(given[node.name], traced(node))
         outputs = importer.emit_body(graph_module)
-        results = tuple(_returned(value) for value in outputs if value is not None)
+        results = tuple(_returned(value, given_sizes) for value in outputs if value is not None)
         R.func_ret_value(results[0] if unwraps_single and len(results) == 1 else results)
     return DeadCodeElimination()(CanonicalizeBindings()(builder.get()))
 
@@ -323,8 +331,9 @@ def import_graph(
 ) -> IRModule:
     """A module whose `main` computes a functional ATen graph, whose nodes have `meta["val"]`.
 
-    It takes each placeholder that is not named in `constants`: a tensor, or an integer of at least zero.
-    It returns a tuple of the outputs that are not None.
+    It takes each placeholder that is not named in `constants`: a tensor, a float, or an integer of at least
+    zero. It returns a tuple of the outputs that are not None. A float, a bool, or an integer that depends on
+    data comes as a tensor of no axes.
     """
     given = {name: constant(values) for name, values in (constants or {}).items()}
     return build_module(

@@ -23,11 +23,11 @@ _RANDOM = torch.Tag.nondeterministic_seeded
 def _is_kept(op: Any) -> bool:
     """A decomposition of a random operator would draw other numbers than the operator does."""
     is_primitive = not op._can_decompose()
-    return op.__name__ in CONVERTERS or (is_primitive and _RANDOM in op.tags)
+    return str(op) in CONVERTERS or (is_primitive and _RANDOM in op.tags)
 
 
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's table down to Core ATen, less the operators that xtir takes whole."""
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE.split()])
     table = {**torch.export.default_decompositions().materialize(), **more}
-    return {op: function for op, function in table.items() if op.namespace != "aten" or not _is_kept(op)}
+    return {op: function for op, function in table.items() if not _is_kept(op)}

@@ -136,6 +136,13 @@ def test_constants_and_sizes():
     assert (scaled.tolist(), size) == ([[3, 6]] * 4, 7)
 
 
+def test_symbolic_scalars_from_outside():
+    graph = traced(lambda x, n: x * n / x.shape[0] ** 0.5, [random(3, 2), 5], dynamic=True)
+    assert not [name for name in unsupported(graph) if name.startswith("aten")]
+    shape_env = graph.graph.find_nodes(op="placeholder")[1].meta["val"].node.shape_env
+    assert any(str(guard.expr).endswith(">= 0") for guard in shape_env.guards)
+
+
 def test_a_transformer_block_fuses():
     def block(x, w, b):
         heads = F.linear(x, w, b).view(2, 5, 2, 4).transpose(1, 2)

@@ -288,7 +288,7 @@ def main():
     torch.set_num_threads(1)
     names = options.only or core_operators()
     if options.others:
-        known = {name.partition(".")[0] for name in CONVERTERS} | {
+        known = {name.split(".")[1] for name in CONVERTERS} | {
             name_of(op) for op in decompositions() if not op._can_decompose()
         }
         names = [name for name in sorted(known - set(names)) if infos_for(name) and not name.endswith("_")]

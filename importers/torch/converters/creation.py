@@ -28,6 +28,11 @@ def _to(call: Call, x: Value, *_: object) -> Value:
     return cast(x, call.dtype)
 
 
+@converts("convert_element_type", namespace="prims")
+def _convert(call: Call, x: Value, *_: object) -> Value:
+    return cast(x, call.dtype)
+
+
 @converts("copy")
 def _copy(call: Call, destination: Value, source: Value, *_: object) -> Value:
     source = cast(source, call.dtype)
@@ -59,6 +64,11 @@ def _empty(call: Call, extents: Sequence[Size], *_: object) -> Value:
 @converts("new_empty_strided")
 def _new_empty(call: Call, x: Value, extents: Sequence[Size], *_: object) -> Value:
     return filled(extents, 0, call.dtype)
+
+
+@converts("iota", namespace="prims")
+def _iota(call: Call, length: Size, start: Size, step: Size, *_: object) -> Value:
+    return R.arange(length) * cast(step, "int64") + cast(start, "int64")
 
 
 @converts("arange.start_step")

@@ -14,6 +14,7 @@ from xtir.dialects.relax.operators.slicing import python_slice
 from xtir.dialects.relax.stages import replaced
 from xtir.importers.common.shapes import expect, shape
 from xtir.importers.torch.call import Call, Operand, Size, Value, converts, unsupported
+from xtir.importers.torch.symbols import expression
 from xtir.importers.torch.tensors import (
     along,
     axis_of,
@@ -43,8 +44,9 @@ def _unsqueeze(call: Call, x: Value, dim: int) -> Value:
 
 @converts("squeeze.dim", "squeeze.dims")
 def _squeeze(call: Call, x: Value, dims: int | Sequence[int]) -> Value:
-    axes = {axis_of(x, dim) for dim in per_axis(dims, 1)}
-    return reshape(x, [size for axis, size in enumerate(shape(x)) if axis not in axes or size != 1])
+    ones = {axis for axis, extent in enumerate(call.traced(0).shape) if expression(extent) == 1}
+    dropped = ones.intersection(axis_of(x, dim) for dim in per_axis(dims, 1))
+    return reshape(x, [size for axis, size in enumerate(shape(x)) if axis not in dropped])
 
 
 @converts("permute")
