@@ -13,6 +13,7 @@ endif
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
 .PHONY: demo test test-all test-arm test-oldest lint fuzz fuzz-tvm check-mlir check-models check-torch-ops check-tvm bench bench-search bench-ranks docs clean gpu gpu-kit gpu-site test-gpu bench-gpu check-pycuda
+.PHONY: check-torch-models bench-torch
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -102,6 +103,16 @@ check-models: $(EXPORTERS)/.has-models
 	@$(EXPORTERS)/bin/python -m compileall -qq xtir $(SOURCES) || true
 	$(EXPORTERS)/bin/python test/model_check/check.py $(ARGS)
 
+# For example: make check-torch-models ARGS="--only llama"
+check-torch-models: $(EXPORTERS)/.has-models
+	@$(EXPORTERS)/bin/python -m compileall -qq xtir $(SOURCES) || true
+	$(EXPORTERS)/bin/python test/model_check/torch_models.py $(ARGS)
+
+# For example: make bench-torch ARGS="--only BERT --threads 1"
+bench-torch: $(EXPORTERS)/.has-models
+	@$(EXPORTERS)/bin/python -m compileall -qq xtir $(SOURCES) || true
+	$(EXPORTERS)/bin/python benchmarks/pytorch.py $(ARGS)
+
 $(EXPORTERS)/.has-models: pyproject.toml
 	$(PYTHON) -m venv $(EXPORTERS)
 	$(EXPORTERS)/bin/python -m pip install -q --disable-pip-version-check -e ".[models]"
@@ -111,6 +122,7 @@ $(EXPORTERS)/.has-models: pyproject.toml
 bench: $(call needs,bench)
 	$(bytecode)
 	"$(BIN)/python" benchmarks/run.py $(ARGS)
+	$(if $(ARGS),,$(MAKE) bench-torch)
 
 # For example: make bench-search ARGS="--suite tuned --only conv --peer-budget 0"
 bench-search: $(call needs,bench)

@@ -135,6 +135,12 @@ def _support() -> dict[str, int]:
     return {name: library[name] for name in symbols}
 
 
+def use_openmp(library: ctypes.CDLL) -> None:
+    """From now on, parallel loops run on the threads of this OpenMP, and on as many as it is set to."""
+    functions = library.GOMP_parallel, library.omp_get_max_threads, library.omp_get_thread_num
+    ctypes.PYFUNCTYPE(None)(_support()["xtir_use_openmp"])(*functions)
+
+
 @cache
 def _method(symbol: str) -> ctypes.Array[ctypes.c_void_p]:
     """CPython's `PyMethodDef` for a builtin of call.ll: a name, a function, flags and a docstring."""

@@ -3,10 +3,16 @@
 ; The iterations are dealt out as one contiguous share per thread, so that a thread meets the same data
 ; on every call. Shares are taken a chunk at a time, and a thread that finishes its own takes from the
 ; others: the caller never waits for a worker that has not started.
+;
+; Beside a library that has OpenMP threads, those take the shares, so that two pools do not spin against each other.
 
 %share = type { i64, i64, [14 x i64] }  ; next, end, and padding against false sharing
 
 @threads = internal global i64 1
+@sharers = internal global i64 1  ; the threads of the open loop
+@omp_parallel = internal global ptr null
+@omp_thread_count = internal global ptr null
+@omp_thread_number = internal global ptr null
 @started = internal global i64 1
 @busy = internal global i32 0, align 128
 @generation = internal global i64 0, align 128  ; odd while a loop is open
@@ -53,6 +59,7 @@ none:
 ; Called at start-up, and in the child of a fork, which has none of the workers.
 define void @xtir_reset_threads(i64 %count) {
   store i64 %count, ptr @threads
+  store ptr null, ptr @omp_parallel
   store i64 1, ptr @started
   store i32 0, ptr @busy
   store i64 0, ptr @generation
@@ -60,6 +67,14 @@ define void @xtir_reset_threads(i64 %count) {
   store i64 0, ptr @sleepers
   call i32 @pthread_mutex_init(ptr @mutex, ptr null)
   call i32 @pthread_cond_init(ptr @wakeup, ptr null)
+  ret void
+}
+
+; Takes GOMP_parallel, omp_get_max_threads and omp_get_thread_num.
+define void @xtir_use_openmp(ptr %parallel, ptr %count, ptr %number) {
+  store ptr %count, ptr @omp_thread_count
+  store ptr %number, ptr @omp_thread_number
+  store atomic ptr %parallel, ptr @omp_parallel release, align 8
   ret void
 }
 
@@ -78,7 +93,7 @@ done:
 
 define internal void @work(i64 %self) {
 entry:
-  %threads = load i64, ptr @threads
+  %threads = load i64, ptr @sharers
   %task = load ptr, ptr @task
   %closure = load ptr, ptr @closure
   %chunk = load i64, ptr @chunk
@@ -174,6 +189,19 @@ leave:
   br label %idle
 }
 
+; What each thread of an OpenMP team does. It is marked as a worker meanwhile, unless it is the caller.
+define internal void @team_member(ptr %unused) {
+  %ask = load ptr, ptr @omp_thread_number
+  %number = call i32 %ask()
+  %self = zext i32 %number to i64
+  %mark = inttoptr i64 %self to ptr
+  %key = load i64, ptr @worker_key
+  call i32 @pthread_setspecific(i64 %key, ptr %mark)
+  call void @work(i64 %self)
+  call i32 @pthread_setspecific(i64 %key, ptr null)
+  ret void
+}
+
 ; Starts the missing workers. If the system refuses one, the others take over its share.
 define internal void @start_workers(i64 %threads) {
 entry:
@@ -222,7 +250,18 @@ done:
 ; Runs task(closure, first, last) over [0, extent), and returns the status of a task that failed, or 0.
 define i64 @xtir_parallel(ptr %task, ptr %closure, i64 %extent) {
 entry:
-  %threads = load i64, ptr @threads
+  %own = load i64, ptr @threads
+  %team = load atomic ptr, ptr @omp_parallel acquire, align 8
+  %borrows = icmp ne ptr %team, null
+  br i1 %borrows, label %ask, label %weigh
+ask:
+  %counter = load ptr, ptr @omp_thread_count
+  %offered = call i32 %counter()
+  %members = call i32 @llvm.smin.i32(i32 %offered, i32 256)
+  %borrowed = zext i32 %members to i64
+  br label %weigh
+weigh:
+  %threads = phi i64 [%own, %entry], [%borrowed, %ask]
   %useful = call i64 @llvm.smin.i64(i64 %threads, i64 %extent)
   %several = icmp sgt i64 %useful, 1
   br i1 %several, label %claim, label %alone
@@ -234,7 +273,7 @@ alone:
   %result = call i64 %task(ptr %closure, i64 0, i64 %extent)
   ret i64 %result
 prepare:
-  call void @start_workers(i64 %threads)
+  store i64 %threads, ptr @sharers
   store ptr %task, ptr @task
   store ptr %closure, ptr @closure
   store i64 0, ptr @status
@@ -254,8 +293,15 @@ deal:
   store i64 %first, ptr %next.ptr
   store i64 %end, ptr %end.ptr
   %more = icmp ult i64 %following, %threads
-  br i1 %more, label %deal, label %open
+  br i1 %more, label %deal, label %dealt
+dealt:
+  br i1 %borrows, label %fork, label %open
+fork:
+  %wanted = trunc i64 %threads to i32
+  call void %team(ptr @team_member, ptr null, i32 %wanted, i32 0)
+  br label %done
 open:
+  call void @start_workers(i64 %threads)
   atomicrmw add ptr @generation, i64 1 seq_cst
   %sleepers = load atomic i64, ptr @sleepers seq_cst, align 8
   %awake = icmp eq i64 %sleepers, 0

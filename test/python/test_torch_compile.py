@@ -9,7 +9,7 @@ import pytest
 
 from xtir.dialects.support.errors import XtirWarning
 
-torch = pytest.importorskip("torch", reason="PyTorch is an extra")
+torch = pytest.importorskip("torch", reason="torch is not installed")
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -121,7 +121,7 @@ def test_bfloat16(autocast):
 def test_one_warning_names_what_pytorch_runs(compiles):
     def function(x):
         y = torch.linalg.qr(x.exp().t())[1] + 1
-        return torch.linalg.qr(y)[1].view(-1) * torch.fft.fft(x).abs().sum()
+        return torch.linalg.qr(y)[1].t().view(-1) * torch.fft.fft(x).abs().sum()
 
     x = torch.randn(4, 4)
     with pytest.warns(XtirWarning, match="aten._fft_r2c.*aten.linalg_qr") as caught:
@@ -154,7 +154,14 @@ def test_an_index_out_of_range_is_an_index_error():
 
 
 def test_a_network_trains_to_the_same_loss():
-    layers = nn.Conv2d(2, 4, 3, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(36, 3)
+    layers = (
+        nn.Conv2d(2, 4, 3, bias=False),
+        nn.BatchNorm2d(4),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(36, 3),
+    )
     model = nn.Sequential(*layers)
     twin = copy.deepcopy(model)
     x, labels = torch.randn(8, 2, 8, 8), torch.randint(3, (8,))
@@ -220,25 +227,36 @@ def test_an_unknown_option_is_named():
 
 
 THREADS = """
-import os, sys, torch
+import os, sys, time, torch
 assert "xtir" not in sys.modules
 x = torch.randn(1024, 1024)
 fast = torch.compile(lambda x: x.exp() + 1, backend="xtir")
-counts = []
 for threads in (1, 3):
     torch.set_num_threads(threads)
-    fast(x[:2])
-    before = len(os.listdir("/proc/self/task"))
-    got = fast(x)
-    own = len(os.listdir("/proc/self/task"))
-    torch.testing.assert_close(got, x.exp() + 1)
-    counts.append((own - before, len(os.listdir("/proc/self/task")) - own))
-print(counts)
+    want = x.exp() + 1
+    torch.testing.assert_close(fast(x), want)
+    before = time.process_time() - time.thread_time(), time.thread_time()
+    for _ in range(200):
+        fast(x)
+    others, own = time.process_time() - time.thread_time() - before[0], time.thread_time() - before[1]
+    print(others > own / 20)
+print(len(os.listdir("/proc/self/task")) < 32)
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it counts threads in /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="threads are counted in /proc")
 def test_kernels_run_on_the_threads_of_pytorch():
-    environment = os.environ | {"XTIR_COMPILE_JOBS": "1", "XTIR_NUM_THREADS": "8"}
+    environment = os.environ | {"XTIR_COMPILE_JOBS": "1", "XTIR_NUM_THREADS": "64", "OMP_NUM_THREADS": "1"}
     done = subprocess.run([sys.executable, "-c", THREADS], env=environment, capture_output=True, text=True)
-    assert done.stdout.strip() == "[(0, 0), (2, 0)]", done.stderr
+    assert done.stdout.split() == ["False", "True", "True"], done.stderr
+
+
+@pytest.mark.filterwarnings("ignore::xtir.XtirWarning")
+def test_branches_and_scalars_from_data():
+    def function(x, shift):
+        y = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,))
+        return y * x.max().item() + shift, x.argmax().item() - 3
+
+    fast = compiled(function, dynamic=True)
+    for x, shift in ((torch.rand(5), 4), (-torch.rand(7), -9)):
+        assert_close(fast(x, shift), function(x, shift))

@@ -102,7 +102,7 @@ class _Scope:
         return self.copies[node]
 
     def receive(self, node: fx.Node) -> fx.Node:
-        return self.copy(node)
+        raise NotImplementedError
 
 
 class _PartScope(_Scope):
@@ -177,7 +177,5 @@ def split(graph_module: fx.GraphModule, weights: Collection[fx.Node]) -> Any:
     """A module that computes the same as a functional ATen graph. `weights` are inputs to be frozen."""
     splitter = _Splitter(graph_module, weights)
     if names := splitter.left_to_pytorch():
-        warn(
-            f"xtir does not compile {', '.join(names)} here, so PyTorch runs {'it' if len(names) == 1 else 'them'} between the compiled parts"
-        )
+        warn(f"PyTorch runs these between the parts that xtir compiles: {', '.join(names)}")
     return splitter.split()
