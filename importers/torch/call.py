@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import fx
+from torch.fx.node import map_arg
 
 from xtir.dialects.index import Expr
 from xtir.dialects.support.errors import XtirError
@@ -38,7 +39,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def traced(argument: Any) -> Any:
     """An argument of a node, with the fake tensor or the symbolic value in the place of each node."""
-    return fx.node.map_arg(argument, lambda node: node.meta.get("val"))
+    return map_arg(argument, lambda node: node.meta.get("val"))
 
 
 def used_results(node: fx.Node) -> frozenset[int] | None:

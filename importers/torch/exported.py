@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
-from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.errors import XtirError, warn
 from xtir.importers.torch.graphs import CustomConverters, build_module, constant
 from xtir.importers.torch.lowering import decompositions
 from xtir.passes.manager.module import IRModule
@@ -22,6 +25,20 @@ def _decomposed(program: ExportedProgram, custom: CustomConverters) -> ExportedP
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # of PyTorch, about its own code
         return program.run_decompositions(table)
+
+
+def _own_results(program: ExportedProgram, unwraps_single: bool, outputs: list[Any]) -> object:
+    """What the model itself returns. An empty tuple keeps the place of a None."""
+    specs = program.graph_signature.output_specs
+    if changed := [spec.target for spec in specs if spec.kind is not OutputKind.USER_OUTPUT and spec.target]:
+        remedy = "return the new values, or use torch.compile"
+        warn(f"the program changes {', '.join(changed)}, but a Relax function does not; {remedy}")
+    results = [
+        () if value is None else value
+        for value, spec in zip(outputs, specs)
+        if spec.kind is OutputKind.USER_OUTPUT
+    ]
+    return results[0] if unwraps_single and len(results) == 1 else tuple(results)
 
 
 def import_program(
@@ -53,7 +70,12 @@ def import_program(
             if spec.kind is InputKind.PARAMETER:
                 weights[name] = values
     module = build_module(
-        program.graph_module, given, custom, sizes, unwraps_single, program.range_constraints
+        program.graph_module,
+        given,
+        custom,
+        sizes,
+        partial(_own_results, program, unwraps_single),
+        program.range_constraints,
     )
     if keep_params:
         module["main"] = lift_constants(module["main"], weights)
@@ -62,6 +84,7 @@ def import_program(
 
 def import_file(path: str, sizes: Mapping[str, int]) -> IRModule:
     """Reads what `torch.export.save` has written. One result is returned as it is, and not in a tuple."""
+    logging.getLogger("torch.export").setLevel(logging.ERROR)  # else it prints a traceback for a bad file
     try:
         with open(path, "rb") as file:
             program = torch.export.load(file)

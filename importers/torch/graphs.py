@@ -12,6 +12,7 @@ import torch
 from torch import fx
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
+from torch.fx.node import map_arg
 from torch.utils._pytree import tree_leaves
 
 from xtir.dialects.index import Expr, Var
@@ -105,7 +106,7 @@ class GraphImporter:
         return tensor.ty.shape if isinstance(tensor, Value) else tensor.shape
 
     def values(self, argument: Any) -> Any:
-        return fx.node.map_arg(argument, self.env.__getitem__)
+        return map_arg(argument, self.env.__getitem__)
 
     def declare(self, inputs: Sequence[fx.Node]) -> None:
         """Adds a parameter for each node. One that was traced as a number must be that number."""
@@ -289,7 +290,7 @@ def _all_refusals(failed: fx.Node, error: XtirError, custom: CustomConverters) -
 def _returned(value: Any, given_sizes: set[Var]) -> Any:
     if isinstance(value, Expr) and not value.vars <= given_sizes:
         return cast(value, "int64")
-    if isinstance(value, Value | Expr) or type(value) is int:
+    if value is None or isinstance(value, Value | Expr) or type(value) is int:
         return value
     if isinstance(value, bool | float):
         return cast(value, "bool" if isinstance(value, bool) else "float64")
@@ -302,12 +303,13 @@ def build_module(
     given: Mapping[str, object],
     custom: CustomConverters,
     fixed_sizes: Mapping[str, int],
-    unwraps_single: bool,
+    pack: Callable[[list[Any]], object],
     ranges: Mapping[Any, Any],
 ) -> IRModule:
     """`given` has the constant or the Python value of each placeholder that is to be no parameter.
 
-    `ranges` has the bounds that a call must check, by SymPy expression.
+    `ranges` has the bounds that a call must check, by SymPy expression. `pack` makes the result of the
+    outputs, some of which may be None.
     """
     graph = graph_module.graph
     importer = GraphImporter(custom, fixed_sizes)
@@ -319,9 +321,12 @@ def build_module(
             if node.name in given:
                 importer.env[node] = importer.conformed(given[node.name], traced(node))
         outputs = importer.emit_body(graph_module)
-        results = tuple(_returned(value, given_sizes) for value in outputs if value is not None)
-        R.func_ret_value(results[0] if unwraps_single and len(results) == 1 else results)
+        R.func_ret_value(pack([_returned(value, given_sizes) for value in outputs]))
     return DeadCodeElimination()(CanonicalizeBindings()(builder.get()))
+
+
+def _without_none(outputs: list[Any]) -> tuple[Any, ...]:
+    return tuple(value for value in outputs if value is not None)
 
 
 def import_graph(
@@ -337,5 +342,5 @@ def import_graph(
     """
     given = {name: constant(values) for name, values in (constants or {}).items()}
     return build_module(
-        graph_module, given, custom_convert_map or {}, fixed_sizes={}, unwraps_single=False, ranges={}
+        graph_module, given, custom_convert_map or {}, fixed_sizes={}, pack=_without_none, ranges={}
     )

@@ -73,6 +73,11 @@ SEMANTICS = {
         random(0, 3),
     ),
     "indices apart": (lambda x: x[torch.tensor([[1], [-1]]), :, torch.tensor([0, 2, -4])], random(2, 3, 4)),
+    "the place of a NaN": (
+        lambda x: F.max_pool2d(x, 2, return_indices=True),
+        torch.full((1, 2, 4), math.nan),
+    ),
+    "comparisons round": (lambda x: x / 3 == (x / 3).float().half(), torch.tensor([1000, -3.3]).half()),
     "strides": (lambda x: x.T.as_strided([2, 2], [1, 3], 1), random(3, 4)),
 }
 
@@ -236,6 +241,13 @@ def test_parameters_as_inputs(program):
     np.testing.assert_allclose(found, program.module()(x).detach(), atol=1e-6)
     with pytest.raises(xtir.XtirError, match="exported for .* <= 9"):
         xtir.execute(module, random(10, 2).numpy(), *weights["main"])
+
+
+def test_a_changed_input_is_named():
+    with pytest.warns(match="the program changes inputs_0"):
+        module = exported(lambda x: (x.add_(1) * 2, None), random(2))
+    doubled, nothing = xtir.execute(module, np.ones(2, "float32"))
+    assert (doubled.tolist(), nothing) == ([4, 4], ())
 
 
 def test_custom_converter(program):

@@ -97,7 +97,11 @@ def _declare_comparison(name: str, function: Callable[[Value, Value], Value]) ->
     def convert(call: Call, a: Operand, b: Operand) -> Value:
         kind = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
         _, common = elementwise_dtypes(call.traced(0), call.traced(1), type_promotion_kind=kind)
-        return function(cast(a, dtype_name(common)), cast(b, dtype_name(common)))
+        dtype = dtype_name(common)
+        operands = [cast(a, dtype), cast(b, dtype)]
+        if wide(dtype) != dtype:  # a computed operand may have more digits, until a cast rounds it
+            operands = [x.astype(dtype) for x in operands]
+        return function(*operands)
 
     converts(f"{name}.Tensor", f"{name}.Scalar")(convert)
 
@@ -197,7 +201,8 @@ def _clamp(call: Call, x: Value, low: Operand | None, high: Operand | None) -> V
     for limit, function in ((low, R.maximum), (high, R.minimum)):
         if isinstance(limit, int | float) and not is_float(call.dtype):
             lowest, highest = dtypes.named(call.dtype).limits
-            limit = min(max(limit, lowest), highest)
+            if not lowest <= limit <= highest:
+                raise unsupported(f"a bound outside the range of {call.dtype}")
         if limit is not None:
             x = function(x, cast(limit, call.dtype))
     return x

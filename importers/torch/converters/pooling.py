@@ -12,6 +12,7 @@ from xtir.importers.torch.call import Call, Size, Value, converts
 from xtir.importers.torch.tensors import (
     along,
     cast,
+    is_float,
     per_axis,
     reshape,
     wide,
@@ -32,11 +33,17 @@ def _max_pool(
 ) -> list[Value]:
     data = _batched(x, rank)
     window = [per_axis(kernel, rank), strides or kernel, padding, dilation, ceil_mode]
-    pooled = getattr(R.nn, f"max_pool{rank}d")(data, *window)
+    pool = getattr(R.nn, f"max_pool{rank}d")
+    pooled = pool(data, *window)
     results = [pooled]
     if call.uses(1):
         places = R.nn.max_pool_indices(data, pooled, *window)
-        results.append(places % cast(product(shape(x)[-rank:]), "int64"))
+        plane = shape(x)[-rank:]
+        places = places % cast(product(plane), "int64")
+        if is_float(x.ty.dtype):  # of several NaNs, PyTorch takes the last
+            of_nans = R.where(R.isnan(data), reshape(R.arange(product(plane)), plane), -1)
+            places = R.where(R.isnan(pooled), pool(of_nans, *window), places)
+        results.append(places)
     return [_batched_like(result, x) for result in results]
 
 

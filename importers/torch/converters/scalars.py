@@ -29,7 +29,7 @@ _ARITHMETIC: dict[object, Callable[..., Expr]] = {
     operator.mul: operator.mul,
     operator.floordiv: operator.floordiv,
     operator.mod: operator.mod,
-    operator.neg: operator.neg,
+    operator.neg: lambda size: -size,
     torch.sym_max: maximum,
     torch.sym_min: minimum,
 }

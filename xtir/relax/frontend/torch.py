@@ -40,8 +40,8 @@ def from_exported_program(
     """A module whose `main` computes a `torch.export.ExportedProgram`, and returns a tuple.
 
     Dynamic dimensions become symbolic sizes, whose ranges each call checks. The weights become constants;
-    or with `keep_params_as_input`, parameters after the inputs, whose values `detach_params` gives. The
-    new values of buffers and inputs that the program changes come before its own results.
+    or with `keep_params_as_input`, parameters after the inputs, whose values `detach_params` gives. Changes
+    to buffers and inputs are not made, and a warning names them.
 
     `custom_convert_map` has a function for each overload, such as "add.Tensor", which is then not
     decomposed. It takes the node and an importer with `env`, `retrieve_args`, `shape_of` and
