@@ -70,7 +70,7 @@ def _check_tensors(node: fx.Node) -> None:
         raise unsupported("an operator on several devices")
 
 
-def _extents(value: object) -> Sequence[Any]:
+def _extents(value: Any) -> Sequence[Any]:
     if isinstance(value, torch.Tensor):
         _check_tensor(value)
         return value.shape
@@ -240,7 +240,7 @@ def _refusal(node: fx.Node) -> str | None:
     return _VERDICTS[key]
 
 
-def _can_enter(value: object) -> bool:
+def _can_enter(value: Any) -> bool:
     """Whether a compiled function can take it. An integer must be a size, which this makes a guard."""
     if isinstance(value, torch.SymInt):
         return statically_known_true(value >= 0) or (value.node.hint is not None and bool(value >= 0))
