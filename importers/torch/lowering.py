@@ -9,6 +9,7 @@ import torch
 from torch._decomp import get_decompositions
 
 from xtir.importers.torch.converters import CONVERTERS
+from xtir.importers.torch.fused_layers import FUSED_LAYERS
 
 _BEYOND_CORE = """
     _addmm_activation _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional
@@ -29,5 +30,5 @@ def _is_kept(op: Any) -> bool:
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """PyTorch's table down to Core ATen, less the operators that xtir takes whole."""
     more = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE.split()])
-    table = {**torch.export.default_decompositions().materialize(), **more}
+    table = {**torch.export.default_decompositions().materialize(), **more, **FUSED_LAYERS}
     return {op: function for op, function in table.items() if not _is_kept(op)}

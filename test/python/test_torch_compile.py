@@ -4,6 +4,7 @@ import copy
 import os
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
@@ -11,10 +12,14 @@ from xtir.dialects.support.errors import XtirWarning
 
 torch = pytest.importorskip("torch", reason="torch is not installed")
 from torch import nn
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from xtir.compiler import driver
 from xtir.torch_backend import parts
+from xtir.torch_backend.splitting import split
 
 
 @pytest.fixture(autouse=True)
@@ -128,6 +133,16 @@ def test_one_warning_names_what_pytorch_runs(compiles):
         assert_close(compiled(function)(x), function(x))
     assert [each.category for each in caught].count(XtirWarning) == 1
     assert len(compiles) >= 3
+
+
+def test_constants_and_views_do_not_cut_a_part(compiles):
+    def function(x):
+        y = x.exp()
+        return y.t(), (y + torch.tensor([1.0, 2.0])).t().sin() * torch.tensor([3.0])
+
+    x = torch.randn(3, 2)
+    assert_close(compiled(function)(x), function(x))
+    assert len(compiles) == 1
 
 
 def test_dropout_draws_the_numbers_of_eager_mode():
@@ -260,3 +275,51 @@ def test_branches_and_scalars_from_data():
     fast = compiled(function, dynamic=True)
     for x, shift in ((torch.rand(5), 4), (-torch.rand(7), -9)):
         assert_close(fast(x, shift), function(x, shift))
+
+
+def test_a_part_for_cuda_on_the_executor(monkeypatch):
+    """Traced with fake tensors of a GPU. The executor takes those of the host in their place."""
+    with FakeTensorMode():
+        fakes = torch.empty(5, 8, device="cuda"), torch.empty(3, 8, device="cuda")
+
+    def function(x, w):
+        return (torch.mm(x, w.permute(1, 0)).relu(),)
+
+    graph = make_fx(function, tracing_mode="fake")(*fakes)
+    devices = []
+    monkeypatch.setattr(parts.Target, "from_device", lambda device: devices.append(device) or "cuda")
+    monkeypatch.setattr(parts.xtir, "compile", partial(driver.compile, emulate=True))
+    x, w = torch.randn(5, 8), torch.randn(3, 8)
+    assert_close(split(graph, set())(x, w), function(x, w))
+    assert [(device.kind, device.index) for device in devices] == [("cuda", 0)]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_cuda_tensors(own_stream):
+    model = nn.Sequential(nn.Linear(64, 96), nn.GELU(), nn.LayerNorm(96)).cuda()
+    with torch.cuda.stream(torch.cuda.Stream() if own_stream else None):
+        x = torch.randn(33, 64, device="cuda")
+        assert_close(compiled(model)(x), model(x), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@torch.no_grad()
+def test_the_fused_layers_of_inference(norm_first):
+    activation = "gelu" if norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(
+        16, 2, 24, 0, activation, batch_first=True, norm_first=norm_first
+    ).eval()
+    for weight in layer.parameters():
+        weight.normal_(0, 0.3)
+
+    def function(x, padding, future):
+        attention = layer.self_attn(x, x, x, padding, average_attn_weights=norm_first)
+        return attention, layer(x, future, padding) if norm_first else layer(x)
+
+    arguments = (
+        torch.randn(2, 5, 16),
+        torch.arange(5) > torch.tensor([[2], [4]]),
+        torch.ones(5, 5).triu(1) > 0,
+    )
+    assert_close(compiled(function)(*arguments), function(*arguments))

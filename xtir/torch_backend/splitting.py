@@ -7,7 +7,7 @@ there, and a part takes and gives each tensor with its axes in the order of memo
 from __future__ import annotations
 
 import operator
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import torch
@@ -29,7 +29,7 @@ def _tensors(value: object) -> list[torch.Tensor]:
 
 
 def _source(node: fx.Node) -> fx.Node:
-    return node.all_input_nodes[0] if node.target is operator.getitem else node
+    return _source(node.all_input_nodes[0]) if node.target is operator.getitem else node
 
 
 def _is_view(node: fx.Node) -> bool:
@@ -53,19 +53,6 @@ def _can_be_compiled(node: fx.Node) -> bool:
     if not is_supported(node) or any(device.type not in _DEVICES for device in _devices(node)):
         return False
     return _is_view(node) or all(map(is_dense, _tensors(traced(_source(node)))))
-
-
-def _runs(nodes: Sequence[fx.Node], compiled: Collection[fx.Node]) -> Iterator[list[fx.Node]]:
-    """Each node that is not compiled by itself, and those between them by device."""
-    run: list[fx.Node] = []
-    devices: set[torch.device] = set()
-    for node in nodes:
-        if run and (node not in compiled or run[0] not in compiled or len(devices | _devices(node)) > 1):
-            yield run
-            run, devices = [], set()
-        run.append(node)
-        devices |= _devices(node)
-    yield run
 
 
 def _permuted(node: fx.Node, order: Sequence[int]) -> fx.Node:
@@ -102,7 +89,8 @@ class _Scope:
         return self.copies[node]
 
     def receive(self, node: fx.Node) -> fx.Node:
-        raise NotImplementedError
+        """The value of a node that another graph computes."""
+        raise KeyError(node)
 
 
 class _PartScope(_Scope):
@@ -130,11 +118,30 @@ class _Splitter:
         self._outer = _Scope(self._repeated)
 
     def split(self) -> fx.GraphModule:
-        for run in _runs([node for node in self._nodes if node not in self._repeated], self._compiled):
-            if run[0] in self._compiled:
-                self._call_part(run)
+        """A part grows until PyTorch needs one of its values, or another device comes."""
+        run: list[fx.Node] = []
+        pending: set[fx.Node] = set()
+        devices: set[torch.device] = set()
+        for node in self._nodes:
+            reads_pending = not pending.isdisjoint(node.all_input_nodes)
+            if node in self._repeated:
+                if reads_pending:
+                    pending.add(node)
+                continue
+            is_compiled = node in self._compiled
+            if is_compiled:
+                ends_run = len(devices | _devices(node)) > 1
             else:
-                self._outer.copy(run[0])
+                ends_run = reads_pending or node.op == "output"
+            if run and ends_run:
+                self._call_part(run)
+                run, pending, devices = [], set(), set()
+            if is_compiled:
+                run.append(node)
+                pending.add(node)
+                devices |= _devices(node)
+            else:
+                self._outer.copy(node)
         return fx.GraphModule(self._root, self._outer.graph)
 
     def left_to_pytorch(self) -> list[str]:

@@ -124,6 +124,12 @@ def _is_infinite(call: Call, x: Value) -> Value:
     return R.isinf(x) if is_float(x.ty.dtype) else R.zeros_like(x, "bool")
 
 
+@converts("fma", namespace="prims")
+def _multiply_add(call: Call, *operands: Operand) -> Value:
+    a, b, addend = _promoted(call, *operands)
+    return a * b + addend
+
+
 def _terms(call: Call, a: Operand, b: Operand, alpha: Operand) -> list[Value]:
     if alpha == 1:
         return _promoted(call, a, b)
