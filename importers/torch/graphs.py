@@ -249,10 +249,12 @@ def _can_enter(value: Any) -> bool:
     return not isinstance(value, torch.SymBool)
 
 
-def _can_leave(value: object) -> bool:
-    """Whether a compiled function can give it as it is. Other scalars leave as tensors."""
+def _can_leave(node: fx.Node) -> bool:
+    """Whether a compiled function can give its value as it is. Other scalars leave as tensors."""
+    value = traced(node)
     if isinstance(value, torch.SymInt):
-        return not free_unbacked_symbols(value)
+        is_from_float = any(isinstance(own, torch.SymFloat) for own in traced(node.all_input_nodes))
+        return not is_from_float and not free_unbacked_symbols(value)
     return type(value) is int or not _is_scalar(value)
 
 
@@ -262,7 +264,7 @@ def is_supported(node: fx.Node) -> bool:
         return False
     if node.target is operator.getitem:
         return is_supported(node.all_input_nodes[0])
-    if not _can_leave(traced(node)) or not all(map(_can_enter, traced(node.all_input_nodes))):
+    if not _can_leave(node) or not all(map(_can_enter, traced(node.all_input_nodes))):
         return False
     return _refusal(node) is None
 

@@ -30,7 +30,7 @@ def wide(dtype: str) -> str:
 def cast(operand: Operand, dtype: str) -> Value:
     """A tensor or a scalar as a tensor of `dtype`. An integer that is out of range wraps."""
     if isinstance(operand, Expr):
-        operand = R.reshape(R.shape_to_tensor([operand]), [])
+        operand = R.reshape(R.shape_to_tensor([operand]), []) if operand.terms else operand.offset
     if isinstance(operand, Value):
         source = operand.ty.dtype
         if source == dtype:

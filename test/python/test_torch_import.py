@@ -78,6 +78,7 @@ SEMANTICS = {
         torch.full((1, 2, 4), math.nan),
     ),
     "comparisons round": (lambda x: x / 3 == (x / 3).float().half(), torch.tensor([1000, -3.3]).half()),
+    "diagonals": (lambda x: x.diagonal_scatter(x.diagonal(1, 2, 0) * 2, 1, 2, 0), random(3, 2, 4)),
     "strides": (lambda x: x.T.as_strided([2, 2], [1, 3], 1), random(3, 4)),
 }
 
@@ -143,7 +144,7 @@ def test_constants_and_sizes():
 
 def test_symbolic_scalars_from_outside():
     graph = traced(lambda x, n: x * n / x.shape[0] ** 0.5, [random(3, 2), 5], dynamic=True)
-    assert not [name for name in unsupported(graph) if name.startswith("aten")]
+    assert unsupported(graph) == []
     shape_env = graph.graph.find_nodes(op="placeholder")[1].meta["val"].node.shape_env
     assert any(str(guard.expr).endswith(">= 0") for guard in shape_env.guards)
 
@@ -205,6 +206,13 @@ def test_dynamic_slices_and_windows():
 
     module = exported(function, random(2, 3, 6, 8), dynamic=True)
     assert_same(module, function, [random(3, 2, 9, 6)])
+
+
+def test_a_size_that_is_computed_in_floats():
+    def function(x):
+        return F.interpolate(x, scale_factor=0.6)
+
+    assert_same(exported(function, random(2, 2, 20), dynamic=True), function, [random(2, 3, 35)])
 
 
 def test_cond():

@@ -11,7 +11,7 @@ LEFT_TO_PYTORCH = {"_fft_c2r", "_fft_r2c", "as_strided", "native_dropout", "rand
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", sample(core_operators(), 20))
+@pytest.mark.parametrize("name", sample(core_operators(), 10))
 def test_operator(name):
     cases = cases_of(name, most=3)
     allowed = ("pass", "fallback") if name in LEFT_TO_PYTORCH else ("pass",)

@@ -17,7 +17,7 @@ import torch
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch_graphs import run, traced, unsupported
+from torch_graphs import run, tensors, traced, unsupported
 
 import xtir
 from xtir.importers.torch import decompositions, import_graph
@@ -37,6 +37,7 @@ SOURCES = {
     "_pdist_forward": "pdist",
     "_scaled_dot_product_flash_attention_for_cpu": "scaled_dot_product_attention",
     "_to_copy": "to",
+    "_fused_rms_norm": "rms_norm",
     "alias": "view",
     "convolution": "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d",
     "col2im": "unfold",
@@ -131,10 +132,6 @@ class Recorder(TorchDispatchMode):
         return op(*args, **kwargs)
 
 
-def tensors(tree):
-    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-
-
 def record(info, dtype, backward):
     """The calls that an OpInfo's samples make, by operator."""
     recorder = Recorder()
@@ -220,8 +217,7 @@ def check(cases, compiled=False):
         graph = traced(function, inputs, dynamic=compiled)
     except Exception as error:
         return "untraceable", f"{type(error).__name__}: {error}"
-    is_scalar = name_of(cases[0].op) in ("_local_scalar_dense", "sym_is_contiguous")
-    if not is_scalar and (left := unsupported(graph)):
+    if left := unsupported(graph):
         return "fallback", ", ".join(left)
     try:
         found = run(import_graph(graph), inputs, compiled)

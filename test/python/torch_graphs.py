@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._pytree import tree_leaves
 
 import xtir
 from xtir.dialects.support import dtypes
@@ -23,8 +24,15 @@ def traced(function, inputs, dynamic=False):
     return graph
 
 
+def tensors(tree):
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
 def unsupported(graph):
-    calls = [node for node in graph.graph.nodes if node.op == "call_function"]
+    """The operators that give tensors, and would be left to PyTorch."""
+    calls = [
+        node for node in graph.graph.nodes if node.op == "call_function" and tensors(node.meta.get("val"))
+    ]
     return sorted({str(node.target) for node in calls if not is_supported(node)})
 
 

@@ -6,11 +6,14 @@ import math
 from collections.abc import Sequence
 from functools import reduce
 
+import torch
+
 from xtir.dialects.index.expr import product
 from xtir.dialects.support import dtypes
+from xtir.importers.common.late_sizes import bound
 from xtir.importers.common.precision import at_least_float32
 from xtir.importers.common.shapes import shape
-from xtir.importers.torch.call import Call, Operand, Size, Value, converts, unsupported
+from xtir.importers.torch.call import Call, Operand, Size, Value, converts, dtype_name, unsupported
 from xtir.importers.torch.converters.layout import sliced
 from xtir.importers.torch.tensors import (
     along,
@@ -20,6 +23,7 @@ from xtir.importers.torch.tensors import (
     inverse,
     is_float,
     permute,
+    require,
     reshape,
     with_axis,
 )
@@ -50,7 +54,7 @@ def _index_select(call: Call, x: Value, dim: int, indices: Value) -> Value:
 @converts("gather")
 def _gather(call: Call, x: Value, dim: int, indices: Value, *_: object) -> Value:
     if 0 in shape(indices):
-        return R.zeros_like(indices, call.dtype)
+        return R.zeros_like(indices, x.ty.dtype)
     data = with_axis(x)
     places = _forward_only(with_axis(indices), shape(data)[dim])
     return reshape(R.gather_elements(data, places, dim), shape(indices))
@@ -169,6 +173,40 @@ def _masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
     places = R.where(chosen, R.cumsum(cast(chosen, "int64"), 0), 0)
     taken = R.take(R.nn.pad(R.flatten(source), [1, 0]), places, 0)
     return R.where(mask, reshape(taken, extents), x)
+
+
+@converts("searchsorted.Tensor")
+def _search(
+    call: Call,
+    rows: Value,
+    values: Value,
+    to_int32: bool,
+    is_right: bool,
+    side: str | None = None,
+    sorter: Value | None = None,
+) -> Value:
+    dtype = dtype_name(torch.result_type(call.traced(0), call.traced(1)))
+    if sorter is not None:
+        rows = _gather(call, rows, -1, sorter)
+    return R.searchsorted(cast(rows, dtype), cast(values, dtype), is_right or side == "right")
+
+
+@converts("bucketize.Tensor")
+def _bucketize(call: Call, values: Value, boundaries: Value, to_int32: bool, is_right: bool) -> Value:
+    return _search(call, boundaries, values, to_int32, is_right)
+
+
+@converts("repeat_interleave.Tensor")
+def _repeated_places(call: Call, counts: Value, total: Size | None) -> Value:
+    counts = cast(counts, "int64")
+    require(counts >= 0, "a count of repetitions must not be negative")
+    if total is None:
+        (total,) = bound(R.sum(counts), "the number of repetitions")
+    else:
+        require(
+            R.equal(R.sum(counts), cast(total, "int64")), "output_size must be the sum of the repetitions"
+        )
+    return R.searchsorted(R.cumsum(counts, 0), R.arange(total), right=True)
 
 
 @converts("embedding_dense_backward")

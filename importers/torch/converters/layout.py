@@ -142,16 +142,32 @@ def _select_scatter(call: Call, x: Value, source: Value, dim: int, index: Size) 
     return R.slice_scatter(x, row, position, position + 1, 1, dim)
 
 
+def _matrices_last(x: Value, dim1: int, dim2: int) -> list[int]:
+    axes = [axis_of(x, dim1), axis_of(x, dim2)]
+    return [*(axis for axis in range(x.ty.ndim) if axis not in axes), *axes]
+
+
+def _diagonal_places(matrices: Value, offset: int) -> tuple[Value, Value]:
+    """The matrices flattened, and the places of a diagonal in each."""
+    *outer, rows, columns = shape(matrices)
+    first_row, first_column = max(-offset, 0), max(offset, 0)
+    length = maximum(minimum(rows - first_row, columns - first_column), ZERO)
+    places = R.arange(length) * cast(columns + 1, "int64") + cast(columns * first_row + first_column, "int64")
+    return reshape(matrices, [*outer, rows * columns]), places
+
+
 @converts("diagonal")
 def _diagonal(call: Call, x: Value, offset: int, dim1: int, dim2: int) -> Value:
-    axes = [axis_of(x, dim1), axis_of(x, dim2)]
-    moved = permute(x, [*(axis for axis in range(x.ty.ndim) if axis not in axes), *axes])
-    *outer, rows, columns = shape(moved)
-    length = maximum(minimum(rows - max(-offset, 0), columns - max(offset, 0)), ZERO)
-    places = R.arange(length) * cast(columns + 1, "int64") + cast(
-        columns * max(-offset, 0) + max(offset, 0), "int64"
-    )
-    return R.take(reshape(moved, [*outer, rows * columns]), places, -1)
+    return R.take(*_diagonal_places(permute(x, _matrices_last(x, dim1, dim2)), offset), -1)
+
+
+@converts("diagonal_scatter")
+def _diagonal_scatter(call: Call, x: Value, source: Value, offset: int, dim1: int, dim2: int) -> Value:
+    order = _matrices_last(x, dim1, dim2)
+    matrices = permute(x, order)
+    flat, places = _diagonal_places(matrices, offset)
+    updated = R.scatter_elements(flat, broadcast(places, shape(source)), cast(source, call.dtype), -1)
+    return permute(reshape(updated, shape(matrices)), inverse(order))
 
 
 @converts("unfold")

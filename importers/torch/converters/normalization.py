@@ -55,13 +55,27 @@ def _layer_norm(
     return [result, R.zeros_like(mean) if 0 in extents else mean, inverse_deviation]
 
 
+def _rms_epsilon(x: Value, given: float | None) -> float:
+    return torch.finfo(getattr(torch, wide(x.ty.dtype))).eps if given is None else given
+
+
 @converts("rms_norm")
 def _rms_norm(
     call: Call, x: Value, extents: Sequence[Size], weight: Value | None, epsilon: float | None
 ) -> Value:
-    if epsilon is None:
-        epsilon = torch.finfo(getattr(torch, wide(x.ty.dtype))).eps
-    return R.nn.rms_norm(*_in_one_dtype(x, extents, weight), list(range(-len(extents), 0)), epsilon)
+    axes = list(range(-len(extents), 0))
+    return R.nn.rms_norm(*_in_one_dtype(x, extents, weight), axes, _rms_epsilon(x, epsilon))
+
+
+@converts("_fused_rms_norm")
+def _rms_norm_with_factor(
+    call: Call, x: Value, extents: Sequence[Size], weight: Value | None, epsilon: float | None
+) -> list[Value]:
+    result = _rms_norm(call, x, extents, weight, epsilon)
+    if not call.uses(1):
+        return [result]
+    mean_square = R.mean(R.square(at_least_float32(x)), list(range(-len(extents), 0)), keepdims=True)
+    return [result, R.rsqrt(mean_square + _rms_epsilon(x, epsilon))]
 
 
 @converts("native_group_norm")

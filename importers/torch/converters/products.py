@@ -31,6 +31,11 @@ def _mm(call: Call, a: Value, b: Value) -> Value:
     return reshape(R.matmul(_before_flattening(a, 1), b), [shape(a)[0], shape(b)[1]])
 
 
+@converts("_int_mm")
+def _integer_mm(call: Call, a: Value, b: Value) -> Value:
+    return R.matmul(a, b, call.dtype)
+
+
 def _scaled(x: Value, factor: Operand) -> Value:
     if factor == 1:
         return x

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xtir.dialects.index import Expr
+from xtir.importers.common.late_sizes import bound
 from xtir.importers.common.shapes import shape
 from xtir.importers.torch.call import Call, Value, converts, unsupported
 from xtir.importers.torch.tensors import (
@@ -57,24 +58,28 @@ def _blended(method: str, x: Value, extents: Sequence[Expr], scales: _Scales, al
     return R.image.resize(x, [*shape(x)[:2], *extents], factors, method, mode)
 
 
-def _target(call: Call, scales: Sequence[Any]) -> tuple[list[Expr], _Scales]:
+def _target(call: Call, x: Value, given: Sequence[Any]) -> tuple[list[Expr], _Scales]:
     """The new extents, and their scales, which the overload "vec" has in one argument."""
-    extents = [call.symbols.size(extent) for extent in call.result.shape[2:]]
-    return extents, [
-        scale or None for scale in per_axis(scales[0] if len(scales) == 1 else scales, len(extents))
-    ]
+    scales = [scale or None for scale in per_axis(given[0] if len(given) == 1 else given, x.ty.ndim - 2)]
+    extents: list[Expr] = []
+    for old, extent, scale in zip(shape(x)[2:], call.result.shape[2:], scales):
+        if scale is not None and call.symbols.find(extent) is None:
+            scaled = cast(cast(old, "float64") * cast(scale, "float64"), "int64")
+            call.symbols.learn(extent, *bound(scaled, "a scaled size"))
+        extents.append(call.symbols.size(extent))
+    return extents, scales
 
 
 def _declare_nearest(name: str, is_centered: bool) -> None:
     def convert(call: Call, x: Value, size: object, *scales: Any) -> Value:
-        return _nearest(is_centered, x, *_target(call, scales))
+        return _nearest(is_centered, x, *_target(call, x, scales))
 
     converts(name, f"{name}.vec")(convert)
 
 
 def _declare_blended(name: str, method: str) -> None:
     def convert(call: Call, x: Value, size: object, aligns_corners: bool, *scales: Any) -> Value:
-        return _blended(method, x, *_target(call, scales), aligns_corners)
+        return _blended(method, x, *_target(call, x, scales), aligns_corners)
 
     converts(name, f"{name}.vec")(convert)
 

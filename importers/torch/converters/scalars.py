@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 
@@ -43,6 +44,7 @@ _ON_FLOATS: dict[object, Callable[..., Value]] = {
     torch.sym_float: lambda x: x,
     torch._sym_sqrt: R.sqrt,  # pyright: ignore[reportAttributeAccessIssue]
 }
+_ROUNDINGS: dict[object, Callable[..., Value]] = {math.trunc: R.trunc, math.floor: R.floor, math.ceil: R.ceil}
 
 
 def scalar_arithmetic(call: Call, *operands: Operand) -> Operand:
@@ -59,6 +61,9 @@ def scalar_arithmetic(call: Call, *operands: Operand) -> Operand:
     if call.symbols.find(result) is None and function in _ARITHMETIC:
         size = _ARITHMETIC[function](*map(const, operands))  # pyright: ignore[reportArgumentType]
         call.symbols.learn(result, sizes.simplified(size))
+    if call.symbols.find(result) is None and function in _ROUNDINGS:
+        whole = cast(_ROUNDINGS[function](cast(operands[0], "float64")), "int64")
+        call.symbols.learn(result, *bound(whole, "a size that is computed in floats"))
     return call.symbols.size(result)
 
 
