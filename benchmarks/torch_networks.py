@@ -84,7 +84,7 @@ SMALL = {
     "vit": _of("vit", partial(_pixels, 64, 2), image_size=64, **_SMALL),
     "dinov2": _of("dinov2", partial(_pixels, 70, 2), **_SMALL),
     "swin": _of("swin", partial(_pixels, 56), image_size=56, embed_dim=24, depths=[2, 2], num_heads=[2, 4]),
-    "segformer": _of("segformer", partial(_pixels, 64), "ForSemanticSegmentation", depths=[1, 1, 1, 1]),
+    "segformer": _of("segformer", partial(_pixels, 64), depths=[1, 1, 1, 1]),
     "clip": _of(
         "clip",
         lambda: _words() | _pixels(64, 2),

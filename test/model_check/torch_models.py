@@ -52,9 +52,9 @@ def gradients(name):
     model, inputs = SMALL[name]()
     found = []
     for each in (torch.compile(model, backend="xtir", fullgraph=True), model):
-        model.zero_grad()
-        tree_leaves(each(**inputs))[0].sin().sum().backward()
-        found.append(torch.cat([p.grad.flatten() for p in model.parameters() if p.grad is not None]))
+        loss = tree_leaves(each(**inputs))[0].sin().sum()
+        own = torch.autograd.grad(loss, list(model.parameters()), materialize_grads=True)
+        found.append(torch.cat([gradient.flatten() for gradient in own]))
     return error_of(*found)
 
 

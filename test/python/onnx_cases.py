@@ -28,6 +28,15 @@ DIFFERENT = {
         ["test_dft_inverse", "test_dft_inverse_opset19"],
         "it expects a rounding error of 2e-7 where the transform is 0, with a tolerance of 1e-7",
     ),
+    **dict.fromkeys(
+        ["test_bernoulli_expanded", "test_bernoulli_double_expanded", "test_bernoulli_seed_expanded"],
+        "it expects the numbers that NumPy's generator draws",
+    ),
+    **{
+        f"test_logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}":
+            "its formula adds a term to 1 that is too small to show; ONNX Runtime also gives 0"
+        for bits in (32, 64) for axis in (0, 1, -1) for version in ("", "_ver18")
+    },
 }  # fmt: skip
 
 

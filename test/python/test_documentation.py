@@ -11,6 +11,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -49,8 +50,12 @@ def shell(tmp_path):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p, "python")) or any(blocks(p, "console"))])
 def test_page(page, shell, tmp_path):
+    if page == "docs/pytorch.md" and not find_spec("torch"):
+        pytest.skip("torch is not installed")
     program = ""
     for line, text in blocks(page, "python"):  # padded, so that errors give the page's line numbers
+        if "torch." in text and not find_spec("torch"):
+            continue
         program += "\n" * (line - program.count("\n")) + text
     (tmp_path / "page.py").write_text(program)
     done = shell("python page.py")
