@@ -24,7 +24,7 @@ _SHORTEST_SAMPLE = 1e-4
 
 
 def function_of(workload: Workload) -> Any:
-    return getattr(import_module("kernels"), workload.operator)(*workload.sizes)
+    return getattr(import_module("prim_funcs"), workload.operator)(*workload.sizes)
 
 
 def _xtir(workload: Workload, arrays: list[Array]) -> Call:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import engines
-import kernels
+import prim_funcs
 from workloads import Workload, aligned
 
 import xtir
@@ -22,7 +22,7 @@ from xtir.s_tir import Schedule
 
 
 def _call_seconds() -> float:
-    call = partial(xtir.compile(kernels.empty(), "llvm")["main"], *(aligned((16,)) for _ in range(3)))
+    call = partial(xtir.compile(prim_funcs.empty(), "llvm")["main"], *(aligned((16,)) for _ in range(3)))
     return min(engines.median_seconds(call, 0.1) for _ in range(5))
 
 
@@ -44,7 +44,7 @@ def _compile_seconds(workload: Workload, schedule: str) -> float:
 
 def _step_seconds() -> float:
     """The median step of a matmul with two levels of tiles, two caches and a separate init."""
-    sch = Schedule(kernels.matmul(1024, 1024, 1024))
+    sch = Schedule(prim_funcs.matmul(1024, 1024, 1024))
     times: list[float] = []
 
     def timed(step: Callable[..., Any], *arguments: Any) -> Any:
@@ -71,7 +71,7 @@ def report(workloads: list[Workload], schedule: str) -> None:
     # An editable install has no bytecode where PYTHONDONTWRITEBYTECODE is set; any other install has.
     for folder in Path(xtir.__file__).parent.glob("*/"):
         compileall.compile_dir(f"{folder}{os.sep}", quiet=2)
-    function = kernels.matmul(64, 64, 64)
+    function = prim_funcs.matmul(64, 64, 64)
     for language, text in (("mlir", str(xtir.IRModule.of(function).op)), ("py", function.script())):
         print(f"{f'xtir-opt on a matmul in .{language}':<48}{_start_up_seconds(text, language):8.2f} s")
     print("parse + schedule + compile:")

@@ -34,7 +34,6 @@ _ENGINES = {
 def prepare(engine: str, name: str, cache: str) -> tuple[Any, float]:
     """In a worker: the first output, and the seconds until it was there."""
     os.environ.update(TORCHINDUCTOR_CACHE_DIR=cache, XTIR_CACHE_DIR=cache)
-    sys.path.append(sys.path.pop(0))  # transformers imports a package that is also called `kernels`
     import torch
     from torch._inductor import config
     from torch_networks import FULL_SIZE

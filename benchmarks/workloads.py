@@ -28,7 +28,7 @@ def aligned(shape: Shape, fill: float | Array = 0) -> Array:
 
 @dataclass(frozen=True)
 class Workload:
-    """A function of kernels.py, and its arguments."""
+    """A function of prim_funcs.py, and its arguments."""
 
     operator: str
     sizes: Shape
