@@ -12,7 +12,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 Array = np.ndarray[Any, Any]
 Shape = tuple[int, ...]
 EPSILON = 1e-5
-"""That of `kernels.rms_norm`."""
+"""That of `prim_funcs.rms_norm`."""
 _ALIGNMENT = 64
 
 
