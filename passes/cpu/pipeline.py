@@ -1,6 +1,7 @@
 """The passes that lower a kernel for a CPU, in their order."""
 
 from xtir.passes.cpu.collapse_parallel_loops import CollapseParallelLoops
+from xtir.passes.cpu.distribute_guarded_rows import DistributeGuardedRows
 from xtir.passes.cpu.inject_prefetch import InjectPrefetch
 from xtir.passes.cpu.lower_async_dma import LowerAsyncDMA
 from xtir.passes.cpu.lower_vtcm_alloc import LowerVtcmAlloc
@@ -68,6 +69,7 @@ CPU_LOWERING: tuple[Pass | Place, ...] = (
     StmtSimplify(),
     Place("vectors"),
     UnmaskTemporaries(),
+    DistributeGuardedRows(),
     StorageRewrite(smallest_bytes=(16 << 10) + 1),
     Place("storage"),
     ExpandMath(),

@@ -1,6 +1,7 @@
 """The passes that work on loops and buffers."""
 
 from xtir.passes.cpu.collapse_parallel_loops import CollapseParallelLoops
+from xtir.passes.cpu.distribute_guarded_rows import DistributeGuardedRows
 from xtir.passes.cpu.inject_prefetch import InjectPrefetch
 from xtir.passes.cpu.stage_transposed_loads import StageTransposedLoads
 from xtir.passes.cpu.unmask_temporaries import UnmaskTemporaries
@@ -26,6 +27,7 @@ from xtir.passes.tirx.vectorize_loop import VectorizeLoop
 __all__ = [
     "AlignVectorGuards",
     "BlockLongSums",
+    "DistributeGuardedRows",
     "SplitHostDevice",
     "CollapseParallelLoops",
     "ConvertSSA",
