@@ -238,3 +238,14 @@ def test_the_standard_back_end():
     np.testing.assert_array_equal(y, np.maximum(X, 0))
     assert onnx_backend.run_model(SUM, {"axes": i64([0]), "x": X}).y.shape == (6,)
     assert onnx_backend.supports_device("CPU") and onnx_backend.is_compatible(SUM)
+
+
+def test_expand_refuses_extents_that_do_not_broadcast():
+    main = xtir.compile(
+        from_onnx(model("(float[n] x, float[m] like) => (y)", "s = Shape(like) y = Expand(x, s)"))
+    )
+    for n, m, size in ((3, 1, 3), (1, 3, 3), (0, 1, 0), (2, 2, 2)):
+        assert main(floats(n), floats(m)).shape == (size,)
+    for n, m in ((3, 2), (2, 3), (0, 2)):
+        with pytest.raises(xtir.XtirError, match="not broadcast"):
+            main(floats(n), floats(m))

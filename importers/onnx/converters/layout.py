@@ -118,9 +118,12 @@ def _with_leading_ones(extents: Sequence[Size], rank: int) -> list[Size]:
 def _expanded(own: Expr, given: Expr) -> Expr:
     if own == 1 or not sizes.may_stretch(given, own):
         return given
-    if given == 1 or not sizes.may_stretch(own, given):
+    if given == 1:
         return own
-    return sizes.either_stretched(own, given)
+    size = sizes.either_stretched(own, given) if sizes.may_stretch(own, given) else own
+    fits = maximum(minimum(given - 1, 1 - given), minimum(given - size, size - given))
+    expect(fits, f"the extents {sizes.show(own)} and {sizes.show(given)} do not broadcast")
+    return size
 
 
 @converts("Expand")
