@@ -25,7 +25,7 @@ EXPECTED = [
     r"(ptxas|nvcc) is not here",
     r"the Hugging Face hub cannot be reached, and its cache lacks .+",
     # The case
-    r"it takes most of a minute; `make test-all` runs it",
+    r"it is slow; `make test-all` runs it",
     r"only xtir has T\.masked_load\(place, mask\) and T\.vector_reduce",
 ]
 

@@ -11,6 +11,7 @@ from xtir.dialects.executor.samples import copies, mismatch, sample_arguments
 from xtir.script import from_source
 
 EVERYTHING = bool(os.environ.get("XTIR_TEST_ALL"))
+slow = pytest.mark.skipif(not EVERYTHING, reason="it is slow; `make test-all` runs it")
 
 
 def sample(cases, most):

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support import slow
+
 RUN = Path(__file__).parents[2] / "benchmarks/run.py"
 
 
@@ -25,6 +27,7 @@ def test_xtir_and_numpy_are_right_on_every_operator():
     assert f"over {len(names)} workloads: geometric mean" in done.stdout
 
 
+@slow
 def test_the_gpu_benchmark_is_right_on_the_gpu_executor():
     done = subprocess.run(
         [sys.executable, RUN.with_name("gpu.py"), "--emulate"], capture_output=True, text=True

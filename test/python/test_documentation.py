@@ -15,9 +15,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from support import slow
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
+SLOW_PAGES = {"docs/distributed.md", "docs/pytorch.md", "docs/tuning.md"}
 DOWNLOADING = {"distilgpt2.py", "minilm.py", "speak.py"}
 """test_models.py runs these."""
 
@@ -48,7 +50,14 @@ def shell(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p, "python")) or any(blocks(p, "console"))])
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[slow] if page in SLOW_PAGES else [])
+        for page in PAGES
+        if any(blocks(page, "python")) or any(blocks(page, "console"))
+    ],
+)
 def test_page(page, shell, tmp_path):
     if page == "docs/pytorch.md" and not find_spec("torch"):
         pytest.skip("torch is not installed")

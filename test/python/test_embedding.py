@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from support import slow
+
 ROOT = Path(__file__).parents[2]
 BIN = os.path.dirname(sys.executable)
 
@@ -32,6 +34,7 @@ def test_stock_xdsl_opt_gives_what_xtir_opt_does(tmp_path):
         assert expected in own and stock.strip() == own.strip()
 
 
+@slow
 def test_the_separate_compiler_installs_and_passes_its_tests(tmp_path):
     source, site = shutil.copytree(ROOT / "examples/dense", tmp_path / "dense"), tmp_path / "site"
     options = "--no-deps --no-build-isolation --no-index --disable-pip-version-check".split()

@@ -7,7 +7,7 @@ import operators
 import pytest
 from gpu_support import ON_HARDWARE, TARGET, compile_gpu, needs_executor, require_on_hardware
 from onnx import TensorProto, helper
-from support import sample
+from support import sample, slow
 
 import xtir
 from xtir import s_tir
@@ -168,6 +168,7 @@ def test_large_ones_assemble_with_no_spills(case, arch):
 
 
 @needs_executor
+@slow
 def test_hidden_tiles_are_skipped_and_the_rest_is_read_in_vectors():
     requests = []
     for mask in (None, "TopLeft"):

@@ -10,7 +10,7 @@ import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
-from support import EVERYTHING, sample
+from support import sample, slow
 
 import xtir
 from xtir.relax.frontend.onnx import from_onnx
@@ -57,7 +57,7 @@ def test_convolutional_networks(name, benchmark_models, tmp_path):
     assert_matches_onnxruntime(path, [benchmark_models.inputs_of(path, {})])
 
 
-@pytest.mark.skipif(not EVERYTHING, reason="it takes most of a minute; `make test-all` runs it")
+@slow
 def test_distilgpt2_generates_what_numpy_does():
     download("distilbert/distilgpt2", "model.safetensors")
     assert "the same tokens" in subprocess.check_output(

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import slow
 
 BIN, HERE = Path(sys.executable).parent, Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"
@@ -47,8 +48,8 @@ def script(ranks, *names):
     ("name", "ranks", "sent"),
     [
         ("tensor_parallel", 2, 2 * 2 * 5 * 64 * 4),
-        ("data_parallel", 2, 0),
-        ("mesh_parallel", 4, 2 * 5 * 64 * 4),
+        pytest.param("data_parallel", 2, 0, marks=slow),
+        pytest.param("mesh_parallel", 4, 2 * 5 * 64 * 4, marks=slow),
     ],
 )
 def test_a_transformer_block_gives_the_single_process_result(name, ranks, sent, tmp_path):
@@ -95,6 +96,7 @@ def test_a_rank_count_that_does_not_fit_is_refused(ranks):
     assert done.returncode == 1 and "needs 2 ranks" in done.stderr and "Traceback" not in done.stderr
 
 
+@slow
 def test_a_rank_that_cannot_read_its_file_ends_the_job():
     done = job(
         1, BIN / "xtir", "run", EXAMPLES / "data_parallel.py", ":", "-n", "1", BIN / "xtir", "run", "none.py"

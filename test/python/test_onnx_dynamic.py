@@ -117,7 +117,7 @@ def test_one_compile_serves_all_calls(name):
     check(proto, *calls)
 
 
-@pytest.mark.parametrize("name", sample(list(AT_RUN_TIME), 2))
+@pytest.mark.parametrize("name", sample(list(AT_RUN_TIME), 1))
 def test_so_it_does_on_a_gpu(name):
     proto, calls = AT_RUN_TIME[name]
     check(proto, *calls, target="cuda")

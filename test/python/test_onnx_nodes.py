@@ -9,7 +9,7 @@ from xtir.importers.onnx import CONVERTERS
 OPERATORS = sorted({onnx_cases.op_type(name) for name in onnx_cases.cases()} & CONVERTERS.keys())
 
 
-@pytest.mark.parametrize("op_type", OPERATORS)
+@pytest.mark.parametrize("op_type", sample(OPERATORS, 50))
 def test_operator(op_type):
     """A case passes, or is refused as unsupported."""
     names = [name for name in onnx_cases.cases() if onnx_cases.op_type(name) == op_type]

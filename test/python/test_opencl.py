@@ -10,7 +10,7 @@ import onnx
 import pytest
 from gpu_support import build
 from operators import SMALL, program
-from support import EVERYTHING, parse, sample
+from support import EVERYTHING, parse, sample, slow
 from test_graph_optimizations import graph
 
 import xtir
@@ -236,6 +236,7 @@ net (float[n, 3, 17, 19] x) => (float[n, 10] y) {
 }"""
 
 
+@slow
 def test_a_cnn_runs_from_the_command_line_and_from_an_artifact(device, tmp_path):
     model, random = onnx.parser.parse_model(CNN), np.random.default_rng(0)
     for name, shape in {

@@ -109,7 +109,7 @@ def test_numbers_and_sizes_take_the_dtype_beside_them():
         (["f 3", "f 4"], R.add, r"R.add: x1, of shape \(3\), and x2, of shape \(4\), do not broadcast"),
         (["f 3", "i 3"], R.add, "x1 is float32, but x2 is int32; convert one with R.astype"),
         (["f n 3", "f 4 2"], R.matmul, r"x1, of shape \(n, 3\), and x2, of shape \(4, 2\), differ"),
-        (["f n", "f n"], lambda x, y: x + R.concat([y, R.ones([1], "float32")]), "do not broadcast"),
+        (["f n", "f n"], lambda x, y: R.nn.pad(x, [1, 1]) + R.nn.pad(y, [1, 2]), "do not broadcast"),
         (["i 3"], lambda x: x * 0.5, "x2: 0.5 is not a value of int32"),
         (["u 3"], lambda x: x + 300, "300 is not a value of uint8"),
         (["i 3"], R.exp, "x must hold floats, but is int32"),
@@ -137,7 +137,7 @@ def test_an_error_names_the_operand(specs, body, message):
 @pytest.mark.parametrize(
     ("specs", "body", "error", "message"),
     [
-        (["f n", "f m"], R.add, xtir.ExecutionError, "do not broadcast: m must equal n"),
+        (["f n", "f m"], R.add, xtir.ExecutionError, r"x2, of shape \(m\), do not broadcast"),
         (["f n m"], lambda x: R.reshape(x, (-1, 2)), xtir.ExecutionError, "does not have the elements"),
         (["f n"], lambda x: R.squeeze(x, 0), xtir.ExecutionError, "n must equal 1"),
         (["f 1 1 n"], lambda x: R.sum(R.nn.max_pool1d(x, 9)), xtir.ExecutionError, "negative"),

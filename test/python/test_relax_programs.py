@@ -172,7 +172,8 @@ def test_equal_kernels_compile_once_and_weights_are_shared():
     assert str(mod.op).count("omitted") == 1 and "metadata[" in mod.script()
     with xtir.transform.PassContext(disabled_pass=["pack-weights"]):  # it would copy, for some CPUs
         binary = xtir.compile(mod).binary
-    assert len(binary.units) == 2 and [array is weight.data for array in binary.constants] == [True]
+    assert len(binary.units) == 3  # the plan, the kernel, and that for one row
+    assert [array is weight.data for array in binary.constants] == [True]
     with pytest.raises(xtir.XtirError, match="left out of the text"):
         xtir.compile(xtir.ir.parse_mlir(str(mod.op)))
     again = from_source(mod.script(), {"metadata": {"ir.GenericConst": [weight]}})

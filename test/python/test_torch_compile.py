@@ -7,6 +7,7 @@ import sys
 from functools import partial
 
 import pytest
+from support import sample, slow
 
 from xtir.dialects.support.errors import XtirWarning
 
@@ -64,7 +65,7 @@ LAYOUTS = {
 }
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("layout", sample(LAYOUTS, 3))
 def test_results_have_the_strides_of_eager_mode(layout):
     def function(x):
         y = x.exp()
@@ -193,6 +194,7 @@ def test_a_network_trains_to_the_same_loss():
     assert_close(twin.state_dict(), model.state_dict(), atol=1e-4, rtol=1e-3)
 
 
+@slow
 def test_gradients_of_attention():
     layer = nn.TransformerEncoderLayer(16, 2, 24, dropout=0, batch_first=True)
     x = torch.randn(2, 5, 16, requires_grad=True)
@@ -260,6 +262,7 @@ print(len(os.listdir("/proc/self/task")) < 32)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="threads are counted in /proc")
+@slow
 def test_kernels_run_on_the_threads_of_pytorch():
     environment = os.environ | {"XTIR_COMPILE_JOBS": "1", "XTIR_NUM_THREADS": "64", "OMP_NUM_THREADS": "1"}
     done = subprocess.run([sys.executable, "-c", THREADS], env=environment, capture_output=True, text=True)
@@ -267,6 +270,7 @@ def test_kernels_run_on_the_threads_of_pytorch():
 
 
 @pytest.mark.filterwarnings("ignore::xtir.XtirWarning")
+@slow
 def test_branches_and_scalars_from_data():
     def function(x, shift):
         y = torch.cond(x.sum() > 0, torch.sin, torch.cos, (x * 2,))
@@ -303,7 +307,7 @@ def test_cuda_tensors(own_stream):
         assert_close(compiled(model)(x), model(x), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("norm_first", [False, True])
+@pytest.mark.parametrize("norm_first", sample([False, True], 1))
 @torch.no_grad()
 def test_the_fused_layers_of_inference(norm_first):
     activation = "gelu" if norm_first else "relu"

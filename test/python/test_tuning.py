@@ -15,7 +15,7 @@ import numpy as np
 import operators as op
 import psutil
 import pytest
-from support import assert_compiles_right
+from support import assert_compiles_right, slow
 
 import xtir
 from xtir import s_tir
@@ -171,6 +171,7 @@ def trials_in(path):
         return 0
 
 
+@slow
 def test_concurrent_tuners_lose_nothing_when_they_are_killed(source):
     command = [BIN / "xtir", "tune", source, "--budget", "300", "--workers", "1", "--quiet"]
     tuners = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(2)]
@@ -195,6 +196,7 @@ def test_concurrent_tuners_lose_nothing_when_they_are_killed(source):
     assert_compiles_right(op.matmul(24, 40, 32), database="kernel.db")
 
 
+@slow
 def test_mpi_workers_measure(source):
     command = [
         BIN / "mpiexec",

@@ -26,7 +26,9 @@ from xtir.dialects.support.names import name_of
 from xtir.dialects.support.target import Target, TargetLike
 from xtir.passes.graph_pipeline import LowerRelax
 from xtir.passes.manager.module import HostPlan, IRModule, PrimFunc
+from xtir.passes.relax.specialize_single_rows import SpecializeSingleRows
 from xtir.schedule.search.tasks import size_names
+from xtir.transform import PassContext
 from xtir.tuning.extraction import launches
 from xtir.tuning.jobs import on_device_of
 
@@ -196,7 +198,7 @@ class _Model:
 
     def __init__(self, mod: IRModule, target: TargetLike | None = None) -> None:
         mod = IRModule.of(mod)
-        with compiler.target_for(mod, target):
+        with compiler.target_for(mod, target), PassContext(disabled_pass=[SpecializeSingleRows.name]):
             self.mod = LowerRelax()(mod)
         self.sizes: dict[str, dict[str, Var]] = {}
         self.calls: dict[str, Counter[tuple[str, tuple[Expr, ...]]]] = {}

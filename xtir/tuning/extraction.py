@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from xdsl.dialects.func import FuncOp
+from xdsl.ir import Operation
 
-from xtir.dialects import plan
+from xtir.dialects import plan, tirx
 from xtir.dialects.core.indexed import var
 from xtir.dialects.executor.graphs import signature_of
-from xtir.dialects.index import Expr, const
+from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.kernels import function
-from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.kernels.rewriting import ancestors, find
 from xtir.dialects.support.dtypes import INDEX
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.target import Target
@@ -34,13 +35,26 @@ def _require_sizes(names: list[str], given: Mapping[str, int], owner: str) -> di
     return {name: int(given[name]) for name in names}
 
 
+def _is_ruled_out(op: Operation, analysis: Analysis, known: Mapping[Var, Expr]) -> bool:
+    """Whether the sizes decide a branch around it the other way."""
+    for branch in ancestors(op):
+        if isinstance(branch, tirx.IfOp) and isinstance(test := branch.condition.owner, tirx.TestOp):
+            values = [analysis.at(branch).resolve(expr).substitute(known) for expr in test.exprs]
+            is_decided = not any(value.terms for value in values)
+            if is_decided and all(value.offset >= 0 for value in values) != branch.then_body.is_ancestor(op):
+                return True
+    return False
+
+
 def launches(
     mod: IRModule, host: FuncOp, sizes: list[Expr], depth: int = 0
 ) -> Iterator[tuple[plan.LaunchOp, list[Expr]]]:
-    """Each launch of a kernel, with its sizes in terms of the plan's. Both sides of a branch count."""
+    """Each launch of a kernel, with its sizes in terms of the plan's. Any branch that may run counts."""
     known = dict(zip((var(argument) for argument in host.args if argument.type == INDEX), sizes))
     analysis = Analysis(host)
     for op in find(host, plan.LaunchOp):
+        if _is_ruled_out(op, analysis, known):
+            continue
         passed = [var(operand).expr for operand in op.operands if operand.type == INDEX]
         own = [analysis.at(op).resolve(size).substitute(known) for size in passed]
         callee = mod[op.callee.data]
