@@ -82,9 +82,9 @@ def read_arguments(
             raise XtirError(f"{path} gives {name} twice, by name and by position")
         # The .npy format has no name for bfloat16 or the stored types, and keeps their raw bytes.
         dtype = dtypes[name]
-        is_nameless = dtype is named("bfloat16") or dtype.is_stored
-        if is_nameless and array.dtype == np.dtype(f"V{dtype.bytes}"):
-            array = array.view(dtype.numpy)
+        if dtype is not None and (dtype is named("bfloat16") or dtype.is_stored):
+            if array.dtype == np.dtype(f"V{dtype.bytes}"):
+                array = array.view(dtype.numpy)
         given[name] = array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
     return given
 

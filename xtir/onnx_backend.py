@@ -35,7 +35,7 @@ class BackendRep(base.BackendRep):
             found = self.executable(**{name: _array(value) for name, value in inputs.items()})
         else:
             found = self.executable(*map(_array, inputs if isinstance(inputs, list | tuple) else [inputs]))
-        outputs = [found] if len(self._names) == 1 else found
+        outputs: Any = [found] if len(self._names) == 1 else found
         return base.namedtupledict("Outputs", self._names)(*map(_output, outputs))
 
 

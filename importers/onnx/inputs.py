@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -134,7 +134,7 @@ def declare_inputs(
         except Unsupported as error:
             importer.refuse([info.name], f"the input {info.name!r}: {error.message}")
             continue
-        extents = [symbol(extent).expr if isinstance(extent, str) else extent for extent in shape]
+        extents: list[Any] = [symbol(extent).expr if isinstance(extent, str) else extent for extent in shape]
         value = R.arg(name, R.Tensor(extents, dtype))
         if name in variant.values:
             value = R.const(np.array(variant.values[name], named(dtype).numpy).reshape(extents))

@@ -192,7 +192,7 @@ class Node:
             found.append(size)
         return found
 
-    def scalar(self, number: int, name: str, default: object = _REQUIRED) -> Size | float:
+    def scalar(self, number: int, name: str, default: object = _REQUIRED) -> Any:
         """The one element of what `values` gives."""
         values = self.values(number, name, default)
         if not isinstance(values, list):

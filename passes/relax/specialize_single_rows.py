@@ -7,7 +7,7 @@ from functools import cache
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument
+from xdsl.ir import BlockArgument, SSAValue
 
 from xtir.dialects import plan, stir, tirx
 from xtir.dialects.core import edits
@@ -16,7 +16,7 @@ from xtir.dialects.index import ONE, Var
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import clone, enclosing, find, move, substitute
-from xtir.dialects.support.dtypes import INDEX
+from xtir.dialects.support.dtypes import INDEX, DType
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import Pattern, pattern_of
 from xtir.passes.relax.support.graphs import CPUPass, Graphs
@@ -44,7 +44,9 @@ def _for_one_row(kernel: FuncOp, is_in_loop: bool) -> tuple[FuncOp, int] | None:
     if size is None or not isinstance(size.value, BlockArgument) or size.value not in kernel.args:
         return None
     copy = clone(kernel)
-    scalars = {own.value: own.dtype for own in function.parameters(copy) if own.value.type == INDEX}
+    scalars: dict[SSAValue, DType] = {
+        own.value: own.dtype for own in function.parameters(copy) if own.value.type == INDEX
+    }
     argument = copy.args[size.value.index]
     substitute({var(argument): ONE})
     edits.erase_argument(argument)

@@ -295,7 +295,7 @@ def test_a_part_for_cuda_on_the_executor(monkeypatch):
     monkeypatch.setattr(parts.xtir, "compile", partial(driver.compile, emulate=True))
     x, w = torch.randn(5, 8), torch.randn(3, 8)
     assert_close(split(graph, set())(x, w), function(x, w))
-    assert [(device.kind, device.index) for device in devices] == [("cuda", 0)]
+    assert devices == ["cuda:0"]
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="it needs a GPU")

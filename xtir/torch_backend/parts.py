@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import fx
 from torch._dynamo import config as dynamo_config
-from torch.utils.dlpack import to_dlpack
 
 import xtir
 from xtir.dialects.support.errors import XtirError, warn
@@ -26,8 +25,8 @@ class _Exported:
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor = tensor
 
-    def __dlpack__(self, **_: object) -> object:
-        return to_dlpack(self._tensor)
+    def __dlpack__(self, **_: object) -> Any:
+        return torch.to_dlpack(self._tensor)
 
 
 def _stored(tensor: torch.Tensor) -> torch.Tensor:
@@ -96,7 +95,7 @@ class Part:
         constants: dict[str, Any] = {inputs[number].name: weight for number, weight in weights.items()}
         passed = [number for number in range(len(inputs)) if number not in weights]
         if self._device.type == "cuda":
-            target = Target.from_device(xtir.cuda(self._device.index))
+            target = Target.from_device(str(self._device))
             take, give = _to_device, _from_device
         else:
             target = Target({"kind": "llvm", "num-cores": torch.get_num_threads()})

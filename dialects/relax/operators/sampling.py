@@ -38,7 +38,7 @@ _CUBIC_ALPHA = -0.75
 
 
 class _Tap(NamedTuple):
-    index: Term
+    place: Term
     """Always inside the axis."""
     weight: Term
 
@@ -106,7 +106,7 @@ def _sampler(
         summands: list[Term] = []
         for corner in itertools.product(*taps):
             weight = reduce(F.Mul, [tap.weight for tap in corner])
-            value = cast(load([tap.index for tap in corner]), dtype)
+            value = cast(load([tap.place for tap in corner]), dtype)
             summands.append(F.Select(F.EQ(weight, 0), 0, value * weight))
         return reduce(F.Add, summands)
 
@@ -150,7 +150,7 @@ def grid_sample(
         if method == "nearest":  # with no arithmetic, which would round large integers
             taps = [taps_of(axis, (n, *place))[0] for axis in range(rank)]
             is_inside = reduce(F.And, [tap.weight > 0 for tap in taps])
-            return F.Select(is_inside, data[[n, channel, *(tap.index for tap in taps)]], cast(0, data.dtype))
+            return F.Select(is_inside, data[[n, channel, *(tap.place for tap in taps)]], cast(0, data.dtype))
         return sample([n, *place], lambda indices: data[[n, channel, *indices]])
 
     return compute("grid_sample", [batch, channels, *grid.shape[2:]], data.dtype, element)

@@ -63,7 +63,7 @@ def _branch(node: Node) -> list[Any]:
                 R.emit(_tensors(outputs[-1]))
         if list(map(_kind, outputs[0])) != list(map(_kind, outputs[1])):
             raise _RanksDiffer
-    return _restored(frame.var, *outputs, known)
+    return _restored(frame.var, outputs[0], outputs[1], known)
 
 
 @converts("If")

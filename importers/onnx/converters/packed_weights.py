@@ -29,10 +29,11 @@ def _zero_points(node: Node, given: Value | None, steps: Value, axis: int, block
     bits = _bits(node)
     if given is None:
         return R.const(1 << bits - 1, "int32")
+    points: Value = given
     if given.ty.dtype == "uint8" and bits < 8:
         blocks = _block_count(shape(steps)[axis], block_size)
-        given = R.unpack_bits(given, bits, blocks, axis).astype("uint8")
-    return by_blocks(given, steps, axis, block_size)
+        points = R.unpack_bits(given, bits, blocks, axis).astype("uint8")
+    return by_blocks(points, steps, axis, block_size)
 
 
 @contributed(
