@@ -19,7 +19,7 @@ def _array(value: object) -> object:
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value
 
 
-def _output(value: object) -> object:
+def _output(value: object) -> Any:
     """A sequence is a list."""
     return list(map(np.asarray, value)) if isinstance(value, tuple) else np.asarray(value)
 
@@ -35,7 +35,7 @@ class BackendRep(base.BackendRep):
             found = self.executable(**{name: _array(value) for name, value in inputs.items()})
         else:
             found = self.executable(*map(_array, inputs if isinstance(inputs, list | tuple) else [inputs]))
-        outputs: Any = [found] if len(self._names) == 1 else found
+        outputs = [found] if len(self._names) == 1 else found
         return base.namedtupledict("Outputs", self._names)(*map(_output, outputs))
 
 
