@@ -34,7 +34,7 @@ MODELS = {
 """The inputs of each function of exports.py."""
 TOLERANCE = 1e-3
 """The relative error allowed, in the 2-norm of each output of floats."""
-LOOSER = {"kokoro_no_phase": 2e-2, "kokoro": sys.float_info.max}
+LOOSER = {"kokoro_no_phase": 2e-2, "kokoro": 1e30}
 """Kokoro takes sines of angles that grow with the speech, until float32 has them to 0.01. Then it takes the
 phase of bins that hold only rounding errors. With that step, ONNX Runtime's own result changes by half when
 an input changes in its last digit, so only the length can be compared, and that the samples are finite."""
