@@ -167,7 +167,9 @@ def _take_over_names(graphs: Graphs, made_for: Mapping[str, str]) -> None:
     for kernel, group in names.items():
         graphs.functions[group] = graphs.functions.pop(kernel)
         graphs.functions[group].sym_name = StringAttr(group)
-    for graph in graphs.graphs if names else ():
+    if not names:
+        return
+    for graph in graphs.graphs:
         for call in find(graph, relax.CallTIROp):
             call.set_callee(names.get(call.callee.data, call.callee.data))
 

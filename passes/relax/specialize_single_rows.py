@@ -74,7 +74,9 @@ class SpecializeSingleRows(CPUPass):
             return found and (graphs.add_kernel(found[0], kernel), found[1])
 
         for host in list(graphs.functions.values()):
-            for launch in find(host, plan.LaunchOp) if function.PLAN in host.attributes else []:
+            if function.PLAN not in host.attributes:
+                continue
+            for launch in find(host, plan.LaunchOp):
                 callee = graphs.functions[launch.callee.data]
                 if not isinstance(callee, FuncOp) or function.PLAN in callee.attributes:
                     continue

@@ -22,7 +22,9 @@ class Mutator:
 
     def visit(self, name: str, node: Any) -> Any:
         """Visit the parts of `node`, which is changed in place."""
-        for key, part in node._parts() if isinstance(node, core.Module) else ():
+        if not isinstance(node, core.Module):
+            return node
+        for key, part in node._parts():
             method = next((method for kind, method in _METHODS.items() if isinstance(part, kind)), None)
             if method is not None:
                 node._set_part(key, getattr(self, method)(f"{name}.{key}" if name else str(key), part))
