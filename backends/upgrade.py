@@ -11,12 +11,13 @@ from dataclasses import replace
 from xdsl.dialects.func import FuncOp
 
 from xtir.backends.cpu.entries import entry_functions
-from xtir.backends.llvm.machine import Needs
+from xtir.backends.llvm.needs import Needs
 from xtir.backends.llvm.program import LlvmProgram
 from xtir.backends.runtime.artifact import Contents, export_to_json
 from xtir.backends.runtime.binary import Binary, Export, Unit
 from xtir.dialects import plan
 from xtir.dialects.core.parsing import parse_attribute, parse_mlir
+from xtir.dialects.kernels.signatures import kernel_signature
 from xtir.dialects.signature import Signature
 from xtir.dialects.signature.stored import Json
 from xtir.dialects.support import cpus
@@ -40,7 +41,7 @@ def _signature(name: str, entry: Json) -> Signature:
         return plan.Header.of(parse_attribute(entry["plan"])).signature(name)
     header = parse_mlir(entry["kernel"], "<header>").body.block.first_op
     assert isinstance(header, FuncOp)
-    signature = Signature.of_kernel(header)
+    signature = kernel_signature(header)
     leaves = [replace(leaf, written=written) for leaf, written in zip(signature.leaves, entry["written"])]
     return replace(signature, leaves=tuple(leaves))
 

@@ -54,6 +54,7 @@ from xtir.dialects.signature import Ranks, Signature
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.dtypes import INDEX, DType
 from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.global_functions import PackedCall
 from xtir.dialects.tirx.memory import parse_buffer
 
 _HEADER_KEYS = {"names", "type", "updated", "sources", "output_names", "spmd"}
@@ -310,13 +311,6 @@ class CollectiveOp(IRDLOperation):
     def print(self, printer: Printer) -> None:
         printer.print_string(f" {self.kind} over {self.mesh_axis.data} ")
         print_operands(printer, self.operands)
-
-
-class PackedCall(NamedTuple):
-    function: str
-    arguments: list[object]
-    """A number or a string; None for the next operand; or a list of those, for a tuple."""
-    dps: bool
 
 
 def _count_operands(layout: object) -> int:

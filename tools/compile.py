@@ -8,10 +8,10 @@ import time
 from xtir import compiler
 from xtir.backends.runtime.executable import Executable
 from xtir.compiler.ranks import for_rank, meshes_of
-from xtir.dialects.kernels.symbols import load_library
 from xtir.dialects.relax.distributed import spmd_of
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.files import suffix_of, will_write
+from xtir.dialects.support.libraries import load_library
 from xtir.passes.manager.module import IRModule
 from xtir.tools.paths import RANK
 from xtir.tools.reports import report

@@ -12,10 +12,10 @@ import numpy as np
 
 from xtir import compiler
 from xtir.backends.runtime.executable import Executable
-from xtir.dialects.kernels.symbols import load_library
-from xtir.dialects.signature import Signature
+from xtir.dialects.kernels.signatures import kernel_signature
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.files import write_whole
+from xtir.dialects.support.libraries import load_library
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import IS_SCHEDULED, updated_in_place
 from xtir.passes.graph_pipeline import LowerRelax
@@ -126,7 +126,7 @@ def _work(flops: int | None, size: int) -> list[tuple[str, str]]:
 def _speed(
     original: PrimFunc, func: PrimFunc, executable: Executable, options: argparse.Namespace
 ) -> list[tuple[str, str]]:
-    signature = Signature.of_kernel(func.op)
+    signature = kernel_signature(func.op)
     arguments, sizes = chosen_arguments(signature, options)
     flops = count_flops(original.op, sizes_in(original.op, func.op, sizes))
     size = sum(argument.nbytes for argument in arguments if isinstance(argument, np.ndarray))

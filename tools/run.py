@@ -11,8 +11,8 @@ from contextlib import suppress
 
 from xtir.backends.runtime import mpi
 from xtir.backends.runtime.executable import Executable
-from xtir.dialects.kernels.symbols import load_library
 from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.libraries import load_library
 from xtir.loading import load
 from xtir.passes.manager.module import IRModule, PrimFunc
 from xtir.tools.paths import RANK

@@ -15,6 +15,7 @@ from xtir.dialects.core.indexed import show
 from xtir.dialects.executor import execute
 from xtir.dialects.executor.samples import copies, mismatch
 from xtir.dialects.kernels import function
+from xtir.dialects.kernels.signatures import kernel_signature
 from xtir.dialects.signature import Signature
 from xtir.dialects.support.errors import ExecutionError, XtirError
 from xtir.passes.analysis.kernels import updated_in_place
@@ -86,7 +87,7 @@ def compile_and_run_kernel(mod: IRModule, options: argparse.Namespace, start: fl
     if options.check and _layout(op) != _layout(original):
         raise XtirError(f"--check cannot compare results, as the script changes the parameters of {name}")
 
-    signature = Signature.of_kernel(op)
+    signature = kernel_signature(op)
     arguments, sizes = chosen_arguments(signature, options)  # a mistake should not wait for the compiler
 
     start = time.perf_counter()

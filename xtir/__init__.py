@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from xtir import ir, relax, runtime, s_tir, script, target, te, tirx, topi, transform
     from xtir.compiler import compile
-    from xtir.dialects.executor.global_functions import get_global_func, register_global_func
     from xtir.dialects.support.errors import (
         ArgumentError,
         BoundsError,
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
         XtirError,
         XtirWarning,
     )
+    from xtir.dialects.support.global_functions import get_global_func, register_global_func
     from xtir.loading import load
     from xtir.passes.manager.module import IRModule
     from xtir.reference import execute
@@ -44,8 +44,8 @@ _HOMES = {
     "opencl": "runtime",
     "device": "runtime",
     "build": "tirx",
-    "get_global_func": "dialects.executor.global_functions",
-    "register_global_func": "dialects.executor.global_functions",
+    "get_global_func": "dialects.support.global_functions",
+    "register_global_func": "dialects.support.global_functions",
     "IRModule": "passes.manager.module",
 }
 

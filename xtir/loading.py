@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from xtir.backends.llvm import machine
+from xtir.backends.llvm.needs import unmet_need
 from xtir.backends.runtime import artifact
 from xtir.backends.runtime.executable import Executable
 from xtir.dialects.support.errors import XtirError
@@ -19,7 +20,7 @@ def load(path: str | os.PathLike[str]) -> Executable:
         from xtir.backends.upgrade import upgraded
 
         binary = upgraded(contents)
-    if (missing := machine.unmet_need(binary.needs)) is not None:
+    if (missing := unmet_need(binary.needs)) is not None:
         raise XtirError(
             f"cannot load {path}: its code needs {missing}, which this machine lacks; compile it again here"
         )

@@ -14,11 +14,11 @@ from xtir.backends.runtime.devices.arrays import DeviceArray
 from xtir.backends.runtime.devices.device import Device as Gpu
 from xtir.backends.runtime.devices.device import open_device
 from xtir.backends.runtime.executable import Executable
-from xtir.dialects.kernels.symbols import load_library
 from xtir.dialects.signature import source_of_copy
-from xtir.dialects.support import dlpack, dtypes
-from xtir.dialects.support.dtypes import aligned_empty
+from xtir.dialects.support import dlpack, elements
+from xtir.dialects.support.elements import aligned_empty
 from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.libraries import load_library
 from xtir.dialects.support.tensors import Tensor
 from xtir.loading import load as load_module
 
@@ -99,7 +99,7 @@ def from_dlpack(ext_tensor: object) -> Tensor:
 
 def empty(shape: ArrayLike, dtype: DTypeLike = "float32", device: Device | Gpu | None = None) -> Any:
     """An uninitialized array. On the host it starts on a cache line, which helps vector code."""
-    type = dtypes.of_tensors(dtype if isinstance(dtype, str) else np.dtype(dtype))
+    type = elements.of_tensors(dtype if isinstance(dtype, str) else np.dtype(dtype))
     extents = np.atleast_1d(shape).astype(int).tolist()
     if device is None or isinstance(device, Device):
         return aligned_empty(extents, type).view(Tensor)

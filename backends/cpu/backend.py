@@ -13,7 +13,7 @@ from xtir.backends.cpu.convert import convert_function
 from xtir.backends.cpu.entries import entry_functions
 from xtir.backends.cpu.plans import Plans
 from xtir.backends.llvm.abi import FAILURES, symbol_for, timer_symbol
-from xtir.backends.llvm.machine import needs_of, unmet_need
+from xtir.backends.llvm.needs import needs_of, unmet_need
 from xtir.backends.llvm.program import LlvmProgram
 from xtir.backends.runtime.binary import Binary, Export, Unit
 from xtir.backends.runtime.executable import Executable
@@ -21,8 +21,8 @@ from xtir.backends.runtime.failures import FailureRecord, failures_of
 from xtir.dialects import plan, tirx
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.kernels.signatures import kernel_signature
 from xtir.dialects.kernels.symbols import find_function
-from xtir.dialects.signature import Signature
 from xtir.passes.manager.module import IRModule
 
 
@@ -51,7 +51,7 @@ class CpuBackend(Backend):
             externals += [call.callee.data for call in _external_calls(func.op)]
             externals += [timer_symbol(name, timer.label.data) for timer in find(func.op, tirx.StartTimerOp)]
             if name in exported:
-                exports[name] = Export.of(Signature.of_kernel(func.op), symbol_for(name))
+                exports[name] = Export.of(kernel_signature(func.op), symbol_for(name))
         program = LlvmProgram.of([*functions, *entry_functions(exports)], self.target)
         return Binary(self.target, [Unit(program, failures, list(dict.fromkeys(externals)))], exports)
 

@@ -11,7 +11,7 @@ from xdsl.dialects.func import FuncOp
 
 from xtir.backends.backend import Backend, KernelUse, plans_of
 from xtir.backends.llvm.abi import symbol_for
-from xtir.backends.llvm.machine import needs_of
+from xtir.backends.llvm.needs import needs_of
 from xtir.backends.runtime.binary import Binary, Export
 from xtir.backends.runtime.devices.code import DeviceCode
 from xtir.backends.runtime.devices.device import Device
@@ -20,7 +20,7 @@ from xtir.backends.runtime.devices.kernel import DeviceKernel, StoredKernel
 from xtir.dialects import plan
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.rewriting import find
-from xtir.dialects.signature import Signature
+from xtir.dialects.kernels.signatures import kernel_signature
 from xtir.passes.gpu.split_host_device import SplitHostDevice
 from xtir.passes.manager.module import IRModule
 
@@ -77,7 +77,7 @@ class GpuBackend(Backend):
         for name, host in code.hosts.items():
             plan.check_host(host, kernels)
             if name in exported:
-                binary.exports[name] = Export.of(Signature.of_kernel(host), name)
+                binary.exports[name] = Export.of(kernel_signature(host), name)
         code.kernels = {name: self.kernel_of(op) for name, op in kernels.items()}
         return binary
 

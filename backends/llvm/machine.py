@@ -6,40 +6,20 @@ import ctypes
 import mmap
 import os
 import re
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import TypedDict
 
 import llvmlite.binding as binding
 
+from xtir.backends.llvm.needs import system_of
 from xtir.dialects.support import cpus
-from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.target import Target
 
 LOCK = cpus.LLVM_LOCK
 # A child that was forked while another thread compiled would wait for that thread for ever.
 os.register_at_fork(before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release)
-
-# LLVM ends the process on some triples, so these are checked first.
-_SYSTEMS = {
-    "linux": r"(-\w+)?-linux(-gnu|-musl|-android\d*)?",
-    "darwin": r"-apple-(darwin|macosx?|ios)[\d.]*",
-    "win32": r"-(pc|w64|unknown)-windows-(msvc|gnu)",
-}
-
-
-def _system(target: Target) -> str:
-    """The target's operating system, as `sys.platform` names it."""
-    architecture = target.mtriple.partition("-")[0]
-    if not (rest := target.mtriple.removeprefix(architecture)):
-        return sys.platform
-    for system, pattern in _SYSTEMS.items():
-        if re.fullmatch(pattern, rest):
-            return system
-    raise XtirError(f"unsupported triple {target.mtriple!r}; write one such as {architecture}-linux-gnu")
 
 
 @cache
@@ -51,7 +31,7 @@ def initialize() -> None:
 @cache
 def machine_for(target: Target) -> binding.TargetMachine:
     initialize()
-    _system(target)
+    system_of(target)
     if target.mtriple:
         triple = target.mtriple
     elif target.architecture == cpus.host_architecture():
@@ -129,29 +109,3 @@ def release_pages() -> None:
                 length = int(end, 16) - address
                 libc = ctypes.CDLL(None)
                 libc.madvise(ctypes.c_void_p(address), ctypes.c_size_t(length), mmap.MADV_DONTNEED)
-
-
-class Needs(TypedDict):
-    """What a machine must have to run some code."""
-
-    architecture: str
-    system: str
-    features: list[str]
-
-
-def needs_of(target: Target) -> Needs | None:
-    if target.is_gpu:
-        return None
-    return Needs(architecture=target.architecture, system=_system(target), features=sorted(target.features))
-
-
-def unmet_need(needs: Needs | None) -> str | None:
-    """What this host lacks, if anything."""
-    if not needs:
-        return None
-    if needs["architecture"] != cpus.host_architecture():
-        return needs["architecture"]
-    if needs["system"] != sys.platform:
-        return f"the system {needs['system']}"
-    missing = [name for name in needs["features"] if name not in cpus.host_features()]
-    return ", ".join(missing) or None

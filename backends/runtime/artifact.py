@@ -19,24 +19,17 @@ import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
-from xdsl.dialects.builtin import UNKNOWN_LOC
-from xdsl.dialects.func import FuncOp
 
-from xtir.backends.llvm import machine
+from xtir.backends.llvm.needs import needs_of
 from xtir.backends.llvm.program import LlvmProgram
 from xtir.backends.runtime.binary import Binary, Export, Unit, Variants
-from xtir.backends.runtime.devices.code import DeviceCode
-from xtir.backends.runtime.devices.kernel import DeviceKernel, StoredKernel
-from xtir.backends.runtime.failures import position_of, stored_failures
-from xtir.dialects.core.indexed import ExprsAttr
-from xtir.dialects.core.parsing import parse_attribute, parse_mlir
-from xtir.dialects.kernels.rewriting import walk
+from xtir.backends.runtime.failures import stored_failures
 from xtir.dialects.signature import stored
 from xtir.dialects.signature.stored import Json
 from xtir.dialects.signature.variants import Inputs, Variant
-from xtir.dialects.support import dtypes, gpus
-from xtir.dialects.support.dtypes import ALIGNMENT, aligned_empty
-from xtir.dialects.support.errors import XtirError, location, location_of
+from xtir.dialects.support import elements, gpus
+from xtir.dialects.support.elements import ALIGNMENT, aligned_empty
+from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.target import Target
 
 MAGIC = b"xtir-bin"
@@ -83,38 +76,18 @@ class _BlobWriter:
             "externals": unit.externals,
         }
 
-    def host(self, host: FuncOp) -> Json:
-        return [self.text(str(host)), [position_of(location_of(op)) for op in walk(host)]]
-
-    def kernel(self, kernel: DeviceKernel) -> Json:
-        code = kernel.code()
-        texts = {key: self.text(value) for key, value in code.items() if isinstance(value, str)}
-        return {
-            "symbol": kernel.symbol,
-            "launch": str(kernel.launch),
-            "failures": kernel.failures,
-            "texts": texts,
-            "details": {key: value for key, value in code.items() if key not in texts},
-        }
-
-    def device(self, code: DeviceCode) -> Json:
-        return {
-            "hosts": {name: self.host(host) for name, host in code.hosts.items()},
-            "kernels": {name: self.kernel(kernel) for name, kernel in code.kernels.items()},
-            "aliases": code.aliases,
-            "on_cpu": code.on_cpu,
-        }
-
     def binary(self, binary: Binary) -> Json:
         index = {
             "target": binary.target.attrs,
-            "needs": binary.needs or machine.needs_of(binary.target),
+            "needs": binary.needs or needs_of(binary.target),
             "constants": list(map(self.array, binary.constants)),
             "units": list(map(self.unit, binary.units)),
             "exports": {name: export_to_json(export) for name, export in binary.exports.items()},
         }
         if binary.device is not None:
-            index["device"] = self.device(binary.device)
+            from xtir.backends.runtime.devices.stored import device_to_json
+
+            index["device"] = device_to_json(binary.device, self.text)
         if binary.aliases:
             index["aliases"] = binary.aliases
         if binary.variants:
@@ -162,27 +135,6 @@ class Contents:
         failures = {symbol: stored_failures(table) for symbol, table in fields["failures"].items()}
         return Unit(program, failures, fields["externals"])
 
-    def _host(self, place: Json, positions: Json) -> FuncOp:
-        host = parse_mlir(self.text(place), "<host>").body.block.first_op
-        assert isinstance(host, FuncOp)
-        host.detach()
-        for op, position in zip(walk(host), positions):
-            op.location = location(*position) if position else UNKNOWN_LOC
-        return host
-
-    def _kernel(self, name: str, fields: Json, target: Target) -> DeviceKernel:
-        launch = parse_attribute(fields["launch"])
-        assert isinstance(launch, ExprsAttr)
-        code = fields["details"] | {key: self.text(place) for key, place in fields["texts"].items()}
-        return StoredKernel(
-            name, fields["symbol"], target, launch, stored_failures(fields["failures"]), None, code
-        )
-
-    def _device(self, fields: Json, target: Target) -> DeviceCode:
-        hosts = {name: self._host(*host) for name, host in fields["hosts"].items()}
-        kernels = {name: self._kernel(name, kernel, target) for name, kernel in fields["kernels"].items()}
-        return DeviceCode(hosts, kernels, fields["aliases"], fields["on_cpu"])
-
     def binary(self) -> Binary:
         """The index must be in the current format."""
         index = self.index
@@ -197,7 +149,9 @@ class Contents:
             own = [(Variant(**variant), replace(self, index=fields).binary()) for variant, fields in kept]
             binary.variants[name] = Variants(Inputs(*inputs), own)
         if "device" in index:
-            binary.device = self._device(index["device"], target)
+            from xtir.backends.runtime.devices.stored import device_from_json
+
+            binary.device = device_from_json(index["device"], target, self.text)
         return binary
 
 
@@ -222,7 +176,7 @@ def _unpack(data: np.ndarray, path: str) -> Contents:
 
 
 def _aligned_bytes(size: int) -> np.ndarray:
-    return aligned_empty([size], dtypes.DTYPES["uint8"])
+    return aligned_empty([size], elements.DTYPES["uint8"])
 
 
 def read(path: str) -> Contents:

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from xtir.backends.llvm.machine import Needs
+from xtir.backends.llvm.needs import Needs
 from xtir.backends.llvm.program import LlvmProgram
-from xtir.backends.runtime.devices.code import DeviceCode
 from xtir.backends.runtime.failures import FailureRecord
 from xtir.dialects.signature import Signature, stored
 from xtir.dialects.signature.variants import Inputs, Variant
 from xtir.dialects.support.target import Target
+
+if TYPE_CHECKING:
+    from xtir.backends.runtime.devices.code import DeviceCode
 
 
 @dataclass

@@ -11,19 +11,18 @@ from functools import partial
 from typing import Any, Self
 
 from xtir.backends.llvm.abi import COLLECTIVE, entry_symbol
-from xtir.backends.llvm.machine import needs_of, unmet_need
-from xtir.backends.runtime import artifact, jit, mpi, packed
+from xtir.backends.llvm.needs import needs_of, unmet_need
+from xtir.backends.runtime import artifact, jit, packed
 from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.devices.device import Device
 from xtir.backends.runtime.function import CompiledFunction
 from xtir.backends.runtime.native import NativeFunction, bind_entry
-from xtir.backends.runtime.sharded import ShardedFunction
 from xtir.backends.runtime.stopwatch import Stopwatch
 from xtir.backends.runtime.timers import Profile, Timers
 from xtir.backends.runtime.variants import VariedFunction
-from xtir.dialects.kernels.symbols import find_symbol
 from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.dialects.support.files import write_whole
+from xtir.dialects.support.libraries import find_symbol
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,10 @@ class Executable:
 
     def _library(self, symbols: Collection[str]) -> jit.Library:
         imports = self._timers.addresses()
-        imports[COLLECTIVE] = ctypes.cast(mpi.collective, ctypes.c_void_p).value or 0
+        if any(COLLECTIVE in unit.program.text for unit in self.binary.units):
+            from xtir.backends.runtime import mpi
+
+            imports[COLLECTIVE] = ctypes.cast(mpi.collective, ctypes.c_void_p).value or 0
         imports[packed.SYMBOL] = ctypes.cast(packed.callback, ctypes.c_void_p).value or 0
         for name in self._externals:
             if name not in imports:
@@ -107,6 +109,8 @@ class Executable:
             if export.signature.ranks is None:
                 functions[name] = NativeFunction(export.signature, entry)
             else:
+                from xtir.backends.runtime.sharded import ShardedFunction
+
                 functions[name] = ShardedFunction(export.signature, entry)
         return functions
 

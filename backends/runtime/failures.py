@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
-
-from xdsl.dialects.builtin import ArrayAttr, FileLineColLoc
-from xdsl.ir import Attribute
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from xtir.backends.llvm.abi import FAILURE_BITS
-from xtir.dialects.support.errors import BoundsError, ExecutionError, location
+from xtir.dialects.support.errors import BoundsError, ExecutionError, location, location_of
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import LocationAttr
+    from xdsl.ir import Operation
 
 Position = tuple[str, int, int]
 """A file, a line and a column."""
@@ -23,17 +24,17 @@ class FailureRecord(NamedTuple):
     position: Position | None
 
 
-def position_of(at: Attribute | None) -> Position | None:
-    if not isinstance(at, FileLineColLoc):
+def position_of(place: Operation | LocationAttr | None) -> Position | None:
+    at = location_of(place)
+    if at is None:
         return None
     return at.filename.data, at.line.data, at.column.data
 
 
-def failures_of(table: Iterable[Attribute]) -> list[FailureRecord]:
-    """From the attributes that a converter has numbered."""
+def failures_of(table: Iterable[Any]) -> list[FailureRecord]:
+    """From the arrays of attributes that a converter has numbered."""
     failures: list[FailureRecord] = []
     for entry in table:
-        assert isinstance(entry, ArrayAttr)
         kind, text, at = entry.data
         failures.append(FailureRecord(kind.data, text.data, position_of(at)))
     return failures

@@ -17,7 +17,7 @@ from xtir.backends.runtime.function import Arrays, CompiledFunction
 from xtir.backends.runtime.jit import Library
 from xtir.dialects.signature import Argument, Leaf, Signature
 from xtir.dialects.support import dlpack
-from xtir.dialects.support.dtypes import INT64
+from xtir.dialects.support.elements import INT64
 from xtir.dialects.support.tensors import Tensor
 
 _CONTIGUOUS = 0x1

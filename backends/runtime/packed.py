@@ -12,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from xtir.dialects.executor.global_functions import call_packed
-from xtir.dialects.plan import PackedCall
-from xtir.dialects.support import dtypes
+from xtir.dialects.support import elements
+from xtir.dialects.support.global_functions import PackedCall, call_packed
 
 SYMBOL = "xtir_call_packed"
 """It takes the address and the length of a `described` call, and then slots. It returns 0, or 1 if it raised.
@@ -53,7 +52,7 @@ def run(call: PackedCall, operands: Sequence[Any]) -> None:
 def _operand(kind: Operand, words: Iterator[int]) -> np.ndarray | int:
     if kind is None:
         return next(words)
-    dtype, rank = dtypes.of_tensors(kind[0]), kind[1]
+    dtype, rank = elements.of_tensors(kind[0]), kind[1]
     address = next(words)
     shape = [next(words) for _ in range(rank)]
     memory = (ctypes.c_char * (math.prod(shape) * dtype.bytes)).from_address(address)

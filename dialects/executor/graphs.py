@@ -12,7 +12,6 @@ from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import plan, relax, stir, tirx
 from xtir.dialects.executor import samples
-from xtir.dialects.executor.global_functions import call_packed
 from xtir.dialects.executor.interpreter import Interpreter, execute
 from xtir.dialects.executor.ranks import PerRank, Value, at_rank, run_distributed
 from xtir.dialects.index import Expr, Var, const
@@ -30,6 +29,7 @@ from xtir.dialects.relax.values import scalar_values
 from xtir.dialects.signature import Signature, Sizes
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import ExecutionError, XtirError
+from xtir.dialects.support.global_functions import call_packed
 from xtir.dialects.support.names import name_of
 
 _LONGEST_PLAIN_SUM = 1024

@@ -26,8 +26,8 @@ from xtir.dialects.kernels import function, scalar
 from xtir.dialects.kernels.expansion import expanded
 from xtir.dialects.kernels.launch import LaunchOp
 from xtir.dialects.kernels.rewriting import ancestors
+from xtir.dialects.kernels.signatures import kernel_signature
 from xtir.dialects.kernels.symbols import find_function
-from xtir.dialects.signature import Signature
 from xtir.dialects.signature.strided import contiguous
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import BoundsError, ExecutionError, XtirError
@@ -53,7 +53,7 @@ def run_function(
 ) -> None:
     """`kernels` are the functions that it may launch."""
     op = expanded(op)
-    signature = Signature.of_kernel(op)
+    signature = kernel_signature(op)
     interpreter = Interpreter(kernels)
     with contiguous(signature, arguments, named) as passed, np.errstate(all="ignore"):
         values, sizes = signature.check(*passed)

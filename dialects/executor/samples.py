@@ -12,6 +12,7 @@ from xtir.dialects.executor.interpreter import run_function
 from xtir.dialects.executor.operations import Array, Numbers
 from xtir.dialects.index import Var
 from xtir.dialects.kernels import function
+from xtir.dialects.kernels.signatures import kernel_signature
 from xtir.dialects.signature import Signature
 from xtir.dialects.support.dtypes import DType
 from xtir.dialects.support.errors import ExecutionError, XtirError
@@ -70,7 +71,7 @@ def sample_arguments(
     op: FuncOp, seed: int = 0, sizes: Mapping[str, int] | None = None, *, whole: bool = False
 ) -> list[Numbers]:
     """`sample_inputs` for a kernel. `sizes` gives symbolic sizes and index scalars."""
-    return sample_inputs(Signature.of_kernel(op), seed, sizes or {}, whole)
+    return sample_inputs(kernel_signature(op), seed, sizes or {}, whole)
 
 
 def copies(arguments: Sequence[Numbers]) -> list[Numbers]:

@@ -12,7 +12,7 @@ from xtir.dialects.index import Expr, Var
 from xtir.dialects.signature.arrays import RemoteArray, is_writeable
 from xtir.dialects.support import dlpack
 from xtir.dialects.support.caching import cached_property
-from xtir.dialects.support.dtypes import DType
+from xtir.dialects.support.elements import DType
 
 LARGEST_SIZE = (1 << 48) - 1
 _LARGEST_WHOLE_FLOAT = 2**1023

@@ -3,21 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
-from xdsl.dialects.func import FuncOp
-from xdsl.ir import SSAValue
-
-from xtir.dialects.core.indexed import var
 from xtir.dialects.index import Expr, Var, text
-from xtir.dialects.ir import from_attribute
-from xtir.dialects.kernels import function
 from xtir.dialects.signature.arrays import may_overlap
 from xtir.dialects.signature.leaves import Argument, Leaf, Misfit
 from xtir.dialects.support.caching import cached_property
-from xtir.dialects.support.dtypes import INDEX, INT64
-from xtir.dialects.support.errors import ArgumentError, XtirError, did_you_mean
+from xtir.dialects.support.elements import INT64
+from xtir.dialects.support.errors import ArgumentError, did_you_mean
 from xtir.dialects.support.names import name_of
 
 Tree = int | tuple["Tree", ...]
@@ -67,33 +61,6 @@ class Signature:
     output_names: tuple[str, ...] = ()
     ranks: Ranks | None = None
 
-    @staticmethod
-    def of_kernel(op: FuncOp) -> Signature:
-        indices = [argument for argument in op.args if argument.type == INDEX]
-        operands: dict[SSAValue, CalleeOperand] = {}
-        leaves: list[Leaf] = []
-        strided = from_attribute(op.attributes[function.STRIDED]) if function.STRIDED in op.attributes else []
-        for number, parameter in enumerate(function.parameters(op)):
-            operands[parameter.value] = CalleeOperand("argument", number)
-            leaves.append(
-                replace(_leaf_of(parameter), strided=isinstance(strided, list) and number in strided)
-            )
-        for number, argument in enumerate(indices):
-            operands[argument] = CalleeOperand("size", number)
-        signature = Signature(
-            name=op.sym_name.data,
-            sizes=tuple(map(var, indices)),
-            names=tuple(leaf.name for leaf in leaves),
-            parameters=tuple(range(len(leaves))),
-            leaves=tuple(leaves),
-            operands=tuple(operands[argument] for argument in op.args),
-        )
-        solved = {solution.size for solution in signature.solutions}
-        if unknown := [size.expr for size in signature.sizes if size not in solved]:
-            problem = "cannot be found from the shapes of the arguments; pass it as a scalar"
-            raise XtirError(f"{signature.show(*unknown)} {problem}", op)
-        return signature
-
     @cached_property
     def solutions(self) -> list[Solution]:
         """Where each size comes from, in turn: by preference a scalar, then an extent that is only it."""
@@ -125,7 +92,7 @@ class Signature:
     def size_names(self) -> dict[Var, str]:
         names: dict[Var, str] = {}
         for size in self.sizes:
-            names[size] = name_of(size.value) if isinstance(size.value, SSAValue) else size.value
+            names[size] = size.value if isinstance(size.value, str) else name_of(size.value)
         return names
 
     def show(self, *exprs: Expr) -> str:
@@ -254,14 +221,6 @@ def nest(tree: Tree, values: Sequence[object]) -> Any:
     if isinstance(tree, int):
         return values[tree]
     return tuple([nest(field, values) for field in tree])
-
-
-def _leaf_of(parameter: function.Parameter) -> Leaf:
-    if parameter.shape is not None:
-        return Leaf(parameter.name, "tensor", parameter.dtype, tuple(parameter.shape), parameter.written)
-    if parameter.value.type == INDEX:
-        return Leaf(parameter.name, "scalar", parameter.dtype, (var(parameter.value).expr,))
-    return Leaf(parameter.name, "scalar", parameter.dtype, ())
 
 
 def _next_solution(places: Sequence[tuple[int, int, Expr]], unknown: set[Var]) -> Solution | None:

@@ -9,7 +9,7 @@ from xtir.dialects.index import ZERO, Atom, Expr, Var, const
 from xtir.dialects.index.expr import apply, product
 from xtir.dialects.signature.leaves import OPEN, Leaf
 from xtir.dialects.signature.signature import CalleeOperand, Ranks, Signature, Tree
-from xtir.dialects.support import dtypes
+from xtir.dialects.support import elements
 
 Json = Any
 
@@ -65,7 +65,7 @@ def _leaf_to_json(leaf: Leaf, sizes: Sequence[Var]) -> Json:
 
 def _leaf_from_json(stored: Json, sizes: Sequence[Var]) -> Leaf:
     fields = dict(stored)
-    fields["dtype"] = dtypes.of_tensors(stored["dtype"])
+    fields["dtype"] = elements.of_tensors(stored["dtype"])
     fields["dims"] = tuple(_expr_from_json(dim, sizes) for dim in stored["dims"])
     if stored["placement"] is not None:
         fields["placement"] = tuple(stored["placement"])

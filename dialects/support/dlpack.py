@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from xtir.dialects.support import dtypes
+from xtir.dialects.support import elements
 
 CPU = 1
 CUDA = 2
@@ -122,7 +122,7 @@ class SharedTensor:
     owner: object
 
 
-def code_of(dtype: dtypes.DType) -> int:
+def code_of(dtype: elements.DType) -> int:
     """The four bytes of a `DLDataType`, as one little-endian number."""
     kind = dtype.in_kernels.name.rstrip("0123456789")
     code = _FLOAT8.get(dtype.name) or next(code for code, name in _KINDS.items() if name == kind)
@@ -169,7 +169,7 @@ def _borrow(value: object, stream: int | None) -> _Loan:
 def _dtype_of(tensor: _DLTensor) -> np.dtype[Any]:
     for name, code in _FLOAT8.items():
         if (tensor.code, tensor.bits, tensor.lanes) == (code, 8, 1):
-            return dtypes.STORED[name].numpy
+            return elements.STORED[name].numpy
     if tensor.code not in _KINDS:
         raise BufferError(f"xtir has no dtype for DLPack's code {tensor.code} of {tensor.bits} bits")
     name = f"{_KINDS[tensor.code]}{tensor.bits}"
@@ -177,9 +177,9 @@ def _dtype_of(tensor: _DLTensor) -> np.dtype[Any]:
         name += f"x{tensor.lanes}"
     if name == "bool8":
         name = "bool"
-    if name not in dtypes.DTYPES:
+    if name not in elements.DTYPES:
         raise BufferError(f"xtir has no dtype {name}")
-    return dtypes.DTYPES[name].numpy
+    return elements.DTYPES[name].numpy
 
 
 def _has_memory(value: Any, tensor: _DLTensor) -> bool:

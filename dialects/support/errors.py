@@ -1,4 +1,7 @@
-"""The errors that xtir raises for bad input, and how they show a source location."""
+"""The errors that xtir raises for bad input, and how they show a source location.
+
+xDSL is imported on use, so that a process that only runs compiled code does not load it.
+"""
 
 from __future__ import annotations
 
@@ -6,12 +9,13 @@ import difflib
 import linecache
 import warnings
 from collections.abc import Iterable
-
-from xdsl.dialects.builtin import FileLineColLoc, IntAttr, LocationAttr, StringAttr
-from xdsl.ir import Operation
-from xdsl.utils.exceptions import DiagnosticException
+from typing import TYPE_CHECKING
 
 from xtir.dialects.support.settings import Setting
+
+if TYPE_CHECKING:
+    from xdsl.dialects.builtin import FileLineColLoc, LocationAttr
+    from xdsl.ir import Operation
 
 _SOURCES: dict[str, list[str]] = {}
 _WIDEST_QUOTE = 200
@@ -27,16 +31,21 @@ def remember_source(filename: str, text: str) -> None:
 
 def location(filename: str, line: int, column: int) -> FileLineColLoc:
     """A source position; lines and columns count from 1."""
+    from xdsl.dialects.builtin import FileLineColLoc, IntAttr, StringAttr
+
     return FileLineColLoc(StringAttr(filename), IntAttr(line), IntAttr(column))
 
 
-def location_of(op: Operation | None) -> FileLineColLoc | None:
-    """The position of `op`, or of the nearest enclosing op that has one."""
-    while op is not None:
-        if isinstance(op.location, FileLineColLoc):
-            return op.location
-        op = op.parent_op()
-    return None
+def location_of(place: Operation | LocationAttr | None) -> FileLineColLoc | None:
+    """The position that `place` is or has, or else that of the nearest enclosing op that has one."""
+    import xdsl.dialects.builtin as builtin
+    import xdsl.ir as ir
+
+    while isinstance(place, ir.Operation):
+        if isinstance(place.location, builtin.FileLineColLoc):
+            return place.location
+        place = place.parent_op()
+    return place if isinstance(place, builtin.FileLineColLoc) else None
 
 
 def source_line(at: FileLineColLoc) -> str:
@@ -49,7 +58,7 @@ def source_line(at: FileLineColLoc) -> str:
 
 def quote(place: Operation | FileLineColLoc | None) -> str:
     """`file:line   text` for an op or a position, or nothing if there is no position."""
-    at = location_of(place) if isinstance(place, Operation) else place
+    at = location_of(place)
     if at is None:
         return ""
     return f"{at.filename.data}:{at.line.data}   {source_line(at).strip()[:_WIDEST_QUOTE]}".rstrip()
@@ -61,17 +70,17 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f"; did you mean {close[0]}?" if close else ""
 
 
-class XtirError(DiagnosticException):
+class _Diagnostic(Exception):
+    """Stands in for xDSL's `DiagnosticException` until there is IR."""
+
+
+class XtirError(_Diagnostic):
     """Bad input. The message starts with its position, where one is known."""
 
     def __init__(self, message: str, at: Operation | LocationAttr | None = None) -> None:
         super().__init__(message)
         self.message = message
-        self.location: FileLineColLoc | None = None
-        if isinstance(at, Operation):
-            self.location = location_of(at)
-        elif isinstance(at, FileLineColLoc):
-            self.location = at
+        self.location: FileLineColLoc | None = None if at is None else location_of(at)
 
     def __str__(self) -> str:
         at = self.location
@@ -86,6 +95,13 @@ class XtirError(DiagnosticException):
         column = max(at.column.data - 1, 0)
         first = max(0, column - _WIDEST_QUOTE // 2)
         return f"{text}\n  {line[first : first + _WIDEST_QUOTE]}\n  {' ' * (column - first)}^"
+
+
+def report_as_diagnostics() -> None:
+    """From now on an `XtirError` is a `DiagnosticException`, which xDSL's tools report with no traceback."""
+    from xdsl.utils.exceptions import DiagnosticException
+
+    XtirError.__bases__ = (DiagnosticException,)
 
 
 class ScriptError(XtirError):

@@ -9,8 +9,10 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Container
+from typing import TYPE_CHECKING
 
-from xdsl.ir import SSAValue
+if TYPE_CHECKING:
+    from xdsl.ir import SSAValue
 
 
 def set_name(value: SSAValue, name: str) -> None:

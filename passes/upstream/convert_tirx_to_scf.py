@@ -20,7 +20,7 @@ from xtir.dialects.index.expr import product
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.expansion import expanded
-from xtir.dialects.signature import Signature
+from xtir.dialects.kernels.signatures import kernel_signature
 from xtir.dialects.support.errors import XtirError
 from xtir.passes.manager.base import require_lowered
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
@@ -32,7 +32,7 @@ class _Export:
     """A new function that takes what the callers of `source` pass."""
 
     def __init__(self, source: FuncOp, by_lane: bool, callees: dict[str, FuncOp]) -> None:
-        self.signature = Signature.of_kernel(source)
+        self.signature = kernel_signature(source)
         self.parameters = function.parameters(source)
         types = [plain_type(parameter.value.type) for parameter in self.parameters]
         self.result = FuncOp(source.sym_name.data, (types, []), visibility=source.sym_visibility)

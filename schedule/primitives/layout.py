@@ -15,9 +15,9 @@ from xtir.dialects.index.expr import negate
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import enclosing, find, home_of, instantiate, is_statement, users, walk
+from xtir.dialects.kernels.signatures import kernel_signature
 from xtir.dialects.sched import Primitives
 from xtir.dialects.sched.index_map import IndexMap
-from xtir.dialects.signature import Signature
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.names import name_of
 from xtir.passes.analysis.accesses import Accessor, Analysis, Context, is_temporary, users_of
@@ -128,7 +128,7 @@ def transform_layout(
         parameters = _parameter_names(step.function)
         new = replace_buffer(step.function, old, layout.shape)
         _rewrite_indices(new, layout)
-        if list(Signature.of_kernel(step.function).names) != parameters:
+        if list(kernel_signature(step.function).names) != parameters:
             raise ScheduleError(f"would drop a size of {name} from the shapes of the parameters", block)
     if pad_value is None or not needs_padding:
         return

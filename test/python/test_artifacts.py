@@ -49,7 +49,7 @@ def test_an_artifact_runs_without_the_compiler(saved):
 import sys, numpy as np, xtir
 loaded = xtir.load({str(saved)!r})
 assert loaded["main"](np.array([2, 299])).tolist() == [3, 300]
-assert not [name for name in sys.modules if name.startswith(("xtir.schedule", "xtir.passes"))]
+assert not [name for name in sys.modules if name.startswith(("xdsl", "xtir.schedule", "xtir.passes"))]
 """
     subprocess.run([sys.executable, "-c", program], check=True)
 

@@ -5,7 +5,7 @@ import pytest
 from support import parse
 
 import xtir
-from xtir.backends.llvm.machine import needs_of, unmet_need
+from xtir.backends.llvm.needs import needs_of, unmet_need
 from xtir.dialects.support import dtypes
 from xtir.target import Target
 

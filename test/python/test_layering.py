@@ -29,6 +29,7 @@ FOLDERS_BELOW = {
         "xtir.backends.runtime",
         "xtir.backends.llvm.machine",
         "xtir.backends.llvm.abi",
+        "xtir.backends.llvm.needs",
         "xtir.backends.llvm.program",
     ),
 }

@@ -11,7 +11,7 @@ import pytest
 from support import parse
 
 import xtir
-from xtir.backends.llvm.machine import needs_of, unmet_need
+from xtir.backends.llvm.needs import needs_of, unmet_need
 from xtir.target import Target
 
 FUNCTIONS = {

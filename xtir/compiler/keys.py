@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
-from xtir.backends.llvm import machine
+from xtir.backends.llvm.needs import needs_of
 from xtir.backends.runtime.cache import compiler_digest
 from xtir.dialects import relax
 from xtir.dialects.kernels.expansion import partly_expanded
@@ -63,7 +63,7 @@ def _module_parts(mod: IRModule, fingerprints: Mapping[str, str]) -> Iterator[st
 
 def _machine_of(target: Target) -> str:
     caches = [target.cache_bytes(level) for level in (1, 2, 3)]
-    return repr((target.attrs, machine.needs_of(target), target.num_cores, caches))
+    return repr((target.attrs, needs_of(target), target.num_cores, caches))
 
 
 def key_for(mod: IRModule, targets: Iterable[Target], recipe: str, fingerprints: Mapping[str, str]) -> str:

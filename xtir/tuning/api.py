@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from xtir import compiler, runtime
-from xtir.backends.llvm.machine import needs_of, unmet_need
+from xtir.backends.llvm.needs import needs_of, unmet_need
 from xtir.backends.runtime.executable import Executable
 from xtir.dialects.support.errors import XtirError, warn
 from xtir.dialects.support.target import Target, TargetLike

@@ -18,7 +18,7 @@ from xtir.dialects.executor.graphs import signature_of
 from xtir.dialects.executor.samples import sample_arguments
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.kernels import function
-from xtir.dialects.signature import Signature
+from xtir.dialects.kernels.signatures import kernel_signature
 from xtir.dialects.support.dtypes import INDEX
 from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.dialects.support.files import write_whole
@@ -74,7 +74,7 @@ def extract_func_info_from_prim_func(func: PrimFunc) -> tuple[list[ArgumentInfo]
 
 def _sizes_from(func: PrimFunc, args: Sequence[Any], sample: Mapping[str, int]) -> dict[str, int]:
     """The sizes that give the parameters the shapes in `args`, where an extent may name one of `sample`."""
-    signature = Signature.of_kernel(func.op)
+    signature = kernel_signature(func.op)
     found: list[tuple[int, ...]] = []
     if len(args) != len(signature.parameters):
         raise XtirError(

@@ -8,11 +8,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from xtir.backends.runtime.devices.kernel import DeviceKernel
+if TYPE_CHECKING:
+    from xtir.backends.runtime.devices.kernel import DeviceKernel
 
 LEGACY_STREAM = 1
 """How DLPack and `__cuda_array_interface__` name the default stream."""

@@ -13,8 +13,8 @@ from xtir.backends.runtime.devices.device import Allocation, Device, DeviceSpan
 from xtir.backends.runtime.devices.kernel import DeviceKernel
 from xtir.backends.runtime.devices.mirror import Mirror
 from xtir.backends.runtime.failures import FailureRecord, error_for
-from xtir.dialects.plan import PackedCall
 from xtir.dialects.support.errors import ExecutionError
+from xtir.dialects.support.global_functions import PackedCall
 
 _STATUS_BYTES = 8
 

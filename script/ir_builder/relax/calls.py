@@ -8,11 +8,11 @@ from typing import Any
 from xdsl.ir import Attribute, SSAValue
 
 from xtir.dialects import relax
-from xtir.dialects.executor.global_functions import PRINT
 from xtir.dialects.relax.packed import Argument
 from xtir.dialects.relax.stages import Equality
 from xtir.dialects.relax.values import checking_ops
 from xtir.dialects.support.errors import ScriptError, XtirError
+from xtir.dialects.support.global_functions import PRINT
 from xtir.passes.manager.module import PrimFunc
 from xtir.script import te
 from xtir.script.ir_builder.base import listed

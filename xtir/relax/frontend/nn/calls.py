@@ -8,8 +8,8 @@ from typing import Any
 
 from xdsl.dialects.builtin import StringAttr
 
-from xtir.dialects.executor.global_functions import DEBUG
 from xtir.dialects.support.errors import ScriptError
+from xtir.dialects.support.global_functions import DEBUG
 from xtir.passes.manager.module import GLOBAL_SYMBOL, PrimFunc
 from xtir.relax.frontend.nn.effects import DEBUGGING
 from xtir.relax.frontend.nn.tensor import Tensor, at_caller, callers_position, unwrap, wrap_nested

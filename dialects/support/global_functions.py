@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,13 @@ from xtir.dialects.support.tensors import Tensor
 PRINT = "relax.run.print"
 DEBUG = "vm.builtin.invoke_debug_func"
 _FUNCTIONS: dict[str, Callable[..., Any]] = {}
+
+
+class PackedCall(NamedTuple):
+    function: str
+    arguments: list[object]
+    """A number or a string; None for the next operand; or a list of those, for a tuple."""
+    dps: bool
 
 
 class MissingFunctionError(ExecutionError, ValueError):
