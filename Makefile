@@ -13,7 +13,7 @@ endif
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
 .PHONY: demo test test-all test-arm test-oldest lint fuzz fuzz-tvm check-mlir check-models check-torch-ops check-tvm bench bench-search bench-ranks docs clean gpu gpu-kit gpu-site test-gpu bench-gpu check-pycuda
-.PHONY: check-torch-models bench-torch
+.PHONY: check-torch-models bench-torch bench-layers bench-models
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -112,6 +112,15 @@ check-torch-models: $(EXPORTERS)/.has-models
 bench-torch: $(EXPORTERS)/.has-models
 	@$(EXPORTERS)/bin/python -m compileall -qq xtir $(SOURCES) || true
 	$(EXPORTERS)/bin/python benchmarks/pytorch.py $(ARGS)
+
+# For example: make bench-layers ARGS="--only ConvTranspose --threads 1"
+bench-layers: $(EXPORTERS)/.has-models
+	@$(EXPORTERS)/bin/python -m compileall -qq xtir $(SOURCES) || true
+	$(EXPORTERS)/bin/python benchmarks/layers.py $(ARGS)
+
+bench-models: $(EXPORTERS)/.has-models
+	@$(EXPORTERS)/bin/python -m compileall -qq xtir $(SOURCES) || true
+	$(EXPORTERS)/bin/python benchmarks/run.py --suite whole --engines xtir,onnxruntime $(ARGS)
 
 $(EXPORTERS)/.has-models: pyproject.toml
 	$(PYTHON) -m venv $(EXPORTERS)

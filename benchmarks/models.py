@@ -1,4 +1,4 @@
-"""Whole ONNX models beside ONNX Runtime: the time of a call, of a first compile and of a load; and memory."""
+"""Whole ONNX models beside their peers: the time of a call, of a compile and of a load; and memory."""
 
 from __future__ import annotations
 
@@ -15,9 +15,11 @@ from typing import Any
 
 import engines
 import numpy as np
+import onnx_engines
 from engines import Worker
 
 _TOLERANCE = 1e-4
+_PEER_TOLERANCE = 1e-2
 _ROUND_SECONDS = 0.25
 
 
@@ -42,6 +44,19 @@ class Model:
         networks = import_module("networks")
         return getattr(networks, self.source, partial(networks.light, self.source))(folder)
 
+    def inputs(self, path: str) -> dict[str, Any]:
+        return inputs_of(path, dict(self.sizes))
+
+
+class Export(Model):
+    """Its source is one of exports.py, which may need PyTorch. It runs at its usual sizes."""
+
+    def fetch(self, folder: Path) -> str:
+        return import_module("exports").fetch(self.source)
+
+    def inputs(self, path: str) -> dict[str, Any]:
+        return import_module("feeds").feeds_of(self.source)[:2][-1]
+
 
 MODELS = [
     *(
@@ -61,6 +76,18 @@ OTHERS = [
         for name in ("squeezenet", "shufflenet", "inception_v2", "densenet121", "zfnet512", "vgg19")
     ),
 ]
+WHOLE = [
+    Export("Piper", "piper", is_symbolic=True),
+    Export("wav2vec2", "wav2vec2", is_symbolic=True),
+    Export("Whisper-tiny encoder", "whisper_encoder"),
+    Export("ConvNeXt-T", "convnext"),
+    Export("U-Net", "unet"),
+    Export("DETR", "detr"),
+    Export("LSTM tagger", "lstm_tagger", is_symbolic=True),
+    *(model for model in MODELS if model.sizes[:1] != (("batch_size", 8),) and model.is_symbolic),
+    *(model for model in MODELS if not model.sizes),
+    Model("VGG-19", "vgg19"),
+]
 
 
 def inputs_of(path: str, sizes: dict[str, int]) -> dict[str, Any]:
@@ -77,30 +104,10 @@ def inputs_of(path: str, sizes: dict[str, int]) -> dict[str, Any]:
     return found
 
 
-def prepare(engine: str, path: str, inputs: dict[str, Any]) -> Any:
-    """In a worker: load a model, and return its first output."""
-    if engine == "xtir":
-        import xtir
-
-        call = partial(xtir.load(path)["main"], *inputs.values())
-    else:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = int(os.environ["BENCH_THREADS"])
-        options.log_severity_level = 3
-        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-        call = partial(session.run, None, inputs)
-    engines.hold(call)
-    found = call()
-    if isinstance(found, list | tuple):
-        found = found[0]
-    return np.asarray(found)
-
-
 def run_alone(engine: str, path: str, inputs: str) -> None:
     """In a new process. The peak of its memory is counted from after the model is loaded."""
-    prepare(engine, path, dict(np.load(inputs)))
+    onnx_engines.load(engine, path)
+    onnx_engines.run(dict(np.load(inputs)))
     Path("/proc/self/clear_refs").write_text("5")
     engines.measure(0.05)
 
@@ -138,55 +145,61 @@ class _Run:
         _, peak = _in_new_process(f"from models import run_alone; run_alone({engine!r}, {path!r}, {saved!r})")
         return peak
 
-    def best_seconds(self) -> list[float]:
-        """Of each engine. They take turns."""
-        rounds: list[list[float]] = []
-        for _ in range(self.rounds):
-            rounds.append([worker.ask(engines.measure, _ROUND_SECONDS) for worker in self.workers.values()])
-        return np.min(rounds, 0).tolist()
+    def peer_of(self, name: str, source: str, inputs: dict[str, Any], want: list[Any]) -> Worker | None:
+        """Its worker, ready to be timed, unless it cannot run the model or gives other results."""
+        worker = self.workers[name]
+        try:
+            worker.ask(onnx_engines.load, name, source)
+            error = onnx_engines.error_of(worker.ask(onnx_engines.run, inputs), want)
+        except RuntimeError as problem:
+            print(f"{name} cannot run it: {str(problem)[-200:]}", file=sys.stderr)
+            return None
+        if not error <= _PEER_TOLERANCE:
+            print(f"the results of {name} differ by {error:.1e}", file=sys.stderr)
+            return None
+        return worker
 
     def compare(self, model: Model) -> float | None:
-        """The peer's time over xtir's, if their results agree."""
+        """The best peer's time over xtir's, if the results agree."""
         if model.source not in self.sources:
             self.sources[model.source] = model.fetch(self.folder)
         source = self.sources[model.source]
-        inputs = inputs_of(source, dict(model.sizes))
+        inputs = model.inputs(source)
         shapes = None
         if not model.is_symbolic:
             shapes = {name: array.shape for name, array in inputs.items()}
         artifact, cold = self.compile(source, shapes)
         paths = {"xtir": artifact, "onnxruntime": source}
         peaks = [self.peak_memory(engine, path, inputs) for engine, path in paths.items()]
-        load = min(_in_new_process(f"import xtir; xtir.load({artifact!r})")[0] for _ in range(2))
-        got, want = (worker.ask(prepare, name, paths[name], inputs) for name, worker in self.workers.items())
-        own, peer = self.best_seconds()
-        error = np.linalg.norm(got - want) / np.linalg.norm(want)
-        cells = [f"{figure:.2f}" for figure in (own * 1e3, peer * 1e3, peer / own, cold, load)]
+        load, _ = _in_new_process(f"import xtir; xtir.load({artifact!r})")
+        timed = {name: self.workers[name] for name in paths}
+        for name, worker in timed.items():
+            worker.ask(onnx_engines.load, name, paths[name])
+        got, want = (worker.ask(onnx_engines.run, inputs) for worker in timed.values())
+        if "openvino" in self.workers and (worker := self.peer_of("openvino", source, inputs, want)):
+            timed["openvino"] = worker
+        times = dict(zip(timed, onnx_engines.best_seconds(list(timed.values()), self.rounds, _ROUND_SECONDS)))
+        ratio = min(seconds for name, seconds in times.items() if name != "xtir") / times["xtir"]
+        error = onnx_engines.error_of(got, want)
+        cells = [f"{times[name] * 1e3:.2f}" if name in times else "-" for name in self.workers]
+        cells += [f"{figure:.2f}" for figure in (ratio, cold, load)]
         cells += [f"{peak:.0f}" for peak in peaks]
         engines.print_row(model.name, *cells, f"{error:.1e}")
         if not error <= _TOLERANCE:
             print(f"FAILED: the results of {model.name} differ", file=sys.stderr)
             return None
-        return peer / own
+        return ratio
 
 
 def report(models: list[Model], threads: int, rounds: int) -> bool:
     """Print the table, and return whether the results agree."""
-    heads = "xtir", "onnxruntime", "peer/xtir", "compile s", "load s", "xtir MiB", "peer MiB", "error"
-    engines.print_row("float32, ms per call", *heads)
-    workers = {name: Worker(name, threads, "default") for name in ("xtir", "onnxruntime")}
-    try:
-        for worker in workers.values():
-            worker.ready.result()
-        with tempfile.TemporaryDirectory() as folder:
-            ratios = list(map(_Run(Path(folder), workers, rounds).compare, models))
-    finally:
-        for worker in workers.values():
-            worker.close()
+    names = onnx_engines.INSTALLED
+    heads = "peer/xtir", "compile s", "load s", "xtir MiB", "ORT MiB", "error"
+    engines.print_row("float32, ms per call", *names, *heads)
+    with onnx_engines.started(names, threads) as workers, tempfile.TemporaryDirectory() as folder:
+        ratios = list(map(_Run(Path(folder), dict(zip(names, workers)), rounds).compare, models))
     if right := [ratio for ratio in ratios if ratio is not None]:
         mean = statistics.geometric_mean(right)
-        print(
-            f"\nonnxruntime / xtir over {len(right)} models: geometric mean {mean:.2f},",
-            f"minimum {min(right):.2f}",
-        )
+        print(f"\nbest peer / xtir over {len(right)} models:", end=" ")
+        print(f"geometric mean {mean:.2f}, minimum {min(right):.2f}")
     return len(right) == len(ratios)

@@ -137,7 +137,12 @@ def describe_machine(names: list[str], threads: int) -> None:
 
 
 def _workloads_of(suite: str | None) -> list[Workload | models.Model]:
-    of_models = {"models": models.MODELS, "networks": models.OTHERS, "compile": compile_time.MODELS}
+    of_models = {
+        "models": models.MODELS,
+        "networks": models.OTHERS,
+        "whole": models.WHOLE,
+        "compile": compile_time.MODELS,
+    }
     if suite is None:
         return [*SUITES["main"], *models.MODELS]
     if suite in of_models:
@@ -149,7 +154,7 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--suite",
-        choices=[*SUITES, "models", "networks", "overhead", "scaling", "compile"],
+        choices=[*SUITES, "models", "networks", "whole", "overhead", "scaling", "compile"],
         help="default: main, and models",
     )
     parser.add_argument("--only", metavar="REGEX", default="", help="the workloads whose names match")

@@ -4,19 +4,18 @@ import argparse
 import os
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 sys.path.append(str(ROOT / "benchmarks"))
 
-import engines
 import exports
 import feeds
 import numpy as np
-from engines import Worker, print_row
+import onnx
+import onnx_engines
+from engines import print_row
 
-from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.target import thread_count
 
 MODELS = {
@@ -42,78 +41,25 @@ SLOWEST = 0.7
 ROUNDS = 3
 ROUND_SECONDS = 0.25
 
-_loaded = {}
-"""In a worker: its model, as a function of the inputs."""
-
-
-def load_xtir(path):
-    """In a worker. Gives the message of a refusal, or else None."""
-    import xtir
-    from xtir.relax.frontend.onnx import from_onnx
-
-    try:
-        model = xtir.compile(from_onnx(path))["main"]
-    except XtirError as error:
-        return str(error)
-    _loaded["model"] = lambda feed: model(**feed)
-    return None
-
-
-def load_onnxruntime(path):
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = int(os.environ["BENCH_THREADS"])
-    options.log_severity_level = 3
-    session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    _loaded["model"] = partial(session.run, None)
-
-
-def run(feed):
-    """In a worker: the outputs. The same call is then the one to be timed."""
-    call = partial(_loaded["model"], feed)
-    engines.hold(call)
-    outputs = call()
-    if not isinstance(outputs, list | tuple):
-        outputs = [outputs]
-    return [np.array(output) for output in outputs]
-
-
-def error_of(got, want):
-    """Infinite if the shapes, the types or any integers differ."""
-    if got.shape != want.shape or got.dtype != want.dtype:
-        print(f"  got {got.dtype}{got.shape} for {want.dtype}{want.shape}")
-        return np.inf
-    if np.array_equal(got, want):
-        return 0.0
-    if want.dtype.kind != "f":
-        return np.inf
-    return np.linalg.norm(got - want) / np.linalg.norm(want)
-
 
 def check(name, path, own, peer, is_timed):
     """Prints a row for each size, and gives what is wrong."""
     start = time.perf_counter()
-    refusal = own.ask(load_xtir, path)
+    own.ask(onnx_engines.load, "xtir", path)
     compile_seconds = time.perf_counter() - start
-    if refusal:
-        return [f"{name} is refused: {refusal}"]
-    peer.ask(load_onnxruntime, path)
+    peer.ask(onnx_engines.load, "onnxruntime", path)
 
     failures = []
+    order = [info.name for info in onnx.load(path).graph.input]
     for feed in MODELS[name](np.random.default_rng(0)):
         label = f"{name} {'x'.join(map(str, next(iter(feed.values())).shape))}"
-        tolerance = LOOSER.get(name, TOLERANCE)
-        pairs = zip(own.ask(run, feed), peer.ask(run, feed), strict=True)
-        error = np.max([error_of(got, want) for got, want in pairs])
-        if not error <= tolerance:
+        feed = {key: feed[key] for key in order}
+        error = onnx_engines.error_of(own.ask(onnx_engines.run, feed), peer.ask(onnx_engines.run, feed))
+        if not error <= LOOSER.get(name, TOLERANCE):
             failures.append(f"the results of {label} differ")
         cells = [f"{error:.1e}", f"{compile_seconds:.1f}"]
         if is_timed:
-            rounds = [
-                [each.ask(engines.measure, ROUND_SECONDS) for each in (own, peer)] for _ in range(ROUNDS)
-            ]
-            own_seconds, peer_seconds = np.min(rounds, 0)
+            own_seconds, peer_seconds = onnx_engines.best_seconds([own, peer], ROUNDS, ROUND_SECONDS)
             ratio = peer_seconds / own_seconds
             cells += [f"{figure:.2f}" for figure in (own_seconds * 1e3, peer_seconds * 1e3, ratio)]
             if ratio < SLOWEST:
@@ -127,9 +73,8 @@ def main():
     parser.add_argument("--only", action="append", choices=MODELS, metavar="NAME", help=", ".join(MODELS))
     parser.add_argument("--no-timing", action="store_true", help="check results alone, and use the cache")
     parser.add_argument("--threads", type=int, default=thread_count())
-    parser.add_argument("--folder", type=Path, default=ROOT / "build/models", help="where models are kept")
+    parser.add_argument("--folder", type=Path, default=exports.FOLDER, help="where models are kept")
     options = parser.parse_args()
-    options.folder.mkdir(parents=True, exist_ok=True)
     paths = {name: exports.fetch(name, options.folder) for name in options.only or MODELS}
 
     heads = ["error", "compile s"]
@@ -139,16 +84,11 @@ def main():
     print_row(f"threads: {options.threads}", *heads)
     failures = []
     for name, path in paths.items():
-        workers = [Worker(engine, options.threads, "default") for engine in ("xtir", "onnxruntime")]
         try:
-            for worker in workers:
-                worker.ready.result()
-            failures += check(name, path, *workers, not options.no_timing)
+            with onnx_engines.started(["xtir", "onnxruntime"], options.threads) as workers:
+                failures += check(name, path, *workers, not options.no_timing)
         except Exception as error:  # one model's failure must not cost the others' figures
             failures.append(f"{name}: {error.__cause__ or repr(error)}")
-        finally:
-            for worker in workers:
-                worker.close()
     for failure in failures:
         print(f"FAILED: {failure}", file=sys.stderr)
     return bool(failures)

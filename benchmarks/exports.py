@@ -1,24 +1,29 @@
-"""The models that are checked. Each function fetches one or writes it at `path`, and returns where it is."""
+"""Other people's models. Each function fetches one or writes it at `path`, and returns where it is."""
+
+from __future__ import annotations
 
 import itertools
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from architectures import ARCHITECTURES, Architecture
 from huggingface_hub import hf_hub_download
 
 OPSET = 18
+FOLDER = Path(__file__).parents[1] / "build/models"
 
 
-def piper(path):
+def piper(path: str) -> str:
     return hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 
 
-def kokoro(path):
+def kokoro(path: str) -> str:
     return hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx")
 
 
-def kokoro_no_phase(path):
+def kokoro_no_phase(path: str) -> str:
     """With zeros for the phase of its STFT, the one step that makes much of rounding errors."""
     import onnx
 
@@ -30,11 +35,15 @@ def kokoro_no_phase(path):
     return path
 
 
-def whisper_decoder(path):
+def whisper_decoder(path: str) -> str:
     return hf_hub_download("Xenova/whisper-tiny", "onnx/decoder_model_merged.onnx")
 
 
-def minilm_optimized(path):
+def whisper_encoder(path: str) -> str:
+    return hf_hub_download("Xenova/whisper-tiny", "onnx/encoder_model.onnx")
+
+
+def minilm_optimized(path: str) -> str:
     from onnxruntime.transformers.optimizer import optimize_model
 
     source = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
@@ -42,7 +51,7 @@ def minilm_optimized(path):
     return path
 
 
-def minilm_4bit(path):
+def minilm_4bit(path: str) -> str:
     import onnx
     from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
@@ -53,7 +62,7 @@ def minilm_4bit(path):
     return path
 
 
-def photograph(height, width):
+def photograph(height: int, width: int) -> Any:
     """A person in a uniform, as (channel, row, column) from 0 to 1."""
     from matplotlib.cbook import get_sample_data
     from PIL import Image
@@ -62,7 +71,7 @@ def photograph(height, width):
     return np.ascontiguousarray(np.asarray(image, "float32").transpose(2, 0, 1) / 255)
 
 
-def _trace(model, inputs, outputs, axes, path):
+def _trace(model: Any, inputs: dict[str, Any], outputs: list[str], axes: dict[str, Any], path: str) -> str:
     """Exports with PyTorch's TorchScript exporter."""
     import torch
 
@@ -79,12 +88,12 @@ def _trace(model, inputs, outputs, axes, path):
     return path
 
 
-def _pretrained_detr():
-    """With transformers' own ResNet in place of timm's, which needs a torchvision built for the same PyTorch."""
+def _pretrained_detr() -> Any:
+    """With transformers' own ResNet, as timm's needs a torchvision built for the same PyTorch."""
     from safetensors.torch import load_file
     from transformers import DetrConfig, DetrForObjectDetection, ResNetConfig
 
-    def renamed(key):
+    def renamed(key: str) -> str:
         part = {"conv": "convolution", "bn": "normalization"}
         key = re.sub(r"model\.(conv|bn)1", lambda m: f"model.embedder.embedder.{part[m[1]]}", key)
         key = re.sub(r"\.layer(\d)", lambda m: f".encoder.stages.{int(m[1]) - 1}.layers", key)
@@ -105,16 +114,16 @@ def _pretrained_detr():
     return model
 
 
-def detr(path):
+def detr(path: str) -> str:
     """With its post-processing: the detections above a threshold, with boxes in pixels."""
     import torch
 
     class Detector(torch.nn.Module):
-        def __init__(self):
+        def __init__(self) -> None:
             super().__init__()
             self.net = _pretrained_detr()
 
-        def forward(self, pixels, threshold):
+        def forward(self, pixels: Any, threshold: Any) -> Any:
             found = self.net(pixel_values=pixels)
             scores, labels = found.logits[0].softmax(-1)[:, :-1].max(-1)
             centres, extents = found.pred_boxes[0].split(2, -1)
@@ -130,7 +139,7 @@ def detr(path):
     return _trace(Detector(), inputs, outputs, axes, path)
 
 
-def wav2vec2(path):
+def wav2vec2(path: str) -> str:
     """Exported with PyTorch's dynamo exporter."""
     import torch
     from transformers import Wav2Vec2ForCTC
@@ -149,18 +158,18 @@ def wav2vec2(path):
     return path
 
 
-def lstm_tagger(path):
+def lstm_tagger(path: str) -> str:
     """Two bidirectional layers, with random weights."""
     import torch
 
     class Tagger(torch.nn.Module):
-        def __init__(self):
+        def __init__(self) -> None:
             super().__init__()
             self.embedding = torch.nn.Embedding(10000, 128)
             self.lstm = torch.nn.LSTM(128, 256, num_layers=2, bidirectional=True, batch_first=True)
             self.tags = torch.nn.Linear(512, 17)
 
-        def forward(self, words):
+        def forward(self, words: Any) -> Any:
             states, _ = self.lstm(self.embedding(words))
             return self.tags(states).log_softmax(-1)
 
@@ -169,7 +178,7 @@ def lstm_tagger(path):
     return _trace(Tagger(), {"words": torch.zeros(1, 9, dtype=torch.int64)}, ["tags"], axes, path)
 
 
-def detector(path):
+def detector(path: str) -> str:
     """One stage on a grid, with random weights, and non-maximum suppression for each class."""
     import torch
     from torch import nn
@@ -178,15 +187,15 @@ def detector(path):
         """Exports as ONNX's operator. Tracing needs only a result of the right type."""
 
         @staticmethod
-        def forward(context, boxes, scores, most, overlap, threshold):
+        def forward(context: Any, boxes: Any, scores: Any, most: Any, overlap: Any, threshold: Any) -> Any:
             return torch.zeros(2, 3, dtype=torch.int64)
 
         @staticmethod
-        def symbolic(graph, *inputs):
+        def symbolic(graph: Any, *inputs: Any) -> Any:
             return graph.op("NonMaxSuppression", *inputs)
 
     class Detector(nn.Module):
-        def __init__(self):
+        def __init__(self) -> None:
             super().__init__()
             widths = 3, 16, 32, 64, 128
             layers = []
@@ -195,7 +204,7 @@ def detector(path):
                     layers += [convolution, nn.BatchNorm2d(wide, momentum=1.0), nn.SiLU()]
             self.net = nn.Sequential(*layers, nn.Conv2d(widths[-1], 4 + 20, 1))
 
-        def forward(self, image):
+        def forward(self, image: Any) -> Any:
             cells = self.net(image)[0].sigmoid()
             rows, columns = torch.meshgrid(*map(torch.arange, cells.shape[1:]), indexing="ij")
             centres = (cells[:2] + torch.stack([rows, columns])) * 16
@@ -216,12 +225,42 @@ def detector(path):
     return _trace(model, {"image": image}, outputs, axes, path)
 
 
-def fetch(name, folder):
+def _exported(architecture: Architecture, path: str) -> str:
+    """With the first of its outputs."""
+    import torch
+    from torch.utils._pytree import tree_leaves
+
+    class ByPosition(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.net = architecture.make()
+
+        def forward(self, *values: torch.Tensor) -> torch.Tensor:
+            return tree_leaves(self.net(**dict(zip(architecture.inputs, values))))[0]
+
+    torch.manual_seed(0)
+    inputs, axes = {}, {}
+    for name, shape in architecture.inputs.items():
+        dtype = torch.int64 if name.endswith(("_ids", "_mask")) else torch.float32
+        inputs[name] = torch.ones([architecture.sizes[-1].get(size, size) for size in shape], dtype=dtype)
+        axes[name] = {axis: size for axis, size in enumerate(shape) if isinstance(size, str)}
+    with torch.no_grad():
+        return _trace(ByPosition(), inputs, ["output"], axes, path)
+
+
+def _made(name: str, path: str) -> str:
+    if name in ARCHITECTURES:
+        return _exported(ARCHITECTURES[name], path)
+    return globals()[name](path)
+
+
+def fetch(name: str, folder: Path = FOLDER) -> str:
     """The path of a model, which is made only if `folder` lacks it."""
     path = Path(folder, f"{name}.onnx")
     if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
         unfinished = path.with_suffix(".part.onnx")
-        made = Path(globals()[name](str(unfinished)))
+        made = Path(_made(name, str(unfinished)))
         if made == unfinished:
             made.rename(path)
         else:
