@@ -5,8 +5,9 @@
 ; to convert or to explain. native.py makes its table.
 
 ; The entry, its constants, the size of an object's header, NumPy's array type, that of the results, what
-; raises a failure, and the numbers of arguments and of results. A row for each of these follows.
-%table = type { ptr, ptr, i64, ptr, ptr, ptr, i64, i64 }
+; raises a failure, the numbers of arguments and of results, and the type of a result's owner. A row follows for
+; each argument and each result.
+%table = type { ptr, ptr, i64, ptr, ptr, ptr, i64, i64, ptr }
 ; NumPy's dtype, DLPack's, the flags that an argument needs, and the argument that a result borrows or -1.
 ; Then Python's type of the numbers that may stand for the argument, if any, and the range of an int.
 %row = type { ptr, i32, i32, i64, ptr, i64, i64 }
@@ -16,8 +17,6 @@
 %call = type { ptr, i64, i64, i64 }
 
 declare ptr @PyBytes_AsString(ptr)
-declare ptr @PyCapsule_GetPointer(ptr, ptr)
-declare ptr @PyCapsule_New(ptr, ptr, ptr)
 declare ptr @PyErr_Occurred()
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyEval_SaveThread()
@@ -25,6 +24,7 @@ declare double @PyFloat_AsDouble(ptr)
 declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
 declare ptr @PyLong_FromLongLong(i64)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
+declare ptr @PyObject_Init(ptr, ptr)
 declare ptr @PyTuple_New(i64)
 declare i32 @PyTuple_SetItem(ptr, i64, ptr)
 declare i32 @PyType_IsSubtype(ptr, ptr)
@@ -138,37 +138,29 @@ differs:
   ret i1 false
 }
 
-define internal void @delete_capsule(ptr %capsule) {
-  %result = call ptr @PyCapsule_GetPointer(ptr %capsule, ptr null)
-  call void @free(ptr %result)
-  ret void
-}
-
-; A reference to what keeps the data of a result alive, or null. It takes the result over.
-define internal ptr @owner_of(ptr %result, i64 %source, ptr %arguments) {
+; A reference to what keeps the data of a result alive. It takes the result over. New data is owned by the result's
+; own block, made into an object that `free` destroys: that needs none of this code, which may be unloaded by then.
+define internal ptr @owner_of(ptr %result, i64 %source, ptr %owner.type, ptr %arguments) {
 entry:
   %is.new = icmp slt i64 %source, 0
   br i1 %is.new, label %own, label %borrow
+own:
+  %owner = call ptr @PyObject_Init(ptr %result, ptr %owner.type)
+  ret ptr %owner
 borrow:
   %argument.ptr = getelementptr ptr, ptr %arguments, i64 %source
   %argument = load ptr, ptr %argument.ptr
   call void @Py_IncRef(ptr %argument)
-  br label %delete
-own:
-  %capsule = call ptr @PyCapsule_New(ptr %result, ptr null, ptr @delete_capsule)
-  %missing = icmp eq ptr %capsule, null
-  br i1 %missing, label %delete, label %keep
-keep:
-  ret ptr %capsule
-delete:
-  %owner = phi ptr [%argument, %borrow], [null, %own]
   call void @free(ptr %result)
-  ret ptr %owner
+  ret ptr %argument
 }
 
 ; An array of the shape that the result itself gives, or null. It takes the result over.
-define internal ptr @array_of(ptr %result, ptr %row.ptr, ptr %type, ptr %arguments) {
+define internal ptr @array_of(ptr %result, ptr %row.ptr, ptr %table.ptr, ptr %arguments) {
 entry:
+  %table = load %table, ptr %table.ptr
+  %type = extractvalue %table %table, 4
+  %owner.type = extractvalue %table %table, 8
   %descriptor = getelementptr %managed, ptr %result, i64 0, i32 5
   %tensor = load %tensor, ptr %descriptor
   %data = extractvalue %tensor %tensor, 0
@@ -186,8 +178,8 @@ delete:
   call void @free(ptr %result)
   ret ptr null
 attach:
-  %owner = call ptr @owner_of(ptr %result, i64 %source, ptr %arguments)
-  %status = call i32 @PyArray_SetBaseObject(ptr %array, ptr %owner)  ; it fails on a null
+  %owner = call ptr @owner_of(ptr %result, i64 %source, ptr %owner.type, ptr %arguments)
+  %status = call i32 @PyArray_SetBaseObject(ptr %array, ptr %owner)
   %attached = icmp eq i32 %status, 0
   br i1 %attached, label %answer, label %drop
 drop:
@@ -198,7 +190,7 @@ answer:
 }
 
 ; A tuple of arrays, or null. It takes the results over.
-define internal ptr @tuple_of(ptr %results, i64 %count, ptr %rows, ptr %type, ptr %arguments) {
+define internal ptr @tuple_of(ptr %results, i64 %count, ptr %rows, ptr %table.ptr, ptr %arguments) {
 entry:
   %tuple = call ptr @PyTuple_New(i64 %count)
   %no.tuple = icmp eq ptr %tuple, null
@@ -212,7 +204,7 @@ convert:
   %result = load ptr, ptr %place
   store ptr null, ptr %place
   %row = getelementptr %row, ptr %rows, i64 %number
-  %array = call ptr @array_of(ptr %result, ptr %row, ptr %type, ptr %arguments)
+  %array = call ptr @array_of(ptr %result, ptr %row, ptr %table.ptr, ptr %arguments)
   call i32 @PyTuple_SetItem(ptr %tuple, i64 %number, ptr %array)
   %following = add i64 %number, 1
   %no.array = icmp eq ptr %array, null
@@ -231,7 +223,6 @@ entry:
   %table = load %table, ptr %table.ptr
   %function = extractvalue %table %table, 0
   %constants = extractvalue %table %table, 1
-  %result.type = extractvalue %table %table, 4
   %raise = extractvalue %table %table, 5
   %count = extractvalue %table %table, 6
   %result.count = extractvalue %table %table, 7
@@ -266,7 +257,7 @@ run:
     i64 3, label %failed  ; XTIR_FAILED
   ]
 answer:
-  %tuple = call ptr @tuple_of(ptr %results, i64 %result.count, ptr %row, ptr %result.type, ptr %arguments)
+  %tuple = call ptr @tuple_of(ptr %results, i64 %result.count, ptr %row, ptr %table.ptr, ptr %arguments)
   ret ptr %tuple
 refuse:
   %reason = phi i64 [1, %entry], [1, %describe], [%outcome, %run]  ; XTIR_REFUSED, or what the entry said

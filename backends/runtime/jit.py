@@ -13,24 +13,18 @@ import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
-from importlib import import_module, resources
 from typing import Any
 
 import llvmlite.binding as binding
 
 from xtir.backends.llvm import machine
 from xtir.backends.llvm.program import LlvmProgram
-from xtir.backends.runtime import artifact
+from xtir.backends.runtime import artifact, support
 from xtir.backends.runtime import cache as disk
 from xtir.backends.runtime.binary import Binary, Unit
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.target import Target, thread_count
 
-_SOURCES = ("threads.ll", "workspace.ll", "half.ll", "entry.ll", "call.ll", "signals.ll", "timers.ll")
-_PAUSE = {"x86_64": "@llvm.x86.sse2.pause()", "aarch64": "@llvm.aarch64.hint(i32 1)"}
-_NUMPY_API = {"PyArray_NewFromDescr": 94, "PyArray_SetBaseObject": 282}
-"""Places in NumPy's table of C functions, which are part of its ABI."""
-_METH_FASTCALL = 0x80
 _LIBRARIES_PER_ENGINE = 32
 """An engine takes 180 kB, and keeps 9 kB of each library that it has unloaded, until it goes itself."""
 
@@ -70,18 +64,6 @@ def _link(
         raise XtirError(f"cannot load the compiled code: {error}") from None
 
 
-def _keep_forever(value: object) -> None:
-    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
-
-
-def _support_text(host: Target) -> str:
-    folder = resources.files("xtir.backends.runtime")
-    sources = [folder.joinpath(name).read_text() for name in _SOURCES]
-    pause = _PAUSE[host.architecture]
-    sources.append(f"define internal void @pause_spinning() {{\n  call void {pause}\n  ret void\n}}")
-    return "\n".join(sources)
-
-
 def _support_code(text: str, host: Target) -> bytes:
     """From the cache, if a process on a machine like this one has compiled it."""
     setup = artifact.VERSION, binding.llvm_version_info, binding.get_process_triple(), host.llvm_cpu
@@ -95,43 +77,33 @@ def _support_code(text: str, host: Target) -> bytes:
     return program.object_code
 
 
-def _python_functions(text: str) -> dict[str, int]:
-    """The addresses of the functions of CPython and NumPy that `text` declares."""
-    pointer_in = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_size_t), ctypes.py_object, ctypes.c_char_p)
-    numpy_api = import_module("numpy._core._multiarray_umath")._ARRAY_API
-    numpy_table = pointer_in(("PyCapsule_GetPointer", ctypes.pythonapi))(numpy_api, None)
-    addresses: dict[str, int] = {}
-    for name in re.findall(r"(?m)^declare \w+ @(Py\w+)", text):
-        if name in _NUMPY_API:
-            addresses[name] = numpy_table[_NUMPY_API[name]]
-        else:
-            addresses[name] = ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value or 0
-    return addresses
-
-
 @cache
 def _support() -> dict[str, int]:
     """Starts the run time, and gives the address of each function that it does not keep internal."""
     threads = thread_count()
     host = Target("llvm")
-    text = _support_text(host)
+    text = support.support_text(host.architecture)
     symbols = re.findall(r"(?m)^define (?!internal)\w+ @(\w+)", text)
+    imports = support.python_functions(found["name"] for found in support.PYTHON_DECLARATION.finditer(text))
     engine = _new_engine()
-    library = _link(engine, "support", [_support_code(text, host)], _python_functions(text), symbols)
-    _keep_forever((engine, library))  # the workers run this code until the process ends
+    library = _link(engine, "support", [_support_code(text, host)], imports, symbols)
+    support.keep_forever((engine, library))  # the workers run this code until the process ends
 
-    def call(name: str, *words: int) -> None:
-        ctypes.PYFUNCTYPE(None)(library[name])(*map(ctypes.c_uint64, words))
+    def call(name: str, *words: int) -> int:
+        return support.call_native(library[name], *words)
 
-    def reset(main_thread: int) -> None:
+    def reset_in_child() -> None:
         call("xtir_reset_workspace")
-        call("xtir_reset_threads", threads)
-        call("xtir_set_main_thread", main_thread)
+        call("xtir_reset_threads")
+        call("xtir_set_main_thread", threading.get_ident())
 
+    call("xtir_reset_workspace")
     call("xtir_start_workspace")
-    call("xtir_start_threads")
-    reset(threading.main_thread().ident or 0)
-    os.register_at_fork(after_in_child=lambda: reset(threading.get_ident()))
+    call("xtir_set_main_thread", threading.main_thread().ident or 0)
+    support.POOL.value = call("xtir_join_pool", support.POOL.value or 0, threads)
+    if not support.POOL:
+        raise MemoryError("there is no memory for the thread pool")
+    os.register_at_fork(after_in_child=reset_in_child)
     return {name: library[name] for name in symbols}
 
 
@@ -141,20 +113,8 @@ def use_openmp(library: ctypes.CDLL) -> None:
     ctypes.PYFUNCTYPE(None)(_support()["xtir_use_openmp"])(*functions)
 
 
-@cache
-def _method(symbol: str) -> ctypes.Array[ctypes.c_void_p]:
-    """CPython's `PyMethodDef` for a builtin of call.ll: a name, a function, flags and a docstring."""
-    name = ctypes.create_string_buffer(b"kernel")
-    method = (ctypes.c_void_p * 4)(ctypes.addressof(name), _support()[symbol], _METH_FASTCALL, None)
-    _keep_forever((name, method))
-    return method
-
-
-class Library:
-    """Loaded code, which maps `symbols` to addresses. The code is unloaded with it, so keep it alive.
-
-    `keeps` is what the code refers to through its `imports`.
-    """
+class Library(support.LoadedCode):
+    """Objects that the JIT has linked. `keeps` is what the code refers to through its `imports`."""
 
     def __init__(
         self, objects: Sequence[bytes], symbols: Sequence[str], imports: Mapping[str, int], keeps: object
@@ -169,12 +129,7 @@ class Library:
         weakref.finalize(self, _release, [tracker, engine]).atexit = False
 
     def __getitem__(self, symbol: str) -> int:
-        return self._addresses[symbol]
-
-    def builtin(self, symbol: str, table: bytes, *owners: object) -> Callable[..., Any]:
-        """A builtin of call.ll. The table is its `__self__`, and its `__module__` keeps the rest alive."""
-        make = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.py_object)
-        return make(("PyCFunction_NewEx", ctypes.pythonapi))(_method(symbol), table, (self, *owners))
+        return self._addresses.get(symbol) or _support()[symbol]
 
     def kernel(self, symbol: str) -> Callable[[bytes], int]:
         """A function from the bytes of the slots to the status."""
@@ -193,4 +148,4 @@ def _release(held: list[Any]) -> None:
         finally:
             machine.LOCK.release()
     # This keeps the GIL, so no fork finds a block of the workspace half freed.
-    ctypes.PYFUNCTYPE(None)(_support()["xtir_trim_workspace"])()
+    support.call_native(_support()["xtir_trim_workspace"])

@@ -14,7 +14,7 @@ from xtir.backends.runtime import packed
 from xtir.backends.runtime.binary import Export
 from xtir.backends.runtime.failures import FailureRecord, error_for
 from xtir.backends.runtime.function import Arrays, CompiledFunction
-from xtir.backends.runtime.jit import Library
+from xtir.backends.runtime.support import LoadedCode, owner_type
 from xtir.dialects.signature import Argument, Leaf, Signature
 from xtir.dialects.support import dlpack
 from xtir.dialects.support.elements import INT64
@@ -52,7 +52,7 @@ def _row(leaf: Leaf) -> bytes:
 
 
 def bind_entry(
-    library: Library,
+    library: LoadedCode,
     name: str,
     export: Export,
     constants: Sequence[np.ndarray],
@@ -71,6 +71,7 @@ def bind_entry(
         id(raise_failure),
         len(signature.leaves),
         len(signature.results),
+        id(owner_type()),
     ]
     rows = [_row(leaf) for leaf in (*signature.leaves, *signature.results)]
     table = struct.pack(f"{len(head)}Q", *head) + b"".join(rows)

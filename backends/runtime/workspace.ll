@@ -2,8 +2,8 @@
 ; keeps a stack of blocks and reuses them on its next call: fresh pages would cost more than many kernels.
 ; When code is unloaded, the blocks that no thread is using go back to the system.
 
-; The block below, the block above, memory, its size, whether it is taken, and the next of all blocks.
-%block = type { ptr, ptr, ptr, i64, i64, ptr }
+; The block below, the block above, memory, its size, whether it is taken, the next of all blocks, and its thread.
+%block = type { ptr, ptr, ptr, i64, i64, ptr, i64 }
 
 @key = internal global i64 0  ; of the thread's topmost block in use, which starts as an empty one
 @blocks = internal global ptr null  ; of all threads
@@ -14,11 +14,21 @@ declare ptr @aligned_alloc(i64, i64)
 declare void @free(ptr)
 declare i32 @madvise(ptr, i64, i32)
 declare i32 @pthread_key_create(ptr, ptr)
+declare i32 @pthread_key_delete(i64)
 declare ptr @pthread_getspecific(i64)
 declare i32 @pthread_setspecific(i64, ptr)
 
-define void @xtir_start_workspace() {
-  call i32 @pthread_key_create(ptr @key, ptr @free_blocks)
+; Returns 0, or an error number.
+define i32 @xtir_start_workspace() {
+  %error = call i32 @pthread_key_create(ptr @key, ptr @end_thread)
+  ret i32 %error
+}
+
+; Frees the blocks of all threads, none of which may be in a call.
+define internal void @stop_workspace() {
+  %key = load i64, ptr @key
+  call i32 @pthread_key_delete(i64 %key)
+  call void @delete_blocks(i64 0)
   ret void
 }
 
@@ -30,10 +40,13 @@ define void @xtir_reset_workspace() {
 
 define internal ptr @new_block() {
 entry:
-  %block = call ptr @calloc(i64 1, i64 48)
+  %block = call ptr @calloc(i64 1, i64 56)
   %missing = icmp eq ptr %block, null
   br i1 %missing, label %done, label %list
 list:
+  %thread.ptr = getelementptr %block, ptr %block, i64 0, i32 6
+  %thread = call i64 @pthread_self()
+  store i64 %thread, ptr %thread.ptr
   %next.ptr = getelementptr %block, ptr %block, i64 0, i32 5
   call i32 @pthread_mutex_lock(ptr @blocks_mutex)
   %next = load ptr, ptr @blocks
@@ -45,22 +58,32 @@ done:
   ret ptr %block
 }
 
-define internal void @delete_block(ptr %block) {
+; Deletes the blocks of a thread, or with 0 those of all.
+define internal void @delete_blocks(i64 %thread) {
 entry:
+  %all = icmp eq i64 %thread, 0
   call i32 @pthread_mutex_lock(ptr @blocks_mutex)
-  br label %search
-search:
-  %link = phi ptr [@blocks, %entry], [%next.ptr, %search]
-  %current = load ptr, ptr %link
-  %next.ptr = getelementptr %block, ptr %current, i64 0, i32 5
-  %found = icmp eq ptr %current, %block
-  br i1 %found, label %unlink, label %search
-unlink:
-  %next = load ptr, ptr %next.ptr
-  store ptr %next, ptr %link
-  call i32 @pthread_mutex_unlock(ptr @blocks_mutex)
+  br label %next
+next:
+  %link = phi ptr [@blocks, %entry], [%next.ptr, %compare], [%link, %delete]
+  %block = load ptr, ptr %link
+  %end = icmp eq ptr %block, null
+  br i1 %end, label %done, label %compare
+compare:
+  %next.ptr = getelementptr %block, ptr %block, i64 0, i32 5
+  %owner.ptr = getelementptr %block, ptr %block, i64 0, i32 6
+  %owner = load i64, ptr %owner.ptr
+  %own = icmp eq i64 %owner, %thread
+  %goes = or i1 %all, %own
+  br i1 %goes, label %delete, label %next
+delete:
+  %following = load ptr, ptr %next.ptr
+  store ptr %following, ptr %link
   call void @empty_block(ptr %block)
   call void @free(ptr %block)
+  br label %next
+done:
+  call i32 @pthread_mutex_unlock(ptr @blocks_mutex)
   ret void
 }
 
@@ -133,18 +156,10 @@ define internal void @empty_block(ptr %block) {
   ret void
 }
 
-; Runs when a thread ends.
-define internal void @free_blocks(ptr %bottom) {
-entry:
-  br label %next
-next:
-  %block = phi ptr [%bottom, %entry], [%above, %next]
-  %above.ptr = getelementptr %block, ptr %block, i64 0, i32 1
-  %above = load ptr, ptr %above.ptr
-  call void @delete_block(ptr %block)
-  %last = icmp eq ptr %above, null
-  br i1 %last, label %done, label %next
-done:
+; Runs when a thread ends. It does not read the thread's own block, which @stop_workspace may just have freed.
+define internal void @end_thread(ptr %bottom) {
+  %thread = call i64 @pthread_self()
+  call void @delete_blocks(i64 %thread)
   ret void
 }
 
