@@ -6,8 +6,8 @@ import errno
 import os
 import stat
 import sys
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -102,29 +102,68 @@ def read_text(path: str) -> str:
         raise XtirError(f"cannot read {path}: byte {error.start} is not UTF-8 text") from None
 
 
-def _write(path: Path, pieces: Iterable[bytes | memoryview]) -> None:
-    with path.open("wb") as file:
-        file.writelines(pieces)
-
-
-def write_whole(path: str, *pieces: bytes | memoryview) -> None:
-    """Replace a file in one step, so that a failure leaves no half of it. Devices are written to."""
-    will_write(path)
-    target = os.path.realpath(path)
-    scratch = Path(os.path.dirname(target), f".xtir-{os.urandom(8).hex()}.tmp")
+@contextmanager
+def _reporting(path: str) -> Iterator[None]:
     try:
-        special = path.startswith(("/dev/std", "/dev/fd/")) or not os.path.isfile(path)
-        if not path or (special and os.path.exists(path)):
-            _write(Path(path), pieces)
-        elif os.path.exists(target) and not os.access(target, os.W_OK):  # a rename would not ask
-            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
-        else:
-            _write(scratch, pieces)
-            with suppress(FileNotFoundError):
-                scratch.chmod(os.stat(target).st_mode)
-            scratch.replace(target)
+        yield
     except OSError as error:
         raise XtirError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _open_unnamed(folder: Path) -> int | None:
+    """A file that goes with this process unless it is given a name, where the file system has those."""
+    if sys.platform == "linux" and os.path.isdir("/proc/self/fd"):
+        with suppress(OSError):
+            return os.open(folder, os.O_TMPFILE | os.O_WRONLY, 0o666)
+    return None
+
+
+@contextmanager
+def _staged(path: str, pieces: Iterable[bytes | memoryview]) -> Iterator[Callable[[], None]]:
+    """Write the new contents aside. Gives what puts them in the place of the file. Devices are written to."""
+    special = path.startswith(("/dev/std", "/dev/fd/")) or not os.path.isfile(path)
+    if not path or (special and os.path.exists(path)):
+        with Path(path).open("wb") as file:
+            file.writelines(pieces)
+        yield lambda: None
+        return
+    target = Path(os.path.realpath(path))
+    if os.path.exists(target) and not os.access(target, os.W_OK):  # a rename would not ask
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    scratch = target.parent / f".xtir-{os.urandom(8).hex()}.tmp"
+    unnamed = _open_unnamed(target.parent)
+
+    def commit() -> None:
+        if unnamed is not None:  # only with a descriptor does Python follow the link, and the path ignores it
+            os.link(f"/proc/self/fd/{unnamed}", scratch, src_dir_fd=unnamed)
+        scratch.replace(target)
+
+    try:
+        with open(scratch if unnamed is None else unnamed, "wb") as file:
+            file.writelines(pieces)
+            file.flush()
+            with suppress(FileNotFoundError):
+                os.chmod(file.fileno(), os.stat(target).st_mode)
+            yield commit
     finally:
         with suppress(OSError):
             scratch.unlink()
+
+
+def write_together(files: Mapping[str, Iterable[bytes | memoryview]]) -> None:
+    """Replace each file in one step, and none before all have been written."""
+    for path in files:
+        will_write(path)
+    commits: dict[str, Callable[[], None]] = {}
+    with ExitStack() as staging:
+        for path, pieces in files.items():
+            with _reporting(path):
+                commits[path] = staging.enter_context(_staged(path, pieces))
+        for path, commit in commits.items():
+            with _reporting(path):
+                commit()
+
+
+def write_whole(path: str, *pieces: bytes | memoryview) -> None:
+    """Replace a file in one step, so that a failure leaves no half of it."""
+    write_together({path: pieces})
