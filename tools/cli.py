@@ -182,7 +182,13 @@ def _add_compile(add: Callable[..., object]) -> None:
         "--output",
         metavar="OUT.xtir",
         type=OutputPath,
-        help="default: the name of FILE with .xtir, in this folder",
+        help="a .so, .a or .o is a library for C; default: the name of FILE with .xtir, in this folder",
+    )
+    add(
+        "--cpus",
+        metavar="A,B",
+        type=lambda text: text.split(","),
+        help="those that a library has code for; default: the target's, or x86-64-v2,x86-64-v3,x86-64-v4",
     )
     add(
         "--size",
@@ -206,7 +212,7 @@ _COMMANDS = {
     "run": (_add_run, "Compile a function, run it on given or seeded data, and print its speed."),
     "compile": (
         _add_compile,
-        "Compile a model or a module to one file, which `xtir run` and `xtir.load` run without compiling.",
+        "Compile a model or a module to one file, for `xtir run` and `xtir.load`, or to a library for C.",
     ),
     "explain": (
         _add_explain,

@@ -9,6 +9,7 @@ from pathlib import Path
 from xdsl.dialects.builtin import ModuleOp
 
 from xtir.backends.runtime.artifact import MAGIC
+from xtir.backends.runtime.library import elf
 from xtir.compiler import target_for
 from xtir.dialects.core.parsing import default_context, parse_mlir
 from xtir.dialects.kernels import function
@@ -28,7 +29,7 @@ def is_artifact(path: str) -> bool:
     if not Path(path).is_file():
         return False
     with open(path, "rb") as file:
-        return file.read(len(MAGIC)) == MAGIC
+        return file.read(len(MAGIC)).startswith((MAGIC, elf.MAGIC, elf.ARCHIVE_MAGIC))
 
 
 def read_exported(path: str, sizes: Mapping[str, int]) -> IRModule:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from xtir import ir, relax, runtime, s_tir, script, target, te, tirx, topi, transform
     from xtir.compiler import compile
+    from xtir.compiler.libraries import compile_library
     from xtir.dialects.support.errors import (
         ArgumentError,
         BoundsError,
@@ -30,13 +31,14 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "ArgumentError", "BoundsError", "ExecutionError", "IRModule", "ScriptError", "XtirError", "XtirWarning",
-    "RaceError", "build", "compile", "cpu", "cuda", "device", "execute", "get_global_func", "ir", "load",
-    "opencl", "register_global_func", "relax", "runtime", "s_tir", "script", "target", "te", "tirx", "topi",
-    "transform",
+    "RaceError", "build", "compile", "compile_library", "cpu", "cuda", "device", "execute",
+    "get_global_func", "ir", "load", "opencl", "register_global_func", "relax", "runtime", "s_tir", "script",
+    "target", "te", "tirx", "topi", "transform",
 ]  # fmt: skip
 
 _HOMES = {
     "compile": "compiler",
+    "compile_library": "compiler.libraries",
     "execute": "reference",
     "load": "loading",
     "cpu": "runtime",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 from xdsl.dialects.func import FuncOp
 
@@ -12,12 +13,16 @@ from xtir.backends.emulator.device import EmulatedDevice
 from xtir.backends.gpu.backend import GpuBackend
 from xtir.backends.runtime.devices.device import Device, open_device
 from xtir.backends.runtime.devices.kernel import DeviceKernel, StoredKernel
+from xtir.dialects.support.errors import XtirError
 
 
 @dataclass(frozen=True)
 class EmulatorBackend(GpuBackend):
     emulated: GpuBackend
     """The target's own back end, whose code is still shown and exported."""
+
+    def __reduce__(self) -> NoReturn:
+        raise XtirError("code for the GPU executor cannot be pickled; compile it in each process")
 
     def kernel_of(self, source: FuncOp) -> DeviceKernel:
         """Textures are buffers in PTX."""

@@ -114,7 +114,7 @@ class GpuBackend(Backend):
         for name, kernel in kernels.items():
             if isinstance(kernel, StoredKernel):
                 kernels[name] = self.restored(kernel)
-        return DeviceExecutable(binary, self.device(), self.source_of)
+        return DeviceExecutable(binary, self.device(), self)
 
 
 def _written_arguments(kernel: FuncOp) -> list[bool]:

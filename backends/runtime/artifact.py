@@ -12,10 +12,12 @@ backends/upgrade.py reads the older versions.
 
 from __future__ import annotations
 
+import copyreg
 import json
 import os
 import struct
 import zlib
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -34,38 +36,45 @@ from xtir.dialects.support.target import Target
 
 MAGIC = b"xtir-bin"
 VERSION = 3
-_HEAD = struct.Struct("<8sIIQ")
+HEAD = struct.Struct("<8sIIQ")
 _LENGTH = struct.Struct("<Q")
 
 
-def _padding(length: int) -> bytes:
+def padding(length: int) -> bytes:
     return bytes(-length % ALIGNMENT)
 
 
-class _BlobWriter:
+def bytes_of(array: np.ndarray) -> memoryview:
+    return array.reshape(-1).view(np.uint8).data
+
+
+class BlobWriter:
     """Each method gives what stands for its argument in the index."""
 
     def __init__(self) -> None:
         self.pieces: list[bytes | memoryview] = []
         self._end = 0
-        self._arrays: dict[tuple[int, int], Json] = {}
+        self._arrays: dict[Hashable, Json] = {}
 
     def blob(self, data: bytes | memoryview) -> Json:
         start = self._end
-        padding = _padding(len(data))
-        self.pieces += [data, padding]
-        self._end += len(data) + len(padding)
+        filler = padding(len(data))
+        self.pieces += [data, filler]
+        self._end += len(data) + len(filler)
         return [start, len(data)]
 
     def text(self, text: str) -> Json:
         return self.blob(zlib.compress(text.encode(errors="surrogatepass"), 1))
 
-    def array(self, array: np.ndarray) -> Json:
+    def identity(self, array: np.ndarray) -> Hashable:
         """A reshaped weight shares the memory of its source, and is stored once."""
-        memory = array.ctypes.data, array.nbytes
-        if memory not in self._arrays:
-            self._arrays[memory] = self.blob(array.reshape(-1).view(np.uint8).data)
-        return self._arrays[memory]
+        return array.ctypes.data, array.nbytes
+
+    def array(self, array: np.ndarray) -> Json:
+        identity = self.identity(array)
+        if identity not in self._arrays:
+            self._arrays[identity] = self.blob(bytes_of(array))
+        return self._arrays[identity]
 
     def unit(self, unit: Unit) -> Json:
         return {
@@ -104,14 +113,14 @@ def export_to_json(export: Export) -> Json:
 
 def serialized(binary: Binary) -> list[bytes | memoryview]:
     """The pieces of the file. The weights among them are not copies."""
-    writer = _BlobWriter()
+    writer = BlobWriter()
     index = writer.binary(binary)
     text = json.dumps(index).encode()
-    pieces = [text, _padding(_HEAD.size + len(text)), *writer.pieces]
+    pieces = [text, padding(HEAD.size + len(text)), *writer.pieces]
     checksum = zlib.crc32(_LENGTH.pack(len(text)))
     for piece in pieces:
         checksum = zlib.crc32(piece, checksum)
-    return [_HEAD.pack(MAGIC, VERSION, checksum, len(text)), *pieces]
+    return [HEAD.pack(MAGIC, VERSION, checksum, len(text)), *pieces]
 
 
 @dataclass
@@ -155,24 +164,41 @@ class Contents:
         return binary
 
 
-def _unpack(data: np.ndarray, path: str) -> Contents:
-    if data[: len(MAGIC)].tobytes() != MAGIC:
-        raise XtirError(f"cannot load {path}: it is not a file that `xtir compile` wrote")
-    _, version, checksum, length = _HEAD.unpack(data[: _HEAD.size].tobytes().ljust(_HEAD.size, b"\0"))
+def foreign(path: str) -> XtirError:
+    return XtirError(f"cannot load {path}: it is not a file that `xtir compile` wrote")
+
+
+def damaged(path: str) -> XtirError:
+    return XtirError(f"cannot load {path}: it is damaged or cut short; compile it again")
+
+
+def unfit(path: str, missing: str) -> XtirError:
+    problem = f"its code needs {missing}, which this machine lacks"
+    return XtirError(f"cannot load {path}: {problem}; compile it again here")
+
+
+def check_version(version: int, path: str) -> None:
     if version > VERSION:
         raise XtirError(
             f"cannot load {path}: it has format version {version}, "
             f"and this xtir reads up to {VERSION}; upgrade xtir"
         )
-    summed = data[_HEAD.size - _LENGTH.size :]
-    if version < 1 or len(data) <= _HEAD.size or zlib.crc32(summed.data) != checksum:
-        raise XtirError(f"cannot load {path}: it is damaged or cut short; compile it again")
-    end = _HEAD.size + length
-    index = json.loads(data[_HEAD.size : end].tobytes())
+
+
+def _unpack(data: np.ndarray, path: str) -> Contents:
+    if data[: len(MAGIC)].tobytes() != MAGIC:
+        raise foreign(path)
+    _, version, checksum, length = HEAD.unpack(data[: HEAD.size].tobytes().ljust(HEAD.size, b"\0"))
+    check_version(version, path)
+    summed = data[HEAD.size - _LENGTH.size :]
+    if version < 1 or len(data) <= HEAD.size or zlib.crc32(summed.data) != checksum:
+        raise damaged(path)
+    end = HEAD.size + length
+    index = json.loads(data[HEAD.size : end].tobytes())
     is_mislabelled = ("exports" in index) != (version == VERSION)  # the checksum leaves the version out
     if is_mislabelled:
-        raise XtirError(f"cannot load {path}: it is damaged or cut short; compile it again")
-    return Contents(version, index, data[end + len(_padding(end)) :])
+        raise damaged(path)
+    return Contents(version, index, data[end + len(padding(end)) :])
 
 
 def _aligned_bytes(size: int) -> np.ndarray:
@@ -193,7 +219,14 @@ def read(path: str) -> Contents:
     return _unpack(data[:filled], path)
 
 
-def from_bytes(serialized: bytes) -> Binary:
+def copied(serialized: bytes | memoryview, name: str) -> Contents:
     data = _aligned_bytes(len(serialized))
     data[:] = np.frombuffer(serialized, np.uint8)
-    return _unpack(data, "<bytes>").binary()
+    return _unpack(data, name)
+
+
+def from_bytes(serialized: bytes) -> Binary:
+    return copied(serialized, "<bytes>").binary()
+
+
+copyreg.pickle(Binary, lambda binary: (from_bytes, (b"".join(serialized(binary)),)))

@@ -87,6 +87,20 @@ no:
   ret i1 false
 }
 
+define internal i1 @is_on_host(i32 %device) {
+entry:
+  switch i32 %device, label %no [
+    i32 1, label %yes   ; the CPU
+    i32 3, label %yes   ; pinned by CUDA
+    i32 11, label %yes  ; pinned by ROCm
+    i32 13, label %yes  ; managed by CUDA
+  ]
+yes:
+  ret i1 true
+no:
+  ret i1 false
+}
+
 ; 1 for a contiguous tensor of this dtype and rank in the memory of the host, and else 0.
 define i64 @xtir_has_form(ptr %descriptor, i32 %wanted.dtype, i32 %wanted.rank) {
 entry:
@@ -96,12 +110,8 @@ entry:
   %dtype = extractvalue %tensor %tensor, 4
   %shape = extractvalue %tensor %tensor, 5
   %strides = extractvalue %tensor %tensor, 6
-  switch i32 %device, label %no [
-    i32 1, label %compare   ; the CPU
-    i32 3, label %compare   ; pinned by CUDA
-    i32 11, label %compare  ; pinned by ROCm
-    i32 13, label %compare  ; managed by CUDA
-  ]
+  %on.host = call i1 @is_on_host(i32 %device)
+  br i1 %on.host, label %compare, label %no
 compare:
   %same.dtype = icmp eq i32 %dtype, %wanted.dtype
   %same.rank = icmp eq i32 %rank, %wanted.rank

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-import ctypes
 import os
 import statistics
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from xtir.backends.llvm.abi import COLLECTIVE, entry_symbol
 from xtir.backends.llvm.needs import needs_of, unmet_need
-from xtir.backends.runtime import artifact, jit, packed
+from xtir.backends.runtime import artifact, packed
 from xtir.backends.runtime.binary import Binary
 from xtir.backends.runtime.devices.device import Device
-from xtir.backends.runtime.function import CompiledFunction
+from xtir.backends.runtime.function import CompiledFunction, Origin
 from xtir.backends.runtime.native import NativeFunction, bind_entry
 from xtir.backends.runtime.stopwatch import Stopwatch
+from xtir.backends.runtime.support import LoadedCode, address_of
 from xtir.backends.runtime.timers import Profile, Timers
 from xtir.backends.runtime.variants import VariedFunction
-from xtir.dialects.support.errors import XtirError, did_you_mean
+from xtir.dialects.support.errors import XtirError, did_you_mean, warn
 from xtir.dialects.support.files import write_whole
 from xtir.dialects.support.libraries import find_symbol
+
+if TYPE_CHECKING:
+    from xtir.backends.runtime import jit
 
 
 @dataclass(frozen=True)
@@ -65,18 +68,30 @@ class Executable:
         self.target = binary.target
         self._externals = [name for unit in binary.units for name in unit.externals]
         self._timers = Timers(self._externals)
-        self._missing = unmet_need(binary.needs or needs_of(binary.target))
+        self._missing = self._unmet_need()
         self._functions: dict[str, Any] = {}
         if binary.exports and self._missing is None:
             self._functions = self._load()
+            for name, function in self._functions.items():
+                function.origin = Origin(self._loader(), replace(binary, variants={}), name)
             for name, (inputs, kept) in binary.variants.items():
                 loaded = [(variant, self._beside(own)) for variant, own in kept]
                 self._functions[name] = VariedFunction(self._functions[name], inputs, loaded)
         self._default = next(iter(binary.exports)) if len(binary.exports) == 1 else "main"
 
+    def _unmet_need(self) -> str | None:
+        return unmet_need(self.binary.needs or needs_of(self.target))
+
+    def _loader(self) -> Callable[[Binary], Executable]:
+        """What loads its code after pickling."""
+        return Executable
+
     def _beside(self, binary: Binary) -> Executable:
         """Other code, loaded in the same way."""
         return Executable(binary)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._loader(), (self._with_variants(),)
 
     def _with_variants(self) -> Binary:
         """Its code, with that of the variants that calls have made since it was loaded."""
@@ -87,21 +102,26 @@ class Executable:
         return replace(self.binary, variants=variants)
 
     def _library(self, symbols: Collection[str]) -> jit.Library:
+        from xtir.backends.runtime import jit
+
         imports = self._timers.addresses()
         if any(COLLECTIVE in unit.program.text for unit in self.binary.units):
             from xtir.backends.runtime import mpi
 
-            imports[COLLECTIVE] = ctypes.cast(mpi.collective, ctypes.c_void_p).value or 0
-        imports[packed.SYMBOL] = ctypes.cast(packed.callback, ctypes.c_void_p).value or 0
+            imports[COLLECTIVE] = address_of(mpi.collective)
+        imports[packed.SYMBOL] = address_of(packed.callback)
         for name in self._externals:
             if name not in imports:
                 find_symbol(name)
         objects = [unit.program.object_code for unit in self.binary.units]
         return jit.Library(objects, sorted(symbols), imports, keeps=self._timers)
 
+    def _loaded_code(self, symbols: Collection[str]) -> LoadedCode:
+        return self._library(symbols)
+
     def _load(self) -> dict[str, CompiledFunction]:
         binary = self.binary
-        library = self._library(list(map(entry_symbol, binary.exports)))
+        library = self._loaded_code(list(map(entry_symbol, binary.exports)))
         failures = binary.failures
         functions: dict[str, CompiledFunction] = {}
         for name, export in binary.exports.items():
@@ -159,8 +179,27 @@ class Executable:
         return self[self._default](*arguments, **named)
 
     def export_library(self, file_name: str | os.PathLike[str]) -> None:
-        """Write the code and the weights to one file, for `xtir.load`."""
-        write_whole(os.fspath(file_name), *artifact.serialized(self._with_variants()))
+        """Write the code and the weights to one file, for `xtir.load`.
+
+        A name in `.so`, `.a` or `.o` makes it a library for C, with a header beside it. Where there can be no
+        shared library, as for a GPU or with no linker, a warning says why, and the file is only an artifact.
+        """
+        from xtir.backends.runtime.library.export import LibraryFile, check_code, write_library
+
+        path = os.fspath(file_name)
+        binary = self._with_variants()
+        if (library := LibraryFile.at(path)) is not None:
+            try:
+                library.check(self.target)
+                check_code(binary)
+            except XtirError as obstacle:
+                if library.kind != "so":
+                    raise
+                warn(f"{path} is no shared library, and only xtir.load opens it: {obstacle}")
+            else:
+                write_library(library, [binary])
+                return
+        write_whole(path, *artifact.serialized(binary))
 
     def inspect_source(self, fmt: str = "ll") -> str:
         """The optimized LLVM IR; with `fmt="asm"`, the assembly."""

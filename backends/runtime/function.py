@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from xtir.backends.runtime.binary import Binary
 from xtir.dialects.signature import Signature, Sizes
 from xtir.dialects.signature.signature import nest
 from xtir.dialects.signature.strided import contiguous
@@ -16,6 +17,17 @@ Arrays = tuple[Any, ...]
 """An array, of the host or of a device, for each leaf of a result."""
 
 
+class Origin(NamedTuple):
+    """How a function is made again after pickling. The executable itself would make a cycle."""
+
+    load: Callable[[Binary], Any]
+    binary: Binary
+    name: str
+
+    def function(self) -> CompiledFunction:
+        return self.load(self.binary)[self.name]
+
+
 class CompiledFunction(ABC):
     """Call it with arrays, DLPack tensors and numbers, by position or by name.
 
@@ -23,11 +35,16 @@ class CompiledFunction(ABC):
     parameter updated in place, which shares that parameter's memory.
     """
 
+    origin: Origin
+
     def __init__(self, signature: Signature) -> None:
         self.signature = signature
         self._try_directly: Callable[..., Arrays | int | None] = lambda *_: None
         """Runs a call whose arguments are plainly right. If it gives no tuple, nothing has run."""
         self._gives_numbers = not all(leaf.is_tensor for leaf in signature.results)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Origin.function, (self.origin,)
 
     @abstractmethod
     def run(self, arguments: Sequence[object], named: Mapping[str, object]) -> Arrays:

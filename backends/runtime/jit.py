@@ -6,7 +6,6 @@ import ctypes
 import hashlib
 import itertools
 import os
-import re
 import struct
 import threading
 import weakref
@@ -83,7 +82,7 @@ def _support() -> dict[str, int]:
     threads = thread_count()
     host = Target("llvm")
     text = support.support_text(host.architecture)
-    symbols = re.findall(r"(?m)^define (?!internal)\w+ @(\w+)", text)
+    symbols = support.defined_in(text)
     imports = support.python_functions(found["name"] for found in support.PYTHON_DECLARATION.finditer(text))
     engine = _new_engine()
     library = _link(engine, "support", [_support_code(text, host)], imports, symbols)

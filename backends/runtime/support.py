@@ -32,6 +32,11 @@ def support_text(architecture: str) -> str:
     return "\n".join([*map(source, _SOURCES), pause])
 
 
+def defined_in(text: str) -> list[str]:
+    """The functions that some LLVM text does not keep internal."""
+    return re.findall(r"(?m)^define (?!internal)\w+ @(\w+)", text)
+
+
 def address_of(function: Any) -> int:
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 

@@ -30,6 +30,9 @@ class VariedFunction:
         self.compiler: Compiler | None = None
         self._compiling = threading.Lock()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return VariedFunction, (self._usual, self.inputs, self.kept)
+
     @property
     def signature(self) -> Signature:
         return self._usual.signature

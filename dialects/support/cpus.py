@@ -35,7 +35,7 @@ _X86 = """
 """.split()
 _AT_HWCAP = 16
 _AT_HWCAP2 = 26
-_ARM_BITS = {
+ARM_BITS = {
     _AT_HWCAP: {
         "lse": 8, "fullfp16": 9, "rdm": 12, "jsconv": 13, "complxnum": 14, "rcpc": 15, "sha3": 17,
         "dotprod": 20, "sve": 22, "fp16fml": 23, "lse2": 25, "rcpc-immo": 26, "flagm": 27,
@@ -51,7 +51,7 @@ _ARM_UNREPORTED: Sequence[str] = "cmpbr cpa fprcvt lsfe sve-bfscale sve2p2 sve2p
 """No host is taken to have these."""
 OPTIONAL_FEATURES = {
     "x86_64": _X86,
-    "aarch64": [*_ARM_BITS[_AT_HWCAP], *_ARM_BITS[_AT_HWCAP2], *_ARM_UNREPORTED],
+    "aarch64": [*ARM_BITS[_AT_HWCAP], *ARM_BITS[_AT_HWCAP2], *_ARM_UNREPORTED],
 }
 """The features whose instructions LLVM may choose. The others need an intrinsic, or only steer its choice."""
 _BASELINE = ("64bit", "64bit-mode", "sse", "sse2", "neon", "fp-armv8")
@@ -79,7 +79,7 @@ def host_architecture() -> str:
 def _reported_by_arm_linux() -> dict[str, bool]:
     read = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
     present: dict[str, bool] = dict.fromkeys(_ARM_UNREPORTED, False)
-    for word, bits in _ARM_BITS.items():
+    for word, bits in ARM_BITS.items():
         for name, bit in bits.items():
             present[name] = bool(read(word) >> bit & 1)
     return present

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 from xdsl.ir import Operation
 
@@ -19,22 +19,29 @@ from xtir.backends.runtime.function import CompiledFunction
 from xtir.dialects.support.errors import XtirError
 
 
+class DeviceBackend(Protocol):
+    def source_of(self, kernels: Sequence[DeviceKernel], format: str) -> str: ...
+
+    def load(self, binary: Binary) -> Executable: ...
+
+
 class DeviceExecutable(Executable):
     """The weights go to the device when they are first used, and stay."""
 
-    def __init__(
-        self, binary: Binary, device: Device, source_of: Callable[[Sequence[DeviceKernel], str], str]
-    ) -> None:
+    def __init__(self, binary: Binary, device: Device, backend: DeviceBackend) -> None:
         assert binary.device is not None
         self._code = binary.device
-        self._source_of = source_of
+        self._backend = backend
         self._device = self.device = device
         self.kernels = list(self._code.kernels.values())
         """Each has its `name` and its `ptx`, or for OpenCL its `source`."""
         super().__init__(binary)
 
+    def _loader(self) -> Callable[[Binary], Executable]:
+        return self._backend.load
+
     def _beside(self, binary: Binary) -> Executable:
-        return DeviceExecutable(binary, self._device, self._source_of)
+        return DeviceExecutable(binary, self._device, self._backend)
 
     def _load(self) -> dict[str, CompiledFunction]:
         driver = Driver(self._device, self._code, self._host_kernels(), self._constants())
@@ -67,14 +74,14 @@ class DeviceExecutable(Executable):
             raise XtirError(f"this code runs on {self._device}, and cannot move to {device}")
         if device is self._device:
             return self
-        return DeviceExecutable(self.binary, device, self._source_of)
+        return DeviceExecutable(self.binary, device, self._backend)
 
     def wait(self) -> None:
         self._device.sync()
 
     def inspect_source(self, fmt: str = "") -> str:
         """The PTX of each kernel; with `fmt="ll"`, the optimized LLVM IR. For OpenCL it is their C."""
-        return self._source_of(self.kernels, fmt)
+        return self._backend.source_of(self.kernels, fmt)
 
     def traffic(self, reset: bool = False) -> list[Any]:
         if not self._device.is_emulated:

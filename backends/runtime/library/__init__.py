@@ -1,0 +1,1 @@
+"""Shared and static libraries with a C interface, which docs/deployment.md describes."""
