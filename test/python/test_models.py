@@ -1,6 +1,7 @@
 """Whole models. Those with real weights come from the Hugging Face hub."""
 
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,8 @@ import onnxruntime
 import pytest
 from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import LocalEntryNotFoundError
-from support import sample, slow
+from support import EVERYTHING, sample, slow
+from tokenizers import Tokenizer
 
 import xtir
 from xtir.relax.frontend.onnx import from_onnx
@@ -94,3 +96,27 @@ def test_a_small_gpt_never_copies_its_cache():
         np.testing.assert_allclose(logits, example["reference_logits"](weights, tokens[:stop], 2), 1e-3, 1e-3)
     with pytest.raises(xtir.BoundsError, match="index 12 is out of bounds"):
         model["decode"](tokens[12:], 12, cache)
+
+
+def test_minilm_from_c(tmp_path):
+    if not (shutil.which("cc") and shutil.which("make")):
+        pytest.skip("there is no C compiler to build a library with")
+    repository = "Xenova/all-MiniLM-L6-v2"
+    session = onnxruntime.InferenceSession(download(repository, "onnx/model.onnx"))
+    tokenizer = Tokenizer.from_file(download(repository, "tokenizer.json")).compile()
+    download(repository, "vocab.txt")
+    for name in ("Makefile", "embed.c"):
+        shutil.copy(ROOT / "examples/c" / name, tmp_path)
+    tools = [f"PYTHON={sys.executable}", f"XTIR={Path(sys.executable).with_name('xtir')}"]
+    flags = ["CFLAGS=-std=c99 -Wall -Werror", *([] if EVERYTHING else ["XTIR_FLAGS=--cpus=native"])]
+    subprocess.run(["make", "-s", *tools, *flags], cwd=tmp_path, check=True)
+
+    sentence = "XTIR's kernels, fused 3x: no Python needed!"
+    line = subprocess.check_output(
+        ["./embed", "vocab.txt", sentence], cwd=tmp_path, env={"PATH": ""}, text=True
+    )
+    ids = np.array([[id for id in tokenizer.encode_batch([sentence])[0].ids if id]])
+    feed = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
+    total = session.run(None, feed)[0][0].sum(0)
+    found = line[line.index("[") + 1 :].split()[:3]
+    np.testing.assert_allclose(np.array(found, float), total[:3] / np.linalg.norm(total), atol=2e-5)
