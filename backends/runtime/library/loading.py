@@ -9,7 +9,7 @@ import os
 import struct
 import threading
 import weakref
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import BinaryIO
 
@@ -37,7 +37,7 @@ def _unload(handle: int) -> None:
     ctypes.CDLL(None).dlclose(ctypes.c_void_p(handle))
 
 
-def _close(close: ctypes._CFuncPtr, handle: int) -> None:
+def _close(close: Callable[[], int], handle: int) -> None:
     close()
     _unload(handle)
 
