@@ -32,9 +32,12 @@ from xtir.passes.relax.inline_functions import InlineFunctions
 from xtir.passes.relax.legalize_ops import LegalizeOps
 from xtir.passes.relax.lower_to_plan import LowerToPlan
 from xtir.passes.relax.pack_weights import PackWeights
+from xtir.passes.relax.shorten_quantization import ShortenQuantization
 from xtir.passes.relax.specialize_single_rows import SpecializeSingleRows
+from xtir.passes.relax.split_outliers import SplitOutliers
 from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
 from xtir.passes.relax.to_non_dataflow import ToNonDataflow
+from xtir.passes.relax.use_integer_products import UseIntegerProducts
 from xtir.passes.relax.use_winograd import UseWinograd
 
 TO_SPMD = (PropagateSharding(), LegalizeRedistribute(), LowerGlobalViewToLocalView(), LowerDistIR())
@@ -46,12 +49,15 @@ GRAPH_LOWERING: tuple[Pass | Place, ...] = (
     Place("operators"),
     DecomposeOpsForInference(keep_training=True),
     CanonicalizeBindings(),
+    UseIntegerProducts(),
     FactorZeroPoints(),
     ConvertToChannelsLast(),
     ConvertToChannelBlocks(),
     DeadCodeElimination(),
     FoldConstant(),
     UseWinograd(),
+    SplitOutliers(),
+    ShortenQuantization(),
     GroupConcatOperands(),
     EliminateCommonSubexpr(),
     Place("optimized"),

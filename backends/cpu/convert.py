@@ -14,7 +14,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.backends.cpu.body import CpuBody
 from xtir.backends.cpu.functions import CpuConversion
 from xtir.backends.cpu.plans import Plans
-from xtir.backends.llvm import arithmetic
+from xtir.backends.llvm import dots
 from xtir.backends.llvm.text import declarations
 from xtir.dialects import relax, stir, tirx
 from xtir.dialects.core import edits
@@ -32,7 +32,7 @@ def convert_function(source: FuncOp) -> list[llvm.FuncOp]:
     require_lowered(
         source, ConvertTirxToLLVM.name, {stir.BlockOp: "lower-s-tir", tirx.ViewOp: "lower-match-buffer"}
     )
-    source = expanded(source, keeps=arithmetic.has_instruction)
+    source = expanded(source, keeps=dots.has_instruction)
     return CpuBody(CpuConversion(source), source.args).finish()
 
 

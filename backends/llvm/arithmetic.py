@@ -11,7 +11,6 @@ from xdsl.dialects.builtin import f32, i1, i16, i32
 from xdsl.ir import Attribute, Operation, SSAValue
 
 from xtir.backends.llvm.code import Code, llvm_type, mangled
-from xtir.dialects import tirx
 from xtir.dialects.kernels import scalar
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.dtypes import DType
@@ -108,6 +107,8 @@ def _compute(
             return _extreme(code, name.removesuffix("f"), a, b, constants)
         case "ldexp":
             return code.intrinsic(f"ldexp.{mangled(a.type)}.{mangled(b.type)}", [a, b], a.type)
+        case "fptosi" | "fptoui" if _lacks_saturating_cast(a, element):
+            return _saturating_cast(code, a, dtypes.of(element), is_signed=name == "fptosi")
         case "fptosi" | "fptoui":
             type = dtypes.vector(element, dtypes.lanes(a.type))
             return code.intrinsic(f"{name}.sat.{mangled(type)}.{mangled(a.type)}", [a], type)
@@ -120,6 +121,27 @@ def _compute(
         case "powf":
             return _call_libm(code, "pow", operands)
     return _call_libm(code, name, operands)
+
+
+def _lacks_saturating_cast(value: SSAValue, element: Attribute) -> bool:
+    """For x86, LLVM would convert one lane at a time."""
+    target = Target.current()
+    is_x86 = target is not None and not target.is_gpu and target.architecture == "x86_64"
+    is_of_floats = dtypes.lanes(value.type) > 0 and dtypes.element(value.type) == f32
+    return is_x86 and is_of_floats and 8 <= dtypes.of(element).bits <= 32
+
+
+def _saturating_cast(code: Code, value: SSAValue, type: DType, is_signed: bool) -> SSAValue:
+    """Of float32. A NaN gives zero."""
+    low, high = (type if is_signed else dtypes.named(f"u{type}")).limits
+    clamped = code.select(code.compare("ogt", value, low), value, code.constant(low, value.type))
+    if is_signed:
+        clamped = code.select(code.compare("ord", value, value), clamped, code.constant(0, value.type))
+    if type.bits < 32:
+        clamped = code.select(code.compare("olt", clamped, high), clamped, code.constant(high, value.type))
+        return code.convert("trunc", code.convert("fptosi", clamped, i32), type.value)
+    whole = code.convert("fptosi" if is_signed else "fptoui", clamped, i32)
+    return code.select(code.compare("olt", clamped, high + 1), whole, code.constant(high, whole.type))
 
 
 def _is_number(constant: float | None) -> bool:
@@ -212,16 +234,3 @@ def reduce(code: Code, op: Operation, combiner: str, vector: SSAValue) -> SSAVal
     for value in odd_lanes:
         total = lanewise(code, op, combiner, [total, value], type)
     return total
-
-
-def has_instruction(op: Operation) -> bool:
-    """Whether the current target has an instruction for an op that also has an expansion."""
-    target = Target.current()
-    if target is None or not isinstance(op, tirx.Dot4Op):
-        return False
-    return target.has_byte_dots and dtypes.lanes(op.result.type) == 16
-
-
-def dot4(code: Code, sums: SSAValue, unsigned: SSAValue, signed: SSAValue) -> SSAValue:
-    repeated = code.shuffle(unsigned, unsigned, [0, 1, 2, 3] * dtypes.lanes(sums.type))
-    return code.intrinsic("x86.avx512.vpdpbusd.512", [sums, repeated, signed], sums.type)

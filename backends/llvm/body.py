@@ -9,7 +9,7 @@ from xdsl.dialects.builtin import i64
 from xdsl.dialects.func import ReturnOp
 from xdsl.ir import Attribute, Block, Operation, SSAValue
 
-from xtir.backends.llvm import arithmetic
+from xtir.backends.llvm import arithmetic, dots
 from xtir.backends.llvm.abi import FAILURE_BITS
 from xtir.backends.llvm.code import Code, llvm_type
 from xtir.backends.llvm.conversion import Conversion
@@ -110,8 +110,8 @@ class Body(ABC):
                 return code.splat(operands[0], dtypes.lanes(op.result.type))
             case tirx.ShuffleOp():
                 return code.shuffle(operands[0], operands[1], op.picks)
-            case tirx.Dot4Op():
-                return arithmetic.dot4(code, *operands)
+            case tirx.DotOp():
+                return dots.dot(code, op, *operands)
             case tirx.ReduceOp():
                 return arithmetic.reduce(code, op, op.combiner.data, operands[0])
         opcode = scalar.opcode(op)

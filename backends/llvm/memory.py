@@ -10,14 +10,23 @@ from xtir.backends.llvm.code import llvm_type, mangled
 from xtir.backends.llvm.indices import Indices, split_lanes
 from xtir.dialects import llvmx, tirx
 from xtir.dialects.core import buffers
-from xtir.dialects.index import LANE, Expr
+from xtir.dialects.index import LANE, Expr, const
+from xtir.dialects.index.integers import round_up
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import XtirError
 
-_SHUFFLED_STRIDES = (-1, 2, 3, 4)
-"""For these, loading the whole stretch and picking lanes is cheaper than a gather."""
+_WIDEST_SPREAD = 4
+"""For lanes up to so far apart, loading the whole stretch and picking them is cheaper than a gather."""
 _LONGEST_NARROW_STRETCH = 128
 """Most CPUs have no masked load of 8- or 16-bit lanes, and LLVM takes seconds to emulate a longer one."""
+
+
+def _are_near(places: list[int], element_bytes: int) -> bool:
+    """Whether the places differ, and lie in a stretch that is worth loading whole."""
+    stretch = round_up(max(places) - min(places) + 1, len(places))
+    if len(set(places)) < len(places) or stretch > _WIDEST_SPREAD * len(places):
+        return False
+    return element_bytes >= 4 or stretch <= _LONGEST_NARROW_STRETCH
 
 
 class MemoryLowering:
@@ -67,15 +76,17 @@ class MemoryLowering:
         name = f"masked.{kind}.{mangled(value.type)}.{mangled(address.type)}"
         self.code.intrinsic(name, [value, address, mask], None)
 
-    def _load_strided(self, op: tirx.LoadOp, start: Expr, stride: int, mask: SSAValue | None) -> SSAValue:
+    def _load_picked(
+        self, op: tirx.LoadOp, start: Expr, places: list[int], mask: SSAValue | None
+    ) -> SSAValue:
         """Loads the stretch that the lanes span, but for the elements between them, and picks the lanes."""
         code = self.code
         lanes = op.lanes
-        first = min(0, stride * (lanes - 1))
-        picks = [lane * stride - first for lane in range(lanes)]
+        first = min(places)
+        picks = [place - first for place in places]
         lane_at = {place: lane for lane, place in enumerate(picks)}
         off = code.constant(0, dtypes.vector(i1, lanes))
-        wanted = [lane_at.get(place, lanes) for place in range(lanes * abs(stride))]
+        wanted = [lane_at.get(place, lanes) for place in range(round_up(max(picks) + 1, lanes))]
         spread = code.shuffle(self._active(mask, lanes), off, wanted)
         address = self._address(op.buffer, start + first)
         stretch = self._masked_load("load", address, spread, self._element(op.buffer))
@@ -91,10 +102,10 @@ class MemoryLowering:
             if mask is None:
                 return self.code.load(address, dtypes.vector(element, op.lanes))
             return self._masked_load("load", address, mask, element)
-        if stride in _SHUFFLED_STRIDES:
-            is_narrow = buffers.dtype_of(op.buffer).bytes < 4
-            if not is_narrow or op.lanes * abs(stride) <= _LONGEST_NARROW_STRETCH:
-                return self._load_strided(op, uniform, stride, mask)
+        if varying.vars == {LANE}:
+            places = [varying.substitute({LANE: const(lane)}).offset for lane in range(op.lanes)]
+            if _are_near(places, buffers.dtype_of(op.buffer).bytes):
+                return self._load_picked(op, uniform, places, mask)
         return self._masked_load("gather", self._pointers(op), self._active(mask, op.lanes), element)
 
     def load(self, op: tirx.LoadOp, mask: SSAValue | None) -> SSAValue:

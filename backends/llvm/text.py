@@ -19,6 +19,7 @@ from xdsl.dialects.builtin import (
     StringAttr,
     UnitAttr,
     VectorType,
+    bf16,
     f16,
     f32,
     f64,
@@ -32,7 +33,7 @@ from xtir.dialects.kernels import scalar
 from xtir.dialects.support.dtypes import ALIGNMENT
 from xtir.dialects.support.errors import XtirError
 
-_FLOATS: dict[Attribute, str] = {f16: "half", f32: "float", f64: "double"}
+_FLOATS: dict[Attribute, str] = {bf16: "bfloat", f16: "half", f32: "float", f64: "double"}
 
 _FUNCTION_MARKS = {"no_inline": "noinline", "optimize_none": "optnone"}
 

@@ -88,3 +88,23 @@ def reinterpreted(emitter: Emitter, value: SSAValue, dtype: DType) -> SSAValue:
         regroup = _joined if source.bits < dtype.bits else _cut_up
         value = regroup(emitter, _same_bits(emitter, value, _integer(source)), _integer(dtype))
     return _same_bits(emitter, value, dtype)
+
+
+def transposed(rows: list[SSAValue], emitter: Emitter) -> list[SSAValue]:
+    """A square of vectors, turned. It swaps the off-diagonal squares of each size in turn."""
+    rows = list(rows)
+    count = len(rows)
+    size = 1
+    while size < count:
+        low = list(range(count))
+        for lane in range(count):
+            if lane & size:
+                low[lane] += count - size  # from the second row
+        high = [pick + size for pick in low]
+        for top in range(count):
+            if not top & size:
+                pair = rows[top], rows[top + size]
+                rows[top] = emitter.value(tirx.ShuffleOp.get(*pair, low))
+                rows[top + size] = emitter.value(tirx.ShuffleOp.get(*pair, high))
+        size *= 2
+    return rows

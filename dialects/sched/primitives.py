@@ -234,6 +234,10 @@ class Primitives(Caller):
         """`sched.set_scope %b 0 "shared"`"""
 
     @declare()
+    def widen_buffer(self, block: Block, read_buffer_index: BufferIndex, dtype: str) -> None:
+        """`sched.widen_buffer %b 0 "float32"`"""
+
+    @declare()
     def unsafe_set_dtype(self, block: Block, buffer_index: BufferIndex, dtype: str) -> None:
         """`sched.unsafe_set_dtype %b 0 "float16"`"""
 

@@ -9,10 +9,12 @@ from xdsl.ir import Attribute
 
 from xtir.dialects.support.elements import (
     ALIGNMENT,
+    BFLOAT16,
     BOOL,
     DTYPES,
     FLOAT32,
     FLOAT64,
+    INT8,
     INT16,
     INT32,
     INT64,
@@ -20,14 +22,16 @@ from xtir.dialects.support.elements import (
     UINT8,
     DType,
     aligned_empty,
+    holds,
     named,
     of_tensors,
 )  # fmt: skip
 from xtir.dialects.support.errors import XtirError
 
 __all__ = [
-    "ALIGNMENT", "BOOL", "DTYPES", "FLOAT32", "FLOAT64", "INDEX", "INT16", "INT32", "INT64", "STORED",
-    "UINT8", "DType", "aligned_empty", "element", "lanes", "named", "of", "of_tensors", "supported", "vector",
+    "ALIGNMENT", "BFLOAT16", "BOOL", "DTYPES", "FLOAT32", "FLOAT64", "INDEX", "INT8", "INT16", "INT32",
+    "INT64", "STORED", "UINT8", "DType", "aligned_empty", "element", "holds", "lanes", "named", "of",
+    "of_tensors", "supported", "vector",
 ]  # fmt: skip
 
 INDEX = IndexType()

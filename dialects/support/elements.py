@@ -113,9 +113,11 @@ DTYPES = {
 }
 BOOL = DTYPES["bool"]
 UINT8 = DTYPES["uint8"]
+INT8 = DTYPES["int8"]
 INT16 = DTYPES["int16"]
 INT32 = DTYPES["int32"]
 INT64 = DTYPES["int64"]
+BFLOAT16 = DTYPES["bfloat16"]
 FLOAT32 = DTYPES["float32"]
 FLOAT64 = DTYPES["float64"]
 _STORED_BY_BITS = {
@@ -140,6 +142,13 @@ def named(name: object) -> DType:
         hint = did_you_mean(str(name), DTYPES) or f"; the types are {', '.join(DTYPES)}"
         raise XtirError(f"unknown dtype {str(name)!r}{hint}")
     return found
+
+
+def holds(wide: DType, narrow: DType) -> bool:
+    """Whether both are integers or both floats, and each value of `narrow` is one of `wide`."""
+    if wide.is_float or narrow.is_float:
+        return wide is narrow or (wide.is_float and narrow.is_float and wide.bits > narrow.bits)
+    return wide.limits[0] <= narrow.limits[0] and narrow.limits[1] <= wide.limits[1]
 
 
 def aligned_empty(shape: Any, dtype: DType) -> np.ndarray[Any, Any]:

@@ -472,11 +472,6 @@ class Target:
         return not self.is_gpu and self._unit == _AVX512
 
     @property
-    def has_byte_dots(self) -> bool:
-        """Whether it has AVX-512's dot products of bytes, as every such CPU after Skylake does."""
-        return not self.is_gpu and "avx512vnni" in self.features
-
-    @property
     def num_cores(self) -> int:
         return self.attrs.get("num-cores") or thread_count()
 

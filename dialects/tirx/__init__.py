@@ -5,6 +5,7 @@ from xdsl.ir import Dialect
 from xtir.dialects.core.indexed import ExprsAttr
 from xtir.dialects.core.traits import OpaqueOp
 from xtir.dialects.tirx.control import AssertOp, CheckIndexOp, ForOp, IfOp, WhileOp, YieldOp
+from xtir.dialects.tirx.dots import Dot4Op, DotOp
 from xtir.dialects.tirx.hints import AssumeOp, StartTimerOp, StopTimerOp, TimerOp, UndefOp
 from xtir.dialects.tirx.memory import (
     AccessOp,
@@ -19,14 +20,14 @@ from xtir.dialects.tirx.memory import (
 )
 from xtir.dialects.tirx.opaque import AddressOp, CallOp, OffsetOp, OpaqueAccessOp, is_write
 from xtir.dialects.tirx.values import FloorModOp, FModOp, IndexOp, LdexpOp, SigmoidOp, TestOp
-from xtir.dialects.tirx.vectors import BroadcastOp, Dot4Op, LanewiseOp, ReduceOp, ShuffleOp
+from xtir.dialects.tirx.vectors import BroadcastOp, LanewiseOp, ReduceOp, ShuffleOp
 
 __all__ = [
     "TIRX", "AccessOp", "AddressOp", "AllocOp", "AssertOp", "AssumeOp", "AssumeShapeOp", "BroadcastOp",
-    "CallOp", "CheckIndexOp", "Dot4Op", "FModOp", "FloorModOp", "ForOp", "IfOp", "IndexOp", "LanewiseOp",
-    "LdexpOp", "LoadOp", "OffsetOp", "OpaqueAccessOp", "OpaqueOp", "PlaceOp", "PrefetchOp", "ReduceOp",
-    "ReshapeOp", "ShuffleOp", "SigmoidOp", "StartTimerOp", "StopTimerOp", "StoreOp", "TestOp", "TimerOp",
-    "UndefOp", "ViewOp", "WhileOp", "YieldOp", "is_write",
+    "CallOp", "CheckIndexOp", "Dot4Op", "DotOp", "FModOp", "FloorModOp", "ForOp", "IfOp", "IndexOp",
+    "LanewiseOp", "LdexpOp", "LoadOp", "OffsetOp", "OpaqueAccessOp", "OpaqueOp", "PlaceOp", "PrefetchOp",
+    "ReduceOp", "ReshapeOp", "ShuffleOp", "SigmoidOp", "StartTimerOp", "StopTimerOp", "StoreOp", "TestOp",
+    "TimerOp", "UndefOp", "ViewOp", "WhileOp", "YieldOp", "is_write",
 ]  # fmt: skip
 
 TIRX = Dialect(
@@ -37,7 +38,7 @@ TIRX = Dialect(
         IndexOp, TestOp, SigmoidOp, FloorModOp, FModOp, LdexpOp,
         CallOp, AddressOp, OffsetOp, OpaqueAccessOp,
         AssumeOp, UndefOp, StartTimerOp, StopTimerOp,
-        Dot4Op, BroadcastOp, LanewiseOp, ShuffleOp, ReduceOp,
+        DotOp, Dot4Op, BroadcastOp, LanewiseOp, ShuffleOp, ReduceOp,
     ],
     [ExprsAttr],
 )  # fmt: skip

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cache
-from typing import ClassVar, Self
+from typing import Self
 
 from xdsl.dialects import arith
-from xdsl.dialects.builtin import I64, ArrayAttr, FloatAttr, IntegerAttr, StringAttr, i8, i32, i64
+from xdsl.dialects.builtin import I64, ArrayAttr, FloatAttr, IntegerAttr, StringAttr, i64
 from xdsl.ir import Block, Operation, SSAValue
 from xdsl.irdl import (
-    AnyAttr,
     IRDLOperation,
-    VarConstraint,
     irdl_op_definition,
     operand_def,
     opt_prop_def,
@@ -37,7 +35,7 @@ from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects.core.combiners import can_combine
 from xtir.dialects.core.directives import Operand, Operands
-from xtir.dialects.core.traits import HasCanonicalizer, HasExpansion, NativeOp, OpBuilder
+from xtir.dialects.core.traits import HasCanonicalizer, NativeOp
 from xtir.dialects.support import dtypes
 
 _LANEWISE_OPS = (
@@ -247,39 +245,3 @@ class ReduceOp(_VectorOp):
             raise VerifyException("the result must have the type of a lane")
         if not can_combine(self.combiner.data, dtypes.of(self.result.type)):
             raise VerifyException(f"{self.combiner.data} cannot combine lanes of type {self.result.type}")
-
-
-@irdl_op_definition
-class Dot4Op(_VectorOp, HasExpansion):
-    """Adds to each lane the dot product of four unsigned bytes with its own four signed bytes.
-
-        %r = tirx.dot4 %sums, %a, %b : vector<16xi32>, vector<4xi8>, vector<64xi8>
-
-    It is one instruction on CPUs with VNNI.
-    """
-
-    name = "tirx.dot4"
-    T: ClassVar = VarConstraint("T", AnyAttr())
-    sums = operand_def(T)
-    unsigned = operand_def()
-    signed = operand_def()
-    result = result_def(T)
-    assembly_format = "operands attr-dict `:` type(operands)"
-
-    def verify_(self) -> None:
-        lanes = dtypes.lanes(self.result.type)
-        wanted = [dtypes.vector(i32, lanes), dtypes.vector(i8, 4), dtypes.vector(i8, 4 * lanes)]
-        if not lanes or list(self.operand_types) != wanted:
-            raise VerifyException("expected n lanes of i32, 4 of i8 and 4 * n of i8")
-
-    def expand(self, emitter: OpBuilder) -> SSAValue:
-        lanes = dtypes.lanes(self.result.type)
-        repeated = emitter.value(ShuffleOp.get(self.unsigned, self.unsigned, [0, 1, 2, 3] * lanes))
-        left = emitter.op("arith.extui", repeated, to=i32)
-        right = emitter.op("arith.extsi", self.signed, to=i32)
-        products = emitter.op("arith.muli", left, right)
-        sums = self.sums
-        for place in range(4):
-            terms = emitter.value(ShuffleOp.get(products, products, range(place, 4 * lanes, 4)))
-            sums = emitter.op("arith.addi", sums, terms)
-        return sums

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from xtir.dialects.index.integers import ceil_div, next_power_of_two
+from xtir.dialects.support.dots import Dot
 from xtir.dialects.support.target import Target
 
 FMA_PER_CYCLE = 2
 _LOADS_PER_CYCLE = 2
 _FMA_LATENCY = 4
-DOT = 4
-"""How many products of bytes one instruction adds to each lane."""
 TILE_SIZES = (4, 8, 16)
 """The sides of the squares that are transposed in registers."""
 MOST_VECTORS = 4
@@ -33,17 +32,29 @@ def line_cycles(length: int, rows: int, vectors: int) -> float:
     return cycles
 
 
-def heights(length: int, vectors: int, target: Target, close_rows: bool = False) -> range:
+def heights(
+    length: int, vectors: int, target: Target, close_rows: bool = False, dot: Dot | None = None
+) -> range:
     """The numbers of rows that fit beside one row of the other operand, and are worth trying."""
     most = min(length, MOST_ROWS if close_rows else _MOST_DISTANT_ROWS)
-    fitting = max(min(most, (target.vector_registers - vectors - 1) // vectors), 1)
-    return range(ceil_div(fitting, 2), fitting + 1)
+    if dot is not None and dot.chain > 1:  # the sums are in memory
+        return range(ceil_div(most, 2), most + 1)
+    together = 1
+    taken = vectors + 1
+    if dot is not None:
+        together = dot.rows
+        taken = taken * dot.rows + (not dot.accumulates) + dot.chain
+    fitting = max(min(most, (target.vector_registers - taken) // vectors) // together, 1)
+    return range(ceil_div(fitting, 2) * together, fitting * together + 1, together)
 
 
 def lanes_for(columns: int, element_bytes: int, target: Target) -> int:
     return min(target.vector_bytes // element_bytes, max(next_power_of_two(columns), 4))
 
 
-def widths(columns: int, lanes: int) -> range:
-    """In vectors."""
-    return range(1, min(MOST_VECTORS, ceil_div(columns, lanes)) + 1)
+def widths(columns: int, lanes: int, target: Target, dot: Dot | None = None) -> range:
+    """In vectors. The part of a panel that a chain of dot products takes may fill half the registers."""
+    most = MOST_VECTORS
+    if dot is not None and dot.chain:
+        most = min(most, target.vector_registers // 2 // dot.chain)
+    return range(1, min(most, ceil_div(columns, lanes)) + 1)

@@ -3,6 +3,7 @@
 from xtir.passes.cpu.collapse_parallel_loops import CollapseParallelLoops
 from xtir.passes.cpu.distribute_guarded_rows import DistributeGuardedRows
 from xtir.passes.cpu.inject_prefetch import InjectPrefetch
+from xtir.passes.cpu.interleave_stores import InterleaveStores
 from xtir.passes.cpu.lower_async_dma import LowerAsyncDMA
 from xtir.passes.cpu.lower_vtcm_alloc import LowerVtcmAlloc
 from xtir.passes.cpu.stage_transposed_loads import StageTransposedLoads
@@ -68,6 +69,7 @@ CPU_LOWERING: tuple[Pass | Place, ...] = (
     UnrollLoop(),
     StmtSimplify(),
     Place("vectors"),
+    InterleaveStores(),
     UnmaskTemporaries(),
     DistributeGuardedRows(),
     StorageRewrite(smallest_bytes=(16 << 10) + 1),

@@ -12,6 +12,7 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.index import LANE, Expr, const
 from xtir.dialects.kernels.emitter import Emitter
+from xtir.dialects.kernels.lanes import transposed
 from xtir.dialects.kernels.rewriting import enclosing, find, replace_value
 from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.memory import root_buffer
@@ -19,25 +20,6 @@ from xtir.passes.analysis.accesses import Analysis
 from xtir.passes.analysis.register_tiles import TILE_SIZES
 from xtir.passes.manager.base import FunctionPass, require_lowered
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
-
-
-def _transpose(rows: list[SSAValue], emitter: Emitter) -> list[SSAValue]:
-    """Swap the off-diagonal squares of each size in turn."""
-    count = len(rows)
-    size = 1
-    while size < count:
-        low = list(range(count))
-        for lane in range(count):
-            if lane & size:
-                low[lane] += count - size  # from the second row
-        high = [pick + size for pick in low]
-        for top in range(count):
-            if not top & size:
-                pair = rows[top], rows[top + size]
-                rows[top] = emitter.value(tirx.ShuffleOp.get(*pair, low))
-                rows[top + size] = emitter.value(tirx.ShuffleOp.get(*pair, high))
-        size *= 2
-    return rows
 
 
 def _square_around(load: tirx.LoadOp) -> tuple[tirx.ForOp, tirx.ForOp] | None:
@@ -103,7 +85,7 @@ class _Stage(OpPattern[tirx.LoadOp]):
         tile = emitter.value(
             tirx.AllocOp.get(name, buffers.dtype_of(op.buffer), [const(size * size)], "local")
         )
-        for column, value in enumerate(_transpose(rows, emitter)):
+        for column, value in enumerate(transposed(rows, emitter)):
             emitter.add(tirx.StoreOp.get(value, tile, [LANE.expr + column * size]))
         staged = Emitter.before(op).value(tirx.LoadOp.get(tile, [outer.var.expr * size + inner.var.expr]))
         replace_value(op.value, staged)

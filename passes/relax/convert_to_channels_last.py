@@ -11,6 +11,7 @@ from xdsl.ir import SSAValue
 
 from xtir.dialects import relax
 from xtir.dialects.index import ONE
+from xtir.dialects.relax import types
 from xtir.dialects.relax.operators.layout import equal_cuts
 from xtir.dialects.relax.options import OperatorOptions
 from xtir.dialects.support.target import Target
@@ -122,7 +123,8 @@ class _ChannelsLast(LayoutConverter[_Stored]):
         if filters.terms or filters.offset < fewest or not self.is_constant(weight):
             return None
         source = self.source(data)
-        if options["groups"] > 1 or channels.terms or channels.offset >= _FEWEST_FILTERS:
+        has_bytes = types.tensors(data.type)[0].dtype.bits == 8  # dot products need the channels in a row
+        if has_bytes or options["groups"] > 1 or channels.terms or channels.offset >= _FEWEST_FILTERS:
             wanted = _channels_last(given)
             source = _Stored(self.arranged(source, wanted), wanted)
         order = _channels_last(out)

@@ -17,15 +17,20 @@ from xtir.dialects import relax, stir, tirx
 from xtir.dialects.core import buffers, edits
 from xtir.dialects.index import Expr, Var, const
 from xtir.dialects.index.expr import product
+from xtir.dialects.ir import to_attribute
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import clone, enclosing, find, walk
+from xtir.dialects.support.dots import Dot
+from xtir.dialects.support.dtypes import DType
 from xtir.dialects.support.names import name_of
 from xtir.dialects.support.target import Target
+from xtir.dialects.tirx.annotations import SHORT_SUMS
 from xtir.passes.analysis import register_tiles
 from xtir.passes.analysis.kernels import Pattern, pattern_of
-from xtir.passes.analysis.register_tiles import DOT
+from xtir.passes.analysis.products import factors_of, usable_dot
 from xtir.passes.relax.support.graphs import CPUPass, Graphs, erase_unused_constant, replace, retype
+from xtir.passes.relax.support.short_sums import short_steps_in
 
 _SMALL = 1 << 16
 """A constant of this many bytes may be kept in several layouts."""
@@ -43,14 +48,18 @@ class _Reading(NamedTuple):
     """How many of them are no steps of the sum."""
     group: int
     """So many neighbouring columns share each element of the other operand."""
-    multiplies_bytes: bool
-    """It is an int8 that is multiplied with a uint8, and summed in int32."""
+    factors: tuple[DType, DType] | None
+    """The types of the other operand and of the weight, if dot products could take several steps at once."""
+    is_direct: bool
+    """No stage comes between the parameter and the product."""
 
 
 class _WeightUse(NamedTuple):
     reading: _Reading
     rows: int
     element_bytes: int
+    line: int | None
+    """How many rows stand along the last axis but one of the other operand, if that is known."""
 
 
 class _Packing(NamedTuple):
@@ -58,8 +67,8 @@ class _Packing(NamedTuple):
     outer: int
     width: int | None
     """The columns are cut into panels of this width, and the axis of the panels comes before the steps."""
-    dots: bool
-    """Four steps of a column stand side by side."""
+    dot: Dot | None
+    """The steps of a column that this takes at once stand side by side."""
 
     @property
     def changes_nothing(self) -> bool:
@@ -70,15 +79,15 @@ class _Packing(NamedTuple):
         if self.width is None:
             return [*others, column]
         inner = [*others[self.outer :], column % self.width]
-        if self.dots:
+        if self.dot:
             step, lane = inner[-2:]
-            inner[-2:] = step // DOT, lane, step % DOT
+            inner[-2:] = step // self.dot.depth, lane, step % self.dot.depth
         return [*others[: self.outer], column // self.width, *inner]
 
     def shape(self, old: Sequence[Expr]) -> list[Expr]:
         new = [index + 1 for index in self.indices([size - 1 for size in old])]
         if self.width is not None:
-            new[-2 if self.dots else -1] = const(self.width)
+            new[-2 if self.dot else -1] = const(self.width)
         return new
 
     def packed(self, array: relax.Array) -> relax.Array:
@@ -88,8 +97,8 @@ class _Packing(NamedTuple):
             if missing:
                 values = np.concatenate([values, np.zeros((*values.shape[:-1], missing), values.dtype)], -1)
             values = np.moveaxis(values.reshape(*values.shape[:-1], -1, self.width), -2, self.outer)
-        if self.dots:
-            values = values.reshape(*values.shape[:-2], -1, DOT, values.shape[-1]).swapaxes(-1, -2)
+        if self.dot:
+            values = values.reshape(*values.shape[:-2], -1, self.dot.depth, values.shape[-1]).swapaxes(-1, -2)
         return relax.Array.copy_of(values)
 
 
@@ -115,6 +124,7 @@ class _Contraction:
     """A block that sums products. The last axis of its result is that of the columns."""
 
     def __init__(self, block: stir.BlockOp) -> None:
+        self.factors = factors_of(block)
         self.store = find(block, tirx.StoreOp)[-1]
         self.loads = [load for load in find(block, tirx.LoadOp) if load.buffer is not self.store.buffer]
         self.extents = {axis.var: axis.extent for axis in block.axes}
@@ -131,13 +141,16 @@ class _Contraction:
             if not others:
                 continue
             for source, indices in _sources(load, list(load.exprs)):
-                reading = self._reading(indices, others, source is load and self._has_bytes(load))
+                reading = self._reading(indices, others, self._factor_types(load), source is load)
                 if reading is not None:
                     assert isinstance(source.buffer, BlockArgument)
                     element_bytes = max(buffers.dtype_of(self.store.buffer).bytes, 4)
-                    yield source.buffer, _WeightUse(reading, self._rows(load, others), element_bytes)
+                    rows = self._rows(load, others)
+                    yield source.buffer, _WeightUse(reading, rows, element_bytes, self._line(load, others))
 
-    def _reading(self, indices: list[Expr], others: list[Expr], has_bytes: bool) -> _Reading | None:
+    def _reading(
+        self, indices: list[Expr], others: list[Expr], factors: tuple[DType, DType] | None, is_direct: bool
+    ) -> _Reading | None:
         """Of a parameter at `indices`, beside the `others` of the other operands; None if it is no weight."""
         column = self.free[-1]
         across = [n for n, index in enumerate(indices) if column in index.vars]
@@ -148,15 +161,25 @@ class _Contraction:
         along.sort(key=lambda n: max(position.get(variable, -1) for variable in indices[n].vars))
         outer = [n for n in range(len(indices)) if n not in across and n not in along]
         innermost = indices[along[-1]]
-        multiplies_bytes = has_bytes and innermost.atom in self.steps and innermost == others[-1]
-        return _Reading((*outer, *along, *across), len(outer), self._group(others), multiplies_bytes)
+        step = innermost.atom
+        if not isinstance(step, Var) or others[-1].stride(step) != 1:
+            factors = None
+        return _Reading(
+            (*outer, *along, *across), len(outer), self._group(others), factors, is_direct and bool(factors)
+        )
 
-    def _has_bytes(self, load: tirx.LoadOp) -> bool:
-        """Whether `load` is of an int8, which is multiplied with a uint8 and summed in int32."""
-        operands = {buffers.dtype_of(op.buffer).name for op in self.loads}
-        own = buffers.dtype_of(load.buffer).name
-        total = buffers.dtype_of(self.store.buffer).name
-        return own == "int8" and total == "int32" and operands == {"int8", "uint8"}
+    def _factor_types(self, load: tirx.LoadOp) -> tuple[DType, DType] | None:
+        if load not in self.factors:
+            return None
+        (other,) = (factor for factor in self.factors if factor is not load)
+        return buffers.dtype_of(other.buffer), buffers.dtype_of(load.buffer)
+
+    def _line(self, load: tirx.LoadOp, others: list[Expr]) -> int | None:
+        own = {variable for index in load.exprs for variable in index.vars}
+        for row in self.free[-2:-1]:
+            if row not in own and len(others) > 1 and others[-2].stride(row) == 1:
+                return self.extents[row].constant
+        return None
 
     def _group(self, others: list[Expr]) -> int:
         column = self.free[-1]
@@ -192,31 +215,46 @@ def _uses(kernel: FuncOp) -> dict[BlockArgument, _WeightUse]:
     return found
 
 
-def _panel_width(group: int, columns: int, rows: int, lanes: int, target: Target) -> int | None:
+def _panel_width(
+    group: int, columns: int, rows: int, lanes: int, target: Target, dot: Dot | None
+) -> int | None:
     def cycles(vectors: int) -> float:
-        heights = register_tiles.heights(rows, vectors, target)
+        heights = register_tiles.heights(rows, vectors, target, dot=dot)
         line = min(register_tiles.line_cycles(rows, height, vectors) for height in heights)
         return line * math.ceil(group / (vectors * lanes))
 
-    options = register_tiles.widths(group, lanes)
+    options = register_tiles.widths(group, lanes, target, dot)
     options = [vectors for vectors in options if group == columns or group % (vectors * lanes) == 0]
     if not options or group < _FEWEST_COLUMNS:
         return None
     return lanes * min(options, key=cycles)
 
 
-def _packing(uses: Sequence[_WeightUse], shape: Sequence[Expr], target: Target) -> _Packing:
+def _dot(use: _WeightUse, array: relax.Array, target: Target) -> Dot | None:
+    if use.reading.factors is None:
+        return None
+    lhs, rhs = use.reading.factors
+    axis = use.reading.order[-2]
+    short_steps = 0
+    if use.reading.is_direct:
+        short_steps = short_steps_in(array.require(), axis, target)
+    steps = array.type.shape[axis].offset
+    return usable_dot(target, lhs, rhs, steps=steps, rows=use.line, short_steps=short_steps)
+
+
+def _packing(uses: Sequence[_WeightUse], array: relax.Array, target: Target) -> _Packing:
     """For the use with the most rows. Any other can live with its panels."""
-    reading, rows, element_bytes = max(uses, key=lambda use: use.rows)
-    columns = shape[reading.order[-1]].offset
-    lanes = register_tiles.lanes_for(reading.group, element_bytes, target)
-    width = _panel_width(reading.group, columns, rows, lanes, target)
-    fills_dots = width is not None and lanes * DOT == target.vector_bytes
-    has_whole_dots = reading.multiplies_bytes and shape[reading.order[-2]].offset % DOT == 0
-    dots = has_whole_dots and fills_dots and target.has_byte_dots
-    if width == columns and not dots:
-        width = None
-    return _Packing(reading.order, reading.outer, width, dots)
+    use = max(uses, key=lambda use: use.rows)
+    reading = use.reading
+    columns = array.type.shape[reading.order[-1]].offset
+    lanes = register_tiles.lanes_for(reading.group, use.element_bytes, target)
+    dot = _dot(use, array, target)
+    if dot is not None and dot.lanes != lanes:
+        dot = None
+    width = _panel_width(reading.group, columns, use.rows, lanes, target, dot)
+    if width is None or (width == columns and dot is None):
+        return _Packing(reading.order, reading.outer, None, None)
+    return _Packing(reading.order, reading.outer, width, dot)
 
 
 _Packings = tuple[tuple[int, _Packing], ...]
@@ -243,6 +281,12 @@ def _keep_bound(load: tirx.LoadOp, axis: int) -> None:
         Emitter.before(load).add(tirx.CheckIndexOp.get(load.exprs[axis], extent, subject))
 
 
+def _note_short_sums(load: tirx.LoadOp, dot: Dot | None) -> None:
+    block = enclosing(load, stir.BlockOp)
+    if dot is not None and dot.chain and block is not None and block.init is not None:
+        edits.set_attribute(block, SHORT_SUMS, to_attribute(dot.steps))
+
+
 def _repacked(kernel: FuncOp, packings: _Packings) -> FuncOp:
     copy = clone(kernel)
     for number, packing in packings:
@@ -251,6 +295,7 @@ def _repacked(kernel: FuncOp, packings: _Packings) -> FuncOp:
             if isinstance(load, tirx.LoadOp):
                 _keep_bound(load, packing.order[-1])
                 load.set_exprs(packing.indices(load.exprs))
+                _note_short_sums(load, packing.dot)
         retype(copy, number, buffers.buffer_type(buffers.dtype_of(old), packing.shape(buffers.shape_of(old))))
     return copy
 
@@ -303,7 +348,7 @@ class _Packer:
         if needs_copies and array.type.bytes.offset > _SMALL:
             return
         for alike in by_reading.values():
-            packing = _packing([site.use for site in alike if site.use], array.type.shape, self.target)
+            packing = _packing([site.use for site in alike if site.use], array, self.target)
             if packing.changes_nothing:
                 continue
             packed = packing.packed(array)
@@ -329,8 +374,9 @@ class PackWeights(CPUPass):
 
     The kernel gets the new layout, and then needs no copy of its own. A weight is followed through the stages
     that convert or transpose it. A large one stays as it is if anything else reads it, but for a lookup of
-    its rows, which follows the new layout. Runs after `fuse-tir`, on private kernels, and does nothing for
-    a GPU.
+    its rows, which follows the new layout. Narrow types are laid out for the CPU's dot products, and a block
+    whose int8 weights are small enough for 16-bit sums is marked `short_sums`. Runs after `fuse-tir`, on
+    private kernels, and does nothing for a GPU.
     """
 
     name = "pack-weights"

@@ -16,7 +16,7 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.index import Call, Expr, Var, const, simplify
 from xtir.dialects.index.expr import flat_index
-from xtir.dialects.kernels.rewriting import find, walk
+from xtir.dialects.kernels.rewriting import enclosing, find, walk
 from xtir.dialects.support.caching import cached_property
 from xtir.dialects.support.dtypes import DType
 from xtir.passes.analysis.accesses import (
@@ -30,7 +30,6 @@ from xtir.passes.analysis.accesses import (
 )
 from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.op_costs import op_cost
-from xtir.passes.analysis.register_tiles import DOT
 
 GUESSED_SIZE = 500
 IRREGULAR = 1 << 40
@@ -61,14 +60,22 @@ def _inner_digit(load: Operation, axis: int) -> int | None:
     return None
 
 
-def has_dots(load: Operation) -> bool:
-    """Whether it reads a parameter as `W[..., j // n, ..., k // 4, j % n, k % 4]`."""
-    return _inner_digit(load, -1) == DOT and _inner_digit(load, -2) is not None
+def dot_depth(load: Operation) -> int | None:
+    """If it reads a parameter as `W[..., j // n, ..., k // d, j % n, k % d]`: that `d`."""
+    depth = _inner_digit(load, -1)
+    block = enclosing(load, stir.BlockOp)
+    if depth is None or block is None or not isinstance(load, Accessor):
+        return None
+    steps = {axis.var for axis in block.axes if axis.kind == "R"}
+    is_across = load.exprs[-1].vars <= steps and load.exprs[-2].vars.isdisjoint(steps)
+    return depth if is_across and len(load.exprs) > 3 else None
 
 
 def panel_width(load: Operation) -> int | None:
     """If it reads a parameter so, or as `W[..., j // n, ..., j % n]`: that `n`."""
-    return _inner_digit(load, -2 if has_dots(load) else -1)
+    if dot_depth(load):
+        return buffers.shape_of(load.operands[0])[-2].constant
+    return _inner_digit(load, -1)
 
 
 def cost_of(block: stir.BlockOp) -> int:

@@ -12,9 +12,11 @@ from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import erase, replace_value, users
 from xtir.dialects.sched import Primitives
 from xtir.dialects.support import dtypes
+from xtir.dialects.support.dtypes import DType, holds
 from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.memory import root_buffer
 from xtir.passes.analysis.accesses import is_temporary, users_of
+from xtir.passes.analysis.products import keeps_value
 from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.core.lookups import numbered_buffer
 from xtir.schedule.core.step import Step, primitive
@@ -73,17 +75,12 @@ def set_scope(step: Step, block: stir.BlockOp, buffer_index: int | str, storage_
     erase(alloc)
 
 
-@primitive(Primitives.unsafe_set_dtype)
-def unsafe_set_dtype(step: Step, block: stir.BlockOp, buffer_index: int | str, dtype: str) -> None:
-    """Stores a temporary that the block writes in another type, with a cast at each store and load.
-
-    This changes results wherever the new type does not hold the values exactly.
-    """
-    old = without_views(_temporary(block, buffer_index))
+def _store_as(step: Step, old: SSAValue, target: DType) -> None:
+    """Give a temporary another type, and convert at each store and load."""
+    old = without_views(old)
     require_transparent(old)
     step.claim(users_of(old))
     source = buffers.dtype_of(old)
-    target = dtypes.named(dtype)
     new = replace_buffer(step.function, old, buffers.shape_of(old), target)
     for op in users_of(new):
         emitter = Emitter.before(op)
@@ -91,5 +88,42 @@ def unsafe_set_dtype(step: Step, block: stir.BlockOp, buffer_index: int | str, d
             edits.set_operand(op, 1, emitter.cast(op.value, source, target))
         elif isinstance(op, tirx.LoadOp):
             loaded = emitter.value(tirx.LoadOp.get(new, op.exprs, op.lanes, op.mask))
-            replace_value(op.value, emitter.cast(loaded, target, source))
+            for user in users(op.value):
+                if holds(target, source) and keeps_value(user, source):
+                    replace_value(
+                        user.results[0], emitter.cast(loaded, target, dtypes.of(user.results[0].type))
+                    )
+                    erase(user)
+            if op.value.first_use is not None:
+                replace_value(op.value, emitter.cast(loaded, target, source))
             erase(op)
+
+
+@primitive(Primitives.widen_buffer)
+def widen_buffer(step: Step, block: stir.BlockOp, read_buffer_index: int | str, dtype: str) -> None:
+    """Stores a temporary that the block reads in a wider type, so that each element is converted only once.
+
+        T[i] = A[i]                  ->    T[i] = float32(A[i])
+        C[i, j] = float32(T[i]) * x        C[i, j] = T[i] * x
+
+    The new type holds every value of the old one, so results do not change.
+    """
+    old = numbered_buffer(block, "reads", read_buffer_index)
+    if not is_temporary(old):
+        remedy = "Give the block a copy of it with cache_read first."
+        raise ScheduleError(f"needs a temporary, and {name_of(old)} is none", block, remedy=remedy)
+    source = buffers.dtype_of(old)
+    target = dtypes.named(dtype)
+    if not holds(target, source):
+        remedy = "Name a wider type of the same kind, or accept the loss with unsafe_set_dtype."
+        raise ScheduleError(f"would lose values of {name_of(old)}, which is {source}", block, remedy=remedy)
+    _store_as(step, old, target)
+
+
+@primitive(Primitives.unsafe_set_dtype)
+def unsafe_set_dtype(step: Step, block: stir.BlockOp, buffer_index: int | str, dtype: str) -> None:
+    """Stores a temporary that the block writes in another type, with a cast at each store and load.
+
+    This changes results wherever the new type does not hold the values exactly.
+    """
+    _store_as(step, _temporary(block, buffer_index), dtypes.named(dtype))

@@ -33,7 +33,7 @@ from xtir.schedule.primitives.edits.nests import equalities
 from xtir.schedule.primitives.nesting import blockize_loop
 
 _COMMUTATIVE = ("arith.addf", "arith.addi", "arith.mulf", "arith.muli")
-"""Their operands may come in the other order, if the kinds of the operands show that."""
+"""Their operands may come in the other order."""
 
 
 def _statements(body: Block) -> Iterator[Operation]:
@@ -109,6 +109,13 @@ class _Matcher:
         else:
             raise self.refuse(f"it computes with {name_of(mine, 'a value')} of type {mine.type}", statement)
 
+    def operands(
+        self, operands: list[SSAValue], b: Operation, statement: Operation, other: Operation
+    ) -> None:
+        for mine, theirs in zip(operands, b.operands):
+            if not buffers.is_buffer(mine):
+                self.value(mine, theirs, statement, other)
+
     def op(self, a: Operation, b: Operation, statement: Operation, other: Operation) -> None:
         if a.name != b.name or _settings(a) != _settings(b):
             raise self.refuse(f"it has {_kind(a)} where that has {_kind(b)}", a)
@@ -125,9 +132,17 @@ class _Matcher:
             del operands[a.fixed :]
         if a.name in _COMMUTATIVE and _makers(a) != _makers(b):
             operands.reverse()
-        for mine, theirs in zip(operands, b.operands):
-            if not buffers.is_buffer(mine):
-                self.value(mine, theirs, statement, other)
+        windows = dict(self.windows)
+        try:
+            self.operands(operands, b, statement, other)
+        except ScheduleError as difference:
+            if a.name not in _COMMUTATIVE:
+                raise
+            self.windows = windows
+            try:
+                self.operands(operands[::-1], b, statement, other)
+            except ScheduleError:
+                raise difference from None
         if not a.results:
             return
         for own, theirs in zip(a.regions, b.regions):

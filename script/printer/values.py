@@ -270,6 +270,14 @@ class ValuePrinter:
             case tirx.BroadcastOp():
                 inner = self.value(op.scalar)
                 return _call("Broadcast", inner.type, inner.text, str(lanes))
+            case tirx.DotOp():
+                sums, lhs, rhs = (dtypes.of(type) for type in op.operand_types)
+                if op.unsigned:
+                    lhs = dtypes.named(f"u{lhs}")
+                texts = [self.typed(*pair).text for pair in zip(op.operands, (sums, lhs, rhs))]
+                if op.rows > 1:
+                    texts.append(f"rows={op.rows}")
+                return _call("dot", sums, *texts)
             case tirx.Dot4Op():
                 operands = zip(op.operands, map(dtypes.named, ("int32", "uint8", "int8")))
                 return _call("dot4", INT32, *(self.typed(*pair).text for pair in operands))

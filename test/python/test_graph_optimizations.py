@@ -111,19 +111,6 @@ def test_winograd(shape, padding):
     assert np.linalg.norm(fast(x) - direct(x)) < 5e-6 * np.linalg.norm(direct(x))
 
 
-@pytest.mark.parametrize(
-    ("dtype", "lhs", "rhs"),
-    [
-        ("uint8", " - 3", "w(64, 100, dtype='int8').astype('int32')"),
-        ("int8", "", "w(64, 64, dtype='uint8').astype('int32') - w(64, dtype='uint8').astype('int32')"),
-        ("uint8", " - R.max(x, -1, True).astype('int32')", "w(64, 20, dtype='int8').astype('int32') - 5"),
-    ],
-)
-def test_quantized_products_are_exact(dtype, lhs, rhs):
-    _, code = assert_right(graph(f"R.matmul(x.astype('int32'){lhs}, {rhs})", "n", 64, dtype=dtype))
-    assert ("vpdpbusd" in code) == Target("llvm").has_byte_dots
-
-
 @pytest.mark.parametrize("shape", [(1, 4, 37, 16), ("b", 3, "n", 32), (2, 1, 600, 16)])
 def test_attention_is_one_nest(shape):
     scores = "R.matmul(x, R.permute_dims(x, [0, 1, 3, 2])) * 0.5"

@@ -39,7 +39,7 @@ def test_the_int8_dot_product(sizes, target):
     for run in (executable, lambda *arrays: xtir.execute(sch.mod["main"], *arrays)):
         run(a, b, c := np.zeros((m, n), "int32"))
         np.testing.assert_array_equal(c, a.astype(int) @ b.T)
-    assert ("vpdpbusd" in executable.inspect_source("asm")) == executable.target.has_byte_dots
+    assert ("vpdpbusd" in executable.inspect_source("asm")) == ("avx512vnni" in executable.target.features)
     assert "gather" not in executable.inspect_source()
 
 

@@ -21,8 +21,11 @@ from xtir.passes.relax.group_concat_operands import GroupConcatOperands
 from xtir.passes.relax.inline_functions import InlineFunctions
 from xtir.passes.relax.lower_to_plan import LowerToPlan
 from xtir.passes.relax.pack_weights import PackWeights
+from xtir.passes.relax.shorten_quantization import ShortenQuantization
+from xtir.passes.relax.split_outliers import SplitOutliers
 from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
 from xtir.passes.relax.to_non_dataflow import ToNonDataflow
+from xtir.passes.relax.use_integer_products import UseIntegerProducts
 from xtir.passes.relax.use_winograd import UseWinograd
 from xtir.relax.passes import (
     BindParams,
@@ -56,8 +59,11 @@ __all__ = [
     "LegalizeOps",
     "LowerToPlan",
     "PackWeights",
+    "ShortenQuantization",
+    "SplitOutliers",
     "StaticPlanBlockMemory",
     "ToNonDataflow",
+    "UseIntegerProducts",
     "UseWinograd",
     "BindParams",
     "BindSymbolicVars",

@@ -22,6 +22,7 @@ from xtir.dialects.relax.stages import (
     compute,
     has_rank,
     holding,
+    is_half,
     one_of,
     require,
     same,
@@ -33,6 +34,9 @@ _Formula = Callable[..., Term]
 
 _SELU_SCALE = 1.0507009873554805
 _SELU_ALPHA = 1.6732632423543772
+_ROUNDER = 3 << 22
+"""A float32 near this has no digits after the point, so adding it rounds. The low bits hold the result."""
+_BITS_OF_ROUNDER = 0x4B400000
 
 
 def _mapped(name: str, dtype: DType, formula: _Formula, *operands: Tensor) -> Tensor:
@@ -270,6 +274,28 @@ def clip(x: Tensor, min: Number, max: Number) -> Tensor:
     low = _clip_bound(min, dtype)
     high = _clip_bound(max, dtype)
     return _mapped("clip", dtype, lambda value: F.min(F.max(value, low), high), x)
+
+
+@operator()
+def round_within(x: Tensor, low: int, high: int, nan: int, offset: int, dtype: DType) -> Tensor:
+    """The nearest integer from `low` to `high`, plus `offset`. Ties go to even, and a NaN to `nan`."""
+    require(x.dtype is FLOAT32, f"x must be float32, but is {x.dtype}")
+    require(low <= nan <= high, "low, nan and high must be in this order")
+    is_small = max(-low, high) + abs(offset) < _ROUNDER // 3
+    require(is_small, f"the bounds and the offset must add up to less than {_ROUNDER // 3}")
+    is_held = not dtype.is_stored and dtype.limits[0] <= low + offset and high + offset <= dtype.limits[1]
+    require(is_held and dtype.bits <= 32 and not is_half(dtype), f"{dtype} is no type for these results")
+
+    def formula(value: Term) -> Term:
+        above = F.Select(value > low, value, low)
+        if nan != low:
+            above = F.Select(F.isnan(value), nan, above)
+        moved = F.Select(above < high, above, high) + float(_ROUNDER)
+        if dtype.is_float:
+            return moved - float(_ROUNDER - offset)
+        return F.float_bits(moved) + (offset - _BITS_OF_ROUNDER)
+
+    return _mapped("round_within", dtype, formula, x)
 
 
 @operator("nn.")

@@ -9,9 +9,13 @@ from itertools import chain
 from xdsl.ir import Operation
 
 from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.index import simplify
 from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.support.dots import Dot
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.accesses import Access, is_temporary
+from xtir.passes.analysis.products import factors_of, short_steps_of, usable_dot
 from xtir.passes.analysis.register_tiles import MOST_VECTORS, lanes_for
 from xtir.schedule.dlight.cpu.reducing import reusing_dims
 from xtir.schedule.dlight.cpu.scheduler import CPUScheduler
@@ -22,7 +26,7 @@ from xtir.schedule.dlight.strides import (
     Walk,
     are_static,
     arithmetic_in,
-    has_dots,
+    dot_depth,
     has_loops,
     panel_width,
     runs,
@@ -63,14 +67,50 @@ class Contraction:
     def last_step(self) -> Dim:
         return self.steps[-1][-1]
 
+    def dot(self, target: Target) -> Dot | None:
+        """The instruction that takes several steps at once, if the types and the layout of A allow one."""
+        block = self.walk.block
+        if len(self.walk.inputs) != 2 or not factors_of(block) or not are_static(self.steps[-1]):
+            return None
+        (lhs,), (rhs,) = self.broadcast, self.packed
+        if self.last_step.strides[lhs] != 1 or self.last_step.loop.var not in lhs.op.exprs[-1].vars:
+            return None
+        if lanes_for(size_of(self.columns), 4, target) * 4 < target.vector_bytes:
+            return None
+        rows = None
+        if self.rows and self.columns[-1].strides[self.walk.writes[0]] == 1:
+            row = self.rows[-1][-1]
+            if row.static and [index.stride(row.loop.var) for index in lhs.op.exprs[-2:-1]] == [1]:
+                rows = row.size
+        types = [buffers.dtype_of(read.buffer) for read in (lhs, rhs)]
+        return usable_dot(
+            target, *types, steps=self.last_step.size, rows=rows, short_steps=short_steps_of(block)
+        )
+
+    def _panel_of_dots(self, read: Access, dot: Dot) -> int | None:
+        """The width of the panels, if B is stored as `B[..., k // depth, j % width, k % depth]`."""
+        shape = [extent.constant for extent in buffers.shape_of(read.buffer)]
+        if is_temporary(read.buffer) or len(shape) < 3 or shape[-1] != dot.depth:
+            return None
+        width = shape[-2]
+        if not width or width % dot.lanes or width > MOST_VECTORS * dot.lanes:
+            return None
+        step = self.last_step.loop.var.expr
+        wanted = [step // dot.depth, self.columns[-1].loop.var.expr % width, step % dot.depth]
+        pairs = zip(read.op.exprs[-3:], wanted)
+        return width if all(simplify(a, read.facts) == simplify(b, read.facts) for a, b in pairs) else None
+
     def panel(self, read: Access, target: Target) -> int | None:
         """The width of the panels that a load of B goes through, if it needs no packing."""
         column = self.columns[-1]
         columns = size_of(self.columns)
         stored_width = panel_width(read.op)
         width = self.last_step.strides[read]
-        if has_dots(read.op):
-            width = stored_width or 0
+        dot = self.dot(target)
+        if dot is not None:
+            return self._panel_of_dots(read, dot)
+        if dot_depth(read.op):
+            return None
         is_whole = column.strides[read] == 1 and width == columns and column.static
         if is_temporary(read.buffer) or not (is_whole or stored_width == width):
             return None
@@ -123,6 +163,8 @@ class Contraction:
             window = {self.last_step.loop.var, rows[-1].loop.var}
             slides = any(window <= index.vars for read in self.broadcast for index in read.op.exprs)
         contiguous = self.columns[-1].strides[self.walk.writes[0]] == 1
+        dot = self.dot(target)
+        pack_cycles = sum(self._pack_cycles(read, target, lanes) for read in self.packed)
         return ContractionShape(
             batch=size_of(chain(*self.batch)),
             lines=size_of(chain(*self.rows[:-1])),
@@ -132,13 +174,13 @@ class Contraction:
             lanes=lanes,
             element_bytes=width,
             close_rows=close_rows,
-            pack_cycles=sum(self._pack_cycles(read, target, lanes) for read in self.packed),
+            pack_cycles=pack_cycles / (dot.depth if dot else 1),
             store_cycles=2 if contiguous else 12,
             stores_tiles=contiguous,
             static_depth=are_static(chain(*self.steps)),
             static_rows=are_static(chain(*self.rows)),
             panel=self._stored_panel(target, lanes),
-            dots=any(has_dots(read.op) for read in self.packed),
+            dot=dot,
             last_steps=self._last_steps(),
             slides=slides,
             cores=target.num_cores,
@@ -199,7 +241,11 @@ def choose_reading(
 ) -> tuple[Contraction, ContractionShape, ContractionTiling]:
     shapes = [(reading, part(reading.shape(scheduler.target))) for reading in readings(block)]
     scheduler.require(bool(shapes))
-    stored = [option for option in shapes if any(_is_in_panels(read.op) for read in option[0].packed)]
+    stored = [
+        (reading, shape)
+        for reading, shape in shapes
+        if (shape.dot and shape.panel) or any(_is_in_panels(read.op) for read in reading.packed)
+    ]
     shapes = stored or shapes
     shapes.sort(key=lambda option: best_tiling(option[1], scheduler.target).cycles)
     reading, shape = shapes[scheduler.choose("reading", 0, range(len(shapes)))]

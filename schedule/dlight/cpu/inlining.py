@@ -10,7 +10,7 @@ from xtir.passes.analysis.accesses import Analysis, has_calls, variables_in
 from xtir.schedule.dlight.cpu.contraction import readings
 from xtir.schedule.dlight.cpu.scheduler import CACHED_BYTES, CPUScheduler
 from xtir.schedule.dlight.stages import Temporary
-from xtir.schedule.dlight.strides import arithmetic_in, cost_of
+from xtir.schedule.dlight.strides import arithmetic_in, cost_of, dot_depth
 
 _COPY = 2
 _SHORTEST_VECTOR = 8
@@ -60,6 +60,13 @@ def _shares_an_input(block: stir.BlockOp, consumers: list[stir.BlockOp]) -> bool
     return any(not sources.isdisjoint(stir.block_buffers(consumer, "reads")) for consumer in consumers)
 
 
+def _turns_factor_of_dots(block: stir.BlockOp, result: Temporary, consumers: list[stir.BlockOp]) -> bool:
+    """Weights that are laid out for dot products need the steps of the other operand in a row."""
+    if all(load.exprs[-1:] == result.store.exprs[-1:] for load in find(block, tirx.LoadOp)):
+        return False
+    return any(dot_depth(load) for consumer in consumers for load in find(consumer, tirx.LoadOp))
+
+
 def inline_if_cheap(scheduler: CPUScheduler, block: SBlockRV) -> bool:
     """Inline a stage unless that repeats real work, or puts divisions in a contraction's inner loop."""
     op = scheduler.op(block)
@@ -73,6 +80,8 @@ def inline_if_cheap(scheduler: CPUScheduler, block: SBlockRV) -> bool:
         contracts = any(map(readings, consumers))
         if contracts and _shares_an_input(op, consumers):
             return False  # as in `x @ x.T`, whose two operands could then not be told apart
+        if contracts and _turns_factor_of_dots(op, result, consumers):
+            return False
         if op.init is not None or not scheduler.decide(
             "inline", _is_cheap_to_repeat(op, result, consumers, contracts)
         ):

@@ -13,11 +13,12 @@ from functools import partial
 from typing import NamedTuple
 
 from xtir.dialects import stir
+from xtir.dialects.core import buffers
 from xtir.dialects.index.integers import ceil_div, round_up
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.tirx.annotations import VECTORS
 from xtir.passes.analysis.accesses import Access
-from xtir.passes.analysis.register_tiles import DOT
+from xtir.schedule.dlight.cpu import dots
 from xtir.schedule.dlight.cpu.blocks import schedule_block
 from xtir.schedule.dlight.cpu.contraction import Contraction, choose_reading
 from xtir.schedule.dlight.cpu.inlining import inline_if_cheap
@@ -69,7 +70,7 @@ class TiledContraction:
     def _split_rows(self, rows: list[LoopRV], in_chunks: bool) -> tuple[list[LoopRV], list[LoopRV], LoopRV]:
         """The loop over chunks, if any, those over the tiles of a chunk, and that over a tile's rows."""
         scheduler = self.scheduler
-        row_tiles, row = scheduler.tile(rows[-1], self.tiling.rows)
+        row_tiles, row = dots.tile_rows(scheduler, rows[-1], self.tiling.rows, self.shape.dot)
         lines = [*rows[:-1], *row_tiles]
         chunks: list[LoopRV] = []
         if lines and in_chunks and (self.tiling.chunks > 1 or self.sch.op_of(lines[0]).extent.terms):
@@ -85,10 +86,10 @@ class TiledContraction:
         passes: list[LoopRV] = []
         if self.tiling.depth < shape.depth:
             length = max(scheduler.size(steps[0]) * self.tiling.depth // shape.depth, 1)
-            if shape.dots:
-                length = round_up(length, DOT)
+            if shape.dot and len(steps) == 1:
+                length = round_up(length, shape.dot.steps)
             passes, steps[0] = scheduler.tile(steps[0], length)
-        if shape.dots:
+        if shape.dot:
             return passes, steps
         usual = unrolled_steps(shape, scheduler.target, self.tiling.rows, self.tiling.columns // shape.lanes)
         if scheduler.size(steps[-1]) % usual:
@@ -127,8 +128,11 @@ class TiledContraction:
         only_streams = shape.lines * shape.rows == 1 and scheduler.target.vector_bytes < 64
         if shape.panel and scheduler.decide("prefetch", not only_streams):
             scheduler.prefetch_next(each_pass, VECTORS)
-        scheduler.unroll(levels.row)
-        if not (shape.dots and scheduler.tries(self._use_dots, levels)):
+        inner = levels.steps[-1], levels.row, levels.column
+        if not (
+            shape.dot and scheduler.tries(dots.multiply_by_dots, scheduler, self.block, shape.dot, *inner)
+        ):
+            scheduler.unroll(levels.row)
             scheduler.vectorize(levels.column, shape.lanes)
 
     def tile(self, under: LoopRV | None = None) -> LoopRV:
@@ -142,7 +146,7 @@ class TiledContraction:
         # Results that must be transposed gather in a buffer of the task, and leave it in squares.
         spill = None
         if self.tiling.depth == shape.depth and not shape.stores_tiles:
-            spill = sch.cache_write(self.block, 0, "local")
+            spill = sch.cache_write(self.block, 0, "global" if shape.dot else "local")
         levels = self._split(in_chunks=under is None)
         scheduler.reorder(
             *levels.tasks, *levels.passes, *levels.tiles, *levels.steps, levels.row, levels.column
@@ -160,7 +164,10 @@ class TiledContraction:
             sch.compute_at(pack, each_pass)
         clear = sch.decompose_reduction(self.block, [*levels.passes, *levels.steps][0])
         for pack in self.packs:
-            schedule_block(scheduler, pack, each_pass, parallel=False)
+            if not (
+                shape.dot and scheduler.tries(dots.schedule_dot_pack, scheduler, pack, each_pass, shape.dot)
+            ):
+                schedule_block(scheduler, pack, each_pass, parallel=False)
         self._compute_tile(levels, each_pass)
         _write_tile(scheduler, clear, shape)
         if in_registers:
@@ -168,14 +175,6 @@ class TiledContraction:
         else:
             schedule_block(scheduler, self.store, task, parallel=False)
         return task
-
-    def _use_dots(self, levels: _Levels) -> None:
-        sch = self.sch
-        _, four = sch.split(levels.steps[-1], [None, DOT])
-        vectors, lane = sch.split(levels.column, [None, self.shape.lanes])
-        sch.reorder(levels.row, vectors, lane, four)
-        sch.tensorize(lane, "dot_16x4_u8i8")
-        self.scheduler.unroll(vectors)
 
 
 def _write_tile(scheduler: CPUScheduler, block: SBlockRV, shape: ContractionShape) -> None:
@@ -190,10 +189,13 @@ def _reads_to_pack(
 ) -> list[Access]:
     """A copy pays if many tiles read it, or if several do and the original is far away."""
     loose = [read for read in reading.packed if reading.panel(read, scheduler.target) != tiling.columns]
+    tiles = shape.lines * ceil_div(shape.rows, tiling.rows)
+    if shape.dot:
+        narrow = [read for read in reading.packed if buffers.dtype_of(read.buffer) is not shape.dot.rhs]
+        return loose or (narrow if tiles > _FEW_TILES else [])
     if not loose or not all(reading.is_direct(read, tiling.columns) for read in loose):
         return loose
     is_far = shape.depth * shape.columns * shape.element_bytes > CACHED_BYTES
-    tiles = shape.lines * ceil_div(shape.rows, tiling.rows)
     pays = not shape.static_rows or tiles > _FEW_TILES or (is_far and tiles > 1)
     return loose if scheduler.decide("pack", pays) else []
 
@@ -226,7 +228,10 @@ def _stage(
         packs = [sch.get_consumers(pack)[0] for pack in unpadded]
         for copy in (*unpadded, sch.get_consumers(block)[0]):
             sch.compute_inline(copy)
-    if tiling.panels > 1:
+    dots.widen_factors(scheduler, block, shape, tiling)
+    if shape.dot:
+        dots.lay_out_for_dots(scheduler, block, packs, shape.dot, width)
+    elif tiling.panels > 1:
         for pack in packs:
             sch.transform_layout(pack, ("write", 0), lambda *i: (i[-1] // width, *i[:-1], i[-1] % width))
     return packs, store

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xtir.dialects.index.integers import ceil_div, round_up
+from xtir.dialects.support.dots import Dot
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.register_tiles import (
     MOST_ROWS,
@@ -54,13 +55,18 @@ class ContractionShape:
     static_rows: bool
     panel: int | None
     """The width of the panels in which B is stored, if it is."""
-    dots: bool
-    """The panels have four steps of each column side by side, for the CPU's dot products of bytes."""
+    dot: Dot | None
+    """The instruction that takes several steps at once, if there is one for these types."""
     last_steps: int
     """The length of the innermost loop over steps, if it is static and a step is one multiply-add."""
     slides: bool
     """The next step reads the elements of A that this one did, a row further on."""
     cores: int
+
+    @property
+    def factor_bytes(self) -> int:
+        """Of an element of A or of a packed B."""
+        return self.dot.lhs.bytes if self.dot else self.element_bytes
 
 
 class ContractionTiling(NamedTuple):
@@ -82,9 +88,9 @@ def _tiles(shape: ContractionShape, target: Target) -> Iterator[tuple[int, int]]
     if shape.panel:
         options = [ceil_div(shape.panel, shape.lanes)]
     else:
-        options = widths(shape.columns, shape.lanes)
+        options = widths(shape.columns, shape.lanes, target, shape.dot)
     for vectors in options:
-        for rows in heights(shape.rows, vectors, target, shape.close_rows):
+        for rows in heights(shape.rows, vectors, target, shape.close_rows, shape.dot):
             yield rows, vectors
 
 
@@ -102,7 +108,7 @@ def unrolled_steps(shape: ContractionShape, target: Target, rows: int, vectors: 
 def _pass_depth(shape: ContractionShape, rows: int, width: int, room: int) -> int:
     """A panel that several tiles use is cut into passes if the cache cannot hold it."""
     is_reused = shape.lines * shape.rows > rows
-    step_bytes = width * shape.element_bytes
+    step_bytes = width * shape.factor_bytes
     if is_reused and shape.static_depth and shape.depth * step_bytes > room * 5 // 4:
         return even_tile(shape.depth, room // 2 // step_bytes)
     return shape.depth
@@ -112,6 +118,8 @@ def _cycles_of_a_line(shape: ContractionShape, target: Target, rows: int, vector
     """All the steps of one panel, for the rows of one line."""
     tiles = ceil_div(shape.rows, rows)
     cycles = shape.depth * line_cycles(shape.rows, rows, vectors)
+    if shape.dot:
+        cycles *= shape.dot.cost
     is_rolled = unrolled_steps(shape, target, rows, vectors) == 1 and step_cycles(rows, vectors) <= _LONG_STEP
     if is_rolled and 1 < shape.last_steps <= _UNROLLED:
         cycles += tiles * shape.depth / shape.last_steps * _SHORT_LOOP_CYCLES
@@ -143,11 +151,11 @@ def _tilings(shape: ContractionShape, target: Target, rows: int, vectors: int) -
     passes = ceil_div(shape.depth, depth)
     line = _cycles_of_a_line(shape, target, rows, vectors, passes)
     pieces = shape.lines if shape.lines > 1 else ceil_div(shape.rows, rows)
-    a_bytes = shape.lines * shape.rows * shape.depth * shape.element_bytes
+    a_bytes = shape.lines * shape.rows * shape.depth * shape.factor_bytes
     panel_count = ceil_div(shape.columns, width)
     most_panels = 1
     if shape.static_depth:
-        most_panels = max(room // 2 // (depth * width * shape.element_bytes), 1)
+        most_panels = max(room // 2 // (depth * width * shape.factor_bytes), 1)
     for panels in _divisors(panel_count, min(most_panels, _MOST_PANELS)):
         results = shape.lines * shape.rows * panels * width * shape.element_bytes
         fewest = 1 if shape.stores_tiles and passes == 1 else ceil_div(results, room // 2)

@@ -300,6 +300,10 @@ class Lowering:
                 return emit.value(tirx.ShuffleOp.get(operands[0], operands[1], expr.args[-1]))
             case "shuffle":
                 return picked(emit, operands, expr.args[-1])
+            case "dot":
+                sums, lhs, rhs = operands
+                is_unsigned = expr.args[1].type.kind == "uint"
+                return emit.value(tirx.DotOp.get(sums, lhs, rhs, is_unsigned, expr.args[-1]))
             case "dot4":
                 return emit.value(tirx.Dot4Op.create(operands=operands, result_types=[operands[0].type]))
             case "reduce":

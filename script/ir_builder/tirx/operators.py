@@ -9,6 +9,7 @@ from functools import partial, reduce
 from typing import Any, NoReturn
 
 from xdsl.ir import SSAValue
+from xdsl.utils.exceptions import VerifyException
 
 from xtir.dialects.core.combiners import COMBINERS
 from xtir.dialects.kernels import scalar
@@ -17,6 +18,7 @@ from xtir.dialects.support import dtypes
 from xtir.dialects.support.dtypes import DType
 from xtir.dialects.support.errors import ScriptError
 from xtir.dialects.support.target import Target
+from xtir.dialects.tirx.dots import check_dot
 from xtir.script.ir_builder.tirx import expr
 from xtir.script.ir_builder.tirx.expr import (
     DTypeLike,
@@ -166,6 +168,20 @@ def nextafter(x: Operand, toward: Operand) -> PrimExpr:
     return choice("select", (a != a) | (b != b), a + b, choice("select", a == b, b, moved))
 
 
+def dot(sums: Operand, a: Operand, b: Operand, rows: int = 1) -> PrimExpr:
+    """Adds to each lane the dot product of its own part of `b` with `a`, as `tirx.dot` does."""
+    operands = [convert(operand) for operand in (sums, a, b)]
+    total, lhs, rhs = operands
+    is_unsigned = lhs.type.kind == "uint"
+    if "uint" in (total.type.kind, rhs.type.kind) or not isinstance(rows, int):
+        raise ScriptError("T.dot: only the first factor may be unsigned, and rows must be an integer")
+    try:
+        check_dot(*(dtypes.vector(x.type.value, x.lanes) for x in operands), is_unsigned, rows)
+    except VerifyException as error:
+        raise ScriptError(f"T.dot: {error}") from None
+    return PrimExpr("dot", [*operands, rows], total.type, total.lanes)
+
+
 def dot4(sums: Operand, unsigned: Operand, signed: Operand) -> PrimExpr:
     """Adds to each int32 lane the dot product of four uint8 with its own four int8."""
     operands = [convert(operand) for operand in (sums, unsigned, signed)]
@@ -302,7 +318,7 @@ NAMES: dict[str, Any] = {
     "min_value": min_value,
     "max_value": max_value,
     "infinity": lambda dtype: constant(math.inf, dtypes.named(dtype)),
-    **{f.__name__: f for f in (ceildiv, dot4, exp10, hypot, ldexp, nextafter)},
+    **{f.__name__: f for f in (ceildiv, dot, dot4, exp10, hypot, ldexp, nextafter)},
     "isnan": isnan,
     "isinf": lambda x: abs(x) == math.inf,
     "isfinite": lambda x: abs(x) < math.inf,

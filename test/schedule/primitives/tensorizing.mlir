@@ -5,7 +5,7 @@
 // CHECK: %A_1 = tirx.view %A[%vk_o * 4] sizes [4] : memref<4xui8>
 // CHECK: %B_1 = tirx.view %B[0, %vk_o * 4] sizes [16, 4] : memref<16x4xi8>
 // CHECK: %C_1 = tirx.view %C[0] sizes [16] : memref<16xi32>
-// CHECK: tirx.dot4 %{{.*}}, %{{.*}}, %{{.*}} : vector<16xi32>, vector<4xi8>, vector<64xi8>
+// CHECK: tirx.dot unsigned %{{.*}}, %{{.*}}, %{{.*}} : vector<16xi32>, vector<4xi8>, vector<64xi8>
 func.func @main(%A: memref<8xui8>, %B: memref<16x8xi8>, %C: memref<16xi32>) {
   tirx.for %i < 16 {
     tirx.for %k < 8 {

@@ -1,0 +1,68 @@
+"""Recognizes the blocks that sum products of narrow numbers, and finds the CPU's instruction for them."""
+
+from __future__ import annotations
+
+from xdsl.dialects import arith
+from xdsl.ir import Operation, SSAValue
+
+from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
+from xtir.dialects.ir import from_attribute
+from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.support.dots import Dot, choose_dot
+from xtir.dialects.support.dtypes import FLOAT32, INT32, DType
+from xtir.dialects.support.target import Target
+from xtir.dialects.tirx.annotations import SHORT_SUMS
+from xtir.passes.manager.context import PassContext
+
+_EXTENSIONS = {"int": arith.ExtSIOp, "uint": arith.ExtUIOp, "float": arith.ExtFOp}
+
+
+def keeps_value(op: Operation, source: DType) -> bool:
+    """Whether it converts a number of the type `source` to a wider type."""
+    return type(op) is _EXTENSIONS.get(source.kind)
+
+
+def _loaded(factor: SSAValue) -> tirx.LoadOp | None:
+    op = factor.owner
+    if isinstance(op, tirx.LoadOp):
+        return op
+    if not isinstance(op, Operation) or not op.operands:
+        return None
+    load = op.operands[0].owner
+    if isinstance(load, tirx.LoadOp) and keeps_value(op, buffers.dtype_of(load.buffer)):
+        return load
+    return None
+
+
+def factors_of(block: stir.BlockOp) -> list[tirx.LoadOp]:
+    """The loads of `A` and `B`, if the block is `C += A * B` in int32 or float32 and at most widens those."""
+    store = find(block, tirx.StoreOp)[-1]
+    addition = store.value.owner
+    if buffers.dtype_of(store.buffer) not in (INT32, FLOAT32) or store.parent is not block.body:
+        return []
+    if not isinstance(addition, arith.AddiOp | arith.AddfOp):
+        return []
+    terms = [term.owner for term in addition.operands]
+    old = [term for term in terms if isinstance(term, tirx.LoadOp) and term.buffer is store.buffer]
+    products = [term for term in terms if isinstance(term, arith.MuliOp | arith.MulfOp)]
+    if not old or not products:
+        return []
+    loads = [load for load in map(_loaded, products[0].operands) if load is not None]
+    return loads if len({load.buffer for load in loads}) == 2 else []
+
+
+def short_steps_of(block: stir.BlockOp) -> int:
+    """What its annotation `short_sums` promises."""
+    stated = block.attributes.get(SHORT_SUMS)
+    steps = 0 if stated is None else from_attribute(stated)
+    return steps if isinstance(steps, int) else 0
+
+
+def usable_dot(
+    target: Target, lhs: DType, rhs: DType, *, steps: int, rows: int | None, short_steps: int = 0
+) -> Dot | None:
+    """As `choose_dot`, but with `strict_math` none on floats, as those do not round as IEEE 754 says."""
+    if lhs.is_float and PassContext.current().option("strict_math"):
+        return None
+    return choose_dot(target, lhs, rhs, steps=steps, rows=rows, short_steps=short_steps)
