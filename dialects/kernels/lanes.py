@@ -91,17 +91,21 @@ def reinterpreted(emitter: Emitter, value: SSAValue, dtype: DType) -> SSAValue:
 
 
 def transposed(rows: list[SSAValue], emitter: Emitter) -> list[SSAValue]:
-    """A square of vectors, turned. It swaps the off-diagonal squares of each size in turn."""
+    """A square of vectors, turned. Longer vectors are turned in runs of neighbouring lanes.
+
+    It swaps the off-diagonal squares of each size in turn.
+    """
     rows = list(rows)
-    count = len(rows)
+    lanes = dtypes.lanes(rows[0].type)
+    run = lanes // len(rows)
     size = 1
-    while size < count:
-        low = list(range(count))
-        for lane in range(count):
-            if lane & size:
-                low[lane] += count - size  # from the second row
-        high = [pick + size for pick in low]
-        for top in range(count):
+    while size < len(rows):
+        low = list(range(lanes))
+        for lane in range(lanes):
+            if lane // run & size:
+                low[lane] += lanes - size * run  # from the second row
+        high = [pick + size * run for pick in low]
+        for top in range(len(rows)):
             if not top & size:
                 pair = rows[top], rows[top + size]
                 rows[top] = emitter.value(tirx.ShuffleOp.get(*pair, low))

@@ -11,12 +11,12 @@ from xdsl.ir import SSAValue
 
 from xtir.dialects import relax
 from xtir.dialects.index import ONE
-from xtir.dialects.relax import types
 from xtir.dialects.relax.operators.layout import equal_cuts
 from xtir.dialects.relax.options import OperatorOptions
 from xtir.dialects.support.target import Target
 from xtir.passes.relax.support.graphs import Constness, CPUPass, Graphs
 from xtir.passes.relax.support.layouts import LayoutConverter, is_convolution, shape_of
+from xtir.passes.relax.support.quantized import BYTES, STEPS_OF_A_DOT, dtype_of
 
 ItemT = TypeVar("ItemT")
 Order = list[int]
@@ -88,6 +88,13 @@ def _result_order(op: relax.OperatorOp, order: Order) -> Order:
     return [kept.index(n) for n in order if n in kept]
 
 
+def _needs_channels_in_a_row(op: relax.OperatorOp) -> bool:
+    """Whether it multiplies bytes, and the rows of its window do not fit the dot products for those."""
+    data, weight = op.operands
+    fits = shape_of(weight)[-1] % STEPS_OF_A_DOT == 0 and op.options["dilation"][-1] == 1
+    return dtype_of(data) in BYTES and not fits
+
+
 class _ChannelsLast(LayoutConverter[_Stored]):
     def __init__(self) -> None:
         super().__init__()
@@ -123,8 +130,8 @@ class _ChannelsLast(LayoutConverter[_Stored]):
         if filters.terms or filters.offset < fewest or not self.is_constant(weight):
             return None
         source = self.source(data)
-        has_bytes = types.tensors(data.type)[0].dtype.bits == 8  # dot products need the channels in a row
-        if has_bytes or options["groups"] > 1 or channels.terms or channels.offset >= _FEWEST_FILTERS:
+        has_many = channels.terms or channels.offset >= _FEWEST_FILTERS
+        if has_many or options["groups"] > 1 or _needs_channels_in_a_row(op):
             wanted = _channels_last(given)
             source = _Stored(self.arranged(source, wanted), wanted)
         order = _channels_last(out)

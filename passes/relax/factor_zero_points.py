@@ -12,8 +12,10 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import relax
 from xtir.dialects.index import ZERO, Expr, const
 from xtir.dialects.index.expr import product
+from xtir.dialects.index.integers import round_up
 from xtir.dialects.kernels.rewriting import erase, replace_value
 from xtir.dialects.relax import types
+from xtir.dialects.relax.stages import replaced
 from xtir.dialects.support.dots import dots_of
 from xtir.dialects.support.dtypes import FLOAT32, INT8, INT32, UINT8, DType
 from xtir.dialects.support.target import Target
@@ -109,6 +111,13 @@ def _missing_steps(length: Expr) -> Expr:
     return ZERO if length.terms else const(-length.offset % STEPS_OF_A_DOT)
 
 
+def _has_steps_in_window(channels: int, width: int, dilation: int) -> bool:
+    """Whether dot products should run along the window's rows, so that an image need not be turned."""
+    along_rows = channels * round_up(width, STEPS_OF_A_DOT)
+    along_channels = round_up(channels, STEPS_OF_A_DOT) * width
+    return channels <= STEPS_OF_A_DOT and dilation == 1 and along_rows < along_channels * 1.25
+
+
 def _column_correction(lhs: Centered, rhs: Centered, axes: Sequence[int], emit: Operators) -> SSAValue:
     """The zero point of the data, times the sums of the centered weights along `axes`."""
     assert lhs.zero is not None
@@ -198,16 +207,20 @@ class _FactorConvolution(_Factor):
         rank = len(window)
         padding = options["padding"] * (2 * rank // len(options["padding"]))
         border = list(zip(padding[:rank], padding[rank:]))
-        missing = _missing_steps(depth)
-        data = _padded(lhs.bytes, [(ZERO, ZERO), (ZERO, missing), *border], lhs.zero, emit)
-        weights = _padded(rhs.bytes, _widths(rhs.bytes, 1, missing), None, emit)
+        widths = [(ZERO, ZERO), (ZERO, ZERO), *border]
+        along_rows = _has_steps_in_window(depth.offset, window[-1].offset, options["dilation"][-1])
+        axis = -1 if along_rows and options["groups"] == 1 else 1
+        missing = _missing_steps(types.dims(rhs.bytes.type)[axis])
+        filled = replaced(widths, axis % len(widths), (widths[axis][0], widths[axis][1] + missing))
+        data = _padded(lhs.bytes, filled, lhs.zero, emit)
+        weights = _padded(rhs.bytes, _widths(rhs.bytes, axis, missing), None, emit)
         result = emit.like(op, data, weights, padding=[0], out_dtype="int32")
         by_filter = [-1, *[1] * rank]
         if lhs.zero is not None:
             correction = _column_correction(lhs, rhs, range(1, rank + 2), emit)
             result = emit("subtract", result, emit("reshape", correction, shape=by_filter))
         if rhs.zero is not None:
-            unfilled = _padded(lhs.bytes, [(ZERO, ZERO), (ZERO, ZERO), *border], lhs.zero, emit)
+            unfilled = _padded(lhs.bytes, widths, lhs.zero, emit)
             steps = {name: options[name] for name in ("strides", "dilation")}
             size = [extent.offset for extent in window]
             windows = emit(f"nn.sum_pool{rank}d", _sums(unfilled, [1], emit), pool_size=size, **steps)

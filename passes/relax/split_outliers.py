@@ -11,7 +11,6 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax
-from xtir.dialects.index.integers import next_power_of_two
 from xtir.dialects.kernels.rewriting import erase, replace_value
 from xtir.dialects.relax import types
 from xtir.dialects.support.dots import choose_dot
@@ -81,12 +80,9 @@ class _Parts(NamedTuple):
 
 
 def _listed(outliers: NDArray[np.int8], columns: int) -> list[relax.Array]:
-    """The lists have a round length, so that layers of one shape share a kernel."""
     column, step = np.nonzero(outliers.T)
-    count = next_power_of_two(len(step))
-    places = np.zeros(count, "int32")
-    places[: len(step)] = step // STEPS_OF_A_DOT
-    weights = np.zeros((count, STEPS_OF_A_DOT), "int8")
+    places = (step // STEPS_OF_A_DOT).astype("int32")
+    weights = np.zeros((len(step), STEPS_OF_A_DOT), "int8")
     weights[np.arange(len(step)), step % STEPS_OF_A_DOT] = outliers[step, column]
     starts = np.searchsorted(column, np.arange(columns + 1)).astype("int32")
     return [relax.Array.copy_of(array) for array in (starts, places, weights)]
@@ -104,7 +100,7 @@ def _split(weights: NDArray[np.int8], sparse: Sparse, target: Target) -> _Parts 
     if not outliers.any():
         return None
     kept = relax.Array.copy_of(rest.reshape(by_step.shape).transpose(np.argsort(order)))
-    return _Parts(kept, _listed(outliers, sparse.groups * sparse.lanes))
+    return _Parts(kept, _listed(outliers, sparse.groups * sparse.width))
 
 
 @dataclass
@@ -116,7 +112,7 @@ class _Split(OpPattern[relax.OperatorOp]):
     parts: dict[relax.Array, _Parts | None] = field(default_factory=dict)
 
     def _sums_of_outliers(self, data: SSAValue, parts: _Parts, sparse: Sparse, emit: Operators) -> SSAValue:
-        name = self.graphs.add_kernel(outlier_kernel(sparse, parts.listed[1].count), self.graph)
+        name = self.graphs.add_kernel(outlier_kernel(sparse), self.graph)
         lists = [emit.emitter.value(relax.ConstantOp.get(array)) for array in parts.listed]
         sizes = [emit.emitter.value(relax.SizesOp.get(size)) for size in sparse.passed]
         type = relax.TensorType.of(sparse.result, INT32)

@@ -29,7 +29,8 @@ from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.passes.analysis.loops import ASSUME_INDEPENDENT
 from xtir.passes.relax.support.quantized import STEPS_OF_A_DOT
 
-_MOST_VECTORS = 10
+_MOST_VECTORS = 13
+_WIDEST_GROUP = 32
 _VECTORS_IF_SYMBOLIC = 4
 
 
@@ -63,9 +64,14 @@ class Sparse:
         return self.rows.ceildiv(self.vectors * self.lanes)
 
     @property
+    def width(self) -> int:
+        """How many columns are stored together. They should fill whole lines of the cache."""
+        vectors = ceil_div(self.result[-1].offset, self.lanes)
+        return self.lanes * math.gcd(vectors, max(_WIDEST_GROUP // self.lanes, 1))
+
+    @property
     def groups(self) -> int:
-        """How many vectors a row of the result has."""
-        return ceil_div(self.result[-1].offset, self.lanes)
+        return ceil_div(self.result[-1].offset, self.width)
 
     @property
     def passed(self) -> list[Expr]:
@@ -85,7 +91,7 @@ def _loaded_index(emitter: Emitter, buffer: SSAValue, index: Expr) -> Expr:
 
 
 class _Kernel:
-    def __init__(self, sparse: Sparse, count: int) -> None:
+    def __init__(self, sparse: Sparse) -> None:
         self.sparse = sparse
         self.lanes = sparse.lanes
         self.height = sparse.vectors * sparse.lanes
@@ -94,9 +100,10 @@ class _Kernel:
         passed = sizes.symbols(sparse.passed)
         kernel = self.kernel = KernelBuilder("outliers", passed)
         data = kernel.buffer("data", sparse.data, UINT8)
-        self.starts = kernel.buffer("starts", [const(sparse.groups * self.lanes + 1)], INT32)
-        self.places = kernel.buffer("places", [const(count)], INT32)
-        self.weights = kernel.buffer("weights", [const(count), const(STEPS_OF_A_DOT)], INT8)
+        self.starts = kernel.buffer("starts", [const(sparse.groups * sparse.width + 1)], INT32)
+        count = sizes.fresh("terms", sizes.symbols(sparse.data)).expr
+        self.places = kernel.buffer("places", [count], INT32)
+        self.weights = kernel.buffer("weights", [count, const(STEPS_OF_A_DOT)], INT8)
         for size in passed:
             kernel.scalar(size)
         result = kernel.buffer("result", sparse.result, INT32)
@@ -135,12 +142,17 @@ class _Kernel:
             var(emitter.index(self._pixel(minimum(first_row + row, self.rows - 1), taps))).expr
             for row in rows
         ]
-        emitter, quad = _loop(emitter, "quad", self.quads)
-        place = flat_index([*taps, quad], [*window, const(self.quads)])
-        for row, pixel in zip(rows, pixels):
-            source = [pixel, quad * STEPS_OF_A_DOT + LANE.expr]
-            four = emitter.value(tirx.LoadOp.get(self.data, source, STEPS_OF_A_DOT))
-            emitter.add(tirx.StoreOp.get(four, turned, [place, row * STEPS_OF_A_DOT + LANE.expr]))
+        side = math.gcd(self.quads, self.lanes)
+        length = side * STEPS_OF_A_DOT
+        emitter, square = _loop(emitter, "square", self.quads // side)
+        place = flat_index([*taps, square * side], [*window, const(self.quads)])
+        for top in range(0, self.lanes, side):
+            sources = [[pixel, square * length + LANE.expr] for pixel in pixels[top : top + side]]
+            loaded = [emitter.value(tirx.LoadOp.get(self.data, source, length)) for source in sources]
+            for quad, bytes in enumerate(transposed(loaded, emitter)):
+                emitter.add(
+                    tirx.StoreOp.get(bytes, turned, [place + quad, rows[top] * STEPS_OF_A_DOT + LANE.expr])
+                )
         return turned
 
     def _sum_column(self, emitter: Emitter, turned: SSAValue, column: Expr) -> list[SSAValue]:
@@ -169,9 +181,10 @@ class _Kernel:
     def _store(self, emitter: Emitter, tile: SSAValue, first_row: Expr, first_column: Expr) -> None:
         lanes = self.lanes
         emitter, vector = _loop(emitter, "vector", self.sparse.vectors)
-        place = vector * lanes + LANE.expr
-        columns = [emitter.value(tirx.LoadOp.get(tile, [const(lane), place], lanes)) for lane in range(lanes)]
-        column = first_column + LANE.expr
+        emitter, square = _loop(emitter, "square", self.sparse.width // lanes)
+        places = [[square * lanes + lane, vector * lanes + LANE.expr] for lane in range(lanes)]
+        columns = [emitter.value(tirx.LoadOp.get(tile, place, lanes)) for place in places]
+        column = first_column + square * lanes + LANE.expr
         mask = emitter.test([self.columns - 1 - column], lanes) if self.columns.offset % lanes else None
         for lane, sums in enumerate(transposed(columns, emitter)):
             row = first_row + vector * lanes + lane
@@ -187,11 +200,11 @@ class _Kernel:
         emitter, chunk = _loop(emitter, "chunk", chunks, "parallel")
         turned = self._turn(emitter, block * self.height)
         emitter, group = _loop(emitter, "group", share)
-        first_column = (chunk * share + group) * self.lanes
+        first_column = (chunk * share + group) * sparse.width
         tile = emitter.value(
-            tirx.AllocOp.get("tile", INT32, [const(self.lanes), const(self.height)], "local")
+            tirx.AllocOp.get("tile", INT32, [const(sparse.width), const(self.height)], "local")
         )
-        inner, column = _loop(emitter, "column", self.lanes)
+        inner, column = _loop(emitter, "column", sparse.width)
         for vector, sums in enumerate(self._sum_column(inner, turned, first_column + column)):
             inner.add(tirx.StoreOp.get(sums, tile, [column, LANE.expr + vector * self.lanes]))
         self._store(emitter, tile, block * self.height, first_column)
@@ -202,10 +215,10 @@ class _Kernel:
         return self.kernel.finish()
 
 
-def outlier_kernel(sparse: Sparse, count: int) -> FuncOp:
-    """It takes the data and three arrays, which list `count` terms by their columns.
+def outlier_kernel(sparse: Sparse) -> FuncOp:
+    """It takes the data and three arrays, which list the terms by their columns.
 
     The first says where each column's terms start, and the second which four steps a term has. The third has
     its four weights, of which only one is not zero.
     """
-    return _Kernel(sparse, count).build()
+    return _Kernel(sparse).build()
