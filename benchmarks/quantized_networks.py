@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from networks import _Graph
+from networks import _Graph, minilm, mobilenet_v2
 from onnxruntime import quantization
 from safetensors.numpy import load_file
+
+__all__ = ["minilm", "mobilenet_v2"]
 
 Inputs = dict[str, Any]
 _TOKENS = 128
@@ -87,15 +89,29 @@ class _Calibration(quantization.CalibrationDataReader):
         return self.remaining.pop() if self.remaining else None
 
 
-Quantizer = Callable[[str, str, Inputs], None]
-"""Reads the first path and writes the second. The inputs are for calibration."""
-
-
 def static(source: str, path: str, inputs: Inputs, **options: Any) -> None:
     """QDQ, with unsigned activations and signed weights, which is what the peers are fastest on."""
     unsigned = quantization.QuantType.QUInt8
     quantization.quantize_static(source, path, _Calibration(inputs), activation_type=unsigned, **options)
 
 
+per_tensor = static
+per_channel = partial(static, per_channel=True)
+products_per_channel = partial(static, per_channel=True, op_types_to_quantize=["MatMul"])
+
+
 def dynamic(source: str, path: str, _: Inputs) -> None:
     quantization.quantize_dynamic(source, path, op_types_to_quantize=["MatMul"])
+
+
+def one_product(folder: Path) -> tuple[str, Inputs, Any]:
+    """A QDQ matmul with scales of one, its input and its exact result. The weights are like trained ones."""
+    random = np.random.default_rng(0)
+    x = random.integers(0, 256, (64, 256)).astype("float32")
+    weights = random.normal(0, 36, (256, 64)).round().clip(-127, 127).astype("int8")
+    graph = _Graph()
+    data = graph.node(
+        "DequantizeLinear", graph.node("QuantizeLinear", "x", 1.0, np.uint8(0)), 1.0, np.uint8(0)
+    )
+    product = graph.node("MatMul", data, graph.node("DequantizeLinear", weights, 1.0, np.int8(0)))
+    return graph.save(folder / "product.onnx", {"x": [64, 256]}, [product]), {"x": x}, x.astype(int) @ weights

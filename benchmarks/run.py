@@ -19,6 +19,7 @@ import compile_time
 import engines
 import models
 import numpy as np
+import quantized
 from engines import ENGINES, Worker, print_row
 from llvmlite.binding import get_host_cpu_name
 from workloads import SUITES, Workload
@@ -142,6 +143,7 @@ def _workloads_of(suite: str | None) -> list[Workload | models.Model]:
         "networks": models.OTHERS,
         "whole": models.WHOLE,
         "compile": compile_time.MODELS,
+        "quantized": quantized.WORKLOADS,
     }
     if suite is None:
         return [*SUITES["main"], *models.MODELS]
@@ -154,7 +156,7 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--suite",
-        choices=[*SUITES, "models", "networks", "whole", "overhead", "scaling", "compile"],
+        choices=[*SUITES, "models", "networks", "whole", "quantized", "overhead", "scaling", "compile"],
         help="default: main, and models",
     )
     parser.add_argument("--only", metavar="REGEX", default="", help="the workloads whose names match")
@@ -188,6 +190,9 @@ def main() -> int:
         describe_machine(["xtir"], args.threads)
         compile_time.report(args.workloads, args.beside, args.rounds)
         return 0
+    if args.suite == "quantized":
+        describe_machine(["xtir", "onnxruntime"], args.threads)
+        return 0 if quantized.report(args.workloads, args.threads, 2 * min(args.rounds, 4)) else 1
     if args.suite == "scaling":
         import scaling
 
