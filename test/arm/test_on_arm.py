@@ -6,6 +6,7 @@ import runpy
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import low_precision
 import numpy as np
 import pytest
 from support import parse
@@ -100,3 +101,37 @@ def test_an_artifact_runs_or_is_refused(tmp_path, options, lacked):
         values = np.full(8, 3, "float16")
         xtir.load(path)(values)
         assert values.tolist() == [10] * 8
+
+
+@pytest.mark.parametrize(
+    ("options", "case", "instruction"),
+    [
+        ("", low_precision.INTEGER_PRODUCTS[0], "smmla"),
+        ("", low_precision.INTEGER_PRODUCTS[1], "sdot"),
+        ("-mcpu=neoverse-n1", low_precision.INTEGER_PRODUCTS[2], "sdot"),
+        ("", low_precision.INTEGER_PRODUCTS[15], "smmla"),
+        ("", low_precision.FLOAT_PRODUCTS[0], "bfdot"),
+        ("", low_precision.FLOAT_PRODUCTS[1], "bfdot"),
+    ],
+)
+def test_products_with_weights_are_exact(options, case, instruction):
+    has_dots = CPU != "cortex-a53"
+    mod = low_precision.graph(*case)
+    executable = xtir.compile(mod, f"llvm {options * has_dots}")
+    low_precision.assert_exact(mod, executable, *case[1:])
+    if has_dots:
+        low_precision.assert_runs_in_registers(executable.inspect_source("asm"), instruction, 8)
+
+
+@pytest.mark.parametrize(
+    ("case", "instruction"),
+    [
+        ((14, 70, 32, "bfloat16", "bfloat16"), "bfdot"),
+        ((20, 64, 24, "uint8", "int8"), "usmmla"),
+        ((21, 64, 24, "uint8", "int8"), "usdot"),
+    ],
+)
+def test_products_of_arguments_are_exact(case, instruction):
+    executable = xtir.compile(low_precision.matmul(*case), schedule="default")
+    low_precision.assert_multiplies(executable, *case)
+    assert (instruction in executable.inspect_source("asm")) == (CPU != "cortex-a53")

@@ -150,3 +150,91 @@ transform.named_sequence @__transform_main(%f: !transform.any_op) {
   sched.unsafe_set_dtype %b0 0 "int3"
   transform.yield
 }
+
+// -----
+
+// An extension that keeps the value starts from the wide element, and any other use from the narrow one.
+// CHECK: memref<8xi16>
+// CHECK: arith.extui %{{.*}} : i8 to i16
+// CHECK: arith.extsi %{{.*}} : i16 to i32
+// CHECK: arith.trunci %{{.*}} : i16 to i8
+func.func @main(%A: memref<8xui8>, %C: memref<8xi32>) {
+  %B = tirx.alloc : memref<8xui8>
+  tirx.for %i < 8 {
+    stir.block "B" (S %vi < 8 = %i) {
+      %0 = tirx.load %A[%vi]
+      tirx.store %0, %B[%vi]
+    }
+  }
+  tirx.for %j < 8 {
+    stir.block "C" (S %vj < 8 = %j) {
+      %1 = tirx.load %B[%vj]
+      %2 = arith.extui %1 : i8 to i32
+      %3 = arith.extsi %1 : i8 to i32
+      %4 = arith.addi %2, %3 : i32
+      tirx.store %4, %C[%vj]
+    }
+  }
+  func.return
+}
+transform.named_sequence @__transform_main(%f: !transform.any_op) {
+  %b0 = sched.get_block "C" in %f
+  sched.widen_buffer %b0 0 "int16"
+  transform.yield
+}
+
+// -----
+
+// CHECK: widen_buffer("C", 0, "int8") would lose values of B, which is uint8
+func.func @main(%A: memref<8xui8>, %C: memref<8xi32>) {
+  %B = tirx.alloc : memref<8xui8>
+  tirx.for %i < 8 {
+    stir.block "B" (S %vi < 8 = %i) {
+      %0 = tirx.load %A[%vi]
+      tirx.store %0, %B[%vi]
+    }
+  }
+  tirx.for %j < 8 {
+    stir.block "C" (S %vj < 8 = %j) {
+      %1 = tirx.load %B[%vj]
+      %2 = arith.extui %1 : i8 to i32
+      %3 = arith.extsi %1 : i8 to i32
+      %4 = arith.addi %2, %3 : i32
+      tirx.store %4, %C[%vj]
+    }
+  }
+  func.return
+}
+transform.named_sequence @__transform_main(%f: !transform.any_op) {
+  %b0 = sched.get_block "C" in %f
+  sched.widen_buffer %b0 0 "int8"
+  transform.yield
+}
+
+// -----
+
+// CHECK: widen_buffer("B", 0, "int16") needs a temporary, and A is none
+func.func @main(%A: memref<8xui8>, %C: memref<8xi32>) {
+  %B = tirx.alloc : memref<8xui8>
+  tirx.for %i < 8 {
+    stir.block "B" (S %vi < 8 = %i) {
+      %0 = tirx.load %A[%vi]
+      tirx.store %0, %B[%vi]
+    }
+  }
+  tirx.for %j < 8 {
+    stir.block "C" (S %vj < 8 = %j) {
+      %1 = tirx.load %B[%vj]
+      %2 = arith.extui %1 : i8 to i32
+      %3 = arith.extsi %1 : i8 to i32
+      %4 = arith.addi %2, %3 : i32
+      tirx.store %4, %C[%vj]
+    }
+  }
+  func.return
+}
+transform.named_sequence @__transform_main(%f: !transform.any_op) {
+  %b0 = sched.get_block "B" in %f
+  sched.widen_buffer %b0 0 "int16"
+  transform.yield
+}

@@ -404,6 +404,12 @@ relax.func @clip(%x: !relax.tensor<[n, m], f32>) -> !relax.tensor<[n, m], f32> {
   relax.return %0
 }
 
+relax.func @round_within(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n], ui8> {
+  // CHECK: relax.round_within({{.*}} : !relax.tensor<[n], ui8>
+  %0 = relax.round_within(%x) {low = -2 : i64, high = 1 : i64, nan = 0 : i64, offset = 3 : i64, dtype = "uint8"}
+  relax.return %0
+}
+
 relax.func @nn_leakyrelu(%x: !relax.tensor<[n], f32>) -> !relax.tensor<[n], f32> {
   // CHECK: relax.nn.leakyrelu({{.*}} : !relax.tensor<[n], f32>
   %0 = relax.nn.leakyrelu(%x) {alpha = 2.000000e-01 : f64}
