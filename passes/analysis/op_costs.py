@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from xdsl.ir import Operation
 
-_POLYNOMIALS = {"math.exp", "math.log", "math.tanh", "math.erf", "math.powf", "tirx.sigmoid"}
+_POLYNOMIALS = {
+    "tirx.sigmoid",
+    *(f"math.{name}" for name in "exp expm1 log log1p tanh erf powf sin cos".split()),
+}
 _OPS_OF_A_POLYNOMIAL = 50
 _SLOW_OPS = {"arith.divf": 8, "math.sqrt": 8, "math.rsqrt": 16, "arith.divsi": 40, "arith.remsi": 40}
 

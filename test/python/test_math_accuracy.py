@@ -22,6 +22,10 @@ FUNCTIONS = {
     "sigmoid": (lambda x: 1 / (1 + np.exp(-x)), 3),
     "rsqrt": (lambda x: 1 / np.sqrt(x), 2),
     "pow": (np.power, 1),
+    "expm1": (np.expm1, 3),
+    "log1p": (np.log1p, 2),
+    "sin": (np.sin, 3),
+    "cos": (np.cos, 3),
 }
 """The float64 reference of each function, and its bound in units of the last place."""
 SPECIAL = np.float32(
@@ -92,6 +96,22 @@ def test_error_bound(name, target):
     if missing := unmet_need(needs_of(Target(target))):
         pytest.skip(f"this CPU lacks {missing}")
     assert largest_error(name, 10007, target) <= FUNCTIONS[name][1]
+
+
+def test_one_plus_erf_is_close_and_saturates():
+    kernel = xtir.compile(
+        parse("""
+        @T.prim_func
+        def main(X: T.Buffer((40004,)), R: T.Buffer((40004,))):
+            for i in T.vectorized(40004):
+                R[i] = T.erf(X[i]) + 1
+        """)
+    )
+    x = np.float32([*np.linspace(-5, 5, 40000), -np.inf, -1e30, 1e30, np.nan])
+    found = np.empty_like(x)
+    kernel(x, found)
+    assert abs(found - 1.0 - FUNCTIONS["erf"][0](x))[:-1].max() < 3e-7
+    np.testing.assert_array_equal(found[-4:], [0, 0, 2, np.nan])
 
 
 if __name__ == "__main__":

@@ -5,7 +5,9 @@ from xtir.script import tirx as T
 
 # CHECK-LABEL: @main
 # CHECK-NOT:   {{math.exp|math.log|math.tanh|math.erf|math.powf|math.rsqrt|tirx.sigmoid}}
-# CHECK:       math.sin
+# Only the largest angles go to the C library.
+# CHECK:       tirx.if
+# CHECK-NEXT:  math.sin {{.*}} f64
 @T.prim_func
 def single(A: T.Buffer((8,), "float32"), B: T.Buffer((8, 8), "float32")):
     for i in range(8):

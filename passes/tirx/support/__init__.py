@@ -1,0 +1,1 @@
+"""What the passes on loops and buffers share."""
