@@ -1,8 +1,8 @@
-"""Gives each guarded row of a ragged tile a loop of its own, so that no test is left inside a loop."""
+"""Gives the guarded rows of a ragged tile loops of their own, so that no test is left inside a loop."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects.func import FuncOp
@@ -10,15 +10,17 @@ from xdsl.ir import Operation, SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import tirx
-from xtir.dialects.index import LANE, Expr
+from xtir.dialects.index import LANE, Expr, Facts
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import clone, erase, free_values, is_pure, move, remove_dead_code
-from xtir.passes.analysis.accesses import is_temporary
+from xtir.passes.analysis.accesses import Analysis, is_temporary
 from xtir.passes.manager.base import FunctionPass
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
 
 Guard = tuple[Expr, ...]
 """The conditions of an `if`; none for what always runs."""
+_ROWS_TOGETHER = 3
+"""Fewer would wait for their own sums, and more would need many copies of the loop."""
 
 
 def _guard(op: Operation) -> Guard:
@@ -74,13 +76,37 @@ def _are_independent(groups: Iterable[list[Operation]]) -> bool:
     return True
 
 
-def _keep_only(loop: tirx.ForOp, guard: Guard) -> None:
+def _keep_only(loop: tirx.ForOp, guards: Sequence[Guard]) -> None:
     for op in list(loop.body.ops):
-        if _guard(op) == guard and isinstance(op, tirx.IfOp):
+        if _guard(op) in guards and isinstance(op, tirx.IfOp):
             move(list(op.then_body.ops), Emitter.before(op))
-        if isinstance(op, tirx.IfOp) or (guard and not op.results):
+        if isinstance(op, tirx.IfOp) or (() not in guards and not op.results):
             erase(op)
     remove_dead_code(loop)
+
+
+def _chains(guards: Iterable[Guard], facts: Facts) -> list[list[Guard]]:
+    """In each, a guard passes only if the one before it does."""
+    chains: list[list[Guard]] = []
+    for guard in guards:
+        if chains and len(chains[-1]) < _ROWS_TOGETHER and facts.assume(guard).proves_all(chains[-1][-1]):
+            chains[-1].append(guard)
+        else:
+            chains.append([guard])
+    return chains
+
+
+def _emit_chain(loop: tirx.ForOp, chain: Sequence[Guard], emitter: Emitter) -> None:
+    """One loop for each number of guards that may pass."""
+    for count in range(len(chain), 0, -1):
+        inner = emitter
+        if chain[count - 1]:
+            branch = emitter.add(tirx.IfOp.get(emitter.test(chain[count - 1])))
+            inner = emitter.into(branch.then_body)
+            emitter = emitter.into(branch.else_body)
+        _keep_only(inner.add(clone(loop)), chain[:count])
+        if not chain[count - 1]:
+            return
 
 
 class _Distribute(OpPattern[tirx.ForOp]):
@@ -92,20 +118,18 @@ class _Distribute(OpPattern[tirx.ForOp]):
         groups = _groups(op)
         if groups is None or not _are_independent(groups.values()):
             return
-        for guard in groups:
-            emitter = Emitter.before(op)
-            if guard:
-                emitter = emitter.into(emitter.add(tirx.IfOp.get(emitter.test(guard))).then_body)
-            _keep_only(emitter.add(clone(op)), guard)
+        for chain in _chains(groups, Analysis(op).at(op).facts):
+            _emit_chain(op, chain, Emitter.before(op))
         erase(op)
 
 
 @dataclass(frozen=True)
 class DistributeGuardedRows(FunctionPass):
-    """Splits a loop whose statements stand under tests that do not change, into one loop under each test.
+    """Splits a loop whose statements stand under tests that do not change, into loops under those tests.
 
     It applies where the statements write only their own constant places of temporaries, as the unrolled rows
     of a product's last tile do. A product with few rows, whose number is symbolic, consists of such tiles.
+    A few rows share a loop if the test of the last implies the others.
     """
 
     name = "distribute-guarded-rows"

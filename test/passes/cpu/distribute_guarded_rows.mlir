@@ -1,14 +1,18 @@
 // RUN: %opt -p distribute-guarded-rows | filecheck %s
 
+// The second row runs only with the first, so the two share a loop.
 // CHECK-LABEL: @rows
-// CHECK:       tirx.for
-// CHECK-NOT:   tirx.if
-// CHECK:       tirx.store %{{.*}}, %T[0]
-// CHECK-NEXT:  }
 // CHECK:       tirx.if
 // CHECK-NEXT:  tirx.for
-// CHECK-NOT:   %T[0]
+// CHECK-NOT:   tirx.if
+// CHECK:       tirx.store %{{.*}}, %T[0]
+// CHECK-NOT:   tirx.if
 // CHECK:       tirx.store %{{.*}}, %T[1]
+// CHECK:       } else {
+// CHECK-NEXT:  tirx.for
+// CHECK-NOT:   %T[1]
+// CHECK:       tirx.store %{{.*}}, %T[0]
+// CHECK-NEXT:  }
 func.func @rows(%A: memref<8xf32>, %B: memref<2xf32>) {
   %T = tirx.alloc : memref<2xf32>
   tirx.for %rows < 3 {
