@@ -14,6 +14,7 @@ from xtir.passes.analysis.kernels import IS_SCHEDULED
 from xtir.passes.manager.base import NamedPass, Pass
 from xtir.passes.manager.context import PassInfo
 from xtir.passes.manager.module import PrimFunc
+from xtir.passes.stir.form_blocks import FormBlocks
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight import adreno, cpu, gpu
 from xtir.schedule.dlight.rule import ADDED_RULES, SCOPED_RULES, ScheduleRule
@@ -81,6 +82,7 @@ class ApplyTargetRules(NamedPass):
     """Schedules each function by the DLight rules of its target, and marks it `tirx.is_scheduled`.
 
     `target` is for the functions that name none. It defaults to the current one, and then to this host.
+    Plain loops first get blocks from `form-blocks`.
     """
 
     name = "apply-default-schedule"
@@ -96,4 +98,5 @@ class ApplyTargetRules(NamedPass):
 
     def rewrite(self, module: ModuleOp) -> None:
         with Target(self.target or Target.current() or "llvm"):
+            FormBlocks().rewrite(module)
             ApplyDefaultSchedule(*default_rules()).rewrite(module)
