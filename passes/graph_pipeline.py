@@ -31,10 +31,13 @@ from xtir.passes.relax.group_concat_operands import GroupConcatOperands
 from xtir.passes.relax.inline_functions import InlineFunctions
 from xtir.passes.relax.legalize_ops import LegalizeOps
 from xtir.passes.relax.lower_to_plan import LowerToPlan
+from xtir.passes.relax.merge_symbolic_axes import MergeSymbolicAxes
 from xtir.passes.relax.pack_weights import PackWeights
+from xtir.passes.relax.separate_pools import SeparatePools
 from xtir.passes.relax.shorten_quantization import ShortenQuantization
 from xtir.passes.relax.specialize_single_rows import SpecializeSingleRows
 from xtir.passes.relax.split_outliers import SplitOutliers
+from xtir.passes.relax.split_transposed_convolutions import SplitTransposedConvolutions
 from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
 from xtir.passes.relax.to_non_dataflow import ToNonDataflow
 from xtir.passes.relax.use_integer_products import UseIntegerProducts
@@ -51,7 +54,9 @@ GRAPH_LOWERING: tuple[Pass | Place, ...] = (
     CanonicalizeBindings(),
     UseIntegerProducts(),
     FactorZeroPoints(),
+    SplitTransposedConvolutions(),
     ConvertToChannelsLast(),
+    SeparatePools(),
     ConvertToChannelBlocks(),
     DeadCodeElimination(),
     FoldConstant(),
@@ -68,6 +73,7 @@ GRAPH_LOWERING: tuple[Pass | Place, ...] = (
     FuseTIR(),
     Place("fused"),
     GeneralizeSizes(),
+    MergeSymbolicAxes(),
     PackWeights(),
     AssignTextureScopes(),
     DeadCodeElimination(),

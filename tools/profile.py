@@ -14,18 +14,23 @@ from xtir.dialects.core.indexed import var
 from xtir.dialects.executor.graphs import signature_of
 from xtir.dialects.index import Var, const
 from xtir.dialects.kernels import function
+from xtir.dialects.kernels.rewriting import clone
 from xtir.dialects.support.dtypes import INDEX
-from xtir.dialects.support.errors import XtirError
+from xtir.dialects.support.errors import REMARK_LOGS, XtirError
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import fingerprint
 from xtir.passes.graph_pipeline import LowerRelax
-from xtir.passes.manager.module import IRModule
+from xtir.passes.manager.module import IRModule, PrimFunc
+from xtir.passes.pipeline import get_tir_pipeline
+from xtir.schedule.dlight.apply import ApplyTargetRules
 from xtir.tools import ceilings
 from xtir.tools.flops import count_bytes, count_flops
 from xtir.tools.reports import duration, report
 from xtir.tuning.extraction import launches
 
 _NOTABLE_SHARE = 0.1
+_REMARKED_SHARE = 0.02
+_REMARKED_SECONDS = 1e-5
 
 
 @dataclass
@@ -37,6 +42,8 @@ class Work:
     bytes: int = 0
     weights: int = 0
     """The bytes of constants, which are not in `bytes`."""
+    unscheduled: FuncOp | None = None
+    """The kernel, if the default rules schedule it."""
 
     def add(self, kernel: FuncOp, sizes: Mapping[Var, int], constants: Container[int] = ()) -> Work:
         """Count one launch. `constants` has the numbers of the arguments that are weights."""
@@ -76,7 +83,7 @@ def work_of_model(mod: IRModule, name: str, sizes: Mapping[str, int]) -> dict[st
             for number, operand in enumerate(op.operands)
             if operand.type != INDEX and isinstance(plan.memory_of(operand).owner, plan.ConstantOp)
         }
-        found.setdefault(names[op.callee.data], Work()).add(kernel, known, constants)
+        found.setdefault(names[op.callee.data], Work(unscheduled=kernel)).add(kernel, known, constants)
     return found
 
 
@@ -96,6 +103,13 @@ def _figures(work: Work, seconds_each: float, target: Target, all_weights: int) 
     least, limit = max((computing, "FMA"), (moving, "memory"))
     rates = f"{work.flops / seconds / 1e9:8.1f} {(work.bytes + work.weights) / seconds / 1e9:6.1f}"
     return f"{rates} {least / seconds:4.0%} {limit:6}"
+
+
+def _remarks(kernel: FuncOp, target: Target) -> list[str]:
+    """What the rules and the lowering say of it. It is scheduled anew, as its code may be from the cache."""
+    with target, REMARK_LOGS.entered([]) as log:
+        get_tir_pipeline("default")(ApplyTargetRules()(IRModule.of(PrimFunc(clone(kernel)))))
+    return list(dict.fromkeys(log))
 
 
 def _title(row: Profile) -> str:
@@ -132,3 +146,7 @@ def report_profile(executable: Executable, work: Mapping[str, Work]) -> None:
         if is_kernel and row.function in work:
             cells = _figures(work[row.function], each, target, all_weights)
         report("", f"{row.seconds / whole:5.0%} {duration(each):>10} {row.calls:7} {cells}  {_title(row)}")
+        is_large = row.seconds >= _REMARKED_SHARE * whole and each >= _REMARKED_SECONDS
+        if is_kernel and is_large and (kernel := work.get(row.function, Work()).unscheduled):
+            for text in _remarks(kernel, target):
+                report("", f"{'note:':>24} {text}")

@@ -103,7 +103,8 @@ def compile_and_run_kernel(mod: IRModule, options: argparse.Namespace, start: fl
     if options.profile:
         from xtir.tools.profile import Work, report_profile
 
-        report_profile(executable, {name: Work().add(original, own_sizes)})
+        work = Work(unscheduled=original if schedule == "default" else None)
+        report_profile(executable, {name: work.add(original, own_sizes)})
     if options.check:
         _check(original, arguments, measured.result)
     _save(signature, measured.result, options.output)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from xdsl.dialects import llvm
 from xdsl.dialects.builtin import i1, i8, i32, i64
 from xdsl.ir import Attribute, SSAValue
@@ -11,22 +13,28 @@ from xtir.backends.llvm.indices import Indices, split_lanes
 from xtir.dialects import llvmx, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.index import LANE, Expr, const
-from xtir.dialects.index.integers import round_up
 from xtir.dialects.support import dtypes
 from xtir.dialects.support.errors import XtirError
 
-_WIDEST_SPREAD = 4
-"""For lanes up to so far apart, loading the whole stretch and picking them is cheaper than a gather."""
+_MOST_STRETCHES = 4
+"""Loading stretches of so many vectors in all, and picking lanes, is cheaper than a gather."""
 _LONGEST_NARROW_STRETCH = 128
 """Most CPUs have no masked load of 8- or 16-bit lanes, and LLVM takes seconds to emulate a longer one."""
 
 
-def _are_near(places: list[int], element_bytes: int) -> bool:
-    """Whether the places differ, and lie in a stretch that is worth loading whole."""
-    stretch = round_up(max(places) - min(places) + 1, len(places))
-    if len(set(places)) < len(places) or stretch > _WIDEST_SPREAD * len(places):
-        return False
-    return element_bytes >= 4 or stretch <= _LONGEST_NARROW_STRETCH
+def _stretches(offsets: Sequence[int]) -> list[range] | None:
+    """Whole vectors of memory that hold all the offsets, if a few do."""
+    lanes = len(offsets)
+    found: list[range] = []
+    for offset in sorted(set(offsets)):
+        if found and offset < found[-1].stop:
+            continue
+        if found and offset < found[-1].stop + lanes:
+            found[-1] = range(found[-1].start, found[-1].stop + lanes)
+        else:
+            found.append(range(offset, offset + lanes))
+    vectors = sum(map(len, found)) // lanes
+    return found if vectors <= _MOST_STRETCHES and len(found) <= lanes // 2 else None
 
 
 class MemoryLowering:
@@ -77,20 +85,39 @@ class MemoryLowering:
         self.code.intrinsic(name, [value, address, mask], None)
 
     def _load_picked(
-        self, op: tirx.LoadOp, start: Expr, places: list[int], mask: SSAValue | None
+        self, op: tirx.LoadOp, start: Expr, offsets: Sequence[int], stretch: range, mask: SSAValue | None
     ) -> SSAValue:
-        """Loads the stretch that the lanes span, but for the elements between them, and picks the lanes."""
+        """Loads a stretch, but for the elements that no lane wants, and gives each lane in it its own."""
         code = self.code
         lanes = op.lanes
-        first = min(places)
-        picks = [place - first for place in places]
-        lane_at = {place: lane for lane, place in enumerate(picks)}
+        lane_at = {offset: lane for lane, offset in enumerate(offsets)}
         off = code.constant(0, dtypes.vector(i1, lanes))
-        wanted = [lane_at.get(place, lanes) for place in range(round_up(max(picks) + 1, lanes))]
-        spread = code.shuffle(self._active(mask, lanes), off, wanted)
-        address = self._address(op.buffer, start + first)
-        stretch = self._masked_load("load", address, spread, self._element(op.buffer))
-        return code.shuffle(stretch, stretch, picks)
+        spread = code.shuffle(
+            self._active(mask, lanes), off, [lane_at.get(place, lanes) for place in stretch]
+        )
+        address = self._address(op.buffer, start + stretch.start)
+        loaded = self._masked_load("load", address, spread, self._element(op.buffer))
+        return code.shuffle(
+            loaded, loaded, [stretch.index(place) if place in stretch else 0 for place in offsets]
+        )
+
+    def _load_shuffled(self, op: tirx.LoadOp, mask: SSAValue | None) -> SSAValue | None:
+        """If the lanes lie in a fixed pattern, in a few short stretches."""
+        varying, uniform = self._index(op)
+        if varying.vars != {LANE}:
+            return None
+        offsets = [varying.substitute({LANE: const(lane)}).offset for lane in range(op.lanes)]
+        stretches = _stretches(offsets)
+        if stretches is None or (mask is not None and len(set(offsets)) < len(offsets)):
+            return None
+        if buffers.dtype_of(op.buffer).bytes < 4 and sum(map(len, stretches)) > _LONGEST_NARROW_STRETCH:
+            return None
+        first, *others = stretches
+        value = self._load_picked(op, uniform, offsets, first, mask)
+        for stretch in others:
+            picks = [lane + op.lanes * (place in stretch) for lane, place in enumerate(offsets)]
+            value = self.code.shuffle(value, self._load_picked(op, uniform, offsets, stretch, mask), picks)
+        return value
 
     def _load_stored(self, op: tirx.LoadOp, mask: SSAValue | None) -> SSAValue:
         """The elements as memory has them."""
@@ -102,10 +129,8 @@ class MemoryLowering:
             if mask is None:
                 return self.code.load(address, dtypes.vector(element, op.lanes))
             return self._masked_load("load", address, mask, element)
-        if varying.vars == {LANE}:
-            places = [varying.substitute({LANE: const(lane)}).offset for lane in range(op.lanes)]
-            if _are_near(places, buffers.dtype_of(op.buffer).bytes):
-                return self._load_picked(op, uniform, places, mask)
+        if (shuffled := self._load_shuffled(op, mask)) is not None:
+            return shuffled
         return self._masked_load("gather", self._pointers(op), self._active(mask, op.lanes), element)
 
     def load(self, op: tirx.LoadOp, mask: SSAValue | None) -> SSAValue:

@@ -132,6 +132,16 @@ WARNING_LOGS: Setting[list[str]] = Setting()
 """Each list that is entered gets the text of every warning, whatever Python's filters do with it."""
 
 
+REMARK_LOGS: Setting[list[str]] = Setting()
+"""Each list that is entered gets the text of every remark."""
+
+
+def remark(message: str) -> None:
+    """Note that much work is left to scalar or serial code, and why."""
+    for log in REMARK_LOGS.all():
+        log.append(message)
+
+
 def warn(message: str, at: Operation | FileLineColLoc | None = None) -> None:
     text = str(XtirError(message, at))
     for log in WARNING_LOGS.all():

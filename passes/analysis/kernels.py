@@ -7,10 +7,11 @@ from enum import IntEnum
 
 from xdsl.dialects.builtin import FileLineColLoc, StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, Operation
+from xdsl.ir import BlockArgument, Operation, SSAValue
 from xdsl.printer import Printer
 
 from xtir.dialects import stir, tirx
+from xtir.dialects.core import buffers
 from xtir.dialects.index import ZERO, Expr
 from xtir.dialects.index.expr import product
 from xtir.dialects.kernels import function
@@ -23,6 +24,7 @@ OP_PATTERN = "op_pattern"
 IS_SCHEDULED = "tirx.is_scheduled"
 OVERWRITES = "tirx.overwrites"
 """On a kernel: its textures' earlier contents need not be kept where it writes them only in part."""
+_MANY_COLUMNS = 64
 
 
 class Pattern(IntEnum):
@@ -83,6 +85,37 @@ def only_moves(kernel: Operation) -> bool:
     stores = find(kernel, tirx.StoreOp)
     copies = len(loads) == len(stores) == 1 and stores[0].value is loads[0].value
     return copies and not may_fail(kernel) and not has_calls(loads[0].exprs)
+
+
+def turns_rows(kernel: Operation) -> bool:
+    """Of a kernel that `only_moves`: whether neighbours in its result are not so in its input."""
+    (load,) = find(kernel, tirx.LoadOp)
+    (store,) = find(kernel, tirx.StoreOp)
+    return variables_in(load.exprs[-1:]) != variables_in(store.exprs[-1:])
+
+
+def has_window(block: stir.BlockOp) -> bool:
+    """Whether an index adds a reduce axis to a spatial one."""
+    moving = [axis for axis in block.axes if axis.extent != 1]
+    spatial = {axis.var for axis in moving if axis.kind == "S"}
+    reducing = {axis.var for axis in moving if axis.kind == "R"}
+    indices = [index for load in find(block, tirx.LoadOp) for index in load.exprs]
+    return any(index.vars & spatial and index.vars & reducing for index in indices)
+
+
+def reads_along_rows(kernel: FuncOp, parameter: SSAValue) -> bool:
+    """Whether a contraction needs an operand in its own order: it is convolved, or serves many columns."""
+    block = next((block for block in find(kernel, stir.BlockOp) if block.init), None)
+    if block is None:
+        return False
+    loads = [load for load in find(block, tirx.LoadOp) if load.buffer is parameter]
+    if not loads or has_window(block):
+        return parameter is next(filter(buffers.is_buffer, kernel.args))
+    columns = variables_in(find(block, tirx.StoreOp)[-1].exprs[-1:])
+    are_many = any(
+        axis.var in columns and (axis.extent.constant or 0) >= _MANY_COLUMNS for axis in block.axes
+    )
+    return are_many and all(variables_in(load.exprs).isdisjoint(columns) for load in loads)
 
 
 def may_fail(kernel: Operation) -> bool:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
-from xdsl.ir import SSAValue
+from xdsl.ir import Operation, SSAValue
 
 from xtir.dialects import relax
 from xtir.dialects.index import ONE
@@ -15,13 +16,16 @@ from xtir.dialects.relax.operators.layout import equal_cuts
 from xtir.dialects.relax.options import OperatorOptions
 from xtir.dialects.support.target import Target
 from xtir.passes.relax.support.graphs import Constness, CPUPass, Graphs
-from xtir.passes.relax.support.layouts import LayoutConverter, is_convolution, shape_of
+from xtir.passes.relax.support.layouts import LayoutConverter, is_convolution, likely_extent, shape_of
 from xtir.passes.relax.support.quantized import BYTES, STEPS_OF_A_DOT, dtype_of
 
 ItemT = TypeVar("ItemT")
 Order = list[int]
 """The axes of a tensor, in the order in which they are stored."""
 _FEWEST_FILTERS = 8
+_LONG_ROW = 40
+_FEW_STEPS = 256
+_SMALL_WINDOW = 10
 _REDUCTIONS = "sum prod min max mean variance std".split()
 _AXES = {
     **dict.fromkeys(
@@ -95,6 +99,40 @@ def _needs_channels_in_a_row(op: relax.OperatorOp) -> bool:
     return dtype_of(data) in BYTES and not fits
 
 
+def _decides_layout(op: object) -> bool:
+    return is_convolution(op) or (isinstance(op, relax.OperatorOp) and op.OPERATOR.name == "permute_dims")
+
+
+def _is_alone(op: relax.OperatorOp) -> bool:
+    """Whether no transpose comes just before a convolution, and no convolution or transpose after it."""
+    if _decides_layout(op.operands[0].owner):
+        return False
+    seen: set[Operation] = set()
+    pending: list[Operation] = [op]
+    while pending:
+        users = {use.operation for result in pending.pop().results for use in result.uses} - seen
+        if any(map(_decides_layout, users)):
+            return False
+        seen |= users
+        pending += users
+    return True
+
+
+def _suits_long_rows(op: relax.OperatorOp) -> bool:
+    """Whether vectors along the image lose less than two transposes would cost."""
+    options = op.options
+    weights = [size.constant or 0 for size in shape_of(op.operands[1])]
+    window = math.prod(size for size, letter in zip(weights, options["kernel_layout"]) if letter in "DHW")
+    steps = window * weights[options["kernel_layout"].index("I")]
+    is_strided = options["strides"][-1] > 1
+    _, channels, *extents = shape_of(op.result)
+    row = likely_extent(extents[-1], channels if len(extents) > 1 else ONE)
+    if steps > _FEW_STEPS or (is_strided and window > _SMALL_WINDOW):
+        return False
+    is_grouped = options["groups"] > 1 and steps > window
+    return not is_grouped and row >= _LONG_ROW
+
+
 class _ChannelsLast(LayoutConverter[_Stored]):
     def __init__(self) -> None:
         super().__init__()
@@ -128,6 +166,8 @@ class _ChannelsLast(LayoutConverter[_Stored]):
         is_depthwise = filters == channels == options["groups"]
         fewest = _FEWEST_FILTERS if is_depthwise else _FEWEST_FILTERS * options["groups"]
         if filters.terms or filters.offset < fewest or not self.is_constant(weight):
+            return None
+        if out.startswith("NC") and data not in self.stored and _suits_long_rows(op) and _is_alone(op):
             return None
         source = self.source(data)
         has_many = channels.terms or channels.offset >= _FEWEST_FILTERS
@@ -204,8 +244,9 @@ class ConvertToChannelsLast(CPUPass):
     """Makes the channels the last axis of each convolution with constant weights, for vectors to run on.
 
     Elementwise operators, pools, normalizations, reductions, slices, concatenations, reshapes and transposes
-    follow, and a tensor is turned back only for another user. It leaves the unused transposes to
-    `dead-code-elimination`, and does nothing for a GPU.
+    follow, and a tensor is turned back only for another user. A light convolution with long rows stays as it
+    is, if no other would share its transposes. The pass leaves unused ones to `dead-code-elimination`, and
+    does nothing for a GPU.
     """
 
     name = "convert-to-channels-last"

@@ -14,7 +14,14 @@ from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import clone, erase, walk
 from xtir.dialects.relax import CallTIROp, sizes, types
 from xtir.dialects.support.target import Target
-from xtir.passes.analysis.kernels import OP_PATTERN, Pattern, only_moves, pattern_of
+from xtir.passes.analysis.kernels import (
+    OP_PATTERN,
+    Pattern,
+    only_moves,
+    pattern_of,
+    reads_along_rows,
+    turns_rows,
+)
 from xtir.passes.relax.support.decoding import matrix_of_few_rows
 from xtir.passes.relax.support.graphs import Constness, GraphPass, Graphs, blocks_of, replace, without_number
 
@@ -183,7 +190,9 @@ class _Grouping:
             reductions = sum(self.kinds[member] == Pattern.REDUCTION for member in (*group.members, op))
             return reductions <= _MOST_REDUCTIONS
         before = {group.contraction, *group.prologue}
-        if _users(op) <= before and (self._is_worth_repeating(op) or self._is_read_once(op, group)):
+        if _users(op) <= before and (
+            self._is_worth_repeating(op, group.contraction) or self._is_read_once(op, group)
+        ):
             group.prologue.append(op)
             return True
         is_beside = _users(op).isdisjoint(before)
@@ -197,13 +206,24 @@ class _Grouping:
         matrix = matrix_of_few_rows(contraction)
         return matrix is not None and _only_feeds(op.result, matrix, group.prologue)
 
-    def _is_worth_repeating(self, op: CallTIROp) -> bool:
+    def _is_worth_repeating(self, op: CallTIROp, contraction: CallTIROp) -> bool:
         """A contraction reads each element many times, so only a copy is worth repeating there.
 
-        So is decoding a weight, which would else be stored on each call.
+        So is decoding a weight, which would else be stored on each call. On a CPU, a transpose stays
+        apart if the contraction would then read across rows many times.
         """
-        is_decoding = self.kinds[op] <= Pattern.INJECTIVE and self.is_constant(op.result)
-        return is_decoding or only_moves(self.graphs.kernel(op))
+        if self.kinds[op] <= Pattern.INJECTIVE and self.is_constant(op.result):
+            return True
+        kernel = self.graphs.kernel(op)
+        if not only_moves(kernel):
+            return False
+        if self.is_gpu or not turns_rows(kernel):
+            return True
+        operands = dict(enumerate(contraction.operands))
+        readers = [
+            own.value for own, number in self.graphs.places(contraction) if operands.get(number) is op.result
+        ]
+        return not any(reads_along_rows(self.graphs.kernel(contraction), reader) for reader in readers)
 
 
 def _stretches(block: Block) -> list[list[Operation]]:

@@ -6,7 +6,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -145,7 +144,7 @@ class _Contraction:
                 if reading is not None:
                     assert isinstance(source.buffer, BlockArgument)
                     element_bytes = max(buffers.dtype_of(self.store.buffer).bytes, 4)
-                    rows = self._rows(load, others)
+                    rows = self._rows(load)
                     yield source.buffer, _WeightUse(reading, rows, element_bytes, self._line(load, others))
 
     def _reading(
@@ -191,12 +190,11 @@ class _Contraction:
             return 1
         return self.extents[column].offset
 
-    def _rows(self, load: tirx.LoadOp, others: list[Expr]) -> int:
-        """How many results in a row of the loops share each element of `load`."""
+    def _rows(self, load: tirx.LoadOp) -> int:
+        """How many results share each element of `load`."""
         own = {variable for index in load.exprs for variable in index.vars}
-        shared = [axis for axis in reversed(self.free[:-1]) if axis not in own]
-        plain = list(takewhile(lambda axis: axis.expr in others, shared))
-        return math.prod(self.extents[axis].constant or _MANY_ROWS for axis in plain or shared[:1])
+        shared = [axis for axis in self.free[:-1] if axis not in own]
+        return math.prod(self.extents[axis].constant or _MANY_ROWS for axis in shared)
 
 
 def _uses(kernel: FuncOp) -> dict[BlockArgument, _WeightUse]:

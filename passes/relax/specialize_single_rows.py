@@ -7,19 +7,17 @@ from functools import cache
 
 from xdsl.dialects.builtin import StringAttr
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import BlockArgument
 
 from xtir.dialects import plan, stir, tirx
-from xtir.dialects.core import edits
 from xtir.dialects.core.indexed import var
-from xtir.dialects.index import ONE, Var
+from xtir.dialects.index import Var
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.kernels.rewriting import clone, enclosing, find, move, substitute
-from xtir.dialects.support.dtypes import INDEX, DType
+from xtir.dialects.kernels.rewriting import enclosing, find, move
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import Pattern, pattern_of
-from xtir.passes.relax.support.graphs import CPUPass, Graphs
+from xtir.passes.relax.support.graphs import CPUPass, Graphs, with_size_one
 
 
 def _rows_of(block: stir.BlockOp, even_if_packed: bool) -> Var | None:
@@ -43,15 +41,7 @@ def _for_one_row(kernel: FuncOp, is_in_loop: bool) -> tuple[FuncOp, int] | None:
     size = _rows_of(products[0], even_if_packed=is_in_loop)
     if size is None or not isinstance(size.value, BlockArgument) or size.value not in kernel.args:
         return None
-    copy = clone(kernel)
-    scalars: dict[SSAValue, DType] = {
-        own.value: own.dtype for own in function.parameters(copy) if own.value.type == INDEX
-    }
-    argument = copy.args[size.value.index]
-    substitute({var(argument): ONE})
-    edits.erase_argument(argument)
-    copy.arg_attrs = None
-    function.update_signature(copy, scalars)
+    copy = with_size_one(kernel, size.value.index)
     copy.sym_name = StringAttr(f"{kernel.sym_name.data}_one_row")
     return copy, size.value.index
 

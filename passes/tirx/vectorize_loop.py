@@ -19,6 +19,7 @@ from xtir.dialects.kernels import scalar
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import canonicalize, enclosing, find, instantiate, move, walk
 from xtir.dialects.support import dtypes
+from xtir.dialects.support.errors import remark
 from xtir.dialects.support.names import name_of
 from xtir.dialects.tirx.annotations import VECTOR_REDUCE
 from xtir.dialects.tirx.control import yielded
@@ -114,7 +115,7 @@ class _Vectorizer:
             case tirx.AssumeOp():
                 return None
         if op.name not in scalar.OPS:
-            raise _Scalar
+            raise _Scalar(op.name)
         operands = [self.get(operand, emitter) for operand in op.operands]
         return emitter.op(op.name, *operands, to=op.results[0].type, predicate=scalar.predicate_of(op))
 
@@ -145,7 +146,7 @@ class _Vectorizer:
                 index, extent = exprs
                 emitter.add(tirx.CheckIndexOp.get(index, extent, op.subject.data))
             case _:
-                raise _Scalar
+                raise _Scalar(op.name)
         return None
 
     def access(self, op: tirx.AccessOp, emitter: Emitter, mask: _Mask) -> SSAValue | None:
@@ -171,7 +172,7 @@ class _Vectorizer:
         dtype = buffers.dtype_of(update.store.buffer)
         indices = self.exprs(update.store)
         if _varies(*indices) or not mask.first_lane_on:
-            raise _Scalar
+            raise _Scalar("accumulation")
         identity = emitter.constant(scalar.neutral(update.combiner, dtype), dtype, self.lanes)
         if op is update.load:
             return identity
@@ -304,7 +305,8 @@ class _Vectorize(OpPattern[tirx.ForOp]):
         scratch = Block()
         try:
             _Vectorizer(op, lanes, update).body(op.body, Emitter(scratch.add_op), mask)
-        except _Scalar:
+        except _Scalar as obstacle:
+            remark(f"the loop {op.label} stays scalar, as its {obstacle} has no vector form")
             scratch.drop_all_references()
             return
         move(scratch.ops, Emitter.before(op))

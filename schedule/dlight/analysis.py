@@ -10,6 +10,7 @@ from xtir.dialects.index import Expr
 from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.support.names import name_of
+from xtir.passes.analysis.kernels import has_window
 from xtir.schedule.core.errors import ScheduleError
 from xtir.schedule.core.lookups import child_blocks, loops_around, own_nest
 from xtir.schedule.core.schedule import Schedule
@@ -23,15 +24,6 @@ def plain(expr: Expr) -> int | Expr:
 
 def number_or_view(view: nodes.Expr) -> int | nodes.Expr:
     return view.value if isinstance(view, nodes.IntImm) else view
-
-
-def has_window(block: stir.BlockOp) -> bool:
-    """Whether an index adds a reduce axis to a spatial one."""
-    moving = [axis for axis in block.axes if axis.extent != 1]
-    spatial = {axis.var for axis in moving if axis.kind == "S"}
-    reducing = {axis.var for axis in moving if axis.kind == "R"}
-    indices = [index for load in find(block, tirx.LoadOp) for index in load.exprs]
-    return any(index.vars & spatial and index.vars & reducing for index in indices)
 
 
 def _reuse(block: stir.BlockOp) -> list[bool]:

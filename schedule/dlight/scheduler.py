@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from typing import TypeVar, TypeVarTuple
 
 from xtir.dialects import stir
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
+from xtir.dialects.support.errors import remark
 from xtir.dialects.support.target import Target
 from xtir.dialects.tirx.annotations import VECTOR_REDUCE
 from xtir.passes.analysis.accesses import Analysis
@@ -61,6 +61,10 @@ class Scheduler:
         self.vector_bytes = vector_bytes
         self.choices = choices
         self._marks: list[tuple[Callable[[LoopRV], None], LoopRV]] = []
+        self.remarks: list[str] = []
+        """Where the steps so far leave scalar or serial code, and why."""
+        self.refusal = ""
+        """Why the last strategy that was taken back failed."""
 
     def choose(self, name: str, default: int, options: Iterable[int]) -> int:
         return self.choices.pick(name, default, options)
@@ -91,11 +95,14 @@ class Scheduler:
     def tries(self, strategy: Callable[[*Arguments], object], *arguments: *Arguments) -> bool:
         """Whether all the steps of `strategy` were accepted. If one was not, they are all taken back."""
         marks = len(self._marks)
+        remarks = len(self.remarks)
         try:
             with self.sch.transaction():
                 strategy(*arguments)
-        except ScheduleError:
+        except ScheduleError as error:
+            self.refusal = error.message
             del self._marks[marks:]
+            del self.remarks[remarks:]
             return False
         return True
 
@@ -161,5 +168,10 @@ class Scheduler:
     def finish(self) -> None:
         """Set the kinds of the loops. One that cannot be proved stays serial."""
         for mark, loop in self._marks:
-            with suppress(ScheduleError):
+            try:
                 mark(loop)
+            except ScheduleError as error:
+                if mark in (self.sch.parallel, self.sch.vectorize):
+                    self.remarks.append(f"a loop stays serial: {error.message}")
+        for message in self.remarks:
+            remark(message)

@@ -20,6 +20,7 @@ from xtir.schedule.dlight.scheduler import Nest, Scheduler
 from xtir.schedule.dlight.strides import IRREGULAR, Dim, Walk, cost_of, count, panel_width
 
 _LARGEST_BODY = 2000
+_LONGEST_RAGGED_PERIOD = 8
 _NEAR = 4
 """Elements up to so far apart are as good as neighbours."""
 
@@ -103,22 +104,32 @@ def feeding_stages(
 
 
 def _period(call: Call, dim: Dim) -> int | None:
-    """How many iterations of a loop lie between two steps of a division, if that cuts the loop evenly."""
+    """How many iterations of a loop lie between two steps of a division."""
     stride = call.lhs.stride(dim.loop.var) or 0
     if not call.divides or call.rhs.terms or stride <= 0 or call.rhs.offset % stride:
         return None
     period = call.rhs.offset // stride
-    return period if 1 < period < dim.size and dim.size % period == 0 else None
+    return period if 1 < period < dim.size else None
 
 
-def _cut(walk: Walk, keep_panels: bool = False) -> tuple[Dim, int] | None:
+def _is_worth_cutting(walk: Walk, dim: Dim, call: Call, period: int, of_axes: bool) -> bool:
+    """Loops may have a ragged last part. A short period along the rows of a copy is left to shuffles."""
+    is_even = dim.static and dim.size % period == 0
+    if of_axes or walk.steps:
+        return is_even
+    if period <= _NEAR and all(dim.strides[write] == 1 for write in walk.writes):
+        return False
+    return is_even or (call.lhs == dim.loop.var.expr and period <= _LONGEST_RAGGED_PERIOD)
+
+
+def _cut(walk: Walk, of_axes: bool = False) -> tuple[Dim, int] | None:
     """A loop that an index divides, and the length of its inner part."""
     for dim, access in itertools.product(walk.dims, walk.accesses):
-        if not dim.static or dim.strides[access] != IRREGULAR or (keep_panels and panel_width(access.op)):
+        if dim.strides[access] != IRREGULAR or (of_axes and panel_width(access.op)):
             continue
         for call in walk.places[access].calls():
             period = _period(call, dim)
-            if period is not None:
+            if period is not None and _is_worth_cutting(walk, dim, call, period, of_axes):
                 return dim, period
     return None
 
@@ -143,7 +154,7 @@ def untangle_axes(scheduler: Scheduler, block: SBlockRV) -> None:
     """The same for the axes of a reduction, so that a grouped convolution shows its groups as a batch."""
     while scheduler.op(block).init is not None:
         walk = Walk.over_axes(scheduler.op(block))
-        cut = _cut(walk, keep_panels=True)
+        cut = _cut(walk, of_axes=True)
         if cut is None:
             return
         dim, size = cut

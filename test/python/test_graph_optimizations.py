@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from support import sample
 
 import xtir
 from xtir import script
@@ -60,7 +61,7 @@ PRODUCTS = [
     ("R.linear(x, w(200, 300, dtype='int8').astype('float32') * w(200, 1))", ("n", 300)),
     ("conv(x, w(100, 3, 5, 5), 2, 2)", ("b", 3, 17, 15)),
     ("conv(x, w(256, 4, 3, 3), 1, 2, 2, groups=2)", (1, 8, 9, 9)),
-    ("R.nn.conv1d(x, w(130, 9, 3), 1, 1)", (2, 9, "n")),
+    ("R.nn.conv1d(x, w(130, 90, 3), 1, 1)", (2, 90, "n")),
     ("R.nn.conv2d_transpose(x, w(9, 130, 3, 3), 2)", (1, 9, 4, 5)),
 ]
 
@@ -68,7 +69,7 @@ PRODUCTS = [
 @pytest.mark.parametrize(("text", "shape"), PRODUCTS)
 def test_weights_are_read_in_panels(text, shape):
     fused, code = assert_right(graph(text, *shape))
-    assert " % " in fused.script() and ("masked.gather" not in code or "conv2d_transpose" in text)
+    assert " % " in fused.script() and "masked.gather" not in code
 
 
 @pytest.mark.parametrize("target", TARGETS[1:])
@@ -98,8 +99,51 @@ def test_operators_follow_the_channels(text):
     assert_right(mod)
 
 
+def _random_window(seed):
+    """A transposed convolution or a pool, over one to three axes."""
+    random = np.random.default_rng(seed)
+    rank = 1 + seed % 3
+
+    def drawn(least, most, count=rank):
+        return random.integers(least, most + 1, count).tolist()
+
+    shape = (drawn(1, 2, 1)[0], 4, *(["n"] if seed % 4 == 0 else drawn(1, 6, 1)), *drawn(1, 6, rank - 1))
+    if seed % 5 == 4 and rank > 1:
+        options = f"{drawn(3, 4)}, {drawn(1, 2)}, {drawn(2, 2, 2 * rank)}, 1, {seed % 2 == 0}, {seed % 7 < 3}"
+        return f"R.nn.{('max', 'avg')[seed // 5 % 2]}_pool{rank}d(x, {options})", shape
+    groups = random.choice([1, 1, 2, 4])
+    weights = f"w(4, {random.choice([1, 3, 8])}, *{drawn(3, 5)})"
+    options = f"{drawn(2, 3)}, {drawn(0, 1, 2 * rank)}, {drawn(0, 1)}, 1, {groups}"
+    return f"R.nn.conv{rank}d_transpose(x, {weights}, {options})", shape
+
+
+@pytest.mark.parametrize("seed", sample(range(60), 5))
+def test_split_windows_keep_results(seed):
+    text, shape = _random_window(seed)
+    assert_right(graph(text, *shape))
+
+
+def test_a_transposed_convolution_keeps_a_nan_in_its_window():
+    x = np.zeros((1, 2, 5), "float32")
+    x[0, 0, 2] = np.nan
+    found = xtir.compile(graph("R.nn.conv1d_transpose(x, w(2, 1, 3), 2)", *x.shape))(x)
+    assert np.flatnonzero(np.isnan(found)).tolist() == [4, 5, 6]
+
+
+def test_winograd_at_symbolic_sizes():
+    mod = graph("R.nn.relu(conv(x, w(40, 48, 3, 3), 1, [1, 0, 2, 1]))", "b", 48, "h", "w")
+    with xtir.transform.PassContext(config={"strict_math": True}):
+        direct = xtir.compile(mod)
+    fast = xtir.compile(mod)
+    assert "winograd" in fast.inspect_source()
+    for batch, height, width in ((1, 1, 2), (2, 37, 53), (1, 48, 9), (0, 5, 5)):
+        x = np.random.default_rng(0).normal(0, 1, (batch, 48, height, width)).astype("float32")
+        x[:, 3, height // 2, -1] = np.inf
+        np.testing.assert_allclose(fast(x), direct(x), 1e-3, 1e-3)
+
+
 @pytest.mark.parametrize(
-    ("shape", "padding"), [((1, 128, 16, 16), 1), (("b", 128, 15, 21), [0, 2, 1, 1]), ((1, 256, 10, 10), 1)]
+    ("shape", "padding"), [((1, 128, 16, 16), 1), (("b", 128, 15, 21), [0, 2, 1, 1]), ((1, 32, 61, 50), 1)]
 )
 def test_winograd(shape, padding):
     mod = graph(f"R.nn.relu(conv(x, w(136, {shape[1]}, 3, 3), 1, {padding}) + w(136, 1, 1))", *shape)

@@ -15,11 +15,14 @@ from xdsl.ir import Attribute, Block, Operation, SSAValue
 
 from xtir.dialects import relax, stir
 from xtir.dialects.core import edits
+from xtir.dialects.core.indexed import var
 from xtir.dialects.core.traits import CallsSymbol
+from xtir.dialects.index import ONE
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.kernels.rewriting import erase, find, replace_value, walk
+from xtir.dialects.kernels.rewriting import clone, erase, find, replace_value, substitute, walk
 from xtir.dialects.relax.calls import AnyFunction, Binding, find_callee, functions_of
+from xtir.dialects.support.dtypes import INDEX, DType
 from xtir.dialects.support.errors import XtirError
 from xtir.dialects.support.names import name_of, set_name
 from xtir.dialects.support.target import Target
@@ -163,7 +166,7 @@ class Constness:
     def _decide(self, value: SSAValue) -> SSAValue | None:
         """Note what `value` reads, or else give the operand that has to be decided first."""
         op = value.owner
-        if not isinstance(op, relax.ConstantOp | relax.OperatorOp | relax.CallTIROp):
+        if not isinstance(op, relax.ConstantOp | relax.OperatorOp | relax.CallTIROp | relax.ItemOp):
             self._reads_data[value] = True
             return None
         if any(self._reads_data.get(operand) for operand in op.operands):
@@ -195,6 +198,20 @@ def retype(kernel: FuncOp, number: int, type: Attribute) -> None:
     replace_value(old, new)
     edits.erase_argument(old)
     function.update_signature(kernel)
+
+
+def with_size_one(kernel: FuncOp, number: int) -> FuncOp:
+    """A copy of a kernel that has 1 for the size which was its argument `number`."""
+    copy = clone(kernel)
+    scalars: dict[SSAValue, DType] = {
+        own.value: own.dtype for own in function.parameters(copy) if own.value.type == INDEX
+    }
+    argument = copy.args[number]
+    substitute({var(argument): ONE})
+    edits.erase_argument(argument)
+    copy.arg_attrs = None
+    function.update_signature(copy, scalars)
+    return copy
 
 
 def replace(old: Operation, *new: Operation) -> None:

@@ -17,10 +17,18 @@ from xtir.dialects.relax.values import forwarded_field
 from xtir.passes.relax.support.graphs import Graphs, blocks_of
 
 StoredT = TypeVar("StoredT")
+_EXTENT_TIMES_CHANNELS = 56 * 64
 
 
 def shape_of(value: SSAValue) -> list[Expr]:
     return types.dims(value.type)
+
+
+def likely_extent(size: Expr, channels: Expr) -> int:
+    """Of an image. Networks halve their images where they double their channels."""
+    if not size.terms:
+        return size.offset
+    return max(_EXTENT_TIMES_CHANNELS // max(channels.constant or 64, 16), 7)
 
 
 def is_convolution(op: object) -> bool:

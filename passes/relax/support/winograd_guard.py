@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,7 +19,6 @@ from xtir.dialects import tirx
 from xtir.dialects.index import Expr, const
 from xtir.dialects.ir import to_attribute
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.relax import sizes
 from xtir.dialects.relax.kernel_builder import KernelBuilder
 from xtir.dialects.support.dtypes import BOOL, FLOAT32
 from xtir.dialects.tirx.annotations import VECTOR_REDUCE
@@ -46,15 +45,16 @@ class Tiling:
     before: tuple[Expr, ...]
     """The padding above and to the left."""
     side: int
+    block: tuple[int, int]
+    """In tiles."""
 
     @property
     def tiles(self) -> list[Expr]:
         return [extent.ceildiv(self.side) for extent in self.result[1:3]]
 
     @property
-    def passed(self) -> list[Expr]:
-        """The sizes that the guard takes as scalars, as the batch is not plainly one of them."""
-        return [size.expr for size in sizes.symbols(self.data[:1]) if size.expr != self.data[0]]
+    def blocks(self) -> list[Expr]:
+        return [extent.ceildiv(self.side * tiles) for extent, tiles in zip(self.result[1:3], self.block)]
 
 
 def _loop(emitter: Emitter, name: str, extent: Expr | int, kind: str = "serial") -> tuple[Emitter, Expr]:
@@ -82,19 +82,18 @@ def _variable(emitter: Emitter, name: str, first: float) -> SSAValue:
 
 class _Guard:
     def __init__(self, tiling: Tiling) -> None:
-        self.tiling = tiling
-        _, self.height, self.width, self.channels = tiling.data
+        self.channels = tiling.data[3]
         self.filters = tiling.result[3]
-        kernel = KernelBuilder("winograd_guard", sizes.symbols(tiling.passed))
+        kernel = KernelBuilder("winograd_guard")
         self.data = kernel.buffer("data", tiling.data, FLOAT32)
         self.scales = kernel.buffer("scales", [self.channels], FLOAT32)
         self.weights = kernel.buffer("weights", [const(3), const(3), self.channels, self.filters], FLOAT32)
-        for size in sizes.symbols(tiling.passed):
-            kernel.scalar(size)
         self.unsafe = kernel.buffer("unsafe", [tiling.data[0], *tiling.tiles], BOOL)
         self.direct = kernel.buffer("direct", tiling.result, FLOAT32)
         self.kernel = kernel
-        self.batch = kernel.size(tiling.data[0])
+        data, result = (tuple(map(kernel.size, shape)) for shape in (tiling.data, tiling.result))
+        self.tiling = replace(tiling, data=data, result=result)
+        self.batch, self.height, self.width, _ = data
 
     def _inside(self, y: Expr, x: Expr) -> list[Expr]:
         return [y, self.height - 1 - y, x, self.width - 1 - x]
@@ -103,10 +102,10 @@ class _Guard:
         """The sum of squares of each pixel of the padded data."""
         rows, columns = (count * self.tiling.side + 2 for count in self.tiling.tiles)
         energies = emitter.value(tirx.AllocOp.get("energies", FLOAT32, [self.batch, rows, columns]))
-        emitter, line = _loop(emitter, "line", self.batch * rows, "parallel")
+        emitter, n = _loop(emitter, "n", self.batch, "parallel")
+        emitter, row = _loop(emitter, "row", rows, "parallel")
         emitter, column = _loop(emitter, "column", columns)
-        n = line // rows
-        y = line % rows - self.tiling.before[0]
+        y = row - self.tiling.before[0]
         x = column - self.tiling.before[1]
         energy = _variable(emitter, "energy", 0)
         inside = emitter.guard(self._inside(y, x))
@@ -116,7 +115,7 @@ class _Guard:
         element = _load(step, self.data, n, y, x, channels.var.expr)
         scaled = step.op("arith.mulf", element, _load(step, self.scales, channels.var.expr))
         _combine(step, "arith.addf", step.op("arith.mulf", scaled, scaled), energy)
-        _store(emitter, _load(emitter, energy), energies, n, line % rows, column)
+        _store(emitter, _load(emitter, energy), energies, n, row, column)
         return energies
 
     def _square_sum(
@@ -161,13 +160,13 @@ class _Guard:
     def build(self) -> FuncOp:
         energies = self._energies(self.kernel.emitter)
         rows, columns = self.tiling.tiles
-        emitter, line = _loop(self.kernel.emitter, "line", self.batch * rows, "parallel")
+        emitter, n = _loop(self.kernel.emitter, "n", self.batch, "parallel")
+        emitter, row = _loop(emitter, "row", rows, "parallel")
         emitter, column = _loop(emitter, "column", columns)
-        n = line // rows
-        top = line % rows * self.tiling.side
+        top = row * self.tiling.side
         left = column * self.tiling.side
         is_unsafe = self._is_unsafe(emitter, energies, n, top, left)
-        _store(emitter, is_unsafe, self.unsafe, n, line % rows, column)
+        _store(emitter, is_unsafe, self.unsafe, n, row, column)
         self._convolve(emitter.into(emitter.add(tirx.IfOp.get(is_unsafe)).then_body), n, top, left)
         self.kernel.op.attributes[IS_SCHEDULED] = to_attribute(True)
         return self.kernel.finish()

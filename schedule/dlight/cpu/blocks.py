@@ -20,7 +20,9 @@ def schedule_block(
     nest = untangled(scheduler, block, under)
     if not nest.dims or not nest.writes:
         return
-    if not has_loops(nest.block):
+    if has_loops(nest.block):
+        scheduler.remarks.append(f'block "{nest.block.label}" stays scalar, as it has loops of its own')
+    else:
         if nest.steps and parallel and scheduler.tries(_in_parts, scheduler, nest):
             return
         if scheduler.op(block) is not nest.block:
@@ -28,6 +30,7 @@ def schedule_block(
         strategy = schedule_reduction if nest.steps else schedule_pointwise
         if scheduler.tries(strategy, scheduler, nest, parallel):
             return
+        scheduler.remarks.append(f'block "{nest.block.label}" stays scalar: {scheduler.refusal}')
     if parallel:
         deepest = max(count(access.loops) for access in nest.accesses)
         scheduler.spread(nest.loops_of(nest.free[:1]), deepest * cost_of(nest.block))

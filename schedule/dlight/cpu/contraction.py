@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 
 from xdsl.ir import Operation
@@ -38,6 +38,7 @@ Run = list[Dim]
 _CACHE_LINE = 64
 _SHORTEST_DOT = 128
 _MOST_DOTS = 8
+_SHORT_LINE = 40
 
 
 @dataclass
@@ -158,7 +159,9 @@ class Contraction:
         rows = self.rows[-1] if self.rows else []
         close_rows = True
         slides = False
-        if rows:
+        if len(runs(rows)) > 1:
+            close_rows = False
+        elif rows:
             close_rows = all(abs(rows[-1].strides[read]) * width < _CACHE_LINE for read in self.broadcast)
             window = {self.last_step.loop.var, rows[-1].loop.var}
             slides = any(window <= index.vars for read in self.broadcast for index in read.op.exprs)
@@ -178,6 +181,7 @@ class Contraction:
             store_cycles=2 if contiguous else 12,
             stores_tiles=contiguous,
             static_depth=are_static(chain(*self.steps)),
+            static_columns=are_static(self.columns),
             static_rows=are_static(chain(*self.rows)),
             panel=self._stored_panel(target, lanes),
             dot=dot,
@@ -234,12 +238,23 @@ def readings(block: stir.BlockOp) -> list[Contraction]:
     return [option for option in options if option is not None]
 
 
+def _across_lines(reading: Contraction, target: Target) -> list[Contraction]:
+    """The same with tiles that go on from one line of an image to the next, if its lines are short."""
+    rows = list(chain(*reading.rows))
+    if len(reading.rows) < 2 or not are_static(rows) or size_of(reading.rows[-1]) > _SHORT_LINE:
+        return []
+    dot = reading.dot(target)
+    return [replace(reading, rows=[rows])] if dot is None or dot.rows == 1 else []
+
+
 def choose_reading(
     scheduler: CPUScheduler,
     block: stir.BlockOp,
     part: Callable[[ContractionShape], ContractionShape] = lambda whole: whole,
 ) -> tuple[Contraction, ContractionShape, ContractionTiling]:
-    shapes = [(reading, part(reading.shape(scheduler.target))) for reading in readings(block)]
+    options = readings(block)
+    options += [merged for reading in options for merged in _across_lines(reading, scheduler.target)]
+    shapes = [(reading, part(reading.shape(scheduler.target))) for reading in options]
     scheduler.require(bool(shapes))
     stored = [
         (reading, shape)

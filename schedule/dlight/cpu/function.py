@@ -5,13 +5,14 @@ from __future__ import annotations
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.accesses import Analysis
+from xtir.passes.analysis.loops import obstacle
 from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.lookups import child_blocks, whole_nest
 from xtir.schedule.core.pieces import schedule_in_pieces
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.cpu.blocks import schedule_block
-from xtir.schedule.dlight.cpu.chains import schedule_chain
+from xtir.schedule.dlight.cpu.chains import schedule_blockwise, schedule_chain
 from xtir.schedule.dlight.cpu.contraction import readings
 from xtir.schedule.dlight.cpu.groups import schedule_group
 from xtir.schedule.dlight.cpu.inlining import inline_if_cheap
@@ -35,12 +36,18 @@ def schedule_function(func: PrimFunc, target: Target, choices: Choices) -> Sched
 def _schedule_contractions(
     scheduler: CPUScheduler, contractions: list[SBlockRV], pending: list[SBlockRV]
 ) -> None:
+    if len(contractions) == 1 and len(pending) > 2:
+        if scheduler.tries(schedule_blockwise, scheduler, contractions[0], pending):
+            return
     if len(contractions) == 2:
         first, last = contractions
         if scheduler.tries(schedule_chain, scheduler, first, last, pending):
             return
     for block in scheduler.each(reversed(contractions)):
         if not scheduler.tries(schedule_contraction, scheduler, block, pending):
+            scheduler.remarks.append(
+                f'block "{scheduler.op(block).label}" gets no tile of registers: {scheduler.refusal}'
+            )
             schedule_block(scheduler, block, parallel=True)
 
 
@@ -84,6 +91,8 @@ def _schedule_shared_nests(scheduler: CPUScheduler, blocks: list[SBlockRV]) -> N
     spread: list[LoopRV] = []
     for block in scheduler.each(blocks):
         shared = _shared_loop(scheduler, block)
+        if shared is not None and obstacle(Analysis(sch.op_of(shared)), sch.op_of(shared), privatize=True):
+            shared = None  # as a loop over time is: each of its steps is shared among the threads
         if shared is not None and all(sch.op_of(shared) is not sch.op_of(loop) for loop in spread):
             accesses = Analysis(sch.op_of(shared)).accesses(sch.op_of(shared))
             spread.append(shared)

@@ -10,12 +10,14 @@ from xtir.passes.analysis.accesses import Analysis, has_calls, variables_in
 from xtir.schedule.dlight.cpu.contraction import readings
 from xtir.schedule.dlight.cpu.scheduler import CACHED_BYTES, CPUScheduler
 from xtir.schedule.dlight.stages import Temporary
-from xtir.schedule.dlight.strides import arithmetic_in, cost_of, dot_depth
+from xtir.schedule.dlight.strides import Walk, arithmetic_in, cost_of, dot_depth, size_of
 
 _COPY = 2
 _SHORTEST_VECTOR = 8
 _CHEAP = 4
 """Two loads, an operation and the store: about what keeping the result costs."""
+_MOST_TESTED_STEPS = 9
+"""With a wider window many tiles touch the border, and a copy costs little beside their steps."""
 _HIDDEN = 64
 """So many instructions an element are done in the time that main memory takes."""
 
@@ -39,6 +41,10 @@ def _divides_by_symbol(block: stir.BlockOp) -> bool:
     return any(call.kind in ("floordiv", "mod") and call.rhs.terms for call in calls)
 
 
+def _widest_window(consumers: list[stir.BlockOp]) -> int:
+    return max(size_of(Walk.over_axes(consumer).steps) for consumer in consumers)
+
+
 def _is_cheap_to_repeat(
     block: stir.BlockOp, result: Temporary, consumers: list[stir.BlockOp], contracts: bool
 ) -> bool:
@@ -52,7 +58,9 @@ def _is_cheap_to_repeat(
     is_stencil = len(consumers) == 1 and len(result.reads) > 1 and consumers[0].init is None
     gathers = any(access.loaded(access.indices) for access in accesses)
     is_hidden = is_far and is_stencil and not gathers and result.uses * cost <= _HIDDEN * result.elements
-    return (is_plain and (cost <= _CHEAP or is_hidden)) or _pads_outer_axes(block, result.store)
+    if is_plain and (cost <= _CHEAP or is_hidden):
+        return True
+    return _pads_outer_axes(block, result.store) and _widest_window(consumers) <= _MOST_TESTED_STEPS
 
 
 def _shares_an_input(block: stir.BlockOp, consumers: list[stir.BlockOp]) -> bool:

@@ -96,17 +96,30 @@ def schedule_pointwise(scheduler: CPUScheduler, nest: Nest, parallel: bool) -> N
         scheduler.spread(outer, nest.cycles)
 
 
+def _block_tiles(first: Dim, second: Dim, side: int) -> tuple[int, int]:
+    """How many tiles a block has along the outer loop and along the inner."""
+    shortest = min(first.size, second.size)
+    if shortest >= _VERY_LONG:
+        return _TALL_BLOCK, _TRANSPOSED_BLOCK
+    if shortest >= 4 * side * _TRANSPOSED_BLOCK:
+        return _TRANSPOSED_BLOCK, _TRANSPOSED_BLOCK
+    is_long = [dim.size >= _VERY_LONG or not dim.static for dim in (first, second)]
+    if not any(is_long):
+        return 1, 1
+    narrow = 1 if shortest % (2 * side) else 2
+    return (2 * _TRANSPOSED_BLOCK, narrow) if is_long[0] else (narrow, _TRANSPOSED_BLOCK)
+
+
 def _transpose_tiles(scheduler: CPUScheduler, nest: Nest, across: Dim, along: Dim) -> list[LoopRV]:
     """Square tiles, which `stage-transposed-loads` turns in registers. Returns the loops outside them."""
     shortest = min(across.size, along.size)
     side = max((n for n in TILE_SIZES if n <= nest.lanes and n < 2 * shortest), default=TILE_SIZES[0])
     side = scheduler.choose("side", side, (n for n in TILE_SIZES if n < side))
-    usual = _TRANSPOSED_BLOCK if shortest >= 4 * side * _TRANSPOSED_BLOCK else 1
-    first_usual = _TALL_BLOCK if shortest >= _VERY_LONG else usual
+    pair = sorted((across, along), key=nest.dims.index)
     blocks: dict[Dim, list[LoopRV]] = {}
     middle: list[LoopRV] = []
     inner: dict[Dim, LoopRV] = {}
-    for dim, wanted in zip(sorted((across, along), key=nest.dims.index), (first_usual, usual)):
+    for dim, wanted in zip(pair, _block_tiles(*pair, side)):
         tiles = scheduler.factor("tiles", wanted, (1 << n for n in range(6) if side << n < dim.size))
         factors = [None, live(tiles), side] if tiles > 1 else [None, side]
         block, *in_block, inner[dim] = scheduler.sch.split(nest[dim], factors)

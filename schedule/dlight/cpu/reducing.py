@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from xtir.dialects.core import buffers
 from xtir.dialects.index.integers import ceil_div, power_of_two, round_up
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
+from xtir.passes.analysis.accesses import variables_in
 from xtir.schedule.dlight.cpu.pointwise import fuse_runs, vector_cost
 from xtir.schedule.dlight.cpu.scheduler import PARALLEL_CYCLES, CPUScheduler, even_tile
 from xtir.schedule.dlight.scheduler import Nest
@@ -93,6 +94,9 @@ def schedule_reduction(scheduler: CPUScheduler, nest: Nest, parallel: bool) -> N
     shared_cycles = nest.cycles if parallel else 0
     vector = vector_dim(nest, nest.lanes)
     if vector is None:
+        scheduler.remarks.append(
+            f'block "{nest.block.label}" stays scalar, as no loop that may be reordered follows its memory'
+        )
         scheduler.spread(nest.loops_of(nest.free), shared_cycles * nest.lanes)
     elif vector.carries:
         _rows(scheduler, nest, vector, shared_cycles)
@@ -175,15 +179,23 @@ def _sliding_dim(nest: Nest, vector: Dim) -> Dim | None:
     """The innermost loop over results along which a window slides, so that neighbours share their loads."""
     if slides(nest, vector):
         return None
-    return next((dim for dim in reversed(nest.dims) if dim.static and slides(nest, dim)), None)
+    return next((dim for dim in reversed(nest.dims) if slides(nest, dim)), None)
 
 
-def _neighbours(scheduler: CPUScheduler, along: Dim | None, few_steps: bool) -> int:
+def _is_ragged(nest: Nest, dim: Dim) -> bool:
+    """Whether its real length is only known in a call."""
+    cuts = [condition for condition in nest.block.predicate if dim.loop.var in condition.vars]
+    return not dim.static or not variables_in(cuts) <= {loop.var for loop in nest.context.loops}
+
+
+def _neighbours(scheduler: CPUScheduler, nest: Nest, along: Dim | None, few_steps: bool) -> int:
     """How many results side by side share the loads of their windows."""
     if along is None:
         return scheduler.choose("neighbours", 1, ())
-    wanted = _NEIGHBOURS if few_steps and along.size > 8 else 2 * _NEIGHBOURS
-    return scheduler.choose("neighbours", even_tile(along.size, wanted), (1, 2, 4, 7, 8))
+    usual = _NEIGHBOURS
+    if not _is_ragged(nest, along):
+        usual = even_tile(along.size, _NEIGHBOURS if few_steps and along.size > 8 else 2 * _NEIGHBOURS)
+    return scheduler.choose("neighbours", usual, (1, 2, 4, 7, 8))
 
 
 def _keep_in_registers(scheduler: CPUScheduler, nest: Nest, home: LoopRV, has_rows: bool) -> None:
@@ -201,10 +213,12 @@ def _columns(scheduler: CPUScheduler, nest: Nest, vector: Dim, cycles: float) ->
     """A few vectors of results stay in registers through all their steps."""
     few_steps = _are_few(nest.steps)
     along = _sliding_dim(nest, vector)
-    height = _neighbours(scheduler, along, few_steps)
+    height = _neighbours(scheduler, nest, along, few_steps)
     width = nest.lanes
     if not few_steps and height < _ACCUMULATORS:
         width *= _ACCUMULATORS
+    elif not few_steps and height == _NEIGHBOURS:
+        width *= 2
     width = scheduler.factor("width", width, scheduler.widths(nest.lanes, vector.size))
     tiles: dict[Dim, list[LoopRV]] = {}
     tiles[vector], lane = scheduler.tile(nest[vector], width)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from xtir.dialects import stir
 from xtir.dialects.support.target import Target
+from xtir.passes.analysis.kernels import has_window
 from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.schedule import Schedule
-from xtir.schedule.dlight.analysis import has_window, is_matrix_product, is_matrix_vector
+from xtir.schedule.dlight.analysis import is_matrix_product, is_matrix_vector
 from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.cpu.function import schedule_function
 from xtir.schedule.dlight.rule import BlockRule, ScheduleRule

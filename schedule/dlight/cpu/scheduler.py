@@ -12,6 +12,7 @@ from xtir.dialects.tirx.annotations import PREFETCH_NEXT
 from xtir.schedule.core.schedule import Schedule
 from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.scheduler import Scheduler
+from xtir.schedule.dlight.strides import estimate
 
 PARALLEL_CYCLES = 12_000
 """Less work than this is done before the other threads have arrived."""
@@ -31,7 +32,7 @@ class CPUScheduler(Scheduler):
         taken = 0
         if loops and cycles >= PARALLEL_CYCLES:
             taken = 1
-            while taken < len(loops) and not self._balanced(loops[:taken]):
+            while taken < len(loops) and not self._suffice(loops[:taken], cycles):
                 taken += 1
         if cycles * _CLEARLY > PARALLEL_CYCLES:
             fewest = 1 if cycles > _CLEARLY * PARALLEL_CYCLES else 0
@@ -47,9 +48,12 @@ class CPUScheduler(Scheduler):
         self._marks += [(self.sch.parallel, loop) for loop in tasks]
         return tasks
 
-    def _balanced(self, loops: Sequence[LoopRV]) -> bool:
-        """A symbolic size may turn out to be one, so it is not counted on."""
-        tasks = math.prod(self.sch.op_of(loop).extent.constant or 1 for loop in loops)
+    def _suffice(self, loops: Sequence[LoopRV], cycles: float) -> bool:
+        """A symbolic size may turn out to be one, but then the work may be too little to share."""
+        extents = [self.sch.op_of(loop).extent for loop in loops]
+        if cycles < PARALLEL_CYCLES * math.prod(estimate(extent) for extent in extents if extent.terms):
+            return True
+        tasks = math.prod(extent.constant or 1 for extent in extents)
         return tasks >= self.cores * _TASKS_PER_CORE or (tasks > 1 and tasks % self.cores == 0)
 
     @staticmethod

@@ -27,6 +27,10 @@ _LONG_STEP = 8
 """A step of more cycles hides the work of its loop."""
 _FAR_BYTES_PER_CYCLE = 12
 """What a core gets from beyond its own caches."""
+_FAR_CACHES = 16
+"""An operand that fills so many halves of the level 2 cache is read in chunks that fit it."""
+_FOLLOWED_STREAMS = 16
+_SHORT_RUN_CYCLES = 10
 _CACHE_LINE = 64
 _SHARED_LINE_CYCLES = 30
 """Where a row of results is cut between two threads, both write one line."""
@@ -53,6 +57,7 @@ class ContractionShape:
     """C is contiguous along the columns, so a tile goes there straight from its registers."""
     static_depth: bool
     static_rows: bool
+    static_columns: bool
     panel: int | None
     """The width of the panels in which B is stored, if it is."""
     dot: Dot | None
@@ -143,6 +148,22 @@ def _divisors(number: int, most: int) -> list[int]:
     return [n for n in range(1, min(number, most) + 1) if number % n == 0]
 
 
+def _group_sizes(panel_count: int, most: int) -> list[int]:
+    """How many panels a task may take. Among very many, a short last group costs nothing."""
+    ragged = [n for n in (4, 8) if n <= most and panel_count >= _MOST_PANELS * n // 4]
+    return sorted({*_divisors(panel_count, most), *ragged})
+
+
+def _short_runs(shape: ContractionShape, room: int) -> tuple[int, int]:
+    """How many rows of C, and of B, a task visits whose neighbouring columns the hardware fetches in vain."""
+    row_bytes = shape.columns * shape.element_bytes
+    if not shape.static_columns and shape.depth <= _FOLLOWED_STREAMS * 2:
+        row_bytes = room  # so little work is only slow if the rows turn out to be long
+    counts = shape.lines * shape.rows, 0 if shape.panel else shape.depth
+    results, steps = (n if n > _FOLLOWED_STREAMS and n * row_bytes > 4 * room else 0 for n in counts)
+    return results, steps
+
+
 def _tilings(shape: ContractionShape, target: Target, rows: int, vectors: int) -> Iterator[ContractionTiling]:
     width = vectors * shape.lanes
     room = target.cache_bytes(2) // 2
@@ -156,18 +177,24 @@ def _tilings(shape: ContractionShape, target: Target, rows: int, vectors: int) -
     most_panels = 1
     if shape.static_depth:
         most_panels = max(room // 2 // (depth * width * shape.factor_bytes), 1)
-    for panels in _divisors(panel_count, min(most_panels, _MOST_PANELS)):
+    result_runs, step_runs = _short_runs(shape, room)
+    far_bytes_a_cycle = _FAR_BYTES_PER_CYCLE * 4
+    cached_chunks = 1
+    if a_bytes > _FAR_CACHES * room and shape.panel:
+        far_bytes_a_cycle //= 2
+        cached_chunks = round_up(ceil_div(a_bytes, 2 * room), cores)
+    for panels in _group_sizes(panel_count, min(most_panels, _MOST_PANELS)):
         results = shape.lines * shape.rows * panels * width * shape.element_bytes
         fewest = 1 if shape.stores_tiles and passes == 1 else ceil_div(results, room // 2)
-        groups = shape.batch * panel_count // panels
-        for wanted in {min(max(n, fewest), pieces) for n in (1, cores, 2 * cores, round_up(fewest, cores))}:
+        groups = shape.batch * ceil_div(panel_count, panels)
+        options = 1, cores, 2 * cores, round_up(fewest, cores), cached_chunks
+        for wanted in {min(max(n, fewest), pieces) for n in options}:
             share = ceil_div(pieces, wanted)
             chunks = ceil_div(pieces, share)
             task = panels * (line * shape.lines * share / pieces + shape.depth * vectors * shape.pack_cycles)
-            if a_bytes > room:
-                task += a_bytes * share / pieces / _FAR_BYTES_PER_CYCLE / 4
-            if results > room:  # short runs of the output waste what the hardware prefetches
-                task += shape.lines * shape.rows * share / pieces * 10
+            if a_bytes > room and not 1 < cached_chunks <= wanted:
+                task += a_bytes * share / pieces / far_bytes_a_cycle
+            task += (result_runs * share / pieces + step_runs) * _SHORT_RUN_CYCLES
             shared = _shared_cycles(shape, task, groups, chunks)
             alone = task * groups * chunks
             yield ContractionTiling(min(shared, alone), rows, width, panels, chunks, depth, shared < alone)
@@ -195,7 +222,7 @@ def choose_tiling(scheduler: CPUScheduler, shape: ContractionShape) -> Contracti
     """Each knob defaults to what the model finds best with the decisions before it."""
     tiling = _choose_tile(scheduler, shape)
     panels = scheduler.choose(
-        "panels", tiling.panels, _divisors(ceil_div(shape.columns, tiling.columns), _MOST_PANELS)
+        "panels", tiling.panels, _group_sizes(ceil_div(shape.columns, tiling.columns), _MOST_PANELS)
     )
     chunks = scheduler.choose("chunks", tiling.chunks, (1, *(shape.cores << n for n in range(4))))
     depths: list[int] = []

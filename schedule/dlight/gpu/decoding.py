@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from xtir.dialects.core import buffers
 from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.passes.analysis.accesses import Access
-from xtir.schedule.dlight.analysis import has_window
+from xtir.passes.analysis.kernels import has_window
 from xtir.schedule.dlight.gpu.scheduler import GPUScheduler, main_input, ordered_steps, period_of, step_along
 from xtir.schedule.dlight.scheduler import Nest
 from xtir.schedule.dlight.strides import Dim, Walk, are_static, size_of

@@ -9,12 +9,11 @@ from xdsl.ir import SSAValue
 from xtir.dialects import stir
 from xtir.dialects.sched.handles import SBlockRV
 from xtir.dialects.support.target import Target
-from xtir.passes.analysis.kernels import only_moves
+from xtir.passes.analysis.kernels import has_window, only_moves
 from xtir.passes.analysis.threads import bound_loops
 from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.pieces import schedule_in_pieces
 from xtir.schedule.core.schedule import Schedule
-from xtir.schedule.dlight.analysis import has_window
 from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.gpu import attention, matmul, pointwise, rows
 from xtir.schedule.dlight.gpu.product import LOW_BATCH, MatrixProduct

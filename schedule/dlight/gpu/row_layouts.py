@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from xtir.dialects.core import buffers
 from xtir.dialects.index.integers import alignment_of, power_of_two
 from xtir.dialects.tirx.intrinsics import WARP_SIZE
-from xtir.schedule.dlight.analysis import has_window
+from xtir.passes.analysis.kernels import has_window
 from xtir.schedule.dlight.gpu.decoding import CHUNK, Weights
 from xtir.schedule.dlight.gpu.scheduler import (
     MULTIPROCESSORS,

@@ -5,12 +5,22 @@ from xtir.script import relax as R
 
 # CHECK: relax.func @main
 # CHECK: relax.call_tir @winograd_guard(%x, {{.*}}!relax.tensor<[1, 3, 3], i1>
-# CHECK: relax.call_tir @winograd_input(%x) : !relax.tensor<[6, 6, 1, 3, 3, 32], f32>
-# CHECK-NEXT: relax.constant <[6, 6, 32, 32], f32
-# CHECK-NEXT: relax.call_tir @winograd_product
-# CHECK-NEXT: relax.call_tir @winograd_output({{.*}} : !relax.tensor<[1, 11, 12, 32], f32>
+# CHECK: relax.constant <[6, 6, 32, 32], f32
+# CHECK-NEXT: relax.call_tir @winograd(%x, {{.*}} : !relax.tensor<[1, 11, 12, 32], f32>
 @R.function
 def main(x: R.Tensor((1, 11, 12, 32), "float32")):
+    w = R.reshape(R.sin(R.arange(9216, dtype="float32")), (32, 32, 3, 3))
+    return R.nn.conv2d(x, w, 1, 1, data_layout="NHWC")
+
+
+# -----
+
+
+# Symbolic extents are covered by blocks of fixed ones.
+# CHECK: tirx.alloc [1, (%height + {{[0-9]+}}) floordiv {{[0-9]+}}, {{.*}}, 32] : memref<1x?x?x
+# CHECK: relax.call_tir @winograd(%x,
+@R.function
+def main(x: R.Tensor((1, "h", "w", 32), "float32")):
     w = R.reshape(R.sin(R.arange(9216, dtype="float32")), (32, 32, 3, 3))
     return R.nn.conv2d(x, w, 1, 1, data_layout="NHWC")
 
