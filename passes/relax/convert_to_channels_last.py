@@ -127,7 +127,7 @@ def _suits_long_rows(op: relax.OperatorOp) -> bool:
     is_strided = options["strides"][-1] > 1
     _, channels, *extents = shape_of(op.result)
     row = likely_extent(extents[-1], channels if len(extents) > 1 else ONE)
-    if steps > _FEW_STEPS or (is_strided and window > _SMALL_WINDOW):
+    if dtype_of(op.operands[0]) in BYTES or steps > _FEW_STEPS or (is_strided and window > _SMALL_WINDOW):
         return False
     is_grouped = options["groups"] > 1 and steps > window
     return not is_grouped and row >= _LONG_ROW
