@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import torch
 from torch import fx
 from torch._dynamo import config as dynamo_config
 
 import xtir
+from xtir.dialects.support.dtypes import BFLOAT16
 from xtir.dialects.support.errors import XtirError, warn
 from xtir.dialects.support.target import Target
 from xtir.importers.torch import import_graph
@@ -40,14 +40,14 @@ def _to_host(value: Any) -> Any:
     if not isinstance(value, torch.Tensor):
         return value
     if value.dtype is torch.bfloat16:
-        return _to_host(value.detach().view(torch.uint16)).view(ml_dtypes.bfloat16)
+        return _to_host(value.detach().view(torch.uint16)).view(BFLOAT16.numpy)
     return np.from_dlpack(_Exported(_stored(value)))
 
 
 def _from_host(value: Any) -> Any:
     if isinstance(value, int):
         return value
-    if value.dtype == ml_dtypes.bfloat16:
+    if value.itemsize == 2 and value.dtype.name == "bfloat16":  # finding the name is slow
         return torch.from_numpy(value.view(np.uint16)).view(torch.bfloat16)
     return torch.from_numpy(value)
 
