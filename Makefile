@@ -13,7 +13,7 @@ endif
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
 .PHONY: demo test test-all test-arm test-oldest lint fuzz fuzz-tvm check-mlir check-models check-torch-ops check-tvm bench bench-search bench-ranks docs clean gpu gpu-kit gpu-site test-gpu bench-gpu check-pycuda
-.PHONY: check-torch-models bench-torch bench-layers bench-models
+.PHONY: check-libraries check-torch-models bench-torch bench-layers bench-models
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -89,6 +89,11 @@ check-mlir: $(call needs)
 check-tvm: $(call needs,bench)
 	$(bytecode)
 	"$(BIN)/python" test/tvm_check/check.py $(ARGS)
+
+# Libraries for C under valgrind and qemu. For example: make check-libraries ARGS="arm minilm"
+check-libraries: $(call needs,test)
+	$(bytecode)
+	"$(BIN)/python" test/library_check/check.py $(ARGS)
 
 # For example: make check-torch-ops ARGS="--only convolution gather"
 check-torch-ops: $(call needs,opinfo)

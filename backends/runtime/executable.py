@@ -72,8 +72,9 @@ class Executable:
         self._functions: dict[str, Any] = {}
         if binary.exports and self._missing is None:
             self._functions = self._load()
+            usual = replace(binary, variants={})
             for name, function in self._functions.items():
-                function.origin = Origin(self._loader(), replace(binary, variants={}), name)
+                function.origin = Origin(self._loader(), usual, name)
             for name, (inputs, kept) in binary.variants.items():
                 loaded = [(variant, self._beside(own)) for variant, own in kept]
                 self._functions[name] = VariedFunction(self._functions[name], inputs, loaded)

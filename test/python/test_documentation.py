@@ -19,7 +19,7 @@ from support import slow
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
-SLOW_PAGES = {"docs/distributed.md", "docs/pytorch.md", "docs/tuning.md"}
+SLOW_PAGES = {"docs/deployment.md", "docs/distributed.md", "docs/pytorch.md", "docs/tuning.md"}
 DOWNLOADING = {"distilgpt2.py", "minilm.py", "speak.py"}
 """test_models.py runs these."""
 

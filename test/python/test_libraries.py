@@ -1,6 +1,7 @@
 """Libraries for C, as docs/deployment.md describes them. test/library_check/ has the programs in C."""
 
 import ctypes
+import multiprocessing
 import os
 import pickle
 import shutil
@@ -10,10 +11,12 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx.parser
 import pytest
 import small
 from onnx import TensorProto, helper
 from support import parse, slow
+from test_documentation import blocks
 from test_opencl import device  # noqa: F401
 
 import xtir
@@ -164,18 +167,19 @@ def test_pickles_and_bytes(folder, fill, tmp_path):
 
 
 def test_variants_are_kept(tmp_path):
-    inputs = [
-        helper.make_tensor_value_info("x", TensorProto.FLOAT, [2, 3]),
-        helper.make_tensor_value_info("axes", TensorProto.INT64, [1]),
-    ]
-    node = helper.make_node("ReduceSum", ["x", "axes"], ["y"], keepdims=0)
-    graph = helper.make_graph([node], "sum", inputs, [helper.make_empty_tensor_value_info("y")])
-    model = xtir.compile(from_onnx(helper.make_model(graph)))
-    arguments = np.ones((2, 3), "float32"), np.array([1])
-    model(*arguments)
-    model.export_library(tmp_path / "sum.so")
-    for other in (xtir.load(tmp_path / "sum.so"), *pickle.loads(pickle.dumps([model, model["main"]]))):
-        assert other(*arguments).tolist() == [3, 3]
+    text = '<ir_version: 9, opset_import: ["": 18]> g (float[2] x, float[1] w) => (y) <float[1] w = {2}> {y = Mul(x, w)}'
+    model = xtir.compile(from_onnx(onnx.parser.parse_model(text)))
+    x, w = np.ones(2, "float32"), np.float32([3])
+    model(x, w=w)
+    model.export_library(tmp_path / "mul.so")
+    for other in (xtir.load(tmp_path / "mul.so"), *pickle.loads(pickle.dumps([model, model["main"]]))):
+        assert (other(x).tolist(), other(x, w=w).tolist()) == ([2, 2], [3, 3])
+
+
+def test_a_model_that_has_only_variants_is_no_library(tmp_path):
+    text = '<ir_version: 9, opset_import: ["": 18]> g (float[2] x, int64[1] axes) => (y) {y = Unsqueeze(x, axes)}'
+    with pytest.raises(xtir.XtirError, match="main is compiled anew for the values"):
+        xtir.compile_library(from_onnx(onnx.parser.parse_model(text)), tmp_path / "g.so")
 
 
 def test_code_for_a_gpu(device, tmp_path):  # noqa: F811
@@ -327,7 +331,14 @@ write_together({"old.h": [b"new"], "old.so": pieces()})
 
 @slow
 def test_a_pool_of_processes(fill):
-    import multiprocessing
-
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert pool.map(filled, [fill, fill["main"]]) == [7, 7]
+
+
+@slow
+def test_the_program_in_the_manual(tmp_path):
+    assert main(["compile", str(ROOT / "examples/matmul.py"), "-o", str(tmp_path / "libmatmul.so")]) == 0
+    ((_, program),) = blocks("docs/deployment.md", "c")
+    (tmp_path / "main.c").write_text(program)
+    run(tmp_path, "cc", "-std=c99", *STRICT, "main.c", "-L.", "-lmatmul", "-Wl,-rpath,$ORIGIN")
+    assert run(tmp_path, "./a.out") == "15\n"

@@ -22,8 +22,8 @@ from xtir.dialects.support.target import Target
 
 _FILE_NAME = re.compile(r"(?P<stem>.+?)\.(?P<kind>so|a|o)(?:(?<=so)(?:\.\d+)+)?", re.DOTALL)
 _OLDEST_CPUS = {"x86_64": "x86-64", "aarch64": "generic"}
-_LARGEST_MEMBER = 10**10 - (1 << 30)
-"""An archive has ten digits for the size of the weights and the index."""
+_LARGEST_MEMBER = 8 << 30
+"""An archive has ten digits for the size of a member."""
 
 
 @dataclass(frozen=True)
@@ -67,10 +67,15 @@ def _is_our_header(path: str) -> bool:
 
 
 def check_code(binary: Binary) -> None:
-    """Refuse code that calls back into Python."""
+    """Refuse code that needs Python."""
     for name, export in binary.exports.items():
         if export.signature.ranks is not None:
             raise XtirError(f"{name} runs on a mesh, whose ranks communicate through Python")
+        if name in binary.variants and not export.signature.results:
+            raise XtirError(
+                f"{name} is compiled anew for the values or the ranks of its inputs; "
+                "make those initializers, or give from_onnx a shape_dict"
+            )
     for unit in binary.units:
         if any(map(is_timer, unit.externals)):
             raise XtirError("the code has timers, which only Python reads; compile it without them")
@@ -140,6 +145,6 @@ def write_library(file: LibraryFile, binaries: Sequence[Binary]) -> None:
     elif sum(map(len, objects[-1].pieces)) <= _LARGEST_MEMBER:
         pieces = elf.archive(objects)
     else:
-        raise XtirError("the weights are more than a static library can hold; write a .so or a .o")
+        raise XtirError("a static library holds up to 8 GiB of weights; write a .so or a .o")
     header = descriptions.header(file.name, file_name, binaries[0].exports)
     write_together({file.header: [header], file.path: pieces})

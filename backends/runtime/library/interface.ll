@@ -20,7 +20,7 @@
 ; A position, a text, the failures of the kernel if it is a launch, and whether it checks bounds.
 %failure = type { ptr, ptr, ptr, i64 }
 
-@state_mutex = internal global [16 x i64] zeroinitializer, align 64
+@state_mutex = internal global [16 x i64] zeroinitializer, align 64  ; on Linux, zeros are a free mutex
 @opens = internal global i64 0
 @watches_forks = internal global i1 false
 @chosen = internal global ptr null  ; the build, while the model is open
@@ -370,7 +370,6 @@ unlike:
   br label %fail
 workspace:
   %threads = phi i64 [%default, %count], [0, %compare]
-  call void @xtir_reset_workspace()
   %error = call i32 @xtir_start_workspace()
   %started = icmp eq i32 %error, 0
   br i1 %started, label %join, label %exhausted
