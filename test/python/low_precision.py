@@ -78,7 +78,7 @@ def assert_multiplies(executable, m, n, k, a, b, transposed=False):
     lhs, rhs = drawn((m, k), a), drawn((k, n), b, 1)
     result = np.ones((m, n), "float32" if "float" in a else "int32")
     executable(lhs, np.ascontiguousarray(rhs.T) if transposed else rhs, result)
-    np.testing.assert_array_equal(result, lhs.astype("float64") @ rhs.astype("float64"))
+    np.testing.assert_array_equal(result, lhs.astype(int) @ rhs.astype(int))
 
 
 def assert_runs_in_registers(assembly, instruction, fewest):
