@@ -169,7 +169,10 @@ class TiledContraction:
             ):
                 schedule_block(scheduler, pack, each_pass, parallel=False)
         self._compute_tile(levels, each_pass)
-        _write_tile(scheduler, clear, shape)
+        if shape.dot and shape.dot.rows > 1:  # the sums are in squares
+            schedule_block(scheduler, clear, each_tile, parallel=False)
+        else:
+            _write_tile(scheduler, clear, shape)
         if in_registers:
             _write_tile(scheduler, self.store, shape)
         else:
