@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,34 +17,45 @@ from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.relax import sizes, types
 from xtir.dialects.relax.kernels import operator_kernel
 from xtir.dialects.relax.stages import Applied, Tensor
-from xtir.dialects.support.dtypes import BOOL, FLOAT32
+from xtir.dialects.support.dtypes import BOOL, FLOAT32, INT8, INT16, INT32, UINT8
 from xtir.dialects.support.target import Target
 from xtir.passes.relax.support.graphs import CPUPass, Graphs, emit_constant, erase_unused_constant, replace
 from xtir.passes.relax.support.layouts import shape_of
+from xtir.passes.relax.support.quantized import suits_dots
+from xtir.passes.relax.support.short_sums import short_dots
 from xtir.passes.relax.support.winograd_costs import Convolution, Plan, chosen_plans
 from xtir.passes.relax.support.winograd_guard import Tiling, channel_scales, guard_kernel
-from xtir.passes.relax.support.winograd_stages import convolved, transformed
+from xtir.passes.relax.support.winograd_stages import (
+    LARGEST_INTEGER_SUM,
+    convolved,
+    convolved_bytes,
+    transformed,
+)
 
 _LARGEST_WEIGHT = 1e12
 """With the data of a safe tile, no sum can then overflow."""
 _SIZES = tuple(sizes.symbol(name) for name in ("batch", "height", "width"))
+Windows = NDArray[Any]
 
 
-def _is_plain(op: relax.OperatorOp) -> bool:
-    """Whether it is a dense float32 convolution in the layout NHWC, with fixed padding."""
+def _is_plain(op: relax.OperatorOp, target: Target) -> bool:
+    """Whether it is a dense convolution of float32 or of bytes, in the layout NHWC, with fixed padding."""
     options = op.options
     if {*options["strides"], *options["dilation"], options["groups"]} != {1}:
         return False
     if options["data_layout"] != "NHWC" or options["out_layout"] not in (None, "NHWC"):
         return False
     tensors = [leaf for value in (*op.operands, op.result) for leaf in types.tensors(value.type)]
-    if any(tensor.dtype is not FLOAT32 or tensor.device for tensor in tensors):
+    dtypes = [tensor.dtype for tensor in tensors]
+    # Where one instruction takes four bytes, the transforms would cost what they save.
+    has_slow_bytes = dtypes == [UINT8, INT8, INT32] and bool(short_dots(target)) and suits_dots(op, target)
+    if any(tensor.device for tensor in tensors) or not (has_slow_bytes or set(dtypes) == {FLOAT32}):
         return False
     is_symbolic = any(size.terms for size in options["padding"])
     return len(options["kernel_layout"]) == 4 and not is_symbolic and not op.applied().equalities
 
 
-def _windows(op: relax.OperatorOp) -> NDArray[np.float32] | None:
+def _windows(op: relax.OperatorOp) -> Windows | None:
     """The weights in the order HWIO, if they are known, 3 x 3 and not huge."""
     array = relax.array_of(op.operands[1])
     if array is None:
@@ -51,6 +63,10 @@ def _windows(op: relax.OperatorOp) -> NDArray[np.float32] | None:
     windows = array.require().transpose([op.options["kernel_layout"].index(letter) for letter in "HWIO"])
     if windows.shape[:2] != (3, 3) or not windows.size:
         return None
+    if windows.dtype == np.int8:
+        heaviest = max(np.abs(windows.clip(*side).sum((0, 1, 2))).max() for side in ((0, None), (None, 0)))
+        is_even = windows.shape[2] % 2 == 0
+        return windows if is_even and heaviest * UINT8.limits[1] <= LARGEST_INTEGER_SUM else None
     return windows if max(windows.max(), -windows.min()) < _LARGEST_WEIGHT else None
 
 
@@ -79,6 +95,15 @@ def _convolution_kernel(tiling: Tiling) -> FuncOp:
     return operator_kernel("winograd", Applied(tensors, [result], type, [])).op
 
 
+def _kernel_of_bytes(tiling: Tiling) -> FuncOp:
+    span = const(tiling.side + 2)
+    data = Tensor(tiling.data, UINT8, "data")
+    weights = Tensor((span, span, tiling.data[-1], tiling.result[-1]), INT16, "weights")
+    result = convolved_bytes(data, weights, tiling)
+    type = relax.TensorType.of(result.shape, INT32)
+    return operator_kernel("winograd", Applied([data, weights], [result], type, [])).op
+
+
 class _Replacer:
     def __init__(self, graphs: Graphs, graph: relax.FuncOp) -> None:
         @cache
@@ -86,8 +111,17 @@ class _Replacer:
             return [graphs.add_kernel(make(tiling), graph) for make in (guard_kernel, _convolution_kernel)]
 
         self.kernels = kernels
+        self.kernel_of_bytes = cache(lambda tiling: graphs.add_kernel(_kernel_of_bytes(tiling), graph))
 
-    def replace(self, op: relax.OperatorOp, windows: NDArray[np.float32], plan: Plan) -> None:
+    def replace_bytes(self, op: relax.OperatorOp, windows: Windows, plan: Plan) -> None:
+        data, weight = op.operands
+        weights = Emitter.before(op).value(relax.ConstantOp.get(transformed(windows, plan.side)))
+        replace(
+            op, relax.CallTIROp.get(self.kernel_of_bytes(_tiling(op, plan)), [data, weights], op.result.type)
+        )
+        erase_unused_constant(weight)
+
+    def replace(self, op: relax.OperatorOp, windows: Windows, plan: Plan) -> None:
         data, weight = op.operands
         guard, convolution = self.kernels(_tiling(op, plan))
         emitter = Emitter.before(op)
@@ -104,18 +138,28 @@ class _Replacer:
 
 
 def _replace_convolutions(graphs: Graphs, graph: relax.FuncOp, target: Target) -> None:
-    found: dict[relax.OperatorOp, NDArray[np.float32]] = {}
+    found: dict[relax.OperatorOp, Windows] = {}
     convolutions: list[Convolution] = []
     for op in find(graph, relax.OperatorOp):
-        if op.OPERATOR.name == "nn.conv2d" and _is_plain(op) and (windows := _windows(op)) is not None:
+        if (
+            op.OPERATOR.name == "nn.conv2d"
+            and _is_plain(op, target)
+            and (windows := _windows(op)) is not None
+        ):
             batch, *extents, _ = shape_of(op.result)
             found[op] = windows
-            convolutions.append(Convolution(batch.constant or 1, tuple(extents), *windows.shape[2:]))
+            channels, filters = windows.shape[2:]
+            has_bytes = windows.dtype == np.int8
+            convolutions.append(
+                Convolution(batch.constant or 1, tuple(extents), channels, filters, has_bytes)
+            )
     weights = [tensor for op in find(graph, relax.ConstantOp) for tensor in types.tensors(op.result.type)]
     plans = chosen_plans(convolutions, sum(tensor.bytes.offset for tensor in weights), target)
     replacer = _Replacer(graphs, graph)
     for (op, windows), plan in zip(found.items(), plans):
-        if plan.side > 1:
+        if plan.side > 1 and windows.dtype == np.int8:
+            replacer.replace_bytes(op, windows, plan)
+        elif plan.side > 1:
             replacer.replace(op, windows, plan)
 
 
@@ -127,6 +171,9 @@ class UseWinograd(CPUPass):
     infinity, a NaN or an outlier is computed directly, so those reach only the results whose windows hold
     them. The weights that are read grow by at most 72 MiB in all, or by an eighth of the function's if that
     is more. It does nothing for a GPU.
+
+    On an x86 CPU with no VNNI it takes convolutions of bytes too. Those stay exact, and their weights grow
+    eight times.
     """
 
     name = "use-winograd"

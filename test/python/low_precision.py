@@ -112,6 +112,7 @@ INTEGER_PRODUCTS = [
     ("R.nn.conv1d(i - 1, w(32, 64, 5), 1, 2)", (2, 64, "n"), "uint8"),
     ("R.nn.conv3d(i - 1, w(16, 32, 2, 3, 2), [1, 2, 1], 1)", (1, 32, 3, 6, 5), "uint8"),
     ("R.matmul(i - 1, w(8192, 32))", (24, 8192), "uint8"),
+    ("conv(i - 100, w(64, 64, 3, 3, spread=200), 1, 1)", (1, 64, 22, 27), "uint8"),
 ]
 FLOAT_PRODUCTS = [
     ("R.matmul(x, c(32, 80), 'float32')", (14, 32), "bfloat16"),

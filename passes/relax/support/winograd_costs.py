@@ -10,13 +10,16 @@ from xtir.dialects.index import Expr, const
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.register_tiles import FMA_PER_CYCLE
 from xtir.passes.relax.support.layouts import likely_extent
-from xtir.passes.relax.support.winograd_stages import SIDES
+from xtir.passes.relax.support.winograd_stages import INTEGER_SIDE, SIDES
 
 _WEIGHT_BYTES_A_CYCLE = 8
 _CACHED_WEIGHT_BYTES_A_CYCLE = 32
 _ACTIVATION_BYTES_A_CYCLE = 16
 _GUARD_CYCLES = 20
 """For each pixel, beside reading it."""
+_COST_OF_BYTES = 0.5
+_COST_OF_WORDS = 0.68
+"""Of a product on a CPU with no VNNI, as a multiple of that of float32."""
 _TILES_IN_A_BLOCK = range(12, 57)
 _LONGEST_BLOCK = 16
 _LEAST_GAIN = 1.2
@@ -31,6 +34,8 @@ class Convolution(NamedTuple):
     """Of the result."""
     channels: int
     filters: int
+    has_bytes: bool = False
+    """Then the transformed data and weights have 16 bits, and no tile needs a guard."""
 
 
 class Plan(NamedTuple):
@@ -42,7 +47,8 @@ class Plan(NamedTuple):
 
 
 def _weight_bytes(convolution: Convolution, side: int) -> int:
-    return 4 * (side + 2) ** 2 * convolution.channels * convolution.filters
+    element_bytes = min(side, 2) if convolution.has_bytes else 4
+    return element_bytes * (side + 2) ** 2 * convolution.channels * convolution.filters
 
 
 def _count(convolution: Convolution, extent: Expr, length: int) -> float:
@@ -64,16 +70,19 @@ def _blocks(convolution: Convolution, side: int) -> Iterator[tuple[int, int]]:
 
 def _cycles(convolution: Convolution, side: int, block: tuple[int, int], target: Target) -> float:
     """Transformed weights are larger, and each block reads them; transformed data may leave the cache."""
-    batch, extents, channels, filters = convolution
+    batch, extents, channels, filters, has_bytes = convolution
     lanes = target.vector_bytes // 4
     places = (side + 2) ** 2
     tiles = math.prod(block)
     blocks = batch * math.prod(_count(convolution, size, side * n) for size, n in zip(extents, block))
-    moved = 8 * places * tiles * (channels + filters)
+    moved = 8 * places * tiles * (channels / (2 if has_bytes else 1) + filters)
     spilled = min(max(math.log2(moved / target.cache_bytes(2) / 2), 0), 4) / 2
     cycles = moved / _ACTIVATION_BYTES_A_CYCLE * (1 + spilled + 0.25 / block[1])
-    cycles += places * (tiles + 1) * channels * filters / (FMA_PER_CYCLE * lanes)
-    cycles += tiles * side**2 * (channels / lanes + _GUARD_CYCLES)
+    multiplying = places * (tiles + 1) * channels * filters / (FMA_PER_CYCLE * lanes)
+    if has_bytes:
+        cycles += multiplying * _COST_OF_WORDS
+    else:
+        cycles += multiplying + tiles * side**2 * (channels / lanes + _GUARD_CYCLES)
     weights = _weight_bytes(convolution, side)
     if blocks > 1:
         cycles += weights / _CACHED_WEIGHT_BYTES_A_CYCLE
@@ -89,8 +98,10 @@ def _plans(convolution: Convolution, target: Target) -> list[Plan]:
     pixels = convolution.batch * math.prod(_count(convolution, extent, 1) for extent in convolution.extents)
     products = 9 * pixels * convolution.channels * convolution.filters
     direct = products / (FMA_PER_CYCLE * target.vector_bytes // 4)
+    if convolution.has_bytes:
+        direct *= _COST_OF_BYTES
     found = [Plan(direct / _LEAST_GAIN, 1, (1, 1))]
-    for side in SIDES:
+    for side in [INTEGER_SIDE] if convolution.has_bytes else SIDES:
         blocks = _blocks(convolution, side)
         found.append(min(Plan(_cycles(convolution, side, block, target), side, block) for block in blocks))
     return found
