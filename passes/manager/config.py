@@ -77,7 +77,7 @@ def _checked_value(value: object, default: object, key: str) -> object:
 
 
 CONFIG: dict[str, tuple[Any, str]] = {
-    "strict_math": (False, "Leave out the graph passes that change rounding."),
+    "strict_math": (False, "Leave out the graph passes and the instructions that change rounding."),
     "tirx.disable_vectorize": (False, "Run vectorized loops in order."),
     "tirx.disable_storage_rewrite": (False, "Leave out `storage-rewrite`."),
     "tirx.use_async_copy": (False, "Add `lower-async-dma` on a CPU. A GPU always has its copies."),
