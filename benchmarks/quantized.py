@@ -43,6 +43,7 @@ class Matmul:
 
 WORKLOADS = [
     Quantized("ResNet-50, per channel", "resnet50", "per_channel", beside_float=True),
+    Quantized("ResNet-50, per tensor", "resnet50", "per_tensor"),
     Quantized("DistilBERT 128, per tensor", "distilbert", "per_tensor", beside_float=True),
     Quantized("DistilBERT 128, per channel", "distilbert", "products_per_channel"),
     Quantized("MobileNetV2, per channel", "mobilenet_v2", "per_channel"),

@@ -20,6 +20,7 @@ from xtir.dialects.relax.values import checking_ops, scalar_values
 from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import may_fail
+from xtir.passes.analysis.products import usable_dot
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.decoding import views_in_decoding
 from xtir.passes.relax.support.graphs import GraphPass, Graphs, erase_unused_constant, replace
@@ -126,6 +127,14 @@ def _call_own_kernels(graph: relax.FuncOp, graphs: Graphs) -> None:
                 raise XtirError(error.message, call) from None
 
 
+def _has_dots_of_floats(op: relax.OperatorOp, target: Target | None) -> bool:
+    """Whether a CPU has an instruction that multiplies floats of its two operands' type as they are."""
+    dtypes = [tensor.dtype for value in op.operands for tensor in types.tensors(value.type)]
+    if target is None or len(dtypes) != 2 or not all(dtype.is_float for dtype in dtypes):
+        return False
+    return usable_dot(target, *dtypes, steps=2, rows=None) is not None
+
+
 @dataclass(frozen=True, kw_only=True)
 class LegalizeOps(GraphPass):
     """Replaces each operator by a `relax.call_tir` of a private kernel. Equal kernels are made once.
@@ -137,7 +146,8 @@ class LegalizeOps(GraphPass):
 
     A 16-bit result that only operators read becomes float32. If the current target is a GPU, the operands
     of a contraction are rounded, for the tensor cores; and a reshape in the decoding of a matrix becomes a
-    kernel all the same, so that the decoding can be fused with its product.
+    kernel all the same, so that the decoding can be fused with its product. A CPU with dot products of
+    bfloat16 gets those operands rounded too.
     """
 
     name = "legalize-ops"
@@ -158,7 +168,7 @@ class LegalizeOps(GraphPass):
             return op.name in asked
 
         def rounds_operands(op: relax.OperatorOp) -> bool:
-            return is_left(op) or (is_gpu and widths.is_contraction(op))
+            return is_left(op) or ((is_gpu or _has_dots_of_floats(op, target)) and widths.is_contraction(op))
 
         made: dict[Hashable, tuple[GraphKernel, str]] = {}
         for graph in graphs.graphs:

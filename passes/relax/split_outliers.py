@@ -30,6 +30,8 @@ _RESULT_CYCLES = 8
 """To store a vector of the outliers' sums, and to add it later."""
 _STEP_CYCLES = 0.15
 """To turn one byte of the data."""
+_SYMBOLIC_EXCESS = 2.0
+"""Rows that are computed for each that is wanted, where a call may have very few."""
 _SAMPLED_WEIGHTS = 1 << 16
 
 
@@ -56,7 +58,7 @@ def _best_chain(matrix: NDArray[np.int8], channels: int, sparse: Sparse, target:
     """The length of the 16-bit sums with which the product should be fastest; None if it is with none."""
     steps, columns = matrix.shape
     sample = matrix[:, :: max(matrix.size // _SAMPLED_WEIGHTS, 1)]
-    computed_rows = 1.0
+    computed_rows = _SYMBOLIC_EXCESS
     if sparse.rows.constant:
         computed_rows = sparse.blocks.offset * sparse.vectors * sparse.lanes / sparse.rows.offset
     multiplying = matrix.size / (FMA_PER_CYCLE * sparse.lanes)

@@ -10,6 +10,7 @@ from xdsl.ir import SSAValue
 from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import relax
+from xtir.dialects.index.expr import product
 from xtir.dialects.kernels.rewriting import erase, replace_value
 from xtir.dialects.relax import types
 from xtir.dialects.support.dots import dots_of
@@ -18,6 +19,7 @@ from xtir.dialects.support.target import Target
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.graphs import CPUPass, Graphs
 from xtir.passes.relax.support.quantized import (
+    CONVOLUTIONS,
     PRODUCTS,
     Dequantized,
     Operators,
@@ -35,6 +37,8 @@ _LONGEST_SUM = (1 << 31) // 255**2
 """So many products of two centered bytes fit in an int32."""
 _MAX_POOLS = ("nn.max_pool1d", "nn.max_pool2d", "nn.max_pool3d")
 _DEEPEST_SUM = 8
+_MOST_SCALED_WEIGHTS = 1 << 16
+"""Of a convolution that stays in floats, as a depthwise one does."""
 
 
 def _only_picks(op: relax.OperatorOp) -> bool:
@@ -176,7 +180,7 @@ def _divided_constant(value: SSAValue, divisor: float) -> Values | None:
 
 
 def _divided(value: SSAValue, divisor: float, emit: Operators, depth: int = 0) -> SSAValue | None:
-    """With no division, if it is a sum of constants and of integers times constants, perhaps clipped."""
+    """With no division, if it is a sum of constants and of products with such, perhaps rectified."""
     op = value.owner
     if not isinstance(op, relax.OperatorOp) or depth == _DEEPEST_SUM:
         return None
@@ -195,6 +199,10 @@ def _divided(value: SSAValue, divisor: float, emit: Operators, depth: int = 0) -
                     return None
                 parts.append(part)
             return emit("add", *parts)
+        case name, [data, weights] if name in CONVOLUTIONS and value.has_one_use() and dequantized(weights):
+            is_small = product(types.dims(weights.type)).offset <= _MOST_SCALED_WEIGHTS
+            scaled = _divided_constant(weights, divisor) if is_small else None
+            return None if scaled is None else emit.like(op, data, scaled)
         case "nn.relu", [source]:
             inner = _divided(source, divisor, emit, depth + 1)
             return inner and emit("nn.relu", inner)

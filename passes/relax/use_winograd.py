@@ -64,7 +64,7 @@ def _windows(op: relax.OperatorOp) -> Windows | None:
     if windows.shape[:2] != (3, 3) or not windows.size:
         return None
     if windows.dtype == np.int8:
-        heaviest = max(np.abs(windows.clip(*side).sum((0, 1, 2))).max() for side in ((0, None), (None, 0)))
+        heaviest = max(abs(part(windows, 0).sum((0, 1, 2))).max() for part in (np.maximum, np.minimum))
         is_even = windows.shape[2] % 2 == 0
         return windows if is_even and heaviest * UINT8.limits[1] <= LARGEST_INTEGER_SUM else None
     return windows if max(windows.max(), -windows.min()) < _LARGEST_WEIGHT else None

@@ -34,12 +34,12 @@ def weights(*shape, spread=30, dtype="int8", zero=0):
     return R.const(values.astype(dtype)).astype("int32") - zero
 
 
-def graph(text, shape, dtype):
+def graph(text, shape, dtype, **given):
     """A function of one tensor `x`, which is `i` as int32."""
     with IRBuilder() as builder, R.function():
         R.func_name("main")
         x = R.arg("x", R.Tensor([T.Var(n, "int64") if isinstance(n, str) else n for n in shape], dtype))
-        names = {"R": R, "w": weights, "x": x, "conv": R.nn.conv2d, "np": np}
+        names = {"R": R, "w": weights, "x": x, "conv": R.nn.conv2d, **given}
         names |= {"i": x.astype("int32"), "c": lambda *shape: R.const(drawn(shape, dtype, 1))}
         R.func_ret_value(eval(text, names))
     return xtir.IRModule.from_expr(builder.get())

@@ -9,6 +9,7 @@ from low_precision import (
     assert_exact,
     assert_multiplies,
     assert_runs_in_registers,
+    drawn,
     graph,
     matmul,
     scheduled,
@@ -92,3 +93,24 @@ def test_strict_math_keeps_subnormal_bfloat16():
     mod = graph("R.matmul(x, c(32, 32))", (8, 32), "bfloat16")
     with xtir.transform.PassContext(config={"strict_math": True}):
         assert "tirx.dot" not in str(scheduled(mod, "llvm -mcpu=znver4").op)
+
+
+def test_a_second_bfloat16_product_gets_the_instruction_too():
+    mod = graph("R.matmul(R.matmul(x, c(32, 32)) * 0.5, c(32, 64))", (8, 32), "bfloat16")
+    kernels = scheduled(mod, "llvm -mcpu=znver4").prim_funcs.values()
+    assert ["tirx.dot" in str(kernel.op) for kernel in kernels] == [True, True]
+
+
+@pytest.mark.parametrize(("weight", "is_transformed"), [(126, True), pytest.param(-127, False, marks=slow)])
+def test_winograd_takes_bytes_only_where_it_is_exact(weight, is_transformed):
+    """The sums are just below, and just above, what it can tell apart."""
+    filters = np.full((64, 116, 3, 3), weight, "int8")
+    filters[1::2] = drawn(filters[1::2].shape, "int8")
+    mod = graph("conv(i, R.const(filters).astype('int32'), 1, 1)", (1, 116, 16, 16), "uint8", filters=filters)
+    kernels = scheduled(mod, HASWELL)
+    assert ("winograd" in str(kernels.op)) == is_transformed
+    x = np.full((1, 116, 16, 16), 255, "uint8")
+    x[..., 8:] *= np.random.default_rng(0).integers(0, 2, (16, 8), "uint8")
+    windows = np.lib.stride_tricks.sliding_window_view(np.pad(x[0], [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2))
+    want = np.tensordot(filters.astype(int), windows.astype(int), ((1, 2, 3), (0, 3, 4)))
+    np.testing.assert_array_equal(xtir.compile(kernels)(x)[0], want)

@@ -43,7 +43,7 @@ def short_steps_in(weights: NDArray[np.generic], axis: int, target: Target) -> i
 
 
 def outliers_in(weights: NDArray[np.int8], chain: int) -> int:
-    return np.count_nonzero(weights != without_outliers(weights, chain))
+    return int(np.count_nonzero(weights != without_outliers(weights, chain)))
 
 
 def without_outliers(weights: NDArray[np.int8], chain: int) -> NDArray[np.int8]:

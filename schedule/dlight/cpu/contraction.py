@@ -149,7 +149,7 @@ class Contraction:
         return None
 
     def _last_steps(self) -> int:
-        is_multiply_add = len(arithmetic_in(self.walk.block)) == 2
+        is_multiply_add = len(arithmetic_in(self.walk.block)) == 2 or bool(factors_of(self.walk.block))
         return size_of(self.steps[-1]) if is_multiply_add and are_static(self.steps[-1]) else 0
 
     def shape(self, target: Target) -> ContractionShape:

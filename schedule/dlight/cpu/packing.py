@@ -195,7 +195,7 @@ def _reads_to_pack(
     tiles = shape.lines * ceil_div(shape.rows, tiling.rows)
     if shape.dot:
         narrow = [read for read in reading.packed if buffers.dtype_of(read.buffer) is not shape.dot.rhs]
-        return loose or (narrow if tiles > _FEW_TILES else [])
+        return loose or (narrow if shape.static_rows and tiles > _FEW_TILES else [])
     if not loose or not all(reading.is_direct(read, tiling.columns) for read in loose):
         return loose
     is_far = shape.depth * shape.columns * shape.element_bytes > CACHED_BYTES

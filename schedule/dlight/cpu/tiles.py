@@ -101,6 +101,8 @@ def _tiles(shape: ContractionShape, target: Target) -> Iterator[tuple[int, int]]
 
 def unrolled_steps(shape: ContractionShape, target: Target, rows: int, vectors: int) -> int:
     """Only a short step gains. LLVM keeps what the steps of a sliding window share in registers."""
+    if shape.dot:
+        return 1
     broadcasts = max(rows - 1, 1) if shape.slides else 1
     needed = (rows + 1) * vectors + broadcasts
     if step_cycles(rows, vectors) > _LONG_STEP or needed > target.vector_registers or not shape.last_steps:

@@ -175,8 +175,9 @@ def dot(sums: Operand, a: Operand, b: Operand, rows: int = 1) -> PrimExpr:
     is_unsigned = lhs.type.kind == "uint"
     if "uint" in (total.type.kind, rhs.type.kind) or not isinstance(rows, int):
         raise ScriptError("T.dot: only the first factor may be unsigned, and rows must be an integer")
+    sums_type, lhs_type, rhs_type = (dtypes.vector(x.type.value, x.lanes) for x in operands)
     try:
-        check_dot(*(dtypes.vector(x.type.value, x.lanes) for x in operands), is_unsigned, rows)
+        check_dot(sums_type, lhs_type, rhs_type, is_unsigned, rows)
     except VerifyException as error:
         raise ScriptError(f"T.dot: {error}") from None
     return PrimExpr("dot", [*operands, rows], total.type, total.lanes)
