@@ -131,8 +131,9 @@ def _suits_long_rows(op: relax.OperatorOp) -> bool:
     row = likely_extent(extents[-1], channels if len(extents) > 1 else ONE)
     if dtype_of(op.operands[0]) in BYTES or steps > _FEW_STEPS or (is_strided and window > _SMALL_WINDOW):
         return False
-    is_grouped = options["groups"] > 1 and steps > window
-    return not is_grouped and row >= _LONG_ROW
+    if options["groups"] > 1 and (steps > window or extents[-1].terms):
+        return False
+    return row >= _LONG_ROW
 
 
 class _ChannelsLast(LayoutConverter[_Stored]):

@@ -17,6 +17,7 @@ from xtir.dialects.index.ranges import interval
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import ancestors, clone, find, instantiate, is_statement, move, walk
+from xtir.dialects.tirx.annotations import VECTOR_REDUCE
 from xtir.passes.analysis.accesses import Analysis, Context
 from xtir.passes.analysis.threads import touches_lockstep
 from xtir.passes.manager.base import FunctionPass, require_lowered
@@ -170,6 +171,8 @@ class _Partition(OpPattern[tirx.ForOp]):
         self.finished.add(op)
         hinted = HINT in op.attributes and bool(from_attribute(op.attributes[HINT]))
         if op.kind in (*_SPREADING, "launch") or not (self.constant_loops or hinted or op.extent.terms):
+            return
+        if VECTOR_REDUCE in op.attributes and not op.extent.terms:
             return
         edges = list(_edges(op))
         unrolls = hinted and self.unroll_hinted and op.kind == "serial"

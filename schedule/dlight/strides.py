@@ -1,6 +1,6 @@
 """How a block's loops walk through its buffers, and what one instance costs. Rules decide by these numbers.
 
-They are estimates: a symbolic size counts as `GUESSED_SIZE`. No proof rests on them.
+They are estimates: a symbolic size counts as `GUESSED_SIZE`, unless it is a batch. No proof rests on them.
 """
 
 from __future__ import annotations
@@ -10,12 +10,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from xdsl.dialects import arith
-from xdsl.ir import Operation
+from xdsl.dialects.func import FuncOp
+from xdsl.ir import BlockArgument, Operation
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.index import Call, Expr, Var, const, simplify
-from xtir.dialects.index.expr import flat_index
+from xtir.dialects.index.expr import flat_index, product
+from xtir.dialects.kernels.function import stated_shapes
 from xtir.dialects.kernels.rewriting import enclosing, find, walk
 from xtir.dialects.support.caching import cached_property
 from xtir.dialects.support.dtypes import DType
@@ -32,6 +34,8 @@ from xtir.passes.analysis.blocks import BlockFacts
 from xtir.passes.analysis.op_costs import op_cost
 
 GUESSED_SIZE = 500
+_GUESSED_BATCH = 2
+_LARGE_ITEM = 12_000
 IRREGULAR = 1 << 40
 """The stride of an access whose steps along a loop are not all equal."""
 
@@ -39,10 +43,26 @@ IRREGULAR = 1 << 40
 _FREE_OPS = (arith.ConstantOp, stir.OrderOp, tirx.YieldOp)
 
 
+def is_batch(size: Var) -> bool:
+    """Whether a size is only ever the first extent of parameters, one of which has large items."""
+    argument = size.value
+    if not isinstance(argument, BlockArgument) or not isinstance(
+        function := argument.block.parent_op(), FuncOp
+    ):
+        return False
+    shapes = [op.shape for op in stated_shapes(function) if argument in op.operands]
+    if any(size in extent.vars for shape in shapes for extent in shape[1:]):
+        return False
+    items = [product(shape[1:]) for shape in shapes if len(shape) > 2 and shape[0] == size.expr]
+    guessed = [item.substitute(dict.fromkeys(item.vars, const(GUESSED_SIZE))).offset for item in items]
+    return max(guessed, default=0) >= _LARGE_ITEM
+
+
 def estimate(expr: Expr) -> int:
     if not expr.terms:
         return expr.offset
-    return expr.substitute(dict.fromkeys(expr.vars, const(GUESSED_SIZE))).offset
+    guesses = {size: const(_GUESSED_BATCH if is_batch(size) else GUESSED_SIZE) for size in expr.vars}
+    return expr.substitute(guesses).offset
 
 
 def count(loops: Iterable[Loop]) -> int:

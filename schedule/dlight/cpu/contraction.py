@@ -28,6 +28,7 @@ from xtir.schedule.dlight.strides import (
     arithmetic_in,
     dot_depth,
     has_loops,
+    is_batch,
     panel_width,
     runs,
     size_of,
@@ -39,6 +40,7 @@ _CACHE_LINE = 64
 _SHORTEST_DOT = 128
 _MOST_DOTS = 8
 _SHORT_LINE = 40
+_MANY_ROWS = 256
 
 
 @dataclass
@@ -210,6 +212,11 @@ def is_thin(walk: Walk) -> bool:
     return contiguous and are_static(reusing) and size_of(reusing) <= _MOST_DOTS
 
 
+def _are_samples(run: Run) -> bool:
+    """There may be just one, so tasks must be cut from the rows of each."""
+    return any(map(is_batch, run[0].loop.extent.vars))
+
+
 def _reading(walk: Walk, free: list[Run], columns: Run) -> Contraction | None:
     packed = [read for read in walk.inputs if columns[-1].strides[read]]
     broadcast = [read for read in walk.inputs if read not in packed]
@@ -217,6 +224,8 @@ def _reading(walk: Walk, free: list[Run], columns: Run) -> Contraction | None:
         return None
     others = [run for run in free if run is not columns]
     rows = [run for run in others if not any(run[-1].strides[read] for read in packed)]
+    if len(rows) > 1 and _are_samples(rows[0]) and size_of(chain(*rows[1:])) >= _MANY_ROWS:
+        del rows[0]
     if not rows and not any(panel_width(read.op) for read in packed):
         return None
     steps = sorted(walk.steps, key=lambda dim: -abs(dim.strides[broadcast[0]]))

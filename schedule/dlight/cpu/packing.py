@@ -85,7 +85,7 @@ class TiledContraction:
         shape = self.shape
         passes: list[LoopRV] = []
         if self.tiling.depth < shape.depth:
-            length = max(scheduler.size(steps[0]) * self.tiling.depth // shape.depth, 1)
+            length = ceil_div(scheduler.size(steps[0]) * self.tiling.depth, shape.depth)
             if shape.dot and len(steps) == 1:
                 length = round_up(length, shape.dot.steps)
             passes, steps[0] = scheduler.tile(steps[0], length)
@@ -132,8 +132,9 @@ class TiledContraction:
         if not (
             shape.dot and scheduler.tries(dots.multiply_by_dots, scheduler, self.block, shape.dot, *inner)
         ):
-            scheduler.unroll(levels.row)
-            scheduler.vectorize(levels.column, shape.lanes)
+            panels, column = scheduler.tile(levels.column, shape.panel or self.tiling.columns)
+            scheduler.unroll(levels.row, *panels)
+            scheduler.vectorize(column, shape.lanes)
 
     def tile(self, under: LoopRV | None = None) -> LoopRV:
         """Returns the loop over its tasks. `under` is a loop of its consumers, in which it is to run."""
@@ -191,7 +192,8 @@ def _reads_to_pack(
     scheduler: CPUScheduler, reading: Contraction, shape: ContractionShape, tiling: ContractionTiling
 ) -> list[Access]:
     """A copy pays if many tiles read it, or if several do and the original is far away."""
-    loose = [read for read in reading.packed if reading.panel(read, scheduler.target) != tiling.columns]
+    width = shape.panel or tiling.columns
+    loose = [read for read in reading.packed if reading.panel(read, scheduler.target) != width]
     tiles = shape.lines * ceil_div(shape.rows, tiling.rows)
     if shape.dot:
         narrow = [read for read in reading.packed if buffers.dtype_of(read.buffer) is not shape.dot.rhs]

@@ -75,7 +75,9 @@ def _along_vectors(scheduler: CPUScheduler, nest: Nest) -> list[LoopRV]:
     cases = [dim for dim in nest.dims if dim is not vector and _chooses_formula(nest, dim)][-1:]
     width = nest.lanes
     if not cases:
-        width = vector_width(nest, vector.size if vector.static else 1)
+        # The ragged end of a symbolic row is masked, which only a long computation repays.
+        symbolic = nest.lanes * (2 if cost_of(nest.block) > _LONG_CHAIN else 1)
+        width = vector_width(nest, vector.size if vector.static else symbolic)
     width = scheduler.factor("width", width, scheduler.widths(nest.lanes, vector.size))
     tiles, lanes = scheduler.tile(nest[vector], width)
     outer = nest.with_tiles([dim for dim in nest.dims if dim not in cases], {vector: tiles})

@@ -32,6 +32,8 @@ def vector_dim(walk: Walk, lanes: int) -> Dim | None:
         cycles = vector_cost(dim, lanes)
         if dim.carries:
             cycles += _SHUFFLE_CYCLES / max(size_of(walk.steps), 1)
+        elif slides(walk, dim) and all(stride in (0, 1) for stride in dim.strides.values()):
+            cycles /= 2  # the sums stay in registers, where a window has too few steps to fill a vector
         return cycles
 
     regroupable = walk.facts.updates is not None and len(walk.writes) == len(walk.facts.outputs)

@@ -22,6 +22,7 @@ from xtir.schedule.dlight.cpu.scheduler import PARALLEL_CYCLES, CPUScheduler, ev
 _TILE_OVERHEAD = 30
 _MOST_PANELS = 32
 _UNROLLED = 4
+_ONE_ROW_VECTORS = 6
 _SHORT_LOOP_CYCLES = 2
 _LONG_STEP = 8
 """A step of more cycles hides the work of its loop."""
@@ -92,6 +93,11 @@ def _tiles(shape: ContractionShape, target: Target) -> Iterator[tuple[int, int]]
     """The rows and the vectors of each register tile that is worth trying."""
     if shape.panel:
         options = [ceil_div(shape.panel, shape.lanes)]
+        # The sums of one row in one narrow panel would wait for each other.
+        if shape.lines * shape.rows == 1 and shape.static_rows and not shape.dot:
+            together = _divisors(shape.columns // shape.panel, _ONE_ROW_VECTORS // options[0])
+            if together and shape.columns % shape.panel == 0:
+                options = [options[0] * together[-1]]
     else:
         options = widths(shape.columns, shape.lanes, target, shape.dot)
     for vectors in options:
@@ -131,7 +137,8 @@ def _cycles_of_a_line(shape: ContractionShape, target: Target, rows: int, vector
     if is_rolled and 1 < shape.last_steps <= _UNROLLED:
         cycles += tiles * shape.depth / shape.last_steps * _SHORT_LOOP_CYCLES
     cycles += tiles * _TILE_OVERHEAD * passes
-    return cycles + shape.rows * vectors * (shape.store_cycles + 2 * (passes - 1))
+    stored = max(vectors, _CACHE_LINE / (shape.lanes * shape.element_bytes))
+    return cycles + shape.rows * stored * (shape.store_cycles + 2 * (passes - 1))
 
 
 def _shared_cycles(shape: ContractionShape, task: float, groups: int, chunks: int) -> float:
