@@ -29,6 +29,7 @@ from xtir.schedule.dlight.strides import cost_of
 
 _MOST_UNROLLED_EPILOGUE = 16
 _FEW_TILES = 4
+_TILES_WORTH_WIDENING = 16
 
 
 def schedule_contraction(scheduler: CPUScheduler, block: SBlockRV, pending: list[SBlockRV]) -> None:
@@ -197,7 +198,7 @@ def _reads_to_pack(
     tiles = shape.lines * ceil_div(shape.rows, tiling.rows)
     if shape.dot:
         narrow = [read for read in reading.packed if buffers.dtype_of(read.buffer) is not shape.dot.rhs]
-        return loose or (narrow if shape.static_rows and tiles > _FEW_TILES else [])
+        return loose or (narrow if shape.static_rows and tiles > _TILES_WORTH_WIDENING else [])
     if not loose or not all(reading.is_direct(read, tiling.columns) for read in loose):
         return loose
     is_far = shape.depth * shape.columns * shape.element_bytes > CACHED_BYTES
