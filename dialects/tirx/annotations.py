@@ -28,7 +28,7 @@ SIDE = 16
 TEXTURE_WIDTHS = "tirx.texture_widths"
 """On a kernel: for each buffer, the width of the image that it can be, or 0."""
 SHORT_SUMS = "short_sums"
-"""On a block that sums products of bytes, a promise about each run of so many of its innermost steps.
+"""On a block that sums products of bytes, a promise about each run of so many steps of packed weights.
 
 Take the first two of every four steps of a run, or else the last two: no sum of such products leaves 16 bits.
 """

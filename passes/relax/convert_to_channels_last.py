@@ -121,8 +121,6 @@ def _is_alone(op: relax.OperatorOp) -> bool:
 def _suits_long_rows(op: relax.OperatorOp) -> bool:
     """Whether vectors along the image lose less than two transposes would cost."""
     options = op.options
-    if dtype_of(op.operands[0]) in BYTES:
-        return False
     weights = [size.constant or 0 for size in shape_of(op.operands[1])]
     window = math.prod(size for size, letter in zip(weights, options["kernel_layout"]) if letter in "DHW")
     steps = window * weights[options["kernel_layout"].index("I")]

@@ -29,6 +29,7 @@ from xtir.passes.relax.support.quantized import (
     Operators,
     centered,
     dtype_of,
+    has_usual_layouts,
     is_single,
     known,
     made_by,
@@ -154,16 +155,16 @@ class _FactorMatmul(_Factor):
     root = relax.OPERATORS["matmul"].op
 
     def factored(self, op: relax.OperatorOp, lhs: Centered, rhs: Centered) -> SSAValue | None:
-        shapes = [types.dims(operand.type) for operand in op.operands]
-        if min(map(len, shapes)) < 2:
+        if not has_usual_layouts(op):
             return None
+        depth = types.dims(rhs.bytes.type)[-2]
         if not _is_the_same_along(lhs.zero, [-1]) or not _is_the_same_along(rhs.zero, [-2]):
             return None
         emit = Operators(op)
         lhs, rhs = self.as_multiplied(lhs, rhs, emit)
-        if shapes[1][-2].terms and rhs.zero is not None:
+        if depth.terms and rhs.zero is not None:
             return None
-        missing = _missing_steps(shapes[1][-2])
+        missing = _missing_steps(depth)
         data = _padded(lhs.bytes, _widths(lhs.bytes, -1, missing), None, emit)
         weights = _padded(rhs.bytes, _widths(rhs.bytes, -2, missing), None, emit)
         result = emit("matmul", data, weights, out_dtype="int32")
@@ -180,9 +181,7 @@ class _FactorConvolution(_Factor):
     def factored(self, op: relax.OperatorOp, lhs: Centered, rhs: Centered) -> SSAValue | None:
         options = op.options
         shape = types.dims(rhs.bytes.type)
-        layout = options["data_layout"]
-        has_usual_layouts = layout.startswith("NC") and options["kernel_layout"] == f"OI{layout[2:]}"
-        if not has_usual_layouts or options["out_layout"] not in (None, layout) or not layout.isalpha():
+        if not has_usual_layouts(op):
             return None
         summed = range(1 - len(shape), 0)
         if (
@@ -196,7 +195,8 @@ class _FactorConvolution(_Factor):
             data, weights = self.as_multiplied(lhs, rhs, emit)
             if weights.zero is None or options["groups"] == 1:
                 return self._of_bytes(op, data, weights, emit)
-        if product(shape[1:]).offset > _LONGEST_FLOAT_SUM or not _is_a_byte(rhs):
+        # With one group it could become Winograd's, which is not exact in floats.
+        if options["groups"] == 1 or product(shape[1:]).offset > _LONGEST_FLOAT_SUM or not _is_a_byte(rhs):
             return None
         floats = [emit.cast(operand, FLOAT32) for operand in op.operands]
         return emit.cast(emit.like(op, *floats, out_dtype=None), INT32)
@@ -235,7 +235,7 @@ class FactorZeroPoints(CPUPass):
     """Rewrites a matmul or a convolution of `int32(a) - za` and `int32(b) - zb` around one of the bytes.
 
     They get the signs that the CPU's dot products take, and zeros up to a multiple of four steps. A
-    convolution with too few filters in a group for those, such as a depthwise one, is done in float32. The
+    grouped convolution with too few filters for those, such as a depthwise one, is done in float32. The
     result is exact. It leaves the old operands to `dead-code-elimination`, and does nothing for a GPU.
     """
 

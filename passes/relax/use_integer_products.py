@@ -26,6 +26,7 @@ from xtir.passes.relax.support.quantized import (
     Values,
     dequantized,
     dtype_of,
+    has_usual_layouts,
     known,
     known_number,
     made_by,
@@ -134,11 +135,8 @@ def _is_normal(numbers: Values) -> bool:
 
 def _column_axes(op: relax.OperatorOp) -> tuple[int, int]:
     """That of the weights, and how many axes of the result come after its own."""
-    if op.OPERATOR.name == "matmul":
-        return len(types.dims(op.operands[1].type)) - 1, 0
-    options = op.options
-    layout = options["out_layout"] or options["data_layout"]
-    return options["kernel_layout"].index("O"), layout[::-1].index("C")
+    rank = len(types.dims(op.operands[1].type))
+    return (rank - 1, 0) if op.OPERATOR.name == "matmul" else (0, rank - 2)
 
 
 @dataclass
@@ -149,7 +147,9 @@ class _MultiplyIntegers(OpPattern[relax.OperatorOp]):
     def rewrite(self, op: relax.OperatorOp, rewriter: PatternRewriter) -> None:
         source, picks = _before_picks(op.operands[0])
         data = _per_tensor(source)
-        if data is None or dtype_of(op.result) is not FLOAT32 or not suits_dots(op, self.target):
+        if data is None or dtype_of(op.result) is not FLOAT32:
+            return
+        if not has_usual_layouts(op) or not suits_dots(op, self.target):
             return
         column_axis, later_axes = _column_axes(op)
         weights = _weights(op.operands[1], column_axis)

@@ -114,3 +114,10 @@ def test_winograd_takes_bytes_only_where_it_is_exact(weight, is_transformed):
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(x[0], [(0, 0), (1, 1), (1, 1)]), (3, 3), (1, 2))
     want = np.tensordot(filters.astype(int), windows.astype(int), ((1, 2, 3), (0, 3, 4)))
     np.testing.assert_array_equal(xtir.compile(kernels)(x)[0], want)
+
+
+def test_short_sums_are_not_promised_of_other_steps():
+    """The weights are not in the layout that the annotation speaks of."""
+    sch = xtir.s_tir.Schedule(matmul(16, 32, 32, "uint8", "int8"))
+    sch.annotate("C", "short_sums", 16)
+    assert_multiplies(xtir.compile(sch.mod, schedule="default"), 16, 32, 32, "uint8", "int8")

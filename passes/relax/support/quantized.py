@@ -143,6 +143,16 @@ def rounded(value: SSAValue) -> Rounded | None:
     return Rounded(steps[0], int(zero))
 
 
+def has_usual_layouts(op: relax.OperatorOp) -> bool:
+    """Whether a product is one of two matrices, or a convolution with its channels and its filters first."""
+    if op.OPERATOR.name == "matmul":
+        return all(len(types.dims(operand.type)) > 1 for operand in op.operands)
+    options = op.options
+    layout = options["data_layout"]
+    is_plain = layout.isalpha() and layout.startswith("NC") and options["out_layout"] in (None, layout)
+    return is_plain and options["kernel_layout"] == f"OI{layout[2:]}"
+
+
 def suits_dots(op: relax.OperatorOp, target: Target) -> bool:
     """Whether a product has enough columns, in each of its groups, to fill the vectors of dot products."""
     shape = types.dims(op.operands[1].type)

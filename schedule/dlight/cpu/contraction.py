@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 from xdsl.ir import Operation
@@ -86,9 +87,10 @@ class Contraction:
             if row.static and [index.stride(row.loop.var) for index in lhs.op.exprs[-2:-1]] == [1]:
                 rows = row.size
         types = [buffers.dtype_of(read.buffer) for read in (lhs, rhs)]
-        return usable_dot(
-            target, *types, steps=self.last_step.size, rows=rows, short_steps=short_steps_of(block)
-        )
+        choose = partial(usable_dot, target, *types, steps=self.last_step.size, rows=rows)
+        dot = choose(short_steps=short_steps_of(block))
+        # The promise is about the steps that are side by side in B, which need not be those of A.
+        return dot if dot is None or not dot.chain or self._panel_of_dots(rhs, dot) else choose()
 
     def _panel_of_dots(self, read: Access, dot: Dot) -> int | None:
         """The width of the panels, if B is stored as `B[..., k // depth, j % width, k % depth]`."""
