@@ -1,4 +1,4 @@
-"""Recognizes the blocks that sum products of narrow numbers, and finds the CPU's instruction for them."""
+"""Recognizes the blocks that sum products of narrow numbers."""
 
 from __future__ import annotations
 
@@ -9,11 +9,8 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.ir import from_attribute
 from xtir.dialects.kernels.rewriting import find
-from xtir.dialects.support.dots import Dot, choose_dot
 from xtir.dialects.support.dtypes import FLOAT32, INT32, DType
-from xtir.dialects.support.target import Target
 from xtir.dialects.tirx.annotations import SHORT_SUMS
-from xtir.passes.manager.context import PassContext
 
 _EXTENSIONS = {"int": arith.ExtSIOp, "uint": arith.ExtUIOp, "float": arith.ExtFOp}
 
@@ -57,12 +54,3 @@ def short_steps_of(block: stir.BlockOp) -> int:
     stated = block.attributes.get(SHORT_SUMS)
     steps = 0 if stated is None else from_attribute(stated)
     return steps if isinstance(steps, int) else 0
-
-
-def usable_dot(
-    target: Target, lhs: DType, rhs: DType, *, steps: int, rows: int | None, short_steps: int = 0
-) -> Dot | None:
-    """As `choose_dot`, but with `strict_math` none on floats, as those do not round as IEEE 754 says."""
-    if lhs.is_float and PassContext.current().option("strict_math"):
-        return None
-    return choose_dot(target, lhs, rhs, steps=steps, rows=rows, short_steps=short_steps)

@@ -20,11 +20,11 @@ from xtir.dialects.relax.values import checking_ops, scalar_values
 from xtir.dialects.support.errors import XtirError, did_you_mean
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import may_fail
-from xtir.passes.analysis.products import usable_dot
 from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.decoding import views_in_decoding
 from xtir.passes.relax.support.graphs import GraphPass, Graphs, erase_unused_constant, replace
 from xtir.passes.relax.support.stretching import stretching_kernel
+from xtir.passes.support.dots import usable_dot
 
 
 @dataclass

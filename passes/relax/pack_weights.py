@@ -27,9 +27,10 @@ from xtir.dialects.support.target import Target
 from xtir.dialects.tirx.annotations import SHORT_SUMS
 from xtir.passes.analysis import register_tiles
 from xtir.passes.analysis.kernels import Pattern, pattern_of
-from xtir.passes.analysis.products import factors_of, usable_dot
+from xtir.passes.analysis.products import factors_of
 from xtir.passes.relax.support.graphs import CPUPass, Graphs, erase_unused_constant, replace, retype
 from xtir.passes.relax.support.short_sums import short_steps_in
+from xtir.passes.support.dots import usable_dot
 
 _SMALL = 1 << 16
 """A constant of this many bytes may be kept in several layouts."""

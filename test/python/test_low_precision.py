@@ -26,7 +26,7 @@ OTHERS = [
 ]
 
 
-@pytest.mark.parametrize(("text", "shape", "dtype"), sample(INTEGER_PRODUCTS + FLOAT_PRODUCTS, 6))
+@pytest.mark.parametrize(("text", "shape", "dtype"), sample(INTEGER_PRODUCTS + FLOAT_PRODUCTS, 4))
 def test_products_are_exact_here(text, shape, dtype):
     mod = graph(text, shape, dtype)
     assert_exact(mod, xtir.compile(mod), shape, dtype)

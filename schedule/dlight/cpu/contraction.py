@@ -16,8 +16,9 @@ from xtir.dialects.kernels.rewriting import find
 from xtir.dialects.support.dots import Dot
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.accesses import Access, is_temporary
-from xtir.passes.analysis.products import factors_of, short_steps_of, usable_dot
+from xtir.passes.analysis.products import factors_of, short_steps_of
 from xtir.passes.analysis.register_tiles import MOST_VECTORS, lanes_for
+from xtir.passes.support.dots import usable_dot
 from xtir.schedule.dlight.cpu.reducing import reusing_dims
 from xtir.schedule.dlight.cpu.scheduler import CPUScheduler
 from xtir.schedule.dlight.cpu.tiles import ContractionShape, ContractionTiling, best_tiling, choose_tiling

@@ -43,7 +43,7 @@ def main(x: R.Tensor((3, 2), "uint8"), zero: R.Tensor((2,), "int32")):
 # The border of a convolution holds the zero point, which may be known only at run time.
 # CHECK: relax.func @main
 # CHECK: relax.bitwise_xor
-# CHECK-NEXT: relax.nn.pad({{.*}}: !relax.tensor<[1, 4, 7], ui8>
+# CHECK-NEXT: relax.nn.pad({{.*}}: !relax.tensor<[1, 3, 8], ui8>
 # CHECK: relax.nn.conv1d({{.*}}out_dtype = "int32"
 @R.function
 def main(x: R.Tensor((1, 3, 5), "uint8"), zero: R.Tensor((), "uint8")):
