@@ -28,6 +28,9 @@ _SOURCES = [
 _TOLERANCE = 1e-4
 _ROUND_SECONDS = 0.03
 
+_peaks: list[float] = []
+"""In a worker: the FMA rates that it has measured. A busy moment gives a low one."""
+
 
 @dataclass(frozen=True)
 class Case:
@@ -71,7 +74,8 @@ def _least_seconds(flops: int, size: int) -> float:
     from xtir.tools.ceilings import bandwidth, peak_flops
 
     target = Target("llvm")
-    return max(flops / peak_flops(target), size / bandwidth(target, size))
+    _peaks.append(peak_flops.__wrapped__(target))
+    return max(flops / max(_peaks), size / bandwidth(target, size))
 
 
 def _times(case: Case, folder: Path, workers: list[Worker], rounds: int) -> list[float]:

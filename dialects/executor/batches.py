@@ -2,7 +2,8 @@
 
 That is so when the nest touches each written buffer at one place only, and the loops that the place
 depends on give it a different element each time. Iterations then meet only through the other loops,
-which keep their order. The interpreter checks "a different element each time" on the actual numbers.
+which keep their order, as do any loops inside.
+The interpreter checks "a different element each time" on the actual numbers.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ from xtir.dialects import stir, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.index import Expr
 from xtir.dialects.index.expr import variables
-from xtir.dialects.kernels.rewriting import walk
+from xtir.dialects.kernels.rewriting import users, walk
 from xtir.dialects.support import dtypes
 from xtir.dialects.tirx.memory import root_buffer
 
@@ -36,9 +37,19 @@ def _perfect_nest(outermost: tirx.ForOp) -> list[tirx.ForOp]:
     return nest
 
 
-def _runs_on_arrays(op: Operation) -> bool:
-    if isinstance(op, tirx.ForOp | tirx.WhileOp | tirx.OpaqueOp | tirx.PlaceOp | buffers.ShapeOp):
+def _is_variable(op: Operation) -> bool:
+    """Whether it allocates one number, of which each iteration can have its own."""
+    if not isinstance(op, tirx.AllocOp) or any(extent != 1 for extent in op.shape):
         return False
+    uses = users(op.buffer)
+    return all(isinstance(use, tirx.AccessOp) and all(index == 0 for index in use.exprs) for use in uses)
+
+
+def _runs_on_arrays(op: Operation, outermost: tirx.ForOp) -> bool:
+    if isinstance(op, tirx.ForOp):
+        return not op.is_lockstep and not any(outermost.is_ancestor(size.owner) for size in op.operands)
+    if isinstance(op, tirx.WhileOp | tirx.OpaqueOp | tirx.PlaceOp | buffers.ShapeOp):
+        return _is_variable(op)
     return not any(map(dtypes.lanes, op.result_types))
 
 
@@ -46,6 +57,7 @@ def _written_places(ops: list[Operation]) -> list[tuple[Expr, ...]] | None:
     """The one element of each written buffer that the ops touch, or None if they touch several."""
     bindings = {axis.var: axis.binding for op in ops if isinstance(op, stir.BlockOp) for axis in op.axes}
     written = {root_buffer(op.buffer) for op in ops if isinstance(op, tirx.StoreOp)}
+    written -= {op.buffer for op in ops if isinstance(op, tirx.AllocOp)}
     places: dict[SSAValue, tuple[SSAValue, tuple[Expr, ...]]] = {}
     for op in ops:
         if not isinstance(op, tirx.AccessOp) or root_buffer(op.buffer) not in written:
@@ -63,7 +75,7 @@ def plan(outermost: tirx.ForOp) -> Batch | None:
         if loop.is_lockstep or not counters.isdisjoint(variables(loop.exprs)):
             return None
     ops = walk(nest[-1].body)
-    if not all(map(_runs_on_arrays, ops)):
+    if not all(_runs_on_arrays(op, outermost) for op in ops):
         return None
     places = _written_places(ops)
     if not places:

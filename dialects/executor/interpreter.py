@@ -90,6 +90,8 @@ class Interpreter:
         self.values: dict[SSAValue, Numbers] = {}
         """Numbers, and a `Window` for each buffer."""
         self._batches: dict[Operation, batches.Batch | None] = {}
+        self._iterations: Array | None = None
+        """During a batch, a number for each of its iterations."""
 
     def index(self, expr: Expr, lanes: int = 0) -> Numbers:
         total = expr.offset
@@ -171,7 +173,7 @@ class Interpreter:
         elif not self._run_batch(op):
             for counter in self.counters(op):
                 self.values[op.value] = counter
-                self.run(op.body, None)
+                self.run(op.body, mask)
 
     def _run_batch(self, loop: tirx.ForOp) -> bool:
         """Run the nest with some of its loops as the axes of arrays, if that gives the same result."""
@@ -188,9 +190,11 @@ class Interpreter:
         self.values.update(zip((inner.value for inner in batch.together), axes))
         if not all(self._has_distinct_elements(place, count) for place in batch.places):
             return False
+        self._iterations = np.arange(count).reshape([len(own) for own in ranges])
         for point in itertools.product(*map(self.counters, batch.in_order)):
             self.values.update(zip((inner.value for inner in batch.in_order), point))
             self.run(batch.innermost.body, None)
+        self._iterations = None
         return True
 
     def _has_distinct_elements(self, place: Sequence[Expr], count: int) -> bool:
@@ -251,6 +255,11 @@ class Interpreter:
 
     def _allocate(self, op: tirx.AllocOp, mask: Mask) -> Window:
         name = name_of(op.buffer)
+        if self._iterations is not None:
+            each = Window.unwritten(
+                [self._iterations.size, *self._extents(op)], buffers.dtype_of(op.buffer), name
+            )
+            return Window(each.array, name, [self._iterations, *[0] * len(op.shape)])
         try:
             return Window.unwritten(self._extents(op), buffers.dtype_of(op.buffer), name)
         except (MemoryError, ValueError):

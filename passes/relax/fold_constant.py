@@ -14,7 +14,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 from xtir.dialects import relax, tirx
 from xtir.dialects.executor.graphs import run_kernel, run_operator
 from xtir.dialects.index.expr import product
-from xtir.dialects.kernels.rewriting import erase, find, replace_value
+from xtir.dialects.kernels.rewriting import erase, find, replace_value, users
 from xtir.dialects.relax import types, widths
 from xtir.dialects.relax.interface import assemble
 from xtir.dialects.relax.values import forwarded_field
@@ -81,15 +81,15 @@ def _is_worthwhile(op: Foldable) -> bool:
 
 def _is_reduced_away(op: Foldable) -> bool:
     """Whether only a small result is made of it, as of the squares in the norm of a weight."""
-    users = {use.operation for use in op.result.uses}
-    for user in users:
+    readers = users(op.result)
+    for user in readers:
         if not isinstance(user, relax.OperatorOp) or len(set(user.operands)) > 1:
             return False
         if any(size.terms for size in user.used_sizes()):
             return False
         if sum(tensor.bytes.offset for tensor in types.tensors(user.result.type)) > _SMALL:
             return False
-    return bool(users)
+    return bool(readers)
 
 
 @dataclass
@@ -125,9 +125,19 @@ class _Fold(OpPattern[Operation]):
             made.append(relax.TupleOp.get([constant.results[0] for constant in made]))
         sources = dict.fromkeys(op.operands)
         replace(op, *made)
+        if isinstance(made[-1], relax.TupleOp):
+            self._forward_fields(made[-1])
         for source in sources:
             if source.first_use is None and isinstance(source.owner, Operation):
                 erase(source.owner)
+
+    def _forward_fields(self, fields: relax.TupleOp) -> None:
+        """At once, since a constant that the tuple still uses would not be folded further."""
+        for user in users(fields.result):
+            if isinstance(user, relax.ItemOp):
+                self._forward_field(user)
+        if fields.result.first_use is None:
+            erase(fields)
 
     def _forward_field(self, op: relax.ItemOp) -> None:
         field = forwarded_field(op)

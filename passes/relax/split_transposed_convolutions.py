@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import NamedTuple
 
 from xdsl.ir import SSAValue
@@ -20,9 +21,19 @@ from xtir.passes.manager.patterns import OpPattern, apply_patterns
 from xtir.passes.relax.support.graphs import CPUPass, Graphs
 from xtir.passes.relax.support.layouts import shape_of
 
+_SHORT_AXIS = 8
+
+
+class _Part(NamedTuple):
+    """Some phases of an axis that have equally many taps, and results from the same q on."""
+
+    phases: range
+    taps: int
+    first: int
+
 
 class _Axis(NamedTuple):
-    """Result `q * stride + phase` sums `data[q - t] * weight[t * stride + phase]` over t."""
+    """Result `q * stride + phase - before` sums `data[q - t] * weight[t * stride + phase]` over t."""
 
     size: Expr
     result: Expr
@@ -36,13 +47,29 @@ class _Axis(NamedTuple):
         return -(-self.kernel // self.stride)
 
     @property
-    def first(self) -> int:
-        return self.before // self.stride
+    def late(self) -> int:
+        """How many phases start one q later. On a long axis none does, and some results are dropped."""
+        is_short = not self.size.terms and self.size.offset <= _SHORT_AXIS
+        return self.before % self.stride if is_short else 0
+
+    @property
+    def dropped(self) -> int:
+        return self.before % self.stride - self.late
 
     @property
     def count(self) -> Expr:
-        """How many values of q, from the `first`, have results."""
-        return (self.result + self.before - 1) // self.stride + 1 - self.first
+        """How many values of q each phase takes."""
+        return (self.result + self.dropped).ceildiv(self.stride)
+
+    @property
+    def parts(self) -> list[_Part]:
+        """A phase with fewer taps stands apart, as a weight of zero would spread a NaN."""
+        longer = self.kernel % self.stride or self.stride
+        parts: list[_Part] = []
+        for start, stop in pairwise(sorted({0, self.late, longer, self.stride})):
+            first = self.before // self.stride + (start < self.late)
+            parts.append(_Part(range(start, stop), self.taps - (start >= longer), first))
+        return parts
 
 
 class _Phases:
@@ -79,12 +106,12 @@ class _Phases:
             weight = self.emit("flip", weight, axis=number)
         return self.emit("permute_dims", weight, axes=[0, *(number + 1 for number in taps), 2, 1, *taps])
 
-    def _convolved(self, data: SSAValue, weights: SSAValue) -> SSAValue:
+    def _convolved(self, data: SSAValue, weights: SSAValue, parts: Sequence[_Part]) -> SSAValue:
         shape = shape_of(weights)
         filters = [size.offset for size in shape[: self.rank + 2]]
         depth, *taps = shape[self.rank + 2 :]
-        before = [count - 1 - axis.first for count, axis in zip(taps, self.axes)]
-        after = [axis.first + axis.count - axis.size for axis in self.axes]
+        before = [const(part.taps - 1 - part.first) for part in parts]
+        after = [part.first + axis.count - axis.size for part, axis in zip(parts, self.axes)]
         sums = self.emit(
             f"nn.conv{self.rank}d",
             data,
@@ -96,21 +123,24 @@ class _Phases:
         batch, _, *counts = shape_of(sums)
         return self.reshaped(sums, batch, *filters, *counts)
 
-    def sums(self, data: SSAValue, weights: SSAValue, number: int = 0) -> SSAValue:
-        """Phases with fewer taps get their own convolution, as a weight of zero would spread a NaN."""
+    def sums(self, data: SSAValue, weights: SSAValue, chosen: Sequence[_Part] = ()) -> SSAValue:
+        """One convolution for each choice of a part on every axis. Phases that start late come last."""
+        number = len(chosen)
         if number == self.rank:
-            return self._convolved(data, weights)
+            return self._convolved(data, weights, chosen)
         axis = self.axes[number]
-        longer = axis.kernel % axis.stride
-        if not longer:
-            return self.sums(data, weights, number + 1)
-        both = self.emit("split", weights, indices_or_sections=[const(longer)], axis=1 + number)
-        long, short = (self.emitter.value(relax.ItemOp.get(both, part)) for part in range(2))
-        bounds = {"begin": [const(1)], "end": [const(axis.taps)]}
-        short = self.emit("strided_slice", short, axes=[self.rank + 3 + number], **bounds)
-        return self.emit(
-            "concat", *(self.sums(data, part, number + 1) for part in (long, short)), axis=2 + number
-        )
+        if len(axis.parts) == 1:
+            return self.sums(data, weights, [*chosen, *axis.parts])
+        cuts = [const(part.phases.start) for part in axis.parts[1:]]
+        pieces = self.emit("split", weights, indices_or_sections=cuts, axis=1 + number)
+        found: list[SSAValue] = []
+        for place, part in sorted(enumerate(axis.parts), key=lambda item: item[1].first):
+            own = self.emitter.value(relax.ItemOp.get(pieces, place))
+            if part.taps < axis.taps:
+                bounds = {"begin": [const(1)], "end": [const(axis.taps)]}
+                own = self.emit("strided_slice", own, axes=[self.rank + 3 + number], **bounds)
+            found.append(self.sums(data, own, [*chosen, part]))
+        return self.emit("concat", *found, axis=2 + number)
 
     def interleaved(self, sums: SSAValue) -> SSAValue:
         rank = self.rank
@@ -121,7 +151,7 @@ class _Phases:
         whole = self.reshaped(sums, batch, groups * others[rank], *extents)
         if extents == [axis.result for axis in self.axes]:
             return whole
-        begin = [const(axis.before % axis.stride) for axis in self.axes]
+        begin = [const(axis.dropped) for axis in self.axes]
         end = [start + axis.result for start, axis in zip(begin, self.axes)]
         axes = list(range(2, rank + 2))
         return self.emit("strided_slice", whole, axes=axes, begin=begin, end=end, assume_inbound=True)

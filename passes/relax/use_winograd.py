@@ -169,8 +169,8 @@ class UseWinograd(CPUPass):
 
     It needs constant weights, unit strides and the layout NHWC. This changes rounding. A tile that holds an
     infinity, a NaN or an outlier is computed directly, so those reach only the results whose windows hold
-    them. The weights that are read grow by at most 72 MiB in all, or by an eighth of the function's if that
-    is more. It does nothing for a GPU.
+    them. The transformed weights take at most 72 MiB in all, or an eighth of what the function's weights do
+    if that is more. It does nothing for a GPU.
 
     On an x86 CPU with no VNNI it takes convolutions of bytes too. Those stay exact, and their weights grow
     eight times.

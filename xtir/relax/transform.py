@@ -20,9 +20,12 @@ from xtir.passes.relax.fuse_tir import FuseTIR
 from xtir.passes.relax.group_concat_operands import GroupConcatOperands
 from xtir.passes.relax.inline_functions import InlineFunctions
 from xtir.passes.relax.lower_to_plan import LowerToPlan
+from xtir.passes.relax.merge_symbolic_axes import MergeSymbolicAxes
 from xtir.passes.relax.pack_weights import PackWeights
+from xtir.passes.relax.separate_pools import SeparatePools
 from xtir.passes.relax.shorten_quantization import ShortenQuantization
 from xtir.passes.relax.split_outliers import SplitOutliers
+from xtir.passes.relax.split_transposed_convolutions import SplitTransposedConvolutions
 from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
 from xtir.passes.relax.to_non_dataflow import ToNonDataflow
 from xtir.passes.relax.use_integer_products import UseIntegerProducts
@@ -58,9 +61,12 @@ __all__ = [
     "InlineFunctions",
     "LegalizeOps",
     "LowerToPlan",
+    "MergeSymbolicAxes",
     "PackWeights",
+    "SeparatePools",
     "ShortenQuantization",
     "SplitOutliers",
+    "SplitTransposedConvolutions",
     "StaticPlanBlockMemory",
     "ToNonDataflow",
     "UseIntegerProducts",

@@ -47,6 +47,9 @@ class Plan(NamedTuple):
 
 
 def _weight_bytes(convolution: Convolution, side: int) -> int:
+    """Of what takes the place of the direct weights. The guard of floats keeps those too."""
+    if side == 1 and not convolution.has_bytes:
+        return 0
     element_bytes = min(side, 2) if convolution.has_bytes else 4
     return element_bytes * (side + 2) ** 2 * convolution.channels * convolution.filters
 
