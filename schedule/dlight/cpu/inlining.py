@@ -10,7 +10,7 @@ from xtir.passes.analysis.accesses import Analysis, has_calls, variables_in
 from xtir.schedule.dlight.cpu.contraction import readings
 from xtir.schedule.dlight.cpu.scheduler import CACHED_BYTES, CPUScheduler
 from xtir.schedule.dlight.stages import Temporary
-from xtir.schedule.dlight.strides import Walk, arithmetic_in, cost_of, dot_depth, size_of
+from xtir.schedule.dlight.strides import Walk, arithmetic_in, cost_of, dot_depth, estimate, size_of
 
 _COPY = 2
 _SHORTEST_VECTOR = 8
@@ -28,7 +28,7 @@ def _pads_outer_axes(block: stir.BlockOp, store: tirx.StoreOp) -> bool:
     shape = buffers.shape_of(store.buffer)
     loads = find(block, tirx.LoadOp)
     is_copy = len(loads) == 1 and not arithmetic_in(block)
-    if not tests or not is_copy or not shape or shape[-1].offset < _SHORTEST_VECTOR:
+    if not tests or not is_copy or not shape or estimate(shape[-1]) < _SHORTEST_VECTOR:
         return False
     if has_calls([*tests, *loads[0].exprs]):
         return False
