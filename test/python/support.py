@@ -23,7 +23,7 @@ def sample(cases, most):
 def optional_module(name):
     """The test is skipped if the package is missing, and fails if it is broken."""
     if find_spec(name) is None:
-        pytest.skip(f"{name} is not installed")
+        pytest.skip(f"{name} is not installed", allow_module_level=True)
     return import_module(name)
 
 

@@ -279,7 +279,7 @@ def clip(x: Tensor, min: Number, max: Number) -> Tensor:
 @operator()
 def round_within(x: Tensor, low: int, high: int, nan: int, offset: int, dtype: DType) -> Tensor:
     """The nearest integer from `low` to `high`, plus `offset`. Ties go to even, and a NaN to `nan`."""
-    require(x.dtype is FLOAT32, f"x must be float32, but is {x.dtype}")
+    require(holding("floats", x) is FLOAT32, f"x must be float32, but is {x.dtype}")
     require(low <= nan <= high, "low, nan and high must be in this order")
     is_small = max(-low, high) + abs(offset) < _ROUNDER // 3
     require(is_small, f"the bounds and the offset must add up to less than {_ROUNDER // 3}")
