@@ -9,16 +9,17 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from xdsl.dialects.func import FuncOp
-from xdsl.ir import BlockArgument, SSAValue
+from xdsl.ir import BlockArgument, Operation, SSAValue
 
 from xtir.dialects import relax, stir, tirx
 from xtir.dialects.core import buffers
-from xtir.dialects.core.indexed import IndexedOp
+from xtir.dialects.core.indexed import IndexedOp, var
 from xtir.dialects.index import ONE, ZERO, Expr, Var, minimum
 from xtir.dialects.kernels import function
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.kernels.rewriting import ancestors, enclosing, erase, find, replace_value
+from xtir.dialects.kernels.rewriting import ancestors, enclosing, erase, find, replace_value, walk
 from xtir.dialects.relax import types
+from xtir.dialects.support.dtypes import INDEX
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.accesses import variables_in
 from xtir.passes.analysis.kernels import Pattern, may_fail, pattern_of
@@ -53,10 +54,21 @@ class _Pair(NamedTuple):
         return expr.substitute({self.outer: ONE, self.inner: self.outer.expr * self.inner.expr}) == expr
 
 
-def _treats_as_one(op: IndexedOp, pair: _Pair, block: stir.BlockOp) -> bool:
-    """Of an op in a block."""
+def _indices(op: Operation) -> list[Expr]:
+    """Those of its expressions, and those that it takes as numbers."""
+    if not isinstance(op, IndexedOp):
+        return [var(operand).expr for operand in op.operands if operand.type == INDEX]
+    return [*op.exprs, *(var(operand).expr for operand in op.operands[: op.fixed] if operand.type == INDEX)]
+
+
+def _treats_as_one(op: Operation, pair: _Pair, block: stir.BlockOp) -> bool:
+    """Of an op in a block. It uses no loop but through an axis."""
+    if any(
+        isinstance(operand.owner.parent_op(), tirx.ForOp) for operand in op.operands if operand.type == INDEX
+    ):
+        return False
     units = {axis.var: ZERO for axis in block.axes if axis.start == 0 and axis.stop == 1}
-    exprs = [expr.substitute(units) for expr in op.exprs]
+    exprs = [expr.substitute(units) for expr in _indices(op)]
     place = pair.place([axis.extent for axis in block.axes])
     walkers = [] if place is None else [axis.var for axis in block.axes[place : place + 2]]
     if isinstance(op, tirx.AccessOp):
@@ -88,14 +100,14 @@ def _has_plain_axes(block: stir.BlockOp, pair: _Pair) -> bool:
     return variables_in(pair.others(extents, extents)).isdisjoint(pair)
 
 
-def _allows(op: IndexedOp, pair: _Pair) -> bool:
+def _allows(op: Operation, pair: _Pair) -> bool:
     if (block := enclosing(op, stir.BlockOp)) is not None:
         return not isinstance(op, stir.BlockOp | tirx.ForOp) and _treats_as_one(op, pair, block)
     if isinstance(op, stir.BlockOp):
         return _has_plain_axes(op, pair)
     if isinstance(op, buffers.ShapeOp):
         return variables_in(pair.others(op.shape, op.shape)).isdisjoint(pair)
-    return isinstance(op, tirx.ForOp)
+    return isinstance(op, tirx.ForOp) or not _indices(op)
 
 
 def _pairs(kernel: FuncOp) -> Iterator[_Pair]:
@@ -116,7 +128,7 @@ def _mergeable(kernel: FuncOp) -> _Pair | None:
         or may_fail(kernel)
     ):
         return None
-    ops = find(kernel, IndexedOp)
+    ops = walk(kernel)
     return next((pair for pair in pairs if all(_allows(op, pair) for op in ops)), None)
 
 
