@@ -24,6 +24,7 @@ Order = list[int]
 """The axes of a tensor, in the order in which they are stored."""
 _FEWEST_FILTERS = 8
 _LONG_ROW = 40
+_MANY_PIXELS = 750
 _FEW_STEPS = 256
 _SMALL_WINDOW = 10
 _REDUCTIONS = "sum prod min max mean variance std".split()
@@ -131,6 +132,8 @@ def _suits_long_rows(op: relax.OperatorOp) -> bool:
         return False
     if options["groups"] > 1 and (steps > window or extents[-1].terms):
         return False
+    if window == 1 and not is_strided:  # all its pixels are one row
+        return row >= _LONG_ROW or row ** len(extents) >= _MANY_PIXELS
     return row >= _LONG_ROW
 
 

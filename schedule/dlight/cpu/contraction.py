@@ -153,6 +153,13 @@ class Contraction:
                 return width
         return None
 
+    def _has_inner_batch(self) -> bool:
+        if not self.batch or size_of(chain(*self.rows)) < _MANY_ROWS:
+            return False
+        row = self.rows[-1][-1].strides[self.broadcast[0]]
+        is_inside = self.batch[-1][0].strides[self.broadcast[0]] < row
+        return is_inside and all(_is_in_panels(read.op) for read in self.packed)
+
     def _last_steps(self) -> int:
         is_multiply_add = len(arithmetic_in(self.walk.block)) == 2 or bool(factors_of(self.walk.block))
         return size_of(self.steps[-1]) if is_multiply_add and are_static(self.steps[-1]) else 0
@@ -186,6 +193,7 @@ class Contraction:
             store_cycles=2 if contiguous else 12,
             stores_tiles=contiguous,
             static_depth=are_static(chain(*self.steps)),
+            inner_batch=self._has_inner_batch(),
             static_columns=are_static(self.columns),
             static_rows=are_static(chain(*self.rows)),
             panel=self._stored_panel(target, lanes),

@@ -113,7 +113,8 @@ class TiledContraction:
         groups, group = scheduler.tile(columns, self.tiling.panels * self.tiling.columns)
         panels, column = scheduler.tile(group, self.tiling.columns)
         passes, steps = self._split_steps(loops[first_step:])
-        return _Levels([*batch, *chunks, *groups], passes, [*lines, *panels], steps, row, column)
+        tasks = [*chunks, *batch] if self.shape.inner_batch else [*batch, *chunks]
+        return _Levels([*tasks, *groups], passes, [*lines, *panels], steps, row, column)
 
     def _task_loop(self, levels: _Levels, parallel: bool) -> LoopRV:
         if not levels.tasks:

@@ -13,7 +13,7 @@ from xtir.schedule.dlight.stages import (
     in_memory_order,
     transposed_pair,
 )
-from xtir.schedule.dlight.strides import Dim, cost_of, runs
+from xtir.schedule.dlight.strides import Dim, are_static, cost_of, runs, size_of
 
 _MOST_SHUFFLED_STRIDE = 4
 """The back end loads vectors with strides up to this by shuffles, and others by gathers."""
@@ -23,6 +23,7 @@ _MOST_CASES = 8
 _TRANSPOSED_BLOCK = 4
 """A large transpose goes in squares of this many tiles a side, so that both sides use whole pages."""
 _TALL_BLOCK = 16
+_NARROW = 2
 _VERY_LONG = 1024
 """Where both sides are this long, the blocks are taller."""
 
@@ -112,12 +113,22 @@ def _block_tiles(first: Dim, second: Dim, side: int) -> tuple[int, int]:
     return (2 * _TRANSPOSED_BLOCK, narrow) if is_long[0] else (narrow, _TRANSPOSED_BLOCK)
 
 
+def _task_order(scheduler: CPUScheduler, nest: Nest, across: Dim, along: Dim) -> list[Dim]:
+    """Threads divide the many rows of a narrow input, as those that wrote it did."""
+    rows = nest.dims[nest.dims.index(across) + 1 :]
+    is_narrow = across.static and (size_of(rows) >= _NARROW * across.size or not are_static(rows))
+    if along in rows and scheduler.decide("by_rows", is_narrow and scheduler.cores > 1):
+        return [*(dim for dim in nest.dims if dim is not across), across]
+    return nest.dims
+
+
 def _transpose_tiles(scheduler: CPUScheduler, nest: Nest, across: Dim, along: Dim) -> list[LoopRV]:
     """Square tiles, which `stage-transposed-loads` turns in registers. Returns the loops outside them."""
     shortest = min(across.size, along.size)
     side = max((n for n in TILE_SIZES if n <= nest.lanes and n < 2 * shortest), default=TILE_SIZES[0])
     side = scheduler.choose("side", side, (n for n in TILE_SIZES if n < side))
-    pair = sorted((across, along), key=nest.dims.index)
+    order = _task_order(scheduler, nest, across, along)
+    pair = sorted((across, along), key=order.index)
     blocks: dict[Dim, list[LoopRV]] = {}
     middle: list[LoopRV] = []
     inner: dict[Dim, LoopRV] = {}
@@ -127,7 +138,7 @@ def _transpose_tiles(scheduler: CPUScheduler, nest: Nest, across: Dim, along: Di
         block, *in_block, inner[dim] = scheduler.sch.split(nest[dim], factors)
         blocks[dim] = [block]
         middle += in_block
-    outer = nest.with_tiles(nest.dims, blocks)
+    outer = nest.with_tiles(order, blocks)
     scheduler.reorder(*outer, *middle, inner[across], inner[along])
     scheduler.vectorize(inner[along], side)
     if cost_of(nest.block) <= _CHEAP:

@@ -28,9 +28,13 @@ class CPUScheduler(Scheduler):
         self.cores = target.num_cores
 
     def spread(self, loops: Sequence[LoopRV], cycles: float) -> list[LoopRV]:
-        """Run enough of the outer of `loops` in parallel, if the work is worth it. Returns the new nest."""
+        """Run enough of the outer of `loops` in parallel, if the work is worth it. Returns the new nest.
+
+        A symbolic size may turn out to be far longer than it is planned for.
+        """
         taken = 0
-        if loops and cycles >= PARALLEL_CYCLES:
+        is_symbolic = any(self.sch.op_of(loop).extent.terms for loop in loops)
+        if loops and cycles * (_CLEARLY if is_symbolic else 1) >= PARALLEL_CYCLES:
             taken = 1
             while taken < len(loops) and not self._suffice(loops[:taken], cycles):
                 taken += 1

@@ -32,6 +32,7 @@ _FAR_CACHES = 16
 """An operand that fills so many halves of the level 2 cache is read in chunks that fit it."""
 _FOLLOWED_STREAMS = 16
 _SHORT_RUN_CYCLES = 10
+_SHALLOW = 256
 _CACHE_LINE = 64
 _SHARED_LINE_CYCLES = 30
 """Where a row of results is cut between two threads, both write one line."""
@@ -59,6 +60,8 @@ class ContractionShape:
     static_depth: bool
     static_rows: bool
     static_columns: bool
+    inner_batch: bool
+    """The batch lies inside the rows of A, as a convolution's groups do. Threads then divide the rows."""
     panel: int | None
     """The width of the panels in which B is stored, if it is."""
     dot: Dot | None
@@ -166,7 +169,7 @@ def _group_sizes(panel_count: int, most: int) -> list[int]:
 def _short_runs(shape: ContractionShape, room: int) -> tuple[int, int]:
     """How many rows of C, and of B, a task visits whose neighbouring columns the hardware fetches in vain."""
     row_bytes = shape.columns * shape.element_bytes
-    if not shape.static_columns and shape.depth <= _FOLLOWED_STREAMS * 2:
+    if not shape.static_columns and shape.static_rows and shape.depth <= _SHALLOW:
         row_bytes = room  # so little work is only slow if the rows turn out to be long
     counts = shape.lines * shape.rows, 0 if shape.panel else shape.depth
     results, steps = (n if n > _FOLLOWED_STREAMS and n * row_bytes > 4 * room else 0 for n in counts)
@@ -195,6 +198,8 @@ def _tilings(shape: ContractionShape, target: Target, rows: int, vectors: int) -
     for panels in _group_sizes(panel_count, min(most_panels, _MOST_PANELS)):
         results = shape.lines * shape.rows * panels * width * shape.element_bytes
         fewest = 1 if shape.stores_tiles and passes == 1 else ceil_div(results, room // 2)
+        if shape.inner_batch:
+            fewest = max(fewest, cores)
         groups = shape.batch * ceil_div(panel_count, panels)
         options = 1, cores, 2 * cores, round_up(fewest, cores), cached_chunks
         for wanted in {min(max(n, fewest), pieces) for n in options}:
