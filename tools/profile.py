@@ -21,7 +21,7 @@ from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import fingerprint
 from xtir.passes.graph_pipeline import LowerRelax
 from xtir.passes.manager.module import IRModule, PrimFunc
-from xtir.passes.pipeline import get_tir_pipeline
+from xtir.passes.pipeline import LowerSTir
 from xtir.schedule.dlight.apply import ApplyTargetRules
 from xtir.tools import ceilings
 from xtir.tools.flops import count_bytes, count_flops
@@ -108,7 +108,7 @@ def _figures(work: Work, seconds_each: float, target: Target, all_weights: int) 
 def _remarks(kernel: FuncOp, target: Target) -> list[str]:
     """What the rules and the lowering say of it. It is scheduled anew, as its code may be from the cache."""
     with target, REMARK_LOGS.entered([]) as log:
-        get_tir_pipeline("default")(ApplyTargetRules()(IRModule.of(PrimFunc(clone(kernel)))))
+        LowerSTir()(ApplyTargetRules()(IRModule.of(PrimFunc(clone(kernel)))))
     return list(dict.fromkeys(log))
 
 

@@ -57,7 +57,7 @@ class _Axis(NamedTuple):
         return self.before % self.stride - self.late
 
     @property
-    def count(self) -> Expr:
+    def steps(self) -> Expr:
         """How many values of q each phase takes."""
         return (self.result + self.dropped).ceildiv(self.stride)
 
@@ -111,7 +111,7 @@ class _Phases:
         filters = [size.offset for size in shape[: self.rank + 2]]
         depth, *taps = shape[self.rank + 2 :]
         before = [const(part.taps - 1 - part.first) for part in parts]
-        after = [part.first + axis.count - axis.size for part, axis in zip(parts, self.axes)]
+        after = [part.first + axis.steps - axis.size for part, axis in zip(parts, self.axes)]
         sums = self.emit(
             f"nn.conv{self.rank}d",
             data,
@@ -173,7 +173,7 @@ def _axes(op: relax.OperatorOp, letters: str) -> list[_Axis] | None:
             stride = kernel
         if not 0 < stride <= kernel:
             return None
-        axes.append(_Axis(size, result, kernel, stride, before.offset))
+        axes.append(_Axis(const(size), result, kernel, stride, before.offset))
     return axes
 
 

@@ -128,11 +128,11 @@ def _transpose_tiles(scheduler: CPUScheduler, nest: Nest, across: Dim, along: Di
     side = max((n for n in TILE_SIZES if n <= nest.lanes and n < 2 * shortest), default=TILE_SIZES[0])
     side = scheduler.choose("side", side, (n for n in TILE_SIZES if n < side))
     order = _task_order(scheduler, nest, across, along)
-    pair = sorted((across, along), key=order.index)
+    first, second = sorted((across, along), key=order.index)
     blocks: dict[Dim, list[LoopRV]] = {}
     middle: list[LoopRV] = []
     inner: dict[Dim, LoopRV] = {}
-    for dim, wanted in zip(pair, _block_tiles(*pair, side)):
+    for dim, wanted in zip((first, second), _block_tiles(first, second, side)):
         tiles = scheduler.factor("tiles", wanted, (1 << n for n in range(6) if side << n < dim.size))
         factors = [None, live(tiles), side] if tiles > 1 else [None, side]
         block, *in_block, inner[dim] = scheduler.sch.split(nest[dim], factors)
