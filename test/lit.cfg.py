@@ -14,6 +14,7 @@ config.name = "xtir"
 config.test_format = lit.formats.ShTest()
 config.suffixes = [".mlir", ".py"]
 config.excludes = [
+    "library_check",
     "lit.cfg.py",
     "python",
     "arm",
