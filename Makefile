@@ -13,7 +13,7 @@ endif
 bytecode = @"$(BIN)/python" -m compileall -qq xtir $(SOURCES) || true
 
 .PHONY: demo test test-all test-arm test-oldest lint fuzz fuzz-tvm check-mlir check-models check-torch-ops check-tvm bench bench-search bench-ranks docs clean gpu gpu-kit gpu-site test-gpu bench-gpu check-pycuda
-.PHONY: check-libraries check-torch-models bench-torch bench-layers bench-models
+.PHONY: check-libraries check-torch-models bench-torch bench-layers bench-llama bench-models
 .NOTPARALLEL:
 
 demo: $(call needs)
@@ -126,6 +126,11 @@ bench-layers: $(EXPORTERS)/.has-models
 bench-models: $(EXPORTERS)/.has-models
 	@$(EXPORTERS)/bin/python -m compileall -qq xtir $(SOURCES) || true
 	$(EXPORTERS)/bin/python benchmarks/run.py --suite whole --engines xtir,onnxruntime $(ARGS)
+
+# It builds llama.cpp, and writes 6 GB of models, in build/llama. For example: make bench-llama ARGS="--models 135M"
+bench-llama: $(EXPORTERS)/.has-models
+	@$(EXPORTERS)/bin/python -m compileall -qq xtir $(SOURCES) || true
+	PYTHONPATH="$(CURDIR)/examples" $(EXPORTERS)/bin/python benchmarks/language_models.py $(ARGS)
 
 $(EXPORTERS)/.has-models: pyproject.toml
 	$(PYTHON) -m venv $(EXPORTERS)

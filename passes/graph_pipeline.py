@@ -40,6 +40,7 @@ from xtir.passes.relax.split_outliers import SplitOutliers
 from xtir.passes.relax.split_transposed_convolutions import SplitTransposedConvolutions
 from xtir.passes.relax.static_plan_block_memory import StaticPlanBlockMemory
 from xtir.passes.relax.to_non_dataflow import ToNonDataflow
+from xtir.passes.relax.use_block_products import UseBlockProducts
 from xtir.passes.relax.use_integer_products import UseIntegerProducts
 from xtir.passes.relax.use_winograd import UseWinograd
 
@@ -52,6 +53,7 @@ GRAPH_LOWERING: tuple[Pass | Place, ...] = (
     Place("operators"),
     DecomposeOpsForInference(keep_training=True),
     CanonicalizeBindings(),
+    UseBlockProducts(),
     UseIntegerProducts(),
     FactorZeroPoints(),
     SplitTransposedConvolutions(),

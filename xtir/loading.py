@@ -13,10 +13,13 @@ from xtir.dialects.support.errors import XtirError
 _BYTES = "the bytes"
 
 
-def load(path: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Executable:
+def load(
+    path: str | os.PathLike[str] | bytes | bytearray | memoryview, *, mapped: bool = False
+) -> Executable:
     """Load an artifact or a shared library of xtir's, from a file or from its bytes.
 
-    It is machine code: trust its source.
+    It is machine code: trust its source. With `mapped`, the weights of an artifact stay in its file, as those
+    of a library always do. The file may then be replaced, but must not be changed in place.
     """
     if isinstance(path, bytes | bytearray | memoryview):
         data = memoryview(path).cast("B")
@@ -33,7 +36,7 @@ def load(path: str | os.PathLike[str] | bytes | bytearray | memoryview) -> Execu
         raise XtirError(f"cannot read {name}: {error.strerror}") from None
     if start == elf.ARCHIVE_MAGIC:
         raise XtirError(f"cannot load {name}: it is an archive for a linker; export a .so")
-    return _load_artifact(artifact.read(name), name)
+    return _load_artifact(artifact.read(name, mapped), name)
 
 
 def _load_artifact(contents: artifact.Contents, path: str) -> Executable:

@@ -14,6 +14,7 @@ from __future__ import annotations
 
 import copyreg
 import json
+import mmap
 import os
 import struct
 import zlib
@@ -205,12 +206,17 @@ def _aligned_bytes(size: int) -> np.ndarray:
     return aligned_empty([size], elements.DTYPES["uint8"])
 
 
-def read(path: str) -> Contents:
-    """The file is not mapped, since one that is cut short while it is mapped ends the process."""
+def read(path: str, mapped: bool = False) -> Contents:
+    """Mapping is not the default, since a file that is cut short while it is mapped ends the process."""
     filled = 0
     try:
         with open(path, "rb", buffering=0) as file:
-            data = _aligned_bytes(os.fstat(file.fileno()).st_size)
+            size = os.fstat(file.fileno()).st_size
+            if mapped and size:
+                return _unpack(
+                    np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8), path
+                )
+            data = _aligned_bytes(size)
             while filled < len(data) and (count := file.readinto(data[filled:].data)):
                 filled += count
     except OSError as error:

@@ -50,7 +50,7 @@ _UNSIGNED: dict[str, Callable[..., Numbers]] = {
 
 
 def _unsigned(value: Numbers) -> Numbers:
-    return value.astype(f"u{value.dtype.itemsize}")
+    return value.view(f"u{value.dtype.itemsize}")
 
 
 def _signed(value: Numbers) -> Numbers:

@@ -288,7 +288,9 @@ class Primitives(Caller):
         ...
 
     @declare()
-    def online_softmax(self, block: Block, rows: int, keys: int, splits: int = 1) -> list[SBlockRV]:
+    def online_softmax(
+        self, block: Block, rows: int, keys: int, splits: int = 1, wide_weights: bool = False
+    ) -> list[SBlockRV]:
         """`sched.online_softmax %o 64 64 {splits = 8}`"""
         ...
 

@@ -6,8 +6,8 @@ intrinsic to tensorize with, and the back end for LLVM's name.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cache
 
 from xtir.dialects.support.dtypes import BFLOAT16, FLOAT32, INT8, INT16, INT32, UINT8, DType, holds
@@ -40,6 +40,15 @@ class Dot:
 
     That is exact only for weights that keep those sums in range, which `SHORT_SUMS` says of a block.
     """
+
+    @property
+    def is_turned(self) -> bool:
+        """Whether B is the unsigned operand of its instruction, which is the first."""
+        return self.rhs is UINT8
+
+    @property
+    def turned(self) -> Dot:
+        return replace(self, lhs=self.rhs, rhs=self.lhs)
 
     @property
     def sums(self) -> DType:
@@ -120,3 +129,9 @@ def choose_dot(
         if fits and dot.takes(lhs, rhs) and (not dot.chain or dot.steps <= short_steps):
             return dot
     return None
+
+
+def for_codes(dots: Iterable[Dot]) -> list[Dot]:
+    """Those that multiply one row of signed bytes with the codes of weights, which may be unsigned."""
+    of_integers = [dot for dot in dots if dot.rows == 1 and not dot.lhs.is_float]
+    return [dot.turned if dot.lhs is UINT8 else dot for dot in of_integers]

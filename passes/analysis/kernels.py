@@ -187,3 +187,15 @@ def updated_in_place(op: FuncOp) -> list[int]:
         ):
             found.append(number)
     return found
+
+
+def is_from_data(index: Expr) -> bool:
+    return not all(isinstance(variable.value, BlockArgument) for variable in index.vars)
+
+
+def looks_up(parameter: SSAValue) -> bool:
+    """Whether a kernel takes only rows of it that its data names, as of an embedding."""
+    users = [use.operation for use in parameter.uses if not isinstance(use.operation, stir.OrderOp)]
+    return all(
+        isinstance(op, tirx.LoadOp) and not op.lanes and any(map(is_from_data, op.exprs)) for op in users
+    )

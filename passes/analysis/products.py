@@ -54,3 +54,17 @@ def short_steps_of(block: stir.BlockOp) -> int:
     stated = block.attributes.get(SHORT_SUMS)
     steps = 0 if stated is None else from_attribute(stated)
     return steps if isinstance(steps, int) else 0
+
+
+def block_product_in(kernel: Operation) -> tuple[stir.BlockOp, stir.BlockOp] | None:
+    """The block that sums products of integers in groups, and the one that adds up those sums, scaled."""
+    reductions = [block for block in find(kernel, stir.BlockOp) if block.init is not None]
+    if len(reductions) != 2 or not factors_of(reductions[0]):
+        return None
+    sums, scaled = reductions
+    buffer = find(sums, tirx.StoreOp)[-1].buffer
+    groups = [axis.var.expr for axis in scaled.axes if axis.kind == "R"]
+    reads = [load for load in find(scaled, tirx.LoadOp) if load.buffer is buffer]
+    if buffers.dtype_of(buffer) is not INT32 or len(reads) != 1 or list(reads[0].exprs[-2:-1]) != groups:
+        return None
+    return sums, scaled

@@ -8,15 +8,17 @@ from dataclasses import dataclass, field
 from xdsl.ir import Block, Operation, SSAValue
 
 from xtir.dialects import relax
+from xtir.dialects.core import edits
 from xtir.dialects.index import ZERO, Expr, maximum
 from xtir.dialects.ir import from_attribute, to_attribute
 from xtir.dialects.kernels.emitter import Emitter
-from xtir.dialects.kernels.rewriting import clone, erase, walk
+from xtir.dialects.kernels.rewriting import clone, erase, move, walk
 from xtir.dialects.relax import CallTIROp, sizes, types
 from xtir.dialects.support.target import Target
 from xtir.passes.analysis.kernels import (
     OP_PATTERN,
     Pattern,
+    looks_up,
     only_moves,
     pattern_of,
     reads_along_rows,
@@ -289,7 +291,51 @@ def _outline(members: list[CallTIROp], graph: relax.FuncOp, graphs: Graphs) -> N
         erase(member)
 
 
+class _Decodings:
+    """Brings the decoding of a weight to where it can be fused. Elsewhere it would be stored on each call."""
+
+    def __init__(self, kinds: _Kinds) -> None:
+        self.kinds = kinds
+        self.is_constant = Constness()
+
+    def _decoder(self, value: SSAValue) -> CallTIROp | None:
+        op = value.owner
+        if isinstance(op, CallTIROp) and self.kinds.of(op) <= Pattern.INJECTIVE and self.is_constant(value):
+            return op
+        return None
+
+    def _copy(self, value: SSAValue, before: Operation, copies: dict[SSAValue, SSAValue]) -> SSAValue:
+        if value not in copies and (op := self._decoder(value)) is not None:
+            for operand in op.operands:
+                self._copy(operand, before, copies)
+            Emitter.before(before).add(clone(op, copies))
+        return copies.get(value, value)
+
+    def copy_for_lookups(self, op: CallTIROp) -> None:
+        for parameter, number in self.kinds.graphs.places(op):
+            if number < len(op.operands) and self._decoder(table := op.operands[number]):
+                if looks_up(parameter.value) and not table.has_one_use():
+                    edits.set_operand(op, number, self._copy(table, op, {}))
+
+    def bring_into(self, stretch: list[Operation]) -> None:
+        """No update in place concerns a constant."""
+        inside = set(stretch)
+        pending = list(stretch)
+        while pending:
+            user = pending.pop()
+            for op in map(self._decoder, user.operands):
+                if op and op not in inside and op.parent is user.parent and op.result.has_one_use():
+                    move([op], Emitter.before(user))
+                    pending.append(op)
+
+
 def _fuse_block(block: Block, graph: relax.FuncOp, graphs: Graphs, kinds: _Kinds) -> None:
+    decodings = _Decodings(kinds)
+    for op in list(block.ops):
+        if isinstance(op, CallTIROp):
+            decodings.copy_for_lookups(op)
+    for ops in _stretches(block):
+        decodings.bring_into(ops)
     groups: list[list[CallTIROp]] = []
     for ops in _stretches(block):
         groups += _Grouping(graphs, ops, kinds).groups()
@@ -305,8 +351,8 @@ class FuseOps(GraphPass):
     A contraction takes the elementwise ops after it, and the transposes, the slices and the decoding of
     constants before it. Any other kernel joins the group that has all its users. A kernel with no
     `op_pattern` is classified here. If the current target is a GPU, a product with few rows takes the
-    decoding of any matrix. The two products of an attention join the softmax between them; on a GPU, if
-    its tensor cores take their type.
+    decoding of any matrix. A lookup in a decoded constant takes a copy of the decoding. The two products
+    of an attention join the softmax between them; on a GPU, if its tensor cores take their type.
     `fuse-opt-level=0` turns fusion off.
     """
 

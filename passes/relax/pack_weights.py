@@ -26,8 +26,8 @@ from xtir.dialects.support.names import name_of
 from xtir.dialects.support.target import Target
 from xtir.dialects.tirx.annotations import SHORT_SUMS
 from xtir.passes.analysis import register_tiles
-from xtir.passes.analysis.kernels import Pattern, pattern_of
-from xtir.passes.analysis.products import factors_of
+from xtir.passes.analysis.kernels import Pattern, is_from_data, looks_up, pattern_of
+from xtir.passes.analysis.products import block_product_in, factors_of
 from xtir.passes.relax.support.graphs import CPUPass, Graphs, erase_unused_constant, replace, retype
 from xtir.passes.relax.support.short_sums import short_steps_in
 from xtir.passes.support.dots import usable_dot
@@ -200,7 +200,7 @@ class _Contraction:
 
 def _uses(kernel: FuncOp) -> dict[BlockArgument, _WeightUse]:
     """Of the parameters that one load reads."""
-    if not function.is_private(kernel):
+    if not function.is_private(kernel) or block_product_in(kernel):
         return {}
     reductions = [block for block in find(kernel, stir.BlockOp) if block.init]
     if not reductions or pattern_of(kernel) != Pattern.CONTRACTION:
@@ -260,21 +260,9 @@ _Packings = tuple[tuple[int, _Packing], ...]
 """For some arguments of a kernel, by their numbers."""
 
 
-def _is_from_data(index: Expr) -> bool:
-    return not all(isinstance(variable.value, BlockArgument) for variable in index.vars)
-
-
-def _looks_up(parameter: BlockArgument) -> bool:
-    """Whether a kernel takes only rows of it that its data names, as of an embedding. Any layout will do."""
-    users = [use.operation for use in parameter.uses if not isinstance(use.operation, stir.OrderOp)]
-    return all(
-        isinstance(op, tirx.LoadOp) and not op.lanes and any(map(_is_from_data, op.exprs)) for op in users
-    )
-
-
 def _keep_bound(load: tirx.LoadOp, axis: int) -> None:
     """An index from data must not reach the filling of the last panel."""
-    if _is_from_data(load.exprs[axis]):
+    if is_from_data(load.exprs[axis]):
         extent = buffers.shape_of(load.buffer)[axis]
         subject = f"axis {axis} of {name_of(load.buffer)}, of size {extent.offset}"
         Emitter.before(load).add(tirx.CheckIndexOp.get(load.exprs[axis], extent, subject))
@@ -327,7 +315,7 @@ class _Packer:
         for parameter, number in self.graphs.places(op):
             value = parameter.value
             is_large = parameter.shape is not None and (product(parameter.shape).constant or 0) > _SMALL
-            if value in uses or (is_large and function.is_private(kernel) and _looks_up(value)):
+            if value in uses or (is_large and function.is_private(kernel) and looks_up(value)):
                 sites[number] = _Site(op, number, value, uses.get(value))
         return sites
 

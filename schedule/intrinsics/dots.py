@@ -37,12 +37,18 @@ def _tile(name: str, rows: int, columns: int, *outer: int) -> str:
     return f"{name}[{''.join(f'{index}, ' for index in outer)}{lane} // {columns}, {lane} % {columns}]"
 
 
+def _dot(dot: Dot, sums: str, a: str, b: str) -> str:
+    if dot.is_turned:
+        return f"T.dot({sums}, {b}, T.Shuffle([{a}], {[*range(dot.depth)] * dot.columns}))"
+    return f"T.dot({sums}, {a}, {b})"
+
+
 def _short_sums(dot: Dot) -> str:
     pairs = 2 * dot.lanes
     partial = f"T.Broadcast(T.int16(0), {pairs})"
     for link in range(dot.chain):
         rows = _tile("B", dot.lanes, dot.depth, *([link] if dot.chain > 1 else []))
-        partial = f"T.dot({partial}, A[T.Ramp({link * dot.depth}, 1, {dot.depth})], {rows})"
+        partial = _dot(dot, partial, f"A[T.Ramp({link * dot.depth}, 1, {dot.depth})]", rows)
     return f"T.dot(C[0:{dot.lanes}], T.Broadcast(T.int16(1), {pairs}), {partial})"
 
 
@@ -52,7 +58,7 @@ def _of_entry(dot: Dot, rhs: DType) -> str:
     a, b, c = "A[vk]", "B[vj, vk]", "C[vj]"
     sums = f"C[0:{dot.lanes}]"
     rows = f'T.Cast("{dot.rhs}x{dot.columns * dot.depth}", {_tile("B", dot.columns, dot.depth)})'
-    new_sums = f"T.dot({sums}, A[0:{dot.depth}], {rows})"
+    new_sums = _dot(dot, sums, f"A[0:{dot.depth}]", rows)
     if dot.chain:
         new_sums = _short_sums(dot)
     if dot.chain > 1:
@@ -86,7 +92,8 @@ def impl({parameters}):
 
 def _of_table() -> dict[str, str]:
     sources: dict[str, str] = {}
-    for dot in chain(*dots.DOTS.values()):
+    listed = list(chain(*dots.DOTS.values()))
+    for dot in (*listed, *dots.for_codes(listed)):
         for rhs in (dot.rhs, INT8, UINT8):
             if holds(dot.rhs, rhs):
                 sources[intrinsic_name(dot, rhs)] = _of_entry(dot, rhs)

@@ -60,7 +60,7 @@ def _padded(extent: Expr, multiple: int) -> Expr:
     return extent.ceildiv(multiple) * multiple
 
 
-def _visible_conditions(attention: Attention) -> list[Expr]:
+def visible_conditions(attention: Attention) -> list[Expr]:
     """Where one of them fails, the logit is minus infinity."""
     logits = attention.logits
     op = logits.plain(logits.store.value).owner
@@ -85,10 +85,11 @@ def _is_computed(variable: Var, block: stir.BlockOp) -> bool:
 class _Tiling:
     """Emits the loops over tiles in the place of the last block."""
 
-    def __init__(self, attention: Attention, rows: int, keys: int, splits: int) -> None:
+    def __init__(self, attention: Attention, rows: int, keys: int, splits: int, wide_weights: bool) -> None:
         self.attention = attention
         self.label = attention.last.block.label
         self.wide = buffers.dtype_of(attention.last.store.buffer)
+        self.weight_type = self.wide if wide_weights else self._dtype(attention.value)
         self.rows = const(rows)
         self.keys = const(keys)
         self.splits = splits
@@ -195,7 +196,7 @@ class _Tiling:
         facts = Analysis(self.tile).inside(self.tile.body).facts
         first = ZERO
         stop = self.key_count
-        for condition in _visible_conditions(self.attention):
+        for condition in visible_conditions(self.attention):
             sign = condition.stride(step)
             rest = condition.substitute(axes | {step: ZERO})
             bounds = interval(rest, {within: (ZERO, self.rows)}, facts)
@@ -221,7 +222,7 @@ class _Tiling:
         key = self._buffer(emitter, "key", [self.keys, self.depth], self._dtype(attention.key))
         value = self._buffer(emitter, "value", [self.keys, self.features], self._dtype(attention.value))
         scores = self._buffer(emitter, "scores", [self.rows, self.keys], self.wide)
-        weights = self._buffer(emitter, "weights", [self.rows, self.keys], self._dtype(attention.value))
+        weights = self._buffer(emitter, "weights", [self.rows, self.keys], self.weight_type)
         decay = self._buffer(emitter, "decay", [self.rows], self.wide)
         shift = self._buffer(emitter, "shift", [self.rows], self.wide)
         blocks: list[stir.BlockOp] = []
@@ -390,7 +391,9 @@ class _Tiling:
 
 
 @primitive(Primitives.online_softmax)
-def online_softmax(step: Step, block: stir.BlockOp, rows: int, keys: int, splits: int) -> list[stir.BlockOp]:
+def online_softmax(
+    step: Step, block: stir.BlockOp, rows: int, keys: int, splits: int, wide_weights: bool
+) -> list[stir.BlockOp]:
     """Computes an attention in tiles of `rows` by `keys`, so that its scores are never stored.
 
         S[i, j] += Q[i, d] * K[j, d]                    for each tile of rows:
@@ -403,7 +406,8 @@ def online_softmax(step: Step, block: stir.BlockOp, rows: int, keys: int, splits
     `block` is the last of these five, which are not scheduled. Its axes that the keys and the values lack are
     the rows; features are padded to a multiple of 16. Where `f` selects minus infinity by a condition on the
     indices, tiles that it hides are skipped, and their values not read. The weights are rounded to the type
-    of the values. With `splits` above 1, so many parts of the keys run apart, and four blocks combine them.
+    of the values, unless `wide_weights`. With `splits` above 1, so many parts of the keys run apart, and four
+    blocks combine them.
 
     It gives the new blocks in their order. The last writes the result, and takes the place of `block`.
     """
@@ -413,7 +417,7 @@ def online_softmax(step: Step, block: stir.BlockOp, rows: int, keys: int, splits
     attention = Attention.of(block)
     if buffers.dtype_of(attention.scores.store.buffer) is not buffers.dtype_of(attention.last.store.buffer):
         raise ScheduleError("needs the scores and the weighted values to be summed in one type", block)
-    tiling = _Tiling(attention, rows, keys, splits)
+    tiling = _Tiling(attention, rows, keys, splits, wide_weights)
     blocks = [*tiling.start(), *tiling.steps()]
     blocks += tiling.finish_splits() if splits > 1 else tiling.finish_whole()
     results = [part.store.buffer for part in attention.parts[:-1]]

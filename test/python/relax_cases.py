@@ -103,6 +103,11 @@ def interpolate(x, axis, new):
     return np.apply_along_axis(lambda row: np.interp(places, range(len(row)), row), axis, x)
 
 
+def rounded_in_fours(x):
+    scales = abs(x).reshape(-1, 4).max(1).repeat(4).reshape(x.shape) / 127
+    return np.round(x / scales) * scales
+
+
 def attention(q, k, v, bias):
     k, v = (np.repeat(x, q.shape[2] // x.shape[2], 2) for x in (k, v))
     scores = np.einsum("bihd,bjhd->bhij", q, k) / math.sqrt(q.shape[3]) + bias
@@ -209,6 +214,7 @@ case("ewise_fma", "f n,f n,f n", lambda x, y, z: x * y + z)
 case("astype", "f n m", np.trunc, "int8")
 case("narrow", "f n m", lambda x: np.trunc(x).clip(-2, 1), "int2")
 case("unpack_bits", "u n 3", lambda x: (x.repeat(4, 1) >> np.arange(12) % 4 * 2 & 3)[:, :10], 2, 10)
+case("round_in_blocks", "f n 8", rounded_in_fours, 4)
 case("demote", "f n m", lambda x: x, "float16")
 case("clip", "f n m", lambda x: np.clip(x, -1, 0.5), -1, 0.5)
 case("full_like", "i n 2,f", lambda x, v: np.full_like(x, v))

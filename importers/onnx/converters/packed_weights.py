@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 from xtir.dialects.index import Expr, const
 from xtir.dialects.support.errors import XtirError
 from xtir.importers.onnx.converters.contributed import as_tensor, contributed, only_default, with_bias
-from xtir.importers.onnx.converters.precision import as_result
+from xtir.importers.onnx.converters.precision import as_result, at_least_float32
 from xtir.importers.onnx.converters.quantization import by_blocks, dequantized, packed, unpacked
 from xtir.importers.onnx.node import Node, Value, shape, unsupported
 from xtir.script.ir_builder import relax as R
+
+_ROUNDED_TOGETHER = (16, 32)
 
 
 def _bits(node: Node) -> int:
@@ -40,7 +44,7 @@ def _zero_points(node: Node, given: Value | None, steps: Value, axis: int, block
     "MatMulNBits", attributes="K N bits block_size accuracy_level weight_prepacked", inputs=(0, 1, 2, 3, 5)
 )
 def _matmul(node: Node) -> Value:
-    """`accuracy_level` allows a loss of precision, which xtir does not take."""
+    """`accuracy_level` 4 asks for activations of 8 bits. The losses that other levels allow are not taken."""
     only_default(node, weight_prepacked=0)
     depth = const(node.attr("K"))
     columns = node.attr("N")
@@ -55,7 +59,12 @@ def _matmul(node: Node) -> Value:
     scales = by_blocks(R.reshape(node[2], [columns, blocks]), steps, 1, block_size)
     given = R.reshape(node[3], [columns, -1]) if node.has_input(3) else None
     weights = dequantized(steps, scales, _zero_points(node, given, steps, 1, block_size))
-    product = R.matmul(node.x, R.permute_dims(as_result(weights, dtype)))
+    together = math.gcd(block_size, depth.offset, max(_ROUNDED_TOGETHER))
+    if node.attr("accuracy_level", 0) == 4 and together in _ROUNDED_TOGETHER:
+        rounded = R.round_in_blocks(at_least_float32(node.x), together)
+        product = as_result(R.matmul(rounded, R.permute_dims(weights)), dtype)
+    else:
+        product = R.matmul(node.x, R.permute_dims(as_result(weights, dtype)))
     return with_bias(product, node.optional(5))
 
 

@@ -10,7 +10,10 @@ from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.lookups import child_blocks, whole_nest
 from xtir.schedule.core.pieces import schedule_in_pieces
 from xtir.schedule.core.schedule import Schedule
+from xtir.schedule.dlight.attention import may_end_attention
 from xtir.schedule.dlight.choices import Choices
+from xtir.schedule.dlight.cpu.attention import schedule_attention
+from xtir.schedule.dlight.cpu.block_products import schedule_block_product
 from xtir.schedule.dlight.cpu.blocks import schedule_block
 from xtir.schedule.dlight.cpu.chains import schedule_blockwise, schedule_chain
 from xtir.schedule.dlight.cpu.contraction import readings
@@ -56,6 +59,14 @@ def _schedule_blocks(scheduler: CPUScheduler, blocks: list[SBlockRV]) -> None:
     stages = [block for block in blocks if is_stage(scheduler.op(block))]
     _schedule_shared_nests(scheduler, [block for block in blocks if block not in stages])
 
+    if scheduler.tries(schedule_block_product, scheduler, stages):
+        stages.clear()
+    for block in stages[::-1]:
+        is_attention = scheduler.exists(block) and may_end_attention(
+            scheduler, block, stages[: stages.index(block)]
+        )
+        if is_attention and scheduler.tries(schedule_attention, scheduler, block, stages):
+            break
     for block in stages:
         untangle_axes(scheduler, block)
     for block in scheduler.each(stages[::-1]):

@@ -5,9 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from xdsl.dialects import math as math_ops
-
-from xtir.dialects import stir, tirx
+from xtir.dialects import tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.index.expr import product
 from xtir.dialects.index.integers import ceil_div, power_of_two
@@ -16,11 +14,10 @@ from xtir.dialects.sched.handles import LoopRV, SBlockRV
 from xtir.dialects.support import dtypes
 from xtir.dialects.tirx.annotations import FAST_EXP, PERMUTED, ROWS, SIDE, WARP_TILE, A, B, C
 from xtir.dialects.tirx.intrinsics import WARP_SIZE
-from xtir.passes.manager.context import PassContext
+from xtir.schedule.dlight.attention import prepared_attention
 from xtir.schedule.dlight.gpu.matmul import in_tiles
 from xtir.schedule.dlight.gpu.product import fetch_together, fuse_epilogue, fuse_prologue
 from xtir.schedule.dlight.gpu.scheduler import MULTIPROCESSORS, GPUScheduler
-from xtir.schedule.dlight.stages import feeding_stages, untangle_axes
 from xtir.schedule.dlight.strides import Walk, estimate
 from xtir.schedule.intrinsics.wmma import get_wmma_intrin_group
 from xtir.schedule.primitives.attention import TileBlocks
@@ -39,40 +36,6 @@ _BUSY_WARPS = 8 * MULTIPROCESSORS
 _MOST_SPLITS = 64
 _FEWEST_STEPS = 4
 """Of one split."""
-
-
-def _combiner(block: stir.BlockOp) -> str | None:
-    updates = Walk.over_axes(block).facts.updates if block.init is not None else None
-    return updates[0].combiner if updates else None
-
-
-def may_end_attention(scheduler: GPUScheduler, block: SBlockRV, stages: list[SBlockRV]) -> bool:
-    """Whether it is a sum whose result alone is fed by two more sums, a maximum and an exponential."""
-    if _combiner(scheduler.op(block)) != "arith.addf" or len(Walk.over_axes(scheduler.op(block)).inputs) < 2:
-        return False
-    feeding = [walk.block for _, walk in feeding_stages(scheduler, block, stages)]
-    combiners = [_combiner(stage) for stage in feeding]
-    has_exponential = any(find(stage, math_ops.ExpOp) for stage in feeding)
-    return has_exponential and "arith.maximumf" in combiners and combiners.count("arith.addf") >= 2
-
-
-def _inline_around_softmax(scheduler: GPUScheduler, last: SBlockRV, stages: list[SBlockRV]) -> None:
-    """Leave the reductions, and the logits that the maximum reads."""
-    sch = scheduler.sch
-    pending = sch.get_producers(last)
-    reductions = 0
-    while pending := scheduler.among(pending, stages):
-        block = max(pending, key=scheduler.position)
-        pending.remove(block)
-        op = scheduler.op(block)
-        if op.init is not None:
-            reductions += 1
-            if reductions < 3:  # what feeds the scores joins their fetches later
-                pending += sch.get_producers(block)
-            continue
-        pending += sch.get_producers(block)
-        if not any(_combiner(scheduler.op(user)) == "arith.maximumf" for user in sch.get_consumers(block)):
-            scheduler.tries(sch.compute_inline, block)
 
 
 class _Layout(NamedTuple):
@@ -239,10 +202,7 @@ def schedule_attention(
 ) -> None:
     """`last` sums the weighted values. The stages that combine the splits of the keys are put in `made`."""
     sch = scheduler.sch
-    scheduler.require(not PassContext.current().config.get("strict_math"))
-    _inline_around_softmax(scheduler, last, stages)
-    untangle_axes(scheduler, last)
-    attention = Attention.of(scheduler.op(last))
+    attention = prepared_attention(scheduler, last, stages)
     (dtype, *others) = {
         dtypes.of(each.value.type) for each in (attention.query, attention.key, attention.value)
     }

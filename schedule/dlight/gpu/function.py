@@ -14,6 +14,7 @@ from xtir.passes.analysis.threads import bound_loops
 from xtir.passes.manager.module import PrimFunc
 from xtir.schedule.core.pieces import schedule_in_pieces
 from xtir.schedule.core.schedule import Schedule
+from xtir.schedule.dlight.attention import may_end_attention
 from xtir.schedule.dlight.choices import Choices
 from xtir.schedule.dlight.gpu import attention, matmul, pointwise, rows
 from xtir.schedule.dlight.gpu.product import LOW_BATCH, MatrixProduct
@@ -119,7 +120,7 @@ def _schedule_attentions(scheduler: GPUScheduler, stages: list[SBlockRV]) -> lis
     made: list[SBlockRV] = []
     for block in scheduler.each(stages):
         free = [stage for stage in stages if _is_free(scheduler, stage)] if made else stages
-        if block in free and attention.may_end_attention(scheduler, block, free[: free.index(block)]):
+        if block in free and may_end_attention(scheduler, block, free[: free.index(block)]):
             if scheduler.tries(attention.schedule_attention, scheduler, block, free, made):
                 made.append(block)
     left = [stage for stage in dict.fromkeys([*stages, *made]) if _is_free(scheduler, stage)]

@@ -21,3 +21,19 @@ relax.func @f(%x: !relax.tensor<[3], ui8>) -> !relax.tensor<[3], ui8> {
   %0 = relax.unpack_bits(%x) {bits = 3, length = 2}
   relax.return %x
 }
+
+// -----
+
+relax.func @rounded(%x: !relax.tensor<[n, 32], f32>) -> !relax.tensor<[n, 32], f32> {
+  // CHECK: relax.round_in_blocks({{.*}} : !relax.tensor<[n, 32], f32>
+  %0 = relax.round_in_blocks(%x) {block_size = 16}
+  relax.return %0
+}
+
+// -----
+
+// CHECK: error: {{.*}}does not end in whole blocks of 32
+relax.func @f(%x: !relax.tensor<[40], f32>) -> !relax.tensor<[40], f32> {
+  %0 = relax.round_in_blocks(%x)
+  relax.return %x
+}

@@ -34,8 +34,9 @@ __all__ = [
     "interpolate", "layer_norm", "less", "less_equal", "log", "matmul", "max", "maximum", "min", "minimum",
     "multinomial_from_uniform", "multiply", "negative", "not_equal", "ones", "pad", "permute", "permute_dims",
     "prelu", "print_", "relu", "relu6", "renormalize_top_p_top_k_prob", "repeat", "reshape", "rms_norm",
-    "sample_top_p_top_k_from_sorted_prob", "scaled_dot_product_attention", "sigmoid", "silu", "softmax",
-    "softplus", "sort", "split", "sqrt", "square", "squeeze", "subtract", "sum", "take", "tanh",
+    "round_in_blocks", "sample_top_p_top_k_from_sorted_prob", "scaled_dot_product_attention", "sigmoid",
+    "silu", "softmax", "softplus", "sort", "split", "sqrt", "square", "squeeze", "subtract", "sum", "take",
+    "tanh",
     "tensor_expr_op", "tensor_ir_inplace_op", "tensor_ir_op", "topk", "triu", "unsqueeze", "where",
     "wrap_nested", "zeros",
 ]  # fmt: skip
@@ -216,6 +217,10 @@ def topk(
 
 def matmul(a: Tensor, b: Tensor, out_dtype: str | None = None, name: str = "matmul") -> Tensor:
     return apply("matmul", name, a, b, out_dtype)
+
+
+def round_in_blocks(x: Tensor, block_size: int = 32, name: str = "rounded") -> Tensor:
+    return apply("round_in_blocks", name, x, block_size)
 
 
 def _convolved(
