@@ -19,6 +19,7 @@ import os
 import struct
 import zlib
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -206,6 +207,13 @@ def _aligned_bytes(size: int) -> np.ndarray:
     return aligned_empty([size], elements.DTYPES["uint8"])
 
 
+def _mapping(descriptor: int) -> np.ndarray:
+    pages = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+    with suppress(OSError):  # the system may have none
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
+
+
 def read(path: str, mapped: bool = False) -> Contents:
     """Mapping is not the default, since a file that is cut short while it is mapped ends the process."""
     filled = 0
@@ -213,9 +221,7 @@ def read(path: str, mapped: bool = False) -> Contents:
         with open(path, "rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size
             if mapped and size:
-                return _unpack(
-                    np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8), path
-                )
+                return _unpack(_mapping(file.fileno()), path)
             data = _aligned_bytes(size)
             while filled < len(data) and (count := file.readinto(data[filled:].data)):
                 filled += count

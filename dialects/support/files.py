@@ -16,6 +16,9 @@ from xtir.dialects.support.errors import XtirError
 
 _MOST_TEXT_BYTES = 1 << 30
 
+_BUFFER_BYTES = 16 << 20
+"""Linux keeps long writes in huge pages, and mapped weights are read faster from those."""
+
 
 @dataclass
 class _Files:
@@ -139,7 +142,7 @@ def _staged(path: str, pieces: Iterable[bytes | memoryview]) -> Iterator[Callabl
         scratch.replace(target)
 
     try:
-        with open(scratch if unnamed is None else unnamed, "wb") as file:
+        with open(scratch if unnamed is None else unnamed, "wb", _BUFFER_BYTES) as file:
             file.writelines(pieces)
             file.flush()
             with suppress(FileNotFoundError):
