@@ -19,6 +19,7 @@ _PROMPT = 512
 _GENERATED = {"135M": 128, "1B": 24}
 _DEPTH = 4000
 _CHUNKS = 4
+_BEYOND_CACHES = 1 << 30
 _TOLERANCE = 1e-3
 
 
@@ -99,7 +100,7 @@ def report_speed(model: str, kinds: list[str], threads: int, depth: int) -> None
             ratios.setdefault(key, []).append(own[key] / rate)
             cells.append(f"{key} {own[key]:.1f} / {rate:.1f} = {own[key] / rate:.2f}")
         streamed = own["generation"] * size
-        share = streamed / bandwidth(Target({"kind": "llvm", "num-cores": threads}), size)
+        share = streamed / bandwidth(Target({"kind": "llvm", "num-cores": threads}), _BEYOND_CACHES)
         print(f"{model} {kind}, tokens a second, xtir / llama.cpp:", "; ".join(cells))
         print(
             f"    {streamed / 1e9:.0f} GB/s, {share:.0%} of the bandwidth;",

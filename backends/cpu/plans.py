@@ -22,7 +22,7 @@ from xtir.backends.runtime import packed
 from xtir.dialects import cells, plan, relax, tirx
 from xtir.dialects.core import buffers
 from xtir.dialects.index import ZERO
-from xtir.dialects.kernels.rewriting import find
+from xtir.dialects.kernels.rewriting import find, walk
 from xtir.dialects.relax.recursion import DEEPEST_CALLS, TOO_DEEP
 from xtir.dialects.support import dlpack
 from xtir.dialects.support.errors import XtirError
@@ -30,6 +30,8 @@ from xtir.dialects.support.names import name_of
 
 _MOST_OPTIMIZED_ARGUMENTS = 128
 """LLVM takes quadratic time to schedule their moves, which is all that a plan does with them."""
+_MOST_OPTIMIZED_LAUNCHES = 500
+"""Optimizing more takes seconds, and saves nanoseconds on each."""
 
 
 class Plans:
@@ -203,7 +205,9 @@ class _PlanBody(CpuBody):
         return status
 
     def _is_worth_optimizing(self, block: Block) -> bool:
-        return len(block.args) <= _MOST_OPTIMIZED_ARGUMENTS and super()._is_worth_optimizing(block)
+        launches = sum(isinstance(op, plan.LaunchOp) for op in walk(block))
+        is_short = len(block.args) <= _MOST_OPTIMIZED_ARGUMENTS and launches <= _MOST_OPTIMIZED_LAUNCHES
+        return is_short and super()._is_worth_optimizing(block)
 
     def _recurse(self, op: plan.LaunchOp) -> SSAValue:
         code = self.code

@@ -54,7 +54,11 @@ def read_gguf(path):
 
     from .formats import FORMATS
 
-    reader = gguf.GGUFReader(path)
+    class Reader(gguf.GGUFReader):
+        def __setattr__(self, name, value):  # it slices the file for each token, which a memmap makes slow
+            super().__setattr__(name, np.asarray(value) if isinstance(value, np.memmap) else value)
+
+    reader = Reader(path)
     values = {key: own.contents() for key, own in reader.fields.items()}
     architecture = values["general.architecture"]
     supported("architecture", architecture, ARCHITECTURES)
