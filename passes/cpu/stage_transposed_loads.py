@@ -10,7 +10,7 @@ from xdsl.pattern_rewriter import PatternRewriter
 
 from xtir.dialects import stir, tirx
 from xtir.dialects.core import buffers
-from xtir.dialects.index import LANE, Expr, const
+from xtir.dialects.index import LANE, ZERO, Expr, const, minimum
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.lanes import transposed
 from xtir.dialects.kernels.rewriting import enclosing, find, replace_value
@@ -72,15 +72,19 @@ class _Stage(OpPattern[tirx.LoadOp]):
             return
         size = inner.stop.offset
         emitter = Emitter.before(outer)
+        # A masked load from a page that is not there takes hundreds of cycles, so it aims at a real row.
+        ends = [c for c in conditions if c.stride(inner.var) == -1 and outer.var not in c.vars]
+        last_rows = [end.substitute({inner.var: ZERO}) for end in ends]
         rows: list[SSAValue] = []
         for row in range(size):
             at_row = {inner.var: const(row), outer.var: LANE.expr}
             mask = None
             if conditions:
                 mask = emitter.test([condition.substitute(at_row) for condition in conditions], size)
-            rows.append(
-                emitter.value(tirx.LoadOp.get(op.buffer, [op.exprs[0].substitute(at_row)], size, mask))
+            place = op.exprs[0].substitute(
+                at_row | {inner.var: minimum(const(row), *last_rows) if row else ZERO}
             )
+            rows.append(emitter.value(tirx.LoadOp.get(op.buffer, [place], size, mask)))
         name = f"{name_of(op.buffer)}_tile"
         tile = emitter.value(
             tirx.AllocOp.get(name, buffers.dtype_of(op.buffer), [const(size * size)], "local")

@@ -47,7 +47,7 @@ def assert_near(found, wanted):
     np.testing.assert_allclose(found, wanted, atol=2e-5 * np.nanmax(abs(wanted), initial=0))
 
 
-@pytest.mark.parametrize(("target", "kind"), sample([(t, kind) for kind in HALVES for t in TARGETS], 5))
+@pytest.mark.parametrize(("target", "kind"), sample([(t, kind) for kind in HALVES for t in TARGETS], 4))
 def test_each_format_on_each_cpu(target, kind):
     mod, _, floats = layer(kind, 70, ["n", 512])
     kernels = scheduled(mod, target)

@@ -19,7 +19,9 @@ from support import slow
 
 ROOT = Path(__file__).parents[2]
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
-SLOW_PAGES = {"docs/deployment.md", "docs/distributed.md", "docs/pytorch.md", "docs/tuning.md"}
+SLOW_PAGES = {
+    f"docs/{name}.md" for name in "commands deployment distributed gpu onnx opencl pytorch tuning".split()
+}
 DOWNLOADING = {"distilgpt2.py", "minilm.py", "speak.py"}
 """test_models.py runs these."""
 

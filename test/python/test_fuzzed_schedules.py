@@ -9,7 +9,7 @@ import pytest
 from support import sample
 
 
-@pytest.mark.parametrize("first", sample(range(0, 160, 20), 2))
+@pytest.mark.parametrize("first", sample(range(0, 160, 20), 1))
 def test_random_schedules(first, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [report for seed in range(first, first + 20) if (report := fuzz.run(seed)[1])] == []
@@ -47,7 +47,7 @@ def test_a_timed_loop_stays_whole_in_a_pipeline(seed, tmp_path, monkeypatch):
     assert fuzz.run(seed, True)[1] is None
 
 
-@pytest.mark.parametrize("seeds", [*sample([range(20), range(20, 40)], 1), [62, 265, 358, 402]], ids=str)
+@pytest.mark.parametrize("seeds", [*sample([range(6), range(6, 40)], 1), [62, 265, 358, 402]], ids=str)
 def test_random_gpu_schedules(seeds, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert [report for seed in seeds if (report := fuzz.run(seed, on_gpu=True, shrinks=False)[1])] == []

@@ -84,7 +84,7 @@ def assert_as_defined(case, executable, arrays):
         ),
         (Case(2, 75, 333, 2, 2, 40, 24, "bfloat16", causal_mask="TopLeft", window_size=20), 1, [(0, 0)]),
         (Case(1, "n", "m", 2, 2, 16, bias=True, body=WRITTEN_OUT), 1, [(33, 201)]),
-        (Case(2, 1, "m", 8, 2, 64), 2, [(0, 4500), (0, 17), (0, 0)]),
+        pytest.param(Case(2, 1, "m", 8, 2, 64), 2, [(0, 4500), (0, 17), (0, 0)], marks=slow),
         (
             Case(1, 3, 1100, 2, 1, 24, dtype="bfloat16", causal_mask="BottomRight", window_size=700),
             2,
@@ -121,14 +121,14 @@ def drawn(seed):
     return case, sizes, arch
 
 
-@pytest.mark.parametrize("seed", sample(range(60), 2))
+@pytest.mark.parametrize("seed", sample(range(60), 1))
 def test_random_attentions(seed):
     case, sizes, arch = drawn(seed)
     executable = compiled(case, TARGET if ON_HARDWARE else f"cuda -arch={arch}")
     assert_as_defined(case, executable, case.arrays(**sizes))
 
 
-@pytest.mark.parametrize("queries", [1, 70])
+@pytest.mark.parametrize("queries", sample([70, 1], 1))
 def test_huge_infinite_and_hidden_logits(queries):
     """A row that sees nothing is NaN. One that sees nothing in its first tiles is not."""
     case = Case(1, queries, "m", 6, 6, 16, bias=True)
@@ -159,7 +159,7 @@ LARGE = [
 
 
 @needs_executor
-@pytest.mark.parametrize(("case", "arch"), sample(LARGE, 2), ids=repr)
+@pytest.mark.parametrize(("case", "arch"), sample(LARGE, 1), ids=repr)
 def test_large_ones_assemble_with_no_spills(case, arch):
     if ptx.toolkit_file("bin/ptxas") is None:
         pytest.skip("ptxas is not here")

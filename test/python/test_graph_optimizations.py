@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pytest
-from support import sample
+from support import sample, slow
 
 import xtir
 from xtir import script
@@ -130,6 +130,7 @@ def test_a_transposed_convolution_keeps_a_nan_in_its_window():
     assert np.flatnonzero(np.isnan(found)).tolist() == [4, 5, 6]
 
 
+@slow
 def test_winograd_at_symbolic_sizes():
     mod = graph("R.nn.relu(conv(x, w(40, 48, 3, 3), 1, [1, 0, 2, 1]))", "b", 48, "h", "w")
     with xtir.transform.PassContext(config={"strict_math": True}):

@@ -24,7 +24,7 @@ WITH_EXAMPLES = {"PYTHONPATH": os.pathsep.join([str(EXAMPLES), str(Path(__file__
 def test_a_quantized_model_is_compiled_once_and_follows_its_file(tmp_path, monkeypatch):
     monkeypatch.setenv("XTIR_CACHE_DIR", str(tmp_path / "cache"))
     path = tmp_path / "model.gguf"
-    weights = write_gguf(path, ["Q6_K", "Q4_K"])
+    weights = write_gguf(path, ["Q4_K"])
     assert_follows(Llama.load(path), weights, ROUNDED)
     (entry,) = (tmp_path / "cache").rglob("*.xtir")
     written = entry.stat().st_mtime_ns

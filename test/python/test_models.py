@@ -53,7 +53,7 @@ def test_minilm_is_compiled_once_for_all_shapes(benchmark_models, tmp_path, monk
     assert same == 1 and related > unrelated + 0.2
 
 
-@pytest.mark.parametrize("name", sample(["resnet50", "mobilenet_v2"], 1))
+@pytest.mark.parametrize("name", sample(["mobilenet_v2", "resnet50"], 1))
 def test_convolutional_networks(name, benchmark_models, tmp_path):
     path = benchmark_models.Model(name, name).fetch(tmp_path)
     assert_matches_onnxruntime(path, [benchmark_models.inputs_of(path, {})])

@@ -74,7 +74,10 @@ def test_a_transformer_block_gives_the_single_process_result(name, ranks, sent, 
 
 @pytest.mark.parametrize(
     ("ranks", "names"),
-    [(4, ["programs", "copies"]), (2, ["collectives", "weights", "mistakes", "own_tensors"])],
+    [
+        pytest.param(4, ["programs", "copies"], marks=slow),
+        (2, ["collectives", "weights", "mistakes", "own_tensors"]),
+    ],
 )
 def test_from_python(ranks, names):
     done = script(ranks, *names)

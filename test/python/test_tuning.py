@@ -80,6 +80,7 @@ def test_a_nearby_shape_starts_from_the_best_decisions(pool):
     assert {name: knobs[name][0] for name in decisions} == decisions
 
 
+@slow
 def test_a_crash_a_hang_and_a_wrong_result_cost_a_trial_each():
     class Faulty(dl.cpu.Fallback):
         def schedule(self, func, target, choices):

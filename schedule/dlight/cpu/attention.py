@@ -106,8 +106,8 @@ def schedule_attention(scheduler: CPUScheduler, last: SBlockRV, stages: list[SBl
     lanes = scheduler.nest(last).lanes
     count = product(axis.stop for axis in attention.rows).constant
     few = count if count is not None and count <= _FEW_ROWS else None
-    is_long = (attention.step.stop.constant or math.inf) > _KEYS
-    saves = bool(visible_conditions(attention)) or (few is not None and few > 1)
+    is_long = (attention.step.stop.constant or math.inf) >= 2 * _KEYS
+    saves = bool(visible_conditions(attention)) if few is None else few > 1
     scheduler.require(scheduler.decide("online_softmax", is_long and saves))
 
     rows = few or min(_vectors_of_a_tile(scheduler) * lanes, round_up(count or _KEYS, lanes))

@@ -132,7 +132,8 @@ class Contraction:
         column, *others = self.columns
         steps = {dim.loop.var for run in self.steps for dim in run}
         is_window = any(column.loop.var in index.vars and steps & index.vars for index in read.op.exprs)
-        is_whole = not others and column.static and column.size % columns == 0
+        # A copy would repeat each element of a window. Masks on the last tile cost less.
+        is_whole = not others and (is_window or (column.static and column.size % columns == 0))
         is_stored = is_window or not is_temporary(read.buffer)
         return is_whole and is_stored and column.strides[read] == 1 and not _is_in_panels(read.op)
 

@@ -229,7 +229,8 @@ def _stage(
     store = sch.reindex(block, ("write", 0))
     _fold_neighbours(scheduler, packs, store, pending)
     width = tiling.columns
-    if scheduler.op(block).axes[-1].extent % width != 0:
+    is_masked = not loose and not shape.dot and all(reading.is_direct(read, width) for read in reading.packed)
+    if scheduler.op(block).axes[-1].extent % width != 0 and not is_masked:
         sch.pad_einsum(block, [1] * (len(order) - 1) + [width])
         unpadded = packs
         packs = [sch.get_consumers(pack)[0] for pack in unpadded]
