@@ -57,11 +57,18 @@ def short_steps_of(block: stir.BlockOp) -> int:
 
 
 def block_product_in(kernel: Operation) -> tuple[stir.BlockOp, stir.BlockOp] | None:
-    """The block that sums products of integers in groups, and the one that adds up those sums, scaled."""
+    """The block that sums products of integers in groups, and the one that adds up those sums, scaled.
+
+    The last axes of the first are the panel, the group, the column in the panel, a dot product and its step.
+    """
     reductions = [block for block in find(kernel, stir.BlockOp) if block.init is not None]
     if len(reductions) != 2 or not factors_of(reductions[0]):
         return None
     sums, scaled = reductions
+    if not "".join(sums.kinds).endswith("SSSRR") or not "".join(scaled.kinds).endswith("SSR"):
+        return None
+    if any((axis.extent.constant or 1) == 1 for axis in sums.axes[-3:]):
+        return None
     buffer = find(sums, tirx.StoreOp)[-1].buffer
     groups = [axis.var.expr for axis in scaled.axes if axis.kind == "R"]
     reads = [load for load in find(scaled, tirx.LoadOp) if load.buffer is buffer]

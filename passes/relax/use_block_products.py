@@ -88,8 +88,13 @@ class _Replacer:
         return None
 
     def _call(
-        self, before: Operation, define: partial[Tensor | list[Tensor]], operands: Sequence[SSAValue]
+        self,
+        before: Operation,
+        define: partial[Tensor | list[Tensor]],
+        operands: Sequence[SSAValue],
+        short_steps: int = 0,
     ) -> SSAValue:
+        """Of the kernel whose stages `define` gives for the operands."""
         key = define.func, define.args, tuple(value.type for value in operands)
         if key not in self.kernels:
             given = [leaf for value in operands for leaf in types.tensors(value.type)]
@@ -101,8 +106,8 @@ class _Replacer:
                 tensors, results, fields[0] if len(fields) == 1 else relax.TupleType(fields), []
             )
             kernel = operator_kernel(define.func.__name__, applied)
-            if (blocks := block_product_in(kernel.op)) and (dot := define.args[0].dot).chain:
-                blocks[0].attributes[SHORT_SUMS] = to_attribute(dot.steps)
+            if short_steps and (blocks := block_product_in(kernel.op)):
+                blocks[0].attributes[SHORT_SUMS] = to_attribute(short_steps)
             self.kernels[key] = kernel, self.graphs.add_kernel(kernel.op, self.graphs.graphs[0]), applied
         kernel, name, applied = self.kernels[key]
         emitter = Emitter.before(before)
@@ -115,8 +120,8 @@ class _Replacer:
         rounded = op.operands[0].owner
         if not isinstance(rounded, relax.OperatorOp) or not _is(rounded, "round_in_blocks"):
             return
-        (result,) = types.tensors(op.result.type)
-        if result.dtype is not FLOAT32 or op.applied().equalities or rounded.applied().equalities:
+        dtypes = {own.dtype for value in (rounded.result, op.result) for own in types.tensors(value.type)}
+        if dtypes != {FLOAT32} or op.applied().equalities or rounded.applied().equalities:
             return
         block_size = rounded.options["block_size"]
         packed = self._pack(op.operands[1], block_size)
@@ -130,7 +135,9 @@ class _Replacer:
                 emitter.value(relax.ItemOp.get(parts, n)) for n in range(3)
             ]
         operands = [*self.quantized[rounded.result, rounding], *_constants(op, packed)]
-        product = self._call(op, partial(block_stages.product, packed.format), operands)
+        dot = packed.format.dot
+        short_steps = dot.steps if dot.chain else 0
+        product = self._call(op, partial(block_stages.product, packed.format), operands, short_steps)
         product.name_hint = op.result.name_hint
         replace_value(op.result, product)
         _erase_if_unused(op)
@@ -161,8 +168,8 @@ class UseBlockProducts(CPUPass):
 
     The weights are decoded from constants by operators or kernels without reductions or branches. The pass
     reads the format off that formula: a weight must be `scale * code + offset` in float32, with a code of at
-    most 8 bits, and a scale and an offset that 16 or 32 steps share. The codes are packed anew, with no more
-    bits than they need, and the scales keep their types. A `take` of the same weights reads the packed ones.
+    most 8 bits, and a scale and an offset that 16 or 32 steps share. The codes are packed anew, in planes
+    of 1, 2, 4 or 8 bits, and the scales keep their types. A `take` of the same weights reads the packed ones.
 
     This changes rounding. It does nothing for a GPU, or for a CPU with no dot products.
     """

@@ -105,6 +105,7 @@ def interpolate(x, axis, new):
 
 def rounded_in_fours(x):
     scales = abs(x).reshape(-1, 4).max(1).repeat(4).reshape(x.shape) / 127
+    scales = np.maximum(scales, 2.0**-126)
     return np.round(x / scales) * scales
 
 

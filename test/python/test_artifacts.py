@@ -214,3 +214,18 @@ def test_engines_go_with_the_last_of_their_libraries(saved):
         type(kept)(kept.binary)
     assert engines() <= before + 1
     assert kept["main"](IDS).tolist() == [3, 300]
+
+
+def test_a_mapped_artifact_outlives_its_name_and_is_checked(tmp_path):
+    text = '@R.function\ndef main(x: R.Tensor((300,), "float32")):\n    return x + R.const(W)'
+    path = tmp_path / "model.xtir"
+    xtir.compile(from_source(text, {"W": np.arange(300, dtype="float32")})).export_library(path)
+    data = path.read_bytes()
+    loaded = xtir.load(path, mapped=True)
+    assert str(path) in Path("/proc/self/maps").read_text()
+    path.unlink()
+    assert loaded(np.ones(300, "float32"))[299] == 300
+    for damaged in (b"", data[:-1], data[:-1] + b"?"):
+        path.write_bytes(damaged)
+        with pytest.raises(xtir.XtirError, match="cannot load"):
+            xtir.load(path, mapped=True)

@@ -6,7 +6,7 @@ import pytest
 from contributed_cases import Draw, model_of, node
 from llama_files import HALVES, random_matrix
 from low_precision import assert_runs_in_registers, scheduled
-from support import sample
+from support import assert_compiles_right, parse, sample
 
 # isort: split
 from llama.formats import decode
@@ -73,6 +73,34 @@ def test_any_rank_keeps_the_weights_once(shape):
     assert_near(compiled(x, np.int32([0, -1]))[0], np.maximum(rounded(x) @ floats.T, 0))
     with pytest.raises(xtir.BoundsError, match="index 500"):  # the last panel has such a column
         compiled(x, np.int32([0, 500]))
+
+
+@pytest.mark.parametrize(("columns", "shape"), sample([(1, [2, 32]), (32, [1, 32]), (33, ["n", 96])], 1))
+def test_the_smallest_matrices(columns, shape):
+    mod, _, floats = layer("Q5_0", columns, shape)
+    x = np.random.default_rng(0).normal(size=(1 if shape[0] == 1 else 2, shape[1])).astype("float32")
+    assert_near(xtir.compile(mod)(x, np.int32([0, 0]))[0], np.maximum(rounded(x) @ floats.T, 0))
+
+
+def test_sums_in_groups_of_another_form_get_the_usual_rules():
+    func = parse("""
+@T.prim_func
+def main(A: T.Buffer((5, 4, 32), "int8"), B: T.Buffer((4, 32, 24), "int8"), C: T.Buffer((5, 24))):
+    S = T.sblock_alloc_buffer((5, 4, 24), "int32")
+    for i, g, j, k in T.grid(5, 4, 24, 32):
+        with T.sblock("S"):
+            vi, vg, vj, vk = T.axis.remap("SSSR", [i, g, j, k])
+            with T.init():
+                S[vi, vg, vj] = 0
+            S[vi, vg, vj] += T.Cast("int32", A[vi, vg, vk]) * T.Cast("int32", B[vg, vk, vj])
+    for i, j, g in T.grid(5, 24, 4):
+        with T.sblock("C"):
+            vi, vj, vg = T.axis.remap("SSR", [i, j, g])
+            with T.init():
+                C[vi, vj] = 0.0
+            C[vi, vj] += T.Cast("float32", S[vi, vg, vj]) * 0.5
+""")
+    assert_compiles_right(func, schedule="default")
 
 
 def test_one_row_is_unpacked_in_registers():

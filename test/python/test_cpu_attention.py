@@ -21,8 +21,8 @@ def attention(queries, keys, heads, key_heads, depth, features, dtype, options):
 CASES = [
     ("n", "m", 6, 2, 24, 40, "float32", CAUSAL),
     ("n", "m", 2, 2, 64, 64, "float16", f"{CAUSAL}, window_size=70"),
-    (1, "m", 7, 1, 80, 80, "float32", ""),
-    (100, 100, 3, 3, 5, 3, "float32", 'causal_mask="TopLeft"'),
+    (1, "m", 7, 1, 80, 80, "float32", CAUSAL),
+    (150, 150, 3, 3, 5, 3, "float32", 'causal_mask="TopLeft"'),
     (3, 200, 4, 1, 128, 128, "bfloat16", CAUSAL),
     ("n", "n", 32, 1, 16, 16, "float64", CAUSAL),
     (20, "m", 1, 1, 32, 32, "float32", CAUSAL),

@@ -11,16 +11,18 @@ from xtir.dialects.relax.stages import (
     F,
     Tensor,
     Term,
+    accumulator,
     axis_of,
     cast,
     compute,
     expect,
+    holding,
     reduction,
     replaced,
     require,
     same,
 )
-from xtir.dialects.support.dtypes import FLOAT32, INT32, UINT8
+from xtir.dialects.support.dtypes import INT32, UINT8
 
 LARGEST_CODE = 127
 _SMALLEST_SCALE = 2.0**-126
@@ -49,11 +51,10 @@ def block_scales(x: Tensor, block_size: int) -> Tensor:
     def magnitude(i: Dims, steps: Dims) -> Term:
         return F.abs(x[(*i[:-1], i[-1] * block_size + steps[0])])
 
+    wide = accumulator(x.dtype)
     shape = [*x.shape[:-1], x.shape[-1] // block_size]
-    largest = reduction("largest", "max", shape, [block_size], FLOAT32, magnitude)
-    return compute(
-        "block_scales", shape, FLOAT32, lambda *i: F.max(largest[i] / LARGEST_CODE, _SMALLEST_SCALE)
-    )
+    largest = reduction("largest", "max", shape, [block_size], wide, magnitude)
+    return compute("block_scales", shape, wide, lambda *i: F.max(largest[i] / LARGEST_CODE, _SMALLEST_SCALE))
 
 
 @operator()
@@ -61,9 +62,9 @@ def round_in_blocks(x: Tensor, block_size: int = 32) -> Tensor:
     """`x` as it would be after quantization to 8 bits, with a scale for each block along its last axis.
 
     Each element becomes a whole multiple of 1/127 of the largest magnitude in its block. A block with an
-    infinity or a NaN becomes NaN. A matmul of this with quantized weights runs on integers.
+    infinity or a NaN becomes NaN. In float32, a matmul of this with quantized weights runs on integers.
     """
-    require(x.dtype is FLOAT32, f"x must be float32, but is {x.dtype}")
+    dtype = holding("floats", x)
     require(x.ndim > 0, "x must have an axis")
     require(block_size > 0, f"block_size must be positive, not {block_size}")
     length = x.shape[-1]
@@ -76,4 +77,4 @@ def round_in_blocks(x: Tensor, block_size: int = 32) -> Tensor:
         scale = scales[(*i[:-1], i[-1] // block_size)]
         return F.round(x[i] / scale) * scale
 
-    return compute("rounded", x.shape, FLOAT32, rounded)
+    return compute("rounded", x.shape, dtype, rounded)

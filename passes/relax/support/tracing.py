@@ -31,7 +31,7 @@ from xtir.passes.analysis.accesses import is_temporary
 from xtir.passes.analysis.kernels import may_fail
 from xtir.passes.relax.support.graphs import Graphs
 
-_MOST_LOOKUPS = 256
+_MOST_LOOKUPS = 100
 Indices = tuple[Expr, ...]
 
 
@@ -39,7 +39,7 @@ class Untraceable(Exception):
     """The element is no plain formula of elements of constants."""
 
 
-def unflattened(place: Expr, shape: Sequence[Expr]) -> Indices:
+def _unflattened(place: Expr, shape: Sequence[Expr]) -> Indices:
     indices: list[Expr] = []
     for extent in reversed(shape[1:]):
         indices.insert(0, place % extent)
@@ -82,8 +82,7 @@ class Formula:
         for index, extent in zip(self.indices, extents):
             self.facts = self.facts.with_range(index, ZERO, const(extent))
         self.arrays: dict[SSAValue, NDArray[Any]] = {}
-        self.makers: list[Operation] = []
-        """The ops of the graph that it has come through."""
+        self._lookups = 0
         self._elements: dict[tuple[SSAValue, Indices], SSAValue] = {}
 
     def _remembered(
@@ -91,7 +90,8 @@ class Formula:
     ) -> SSAValue:
         key = source, tuple(simplify(index, self.facts) for index in indices)
         if key not in self._elements:
-            if len(self._elements) + len(self.makers) > _MOST_LOOKUPS:
+            self._lookups += 1
+            if self._lookups > _MOST_LOOKUPS:
                 raise Untraceable
             self._elements[key] = make(key[1])
         return self._elements[key]
@@ -111,9 +111,9 @@ class Formula:
             self.facts.proves_all([index, size - 1 - index]) for index, size in zip(indices, type.shape)
         ):
             raise Untraceable
-        self.makers.append(op)
         if (array := relax.array_of(value)) is not None:
             return self._load(array, indices)
+        given: dict[SSAValue, SSAValue]
         if isinstance(op, relax.CallTIROp) and max(op.inplace) < 0:
             kernel = self.graphs.kernel(op)
             given = {own.value: op.operands[n] for own, n in self.graphs.places(op) if n < len(op.operands)}
@@ -121,7 +121,9 @@ class Formula:
             raise Untraceable
         elif op.OPERATOR.is_view:
             source = op.operands[0]
-            return self.element(source, unflattened(flat_index(indices, type.shape), types.dims(source.type)))
+            return self.element(
+                source, _unflattened(flat_index(indices, type.shape), types.dims(source.type))
+            )
         elif is_half(type.dtype):  # whether it is rounded depends on who reads it
             raise Untraceable
         else:

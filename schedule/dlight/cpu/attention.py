@@ -1,6 +1,6 @@
-"""Schedules an attention with an online softmax, where that saves work.
+"""Schedules a causal attention with an online softmax, which skips the tiles that the mask hides.
 
-Under a causal mask it skips the tiles that are hidden. Vectors then run along the queries, so that the
+Vectors run along the queries, so that the
 softmax needs no sums across lanes. The few queries of a decoder read each key once for all the heads that
 share it. Their vectors run along the features, and the threads divide the keys.
 """
@@ -69,19 +69,13 @@ def _along_queries(scheduler: CPUScheduler, blocks: Blocks, rows: int) -> list[S
     schedule_block(scheduler, turn, parallel=False)
     for block in (blocks.scores, blocks.sums):
         _multiply(scheduler, block, True, _TILE_HEIGHT, rows)
-    on_tiles = [
-        blocks.sums_init,
-        blocks.scores_init,
-        blocks.logits,
-        blocks.peak,
-        blocks.weights,
-        blocks.total,
-    ]
-    for block in (*on_tiles, blocks.rescale):
+    on_tiles = [blocks.sums_init, blocks.scores_init, blocks.logits, blocks.peak]
+    on_tiles += [blocks.weights, blocks.total, blocks.rescale]
+    for block in on_tiles:
         row, other = sch.get_loops(block)[-2:]
         sch.reorder(other, row)
         _in_vectors(scheduler, block, row)
-    return [blocks.scores, blocks.sums, blocks.rescale, *on_tiles]
+    return [blocks.scores, blocks.sums, *on_tiles]
 
 
 def _along_features(scheduler: CPUScheduler, blocks: Blocks, rows: int, lanes: int) -> list[SBlockRV]:
@@ -107,7 +101,7 @@ def schedule_attention(scheduler: CPUScheduler, last: SBlockRV, stages: list[SBl
     count = product(axis.stop for axis in attention.rows).constant
     few = count if count is not None and count <= _FEW_ROWS else None
     is_long = (attention.step.stop.constant or math.inf) >= 2 * _KEYS
-    saves = bool(visible_conditions(attention)) if few is None else few > 1
+    saves = bool(visible_conditions(attention)) and few != 1
     scheduler.require(scheduler.decide("online_softmax", is_long and saves))
 
     rows = few or min(_vectors_of_a_tile(scheduler) * lanes, round_up(count or _KEYS, lanes))

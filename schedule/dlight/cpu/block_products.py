@@ -52,7 +52,9 @@ def _in_vectors(scheduler: CPUScheduler, block: SBlockRV, dot: Dot, has_rows: bo
 
 def _unpack(scheduler: CPUScheduler, block: SBlockRV, dot: Dot, dots_of_a_group: int) -> None:
     sch = scheduler.sch
-    *_, number, column, step = sch.get_loops(block)
+    loops = sch.get_loops(block)
+    scheduler.require(len(loops) > 3)
+    *_, number, column, step = loops
     vector, lane = sch.split(column, [None, dot.lanes])
     scheduler.unroll(scheduler.tile(number, dots_of_a_group)[1], vector)
     scheduler.vectorize(sch.fuse(lane, step), dot.lanes * dot.depth)
@@ -109,7 +111,9 @@ def schedule_block_product(scheduler: CPUScheduler, stages: list[SBlockRV]) -> N
     )
     codes = scheduler.among(sch.get_producers(sums), stages)
     factors = [block for block in scheduler.among(sch.get_producers(scaled), stages) if block != sums]
-    *inner, store = [block for block in stages if block not in (sums, scaled, *codes, *factors)]
+    epilogue = [block for block in stages if block not in (sums, scaled, *codes, *factors)]
+    scheduler.require(bool(epilogue))
+    *inner, store = epilogue
     for block in inner:
         sch.compute_inline(block)
 

@@ -63,3 +63,27 @@ class Module:
 def main(q: R.Tensor((2, 3, 2), "float32"), k: R.Tensor((2, 2, 3), "float32")):
     y = R.matmul(R.nn.softmax(R.matmul(q, k)), q)
     return R.matmul(y, R.const([[1, 2], [3, 4]], "int8").astype("float32"))
+
+
+# -----
+
+
+# The table is converted where each user reads it, though an update in place comes between them.
+# CHECK: relax.func private @fused_{{.*}}take
+# CHECK: relax.func @main
+# CHECK-NOT: call_tir @astype
+# CHECK: relax.call @fused_{{.*}}take
+# CHECK-NOT: call_tir @astype
+# CHECK: relax.call @fused_astype_matmul
+@I.ir_module
+class Module:
+    @T.prim_func(private=True)
+    def clear(x: T.Buffer((2, 2))):
+        x[0, 0] = 0.0
+
+    @R.function
+    def main(x: R.Tensor((2,), "float32")):
+        table = R.astype(R.const([[1.0, 2.0], [3.0, 4.0]], "float16"), "float32")
+        rows = R.take(table, R.astype(x > 0, "int32"), axis=0)
+        cleared = R.call_tir_inplace(Module.clear, (rows,), [0], R.Tensor((2, 2), "float32"))
+        return R.matmul(cleared, table)
