@@ -135,3 +135,8 @@ def for_codes(dots: Iterable[Dot]) -> list[Dot]:
     """Those that multiply one row of signed bytes with the codes of weights, which may be unsigned."""
     of_integers = [dot for dot in dots if dot.rows == 1 and not dot.lhs.is_float]
     return [dot.turned if dot.lhs is UINT8 else dot for dot in of_integers]
+
+
+def multiply_add(target: Target) -> Dot:
+    """That of float32, as a dot product of one step."""
+    return Dot("fmuladd", None, target.vector_bytes // FLOAT32.bytes, FLOAT32, FLOAT32)

@@ -57,7 +57,7 @@ def short_steps_of(block: stir.BlockOp) -> int:
 
 
 def block_product_in(kernel: Operation) -> tuple[stir.BlockOp, stir.BlockOp] | None:
-    """The block that sums products of integers in groups, and the one that adds up those sums, scaled.
+    """The block that sums products in groups, and the one that adds up those sums, with any scales.
 
     The last axes of the first are the panel, the group, the column in the panel, a dot product and its step.
     """
@@ -67,11 +67,11 @@ def block_product_in(kernel: Operation) -> tuple[stir.BlockOp, stir.BlockOp] | N
     sums, scaled = reductions
     if not "".join(sums.kinds).endswith("SSSRR") or not "".join(scaled.kinds).endswith("SSR"):
         return None
-    if any((axis.extent.constant or 1) == 1 for axis in sums.axes[-3:]):
+    if any((axis.extent.constant or 1) == 1 for axis in sums.axes[-3:-1]):
         return None
     buffer = find(sums, tirx.StoreOp)[-1].buffer
     groups = [axis.var.expr for axis in scaled.axes if axis.kind == "R"]
     reads = [load for load in find(scaled, tirx.LoadOp) if load.buffer is buffer]
-    if buffers.dtype_of(buffer) is not INT32 or len(reads) != 1 or list(reads[0].exprs[-2:-1]) != groups:
+    if len(reads) != 1 or list(reads[0].exprs[-2:-1]) != groups:
         return None
     return sums, scaled

@@ -1,4 +1,4 @@
-"""Multiplies activations that are rounded in blocks with quantized weights, on integers."""
+"""Packs weights that are quantized in blocks, and multiplies them on integers where the graph allows."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from xtir.passes.analysis.products import block_product_in
 from xtir.passes.relax.support import block_stages
 from xtir.passes.relax.support.block_formats import Decoding, Format
 from xtir.passes.relax.support.block_stages import Rounding
-from xtir.passes.relax.support.graphs import CPUPass, Graphs
+from xtir.passes.relax.support.graphs import Constness, CPUPass, Graphs
 from xtir.passes.relax.support.tracing import Formula, Untraceable
 
 _GROUPS = (32, 16)
@@ -55,6 +55,7 @@ class _Replacer:
     def __init__(self, graphs: Graphs, target: Target) -> None:
         self.graphs = graphs
         self.target = target
+        self.is_constant = Constness()
         self.packed: dict[Hashable, _Packed] = {}
         self.kernels: dict[Hashable, tuple[GraphKernel, str, Applied]] = {}
         self.quantized: dict[tuple[SSAValue, Rounding], list[SSAValue]] = {}
@@ -74,13 +75,15 @@ class _Replacer:
         indices.insert(column_axis, column)
         return formula, formula.element(matrix, indices), (steps, columns)
 
-    def _pack(self, matrix: SSAValue, block_size: int) -> _Packed | None:
-        for group in (group for group in _GROUPS if block_size % group == 0):
+    def _pack(self, matrix: SSAValue, block_size: int | None) -> _Packed | None:
+        """`block_size` is that of the activations, if they are rounded."""
+        on_integers = block_size is not None
+        for group in (group for group in _GROUPS if (block_size or group) % group == 0):
             try:
                 formula, weight, shape = self._traced(matrix, 1, group)
-                key = shape, group, formula.key()
+                key = shape, group, formula.key(), on_integers
                 if key not in self.packed:
-                    decoding = Decoding(formula, weight, shape, group, self.target)
+                    decoding = Decoding(formula, weight, shape, group, self.target, on_integers)
                     self.packed[key] = _Packed(decoding.format, decoding.packed())
             except Untraceable:
                 continue
@@ -116,17 +119,21 @@ class _Replacer:
             relax.CallTIROp.get(name, [*(operands[n] for n in kernel.inputs), *sizes], applied.type)
         )
 
-    def replace_product(self, op: relax.OperatorOp) -> None:
+    def _on_floats(self, op: relax.OperatorOp) -> SSAValue | None:
+        packed = self._pack(op.operands[1], None)
+        if packed is None:
+            return None
+        define = partial(block_stages.product_of_floats, packed.format)
+        return self._call(op, define, [op.operands[0], *_constants(op, packed)])
+
+    def _on_integers(self, op: relax.OperatorOp) -> SSAValue | None:
         rounded = op.operands[0].owner
         if not isinstance(rounded, relax.OperatorOp) or not _is(rounded, "round_in_blocks"):
-            return
-        dtypes = {own.dtype for value in (rounded.result, op.result) for own in types.tensors(value.type)}
-        if dtypes != {FLOAT32} or op.applied().equalities or rounded.applied().equalities:
-            return
+            return None
         block_size = rounded.options["block_size"]
-        packed = self._pack(op.operands[1], block_size)
+        packed = None if rounded.applied().equalities else self._pack(op.operands[1], block_size)
         if packed is None:
-            return
+            return None
         rounding = Rounding.of(packed.format, block_size)
         if (rounded.result, rounding) not in self.quantized:
             parts = self._call(rounded, partial(block_stages.quantized, rounding), rounded.operands)
@@ -137,10 +144,19 @@ class _Replacer:
         operands = [*self.quantized[rounded.result, rounding], *_constants(op, packed)]
         dot = packed.format.dot
         short_steps = dot.steps if dot.chain else 0
-        product = self._call(op, partial(block_stages.product, packed.format), operands, short_steps)
-        product.name_hint = op.result.name_hint
-        replace_value(op.result, product)
-        _erase_if_unused(op)
+        return self._call(op, partial(block_stages.product, packed.format), operands, short_steps)
+
+    def replace_product(self, op: relax.OperatorOp) -> None:
+        dtypes = {own.dtype for value in (*op.operands, op.result) for own in types.tensors(value.type)}
+        if dtypes != {FLOAT32} or op.applied().equalities or relax.array_of(op.operands[1]):
+            return
+        if not self.is_constant(op.operands[1]) or self.is_constant(op.operands[0]):
+            return
+        product = self._on_integers(op) or self._on_floats(op)
+        if product is not None:
+            product.name_hint = op.result.name_hint
+            replace_value(op.result, product)
+            _erase_if_unused(op)
 
     def replace_table(self, op: relax.OperatorOp) -> None:
         """Have a lookup decode the packed weights, so that the others need not be kept."""
@@ -150,7 +166,8 @@ class _Replacer:
                 formula, _, shape = self._traced(table, 0, group)
             except Untraceable:
                 continue
-            if (packed := self.packed.get((shape, group, formula.key()))) is not None:
+            key = shape, group, formula.key()
+            if packed := self.packed.get((*key, True)) or self.packed.get((*key, False)):
                 decoded = self._call(op, partial(block_stages.decoded, packed.format), _constants(op, packed))
                 edits.set_operand(op, 0, decoded)
                 assert isinstance(table.owner, Operation)
@@ -171,7 +188,8 @@ class UseBlockProducts(CPUPass):
     most 8 bits, and a scale and an offset that 16 or 32 steps share. The codes are packed anew, in planes
     of 1, 2, 4 or 8 bits, and the scales keep their types. A `take` of the same weights reads the packed ones.
 
-    This changes rounding. It does nothing for a GPU, or for a CPU with no dot products.
+    Beside activations that are not rounded, or on a CPU with no dot products, codes of less than 7 bits are
+    packed too, and decoded for a product of floats. This changes rounding. It does nothing for a GPU.
     """
 
     name = "use-block-products"

@@ -17,7 +17,10 @@ from xtir.relax.frontend import nn
 from xtir.relax.frontend.onnx import from_onnx
 from xtir.script import from_source
 
-TARGETS = ["llvm", *(f"llvm -mcpu={cpu}" for cpu in ("haswell", "neoverse-n1", "znver4", "nehalem"))]
+TARGETS = [
+    "llvm",
+    *(f"llvm -mcpu={cpu}" for cpu in ("haswell", "neoverse-n1", "znver4", "nehalem", "cortex-a53")),
+]
 
 
 class Layer(nn.Module):
@@ -51,7 +54,7 @@ def assert_near(found, wanted):
 def test_each_format_on_each_cpu(target, kind):
     mod, _, floats = layer(kind, 70, ["n", 512])
     kernels = scheduled(mod, target)
-    assert "tirx.dot" in str(kernels.op)
+    assert ("tirx.dot" in str(kernels.op)) == ("a53" not in target)
     forward = xtir.compile(kernels)["forward"]
     for rows in (0, 1, 7, 140):
         x = np.random.default_rng(rows).normal(size=(rows, 512)).astype("float32")
@@ -164,8 +167,9 @@ def test_matmul_n_bits_rounds_its_activations_if_it_is_asked(bits, block_size, h
     plain, feed = model_of("MatMulNBits", *node(x, *weights, **options))
     asking = from_onnx(model_of("MatMulNBits", *node(x, *weights, accuracy_level=4, **options))[0])
     assert "group_sums" in relax.transform.UseBlockProducts()(asking).script()
-    assert "group_sums" not in relax.transform.UseBlockProducts()(from_onnx(plain)).script()
+    assert "quantized" not in relax.transform.UseBlockProducts()(from_onnx(plain)).script()
     (exact,) = onnxruntime.InferenceSession(plain.SerializeToString()).run(None, feed)
+    assert_near(xtir.compile(from_onnx(plain))(**feed), exact)
     found = xtir.compile(asking)(**feed)
     assert_near(found, xtir.execute(asking, **feed))
     assert np.linalg.norm(found - exact) < 0.01 * np.linalg.norm(exact)

@@ -120,7 +120,11 @@ def combined(name: str, lhs: Factor, rhs: Factor) -> Factor:
     return name, lhs, rhs
 
 
-def _dot_for(target: Target, bits: int, group: int) -> Dot:
+def _dot_for(target: Target, bits: int, group: int, on_integers: bool) -> Dot:
+    if not on_integers:
+        if _PLANES[bits] == (8,):  # `pack-weights` can lay out whole bytes
+            raise Untraceable
+        return dots.multiply_add(target)
     for dot in dots.for_codes(dots.dots_of(target)):
         is_exact = 2 * dot.chain * ((1 << bits) - 1) * LARGEST_CODE <= INT16.limits[1]
         if is_exact and group % dot.steps == 0:
@@ -132,7 +136,13 @@ class Decoding:
     """Of a formula whose indices are a column, a group, and a step in that group."""
 
     def __init__(
-        self, formula: Formula, weight: SSAValue, shape: tuple[int, int], group: int, target: Target
+        self,
+        formula: Formula,
+        weight: SSAValue,
+        shape: tuple[int, int],
+        group: int,
+        target: Target,
+        on_integers: bool,
     ) -> None:
         self.formula = formula
         self.ranges = ValueRanges(formula.facts)
@@ -142,7 +152,7 @@ class Decoding:
         bits = max(high - low, 1).bit_length()
         if bits not in _PLANES:
             raise Untraceable
-        dot = _dot_for(target, bits, group)
+        dot = _dot_for(target, bits, group, on_integers)
         shift = low + 128 if dot.rhs is INT8 and bits == 8 else low
         fields = tuple(self.fields.values())
         self.format = Format(*shape, group, _PLANES[bits], shift, fields, scale, offset, dot)

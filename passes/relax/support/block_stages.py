@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import NamedTuple
 
@@ -65,6 +65,17 @@ def _stored_code(format: Format, tensors: Sequence[Tensor], panel: Expr, dot: Ex
     return reduce(F.bitwise_or, parts)
 
 
+def _over_groups(format: Format, rows: Dims, term: Callable[[Dims, Dims], Term]) -> Tensor:
+    """The sums of a term, which takes the rows, the panel and the lane, and then the group."""
+    shape = *rows, const(format.panels), const(format.width)
+    in_panels = reduction("in_panels", "sum", shape, [format.groups], FLOAT32, term)
+
+    def element(*i: Expr) -> Term:
+        return in_panels[(*i[:-1], i[-1] // format.width, i[-1] % format.width)]
+
+    return compute("block_product", (*rows, format.columns), FLOAT32, element)
+
+
 def product(format: Format, codes: Tensor, scales: Tensor, totals: Tensor, *tensors: Tensor) -> Tensor:
     """Of the results of `quantized` with the weights."""
     rows = codes.shape[:-1]
@@ -101,23 +112,37 @@ def product(format: Format, codes: Tensor, scales: Tensor, totals: Tensor, *tens
             return cast(total + totals[own], FLOAT32) * scale
         return cast(total, FLOAT32) * scale + offsets[theirs] * totals[own]
 
-    in_panels = reduction("in_panels", "sum", (*rows, panels, width), [groups], FLOAT32, scaled)
+    return _over_groups(format, rows, scaled)
 
-    def element(*i: Expr) -> Term:
-        return in_panels[(*i[:-1], i[-1] // width, i[-1] % width)]
 
-    return compute("block_product", (*rows, format.columns), FLOAT32, element)
+def _weight(format: Format, tensors: Sequence[Tensor], panel: Expr, step: Expr, lane: Expr) -> Term:
+    depth = format.dot.depth
+    code = cast(_stored_code(format, tensors, panel, step // depth, lane, step % depth), INT32)
+    place = panel, step // format.group, lane
+    scaled = cast(code + format.shift, FLOAT32) * format.term(format.scale, tensors, *place)
+    return scaled if format.offset == 0 else scaled + format.term(format.offset, tensors, *place)
+
+
+def product_of_floats(format: Format, x: Tensor, *tensors: Tensor) -> Tensor:
+    """For activations that are not rounded. Each weight is decoded before it is multiplied."""
+    rows = x.shape[:-1]
+    panels, groups, width = map(const, (format.panels, format.groups, format.width))
+    shape = panels, format.steps, width
+    weights = compute("unpacked", shape, FLOAT32, lambda *i: _weight(format, tensors, *i))
+
+    def term(i: Dims, steps: Dims) -> Term:
+        *row, panel, group, lane = i
+        step = group * format.group + steps[0]
+        return x[(*row, step)] * weights[panel, step, lane]
+
+    sums = reduction("group_sums", "sum", (*rows, panels, groups, width), [format.group, 1], FLOAT32, term)
+    return _over_groups(format, rows, lambda i, steps: sums[(*i[:-1], *steps, i[-1])])
 
 
 def decoded(format: Format, *tensors: Tensor) -> Tensor:
     """The weights as floats, with a row for each column."""
 
     def weight(column: Expr, step: Expr) -> Term:
-        panel, lane = column // format.width, column % format.width
-        depth = format.dot.depth
-        code = cast(_stored_code(format, tensors, panel, step // depth, lane, step % depth), INT32)
-        place = panel, step // format.group, lane
-        scaled = cast(code + format.shift, FLOAT32) * format.term(format.scale, tensors, *place)
-        return scaled if format.offset == 0 else scaled + format.term(format.offset, tensors, *place)
+        return _weight(format, tensors, column // format.width, step, column % format.width)
 
     return compute("decode", (format.columns, format.steps), FLOAT32, weight)

@@ -1,4 +1,4 @@
-"""Schedules a product whose integer sums are scaled group by group, as those of quantized weights are.
+"""Schedules a product that is summed group by group, as that with weights in a block format is.
 
 parallel for each chunk of rows, for each panel:
     unpack the panel's codes and scales
@@ -31,15 +31,15 @@ _TILES_OF_A_CHUNK = 22
 """They repay the unpacking of a panel."""
 
 
-def _dot_of(scheduler: CPUScheduler, sums: stir.BlockOp) -> tuple[Dot, str]:
+def _dot_of(scheduler: CPUScheduler, sums: stir.BlockOp) -> Dot:
     lhs, rhs = (buffers.dtype_of(load.buffer) for load in factors_of(sums))
 
     def fits(dot: Dot) -> bool:
         is_exact = not dot.chain or dot.steps <= short_steps_of(sums)
         return dot.lhs is lhs and holds(dot.rhs, rhs) and sums.axes[-1].extent == dot.depth and is_exact
 
-    dot = scheduler.needed(next(filter(fits, dots.for_codes(dots.dots_of(scheduler.target))), None))
-    return dot, intrinsic_name(dot, rhs)
+    options = *dots.for_codes(dots.dots_of(scheduler.target)), dots.multiply_add(scheduler.target)
+    return scheduler.needed(next(filter(fits, options), None))
 
 
 def _in_vectors(scheduler: CPUScheduler, block: SBlockRV, dot: Dot, has_rows: bool) -> None:
@@ -50,29 +50,37 @@ def _in_vectors(scheduler: CPUScheduler, block: SBlockRV, dot: Dot, has_rows: bo
     scheduler.vectorize(lane, dot.lanes)
 
 
+def _loops(scheduler: CPUScheduler, block: SBlockRV, dot: Dot) -> tuple[list[LoopRV], list[LoopRV]]:
+    """Its loops, apart from that over the steps of one dot product, if there is such a last one."""
+    loops = scheduler.sch.get_loops(block)
+    count = len(loops) - (dot.depth > 1)
+    scheduler.require(count > 2)
+    return loops[:count], loops[count:]
+
+
 def _unpack(scheduler: CPUScheduler, block: SBlockRV, dot: Dot, dots_of_a_group: int) -> None:
-    sch = scheduler.sch
-    loops = sch.get_loops(block)
-    scheduler.require(len(loops) > 3)
-    *_, number, column, step = loops
-    vector, lane = sch.split(column, [None, dot.lanes])
+    (*_, number, column), steps = _loops(scheduler, block, dot)
+    vector, lane = scheduler.sch.split(column, [None, dot.lanes])
     scheduler.unroll(scheduler.tile(number, dots_of_a_group)[1], vector)
-    scheduler.vectorize(sch.fuse(lane, step), dot.lanes * dot.depth)
+    scheduler.vectorize(scheduler.fuse([lane, *steps]), dot.lanes * dot.depth)
 
 
-def _multiply(scheduler: CPUScheduler, sums: SBlockRV, dot: Dot, intrinsic: str, has_rows: bool) -> None:
+def _multiply(scheduler: CPUScheduler, sums: SBlockRV, dot: Dot, has_rows: bool) -> None:
     sch = scheduler.sch
-    *outer, column, number, step = sch.get_loops(sums)
+    weight_type = buffers.dtype_of(factors_of(scheduler.op(sums))[1].buffer)
+    (*outer, column, number), steps = _loops(scheduler, sums, dot)
     rows = outer[-1:] if has_rows else []
-    sch.reorder(number, *rows, column, step)
+    sch.reorder(number, *rows, column, *steps)
     _in_vectors(scheduler, sch.decompose_reduction(sums, number), dot, has_rows)
     vector, lane = sch.split(column, [None, dot.lanes])
-    inner = [lane, step]
     if dot.chain > 1:
         number, link = sch.split(number, [None, dot.chain])
-        inner.insert(1, link)
-    sch.reorder(number, *rows, vector, *inner)
-    sch.tensorize(lane, intrinsic)
+        steps.insert(0, link)
+    scheduler.reorder(number, *rows, vector, lane, *steps)
+    if steps:
+        sch.tensorize(lane, intrinsic_name(dot, weight_type))
+    else:
+        scheduler.vectorize(lane, dot.lanes)
     scheduler.unroll(*rows, vector)
     if not has_rows:  # each step has its own shifts
         scheduler.unroll(number)
@@ -105,11 +113,12 @@ def schedule_block_product(scheduler: CPUScheduler, stages: list[SBlockRV]) -> N
     found = scheduler.needed(block_product_in(kernel))
     handles = {scheduler.op(block): block for block in stages}
     sums, scaled = (scheduler.needed(handles.get(op)) for op in found)
-    dot, intrinsic = _dot_of(scheduler, found[0])
+    dot = _dot_of(scheduler, found[0])
     panels, groups, _, dots_of_a_group = (
         scheduler.needed(axis.extent.constant) for axis in found[0].axes[-5:-1]
     )
-    codes = scheduler.among(sch.get_producers(sums), stages)
+    weights = factors_of(found[0])[1].buffer
+    codes = [block for op, block in handles.items() if weights in stir.block_buffers(op, "writes")]
     factors = [block for block in scheduler.among(sch.get_producers(scaled), stages) if block != sums]
     epilogue = [block for block in stages if block not in (sums, scaled, *codes, *factors)]
     scheduler.require(bool(epilogue))
@@ -129,7 +138,7 @@ def schedule_block_product(scheduler: CPUScheduler, stages: list[SBlockRV]) -> N
         _unpack(scheduler, block, dot, dots_of_a_group)
     for block in factors:
         _in_vectors(scheduler, block, dot, False)
-    _multiply(scheduler, sums, dot, intrinsic, has_rows)
+    _multiply(scheduler, sums, dot, has_rows)
     for block in (clear, scaled, store):
         _in_vectors(scheduler, block, dot, has_rows)
     if scheduler.decide("prefetch", has_rows):

@@ -3,7 +3,9 @@
 
 from xtir.script import relax as R
 
-# PLAIN-NOT: group_sums
+# PLAIN-NOT: @quantized
+# PLAIN: relax.call_tir @product_of_floats
+# PLAIN-NOT: @quantized
 
 
 # Codes of 4 bits, two to a byte, and a float16 for each 64 of them. The lookup reads the same two arrays.
@@ -26,7 +28,7 @@ def main(x: R.Tensor((3, 64), "float32")):
 # -----
 
 
-# The activations are not rounded; the scale changes at each step; the weights are an argument.
+# Bytes beside activations that are not rounded; the scale changes at each step; the weights are an argument.
 # CHECK-NOT: group_sums
 # CHECK: relax.func @main
 # CHECK-COUNT-3: relax.matmul
