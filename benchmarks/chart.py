@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 DOCS = Path(__file__).parents[1] / "docs"
 _THREADS = ("2 threads", "1 thread")
-"""The two columns of ratios that follow a CPU's column of times."""
+"""The columns of ratios that follow a CPU's column of times. A table may lack the second."""
 
 
 def _rows(paragraph: str) -> list[list[str]]:
@@ -26,14 +26,16 @@ def ratios() -> dict[str, dict[str, list[float]]]:
             if not title.endswith(": ms"):
                 continue
             own = found.setdefault(title.removesuffix(": ms"), {})
+            count = len(list(takewhile(lambda title: title.startswith("Ratio"), head[column + 1 :])))
             for row in takewhile(lambda row: row[0] != "Geometric mean", rows[1:]):
-                own[row[0]] = [float(cell.split()[0]) for cell in row[column + 1 : column + 3]]
+                cells = row[column + 1 : column + 1 + count]
+                own[row[0]] = [*(float(cell.split()[0]) for cell in cells), 0.0][: len(_THREADS)]
     return found
 
 
 def main() -> None:
     cpus = ratios()
-    figure = Figure((9, 6), layout="constrained")
+    figure = Figure((9, 7.5), layout="constrained")
     panels = figure.subplots(1, len(cpus), sharex=True, sharey=True, squeeze=False)[0]
     for axes, (cpu, rows) in zip(panels, cpus.items(), strict=True):
         for number, label in enumerate(_THREADS):

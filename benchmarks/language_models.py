@@ -16,7 +16,7 @@ from typing import Any
 
 _KINDS = ("F16", "Q8_0", "Q4_0", "Q4_K_M")
 _PROMPT = 512
-_GENERATED = {"135M": 128, "1B": 24}
+_GENERATED = {"135M": 128, "1B": 16}
 _DEPTH = 4000
 _CHUNKS = 4
 _BEYOND_CACHES = 1 << 30
@@ -24,8 +24,9 @@ _TOLERANCE = 1e-3
 
 
 def _best_rate(model: Any, depth: int, calls: list[list[int]]) -> float:
+    """Of as many runs as llama.cpp gets."""
     seconds = []
-    for _ in range(3):
+    for _ in range(4):
         model.length = depth
         start = time.perf_counter()
         for ids in calls:
@@ -34,7 +35,7 @@ def _best_rate(model: Any, depth: int, calls: list[list[int]]) -> float:
     return sum(map(len, calls)) / min(seconds)
 
 
-def measure(path: str, generated: int, depth: int) -> dict[str, float]:
+def measure(path: str, prompt: int, generated: int, depth: int) -> dict[str, float]:
     """In a new process. Memory is in MB, and the compiler's is that of its own process."""
     import resource
 
@@ -43,38 +44,38 @@ def measure(path: str, generated: int, depth: int) -> dict[str, float]:
 
     model = Llama.load(path)
     found = {"load": time.perf_counter() - start}
+    ids = [number * 7919 % 30000 for number in range(_DEPTH)]
+    tokens = [[number] for number in ids[:generated]]
+    if prompt:
+        found["prompt"] = _best_rate(model, 0, [ids[:prompt]])
     if generated:
-        ids = [number * 7919 % 30000 for number in range(_DEPTH)]
-        tokens = [[number] for number in ids[:generated]]
-        model.feed(ids[:_PROMPT])
-        found |= {"prompt": _best_rate(model, 0, [ids[:_PROMPT]]), "generation": _best_rate(model, 0, tokens)}
-        if depth:
-            model.feed(ids[:depth])
-            found["deep"] = _best_rate(model, depth, tokens)
+        found["generation"] = _best_rate(model, 0, tokens)
+    if depth:
+        model.reset()
+        model.feed(ids[:depth])
+        found["deep"] = _best_rate(model, depth, tokens)
     # Unlike `ru_maxrss`, this does not start from the parent's.
     found["memory"] = int(re.findall(r"VmHWM:\s+(\d+)", Path("/proc/self/status").read_text())[0]) * 1.024e-3
     found["compiler"] = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1.024e-3
-    found["cache"] = (
-        sum(own.nbytes for own in model.caches) * max(model.length, _PROMPT) / model.context / 1e6
-    )
+    found["cache"] = sum(own.nbytes for own in model.caches) * max(model.length, prompt) / model.context / 1e6
     return found
 
 
-def _own(path: Path, threads: int, generated: int = 0, depth: int = 0) -> dict[str, float]:
-    call = f"measure({str(path)!r}, {generated}, {depth})"
+def _own(path: Path, threads: int, prompt: int = 0, generated: int = 0, depth: int = 0) -> dict[str, float]:
+    call = f"measure({str(path)!r}, {prompt}, {generated}, {depth})"
     code = f"import json; from language_models import measure; print(json.dumps({call}))"
     environment = os.environ | {"XTIR_NUM_THREADS": str(threads)}
     output = subprocess.check_output([sys.executable, "-c", code], env=environment, cwd=Path(__file__).parent)
     return json.loads(output)
 
 
-def _peer(path: Path, threads: int, generated: int, depth: int) -> dict[str, float]:
+def _peer(path: Path, threads: int, prompt: int, generated: int, depth: int) -> dict[str, float]:
     """With flash attention or without, whichever is faster."""
     import llama_cpp
 
-    rows = llama_cpp.rates(path, threads, _PROMPT, generated, 0, "on,off")
+    rows = llama_cpp.rates(path, threads, prompt, generated, 0)
     if depth:
-        rows += llama_cpp.rates(path, threads, 0, generated, depth, "on,off")
+        rows += llama_cpp.rates(path, threads, 0, generated, depth)
     found: dict[str, float] = {}
     for row in rows:
         key = "prompt" if row["n_prompt"] else "deep" if row["n_depth"] else "generation"
@@ -82,28 +83,38 @@ def _peer(path: Path, threads: int, generated: int, depth: int) -> dict[str, flo
     return found
 
 
-def report_speed(model: str, kinds: list[str], threads: int, depth: int) -> None:
-    import llama_cpp
+def _bandwidth(threads: int) -> float:
+    """In a new process, as a process measures it only once."""
+    code = f"import xtir.tools.ceilings as c; print(c.bandwidth(c.Target('llvm'), {_BEYOND_CACHES}))"
+    environment = os.environ | {"XTIR_NUM_THREADS": str(threads)}
+    return float(subprocess.check_output([sys.executable, "-c", code], env=environment))
 
-    from xtir.target import Target
-    from xtir.tools.ceilings import bandwidth
+
+def report_speed(model: str, kinds: list[str], threads: int, depth: int, rounds: int) -> None:
+    """The memory's speed changes from minute to minute, so the engines take turns at generation."""
+    import llama_cpp
 
     ratios: dict[str, list[float]] = {}
     for kind in kinds:
         path = llama_cpp.file_of(model, kind)
         size = path.stat().st_size
         first = _own(path, threads)
-        own = _own(path, threads, _GENERATED[model], depth)
-        peer = _peer(path, threads, _GENERATED[model], depth)
+        os.sync()
+        own, peer = (engine(path, threads, _PROMPT, _GENERATED[model], depth) for engine in (_own, _peer))
+        ceiling = _bandwidth(threads)
+        for _ in range(rounds - 1):
+            for engine, best in ((_own, own), (_peer, peer)):
+                rate = engine(path, threads, 0, _GENERATED[model], 0)["generation"]
+                best["generation"] = max(best["generation"], rate)
+            ceiling = max(ceiling, _bandwidth(threads))
         cells = []
         for key, rate in peer.items():
             ratios.setdefault(key, []).append(own[key] / rate)
             cells.append(f"{key} {own[key]:.1f} / {rate:.1f} = {own[key] / rate:.2f}")
         streamed = own["generation"] * size
-        share = streamed / bandwidth(Target({"kind": "llvm", "num-cores": threads}), _BEYOND_CACHES)
         print(f"{model} {kind}, tokens a second, xtir / llama.cpp:", "; ".join(cells))
         print(
-            f"    {streamed / 1e9:.0f} GB/s, {share:.0%} of the bandwidth;",
+            f"    {streamed / 1e9:.0f} GB/s, {streamed / ceiling:.0%} of the bandwidth;",
             f"loads {first['load']:.1f} s, then {own['load']:.2f} s; file {size / 1e6:.0f} MB,",
             f"memory {own['memory']:.0f} with a cache of {own['cache']:.0f},",
             f"compiler {first['compiler']:.0f}",
@@ -161,12 +172,13 @@ def main() -> int:
     parser.add_argument("--models", nargs="*", choices=list(_GENERATED), default=list(_GENERATED))
     parser.add_argument("--files", nargs="+", default=_KINDS, help="default: %(default)s")
     parser.add_argument("--threads", type=int, default=thread_count(), help="default: the CPUs available")
+    parser.add_argument("--rounds", type=int, default=4)
     parser.add_argument("--no-errors", action="store_true", help="measure only speed")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["XTIR_CACHE_DIR"] = scratch
         for model in args.models:
-            report_speed(model, args.files, args.threads, _DEPTH if model == "135M" else 0)
+            report_speed(model, args.files, args.threads, _DEPTH if model == "135M" else 0, args.rounds)
         return not (args.no_errors or report_errors(args.files, Path(scratch)))
 
 

@@ -153,11 +153,24 @@ def file_of(model: str, kind: str) -> Path:
     return path
 
 
-def rates(
-    path: Path, threads: int, prompt: int, generated: int, depth: int, flash: str
-) -> list[dict[str, Any]]:
-    """The rows of `llama-bench`. `flash` lists the settings of its flash attention."""
-    options = "-t", threads, "-p", prompt, "-n", generated, "-d", depth, "-fa", flash, "-r", 3, "-o", "json"
+def rates(path: Path, threads: int, prompt: int, generated: int, depth: int) -> list[dict[str, Any]]:
+    """The rows of `llama-bench`, with flash attention and without."""
+    options = (
+        "-t",
+        threads,
+        "-p",
+        prompt,
+        "-n",
+        generated,
+        "-d",
+        depth,
+        "-fa",
+        "on,off",
+        "-r",
+        2,
+        "-o",
+        "json",
+    )
     return json.loads(_run(program("llama-bench"), "-m", path, *options))
 
 
