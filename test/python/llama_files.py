@@ -1,15 +1,13 @@
-"""Small random models of the Llama family as files, and what NumPy computes for them."""
+"""Small random models of the Llama family as files, and what NumPy computes for them.
+
+The package is linked into this folder. With all of examples/ on the path, its folder `tvm` would pass for TVM.
+"""
 
 import json
-import sys
-from pathlib import Path
 
 import gguf
 import numpy as np
 from safetensors.numpy import save_file
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-sys.path.insert(0, str(EXAMPLES))
 
 WIDTH, HIDDEN, HEADS, KV_HEADS, SIZE, VOCABULARY, CONTEXT = 256, 512, 8, 2, 64, 300, 200
 SHAPES = {

@@ -4,12 +4,10 @@ import numpy as np
 import onnxruntime
 import pytest
 from contributed_cases import Draw, model_of, node
+from llama.formats import decode
 from llama_files import HALVES, random_matrix
 from low_precision import assert_runs_in_registers, scheduled
 from support import assert_compiles_right, parse, sample
-
-# isort: split
-from llama.formats import decode
 
 import xtir
 from xtir import relax

@@ -9,16 +9,14 @@ import numpy as np
 import pytest
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
-from llama_files import CONTEXT, EXAMPLES, HALVES, VOCABULARY, assert_follows, write_folder, write_gguf
-from support import slow
-
-# isort: split
 from llama import Llama, LlamaError
 from llama.tokenizer import Tokenizer
+from llama_files import CONTEXT, HALVES, VOCABULARY, assert_follows, write_folder, write_gguf
+from support import slow
 
 ROUNDED = 0.03
 """What activations of 8 bits may cost."""
-WITH_EXAMPLES = {"PYTHONPATH": os.pathsep.join([str(EXAMPLES), str(Path(__file__).parent), *sys.path])}
+WITH_PATH = {"PYTHONPATH": os.pathsep.join(sys.path)}
 
 
 def test_a_quantized_model_is_compiled_once_and_follows_its_file(tmp_path, monkeypatch):
@@ -93,9 +91,7 @@ llama_files.assert_follows(model, dict(numpy.load("weights.npz")), {tolerance})
         "-c",
         program,
     ]
-    done = subprocess.run(
-        command, cwd=tmp_path, env=os.environ | WITH_EXAMPLES, capture_output=True, timeout=400
-    )
+    done = subprocess.run(command, cwd=tmp_path, env=os.environ | WITH_PATH, capture_output=True, timeout=400)
     assert done.returncode == 0, done.stderr.decode()
 
 
@@ -163,7 +159,7 @@ def test_chat():
     done = subprocess.run(
         [sys.executable, "-m", "llama", folder, "--max-tokens=30"],
         input="What is the capital of France?\nAnd of Italy?\n",
-        env=os.environ | WITH_EXAMPLES,
+        env=os.environ | WITH_PATH,
         capture_output=True,
         text=True,
     )
