@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xdsl.ir import Operation, SSAValue
 
@@ -93,7 +93,7 @@ class _Replacer:
     def _call(
         self,
         before: Operation,
-        define: partial[Tensor | list[Tensor]],
+        define: partial[Any],
         operands: Sequence[SSAValue],
         short_steps: int = 0,
     ) -> SSAValue:

@@ -198,7 +198,16 @@ case("nn.gelu", "f n", lambda x: x / 2 * (1 + erf(x / 2**0.5)))
 case("nn.gelu", "h n 19", lambda x: x / 2 * (1 + erf(x / 2**0.5)), label=" half")
 case("nn.gelu_tanh", "d n", lambda x: x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3))))
 case("nn.selu", "f n", lambda x: 1.0507009873554805 * np.where(x > 0, x, 1.6732632423543772 * np.expm1(x)))
-case("round_within", "f n", lambda x: (np.clip(np.round(x), -2, 1) + 3).astype("uint8"), -2, 1, 0, 3, "uint8")
+case(
+    "round_within",
+    "f n",
+    lambda x: (np.nan_to_num(np.round(x)).clip(-2, 1) + 3).astype("uint8"),
+    -2,
+    1,
+    0,
+    3,
+    "uint8",
+)
 case("nn.leakyrelu", "f n", lambda x: np.where(x < 0, x * 0.2, x), 0.2)
 case("nn.prelu", "f n 3 2,f 3", lambda x, a: np.where(x < 0, x * a[:, None], x))
 case("nn.softplus", "f n", lambda x: np.where(2 * x > 20, x, np.logaddexp(0, 2 * x) / 2), 2.0)

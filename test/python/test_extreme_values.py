@@ -131,7 +131,9 @@ def variants():
         kinds = {spec[0] for spec in specs}
         if name.split()[0] in {*ON_BITS, "narrow", "unpack_bits"} or kinds <= set("kb"):
             continue
-        if kinds & set("fpdh") or name.split()[0] in ("argmax", "argmin", "mod", "nn.relu6"):
+        if name == "round_within":
+            yield name, "float32"
+        elif kinds & set("fpdh") or name.split()[0] in ("argmax", "argmin", "mod", "nn.relu6"):
             yield from ((name, dtype) for dtype in FLOATS)
         if name == "matmul widened":  # to int32, which would narrow the others
             yield from ((name, dtype) for dtype in INTEGERS[:5])
