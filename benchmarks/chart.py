@@ -23,7 +23,7 @@ def ratios() -> dict[str, dict[str, list[float]]]:
     for paragraph in (DOCS / "performance.md").read_text().split("\n\n"):
         head, *rows = _rows(paragraph)
         for column, title in enumerate(head):
-            if not title.endswith(": ms"):
+            if not title.startswith("Zen") or not title.endswith(": ms"):
                 continue
             own = found.setdefault(title.removesuffix(": ms"), {})
             count = len(list(takewhile(lambda title: title.startswith("Ratio"), head[column + 1 :])))
