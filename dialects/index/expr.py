@@ -538,3 +538,11 @@ def flat_index(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
     for index, extent in zip(indices, shape, strict=True):
         flat = flat * extent + index
     return flat
+
+
+def indices_at(offset: Expr, shape: Sequence[Expr]) -> list[Expr]:
+    """The inverse of `flat_index`."""
+    indices = [offset // product(shape[axis + 1 :]) for axis in range(len(shape))]
+    for axis in range(1, len(shape)):
+        indices[axis] %= shape[axis]
+    return indices

@@ -15,7 +15,7 @@ from xtir.dialects.core import buffers
 from xtir.dialects.core.indexed import IndexedOp
 from xtir.dialects.core.nodes import members_of
 from xtir.dialects.index import LANE, ZERO, Call, Expr, Facts, Var, const, simplify
-from xtir.dialects.index.expr import flat_index, negate, product, variables
+from xtir.dialects.index.expr import flat_index, indices_at, negate, variables
 from xtir.dialects.kernels import function, scalar
 from xtir.dialects.kernels.launch import LaunchOp
 from xtir.dialects.kernels.rewriting import home_of, parent_of, users, walk
@@ -97,13 +97,6 @@ class Context:
 
 def variables_in(exprs: Iterable[Expr]) -> frozenset[Var]:
     return frozenset().union(*[e.vars for e in exprs])
-
-
-def _unflattened(flat: Expr, shape: Sequence[Expr]) -> list[Expr]:
-    indices = [flat // product(shape[axis + 1 :]) for axis in range(len(shape))]
-    for axis in range(1, len(shape)):
-        indices[axis] %= shape[axis]
-    return indices
 
 
 def has_calls(exprs: Iterable[Expr]) -> bool:
@@ -206,7 +199,7 @@ class Access(Site):
             if isinstance(alias, tirx.ViewOp):
                 indices = alias.source_indices(indices)
             else:
-                indices = _unflattened(flat_index(indices, alias.shape), buffers.shape_of(alias.source))
+                indices = indices_at(flat_index(indices, alias.shape), buffers.shape_of(alias.source))
             buffer = alias.source
         return self.simplified(indices)
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 from xtir.dialects.index import ONE, ZERO, Expr, const, maximum, minimum
-from xtir.dialects.index.expr import flat_index, product
+from xtir.dialects.index.expr import flat_index, indices_at, product
 from xtir.dialects.relax import sizes
 from xtir.dialects.relax.operator import operator
 from xtir.dialects.relax.stages import (
@@ -61,17 +61,6 @@ def flattened_index(indices: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
     return flat_index(known, shape)
 
 
-def _unflattened_index(offset: Expr, shape: Sequence[Expr]) -> list[Expr]:
-    """The indices that have a row-major offset."""
-    indices: list[Expr] = []
-    for axis, size in enumerate(shape):
-        index = offset // product(shape[axis + 1 :])
-        if axis > 0:
-            index %= size
-        indices.append(index)
-    return indices
-
-
 def reshaped(x: Tensor, shape: Sequence[Expr]) -> Tensor:
     """The elements of `x`, in the same order, in a shape that has as many."""
 
@@ -81,7 +70,7 @@ def reshaped(x: Tensor, shape: Sequence[Expr]) -> Tensor:
         source: list[Expr] = []
         for (old_start, new_start), (old_end, new_end) in pairwise(cuts):
             offset = flattened_index(i[new_start:new_end], shape[new_start:new_end])
-            source += _unflattened_index(offset, x.shape[old_start:old_end])
+            source += indices_at(offset, x.shape[old_start:old_end])
         return x[source]
 
     return compute("reshape", shape, x.dtype, element)

@@ -17,7 +17,7 @@ from xtir.dialects.core import buffers
 from xtir.dialects.core.indexed import IndexedOp, var
 from xtir.dialects.executor.interpreter import Interpreter
 from xtir.dialects.index import ZERO, Expr, Facts, Var, const, simplify
-from xtir.dialects.index.expr import flat_index, variables
+from xtir.dialects.index.expr import flat_index, indices_at, variables
 from xtir.dialects.kernels import function, scalar
 from xtir.dialects.kernels.emitter import Emitter
 from xtir.dialects.kernels.rewriting import ancestors, enclosing, instantiate, users, walk
@@ -37,14 +37,6 @@ Indices = tuple[Expr, ...]
 
 class Untraceable(Exception):
     """The element is no plain formula of elements of constants."""
-
-
-def _unflattened(place: Expr, shape: Sequence[Expr]) -> Indices:
-    indices: list[Expr] = []
-    for extent in reversed(shape[1:]):
-        indices.insert(0, place % extent)
-        place //= extent
-    return (place, *indices) if shape else ()
 
 
 def _defining_store(buffer: SSAValue) -> tuple[stir.BlockOp, tirx.StoreOp]:
@@ -121,9 +113,7 @@ class Formula:
             raise Untraceable
         elif op.OPERATOR.is_view:
             source = op.operands[0]
-            return self.element(
-                source, _unflattened(flat_index(indices, type.shape), types.dims(source.type))
-            )
+            return self.element(source, indices_at(flat_index(indices, type.shape), types.dims(source.type)))
         elif is_half(type.dtype):  # whether it is rounded depends on who reads it
             raise Untraceable
         else:
